@@ -1,0 +1,82 @@
+"""Read a workload for training, as a whole process: `read_peers.py PEER WORKLOAD DATASET BATCHES`.
+
+All peers read the same shards and give the same tensors. The last line printed is the seconds from
+building the dataset to its last batch, and the mean number of classes in a batch.
+"""
+
+import glob
+import json
+import sys
+import time
+
+import tensorflow as tf
+from workloads import FLOATS, INTEGERS, SHAPES
+
+BATCH = {"table": 256, "small": 256, "large": 64, "pairs": 32}
+# About as many bytes as shardwright shuffles would be slower for tf.data; these are the sizes that people use.
+BUFFER = {"table": 10_000, "small": 10_000, "large": 1_000, "pairs": 1_000}
+
+
+def parser(workload, parse):
+    if workload == "table":
+        spec = {name: tf.io.FixedLenFeature([], tf.float32) for name in FLOATS}
+        spec |= {name: tf.io.FixedLenFeature([], tf.int64) for name in INTEGERS}
+        return lambda serialized: parse(serialized, spec)
+    if workload == "pairs":
+        spec = {name: tf.io.FixedLenFeature([], tf.string) for name in ("blur", "sharp")}
+        return lambda serialized: {
+            name: tf.ensure_shape(tf.io.decode_jpeg(data, 3, dct_method="INTEGER_ACCURATE"), [512, 512, 3])
+            for name, data in parse(serialized, spec).items()
+        }
+    spec = {"image": tf.io.FixedLenFeature([], tf.string), "label": tf.io.FixedLenFeature([], tf.int64)}
+
+    def decode(serialized):
+        record = parse(serialized, spec)
+        image = tf.io.decode_raw(record["image"], tf.uint8)
+        return {"image": tf.reshape(image, [*serialized.shape, *SHAPES[workload]]), "label": record["label"]}
+
+    return decode
+
+
+def tutorial(workload, path):
+    records = tf.data.TFRecordDataset(sorted(glob.glob(f"{path}/train-*"))).repeat().shuffle(BUFFER[workload])
+    return records.map(parser(workload, tf.io.parse_single_example)).batch(BATCH[workload], drop_remainder=True)
+
+
+def tuned(workload, path):
+    files = tf.data.Dataset.list_files(f"{path}/train-*", seed=0).repeat()
+    records = files.interleave(tf.data.TFRecordDataset, 8, num_parallel_calls=tf.data.AUTOTUNE, deterministic=False)
+    records = records.shuffle(BUFFER[workload])
+    if workload == "pairs":
+        parsed = records.map(parser(workload, tf.io.parse_single_example), tf.data.AUTOTUNE, deterministic=False)
+        return parsed.batch(BATCH[workload], drop_remainder=True).prefetch(tf.data.AUTOTUNE)
+    batches = records.batch(BATCH[workload], drop_remainder=True)
+    return batches.map(parser(workload, tf.io.parse_example), tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+
+
+def tfds(workload, path):
+    import tensorflow_datasets
+
+    tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled = True
+    records = tensorflow_datasets.builder_from_directory(path).as_dataset("train", shuffle_files=True)
+    return records.repeat().shuffle(BUFFER[workload]).batch(BATCH[workload], drop_remainder=True).prefetch(tf.data.AUTOTUNE)
+
+
+def shardwright(workload, path):
+    import shardwright as sw
+
+    return sw.Reader(path, batch_size=BATCH[workload], training=True).dataset()
+
+
+def main(peer, workload, path, batches):
+    started = time.perf_counter()
+    dataset = globals()[peer](workload, path)
+    # Counting inside the graph keeps Python's cost for each batch out of the comparison.
+    classes = dataset.take(int(batches)).reduce(
+        0, lambda total, batch: total + (tf.size(tf.unique(batch["label"]).y) if "label" in batch else 0)
+    )
+    print(json.dumps({"seconds": time.perf_counter() - started, "classes": int(classes) / int(batches)}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,126 @@
+"""Dicts of features from Python: a list, an iterable, a generator function or a Keras Sequence."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardwright.converters import spool
+from shardwright.converters.imaging import ImageOptions, Size
+from shardwright.converters.source import Context, Source, Survey, digest, too_many
+from shardwright.format import storage
+from shardwright.format.errors import DataError, UsageError, context as naming
+from shardwright.format.packing import Packer, batched
+from shardwright.format.schema import as_schema, flatten
+
+_BATCHED_TYPES = ("PyDataset", "Sequence")
+
+
+class Records(Source):
+    """Records that a Python object gives. It is read once, in this process, so it need not pickle.
+
+    Args:
+        records: Dicts in a list or any iterable, a function that returns or yields them, or a Keras
+            `Sequence` or `PyDataset`, whose batches are taken apart. None is a missing value.
+        names: The feature name of each item, where records or batches are tuples. None skips an item.
+        schema: What the records must fit. Without one here or in `convert`, it is inferred from all of them.
+        images: The features whose values are image files as bytes, or height x width x channels arrays.
+        channels, resize, encoding: How those images are stored.
+    """
+
+    kind = "records"
+
+    def __init__(
+        self,
+        records: Any,
+        *,
+        names: Sequence[str | None] | None = None,
+        schema: Any = None,
+        images: Sequence[str] = (),
+        channels: int | None = None,
+        resize: Size | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        is_collection = isinstance(records, Iterable) or hasattr(records, "__getitem__")
+        if isinstance(records, Mapping | str | bytes) or not (is_collection or callable(records)):
+            raise UsageError(
+                "Records takes a list, an iterable or a generator function of dicts, or a Keras Sequence, "
+                f"not a {type(records).__name__}."
+            )
+        self._records = records
+        self._names = None if names is None else [names] if isinstance(names, str) else list(names)
+        self._images = [images] if isinstance(images, str) else list(images)
+        self._options = ImageOptions.parse(channels, resize, encoding)
+        self.schema = None if schema is None else as_schema(schema)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"names": self._names, "images": self._images or None, **self._options.arguments()}
+
+    def survey(self, context: Context) -> Survey:
+        packer = Packer(context.declared, closed=bool(context.declared))
+        images = self._images or [name for name, feature in context.declared.items() if feature.is_image]
+        chunks: list[spool.Chunk] = []
+        count = 0
+        for batch in batched(self._each()):
+            url = storage.join(context.scratch, f"records-{len(chunks)}")
+            chunks.append(spool.save(url, packer.pack(batch, 0), "record ", np.arange(len(batch)) + count, images))
+            count += len(batch)
+            if chunks[-1]["problems"] and not context.budget(1 << 62):
+                raise too_many(chunks[-1]["problems"][:1], 1, 0, exact=False)
+        spooled = spool.Spool(chunks)
+        context.admit(spooled.problems, count)
+        for name in self._images:
+            if name not in spooled.findings.seen:
+                raise UsageError(f"No record has the image feature {name!r}.")
+        if not self._images:
+            spooled.findings.censuses.clear()
+            self._options.require_unused()
+        features, recipes = spooled.findings.features(self._options, context)
+        stamp = digest(chunk["crc"] for chunk in chunks)
+        size = sum(spooled.findings.sizes.values())
+        return Survey(dict(context.declared) or features, count, size, spooled.part, lambda: stamp, recipes=recipes)
+
+    def _each(self) -> Iterator[Any]:
+        records = self._records
+        if any(kind.__name__ in _BATCHED_TYPES and "keras" in kind.__module__ for kind in type(records).__mro__):
+            return self._unbatched(records)
+        if callable(records) and not isinstance(records, Iterable):
+            records = records()
+        if not isinstance(records, Iterable) and hasattr(records, "__len__"):
+            records = map(records.__getitem__, range(len(records)))
+        return iter(records) if self._names is None else map(self._named, records)
+
+    def _named(self, item: Any) -> Mapping[str, Any]:
+        if isinstance(item, Mapping):
+            return item
+        items = item if isinstance(item, tuple | list) else (item,)
+        if self._names is None or len(self._names) != len(items):
+            example = ["image", "label", "weight"] if len(items) <= 3 else [f"x{i}" for i in range(len(items))]
+            raise UsageError(
+                f"Each item is a tuple of {len(items)}, and only you know what they mean. "
+                f"Name them all, as in Records(..., names={example[: len(items)]})."
+            )
+        return {name: _as_tree(value) for name, value in zip(self._names, items, strict=True) if name is not None}
+
+    def _unbatched(self, sequence: Any) -> Iterator[dict[str, Any]]:
+        try:
+            batches = sequence.num_batches if hasattr(sequence, "num_batches") else len(sequence)
+        except (NotImplementedError, TypeError):
+            batches = None
+        if batches is None:
+            raise UsageError("This Sequence has no end. Give it a __len__.")
+        for index in range(batches):
+            with naming(f"batch {index}"):
+                arrays = {name: np.asarray(v) if hasattr(v, "__array__") else v for name, v in flatten(self._named(sequence[index])).items()}
+                sizes = {name: len(v) if isinstance(v, list) or np.ndim(v) else None for name, v in arrays.items()}
+                if len(set(sizes.values())) != 1 or None in sizes.values():
+                    raise DataError(f"expected arrays of one batch size, found the sizes {sizes}.")
+            for values in zip(*arrays.values(), strict=True):
+                yield dict(zip(arrays, values, strict=True))
+
+
+def _as_tree(value: Any) -> Any:
+    """A model's several inputs come as a tuple of arrays: they become NAME/0, NAME/1 and so on."""
+    if isinstance(value, tuple) and value and all(getattr(item, "ndim", 0) for item in value):
+        return {str(index): item for index, item in enumerate(value)}
+    return value

@@ -1,0 +1,177 @@
+"""What every kind of source gives to a conversion."""
+
+import hashlib
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from shardwright.format import storage
+from shardwright.format.columns import Block
+from shardwright.format.dtypes import Array
+from shardwright.format.errors import DataError, UsageError, counted
+from shardwright.format.feature import Feature
+from shardwright.format.images.prepare import Recipe
+from shardwright.format.schema import Schema
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Ascending positions in a source, in a form small enough to send with a task."""
+
+    start: int
+    stop: int
+    count: int
+    bits: bytes | None = None
+
+    @classmethod
+    def span(cls, start: int, stop: int) -> "Rows":
+        return cls(start, stop, stop - start)
+
+    @classmethod
+    def of(cls, positions: Array) -> "Rows":
+        start, stop = int(positions[0]), int(positions[-1]) + 1
+        if stop - start == len(positions):
+            return cls.span(start, stop)
+        chosen = np.zeros(stop - start, bool)
+        chosen[positions - start] = True
+        return cls(start, stop, len(positions), zlib.compress(np.packbits(chosen).tobytes(), 1))
+
+    def positions(self) -> Array:
+        if self.bits is None:
+            return np.arange(self.start, self.stop)
+        return np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(self.bits), np.uint8))) + self.start
+
+
+def spans(count: int, step: int) -> list[Rows]:
+    return [Rows.span(start, min(count, start + step)) for start in range(0, count, step)]
+
+
+def within(positions: Array, start: int, stop: int) -> Array:
+    return positions[np.searchsorted(positions, start) : np.searchsorted(positions, stop)]
+
+
+class Part(Protocol):
+    """Some rows of a source. It is picklable: it holds paths, never open files."""
+
+    def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
+        """Each row once, as a record or a reject. Features outside `only` may be left out."""
+
+    def origin(self, position: int) -> str:
+        """Where a user finds this record: a file and a row, or a name."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a source holds.
+
+    Attributes:
+        size: About how many bytes the values of all records take.
+        stamp: Gives a token that changes when the source does.
+        splits: The source's own splits: their names, and each record's index into them.
+    """
+
+    features: dict[str, Feature]
+    count: int
+    size: float
+    part: Callable[[Rows], Part]
+    stamp: Callable[[], str]
+    notes: Sequence[str] = ()
+    recipes: Mapping[str, Recipe] = field(default_factory=dict)
+    splits: tuple[list[str], Array] | None = None
+
+
+class Mapper(Protocol):
+    def __call__(self, label: str, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+        """`function` of each task, in parallel. Results are plain data (see `format.plain`)."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a conversion lends to a source while it is surveyed.
+
+    Attributes:
+        scratch: A folder that every worker sees, and that is deleted afterwards.
+        declared: The features of the user's schema, or of the dataset that is added to.
+        budget: How many of a number of records may be rejected.
+    """
+
+    map: Mapper
+    scratch: str
+    declared: Mapping[str, Feature] = field(default_factory=dict)
+    casts: Mapping[str, str] = field(default_factory=dict)
+    budget: Callable[[int], int] = lambda count: 0
+
+    def wanted_dtype(self, name: str) -> str | None:
+        return self.declared[name].dtype if name in self.declared else self.casts.get(name)
+
+    def admit(self, problems: Sequence[str], count: int) -> None:
+        """Fail before anything is written if the known bad records are already too many."""
+        if len(problems) > self.budget(count):
+            raise too_many(problems, len(problems), self.budget(count), exact=True)
+
+
+def too_many(examples: Sequence[str], rejected: int, budget: int, *, exact: bool) -> DataError:
+    lines = [example.rstrip(".") + "." for example in examples[:5]]
+    if rejected > len(lines):
+        lines.append(f"... and {rejected - len(lines):,} more.")
+    if budget:
+        amount = ("" if exact else "At least ") + counted(rejected, "record")
+        lines.append(f"{amount} are bad, and --skip-bad allows {budget:,}. Fix the source, or allow more.")
+    else:
+        them = "it" if rejected == 1 else "them"
+        lines.append(f"Fix the source, or pass --skip-bad {rejected if exact else 'N'} to set {them} aside.")
+    return DataError("\n".join(lines))
+
+
+def digest(tokens: Iterable[object]) -> str:
+    hasher = hashlib.blake2b(digest_size=12)
+    for token in tokens:
+        hasher.update(ascii(token).encode() + b"\0")
+    return hasher.hexdigest()
+
+
+def file_stamps(urls: Sequence[str]) -> str:
+    return digest((url, storage.stamp(url)) for url in urls)
+
+
+class Source(ABC):
+    """Something that `shardwright.convert` can read."""
+
+    kind: ClassVar[str]
+    shuffles_by_default: ClassVar[bool] = False
+    schema: Schema | None = None
+
+    @abstractmethod
+    def arguments(self) -> dict[str, Any]:
+        """JSON for the manifest: the keywords that build this source again."""
+
+    @abstractmethod
+    def survey(self, context: Context) -> Survey:
+        """Find the features and the number of records."""
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": self.kind} | {key: value for key, value in self.arguments().items() if value is not None}
+
+    def __repr__(self) -> str:
+        given = ", ".join(f"{key}={value!r}" for key, value in self.arguments().items() if value is not None)
+        return f"{type(self).__name__}({given})"
+
+
+def named_choices(features: Mapping[str, str] | Iterable[str] | None) -> dict[str, str] | None:
+    """`--feature` as {name: what it is called in the source}, from a dict or from "[NAME=]PATH" strings."""
+    if not features:
+        return None
+    if isinstance(features, Mapping):
+        return dict(features)
+    chosen: dict[str, str] = {}
+    for text in [features] if isinstance(features, str) else features:
+        name, is_renamed, path = text.partition("=")
+        name, path = (name, path) if is_renamed else (text.strip("/"), text)
+        if name in chosen:
+            raise UsageError(f"The feature name {name!r} is given twice.")
+        chosen[name] = path
+    return chosen

@@ -1,0 +1,19 @@
+"""Apache Beam, imported without the warnings about cloud connectors that it logs as it loads."""
+
+import logging
+
+_was_disabled, _handlers = logging.root.manager.disable, list(logging.root.handlers)
+logging.disable(logging.WARNING)
+try:
+    import apache_beam as beam
+    from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+finally:
+    logging.disable(_was_disabled)
+    # Those calls also give the root logger a handler, after which a user's basicConfig does nothing.
+    logging.root.handlers[:] = _handlers
+
+# Beam doubts that threads give parallelism. Ours release the GIL in NumPy, Arrow, zlib and file I/O.
+logging.getLogger(FnApiRunner.__module__).addFilter(lambda record: "direct_num_workers" not in str(record.msg))
+
+__all__ = ["FnApiRunner", "PipelineOptions", "beam"]

@@ -1,0 +1,107 @@
+"""Cut a conversion into shards and tasks. Nothing here depends on the number of workers."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardwright.converters.source import Part, Rows, Survey, spans
+from shardwright.format import framing, limits
+from shardwright.format.conform import Rules
+from shardwright.format.dtypes import Array
+from shardwright.format.errors import UsageError
+from shardwright.format.schema import Schema
+from shardwright.pipelines.options import Options
+from shardwright.pipelines.splitting import members
+
+SHARD_BYTES = 128_000_000
+_SMALL_SHARD_BYTES, _SMALL_SHARDS = 4_000_000, 16
+
+
+def stored_size(survey: Survey, schema: Schema) -> float:
+    """About how many bytes the shards take before compression."""
+    return survey.size + survey.count * (framing.OVERHEAD + sum(len(name) + 9 for name in schema))
+
+
+def shard_counts(counts: list[int], record_bytes: float, options: Options) -> list[int]:
+    """All splits get the largest one's number of shards, so that one pass over the source writes them all."""
+    size = max(counts) * record_bytes
+    if options.shards or options.shard_size:
+        shards = options.shards or math.ceil(size / (options.shard_size or 1))
+    elif size <= _SMALL_SHARDS * SHARD_BYTES:  # Several small shards keep all cores busy.
+        shards = min(_SMALL_SHARDS, 1 << int(math.log2(max(1, size / _SMALL_SHARD_BYTES))))
+    else:
+        shards = 4 * math.ceil(size / SHARD_BYTES / 4)
+    planned = [min(shards, count) for count in counts]
+    if sum(planned) > limits.SHARDS:
+        raise UsageError(f"That makes {sum(planned):,} shards, over the limit of {limits.SHARDS:,}. Raise --shard-size.")
+    return planned
+
+
+def edges(count: int, shards: int) -> list[int]:
+    """The rank at which each shard starts, and the last ends."""
+    return [count * shard // shards for shard in range(shards + 1)]
+
+
+@dataclass(frozen=True)
+class SourceTask:
+    """Some rows of the source, each with its split, and the shard of each split that they fill (if any)."""
+
+    number: int
+    rows: Rows
+    part: Part
+    packed_splits: bytes
+    shards: dict[int, int]
+
+    def splits(self) -> Array:
+        return np.frombuffer(zlib.decompress(self.packed_splits), np.uint8)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`assignment` holds each source position's index into `names`, `counts` and `shards`."""
+
+    survey: Survey
+    rules: Rules
+    names: list[str]
+    assignment: Array
+    counts: list[int]
+    shards: list[int]
+    record_bytes: float
+
+    @classmethod
+    def make(cls, survey: Survey, rules: Rules, names: list[str], assignment: Array, options: Options) -> "Plan":
+        counts = [sum(map(len, members(assignment, split))) for split in range(len(names))]
+        record_bytes = stored_size(survey, rules.schema) / survey.count
+        return cls(survey, rules, names, assignment, counts, shard_counts(counts, record_bytes, options), record_bytes)
+
+    def _task(self, number: int, rows: Rows, shards: dict[int, int]) -> SourceTask:
+        splits = zlib.compress(self.assignment[rows.positions()].tobytes(), 1)
+        return SourceTask(number, rows, self.survey.part(rows), splits, shards)
+
+    def range_tasks(self, count: int) -> list[SourceTask]:
+        """About `count` tasks of consecutive rows."""
+        step = -(-self.survey.count // count)
+        return [self._task(number, rows, {}) for number, rows in enumerate(spans(self.survey.count, step))]
+
+    def shard_tasks(self) -> list[SourceTask]:
+        """Tasks that each write one whole shard of every split, in source order."""
+        total = max(self.shards)
+        cuts = [self._shard_positions(split) for split in range(len(self.names))]
+        owners = [{shard * total // count: shard for shard in range(count)} for count in self.shards]
+        tasks = []
+        for number in range(total):
+            shards = {split: owned[number] for split, owned in enumerate(owners) if number in owned}
+            positions = np.sort(np.concatenate([next(cuts[split]) for split in shards]), kind="stable")
+            tasks.append(self._task(number, Rows.of(positions), shards))
+        return tasks
+
+    def _shard_positions(self, split: int) -> Iterator[Array]:
+        chunks, held = members(self.assignment, split), np.zeros(0, np.int64)
+        for size in np.diff(edges(self.counts[split], self.shards[split])):
+            while len(held) < size:
+                held = np.concatenate([held, next(chunks)])
+            yield held[:size]
+            held = held[size:]

@@ -1,0 +1,49 @@
+"""What the threads of an embedded pipeline share with their driver: progress, results and a stop."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+
+class Progress:
+    """Told how a job advances. This base class shows nothing."""
+
+    def start(self, label: str, total: int, unit: str, done: int = 0) -> None:
+        """A stage begins, with `done` of its `total` units finished by an earlier run."""
+
+    def advance(self, amount: int) -> None:
+        """Called from any thread."""
+
+
+class Stopped(Exception):
+    """Another task has failed, or the user has interrupted the job."""
+
+
+@dataclass
+class Session:
+    """One run of a pipeline. Tasks after `last` are to stop; earlier ones may yet fail first."""
+
+    advance: Callable[[int], None]
+    last: float = float("inf")
+    results: dict[int, Any] = field(default_factory=dict)
+    running: int = 0
+    changed: threading.Condition = field(default_factory=threading.Condition)
+
+    def stop_all(self) -> None:
+        with self.changed:
+            self.last = -1
+            self.changed.wait_for(lambda: not self.running)
+
+
+SESSIONS: dict[str, Session] = {}
+current = threading.local()
+
+
+def report(records: int) -> None:
+    """Called by a task after each block. It does nothing on a cluster."""
+    session, index = getattr(current, "task", (None, 0))
+    if session is not None:
+        session.advance(records)
+        if index > session.last:
+            raise Stopped

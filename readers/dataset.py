@@ -1,0 +1,103 @@
+"""`shardwright.open`: records by index as NumPy values, without TensorFlow."""
+
+import bisect
+import operator
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any, SupportsIndex, overload
+
+from shardwright.format import framing, storage
+from shardwright.format.decoder import decode_record
+from shardwright.format.errors import DataError, context, counted
+from shardwright.format.manifest import Manifest, Shard
+from shardwright.format.paths import Path
+from shardwright.format.schema import Schema
+from shardwright.format.shards import Lookup
+from shardwright.readers import summary
+
+
+class Dataset:
+    """One split, as a read-only sequence of dicts. It pickles, so loaders can send it to their workers.
+
+    A dataset of several splits may be opened without naming one, to see its `schema` and `splits`.
+    """
+
+    def __init__(self, root: str, manifest: Manifest, split: str | None) -> None:
+        self.path, self._manifest = root, manifest
+        self._split = manifest.split_named(split) if split is not None or len(manifest.splits) == 1 else None
+        self._shards = manifest.shards_of(self._split or "")
+        self._ends = list(accumulate(shard.records for shard in self._shards))
+        self._lookup = Lookup(root)
+
+    @property
+    def schema(self) -> Schema:
+        return self._manifest.schema
+
+    @property
+    def splits(self) -> dict[str, int]:
+        """The number of records in each split of the whole dataset."""
+        return self._manifest.splits
+
+    @property
+    def split(self) -> str:
+        return self._split or self._manifest.split_named(None)
+
+    def __len__(self) -> int:
+        return self._ends[-1] if self.split else 0
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[dict[str, Any]]: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> dict[str, Any] | list[dict[str, Any]]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        position, count = operator.index(index), len(self)
+        if not -count <= position < count:
+            raise IndexError(f"There is no record {position} in a split of {counted(count, 'record')}.")
+        number = bisect.bisect_right(self._ends, position % count)
+        shard = self._shards[number]
+        record = position % count - (self._ends[number] - shard.records)
+        with storage.explained():
+            return self._decoded(shard, record, self._lookup.payload(shard, record))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for shard in self._manifest.shards_of(self.split):
+            url, count = storage.join(self.path, shard.path), 0
+            with storage.explained(), storage.reader(url) as file:
+                try:
+                    for frames in framing.scan(file, shard.compression):
+                        damaged = set(frames.damaged().tolist())
+                        for row in range(len(frames)):
+                            if row in damaged:
+                                raise framing.Damage("the record fails its checksum", count)
+                            yield self._decoded(shard, count, frames.payload(row))
+                            count += 1
+                except framing.Damage as damage:
+                    raise DataError(f"{storage.shown(url)}, record {damage.record}: {damage}.") from None
+            if count != shard.records:
+                raise DataError(f"{storage.shown(url)} has {count:,} records, and the manifest says {shard.records:,}.")
+
+    def _decoded(self, shard: Shard, record: int, payload: memoryview) -> dict[str, Any]:
+        try:
+            return decode_record(self._manifest.schema, payload)
+        except DataError:
+            with context(f"{storage.shown(storage.join(self.path, shard.path))}, record {record}"):
+                raise
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self.path, self._manifest, self._split)
+
+    def __repr__(self) -> str:
+        # Grain compares this across restarts, so it holds no address.
+        which = f"split {self._split!r}, {counted(len(self), 'record')}" if self._split else f"splits {self.splits}"
+        return f"<shardwright.Dataset {self.path!r}, {which}>"
+
+    def _repr_html_(self) -> str:
+        return summary.notebook_html(self.path, self._manifest, self._split)
+
+
+def open(path: Path, split: str | None = None) -> Dataset:
+    """Open a dataset for look-ups. `split` may be left out where there is only one."""
+    root = storage.locate(path)
+    return Dataset(root, Manifest.load(root), split)

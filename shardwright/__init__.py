@@ -1,0 +1,70 @@
+"""Write, check and read sharded TFRecords. Each name loads on first use, and with it only what it needs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from shardwright.format.errors import DataError, Error, UsageError
+
+if TYPE_CHECKING:
+    from shardwright.converters.folders import ImageFolder
+    from shardwright.converters.hdf5 import HDF5
+    from shardwright.converters.lmdb import LMDB
+    from shardwright.converters.pairs import ImagePairs
+    from shardwright.converters.records import Records
+    from shardwright.converters.tables import Table
+    from shardwright.format.feature import Feature
+    from shardwright.format.schema import Schema
+    from shardwright.pipelines.convert import convert
+    from shardwright.pipelines.result import Conversion
+    from shardwright.pipelines.write_dataset import WriteDataset
+    from shardwright.readers import transforms
+    from shardwright.readers.dataset import Dataset, open
+    from shardwright.readers.reader import Reader
+    from shardwright.readers.strategy import MultiWorkerStrategy
+    from shardwright.validation.adopt import adopt
+    from shardwright.validation.diff import diff
+    from shardwright.validation.report import Problem, Report
+    from shardwright.validation.validate import validate
+
+_HOMES = {
+    "HDF5": "converters.hdf5",
+    "LMDB": "converters.lmdb",
+    "Conversion": "pipelines.result",
+    "Dataset": "readers.dataset",
+    "Feature": "format.feature",
+    "ImageFolder": "converters.folders",
+    "ImagePairs": "converters.pairs",
+    "MultiWorkerStrategy": "readers.strategy",
+    "Problem": "validation.report",
+    "Reader": "readers.reader",
+    "Records": "converters.records",
+    "Report": "validation.report",
+    "Schema": "format.schema",
+    "Table": "converters.tables",
+    "WriteDataset": "pipelines.write_dataset",
+    "adopt": "validation.adopt",
+    "convert": "pipelines.convert",
+    "diff": "validation.diff",
+    "open": "readers.dataset",
+    "validate": "validation.validate",
+}
+
+__all__ = [
+    "HDF5", "LMDB", "Conversion", "DataError", "Dataset", "Error", "Feature", "ImageFolder", "ImagePairs",
+    "MultiWorkerStrategy", "Problem", "Reader", "Records", "Report", "Schema", "Table", "UsageError",
+    "WriteDataset", "adopt", "convert", "diff", "open", "transforms", "validate",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name == "transforms":
+        return importlib.import_module("shardwright.readers.transforms")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("shardwright")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shardwright' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"shardwright.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

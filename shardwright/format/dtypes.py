@@ -1,0 +1,63 @@
+"""The names of element types, and their NumPy counterparts."""
+
+import re
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from shardwright.format.errors import unknown
+
+Array: TypeAlias = npt.NDArray[Any]
+
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+COMPLEX = ("complex64", "complex128")
+STRINGS = ("text", "bytes")
+NAMES = ("bool", *INTEGERS, *FLOATS, *COMPLEX, *STRINGS)
+_TIME = re.compile(r"(datetime|timedelta)64\[(Y|M|W|D|h|m|s|ms|us|ns)\]")
+_ALIASES: dict[object, str] = {str: "text", "str": "text", "string": "text", bytes: "bytes"}
+
+
+def is_time(name: str) -> bool:
+    return _TIME.fullmatch(name) is not None
+
+
+def is_supported(name: str) -> bool:
+    return name in NAMES or is_time(name)
+
+
+def canonical(dtype: Any) -> str:
+    """The name for a dtype given as a string, a Python or NumPy type, or a TensorFlow dtype."""
+    if isinstance(dtype, type) and dtype not in _ALIASES:
+        name = np.dtype(dtype).name
+    else:
+        name = getattr(dtype, "name", dtype)
+        name = _ALIASES.get(name, name) if isinstance(name, str | type) else name
+    if not isinstance(name, str) or not is_supported(name):
+        raise unknown("dtype", name, NAMES)
+    return name
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # Slow to load, and seldom needed.
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(object if name in STRINGS else name)
+
+
+def family(name: str) -> str:
+    """Types of one family can share a column: the narrower is widened."""
+    if name in INTEGERS or name in FLOATS or name in COMPLEX:
+        return "number"
+    return name.partition("[")[0]
+
+
+def promote(first: str, second: str) -> str:
+    """The type that holds both of two types of one family. Values are still checked one by one."""
+    if first == second:
+        return first
+    if "uint64" in (first, second) and first in INTEGERS and second in INTEGERS:
+        return "uint64"
+    return np.result_type(*("float32" if name == "bfloat16" else name for name in (first, second))).name

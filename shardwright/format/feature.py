@@ -1,0 +1,183 @@
+"""One description of a feature, shared by the writer, the readers and the validator."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+from shardwright.format import dtypes, limits
+from shardwright.format.errors import UsageError, unknown
+
+Shape = tuple[int | None, ...]
+
+KINDS = ("array", "label", "image", "mask")
+ENCODINGS = ("int64_list", "float_list", "bytes_list", "raw", "image")
+EXPECTATIONS = ("min", "max", "allowed", "finite", "max_missing")
+
+
+def shape_text(shape: Sequence[int | None]) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def _is_size(value: Any) -> bool:
+    return hasattr(value, "__index__") and not isinstance(value, bool) and value >= 0
+
+
+@dataclass(frozen=True)
+class Feature:
+    """The type of one named value of a record.
+
+    Attributes:
+        dtype: A NumPy dtype or its name, "bfloat16", "text" or "bytes".
+        shape: The size of each axis; None where it varies between records.
+        kind: "array", "label" (ids into `classes`), "image" or "mask" (height x width x channels).
+        optional: Whether a record may lack the value.
+        classes: The names of a label's ids, in order.
+        provenance: Whether this says where a record came from. Batches leave it out unless named.
+        encoding: How the value is stored; chosen from dtype and shape when left out.
+        stored_shape: Whether each record also holds NAME__shape; chosen when left out.
+        max_shape: The largest size of each axis in a dataset. A conversion fills it in.
+        min, max, allowed, finite, max_missing: Expectations, which `validate` and `convert` enforce.
+    """
+
+    dtype: str
+    shape: Shape = ()
+    _: KW_ONLY
+    kind: str = "array"
+    optional: bool = False
+    classes: tuple[str, ...] | None = None
+    provenance: bool = False
+    encoding: str = ""
+    stored_shape: bool | None = None
+    max_shape: tuple[int, ...] | None = None
+    min: float | None = None
+    max: float | None = None
+    allowed: tuple[Any, ...] | None = None
+    finite: bool = False
+    max_missing: float | None = None
+
+    def __post_init__(self) -> None:
+        def put(name: str, value: object) -> None:
+            object.__setattr__(self, name, value)
+
+        put("dtype", dtypes.canonical(self.dtype))
+        if not isinstance(self.shape, Sequence) or not all(s is None or _is_size(s) for s in self.shape):
+            raise UsageError(f"A shape is a list of sizes, with null or None for any size: {self.shape!r}.")
+        put("shape", tuple(None if size is None else int(size) for size in self.shape))
+        for name in ("classes", "allowed", "max_shape"):
+            items = getattr(self, name)
+            if isinstance(items, str | dict) or not (items is None or hasattr(items, "__iter__")):
+                raise UsageError(f"{name!r} must be a list, not {items!r}.")
+            if items is not None:
+                put(name, tuple(item.item() if hasattr(item, "item") else item for item in items))
+        if self.classes is not None:
+            put("classes", tuple(map(str, self.classes)))
+            put("kind", "label" if self.kind == "array" else self.kind)
+        if self.max_missing:
+            put("optional", True)
+        put("encoding", self.encoding or self._usual_encoding())
+        if self.stored_shape is None:
+            put("stored_shape", self.needs_stored_shape)
+        put("max_shape", self.max_shape if self.variable_axes else self.shape)
+        self._check_storage()
+        self._check_expectations()
+
+    def _usual_encoding(self) -> str:
+        if self.dtype in dtypes.STRINGS:
+            return "bytes_list"
+        if self.is_image and self.dtype in ("uint8", "uint16"):
+            return "image"
+        if self.dtype == "float32" and len(self.shape) <= 1:
+            return "float_list"
+        return "int64_list" if self._fits_int64 and self.shape in ((), (None,)) else "raw"
+
+    @property
+    def _fits_int64(self) -> bool:
+        return dtypes.is_time(self.dtype) or (self.dtype in ("bool", *dtypes.INTEGERS[:-1]))
+
+    def _check_storage(self) -> None:
+        if self.kind not in KINDS:
+            raise unknown("kind", self.kind, KINDS)
+        if self.encoding not in ENCODINGS:
+            raise unknown("encoding", self.encoding, ENCODINGS)
+        fits = {
+            "int64_list": self._fits_int64,
+            "float_list": self.dtype == "float32",
+            "bytes_list": self.dtype in dtypes.STRINGS,
+            "raw": self.dtype not in dtypes.STRINGS,
+            "image": self.is_image and self.dtype in ("uint8", "uint16") and self.shape[2:] in ((1,), (3,), (4,)),
+        }
+        if self.is_image and (len(self.shape) != 3 or self.shape[2] is None):
+            raise UsageError(f"An image's shape is [height, width, channels], not {shape_text(self.shape)}.")
+        if not fits[self.encoding]:
+            raise UsageError(f"The encoding {self.encoding!r} cannot hold {self.describe()}.")
+        if len(self.shape) > limits.RANK:
+            raise UsageError(f"A shape may have up to {limits.RANK} axes, not {len(self.shape)}.")
+        if self.variable_axes > 1 and self.encoding != "image" and not self.stored_shape:
+            raise UsageError("A feature with several variable axes needs its shape stored.")
+        if self.kind == "label" and (self.dtype not in dtypes.INTEGERS or not self.classes):
+            raise UsageError("A label needs an integer dtype and a list of classes.")
+        if self.classes is not None and len(set(self.classes)) < len(self.classes):
+            raise UsageError("Class names must be distinct.")
+        largest = self.max_shape
+        if largest is not None and (len(largest) != len(self.shape) or not all(map(_is_size, largest))):
+            raise UsageError(f"'max_shape' needs a size for each axis, not {list(largest)}.")
+
+    def _check_expectations(self) -> None:
+        for name in ("optional", "provenance", "stored_shape", "finite"):
+            if not isinstance(getattr(self, name), bool):
+                raise UsageError(f"{name!r} must be true or false, not {getattr(self, name)!r}.")
+        for name in ("min", "max", "max_missing"):
+            value = getattr(self, name)
+            if value is None:
+                continue
+            if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+                raise UsageError(f"{name!r} must be a number, not {value!r}.")
+            if name != "max_missing" and self.dtype not in dtypes.INTEGERS + dtypes.FLOATS:
+                raise UsageError(f"{name!r} applies to real numbers, not to {self.dtype}.")
+        if self.max_missing is not None and not 0 <= self.max_missing <= 1:
+            raise UsageError(f"'max_missing' is a share from 0 to 1, not {self.max_missing}.")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise UsageError(f"'min' ({self.min}) is above 'max' ({self.max}).")
+        for value in self.allowed or ():
+            is_number = isinstance(value, int | float) and self.dtype not in dtypes.STRINGS
+            is_name = isinstance(value, str) and (self.dtype in dtypes.STRINGS or value in (self.classes or ()))
+            if not (is_number or is_name):
+                raise UsageError(f"'allowed' holds {value!r}, which is no value of {self.describe()}.")
+
+    @property
+    def is_image(self) -> bool:
+        return self.kind in ("image", "mask")
+
+    @property
+    def variable_axes(self) -> int:
+        return self.shape.count(None)
+
+    @property
+    def fixed_size(self) -> int:
+        """The product of the axes that do not vary."""
+        return math.prod(size for size in self.shape if size is not None)
+
+    @property
+    def needs_stored_shape(self) -> bool:
+        """Whether the stored value alone leaves its shape, or its presence, in doubt."""
+        if self.encoding == "image":
+            return False
+        if self.variable_axes > 1 or (self.variable_axes == 1 and self.fixed_size == 0):
+            return True
+        # TensorFlow's parser cannot tell an empty list from an absent one.
+        return self.optional and self.encoding != "raw" and (self.variable_axes == 1 or self.fixed_size == 0)
+
+    def retyped(self, **changes: Any) -> "Feature":
+        """A copy with another dtype, shape or optionality, and the storage that suits it."""
+        encoding = "raw" if self.is_image and self.encoding == "raw" else ""
+        return replace(self, **{"encoding": encoding, "stored_shape": None, **changes})
+
+    def describe(self) -> str:
+        text = self.dtype + (shape_text(self.shape) if self.shape else "")
+        if self.kind == "label":
+            return f"{text} label of {len(self.classes or ())} classes"
+        return f"{text} {self.kind}" if self.is_image else text
+
+    def __repr__(self) -> str:
+        return f"<Feature {self.describe()}{', optional' if self.optional else ''}>"

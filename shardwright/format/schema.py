@@ -1,0 +1,162 @@
+"""A schema: the features of a dataset by name, and their JSON form."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields
+from typing import Any
+
+from shardwright.format import limits, storage
+from shardwright.format.errors import DataError, UsageError, context, unknown
+from shardwright.format.feature import Feature
+
+MASK = "_mask"
+LENGTH, SHAPE, PRESENT = "__length", "__shape", "__present"
+_KEYS = tuple(field.name for field in fields(Feature))
+
+
+def flatten(tree: Mapping[Any, Any], prefix: str = "", depth: int = 1) -> dict[str, Any]:
+    """Nested dicts as one dict, with names joined by "/"."""
+    if depth > limits.NESTING:
+        raise DataError(f"dicts may nest {limits.NESTING} deep; {prefix!r} goes deeper")
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if not isinstance(key, str):
+            raise DataError(f"expected text as a feature's name, found {key!r}")
+        name = prefix + key
+        for leaf, item in (
+            flatten(value, name + "/", depth + 1).items() if isinstance(value, Mapping) else ((name, value),)
+        ):
+            if leaf in flat:
+                raise DataError(f"two values have the name {leaf!r}")
+            flat[leaf] = item
+    return flat
+
+
+def check_name(name: str) -> None:
+    if name == MASK or name.endswith((LENGTH, SHAPE, PRESENT)):
+        raise UsageError(
+            f"The feature name {name!r} is reserved, like all that end in {LENGTH}, {SHAPE} or {PRESENT} "
+            f"and {MASK} itself. Rename the feature."
+        )
+    if not name or name != name.encode(errors="replace").decode():
+        raise UsageError(f"A feature's name must be valid, non-empty text, not {name!r}.")
+
+
+class Schema(Mapping[str, Feature]):
+    """The features of a dataset, as a read-only dict. Nested dicts are flattened with "/"."""
+
+    def __init__(self, features: Mapping[str, Any]) -> None:
+        self._features: dict[str, Feature] = flatten(features)
+        if not 0 < len(self._features) <= limits.FEATURES:
+            raise UsageError(f"A schema needs 1 to {limits.FEATURES:,} features, not {len(self._features):,}.")
+        for name, feature in self._features.items():
+            check_name(name)
+            if not isinstance(feature, Feature):
+                raise UsageError(f"Feature {name!r}: expected a shardwright.Feature, found {feature!r}.")
+
+    def __getitem__(self, name: str) -> Feature:
+        return self._features[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._features)
+
+    def __len__(self) -> int:
+        return len(self._features)
+
+    def __repr__(self) -> str:
+        return f"Schema({self._features!r})"
+
+    def require(self, name: str) -> Feature:
+        """The feature that a user named, or an error that suggests the nearest."""
+        if name not in self._features:
+            raise unknown("feature", name, self)
+        return self._features[name]
+
+    @classmethod
+    def infer(cls, records: Iterable[Mapping[str, Any]]) -> "Schema":
+        """The narrowest schema that holds every one of `records` exactly."""
+        from shardwright.format.packing import infer_schema
+
+        return infer_schema(records)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"features": {name: _feature_json(feature) for name, feature in self.items()}}
+
+    def dumps(self) -> str:
+        """JSON with a line for each feature, to read and to edit."""
+        lines = [
+            f"    {json.dumps(name, ensure_ascii=False)}: {json.dumps(entry, ensure_ascii=False)}"
+            for name, entry in self.to_json()["features"].items()
+        ]
+        return '{\n  "features": {\n' + ",\n".join(lines) + "\n  }\n}\n"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        storage.write(storage.locate(path), self.dumps().encode())
+
+    @classmethod
+    def from_json(cls, document: Any, *, strict: bool = True) -> "Schema":
+        """With `strict`, as for a file that a person typed, an unknown key is an error."""
+        entries = _checked(document, ("features",), "features", strict)["features"]
+        if not isinstance(entries, dict):
+            raise UsageError("'features' must be an object with an entry for each feature.")
+        features = {}
+        for name, entry in entries.items():
+            with context(f"feature {name!r}"):
+                features[name] = Feature(**_checked(entry, _KEYS, "dtype", strict))
+        return cls(features)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Schema":
+        """Read the JSON that `shardwright inspect --print-schema` prints."""
+        url = storage.locate(path)
+        if not storage.is_file(url):
+            raise UsageError(f"There is no schema file at {os.fspath(path)}.")
+        with context(os.fspath(path)):
+            try:
+                return cls.from_json(json.loads(storage.read(url), object_pairs_hook=_distinct))
+            except json.JSONDecodeError as error:
+                raise UsageError(
+                    f"line {error.lineno}, column {error.colno} is not valid JSON ({error.msg})."
+                ) from error
+            except (UnicodeDecodeError, RecursionError) as error:
+                raise UsageError("this is not JSON in UTF-8 or UTF-16. Save it as UTF-8.") from error
+
+
+def as_schema(schema: "Schema | Mapping[str, Any] | str | os.PathLike[str]") -> Schema:
+    return Schema(schema) if isinstance(schema, Mapping) else Schema.load(schema)
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise UsageError(f"the key {key!r} stands twice in one object.")
+        found[key] = value
+    return found
+
+
+def _checked(entry: Any, keys: tuple[str, ...], needed: str, strict: bool) -> dict[str, Any]:
+    if not isinstance(entry, dict):
+        raise UsageError(f"expected an object with the key {needed!r}, found {json.dumps(entry)[:40]}.")
+    for key in entry:
+        if strict and key not in keys:
+            raise unknown("key", key, keys)
+    if needed not in entry:
+        raise UsageError(f"the key {needed!r} is missing.")
+    return {key: value for key, value in entry.items() if key in keys}
+
+
+def _feature_json(feature: Feature) -> dict[str, Any]:
+    entry = {}
+    for key in _KEYS:
+        value = getattr(feature, key)
+        if key == "stored_shape":
+            wanted = value or feature.needs_stored_shape
+        elif key == "max_shape":
+            wanted = value is not None and feature.variable_axes > 0
+        else:
+            wanted = value is not None and value is not False
+        if wanted:
+            entry[key] = list(value) if isinstance(value, tuple) else value
+    return entry

@@ -1,0 +1,1 @@
+"""Validate, compare, adopt, describe and export datasets, without TensorFlow."""
