@@ -18,7 +18,7 @@ from shardwright.format.images.prepare import Recipe
 
 # A census has a row for each image, with these columns. An unreadable image has a height of 0.
 HEIGHT, WIDTH, CHANNELS, DTYPE, PALETTE, BYTES = range(6)
-UNREADABLE = (0,) * 6
+UNREADABLE: tuple[int, ...] = (0,) * 6
 _ENCODINGS = ("raw", "png", "jpeg")
 
 Size = int | str | tuple[int, int] | list[int]

@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from crc32c import crc32c
 
 from shardwright.converters.imaging import ImageOptions, census_of, image_feature
 from shardwright.converters.source import Context, Part, Rows
 from shardwright.format.casting import as_text
-from shardwright.format.columns import Block
+from shardwright.format.columns import Block, binary_parts
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.images.prepare import Recipe
@@ -26,7 +27,13 @@ def observe(block: Block, images: Sequence[str] = ()) -> dict[str, Any]:
         "bytes": {name: int(column.values.nbytes) for name, column in columns.items()},
         "binary": [n for n, c in columns.items() if c.dtype == "bytes" and not _is_text(c.values)],
         "images": {name: census_of(columns[name]) for name in images if name in columns},
+        "image_crc": sum(_crc(columns[name].values) for name in images if name in columns and columns[name].dtype == "bytes"),
     }
+
+
+def _crc(strings: Any) -> int:
+    data, offsets = binary_parts(strings)
+    return crc32c(data[offsets[0] : offsets[-1]].data)
 
 
 def _is_text(strings: Any) -> bool:
@@ -38,6 +45,7 @@ class Findings:
     """What was observed in many blocks. `binary` names the features whose bytes are not all UTF-8."""
 
     records: int = 0
+    image_crc: int = 0
     seen: dict[str, Seen] = field(default_factory=dict)
     sizes: dict[str, float] = field(default_factory=dict)
     binary: set[str] = field(default_factory=set)
@@ -48,6 +56,7 @@ class Findings:
         findings = cls()
         for found in observations:
             findings.records += found["records"]
+            findings.image_crc += found["image_crc"]
             findings.seen = merge_seen([findings.seen, {name: Seen(*seen) for name, seen in found["seen"].items()}])
             findings.binary.update(found["binary"])
             for name, size in found["bytes"].items():
@@ -69,8 +78,12 @@ class Findings:
         return features, recipes
 
 
-def _observe_part(part: Part, only: Sequence[str] | None, images: Sequence[str]) -> list[dict[str, Any]]:
-    return [observe(block, images) for block in part.blocks(only)]
+def _observe_part(part: Part, only: Sequence[str] | None, images: Sequence[str]) -> tuple[list[dict[str, Any]], list[str]]:
+    observations, problems = [], []
+    for block in part.blocks(only):
+        observations.append(observe(block, images))
+        problems += [f"{part.origin(reject.position)}: {reject.reason}" for reject in block.rejects]
+    return observations, problems
 
 
 def scan(
@@ -82,4 +95,5 @@ def scan(
     images: Sequence[str] = (),
 ) -> Findings:
     results = context.map("Scanning", partial(_observe_part, only=only, images=images), list(map(part, rows)))
-    return Findings.of(found for result in results for found in result)
+    context.admit([problem for _, problems in results for problem in problems], sum(span.count for span in rows))
+    return Findings.of(found for observations, _ in results for found in observations)

@@ -50,6 +50,11 @@ def spans(count: int, step: int) -> list[Rows]:
     return [Rows.span(start, min(count, start + step)) for start in range(0, count, step)]
 
 
+def scan_spans(count: int) -> list[Rows]:
+    """Tasks for a pass of a survey: enough to keep the cores busy, and none that is not worth a pipeline."""
+    return spans(count, max(256, -(-count // 32)))
+
+
 def within(positions: Array, start: int, stop: int) -> Array:
     return positions[np.searchsorted(positions, start) : np.searchsorted(positions, stop)]
 

@@ -71,8 +71,11 @@ class SpoolPart:
                 block = Block(stored["positions"] + start, columns, rejects)
                 yield block.take(np.flatnonzero(wanted[stored["positions"]]))
 
+    def chunk_of(self, position: int) -> tuple[int, int, str, str]:
+        return next(chunk for chunk in self.chunks if chunk[0] <= position < chunk[1])
+
     def origin(self, position: int) -> str:
-        start, _, url, prefix = next(chunk for chunk in self.chunks if chunk[0] <= position < chunk[1])
+        start, _, url, prefix = self.chunk_of(position)
         return f"{prefix}{_labels(url)[position - start]}"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.converters.source import Mapper, Part, Survey, spans
+from shardwright.converters.source import Mapper, Part, Survey, scan_spans, spans
 from shardwright.format import dtypes, statistics
 from shardwright.format.columns import Column
 from shardwright.format.conform import Rules, conform
@@ -18,7 +18,6 @@ from shardwright.format.schema import Schema
 from shardwright.pipelines.options import Options
 
 _CHUNK = 1 << 20
-_SCAN_TASKS = 16
 
 
 def shuffle_keys(positions: Array, seed: int) -> Array:
@@ -111,7 +110,7 @@ def _value_hashes(name: str, flag: str, survey: Survey, rules: Rules, scan: Mapp
     if feature.shape not in ((), (1,)) or feature.dtype in dtypes.COMPLEX:
         raise UsageError(f"{flag} needs one value a record, and {name!r} is {feature.describe()}.")
     narrowed = Rules(Schema({name: feature}), rules.rounded, source_classes=rules.source_classes)
-    tasks = [(rows, survey.part(rows)) for rows in spans(survey.count, max(10_000, -(-survey.count // _SCAN_TASKS)))]
+    tasks = [(rows, survey.part(rows)) for rows in scan_spans(survey.count)]
     return np.concatenate(scan(f"Reading {name}", partial(_hash_part, name=name, rules=narrowed), tasks))
 
 

@@ -17,6 +17,7 @@ SHUFFLE_MEMORY = 256_000_000
 _RUNS_A_WINDOW = 512
 _MOST_RUNS = 1 << 19
 _BOOKKEEPING = 64  # The memory that a held record takes beyond its bytes.
+_LARGE_RECORD_BYTES = 1 << 16  # From here on, a seek for each record costs less than a copy through a window.
 _EVALUATION_RUN_BYTES = 8_000_000
 
 
@@ -65,7 +66,8 @@ class Extent:
         return max(1, min(self.records, memory // self.record_bytes))
 
     def training_runs(self, memory: int) -> Runs:
-        return self.runs(self.held_records(memory) // _RUNS_A_WINDOW)
+        is_large = self.record_bytes >= _LARGE_RECORD_BYTES
+        return self.runs(1 if is_large else self.held_records(memory) // _RUNS_A_WINDOW)
 
     def evaluation_runs(self) -> Runs:
         return self.runs(_EVALUATION_RUN_BYTES // self.record_bytes)

@@ -60,8 +60,9 @@ class Files:
         self._compressions = tf.constant([_COMPRESSIONS[name] for name in compressions])
         self._shards, self._offsets = tf.constant(runs.shards), tf.constant(runs.offsets)
         self._counts = tf.constant(runs.counts)
-        # A run is fetched in one read, and nothing beyond it.
-        self._buffers = tf.constant(np.minimum(runs.sizes, _LARGEST_BUFFER).astype(np.int32))
+        # A run is fetched in one read, and nothing beyond it. For a lone record, a buffer is one more copy.
+        buffers = np.minimum(runs.sizes, _LARGEST_BUFFER).astype(np.int32)
+        self._buffers = tf.constant(buffers * (self.longest_run > 1 or self.is_remote))
         self._seeks = all(name == "none" for name in compressions)
 
     def read(self, order: Any, start: Any, stop: Any, in_flight: int) -> Any:
@@ -84,13 +85,28 @@ class Files:
             whole = as_is(lambda *piece: _open(*piece).batch(piece[-1]))
             records = pieces.interleave(whole, in_flight, num_parallel_calls=in_flight, deterministic=True).unbatch()
         else:
-            records = pieces.flat_map(as_is(_open))
+            records = _opened(pieces).flat_map(as_is(lambda run: run))
         return records.skip(tf.reduce_sum(start - starts[:1]))
 
 
 def _open(path: Any, compression: Any, buffer: Any, offset: Any, count: Any) -> Any:
     variant = tf.raw_ops.TFRecordDatasetV2(filenames=path, compression_type=compression, buffer_size=buffer, byte_offsets=offset)
     return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string)).take(count)
+
+
+def _opened(pieces: Any) -> Any:
+    """`pieces.map(_open)` on the calling thread. Handing each op to the thread pool costs more than the op."""
+    function = tf.function(lambda *piece: tf.data.experimental.to_variant(_open(*piece)), autograph=False)
+    variant = tf.raw_ops.MapDataset(
+        input_dataset=tf.data.experimental.to_variant(pieces),
+        other_arguments=[],
+        f=function.get_concrete_function(*pieces.element_spec),
+        output_types=[tf.variant],
+        output_shapes=[tf.TensorShape([])],
+        use_inter_op_parallelism=False,
+        preserve_cardinality=True,
+    )
+    return tf.data.experimental.from_variant(variant, tf.data.DatasetSpec(tf.TensorSpec([], tf.string)))
 
 
 @dataclass(frozen=True)
@@ -111,8 +127,9 @@ class Training:
         lanes = tf.data.Dataset.range(self.worker * own, (self.worker + 1) * own)
         start = tf.cast(start_step, tf.int64)
         parts = lanes.interleave(as_is(lambda lane: self._lane(lane, start)), own, block_length=1, num_parallel_calls=own, deterministic=True)
-        shares = parts.batch(own, drop_remainder=True).map(as_is(lambda share: tf.reshape(share, [-1, size])))
-        return shares.unbatch()
+        shares = parts.batch(own, drop_remainder=True).map(as_is(lambda share: tf.reshape(share, [-1])))
+        # Each regrouping copies the records, so the usual case, one replica, has none.
+        return shares if size == self.batch_size // self.workers else shares.rebatch(size, drop_remainder=True)
 
     def _before(self, position: Any) -> Any:
         """How many of the positions below `position` each lane has."""
@@ -124,10 +141,12 @@ class Training:
         stretch = self.batch_size // self.lanes
         first_epoch = (start_step * self.batch_size + lane * stretch) // self.files.records
         epochs = tf.data.Dataset.range(first_epoch, FOREVER)
-        return epochs.flat_map(as_is(lambda epoch: self._epoch(lane, epoch, start_step * stretch))).rebatch(stretch, drop_remainder=True)
+        shuffled = epochs.flat_map(as_is(lambda epoch: self._epoch(lane, epoch, start_step * stretch)))
+        regroup = shuffled.batch if self.files.longest_run == 1 else shuffled.rebatch
+        return regroup(stretch, drop_remainder=True)
 
     def _epoch(self, lane: Any, epoch: Any, resume_at: Any) -> Any:
-        """A lane's shuffled windows of one epoch, from its `resume_at`-th record of all time on."""
+        """A lane's windows (or lone records) of one epoch, from its `resume_at`-th record of all time on."""
         before = self._before(epoch * self.files.records)
         counts = self._before((epoch + 1) * self.files.records) - before
         start, count = tf.reduce_sum(counts[:lane]), counts[lane]
@@ -136,6 +155,8 @@ class Training:
         order = _permutation(self.files.runs, _mix(epoch, hashing.salt(self.seed, "runs")))
         key = _mix(lane, _mix(epoch, hashing.salt(self.seed, "windows")))
         in_flight = max(2, _REMOTE_READS * self.workers // self.lanes)
+        if self.files.longest_run == 1:  # The order of the runs is a perfect shuffle, so no window is held.
+            return self.files.read(order, start + done, start + count, in_flight)
         records = self.files.read(order, start + done // window * window, start + count, in_flight)
 
         def shuffled(number: Any, held: Any) -> Any:

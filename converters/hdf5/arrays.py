@@ -13,7 +13,7 @@ from shardwright.converters.hdf5.layout import Layout, find_layout
 from shardwright.converters.hdf5.slabs import Slabs
 from shardwright.converters.imaging import ImageOptions
 from shardwright.converters.scanning import scan
-from shardwright.converters.source import Context, Rows, Survey, file_stamps, spans, within
+from shardwright.converters.source import Context, Rows, Survey, file_stamps, scan_spans, within
 from shardwright.format import dtypes, limits, storage
 from shardwright.format.columns import BLOCK_BYTES, Block, Column, Reject
 from shardwright.format.dtypes import Array
@@ -22,7 +22,6 @@ from shardwright.format.feature import Feature
 from shardwright.format.images.header import header_of, looks_like_image
 
 _SLAB_BYTES = 96 << 20
-_SCAN_TASKS = 16
 
 
 @dataclass(frozen=True)
@@ -126,8 +125,7 @@ def survey_arrays(
     sizes = {name: _size(feature) * count for name, feature in found.items()}
     recipes = {}
     if unsure and count:
-        tasks = spans(count, max(1000, -(-count // _SCAN_TASKS)))
-        findings = scan(context, part, tasks, only=unsure, images=sorted(images))
+        findings = scan(context, part, scan_spans(count), only=unsure, images=sorted(images))
         scanned, recipes = findings.features(options, context)
         forms = {leaf.name: leaf.form for leaf in leaves}
         for name in filter(scanned.__contains__, unsure):

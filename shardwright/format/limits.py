@@ -7,3 +7,4 @@ RANK = 16
 SHARDS = 100_000
 SPLITS = 100
 PIXELS = 1 << 27  # TensorFlow refuses to decode more than 2**29 values.
+CLASSES = 1_000_000
