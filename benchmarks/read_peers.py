@@ -59,7 +59,12 @@ def tfds(workload, path):
 
     tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled = True
     records = tensorflow_datasets.builder_from_directory(path).as_dataset("train", shuffle_files=True)
-    return records.repeat().shuffle(BUFFER[workload]).batch(BATCH[workload], drop_remainder=True).prefetch(tf.data.AUTOTUNE)
+    return (
+        records.repeat()
+        .shuffle(BUFFER[workload])
+        .batch(BATCH[workload], drop_remainder=True)
+        .prefetch(tf.data.AUTOTUNE)
+    )
 
 
 def shardwright(workload, path):

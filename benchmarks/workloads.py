@@ -67,7 +67,9 @@ def write_pairs(root, count):
     for index in range(count):
         left, top = rng.integers(0, 448), rng.integers(0, 128)
         for name, images in versions.items():
-            images[index % 2].crop((left, top, left + 512, top + 512)).save(root / name / f"{index:05d}.jpg", quality=90)
+            images[index % 2].crop((left, top, left + 512, top + 512)).save(
+                root / name / f"{index:05d}.jpg", quality=90
+            )
 
 
 def write_tiny_images(root, count):

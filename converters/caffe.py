@@ -41,7 +41,9 @@ def _classes() -> dict[str, Any]:
         described = file.message_type.add(name=title)
         for name, (number, kind) in members.items():
             label = kinds.LABEL_REPEATED if kind[0] == "*" else kinds.LABEL_OPTIONAL
-            described.field.add(name=name, number=number, label=label, type=getattr(kinds, f"TYPE_{kind.lstrip('*').upper()}"))
+            described.field.add(
+                name=name, number=number, label=label, type=getattr(kinds, f"TYPE_{kind.lstrip('*').upper()}")
+            )
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return {title: message_factory.GetMessageClass(pool.FindMessageTypeByName(title)) for title in _MESSAGES}
@@ -81,7 +83,9 @@ def _datum(value: bytes) -> dict[str, Any]:
     shape = (datum.channels, datum.height, datum.width)
     if datum.encoded or (not math.prod(shape) and looks_like_image(datum.data[:16])):
         return {"image": datum.data, **label}
-    planes = _shaped(np.frombuffer(datum.data, np.uint8) if datum.data else np.array(datum.float_data, np.float32), shape)
+    planes = _shaped(
+        np.frombuffer(datum.data, np.uint8) if datum.data else np.array(datum.float_data, np.float32), shape
+    )
     is_picture = shape[0] in (1, 3, 4) and min(shape[1:]) > 1
     return {"image": planes.transpose(1, 2, 0), **label} if is_picture else {"data": planes, **label}
 
@@ -101,7 +105,13 @@ def _tensors(value: bytes, names: Sequence[str]) -> dict[str, Any]:
         array = _tensor(tensor)
         is_file = array.dtype == object and array.size == 1 and looks_like_image(array.flat[0][:16])
         is_pixels = tensor.data_type == 3 and array.ndim in (2, 3)
-        usual = "image" if index == 0 and (is_file or is_pixels) else "label" if index == 1 and array.dtype.kind == "i" else f"tensor_{index}"
+        usual = (
+            "image"
+            if index == 0 and (is_file or is_pixels)
+            else "label"
+            if index == 1 and array.dtype.kind == "i"
+            else f"tensor_{index}"
+        )
         name = names[index] if names else tensor.name.decode(errors="replace") or usual
         if name in record:
             raise DataError(f"two tensors are named {name!r}; name them with --name")
@@ -115,7 +125,11 @@ def _tensors(value: bytes, names: Sequence[str]) -> dict[str, Any]:
 def _tensor(tensor: Any) -> Array:
     kind = tensor.data_type if tensor.HasField("data_type") else 1
     if tensor.HasField("segment") or (kind != _STRING and kind not in _TENSOR_TYPES):
-        raise DataError("a tensor is a segment of a larger one" if tensor.HasField("segment") else f"a tensor has the unsupported type {kind}")
+        raise DataError(
+            "a tensor is a segment of a larger one"
+            if tensor.HasField("segment")
+            else f"a tensor has the unsupported type {kind}"
+        )
     if kind == _STRING:
         return _shaped(np.array(list(tensor.string_data), object), tensor.dims)
     dtype, member = _TENSOR_TYPES[kind]

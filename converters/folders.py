@@ -1,18 +1,16 @@
 """A folder of images: one folder a class, or flat, with or without a table of labels."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from shardwright.converters.image_files import KEY, FileRecords, Listing, as_key, images_under, stem, take_census
+from shardwright.converters.image_files import KEY, FileRecords, Listing, as_key, images_under, take_census
 from shardwright.converters.imaging import ImageOptions, Size, image_feature
-from shardwright.converters.source import Context, Source, Survey, digest
 from shardwright.converters.label_table import LabelTable, table_labels
+from shardwright.converters.source import Context, Source, Survey, digest
 from shardwright.format import storage
-from shardwright.format.errors import DataError, UsageError, listing, unknown
+from shardwright.format.errors import DataError, UsageError, listing
 from shardwright.format.feature import Feature
 from shardwright.format.paths import Path, natural, sorted_classes
 
@@ -70,7 +68,9 @@ class ImageFolder(Source):
         if splits:
             tops = {name: index for index, name in enumerate(splits)}
             assignment = np.array([tops.get(key.partition("/")[0].lower(), 0) for key in keys], np.uint8)
-            problems |= {i: "it lies outside the split folders" for i, key in enumerate(keys) if "/" not in key and names[i]}
+            problems |= {
+                i: "it lies outside the split folders" for i, key in enumerate(keys) if "/" not in key and names[i]
+            }
         classes = sorted_classes({label for label in labels if label is not None})
         ids = {label: index for index, label in enumerate(classes)}
         files = Listing(self._root, names)
@@ -86,7 +86,16 @@ class ImageFolder(Source):
         features[KEY] = Feature("text", provenance=True)
         token = digest([stamp, classes, numbers.tobytes()])
         own_splits = None if assignment is None else (splits, assignment)
-        return Survey(features, len(keys), size + sum(map(len, keys)), records.part, lambda: token, notes, {"image": recipe}, own_splits)
+        return Survey(
+            features,
+            len(keys),
+            size + sum(map(len, keys)),
+            records.part,
+            lambda: token,
+            notes,
+            {"image": recipe},
+            own_splits,
+        )
 
 
 def _split_folders(keys: Sequence[str]) -> list[str]:

@@ -19,8 +19,32 @@ from shardwright.format.images.header import looks_like_image, read_header
 KEY = "key"
 # The second line cannot be decoded. Such a file is a bad record, where another kind would just be ignored.
 SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .tif .tiff .webp .gif .bmp .ppm .pgm .pbm .pnm .pfm "
-    ".heic .heif .avif .jxl .jp2 .exr .dcm .psd .tga".split()
+    [
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".png",
+        ".tif",
+        ".tiff",
+        ".webp",
+        ".gif",
+        ".bmp",
+        ".ppm",
+        ".pgm",
+        ".pbm",
+        ".pnm",
+        ".pfm",
+        ".heic",
+        ".heif",
+        ".avif",
+        ".jxl",
+        ".jp2",
+        ".exr",
+        ".dcm",
+        ".psd",
+        ".tga",
+    ]
 )
 _CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"})
 _FILE_ERRORS = (FileNotFoundError, PermissionError, IsADirectoryError, DataError)
@@ -49,7 +73,9 @@ def pick_images(root: str, names: Iterable[str], notes: list[str], spared: str |
         elif url != spared:
             others.append(name)
     if others:
-        notes.append(f"Ignored {counted(len(others), 'file')} in {storage.shown(root)}, not images: {listing(sorted(others), 5)}.")
+        notes.append(
+            f"Ignored {counted(len(others), 'file')} in {storage.shown(root)}, not images: {listing(sorted(others), 5)}."
+        )
     return images
 
 
@@ -102,7 +128,9 @@ def take_census(listings: Sequence[Listing], problems: dict[int, str], context: 
     results = context.map("Reading headers", _headers, tasks)
     for (files, rows), (_, errors, _) in zip(cuts, results, strict=True):
         for index, cause in errors.items():
-            problems.setdefault(rows.start + index, cause if len(listings) == 1 else f"{files.shown(rows.start + index)}: {cause}")
+            problems.setdefault(
+                rows.start + index, cause if len(listings) == 1 else f"{files.shown(rows.start + index)}: {cause}"
+            )
     censuses = np.split(np.concatenate([rows for rows, _, _ in results]), len(listings))
     return censuses, digest(stamp for _, _, stamp in results)
 
@@ -117,10 +145,15 @@ class FileRecords:
     labels: Array | None = None
 
     def origin(self, index: int) -> str:
-        return " and ".join(dict.fromkeys(files.shown(index) for files in self.images.values() if files.names[index])) or self.keys[index]
+        return (
+            " and ".join(dict.fromkeys(files.shown(index) for files in self.images.values() if files.names[index]))
+            or self.keys[index]
+        )
 
     def admit(self, context: Context) -> None:
-        context.admit([f"{self.origin(index)}: {self.problems[index]}" for index in sorted(self.problems)], len(self.keys))
+        context.admit(
+            [f"{self.origin(index)}: {self.problems[index]}" for index in sorted(self.problems)], len(self.keys)
+        )
 
     def part(self, rows: Rows) -> "FilePart":
         picked = rows.positions().tolist()
@@ -165,7 +198,10 @@ class FilePart:
             # Small files may grow much when they are stored as pixels.
             if size >= BLOCK_BYTES // 4 or len(loaded) >= _RECORDS_A_BLOCK or row == len(positions) - 1:
                 rows = np.array(list(loaded), np.int64)
-                columns = {name: Column.strings([files[i] for files in loaded.values()], "bytes") for i, name in enumerate(wanted)}
+                columns = {
+                    name: Column.strings([files[i] for files in loaded.values()], "bytes")
+                    for i, name in enumerate(wanted)
+                }
                 columns[KEY] = Column.strings([records.keys[i] for i in loaded], "text")
                 if self.labels is not None:
                     known = self.labels[rows] >= 0

@@ -98,8 +98,12 @@ def image_feature(
             f"Use --encoding raw, or change them with --channels or --cast {name}=uint8."
         )
     is_raw = codec == "raw" or not compressible or (declared is not None and declared.encoding == "raw")
-    feature = Feature(dtype, (height, width, channels), kind="mask" if mask else "image", encoding="raw" if is_raw else "image")
-    pixel_bytes = float(sizes.prod(axis=1, dtype=float).mean()) * len(census) * channels * dtypes.numpy_dtype(dtype).itemsize
+    feature = Feature(
+        dtype, (height, width, channels), kind="mask" if mask else "image", encoding="raw" if is_raw else "image"
+    )
+    pixel_bytes = (
+        float(sizes.prod(axis=1, dtype=float).mean()) * len(census) * channels * dtypes.numpy_dtype(dtype).itemsize
+    )
     if is_raw or codec or options.resize:
         size = pixel_bytes * (1 if is_raw else 0.2 if codec == "jpeg" else 0.6)
     else:

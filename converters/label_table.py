@@ -33,11 +33,15 @@ class LabelTable:
         if spooled.problems or not spooled.count:
             raise DataError(spooled.problems[0] + "." if spooled.problems else f"{storage.shown(url)} has no rows.")
         names = [name for name, seen in spooled.findings.seen.items() if seen.least == () and seen.present]
-        part = TablePart(spooled.part(Rows.span(0, spooled.count)), Treatment({n: n for n in names}, labels=frozenset(names)))
+        part = TablePart(
+            spooled.part(Rows.span(0, spooled.count)), Treatment({n: n for n in names}, labels=frozenset(names))
+        )
         columns: dict[str, list[str | None]] = {name: [None] * spooled.count for name in names}
         for block in part.blocks():
             for name, column in block.columns.items():
-                for position, text in zip(block.positions[column.rows].tolist(), column.values.to_pylist(), strict=True):
+                for position, text in zip(
+                    block.positions[column.rows].tolist(), column.values.to_pylist(), strict=True
+                ):
                     columns[name][position] = text
         return cls(columns, part.origin)
 
@@ -66,11 +70,15 @@ def table_labels(
     others = [name for name in table.columns if name != file_column]
     likely = [wanted] if wanted else [name for name in others if name.lower() in _LABEL_COLUMNS] or others
     if len(likely) != 1:
-        raise UsageError(f"Which column holds the classes: {listing(others) or 'none is left'}? Name it with --label-column.")
+        raise UsageError(
+            f"Which column holds the classes: {listing(others) or 'none is left'}? Name it with --label-column."
+        )
     if likely[0] not in others:
         raise unknown("column", wanted, others)
     if len(others) > 1:
-        notes.append(f"Left out the label table's columns {listing([n for n in others if n != likely[0]])}; `convert table --image` keeps all.")
+        notes.append(
+            f"Left out the label table's columns {listing([n for n in others if n != likely[0]])}; `convert table --image` keeps all."
+        )
     found: dict[int, str | None] = {}
     unmatched = []
     for row, (name, label) in enumerate(zip(table.columns[file_column], table.columns[likely[0]], strict=True)):

@@ -54,7 +54,9 @@ def _cursor(path: str) -> Iterator[Any]:
                     _open.pop(path)[0].close()
     except lmdb.Error as error:
         cause = str(error).removeprefix(f"{path}: ")
-        raise DataError(f"{storage.shown(path)} cannot be read as LMDB ({cause}). LevelDB and MiniDB are other formats.") from error
+        raise DataError(
+            f"{storage.shown(path)} cannot be read as LMDB ({cause}). LevelDB and MiniDB are other formats."
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,12 @@ class LMDB(Source):
             raise UsageError("The name 'key' holds each entry's key. Choose another.")
 
     def arguments(self) -> dict[str, Any]:
-        return {"path": self._url, "channel_order": self._order, "names": list(self._names) or None, **self._options.arguments()}
+        return {
+            "path": self._url,
+            "channel_order": self._order,
+            "names": list(self._names) or None,
+            **self._options.arguments(),
+        }
 
     def survey(self, context: Context) -> Survey:
         path = self._url if os.path.isfile(self._url) else os.path.join(self._url, "data.mdb")
@@ -164,9 +171,15 @@ class LMDB(Source):
         options = replace(self._options, encoding=self._options.encoding or ("raw" if is_pixels else None))
         findings = scan(context, part, scan_spans(count), images=images)
         features, recipes = findings.features(options, context)
-        features["key"] = features["key"].retyped(dtype="bytes" if "key" in findings.binary else "text", provenance=True)
-        notes = ["The values are neither Caffe records nor images, so they are stored as bytes."] * (form == caffe.PLAIN)
+        features["key"] = features["key"].retyped(
+            dtype="bytes" if "key" in findings.binary else "text", provenance=True
+        )
+        notes = ["The values are neither Caffe records nor images, so they are stored as bytes."] * (
+            form == caffe.PLAIN
+        )
         if is_colour:
             other = "rgb" if self._order == "bgr" else "bgr"
-            notes.append(f"Took the pixels to be {self._order.upper()}, and stored them as RGB. If that is wrong, pass --channel-order {other}.")
+            notes.append(
+                f"Took the pixels to be {self._order.upper()}, and stored them as RGB. If that is wrong, pass --channel-order {other}."
+            )
         return Survey(features, count, sum(findings.sizes.values()), part, partial(file_stamps, [path]), notes, recipes)

@@ -9,7 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.converters.image_files import KEY, FileRecords, Listing, as_key, images_under, pick_images, stem, take_census
+from shardwright.converters.image_files import (
+    KEY,
+    FileRecords,
+    Listing,
+    as_key,
+    images_under,
+    pick_images,
+    stem,
+    take_census,
+)
 from shardwright.converters.imaging import BYTES, HEIGHT, WIDTH, ImageOptions, Size, image_feature
 from shardwright.converters.source import Context, Source, Survey
 from shardwright.format import storage
@@ -60,7 +69,11 @@ class ImagePairs(Source):
             raise UsageError("--side-by-side goes with the same folder or glob for every name, and only with that.")
 
     def arguments(self) -> dict[str, Any]:
-        flags = {"mask": self._masks or None, "side_by_side": self._side_by_side or None, "any_size": self._any_size or None}
+        flags = {
+            "mask": self._masks or None,
+            "side_by_side": self._side_by_side or None,
+            "any_size": self._any_size or None,
+        }
         return {"images": self._places, **flags, **self._options.arguments()}
 
     def survey(self, context: Context) -> Survey:
@@ -71,11 +84,15 @@ class ImagePairs(Source):
         censuses, stamp = take_census(listings, problems, context)
         if self._side_by_side:
             for index in np.flatnonzero(censuses[0][:, WIDTH] % len(names)).tolist():
-                problems.setdefault(index, f"its width, {censuses[0][index, WIDTH]}, does not cut into {len(names)} equal parts")
+                problems.setdefault(
+                    index, f"its width, {censuses[0][index, WIDTH]}, does not cut into {len(names)} equal parts"
+                )
             censuses[0][:, WIDTH] //= len(names)
             censuses[0][:, BYTES] //= len(names)
             listings, censuses = listings * len(names), censuses * len(names)
-        scales = [(Fraction(1), Fraction(1))] * len(names) if self._any_size else _common_scales(names, censuses, problems)
+        scales = (
+            [(Fraction(1), Fraction(1))] * len(names) if self._any_size else _common_scales(names, censuses, problems)
+        )
         records = FileRecords(dict(zip(names, listings, strict=True)), keys, problems)
         records.admit(context)
         features, recipes, size = {}, {}, 0.0
@@ -83,11 +100,18 @@ class ImagePairs(Source):
         for index, (name, census, scale) in enumerate(zip(names, censuses, scales, strict=True)):
             options = self._options
             if options.resize:
-                height, width = (round(side * own / least) for side, own, least in zip(options.resize, scale, smallest, strict=True))
+                height, width = (
+                    round(side * own / least) for side, own, least in zip(options.resize, scale, smallest, strict=True)
+                )
                 options = replace(options, resize=(height, width))
             is_mask = name in self._masks or (name in context.declared and context.declared[name].kind == "mask")
-            features[name], recipe, taken = image_feature(name, np.delete(census, list(problems), 0), options, context, mask=is_mask)
-            recipes[name], size = replace(recipe, part=(index, len(names)) if self._side_by_side else None), size + taken
+            features[name], recipe, taken = image_feature(
+                name, np.delete(census, list(problems), 0), options, context, mask=is_mask
+            )
+            recipes[name], size = (
+                replace(recipe, part=(index, len(names)) if self._side_by_side else None),
+                size + taken,
+            )
             if is_mask and features[name].shape[2] == 3:
                 notes.append(f"The masks of {name} are in colour, so they hold colours and not class ids.")
         features[KEY] = Feature("text", provenance=True)
@@ -107,7 +131,9 @@ def _keyed(place: str, notes: list[str]) -> tuple[str, list[tuple[str, str]]]:
         raise UsageError(f"{storage.shown(place)} matches no image.")
     # Brackets are literal or a set of letters, as `matches` found them to be.
     regex = "".join(
-        _WILDCARDS.get(piece, f"(?:{re.escape(piece)}|([^/]))" if piece[0] == "[" else "([^/]*)") if index % 2 else re.escape(piece)
+        _WILDCARDS.get(piece, f"(?:{re.escape(piece)}|([^/]))" if piece[0] == "[" else "([^/]*)")
+        if index % 2
+        else re.escape(piece)
         for index, piece in enumerate(pieces)
     )
     ends_in_suffix = re.search(r"\.[^./]*$", pattern)
@@ -121,7 +147,9 @@ def _keyed(place: str, notes: list[str]) -> tuple[str, list[tuple[str, str]]]:
     return root, keyed
 
 
-def _joined(places: Sequence[str], found: Sequence[tuple[str, list[tuple[str, str]]]]) -> tuple[list[str], list[Listing], dict[int, str]]:
+def _joined(
+    places: Sequence[str], found: Sequence[tuple[str, list[tuple[str, str]]]]
+) -> tuple[list[str], list[Listing], dict[int, str]]:
     """Every key of any place, the files of each place by key, and what is wrong with some keys."""
     tables = [dict(sorted(keyed, reverse=True)) for _, keyed in found]
     if not set(tables[0]).intersection(*tables[1:]):
@@ -136,10 +164,14 @@ def _joined(places: Sequence[str], found: Sequence[tuple[str, list[tuple[str, st
     for place, table, (root, keyed) in zip(places, tables, found, strict=True):
         for key, name in keyed:
             if table[key] != name:
-                problems.setdefault(numbers[key], f"{storage.shown(storage.join(root, name))} has the same name, {key!r}")
+                problems.setdefault(
+                    numbers[key], f"{storage.shown(storage.join(root, name))} has the same name, {key!r}"
+                )
         for key in numbers.keys() - table.keys():
             problems.setdefault(numbers[key], f"no partner in {storage.shown(place)}")
-    listings = [Listing(root, [table.get(key, "") for key in keys]) for table, (root, _) in zip(tables, found, strict=True)]
+    listings = [
+        Listing(root, [table.get(key, "") for key in keys]) for table, (root, _) in zip(tables, found, strict=True)
+    ]
     return keys, listings, problems
 
 
@@ -159,6 +191,12 @@ def _common_scales(names: Sequence[str], censuses: Sequence[Array], problems: di
         scales.append(scale)
         for index in good[np.array([ratio != scale for ratio in ratios], bool)[inverse]].tolist():
             own, first = (f"{c[index, WIDTH]}x{c[index, HEIGHT]}" for c in (census, censuses[0]))
-            usual = "the same size" if scale == (1, 1) else f"a scale of {scale[1]}" + (f" by {scale[0]}" * (scale[0] != scale[1]))
-            problems[index] = f"{names[0]} is {first} and {name} is {own}, where pairs have {usual} (--any-size allows this)"
+            usual = (
+                "the same size"
+                if scale == (1, 1)
+                else f"a scale of {scale[1]}" + (f" by {scale[0]}" * (scale[0] != scale[1]))
+            )
+            problems[index] = (
+                f"{names[0]} is {first} and {name} is {own}, where pairs have {usual} (--any-size allows this)"
+            )
     return scales

@@ -9,7 +9,8 @@ from shardwright.converters import spool
 from shardwright.converters.imaging import ImageOptions, Size
 from shardwright.converters.source import Context, Source, Survey, digest, too_many
 from shardwright.format import storage
-from shardwright.format.errors import DataError, UsageError, context as naming
+from shardwright.format.errors import DataError, UsageError
+from shardwright.format.errors import context as naming
 from shardwright.format.packing import Packer, batched
 from shardwright.format.schema import as_schema, flatten
 
@@ -111,7 +112,10 @@ class Records(Source):
             raise UsageError("This Sequence has no end. Give it a __len__.")
         for index in range(batches):
             with naming(f"batch {index}"):
-                arrays = {name: np.asarray(v) if hasattr(v, "__array__") else v for name, v in flatten(self._named(sequence[index])).items()}
+                arrays = {
+                    name: np.asarray(v) if hasattr(v, "__array__") else v
+                    for name, v in flatten(self._named(sequence[index])).items()
+                }
                 sizes = {name: len(v) if isinstance(v, list) or np.ndim(v) else None for name, v in arrays.items()}
                 if len(set(sizes.values())) != 1 or None in sizes.values():
                     raise DataError(f"expected arrays of one batch size, found the sizes {sizes}.")

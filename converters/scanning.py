@@ -27,7 +27,9 @@ def observe(block: Block, images: Sequence[str] = ()) -> dict[str, Any]:
         "bytes": {name: int(column.values.nbytes) for name, column in columns.items()},
         "binary": [n for n, c in columns.items() if c.dtype == "bytes" and not _is_text(c.values)],
         "images": {name: census_of(columns[name]) for name in images if name in columns},
-        "image_crc": sum(_crc(columns[name].values) for name in images if name in columns and columns[name].dtype == "bytes"),
+        "image_crc": sum(
+            _crc(columns[name].values) for name in images if name in columns and columns[name].dtype == "bytes"
+        ),
     }
 
 
@@ -78,7 +80,9 @@ class Findings:
         return features, recipes
 
 
-def _observe_part(part: Part, only: Sequence[str] | None, images: Sequence[str]) -> tuple[list[dict[str, Any]], list[str]]:
+def _observe_part(
+    part: Part, only: Sequence[str] | None, images: Sequence[str]
+) -> tuple[list[dict[str, Any]], list[str]]:
     observations, problems = [], []
     for block in part.blocks(only):
         observations.append(observe(block, images))

@@ -25,7 +25,14 @@ def save(url: str, block: Block, prefix: str, labels: Array | list[str], images:
     storage.write(url, data, sync=False)
     problems = [f"{prefix}{labels[position]}: {reason}" for position, reason in rejects]
     found = observe(block, images)
-    return {"url": url, "count": len(labels), "prefix": prefix, "problems": problems, "found": found, "crc": data[8:16].hex()}
+    return {
+        "url": url,
+        "count": len(labels),
+        "prefix": prefix,
+        "problems": problems,
+        "found": found,
+        "crc": data[8:16].hex(),
+    }
 
 
 def _plain(column: Column) -> dict[str, Any]:
@@ -94,5 +101,7 @@ class Spool:
 
     def part(self, rows: Rows) -> SpoolPart:
         first, last = np.searchsorted(self._edges, [rows.start, rows.stop - 1], side="right") - 1
-        chunks = [(*self._edges[i : i + 2], self.chunks[i]["url"], self.chunks[i]["prefix"]) for i in range(first, last + 1)]
+        chunks = [
+            (*self._edges[i : i + 2], self.chunks[i]["url"], self.chunks[i]["prefix"]) for i in range(first, last + 1)
+        ]
         return SpoolPart(rows, tuple(chunks))

@@ -39,10 +39,15 @@ def require_same_groups(kept: Manifest | None, options: Options) -> None:
     """A group stays in one split across appends only while the shares and the seed stay the same."""
     for write in kept.writes if kept and options.split_by else ():
         before = write.options
-        same = list(before.get("splits", {}).items()) == list((options.splits or {}).items()) and before.get("seed") == options.seed
+        same = (
+            list(before.get("splits", {}).items()) == list((options.splits or {}).items())
+            and before.get("seed") == options.seed
+        )
         if before.get("split_by") == options.split_by and not same:
             shares = ",".join(f"{name}={share:g}" for name, share in before["splits"].items())
-            raise UsageError(f"Groups would cross splits. Repeat the first write's --splits {shares} --seed {before['seed']}.")
+            raise UsageError(
+                f"Groups would cross splits. Repeat the first write's --splits {shares} --seed {before['seed']}."
+            )
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,10 @@ def commit(space: Workspace, staged: Staged, old: Manifest | None, options: Opti
     rejects = None
     if staged.rejects:
         rejects = f"rejects/{shard_name('write', generation, write_id)}.jsonl"
-        lines = (json.dumps({"position": p, "origin": origin, "reason": reason}) + "\n" for p, origin, reason in staged.rejects)
+        lines = (
+            json.dumps({"position": p, "origin": origin, "reason": reason}) + "\n"
+            for p, origin, reason in staged.rejects
+        )
         storage.write(storage.join(space.folder(staged.folder), "rejects"), "".join(lines).encode())
         moves[rejects] = "rejects"
     records = sum(shard[2] for shard in staged.shards) + len(staged.rejects)
@@ -105,7 +113,11 @@ def with_largest_shapes(schema: Schema, found: Iterable[Statistics], stored: Sch
     features, merged = dict(schema), statistics.merge(found)
     for name, feature in schema.items():
         if feature.variable_axes:
-            shapes = [[size or 0 for size in feature.shape], merged.get(name, {}).get("max_shape"), stored and stored[name].max_shape]
+            shapes = [
+                [size or 0 for size in feature.shape],
+                merged.get(name, {}).get("max_shape"),
+                stored and stored[name].max_shape,
+            ]
             features[name] = replace(feature, max_shape=tuple(map(max, zip(*filter(None, shapes), strict=True))))
     return Schema(features)
 

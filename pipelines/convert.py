@@ -3,7 +3,6 @@
 import operator
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from shardwright.converters.source import Source
@@ -16,7 +15,6 @@ from shardwright.pipelines.options import Options, parse_casts, parse_shares
 from shardwright.pipelines.progress import progress_bar
 from shardwright.pipelines.result import Conversion
 from shardwright.pipelines.runner import Runner
-from shardwright.pipelines.session import Progress
 
 
 def convert(
@@ -84,7 +82,7 @@ def convert(
         overwrite=overwrite,
         append=append,
     )
-    with nullcontext(Progress()) if quiet else progress_bar() as progress, storage.explained():
+    with progress_bar(quiet) as progress, storage.explained():
         runner = Runner(workers, dask, beam_options, progress)
         result = (job.dry_run if dry_run else job.run)(source, storage.locate(output), options, runner)
     for note in () if quiet else result.notes:

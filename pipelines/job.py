@@ -41,14 +41,24 @@ def make_plan(source: Source, options: Options, kept: Manifest | None, runner: R
 def dry_run(source: Source, root: str, options: Options, runner: Runner) -> Conversion:
     kept = kept_part(root, Manifest.find(root), options)
     with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
-        plan, notes = make_plan(source, options, kept, Runner(runner.workers, progress=runner.progress, scratch=scratch))
+        plan, notes = make_plan(
+            source, options, kept, Runner(runner.workers, progress=runner.progress, scratch=scratch)
+        )
     counts, shards = (dict(zip(plan.names, numbers, strict=True)) for numbers in (plan.counts, plan.shards))
     size = round(plan.record_bytes * plan.survey.count)
     return Conversion(root, plan.rules.schema, counts, shards, size, notes=tuple(notes), dry_run=True)
 
 
 def run(source: Source, root: str, options: Options, runner: Runner) -> Conversion:
-    request = digest([source.describe(), options.recorded(), options.schema and options.schema.to_json(), options.overwrite, options.append])
+    request = digest(
+        [
+            source.describe(),
+            options.recorded(),
+            options.schema and options.schema.to_json(),
+            options.overwrite,
+            options.append,
+        ]
+    )
     with workspace(root) as space:
         runner = replace(runner, scratch=space.scratch)
         old = Manifest.find(root)
@@ -64,7 +74,14 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
         if any(name.startswith("job") for name in space.sweep(keep=folder)) and not space.committed:
             notes.append("The source or the options have changed since the unfinished run, so this one started over.")
         space.resume(folder)
-        job = Job(space.folder(folder), plan.rules, plan.counts, options.budget(plan.survey.count), options.compression, options.seed)
+        job = Job(
+            space.folder(folder),
+            plan.rules,
+            plan.counts,
+            options.budget(plan.survey.count),
+            options.compression,
+            options.seed,
+        )
         staged = _write(source, plan, job, options, _Stages(runner, job, notes), folder)
         if plan.survey.stamp() != stamp:
             space.sweep()
@@ -90,14 +107,20 @@ class _Stages:
         self._runner, self._job, self.notes = runner, job, notes
         self._marks = set(storage.names(job.folder))
 
-    def run(self, label: str, function: Callable[[Any], Summary], tasks: dict[str, Any], records: Sequence[int]) -> list[Summary]:
+    def run(
+        self, label: str, function: Callable[[Any], Summary], tasks: dict[str, Any], records: Sequence[int]
+    ) -> list[Summary]:
         summaries = {name: self._job.finished(name) if f"{name}.done" in self._marks else None for name in tasks}
         sizes = dict(zip(tasks, records, strict=True))
         left = [name for name, summary in summaries.items() if summary is None]
         if len(left) < len(tasks):
-            self.notes.append(f"Resumed: {len(tasks) - len(left):,} of {counted(len(tasks), 'task')} were already done ({label.lower()}).")
+            self.notes.append(
+                f"Resumed: {len(tasks) - len(left):,} of {counted(len(tasks), 'task')} were already done ({label.lower()})."
+            )
         weights = [sizes[name] for name in left]
-        results = self._runner.map(label, function, [tasks[name] for name in left], weights, sum(records) - sum(weights))
+        results = self._runner.map(
+            label, function, [tasks[name] for name in left], weights, sum(records) - sum(weights)
+        )
         summaries.update(zip(left, results, strict=True))
         return [summary for summary in summaries.values() if summary is not None]
 
@@ -106,12 +129,16 @@ def _write(source: Source, plan: Plan, job: Job, options: Options, stages: _Stag
     if options.shuffle:
         buckets = shuffle.Buckets.of(plan, options.seed)
         size = plan.record_bytes * plan.survey.count
-        tasks = plan.range_tasks(max(min(16, math.ceil(size / 4e6)), 4 * math.ceil(size / SHARD_BYTES / 4) * (size > 6e7)))
+        tasks = plan.range_tasks(
+            max(min(16, math.ceil(size / 4e6)), 4 * math.ceil(size / SHARD_BYTES / 4) * (size > 6e7))
+        )
         name, label, function = "scatter", "Shuffling", partial(shuffle.scatter, job=job, buckets=buckets)
     else:
         tasks = plan.shard_tasks()
         name, label, function = "write", "Writing", partial(write_shards, job=job)
-    read = written = stages.run(label, function, {f"{name}-{task.number}": task for task in tasks}, [task.rows.count for task in tasks])
+    read = written = stages.run(
+        label, function, {f"{name}-{task.number}": task for task in tasks}, [task.rows.count for task in tasks]
+    )
     rejects = sorted(reject for summary in read for reject in summary["rejects"])
     examples = [f"{origin}: {reason}" for _, origin, reason in rejects[:5]]
     if len(rejects) > job.budget:
@@ -120,12 +147,25 @@ def _write(source: Source, plan: Plan, job: Job, options: Options, stages: _Stag
         raise DataError("\n".join(["Every record is bad, so there is nothing to write.", *examples]))
     if options.shuffle:
         spills = [file for summary in read for file in summary["files"]]
-        shards = {f"gather-{split}-{shard}": (split, shard) for split, count in enumerate(plan.shards) for shard in range(count)}
-        sizes = [int(n) for count, parts in zip(plan.counts, plan.shards, strict=True) if parts for n in np.diff(edges(count, parts))]
+        shards = {
+            f"gather-{split}-{shard}": (split, shard)
+            for split, count in enumerate(plan.shards)
+            for shard in range(count)
+        }
+        sizes = [
+            int(n)
+            for count, parts in zip(plan.counts, plan.shards, strict=True)
+            if parts
+            for n in np.diff(edges(count, parts))
+        ]
         written = stages.run("Writing", partial(shuffle.gather, job=job, buckets=buckets, spills=spills), shards, sizes)
-    files = [(plan.names[split], *rest) for split, _, *rest in sorted(s for summary in written for s in summary["shards"])]
+    files = [
+        (plan.names[split], *rest) for split, _, *rest in sorted(s for summary in written for s in summary["shards"])
+    ]
     if sum(file[2] for file in files) + len(rejects) != plan.survey.count:
-        raise DataError("The records written and rejected do not add up to those of the source. Did it change meanwhile?")
+        raise DataError(
+            "The records written and rejected do not add up to those of the source. Did it change meanwhile?"
+        )
     changes = sum((Counter(summary["notes"]) for summary in read), Counter())
     stages.notes += [f"{change}: {counted(count, 'image')}." for change, count in sorted(changes.items())]
     found = {

@@ -65,7 +65,12 @@ class Options:
     append: bool = False
 
     def __post_init__(self) -> None:
-        for first, second in (("split", "splits"), ("split_by", "stratify"), ("shards", "shard_size"), ("overwrite", "append")):
+        for first, second in (
+            ("split", "splits"),
+            ("split_by", "stratify"),
+            ("shards", "shard_size"),
+            ("overwrite", "append"),
+        ):
             if getattr(self, first) and getattr(self, second):
                 raise UsageError(f"--{first} and --{second} exclude each other.".replace("_", "-"))
         if (self.split_by or self.stratify) and not self.splits:

@@ -36,7 +36,9 @@ def shard_counts(counts: list[int], record_bytes: float, options: Options) -> li
         shards = 4 * math.ceil(size / SHARD_BYTES / 4)
     planned = [min(shards, count) for count in counts]
     if sum(planned) > limits.SHARDS:
-        raise UsageError(f"That makes {sum(planned):,} shards, over the limit of {limits.SHARDS:,}. Raise --shard-size.")
+        raise UsageError(
+            f"That makes {sum(planned):,} shards, over the limit of {limits.SHARDS:,}. Raise --shard-size."
+        )
     return planned
 
 

@@ -35,7 +35,11 @@ class _Meter(Progress):
     def _status(self) -> str:
         text = f"{self._done:,}/{self._total:,} {self._unit}"
         rate = (self._done - self._resumed) / max(1e-9, time.monotonic() - self._started)
-        return f"{text}, {rate:,.0f}/s, {timedelta(seconds=round((self._total - self._done) / rate))} left" if rate else text
+        return (
+            f"{text}, {rate:,.0f}/s, {timedelta(seconds=round((self._total - self._done) / rate))} left"
+            if rate
+            else text
+        )
 
     def _show(self) -> None:
         if time.monotonic() - self._logged >= _LOG_SECONDS:
@@ -50,17 +54,23 @@ class _Bar(_Meter):
         self._task = display.add_task("Reading", total=None, status="")
 
     def _show(self) -> None:
-        self._display.update(self._task, description=self._label, total=self._total, completed=self._done, status=self._status())
+        self._display.update(
+            self._task, description=self._label, total=self._total, completed=self._done, status=self._status()
+        )
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress]:
-    if not sys.stderr.isatty():
-        yield _Meter()
+def progress_bar(quiet: bool = False) -> Iterator[Progress]:
+    if quiet or not sys.stderr.isatty():
+        yield Progress() if quiet else _Meter()
         return
     from rich import console, progress
 
-    label, status = (progress.TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[status]}"))
+    label, status = (
+        progress.TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[status]}")
+    )
     screen = console.Console(stderr=True)
-    with progress.Progress(label, progress.BarColumn(24), status, console=screen, transient=True, redirect_stdout=False) as display:
+    with progress.Progress(
+        label, progress.BarColumn(24), status, console=screen, transient=True, redirect_stdout=False
+    ) as display:
         yield _Bar(display)

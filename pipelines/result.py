@@ -34,7 +34,9 @@ class Conversion:
 
     def __str__(self) -> str:
         verb, size = ("Would write", "about ") if self.dry_run else ("Wrote", "")
-        lines = [f"{verb} {counted(self.records, 'record')} ({size}{size_text(self.bytes)}) to {storage.shown(self.path)}"]
+        lines = [
+            f"{verb} {counted(self.records, 'record')} ({size}{size_text(self.bytes)}) to {storage.shown(self.path)}"
+        ]
         width = max(map(len, self.splits))
         for split, records in self.splits.items():
             lines.append(f"  {split:<{width}}  {counted(records, 'record')} in {counted(self.shards[split], 'shard')}")

@@ -100,7 +100,9 @@ class Runner:
             return [function(tasks[0])]
         return self.map(label, function, tasks)
 
-    def map(self, label: str, function: Function, tasks: Sequence[Any], records: Sequence[int] | None = None, done: int = 0) -> list[Any]:
+    def map(
+        self, label: str, function: Function, tasks: Sequence[Any], records: Sequence[int] | None = None, done: int = 0
+    ) -> list[Any]:
         """The results in order, or the first task's error. Tasks with `records` report their own progress."""
         if not tasks:
             return []
@@ -142,7 +144,9 @@ class Runner:
             self._run(pipeline)
         except Exception as error:
             lines = str(error).strip().splitlines() or [type(error).__name__]
-            raise DataError(f"The Beam runner failed: {lines[-1]}\nThe same command resumes; --verbose shows more.") from error
+            raise DataError(
+                f"The Beam runner failed: {lines[-1]}\nThe same command resumes; --verbose shows more."
+            ) from error
         finally:
             finished.set()
             watcher.join()
@@ -174,8 +178,8 @@ class Runner:
             runner = FnApiRunner()
         elif self.dask is not None or "dask" in name:
             try:
-                from apache_beam.runners.dask.dask_runner import DaskRunner
                 import distributed  # noqa: F401 (Beam imports without it, and fails later)
+                from apache_beam.runners.dask.dask_runner import DaskRunner
             except ImportError as error:
                 raise missing_extra("Dask", "dask") from error
             runner = DaskRunner()

@@ -20,7 +20,9 @@ def declared_features(wanted: Schema | None, stored: Schema | None) -> dict[str,
     features = {}
     for name, old in stored.items():
         new = wanted[name]
-        loosens = len(new.shape) == len(old.shape) and all(a in (None, b) for a, b in zip(new.shape, old.shape, strict=True))
+        loosens = len(new.shape) == len(old.shape) and all(
+            a in (None, b) for a, b in zip(new.shape, old.shape, strict=True)
+        )
         if (new.dtype, new.classes) != (old.dtype, old.classes) or not loosens or new.stored_shape != old.stored_shape:
             raise DataError(f"Feature {name!r} is stored as {old.describe()}, and the schema says {new.describe()}.")
         expectations = {key: getattr(new, key) for key in EXPECTATIONS}
@@ -28,7 +30,9 @@ def declared_features(wanted: Schema | None, stored: Schema | None) -> dict[str,
     return features
 
 
-def settle(survey: Survey, declared: Mapping[str, Feature], casts: Mapping[str, str], *, may_widen: bool) -> tuple[Rules, list[str]]:
+def settle(
+    survey: Survey, declared: Mapping[str, Feature], casts: Mapping[str, str], *, may_widen: bool
+) -> tuple[Rules, list[str]]:
     """The rules for the write, and notes. With `may_widen`, new gaps and new image sizes are let in."""
     found = dict(survey.features)
     for name, dtype in casts.items():
@@ -60,7 +64,11 @@ def settle(survey: Survey, declared: Mapping[str, Feature], casts: Mapping[str, 
 
 def _widened(old: Feature, new: Feature) -> Feature:
     """Only changes under which the shards that exist still read the same."""
-    if new.optional and old.max_missing is None and replace(old, optional=True).needs_stored_shape <= bool(old.stored_shape):
+    if (
+        new.optional
+        and old.max_missing is None
+        and replace(old, optional=True).needs_stored_shape <= bool(old.stored_shape)
+    ):
         old = replace(old, optional=True)
     if old.encoding == "image" and new.is_image:
         sizes = tuple(a if a == b else None for a, b in zip(old.shape[:2], new.shape[:2], strict=True))
@@ -69,7 +77,15 @@ def _widened(old: Feature, new: Feature) -> Feature:
 
 
 def _require_same_names(expected: Mapping[str, Feature], found: Mapping[str, Feature], title: str) -> None:
-    lines = [f"  {name}: expected {feature.describe()}, found nothing" for name, feature in expected.items() if name not in found]
-    lines += [f"  {name}: expected nothing, found {feature.describe()}" for name, feature in found.items() if name not in expected]
+    lines = [
+        f"  {name}: expected {feature.describe()}, found nothing"
+        for name, feature in expected.items()
+        if name not in found
+    ]
+    lines += [
+        f"  {name}: expected nothing, found {feature.describe()}"
+        for name, feature in found.items()
+        if name not in expected
+    ]
     if lines:
         raise DataError("\n".join([f"{title}:", *lines[:10], "Choose or rename features with --feature."]))

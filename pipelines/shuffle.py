@@ -4,6 +4,7 @@ A bucket is a range of keys within one shard, small enough to sort in memory. A 
 the offset of each bucket's segment. A segment is a checksum, a count, keys, sizes, and framed records.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -39,9 +40,15 @@ class Buckets:
         per_shard = math.ceil(largest * (plan.record_bytes + 32) / BUCKET_BYTES)
         lows = []
         for split, (count, shards) in enumerate(zip(plan.counts, plan.shards, strict=True)):
-            inner = keys_at_ranks(partial(_keys, plan.assignment, split, seed), edges(count, shards)[1:-1] if shards else [])
+            inner = keys_at_ranks(
+                partial(_keys, plan.assignment, split, seed), edges(count, shards)[1:-1] if shards else []
+            )
             bounds = [0, *inner.tolist(), 1 << 64][: shards + 1]
-            steps = [low + (high - low) * k // per_shard for low, high in zip(bounds, bounds[1:], strict=False) for k in range(per_shard)]
+            steps = [
+                low + (high - low) * k // per_shard
+                for low, high in itertools.pairwise(bounds)
+                for k in range(per_shard)
+            ]
             lows.append(np.array(steps, np.uint64))
         return cls(lows, per_shard)
 
@@ -73,7 +80,9 @@ def scatter(task: SourceTask, job: Job, buckets: Buckets) -> Summary:
         first = buckets.first(split)
         for bucket in np.flatnonzero(np.diff(bounds)).tolist():
             low, high = bounds[bucket : bucket + 2]
-            held.setdefault(first + bucket, []).append((keys[low:high], sizes[low:high], data[offsets[low] : offsets[high]]))
+            held.setdefault(first + bucket, []).append(
+                (keys[low:high], sizes[low:high], data[offsets[low] : offsets[high]])
+            )
         size += len(data) + 16 * len(keys)
         if size >= BUCKET_BYTES:
             spill()
@@ -104,11 +113,16 @@ def _write_spill(url: str, held: dict[int, list[tuple[Array, Array, Array]]], bu
 def gather(task: tuple[int, int], job: Job, buckets: Buckets, spills: Sequence[str]) -> Summary:
     """Write the shard that `task` names as (split, shard)."""
     first = buckets.first(*task)
-    tables = [np.frombuffer(storage.read(job.url(name), 8 * first, 8 * (first + buckets.per_shard + 1)), np.int64) for name in spills]
+    tables = [
+        np.frombuffer(storage.read(job.url(name), 8 * first, 8 * (first + buckets.per_shard + 1)), np.int64)
+        for name in spills
+    ]
     with ExitStack() as stack:
         writer = open_shard(stack, job.folder, *task, job.compression)
         for bucket in range(buckets.per_shard):
-            segments = [(name, *table[bucket : bucket + 2].tolist()) for name, table in zip(spills, tables, strict=True)]
+            segments = [
+                (name, *table[bucket : bucket + 2].tolist()) for name, table in zip(spills, tables, strict=True)
+            ]
             for frames in _sorted(job, segments):
                 writer.add(frames)
                 report(len(frames))

@@ -57,7 +57,9 @@ def exact_counts(shares: Mapping[str, float], count: int) -> list[int]:
         counts[index] += 1
     for name, size in zip(shares, counts, strict=True):
         if not size:
-            raise UsageError(f"Split {name!r} would be empty: {shares[name]:g} of {counted(count, 'record')} rounds to 0.")
+            raise UsageError(
+                f"Split {name!r} would be empty: {shares[name]:g} of {counted(count, 'record')} rounds to 0."
+            )
     return counts
 
 

@@ -84,13 +84,17 @@ class Workspace:
             if name.endswith(".partial"):
                 storage.delete(storage.join(self.folder(folder), name))
 
-    def commit(self, folder: str, manifest: Manifest, moves: Mapping[str, str], old: Manifest | None, job: Any = None) -> None:
+    def commit(
+        self, folder: str, manifest: Manifest, moves: Mapping[str, str], old: Manifest | None, job: Any = None
+    ) -> None:
         """Make `manifest` the dataset. `moves` maps each new file to its name in the work folder `folder`."""
         self._confirm_lock()
         if self._manifest_now() != self._manifest_seen:
             raise DataError(f"{storage.shown(self.root)} was changed by another job meanwhile. Run this one again.")
         present = {*storage.names(self.root)}
-        present |= {f"{sub}/{name}" for sub in ("index", "rejects") for name in storage.names(storage.join(self.root, sub))}
+        present |= {
+            f"{sub}/{name}" for sub in ("index", "rejects") for name in storage.names(storage.join(self.root, sub))
+        }
         if taken := sorted(present & moves.keys()):
             raise UsageError(
                 f"{storage.shown(self.root)} has files that no manifest lists, under names that are needed: "
@@ -100,7 +104,13 @@ class Workspace:
         text = manifest.dumps()
         storage.write(staged, text)
         obsolete = (old.files(own=True) if old else set()) - manifest.files()
-        journal = {"job": job, "folder": folder, "manifest": _fingerprint(text), "moves": dict(moves), "obsolete": sorted(obsolete)}
+        journal = {
+            "job": job,
+            "folder": folder,
+            "manifest": _fingerprint(text),
+            "moves": dict(moves),
+            "obsolete": sorted(obsolete),
+        }
         storage.write(self._journal, json.dumps(journal).encode())
         storage.sync_folder(self._work)
         for name, source in moves.items():

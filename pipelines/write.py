@@ -45,7 +45,11 @@ class Job:
         """The summary of a task that an earlier run finished, if its files are all there."""
         try:
             summary: Summary = plain.loads(storage.read(self.url(f"{name}.done")))
-            return summary if all(storage.size(self.url(file)) == size for file, size in summary["files"].items()) else None
+            return (
+                summary
+                if all(storage.size(self.url(file)) == size for file, size in summary["files"].items())
+                else None
+            )
         except (FileNotFoundError, ValueError):
             return None
 

@@ -1,5 +1,6 @@
 """`shardwright.WriteDataset`: the same dataset from a PCollection in the user's own pipeline."""
 
+import itertools
 import sys
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -50,7 +51,11 @@ class _Stream:
             block, frames = framed(Packer(self.schema, closed=True).pack(batch, start), Rules(self.schema))
             for reject in block.rejects:
                 record = batch[reject.position - start]
-                shown = ", ".join(f"{k}={value_text(v)}" for k, v in list(record.items())[:4]) if isinstance(record, dict) else "?"
+                shown = (
+                    ", ".join(f"{k}={value_text(v)}" for k, v in list(record.items())[:4])
+                    if isinstance(record, dict)
+                    else "?"
+                )
                 raise DataError(f"The record ({shown}): {reject.reason}.")
             storage.write(self._url(name.hex), plain.dumps((frames.data, frames.offsets)), sync=False)
             yield 0, (name.hex, len(frames), len(frames.data), statistics.gather(self.schema, block, _ASSUMED_RECORDS))
@@ -63,7 +68,7 @@ class _Stream:
         starts = offsets_of(np.array([spill[1] for spill in spills])).tolist()
         (shards,) = shard_counts([starts[-1]], sum(spill[2] for spill in spills) / starts[-1], self.options)
         bounds = edges(starts[-1], shards)
-        for shard, (low, high) in enumerate(zip(bounds, bounds[1:], strict=False)):
+        for shard, (low, high) in enumerate(itertools.pairwise(bounds)):
             first, last = np.searchsorted(starts, [low, high - 1], side="right") - 1
             ranges = [(spills[i][0], max(0, low - starts[i]), high - starts[i]) for i in range(first, last + 1)]
             yield shard, ranges, statistics.merge(spill[3] for spill in spills) if shard == 0 else None

@@ -17,7 +17,9 @@ from shardwright.format.shards import checksum_of
 
 def cache_folder(*names: str) -> str:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.path.join(os.path.abspath(os.environ.get("SHARDWRIGHT_CACHE") or os.path.join(home, "shardwright")), *names)
+    return os.path.join(
+        os.path.abspath(os.environ.get("SHARDWRIGHT_CACHE") or os.path.join(home, "shardwright")), *names
+    )
 
 
 def cache_name(url: str, shard: Shard) -> str:

@@ -31,7 +31,9 @@ class Outputs:
     def __post_init__(self) -> None:
         for selection in (self.inputs, self.targets):
             if selection is not None and not (isinstance(selection, str | list | tuple) and selection):
-                raise UsageError(f"inputs and targets are each a name, a list of names or a tuple of names, not {selection!r}.")
+                raise UsageError(
+                    f"inputs and targets are each a name, a list of names or a tuple of names, not {selection!r}."
+                )
         if self.inputs is None and self.targets is not None:
             raise UsageError("targets= needs inputs= too.")
 
@@ -60,7 +62,9 @@ class Outputs:
         if real is None:
             return x, _shaped(self.targets, batch)
         rows = tf.cast(real, tf.float32) * weight
-        weights = {name: tf.reshape(rows, rows.shape + [1] * _loss_axes(batch[name])) for name in names_in(self.targets)}
+        weights = {
+            name: tf.reshape(rows, rows.shape + [1] * _loss_axes(batch[name])) for name in names_in(self.targets)
+        }
         return x, _shaped(self.targets, batch), _shaped(self.targets, weights)
 
 

@@ -15,7 +15,9 @@ Tensors = dict[str, Any]
 
 
 def tensor_dtype(feature: Feature) -> Any:
-    return tf.as_dtype("string" if feature.dtype in dtypes.STRINGS else "int64" if dtypes.is_time(feature.dtype) else feature.dtype)
+    return tf.as_dtype(
+        "string" if feature.dtype in dtypes.STRINGS else "int64" if dtypes.is_time(feature.dtype) else feature.dtype
+    )
 
 
 def can_parse_batched(feature: Feature) -> bool:
@@ -72,7 +74,11 @@ def _optional(present: Any, value: Any, shape: Any, feature: Feature) -> Any:
     # A missing image is as large as any, so that a crop still fits it.
     blank = feature.max_shape if feature.is_image and feature.max_shape else [size or 0 for size in feature.shape]
     is_list = feature.encoding.endswith("_list")
-    return tf.cond(present, lambda: _value(value if is_list else value[0], shape, feature), lambda: _zeros(blank, tensor_dtype(feature)))
+    return tf.cond(
+        present,
+        lambda: _value(value if is_list else value[0], shape, feature),
+        lambda: _zeros(blank, tensor_dtype(feature)),
+    )
 
 
 def _value(value: Any, stored_shape: Any, feature: Feature) -> Any:
@@ -81,14 +87,18 @@ def _value(value: Any, stored_shape: Any, feature: Feature) -> Any:
     value = _raw(value, tensor_dtype(feature)) if feature.encoding == "raw" else tf.cast(value, tensor_dtype(feature))
     if value.shape.is_fully_defined() and value.shape == feature.shape:
         return value
-    return tf.reshape(value, [-1 if size is None else size for size in feature.shape] if stored_shape is None else stored_shape)
+    return tf.reshape(
+        value, [-1 if size is None else size for size in feature.shape] if stored_shape is None else stored_shape
+    )
 
 
 def padded(name: str, value: Any, feature: Feature, target: Sequence[int]) -> Tensors:
     """A value padded to `target`, with the companion that tells its real size."""
     shape = tf.shape(value, tf.int64)
     gaps = tf.constant(list(target), tf.int64) - shape
-    with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(gaps >= 0), [f"{name} is longer than its padding:", shape])]):
+    with tf.control_dependencies(
+        [tf.debugging.Assert(tf.reduce_all(gaps >= 0), [f"{name} is longer than its padding:", shape])]
+    ):
         filled = tf.pad(value, tf.stack([tf.zeros_like(gaps), gaps], axis=1), constant_values=_zeros([], value.dtype))
     size = {name + LENGTH: shape[feature.shape.index(None)]} if feature.variable_axes == 1 else {name + SHAPE: shape}
     return {name: tf.ensure_shape(filled, target), **size}
@@ -104,11 +114,17 @@ def parse_batch(serialized: Any, features: Mapping[str, Feature], targets: Mappi
         size = math.prod(shape[1:])
         if feature.optional:
             stored = parsed.get(name + SHAPE)
-            batch[name + PRESENT] = tf.reshape(value.row_lengths() > 0 if stored is None else stored[:, 0] >= 0, [count])
+            batch[name + PRESENT] = tf.reshape(
+                value.row_lengths() > 0 if stored is None else stored[:, 0] >= 0, [count]
+            )
         if feature.encoding == "raw":
             value = value.to_tensor(shape=[count, 1])[:, 0] if feature.optional else value
             sizes = tf.cast(tf.strings.length(value), tf.int64) // dtype.size
-            value = _raw_padded(value, dtype, count, size) if feature.optional or feature.variable_axes else _raw(value, dtype)
+            value = (
+                _raw_padded(value, dtype, count, size)
+                if feature.optional or feature.variable_axes
+                else _raw(value, dtype)
+            )
         else:
             if isinstance(value, tf.RaggedTensor):
                 value, sizes = value.to_tensor(shape=[count, size]), value.row_lengths()

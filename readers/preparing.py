@@ -58,7 +58,10 @@ class Preparation:
 
     @property
     def is_per_record(self) -> bool:
-        simple = (parsing.can_parse_batched(f) and (n in self.targets or not f.variable_axes) for n, f in self.features.items())
+        simple = (
+            parsing.can_parse_batched(f) and (n in self.targets or not f.variable_axes)
+            for n, f in self.features.items()
+        )
         return bool(self.transforms) or not all(simple)
 
     def batch(self, serialized: Any) -> Tensors:
@@ -77,7 +80,9 @@ class Preparation:
                 continue
             result = tf.function(lambda r, s, transform=transform: transform(dict(r), s))(record, seed)
             if not isinstance(result, Mapping):
-                raise UsageError(f"A transform must return the record as a dict; {transform!r} gave {type(result).__name__}.")
+                raise UsageError(
+                    f"A transform must return the record as a dict; {transform!r} gave {type(result).__name__}."
+                )
             # The user's function may have moved any axis.
             roles.smallest.clear()
             for name in record.keys() & result.keys():
@@ -119,8 +124,12 @@ def for_tpu(record: Tensors) -> Tensors:
     graph = tf.compat.v1.get_default_graph().as_graph_def()
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
     if any("PyFunc" in node.op for node in nodes):
-        raise UsageError("A transform calls Python (tf.py_function or tf.numpy_function), which a TPU's host cannot run.")
+        raise UsageError(
+            "A transform calls Python (tf.py_function or tf.numpy_function), which a TPU's host cannot run."
+        )
     wanted = {name: tpu.infeed_dtype(value.dtype.name) for name, value in record.items()}
-    if refused := [f"Feature {name!r}: {tpu.refusal(name, record[name].dtype.name)}." for name in record if not wanted[name]]:
+    if refused := [
+        f"Feature {name!r}: {tpu.refusal(name, record[name].dtype.name)}." for name in record if not wanted[name]
+    ]:
         raise UsageError("\n".join(refused))
     return {name: tf.cast(value, wanted[name]) for name, value in record.items()}

@@ -16,7 +16,8 @@ from shardwright.format.manifest import Manifest
 from shardwright.format.paths import Path, parse_size
 from shardwright.format.schema import LENGTH, MASK, PRESENT, SHAPE
 from shardwright.format.shards import require_whole
-from shardwright.readers import cache, order, service as services, stream
+from shardwright.readers import cache, order, stream
+from shardwright.readers import service as services
 from shardwright.readers.outputs import Outputs, Selection, names_in
 from shardwright.readers.preparing import Preparation, for_tpu, padding_targets, require_static
 from shardwright.readers.stream import as_is
@@ -146,17 +147,34 @@ class Reader:
         self._require_divisible(size, "records a replica")
         return self._dataset((0, 1), self.batch_size // size, 0, None, repeat=False)
 
-    def dali(self, *, device: str = "cpu", device_id: int | None = None, worker: tuple[int, int] = (0, 1), threads: int | None = None, size: int | tuple[int, int] | None = None) -> "DaliReader":
+    def dali(
+        self,
+        *,
+        device: str = "cpu",
+        device_id: int | None = None,
+        worker: tuple[int, int] = (0, 1),
+        threads: int | None = None,
+        size: int | tuple[int, int] | None = None,
+    ) -> "DaliReader":
         """The same shards through NVIDIA DALI, in DALI's own order. `size` resizes images."""
         from shardwright.readers.dali import DaliReader
 
         if self._preparation.transforms:
             raise UsageError("transforms run in TensorFlow's graph, so DALI cannot apply them. Use dali(size=...).")
         return DaliReader(
-            self.path, self._manifest.shards_of(self.split), self._preparation.features, self._outputs,
-            batch_size=self.batch_size, training=self.training, seed=self.seed, worker=self._checked(worker),
-            device=device, device_id=device_id, threads=threads, size=size,
-        )  # fmt: skip
+            root=self.path,
+            shards=self._manifest.shards_of(self.split),
+            features=self._preparation.features,
+            outputs=self._outputs,
+            batch_size=self.batch_size,
+            training=self.training,
+            seed=self.seed,
+            worker=self._checked(worker),
+            device=device,
+            device_id=device_id,
+            threads=threads,
+            size=(size, size) if isinstance(size, int) else size,
+        )
 
     def __repr__(self) -> str:
         mode = "training" if self.training else "evaluation"
@@ -195,7 +213,9 @@ class Reader:
         runs = self._extent.training_runs(self._memory) if self.training else self._extent.evaluation_runs()
         return stream.Files(paths, [shard.compression for shard in shards], runs)
 
-    def _dataset(self, worker: tuple[int, int], replicas: int, start_step: int, service: str | None, repeat: bool) -> Any:
+    def _dataset(
+        self, worker: tuple[int, int], replicas: int, start_step: int, service: str | None, repeat: bool
+    ) -> Any:
         """One worker's batches, `replicas` of them to a step."""
         index, workers = self._checked(worker)
         start_step = _whole_number("start_step", start_step, 0)
@@ -203,8 +223,13 @@ class Reader:
         size = share // replicas
         source: stream.Training | stream.Evaluation
         if self.training:
-            lanes, held = order.lane_count(self.batch_size, self._lanes, workers), self._extent.held_records(self._memory)
-            source = stream.Training(self._files(), self.batch_size, lanes, math.ceil(held / lanes), self.seed, index, workers)
+            lanes, held = (
+                order.lane_count(self.batch_size, self._lanes, workers),
+                self._extent.held_records(self._memory),
+            )
+            source = stream.Training(
+                self._files(), self.batch_size, lanes, math.ceil(held / lanes), self.seed, index, workers
+            )
             first, stride, end, last_step = index * share, self.batch_size, None, stream.FOREVER // self.batch_size
         else:
             source = stream.Evaluation(self._files(), self.batch_size, self.steps, index, workers)
@@ -256,4 +281,6 @@ class Reader:
             return batches.map(whole, num_parallel_calls=tf.data.AUTOTUNE)
         records = batches.map(as_is(lambda first, serialized: (positions(first), serialized))).unbatch()
         each = as_is(lambda place, serialized: (place, checked(preparation.record(serialized, place))))
-        return records.map(each, num_parallel_calls=tf.data.AUTOTUNE).batch(size, drop_remainder=True).map(as_is(arranged))
+        return (
+            records.map(each, num_parallel_calls=tf.data.AUTOTUNE).batch(size, drop_remainder=True).map(as_is(arranged))
+        )

@@ -44,7 +44,11 @@ class Roles:
         if features is None:
             # An array of two axes is a picture if it lines up with one, or if there is nothing else.
             sizes = {self.size(name, planes[name]) for name in solid}
-            features = [n for n, t in planes.items() if n in solid or not solid or (self.size(n, t) in sizes and t.shape.is_fully_defined())]
+            features = [
+                n
+                for n, t in planes.items()
+                if n in solid or not solid or (self.size(n, t) in sizes and t.shape.is_fully_defined())
+            ]
             if not features:
                 raise UsageError(f"No feature is an image, or an array of 2 or 3 axes, among {', '.join(record)}.")
         for name in features:

@@ -90,7 +90,9 @@ class Files:
 
 
 def _open(path: Any, compression: Any, buffer: Any, offset: Any, count: Any) -> Any:
-    variant = tf.raw_ops.TFRecordDatasetV2(filenames=path, compression_type=compression, buffer_size=buffer, byte_offsets=offset)
+    variant = tf.raw_ops.TFRecordDatasetV2(
+        filenames=path, compression_type=compression, buffer_size=buffer, byte_offsets=offset
+    )
     return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string)).take(count)
 
 
@@ -126,7 +128,9 @@ class Training:
         own = self.lanes // self.workers
         lanes = tf.data.Dataset.range(self.worker * own, (self.worker + 1) * own)
         start = tf.cast(start_step, tf.int64)
-        parts = lanes.interleave(as_is(lambda lane: self._lane(lane, start)), own, block_length=1, num_parallel_calls=own, deterministic=True)
+        parts = lanes.interleave(
+            as_is(lambda lane: self._lane(lane, start)), own, block_length=1, num_parallel_calls=own, deterministic=True
+        )
         shares = parts.batch(own, drop_remainder=True).map(as_is(lambda share: tf.reshape(share, [-1])))
         # Each regrouping copies the records, so the usual case, one replica, has none.
         return shares if size == self.batch_size // self.workers else shares.rebatch(size, drop_remainder=True)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
+from typing import Any
 
 import numpy as np
 
 from shardwright.format import dtypes, statistics, storage
+from shardwright.format.checks import value_text
 from shardwright.format.errors import counted, size_text
 from shardwright.format.feature import Feature, shape_text
 from shardwright.format.manifest import Manifest
@@ -41,7 +43,10 @@ def value_lines(feature: Feature, summary: Summary) -> list[str]:
     if classes:
         total, ranked = sum(classes.values()), sorted(classes, key=classes.__getitem__, reverse=True)
         shares = [f"{name} {classes[name] / total:.1%}" for name in ranked]
-        lines.append(f"{counted(len(classes), 'class')}: " + ", ".join(shares if len(shares) <= 5 else [*shares[:3], "...", shares[-1]]))
+        lines.append(
+            f"{counted(len(classes), 'class')}: "
+            + ", ".join(shares if len(shares) <= 5 else [*shares[:3], "...", shares[-1]])
+        )
     elif "min" in summary and dtypes.is_time(feature.dtype):
         low, high = np.array([summary["min"], summary["max"]]).view(feature.dtype)
         lines.append(f"{low} to {high}")
@@ -63,11 +68,31 @@ def value_lines(feature: Feature, summary: Summary) -> list[str]:
     return lines
 
 
+def shown_value(value: Any, feature: Feature) -> str:
+    """A value in a few words."""
+    if value is None:
+        return "(missing)"
+    if isinstance(value, np.ndarray):
+        items = ", ".join(value_text(item) for item in value.flat[:6])
+        return (
+            f"[{items}]"
+            if value.ndim == 1 and value.size <= 6
+            else f"{list(value.shape)}: {items}{', ...' * (value.size > 6)}"
+        )
+    return (
+        f"{value} ({feature.classes[value]})"
+        if feature.classes and 0 <= value < len(feature.classes)
+        else value_text(value)
+    )
+
+
 def feature_rows(manifest: Manifest, split: str | None = None) -> list[tuple[str, ...]]:
     found, rows = merged(manifest, split), []
     for name, feature in manifest.schema.items():
         summary = found.get(name, {})
-        missing = f"{summary['missing']:,} ({summary['missing'] / summary['records']:.1%})" if summary.get("missing") else ""
+        missing = (
+            f"{summary['missing']:,} ({summary['missing'] / summary['records']:.1%})" if summary.get("missing") else ""
+        )
         kind = feature.dtype + (shape_text(feature.shape) if feature.shape else "")
         kind += " provenance" if feature.provenance else "" if feature.kind == "array" else f" {feature.kind}"
         rows.append((name, kind, missing, "\n".join(value_lines(feature, summary))))
@@ -79,7 +104,9 @@ def split_rows(manifest: Manifest) -> list[tuple[str, ...]]:
     for split, records in manifest.splits.items():
         shards = manifest.shards_of(split)
         packed = "".join(sorted({f" {shard.compression}" for shard in shards if shard.compression != "none"}))
-        rows.append((split, f"{records:,}", f"{len(shards):,}", size_text(sum(shard.bytes for shard in shards)) + packed))
+        rows.append(
+            (split, f"{records:,}", f"{len(shards):,}", size_text(sum(shard.bytes for shard in shards)) + packed)
+        )
     return rows
 
 
@@ -89,10 +116,14 @@ def html_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
         texts = (escape(cell).replace("\n", "<br>").replace("$", "<span>$</span>") for cell in cells)
         return "<tr>" + "".join(f'<{tag} style="text-align:left">{text}</{tag}>' for text in texts) + "</tr>"
 
-    return f"<table><thead>{line('th', headings)}</thead><tbody>{''.join(line('td', row) for row in rows)}</tbody></table>"
+    return (
+        f"<table><thead>{line('th', headings)}</thead><tbody>{''.join(line('td', row) for row in rows)}</tbody></table>"
+    )
 
 
 def notebook_html(root: str, manifest: Manifest, split: str | None) -> str:
     title = escape(storage.shown(root) + (f", split {split}" if split else ""))
-    tables = html_table(SPLIT_HEADINGS, split_rows(manifest)) + html_table(FEATURE_HEADINGS, feature_rows(manifest, split))
+    tables = html_table(SPLIT_HEADINGS, split_rows(manifest)) + html_table(
+        FEATURE_HEADINGS, feature_rows(manifest, split)
+    )
     return f"<div><strong>{title}</strong>{tables}</div>"

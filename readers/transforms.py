@@ -64,12 +64,20 @@ class _Geometry(Transform):
         pictures = []
         for name, is_mask in masks.items():
             pixels = record[name][..., None] if record[name].shape.rank == 2 else record[name]
-            pictures.append(_Picture(name, tf.transpose(pixels, [1, 2, 0]) if first[name] else pixels, is_mask, scales[name]))
+            pictures.append(
+                _Picture(name, tf.transpose(pixels, [1, 2, 0]) if first[name] else pixels, is_mask, scales[name])
+            )
         changed = dict(record)
         for picture, pixels in zip(pictures, self._moved(pictures, seed, roles), strict=True):
             name = picture.name
             roles.channels_first[name] = first[name]
-            changed[name] = pixels[..., 0] if record[name].shape.rank == 2 else tf.transpose(pixels, [2, 0, 1]) if first[name] else pixels
+            changed[name] = (
+                pixels[..., 0]
+                if record[name].shape.rank == 2
+                else tf.transpose(pixels, [2, 0, 1])
+                if first[name]
+                else pixels
+            )
         return changed
 
     @abstractmethod
@@ -117,7 +125,11 @@ class Resize(_Sized):
         floats = tf.cast(pixels, tf.float32)
         resized = tf.image.resize(floats, size, self.method, antialias=True)
         resized = tf.clip_by_value(resized, tf.reduce_min(floats), tf.reduce_max(floats))
-        return tf.saturate_cast(tf.round(resized), pixels.dtype) if pixels.dtype.is_integer else tf.cast(resized, pixels.dtype)
+        return (
+            tf.saturate_cast(tf.round(resized), pixels.dtype)
+            if pixels.dtype.is_integer
+            else tf.cast(resized, pixels.dtype)
+        )
 
 
 class _Crop(_Sized):
@@ -139,7 +151,10 @@ class _Crop(_Sized):
         with tf.control_dependencies([tf.debugging.Assert(aligned, [message, *extents])]):
             corner = self._corner(tf.identity(room), seed)
         crops = [tf.slice(p.pixels, tf.pad(corner * p.scale, [[0, 1]]), [*self._size_of(p), -1]) for p in pictures]
-        return [tf.ensure_shape(crop, [*self._size_of(p), p.pixels.shape[2]]) for p, crop in zip(pictures, crops, strict=True)]
+        return [
+            tf.ensure_shape(crop, [*self._size_of(p), p.pixels.shape[2]])
+            for p, crop in zip(pictures, crops, strict=True)
+        ]
 
     @abstractmethod
     def _corner(self, room: Any, seed: Any) -> Any: ...
@@ -224,11 +239,15 @@ class Normalize(Transform):
         changed = dict(record)
         for name in self._images(record, roles):
             dtype, value = record[name].dtype, tf.cast(record[name], tf.float32)
-            source = self.source or ((float(dtype.min), float(dtype.max)) if dtype.is_integer and dtype.size <= 2 else None)
+            source = self.source or (
+                (float(dtype.min), float(dtype.max)) if dtype.is_integer and dtype.size <= 2 else None
+            )
             if source is not None:
                 value = (value - source[0]) / (source[1] - source[0]) * (self.high - self.low) + self.low
             elif (self.mean is None and self.std is None) or (self.low, self.high) != (0, 1):
-                raise UsageError(f"Feature {name!r} is {dtype.name}, which has no usual range. Pass Normalize(..., source=(low, high)).")
+                raise UsageError(
+                    f"Feature {name!r} is {dtype.name}, which has no usual range. Pass Normalize(..., source=(low, high))."
+                )
             shape = [-1, 1, 1] if roles.layout(name, value) else [-1] if value.shape.rank else []
             value = value if self.mean is None else value - tf.reshape(tf.cast(self.mean, tf.float32), shape)
             changed[name] = value if self.std is None else value / tf.reshape(tf.cast(self.std, tf.float32), shape)

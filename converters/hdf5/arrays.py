@@ -17,7 +17,8 @@ from shardwright.converters.source import Context, Rows, Survey, file_stamps, sc
 from shardwright.format import dtypes, limits, storage
 from shardwright.format.columns import BLOCK_BYTES, Block, Column, Reject
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError, context as naming, listing, size_text
+from shardwright.format.errors import DataError, listing, size_text
+from shardwright.format.errors import context as naming
 from shardwright.format.feature import Feature
 from shardwright.format.images.header import header_of, looks_like_image
 
@@ -101,7 +102,12 @@ def _salvaged(fields: Sequence[Field], readers: Sequence[Slabs], rows: Array, ba
 
 
 def survey_arrays(
-    urls: Sequence[str], features: Mapping[str, str] | None, axis: int | None, raw: bool, options: ImageOptions, context: Context
+    urls: Sequence[str],
+    features: Mapping[str, str] | None,
+    axis: int | None,
+    raw: bool,
+    options: ImageOptions,
+    context: Context,
 ) -> Survey:
     layouts = _layouts(urls, features, axis, raw, context)
     images = set() if raw else _image_leaves(urls, layouts, context)
@@ -130,7 +136,7 @@ def survey_arrays(
         forms = {leaf.name: leaf.form for leaf in leaves}
         for name in filter(scanned.__contains__, unsure):
             sizes[name] = findings.sizes[name]
-            if found[name].dtype != "bytes" and not found[name].variable_axes or name in images:
+            if (found[name].dtype != "bytes" and not found[name].variable_axes) or name in images:
                 found[name] = scanned[name]
             elif found[name].dtype == "bytes" and forms[name] != OPAQUE and name not in findings.binary:
                 found[name] = found[name].retyped(dtype="text")
@@ -160,13 +166,17 @@ def _size(feature: Feature) -> float:
     return feature.fixed_size * dtypes.numpy_dtype(feature.dtype).itemsize
 
 
-def _layouts(urls: Sequence[str], features: Mapping[str, str] | None, axis: int | None, raw: bool, context: Context) -> list[Layout]:
+def _layouts(
+    urls: Sequence[str], features: Mapping[str, str] | None, axis: int | None, raw: bool, context: Context
+) -> list[Layout]:
     casts = {**{name: feature.dtype for name, feature in context.declared.items()}, **context.casts}
 
     def layout(url: str, chosen: Mapping[str, str] | None) -> Layout:
         with files.open_file(url) as file, naming(storage.shown(url)):
             convention = files.convention(url, file)
-            return find_layout(file, files.PLAIN if raw and convention == files.NETCDF else convention, chosen, axis, casts)
+            return find_layout(
+                file, files.PLAIN if raw and convention == files.NETCDF else convention, chosen, axis, casts
+            )
 
     layouts = [layout(url, features) for url in urls]
     if features or len({frozenset(field.path for field in each.fields) for each in layouts}) == 1:
@@ -197,7 +207,12 @@ def _common_features(sources: Sequence[_File]) -> tuple[dict[str, Feature], list
         own = features(source)
         for name in {**common, **own}:
             ours, theirs = common.get(name), own.get(name)
-            if not ours or not theirs or dtypes.family(ours.dtype) != dtypes.family(theirs.dtype) or theirs.retyped(dtype=ours.dtype) != ours:
+            if (
+                not ours
+                or not theirs
+                or dtypes.family(ours.dtype) != dtypes.family(theirs.dtype)
+                or theirs.retyped(dtype=ours.dtype) != ours
+            ):
                 expected, found = (feature.describe() if feature else "nothing" for feature in (ours, theirs))
                 raise DataError(
                     f"{storage.shown(source.url)}: feature {name!r}: expected {expected} as in "
@@ -206,7 +221,10 @@ def _common_features(sources: Sequence[_File]) -> tuple[dict[str, Feature], list
             if theirs.dtype != ours.dtype:
                 common[name] = ours.retyped(dtype=dtypes.promote(ours.dtype, theirs.dtype))
                 widened.append(name)
-    return common, [f"The files differ in the dtype of {name}; {common[name].dtype} holds them all." for name in dict.fromkeys(widened)]
+    return common, [
+        f"The files differ in the dtype of {name}; {common[name].dtype} holds them all."
+        for name in dict.fromkeys(widened)
+    ]
 
 
 def _image_leaves(urls: Sequence[str], layouts: Sequence[Layout], context: Context) -> set[str]:
@@ -217,7 +235,9 @@ def _image_leaves(urls: Sequence[str], layouts: Sequence[Layout], context: Conte
         declared = context.declared.get(leaf.name)
         return is_bytes and not leaf.packing and (declared is None or declared.is_image)
 
-    url, layout = next((pair for pair in zip(urls, layouts, strict=True) if pair[1].fields[0].length), (urls[0], layouts[0]))
+    url, layout = next(
+        (pair for pair in zip(urls, layouts, strict=True) if pair[1].fields[0].length), (urls[0], layouts[0])
+    )
     found = set()
     with files.open_file(url) as file:
         for field in layout.fields:

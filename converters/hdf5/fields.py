@@ -99,7 +99,9 @@ class Field:
         return {leaf.name: leaf.column(records, self.reverse) for leaf in self.leaves}
 
     def with_images(self, names: set[str]) -> "Field":
-        return replace(self, leaves=tuple(replace(leaf, form=IMAGE) if leaf.name in names else leaf for leaf in self.leaves))
+        return replace(
+            self, leaves=tuple(replace(leaf, form=IMAGE) if leaf.name in names else leaf for leaf in self.leaves)
+        )
 
 
 def make_field(name: str, path: str, dataset: Any, axis: int | None, convention: str, casts: Any) -> Field:
@@ -147,10 +149,15 @@ def require_readable(dataset: Any, convention: str) -> None:
 def virtual_files(dataset: Any) -> set[str]:
     names = {source.file_name for source in dataset.virtual_sources()} - {"."} if dataset.is_virtual else set()
     beside = {name: os.path.join(os.path.dirname(dataset.file.filename), name) for name in names if "%b" not in name}
-    return {os.path.abspath(name if not os.path.exists(path) and os.path.exists(name) else path) for name, path in beside.items()}
+    return {
+        os.path.abspath(name if not os.path.exists(path) and os.path.exists(name) else path)
+        for name, path in beside.items()
+    }
 
 
-def _leaves(name: str, members: tuple[str, ...], dtype: Any, shape: tuple[int, ...], casts: Any, matlab: bool) -> Iterator[Leaf]:
+def _leaves(
+    name: str, members: tuple[str, ...], dtype: Any, shape: tuple[int, ...], casts: Any, matlab: bool
+) -> Iterator[Leaf]:
     if dtype.subdtype:
         dtype, shape = dtype.subdtype[0], shape + dtype.subdtype[1]
     if matlab and dtype.names == ("real", "imag"):

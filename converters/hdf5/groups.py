@@ -35,7 +35,9 @@ class _Task:
 class _GroupReader:
     """Reads groups as dicts, and keeps track of what it met."""
 
-    def __init__(self, convention: str, features: Mapping[str, str] | None, raw: bool, casts: Mapping[str, str]) -> None:
+    def __init__(
+        self, convention: str, features: Mapping[str, str] | None, raw: bool, casts: Mapping[str, str]
+    ) -> None:
         self._convention, self._features, self._raw, self._casts = convention, features, raw, casts
         self.left_out: dict[str, str] = {}
         self.linked: set[str] = set()
@@ -87,7 +89,9 @@ class _GroupReader:
             yield leaf.name, value
 
 
-def _spool_groups(task: _Task, features: Mapping[str, str] | None, raw: bool, casts: Mapping[str, str]) -> dict[str, Any]:
+def _spool_groups(
+    task: _Task, features: Mapping[str, str] | None, raw: bool, casts: Mapping[str, str]
+) -> dict[str, Any]:
     chunks: list[spool.Chunk] = []
     with files.open_file(task.url) as file:
         convention = files.convention(task.url, file)
@@ -118,12 +122,19 @@ def _matching(url: str, pattern: str) -> list[str]:
             raise DataError(f"{storage.shown(url)}: {listing(broken)} links to something that cannot be opened.")
         groups = [path for path, kind in kinds.items() if kind is h5py.Group]
         if not kinds:
-            raise UsageError(f"{storage.shown(url)}: no group matches {pattern!r}. Its top level has {listing(list(file))}.")
+            raise UsageError(
+                f"{storage.shown(url)}: no group matches {pattern!r}. Its top level has {listing(list(file))}."
+            )
     return sorted(groups or kinds, key=natural)
 
 
 def survey_groups(
-    urls: Sequence[str], pattern: str, features: Mapping[str, str] | None, raw: bool, options: ImageOptions, context: Context
+    urls: Sequence[str],
+    pattern: str,
+    features: Mapping[str, str] | None,
+    raw: bool,
+    options: ImageOptions,
+    context: Context,
 ) -> Survey:
     tasks: list[_Task] = []
     for url in urls:
@@ -131,10 +142,14 @@ def survey_groups(
         for start in range(0, len(paths), _GROUPS_A_TASK):
             scratch = storage.join(context.scratch, f"groups-{len(tasks)}")
             tasks.append(_Task(url, paths[start : start + _GROUPS_A_TASK], scratch))
-    results = context.map("Reading groups", partial(_spool_groups, features=features, raw=raw, casts=dict(context.casts)), tasks)
+    results = context.map(
+        "Reading groups", partial(_spool_groups, features=features, raw=raw, casts=dict(context.casts)), tasks
+    )
     spooled = spool.Spool([chunk for result in results for chunk in result["chunks"]])
     context.admit(spooled.problems, spooled.count)
-    linked, images, strings = (sorted({n for result in results for n in result[key]}) for key in ("linked", "images", "strings"))
+    linked, images, strings = (
+        sorted({n for result in results for n in result[key]}) for key in ("linked", "images", "strings")
+    )
     left_out = {path: reason for result in results for path, reason in result["left_out"].items()}
     findings = scan(context, spooled.part, spooled.spans(), images=images) if images else spooled.findings
     found, recipes = findings.features(options, context)
@@ -149,4 +164,6 @@ def survey_groups(
         found[name] = found[name].retyped(dtype="text")
     found[KEY] = replace(found[KEY], provenance=True)
     stamp = partial(file_stamps, [*urls, *linked])
-    return Survey(found, spooled.count, sum(findings.sizes.values()), spooled.part, stamp, left_out_notes(left_out), recipes)
+    return Survey(
+        found, spooled.count, sum(findings.sizes.values()), spooled.part, stamp, left_out_notes(left_out), recipes
+    )

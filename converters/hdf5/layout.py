@@ -40,7 +40,9 @@ def chosen_datasets(group: Any, features: Mapping[str, str], linked: set[str]) -
     return chosen
 
 
-def find_layout(file: Any, convention: str, features: Mapping[str, str] | None, axis: int | None, casts: Mapping[str, Any]) -> Layout:
+def find_layout(
+    file: Any, convention: str, features: Mapping[str, str] | None, axis: int | None, casts: Mapping[str, Any]
+) -> Layout:
     left_out: dict[str, str] = {}
     linked: set[str] = set()
     if features:

@@ -37,7 +37,9 @@ class Slabs:
                 self._slab = self.read(self._start, min(self._stop, (int(reach) // self._band + 1) * self._band))
             held, rows = np.split(rows, [np.searchsorted(rows, self._start + len(self._slab))])
             first, last = held[0] - self._start, held[-1] - self._start
-            pieces.append(self._slab[first : last + 1] if last - first == len(held) - 1 else self._slab[held - self._start])
+            pieces.append(
+                self._slab[first : last + 1] if last - first == len(held) - 1 else self._slab[held - self._start]
+            )
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     def read(self, start: int, stop: int) -> Array:
@@ -75,7 +77,11 @@ class Slabs:
 def _direct_filters(dataset: Any) -> tuple[int, ...]:
     """The dataset's filters, if its chunks are plain numbers that zlib and NumPy can restore."""
     dtype = dataset.dtype
-    if not dataset.chunks or dtype.kind not in "iuf" or math.prod(dataset.chunks) * dtype.itemsize < _SMALLEST_DIRECT_CHUNK:
+    if (
+        not dataset.chunks
+        or dtype.kind not in "iuf"
+        or math.prod(dataset.chunks) * dtype.itemsize < _SMALLEST_DIRECT_CHUNK
+    ):
         return ()
     properties = dataset.id.get_create_plist()
     filters = tuple(properties.get_filter(index)[0] for index in range(properties.get_nfilters()))

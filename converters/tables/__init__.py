@@ -70,12 +70,19 @@ class Table(Source):
         try:
             codecs.lookup(text_encoding or "utf-8")
         except LookupError:
-            raise unknown("text encoding", text_encoding, ["utf-8", "utf-16", "cp1252", "latin-1", "shift_jis"]) from None
+            raise unknown(
+                "text encoding", text_encoding, ["utf-8", "utf-16", "cp1252", "latin-1", "shift_jis"]
+            ) from None
         if not self._images:
             self._options.require_unused()
 
     def arguments(self) -> dict[str, Any]:
-        names = {"label": self._labels or None, "image": self._images or None, "features": self._features, "na": self._gaps or None}
+        names = {
+            "label": self._labels or None,
+            "image": self._images or None,
+            "features": self._features,
+            "na": self._gaps or None,
+        }
         formats = {"decimal": self._decimal, "date_format": self._date_format}
         return {"paths": self._urls, **names, **self._text, **formats, **self._options.arguments()}
 
@@ -100,17 +107,31 @@ class Table(Source):
         hints = Hints(units[0].format, results[0]["facts"].get("delimiter", ""), self._decimal, self._date_format)
         table = TableSurvey(spooled, Treatment(sources, tuple(self._gaps), labels=labels), hints, images, context)
         if images:
-            folders = {c["prefix"]: u.url.rpartition("/")[0] for u, r in zip(units, results, strict=True) for c in r["chunks"]}
+            folders = {
+                c["prefix"]: u.url.rpartition("/")[0] for u, r in zip(units, results, strict=True) for c in r["chunks"]
+            }
             table.settle_images(images, self._options, folders)
         notes = list(dict.fromkeys(note for result in results for note in result["notes"]))
         notes = notes if len(notes) <= 12 else [*notes[:10], f"... and {len(notes) - 10:,} more such notes."]
         # The rows are spooled, so a later change to the files cannot mix in.
         token = digest([stamp, table.image_stamp])
-        return Survey(table.features, spooled.count, sum(table.sizes.values()), table.part, lambda: token, notes + table.notes, table.recipes)
+        return Survey(
+            table.features,
+            spooled.count,
+            sum(table.sizes.values()),
+            table.part,
+            lambda: token,
+            notes + table.notes,
+            table.recipes,
+        )
 
     def _units(self, urls: Sequence[str], context: Context) -> list[Unit]:
         chosen = self._features or {}
-        as_text = frozenset(chosen.get(n, n) for n in (*context.casts, *context.declared) if context.wanted_dtype(n) == "text" and not (n in context.declared and context.declared[n].shape))
+        as_text = frozenset(
+            chosen.get(n, n)
+            for n in (*context.casts, *context.declared)
+            if context.wanted_dtype(n) == "text" and not (n in context.declared and context.declared[n].shape)
+        )
         return units_of(urls, Unit("", "", context.scratch, tuple(chosen.values()) or None, as_text, **self._text))
 
     def _sources(self, spooled: Spool, table_format: str) -> dict[str, str]:
@@ -135,7 +156,11 @@ class Table(Source):
 
 
 def _require_same_columns(units: Sequence[Unit], results: Sequence[dict[str, Any]]) -> None:
-    columns = [(u.url, set(filter(u.wants, r["chunks"][0]["found"]["seen"]))) for u, r in zip(units, results, strict=True) if r["chunks"]]
+    columns = [
+        (u.url, set(filter(u.wants, r["chunks"][0]["found"]["seen"])))
+        for u, r in zip(units, results, strict=True)
+        if r["chunks"]
+    ]
     for url, names in columns[1:]:
         if odd := sorted(names ^ columns[0][1]):
             raise DataError(

@@ -34,27 +34,37 @@ def _valid(array: pa.Array) -> Array:
     return valid
 
 
-def _leaves(name: str, array: pa.Array, levels: list[Array], unit: Unit, reasons: dict[int, str]) -> Iterator[tuple[str, Column]]:
+def _leaves(
+    name: str, array: pa.Array, levels: list[Array], unit: Unit, reasons: dict[int, str]
+) -> Iterator[tuple[str, Column]]:
     """`levels` holds the lengths of the lists around `array`, outermost first, with -1 for a null."""
     kind = array.type
     if not unit.wants(name):
         return
     if name.count("/") > limits.NESTING or len(levels) > limits.RANK:
-        raise DataError(f"column {name[:60]!r} nests deeper than the limit of {limits.NESTING} structs or {limits.RANK} lists.")
+        raise DataError(
+            f"column {name[:60]!r} nests deeper than the limit of {limits.NESTING} structs or {limits.RANK} lists."
+        )
     if isinstance(kind, pa.FixedShapeTensorType) and not kind.permutation and not array.null_count:
         sizes = np.cumprod([len(array), *kind.shape])
         inner = [np.full(count, size) for count, size in zip(sizes, kind.shape, strict=False)]
         yield from _leaves(name, array.storage.flatten(), levels + inner, unit, reasons)
     elif isinstance(array, pa.ExtensionArray | pa.DictionaryArray):
-        yield from _leaves(name, array.storage if hasattr(array, "storage") else array.dictionary_decode(), levels, unit, reasons)
+        yield from _leaves(
+            name, array.storage if hasattr(array, "storage") else array.dictionary_decode(), levels, unit, reasons
+        )
     elif types.is_nested(kind) and name in unit.as_text and not levels:
-        texts = [None if value is None else json.dumps(value, ensure_ascii=False, default=str) for value in array.to_pylist()]
+        texts = [
+            None if value is None else json.dumps(value, ensure_ascii=False, default=str) for value in array.to_pylist()
+        ]
         yield from _leaves(name, pa.array(texts, pa.large_string()), levels, unit, reasons)
     elif types.is_struct(kind):
         for member, child in zip(kind, array.flatten(), strict=True):
             yield from _leaves(f"{name}/{member.name}", child, levels, unit, reasons)
     elif types.is_map(kind):
-        yield from _leaves(name, array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))), levels, unit, reasons)
+        yield from _leaves(
+            name, array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))), levels, unit, reasons
+        )
     elif hasattr(kind, "value_field"):
         lengths = pc.list_value_length(array).fill_null(-1).to_numpy().astype(np.int64)
         yield from _leaves(name, array.flatten(), [*levels, lengths], unit, reasons)
@@ -75,7 +85,10 @@ def _column(name: str, array: pa.Array, levels: list[Array], unit: Unit, reasons
         unfit[owners[~_valid(array)]] = True
         for row in np.flatnonzero(unfit).tolist():
             column = name.partition("/")[0]
-            reasons.setdefault(row, f"feature {name!r}: expected a rectangular list with no null inside (--cast {column}=text stores it as JSON)")
+            reasons.setdefault(
+                row,
+                f"feature {name!r}: expected a rectangular list with no null inside (--cast {column}=text stores it as JSON)",
+            )
         present &= ~unfit
     array = array.filter(present[owners]) if not present.all() else array
     return Column(_values(name, array, name in unit.as_text), shapes[present], None if present.all() else present)
@@ -85,7 +98,12 @@ def _values(name: str, array: pa.Array, as_text: bool) -> object:
     kind = array.type
     if types.is_null(kind):
         return pa.nulls(0)
-    if types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind) or types.is_binary_view(kind):
+    if (
+        types.is_binary(kind)
+        or types.is_large_binary(kind)
+        or types.is_fixed_size_binary(kind)
+        or types.is_binary_view(kind)
+    ):
         return array.cast(pa.large_binary())
     if types.is_decimal(kind):
         text = array.cast(pa.large_string())
@@ -95,7 +113,13 @@ def _values(name: str, array: pa.Array, as_text: bool) -> object:
     if as_text or types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
         return array.cast(pa.large_string())
     if types.is_time(kind):
-        return array.view(pa.int32() if kind.bit_width == 32 else pa.int64()).to_numpy().astype(f"timedelta64[{kind.unit}]")
+        return (
+            array.view(pa.int32() if kind.bit_width == 32 else pa.int64())
+            .to_numpy()
+            .astype(f"timedelta64[{kind.unit}]")
+        )
     if types.is_interval(kind) or not types.is_primitive(kind):
-        raise DataError(f"column {name!r} has the type {kind}, which cannot be stored. Choose the others with --feature.")
+        raise DataError(
+            f"column {name!r} has the type {kind}, which cannot be stored. Choose the others with --feature."
+        )
     return array.to_numpy(zero_copy_only=False)

@@ -26,7 +26,9 @@ _UNIT_BYTES = 64 << 20
 @contextmanager
 def _parquet(url: str) -> Iterator[Any]:
     with storage.reader(url) as file:
-        yield pyarrow.parquet.ParquetFile(file if storage.is_remote(url) else url, buffer_size=1 << 20, pre_buffer=False)
+        yield pyarrow.parquet.ParquetFile(
+            file if storage.is_remote(url) else url, buffer_size=1 << 20, pre_buffer=False
+        )
 
 
 def row_group_runs(url: str) -> list[tuple[int, tuple[int, ...]]]:
@@ -47,10 +49,15 @@ def row_group_runs(url: str) -> list[tuple[int, tuple[int, ...]]]:
 def read_parquet(unit: Unit) -> Iterator[Piece]:
     with _parquet(unit.url) as file:
         groups = [file.metadata.row_group(index) for index in unit.row_groups]
-        row_bytes = sum(g.total_byte_size for g in groups) / max(1, sum(g.num_rows for g in groups)) + 8 * file.metadata.num_columns
+        row_bytes = (
+            sum(g.total_byte_size for g in groups) / max(1, sum(g.num_rows for g in groups))
+            + 8 * file.metadata.num_columns
+        )
         names = list(filter(unit.wants, file.schema_arrow.names))
         row = unit.first_row + 1
-        for batch in file.iter_batches(max(1, int(BLOCK_BYTES / row_bytes)), list(unit.row_groups), names, use_threads=False):
+        for batch in file.iter_batches(
+            max(1, int(BLOCK_BYTES / row_bytes)), list(unit.row_groups), names, use_threads=False
+        ):
             yield Piece(block_of(batch, unit), "row", np.arange(row, row + len(batch)))
             row += len(batch)
 
@@ -71,7 +78,9 @@ class _Array:
         read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
         array = cls(stream, *read(stream, max_header_size=1 << 20))
         if array.dtype.hasobject:
-            raise DataError(f"{name} holds pickled objects, which are never loaded. Save plain arrays, or choose others with --feature.")
+            raise DataError(
+                f"{name} holds pickled objects, which are never loaded. Save plain arrays, or choose others with --feature."
+            )
         return array
 
     @property
@@ -100,7 +109,9 @@ def read_numpy(unit: Unit, notes: list[str]) -> Iterator[Piece]:
             members = {name[:-4]: name for name in archive.namelist() if name.endswith(".npy")}
             if not members:
                 raise DataError("it is a ZIP archive with no NumPy arrays. Unpack it, or save a workbook as CSV.")
-            arrays = {n: _Array.open(n, stack.enter_context(archive.open(m))) for n, m in members.items() if unit.wants(n)}
+            arrays = {
+                n: _Array.open(n, stack.enter_context(archive.open(m))) for n, m in members.items() if unit.wants(n)
+            }
         else:
             array = _Array.open(os.path.basename(unit.url), file)
             arrays = {"" if array.dtype.names else "data": array}
@@ -133,7 +144,9 @@ def _columns(name: str, rows: Array, unit: Unit) -> Iterator[tuple[str, Column]]
         return
     elif rows.dtype.kind in "SUV" or name in unit.as_text:
         is_text = rows.dtype.kind not in "SV"
-        strings = Column.strings((rows.astype(str) if is_text else rows).ravel().tolist(), "text" if is_text else "bytes")
+        strings = Column.strings(
+            (rows.astype(str) if is_text else rows).ravel().tolist(), "text" if is_text else "bytes"
+        )
         yield name, Column(strings.values, same_shapes(len(rows), rows.shape[1:]))
     elif dtypes.is_supported(rows.dtype.name):
         yield name, Column.dense(rows)

@@ -17,7 +17,19 @@ NANS = ("nan", "NaN", "NAN")
 ISO = "iso"
 TIME_FORMATS = tuple(
     day + clock
-    for day in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%Y/%m/%d", "%d-%b-%Y", "%d %b %Y", "%b %d, %Y", "%d/%m/%y", "%m/%d/%y")
+    for day in (
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d.%m.%Y",
+        "%d-%m-%Y",
+        "%m-%d-%Y",
+        "%Y/%m/%d",
+        "%d-%b-%Y",
+        "%d %b %Y",
+        "%b %d, %Y",
+        "%d/%m/%y",
+        "%m/%d/%y",
+    )
     for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 )
 _INTEGER = r"^-?\d+$"
@@ -90,7 +102,9 @@ def read_numbers(cells: pa.Array, mark: str, integer: bool) -> tuple[Array, Arra
     numbers = [int(cell[:30]) for cell in cells.to_pylist()]
     limit = np.iinfo(np.int64 if min(numbers) < 0 else np.uint64)
     beyond = np.array([not limit.min <= number <= limit.max for number in numbers])
-    return np.array([0 if out else number for number, out in zip(numbers, beyond, strict=True)], limit.dtype), wrong | beyond
+    return np.array(
+        [0 if out else number for number, out in zip(numbers, beyond, strict=True)], limit.dtype
+    ), wrong | beyond
 
 
 def read_booleans(cells: pa.Array) -> tuple[Array, Array]:
@@ -103,7 +117,10 @@ def read_times(cells: pa.Array, style: str) -> tuple[Array, Array]:
     """Times in the coarsest of days, seconds and finer units that loses nothing. Offsets become UTC."""
     wrong = ~matches(cells, _ISO) if style == ISO else np.zeros(len(cells), bool)
     if style == ISO and not wrong.any():
-        for kind in (pa.date32(), *(pa.timestamp(unit, zone) for unit in ("s", "ms", "us", "ns") for zone in (None, "UTC"))):
+        for kind in (
+            pa.date32(),
+            *(pa.timestamp(unit, zone) for unit in ("s", "ms", "us", "ns") for zone in (None, "UTC")),
+        ):
             try:
                 return cells.cast(kind).to_numpy(zero_copy_only=False), wrong
             except pa.ArrowInvalid:
@@ -111,7 +128,11 @@ def read_times(cells: pa.Array, style: str) -> tuple[Array, Array]:
     coded = cells.dictionary_encode()
     times = np.array([_time(text, style) for text in coded.dictionary.to_pylist()], "datetime64[us]")
     has_clock = matches(cells, ":").any() or any(code in style for code in ("%H", "%I"))
-    unit = next(u for u in ("D", "s", "ms", "us")[has_clock:] if (times.astype(f"datetime64[{u}]") == times)[~np.isnat(times)].all())
+    unit = next(
+        u
+        for u in ("D", "s", "ms", "us")[has_clock:]
+        if (times.astype(f"datetime64[{u}]") == times)[~np.isnat(times)].all()
+    )
     values = times.astype(f"datetime64[{unit}]")[coded.indices.to_numpy()]
     return values, wrong | np.isnat(values) | matches(cells, r":\d\d\.\d{6}0*[1-9]")
 

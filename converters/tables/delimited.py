@@ -81,9 +81,9 @@ def _tables(url: str, encoding: str, dialect: Dialect) -> Iterator[tuple[pa.Tabl
         end = len(held) if piece is None else (held.rfind(b"\n") + 1 or held.rfind(b"\r", 0, -1) + 1)
         parsed = _parsed(held[:end].rstrip(b"\x1a"), dialect) if end else None
         if parsed is None and end and piece is None:
-            raise DataError(f"a quote is opened after row {number} and never closed. Look for a stray \" there.")
+            raise DataError(f'a quote is opened after row {number} and never closed. Look for a stray " there.')
         if len(held) > limits.RECORD_BYTES // 4:
-            raise DataError(f"after row {number} a row does not end. Look for a stray \" there.")
+            raise DataError(f'after row {number} a row does not end. Look for a stray " there.')
         if parsed is not None:
             table, malformed, count = parsed
             numbers = np.delete(np.arange(count), [row - 1 for row in malformed]) + number + 1
@@ -98,14 +98,21 @@ def _parsed(data: bytes, dialect: Dialect) -> tuple[pa.Table, dict[int, str], in
     def note(row: Any) -> str:
         is_blank = not row.text.replace(dialect.delimiter, "").strip()
         shown = row.text if len(row.text) <= 60 else row.text[:57] + "..."
-        malformed[row.number] = "" if is_blank else f"expected {row.expected_columns} cells, found {row.actual_columns}: {shown!r}"
+        malformed[row.number] = (
+            "" if is_blank else f"expected {row.expected_columns} cells, found {row.actual_columns}: {shown!r}"
+        )
         return "skip"
 
-    data += b"\n" * (not data.endswith((b"\n", b"\r"))) + (_LAST + dialect.delimiter * (len(dialect.names) - 1) + "\n").encode()
+    data += (
+        b"\n" * (not data.endswith((b"\n", b"\r")))
+        + (_LAST + dialect.delimiter * (len(dialect.names) - 1) + "\n").encode()
+    )
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=dialect.names),
-        pyarrow.csv.ParseOptions(dialect.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=note),
+        pyarrow.csv.ParseOptions(
+            dialect.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=note
+        ),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,
             column_types=dict.fromkeys(dialect.names, pa.large_string()),

@@ -16,7 +16,12 @@ from shardwright.format.errors import DataError, listing
 
 SAMPLE_BYTES = 1 << 20
 _DELIMITERS = ("\t", ";", ",", "|")
-_BOMS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF32_BE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _SAMPLE_ROWS = 200
 
@@ -124,7 +129,9 @@ def _header(rows: list[_Row]) -> _Row:
     if header.has_number and header is not full[0]:  # The header is above, with no name for its last columns.
         header = max(full[: full.index(header)], key=lambda row: row.reach)
     skipped = [row for row in rows if row.number < header.number]
-    if header.is_numeric or (skipped and (header.has_number or any(row.has_number and row.reach >= width - 1 > 1 for row in skipped))):
+    if header.is_numeric or (
+        skipped and (header.has_number or any(row.has_number and row.reach >= width - 1 > 1 for row in skipped))
+    ):
         raise DataError(
             f"it is unclear which row is the header; row {header.number} holds {listing(header.cells, 5)}. Pass "
             "--header-row N, with 0 if there is none, or --delimiter if the cells are split wrongly."
@@ -148,7 +155,9 @@ def sniff(sample: str, is_whole: bool, delimiter: str | None, header_row: int | 
     header = _header(rows) if header_row is None else next((row for row in rows if row.number == header_row), None)
     if header is None:
         raise DataError(f"row {header_row} is empty, so it cannot be the header.")
-    notes = [f"Took row {header.number} as the header and left out the rows above it."] * (header is not rows[0] and header_row is None)
+    notes = [f"Took row {header.number} as the header and left out the rows above it."] * (
+        header is not rows[0] and header_row is None
+    )
     names: dict[str, None] = {}
     for index, cell in enumerate(header.cells, 1):
         name = cell.strip() or f"column_{index}"

@@ -26,7 +26,9 @@ def read_jsonl(unit: Unit, encoding: str, notes: list[str]) -> Iterator[Piece]:
             numbers = [index for index, line in enumerate(lines) if line.strip(" \t\n\x1a")]
             filled = [lines[index] for index in numbers]
             if first == 1 and filled[:1] == ["{\n"]:
-                raise DataError("it is indented JSON. JSON Lines has one whole object on each line; `jq -c` writes that.")
+                raise DataError(
+                    "it is indented JSON. JSON Lines has one whole object on each line; `jq -c` writes that."
+                )
             if filled:
                 block = _by_arrow(filled, unit) or packer.pack([_record(line, unit) for line in filled], 0)
                 yield Piece(block, "line", np.array(numbers) + first)

@@ -108,7 +108,9 @@ class TablePart:
                 try:
                     files.append(_read_image(self._folder(int(block.positions[row])), path))
                 except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError, ValueError) as error:
-                    reasons[row] = f"feature {name!r}: cannot read {path!r} ({getattr(error, 'strerror', None) or error})"
+                    reasons[row] = (
+                        f"feature {name!r}: cannot read {path!r} ({getattr(error, 'strerror', None) or error})"
+                    )
                     files.append(b"")
             columns[name] = Column.strings(files, "bytes", columns[name].present)
         return replace(block, columns=columns).without(reasons)
@@ -133,7 +135,11 @@ def _read_image(folder: str, path: str) -> bytes:
 def _parsed(name: str, column: Column, reading: Reading, reasons: dict[int, str]) -> Column:
     column = replace(column, values=cells.trimmed(column.values))
     is_float = reading.dtype in dtypes.FLOATS + dtypes.COMPLEX
-    if reading.style == "." and (values := cells.plain_numbers(column.values, not is_float)) is not None and (is_float or not cells.has_leading_zero(column.values).any()):
+    if (
+        reading.style == "."
+        and (values := cells.plain_numbers(column.values, not is_float)) is not None
+        and (is_float or not cells.has_leading_zero(column.values).any())
+    ):
         return replace(column, values=values)
     column = without_cells(column, cells.among(column.values, cells.GAPS + (() if is_float else cells.NANS)))
     if not len(column.values):

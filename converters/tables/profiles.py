@@ -51,13 +51,21 @@ def profile(cells: pa.Array, time_format: str | None, *, numbers: bool) -> Profi
     elif numbers and parse.matches(cells[:_HEAD], r"^[-+−]?([\d.,]|(?i:inf))").all():
         _add_numbers(found, cells, floats)
     if not found["fits"]:
-        if numbers and parse.matches(cells[:_HEAD], "^(?i:true|false)$").all() and parse.matches(cells, "^(?i:true|false)$").all():
+        if (
+            numbers
+            and parse.matches(cells[:_HEAD], "^(?i:true|false)$").all()
+            and parse.matches(cells, "^(?i:true|false)$").all()
+        ):
             found["fits"]["bool"] = "bool"
         elif parse.matches(cells[:_HEAD], r"\d.*\d").all():
             _add_times(found, cells, [ISO, *(TIME_FORMATS if numbers else ())])
     if numbers and not found["fits"]:
-        wrong = parse.read_numbers(cells, ".", False)[1] if parse.matches(cells[:_HEAD], r"^-?\d").mean() > 0.4 else None
-        found["odd"] = (len(cells), "") if wrong is None else (int(wrong.sum()), cells[int(wrong.argmax())].as_py()[:40])
+        wrong = (
+            parse.read_numbers(cells, ".", False)[1] if parse.matches(cells[:_HEAD], r"^-?\d").mean() > 0.4 else None
+        )
+        found["odd"] = (
+            (len(cells), "") if wrong is None else (int(wrong.sum()), cells[int(wrong.argmax())].as_py()[:40])
+        )
     return found | {"cells": len(cells)}
 
 
@@ -76,7 +84,11 @@ def _add_numbers(found: Profile, cells: pa.Array, floats: Array | None) -> None:
         if parse.read_numbers(cells[:_HEAD], mark, False)[1].any():
             continue
         plain = cells if floats is not None and mark == "." else parse.as_plain(cells, mark)
-        values, wrong = (floats, np.zeros(0, bool)) if plain is cells and floats is not None else parse.read_numbers(plain, ".", False)
+        values, wrong = (
+            (floats, np.zeros(0, bool))
+            if plain is cells and floats is not None
+            else parse.read_numbers(plain, ".", False)
+        )
         if wrong.any() or parse.has_leading_zero(plain).any():
             continue
         if parse.matches(plain[:_HEAD], r"^-?\d+$").all() and parse.matches(plain, r"^-?\d+$").all():
@@ -124,19 +136,27 @@ class Options:
                 found = {profile["fits"][style] for profile in filled}
                 if found & set(dtypes.FLOATS):
                     if not any(profile["wide"] for profile in filled):
-                        fits[style] = "float64" if "float64" in found or not all(p["narrow"] for p in filled) else "float32"
+                        fits[style] = (
+                            "float64" if "float64" in found or not all(p["narrow"] for p in filled) else "float32"
+                        )
                 elif "uint64" not in found or not any(profile["negative"] for profile in filled):
                     fits[style] = functools.reduce(dtypes.promote, found)
         odd = [profile["odd"] for profile in filled if profile.get("odd", (0,))[0]]
         count, cells = sum(count for count, _ in odd), sum(profile["cells"] for profile in filled)
-        remark = f"{count:,} of its {cells:,} values, such as {odd[0][1]!r}," if 0 < count <= max(1, cells // 10) < cells / 2 else None
+        remark = (
+            f"{count:,} of its {cells:,} values, such as {odd[0][1]!r},"
+            if 0 < count <= max(1, cells // 10) < cells / 2
+            else None
+        )
         gaps, nans = (sum(profile[key] for profile in profiles) for key in ("gaps", "nans"))
         return cls(fits if filled else None, gaps, nans, filled[0]["example"] if filled else "", remark)
 
 
 def decimal_mark(columns: Mapping[str, Options], delimiter: str) -> str | None:
     """The mark that the columns which leave no doubt agree on."""
-    votes = {marks[0] for column in columns.values() if len(marks := [m for m in _MARKS if m in (column.fits or ())]) == 1}
+    votes = {
+        marks[0] for column in columns.values() if len(marks := [m for m in _MARKS if m in (column.fits or ())]) == 1
+    }
     if len(votes) == 1:
         return votes.pop()
     return "." if votes and delimiter != ";" else None

@@ -68,14 +68,20 @@ def units_of(urls: Sequence[str], template: Unit) -> list[Unit]:
             runs = binary.row_group_runs(url) if found == PARQUET else []
         for first_row, groups in runs or [(0, ())]:
             scratch = storage.join(template.scratch, f"table-{len(units)}")
-            units.append(replace(template, url=url, format=found, scratch=scratch, row_groups=groups, first_row=first_row, facts={}))
+            units.append(
+                replace(
+                    template, url=url, format=found, scratch=scratch, row_groups=groups, first_row=first_row, facts={}
+                )
+            )
     return units
 
 
 def spool_unit(unit: Unit) -> dict[str, Any]:
     def saved(pieces: Iterator[Piece]) -> list[spool.Chunk]:
         where = storage.shown(unit.url)
-        return [spool.save(f"{unit.scratch}-{i}", p.block, f"{where}, {p.noun} ", p.numbers) for i, p in enumerate(pieces)]
+        return [
+            spool.save(f"{unit.scratch}-{i}", p.block, f"{where}, {p.noun} ", p.numbers) for i, p in enumerate(pieces)
+        ]
 
     notes: list[str] = []
     with reading(unit.url):
@@ -107,6 +113,10 @@ def _require_windows_1252(url: str) -> None:
             else:
                 bad = bad or number
                 if line.decode("cp1252", errors="ignore").encode("cp1252") != line:
-                    raise DataError(f"line {number} is neither UTF-8 nor Windows-1252. Name the encoding with --text-encoding.")
+                    raise DataError(
+                        f"line {number} is neither UTF-8 nor Windows-1252. Name the encoding with --text-encoding."
+                    )
             if good and bad:
-                raise DataError(f"line {good} is UTF-8 and line {bad} is not. Repair it, or name one encoding with --text-encoding.")
+                raise DataError(
+                    f"line {good} is UTF-8 and line {bad} is not. Repair it, or name one encoding with --text-encoding."
+                )

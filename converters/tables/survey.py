@@ -52,7 +52,9 @@ def _profile_part(part: TablePart, hints: Hints, skipped: frozenset[str]) -> lis
 class TableSurvey:
     """Works out `features`, and the `treatment` that gives them."""
 
-    def __init__(self, spooled: Spool, treatment: Treatment, hints: Hints, images: Sequence[str], context: Context) -> None:
+    def __init__(
+        self, spooled: Spool, treatment: Treatment, hints: Hints, images: Sequence[str], context: Context
+    ) -> None:
         self._spooled, self._hints, self._context = spooled, hints, context
         self.treatment = treatment
         self.notes: list[str] = []
@@ -62,7 +64,11 @@ class TableSurvey:
         results: list[dict[str, Any]] = []
         if hints.format in (CSV, JSONL) or treatment.labels or treatment.gaps:
             function = partial(_profile_part, hints=hints, skipped=as_text | frozenset(images))
-            results = [found for part in context.map("Finding types", function, list(map(self.part, spooled.spans()))) for found in part]
+            results = [
+                found
+                for part in context.map("Finding types", function, list(map(self.part, spooled.spans())))
+                for found in part
+            ]
             seen = Findings.of(found["observed"] for found in results).seen
         else:
             seen = {name: spooled.findings.seen[source] for name, source in treatment.sources.items()}
@@ -74,7 +80,9 @@ class TableSurvey:
         self._settle_cells(results, [name for name in self.features if name not in as_text and name not in images])
         for name in self.features:
             if not seen[name].present and context.wanted_dtype(name) and name not in images:
-                self.features[name] = context.declared.get(name, Feature(context.wanted_dtype(name) or "")).retyped(optional=True)
+                self.features[name] = context.declared.get(name, Feature(context.wanted_dtype(name) or "")).retyped(
+                    optional=True
+                )
 
     def part(self, rows: Rows) -> TablePart:
         return TablePart(self._spooled.part(rows), self.treatment)
@@ -85,7 +93,9 @@ class TableSurvey:
         classes = sorted_classes(labels)
         declared = self._context.declared.get(name)
         # The blocks hold the classes' text, so stored ids need no mapping.
-        self.features[name] = self.features[name].retyped(dtype="int64", classes=declared.classes if declared and declared.classes else classes)
+        self.features[name] = self.features[name].retyped(
+            dtype="int64", classes=declared.classes if declared and declared.classes else classes
+        )
         self.sizes[name] = self._spooled.count
 
     def _settle_cells(self, results: Sequence[dict[str, Any]], names: Sequence[str]) -> None:
@@ -107,11 +117,17 @@ class TableSurvey:
                 continue
             readings[name] = reading
             gaps = options.gaps + (0 if reading.dtype in dtypes.FLOATS else options.nans)
-            self.features[name] = self.features[name].retyped(dtype=reading.dtype, optional=self.features[name].optional or gaps > 0)
+            self.features[name] = self.features[name].retyped(
+                dtype=reading.dtype, optional=self.features[name].optional or gaps > 0
+            )
             self.sizes[name] = 4 * self._spooled.count
         wide = {name for found in results for name in found["wide"]}
         for name in names if self._hints.format in (CSV, JSONL) else ():
-            fits = (columns[name].fits or {}).get(readings[name].style) == "float32" if name in readings else name not in wide
+            fits = (
+                (columns[name].fits or {}).get(readings[name].style) == "float32"
+                if name in readings
+                else name not in wide
+            )
             if name not in self._context.casts and self.features[name].dtype in ("float32", "float64"):
                 if (self._context.wanted_dtype(name) or ("float32" if fits else "")) == "float32":
                     narrowed[name] = fits
@@ -133,7 +149,9 @@ class TableSurvey:
     def settle_images(self, images: Sequence[str], options: ImageOptions, folders: Mapping[str, str]) -> None:
         for name in images:
             if self.features[name].dtype in dtypes.STRINGS and self.features[name].shape:
-                raise UsageError(f"--image needs one path or file a row, and {name!r} is {self.features[name].describe()}.")
+                raise UsageError(
+                    f"--image needs one path or file a row, and {name!r} is {self.features[name].describe()}."
+                )
         paths = frozenset(name for name in images if self.features[name].dtype == "text")
         self.treatment = replace(self.treatment, paths=paths, folders=folders)
         findings = scan(self._context, self.part, scan_spans(self._spooled.count), only=images, images=images)

@@ -32,7 +32,9 @@ class Unit:
     facts: dict[str, Any] = field(default_factory=dict)
 
     def wants(self, name: str) -> bool:
-        return self.columns is None or any(f"{name}/".startswith(f"{c}/") or c.startswith(f"{name}/") for c in self.columns)
+        return self.columns is None or any(
+            f"{name}/".startswith(f"{c}/") or c.startswith(f"{name}/") for c in self.columns
+        )
 
 
 @dataclass(frozen=True)

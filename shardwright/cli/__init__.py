@@ -1,0 +1,23 @@
+"""The command line. Each command imports what it needs as it runs, so that --help is instant."""
+
+import click
+
+from shardwright.cli.check import adopt, diff, validate
+from shardwright.cli.convert import convert
+from shardwright.cli.export import export
+from shardwright.cli.inspect import inspect
+from shardwright.cli.serve import serve
+from shardwright.cli.shell import Group
+
+
+@click.group(
+    cls=Group,
+    commands=[convert, inspect, validate, diff, adopt, export, serve],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="shardwright")
+def main() -> None:
+    """Write, check and serve sharded TFRecords.
+
+    Exit status: 0 fine, 1 the data has a problem, 2 the command is wrong.
+    """

@@ -31,12 +31,15 @@ def listing(items: Sequence[object], most: int = 8) -> str:
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 
-def unknown(what: str, name: object, known: Iterable[str]) -> UsageError:
-    """The error for a name that is not among `known`, with the nearest one as a suggestion."""
+def suggestion(name: object, known: Iterable[str]) -> str:
     choices = list(known)
     near = difflib.get_close_matches(str(name), choices, n=1)
-    hint = f"Did you mean {near[0]!r}?" if near else f"Choose from: {listing(choices, 20) or 'nothing'}."
-    return UsageError(f"Unknown {what} {name!r}. {hint}")
+    return f"Did you mean {near[0]!r}?" if near else f"Choose from: {listing(choices, 20) or 'nothing'}."
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not among `known`."""
+    return UsageError(f"Unknown {what} {name!r}. {suggestion(name, known)}")
 
 
 def counted(count: int, noun: str) -> str:
@@ -58,6 +61,5 @@ def printable(text: str) -> str:
 
 def missing_extra(package: str, extra: str) -> UsageError:
     return UsageError(
-        f"This needs {package}, which is not installed. "
-        f"In the shardwright checkout, run: pip install '.[{extra}]'"
+        f"This needs {package}, which is not installed. In the shardwright checkout, run: pip install '.[{extra}]'"
     )

@@ -46,7 +46,9 @@ class Seen:
             return replace(merged, least=other.least, most=other.most)
         if other.least is None or other.most is None or len(other.least) != len(self.least):
             return merged
-        return replace(merged, least=tuple(map(min, self.least, other.least)), most=tuple(map(max, self.most, other.most)))
+        return replace(
+            merged, least=tuple(map(min, self.least, other.least)), most=tuple(map(max, self.most, other.most))
+        )
 
     def feature(self, records: int) -> Feature:
         """A feature with no value at all is text if it is a scalar and float32 if it is a list."""

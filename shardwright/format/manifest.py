@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from shardwright.format import storage
-from shardwright.format.statistics import Statistics, merge
 from shardwright.format.errors import DataError, Error, UsageError, listing, unknown
 from shardwright.format.framing import COMPRESSIONS
 from shardwright.format.schema import Schema
+from shardwright.format.statistics import Statistics, merge
 
 NAME = "manifest.json"
 WORK = ".work"

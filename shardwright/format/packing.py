@@ -188,7 +188,9 @@ class Packer:
         for row, value in values.items():
             try:
                 dtype, array = _typed(value)
-                typed[row] = self._fitted(name, (dtype, array), array.ndim, not isinstance(value, np.ndarray | np.generic))
+                typed[row] = self._fitted(
+                    name, (dtype, array), array.ndim, not isinstance(value, np.ndarray | np.generic)
+                )
             except DataError as error:
                 errors[row] = str(error)
         return _joined(typed, errors)

@@ -52,7 +52,9 @@ def expand(urls: Iterable[str]) -> list[str]:
     for url in urls:
         files = [url] if storage.is_file(url) else matches(url)
         if not files:
-            problem = "is a folder; name the files in it, as in FOLDER/*" if storage.is_folder(url) else "matches no file"
+            problem = (
+                "is a folder; name the files in it, as in FOLDER/*" if storage.is_folder(url) else "matches no file"
+            )
             raise UsageError(f"{storage.shown(url)} {problem}.")
         found.update(files)
     return sorted(found, key=natural)

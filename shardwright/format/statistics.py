@@ -85,7 +85,9 @@ def describe(name: str, feature: Feature, column: Column) -> Summary:
     elif axis == 0 and column.uniform is not None:
         planes = values.reshape(len(column.shapes), feature.shape[0], -1).swapaxes(0, 1)
         summary["channels"] = [_numbers(plane.ravel(), feature.dtype) for plane in planes]
-    if counts_classes(name, feature) or (feature.kind == "mask" and feature.shape[2] == 1 and values.dtype.kind in "iu"):
+    if counts_classes(name, feature) or (
+        feature.kind == "mask" and feature.shape[2] == 1 and values.dtype.kind in "iu"
+    ):
         ids, counts = np.unique(values, return_counts=True)
         summary["classes"] = _capped(dict(zip(map(str, map(int, ids)), counts.tolist(), strict=True)))
     return summary

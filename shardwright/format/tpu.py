@@ -19,4 +19,6 @@ def refusal(name: str, dtype: str) -> str:
             f"a TPU takes no {dtype}, and narrowing it can change values. If that is fine, read with "
             f"transforms=[sw.transforms.Cast({narrow!r}, features=[{name!r}])], or convert with --cast {name}={narrow}"
         )
-    return "a TPU takes no strings. Leave it out with features=[...], or turn it into ids in a transform or with --label"
+    return (
+        "a TPU takes no strings. Leave it out with features=[...], or turn it into ids in a transform or with --label"
+    )

@@ -27,7 +27,6 @@ class Header:
         channels: 1 grey, 2 grey and alpha, 3 colour, 4 colour and alpha; more in a multi-band TIFF.
         mode: Pillow's name for how the pixels are stored; "" where tifffile reads them.
         orientation: The EXIF turn that is still to be applied to decoded pixels; 1 for none.
-        colour_key: Whether a PNG without a palette names one colour as transparent.
     """
 
     format: str
@@ -37,8 +36,12 @@ class Header:
     dtype: str
     mode: str
     orientation: int = 1
-    colour_key: bool = False
     animated: bool = False
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        """The height and width before the orientation is applied."""
+        return _turned(self.height, self.width, self.orientation)
 
 
 def looks_like_image(head: bytes) -> bool:
@@ -90,8 +93,7 @@ def _turned(height: int, width: int, orientation: int) -> tuple[int, int]:
 def _pillow(image: Any, head: bytes) -> Header:
     kind = "JPEG" if image.format == "MPO" else image.format
     channels, dtype = _CHANNELS.get(image.mode, 3), "uint8"
-    transparent = "transparency" in image.info
-    if image.mode == "P" and transparent:
+    if image.mode == "P" and "transparency" in image.info:
         channels = 4
     if kind == "PNG" and head[24] == 16:
         channels, dtype = {0: 1, 2: 3, 4: 2, 6: 4}[head[25]], "uint16"
@@ -104,7 +106,7 @@ def _pillow(image: Any, head: bytes) -> Header:
         orientation = int(found) if found in range(1, 9) else 1
     animated = kind != "JPEG" and getattr(image, "is_animated", False)
     size = _turned(image.height, image.width, orientation)
-    return Header(kind, *size, channels, dtype, image.mode, orientation, transparent and image.mode != "P", animated)
+    return Header(kind, *size, channels, dtype, image.mode, orientation, animated)
 
 
 def pnm_peak(image: Any) -> int:

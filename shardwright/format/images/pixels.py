@@ -100,8 +100,7 @@ def stored_header(data: bytes, feature: Feature) -> tuple[Header, tuple[int, int
     header = header_of(data)
     if header.format not in ("JPEG", "PNG") or header.dtype != feature.dtype:
         raise DataError(f"expected a {feature.dtype} JPEG or PNG, found a {header.dtype} {header.format}")
-    size = (header.width, header.height) if header.orientation >= 5 else (header.height, header.width)
-    shape = (*size, feature.shape[2] or 0)
+    shape = (*header.stored_size, feature.shape[2] or 0)
     if any(wanted not in (None, found) for wanted, found in zip(feature.shape, shape, strict=True)):
         raise DataError(f"expected shape {shape_text(feature.shape)}, found shape {shape_text(shape)}")
     return header, shape

@@ -182,7 +182,9 @@ def _with_dtype(image: Array, feature: Feature, recipe: Recipe, notes: list[str]
 
 def _resized(image: Array, size: tuple[int, int], nearest: bool) -> Array:
     if nearest:
-        rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(size, image.shape, strict=False))
+        rows, columns = (
+            (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(size, image.shape, strict=False)
+        )
         picked: Array = image[rows[:, None], columns]
         return picked
     if image.dtype == np.uint8 and image.shape[2] == 3:

@@ -1,0 +1,6 @@
+"""`python -m shardwright`."""
+
+from shardwright.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="shardwright")

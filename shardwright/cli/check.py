@@ -1,0 +1,55 @@
+"""`shardwright validate`, `diff` and `adopt`."""
+
+from typing import Any
+
+import click
+
+import shardwright as sw
+from shardwright.cli.shell import Command, json_option, say, say_json, workers_option
+from shardwright.format.errors import counted
+
+
+@click.command(cls=Command)
+@click.argument("paths", nargs=-1, required=True, metavar="DATASET|SHARD...")
+@click.option("--schema", metavar="FILE", help="Your expectations: an edited `inspect --print-schema`.")
+@click.option("--against-source", is_flag=True, help="Compare every record with its source.")
+@click.option("--target", type=click.Choice(["tpu"]), help="Check that shapes and dtypes are fit for it.")
+@click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
+@workers_option
+@json_option
+def validate(paths: tuple[str, ...], strict: bool, as_json: bool, **options: Any) -> None:
+    """Check every byte and every record."""
+    report = sw.validate(paths, **options)
+    say_json(report.to_json()) if as_json else say(report)
+    if not report.ok or (strict and report.problems):
+        raise SystemExit(1)
+
+
+@click.command(cls=Command)
+@click.argument("old")
+@click.argument("new")
+@json_option
+def diff(old: str, new: str, as_json: bool) -> None:
+    """Compare two datasets, splits or schema files.
+
+    Name a split as DATASET:SPLIT. The exit status is 1 if a reader of OLD cannot read NEW.
+    """
+    difference = sw.diff(old, new)
+    say_json(difference.to_json()) if as_json else say(difference)
+    if not difference.compatible:
+        raise SystemExit(1)
+
+
+@click.command(cls=Command)
+@click.argument("shards", nargs=-1, required=True, metavar="SHARD...")
+@click.option("-o", "--output", required=True, metavar="OUT", help="The folder for the manifest and the indexes.")
+@click.option("--split", metavar="NAME", help="Their split (train). A new name adds one.")
+@click.option("--schema", metavar="FILE", help="Features to use in place of the inferred ones.")
+@click.option("--overwrite", is_flag=True, help="Replace the manifest or, with --split, that split.")
+@workers_option
+def adopt(shards: tuple[str, ...], output: str, **options: Any) -> None:
+    """Index existing TFRecords, without moving them."""
+    data = sw.adopt(shards, output, **options)
+    say(
+        f"Adopted {counted(len(data), 'record')} with {counted(len(data.schema), 'feature')} as split {data.split} of {output}"
+    )

@@ -1,0 +1,37 @@
+"""`shardwright export tfds|dali`."""
+
+import click
+
+from shardwright.cli.shell import Group, say
+
+
+@click.group(cls=Group)
+def export() -> None:
+    """Let TFDS or DALI read the same shards."""
+
+
+@export.command()
+@click.argument("dataset")
+@click.option("--feature", "features", multiple=True, metavar="NAME", help="A feature to describe; by default all.")
+def tfds(dataset: str, features: tuple[str, ...]) -> None:
+    """Write the metadata for tfds.builder_from_directory."""
+    from shardwright.format import storage
+    from shardwright.validation.tfds import export_tfds
+
+    with storage.explained():
+        paths = export_tfds(storage.locate(dataset), features)
+    say("\n".join(f"Wrote {storage.shown(path)}" for path in paths))
+
+
+@export.command()
+@click.argument("dataset")
+@click.option("-o", "--output", metavar="DIR", help="Where to write them (DATASET/dali).")
+def dali(dataset: str, output: str | None) -> None:
+    """Write DALI's text indexes, and list each after its shard."""
+    from shardwright.format import storage
+    from shardwright.readers.dali_index import export_dali
+
+    with storage.explained():
+        pairs = export_dali(storage.locate(dataset), output and storage.locate(output))
+    for shard, index in pairs:
+        click.echo(f"{storage.shown(shard)}\t{storage.shown(index)}")

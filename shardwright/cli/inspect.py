@@ -1,0 +1,115 @@
+"""`shardwright inspect`."""
+
+import base64
+import json
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import shardwright as sw
+from shardwright.cli.shell import Command, json_option, say, say_json, table
+
+if TYPE_CHECKING:
+    from shardwright.format.manifest import Manifest
+
+
+@click.command(cls=Command)
+@click.argument("paths", nargs=-1, required=True, metavar="DATASET|SHARD...")
+@click.option("--split", metavar="NAME", help="Show one split's statistics and records.")
+@click.option("--head", type=click.IntRange(0), default=0, metavar="N", help="Also show the first N records.")
+@json_option
+@click.option("--print-schema", is_flag=True, help="Print the schema as JSON, to edit for --schema.")
+@click.option("--snippet", is_flag=True, help="Print a parser in plain TensorFlow.")
+@click.option("--html", metavar="FILE", help="Validate, and write a page with charts, samples and problems.")
+def inspect(
+    paths: tuple[str, ...],
+    split: str | None,
+    head: int,
+    as_json: bool,
+    print_schema: bool,
+    snippet: bool,
+    html: str | None,
+) -> None:
+    """Show the splits, the schema and statistics."""
+    from shardwright.format import storage
+
+    if sum(map(bool, (as_json or head, print_schema, snippet, html))) > 1:
+        raise sw.UsageError("--print-schema, --snippet and --html each go alone, without --json or --head.")
+    with storage.explained(), _opened(paths) as (root, manifest):
+        split = split and manifest.split_named(split)
+        if print_schema:
+            click.echo(manifest.schema.dumps(), nl=False)
+        elif snippet:
+            from shardwright.validation.snippet import snippet as write_snippet
+
+            click.echo(write_snippet(root, manifest, split), nl=False)
+        elif html:
+            from shardwright.validation.page import render
+
+            page = render(root, storage.locate(paths[0]), manifest, split, sw.validate(paths))
+            storage.write(storage.locate(html), page.encode(errors="replace"))
+            say(f"Wrote {html}")
+        else:
+            records = list(islice(sw.Dataset(root, manifest, split or next(iter(manifest.splits))), head))
+            say_json(_document(manifest, records)) if as_json else say(_text(manifest, split, records))
+
+
+@contextmanager
+def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
+    from shardwright.format.manifest import Manifest
+    from shardwright.validation.targets import dataset_root, shard_urls
+
+    if root := dataset_root(paths):
+        yield root, Manifest.load(root)
+        return
+    from shardwright.pipelines.progress import progress_bar
+    from shardwright.pipelines.runner import Runner
+    from shardwright.validation.adopt import checked_manifest
+
+    with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
+        with progress_bar() as progress:
+            manifest = checked_manifest({"train": shard_urls(paths)}, folder, None, Runner(progress=progress))
+        yield folder, manifest
+
+
+def _text(manifest: "Manifest", split: str | None, records: list[dict[str, Any]]) -> str:
+    from shardwright.readers import summary
+
+    parts = [
+        table(summary.SPLIT_HEADINGS, summary.split_rows(manifest)),
+        table(summary.FEATURE_HEADINGS, summary.feature_rows(manifest, split)),
+    ]
+    parts += [
+        f"Write {w.id} set {w.rejected:,} of {w.records:,} records aside; see {w.rejects}"
+        for w in manifest.writes
+        if w.rejects
+    ]
+    for index, record in enumerate(records):
+        rows = [(f"  {name}", summary.shown_value(value, manifest.schema[name])) for name, value in record.items()]
+        parts.append(table((f"record {index}", ""), rows))
+    return "\n\n".join(parts)
+
+
+def _document(manifest: "Manifest", records: list[dict[str, Any]]) -> dict[str, Any]:
+    stored = json.loads(manifest.dumps())
+    return (
+        {"splits": manifest.splits}
+        | stored
+        | ({"head": [{n: _plain(v) for n, v in r.items()} for r in records]} if records else {})
+    )
+
+
+def _plain(value: Any) -> Any:
+    """A value as JSON: bytes in base64, and times, complex numbers, NaN and infinities as text."""
+    if hasattr(value, "dtype"):
+        value = value.astype(str).tolist() if value.dtype.kind in "mMc" else value.tolist()
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

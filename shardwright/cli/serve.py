@@ -1,0 +1,65 @@
+"""`shardwright serve`."""
+
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import click
+
+from shardwright.cli.shell import Command, is_verbose, say
+
+
+@contextmanager
+def _native_logs_hidden() -> Iterator[None]:
+    """TensorFlow logs as it loads, before it has read any setting that would quiet it."""
+    saved = os.dup(2)
+    with tempfile.TemporaryFile() as sink:
+        os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+
+
+@click.command(cls=Command)
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The name by which others reach this machine. Any but loopback opens the ports on all interfaces.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=5050,
+    show_default=True,
+    help="The dispatcher's port; 0 picks a free one.",
+)
+@click.option(
+    "--workers", type=click.IntRange(0), default=1, show_default=True, help="Workers to start here. One uses all cores."
+)
+@click.option("--dispatcher", metavar="ADDRESS", help="Join this dispatcher instead of starting one.")
+def serve(host: str, port: int, workers: int, dispatcher: str | None) -> None:
+    """Run a tf.data service, to decode off the training host."""
+    host = socket.gethostname() if host in ("0.0.0.0", "::") else host
+    with nullcontext() if is_verbose() else _native_logs_hidden():
+        from shardwright.readers import service
+
+        address, servers = service.start(host, port, workers, dispatcher)
+    reach = "any user of this machine" if service.is_loopback(host) else "anyone who can reach this machine"
+    click.echo(f"Warning: the service has no authentication, so {reach} can read and write files as you.", err=True)
+    stopped = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopped.set())
+    say(
+        f"Serving at {address} with {len(servers) - (dispatcher is None)} worker(s). Read with reader.dataset(service={address!r})."
+    )
+    sys.stdout.flush()
+    stopped.wait()
+    os._exit(0)  # The servers' own shutdown waits for clients that may never leave.

@@ -1,0 +1,89 @@
+"""What all commands share: --verbose, errors without tracebacks, exit statuses and plain output."""
+
+import json
+import logging
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from shardwright.format.errors import Error, UsageError, printable
+
+_VERBOSE = "shardwright.verbose"
+
+
+def _verbose_option() -> click.Option:
+    def remember(context: click.Context, _: click.Parameter, value: bool) -> None:
+        context.meta[_VERBOSE] = value or context.meta.get(_VERBOSE, False)
+
+    return click.Option(
+        ["--verbose"],
+        is_flag=True,
+        expose_value=False,
+        callback=remember,
+        help="Show tracebacks and the libraries' logs.",
+    )
+
+
+def is_verbose() -> bool:
+    return bool(click.get_current_context().meta.get(_VERBOSE))
+
+
+class Command(click.Command):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.params.append(_verbose_option())
+
+    def invoke(self, context: click.Context) -> Any:
+        if is_verbose():
+            logging.basicConfig(level=logging.INFO)
+            return super().invoke(context)
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        logging.disable(logging.CRITICAL)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return super().invoke(context)
+        except Error as error:
+            failure = click.ClickException(printable(str(error)))
+            failure.exit_code = 2 if isinstance(error, UsageError) else 1
+            raise failure from error
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted." + " The same command resumes." * ("convert" in context.command_path), err=True)
+            context.exit(130)
+        finally:
+            logging.disable(logging.NOTSET)
+
+
+class Group(click.Group):
+    command_class = Command
+    group_class = type
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.params.append(_verbose_option())
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+def say(text: object) -> None:
+    click.echo(printable(str(text)))
+
+
+def say_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=2, allow_nan=False))
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Aligned columns. The last may have several lines, and a column with nothing in it is left out."""
+    used = [index for index in range(len(headings)) if any(row[index] for row in rows)]
+    cells = [[printable(row[index]) for index in used] for row in (headings, *rows)]
+    widths = [max(len(row[index]) for row in cells) + 2 for index in range(len(used) - 1)]
+    lines = ("".join(map(str.ljust, row, widths)) + row[-1].replace("\n", "\n" + " " * sum(widths)) for row in cells)
+    return "\n".join(line.rstrip() for line in lines)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+workers_option = click.option("--workers", type=int, metavar="N", help="Threads to use; all cores by default.")
