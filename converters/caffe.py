@@ -22,7 +22,8 @@ _MESSAGES = {
     "Tensor": {
         "dims": (1, "*int64"), "data_type": (2, "int32"), "float_data": (3, "*float"), "int32_data": (4, "*int32"),
         "byte_data": (5, "bytes"), "string_data": (6, "*bytes"), "name": (7, "bytes"), "double_data": (9, "*double"),
-        "int64_data": (10, "*int64"), "segment": (11, "bytes"), "raw_data": (13, "bytes"), "data_format": (15, "uint32"),
+        "int64_data": (10, "*int64"), "segment": (11, "bytes"), "raw_data": (13, "bytes"),
+        "data_format": (15, "uint32"),
     },
     "Tensors": {"protos": (1, "*bytes")},
 }  # fmt: skip

@@ -74,7 +74,8 @@ def pick_images(root: str, names: Iterable[str], notes: list[str], spared: str |
             others.append(name)
     if others:
         notes.append(
-            f"Ignored {counted(len(others), 'file')} in {storage.shown(root)}, not images: {listing(sorted(others), 5)}."
+            f"Ignored {counted(len(others), 'file')} in {storage.shown(root)}, not images: "
+            f"{listing(sorted(others), 5)}."
         )
     return images
 

@@ -52,9 +52,9 @@ def table_labels(
     """Each image's label, and the origin and problem of each row that names no image."""
     # A row may name its file by path or by name alone, with or without the extension.
     index: dict[str, int | None] = {}
-    for number, key in enumerate(keys):
+    for place, key in enumerate(keys):
         for form in {stem(key), os.path.basename(key), stem(os.path.basename(key))}:
-            index[form] = None if form in index else number
+            index[form] = None if form in index else place
     index.update({key: number for number, key in enumerate(keys)})
 
     def find(text: str | None) -> int | None:
@@ -77,10 +77,11 @@ def table_labels(
         raise unknown("column", wanted, others)
     if len(others) > 1:
         notes.append(
-            f"Left out the label table's columns {listing([n for n in others if n != likely[0]])}; `convert table --image` keeps all."
+            f"Left out the label table's columns {listing([n for n in others if n != likely[0]])}; "
+            "`convert table --image` keeps all."
         )
     found: dict[int, str | None] = {}
-    unmatched = []
+    unmatched: list[tuple[str, str]] = []
     for row, (name, label) in enumerate(zip(table.columns[file_column], table.columns[likely[0]], strict=True)):
         number = find(name)
         if number is None:

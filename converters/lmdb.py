@@ -10,8 +10,6 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from shardwright.converters import caffe
 from shardwright.converters.imaging import ImageOptions, Size
 from shardwright.converters.scanning import scan
@@ -164,7 +162,7 @@ class LMDB(Source):
             own = anchors[rows.start // _ANCHOR_STEP : (rows.stop - 1) // _ANCHOR_STEP + 1]
             return _Part(path, rows, tuple(own), form, self._order == "bgr", self._names)
 
-        is_pixels = np.ndim(first.get("image")) == 3 if not isinstance(first.get("image"), bytes) else False
+        is_pixels = getattr(first.get("image"), "ndim", 0) == 3
         images = ["image"] if is_pixels or isinstance(first.get("image"), bytes) else []
         if not images:
             self._options.require_unused()
@@ -180,6 +178,7 @@ class LMDB(Source):
         if is_colour:
             other = "rgb" if self._order == "bgr" else "bgr"
             notes.append(
-                f"Took the pixels to be {self._order.upper()}, and stored them as RGB. If that is wrong, pass --channel-order {other}."
+                f"Took the pixels to be {self._order.upper()}, and stored them as RGB. If that is wrong, "
+                f"pass --channel-order {other}."
             )
         return Survey(features, count, sum(findings.sizes.values()), part, partial(file_stamps, [path]), notes, recipes)

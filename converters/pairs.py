@@ -28,6 +28,7 @@ from shardwright.format.feature import Feature
 from shardwright.format.paths import Path, matches, natural
 
 Scale = tuple[Fraction, Fraction]
+_SAME = (Fraction(1), Fraction(1))
 _WILDCARDS = {"**/": "((?:.*/)?)", "*": "([^/]*)", "?": "([^/])"}
 
 
@@ -90,9 +91,7 @@ class ImagePairs(Source):
             censuses[0][:, WIDTH] //= len(names)
             censuses[0][:, BYTES] //= len(names)
             listings, censuses = listings * len(names), censuses * len(names)
-        scales = (
-            [(Fraction(1), Fraction(1))] * len(names) if self._any_size else _common_scales(names, censuses, problems)
-        )
+        scales = [_SAME] * len(names) if self._any_size else _common_scales(names, censuses, problems)
         records = FileRecords(dict(zip(names, listings, strict=True)), keys, problems)
         records.admit(context)
         features, recipes, size = {}, {}, 0.0
@@ -187,13 +186,13 @@ def _common_scales(names: Sequence[str], censuses: Sequence[Array], problems: di
             votes[ratio] += count
         # A stretch along one axis is a scale only where several records agree on it.
         fair = [ratio for ratio, count in votes.items() if ratio[0] == ratio[1] or count > 1]
-        scale = max(fair, key=lambda ratio: (votes[ratio], ratio == (1, 1)), default=(Fraction(1), Fraction(1)))
+        scale = max(fair, key=lambda ratio: (votes[ratio], ratio == _SAME), default=_SAME)
         scales.append(scale)
         for index in good[np.array([ratio != scale for ratio in ratios], bool)[inverse]].tolist():
             own, first = (f"{c[index, WIDTH]}x{c[index, HEIGHT]}" for c in (census, censuses[0]))
             usual = (
                 "the same size"
-                if scale == (1, 1)
+                if scale == _SAME
                 else f"a scale of {scale[1]}" + (f" by {scale[0]}" * (scale[0] != scale[1]))
             )
             problems[index] = (

@@ -25,7 +25,7 @@ class Records(Source):
             `Sequence` or `PyDataset`, whose batches are taken apart. None is a missing value.
         names: The feature name of each item, where records or batches are tuples. None skips an item.
         schema: What the records must fit. Without one here or in `convert`, it is inferred from all of them.
-        images: The features whose values are image files as bytes, or height x width x channels arrays.
+        images: The features whose values are all image files as bytes, or all arrays of pixels.
         channels, resize, encoding: How those images are stored.
     """
 

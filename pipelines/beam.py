@@ -7,7 +7,8 @@ logging.disable(logging.WARNING)
 try:
     import apache_beam as beam
     from apache_beam.options.pipeline_options import PipelineOptions
-    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+    from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
+    from apache_beam.transforms.window import GlobalWindows
 finally:
     logging.disable(_was_disabled)
     # Those calls also give the root logger a handler, after which a user's basicConfig does nothing.
@@ -16,4 +17,4 @@ finally:
 # Beam doubts that threads give parallelism. Ours release the GIL in NumPy, Arrow, zlib and file I/O.
 logging.getLogger(FnApiRunner.__module__).addFilter(lambda record: "direct_num_workers" not in str(record.msg))
 
-__all__ = ["FnApiRunner", "PipelineOptions", "beam"]
+__all__ = ["FnApiRunner", "GlobalWindows", "PipelineOptions", "beam"]

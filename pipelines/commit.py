@@ -71,7 +71,8 @@ def commit(space: Workspace, staged: Staged, old: Manifest | None, options: Opti
     kept = kept_part(space.root, old, options)
     generation = old.generation + options.overwrite if old else 1
     write_id = max((write.id for write in old.writes), default=-1) + 1 if old and kept else 0
-    shards, moves = list(kept.shards if kept else ()), {}
+    shards = list(kept.shards if kept else ())
+    moves: dict[str, str] = {}
     numbering = _numbering(shards)
     for split, name, records, size, crc in staged.shards:
         own_generation, number = numbering.get(split, (generation, 0))

@@ -63,8 +63,8 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
         runner = replace(runner, scratch=space.scratch)
         old = Manifest.find(root)
         done = space.committed["job"] if space.committed else None
-        if old and done and done["request"] == request and _is_unchanged(source, done["stamp"], old, options, runner):
-            space.finish()
+        if old and done and space.committed and done["request"] == request and _is_unchanged(source, done["stamp"], old, options, runner):
+            space.finish(space.committed["folder"])
             return _result(root, old, ["An earlier run had committed all of this; only its work files were left."])
         kept = kept_part(root, old, options)
         space.sweep(kinds=("scratch",))
@@ -115,7 +115,8 @@ class _Stages:
         left = [name for name, summary in summaries.items() if summary is None]
         if len(left) < len(tasks):
             self.notes.append(
-                f"Resumed: {len(tasks) - len(left):,} of {counted(len(tasks), 'task')} were already done ({label.lower()})."
+                f"Resumed: {len(tasks) - len(left):,} of {counted(len(tasks), 'task')} were already done "
+                f"({label.lower()})."
             )
         weights = [sizes[name] for name in left]
         results = self._runner.map(
@@ -166,7 +167,7 @@ def _write(source: Source, plan: Plan, job: Job, options: Options, stages: _Stag
         raise DataError(
             "The records written and rejected do not add up to those of the source. Did it change meanwhile?"
         )
-    changes = sum((Counter(summary["notes"]) for summary in read), Counter())
+    changes: Counter[str] = sum((Counter(summary["notes"]) for summary in read), Counter())
     stages.notes += [f"{change}: {counted(count, 'image')}." for change, count in sorted(changes.items())]
     found = {
         name: statistics.merge(summary["statistics"].get(split, {}) for summary in read)

@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from shardwright.format import remote, storage
 from shardwright.format.errors import DataError
@@ -15,14 +15,27 @@ RENEW_SECONDS = 2.0
 _MISSED_RENEWALS = 5
 
 
-def _busy(root: str) -> DataError:
-    return DataError(f"Another job is writing to {storage.shown(root)}. Wait for it to end, or choose another output.")
+class _Busy(DataError):
+    """Another job has the lock."""
+
+
+def _busy(root: str) -> _Busy:
+    return _Busy(f"Another job is writing to {storage.shown(root)}. Wait for it to end, or choose another output.")
 
 
 @contextmanager
-def locked(root: str, url: str) -> Iterator[Callable[[], None]]:
+def locked(root: str, url: str, patience: float) -> Iterator[Callable[[], None]]:
     """Hold the lock at `url`. The function that this gives raises if the lock has been lost."""
-    with _lease(root, url) if storage.is_remote(url) else _file_lock(root, url) as confirm:
+    deadline = time.monotonic() + patience
+    with ExitStack() as stack:
+        while True:
+            try:
+                confirm = stack.enter_context(_lease(root, url) if storage.is_remote(url) else _file_lock(root, url))
+                break
+            except _Busy:
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.5)
         yield confirm
 
 

@@ -60,7 +60,7 @@ def run_remote(element: tuple[int, bytes], function: Function, folder: str) -> N
     storage.write(storage.join(folder, str(index)), plain.dumps(result), sync=False)
 
 
-def chain(pipeline: Any, work: Function, tasks: Sequence[Any], *arguments: Any) -> None:
+def chain(pipeline: Any, work: Callable[..., None], tasks: Sequence[Any], *arguments: Any) -> None:
     """One chain with one leaf: of two, DaskRunner runs only the last."""
     from shardwright.pipelines.beam import beam
 

@@ -121,7 +121,7 @@ def gather(task: tuple[int, int], job: Job, buckets: Buckets, spills: Sequence[s
         writer = open_shard(stack, job.folder, *task, job.compression)
         for bucket in range(buckets.per_shard):
             segments = [
-                (name, *table[bucket : bucket + 2].tolist()) for name, table in zip(spills, tables, strict=True)
+                (name, int(table[bucket]), int(table[bucket + 1])) for name, table in zip(spills, tables, strict=True)
             ]
             for frames in _sorted(job, segments):
                 writer.add(frames)

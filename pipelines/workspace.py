@@ -121,23 +121,25 @@ class Workspace:
         storage.move(staged, storage.join(self.root, manifests.NAME))
         storage.sync_folder(self.root)
         self._delete(obsolete)
-        self.finish()
+        self.finish(folder)
 
-    def finish(self) -> None:
+    def finish(self, folder: str) -> None:
         """Forget a committed job. The journal goes last, as it is what tells a rerun that all is done."""
         storage.delete_tree(self.scratch)
-        self.sweep(kinds=("job", "scratch", "stream", "commit"))
+        storage.delete_tree(self.folder(folder))
+        self.sweep()  # Not the folders of streams: they write without the lock, so they may be alive.
         storage.delete(self._journal)
 
 
 @contextmanager
-def workspace(root: str) -> Iterator[Workspace]:
+def workspace(root: str, patience: float = 0) -> Iterator[Workspace]:
+    """Lock an output, waiting up to `patience` seconds for another job to end."""
     if storage.is_file(root):
         raise UsageError(f"The output {storage.shown(root)} is a file. Name a folder.")
     is_new = not storage.is_remote(root) and not os.path.exists(root)
     work = storage.join(root, manifests.WORK)
     try:
-        with locked(root, storage.join(work, "lock")) as confirm:
+        with locked(root, storage.join(work, "lock"), patience) as confirm:
             space = Workspace(root, confirm)
             try:
                 yield space

@@ -100,7 +100,8 @@ def staged_name(split: int, shard: int) -> str:
 
 def shard_summary(writers: dict[tuple[int, int], ShardWriter]) -> Summary:
     """The entries under which the commit finds closed shards, by (split, shard)."""
-    shards, files = [], {}
+    shards = []
+    files: dict[str, int] = {}
     for (split, shard), writer in writers.items():
         name = staged_name(split, shard)
         shards.append((split, shard, name, writer.records, writer.size, writer.crc))

@@ -20,7 +20,7 @@ from shardwright.format.manifest import WORK, Manifest
 from shardwright.format.packing import Packer, batched
 from shardwright.format.paths import Path, parse_size
 from shardwright.format.schema import Schema, as_schema
-from shardwright.pipelines.beam import beam
+from shardwright.pipelines.beam import GlobalWindows, beam
 from shardwright.pipelines.commit import Staged, commit, kept_part
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import edges, shard_counts
@@ -30,6 +30,7 @@ from shardwright.pipelines.write import open_shard, shard_summary
 
 # Only a stream's first records can be sampled for statistics before its length is known.
 _ASSUMED_RECORDS = 100_000
+_PATIENCE = 600  # Seconds. The splits of one pipeline may come to their commits together.
 
 
 @dataclass(frozen=True)
@@ -86,13 +87,13 @@ class _Stream:
         written = sorted(group[1], key=lambda item: item[0])
         (split,) = self.options.split_names
         source = {"kind": "beam", "id": self.name}
-        with storage.explained(), workspace(self.root) as space:
+        with storage.explained(), workspace(self.root, patience=_PATIENCE) as space:
             old = Manifest.find(self.root)
             if old and any(write.source == source for write in old.writes):  # The runner tried this step again.
-                space.finish()
+                space.finish(self.name)
             else:
                 _schema_for(self.root, self.schema, self.options)
-                shards = [(split, *entry[2:]) for entry, _ in written]
+                shards: list[Any] = [(split, *entry[2:]) for entry, _ in written]
                 commit(space, Staged(self.name, self.schema, source, shards, {split: written[0][1]}), old, self.options)
         return self.root
 
@@ -146,7 +147,7 @@ class WriteDataset(beam.PTransform[Any, Any]):
         stream = _Stream(self._root, f"stream-{uuid.uuid4().hex}", self._schema, self._options)
         spills = (
             records
-            | "OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
+            | "OneWindow" >> beam.WindowInto(GlobalWindows())
             | "Batch" >> beam.BatchElements(BLOCK_BYTES, BLOCK_BYTES, element_size_fn=_weight)
             | "Spill" >> beam.FlatMap(stream.spill)
         )

@@ -105,7 +105,7 @@ class DaliReader:
                 **self._placement(),
             )
             dataset = tf.data.experimental.from_variant(tf.data.experimental.to_variant(batches), structure)
-        options = batches.options()
+        options = tf.data.Options().merge(batches.options())
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         if not self.training:
             own = self.records * (index + 1) // workers - self.records * index // workers

@@ -178,7 +178,10 @@ class Reader:
 
     def __repr__(self) -> str:
         mode = "training" if self.training else "evaluation"
-        return f"<shardwright.Reader {self.path!r}, split {self.split!r}, {mode}, {counted(self.steps, 'step')} of {self.batch_size}>"
+        return (
+            f"<shardwright.Reader {self.path!r}, split {self.split!r}, {mode}, {counted(self.steps, 'step')} "
+            f"of {self.batch_size}>"
+        )
 
     def _require_divisible(self, count: int, what: str) -> None:
         if self.batch_size % count:

@@ -87,7 +87,8 @@ def shown_value(value: Any, feature: Feature) -> str:
 
 
 def feature_rows(manifest: Manifest, split: str | None = None) -> list[tuple[str, ...]]:
-    found, rows = merged(manifest, split), []
+    found = merged(manifest, split)
+    rows: list[tuple[str, ...]] = []
     for name, feature in manifest.schema.items():
         summary = found.get(name, {})
         missing = (
@@ -100,7 +101,7 @@ def feature_rows(manifest: Manifest, split: str | None = None) -> list[tuple[str
 
 
 def split_rows(manifest: Manifest) -> list[tuple[str, ...]]:
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for split, records in manifest.splits.items():
         shards = manifest.shards_of(split)
         packed = "".join(sorted({f" {shard.compression}" for shard in shards if shard.compression != "none"}))

@@ -246,7 +246,8 @@ class Normalize(Transform):
                 value = (value - source[0]) / (source[1] - source[0]) * (self.high - self.low) + self.low
             elif (self.mean is None and self.std is None) or (self.low, self.high) != (0, 1):
                 raise UsageError(
-                    f"Feature {name!r} is {dtype.name}, which has no usual range. Pass Normalize(..., source=(low, high))."
+                    f"Feature {name!r} is {dtype.name}, which has no usual range. Pass Normalize(..., "
+                    "source=(low, high))."
                 )
             shape = [-1, 1, 1] if roles.layout(name, value) else [-1] if value.shape.rank else []
             value = value if self.mean is None else value - tf.reshape(tf.cast(self.mean, tf.float32), shape)

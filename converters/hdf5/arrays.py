@@ -21,6 +21,7 @@ from shardwright.format.errors import DataError, listing, size_text
 from shardwright.format.errors import context as naming
 from shardwright.format.feature import Feature
 from shardwright.format.images.header import header_of, looks_like_image
+from shardwright.format.images.prepare import Recipe
 
 _SLAB_BYTES = 96 << 20
 
@@ -129,7 +130,7 @@ def survey_arrays(
     leaves = [leaf for source in sources for field in source.fields for leaf in field.leaves]
     unsure = sorted({leaf.name for leaf in leaves if leaf.form != NUMBER or leaf.packing})
     sizes = {name: _size(feature) * count for name, feature in found.items()}
-    recipes = {}
+    recipes: dict[str, Recipe] = {}
     if unsure and count:
         findings = scan(context, part, scan_spans(count), only=unsure, images=sorted(images))
         scanned, recipes = findings.features(options, context)

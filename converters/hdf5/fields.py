@@ -1,5 +1,7 @@
 """How one HDF5 dataset becomes features: its sample axis, and a leaf for each value of its type."""
 
+import functools
+import io
 import math
 import os
 from collections.abc import Iterator
@@ -37,6 +39,7 @@ class Leaf:
     form: str
     feature: Feature
     packing: Packing | None = None
+    swap: bool = False
 
     def column(self, records: Array, reverse: bool) -> Column:
         for member in self.members:
@@ -46,7 +49,7 @@ class Leaf:
             present = np.array([bool(file) for file in files], bool)
             return Column.strings([file for file in files if file], "bytes", present)
         if self.form == RAGGED:
-            rows = [native(row) for row in records]
+            rows = [native(row.byteswap() if self.swap else row) for row in records]
             values = np.concatenate(rows) if rows else np.zeros(0, np.uint8)
             if values.dtype.kind == "S":
                 return Column(Column.strings(values.tolist(), "bytes").values, _lengths(rows))
@@ -173,7 +176,7 @@ def _leaves(
         element = "bytes" if base.kind == "S" else base.name
         if shape or not dtypes.is_supported(element):
             raise Unreadable("it holds several variable-length arrays a record, or ones of a compound type")
-        yield Leaf(name, members, RAGGED, Feature(element, (None,)))
+        yield Leaf(name, members, RAGGED, Feature(element, (None,)), swap=not base.isnative and _leaves_vlen_unswapped())
     elif dtype.kind == "V":
         yield Leaf(name, members, OPAQUE, Feature("bytes", shape))
     elif dtypes.is_supported(dtype.name):
@@ -183,6 +186,15 @@ def _leaves(
     else:
         narrow = "complex128" if dtype.kind == "c" else "float64"
         raise Unreadable(f"it is {dtype.name}, which TensorFlow has no type for. --cast {name}={narrow} rounds it")
+
+
+@functools.cache
+def _leaves_vlen_unswapped() -> bool:
+    """Whether this h5py gives big-endian variable-length arrays unswapped, yet labelled as native."""
+    with h5py.File(io.BytesIO(), "w") as file:
+        probe = file.create_dataset("probe", (1,), h5py.vlen_dtype(np.dtype(">u4")))
+        probe[0] = np.array([1, 1], ">u4")
+        return bool(probe[0][0] != 1)
 
 
 def _classes(dtype: Any) -> tuple[str, ...] | None:

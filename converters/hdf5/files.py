@@ -11,6 +11,9 @@ import hdf5plugin  # noqa: F401 (importing it registers its filters, on every wo
 from shardwright.format import storage
 from shardwright.format.errors import DataError
 
+# HDF5 is not thread-safe, and some of h5py's low-level calls, such as read_direct_chunk and py_create,
+# do not take its lock. Beside another thread's read they corrupt memory, so they are made under it.
+LOCK = h5py._objects.phil
 PLAIN, MATLAB, NETCDF = "plain", "matlab", "netcdf"
 _OTHER_FORMATS = {
     b"CDF": "is netCDF-3, which is not HDF5. Convert it with `nccopy -k nc4 OLD NEW`",

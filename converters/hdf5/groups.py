@@ -44,7 +44,11 @@ class _GroupReader:
         self.images: set[str] = set()
         self.strings: set[str] = set()
 
-    def record(self, node: Any, path: str) -> dict[str, Any] | DataError:
+    def record(self, file: Any, path: str) -> dict[str, Any] | DataError:
+        with files.LOCK:
+            return self._record(file[path], path)
+
+    def _record(self, node: Any, path: str) -> dict[str, Any] | DataError:
         found = {"data": node} if isinstance(node, h5py.Dataset) else files.walk(node, self.left_out, self.linked)
         for name, reason in list(self.left_out.items()):
             if reason.startswith("it is another name") and isinstance(node.get(name), h5py.Dataset):
@@ -97,7 +101,7 @@ def _spool_groups(
         convention = files.convention(task.url, file)
         reader = _GroupReader(files.PLAIN if raw and convention == files.NETCDF else convention, features, raw, casts)
         packer, done = Packer(), 0
-        for batch in batched(reader.record(file[path], path) for path in task.paths):
+        for batch in batched(reader.record(file, path) for path in task.paths):
             labels, done = task.paths[done : done + len(batch)], done + len(batch)
             prefix = f"{storage.shown(task.url)}, group "
             chunks.append(spool.save(f"{task.spool}-{len(chunks)}", packer.pack(batch, 0), prefix, labels))

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 
 from shardwright.converters.hdf5.fields import Field
+from shardwright.converters.hdf5.files import LOCK
 from shardwright.format.dtypes import Array
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
@@ -24,7 +25,8 @@ class Slabs:
         chunk_rows = self._chunks[self._axis] if self._chunks and not self._dtype.hasobject else 1
         self._most = max(1, budget // max(1, field.record_bytes))
         self._band = min(chunk_rows, self._most)
-        self._filters = _direct_filters(dataset)
+        with LOCK:
+            self._filters = _direct_filters(dataset)
         self._start, self._slab = 0, np.zeros(0)
 
     def take(self, rows: Array) -> Array:
@@ -56,7 +58,8 @@ class Slabs:
         corners = (range(low - low % step, high, step) for (low, high), step in zip(bounds, self._chunks, strict=True))
         for corner in itertools.product(*corners):
             try:
-                skipped, packed = self._dataset.id.read_direct_chunk(corner)
+                with LOCK:
+                    skipped, packed = self._dataset.id.read_direct_chunk(corner)
                 inflater = zlib.decompressobj()
                 data = np.frombuffer(inflater.decompress(packed, size + 1), np.uint8)
             except (OSError, RuntimeError, ValueError, MemoryError, zlib.error):

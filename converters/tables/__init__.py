@@ -2,17 +2,15 @@
 
 import codecs
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from shardwright.converters.imaging import ImageOptions, Size
 from shardwright.converters.source import Context, Source, Survey, digest, file_stamps, named_choices
 from shardwright.converters.spool import Spool
-from shardwright.converters.tables import binary
 from shardwright.converters.tables.part import Treatment
 from shardwright.converters.tables.reading import spool_unit, units_of
 from shardwright.converters.tables.survey import Hints, TableSurvey
-from shardwright.converters.tables.units import CSV, JSONL, PARQUET, Unit
+from shardwright.converters.tables.units import CSV, JSONL, Unit
 from shardwright.format import storage
 from shardwright.format.errors import DataError, UsageError, listing, unknown
 from shardwright.format.paths import Path, as_urls, expand
@@ -105,7 +103,7 @@ class Table(Source):
             if name not in sources:
                 raise unknown("column", name, sources)
         hints = Hints(units[0].format, results[0]["facts"].get("delimiter", ""), self._decimal, self._date_format)
-        table = TableSurvey(spooled, Treatment(sources, tuple(self._gaps), labels=labels), hints, images, context)
+        table = TableSurvey(spooled, Treatment(sources, tuple(self._gaps), labels=labels, parents=_parents(spooled)), hints, images, context)
         if images:
             folders = {
                 c["prefix"]: u.url.rpartition("/")[0] for u, r in zip(units, results, strict=True) for c in r["chunks"]
@@ -137,9 +135,8 @@ class Table(Source):
     def _sources(self, spooled: Spool, table_format: str) -> dict[str, str]:
         """The spooled column behind each feature."""
         seen = spooled.findings.seen
-        # An empty list or a null, where other rows have objects, is no column of its own.
-        parents = {name[:index] for name in seen for index, letter in enumerate(name) if letter == "/"}
-        columns = [name for name in seen if not (name in parents and seen[name].dtype is None)]
+        parents = _parents(spooled)
+        columns = [name for name in seen if name not in parents]
         if table_format == CSV:  # A delimiter at the end of each line makes an empty column with no name.
             columns = [name for name in columns if seen[name].present or not name.startswith("column_")]
         sources = {}
@@ -153,6 +150,13 @@ class Table(Source):
                 member = "bytes" if seen[sources[f"{name}/bytes"]].present else "path"
                 sources = {name if key == f"{name}/{member}" else key: value for key, value in sources.items()}
         return sources
+
+
+def _parents(spooled: Spool) -> frozenset[str]:
+    """An empty list or a null, where other rows have objects, is no column of its own."""
+    seen = spooled.findings.seen
+    above = {name[:index] for name in seen for index, letter in enumerate(name) if letter == "/"}
+    return frozenset(name for name in above & seen.keys() if seen[name].dtype is None)
 
 
 def _require_same_columns(units: Sequence[Unit], results: Sequence[dict[str, Any]]) -> None:

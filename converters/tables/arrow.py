@@ -87,7 +87,8 @@ def _column(name: str, array: pa.Array, levels: list[Array], unit: Unit, reasons
             column = name.partition("/")[0]
             reasons.setdefault(
                 row,
-                f"feature {name!r}: expected a rectangular list with no null inside (--cast {column}=text stores it as JSON)",
+                f"feature {name!r}: expected a rectangular list with no null inside (--cast {column}=text "
+                "stores it as JSON)",
             )
         present &= ~unfit
     array = array.filter(present[owners]) if not present.all() else array

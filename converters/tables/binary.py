@@ -79,7 +79,8 @@ class _Array:
         array = cls(stream, *read(stream, max_header_size=1 << 20))
         if array.dtype.hasobject:
             raise DataError(
-                f"{name} holds pickled objects, which are never loaded. Save plain arrays, or choose others with --feature."
+                f"{name} holds pickled objects, which are never loaded. Save plain arrays, or choose "
+                "others with --feature."
             )
         return array
 

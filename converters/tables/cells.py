@@ -130,7 +130,7 @@ def read_times(cells: pa.Array, style: str) -> tuple[Array, Array]:
     has_clock = matches(cells, ":").any() or any(code in style for code in ("%H", "%I"))
     unit = next(
         u
-        for u in ("D", "s", "ms", "us")[has_clock:]
+        for u in ("D", "s", "ms", "us")[int(has_clock) :]
         if (times.astype(f"datetime64[{u}]") == times)[~np.isnat(times)].all()
     )
     values = times.astype(f"datetime64[{unit}]")[coded.indices.to_numpy()]

@@ -40,7 +40,7 @@ def _by_arrow(lines: list[str], unit: Unit) -> Block | None:
 
     def read(schema: pa.Schema | None) -> pa.Table:
         sizes = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
-        return pyarrow.json.read_json(pa.BufferReader(data), sizes, pyarrow.json.ParseOptions(schema))
+        return pyarrow.json.read_json(pa.BufferReader(data), sizes, pyarrow.json.ParseOptions(explicit_schema=schema))
 
     # Arrow recurses without a limit, and crashes on a line that is a bare null.
     if unit.as_text or not all(line[0] == "{" and line.count("[") + line.count("{") < 2000 for line in lines):

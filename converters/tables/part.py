@@ -31,6 +31,7 @@ class Treatment:
         narrowed: The float64 columns from text that become float32, and whether that is known to be exact.
         labels: The label columns, which become the text of their classes.
         paths: The columns of image paths, which are relative to one of `folders`.
+        parents: The columns that hold only empty lists, where other rows have lists of objects.
     """
 
     sources: Mapping[str, str]
@@ -40,6 +41,7 @@ class Treatment:
     labels: frozenset[str] = frozenset()
     paths: frozenset[str] = frozenset()
     folders: Mapping[str, str] = field(default_factory=dict)
+    parents: frozenset[str] = frozenset()
 
 
 def without_cells(column: Column, dropped: Array) -> Column:
@@ -50,6 +52,16 @@ def without_cells(column: Column, dropped: Array) -> Column:
     present[column.rows[~dropped]] = True
     values = column.values[~dropped] if isinstance(column.values, np.ndarray) else column.values.filter(~dropped)
     return Column(values, column.shapes[~dropped], present)
+
+
+def _or_empty(column: Column | None, empties: Column) -> Column:
+    """A member of a list of objects, which is an empty list wherever that list is."""
+    if column is None or not len(column.shapes):
+        return empties
+    shapes, present = np.zeros((len(column), column.shapes.shape[1]), np.int64), np.zeros(len(column), bool)
+    shapes[column.rows] = column.shapes
+    present[column.rows] = present[empties.rows] = True
+    return Column(column.values, shapes[present], present) if shapes.shape[1] else column
 
 
 def is_cells(column: Column) -> bool:
@@ -66,7 +78,11 @@ class TablePart:
 
     def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
         sources = {name: source for name, source in self.treatment.sources.items() if only is None or name in only}
-        for block in self.spooled.blocks(list(sources.values())):
+        parents = {source: parent for source in sources.values() for parent in self.treatment.parents if source.startswith(f"{parent}/")}
+        for block in self.spooled.blocks([*sources.values(), *parents.values()]):
+            for source, parent in parents.items():
+                if parent in block.columns and block.columns[parent].shapes.shape[1]:
+                    block.columns[source] = _or_empty(block.columns.get(source), block.columns[parent])
             reasons: dict[int, str] = {}
             columns = {n: self._treated(n, block.columns[s], reasons) for n, s in sources.items() if s in block.columns}
             block = replace(block, columns=columns).without(reasons)

@@ -49,6 +49,11 @@ def _profile_part(part: TablePart, hints: Hints, skipped: frozenset[str]) -> lis
     return results
 
 
+def _are_ids(labels: set[str], classes: Sequence[str]) -> bool:
+    """Whether a column holds ids into declared classes, where it could not hold their names."""
+    return all(map(str.isdigit, labels)) and not any(map(str.isdigit, classes))
+
+
 class TableSurvey:
     """Works out `features`, and the `treatment` that gives them."""
 
@@ -59,6 +64,7 @@ class TableSurvey:
         self.treatment = treatment
         self.notes: list[str] = []
         self.image_stamp = 0
+        self._id_columns: dict[str, Reading] = {}
         self.recipes: dict[str, Recipe] = {}
         as_text = frozenset(name for name in treatment.sources if context.wanted_dtype(name) in dtypes.STRINGS)
         results: list[dict[str, Any]] = []
@@ -92,6 +98,8 @@ class TableSurvey:
             raise DataError(f"Column {name!r} must have 1 to {limits.CLASSES:,} distinct values to be a label.")
         classes = sorted_classes(labels)
         declared = self._context.declared.get(name)
+        if declared and declared.classes and _are_ids(labels, declared.classes):
+            self._id_columns[name] = Reading("int64", ".")
         # The blocks hold the classes' text, so stored ids need no mapping.
         self.features[name] = self.features[name].retyped(
             dtype="int64", classes=declared.classes if declared and declared.classes else classes
@@ -128,11 +136,12 @@ class TableSurvey:
                 if name in readings
                 else name not in wide
             )
-            if name not in self._context.casts and self.features[name].dtype in ("float32", "float64"):
-                if (self._context.wanted_dtype(name) or ("float32" if fits else "")) == "float32":
-                    narrowed[name] = fits
-                    self.features[name] = self.features[name].retyped(dtype="float32")
-        self.treatment = replace(self.treatment, readings=readings, narrowed=narrowed)
+            is_decimal = name not in self._context.casts and self.features[name].dtype in ("float32", "float64")
+            if is_decimal and (self._context.wanted_dtype(name) or ("float32" if fits else "")) == "float32":
+                narrowed[name] = fits
+                self.features[name] = self.features[name].retyped(dtype="float32")
+        labels = self.treatment.labels.difference(self._id_columns)
+        self.treatment = replace(self.treatment, readings=readings | self._id_columns, narrowed=narrowed, labels=labels)
 
     def _reading(self, name: str, options: profiles.Options, mark: str | None) -> Reading | None:
         wanted = self._context.wanted_dtype(name)

@@ -51,5 +51,6 @@ def adopt(shards: tuple[str, ...], output: str, **options: Any) -> None:
     """Index existing TFRecords, without moving them."""
     data = sw.adopt(shards, output, **options)
     say(
-        f"Adopted {counted(len(data), 'record')} with {counted(len(data.schema), 'feature')} as split {data.split} of {output}"
+        f"Adopted {counted(len(data), 'record')} with {counted(len(data.schema), 'feature')} as split "
+        f"{data.split} of {output}"
     )

@@ -96,7 +96,7 @@ def _text(manifest: "Manifest", split: str | None, records: list[dict[str, Any]]
 
 
 def _document(manifest: "Manifest", records: list[dict[str, Any]]) -> dict[str, Any]:
-    stored = json.loads(manifest.dumps())
+    stored: dict[str, Any] = json.loads(manifest.dumps())
     return (
         {"splits": manifest.splits}
         | stored

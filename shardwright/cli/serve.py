@@ -58,7 +58,8 @@ def serve(host: str, port: int, workers: int, dispatcher: str | None) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopped.set())
     say(
-        f"Serving at {address} with {len(servers) - (dispatcher is None)} worker(s). Read with reader.dataset(service={address!r})."
+        f"Serving at {address} with {len(servers) - (dispatcher is None)} worker(s). Read with "
+        f"reader.dataset(service={address!r})."
     )
     sys.stdout.flush()
     stopped.wait()

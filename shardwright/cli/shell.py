@@ -46,9 +46,8 @@ class Command(click.Command):
             with warnings.catch_warnings(action="ignore"):
                 return super().invoke(context)
         except Error as error:
-            failure = click.ClickException(printable(str(error)))
-            failure.exit_code = 2 if isinstance(error, UsageError) else 1
-            raise failure from error
+            click.echo(f"Error: {printable(str(error))}", err=True)
+            context.exit(2 if isinstance(error, UsageError) else 1)
         except KeyboardInterrupt:
             click.echo("\nInterrupted." + " The same command resumes." * ("convert" in context.command_path), err=True)
             context.exit(130)

@@ -22,7 +22,8 @@ def offsets_of(sizes: Array) -> Array:
 def ranges(starts: Array, sizes: Array) -> Array:
     """The indexes of several ranges, one after another."""
     offsets = offsets_of(sizes)
-    return np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+    indexes: Array = np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+    return indexes
 
 
 def binary_array(data: Any, offsets: Array) -> pa.Array:
@@ -78,7 +79,7 @@ class Column:
         return cls(values.reshape(-1), same_shapes(len(array), array.shape[1:]), present)
 
     @classmethod
-    def strings(cls, items: Sequence[Any], dtype: str, present: Array | None = None) -> "Column":
+    def strings(cls, items: Sequence[Any] | Array, dtype: str, present: Array | None = None) -> "Column":
         """From one string for each present record."""
         values = pa.array(items, pa.large_string() if dtype == "text" else pa.large_binary())
         return cls(values, same_shapes(len(items), ()), present)

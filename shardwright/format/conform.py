@@ -99,7 +99,7 @@ def with_rank(column: Column, feature: Feature) -> Column:
     if feature.shape[:1] not in ((None,), (0,)) or len(feature.shape) < 2 or not column.shapes.shape[1]:
         return column
     hollow = [size or 0 for size in feature.shape]
-    empty = ~column.shapes.any(axis=1)
+    empty = column.shapes.sum(axis=1) == 0
     if empty.all():
         return Column(empty_values(feature.dtype), same_shapes(len(empty), hollow), column.present)
     if column.shapes.shape[1] != len(hollow) or not empty.any():

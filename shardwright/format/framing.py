@@ -83,7 +83,8 @@ class Frames:
     @property
     def checks(self) -> Array:
         """The stored checksum of each payload."""
-        return words(self.data, "<u4")[self.offsets[1:] - FOOTER]
+        stored: Array = words(self.data, "<u4")[self.offsets[1:] - FOOTER]
+        return stored
 
     def damaged(self) -> Array:
         """The rows whose payload fails its checksum."""

@@ -164,7 +164,7 @@ def _build(kind: Any, entry: dict[str, Any]) -> Any:
     for member in fields(kind):
         if member.name in entry:
             value = values[member.name] = entry[member.name]
-            wanted = getattr(member.type, "__origin__", member.type)
+            wanted: Any = getattr(member.type, "__origin__", member.type)
             if not isinstance(value, wanted) or (wanted is int and value < 0):
                 raise ValueError(f"{member.name!r} is {value!r}")
     return kind(**values)

@@ -82,8 +82,9 @@ def _typed(value: Any) -> Typed:
             if not dtypes.is_supported(array.dtype.name):
                 raise DataError(f"found {array.dtype}, which TensorFlow has no type for (convert it first)")
             return array.dtype.name, array.astype(array.dtype.newbyteorder("="), copy=False)
-    elif isinstance(value, list) and value and all(isinstance(v, np.ndarray | np.number) for v in value):
-        if len({(item.dtype, item.shape) for item in value}) == 1:
+    elif isinstance(value, list) and all(isinstance(item, np.ndarray | np.number) for item in value):
+        forms = {(item.dtype, item.shape) for item in value}
+        if len(forms) == 1:
             return _typed(np.stack(value))
     try:
         items = np.array(value, object)
@@ -150,11 +151,12 @@ class Packer:
     def __init__(self, declared: Mapping[str, Feature] | None = None, *, closed: bool = False) -> None:
         self._declared = declared or {}
         self._closed = closed
+        self._class_ids = {n: {c: i for i, c in enumerate(f.classes or ())} for n, f in self._declared.items()}
         self._first: dict[str, tuple[str, int]] = {}
 
     def pack(self, records: Sequence[Any], start: int) -> Block:
         reasons = {row: str(record) for row, record in enumerate(records) if isinstance(record, DataError)}
-        flat = [{} if row in reasons else record for row, record in enumerate(records)]
+        flat: list[dict[str, Any]] = [{} if row in reasons else record for row, record in enumerate(records)]
         names = dict.fromkeys(name for record in flat for name in record)
         if len(names.keys() | self._first.keys()) > limits.FEATURES:
             raise DataError(f"The records have over {limits.FEATURES:,} features, which is the limit.")
@@ -212,6 +214,12 @@ class Packer:
         if not fits or rank != wanted_rank:
             shown = f"{dtype}{list(array.shape)}" if rank else f"{dtype} {value_text(array.flat[0])}"
             raise DataError(f"expected {expected}, found {shown}")
+        if feature is not None and feature.classes and dtype == "text":
+            ids = self._class_ids[name]
+            if all(label in ids for label in array.flat):
+                return "int64", np.array([ids[label] for label in array.flat], np.int64).reshape(array.shape)
+            unknown = next(label for label in array.flat if label not in ids)
+            raise DataError(f"expected one of the classes {listing(list(map(repr, ids)))}, found {unknown!r}")
         if feature is not None and is_literal and (dtype, feature.dtype) == ("float64", "float32"):
             # Python has no float32, so a typed 0.1 stands for the float32 that prints as 0.1.
             narrow, changed = cast_numbers(array, "float32")

@@ -108,7 +108,7 @@ def varint(value: int) -> bytes:
 
 def varints(numbers: Array) -> Rope:
     """The shortest protobuf varint of each int64."""
-    values = numbers.view(np.uint64)
+    values: Array = numbers.view(np.uint64)
     top = int(values.max(initial=0))
     if top < 0x80:
         return Rope.matrix(values.astype(np.uint8)[:, None])

@@ -170,4 +170,7 @@ def excess_gaps(feature: Feature, summary: Summary) -> str | None:
     missing, records = summary.get("missing", 0), summary.get("records", 0)
     if feature.max_missing is None or not records or missing / records <= feature.max_missing:
         return None
-    return f"expected at most {feature.max_missing:.2%} missing, found {missing / records:.2%} ({missing:,} of {records:,})"
+    return (
+        f"expected at most {feature.max_missing:.2%} missing, found {missing / records:.2%} ({missing:,} of "
+        f"{records:,})"
+    )

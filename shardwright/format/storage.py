@@ -165,7 +165,7 @@ def walk(url: str) -> Iterator[str]:
             if not name.endswith("/"):
                 yield name.lstrip("/").removeprefix(prefix.lstrip("/"))
         return
-    pending = [("", (os.path.realpath(url),))]
+    pending: list[tuple[str, tuple[str, ...]]] = [("", (os.path.realpath(url),))]
     while pending:
         prefix, above = pending.pop()
         with os.scandir(os.path.join(url, prefix)) as entries:

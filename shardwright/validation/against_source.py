@@ -75,7 +75,8 @@ def _compare_write(
     if plan.survey.count != write.records:
         yield Problem(
             "source_count",
-            f"the source of write {write.id} has {plan.survey.count:,} records, and had {write.records:,} when it was converted",
+            f"the source of write {write.id} has {plan.survey.count:,} records, and had {write.records:,} "
+            "when it was converted",
         )
         return
     tasks = plan.range_tasks(32)

@@ -131,7 +131,10 @@ def _drift(old: Feature, before: Summary, new: Feature, after: Summary) -> Itera
         most = max(shifts, key=lambda name: abs(shifts[name]))
         distance = sum(map(abs, shifts.values())) / 2
         if distance > max(_CLASS_DISTANCE, (math.sqrt(len(shifts)) + _SIGMAS) * noise * 0.4):
-            yield f"{distance:.0%} of the class balance has moved; most of all {most}, by {100 * shifts[most]:+.1f} points"
+            yield (
+                f"{distance:.0%} of the class balance has moved; most of all {most}, by "
+                f"{100 * shifts[most]:+.1f} points"
+            )
         return
     spreads = [statistics.deviation(found) for found in (before, after)]
     if spreads[0] is None or spreads[1] is None or before["mean"] is None or after["mean"] is None:

@@ -86,7 +86,7 @@ def _image_facts(data: bytes) -> tuple[int, int, int, str] | None:
         header = header_of(data) if data.startswith((JPEG, PNG)) else None
     except DataError:
         return None
-    return header and (*header.stored_size, header.channels, header.dtype)
+    return None if header is None else (*header.stored_size, header.channels, header.dtype)
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,10 @@ class ShardReading:
         elif damage:
             problem = shard_problem("corrupt_shard", "shards cannot be read to their end", damage)
         elif not is_unchanged and not any(found.code == "corrupt_record" for found in self.problems):
-            detail = f"it has {self.records:,} records in {size:,} bytes; the manifest says {shard.records:,} in {shard.bytes:,}, with another checksum"
+            detail = (
+                f"it has {self.records:,} records in {size:,} bytes; the manifest says {shard.records:,} in "
+                f"{shard.bytes:,}, with another checksum"
+            )
             problem = shard_problem(
                 "changed_shard", "shards are not those that were written", Example(detail, self.name)
             )

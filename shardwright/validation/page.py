@@ -29,14 +29,15 @@ td, th { padding: 4px 22px 4px 0; border-bottom: 1px solid var(--line); vertical
 .scroll { overflow-x: auto; } .scroll td, .scroll th { white-space: nowrap; }
 .cards { display: flex; flex-wrap: wrap; gap: 12px; } figure { margin: 0; }
 .chart { width: 242px; padding: 10px 12px; border: 1px solid var(--line); border-radius: 6px; overflow-wrap: anywhere; }
-.bins { display: flex; align-items: end; gap: 1px; height: 80px; margin-top: 6px; border-bottom: 1px solid var(--line); }
+.bins { display: flex; align-items: end; gap: 1px; height: 80px; margin-top: 6px; }
 .bins i { flex: 1; } i { display: block; background: var(--bar); }
 .ends { display: flex; justify-content: space-between; }
 .bars { display: grid; grid-template-columns: fit-content(40%) 1fr auto; gap: 1px 8px; align-items: center; }
 .bars span { overflow: hidden; text-overflow: ellipsis; white-space: nowrap; } .bars i { height: 10px; }
 .sample img { width: 128px; height: 128px; object-fit: contain; image-rendering: pixelated; margin-right: 2px; }
 .sample figcaption { width: 0; min-width: 100%; font-size: 12px; overflow-wrap: anywhere; }
-.error, .warning { border-left: 4px solid #c8372d; padding: 2px 10px; margin: 8px 0; } .warning { border-color: #d99a00; }
+.error, .warning { border-left: 4px solid #c8372d; padding: 2px 10px; margin: 8px 0; }
+.warning { border-color: #d99a00; }
 """
 
 
@@ -72,10 +73,14 @@ def render(root: str, title: str, manifest: Manifest, split: str | None, report:
         "Histograms": charts and f'<p class="soft">{note}</p><div class="cards">{"".join(charts)}</div>',
     }
     name = escape(os.path.basename(title) + (f", split {split}" if split else ""))
-    totals = f"{counted(sum(manifest.splits.values()), 'record')}, {counted(len(schema), 'feature')}, {counted(len(manifest.shards), 'shard')}"
+    totals = (
+        f"{counted(sum(manifest.splits.values()), 'record')}, {counted(len(schema), 'feature')}, "
+        f"{counted(len(manifest.shards), 'shard')}"
+    )
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
+        '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; img-src data:; '
+        "style-src 'unsafe-inline'\">"
         f'<title>{name}</title><style>{_STYLE}</style><h1>{name}</h1><p class="soft">{totals}</p>'
         + "".join(f"<h2>{heading}</h2>{body}" for heading, body in sections.items() if body)
         + "</html>\n"
@@ -174,4 +179,7 @@ def _chart(name: str, feature: Feature, values: list[Any]) -> str | None:
         f'<i style="height:{max(2 * (count > 0), 100 * count / heights.max()):.1f}%" title="{count:,}"></i>'
         for count in heights
     )
-    return f'<figure class="chart"><b>{escape(name)}</b><div class="bins">{bars}</div><div class="ends soft"><span>{ends[0]}</span><span>{ends[1]}</span></div></figure>'
+    return (
+        f'<figure class="chart"><b>{escape(name)}</b><div class="bins">{bars}</div><div class="ends soft">'
+        f"<span>{ends[0]}</span><span>{ends[1]}</span></div></figure>"
+    )

@@ -47,7 +47,8 @@ class Problem:
         subject = ", ".join(
             filter(None, [self.split and f"split {self.split}", self.feature and f"feature {self.feature!r}"])
         )
-        return f"{subject + ': ' if subject else ''}{self.message}{f' ({counted(self.count, self.unit)})' if self.unit else ''}"
+        amount = f" ({counted(self.count, self.unit)})" if self.unit else ""
+        return f"{subject}: {self.message}{amount}" if subject else self.message + amount
 
     def __str__(self) -> str:
         return "\n".join([f"{self.severity}: {self.headline}", *(f"    {example}" for example in self.examples)])
@@ -101,5 +102,8 @@ class Report:
 
     def __str__(self) -> str:
         found = f"{counted(len(self.errors), 'error')}, {counted(len(self.warnings), 'warning')}"
-        verdict = f"{'OK' if self.ok else 'FAILED'}: {counted(self.records, 'record')} in {counted(self.shards, 'shard')}; {found}."
+        verdict = (
+            f"{'OK' if self.ok else 'FAILED'}: {counted(self.records, 'record')} in "
+            f"{counted(self.shards, 'shard')}; {found}."
+        )
         return "\n".join([*map(str, self.problems), verdict])

@@ -115,7 +115,7 @@ def _check_block(task: ScanTask, shard: str, frames: Frames, lists: Lists, damag
                 shard,
                 frames,
                 fault.rows[kept],
-                lambda i: f"found {fault.found(kept[i])}",
+                lambda i: f"found {fault.found(int(kept[i]))}",
                 **about,
             )
             found.problems.append(problem)

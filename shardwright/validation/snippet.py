@@ -67,9 +67,7 @@ def _steps(name: str, feature: Feature) -> list[str]:
         if feature.optional:
             decoded = decode.format(f"{value}[0]", feature.shape[2])
             blank = f"tf.zeros([0, 0, {feature.shape[2]}], tf.{dtype})"
-            return [
-                f"{slot} = tf.cond(tf.size({value}) > 0, lambda: {decoded}, lambda: {blank})  # Empty where it is missing."
-            ]
+            return [f"{slot} = tf.cond(tf.size({value}) > 0, lambda: {decoded}, lambda: {blank})  # Empty if missing."]
         return [f"{slot} = tf.ensure_shape({decode.format(value, feature.shape[2])}, {list(feature.shape)})"]
     if feature.encoding == "raw":
         value = f"tf.strings.reduce_join({value})" if feature.optional else value

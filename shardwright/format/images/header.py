@@ -102,7 +102,7 @@ def _pillow(image: Any, head: bytes) -> Header:
     orientation = 1
     if kind != "TIFF" and not {"exif", "xmp", "Raw profile type exif"}.isdisjoint(image.info):
         # Pillow turns a TIFF by itself. The base method spares a PNG the decoding of its pixels.
-        found = Image.Image.getexif(image).get(_ORIENTATION)
+        found: Any = Image.Image.getexif(image).get(_ORIENTATION)
         orientation = int(found) if found in range(1, 9) else 1
     animated = kind != "JPEG" and getattr(image, "is_animated", False)
     size = _turned(image.height, image.width, orientation)

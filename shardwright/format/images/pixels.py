@@ -1,6 +1,7 @@
 """Decode image files to height x width x channels, at their full bit depth."""
 
 import io
+import logging
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from shardwright.format.feature import Feature, shape_text
 from shardwright.format.images.header import Header, decoding, header_of, open_image, pnm_peak
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+# libpng says this of every interlaced file, and then decodes it rightly.
+logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" not in record.getMessage())
 
 
 def decode(data: bytes, header: Header, *, ids: bool = False) -> Array:
@@ -50,7 +53,7 @@ def _pillow(data: bytes, header: Header, ids: bool) -> Array:
     wanted = _MODES[header.channels]
     pixels = np.array(image if image.mode == wanted else image.convert(wanted))
     if ids and header.format == "PNG" and image.mode == "L" and data[24] < 8:
-        return pixels // (255 // (2 ** data[24] - 1))
+        pixels = pixels // (255 // (2 ** data[24] - 1))
     return pixels
 
 

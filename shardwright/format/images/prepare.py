@@ -3,6 +3,7 @@
 import io
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -39,7 +40,7 @@ class Recipe:
 def prepare_column(column: Column, feature: Feature, recipe: Recipe) -> tuple[Column, dict[int, str], Counter[str]]:
     """From files or pixel arrays: the stored column, why some rows are unusable, and what was changed."""
     is_files = column.dtype == "bytes"
-    items = column.values.to_pylist() if is_files else np.split(column.values, np.cumsum(column.sizes)[:-1])
+    items: list[Any] = column.values.to_pylist() if is_files else np.split(column.values, np.cumsum(column.sizes)[:-1])
     present, stored, shapes = np.zeros(len(column), bool), [], []
     reasons: dict[int, str] = {}
     notes: Counter[str] = Counter()
@@ -190,7 +191,9 @@ def _resized(image: Array, size: tuple[int, int], nearest: bool) -> Array:
     if image.dtype == np.uint8 and image.shape[2] == 3:
         return np.array(Image.fromarray(image).resize(size[::-1], Image.Resampling.BICUBIC))
     planes = np.moveaxis(image if image.dtype == np.uint8 else image.astype(np.float32), 2, 0)
-    resized = np.dstack([Image.fromarray(plane).resize(size[::-1], Image.Resampling.BICUBIC) for plane in planes])
+    resized = np.dstack(
+        [np.array(Image.fromarray(plane).resize(size[::-1], Image.Resampling.BICUBIC)) for plane in planes]
+    )
     if image.dtype.kind != "f":
         resized = np.clip(np.rint(resized.astype(np.float64)), np.iinfo(image.dtype).min, np.iinfo(image.dtype).max)
     return resized.astype(image.dtype)

@@ -1,0 +1,92 @@
+import json
+
+import numpy as np
+import pytest
+
+import shardwright as sw
+from helpers import from_dicts, manifest, numbered, put
+
+
+def test_a_schema_survives_its_json():
+    schema = sw.Schema(
+        {
+            "a": {"label": sw.Feature("int64", classes=["cat", "é"]), "x": sw.Feature(np.float32, (None, 3), min=0)},
+            "image": sw.Feature("uint8", (None, None, 3), kind="image", optional=True),
+            "name": sw.Feature(str, allowed=["x"], provenance=True),
+        }
+    )
+    schema.save("schema.json")
+    assert sw.Schema.load("schema.json") == schema
+    assert list(schema) == ["a/label", "a/x", "image", "name"]
+
+
+def test_infer_sees_every_record():
+    schema = sw.Schema.infer([{"n": 1, "boxes": []}] * 5 + [{"n": 0.5, "boxes": [[1, 2]], "late": "x"}])
+    assert schema == {
+        "n": sw.Feature("float64"),
+        "boxes": sw.Feature("int64", (None, 2)),
+        "late": sw.Feature("text", optional=True),
+    }
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_schema_file_loads_as_editors_save_it(encoding):
+    put("schema.json", '{"features":\r\n {"é": {"dtype": "int8"}}}\r\n'.encode(encoding))
+    assert sw.Schema.load("schema.json") == {"é": sw.Feature("int8")}
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ('{"dtype": "flaot32"}', "feature 'x'.*Did you mean 'float32'"),
+        ('{"dtype": "int8", "alowed": [1]}', "Did you mean 'allowed'"),
+        ('{"dtype": "int8", "min": "0"}', "'min' must be a number"),
+        ('{"dtype": "int8", "min": 2, "max": 1}', "above 'max'"),
+        ('{"dtype": "int8", "max_missing": 5}', "share from 0 to 1"),
+        ('{"dtype": "int8", "finite": "yes"}', "true or false"),
+        ('{"dtype": "int8", "shape": [-1]}', "null or None for any size"),
+        ('{"dtype": "int8", "shape": 3}', "list of sizes"),
+        ('{"dtype": "text", "allowed": "abc"}', "must be a list"),
+        ('{"dtype": "float64", "encoding": "float_list"}', "cannot hold float64"),
+        ('{"dtype": "int8", "min": 0, "min": 1}', "'min' stands twice"),
+        ('{"dtype": "int8",}', "line 1, column"),
+        ('"int8"', "expected an object"),
+        ("{}", "'dtype' is missing"),
+    ],
+)
+def test_a_typo_is_named(entry, message):
+    put("schema.json", f'{{"features": {{"x": {entry}}}}}')
+    with pytest.raises(sw.UsageError, match=f"schema.json.*{message}"):
+        sw.Schema.load("schema.json")
+
+
+@pytest.mark.parametrize("name", ["_mask", "a__length", "a__shape", "a__present"])
+def test_reserved_names_are_refused(name):
+    with pytest.raises(sw.UsageError, match="reserved"):
+        from_dicts([{name: 1}])
+
+
+def test_unknown_manifest_keys_are_ignored():
+    numbered(3)
+    document = manifest()
+    for part in (document, document["shards"][0], document["writes"][0], document["schema"]["features"]["id"]):
+        part["later"] = 1
+    put("out/manifest.json", json.dumps(document))
+    assert len(sw.open("out")) == 3
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format_version": 1', '"format_version": 2', "format version is 2"),
+        ('"int64_list"', '"zstd"', "Unknown encoding 'zstd'"),
+        ('"records": 3', '"records": "3"', "damaged"),
+        ('"shards": [', '"shards": [[', "damaged"),
+        ('"generation"', '"generatoin"', "'generation' is missing"),
+    ],
+)
+def test_a_manifest_that_cannot_be_trusted_is_an_error(old, new, message):
+    numbered(3)
+    put("out/manifest.json", json.dumps(manifest()).replace(old, new))
+    with pytest.raises(sw.DataError, match=message):
+        sw.open("out")

@@ -1,0 +1,182 @@
+"""Real kills, a full disk and rival jobs."""
+
+import itertools
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import shardwright as sw
+from helpers import convert, flip_bit, ids, noise, numbered, put, python, tree, wait_until, write_h5
+from shardwright.pipelines.workspace import workspace
+
+# Forks a job for each n, which gets SIGKILL just before its n-th change to the file system.
+KILLER = """
+import json, os, shutil, signal, sys
+import shardwright as sw, shardwright.pipelines.beam
+convert, source, options, step = sw.convert, sw.HDF5("a.h5"), json.loads(sys.argv[1]), int(sys.argv[2])
+for point in range(1, 1000, step):
+    if os.path.exists("old"):
+        shutil.copytree("old", f"killed-{point}")
+    if not os.fork():
+        changes = iter(range(1, 1000))
+        def watch(event, arguments):
+            is_write = event == "open" and isinstance(arguments[1], str) and arguments[1][0] in "wa"
+            if (is_write or event in ("os.rename", "os.remove", "os.rmdir")) and next(changes) == point:
+                os.kill(os.getpid(), signal.SIGKILL)
+        sys.addaudithook(watch)
+        convert(source, f"killed-{point}", workers=1, quiet=True, **options)
+        os._exit(0)
+    if (status := os.wait()[1]) != signal.SIGKILL:
+        assert status == 0
+        shutil.rmtree(f"killed-{point}")
+        break
+"""
+JOBS = {
+    "new": {},
+    "shuffled": {"shuffle": True},
+    "overwrite": {"overwrite": True},
+    "append": {"append": True},
+    "added split": {"split": "test"},
+}
+
+
+def killed_runs(options, step=1):
+    write_h5("a.h5", id=np.arange(100, 130))
+    python("-c", KILLER, json.dumps(options), step)
+    return sorted(Path().glob("killed-*"), key=lambda path: int(path.name[7:]))
+
+
+def contents(out):
+    try:
+        return {split: ids(out, split) for split in sw.open(out).splits}
+    except sw.Error:
+        return None
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_a_kill_at_any_point_leaves_the_old_or_the_new_dataset_and_resumes_to_the_same_bytes(job):
+    options = {"shards": 2, **JOBS[job]}
+    if job not in ("new", "shuffled"):
+        numbered(5, "old", shards=2)
+        shutil.copytree("old", "unbroken")
+    runs = killed_runs(options)
+    convert(sw.HDF5("a.h5"), "unbroken", **options)
+    states = [contents(out) for out in runs]
+    assert [state for state, _ in itertools.groupby(states)] == [contents("old"), contents("unbroken")]
+    assert len(runs) > 20
+    resumed = 0
+    for out, state in zip(runs, states, strict=True):
+        # Once the journal is gone the job is over, and the same command would be a new one.
+        if state == contents("old") or (out / ".work/commit.json").exists():
+            resumed += any("Resumed" in note for note in convert(sw.HDF5("a.h5"), out, **options).notes)
+            assert tree(out) == tree("unbroken"), out
+        else:
+            assert {name: data for name, data in tree(out).items() if name != ".work/lock"} == tree("unbroken")
+    assert resumed > 5
+
+
+def half_done(**options):
+    runs = killed_runs({"shards": 3, **options}, step=4)
+    return next(out for out in runs if len(list(out.glob(".work/job-*/*.done"))) == 2), runs
+
+
+def test_finished_shards_are_not_written_again():
+    out, _ = half_done()
+    finished = {path.stat().st_ino for path in out.glob(".work/job-*/shard-0-[01]")}
+    with pytest.raises(sw.DataError, match="has not finished"):
+        sw.open(out)
+    assert "Resumed: 2 of 3 tasks" in convert(sw.HDF5("a.h5"), out, shards=3).notes[0]
+    assert len(finished & {path.stat().st_ino for path in out.glob("train-*")}) == 2
+
+
+def test_a_changed_source_or_option_is_never_mixed_in():
+    out, runs = half_done()
+    shutil.copytree(out, "other")
+    assert "started over" in convert(sw.HDF5("a.h5"), "other", shards=3, cast={"id": "uint8"}).notes[0]
+    times = os.stat("a.h5")
+    write_h5("a.h5", id=np.arange(30))
+    os.utime("a.h5", ns=(times.st_atime_ns, times.st_mtime_ns))
+    convert(sw.HDF5("a.h5"), "unbroken", shards=2)
+    for killed in runs:  # Those that died during the commit, too.
+        if contents(killed) is None:
+            convert(sw.HDF5("a.h5"), killed, shards=2)
+            assert tree(killed) == tree("unbroken")
+    assert ids("unbroken") == list(range(30))
+
+
+def test_a_spill_that_a_power_cut_damaged_is_written_again():
+    out, _ = half_done(shuffle=True)
+    flip_bit(next(out.glob(".work/job-*/spill-0-0")), -3)
+    with pytest.raises(sw.DataError, match="was damaged"):
+        convert(sw.HDF5("a.h5"), out, shards=3, shuffle=True)
+    convert(sw.HDF5("a.h5"), out, shards=3, shuffle=True)
+    assert sorted(ids(out)) == list(range(100, 130))
+
+
+COMMAND = [sys.executable, "-m", "shardwright", "convert", "hdf5", "a.h5", "-o", "out"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_to_the_command_line_with_two_workers(number):
+    write_h5("a.h5", x=noise(600, 100_000) // 8)
+    flags = ["--shards", "40", "--compression", "gzip", "--workers", "2"]
+    job = subprocess.Popen([*COMMAND, *flags], stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    wait_until(lambda: list(Path("out").glob(".work/job-*/*.done")))
+    job.send_signal(number)
+    said = job.communicate()[1].strip()
+    assert (job.returncode, said) == ((130, "Interrupted. The same command resumes.") if number == signal.SIGINT else (-9, ""))
+    assert "Resumed" in convert(sw.HDF5("a.h5"), shards=40, compression="gzip").notes[0]
+    convert(sw.HDF5("a.h5"), "unbroken", shards=40, compression="gzip")
+    assert tree("out") == tree("unbroken")
+
+
+def test_a_write_that_the_disk_refuses_leaves_the_old_dataset():
+    numbered(3)
+    before = tree("out")
+    write_h5("a.h5", x=noise(10, 300_000))
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+
+    done = subprocess.run([*COMMAND, "--overwrite"], capture_output=True, text=True, preexec_fn=limit, check=False)
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 2)
+    assert "The disk is full" in done.stderr
+    assert tree("out") == before
+
+
+def test_a_second_job_on_one_output_is_turned_away():
+    numbered(3)
+    write_h5("a.h5", id=[7])
+    with workspace(os.path.abspath("out")):
+        done = subprocess.run([*COMMAND, "--overwrite"], capture_output=True, text=True, check=False)
+    assert (done.returncode, ids()) == (1, [0, 1, 2])
+    assert "Another job is writing" in done.stderr
+
+
+def test_a_manifest_that_changed_under_a_job_stops_its_commit():
+    numbered(3)
+
+    def records():
+        put("out/manifest.json", Path("out/manifest.json").read_text() + " ")
+        yield {"id": 7}
+
+    with pytest.raises(sw.DataError, match="changed by another job"):
+        convert(sw.Records(records), append=True)
+    assert ids() == [0, 1, 2]
+
+
+def test_files_and_folders_are_synced_before_the_manifest_names_them(monkeypatch):
+    synced, fsync, replace = set(), os.fsync, os.replace
+    at_commit = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: (fsync(descriptor), synced.add(os.fstat(descriptor).st_ino)))
+    monkeypatch.setattr(os, "replace", lambda old, new: (new.endswith("out/manifest.json") and at_commit.extend(synced), replace(old, new)))
+    numbered(6, shards=3)
+    assert {path.stat().st_ino for path in [Path("out"), *Path("out").rglob("*")]} <= set(at_commit)

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+import shardwright as sw
+from helpers import ids, manifest, tree
+from shardwright.pipelines.beam import FnApiRunner, beam
+
+SCHEMA = sw.Schema({"id": sw.Feature("int64"), "x": sw.Feature("uint8", (None,))})
+
+
+def run(numbers, make=lambda i: {"id": i, "x": np.zeros(i * 1000, np.uint8)}, **options):
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        _ = pipeline | beam.Create(list(numbers)) | beam.Map(make) | sw.WriteDataset("out", SCHEMA, **options)
+
+
+def test_a_pcollection_becomes_a_dataset_with_even_shards():
+    run(range(200), shards=3)
+    run(range(5), split="test", compression="gzip")
+    assert sorted(ids(split="train")) == list(range(200))
+    assert [shard["records"] for shard in manifest()["shards"]] == [66, 67, 67, 5]
+    assert sw.open("out").schema["x"].max_shape == (199_000,)
+    assert sw.validate("out").ok
+    assert not [name for name in tree("out") if name.startswith(".work")]
+    with pytest.raises(sw.UsageError, match="--overwrite"):
+        sw.WriteDataset("out", SCHEMA)
+
+
+def test_two_splits_of_one_pipeline_both_arrive():
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        for split, count in {"train": 3, "val": 2}.items():
+            _ = pipeline | split >> beam.Create([{"id": i, "x": []} for i in range(count)]) | sw.WriteDataset("out", SCHEMA, split=split)
+    assert sw.open("out").splits == {"train": 3, "val": 2}
+
+
+@pytest.mark.parametrize(
+    ("numbers", "message"), [([1], r"record \(id='1', x=\[\]\): feature 'id': expected int64, found text"), ([], "no records")]
+)
+def test_a_bad_or_empty_input_fails_the_pipeline_and_commits_nothing(numbers, message):
+    with pytest.raises(Exception, match=message):
+        run(numbers, lambda i: {"id": str(i), "x": []})
+    with pytest.raises(sw.Error):
+        sw.open("out")
