@@ -1,6 +1,6 @@
 """Read a workload for training, as a whole process: `read_peers.py PEER WORKLOAD DATASET BATCHES`.
 
-All peers read the same shards and give the same tensors. The last line printed is the seconds from
+All give the same tensors, and all but TFDS read the same shards. The last line printed is the seconds from
 building the dataset to its last batch, and the mean number of classes in a batch.
 """
 
@@ -13,7 +13,7 @@ import tensorflow as tf
 from workloads import FLOATS, INTEGERS, SHAPES
 
 BATCH = {"table": 256, "small": 256, "large": 64, "pairs": 32}
-# About as many bytes as shardwright shuffles would be slower for tf.data; these are the sizes that people use.
+# The shuffle buffers that people use. They hold less than shardwright does, which favours the peers.
 BUFFER = {"table": 10_000, "small": 10_000, "large": 1_000, "pairs": 1_000}
 
 

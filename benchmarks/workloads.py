@@ -98,9 +98,10 @@ def made(path: Path, write, *arguments):
     return path
 
 
-def source(folder: Path, workload: str) -> Path:
+def source(folder: Path, workload: str, tenth: bool = False) -> Path:
+    folder, rows = folder / "tenth" if tenth else folder, ROWS.get(workload, ROWS["table"]) // (10 if tenth else 1)
     if workload in SHAPES:
-        return made(folder / f"{workload}.h5", write_arrays, ROWS[workload], SHAPES[workload])
+        return made(folder / f"{workload}.h5", write_arrays, rows, SHAPES[workload])
     if workload == "pairs":
-        return made(folder / "pairs", write_pairs, ROWS["pairs"])
-    return made(folder / f"table.{'h5' if workload == 'table' else workload}", write_table, ROWS["table"])
+        return made(folder / "pairs", write_pairs, rows)
+    return made(folder / f"table.{'h5' if workload == 'table' else workload}", write_table, rows)

@@ -63,7 +63,13 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
         runner = replace(runner, scratch=space.scratch)
         old = Manifest.find(root)
         done = space.committed["job"] if space.committed else None
-        if old and done and space.committed and done["request"] == request and _is_unchanged(source, done["stamp"], old, options, runner):
+        if (
+            old
+            and done
+            and space.committed
+            and done["request"] == request
+            and _is_unchanged(source, done["stamp"], old, options, runner)
+        ):
             space.finish(space.committed["folder"])
             return _result(root, old, ["An earlier run had committed all of this; only its work files were left."])
         kept = kept_part(root, old, options)

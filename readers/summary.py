@@ -63,7 +63,7 @@ def value_lines(feature: Feature, summary: Summary) -> list[str]:
         lines.append(f"{summary['nan']:,} NaN, {summary['inf']:,} infinite")
     if summary.get("min_shape") != summary.get("max_shape"):
         lines.append(f"shape {shape_text(summary['min_shape'])} to {shape_text(summary['max_shape'])}")
-    if summary.get("sampled") and is_sampled(summary):
+    if summary.get("sampled") and (is_sampled(summary) or feature.encoding == "image"):
         lines.append(f"(values sampled from {counted(summary['sampled'], 'record')})")
     return lines
 

@@ -1,6 +1,6 @@
 """`python -m shardwright`."""
 
-from shardwright.cli import main
+from shardwright.cli import run
 
 if __name__ == "__main__":
-    main(prog_name="shardwright")
+    run()

@@ -27,7 +27,13 @@ def test_imports_run_one_way(layer):
     assert paths
     for path in paths:
         for node in ast.walk(ast.parse(path.read_text())):
-            modules = [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names] if isinstance(node, ast.Import) else []
+            modules = (
+                [node.module]
+                if isinstance(node, ast.ImportFrom)
+                else [a.name for a in node.names]
+                if isinstance(node, ast.Import)
+                else []
+            )
             for top, *rest in (module.split(".") for module in modules):
                 assert OWNERS.get(top, layer) == layer, path
                 if top == "shardwright":
@@ -37,7 +43,11 @@ def test_imports_run_one_way(layer):
 def test_every_package_is_installed():
     config = configparser.ConfigParser()
     config.read(ROOT / "setup.cfg")
-    found = {f"shardwright.{layer}" + str(path.parent).removeprefix(str(PACKAGE / layer)).replace("/", ".") for layer in MAY_IMPORT for path in (PACKAGE / layer).glob("**/__init__.py")}
+    found = {
+        f"shardwright.{layer}" + str(path.parent).removeprefix(str(PACKAGE / layer)).replace("/", ".")
+        for layer in MAY_IMPORT
+        for path in (PACKAGE / layer).glob("**/__init__.py")
+    }
     assert set(config["options"]["packages"].split()) == {"shardwright", *found}
 
 
@@ -49,7 +59,10 @@ def test_every_public_name_loads():
     ("action", "absent"),
     [
         ("main(['convert', 'hdf5', '--help'], standalone_mode=False)", ["tensorflow", "apache_beam", "numpy"]),
-        ("sw.convert(sw.HDF5('a.h5'), 'new', shards=2); assert sw.validate('new', against_source=True).ok", ["tensorflow"]),
+        (
+            "sw.convert(sw.HDF5('a.h5'), 'new', shards=2); assert sw.validate('new', against_source=True).ok",
+            ["tensorflow"],
+        ),
         ("sw.open('out')[0]; main(['inspect', 'out'], standalone_mode=False)", ["tensorflow", "apache_beam"]),
         ("next(iter(sw.Reader('out', batch_size=1, training=True).dataset()))", ["apache_beam"]),
     ],

@@ -51,10 +51,15 @@ def check_hdf5(path):
             file.set_auto_chartostring(False)
             for name, feature in data.schema.items():
                 found, expected = np.array([record[name] for record in records]), file[name][:]
+                if name == "azi_angle_trip":  # netCDF4 also masks what is outside valid_min, which we keep.
+                    file[name].set_auto_mask(False)
+                    expected = np.ma.asarray(file[name][:])
                 if feature.dtype == "text":
                     assert found.tolist() == np.char.decode(expected.filled(b"")).tolist()
                 else:
-                    np.testing.assert_array_equal(found, expected.filled(np.nan) if found.dtype.kind == "f" else expected.data)
+                    np.testing.assert_array_equal(
+                        found, expected.filled(np.nan) if found.dtype.kind == "f" else expected.data
+                    )
         return
     with h5py.File(path) as file:
         for name in data.schema:
@@ -95,7 +100,9 @@ def check_image(path):
 
 def check_pair(path):
     if path.parent.name == "side_by_side":
-        data = stored(sw.ImagePairs({"a": path.parent / f"{path.stem}*", "b": path.parent / f"{path.stem}*"}, side_by_side=True))
+        data = stored(
+            sw.ImagePairs({"a": path.parent / f"{path.stem}*", "b": path.parent / f"{path.stem}*"}, side_by_side=True)
+        )
         assert_same(np.hstack([data[0]["a"], data[0]["b"]]), np.array(Image.open(path).convert("RGB")))
         return
     ends = ("-inputs.png", "-targets.png") if path.suffix == ".png" else ("_blur.jpg", "_sharp.jpg")
@@ -109,7 +116,9 @@ def check_lmdb(path):
     with lmdb.open(str(path), subdir=False, readonly=True, lock=False) as environment, environment.begin() as entries:
         for record, (key, value) in zip(records, entries.cursor(), strict=True):
             assert record["key"] == key.decode()
-            assert_same(record.get("image", record.get("value")), tf.io.decode_png(value) if "image" in record else value)
+            assert_same(
+                record.get("image", record.get("value")), tf.io.decode_png(value) if "image" in record else value
+            )
 
 
 def check_table(path):
@@ -120,7 +129,11 @@ def check_table(path):
             for record, row in zip(records, csv.DictReader(file), strict=True):
                 assert list(record) == list(row)
                 for value, cell in zip(record.values(), row.values(), strict=True):
-                    assert (value or "") == cell if value is None or isinstance(value, str) else float(str(value)) == float(cell)
+                    assert (
+                        (value or "") == cell
+                        if value is None or isinstance(value, str)
+                        else float(str(value)) == float(cell)
+                    )
     elif path.suffix == ".jsonl":
         assert records == list(map(json.loads, path.read_text().splitlines()))
     elif path.suffix == ".npz":
@@ -131,7 +144,9 @@ def check_table(path):
         assert list(data.schema) == [name.replace(".", "/") for name in table.column_names]
         for name, array in zip(data.schema, table.columns, strict=True):
             array = array.cast("int64") if data.schema[name].dtype.startswith("datetime") else array
-            np.testing.assert_equal(column(records, name), [float(v) if "decimal" in str(array.type) else v for v in array.to_pylist()])
+            np.testing.assert_equal(
+                column(records, name), [float(v) if "decimal" in str(array.type) else v for v in array.to_pylist()]
+            )
 
 
 CHECKS = {"hdf5": check_hdf5, "images": check_image, "pairs": check_pair, "lmdb": check_lmdb, "tabular": check_table}

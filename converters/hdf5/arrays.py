@@ -147,7 +147,10 @@ def survey_arrays(
     notes += left_out_notes(left_out)
     if any(leaf.packing for leaf in leaves):
         packed = sorted({leaf.name for leaf in leaves if leaf.packing})
-        notes.append(f"Applied netCDF packing and fill values to {listing(packed)} (--raw keeps stored values).")
+        notes.append(
+            f"Applied netCDF packing and fill values to {listing(packed)} (--raw keeps stored values). "
+            "Values outside a valid_range are kept."
+        )
     read = [*urls, *sorted(set().union(*(layout.linked for layout in layouts)))]
     return Survey(found, count, sum(sizes.values()), part, partial(file_stamps, read), notes, recipes)
 

@@ -176,7 +176,9 @@ def _leaves(
         element = "bytes" if base.kind == "S" else base.name
         if shape or not dtypes.is_supported(element):
             raise Unreadable("it holds several variable-length arrays a record, or ones of a compound type")
-        yield Leaf(name, members, RAGGED, Feature(element, (None,)), swap=not base.isnative and _leaves_vlen_unswapped())
+        yield Leaf(
+            name, members, RAGGED, Feature(element, (None,)), swap=not base.isnative and _leaves_vlen_unswapped()
+        )
     elif dtype.kind == "V":
         yield Leaf(name, members, OPAQUE, Feature("bytes", shape))
     elif dtypes.is_supported(dtype.name):

@@ -103,7 +103,13 @@ class Table(Source):
             if name not in sources:
                 raise unknown("column", name, sources)
         hints = Hints(units[0].format, results[0]["facts"].get("delimiter", ""), self._decimal, self._date_format)
-        table = TableSurvey(spooled, Treatment(sources, tuple(self._gaps), labels=labels, parents=_parents(spooled)), hints, images, context)
+        table = TableSurvey(
+            spooled,
+            Treatment(sources, tuple(self._gaps), labels=labels, parents=_parents(spooled)),
+            hints,
+            images,
+            context,
+        )
         if images:
             folders = {
                 c["prefix"]: u.url.rpartition("/")[0] for u, r in zip(units, results, strict=True) for c in r["chunks"]

@@ -110,7 +110,8 @@ def _parsed(data: bytes, dialect: Dialect) -> tuple[pa.Table, dict[int, str], in
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=dialect.names),
-        pyarrow.csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=note
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=note
         ),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,

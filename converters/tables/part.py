@@ -78,7 +78,12 @@ class TablePart:
 
     def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
         sources = {name: source for name, source in self.treatment.sources.items() if only is None or name in only}
-        parents = {source: parent for source in sources.values() for parent in self.treatment.parents if source.startswith(f"{parent}/")}
+        parents = {
+            source: parent
+            for source in sources.values()
+            for parent in self.treatment.parents
+            if source.startswith(f"{parent}/")
+        }
         for block in self.spooled.blocks([*sources.values(), *parents.values()]):
             for source, parent in parents.items():
                 if parent in block.columns and block.columns[parent].shapes.shape[1]:

@@ -1,5 +1,9 @@
 """The command line. Each command imports what it needs as it runs, so that --help is instant."""
 
+import atexit
+import gc
+import os
+
 import click
 
 from shardwright.cli.check import adopt, diff, validate
@@ -21,3 +25,10 @@ def main() -> None:
 
     Exit status: 0 fine, 1 the data has a problem, 2 the command is wrong.
     """
+
+
+def run() -> None:
+    """`main` as a process of its own, which may set what a library must leave alone."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin, and nothing here needs them.
+    atexit.register(gc.freeze)  # Collecting Beam's modules on the way out takes half a second.
+    main(prog_name="shardwright")

@@ -11,6 +11,8 @@ from shardwright.format.checks import Fault, element_fault
 from shardwright.format.columns import Column
 from shardwright.format.dtypes import Array
 
+_POWERS = np.array([float(10**exponent) for exponent in range(23)])
+
 
 def can_cast(source: str, target: str) -> bool:
     groups = ({"bool", "number"}, set(dtypes.STRINGS))
@@ -84,6 +86,22 @@ def prints_back(values: Array) -> Array:
     """Which float64 values are what their float32 prints as. 0.1 is; 0.1234567891 is not."""
     with np.errstate(all="ignore"):
         narrow = values.astype(np.float32)
-    printed = pa.array(narrow).cast(pa.string()).cast(pa.float64()).to_numpy()
-    same: Array = (printed == values) | np.isnan(values)
+        same = _is_shortest(values, narrow) | np.isnan(values)
+    unsure = np.flatnonzero(~same)
+    same[unsure] = pa.array(narrow[unsure]).cast(pa.string()).cast(pa.float64()).to_numpy() == values[unsure]
     return same
+
+
+def _is_shortest(values: Array, narrow: Array) -> Array:
+    """A faster proof for most values: round the float32 to ever fewer digits, for as long as that gives it back."""
+    wide = narrow.astype(np.float64)
+    places = 5 - np.floor(np.log10(np.abs(wide)))
+    # Beyond these the powers of ten are inexact, and around a power of two the spacing of floats is uneven.
+    is_usual = (places >= 0) & (places < len(_POWERS) - 3) & (narrow.view(np.uint32) & 0x7FFFFF != 0)
+    scale = _POWERS[np.where(is_usual, places, 0).astype(np.intp)]
+    shortest = np.rint(wide * (scale * 1000)) / (scale * 1000)
+    for factor in (100, 10, 1):
+        rounded = np.rint(wide * (scale * factor)) / (scale * factor)
+        np.copyto(shortest, rounded, where=rounded.astype(np.float32) == narrow)
+    proven: Array = is_usual & (shortest == values)
+    return proven

@@ -41,10 +41,19 @@ def binary_parts(strings: pa.Array) -> tuple[Array, Array]:
     return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * first)
 
 
+def words(data: Array, dtype: str) -> Array:
+    """A view in which element i is the word that starts at byte i."""
+    count = max(0, len(data) - np.dtype(dtype).itemsize + 1)
+    return np.ndarray((count,), dtype, data, strides=(1,))
+
+
 def cut(data: Array, starts: Array, sizes: Array) -> pa.Array:
     """Ranges of `data`, which may come in any order, copied out as Arrow strings."""
     if not len(starts):
         return pa.array([], pa.large_binary())
+    size = int(sizes[0])
+    if size and (sizes == size).all():
+        return binary_array(words(data, f"V{size}")[starts].view(np.uint8), np.arange(len(starts) + 1) * size)
     # Every second string is a wanted range. The others are never read, so they may be invalid.
     edges = np.empty(2 * len(starts) + 2, np.int64)
     edges[0], edges[1:-1:2], edges[2::2], edges[-1] = 0, starts, starts + sizes, len(data)
@@ -81,7 +90,10 @@ class Column:
     @classmethod
     def strings(cls, items: Sequence[Any] | Array, dtype: str, present: Array | None = None) -> "Column":
         """From one string for each present record."""
-        values = pa.array(items, pa.large_string() if dtype == "text" else pa.large_binary())
+        if dtype == "text":
+            values = pa.array(items, pa.large_string())
+        else:  # Arrow would grow its buffer by copying, which is slow for files.
+            values = binary_array(b"".join(items), offsets_of(np.fromiter(map(len, items), np.int64, len(items))))
         return cls(values, same_shapes(len(items), ()), present)
 
     @classmethod

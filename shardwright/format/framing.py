@@ -13,7 +13,7 @@ import numpy as np
 from crc32c import crc32c
 
 from shardwright.format import limits
-from shardwright.format.columns import BLOCK_BYTES
+from shardwright.format.columns import words
 from shardwright.format.dtypes import Array
 from shardwright.format.errors import DataError, size_text
 from shardwright.format.segments import Rope
@@ -21,6 +21,7 @@ from shardwright.format.segments import Rope
 HEADER, FOOTER = 12, 4
 OVERHEAD = HEADER + FOOTER
 COMPRESSIONS = ("none", "gzip", "zlib")
+_READ_BYTES = 4 << 20  # Small enough that the arrays which describe a block stay in the cache.
 _LENGTH = struct.Struct("<Q")
 _STREAM_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 
@@ -52,12 +53,6 @@ def _payload_checks(data: Array, offsets: Array) -> Array:
     spans = zip((offsets[:-1] + HEADER).tolist(), (offsets[1:] - FOOTER).tolist(), strict=True)
     checks: Array = _masked(np.array([crc32c(view[start:stop]) for start, stop in spans], np.uint32))
     return checks
-
-
-def words(data: Array, dtype: str) -> Array:
-    """A view in which element i is the word that starts at byte i."""
-    count = max(0, len(data) - np.dtype(dtype).itemsize + 1)
-    return np.ndarray((count,), dtype, data, strides=(1,))
 
 
 @dataclass(frozen=True)
@@ -152,14 +147,14 @@ class _Inflater(io.RawIOBase):
 def _chunks(file: BinaryIO, compression: str) -> Iterator[bytes]:
     """The inflated file. What precedes a fault in the compressed stream is given before the error."""
     if compression == "none":
-        yield from iter(lambda: file.read(BLOCK_BYTES), b"")
+        yield from iter(lambda: file.read(_READ_BYTES), b"")
         return
     stream = gzip.GzipFile(fileobj=file) if compression == "gzip" else io.BufferedReader(_Inflater(file))
     held = bytearray()
     try:
         while part := stream.read1(1 << 18):
             held += part
-            if len(held) >= BLOCK_BYTES:
+            if len(held) >= _READ_BYTES:
                 yield bytes(held)
                 held.clear()
     except _STREAM_ERRORS:

@@ -9,24 +9,23 @@ from crc32c import crc32c
 from shardwright.format.dtypes import numpy_dtype
 
 
+def _tagged(item: Any, buffers: list[Any], ends: list[int]) -> Any:
+    if isinstance(item, np.ndarray):
+        data = np.ascontiguousarray(item).reshape(-1).view(np.uint8).data
+        buffers += [data, bytes(-len(data) % 16)]
+        ends.append(ends[-1] + len(data) + len(buffers[-1]))
+        return {"array": [item.dtype.name, item.shape, ends[-2], len(data)]}
+    if isinstance(item, dict):
+        return {"dict": [[key, _tagged(member, buffers, ends)] for key, member in item.items()]}
+    if isinstance(item, tuple | list):
+        members = [_tagged(member, buffers, ends) for member in item]
+        return {"tuple": members} if isinstance(item, tuple) else members
+    return item
+
+
 def dumps(value: Any) -> bytes:
     buffers: list[Any] = []
-    size = 0
-
-    def plain(item: Any) -> Any:
-        nonlocal size
-        if isinstance(item, np.ndarray):
-            data = np.ascontiguousarray(item).reshape(-1).view(np.uint8).data
-            buffers.extend([data, bytes(-len(data) % 16)])
-            start, size = size, size + len(data) + len(buffers[-1])
-            return {"array": [item.dtype.name, item.shape, start, len(data)]}
-        if isinstance(item, dict):
-            return {"dict": [[key, plain(member)] for key, member in item.items()]}
-        if isinstance(item, tuple):
-            return {"tuple": list(map(plain, item))}
-        return list(map(plain, item)) if isinstance(item, list) else item
-
-    header = json.dumps(plain(value)).encode()
+    header = json.dumps(_tagged(value, buffers, [0])).encode()
     parts = [header + b" " * (-len(header) % 16), *buffers]
     crc = 0
     for part in parts:

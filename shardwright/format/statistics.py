@@ -20,6 +20,7 @@ Summary: TypeAlias = dict[str, Any]
 Statistics: TypeAlias = dict[str, Summary]
 
 _SAMPLED_VALUES, _SAMPLED_RECORDS = 4_000_000, 64
+_SAMPLED_PIXELS = 1 << 14
 _MOST_CLASSES = 10_000
 _LABEL_NAMES = frozenset({"label", "labels", "class", "classes", "target", "targets", "y"})
 _SUMS = ("records", "missing", "sampled", "nan", "inf")
@@ -73,7 +74,7 @@ def describe(name: str, feature: Feature, column: Column) -> Summary:
         return {}
     if column.encoded:
         images = (pixels.stored(data, feature) for data in column.values.to_pylist())
-        return _merged(describe(name, feature, Column.dense(image[None])) for image in images)
+        return _merged(describe(name, feature, Column.dense(_thinned(image)[None])) for image in images)
     if feature.dtype in dtypes.STRINGS:
         lengths = pc.min_max(pc.binary_length(column.values)).as_py()
         return {"min_bytes": lengths["min"], "max_bytes": lengths["max"]}
@@ -91,6 +92,12 @@ def describe(name: str, feature: Feature, column: Column) -> Summary:
         ids, counts = np.unique(values, return_counts=True)
         summary["classes"] = _capped(dict(zip(map(str, map(int, ids)), counts.tolist(), strict=True)))
     return summary
+
+
+def _thinned(image: Array) -> Array:
+    """A grid of a large image's pixels. The step is odd, so that it does not fall in with JPEG's blocks."""
+    step = math.isqrt(image.shape[0] * image.shape[1] // _SAMPLED_PIXELS) | 1
+    return image[::step, ::step]
 
 
 def _capped(classes: dict[str, int]) -> dict[str, int] | None:

@@ -24,7 +24,10 @@ def test_the_summary_and_the_first_records():
 def test_json_is_strict_json_for_any_value():
     from_dicts([{"x": np.float32([np.nan, 1]), "b": b"\xff", "c": 1j, "t": np.datetime64("2020-01-01")}])
     document = json.loads(cli("inspect", "out", "--json", "--head", 5).stdout)
-    assert (document["splits"], document["head"]) == ({"train": 1}, [{"x": ["nan", 1], "b": "/w==", "c": "1j", "t": "2020-01-01"}])
+    assert (document["splits"], document["head"]) == (
+        {"train": 1},
+        [{"x": ["nan", 1], "b": "/w==", "c": "1j", "t": "2020-01-01"}],
+    )
 
 
 def test_names_stay_text_in_the_snippet():
@@ -38,6 +41,9 @@ def test_names_stay_text_in_the_snippet():
 
 def test_mistakes_get_a_line_and_the_status_for_their_kind():
     numbered(1)
-    assert cli("inspect", "out", "--split", "trian", status=2).stderr == "Error: Unknown split 'trian'. Did you mean 'train'?\n"
+    assert (
+        cli("inspect", "out", "--split", "trian", status=2).stderr
+        == "Error: Unknown split 'trian'. Did you mean 'train'?\n"
+    )
     assert cli("convert", "hdf5", "none.h5", "-o", "x", status=2).stderr == "Error: none.h5 matches no file.\n"
     assert "is not an HDF5 file" in cli("convert", "hdf5", "out/manifest.json", "-o", "x", status=1).stderr

@@ -48,7 +48,23 @@ def test_files_that_disagree_are_named():
 def test_feature_axis_and_cast():
     x = np.random.default_rng(0).random((2, 3, 7))
     write_h5("a.h5", **{"deep/x": x, "y": np.arange(7), "other": np.arange(7)})
-    cli("convert", "hdf5", "a.h5", "-o", "out", "--feature", "image=/deep/x", "--feature", "y", "--axis", -1, "--cast", "image=float32", "--cast", "y=uint8")
+    cli(
+        "convert",
+        "hdf5",
+        "a.h5",
+        "-o",
+        "out",
+        "--feature",
+        "image=/deep/x",
+        "--feature",
+        "y",
+        "--axis",
+        -1,
+        "--cast",
+        "image=float32",
+        "--cast",
+        "y=uint8",
+    )
     data = sw.open("out")
     assert_same(stacked(data, "image"), np.moveaxis(x, -1, 0).astype(np.float32))
     assert_same(stacked(data, "y"), np.arange(7, dtype=np.uint8))
@@ -88,7 +104,13 @@ def test_every_kind_of_type():
 
 @pytest.mark.parametrize(
     "layout",
-    [{"compression": "gzip", "shuffle": True}, {"compression": "lzf"}, hdf5plugin.LZ4(), hdf5plugin.Zstd(), hdf5plugin.Blosc()],
+    [
+        {"compression": "gzip", "shuffle": True},
+        {"compression": "lzf"},
+        hdf5plugin.LZ4(),
+        hdf5plugin.Zstd(),
+        hdf5plugin.Blosc(),
+    ],
 )
 def test_filters_with_unwritten_chunks_on_several_threads(layout):
     values = noise(100, 33, 70, dtype=np.int16).astype(">i2")
@@ -112,7 +134,9 @@ def test_slabs_give_any_rows_under_any_budget(axis, rows, budget, is_packed):
 def test_a_damaged_chunk_costs_only_its_own_records():
     with h5py.File("a.h5", "w") as file:
         file["id"] = np.arange(40)
-        chunk = file.create_dataset("x", data=noise(40, 2000) // 16, chunks=(4, 2000), compression="gzip").id.get_chunk_info(2)
+        chunk = file.create_dataset(
+            "x", data=noise(40, 2000) // 16, chunks=(4, 2000), compression="gzip"
+        ).id.get_chunk_info(2)
     flip_bit("a.h5", chunk.byte_offset + 100)
     with pytest.raises(sw.DataError, match=r"a\.h5, record 8: x cannot be read"):
         convert(sw.HDF5("a.h5"))
@@ -142,7 +166,13 @@ def test_a_group_for_each_record_in_natural_order():
         file["shared"] = [7, 8]
         for number in (1, 10, 2):
             group = file.create_group(f"cases/{number}")
-            group.update({"x": np.full((number, 2), number, np.float32), "meta/name": f"n{number}", "link": h5py.SoftLink("/shared")})
+            group.update(
+                {
+                    "x": np.full((number, 2), number, np.float32),
+                    "meta/name": f"n{number}",
+                    "link": h5py.SoftLink("/shared"),
+                }
+            )
             group["photo"] = np.frombuffer(image_bytes(noise(4, 4, seed=number)), np.uint8)
             group.attrs["label"] = number % 2
         file["cases/2/extra"] = 1.5
@@ -164,7 +194,11 @@ def test_matlab_arrays_are_as_matlab_shows_them():
     waves = np.zeros((5, 1), [("real", "f4"), ("imag", "f4")])
     waves["imag"] = 1
     with h5py.File("a.mat", "w", userblock_size=512) as file:
-        arrays = {"images": (images.T, "double"), "column": (np.ones((1, 5), np.uint8), "logical"), "waves": (waves, "single")}
+        arrays = {
+            "images": (images.T, "double"),
+            "column": (np.ones((1, 5), np.uint8), "logical"),
+            "waves": (waves, "single"),
+        }
         for name, (values, kind) in arrays.items():
             file.create_dataset(name, data=values).attrs["MATLAB_class"] = np.bytes_(kind)
     with open("a.mat", "r+b") as file:
@@ -179,7 +213,12 @@ def test_matlab_arrays_are_as_matlab_shows_them():
 def test_netcdf_gaps_and_packing():
     with h5py.File("a.nc", "w") as file:
         file.create_dataset("count", data=np.int32([1, -9, 3])).attrs["_FillValue"] = np.int32(-9)
-        attributes = {"_Unsigned": "true", "missing_value": np.int8(-1), "scale_factor": np.float32(0.5), "add_offset": np.float32(1)}
+        attributes = {
+            "_Unsigned": "true",
+            "missing_value": np.int8(-1),
+            "scale_factor": np.float32(0.5),
+            "add_offset": np.float32(1),
+        }
         file.create_dataset("grid", data=np.int8([[-2, -1]] * 3)).attrs.update(attributes)
     data = stored(sw.HDF5("a.nc"))
     assert (column(data, "count"), data.schema["count"].dtype) == ([1, None, 3], "int32")
@@ -189,7 +228,9 @@ def test_netcdf_gaps_and_packing():
 
 def test_links_are_followed_and_broken_ones_are_listed():
     write_h5("other.h5", y=[4, 5])
-    write_h5("a.h5", x=[1, 2], y=h5py.ExternalLink("other.h5", "/y"), gone=h5py.SoftLink("/nowhere"), loop=h5py.SoftLink("/"))
+    write_h5(
+        "a.h5", x=[1, 2], y=h5py.ExternalLink("other.h5", "/y"), gone=h5py.SoftLink("/nowhere"), loop=h5py.SoftLink("/")
+    )
     result = convert(sw.HDF5("a.h5"))
     assert list(sw.open("out")) == [{"x": 1, "y": 4}, {"x": 2, "y": 5}]
     assert "Left out gone: it links to /nowhere, which cannot be opened." in result.notes
@@ -204,7 +245,9 @@ def test_a_virtual_dataset_without_its_source_is_not_read_as_fill():
         convert(sw.HDF5("a.h5"))
 
 
-@pytest.mark.parametrize(("head", "message"), [(b"MATLAB 5.0 MAT-file", "-v7.3"), (b"CDF\x01", "nccopy"), (b"text", "not an HDF5 file")])
+@pytest.mark.parametrize(
+    ("head", "message"), [(b"MATLAB 5.0 MAT-file", "-v7.3"), (b"CDF\x01", "nccopy"), (b"text", "not an HDF5 file")]
+)
 def test_other_formats_say_what_they_are(head, message):
     with pytest.raises(sw.DataError, match=message):
         convert(sw.HDF5(put("a.dat", head + bytes(200))))

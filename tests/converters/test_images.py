@@ -21,7 +21,11 @@ RGB = noise(6, 8, 3)
 
 
 def folder(root="in", out="out", **options):
-    flags = {name: options.pop(name) for name in ("channels", "resize", "encoding", "labels", "label_column") if name in options}
+    flags = {
+        name: options.pop(name)
+        for name in ("channels", "resize", "encoding", "labels", "label_column")
+        if name in options
+    }
     return stored(sw.ImageFolder(root, **flags), out, shuffle=False, **options)
 
 
@@ -80,7 +84,9 @@ def test_any_mode_reads_as_any_channel_count(mode, channels):
 )
 def test_deep_and_multi_band_images_lose_nothing(name, pixels):
     if name == "a.tif":
-        tifffile.imwrite("a.tif", pixels, photometric="rgb" if pixels.shape[2] == 3 else "minisblack", planarconfig="contig")
+        tifffile.imwrite(
+            "a.tif", pixels, photometric="rgb" if pixels.shape[2] == 3 else "minisblack", planarconfig="contig"
+        )
         data = Path("a.tif").read_bytes()
     else:
         data = imagecodecs.png_encode(pixels) if name == "a.png" else b"P6 6 5 65535\n" + pixels.astype(">u2").tobytes()
@@ -118,7 +124,9 @@ def test_resize_and_encoding(encoding):
     folder(resize="24x32", encoding=encoding)
     expected = np.array(smooth.resize((32, 24), Image.Resampling.BICUBIC))
     assert np.abs(both_ways("image") - expected.astype(int)).max() <= (15 if encoding == "jpeg" else 0)
-    assert stored_bytes("image")[0].startswith({"raw": expected.tobytes(), "png": b"\x89PNG", "jpeg": b"\xff\xd8"}[encoding])
+    assert stored_bytes("image")[0].startswith(
+        {"raw": expected.tobytes(), "png": b"\x89PNG", "jpeg": b"\xff\xd8"}[encoding]
+    )
 
 
 def huge_png():
@@ -148,9 +156,21 @@ def test_a_broken_image_is_named_now_or_set_aside(data, message):
 
 
 def test_class_and_split_folders_with_their_clutter():
-    for path in ("Train/cat/1.png", "Train/cat/more/2.PNG", "Train/chien é [x]/1.png", "val/chien é [x]/3.png", "test/9.png"):
+    for path in (
+        "Train/cat/1.png",
+        "Train/cat/more/2.PNG",
+        "Train/chien é [x]/1.png",
+        "val/chien é [x]/3.png",
+        "test/9.png",
+    ):
         save_image(f"in/{path}", RGB)
-    for path in (".DS_Store", "Train/cat/._1.png", "Train/cat/Thumbs.db", "Train/.ipynb_checkpoints/1.png", "README.md"):
+    for path in (
+        ".DS_Store",
+        "Train/cat/._1.png",
+        "Train/cat/Thumbs.db",
+        "Train/.ipynb_checkpoints/1.png",
+        "README.md",
+    ):
         put(f"in/{path}", b"junk")
     result = convert(sw.ImageFolder("in"))
     assert result.splits == {"train": 3, "val": 1, "test": 1}
@@ -180,20 +200,29 @@ def test_folders_shuffle_by_default_and_an_added_split_reuses_class_ids():
 
 @pytest.mark.parametrize(
     "table",
-    ["file,label\n007.png,dog\n8.png,cat\n", "breed;id\r\ncat;8\r\ndog;007\r\n", "n,path,class\n1,in\\8.png,cat\n2,in\\007.png,dog\n"],
+    [
+        "file,label\n007.png,dog\n8.png,cat\n",
+        "breed;id\r\ncat;8\r\ndog;007\r\n",
+        "n,path,class\n1,in\\8.png,cat\n2,in\\007.png,dog\n",
+    ],
 )
 def test_a_table_of_labels_is_joined_by_name(table):
     save_image("in/007.png", RGB)
     save_image("in/8.png", RGB)
     data = folder(labels=put("in/labels.csv", table))
-    assert [(record["key"], data.schema["label"].classes[record["label"]]) for record in data] == [("007.png", "dog"), ("8.png", "cat")]
+    assert [(record["key"], data.schema["label"].classes[record["label"]]) for record in data] == [
+        ("007.png", "dog"),
+        ("8.png", "cat"),
+    ]
 
 
 def test_labels_without_images_and_images_without_labels_are_bad_records():
     for name in "ab":
         save_image(f"in/{name}.png", RGB)
     put("labels.csv", "file,label\na.png,x\nc.png,y\n")
-    with pytest.raises(sw.DataError, match=r"(?s)in/b\.png: .*no row for it.*labels\.csv, row 3: 'c\.png' names no image"):
+    with pytest.raises(
+        sw.DataError, match=r"(?s)in/b\.png: .*no row for it.*labels\.csv, row 3: 'c\.png' names no image"
+    ):
         folder(labels="labels.csv")
     assert column(folder(labels="labels.csv", skip_bad=2), "key") == ["a.png"]
 
@@ -213,7 +242,9 @@ def test_pairs_join_by_name_whatever_the_extension_or_the_accent_s_spelling():
     assert "key" not in sw.Reader("out", batch_size=2, training=True).dataset().element_spec
 
 
-@pytest.mark.parametrize(("low", "high"), [("set[1]/*_LR.png", "set[1]/*_HR.*"), ("set[1]/**/*_LR.png", "set[1]/*_HR.jp*g")])
+@pytest.mark.parametrize(
+    ("low", "high"), [("set[1]/*_LR.png", "set[1]/*_HR.*"), ("set[1]/**/*_LR.png", "set[1]/*_HR.jp*g")]
+)
 def test_globs_join_by_what_the_wildcard_matches(low, high):
     for key in ("1", "2"):
         save_image(f"set[1]/{key}_LR.png", RGB)
@@ -259,7 +290,11 @@ def test_side_by_side_images_are_cut():
 
 @pytest.mark.parametrize("form", ["palette", "grey", "16-bit", "1-bit", "2-bit palette", "gif"])
 def test_masks_keep_their_class_ids(form):
-    known = {"16-bit": np.uint16([0, 5, 300, 65535]), "1-bit": np.uint8([0, 1, 1, 0]), "2-bit palette": np.uint8([0, 1, 2, 3])}
+    known = {
+        "16-bit": np.uint16([0, 5, 300, 65535]),
+        "1-bit": np.uint8([0, 1, 1, 0]),
+        "2-bit palette": np.uint8([0, 1, 2, 3]),
+    }
     ids = np.tile(known.get(form, np.uint8([0, 5, 15, 255])), (4, 1))
     image = Image.fromarray(ids.astype(bool) if form == "1-bit" else ids)
     if form in ("palette", "2-bit palette", "gif"):

@@ -97,7 +97,9 @@ def test_a_value_that_cannot_be_kept_names_record_and_feature(good, bad, message
         from_dicts([{"x": good}, {"x": good}, {"x": bad}])
 
 
-SCHEMA = sw.Schema({"x": sw.Feature("float32", (2,)), "n": sw.Feature("uint8", max=9), "y": sw.Feature("int64", classes=["a", "b"])})
+SCHEMA = sw.Schema(
+    {"x": sw.Feature("float32", (2,)), "n": sw.Feature("uint8", max=9), "y": sw.Feature("int64", classes=["a", "b"])}
+)
 GOOD = {"x": [0.1, 2], "n": 3, "y": "b"}
 
 
@@ -135,7 +137,9 @@ def test_images_come_as_files_or_as_pixels():
     pixels = noise(5, 6, 3)
     for index, values in enumerate([[pixels], [image_bytes(pixels)], [image_bytes(pixels)]]):
         schema = sw.Schema({"image": sw.Feature("uint8", (5, 6, 3), kind="image")}) if index == 2 else None
-        data = stored(sw.Records([{"image": value} for value in values], images=["image"], schema=schema), f"out{index}")
+        data = stored(
+            sw.Records([{"image": value} for value in values], images=["image"], schema=schema), f"out{index}"
+        )
         assert data.schema["image"].encoding == "image"
         for record in data:
             assert_same(record["image"], pixels)

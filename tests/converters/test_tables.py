@@ -16,7 +16,9 @@ import shardwright as sw
 from helpers import assert_same, cli, column, convert, image_bytes, noise, put, save_image, stored
 from shardwright.converters.tables import delimited
 
-CLEAN = 'name,zip,n,price,day,ok\nZoë,007,1,0.1,2024-01-31,true\n"a,\n""b""",12,,1250.5,2024-02-01,false\nNA,13,-3,,,true\n'
+CLEAN = (
+    'name,zip,n,price,day,ok\nZoë,007,1,0.1,2024-01-31,true\n"a,\n""b""",12,,1250.5,2024-02-01,false\nNA,13,-3,,,true\n'
+)
 EXPECTED = {
     "name": ("text", ["Zoë", 'a,\n"b"', "NA"]),
     "zip": ("text", ["007", "12", "13"]),
@@ -100,7 +102,11 @@ def test_pieces_may_end_anywhere(variant, monkeypatch):
         ("+4912345678 +3312345678", "text", None),
         ("1 2 x", "text", None),
         ("2024-01-01 2024-02-30", "text", None),
-        ("2024-01-01 2024-01-01T10:00:00.5", "datetime64[ms]", [datetime.datetime(2024, 1, 1), datetime.datetime(2024, 1, 1, 10, 0, 0, 500000)]),
+        (
+            "2024-01-01 2024-01-01T10:00:00.5",
+            "datetime64[ms]",
+            [datetime.datetime(2024, 1, 1), datetime.datetime(2024, 1, 1, 10, 0, 0, 500000)],
+        ),
         ("2024-01-01T10:00+02:00", "datetime64[s]", [datetime.datetime(2024, 1, 1, 8)]),
     ],
 )
@@ -112,7 +118,12 @@ def test_a_type_comes_from_the_whole_column(cells, dtype, values, piece, monkeyp
 
 
 @settings(max_examples=25)
-@given(st.lists(st.tuples(st.text("ab ,;\"\n\t'é", min_size=1), st.integers(-(2**63), 2**63 - 1), st.floats(allow_nan=False)), min_size=1))
+@given(
+    st.lists(
+        st.tuples(st.text("ab ,;\"\n\t'é", min_size=1), st.integers(-(2**63), 2**63 - 1), st.floats(allow_nan=False)),
+        min_size=1,
+    )
+)
 def test_what_python_s_csv_module_writes_comes_back(rows):
     file = io.StringIO()
     csv.writer(file).writerows([("s", "i", "f"), *rows])
@@ -155,7 +166,10 @@ def test_bad_rows_are_named_as_a_spreadsheet_numbers_them():
 
 
 def test_a_quoted_empty_text_is_a_value_and_na_adds_gaps():
-    assert contents(table('s,n\n"",1\n,?\nx,3\n', na="?")) == {"s": ("text", ["", None, "x"]), "n": ("int64", [1, None, 3])}
+    assert contents(table('s,n\n"",1\n,?\nx,3\n', na="?")) == {
+        "s": ("text", ["", None, "x"]),
+        "n": ("int64", [1, None, 3]),
+    }
 
 
 def test_labels_and_an_added_split_keep_ids_and_dtypes():
@@ -204,7 +218,13 @@ def test_json_lines(extra):
 
 @pytest.mark.parametrize(
     ("line", "message"),
-    [('{"x": 1', "not valid JSON"), ("null", "expected a JSON object"), ('{"x": "a"}', "found text 'a'"), ('{"x": 1, "x": 2}', "twice"), ('{"x":' + "[" * 10**5, "not valid JSON")],
+    [
+        ('{"x": 1', "not valid JSON"),
+        ("null", "expected a JSON object"),
+        ('{"x": "a"}', "found text 'a'"),
+        ('{"x": 1, "x": 2}', "twice"),
+        ('{"x":' + "[" * 10**5, "not valid JSON"),
+    ],
     ids=["cut", "null", "type", "twice", "deep"],
 )
 def test_a_bad_json_line_is_named(line, message):
@@ -226,9 +246,13 @@ def test_parquet_types():
         "fixed": (pa.array([[1, 2], [3, 4]], pa.list_(pa.float32(), 2)), "float32", [[1, 2], [3, 4]]),
     }
     extra = {"s": pa.array([{"a": True}, None]), "m": pa.array([[("k", 1)], []], pa.map_(pa.string(), pa.int64()))}
-    pq.write_table(pa.table({name: array for name, (array, *_) in arrays.items()} | extra), "a.parquet", row_group_size=1)
+    pq.write_table(
+        pa.table({name: array for name, (array, *_) in arrays.items()} | extra), "a.parquet", row_group_size=1
+    )
     nested = {"s/a": ("bool", [True, None]), "m/key": ("text", [["k"], []]), "m/value": ("int64", [[1], []])}
-    assert contents(stored(sw.Table("a.parquet"))) == {name: tuple(rest) for name, (_, *rest) in arrays.items()} | nested
+    assert (
+        contents(stored(sw.Table("a.parquet"))) == {name: tuple(rest) for name, (_, *rest) in arrays.items()} | nested
+    )
 
 
 def test_a_ragged_list_is_refused_or_kept_as_json():
@@ -273,7 +297,13 @@ def test_files_with_other_columns_are_named():
 
 @pytest.mark.parametrize(
     ("data", "message"),
-    [(b"", "empty"), (b"x,y\n", "has no rows"), (b'[{"x": 1}]', "one JSON array"), (b"PAR1 cut", "damaged"), (gzip.compress(b"x\n1\n" * 99)[:-9], "cut off")],
+    [
+        (b"", "empty"),
+        (b"x,y\n", "has no rows"),
+        (b'[{"x": 1}]', "one JSON array"),
+        (b"PAR1 cut", "damaged"),
+        (gzip.compress(b"x\n1\n" * 99)[:-9], "cut off"),
+    ],
 )
 def test_what_is_no_table_says_so(data, message):
     with pytest.raises(sw.DataError, match=message):

@@ -9,7 +9,25 @@ from shardwright.format import dtypes
 from shardwright.format.casting import cast_numbers, prints_back
 
 REAL = ("bool", *dtypes.INTEGERS, "float16", "float32", "float64")
-EDGES = [0, 1, -1, 2, 0.5, 255, 256, 2049, 65535, 2**24 + 1, 2**31, 2**53 + 1, 2**63 - 1, 2**63, 2**64 - 1, 2**64, -(2**63)]
+EDGES = [
+    0,
+    1,
+    -1,
+    2,
+    0.5,
+    255,
+    256,
+    2049,
+    65535,
+    2**24 + 1,
+    2**31,
+    2**53 + 1,
+    2**63 - 1,
+    2**63,
+    2**64 - 1,
+    2**64,
+    -(2**63),
+]
 
 
 @pytest.mark.parametrize("source", REAL)
@@ -35,3 +53,10 @@ def test_rounding_allows_lost_digits_but_not_overflow():
 def test_prints_back_agrees_with_numpy_s_printing(value):
     with np.errstate(over="ignore"):
         assert prints_back(np.array([value]))[0] == (float(str(np.float32(value))) == value)
+
+
+def test_prints_back_agrees_with_printing_on_shortest_forms_and_their_neighbours():
+    rng = np.random.default_rng(0)
+    narrow = (rng.normal(size=20_000) * 10.0 ** rng.integers(-20, 9, 20_000)).astype(np.float32)
+    values = np.array([float(text) for v in narrow for text in (str(v), f"{v:.6e}", f"{v:.7e}", f"{v:.8e}")])
+    assert prints_back(values).tolist() == [float(str(np.float32(value))) == value for value in values]

@@ -7,7 +7,11 @@ from helpers import cli, convert, manifest, noise, write_h5
 
 def test_statistics_merged_over_shards_and_appends_equal_numpy_s():
     rng = np.random.default_rng(0)
-    x, image, label = rng.normal(1e6, 2, 900), noise(900, 3, 5, 5) // np.uint8([[[1]], [[2]], [[4]]]), rng.integers(0, 3, 900)
+    x, image, label = (
+        rng.normal(1e6, 2, 900),
+        noise(900, 3, 5, 5) // np.uint8([[[1]], [[2]], [[4]]]),
+        rng.integers(0, 3, 900),
+    )
     x[7] = np.nan
     for rows in (slice(0, 500), slice(500, 900)):
         convert(sw.HDF5(write_h5("a.h5", x=x[rows], image=image[rows], label=label[rows])), shards=3, append=True)

@@ -38,7 +38,9 @@ RECORD = st.fixed_dictionaries(
         "one": st.none() | INT64,
         "ints": st.lists(INT64, max_size=20),
         "floats": st.lists(st.floats(width=32, allow_nan=False), max_size=40),
-        "strings": st.lists(st.binary(max_size=5) | st.sampled_from([bytes(127), bytes(128), bytes(20000)]), max_size=3),
+        "strings": st.lists(
+            st.binary(max_size=5) | st.sampled_from([bytes(127), bytes(128), bytes(20000)]), max_size=3
+        ),
         "raw": st.none() | st.tuples(st.integers(0, 9), st.integers(0, 9)).map(lambda shape: np.ones(shape, np.int16)),
         "é" * 100: st.text(max_size=5),
     }
@@ -91,7 +93,9 @@ def text(record):
 def test_protobuf_and_both_parsers_read_what_was_encoded(records):
     frames = encoded(records)
     for row, (record, from_block) in enumerate(zip(records, by_block(frames), strict=True)):
-        expected = {name: record[name] for name in ("ints", "floats", "strings")} | {"é" * 100: [record["é" * 100].encode()]}
+        expected = {name: record[name] for name in ("ints", "floats", "strings")} | {
+            "é" * 100: [record["é" * 100].encode()]
+        }
         if record["one"] is not None:
             expected["one"] = [record["one"]]
         if record["raw"] is not None:
@@ -183,7 +187,9 @@ def test_a_mutated_file_never_passes_as_other_records(edits, compression):
     file = io.BytesIO(mutated(pack(frames_of(payloads).data.tobytes()), edits))
     with contextlib.suppress(framing.Damage):
         for frames in framing.scan(file, compression):
-            assert {bytes(frames.payload(row)) for row in range(len(frames)) if row not in frames.damaged()} <= {*payloads}
+            assert {bytes(frames.payload(row)) for row in range(len(frames)) if row not in frames.damaged()} <= {
+                *payloads
+            }
 
 
 def test_a_huge_length_with_a_right_checksum_is_refused_unread():

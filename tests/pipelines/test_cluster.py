@@ -12,7 +12,20 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import cli, convert, free_port, ids, is_listening, noise, put, python, save_image, tree, wait_until, write_h5
+from helpers import (
+    cli,
+    convert,
+    free_port,
+    ids,
+    is_listening,
+    noise,
+    put,
+    python,
+    save_image,
+    tree,
+    wait_until,
+    write_h5,
+)
 from shardwright.pipelines import runner
 from shardwright.pipelines.beam import PipelineOptions, beam
 
@@ -21,7 +34,9 @@ from shardwright.pipelines.beam import PipelineOptions, beam
 def cluster():
     port, local = free_port(), ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
     dask, address = [sys.executable, "-m", "dask"], f"tcp://127.0.0.1:{port}"
-    commands = [[*dask, "scheduler", "--port", str(port), *local]] + [[*dask, "worker", address, "--nthreads", "1", "--no-nanny", *local]] * 2
+    commands = [[*dask, "scheduler", "--port", str(port), *local]] + [
+        [*dask, "worker", address, "--nthreads", "1", "--no-nanny", *local]
+    ] * 2
     processes = [subprocess.Popen(command, stderr=subprocess.DEVNULL) for command in commands]
     try:
         wait_until(lambda: is_listening(port))
@@ -92,7 +107,11 @@ def test_every_stage_translates_to_the_portable_form_and_runs_in_a_fresh_interpr
         assert beam.Pipeline.from_runner_api(portable, pipeline.runner, pipeline.options).transforms_stack
         stages.append(label)
         put("work", pickle.dumps((function, tasks)))
-        python("-c", "import pickle, shardwright.format.plain as p; f, ts = pickle.load(open('work', 'rb')); open('results', 'wb').write(p.dumps([f(t) for t in ts]))")
+        python(
+            "-c",
+            "import pickle, shardwright.format.plain as p; f, ts = pickle.load(open('work', 'rb')); "
+            "open('results', 'wb').write(p.dumps([f(t) for t in ts]))",
+        )
         return runner.plain.loads(Path("results").read_bytes())
 
     found = sources()

@@ -106,7 +106,10 @@ def test_append_continues_the_numbering_and_rewrites_nothing():
 def test_overwrite_is_needed_replaces_a_generation_and_spares_other_files():
     numbered(4, shards=2)
     numbered(2, start=10, split="test")
-    foreign = {name: put(f"out/{name}", "mine") for name in ("notes.txt", "index/mine", ".work/mine", "train-g7-00000.tfrecord")}
+    foreign = {
+        name: put(f"out/{name}", "mine")
+        for name in ("notes.txt", "index/mine", ".work/mine", "train-g7-00000.tfrecord")
+    }
     before = tree("out")
     for options in ({}, {"split": "test"}):
         with pytest.raises(sw.UsageError, match="--overwrite"):

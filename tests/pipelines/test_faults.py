@@ -128,11 +128,18 @@ COMMAND = [sys.executable, "-m", "shardwright", "convert", "hdf5", "a.h5", "-o",
 def test_a_signal_to_the_command_line_with_two_workers(number):
     write_h5("a.h5", x=noise(600, 100_000) // 8)
     flags = ["--shards", "40", "--compression", "gzip", "--workers", "2"]
-    job = subprocess.Popen([*COMMAND, *flags], stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    job = subprocess.Popen(
+        [*COMMAND, *flags],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     wait_until(lambda: list(Path("out").glob(".work/job-*/*.done")))
     job.send_signal(number)
     said = job.communicate()[1].strip()
-    assert (job.returncode, said) == ((130, "Interrupted. The same command resumes.") if number == signal.SIGINT else (-9, ""))
+    assert (job.returncode, said) == (
+        (130, "Interrupted. The same command resumes.") if number == signal.SIGINT else (-9, "")
+    )
     assert "Resumed" in convert(sw.HDF5("a.h5"), shards=40, compression="gzip").notes[0]
     convert(sw.HDF5("a.h5"), "unbroken", shards=40, compression="gzip")
     assert tree("out") == tree("unbroken")
@@ -177,6 +184,10 @@ def test_files_and_folders_are_synced_before_the_manifest_names_them(monkeypatch
     synced, fsync, replace = set(), os.fsync, os.replace
     at_commit = []
     monkeypatch.setattr(os, "fsync", lambda descriptor: (fsync(descriptor), synced.add(os.fstat(descriptor).st_ino)))
-    monkeypatch.setattr(os, "replace", lambda old, new: (new.endswith("out/manifest.json") and at_commit.extend(synced), replace(old, new)))
+    monkeypatch.setattr(
+        os,
+        "replace",
+        lambda old, new: (new.endswith("out/manifest.json") and at_commit.extend(synced), replace(old, new)),
+    )
     numbered(6, shards=3)
     assert {path.stat().st_ino for path in [Path("out"), *Path("out").rglob("*")]} <= set(at_commit)

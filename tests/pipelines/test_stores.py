@@ -14,7 +14,21 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import batches, cli, convert, flip_bit, free_port, ids, image_bytes, is_listening, noise, numbered, tree, wait_until, write_h5
+from helpers import (
+    batches,
+    cli,
+    convert,
+    flip_bit,
+    free_port,
+    ids,
+    image_bytes,
+    is_listening,
+    noise,
+    numbered,
+    tree,
+    wait_until,
+    write_h5,
+)
 from shardwright.format import remote
 from shardwright.pipelines import lock
 from shardwright.pipelines.workspace import workspace
@@ -88,7 +102,11 @@ def test_sources_and_datasets_live_in_a_store(emulators, scheme):
     assert "OK: 21 records" in cli("validate", f"{root}/dataset", "--against-source").stdout
     assert "OK: 20 records" in cli("validate", f"{root}/dataset/train-*").stdout
     numbered(1, f"{root}/dataset", overwrite=True)
-    assert sorted(remote_tree(f"{root}/dataset")) == ["index/train-g2-00000.idx", "manifest.json", "train-g2-00000.tfrecord"]
+    assert sorted(remote_tree(f"{root}/dataset")) == [
+        "index/train-g2-00000.idx",
+        "manifest.json",
+        "train-g2-00000.tfrecord",
+    ]
 
 
 @pytest.mark.slow
@@ -105,7 +123,10 @@ def test_the_reader_caches_s3_shards_by_checksum_for_several_processes(emulators
     root = folder("s3")
     numbered(40, root, shards=4)
     numbered(40, "local", shards=4)
-    program = f"import shardwright.format.manifest as m, shardwright.readers.cache as c; c.shard_paths({root!r}, m.Manifest.load({root!r}).shards)"
+    program = (
+        f"import shardwright.format.manifest as m, shardwright.readers.cache as c; c.shard_paths({root!r}, "
+        f"m.Manifest.load({root!r}).shards)"
+    )
     assert [job.wait() for job in [subprocess.Popen([sys.executable, "-c", program]) for _ in range(3)]] == [0] * 3
     copies = {path: path.stat().st_ino for path in Path("cache/shards").glob("*.tfrecord")}
 
@@ -138,7 +159,9 @@ def test_gs_paths_go_to_tensorflow_with_reads_in_flight_and_the_same_order(emula
 
     monkeypatch.setattr(stream, "Files", redirected)
     for training in (True, False):
-        theirs, ours = (sw.Reader(path, batch_size=512, training=training).dataset(start_step=1) for path in (root, "local"))
+        theirs, ours = (
+            sw.Reader(path, batch_size=512, training=training).dataset(start_step=1) for path in (root, "local")
+        )
         np.testing.assert_equal(batches(theirs, 8), batches(ours, 8))
     assert given[0] == f"{root}/train-g1-00000.tfrecord"
     assert not Path("cache").exists()
@@ -148,11 +171,11 @@ def test_transient_errors_are_retried(emulators, monkeypatch):
     count = iter(range(10**6))
 
     class Flaky(http.server.BaseHTTPRequestHandler):
-        """Fails every third request with a status that the S3 client does not retry by itself."""
+        """Fails two requests in seven with a status that the S3 client does not retry by itself."""
 
         def forward(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            if next(count) % 3 == 0:
+            if next(count) % 7 in (0, 1):
                 self.send_error(507)
                 return
             behind = http.client.HTTPConnection("127.0.0.1", emulators["s3"])

@@ -28,12 +28,17 @@ def test_a_pcollection_becomes_a_dataset_with_even_shards():
 def test_two_splits_of_one_pipeline_both_arrive():
     with beam.Pipeline(FnApiRunner()) as pipeline:
         for split, count in {"train": 3, "val": 2}.items():
-            _ = pipeline | split >> beam.Create([{"id": i, "x": []} for i in range(count)]) | sw.WriteDataset("out", SCHEMA, split=split)
+            _ = (
+                pipeline
+                | split >> beam.Create([{"id": i, "x": []} for i in range(count)])
+                | sw.WriteDataset("out", SCHEMA, split=split)
+            )
     assert sw.open("out").splits == {"train": 3, "val": 2}
 
 
 @pytest.mark.parametrize(
-    ("numbers", "message"), [([1], r"record \(id='1', x=\[\]\): feature 'id': expected int64, found text"), ([], "no records")]
+    ("numbers", "message"),
+    [([1], r"record \(id='1', x=\[\]\): feature 'id': expected int64, found text"), ([], "no records")],
 )
 def test_a_bad_or_empty_input_fails_the_pipeline_and_commits_nothing(numbers, message):
     with pytest.raises(Exception, match=message):

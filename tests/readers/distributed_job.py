@@ -14,7 +14,13 @@ import tensorflow as tf
 import shardwright as sw
 
 BATCH = 8
-TARGETS = {"scalar": "value", "image": "image", "mask": "ids", "several": ["value", "image", "ids"], "tuple": ("value", "ids")}
+TARGETS = {
+    "scalar": "value",
+    "image": "image",
+    "mask": "ids",
+    "several": ["value", "image", "ids"],
+    "tuple": ("value", "ids"),
+}
 LOSSES = {"value": "mse", "image": "mae", "ids": "sparse_categorical_crossentropy"}
 
 
@@ -34,7 +40,11 @@ def make_strategy(name):
 def arranged(targets, values):
     if isinstance(targets, str):
         return values[targets]
-    return {name: values[name] for name in targets} if isinstance(targets, list) else tuple(values[name] for name in targets)
+    return (
+        {name: values[name] for name in targets}
+        if isinstance(targets, list)
+        else tuple(values[name] for name in targets)
+    )
 
 
 def make_model(targets):

@@ -29,7 +29,9 @@ def test_evaluation_equals_our_own_reader(worker):
     dataset()
     reader = sw.Reader("out", batch_size=4, training=False)
     theirs, ours = reader.dali(worker=worker).dataset(), reader.dataset(worker=worker)
-    assert {n: (s.shape, s.dtype) for n, s in theirs.element_spec.items()} == {n: (s.shape, s.dtype) for n, s in ours.element_spec.items()}
+    assert {n: (s.shape, s.dtype) for n, s in theirs.element_spec.items()} == {
+        n: (s.shape, s.dtype) for n, s in ours.element_spec.items()
+    }
     for found, expected in zip(batches(theirs), batches(ours), strict=True):
         for name in expected:
             assert_same(found[name][expected["_mask"]], expected[name][expected["_mask"]])
@@ -41,7 +43,9 @@ def test_training_pipelines_keep_to_their_own_records_and_resize():
     dataset()
     seen = []
     for index in range(2):
-        source = sw.Reader("out", batch_size=4, training=True, features=["id", "png"]).dali(worker=(index, 2), size=(3, 4))
+        source = sw.Reader("out", batch_size=4, training=True, features=["id", "png"]).dali(
+            worker=(index, 2), size=(3, 4)
+        )
         pipeline = source.pipeline()
         outputs = [dict(zip(source.names, pipeline.run(), strict=True)) for _ in range(15)]
         seen.append({int(i) for batch in outputs for i in batch["id"].as_array()})
@@ -52,11 +56,15 @@ def test_training_pipelines_keep_to_their_own_records_and_resize():
 @pytest.mark.slow
 def test_it_feeds_keras():
     dataset()
-    train, held = (sw.Reader("out", batch_size=4, training=mode, inputs=["v"], targets="label") for mode in (True, False))
+    train, held = (
+        sw.Reader("out", batch_size=4, training=mode, inputs=["v"], targets="label") for mode in (True, False)
+    )
     v = keras.Input((2,))
     model = keras.Model({"v": v}, keras.layers.Dense(1, kernel_initializer="ones")(v))
     model.compile(keras.optimizers.SGD(0.005), "mse")
-    losses = model.fit(train.dali().dataset(), steps_per_epoch=train.steps, epochs=3, verbose=0, shuffle=False).history["loss"]
+    losses = model.fit(train.dali().dataset(), steps_per_epoch=train.steps, epochs=3, verbose=0, shuffle=False).history[
+        "loss"
+    ]
     assert losses[-1] < losses[0]
     assert model.evaluate(held.dali().dataset(), verbose=0) == pytest.approx(model.evaluate(held.dataset(), verbose=0))
 

@@ -19,7 +19,10 @@ def _dataset(_own_folder):
     rng = np.random.default_rng(0)
     for split, count in {"train": 21, "tiny": 3}.items():
         x = rng.normal(size=(count, 4, 5, 3)).astype(np.float32)
-        records = [{"id": i, "x": v, "value": v.mean() + 1, "image": v * 2, "ids": v.argmax(-1)[..., None]} for i, v in enumerate(x)]
+        records = [
+            {"id": i, "x": v, "value": v.mean() + 1, "image": v * 2, "ids": v.argmax(-1)[..., None]}
+            for i, v in enumerate(x)
+        ]
         convert(sw.Records(records), split=split, shards=1)
 
 
@@ -28,7 +31,11 @@ def on_workers(strategy):
     jobs = []
     for index in range(2):
         config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-        jobs.append(subprocess.Popen([sys.executable, JOB, "out", strategy], env=os.environ | {"TF_CONFIG": config}, stdout=subprocess.PIPE))
+        jobs.append(
+            subprocess.Popen(
+                [sys.executable, JOB, "out", strategy], env=os.environ | {"TF_CONFIG": config}, stdout=subprocess.PIPE
+            )
+        )
     try:
         return [json.loads(job.communicate(timeout=500)[0].splitlines()[-1]) for job in jobs]
     finally:

@@ -23,7 +23,9 @@ LAYOUTS = {
 def make(layout, **options):
     count, writing, reading = LAYOUTS[layout]
     numbered(count, **writing)
-    return sw.Reader("out", batch_size=options.pop("batch_size", 1024 if count > 1000 else 16), training=True, **reading, **options)
+    return sw.Reader(
+        "out", batch_size=options.pop("batch_size", 1024 if count > 1000 else 16), training=True, **reading, **options
+    )
 
 
 def read(reader, steps, name="id", **options):
@@ -59,7 +61,10 @@ def test_workers_parts_join_into_the_one_worker_batch(layout):
     whole = batches(reader.dataset(start_step=2), reader.steps + 1)
     for workers in (2, 4, 8):
         parts = [batches(reader.dataset(worker=(i, workers), start_step=2), len(whole)) for i in range(workers)]
-        joined = [{name: np.concatenate([part[name] for part in step]) for name in step[0]} for step in zip(*parts, strict=True)]
+        joined = [
+            {name: np.concatenate([part[name] for part in step]) for name in step[0]}
+            for step in zip(*parts, strict=True)
+        ]
         np.testing.assert_equal(joined, whole)
 
 
@@ -80,7 +85,9 @@ def test_one_order_is_pinned_wherever_the_files_are_and_whatever_the_global_seed
     make("windows")
     shutil.move("out", "moved")
     tf.random.set_seed(5)
-    pinned, other = (read(sw.Reader("moved", batch_size=8, training=True, seed=seed), 1, start_step=700)[0] for seed in (3, 4))
+    pinned, other = (
+        read(sw.Reader("moved", batch_size=8, training=True, seed=seed), 1, start_step=700)[0] for seed in (3, 4)
+    )
     assert pinned.tolist() == [1163, 299, 262, 826, 2098, 632, 1528, 2687] != other.tolist()
 
 
@@ -98,16 +105,23 @@ def test_data_sorted_by_class_is_well_mixed_through_a_small_memory():
 def test_large_records_are_read_one_by_one_and_the_run_table_does_not_grow_with_small_ones():
     convert(sw.HDF5(write_h5("a.h5", x=noise(3, 70_000))), "large")
     convert(sw.HDF5(write_h5("b.h5", x=np.zeros(500_000, np.uint8))), "small")
-    runs = {out: order.Extent.load(out, Manifest.load(out).shards).training_runs(order.SHUFFLE_MEMORY) for out in ("large", "small")}
+    runs = {
+        out: order.Extent.load(out, Manifest.load(out).shards).training_runs(order.SHUFFLE_MEMORY)
+        for out in ("large", "small")
+    }
     assert runs["large"].counts.tolist() == [1, 1, 1]
     assert len(runs["small"].counts) < 600
 
 
-@pytest.mark.parametrize(("count", "workers", "compression"), [(37, 1, None), (37, 3, "gzip"), (37, 12, None), (2, 4, None), (24, 2, None)])
+@pytest.mark.parametrize(
+    ("count", "workers", "compression"), [(37, 1, None), (37, 3, "gzip"), (37, 12, None), (2, 4, None), (24, 2, None)]
+)
 def test_evaluation_counts_each_record_once_in_stored_order(count, workers, compression):
     numbered(count, shards=1 if workers > 3 else 4, compression=compression)
     reader = sw.Reader("out", batch_size=12, training=False)
     parts = [batches(reader.dataset(worker=(i, workers))) for i in range(workers)]
     assert {len(part) for part in parts} == {reader.steps}
-    assert np.concatenate([batch["id"][batch["_mask"]] for part in parts for batch in part]).tolist() == list(range(count))
+    assert np.concatenate([batch["id"][batch["_mask"]] for part in parts for batch in part]).tolist() == list(
+        range(count)
+    )
     np.testing.assert_equal(batches(reader.dataset(worker=(workers - 1, workers), start_step=1)), parts[-1][1:])

@@ -75,7 +75,10 @@ def test_a_shape_that_cannot_be_static_names_the_feature_and_the_fix():
 @pytest.mark.parametrize(
     ("action", "message"),
     [
-        (lambda: reader(batch_size=6).dataset(worker=(0, 4)), "4 workers do not divide it. Use a multiple of 4, such as 8"),
+        (
+            lambda: reader(batch_size=6).dataset(worker=(0, 4)),
+            "4 workers do not divide it. Use a multiple of 4, such as 8",
+        ),
         (lambda: reader().dataset(worker=(2, 2)), "from 0 to count - 1"),
         (lambda: reader().dataset(start_step=-1), "start_step"),
         (lambda: reader(batch_size=0), "batch_size"),
@@ -114,7 +117,9 @@ def operations(dataset):
 def test_for_a_tpu_batches_are_static_pure_graph_and_compile_once(training):
     records = [{"image": noise(3, 6, 6), "small": np.int16(-i), "half": np.float16([0.1] * (i % 3))} for i in range(7)]
     from_dicts(records)
-    source = reader(training=training, target="tpu", transforms=[T.ChannelsLast, T.Resize(4), T.RandomFlip(), T.Normalize(-1, 1)])
+    source = reader(
+        training=training, target="tpu", transforms=[T.ChannelsLast, T.Resize(4), T.RandomFlip(), T.Normalize(-1, 1)]
+    )
     dataset = source.dataset()
     assert {name: spec.dtype.name for name, spec in dataset.element_spec.items()} == {
         "image": "float32",
@@ -144,7 +149,11 @@ def test_for_a_tpu_what_cannot_be_cast_is_refused_with_the_fix():
         reader(target="tpu")
     reader(target="tpu", features=["wide"], transforms=[T.Cast("float32", features=["wide"])])
     with pytest.raises(sw.UsageError, match="calls Python"):
-        reader(target="tpu", features=["n"], transforms=[lambda r, _: {"n": tf.reshape(tf.numpy_function(abs, [r["n"]], tf.int64), [])}])
+        reader(
+            target="tpu",
+            features=["n"],
+            transforms=[lambda r, _: {"n": tf.reshape(tf.numpy_function(abs, [r["n"]], tf.int64), [])}],
+        )
 
 
 LOADERS = {
@@ -172,5 +181,8 @@ def test_other_loaders_take_an_opened_dataset_into_worker_processes(loader):
     if importlib.util.find_spec(loader) is None:
         pytest.skip(f"{loader} is not installed")
     numbered(20, shards=3)
-    program = f"import shardwright as sw\ndata = sw.open('out')\ndata[0]{LOADERS[loader]}print(sorted(i for b in loader for i in b['id'].tolist()))"
+    program = (
+        f"import shardwright as sw\ndata = sw.open('out')\ndata[0]{LOADERS[loader]}print(sorted(i for b in "
+        "loader for i in b['id'].tolist()))"
+    )
     assert python("-c", program).strip() == str(list(range(20)))

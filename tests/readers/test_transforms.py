@@ -24,11 +24,17 @@ def test_one_line_makes_channels_first_bytes_into_channels_last_floats_as_pillow
 
 def test_resize_stays_within_the_input_s_range_and_masks_invent_no_class():
     edges = np.indices((6, 6)).sum(axis=0) // 3 % 2
-    from_dicts([{"image": np.float32(edges)[..., None], "y": np.uint16(edges * 15), "z": np.int32(edges * 7)[..., None]}])
+    from_dicts(
+        [{"image": np.float32(edges)[..., None], "y": np.uint16(edges * 15), "z": np.int32(edges * 7)[..., None]}]
+    )
     batch = read(T.Resize(17), masks=["z"])
     assert (batch["image"].min(), batch["image"].max()) == (0, 1)
     assert len(np.unique(batch["image"])) > 2
-    assert (np.unique(batch["y"]).tolist(), np.unique(batch["z"]).tolist(), batch["y"].shape) == ([0, 15], [0, 7], (1, 17, 17))
+    assert (np.unique(batch["y"]).tolist(), np.unique(batch["z"]).tolist(), batch["y"].shape) == (
+        [0, 15],
+        [0, 7],
+        (1, 17, 17),
+    )
 
 
 @pytest.mark.parametrize("sizes", [[(9, 9)], [(9, 12), (10, 8)]], ids=["one size", "many sizes"])

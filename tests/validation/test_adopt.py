@@ -42,7 +42,9 @@ def check_against_protobuf(paths):
         for name, value in record.items():
             kind = features[name].WhichOneof("kind")
             expected = list(getattr(features[name], kind).value) if kind else []
-            assert ([] if value is None else [value.encode()] if isinstance(value, str) else np.ravel(value).tolist()) == expected
+            assert (
+                [] if value is None else [value.encode()] if isinstance(value, str) else np.ravel(value).tolist()
+            ) == expected
             assert (np.ravel(batch[name][row]).tolist() if value is not None else []) == expected
     assert sw.validate("out").ok
 
@@ -63,7 +65,13 @@ def test_a_feature_with_no_kind_in_one_real_shard_takes_its_type_from_the_others
 
 
 RECORDS = [
-    {"id": [i], "v": [0.5, 1.0], "list": list(range(i % 3 + 1)), "gap": [i] if i % 2 else None if i else [], "name": [b"n"]}
+    {
+        "id": [i],
+        "v": [0.5, 1.0],
+        "list": list(range(i % 3 + 1)),
+        "gap": [i] if i % 2 else None if i else [],
+        "name": [b"n"],
+    }
     | {"photo": [image_bytes(noise(4, 5 + i, 3))], "raw": [noise(2, 3, seed=i, dtype=np.uint16).tobytes()]}
     for i in range(6)
 ]
@@ -98,7 +106,10 @@ def test_the_schema_is_inferred_and_compression_sniffed_without_a_suffix():
 
 
 def test_a_schema_gives_raw_bytes_a_type_and_holds_for_a_later_split():
-    put("schema.json", '{"features": {"raw": {"dtype": "uint16", "shape": [2, 3]}, "v": {"dtype": "float32", "shape": [2, 1]}}}')
+    put(
+        "schema.json",
+        '{"features": {"raw": {"dtype": "uint16", "shape": [2, 3]}, "v": {"dtype": "float32", "shape": [2, 1]}}}',
+    )
     cli("adopt", write("here/a.tfrecord", RECORDS[:4]), "-o", "here", "--schema", "schema.json")
     cli("adopt", write("here/b.tfrecord", RECORDS[4:]), "-o", "here", "--split", "test")
     Path("here").rename("moved")

@@ -43,10 +43,16 @@ def test_drift_is_reported_and_chance_is_not():
     rng = np.random.default_rng(0)
 
     def draw(shift, scale, shares):
-        columns = {"same": rng.normal(size=2000), "moved": rng.normal(shift, 1, 2000), "spread": rng.normal(0, scale, 2000)}
+        columns = {
+            "same": rng.normal(size=2000),
+            "moved": rng.normal(shift, 1, 2000),
+            "spread": rng.normal(0, scale, 2000),
+        }
         return sw.HDF5(write_h5("a.h5", label=rng.choice(3, 2000, p=shares), **columns))
 
     convert(draw(0, 1, [0.4, 0.3, 0.3]), splits={"train": 0.98, "val": 0.02})
     convert(draw(1, 3, [0.8, 0.1, 0.1]), "later")
     assert sw.diff("out:train", "out:val").changes == ()
-    assert [(change.kind, change.feature) for change in sw.diff("out", "later").changes] == [("drift", n) for n in ("label", "moved", "spread")]
+    assert [(change.kind, change.feature) for change in sw.diff("out", "later").changes] == [
+        ("drift", n) for n in ("label", "moved", "spread")
+    ]

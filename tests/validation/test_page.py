@@ -38,7 +38,9 @@ def make_page():
         "x": sw.Feature("float64", optional=True),
     }
     mask = np.repeat(np.uint8([0, 3]), 32).reshape(8, 8, 1)
-    values = [(np.full((8, 8, 3), 100, np.uint8), mask, i % 2, NASTY, [None, np.nan, 1e308, -1e308][i % 4]) for i in range(8)]
+    values = [
+        (np.full((8, 8, 3), 100, np.uint8), mask, i % 2, NASTY, [None, np.nan, 1e308, -1e308][i % 4]) for i in range(8)
+    ]
     convert(sw.Records([dict(zip(schema, row, strict=True)) for row in values]), schema=sw.Schema(schema))
     cli("inspect", "out", "--html", "page.html")
     return Path("page.html")
@@ -66,13 +68,28 @@ def test_the_page_is_self_contained_keeps_text_as_text_and_overlays_masks():
 @pytest.mark.slow
 def test_chromium_draws_the_page_and_runs_nothing(tmp_path):
     browser = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("needs Chromium")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
-    command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync"
+    )
+    command = [
+        browser,
+        *flags.split(),
+        f"--user-data-dir={tmp_path / 'profile'}",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+    ]
     url = make_page().absolute().as_uri()
-    document = subprocess.run([*command, "--dump-dom", url], capture_output=True, text=True, timeout=120, check=True).stdout
+    document = subprocess.run(
+        [*command, "--dump-dom", url], capture_output=True, text=True, timeout=120, check=True
+    ).stdout
     assert "<title>out</title>" in document
     assert_inert(Page(document))
-    subprocess.run([*command, "--screenshot=shot.png", "--window-size=1200,2500", url], capture_output=True, timeout=120, check=True)
+    subprocess.run(
+        [*command, "--screenshot=shot.png", "--window-size=1200,2500", url],
+        capture_output=True,
+        timeout=120,
+        check=True,
+    )
     pixels = np.array(Image.open("shot.png").convert("RGB"))
     assert (pixels == 100).all(axis=2).sum() > 8 * 120**2  # The eight grey photos.
     assert (pixels == [0x3B, 0x76, 0xC4]).all(axis=2).any()  # The bars.

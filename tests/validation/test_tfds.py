@@ -9,15 +9,28 @@ tfds.core.utils.gcs_utils._is_gcs_disabled = True
 
 
 def test_tfds_reads_the_same_shards():
-    types = [name for name in ("bool", *dtypes.INTEGERS, *dtypes.FLOATS, *dtypes.COMPLEX) if name not in ("uint32", "bfloat16")]
+    types = [
+        name
+        for name in ("bool", *dtypes.INTEGERS, *dtypes.FLOATS, *dtypes.COMPLEX)
+        if name not in ("uint32", "bfloat16")
+    ]
     records = [
         {f"{dtype}/{len(shape)}": noise(*shape, seed=i).astype(dtype)[()] for dtype in types for shape in ((), (2, 3))}
         | {"photo": noise(4, 5 + i, 3), "name": f"n{i}", "blob": b"\xff", "tokens": list(range(i)), "words": ["a"] * i}
         | {"rows": np.ones((i, 2)), "a/pet": i % 2}
         for i in range(6)
     ]
-    overrides = {"photo": sw.Feature("uint8", (4, None, 3), kind="image"), "a/pet": sw.Feature("int64", classes=["cat", "dog é"])}
-    convert(sw.Records(records), "my-set", schema=sw.Schema({**sw.Schema.infer(records), **overrides}), splits={"train": 0.5, "val": 0.5}, shards=2)
+    overrides = {
+        "photo": sw.Feature("uint8", (4, None, 3), kind="image"),
+        "a/pet": sw.Feature("int64", classes=["cat", "dog é"]),
+    }
+    convert(
+        sw.Records(records),
+        "my-set",
+        schema=sw.Schema({**sw.Schema.infer(records), **overrides}),
+        splits={"train": 0.5, "val": 0.5},
+        shards=2,
+    )
     cli("export", "tfds", "my-set")
     builder = tfds.builder_from_directory("my-set")
     assert builder.info.features["a/pet"].names == ["cat", "dog é"]
@@ -31,7 +44,12 @@ def test_tfds_reads_the_same_shards():
 
 
 def test_what_tfds_cannot_express_is_refused():
-    from_dicts([{"ok": 1, "gap": 1, "grid": np.ones((1, 2)), "u": np.uint32([1])}, {"ok": 2, "grid": np.ones((2, 1)), "u": np.uint32([1])}])
+    from_dicts(
+        [
+            {"ok": 1, "gap": 1, "grid": np.ones((1, 2)), "u": np.uint32([1])},
+            {"ok": 2, "grid": np.ones((2, 1)), "u": np.uint32([1])},
+        ]
+    )
     said = cli("export", "tfds", "out", status=1).stderr
     assert [line.split(":")[0].strip() for line in said.splitlines()[1:-1]] == ["gap", "grid", "u"]
     cli("export", "tfds", "out", "--feature", "ok")

@@ -10,7 +10,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import cli, convert, flip_bit, from_dicts, image_bytes, manifest, noise, numbered, put, save_image, write_h5
+from helpers import (
+    cli,
+    convert,
+    flip_bit,
+    from_dicts,
+    image_bytes,
+    manifest,
+    noise,
+    numbered,
+    put,
+    save_image,
+    write_h5,
+)
 from shardwright.validation import duplicates
 
 FIRST, SECOND = "train-g1-00000.tfrecord", "train-g1-00001.tfrecord"
@@ -28,15 +40,31 @@ def swap():
 
 DAMAGE = {
     "missing": (lambda: os.remove(f"out/{SECOND}"), "missing_shard", (SECOND, None, None)),
-    "extra": (lambda: shutil.copy(f"out/{FIRST}", "out/train-g1-00009.tfrecord"), "extra_shard", ("train-g1-00009.tfrecord", None, None)),
-    "cut inside a record": (lambda: os.truncate(f"out/{SECOND}", 3 * RECORD + 5), "truncated_shard", (SECOND, 3, 3 * RECORD)),
-    "cut between records": (lambda: os.truncate(f"out/{SECOND}", 3 * RECORD), "truncated_shard", (SECOND, 3, 3 * RECORD)),
+    "extra": (
+        lambda: shutil.copy(f"out/{FIRST}", "out/train-g1-00009.tfrecord"),
+        "extra_shard",
+        ("train-g1-00009.tfrecord", None, None),
+    ),
+    "cut inside a record": (
+        lambda: os.truncate(f"out/{SECOND}", 3 * RECORD + 5),
+        "truncated_shard",
+        (SECOND, 3, 3 * RECORD),
+    ),
+    "cut between records": (
+        lambda: os.truncate(f"out/{SECOND}", 3 * RECORD),
+        "truncated_shard",
+        (SECOND, 3, 3 * RECORD),
+    ),
     "swapped": (swap, "swapped_shard", (FIRST, None, None)),
     "flipped payload": (lambda: flip_bit(f"out/{SECOND}", 4 * RECORD + 20), "corrupt_record", (SECOND, 4, 4 * RECORD)),
     "flipped length": (lambda: flip_bit(f"out/{SECOND}", 4 * RECORD + 3), "corrupt_shard", (SECOND, 4, 4 * RECORD)),
     "wrong index": (lambda: flip_bit("out/index/train-g1-00001.idx", 16), "wrong_index", (SECOND, 2, 2 * RECORD)),
     "missing index": (lambda: os.remove("out/index/train-g1-00001.idx"), "wrong_index", (SECOND, None, None)),
-    "replaced": (lambda: (numbered(10, "b", start=50), shutil.copy(f"b/{FIRST}", f"out/{SECOND}")), "changed_shard", (SECOND, None, None)),
+    "replaced": (
+        lambda: (numbered(10, "b", start=50), shutil.copy(f"b/{FIRST}", f"out/{SECOND}")),
+        "changed_shard",
+        (SECOND, None, None),
+    ),
 }
 
 
@@ -90,8 +118,15 @@ def edit_schema(**changes):
 
 def test_records_are_held_to_the_stored_schema():
     png = image_bytes(noise(4, 4, 3))
-    records = [{"kind": i, "small": 200 + 30 * i, "raw": noise(3, seed=i), "y": i, "text": [b"ok", b"\xff", b"\xfe"][i]} for i in range(3)]
-    extra = [{"image": png, "gap": 1, "list": [1]}, {"image": png[:-30], "list": [1, 2]}, {"image": image_bytes(noise(5, 4, 3)), "list": []}]
+    records = [
+        {"kind": i, "small": 200 + 30 * i, "raw": noise(3, seed=i), "y": i, "text": [b"ok", b"\xff", b"\xfe"][i]}
+        for i in range(3)
+    ]
+    extra = [
+        {"image": png, "gap": 1, "list": [1]},
+        {"image": png[:-30], "list": [1, 2]},
+        {"image": image_bytes(noise(5, 4, 3)), "list": []},
+    ]
     from_dicts([a | b for a, b in zip(records, extra, strict=True)])
     edit_schema(
         kind={"dtype": "float32", "encoding": "float_list"},
@@ -125,14 +160,23 @@ def test_an_edited_schema_binds_validate_and_convert_alike():
     document["features"]["x"] |= {"max": 1, "finite": True}
     document["features"]["city"] |= {"allowed": ["a", "b"]}
     put("expected.json", json.dumps(document))
-    assert found(schema="expected.json") == [("not_allowed", "city", 5000), ("range", "x", 10_001), ("not_finite", "x", 1)]
+    assert found(schema="expected.json") == [
+        ("not_allowed", "city", 5000),
+        ("range", "x", 10_001),
+        ("not_finite", "x", 1),
+    ]
     assert len(cli("validate", "out", "--schema", "expected.json", status=1).stdout.splitlines()) == 11
     assert convert(source, "kept", schema="expected.json", skip_bad="100%").records == 7499
     assert sw.validate("kept", schema="expected.json").ok
 
 
 def test_expected_features_dtypes_shapes_gaps_and_pixels():
-    convert(sw.Records([{"age": 1, "v": [1], "w": 1, "p": noise(4, 4, 1) | 128}, {"v": [1, 2], "w": 2, "p": noise(4, 4, 1) // 4}], images=["p"]))
+    convert(
+        sw.Records(
+            [{"age": 1, "v": [1], "w": 1, "p": noise(4, 4, 1) | 128}, {"v": [1, 2], "w": 2, "p": noise(4, 4, 1) // 4}],
+            images=["p"],
+        )
+    )
     expected = {
         "agee": sw.Feature("int64"),
         "age": sw.Feature("int64", max_missing=0.25),
@@ -141,22 +185,44 @@ def test_expected_features_dtypes_shapes_gaps_and_pixels():
         "p": sw.Feature("uint8", (4, 4, 1), kind="image", max=100),
     }
     report = sw.validate("out", schema=sw.Schema(expected))
-    assert {(p.code, p.feature) for p in report.problems} == {("schema", "agee"), ("schema", "w"), ("shape", "v"), ("range", "p"), ("max_missing", "age")}
+    assert {(p.code, p.feature) for p in report.problems} == {
+        ("schema", "agee"),
+        ("schema", "w"),
+        ("shape", "v"),
+        ("range", "p"),
+        ("max_missing", "age"),
+    }
     assert "Did you mean 'age'" in str(report)
 
 
 def test_warnings_do_not_fail_unless_strict(monkeypatch):
     monkeypatch.setattr(duplicates, "_HASHES_A_PASS", 3)
-    schema = sw.Schema({"x": sw.Feature("float32", (2,)), "one": sw.Feature("text"), "y": sw.Feature("int64", classes=["a", "b"]), "key": sw.Feature("text", provenance=True)})
+    schema = sw.Schema(
+        {
+            "x": sw.Feature("float32", (2,)),
+            "one": sw.Feature("text"),
+            "y": sw.Feature("int64", classes=["a", "b"]),
+            "key": sw.Feature("text", provenance=True),
+        }
+    )
     for split, numbers in {"train": range(10), "val": [4, 8, 20]}.items():
-        records = [{"x": [i, np.nan if i == 3 else 0], "one": "same", "y": i % 2, "key": f"{split}{i}"} for i in numbers]
+        records = [
+            {"x": [i, np.nan if i == 3 else 0], "one": "same", "y": i % 2, "key": f"{split}{i}"} for i in numbers
+        ]
         from_dicts(records, split=split, schema=schema, shards=2)
-    assert found() == [("not_finite", "x", 1), ("constant", "one", 1), ("missing_class", "y", 1), ("duplicate", None, 2)]
+    assert found() == [
+        ("not_finite", "x", 1),
+        ("constant", "one", 1),
+        ("missing_class", "y", 1),
+        ("duplicate", None, 2),
+    ]
     assert f"equals {FIRST}, record 4" in cli("validate", "out").stdout
     cli("validate", "out", "--strict", status=1)
 
 
-@pytest.mark.parametrize("options", [{}, {"shuffle": True, "compression": "gzip"}, {"stratify": "id"}, {"split_by": "id"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"shuffle": True, "compression": "gzip"}, {"stratify": "id"}, {"split_by": "id"}]
+)
 def test_against_source_finds_a_changed_value_and_a_lost_record(options):
     x = np.arange(600.0)
     x[17] = 0.5
@@ -195,7 +261,11 @@ def test_bare_shards_with_a_stranger_among_the_records():
     with tf.io.TFRecordWriter("bare") as writer:
         for index in range(4):
             feature = {"x": tf.train.Feature(int64_list=tf.train.Int64List(value=[index]))}
-            writer.write(b"plain text" if index == 2 else tf.train.Example(features=tf.train.Features(feature=feature)).SerializeToString())
+            writer.write(
+                b"plain text"
+                if index == 2
+                else tf.train.Example(features=tf.train.Features(feature=feature)).SerializeToString()
+            )
     assert found("bare") == [("not_example", None, 1)]
     put("cut", Path("bare").read_bytes()[:40])
     assert found("cut") == [("truncated_shard", None, 1)]

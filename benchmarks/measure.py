@@ -1,0 +1,101 @@
+"""Time whole processes in turn, and print Markdown tables."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).parent
+SHARDWRIGHT = [sys.executable, "-m", "shardwright"]
+# A child's peak memory starts at its parent's, so a small process stands in between and reports it.
+_LAUNCHER = (
+    "import os,sys; s,u=os.wait4(os.spawnv(os.P_NOWAIT,sys.argv[1],sys.argv[1:]),0)[1:]; "
+    "print('\\n',u.ru_maxrss); sys.exit(s>0)"
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    """`peak` is the resident megabytes of the largest process; `said` is the JSON that it printed last, if any."""
+
+    seconds: float
+    peak: float
+    said: dict
+
+    def __str__(self):
+        return f"{self.seconds:.1f} s, {self.peak:,.0f} MB"
+
+
+def script(name, *arguments):
+    return [sys.executable, HERE / name, *arguments]
+
+
+def run(command, out=None):
+    """`out` is emptied first, and the disk is idle when the clock starts."""
+    if out is not None:
+        shutil.rmtree(out, ignore_errors=True)
+    os.sync()
+    with tempfile.TemporaryFile("w+") as log:
+        started = time.perf_counter()
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)],
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            cwd=HERE,
+            check=False,
+        )
+        seconds = time.perf_counter() - started
+        if done.returncode:
+            log.seek(0)
+            sys.exit(f"{command} failed:\n{log.read()[-3000:]}")
+    *lines, peak = filter(None, done.stdout.splitlines())
+    said = json.loads(lines[-1]) if lines and lines[-1].startswith("{") else {}
+    return Run(seconds, int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6, said)
+
+
+def in_turn(commands, rounds, out=None, patience=12):
+    """The median run of each command. One that takes over `patience` seconds runs only once."""
+    runs = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            if not runs[name] or runs[name][0].seconds <= patience:
+                runs[name].append(run(command, out))
+    return {
+        name: next(r for r in found if r.seconds == statistics.median_low(r.seconds for r in found))
+        for name, found in runs.items()
+    }
+
+
+def warm(path):
+    """Bring a source into the page cache, so that no peer pays for the disk where another does not."""
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file():
+            with open(file, "rb") as stream:
+                while stream.read(1 << 24):
+                    pass
+
+
+def size(path):
+    return (
+        sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) if path.is_dir() else path.stat().st_size
+    )
+
+
+def heading(title, *columns):
+    print(f"\n## {title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
+
+
+def row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def verdict(ratio, goal, at_most=False):
+    met = ratio <= goal if at_most else ratio >= goal
+    return f"{ratio:.2f}x (goal {goal}x{'' if met else ', **missed**'})"
