@@ -118,13 +118,16 @@ def range_records(task):
 
 
 def beam(path, out):
-    """Stock Beam on two processes. That mode of its local runner opens gRPC ports while it runs."""
+    """Stock Beam on two processes. That mode would open gRPC ports on every interface, so they are kept to loopback."""
     import apache_beam
+    import grpc._server
     import h5py
     import write_peers  # By name, so that the worker processes can import the function.
     from apache_beam.options.pipeline_options import PipelineOptions
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+    listen = grpc._server._Server.add_insecure_port
+    grpc._server._Server.add_insecure_port = lambda server, address: listen(server, address.replace("[::]", "127.0.0.1"))
     with h5py.File(path) as file:
         rows = len(file["label"])
     tasks = [(path, rows * shard // SHARDS, rows * (shard + 1) // SHARDS) for shard in range(SHARDS)]

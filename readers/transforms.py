@@ -15,8 +15,6 @@ from shardwright.format import dtypes
 from shardwright.format.errors import UsageError, unknown
 from shardwright.readers.roles import Roles
 
-__all__ = ["Cast", "CenterCrop", "ChannelsFirst", "ChannelsLast", "Normalize", "RandomCrop", "RandomFlip", "Resize"]
-
 Record = dict[str, Any]
 Names = str | Sequence[str] | None
 _METHODS = ("bicubic", "bilinear", "nearest", "area", "lanczos3", "lanczos5")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from shardwright.pipelines.convert import convert
     from shardwright.pipelines.result import Conversion
     from shardwright.pipelines.write_dataset import WriteDataset
-    from shardwright.readers import transforms
+    from shardwright import transforms
     from shardwright.readers.dataset import Dataset, open
     from shardwright.readers.reader import Reader
     from shardwright.readers.strategy import MultiWorkerStrategy
@@ -58,7 +58,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name == "transforms":
-        return importlib.import_module("shardwright.readers.transforms")
+        return importlib.import_module("shardwright.transforms")
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("shardwright")
     if name not in _HOMES:

@@ -1,0 +1,24 @@
+"""Each example runs, and learns. Its last word is a score from 0 to 1."""
+
+import pytest
+
+from helpers import ROOT, python
+
+SCORES = {
+    "digits": 0.94,
+    "digits_dali": 0.94,
+    "sequence_to_multi_gpu": 0.94,
+    "hdf5_to_tpu": 0.9,
+    "two_embeddings": 0.9,
+    "deblur_gan": 0.2,
+    "segmentation": 0.95,
+}
+
+
+@pytest.mark.parametrize("name", [name if name == "digits" else pytest.param(name, marks=pytest.mark.slow) for name in SCORES])
+def test_an_example_learns(name):
+    assert SCORES[name] < float(python(ROOT / "examples" / f"{name}.py", "work").split()[-1]) <= 1
+
+
+def test_every_example_is_tested():
+    assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {*SCORES, "devices"}
