@@ -72,11 +72,8 @@ def read(folder):
     for workload, (count, goal) in READS.items():
         dataset = converted(folder, workload)
         peers = ["shardwright", "tuned", *(["tutorial"] if goal else [])]
-        # Only the close races are repeated.
         runs = in_turn(
-            {peer: script("read_peers.py", peer, workload, dataset, count) for peer in peers},
-            1 if goal else ROUNDS,
-            patience=60,
+            {peer: script("read_peers.py", peer, workload, dataset, count) for peer in peers}, ROUNDS, patience=22
         )
         own = runs["shardwright"]
 

@@ -127,7 +127,9 @@ def beam(path, out):
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
     listen = grpc._server._Server.add_insecure_port
-    grpc._server._Server.add_insecure_port = lambda server, address: listen(server, address.replace("[::]", "127.0.0.1"))
+    grpc._server._Server.add_insecure_port = lambda server, address: listen(
+        server, address.replace("[::]", "127.0.0.1")
+    )
     with h5py.File(path) as file:
         rows = len(file["label"])
     tasks = [(path, rows * shard // SHARDS, rows * (shard + 1) // SHARDS) for shard in range(SHARDS)]

@@ -1,6 +1,7 @@
 """Dicts of features from Python: a list, an iterable, a generator function or a Keras Sequence."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -79,7 +80,10 @@ class Records(Source):
         features, recipes = spooled.findings.features(self._options, context)
         stamp = digest(chunk["crc"] for chunk in chunks)
         size = sum(spooled.findings.sizes.values())
-        return Survey(dict(context.declared) or features, count, size, spooled.part, lambda: stamp, recipes=recipes)
+        if context.declared:  # The packer has held the values to these. Only gaps can be news.
+            filled = {name for name, feature in features.items() if not feature.optional}
+            features = {n: replace(f, optional=f.optional or n not in filled) for n, f in context.declared.items()}
+        return Survey(features, count, size, spooled.part, lambda: stamp, recipes=recipes)
 
     def _each(self) -> Iterator[Any]:
         records = self._records

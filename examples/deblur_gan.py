@@ -20,12 +20,16 @@ for number, photo in enumerate(map(Image.fromarray, load_sample_images().images)
         for left in range(0, 576, 96):  # Tiles of differing sizes, as real photos have.
             image.crop((left, 150, left + 64 + 8 * number, 250)).save(folder / name / f"{number}-{left}.png")
 sw.convert(sw.ImagePairs({"blur": folder / "blur", "sharp": folder / "sharp"}), folder / "shards", overwrite=True)
-reader = sw.Reader(folder / "shards", batch_size=BATCH, training=True, transforms=[RandomCrop(32), RandomFlip(), Normalize(-1, 1)])
+reader = sw.Reader(
+    folder / "shards", batch_size=BATCH, training=True, transforms=[RandomCrop(32), RandomFlip(), Normalize(-1, 1)]
+)
 
 keras.utils.set_random_seed(0)
 with strategy.scope():
     conv, image = keras.layers.Conv2D, keras.Input((32, 32, 3))
-    detail = conv(3, 3, padding="same", kernel_initializer="zeros")(conv(16, 3, padding="same", activation="tanh")(image))
+    detail = conv(3, 3, padding="same", kernel_initializer="zeros")(
+        conv(16, 3, padding="same", activation="tanh")(image)
+    )
     generator = keras.Model(image, image + detail)
     critic = keras.Model(image, conv(1, 4, 2)(conv(16, 4, 2, activation="leaky_relu")(image)))
     optimizers = {generator: keras.optimizers.Adam(0.01), critic: keras.optimizers.Adam(0.001)}
@@ -43,7 +47,9 @@ def replica_step(batch):
             critic: mean(tf.nn.softplus(critic(restored)) + tf.nn.softplus(-critic(batch["sharp"]))),
         }
     for model, loss in losses.items():
-        optimizers[model].apply_gradients(zip(tape.gradient(loss, model.trainable_weights), model.trainable_weights, strict=True))
+        optimizers[model].apply_gradients(
+            zip(tape.gradient(loss, model.trainable_weights), model.trainable_weights, strict=True)
+        )
     return tf.stack([error, mean(tf.square(batch["blur"] - batch["sharp"]))])
 
 

@@ -18,7 +18,10 @@ def write_dataset(folder):
     with h5py.File(folder / "digits.h5", "w") as file:
         file["image"], file["label"] = digits.images.astype(np.uint8), digits.target
     flags = ["--splits", "train=0.8,test=0.2", "--stratify", "--shuffle", "--overwrite"]
-    for command in (["convert", "hdf5", folder / "digits.h5", "-o", folder / "digits", *flags], ["validate", folder / "digits"]):
+    for command in (
+        ["convert", "hdf5", folder / "digits.h5", "-o", folder / "digits", *flags],
+        ["validate", folder / "digits"],
+    ):
         print("$ shardwright", *command, flush=True)
         subprocess.run([sys.executable, "-m", "shardwright", *command], check=True)
     return folder / "digits"
@@ -27,7 +30,15 @@ def write_dataset(folder):
 def make_model():
     keras.utils.set_random_seed(0)
     layers = keras.layers
-    model = keras.Sequential([keras.Input((8, 8)), layers.Rescaling(1 / 16), layers.Flatten(), layers.Dense(128, "relu"), layers.Dense(10, "softmax")])
+    model = keras.Sequential(
+        [
+            keras.Input((8, 8)),
+            layers.Rescaling(1 / 16),
+            layers.Flatten(),
+            layers.Dense(128, "relu"),
+            layers.Dense(10, "softmax"),
+        ]
+    )
     # Only weighted metrics leave out the padding of the last batch.
     model.compile(keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy", weighted_metrics=["accuracy"])
     return model

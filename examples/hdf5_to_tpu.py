@@ -28,9 +28,15 @@ test = sw.Reader(folder / "shards", "test", training=False, transforms=transform
 strategy = tf.distribute.get_strategy()  # On a TPU: a tf.distribute.TPUStrategy.
 keras.utils.set_random_seed(0)
 with strategy.scope():
-    layers = [keras.layers.Conv2D(16, 3, 2, activation="relu"), keras.layers.Flatten(), keras.layers.Dense(10, "softmax")]
+    layers = [
+        keras.layers.Conv2D(16, 3, 2, activation="relu"),
+        keras.layers.Flatten(),
+        keras.layers.Dense(10, "softmax"),
+    ]
     model = keras.Sequential([keras.Input((16, 16, 3)), *layers])
-    model.compile(keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy", weighted_metrics=["accuracy"], jit_compile=True)
+    model.compile(
+        keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy", weighted_metrics=["accuracy"], jit_compile=True
+    )
 model.fit(train.distribute(strategy), steps_per_epoch=train.steps, epochs=6, shuffle=False, verbose=0)
 _, accuracy = model.evaluate(test.distribute(strategy), steps=test.steps, verbose=0)
 print(f"Accuracy under XLA: {accuracy:.3f}")

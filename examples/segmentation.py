@@ -26,7 +26,9 @@ for number in range(60):
 source = sw.ImagePairs({"image": folder / "photos", "mask": folder / "masks"}, mask="mask")
 sw.convert(source, folder / "shards", splits={"train": 0.75, "val": 0.25}, overwrite=True)
 options = {"batch_size": 8, "inputs": "image", "targets": "mask"}
-train = sw.Reader(folder / "shards", "train", training=True, transforms=[Resize(32), RandomFlip(), Normalize()], **options)
+train = sw.Reader(
+    folder / "shards", "train", training=True, transforms=[Resize(32), RandomFlip(), Normalize()], **options
+)
 val = sw.Reader(folder / "shards", "val", training=False, transforms=[Resize(32), Normalize()], **options)
 
 keras.utils.set_random_seed(0)

@@ -25,7 +25,9 @@ class Digits(keras.utils.Sequence):
         return self.data.images[rows].astype("float32"), self.data.target[rows]
 
 
-sw.convert(sw.Records(Digits(), names=["image", "label"]), sys.argv[1], splits={"train": 0.8, "test": 0.2}, overwrite=True)
+sw.convert(
+    sw.Records(Digits(), names=["image", "label"]), sys.argv[1], splits={"train": 0.8, "test": 0.2}, overwrite=True
+)
 
 train, test = readers(sys.argv[1])
 with strategy.scope():

@@ -20,7 +20,10 @@ def ratings():
 
 sw.convert(sw.Records(ratings), sys.argv[1], splits={"train": 0.9, "val": 0.1}, overwrite=True)
 options = {"batch_size": 64, "inputs": ["user", "item"], "targets": "rating"}
-train, val = sw.Reader(sys.argv[1], "train", training=True, **options), sw.Reader(sys.argv[1], "val", training=False, **options)
+train, val = (
+    sw.Reader(sys.argv[1], "train", training=True, **options),
+    sw.Reader(sys.argv[1], "val", training=False, **options),
+)
 
 keras.utils.set_random_seed(0)
 inputs = {name: keras.Input((), dtype="int64", name=name) for name in ("user", "item")}

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from shardwright.readers.dali import DaliReader
 
 _PREFETCHED_STEPS = 2
+_PARSED_AT_ONCE = 16
 
 
 def _whole_number(name: str, value: Any, least: int) -> int:
@@ -261,6 +262,8 @@ class Reader:
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         options.deterministic = True
+        # Autotuning times every record at every stage, and may grow buffers past `shuffle_memory`.
+        options.autotune.enabled = False
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
         return dataset.prefetch(_PREFETCHED_STEPS * replicas).with_options(options)
 
@@ -281,7 +284,7 @@ class Reader:
 
         if not preparation.is_per_record:
             whole = as_is(lambda first, serialized: arranged(positions(first), checked(preparation.batch(serialized))))
-            return batches.map(whole, num_parallel_calls=tf.data.AUTOTUNE)
+            return batches.map(whole, num_parallel_calls=min(os.cpu_count() or 1, _PARSED_AT_ONCE))
         records = batches.map(as_is(lambda first, serialized: (positions(first), serialized))).unbatch()
         each = as_is(lambda place, serialized: (place, checked(preparation.record(serialized, place))))
         return (

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from shardwright.format.errors import DataError, Error, UsageError
 
 if TYPE_CHECKING:
+    from shardwright import transforms
     from shardwright.converters.folders import ImageFolder
     from shardwright.converters.hdf5 import HDF5
     from shardwright.converters.lmdb import LMDB
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from shardwright.pipelines.convert import convert
     from shardwright.pipelines.result import Conversion
     from shardwright.pipelines.write_dataset import WriteDataset
-    from shardwright import transforms
     from shardwright.readers.dataset import Dataset, open
     from shardwright.readers.reader import Reader
     from shardwright.readers.strategy import MultiWorkerStrategy

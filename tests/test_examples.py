@@ -15,7 +15,9 @@ SCORES = {
 }
 
 
-@pytest.mark.parametrize("name", [name if name == "digits" else pytest.param(name, marks=pytest.mark.slow) for name in SCORES])
+@pytest.mark.parametrize(
+    "name", [name if name == "digits" else pytest.param(name, marks=pytest.mark.slow) for name in SCORES]
+)
 def test_an_example_learns(name):
     assert SCORES[name] < float(python(ROOT / "examples" / f"{name}.py", "work").split()[-1]) <= 1
 

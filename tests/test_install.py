@@ -30,7 +30,9 @@ def test_a_wheel_and_a_git_url_both_give_a_working_command(tmp_path):
     pip = ["env/bin/python", "-m", "pip"]
     for package in (next((tmp_path / "dist").glob("*.whl")), f"git+{ROOT.resolve().as_uri()}"):
         run(*pip, "install", "--constraint", ROOT / "constraints.txt", package)
-        assert run("env/bin/shardwright", "convert", "hdf5", "a.h5", "-o", "out", "--overwrite").startswith("Wrote 3 records")
+        assert run("env/bin/shardwright", "convert", "hdf5", "a.h5", "-o", "out", "--overwrite").startswith(
+            "Wrote 3 records"
+        )
         assert run("env/bin/shardwright", "validate", "out").startswith("OK")
         assert run("env/bin/python", "-c", READ).strip() == "7 [5 6 7]"
         run(*pip, "uninstall", "--yes", "shardwright")

@@ -18,6 +18,7 @@ from shardwright.format.errors import DataError, counted
 
 # Arrow lets an unclosed quote swallow the rest of a file, so a last row is added, and must arrive.
 _LAST = "\x01end\x01"
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def read_delimited(unit: Unit, encoding: str, notes: list[str]) -> Iterator[Piece]:
@@ -29,22 +30,29 @@ def read_delimited(unit: Unit, encoding: str, notes: list[str]) -> Iterator[Piec
     notes += dialect.notes
     unit.facts["delimiter"] = dialect.delimiter
     blank = repeated = 0
+    last = ""
     for table, numbers, malformed in _tables(unit.url, encoding, dialect):
         is_blank, is_header = _marked(table, dialect, lambda name: ""), _marked(table, dialect, lambda name: name)
         blank, repeated = blank + int(is_blank.sum()), repeated + int(is_header.sum())
         kept = np.flatnonzero(~(is_blank | is_header))
         table, numbers = (table, numbers) if len(kept) == len(numbers) else (table.take(kept), numbers[kept])
+        last = table[0][-1].as_py() or "" if len(table) else last
         labels = np.sort(np.concatenate([numbers, np.array(list(malformed), np.int64)]))
         rejects = tuple(Reject(int(np.searchsorted(labels, number)), reason) for number, reason in malformed.items())
-        columns = {name: _column(table[name].combine_chunks()) for name in dialect.names}
+        columns = {name: _column(table[name].combine_chunks(), dialect) for name in dialect.names}
         yield Piece(Block(np.searchsorted(labels, numbers), columns, rejects), "row", labels)
+    if last.strip(" :").lower() in _TOTALS:
+        notes.append(f"The last row starts with {last!r} and was kept. If it is a total, delete it.")
     if blank:
         notes.append(f"Skipped {counted(blank, 'blank row')}.")
     if repeated:
         notes.append(f"Skipped {counted(repeated, 'row')} that repeat the header.")
 
 
-def _column(cells: pa.Array) -> Column:
+def _column(cells: pa.Array, dialect: Dialect) -> Column:
+    if dialect.is_spaced:
+        cells = pc.utf8_ltrim(cells, " ")
+        cells = pc.if_else(pc.equal(cells, ""), pa.scalar(None, cells.type), cells)
     present = cells.is_valid().to_numpy(zero_copy_only=False) if cells.null_count else None
     return Column(cells.drop_null(), same_shapes(len(cells) - cells.null_count, ()), present)
 

@@ -48,7 +48,10 @@ def guess_encoding(head: bytes) -> str:
 
 @dataclass(frozen=True)
 class Dialect:
-    """The data starts after `lines` lines of text, which hold `rows` rows as a spreadsheet counts them."""
+    """The data starts after `lines` lines of text, which hold `rows` rows as a spreadsheet counts them.
+
+    `is_spaced` tells that a space follows each delimiter, and so is no part of a value.
+    """
 
     delimiter: str
     names: list[str]
@@ -56,6 +59,7 @@ class Dialect:
     rows: int
     quotes_all: bool
     notes: list[str]
+    is_spaced: bool = False
 
 
 @dataclass(frozen=True)
@@ -145,7 +149,7 @@ def sniff(sample: str, is_whole: bool, delimiter: str | None, header_row: int | 
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?[\r\n]*', lines[0])):
         delimiter, lines[0] = delimiter or declared[1], "\n"
     if "\0" in sample:
-        raise DataError("it is not CSV, TSV, JSON Lines, Parquet, .npy or .npz.")
+        raise DataError("it has NUL bytes, so it is not CSV, TSV or JSON Lines, nor is it Parquet, .npy or .npz.")
     delimiter = delimiter or _delimiter(lines, header_row)
     rows = _rows(lines, delimiter)
     if not rows:
@@ -167,4 +171,5 @@ def sniff(sample: str, is_whole: bool, delimiter: str | None, header_row: int | 
         names[name] = None
     quoted = re.compile(f'("([^"]|"")*"{re.escape(delimiter)}?)+')
     quotes_all = all(quoted.fullmatch(line.strip("\r\n")) for line in lines[header.line - 1 : header.line + 1])
-    return Dialect(delimiter, list(names), header.line, header.number, quotes_all, notes)
+    is_spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
+    return Dialect(delimiter, list(names), header.line, header.number, quotes_all, notes, is_spaced)

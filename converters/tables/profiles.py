@@ -145,7 +145,7 @@ class Options:
         count, cells = sum(count for count, _ in odd), sum(profile["cells"] for profile in filled)
         remark = (
             f"{count:,} of its {cells:,} values, such as {odd[0][1]!r},"
-            if 0 < count <= max(1, cells // 10) < cells / 2
+            if 0 < count < cells / 2
             else None
         )
         gaps, nans = (sum(profile[key] for profile in profiles) for key in ("gaps", "nans"))

@@ -154,3 +154,8 @@ def test_input_past_a_limit_is_refused():
         from_dicts([{f"f{i}": 0 for i in range(20_001)}])
     with pytest.raises(sw.DataError, match="no records"):
         from_dicts([])
+
+
+def test_an_append_may_bring_the_first_gap():
+    from_dicts([{"x": 1, "y": 1}])
+    assert column(from_dicts([{"x": 2}], append=True), "y") == [1, None]

@@ -308,3 +308,12 @@ def test_files_with_other_columns_are_named():
 def test_what_is_no_table_says_so(data, message):
     with pytest.raises(sw.DataError, match=message):
         table(data)
+
+
+def test_a_space_after_each_delimiter_is_no_part_of_a_value():
+    assert contents(table("n, city\n1, Rome\n2, \n")) == {"n": ("int64", [1, 2]), "city": ("text", ["Rome", None])}
+
+
+def test_a_row_of_totals_is_kept_and_pointed_out():
+    (note,) = convert(sw.Table(put("a.csv", "city,n\nRome,1\nTotal,1\n"))).notes
+    assert note == "a.csv: The last row starts with 'Total' and was kept. If it is a total, delete it."

@@ -10,11 +10,13 @@ from PIL import Image, UnidentifiedImageError
 
 from shardwright.format import limits
 from shardwright.format.errors import DataError, Error
+from shardwright.format.images import quick
 
 # A closed list: some of Pillow's other plugins narrow deep colour in silence, and EPS runs a program.
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP", "PPM")
 JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEAD_BYTES = 4096
 _ORIENTATION = 0x0112
 _CHANNELS = {"1": 1, "L": 1, "I": 1, "F": 1, "I;16": 1, "I;16B": 1, "LA": 2, "RGBA": 4, "RGBa": 4, "PA": 4}
 
@@ -70,13 +72,17 @@ def open_image(data: bytes) -> Any:
 
 
 def read_header(file: BinaryIO) -> Header:
-    head = file.read(32)
+    head = file.read(_HEAD_BYTES)
     if not head:
         raise DataError("the file is empty")
-    file.seek(0)
-    with decoding():
-        header = _deep_tiff(file) if head.startswith(TIFF) else None
-        header = header or _pillow(Image.open(file, formats=FORMATS), head)
+    is_png = head.startswith(PNG)
+    if facts := quick.png_facts(head) if is_png else quick.jpeg_facts(head) if head.startswith(JPEG) else None:
+        header = Header("PNG" if is_png else "JPEG", *facts[:3], "uint8", facts[3])
+    else:
+        file.seek(0)
+        with decoding():
+            deep = _deep_tiff(file) if head.startswith(TIFF) else None
+            header = deep or _pillow(Image.open(file, formats=FORMATS), head)
     if header.height * header.width * max(1, header.channels // 4) > limits.PIXELS:
         raise DataError(f"the image is {header.width}x{header.height}, over the limit of {limits.PIXELS:,} pixels")
     return header

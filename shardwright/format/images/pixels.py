@@ -3,32 +3,36 @@
 import io
 import logging
 
+import imagecodecs
 import numpy as np
 
 from shardwright.format.dtypes import Array
 from shardwright.format.errors import DataError
 from shardwright.format.feature import Feature, shape_text
+from shardwright.format.images import quick
 from shardwright.format.images.header import Header, decoding, header_of, open_image, pnm_peak
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
-# libpng says this of every interlaced file, and then decodes it rightly.
-logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" not in record.getMessage())
+# libpng warns of every interlaced file and odd colour profile, and then decodes it rightly.
+logging.getLogger("imagecodecs").addFilter(lambda record: not record.getMessage().startswith("PNG warning"))
 
 
 def decode(data: bytes, header: Header, *, ids: bool = False) -> Array:
     """The first frame, not yet oriented. With `ids`, palette indexes and samples stay as stored."""
+    _require_whole(data, header)
     with decoding():
-        if header.format == "PNG":
-            open_image(data).verify()  # Pillow's decoder skips the checksums, which TensorFlow's enforces.
         if not header.mode:
             pixels = _tiff(data)
         elif header.format == "PNG" and header.dtype == "uint16":
-            import imagecodecs
-
             pixels = np.atleast_3d(imagecodecs.png_decode(data))[..., : header.channels]
         else:
             pixels = _pillow(data, header, ids)
     return np.atleast_3d(pixels).astype(header.dtype, copy=False)
+
+
+def _require_whole(data: bytes, header: Header) -> None:
+    if header.format == "PNG" and not quick.png_is_whole(data):
+        raise DataError("the image is cut off, or fails a checksum")
 
 
 def _tiff(data: bytes) -> Array:
@@ -59,12 +63,14 @@ def _pillow(data: bytes, header: Header, ids: bool) -> Array:
 
 def check(data: bytes, header: Header) -> None:
     """Decode the whole file, as cheaply as its format allows."""
-    if header.format != "JPEG":
-        decode(data, header)
-        return
+    _require_whole(data, header)
     with decoding():
+        if header.format == "PNG":
+            imagecodecs.png_decode(data)
+            return
         image = open_image(data)
-        image.draft("L", (1, 1))  # Every coefficient is still read; most of the arithmetic is not done.
+        image.draft("L", (1, 1))  # Of a JPEG, every coefficient is still read, but most arithmetic is not done.
+        image.decodermaxblock = len(data)
         image.load()
 
 

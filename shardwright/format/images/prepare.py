@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+import imagecodecs
 import numpy as np
 from PIL import Image
 
@@ -14,7 +15,7 @@ from shardwright.format.columns import Column
 from shardwright.format.dtypes import Array, numpy_dtype
 from shardwright.format.errors import DataError
 from shardwright.format.feature import Feature
-from shardwright.format.images import pixels
+from shardwright.format.images import pixels, quick
 from shardwright.format.images.header import Header, header_of
 
 JPEG_QUALITY = 95
@@ -114,12 +115,8 @@ def _can_keep(data: bytes, header: Header, feature: Feature, recipe: Recipe) -> 
 
 def _is_plain_jpeg(data: bytes) -> bool:
     """Huffman-coded DCT with an end marker. Decoders differ on anything else."""
-    position = 2
-    while position + 4 <= len(data) and data[position] == 0xFF:
-        if data[position + 1] in (0xC0, 0xC1, 0xC2):
-            return data.rfind(b"\xff\xd9") > position
-        position += 1 if data[position + 1] == 0xFF else 2 + int.from_bytes(data[position + 2 : position + 4], "big")
-    return False
+    frame = quick.jpeg_frame(data)
+    return frame is not None and data.rfind(b"\xff\xd9") > frame[0]
 
 
 def _channel_notes(have: int, channels: int) -> list[str]:
@@ -202,9 +199,7 @@ def _resized(image: Array, size: tuple[int, int], nearest: bool) -> Array:
 def _encoded(image: Array, codec: str | None) -> bytes:
     plane = image[..., 0] if image.shape[2] == 1 else image
     if image.dtype == np.uint16:
-        import imagecodecs  # Pillow cannot write 16-bit colour.
-
-        return bytes(imagecodecs.png_encode(plane, level=3))
+        return bytes(imagecodecs.png_encode(plane, level=3))  # Pillow cannot write 16-bit colour.
     file = io.BytesIO()
     if codec == "jpeg":
         Image.fromarray(plane).save(file, "JPEG", quality=JPEG_QUALITY, subsampling=0)
