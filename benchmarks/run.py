@@ -1,4 +1,4 @@
-"""`make bench`: ours against each peer. `run.py FOLDER [SECTION...]`."""
+"""`make bench`: ours against each peer. `run.py FOLDER [SECTION[:WORKLOAD]...]`."""
 
 import sys
 from pathlib import Path
@@ -25,7 +25,7 @@ def converted(folder, workload):
     return out
 
 
-def convert(folder):
+def convert(folder, *only):
     heading(
         "Convert",
         "workload",
@@ -38,7 +38,7 @@ def convert(folder):
         "against the fastest peer",
     )
     out, notes = folder / "out", []
-    for workload, goal in CONVERT_GOALS.items():
+    for workload in only or CONVERT_GOALS:
         source = workloads.source(folder, workload)
         warm(source)
         peers = ["usual_loop", "loop", *(["beam"] if source.suffix == ".h5" else [])]
@@ -48,7 +48,7 @@ def convert(folder):
         ratio = min(runs[peer].seconds for peer in peers) / runs["ours"].seconds
         usual = f"{runs['usual_loop'].seconds / runs['ours'].seconds:.1f}x"
         times = [runs.get(name, "") for name in ("ours", "usual_loop", "loop", "beam")]
-        row(workload, *times, f"{runs['copy'].seconds:.1f} s", usual, verdict(ratio, goal))
+        row(workload, *times, f"{runs['copy'].seconds:.1f} s", usual, verdict(ratio, CONVERT_GOALS[workload]))
         if workload == "small":
             slower = verdict(runs["shuffled"].seconds / runs["ours"].seconds, 2.5, at_most=True)
             notes.append(f"- small with `--shuffle`: {runs['shuffled']}, or {slower} the time without.")
@@ -136,4 +136,5 @@ def tfds(folder):
 
 if __name__ == "__main__":
     for section in sys.argv[2:] or ("convert", "read", "validate", "tfds"):
-        globals()[section](Path(sys.argv[1]).absolute())
+        name, *only = section.split(":")
+        globals()[name](Path(sys.argv[1]).absolute(), *only)

@@ -42,7 +42,7 @@ def value_lines(feature: Feature, summary: Summary) -> list[str]:
     classes = class_counts(feature, summary)
     if classes:
         total, ranked = sum(classes.values()), sorted(classes, key=classes.__getitem__, reverse=True)
-        shares = [f"{name} {classes[name] / total:.1%}" for name in ranked]
+        shares = [f"{name} ({classes[name] / total:.1%})" for name in ranked]
         lines.append(
             f"{counted(len(classes), 'class')}: "
             + ", ".join(shares if len(shares) <= 5 else [*shares[:3], "...", shares[-1]])

@@ -143,11 +143,7 @@ class Options:
                     fits[style] = functools.reduce(dtypes.promote, found)
         odd = [profile["odd"] for profile in filled if profile.get("odd", (0,))[0]]
         count, cells = sum(count for count, _ in odd), sum(profile["cells"] for profile in filled)
-        remark = (
-            f"{count:,} of its {cells:,} values, such as {odd[0][1]!r},"
-            if 0 < count < cells / 2
-            else None
-        )
+        remark = f"{count:,} of its {cells:,} values, such as {odd[0][1]!r}," if 0 < count < cells / 2 else None
         gaps, nans = (sum(profile[key] for profile in profiles) for key in ("gaps", "nans"))
         return cls(fits if filled else None, gaps, nans, filled[0]["example"] if filled else "", remark)
 

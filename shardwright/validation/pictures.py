@@ -38,7 +38,7 @@ def _overlay(ids: Array, under: Image.Image | None) -> Image.Image:
         ids != 0
     )
     layer = Image.fromarray(colours.astype(np.uint8))
-    return layer if under is None else Image.blend(under, layer.resize(under.size, Image.Resampling.NEAREST), 0.55)
+    return layer if under is None else Image.blend(under, layer.resize(under.size, Image.Resampling.NEAREST), 0.7)
 
 
 def thumbnails(record: Mapping[str, Any], features: Mapping[str, Feature]) -> dict[str, str]:

@@ -302,7 +302,7 @@ def test_files_with_other_columns_are_named():
         (b"x,y\n", "has no rows"),
         (b'[{"x": 1}]', "one JSON array"),
         (b"PAR1 cut", "damaged"),
-        (gzip.compress(b"x\n1\n" * 99)[:-9], "cut off"),
+        (gzip.compress(b"x\n1\n" * 99, mtime=0)[:-9], "cut off"),
     ],
 )
 def test_what_is_no_table_says_so(data, message):

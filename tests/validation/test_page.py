@@ -62,7 +62,7 @@ def test_the_page_is_self_contained_keeps_text_as_text_and_overlays_masks():
         assert heading in page.text
     url = next(attributes["src"] for _, attributes in page.tags if attributes.get("alt") == "mask")
     overlay = np.array(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))))
-    assert overlay[0, 0].tolist() == [45] * 3 != overlay[7, 0].tolist()
+    assert overlay[0, 0].tolist() == [30] * 3 != overlay[7, 0].tolist()
 
 
 @pytest.mark.slow
