@@ -53,6 +53,8 @@ class Workspace:
         if not storage.is_file(self._journal):
             return None
         journal: dict[str, Any] = json.loads(storage.read(self._journal))
+        if not _OURS.fullmatch(str(journal.get("folder"))):
+            raise DataError(f"{storage.shown(self._journal)} is not shardwright's. Move it away.")
         current = Manifest.find(self.root)
         named = current.files() if current else set()
         if journal["manifest"] == self._manifest_seen:
