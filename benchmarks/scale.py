@@ -22,7 +22,7 @@ def growth(folder):
     for title, (command, suffix, write, count) in GROWTH.items():
         runs = {"--no-shuffle": [], "--shuffle": []}
         for rows in (count, 10 * count):
-            source = workloads.made(folder / "scale" / f"source{suffix}", write, rows)
+            source = workloads.made(folder / f"{command}-{rows}" / f"source{suffix}", write, rows)
             for flag, found in runs.items():
                 shutil.rmtree(out, ignore_errors=True)
                 warm(source) if command == "hdf5" else None
