@@ -58,7 +58,10 @@ def tfds(workload, path):
     import tensorflow_datasets
 
     tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled = True
-    records = tensorflow_datasets.builder_from_directory(path).as_dataset("train", shuffle_files=True)
+    # It was written in source order, like ours, and TFDS then shuffles its files only when told so.
+    config = tensorflow_datasets.ReadConfig(enable_ordering_guard=False)
+    builder = tensorflow_datasets.builder_from_directory(path)
+    records = builder.as_dataset("train", shuffle_files=True, read_config=config)
     return (
         records.repeat()
         .shuffle(BUFFER[workload])

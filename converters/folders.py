@@ -1,5 +1,6 @@
 """A folder of images: one folder a class, or flat, with or without a table of labels."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -111,7 +112,7 @@ def _split_folders(keys: Sequence[str]) -> list[str]:
 def _folder_labels(keys: Sequence[str], has_splits: bool, problems: dict[int, str]) -> list[str | None]:
     """A whole split may lack classes, as a contest's test set does. A stray file may not."""
     paths = (key.split("/", 2) for key in keys)
-    labels = [parts[has_splits] if len(parts) > has_splits + 1 else None for parts in paths]
+    labels = [sys.intern(parts[has_splits]) if len(parts) > has_splits + 1 else None for parts in paths]
 
     def split(index: int) -> str:
         return keys[index].partition("/")[0] if has_splits else ""

@@ -103,7 +103,7 @@ def _headers(task: tuple[str, str]) -> tuple[Array, dict[int, str], str]:
                 stamps.append((name, stamp := storage.stamp(url)))
                 if stamp[0] > limits.RECORD_BYTES:
                     raise DataError(f"the file is over the limit of {size_text(limits.RECORD_BYTES)}")
-                with storage.reader(url) as file:
+                with storage.reader(url, stamp[0]) as file:
                     row = census_row(read_header(file), stamp[0])
         except _FILE_ERRORS as error:
             errors[index] = _cause(error)

@@ -4,7 +4,8 @@ import os
 import pickle
 import threading
 import uuid
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,9 +20,16 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_embedded(element: tuple[int, bytes], function: Function, token: str, counts_tasks: bool) -> None:
+def packed(task: Any) -> bytes:
+    return zlib.compress(pickle.dumps(task), 1)
+
+
+def unpacked(task: bytes) -> Any:
+    return pickle.loads(zlib.decompress(task))
+
+
+def run_embedded(index: int, function: Function, token: str, counts_tasks: bool) -> None:
     """Errors go to the driver as results: through Beam, each would print a hundred lines."""
-    index, task = element
     session = SESSIONS.get(token)
     if session is None:
         return
@@ -32,7 +40,7 @@ def run_embedded(element: tuple[int, bytes], function: Function, token: str, cou
     current.task = (session, index)
     try:
         with storage.explained():
-            session.results[index] = function(pickle.loads(task))
+            session.results[index] = function(unpacked(session.tasks[index]))
         session.advance(counts_tasks)
     except Stopped:
         pass
@@ -54,18 +62,17 @@ def run_remote(element: tuple[int, bytes], function: Function, folder: str) -> N
         raise DataError(f"This worker does not see {folder}. The output must be on storage that every worker shares.")
     try:
         with storage.explained():
-            result = {"value": function(pickle.loads(task))}
+            result = {"value": function(unpacked(task))}
     except Error as error:
         result = {"error": "UsageError" if isinstance(error, UsageError) else "DataError", "message": str(error)}
     storage.write(storage.join(folder, str(index)), plain.dumps(result), sync=False)
 
 
-def chain(pipeline: Any, work: Callable[..., None], tasks: Sequence[Any], *arguments: Any) -> None:
+def chain(pipeline: Any, work: Callable[..., None], elements: Iterable[Any], *arguments: Any) -> None:
     """One chain with one leaf: of two, DaskRunner runs only the last."""
     from shardwright.pipelines.beam import beam
 
-    elements = [(index, pickle.dumps(task)) for index, task in enumerate(tasks)]
-    spread = pipeline | "Tasks" >> beam.Create(elements, reshuffle=False) | "Spread" >> beam.Reshuffle()
+    spread = pipeline | "Tasks" >> beam.Create(list(elements), reshuffle=False) | "Spread" >> beam.Reshuffle()
     _ = spread | "Work" >> beam.Map(work, *arguments)
 
 
@@ -116,13 +123,13 @@ class Runner:
         from shardwright.pipelines.beam import FnApiRunner, PipelineOptions, beam
 
         token = uuid.uuid4().hex
-        session = SESSIONS[token] = Session(self.progress.advance)
+        session = SESSIONS[token] = Session(list(map(packed, tasks)), self.progress.advance)
         workers = min(len(tasks), self.workers or available_cores())
         # Naming the runner avoids a download; its other modes open ports.
         options = PipelineOptions(list(self.beam_options), direct_running_mode="in_memory", direct_num_workers=workers)
         try:
             pipeline = beam.Pipeline(FnApiRunner(), options)
-            chain(pipeline, run_embedded, tasks, function, token, counts_tasks)
+            chain(pipeline, run_embedded, range(len(tasks)), function, token, counts_tasks)
             pipeline.run().wait_until_finish()
         finally:
             session.stop_all()
@@ -136,7 +143,7 @@ class Runner:
         folder = storage.join(self.scratch, f"results-{uuid.uuid4().hex}")
         storage.write(storage.join(folder, "open"), b"", sync=False)
         pipeline = self._pipeline()
-        chain(pipeline, run_remote, tasks, function, folder)
+        chain(pipeline, run_remote, enumerate(map(packed, tasks)), function, folder)
         finished = threading.Event()
         watcher = threading.Thread(target=self._watch, args=(folder, weights, finished), daemon=True)
         watcher.start()

@@ -1,4 +1,4 @@
-"""What the threads of an embedded pipeline share with their driver: progress, results and a stop."""
+"""What the threads of an embedded pipeline share with their driver: tasks, progress, results and a stop."""
 
 import threading
 from collections.abc import Callable
@@ -22,8 +22,12 @@ class Stopped(Exception):
 
 @dataclass
 class Session:
-    """One run of a pipeline. Tasks after `last` are to stop; earlier ones may yet fail first."""
+    """One run of a pipeline. Tasks after `last` are to stop; earlier ones may yet fail first.
 
+    The pipeline carries only the numbers of the `tasks`, because Beam makes some twenty copies of its elements.
+    """
+
+    tasks: list[bytes]
     advance: Callable[[int], None]
     last: float = float("inf")
     results: dict[int, Any] = field(default_factory=dict)

@@ -61,9 +61,8 @@ def stamp(info: dict[str, Any]) -> tuple[int, str]:
 class _Ranges(io.RawIOBase):
     """A seekable file in which each read is one retried request."""
 
-    def __init__(self, url: str) -> None:
-        self._url = url
-        self._size = stamp(call(url, "info"))[0]
+    def __init__(self, url: str, size: int) -> None:
+        self._url, self._size = url, size
         self._position = 0
 
     def readable(self) -> bool:
@@ -86,5 +85,5 @@ class _Ranges(io.RawIOBase):
         return len(data)
 
 
-def reader(url: str) -> BinaryIO:
-    return io.BufferedReader(_Ranges(url), buffer_size=1 << 20)
+def reader(url: str, size: int) -> BinaryIO:
+    return io.BufferedReader(_Ranges(url, size), buffer_size=1 << 20)

@@ -73,8 +73,8 @@ def describe(name: str, feature: Feature, column: Column) -> Summary:
     if not len(column.values):
         return {}
     if column.encoded:
-        images = (pixels.stored(data, feature) for data in column.values.to_pylist())
-        return _merged(describe(name, feature, Column.dense(_thinned(image)[None])) for image in images)
+        grids = [_thinned(pixels.stored(data, feature)) for data in column.values.to_pylist()]
+        return describe(name, feature, Column.dense(np.concatenate(grids)[None, None]))
     if feature.dtype in dtypes.STRINGS:
         lengths = pc.min_max(pc.binary_length(column.values)).as_py()
         return {"min_bytes": lengths["min"], "max_bytes": lengths["max"]}
@@ -95,9 +95,9 @@ def describe(name: str, feature: Feature, column: Column) -> Summary:
 
 
 def _thinned(image: Array) -> Array:
-    """A grid of a large image's pixels. The step is odd, so that it does not fall in with JPEG's blocks."""
+    """A grid of a large image's pixels, a row each. The step is odd, so as not to fall in with JPEG's blocks."""
     step = math.isqrt(image.shape[0] * image.shape[1] // _SAMPLED_PIXELS) | 1
-    return image[::step, ::step]
+    return image[::step, ::step].reshape(-1, image.shape[2]).copy()
 
 
 def _capped(classes: dict[str, int]) -> dict[str, int] | None:
@@ -137,10 +137,6 @@ def merge(parts: Iterable[Mapping[str, Summary]]) -> Statistics:
         for name, summary in part.items():
             merged[name] = _pair(merged.get(name, {}), summary)
     return merged
-
-
-def _merged(summaries: Iterable[Summary]) -> Summary:
-    return merge({"": summary} for summary in summaries).get("", {})
 
 
 def _pair(first: Summary, second: Summary) -> Summary:

@@ -77,8 +77,9 @@ def read_into(url: str, start: int, buffer: memoryview) -> int:
         return file.readinto(buffer)
 
 
-def reader(url: str) -> BinaryIO:
-    return remote.reader(url) if is_remote(url) else open(url, "rb")
+def reader(url: str, known_size: int | None = None) -> BinaryIO:
+    """`known_size` spares a store one request."""
+    return remote.reader(url, size(url) if known_size is None else known_size) if is_remote(url) else open(url, "rb")
 
 
 @contextmanager

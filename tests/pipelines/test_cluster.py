@@ -102,7 +102,7 @@ def test_every_stage_translates_to_the_portable_form_and_runs_in_a_fresh_interpr
 
     def run_elsewhere(self, label, function, tasks, *_):
         pipeline = beam.Pipeline(options=PipelineOptions([], runner="FnApiRunner"))
-        runner.chain(pipeline, runner.run_remote, tasks, function, os.getcwd())
+        runner.chain(pipeline, runner.run_remote, enumerate(map(runner.packed, tasks)), function, os.getcwd())
         portable = pipeline.to_runner_api()
         assert beam.Pipeline.from_runner_api(portable, pipeline.runner, pipeline.options).transforms_stack
         stages.append(label)
