@@ -18,6 +18,7 @@ from shardwright.readers.order import Runs
 _COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
 _LARGEST_BUFFER = 1 << 20
 _REMOTE_READS = 32
+_PIECES_A_WINDOW = 64
 FOREVER = 1 << 62
 
 
@@ -165,9 +166,12 @@ class Training:
 
         def shuffled(number: Any, held: Any) -> Any:
             picks = _permutation(tf.size(held), _mix(number, key))
-            return tf.gather(held, picks[tf.maximum(done - number * window, 0) :])
+            # Gathering copies the records, so it takes a piece at a time, and the window is not held twice.
+            piece = max(self.batch_size // self.lanes, self.window // _PIECES_A_WINDOW)
+            starts = tf.data.Dataset.range(tf.maximum(done - number * window, 0), tf.size(held, tf.int64), piece)
+            return starts.map(as_is(lambda at: tf.gather(held, picks[at : at + piece])))
 
-        return records.batch(window).enumerate(done // window).map(as_is(shuffled))
+        return records.batch(window).enumerate(done // window).flat_map(as_is(shuffled))
 
 
 @dataclass(frozen=True)

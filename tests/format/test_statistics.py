@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+from PIL import Image
 
 import shardwright as sw
 from helpers import cli, convert, manifest, noise, write_h5
@@ -22,6 +25,19 @@ def test_statistics_merged_over_shards_and_appends_equal_numpy_s():
     assert [channel["mean"] for channel in found["image"]["channels"]] == pytest.approx(image.mean(axis=(0, 2, 3)))
     assert list(found["label"]["classes"].values()) == np.bincount(label).tolist()
     assert "sampled" not in cli("inspect", "out").stdout
+
+
+def test_image_files_of_differing_size_count_by_pixel():
+    images = [noise(side, side + 3, 3) // np.uint8([1, 2, side]) for side in range(2, 12)]
+    Path("in").mkdir()
+    for index, image in enumerate(images):
+        Image.fromarray(image).save(f"in/{index}.png")
+    convert(sw.ImageFolder("in"), shards=2)
+    channels = manifest()["statistics"]["train"]["image"]["channels"]
+    pixels = np.concatenate([image.reshape(-1, 3) for image in images])
+    assert [channel["mean"] for channel in channels] == pytest.approx(pixels.mean(axis=0))
+    assert [channel["m2"] / len(pixels) for channel in channels] == pytest.approx(pixels.var(axis=0))
+    assert [channel["max"] for channel in channels] == pixels.max(axis=0).tolist()
 
 
 def test_large_arrays_are_sampled_and_inspect_says_so():
