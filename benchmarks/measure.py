@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -60,17 +59,14 @@ def run(command, out=None):
     return Run(seconds, int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6, said)
 
 
-def in_turn(commands, rounds, out=None, patience=12):
+def in_turn(commands, rounds, out=None, patience=12, by=lambda found: found.seconds):
     """The median run of each command. One that takes over `patience` seconds runs only once."""
     runs = {name: [] for name in commands}
     for _ in range(rounds):
         for name, command in commands.items():
             if not runs[name] or runs[name][0].seconds <= patience:
                 runs[name].append(run(command, out))
-    return {
-        name: next(r for r in found if r.seconds == statistics.median_low(r.seconds for r in found))
-        for name, found in runs.items()
-    }
+    return {name: sorted(found, key=by)[(len(found) - 1) // 2] for name, found in runs.items()}
 
 
 def warm(path):

@@ -1,7 +1,7 @@
 """Read a workload for training, as a whole process: `read_peers.py PEER WORKLOAD DATASET BATCHES`.
 
 All give the same tensors, and all but TFDS read the same shards. The last line printed is the seconds from
-building the dataset to its last batch, and the mean number of classes in a batch.
+building the dataset to its last batch and to its first, and the mean number of classes in a batch.
 """
 
 import glob
@@ -77,13 +77,17 @@ def shardwright(workload, path):
 
 
 def main(peer, workload, path, batches):
-    started = time.perf_counter()
+    started = time.time()
     dataset = globals()[peer](workload, path)
+
+    def count(state, batch):
+        classes = tf.size(tf.unique(batch["label"]).y) if "label" in batch else 0
+        return state[0] + classes, tf.minimum(state[1], tf.timestamp())
+
     # Counting inside the graph keeps Python's cost for each batch out of the comparison.
-    classes = dataset.take(int(batches)).reduce(
-        0, lambda total, batch: total + (tf.size(tf.unique(batch["label"]).y) if "label" in batch else 0)
-    )
-    print(json.dumps({"seconds": time.perf_counter() - started, "classes": int(classes) / int(batches)}))
+    classes, first = dataset.take(int(batches)).reduce((0, tf.constant(float("inf"), tf.float64)), count)
+    seconds = {"seconds": time.time() - started, "first": float(first) - started}
+    print(json.dumps(seconds | {"classes": int(classes) / int(batches)}))
 
 
 if __name__ == "__main__":

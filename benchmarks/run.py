@@ -6,7 +6,7 @@ from pathlib import Path
 import workloads
 from measure import SHARDWRIGHT, heading, in_turn, row, run, script, size, verdict, warm
 
-ROUNDS = 3
+ROUNDS, READ_ROUNDS = 3, 5
 CONVERT_GOALS = {"table": 15, "small": 5, "large": 1.5, "csv": 10, "parquet": 10, "pairs": 1.2}
 # The batches of one epoch, and the goal against the tutorial's reader.
 READS = {"table": (3907, 7), "small": (1954, 5), "large": (125, None), "pairs": (63, None)}
@@ -58,37 +58,22 @@ def convert(folder, *only):
     print("", *notes, sep="\n")
 
 
-def read(folder):
-    heading(
-        "Read",
-        "workload",
-        "shardwright",
-        "hand-tuned",
-        "tutorial",
-        "against hand-tuned",
-        "against the tutorial",
-        "classes a batch: ours, hand-tuned",
-    )
-    for workload, (count, goal) in READS.items():
+def read(folder, *only):
+    heading("Read", "workload", "reader", "epoch", "first batch", "process", "classes", "ours against it", "by process")
+    for workload in only or READS:
+        count, goal = READS[workload]
         dataset = converted(folder, workload)
-        peers = ["shardwright", "tuned", *(["tutorial"] if goal else [])]
-        runs = in_turn(
-            {peer: script("read_peers.py", peer, workload, dataset, count) for peer in peers}, ROUNDS, patience=22
-        )
+        goals = {"shardwright": None, "tuned": 1.0} | ({"tutorial": goal} if goal else {})
+        commands = {peer: script("read_peers.py", peer, workload, dataset, count) for peer in goals}
+        runs = in_turn(commands, READ_ROUNDS, patience=22, by=lambda r: r.said["seconds"])
         own = runs["shardwright"]
-
-        def against(peer, goal, runs=runs, own=own):
-            return (
-                f"{verdict(runs[peer].said['seconds'] / own.said['seconds'], goal)}; process "
-                f"{runs[peer].seconds / own.seconds:.2f}x"
-            )
-
-        cells = [
-            f"{r.said['seconds']:.1f} of {r}" if (r := runs.get(peer)) else ""
-            for peer in ("shardwright", "tuned", "tutorial")
-        ]
-        classes = f"{own.said['classes']:.1f}, {runs['tuned'].said['classes']:.1f}" if goal else ""
-        row(workload, *cells, against("tuned", 1.0), against("tutorial", goal) if goal else "", classes)
+        for peer, found in runs.items():
+            times = (f"{found.said[key]:.1f} s" for key in ("seconds", "first"))
+            ratios = ["", ""]
+            if goals[peer]:
+                epoch = verdict(found.said["seconds"] / own.said["seconds"], goals[peer])
+                ratios = [epoch, f"{found.seconds / own.seconds:.2f}x"]
+            row(workload, peer, *times, found, f"{found.said['classes']:.1f}" if goal else "", *ratios)
 
 
 def validate(folder):
