@@ -123,6 +123,8 @@ def gather(task: tuple[int, int], job: Job, buckets: Buckets, spills: Sequence[s
             segments = [
                 (name, int(table[bucket]), int(table[bucket + 1])) for name, table in zip(spills, tables, strict=True)
             ]
+            for name, start, stop in segments:  # Asked for together, the disk serves many small pieces sooner.
+                storage.read_ahead(job.url(name), start, stop)
             for frames in _sorted(job, segments):
                 writer.add(frames)
                 report(len(frames))

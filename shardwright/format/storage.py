@@ -77,6 +77,13 @@ def read_into(url: str, start: int, buffer: memoryview) -> int:
         return file.readinto(buffer)
 
 
+def read_ahead(url: str, start: int, stop: int) -> None:
+    """Have the operating system fetch some bytes of a local file in the background."""
+    if 0 <= start < stop and not is_remote(url) and hasattr(os, "posix_fadvise"):
+        with open(url, "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_WILLNEED)
+
+
 def reader(url: str, known_size: int | None = None) -> BinaryIO:
     """`known_size` spares a store one request."""
     return remote.reader(url, size(url) if known_size is None else known_size) if is_remote(url) else open(url, "rb")
