@@ -25,7 +25,8 @@ def growth(folder):
             source = workloads.made(folder / f"{command}-{rows}" / f"source{suffix}", write, rows)
             for flag, found in runs.items():
                 shutil.rmtree(out, ignore_errors=True)
-                warm(source) if command == "hdf5" else None
+                if command == "hdf5":
+                    warm(source)
                 found.append(run([*SHARDWRIGHT, "convert", command, source, "-o", out, flag], out))
             shutil.rmtree(source.parent)
         for flag, (small, large) in runs.items():

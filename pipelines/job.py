@@ -62,16 +62,11 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
     with workspace(root) as space:
         runner = replace(runner, scratch=space.scratch)
         old = Manifest.find(root)
-        done = space.committed["job"] if space.committed else None
-        if (
-            old
-            and done
-            and space.committed
-            and done["request"] == request
-            and _is_unchanged(source, done["stamp"], old, options, runner)
-        ):
-            space.finish(space.committed["folder"])
-            return _result(root, old, ["An earlier run had committed all of this; only its work files were left."])
+        if old and space.committed:
+            done = space.committed["job"]
+            if done and done["request"] == request and _is_unchanged(source, done["stamp"], old, options, runner):
+                space.finish(space.committed["folder"])
+                return _result(root, old, ["An earlier run had committed all of this; only its work files were left."])
         kept = kept_part(root, old, options)
         space.sweep(kinds=("scratch",))
         plan, notes = make_plan(source, options, kept, runner)

@@ -24,7 +24,7 @@ class Stopped(Exception):
 class Session:
     """One run of a pipeline. Tasks after `last` are to stop; earlier ones may yet fail first.
 
-    The pipeline carries only the numbers of the `tasks`, because Beam makes some twenty copies of its elements.
+    The pipeline carries only the numbers of the `tasks`, because Beam makes many copies of its elements.
     """
 
     tasks: list[bytes]

@@ -123,8 +123,6 @@ def gather(task: tuple[int, int], job: Job, buckets: Buckets, spills: Sequence[s
             segments = [
                 (name, int(table[bucket]), int(table[bucket + 1])) for name, table in zip(spills, tables, strict=True)
             ]
-            for name, start, stop in segments:  # Asked for together, the disk serves many small pieces sooner.
-                storage.read_ahead(job.url(name), start, stop)
             for frames in _sorted(job, segments):
                 writer.add(frames)
                 report(len(frames))
@@ -132,6 +130,8 @@ def gather(task: tuple[int, int], job: Job, buckets: Buckets, spills: Sequence[s
 
 
 def _sorted(job: Job, segments: Sequence[tuple[str, int, int]]) -> Iterator[Frames]:
+    for name, start, stop in segments:  # Asked for together, the disk serves many small pieces sooner.
+        storage.read_ahead(job.url(name), start, stop)
     data = np.empty(sum(max(0, min(stop - start, 1 << 32)) for _, start, stop in segments), np.uint8)
     keys, sizes, starts, at = [], [], [], 0
     for name, start, stop in segments:

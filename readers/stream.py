@@ -124,6 +124,11 @@ class Training:
     worker: int
     workers: int
 
+    @property
+    def _stretch(self) -> int:
+        """The records that each lane gives to a step."""
+        return self.batch_size // self.lanes
+
     def batches(self, start_step: Any, size: int) -> Any:
         """Batches of `size`, which divides the worker's share of a step."""
         own = self.lanes // self.workers
@@ -138,17 +143,15 @@ class Training:
 
     def _before(self, position: Any) -> Any:
         """How many of the positions below `position` each lane has."""
-        stretch = self.batch_size // self.lanes
-        into = position % self.batch_size - tf.range(self.lanes, dtype=tf.int64) * stretch
-        return position // self.batch_size * stretch + tf.clip_by_value(into, 0, stretch)
+        into = position % self.batch_size - tf.range(self.lanes, dtype=tf.int64) * self._stretch
+        return position // self.batch_size * self._stretch + tf.clip_by_value(into, 0, self._stretch)
 
     def _lane(self, lane: Any, start_step: Any) -> Any:
-        stretch = self.batch_size // self.lanes
-        first_epoch = (start_step * self.batch_size + lane * stretch) // self.files.records
+        first_epoch = (start_step * self.batch_size + lane * self._stretch) // self.files.records
         epochs = tf.data.Dataset.range(first_epoch, FOREVER)
-        shuffled = epochs.flat_map(as_is(lambda epoch: self._epoch(lane, epoch, start_step * stretch)))
+        shuffled = epochs.flat_map(as_is(lambda epoch: self._epoch(lane, epoch, start_step * self._stretch)))
         regroup = shuffled.batch if self.files.longest_run == 1 else shuffled.rebatch
-        return regroup(stretch, drop_remainder=True)
+        return regroup(self._stretch, drop_remainder=True)
 
     def _epoch(self, lane: Any, epoch: Any, resume_at: Any) -> Any:
         """A lane's windows (or lone records) of one epoch, from its `resume_at`-th record of all time on."""
@@ -167,7 +170,7 @@ class Training:
         def shuffled(number: Any, held: Any) -> Any:
             picks = _permutation(tf.size(held), _mix(number, key))
             # Gathering copies the records, so it takes a piece at a time, and the window is not held twice.
-            piece = max(self.batch_size // self.lanes, self.window // _PIECES_A_WINDOW)
+            piece = max(self._stretch, self.window // _PIECES_A_WINDOW)
             starts = tf.data.Dataset.range(tf.maximum(done - number * window, 0), tf.size(held, tf.int64), piece)
             return starts.map(as_is(lambda at: tf.gather(held, picks[at : at + piece])))
 

@@ -36,7 +36,8 @@ def read_delimited(unit: Unit, encoding: str, notes: list[str]) -> Iterator[Piec
         blank, repeated = blank + int(is_blank.sum()), repeated + int(is_header.sum())
         kept = np.flatnonzero(~(is_blank | is_header))
         table, numbers = (table, numbers) if len(kept) == len(numbers) else (table.take(kept), numbers[kept])
-        last = table[0][-1].as_py() or "" if len(table) else last
+        if len(table):
+            last = table[0][-1].as_py() or ""
         labels = np.sort(np.concatenate([numbers, np.array(list(malformed), np.int64)]))
         rejects = tuple(Reject(int(np.searchsorted(labels, number)), reason) for number, reason in malformed.items())
         columns = {name: _column(table[name].combine_chunks(), dialect) for name in dialect.names}

@@ -75,9 +75,10 @@ def read_header(file: BinaryIO) -> Header:
     head = file.read(_HEAD_BYTES)
     if not head:
         raise DataError("the file is empty")
-    is_png = head.startswith(PNG)
-    if facts := quick.png_facts(head) if is_png else quick.jpeg_facts(head) if head.startswith(JPEG) else None:
-        header = Header("PNG" if is_png else "JPEG", *facts[:3], "uint8", facts[3])
+    if head.startswith(PNG) and (facts := quick.png_facts(head)):
+        header = Header("PNG", *facts[:3], "uint8", facts[3])
+    elif head.startswith(JPEG) and (facts := quick.jpeg_facts(head)):
+        header = Header("JPEG", *facts[:3], "uint8", facts[3])
     else:
         file.seek(0)
         with decoding():
