@@ -112,6 +112,19 @@ def _write_spill(url: str, held: dict[int, list[tuple[Array, Array, Array]]], bu
 
 def gather(task: tuple[int, int], job: Job, buckets: Buckets, spills: Sequence[str]) -> Summary:
     """Write the shard that `task` names as (split, shard)."""
+    try:
+        return _gather(task, job, buckets, spills)
+    except FileNotFoundError as error:
+        if error.filename in map(job.url, spills):  # Another task has found it damaged, and deleted it.
+            raise _damaged(error.filename) from error
+        raise
+
+
+def _damaged(url: str) -> DataError:
+    return DataError(f"The work file {url} was damaged. The same command writes it again.")
+
+
+def _gather(task: tuple[int, int], job: Job, buckets: Buckets, spills: Sequence[str]) -> Summary:
     first = buckets.first(*task)
     tables = [
         np.frombuffer(storage.read(job.url(name), 8 * first, 8 * (first + buckets.per_shard + 1)), np.int64)
@@ -142,7 +155,7 @@ def _sorted(job: Job, segments: Sequence[tuple[str, int, int]]) -> Iterator[Fram
         if not is_whole or crc32c(segment[8:].data) != segment[:8].view("<u8")[0]:
             # Spills are not synced, so a power cut can leave one with the right size and wrong bytes.
             storage.delete(job.url(name))
-            raise DataError(f"The work file {job.url(name)} was damaged. The same command writes it again.")
+            raise _damaged(job.url(name))
         count = int(segment[8:16].view("<i8")[0])
         keys.append(segment[16 : 16 + 8 * count].view("<u8"))
         sizes.append(segment[16 + 8 * count : 16 + 16 * count].view("<i8"))
