@@ -1,0 +1,26 @@
+"""What was released keeps working. The files beside this one hold the first release's own values."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from compatibility import behaviour, surface
+from helpers import python
+
+HERE = Path(__file__).parent
+PINNED = json.loads((HERE / "behaviour.json").read_text())
+
+
+@pytest.mark.parametrize("case", PINNED)
+def test_bytes_splits_orders_and_draws_are_those_of_the_first_release(case):
+    assert behaviour.CASES[case]() == PINNED[case]
+
+
+def test_every_released_name_argument_and_flag_is_still_there():
+    released = (HERE / "surface.txt").read_text().splitlines()
+    assert sorted(set(released) - set(surface.lines())) == []
+
+
+def test_a_program_against_the_first_release_runs():
+    assert python(HERE / "program.py").splitlines()[-1] == "done"
