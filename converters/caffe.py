@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
+from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError
-from shardwright.format.images.header import looks_like_image
+from shardwright.images.header import looks_like_image
 
 DATUM, TENSORS, IMAGE, PLAIN = "datum", "tensors", "image", "plain"
 # Field numbers and types by name; "*" marks a repeated field.

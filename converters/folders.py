@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from shardwright import storage
 from shardwright.converters.image_files import KEY, FileRecords, Listing, as_key, images_under, take_census
 from shardwright.converters.imaging import ImageOptions, Size, image_feature
 from shardwright.converters.label_table import LabelTable, table_labels
 from shardwright.converters.source import Context, Source, Survey, digest
-from shardwright.format import storage
-from shardwright.format.errors import DataError, UsageError, listing
+from shardwright.errors import DataError, UsageError, listing
 from shardwright.format.feature import Feature
-from shardwright.format.paths import Path, natural, sorted_classes
+from shardwright.storage.paths import Path, natural, sorted_classes
 
 _SPLITS = ("train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing")
 

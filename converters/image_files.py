@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardwright import limits, storage
+from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject
 from shardwright.converters.imaging import UNREADABLE, census_row
 from shardwright.converters.source import Context, Rows, digest, scan_spans
-from shardwright.format import limits, storage
-from shardwright.format.columns import BLOCK_BYTES, Block, Column, Reject
+from shardwright.errors import DataError, UsageError, counted, listing, size_text
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError, UsageError, counted, listing, size_text
-from shardwright.format.images.header import looks_like_image, read_header
+from shardwright.images.header import looks_like_image, read_header
 
 KEY = "key"
 # The second line cannot be decoded. Such a file is a bad record, where another kind would just be ignored.

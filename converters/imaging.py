@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from shardwright import limits
+from shardwright.blocks.columns import Column
 from shardwright.converters.source import Context
-from shardwright.format import dtypes, limits
-from shardwright.format.columns import Column
+from shardwright.errors import DataError, UsageError, listing, unknown
+from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError, UsageError, listing, unknown
 from shardwright.format.feature import Feature
-from shardwright.format.images.header import Header, header_of
-from shardwright.format.images.prepare import Recipe
+from shardwright.images.header import Header, header_of
+from shardwright.images.prepare import Recipe
 
 # A census has a row for each image, with these columns. An unreadable image has a height of 0.
 HEIGHT, WIDTH, CHANNELS, DTYPE, PALETTE, BYTES = range(6)

@@ -4,14 +4,14 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from shardwright import storage
 from shardwright.converters.image_files import as_key, stem
 from shardwright.converters.source import Context, Rows
 from shardwright.converters.spool import Spool
 from shardwright.converters.tables.part import TablePart, Treatment
 from shardwright.converters.tables.reading import spool_unit, units_of
 from shardwright.converters.tables.units import Unit
-from shardwright.format import storage
-from shardwright.format.errors import DataError, UsageError, listing, unknown
+from shardwright.errors import DataError, UsageError, listing, unknown
 
 _LABEL_COLUMNS = ("label", "class", "category", "target")
 

@@ -10,15 +10,15 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from shardwright import storage
+from shardwright.blocks.columns import Block
+from shardwright.blocks.packing import Packer, batched
 from shardwright.converters import caffe
 from shardwright.converters.imaging import ImageOptions, Size
 from shardwright.converters.scanning import scan
 from shardwright.converters.source import Context, Rows, Source, Survey, file_stamps, scan_spans
-from shardwright.format import storage
-from shardwright.format.columns import Block
-from shardwright.format.errors import DataError, UsageError, missing_extra, unknown
-from shardwright.format.packing import Packer, batched
-from shardwright.format.paths import Path
+from shardwright.errors import DataError, UsageError, missing_extra, unknown
+from shardwright.storage.paths import Path
 
 _ANCHOR_STEP = 256
 _SAMPLE = 16

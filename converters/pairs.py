@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from shardwright import storage
 from shardwright.converters.image_files import (
     KEY,
     FileRecords,
@@ -21,11 +22,10 @@ from shardwright.converters.image_files import (
 )
 from shardwright.converters.imaging import BYTES, HEIGHT, WIDTH, ImageOptions, Size, image_feature
 from shardwright.converters.source import Context, Source, Survey
-from shardwright.format import storage
+from shardwright.errors import DataError, UsageError, unknown
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError, UsageError, unknown
 from shardwright.format.feature import Feature
-from shardwright.format.paths import Path, matches, natural
+from shardwright.storage.paths import Path, matches, natural
 
 Scale = tuple[Fraction, Fraction]
 _SAME = (Fraction(1), Fraction(1))

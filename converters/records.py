@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from shardwright import storage
+from shardwright.blocks.packing import Packer, batched
 from shardwright.converters import spool
 from shardwright.converters.imaging import ImageOptions, Size
 from shardwright.converters.source import Context, Source, Survey, digest, too_many
-from shardwright.format import storage
-from shardwright.format.errors import DataError, UsageError
-from shardwright.format.errors import context as naming
-from shardwright.format.packing import Packer, batched
-from shardwright.format.schema import as_schema, flatten
+from shardwright.errors import DataError, UsageError
+from shardwright.errors import context as naming
+from shardwright.format.names import flatten
+from shardwright.format.schema import as_schema
 
 _BATCHED_TYPES = ("PyDataset", "Sequence")
 

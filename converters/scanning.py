@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from crc32c import crc32c
 
+from shardwright.blocks.casting import as_text
+from shardwright.blocks.columns import Block, binary_parts
+from shardwright.blocks.inference import Seen, merge_seen
 from shardwright.converters.imaging import ImageOptions, census_of, image_feature
 from shardwright.converters.source import Context, Part, Rows
-from shardwright.format.casting import as_text
-from shardwright.format.columns import Block, binary_parts
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
-from shardwright.format.images.prepare import Recipe
-from shardwright.format.inference import Seen, merge_seen
+from shardwright.images.prepare import Recipe
 
 
 def observe(block: Block, images: Sequence[str] = ()) -> dict[str, Any]:

@@ -9,13 +9,13 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from shardwright.format import storage
-from shardwright.format.columns import Block
+from shardwright import storage
+from shardwright.blocks.columns import Block
+from shardwright.errors import DataError, UsageError, counted
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError, UsageError, counted
 from shardwright.format.feature import Feature
-from shardwright.format.images.prepare import Recipe
 from shardwright.format.schema import Schema
+from shardwright.images.prepare import Recipe
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardwright import storage
+from shardwright.blocks.columns import Block, Column, Reject, binary_array, binary_parts, offsets_of, same_shapes
 from shardwright.converters.scanning import Findings, observe
 from shardwright.converters.source import Rows, within
-from shardwright.format import plain, storage
-from shardwright.format.columns import Block, Column, Reject, binary_array, binary_parts, offsets_of, same_shapes
+from shardwright.execution import results as plain
 from shardwright.format.dtypes import Array
 
 Chunk = dict[str, Any]

@@ -1,1 +1,1 @@
-"""The Beam jobs: plan, write, shuffle and commit; and the choice of a runner."""
+"""The Beam jobs: plan, write, shuffle and commit."""

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from shardwright.format import limits, statistics, storage
-from shardwright.format.errors import DataError, UsageError
+from shardwright import limits, storage
+from shardwright.errors import DataError, UsageError
+from shardwright.format import statistics
 from shardwright.format.manifest import Manifest, Shard, Write, shard_name
 from shardwright.format.schema import Schema
 from shardwright.format.shards import checksum_of

@@ -5,16 +5,16 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from shardwright import storage
 from shardwright.converters.source import Source
-from shardwright.format import storage
-from shardwright.format.errors import UsageError, printable
-from shardwright.format.paths import Path, parse_size
+from shardwright.errors import UsageError, printable
+from shardwright.execution.progress import progress_bar
+from shardwright.execution.runner import Runner
 from shardwright.format.schema import Schema, as_schema
 from shardwright.pipelines import job
 from shardwright.pipelines.options import Options, parse_casts, parse_shares
-from shardwright.pipelines.progress import progress_bar
 from shardwright.pipelines.result import Conversion
-from shardwright.pipelines.runner import Runner
+from shardwright.storage.paths import Path, parse_size
 
 
 def convert(

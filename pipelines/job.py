@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from shardwright import storage
 from shardwright.converters.source import Context, Source, Survey, digest, too_many
-from shardwright.format import statistics, storage
-from shardwright.format.errors import DataError, counted
+from shardwright.errors import DataError, counted
+from shardwright.execution.runner import Runner
+from shardwright.format import statistics
 from shardwright.format.manifest import Manifest
 from shardwright.pipelines import shuffle, splitting
 from shardwright.pipelines.commit import Staged, commit, kept_part, require_same_groups
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import SHARD_BYTES, Plan, edges
 from shardwright.pipelines.result import Conversion
-from shardwright.pipelines.runner import Runner
 from shardwright.pipelines.schemas import declared_features, settle
 from shardwright.pipelines.workspace import workspace
 from shardwright.pipelines.write import Job, Summary, write_shards
@@ -46,7 +47,7 @@ def dry_run(source: Source, root: str, options: Options, runner: Runner) -> Conv
         )
     counts, shards = (dict(zip(plan.names, numbers, strict=True)) for numbers in (plan.counts, plan.shards))
     size = round(plan.record_bytes * plan.survey.count)
-    return Conversion(root, plan.rules.schema, counts, shards, size, notes=tuple(notes), dry_run=True)
+    return Conversion(root, plan.schema, counts, shards, size, notes=tuple(notes), dry_run=True)
 
 
 def run(source: Source, root: str, options: Options, runner: Runner) -> Conversion:
@@ -71,7 +72,7 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
         space.sweep(kinds=("scratch",))
         plan, notes = make_plan(source, options, kept, runner)
         stamp = plan.survey.stamp()
-        folder = "job-" + digest([request, stamp, plan.rules.schema.to_json(), plan.counts, plan.shards, _versions()])
+        folder = "job-" + digest([request, stamp, plan.schema.to_json(), plan.counts, plan.shards, _versions()])
         if any(name.startswith("job") for name in space.sweep(keep=folder)) and not space.committed:
             notes.append("The source or the options have changed since the unfinished run, so this one started over.")
         space.resume(folder)
@@ -175,7 +176,7 @@ def _write(source: Source, plan: Plan, job: Job, options: Options, stages: _Stag
         for split, name in enumerate(plan.names)
         if plan.counts[split]
     }
-    return Staged(folder, plan.rules.schema, source.describe(), files, found, rejects)
+    return Staged(folder, plan.schema, source.describe(), files, found, rejects)
 
 
 def _result(root: str, manifest: Manifest, notes: list[str]) -> Conversion:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
-from shardwright.format import dtypes, limits
-from shardwright.format.errors import UsageError, unknown
+from shardwright import limits
+from shardwright.errors import UsageError, unknown
+from shardwright.format import dtypes
 from shardwright.format.manifest import check_split_name
 from shardwright.format.schema import Schema
 

@@ -2,17 +2,19 @@
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from shardwright import limits
+from shardwright.blocks.conform import Rules
 from shardwright.converters.source import Part, Rows, Survey, spans
-from shardwright.format import framing, limits
-from shardwright.format.conform import Rules
+from shardwright.errors import UsageError
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import UsageError
+from shardwright.format.feature import Feature
 from shardwright.format.schema import Schema
+from shardwright.format.wire import framing
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.splitting import members
 
@@ -20,7 +22,7 @@ SHARD_BYTES = 128_000_000
 _SMALL_SHARD_BYTES, _SMALL_SHARDS = 4_000_000, 16
 
 
-def stored_size(survey: Survey, schema: Schema) -> float:
+def stored_size(survey: Survey, schema: Mapping[str, Feature]) -> float:
     """About how many bytes the shards take before compression."""
     return survey.size + survey.count * (framing.OVERHEAD + sum(len(name) + 9 for name in schema))
 
@@ -78,6 +80,10 @@ class Plan:
         counts = [sum(map(len, members(assignment, split))) for split in range(len(names))]
         record_bytes = stored_size(survey, rules.schema) / survey.count
         return cls(survey, rules, names, assignment, counts, shard_counts(counts, record_bytes, options), record_bytes)
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(self.rules.schema)
 
     def _task(self, number: int, rows: Rows, shards: dict[int, int]) -> SourceTask:
         splits = zlib.compress(self.assignment[rows.positions()].tobytes(), 1)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from shardwright.format import storage
-from shardwright.format.errors import counted, size_text
+from shardwright import storage
+from shardwright.errors import counted, size_text
 from shardwright.format.schema import Schema
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from shardwright.blocks.casting import can_cast
+from shardwright.blocks.conform import Rules
 from shardwright.converters.source import Survey
+from shardwright.errors import DataError, UsageError, unknown
 from shardwright.format import dtypes
-from shardwright.format.casting import can_cast
-from shardwright.format.conform import Rules
-from shardwright.format.errors import DataError, UsageError, unknown
 from shardwright.format.feature import EXPECTATIONS, Feature
 from shardwright.format.schema import Schema
 

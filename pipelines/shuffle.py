@@ -14,13 +14,13 @@ from functools import partial
 import numpy as np
 from crc32c import crc32c
 
-from shardwright.format import storage
-from shardwright.format.columns import BLOCK_BYTES, binary_parts, cut, offsets_of
+from shardwright import storage
+from shardwright.blocks.columns import BLOCK_BYTES, binary_parts, cut, offsets_of
+from shardwright.errors import DataError
+from shardwright.execution.session import report
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError
-from shardwright.format.framing import Frames
+from shardwright.format.wire.framing import Frames
 from shardwright.pipelines.plan import Plan, SourceTask, edges
-from shardwright.pipelines.session import report
 from shardwright.pipelines.splitting import keys_at_ranks, members, shuffle_keys
 from shardwright.pipelines.write import Job, Summary, Tally, encoded, open_shard, shard_summary
 

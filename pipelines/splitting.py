@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from shardwright.blocks.columns import Column
+from shardwright.blocks.conform import Rules, conform
 from shardwright.converters.source import Mapper, Part, Survey, scan_spans, spans
-from shardwright.format import dtypes, statistics
-from shardwright.format.columns import Column
-from shardwright.format.conform import Rules, conform
+from shardwright.errors import UsageError, counted
+from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import UsageError, counted
 from shardwright.format.hashing import hash_bytes, mix, salt
+from shardwright.format.resemblance import looks_like_label
 from shardwright.format.schema import Schema
 from shardwright.pipelines.options import Options
 
@@ -82,7 +83,7 @@ def assign(survey: Survey, rules: Rules, options: Options, scan: Mapper) -> tupl
     counts = exact_counts(options.splits, survey.count)
     assignment = np.empty(survey.count, np.uint8)
     if options.stratify:
-        name = _only_label(rules.schema) if options.stratify is True else options.stratify
+        name = _only_label(Schema(rules.schema)) if options.stratify is True else options.stratify
         classes = _value_hashes(name, "--stratify", survey, rules, scan)
         # Deal the records, class after class, in a pattern that spreads each split evenly.
         turns = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
@@ -100,7 +101,7 @@ def assign(survey: Survey, rules: Rules, options: Options, scan: Mapper) -> tupl
 
 
 def _only_label(schema: Schema) -> str:
-    labels = [name for name, feature in schema.items() if statistics.counts_classes(name, feature)]
+    labels = [name for name, feature in schema.items() if looks_like_label(name, feature)]
     if len(labels) != 1:
         raise UsageError(f"There are {len(labels)} labels, so name the feature: --stratify FEATURE.")
     return labels[0]
@@ -108,7 +109,7 @@ def _only_label(schema: Schema) -> str:
 
 def _value_hashes(name: str, flag: str, survey: Survey, rules: Rules, scan: Mapper) -> Array:
     """A hash of each record's value that is the same for any dtype or class numbering. Gaps are one group."""
-    feature = rules.schema.require(name)
+    feature = Schema(rules.schema).require(name)
     if feature.shape not in ((), (1,)) or feature.dtype in dtypes.COMPLEX:
         raise UsageError(f"{flag} needs one value a record, and {name!r} is {feature.describe()}.")
     narrowed = Rules(Schema({name: feature}), rules.rounded, source_classes=rules.source_classes)

@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from shardwright import storage
+from shardwright.errors import DataError, UsageError, listing
 from shardwright.format import manifest as manifests
-from shardwright.format import storage
-from shardwright.format.errors import DataError, UsageError, listing
 from shardwright.format.manifest import Manifest
-from shardwright.pipelines.lock import locked
+from shardwright.storage.lock import locked
 
 _OURS = re.compile(r"(job|scratch|stream)-[0-9a-f]{24,32}|commit\.json\.\w+\.partial")
 

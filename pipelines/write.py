@@ -8,16 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from shardwright import storage
+from shardwright.blocks.columns import Reject
+from shardwright.blocks.conform import Rules
+from shardwright.blocks.measuring import measure
 from shardwright.converters.source import too_many
-from shardwright.format import plain, statistics, storage
-from shardwright.format.columns import Reject
-from shardwright.format.conform import Rules, framed
+from shardwright.execution import results as plain
+from shardwright.execution.session import report
+from shardwright.format import statistics
 from shardwright.format.dtypes import Array
-from shardwright.format.framing import Frames
 from shardwright.format.shards import ShardWriter, shard_writer
 from shardwright.format.statistics import Statistics
+from shardwright.format.wire.framing import Frames
+from shardwright.format.wire.storing import framed
 from shardwright.pipelines.plan import SourceTask
-from shardwright.pipelines.session import report
 
 Summary = dict[str, Any]
 
@@ -83,7 +87,7 @@ def encoded(task: SourceTask, job: Job, tally: Tally) -> Iterator[tuple[int, Arr
             rejects += share.rejects
             tally.notes.update(share.notes)
             if len(share):
-                found = statistics.gather(job.rules.schema, share, job.counts[split])
+                found = measure(job.rules.schema, share, job.counts[split])
                 tally.statistics[split] = statistics.merge([tally.statistics.get(split, {}), found])
                 yield split, share.positions, frames
         rejects.sort(key=lambda reject: reject.position)

@@ -10,23 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.format import plain, statistics, storage
-from shardwright.format.checks import value_text
-from shardwright.format.columns import BLOCK_BYTES, offsets_of
-from shardwright.format.conform import Rules, framed
-from shardwright.format.errors import DataError
-from shardwright.format.framing import Frames
+from shardwright import storage
+from shardwright.blocks.checks import value_text
+from shardwright.blocks.columns import BLOCK_BYTES, offsets_of
+from shardwright.blocks.conform import Rules
+from shardwright.blocks.measuring import measure
+from shardwright.blocks.packing import Packer, batched
+from shardwright.errors import DataError
+from shardwright.execution import results as plain
+from shardwright.execution.beam import GlobalWindows, beam
+from shardwright.format import statistics
 from shardwright.format.manifest import WORK, Manifest
-from shardwright.format.packing import Packer, batched
-from shardwright.format.paths import Path, parse_size
 from shardwright.format.schema import Schema, as_schema
-from shardwright.pipelines.beam import GlobalWindows, beam
+from shardwright.format.wire.framing import Frames
+from shardwright.format.wire.storing import framed
 from shardwright.pipelines.commit import Staged, commit, kept_part
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import edges, shard_counts
 from shardwright.pipelines.schemas import declared_features
 from shardwright.pipelines.workspace import workspace
 from shardwright.pipelines.write import open_shard, shard_summary
+from shardwright.storage.paths import Path, parse_size
 
 # Only a stream's first records can be sampled for statistics before its length is known.
 _ASSUMED_RECORDS = 100_000
@@ -59,7 +63,7 @@ class _Stream:
                 )
                 raise DataError(f"The record ({shown}): {reject.reason}.")
             storage.write(self._url(name.hex), plain.dumps((frames.data, frames.offsets)), sync=False)
-            yield 0, (name.hex, len(frames), len(frames.data), statistics.gather(self.schema, block, _ASSUMED_RECORDS))
+            yield 0, (name.hex, len(frames), len(frames.data), measure(self.schema, block, _ASSUMED_RECORDS))
 
     def plan(self, group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, list[tuple[str, int, int]], Any]]:
         """For each shard, the ranges of spills that fill it. The first also carries the statistics."""

@@ -1,1 +1,1 @@
-"""Datasets as NumPy values, tf.data or DALI. Only the modules that need TensorFlow import it."""
+"""Datasets as NumPy values, tf.data or DALI. Only `tf` and `dali` import TensorFlow."""

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from crc32c import crc32c
 
-from shardwright.format import storage
-from shardwright.format.columns import BLOCK_BYTES
-from shardwright.format.errors import DataError
+from shardwright import storage
+from shardwright.blocks.columns import BLOCK_BYTES
+from shardwright.errors import DataError
 from shardwright.format.manifest import Shard
 from shardwright.format.shards import checksum_of
 

@@ -8,14 +8,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardwright.format import dtypes, storage
-from shardwright.format.errors import UsageError, missing_extra, unknown
+from shardwright import storage
+from shardwright.errors import UsageError, missing_extra, unknown
+from shardwright.format import dtypes
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Shard
 from shardwright.readers import cache, dali_index
-from shardwright.readers.outputs import Outputs
-from shardwright.readers.parsing import tensor_dtype
-from shardwright.readers.stream import as_is
+from shardwright.readers.tf.outputs import Outputs
+from shardwright.readers.tf.parsing import tensor_dtype
+from shardwright.readers.tf.stream import as_is
 
 _SHUFFLE_BYTES = 256_000_000
 _TYPES = {"float32": "FLOAT", "float16": "FLOAT16", "float64": "FLOAT64"}

@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Sequence
 
-from shardwright.format import storage
-from shardwright.format.errors import DataError
-from shardwright.format.manifest import Manifest, Shard
+from shardwright import storage
+from shardwright.errors import DataError
+from shardwright.format.manifest import Shard
 from shardwright.format.shards import read_index
 
 
@@ -22,15 +22,3 @@ def write_index(root: str, shard: Shard, url: str) -> None:
     storage.write(
         url, "".join(f"{start} {stop - start}\n" for start, stop in itertools.pairwise(offsets)).encode(), sync=False
     )
-
-
-def export_dali(root: str, folder: str | None = None) -> list[tuple[str, str]]:
-    """Write an index for each shard that has records, and give the path of each shard and its index."""
-    shards = [shard for shard in Manifest.load(root).shards if shard.records]
-    require_uncompressed(shards)
-    pairs = []
-    for shard in shards:
-        url = storage.join(folder or storage.join(root, "dali"), shard.index.rpartition("/")[2])
-        write_index(root, shard, url)
-        pairs.append((storage.join(root, shard.path), url))
-    return pairs

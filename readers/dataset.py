@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, SupportsIndex, overload
 
-from shardwright.format import framing, storage
-from shardwright.format.decoder import decode_record
-from shardwright.format.errors import DataError, context, counted
+from shardwright import storage
+from shardwright.describe import summary
+from shardwright.errors import DataError, context, counted
 from shardwright.format.manifest import Manifest, Shard
-from shardwright.format.paths import Path
 from shardwright.format.schema import Schema
 from shardwright.format.shards import Lookup
-from shardwright.readers import summary
+from shardwright.format.wire import framing
+from shardwright.format.wire.decoder import decode_record
+from shardwright.storage.paths import Path
 
 
 class Dataset:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardwright.format import storage
+from shardwright import storage
+from shardwright.errors import UsageError
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import UsageError
 from shardwright.format.manifest import Shard
 from shardwright.format.shards import read_index
 

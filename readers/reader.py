@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from shardwright.format import storage
-from shardwright.format.errors import DataError, UsageError, counted, unknown
+from shardwright import storage
+from shardwright.errors import DataError, UsageError, counted, unknown
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest
-from shardwright.format.paths import Path, parse_size
-from shardwright.format.schema import LENGTH, MASK, PRESENT, SHAPE
+from shardwright.format.names import LENGTH, MASK, PRESENT, SHAPE
 from shardwright.format.shards import require_whole
-from shardwright.readers import cache, order, stream
-from shardwright.readers import service as services
-from shardwright.readers.outputs import Outputs, Selection, names_in
-from shardwright.readers.preparing import Preparation, for_tpu, padding_targets, require_static
-from shardwright.readers.stream import as_is
+from shardwright.readers import cache, order
+from shardwright.readers.tf import service as services
+from shardwright.readers.tf import stream
+from shardwright.readers.tf.outputs import Outputs, Selection, names_in
+from shardwright.readers.tf.preparing import Preparation, for_tpu, padding_targets, require_static
+from shardwright.readers.tf.stream import as_is
+from shardwright.storage.paths import Path, parse_size
 
 if TYPE_CHECKING:
     from shardwright.readers.dali import DaliReader

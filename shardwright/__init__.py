@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from shardwright.format.errors import DataError, Error, UsageError
+from shardwright.errors import DataError, Error, UsageError
 
 if TYPE_CHECKING:
     from shardwright import transforms
@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from shardwright.converters.tables import Table
     from shardwright.format.feature import Feature
     from shardwright.format.schema import Schema
+    from shardwright.interop.adopt import adopt
     from shardwright.pipelines.convert import convert
     from shardwright.pipelines.result import Conversion
     from shardwright.pipelines.write_dataset import WriteDataset
     from shardwright.readers.dataset import Dataset, open
     from shardwright.readers.reader import Reader
-    from shardwright.readers.strategy import MultiWorkerStrategy
-    from shardwright.validation.adopt import adopt
+    from shardwright.readers.tf.strategy import MultiWorkerStrategy
     from shardwright.validation.diff import diff
     from shardwright.validation.report import Problem, Report
     from shardwright.validation.validate import validate
@@ -34,7 +34,7 @@ _HOMES = {
     "Feature": "format.feature",
     "ImageFolder": "converters.folders",
     "ImagePairs": "converters.pairs",
-    "MultiWorkerStrategy": "readers.strategy",
+    "MultiWorkerStrategy": "readers.tf.strategy",
     "Problem": "validation.report",
     "Reader": "readers.reader",
     "Records": "converters.records",
@@ -42,7 +42,7 @@ _HOMES = {
     "Schema": "format.schema",
     "Table": "converters.tables",
     "WriteDataset": "pipelines.write_dataset",
-    "adopt": "validation.adopt",
+    "adopt": "interop.adopt",
     "convert": "pipelines.convert",
     "diff": "validation.diff",
     "open": "readers.dataset",

@@ -1,6 +1,6 @@
 """Transforms for `Reader(transforms=[...])`."""
 
-from shardwright.readers.transforms import (
+from shardwright.readers.tf.transforms import (
     Cast,
     CenterCrop,
     ChannelsFirst,

@@ -2,7 +2,10 @@
 
 import ast
 import configparser
+import graphlib
 import json
+import os
+from pathlib import Path
 
 import pytest
 
@@ -10,45 +13,89 @@ import shardwright as sw
 from helpers import ROOT, numbered, python, write_h5
 
 PACKAGE = ROOT / "shardwright"
-MAY_IMPORT = {
-    "format": set(),
-    "converters": {"format"},
-    "pipelines": {"converters", "format"},
-    "readers": {"format"},
-    "validation": {"pipelines", "converters", "readers", "format"},
-    "cli": {"validation", "pipelines", "converters", "readers", "format"},
-}
-OWNERS = {"tensorflow": "readers", "apache_beam": "pipelines"}
+# A module may import from its own layer and from those listed before it. The longest prefix gives its layer.
+LAYERS = [
+    ["errors", "limits"],
+    ["storage"],
+    [f"format.{name}" for name in ("dtypes", "feature", "hashing", "kinds", "names", "resemblance", "statistics")],
+    ["images", "blocks"],
+    ["format"],
+    ["execution", "describe"],
+    ["converters"],
+    ["pipelines", "readers"],
+    ["validation"],
+    ["interop"],
+    ["transforms", "cli", "__main__"],
+]
+# A training host needs no converter, and a conversion no reader.
+NEVER = {"readers": ("converters", "pipelines", "execution"), "pipelines": ("readers",), "describe": ("execution",)}
+OWNERS = {"tensorflow": ("readers.tf", "readers.dali"), "apache_beam": ("execution", "pipelines")}
 
 
-@pytest.mark.parametrize("layer", MAY_IMPORT)
-def test_imports_run_one_way(layer):
-    paths = list((PACKAGE / layer).resolve().rglob("*.py"))
-    assert paths
-    for path in paths:
-        for node in ast.walk(ast.parse(path.read_text())):
-            modules = (
-                [node.module]
-                if isinstance(node, ast.ImportFrom)
-                else [a.name for a in node.names]
-                if isinstance(node, ast.Import)
-                else []
-            )
-            for top, *rest in (module.split(".") for module in modules):
-                assert OWNERS.get(top, layer) == layer, path
-                if top == "shardwright":
-                    assert rest[0] in {layer, *MAY_IMPORT[layer]} if rest else layer in ("cli", "validation"), path
+def modules():
+    found = {}
+    for folder, _, names in os.walk(PACKAGE, followlinks=True):
+        for path in (Path(folder, name) for name in names if name.endswith(".py")):
+            name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+            found[name] = ast.parse(path.read_text())
+    return found
+
+
+MODULES = modules()
+
+
+def imports(name):
+    """Every module that one imports, also inside functions and for type checkers."""
+    for node in ast.walk(MODULES[name]):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{name} has a relative import"
+            for child in (f"{node.module}.{alias.name}" for alias in node.names):
+                yield child if child in MODULES else node.module
+
+
+def is_under(name, prefixes):
+    return any(f"{name}.".startswith(f"shardwright.{prefix}.") for prefix in prefixes)
+
+
+def is_released_path(name):
+    return (ast.get_docstring(MODULES[name]) or "").startswith("A released path of")
+
+
+def layer(name):
+    if name == "shardwright":
+        return len(LAYERS) - 1
+    return max((len(p), index) for index, prefixes in enumerate(LAYERS) for p in prefixes if is_under(name, [p]))[1]
+
+
+def test_imports_run_one_way():
+    wrong = []
+    for name in filter(lambda name: not is_released_path(name), MODULES):
+        for other in filter(MODULES.__contains__, imports(name)):
+            is_barred = any(is_under(name, [own]) and is_under(other, barred) for own, barred in NEVER.items())
+            if is_barred or layer(other) > layer(name) or is_released_path(other):
+                wrong.append(f"{name} imports {other}")
+    assert wrong == []
+
+
+def test_there_is_no_import_cycle():
+    order = graphlib.TopologicalSorter({name: set(imports(name)) & MODULES.keys() for name in MODULES})
+    assert set(order.static_order()) == set(MODULES)
+
+
+@pytest.mark.parametrize("library", OWNERS)
+def test_only_its_owners_import_a_heavy_library(library):
+    users = [name for name in MODULES if any(other.partition(".")[0] == library for other in imports(name))]
+    assert users
+    assert [name for name in users if not is_under(name, [*OWNERS[library], "readers.reader"])] == []
 
 
 def test_every_package_is_installed():
     config = configparser.ConfigParser()
     config.read(ROOT / "setup.cfg")
-    found = {
-        f"shardwright.{layer}" + str(path.parent).removeprefix(str(PACKAGE / layer)).replace("/", ".")
-        for layer in MAY_IMPORT
-        for path in (PACKAGE / layer).glob("**/__init__.py")
-    }
-    assert set(config["options"]["packages"].split()) == {"shardwright", *found}
+    found = {name for name in MODULES if (ROOT / name.replace(".", "/")).is_dir()}
+    assert set(config["options"]["packages"].split()) == found
 
 
 def test_every_public_name_loads():
@@ -63,10 +110,11 @@ def test_every_public_name_loads():
             "sw.convert(sw.HDF5('a.h5'), 'new', shards=2); assert sw.validate('new', against_source=True).ok",
             ["tensorflow"],
         ),
+        ("import shardwright.format.manifest", ["PIL", "imagecodecs", "tifffile", "h5py", "tensorflow", "apache_beam"]),
         ("sw.open('out')[0]; main(['inspect', 'out'], standalone_mode=False)", ["tensorflow", "apache_beam"]),
         ("next(iter(sw.Reader('out', batch_size=1, training=True).dataset()))", ["apache_beam"]),
     ],
-    ids=["help", "convert", "open", "read"],
+    ids=["help", "convert", "manifest", "open", "read"],
 )
 def test_each_use_loads_only_what_it_needs_and_opens_no_socket(action, absent):
     numbered(2)

@@ -7,8 +7,8 @@ from shardwright.converters.hdf5.arrays import survey_arrays
 from shardwright.converters.hdf5.groups import survey_groups
 from shardwright.converters.imaging import ImageOptions, Size
 from shardwright.converters.source import Context, Source, Survey, named_choices
-from shardwright.format.errors import UsageError
-from shardwright.format.paths import Path, as_urls, expand
+from shardwright.errors import UsageError
+from shardwright.storage.paths import Path, as_urls, expand
 
 
 class HDF5(Source):

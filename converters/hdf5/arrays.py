@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from shardwright import limits, storage
+from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject
 from shardwright.converters.hdf5 import files
 from shardwright.converters.hdf5.fields import IMAGE, NUMBER, OPAQUE, Field, Leaf
 from shardwright.converters.hdf5.layout import Layout, find_layout
@@ -14,14 +16,13 @@ from shardwright.converters.hdf5.slabs import Slabs
 from shardwright.converters.imaging import ImageOptions
 from shardwright.converters.scanning import scan
 from shardwright.converters.source import Context, Rows, Survey, file_stamps, scan_spans, within
-from shardwright.format import dtypes, limits, storage
-from shardwright.format.columns import BLOCK_BYTES, Block, Column, Reject
+from shardwright.errors import DataError, listing, size_text
+from shardwright.errors import context as naming
+from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError, listing, size_text
-from shardwright.format.errors import context as naming
 from shardwright.format.feature import Feature
-from shardwright.format.images.header import header_of, looks_like_image
-from shardwright.format.images.prepare import Recipe
+from shardwright.images.header import header_of, looks_like_image
+from shardwright.images.prepare import Recipe
 
 _SLAB_BYTES = 96 << 20
 

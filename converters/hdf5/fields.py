@@ -11,15 +11,15 @@ from typing import Any
 import h5py
 import numpy as np
 
+from shardwright.blocks.casting import cast_numbers
+from shardwright.blocks.columns import Column, same_shapes
 from shardwright.converters.hdf5.files import MATLAB, NETCDF, attribute
 from shardwright.converters.hdf5.packing import Packing
+from shardwright.errors import DataError
 from shardwright.format import dtypes
-from shardwright.format.casting import cast_numbers
-from shardwright.format.columns import Column, same_shapes
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError
 from shardwright.format.feature import Feature
-from shardwright.format.images.header import JPEG, PNG
+from shardwright.images.header import JPEG, PNG
 
 NUMBER, STRING, OPAQUE, RAGGED, IMAGE = "number", "string", "opaque", "ragged", "image"
 _FILTERS = {305: "LZO"}

@@ -8,8 +8,8 @@ from typing import Any
 import h5py
 import hdf5plugin  # noqa: F401 (importing it registers its filters, on every worker)
 
-from shardwright.format import storage
-from shardwright.format.errors import DataError
+from shardwright import storage
+from shardwright.errors import DataError
 
 # HDF5 is not thread-safe, and some of h5py's low-level calls, such as read_direct_chunk and py_create,
 # do not take its lock. Beside another thread's read they corrupt memory, so they are made under it.

@@ -9,6 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 
+from shardwright import storage
+from shardwright.blocks.packing import Packer, batched
 from shardwright.converters import spool
 from shardwright.converters.hdf5 import files
 from shardwright.converters.hdf5.arrays import is_image_file, left_out_notes
@@ -16,10 +18,8 @@ from shardwright.converters.hdf5.fields import STRING, Unreadable, make_field, r
 from shardwright.converters.imaging import ImageOptions
 from shardwright.converters.scanning import scan
 from shardwright.converters.source import Context, Survey, file_stamps
-from shardwright.format import storage
-from shardwright.format.errors import DataError, UsageError, listing, unknown
-from shardwright.format.packing import Packer, batched
-from shardwright.format.paths import natural
+from shardwright.errors import DataError, UsageError, listing, unknown
+from shardwright.storage.paths import natural
 
 KEY = "key"
 _GROUPS_A_TASK = 2000

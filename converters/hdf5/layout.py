@@ -9,7 +9,7 @@ import h5py
 
 from shardwright.converters.hdf5 import files
 from shardwright.converters.hdf5.fields import STRING, Field, Unreadable, make_field, require_readable, virtual_files
-from shardwright.format.errors import DataError, UsageError, listing, unknown
+from shardwright.errors import DataError, UsageError, listing, unknown
 
 
 @dataclass(frozen=True)

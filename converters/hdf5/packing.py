@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from shardwright.blocks.casting import cast_numbers
+from shardwright.blocks.columns import Column
 from shardwright.converters.hdf5.files import attribute
-from shardwright.format.casting import cast_numbers
-from shardwright.format.columns import Column
+from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError
 
 
 @dataclass(frozen=True)

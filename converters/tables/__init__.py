@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from shardwright import storage
 from shardwright.converters.imaging import ImageOptions, Size
 from shardwright.converters.source import Context, Source, Survey, digest, file_stamps, named_choices
 from shardwright.converters.spool import Spool
@@ -11,9 +12,8 @@ from shardwright.converters.tables.part import Treatment
 from shardwright.converters.tables.reading import spool_unit, units_of
 from shardwright.converters.tables.survey import Hints, TableSurvey
 from shardwright.converters.tables.units import CSV, JSONL, Unit
-from shardwright.format import storage
-from shardwright.format.errors import DataError, UsageError, listing, unknown
-from shardwright.format.paths import Path, as_urls, expand
+from shardwright.errors import DataError, UsageError, listing, unknown
+from shardwright.storage.paths import Path, as_urls, expand
 
 
 def _as_list(names: str | Iterable[str] | None) -> list[str]:

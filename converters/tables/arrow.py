@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardwright import limits
+from shardwright.blocks.columns import Block, Column
 from shardwright.converters.tables.units import Unit
-from shardwright.format import limits
-from shardwright.format.columns import Block, Column
+from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError
 
 types = pa.types
 _EXACT_DIGITS = 15  # Any decimal of up to this many digits prints back from a float64.

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet
 
+from shardwright import limits, storage
+from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, same_shapes
 from shardwright.converters.tables.arrow import block_of
 from shardwright.converters.tables.dialect import open_bytes
 from shardwright.converters.tables.units import NPZ, Piece, Unit
-from shardwright.format import dtypes, limits, storage
-from shardwright.format.columns import BLOCK_BYTES, Block, Column, same_shapes
+from shardwright.errors import DataError, listing, size_text
+from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError, listing, size_text
 
 _UNIT_BYTES = 64 << 20
 

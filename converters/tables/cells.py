@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardwright.blocks.columns import binary_parts
 from shardwright.format import dtypes
-from shardwright.format.columns import binary_parts
 from shardwright.format.dtypes import Array
 
 GAPS = ("", "NA", "N/A", "n/a", "na", "#N/A", "#NA", "<NA>", "NULL", "null", "None", "\\N", "NaT")

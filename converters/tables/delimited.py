@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from shardwright import limits
+from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject, same_shapes
 from shardwright.converters.tables.dialect import SAMPLE_BYTES, Dialect, open_bytes, sniff
 from shardwright.converters.tables.units import Piece, Unit
-from shardwright.format import limits
-from shardwright.format.columns import BLOCK_BYTES, Block, Column, Reject, same_shapes
+from shardwright.errors import DataError, counted
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError, counted
 
 # Arrow lets an unclosed quote swallow the rest of a file, so a last row is added, and must arrive.
 _LAST = "\x01end\x01"

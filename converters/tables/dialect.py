@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO, cast
 
-from shardwright.format import storage
-from shardwright.format.errors import DataError, listing
+from shardwright import storage
+from shardwright.errors import DataError, listing
 
 SAMPLE_BYTES = 1 << 20
 _DELIMITERS = ("\t", ";", ",", "|")

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
+from shardwright.blocks.columns import BLOCK_BYTES, Block
+from shardwright.blocks.packing import Packer
 from shardwright.converters.tables.arrow import block_of
 from shardwright.converters.tables.dialect import open_bytes
 from shardwright.converters.tables.units import Piece, Unit
-from shardwright.format.columns import BLOCK_BYTES, Block
-from shardwright.format.errors import DataError
-from shardwright.format.packing import Packer
-from shardwright.format.schema import flatten
+from shardwright.errors import DataError
+from shardwright.format.names import flatten
 
 
 def read_jsonl(unit: Unit, encoding: str, notes: list[str]) -> Iterator[Piece]:

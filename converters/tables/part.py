@@ -7,14 +7,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from shardwright import storage
+from shardwright.blocks.casting import cast_numbers, prints_back
+from shardwright.blocks.checks import element_fault
+from shardwright.blocks.columns import Block, Column
+from shardwright.blocks.conform import blame
 from shardwright.converters.spool import SpoolPart
 from shardwright.converters.tables import cells
 from shardwright.converters.tables.cells import Reading
-from shardwright.format import dtypes, storage
-from shardwright.format.casting import cast_numbers, prints_back
-from shardwright.format.checks import element_fault
-from shardwright.format.columns import Block, Column
-from shardwright.format.conform import blame
+from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 
 _FILES_A_BLOCK = 64

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardwright.blocks.casting import prints_back
+from shardwright.blocks.columns import binary_parts
 from shardwright.converters.tables import cells as parse
 from shardwright.converters.tables.cells import GAPS, ISO, NANS, TIME_FORMATS, Reading
+from shardwright.errors import DataError
 from shardwright.format import dtypes
-from shardwright.format.casting import prints_back
-from shardwright.format.columns import binary_parts
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError
 
 Profile = dict[str, Any]
 _MARKS = (".", ",")

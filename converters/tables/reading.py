@@ -11,14 +11,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardwright import storage
 from shardwright.converters import spool
 from shardwright.converters.tables import binary
 from shardwright.converters.tables.delimited import read_delimited
 from shardwright.converters.tables.dialect import guess_encoding, open_bytes
 from shardwright.converters.tables.jsonl import read_jsonl
 from shardwright.converters.tables.units import CSV, JSONL, NPY, NPZ, PARQUET, Piece, Unit
-from shardwright.format import storage
-from shardwright.format.errors import DataError, UsageError, context
+from shardwright.errors import DataError, UsageError, context
 
 _FORMATS = {b"PAR1": PARQUET, b"\x93NUMPY": NPY, b"PK\x03\x04": NPZ}
 _REFUSED = {

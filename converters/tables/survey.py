@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shardwright import limits
 from shardwright.converters.imaging import ImageOptions
 from shardwright.converters.scanning import Findings, observe, scan
 from shardwright.converters.source import Context, Rows, scan_spans
@@ -15,11 +16,11 @@ from shardwright.converters.tables import profiles
 from shardwright.converters.tables.cells import ISO, Reading
 from shardwright.converters.tables.part import TablePart, Treatment, is_cells
 from shardwright.converters.tables.units import CSV, JSONL
-from shardwright.format import dtypes, limits
-from shardwright.format.errors import DataError, UsageError
+from shardwright.errors import DataError, UsageError
+from shardwright.format import dtypes
 from shardwright.format.feature import Feature
-from shardwright.format.images.prepare import Recipe
-from shardwright.format.paths import sorted_classes
+from shardwright.images.prepare import Recipe
+from shardwright.storage.paths import sorted_classes
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardwright.format.columns import Block
+from shardwright.blocks.columns import Block
 from shardwright.format.dtypes import Array
 
 CSV, JSONL, PARQUET, NPY, NPZ = "csv", "jsonl", "parquet", "npy", "npz"

@@ -6,7 +6,7 @@ import click
 
 import shardwright as sw
 from shardwright.cli.shell import Command, json_option, say, say_json, workers_option
-from shardwright.format.errors import counted
+from shardwright.errors import counted
 
 
 @click.command(cls=Command)

@@ -15,8 +15,8 @@ def export() -> None:
 @click.option("--feature", "features", multiple=True, metavar="NAME", help="A feature to describe; by default all.")
 def tfds(dataset: str, features: tuple[str, ...]) -> None:
     """Write the metadata for tfds.builder_from_directory."""
-    from shardwright.format import storage
-    from shardwright.validation.tfds import export_tfds
+    from shardwright import storage
+    from shardwright.interop.tfds import export_tfds
 
     with storage.explained():
         paths = export_tfds(storage.locate(dataset), features)
@@ -28,8 +28,8 @@ def tfds(dataset: str, features: tuple[str, ...]) -> None:
 @click.option("-o", "--output", metavar="DIR", help="Where to write them (DATASET/dali).")
 def dali(dataset: str, output: str | None) -> None:
     """Write DALI's text indexes, and list each after its shard."""
-    from shardwright.format import storage
-    from shardwright.readers.dali_index import export_dali
+    from shardwright import storage
+    from shardwright.interop.dali import export_dali
 
     with storage.explained():
         pairs = export_dali(storage.locate(dataset), output and storage.locate(output))

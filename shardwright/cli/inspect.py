@@ -36,7 +36,7 @@ def inspect(
     html: str | None,
 ) -> None:
     """Show the splits, the schema and statistics."""
-    from shardwright.format import storage
+    from shardwright import storage
 
     if sum(map(bool, (as_json or head, print_schema, snippet, html))) > 1:
         raise sw.UsageError("--print-schema, --snippet and --html each go alone, without --json or --head.")
@@ -45,13 +45,11 @@ def inspect(
         if print_schema:
             click.echo(manifest.schema.dumps(), nl=False)
         elif snippet:
-            from shardwright.validation.snippet import snippet as write_snippet
+            from shardwright.describe.snippet import snippet as write_snippet
 
             click.echo(write_snippet(root, manifest, split), nl=False)
         elif html:
-            from shardwright.validation.page import render
-
-            page = render(root, storage.locate(paths[0]), manifest, split, sw.validate(paths))
+            page = _page(paths, root, manifest, split)
             storage.write(storage.locate(html), page.encode(errors="replace"))
             say(f"Wrote {html}")
         else:
@@ -62,14 +60,14 @@ def inspect(
 @contextmanager
 def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
     from shardwright.format.manifest import Manifest
-    from shardwright.validation.targets import dataset_root, shard_urls
+    from shardwright.format.targets import dataset_root, shard_urls
 
     if root := dataset_root(paths):
         yield root, Manifest.load(root)
         return
-    from shardwright.pipelines.progress import progress_bar
-    from shardwright.pipelines.runner import Runner
-    from shardwright.validation.adopt import checked_manifest
+    from shardwright.execution.progress import progress_bar
+    from shardwright.execution.runner import Runner
+    from shardwright.interop.adopt import checked_manifest
 
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
         with progress_bar() as progress:
@@ -77,8 +75,20 @@ def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
         yield folder, manifest
 
 
+def _page(paths: tuple[str, ...], root: str, manifest: "Manifest", split: str | None) -> str:
+    from shardwright import storage
+    from shardwright.describe.page import ShownProblem, render
+
+    splits = [sw.Dataset(root, manifest, name) for name in manifest.splits if split in (None, name)]
+    problems = [
+        ShownProblem(problem.severity, problem.headline, [str(example) for example in problem.examples])
+        for problem in sw.validate(paths).problems
+    ]
+    return render(storage.locate(paths[0]), manifest, split, splits, problems)
+
+
 def _text(manifest: "Manifest", split: str | None, records: list[dict[str, Any]]) -> str:
-    from shardwright.readers import summary
+    from shardwright.describe import summary
 
     parts = [
         table(summary.SPLIT_HEADINGS, summary.split_rows(manifest)),

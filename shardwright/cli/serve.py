@@ -49,7 +49,7 @@ def serve(host: str, port: int, workers: int, dispatcher: str | None) -> None:
     """Run a tf.data service, to decode off the training host."""
     host = socket.gethostname() if host in ("0.0.0.0", "::") else host
     with nullcontext() if is_verbose() else _native_logs_hidden():
-        from shardwright.readers import service
+        from shardwright.readers.tf import service
 
         address, servers = service.start(host, port, workers, dispatcher)
     reach = "any user of this machine" if service.is_loopback(host) else "anyone who can reach this machine"

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from shardwright.format.errors import Error, UsageError, printable
+from shardwright.errors import Error, UsageError, printable
 
 _VERBOSE = "shardwright.verbose"
 

@@ -1,1 +1,1 @@
-"""The stored format: schemas, Examples, TFRecord framing and the manifest, in NumPy alone."""
+"""What is stored: features, the schema, the manifest, shards and statistics."""

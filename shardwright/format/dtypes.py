@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from shardwright.format.errors import unknown
+from shardwright.errors import unknown
 
 Array: TypeAlias = npt.NDArray[Any]
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
-from shardwright.format import dtypes, limits
-from shardwright.format.errors import UsageError, unknown
+from shardwright import limits
+from shardwright.errors import UsageError, unknown
+from shardwright.format import dtypes
 
 Shape = tuple[int | None, ...]
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
-from shardwright.format import storage
-from shardwright.format.errors import DataError, Error, UsageError, listing, unknown
-from shardwright.format.framing import COMPRESSIONS
+from shardwright import storage
+from shardwright.errors import DataError, Error, UsageError, listing, unknown
 from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics, merge
+from shardwright.format.wire.framing import COMPRESSIONS
 
 NAME = "manifest.json"
 WORK = ".work"

@@ -6,41 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
-from shardwright.format import limits, storage
-from shardwright.format.errors import DataError, UsageError, context, unknown
+from shardwright import limits, storage
+from shardwright.errors import UsageError, context, unknown
 from shardwright.format.feature import Feature
+from shardwright.format.names import check_name, flatten
 
-MASK = "_mask"
-LENGTH, SHAPE, PRESENT = "__length", "__shape", "__present"
 _KEYS = tuple(field.name for field in fields(Feature))
-
-
-def flatten(tree: Mapping[Any, Any], prefix: str = "", depth: int = 1) -> dict[str, Any]:
-    """Nested dicts as one dict, with names joined by "/"."""
-    if depth > limits.NESTING:
-        raise DataError(f"dicts may nest {limits.NESTING} deep; {prefix!r} goes deeper")
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        if not isinstance(key, str):
-            raise DataError(f"expected text as a feature's name, found {key!r}")
-        name = prefix + key
-        for leaf, item in (
-            flatten(value, name + "/", depth + 1).items() if isinstance(value, Mapping) else ((name, value),)
-        ):
-            if leaf in flat:
-                raise DataError(f"two values have the name {leaf!r}")
-            flat[leaf] = item
-    return flat
-
-
-def check_name(name: str) -> None:
-    if name == MASK or name.endswith((LENGTH, SHAPE, PRESENT)):
-        raise UsageError(
-            f"The feature name {name!r} is reserved, like all that end in {LENGTH}, {SHAPE} or {PRESENT} "
-            f"and {MASK} itself. Rename the feature."
-        )
-    if not name or name != name.encode(errors="replace").decode():
-        raise UsageError(f"A feature's name must be valid, non-empty text, not {name!r}.")
 
 
 class Schema(Mapping[str, Feature]):
@@ -76,9 +47,9 @@ class Schema(Mapping[str, Feature]):
     @classmethod
     def infer(cls, records: Iterable[Mapping[str, Any]]) -> "Schema":
         """The narrowest schema that holds every one of `records` exactly."""
-        from shardwright.format.packing import infer_schema
+        from shardwright.blocks.packing import infer_features  # It loads Arrow, which most uses of a schema spare.
 
-        return infer_schema(records)
+        return cls(infer_features(records))
 
     def to_json(self) -> dict[str, Any]:
         return {"features": {name: _feature_json(feature) for name, feature in self.items()}}

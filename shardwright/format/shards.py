@@ -1,5 +1,6 @@
 """Write a shard with its index, and look records up by that index."""
 
+import io
 import os
 import tempfile
 import threading
@@ -13,11 +14,13 @@ from typing import BinaryIO
 import numpy as np
 from crc32c import crc32c
 
-from shardwright.format import framing, limits, storage
+from shardwright import limits, storage
+from shardwright.blocks.columns import BLOCK_BYTES
+from shardwright.errors import DataError, context
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError, context
-from shardwright.format.framing import Frames
 from shardwright.format.manifest import Shard
+from shardwright.format.wire import framing
+from shardwright.format.wire.framing import Frames
 
 _GZIP_LEVEL = 3
 _OPEN_SHARDS = 128
@@ -25,6 +28,22 @@ _OPEN_SHARDS = 128
 
 def checksum_of(crc: int) -> dict[str, str]:
     return {"crc32c": f"{crc:08x}"}
+
+
+class Checksummed(io.RawIOBase):
+    """A file whose bytes are counted and checksummed as they are read."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.size, self.crc = file, 0, 0
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(size)
+        self.size, self.crc = self.size + len(data), crc32c(data, self.crc)
+        return data
+
+    def drain(self) -> None:
+        while self.read(BLOCK_BYTES):
+            pass
 
 
 @dataclass

@@ -1,1 +1,1 @@
-"""Validate, compare, adopt, describe and export datasets, without TensorFlow."""
+"""Check a dataset, or compare two, without TensorFlow."""

@@ -9,26 +9,27 @@ from typing import Any
 
 import numpy as np
 
-import shardwright
+from shardwright import storage
+from shardwright.blocks.checks import value_text
+from shardwright.blocks.conform import Rules
+from shardwright.converters import registry
 from shardwright.converters.source import Rows, Source
-from shardwright.format import example, storage
-from shardwright.format.checks import value_text
-from shardwright.format.conform import Rules, framed
-from shardwright.format.decoder import decode_record
+from shardwright.errors import DataError, Error, UsageError
+from shardwright.execution.runner import Runner
+from shardwright.execution.session import report
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError, Error, UsageError
 from shardwright.format.manifest import ADOPTED, Manifest, Shard, Write
 from shardwright.format.schema import Schema
 from shardwright.format.shards import Lookup
+from shardwright.format.wire import example
+from shardwright.format.wire.decoder import decode_record
+from shardwright.format.wire.storing import framed
 from shardwright.pipelines.job import make_plan
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import Plan, SourceTask
-from shardwright.pipelines.runner import Runner
-from shardwright.pipelines.session import report
 from shardwright.pipelines.splitting import shuffle_keys
 from shardwright.validation.report import EXAMPLES, WARNING, Example, Problem
 
-_SOURCES = {"hdf5": "HDF5", "pairs": "ImagePairs", "images": "ImageFolder", "table": "Table", "lmdb": "LMDB"}
 _BAD = -1
 
 
@@ -40,16 +41,14 @@ def compare(
         raise UsageError("This dataset was written in several steps, so one source cannot stand for it.")
     for write in manifest.writes:
         kind = write.source.get("kind")
-        if given is None and kind not in _SOURCES:
+        if given is None and not registry.is_on_record(write.source):
             hint = "" if kind in (ADOPTED, "beam") else "; pass it as sw.validate(path, against_source=source)"
             yield Problem("source", f"write {write.id} has no source on record ({kind}), so it was not compared{hint}")
             continue
         scratch = storage.join(runner.scratch, f"write-{write.id}")
         try:
             with storage.explained():
-                source = given or getattr(shardwright, _SOURCES[str(kind)])(
-                    **{k: v for k, v in write.source.items() if k != "kind"}
-                )
+                source = given or registry.rebuilt(write.source)
                 options = Options(**write.options, schema=manifest.schema, skip_bad="100%")
                 plan = make_plan(source, options, None, replace(runner, scratch=scratch))[0]
         except (Error, TypeError) as error:
@@ -137,7 +136,7 @@ def _difference(plan: Plan, lookup: Lookup, shard: Shard, record: int, position:
         detail = (
             f"is now bad: {block.rejects[0].reason}"
             if block.rejects
-            else _first_change(plan.rules.schema, lookup.payload(shard, record), frames.payload(0))
+            else _first_change(plan.schema, lookup.payload(shard, record), frames.payload(0))
         )
     except DataError:
         detail = "differs from a record that cannot be read"

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from shardwright.format import statistics, storage
-from shardwright.format.errors import listing
+from shardwright import storage
+from shardwright.describe import summary as summaries
+from shardwright.errors import listing
+from shardwright.format import statistics
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import NAME, Manifest
-from shardwright.format.paths import Path
 from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics, Summary
-from shardwright.readers import summary as summaries
+from shardwright.storage.paths import Path
 from shardwright.validation.report import JSON_VERSION
 
 # A change is drift if it is this large, and also three standard errors beyond chance.

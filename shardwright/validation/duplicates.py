@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from crc32c import crc32c
 
-from shardwright.format import storage
-from shardwright.format.columns import Column, binary_parts, offsets_of
+from shardwright import storage
+from shardwright.blocks.columns import Column, binary_parts, offsets_of
 from shardwright.format.dtypes import Array
 from shardwright.format.hashing import mix
 from shardwright.format.manifest import Shard

@@ -1,36 +1,18 @@
 """Read a shard to its end, and tell how it differs from what the manifest and its index say."""
 
-import io
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
-from crc32c import crc32c
 
-from shardwright.format import framing, storage
-from shardwright.format.columns import BLOCK_BYTES
+from shardwright import storage
+from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError
-from shardwright.format.framing import Frames
 from shardwright.format.manifest import Shard
-from shardwright.format.shards import checksum_of, read_index
+from shardwright.format.shards import Checksummed, checksum_of, read_index
+from shardwright.format.wire import framing
+from shardwright.format.wire.framing import Frames
 from shardwright.validation.report import EXAMPLES, Example, Problem
-
-
-class Checksummed(io.RawIOBase):
-    """A file whose bytes are counted and checksummed as they are read."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self.size, self.crc = file, 0, 0
-
-    def read(self, size: int = -1) -> bytes:
-        data = self._file.read(size)
-        self.size, self.crc = self.size + len(data), crc32c(data, self.crc)
-        return data
-
-    def drain(self) -> None:
-        while self.read(BLOCK_BYTES):
-            pass
 
 
 def records_problem(

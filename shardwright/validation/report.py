@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from shardwright.format.errors import counted
+from shardwright.errors import counted
 
 ERROR, WARNING = "error", "warning"
 EXAMPLES = 3

@@ -6,20 +6,23 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from shardwright.blocks.checks import Fault, check_presence, check_shapes, check_values, element_fault, has_expectations
+from shardwright.blocks.columns import Block, Column
+from shardwright.blocks.measuring import measure
+from shardwright.errors import DataError
+from shardwright.execution.session import report
 from shardwright.format import dtypes, statistics
-from shardwright.format.checks import Fault, check_presence, check_shapes, check_values, element_fault, has_expectations
-from shardwright.format.columns import Block, Column
-from shardwright.format.decoder import decode_column
 from shardwright.format.dtypes import Array
-from shardwright.format.errors import DataError
 from shardwright.format.feature import Feature, shape_text
-from shardwright.format.framing import Frames
-from shardwright.format.images import pixels
-from shardwright.format.lists import Lists, find_lists
 from shardwright.format.manifest import Shard
-from shardwright.format.schema import SHAPE, Schema
+from shardwright.format.names import SHAPE
+from shardwright.format.resemblance import looks_like_label
+from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics
-from shardwright.pipelines.session import report
+from shardwright.format.wire.decoder import decode_column
+from shardwright.format.wire.framing import Frames
+from shardwright.format.wire.lists import Lists, find_lists
+from shardwright.images import pixels
 from shardwright.validation import duplicates
 from shardwright.validation.integrity import ShardReading, records_problem
 from shardwright.validation.report import ERROR, WARNING, Problem, grouped
@@ -73,9 +76,7 @@ def scan_shard(task: ScanTask) -> Scanned:
             checks.append(frames.checks)
         if task.sample and len(block):
             placed = replace(block, positions=block.positions + task.sample[0])
-            found.statistics = statistics.merge(
-                [found.statistics, statistics.gather(task.schema, placed, task.sample[1])]
-            )
+            found.statistics = statistics.merge([found.statistics, measure(task.schema, placed, task.sample[1])])
         report(len(frames))
     if task.hashes and hashes:
         duplicates.save(task.hashes, np.concatenate(hashes), np.concatenate(numbers))
@@ -197,7 +198,7 @@ def _beyond_largest(column: Column, feature: Feature) -> Iterator[Fault]:
 
 def _tally(name: str, feature: Feature, column: Column, found: Scanned) -> None:
     found.missing[name] += len(column) - len(column.shapes)
-    if statistics.counts_classes(name, feature) and len(classes := found.classes.setdefault(name, set())) <= 100_000:
+    if looks_like_label(name, feature) and len(classes := found.classes.setdefault(name, set())) <= 100_000:
         classes.update(map(int, np.unique(column.values).tolist()))
     seen = found.constants.setdefault(name, set())
     for rows in (np.arange(min(8, len(column))), np.arange(len(column))):

@@ -4,21 +4,23 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from shardwright import storage
 from shardwright.converters.source import Source
-from shardwright.format import statistics, storage, tpu
-from shardwright.format.errors import DataError, listing, suggestion, unknown
+from shardwright.errors import DataError, listing, suggestion, unknown
+from shardwright.execution.progress import progress_bar
+from shardwright.execution.runner import Runner
+from shardwright.format import statistics, tpu
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import WORK, Manifest, is_own_name
-from shardwright.format.paths import Path, as_urls
 from shardwright.format.schema import Schema, as_schema
-from shardwright.pipelines.progress import progress_bar
-from shardwright.pipelines.runner import Runner
+from shardwright.format.targets import dataset_root, shard_urls
+from shardwright.pipelines import bare_shards
+from shardwright.storage.paths import Path, as_urls
 from shardwright.validation import against_source as sources
-from shardwright.validation import duplicates, foreign
+from shardwright.validation import duplicates
 from shardwright.validation.integrity import shard_problem
 from shardwright.validation.report import ERROR, WARNING, Example, Problem, Report, grouped
 from shardwright.validation.scan import Scanned, ScanTask, scan_shard
-from shardwright.validation.targets import dataset_root, shard_urls
 
 
 def validate(
@@ -50,7 +52,9 @@ def validate(
         root = dataset_root(urls)
         try:
             manifest = (
-                Manifest.load(root) if root else foreign.draft({"train": shard_urls(urls)}, scratch, expected, runner)
+                Manifest.load(root)
+                if root
+                else bare_shards.draft({"train": shard_urls(urls)}, scratch, expected, runner)
             )
         except DataError as error:
             return Report(root or urls[0], 0, 0, (Problem("manifest" if root else "unreadable", str(error)),))

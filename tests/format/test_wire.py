@@ -14,13 +14,14 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from helpers import batches, put
-from shardwright.format import example, framing
-from shardwright.format.columns import offsets_of
-from shardwright.format.conform import Rules, framed
-from shardwright.format.decoder import decode_column, decode_record
-from shardwright.format.lists import find_lists
-from shardwright.format.packing import Packer
-from shardwright.format.segments import Rope
+from shardwright.blocks.columns import offsets_of
+from shardwright.blocks.conform import Rules
+from shardwright.blocks.packing import Packer
+from shardwright.format.wire import example, framing
+from shardwright.format.wire.decoder import decode_column, decode_record
+from shardwright.format.wire.lists import find_lists
+from shardwright.format.wire.rope import Rope
+from shardwright.format.wire.storing import framed
 
 SCHEMA = sw.Schema(
     {

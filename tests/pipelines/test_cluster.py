@@ -26,8 +26,8 @@ from helpers import (
     wait_until,
     write_h5,
 )
-from shardwright.pipelines import runner
-from shardwright.pipelines.beam import PipelineOptions, beam
+from shardwright.execution import runner
+from shardwright.execution.beam import PipelineOptions, beam
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def test_every_stage_translates_to_the_portable_form_and_runs_in_a_fresh_interpr
         put("work", pickle.dumps((function, tasks)))
         python(
             "-c",
-            "import pickle, shardwright.format.plain as p; f, ts = pickle.load(open('work', 'rb')); "
+            "import pickle, shardwright.execution.results as p; f, ts = pickle.load(open('work', 'rb')); "
             "open('results', 'wb').write(p.dumps([f(t) for t in ts]))",
         )
         return runner.plain.loads(Path("results").read_bytes())

@@ -22,7 +22,7 @@ from shardwright.pipelines.write import Job
 # Forks a job for each n, which gets SIGKILL just before its n-th change to the file system.
 KILLER = """
 import json, os, shutil, signal, sys
-import shardwright as sw, shardwright.pipelines.beam
+import shardwright as sw, shardwright.execution.beam
 convert, source, options, step = sw.convert, sw.HDF5("a.h5"), json.loads(sys.argv[1]), int(sys.argv[2])
 for point in range(1, 1000, step):
     if os.path.exists("old"):

@@ -29,10 +29,9 @@ from helpers import (
     wait_until,
     write_h5,
 )
-from shardwright.format import remote
-from shardwright.pipelines import lock
 from shardwright.pipelines.workspace import workspace
-from shardwright.readers import stream
+from shardwright.readers.tf import stream
+from shardwright.storage import lock, remote
 
 GCS = """
 import sys, time

@@ -3,7 +3,7 @@ import pytest
 
 import shardwright as sw
 from helpers import ids, manifest, tree
-from shardwright.pipelines.beam import FnApiRunner, beam
+from shardwright.execution.beam import FnApiRunner, beam
 
 SCHEMA = sw.Schema({"id": sw.Feature("int64"), "x": sw.Feature("uint8", (None,))})
 

@@ -10,7 +10,8 @@ import shardwright as sw
 from helpers import batches, convert, noise, numbered, write_h5
 from shardwright.format.hashing import mix
 from shardwright.format.manifest import Manifest
-from shardwright.readers import order, stream
+from shardwright.readers import order
+from shardwright.readers.tf import stream
 
 LAYOUTS = {
     "lone records": (45, {"shards": 4}, {}),

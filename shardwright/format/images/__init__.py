@@ -1,1 +1,1 @@
-"""Image files: what they hold, their pixels, and the form in which they are stored."""
+"""A released path of `shardwright.images`."""

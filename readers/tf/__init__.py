@@ -1,0 +1,1 @@
+"""The tf.data graph: the read order, parsing, transforms and the form of a batch."""

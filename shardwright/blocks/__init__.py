@@ -1,0 +1,1 @@
+"""Records in memory, held by column: how they are built from dicts, typed, cast, checked and measured."""

@@ -1,0 +1,99 @@
+"""Check columns against their features: the same rules for a conversion and for validation."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardwright.blocks.columns import Column
+from shardwright.errors import listing
+from shardwright.format import dtypes
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature, shape_text
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing that is wrong with some rows. `found(i)` words what `rows[i]` holds."""
+
+    code: str
+    rows: Array
+    expected: str
+    found: Callable[[int], str]
+
+    def text(self, index: int) -> str:
+        return f"expected {self.expected}, found {self.found(index)}"
+
+
+def value_text(value: Any) -> str:
+    value = value.as_py() if isinstance(value, pa.Scalar) else value
+    text = repr(value) if isinstance(value, str | bytes) else str(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def element_fault(code: str, column: Column, wrong: Array, expected: str, prefix: str = "") -> Iterator[Fault]:
+    """The fault, if any, of the records that hold the elements marked `wrong`."""
+    if wrong.any():
+        elements = np.flatnonzero(wrong)
+        rows, first = np.unique(column.rows_of(elements), return_index=True)
+        yield Fault(code, rows, expected, lambda i: prefix + value_text(column.values[int(elements[first[i]])]))
+
+
+def check_shapes(column: Column, feature: Feature) -> Iterator[Fault]:
+    shapes = column.shapes
+    if shapes.shape[1] != len(feature.shape):
+        wrong = np.arange(len(shapes))
+    else:
+        axes = [axis for axis, size in enumerate(feature.shape) if size is not None]
+        wrong = np.flatnonzero((shapes[:, axes] != [feature.shape[axis] for axis in axes]).any(axis=1))
+    if len(wrong):
+        expected = f"shape {shape_text(feature.shape)}"
+        yield Fault("shape", column.rows[wrong], expected, lambda i: f"shape {shape_text(shapes[wrong[i]])}")
+
+
+def check_presence(column: Column, feature: Feature) -> Iterator[Fault]:
+    if not feature.optional and column.present is not None and not column.present.all():
+        yield Fault("missing", np.flatnonzero(~column.present), feature.describe(), lambda _: "no value")
+
+
+def check_values(column: Column, feature: Feature) -> Iterator[Fault]:
+    """Class ids and the user's expectations, on a column of the feature's dtype."""
+    values = column.values
+    if column.encoded or not len(values):
+        return
+    if feature.classes is not None:
+        count = len(feature.classes)
+        yield from element_fault("label", column, (values < 0) | (values >= count), f"a class id from 0 to {count - 1}")
+    if feature.min is not None:
+        yield from element_fault("range", column, values < _bound(feature.min, values), f"at least {feature.min}")
+    if feature.max is not None:
+        yield from element_fault("range", column, values > _bound(feature.max, values), f"at most {feature.max}")
+    if feature.finite and feature.dtype in dtypes.FLOATS + dtypes.COMPLEX:
+        yield from element_fault("not_finite", column, ~np.isfinite(values), "finite values")
+    if feature.allowed is not None:
+        expected = "one of " + listing([repr(value) for value in feature.allowed])
+        yield from element_fault("not_allowed", column, ~_allowed(values, feature), expected)
+
+
+def _bound(number: float, values: Array) -> Any:
+    """A typed 0.1 means the float32 nearest to it, where the values are float32."""
+    if values.dtype.name not in dtypes.FLOATS:
+        return number
+    with np.errstate(over="ignore"):
+        return values.dtype.type(number)
+
+
+def _allowed(values: Any, feature: Feature) -> Array:
+    allowed = feature.allowed or ()
+    if feature.dtype in dtypes.STRINGS:
+        found: Array = pc.is_in(values, pa.array(allowed, values.type)).to_numpy(zero_copy_only=False)
+        return found
+    numbers = [(feature.classes or ()).index(v) if isinstance(v, str) else _bound(v, values) for v in allowed]
+    return np.isin(values, numbers)
+
+
+def has_expectations(feature: Feature) -> bool:
+    return not (feature.min is None and feature.max is None and feature.allowed is None and not feature.finite)

@@ -1,0 +1,194 @@
+"""Blocks of records, held by column: what sources give, the encoder takes and the decoder returns."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.format.dtypes import Array
+
+BLOCK_BYTES = 8 << 20
+
+
+def offsets_of(sizes: Array) -> Array:
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Array, sizes: Array) -> Array:
+    """The indexes of several ranges, one after another."""
+    offsets = offsets_of(sizes)
+    indexes: Array = np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+    return indexes
+
+
+def binary_array(data: Any, offsets: Array) -> pa.Array:
+    """Arrow strings over a buffer, without a copy."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def binary_parts(strings: pa.Array) -> tuple[Array, Array]:
+    """The bytes and the offsets of large Arrow strings; the first offset need not be 0."""
+    _, offsets, data = strings.buffers()
+    if not len(strings):
+        return np.zeros(0, np.uint8), np.zeros(1, np.int64)
+    first = strings.offset
+    return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * first)
+
+
+def words(data: Array, dtype: str) -> Array:
+    """A view in which element i is the word that starts at byte i."""
+    count = max(0, len(data) - np.dtype(dtype).itemsize + 1)
+    return np.ndarray((count,), dtype, data, strides=(1,))
+
+
+def cut(data: Array, starts: Array, sizes: Array) -> pa.Array:
+    """Ranges of `data`, which may come in any order, copied out as Arrow strings."""
+    if not len(starts):
+        return pa.array([], pa.large_binary())
+    size = int(sizes[0])
+    if size and (sizes == size).all():
+        return binary_array(words(data, f"V{size}")[starts].view(np.uint8), np.arange(len(starts) + 1) * size)
+    # Every second string is a wanted range. The others are never read, so they may be invalid.
+    edges = np.empty(2 * len(starts) + 2, np.int64)
+    edges[0], edges[1:-1:2], edges[2::2], edges[-1] = 0, starts, starts + sizes, len(data)
+    return binary_array(data, edges).take(np.arange(1, 2 * len(starts), 2))
+
+
+def same_shapes(count: int, shape: Sequence[int]) -> Array:
+    return np.broadcast_to(np.array(shape, np.int64), (count, len(shape)))
+
+
+@dataclass(frozen=True)
+class Column:
+    """One feature's values for some records.
+
+    Attributes:
+        values: The elements of all present records, flat and in C order: a NumPy array, or large Arrow
+            strings. Arrow's null type stands for a column with no element, whose type is unknown.
+        shapes: A row for each present record.
+        present: Which records have a value; None if all do.
+        encoded: Whether `values` holds an image file for each record instead of its elements.
+    """
+
+    values: Any
+    shapes: Array
+    present: Array | None = None
+    encoded: bool = False
+
+    @classmethod
+    def dense(cls, array: Array, present: Array | None = None) -> "Column":
+        """From an array with a row for each present record."""
+        values = np.ascontiguousarray(array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None)
+        return cls(values.reshape(-1), same_shapes(len(array), array.shape[1:]), present)
+
+    @classmethod
+    def strings(cls, items: Sequence[Any] | Array, dtype: str, present: Array | None = None) -> "Column":
+        """From one string for each present record."""
+        if dtype == "text":
+            values = pa.array(items, pa.large_string())
+        else:  # Arrow would grow its buffer by copying, which is slow for files.
+            values = binary_array(b"".join(items), offsets_of(np.fromiter(map(len, items), np.int64, len(items))))
+        return cls(values, same_shapes(len(items), ()), present)
+
+    @classmethod
+    def absent(cls, count: int) -> "Column":
+        return cls(pa.nulls(0), same_shapes(0, ()), np.zeros(count, bool))
+
+    def __len__(self) -> int:
+        return len(self.shapes if self.present is None else self.present)
+
+    @property
+    def dtype(self) -> str | None:
+        if isinstance(self.values, np.ndarray):
+            return str(self.values.dtype.name)
+        if pa.types.is_null(self.values.type):
+            return None
+        return "text" if pa.types.is_large_string(self.values.type) else "bytes"
+
+    @property
+    def uniform(self) -> tuple[int, ...] | None:
+        """The shape that all present records have, if there is one."""
+        shapes = self.shapes
+        if len(shapes) and (shapes.strides[0] == 0 or not shapes.size or (shapes == shapes[0]).all()):
+            return tuple(shapes[0].tolist())
+        return None
+
+    @property
+    def sizes(self) -> Array:
+        """How many of `values` each present record has."""
+        return np.ones(len(self.shapes), np.int64) if self.encoded else self.shapes.prod(axis=1)
+
+    @property
+    def rows(self) -> Array:
+        """The numbers of the present records."""
+        return np.arange(len(self.shapes)) if self.present is None else np.flatnonzero(self.present)
+
+    def rows_of(self, elements: Array) -> Array:
+        """The records that hold the given elements of `values`."""
+        rows: Array = self.rows[np.searchsorted(offsets_of(self.sizes), elements, side="right") - 1]
+        return rows
+
+    def take(self, rows: Array) -> "Column":
+        present = None
+        if self.present is not None:
+            present = self.present[rows]
+            rows = (np.cumsum(self.present) - 1)[rows[present]]
+        shape = self.uniform
+        shapes = self.shapes[rows] if shape is None else same_shapes(len(rows), shape)
+        if self.dtype is None:
+            values = self.values
+        elif shape is not None and isinstance(self.values, np.ndarray):
+            size = len(self.values) // len(self.shapes)
+            values = self.values.reshape(len(self.shapes), size).take(rows, axis=0).reshape(-1)
+        else:
+            sizes = self.sizes
+            values = self.values.take(ranges(offsets_of(sizes)[rows], sizes[rows]))
+        return Column(values, shapes, present, self.encoded)
+
+
+@dataclass(frozen=True)
+class Reject:
+    """A source record that cannot be stored, and why."""
+
+    position: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some records of a source.
+
+    Attributes:
+        positions: Each record's number in the source, ascending.
+        rejects: The records that were asked for and are not here.
+        notes: How many values were normalised, by what was done to them.
+    """
+
+    positions: Array
+    columns: dict[str, Column]
+    rejects: tuple[Reject, ...] = ()
+    notes: Counter[str] = field(default_factory=Counter)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def take(self, rows: Array) -> "Block":
+        """The records at ascending `rows`."""
+        if len(rows) == len(self):
+            return self
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return replace(self, positions=self.positions[rows], columns=columns)
+
+    def without(self, reasons: dict[int, str]) -> "Block":
+        """This block with some rows moved to its rejects."""
+        if not reasons:
+            return self
+        kept = self.take(np.delete(np.arange(len(self)), list(reasons)))
+        added = (Reject(int(self.positions[row]), reason) for row, reason in reasons.items())
+        return replace(kept, rejects=tuple(sorted((*self.rejects, *added), key=lambda r: r.position)))

@@ -1,0 +1,91 @@
+"""Make a source's block fit the schema, setting aside each record that cannot."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardwright.blocks.casting import cast_column, empty_values
+from shardwright.blocks.checks import Fault, check_presence, check_shapes, check_values, element_fault
+from shardwright.blocks.columns import Block, Column, same_shapes
+from shardwright.blocks.image_columns import prepare_column
+from shardwright.errors import listing
+from shardwright.format.feature import Feature
+from shardwright.images.prepare import Recipe
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How a source's columns become stored ones.
+
+    Attributes:
+        rounded: The features that the user cast, and which may therefore lose digits.
+        source_classes: The names behind a source's own class ids, where the schema orders them otherwise.
+    """
+
+    schema: Mapping[str, Feature]
+    rounded: frozenset[str] = frozenset()
+    recipes: Mapping[str, Recipe] = field(default_factory=dict)
+    source_classes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+def blame(reasons: dict[int, str], name: str, faults: Iterable[Fault]) -> None:
+    """Note the first fault of each row."""
+    for fault in faults:
+        for index, row in enumerate(fault.rows.tolist()):
+            if row not in reasons:
+                reasons[row] = f"feature {name!r}: {fault.text(index)}"
+
+
+def conform(block: Block, rules: Rules) -> Block:
+    reasons: dict[int, str] = {}
+    notes = Counter(block.notes)
+    columns = {}
+    for name, feature in rules.schema.items():
+        column = block.columns[name] if name in block.columns else Column.absent(len(block))
+        blame(reasons, name, check_presence(column, feature))
+        if feature.is_image and len(column.shapes) and column.dtype not in (None, "text"):
+            recipe = replace(rules.recipes.get(name, Recipe()), narrow=name in rules.rounded)
+            column, unusable, changes = prepare_column(column, feature, recipe)
+            for row, reason in unusable.items():
+                reasons.setdefault(row, f"feature {name!r}: {reason}")
+            notes.update({f"{name}: {change}": count for change, count in changes.items()})
+        else:
+            column, faults = _typed(column, feature, name, rules)
+            blame(reasons, name, [*faults, *check_values(column, feature)])
+        blame(reasons, name, check_shapes(column, feature))
+        columns[name] = column
+    return replace(block, columns=columns, notes=notes).without(reasons)
+
+
+def _typed(column: Column, feature: Feature, name: str, rules: Rules) -> tuple[Column, list[Fault]]:
+    faults: list[Fault] = []
+    if feature.classes is not None:
+        if name in rules.source_classes and column.dtype is not None:
+            names = pa.array(rules.source_classes[name], pa.large_string())
+            known = (column.values >= 0) & (column.values < len(names))
+            faults += element_fault("label", column, ~known, f"a class id below {len(names)}")
+            column = replace(column, values=names.take(np.where(known, column.values, 0)))
+        if column.dtype == "text":
+            ids = pc.index_in(column.values, pa.array(feature.classes, pa.large_string())).fill_null(-1).to_numpy()
+            expected = "one of the classes " + listing([repr(label) for label in feature.classes])
+            faults += element_fault("label", column, ids < 0, expected)
+            column = replace(column, values=ids)
+    column, cast_faults = cast_column(with_rank(column, feature), feature.dtype, rounding=name in rules.rounded)
+    return column, faults + cast_faults
+
+
+def with_rank(column: Column, feature: Feature) -> Column:
+    """An empty list says nothing of its inner axes, so it takes the feature's."""
+    if feature.shape[:1] not in ((None,), (0,)) or len(feature.shape) < 2 or not column.shapes.shape[1]:
+        return column
+    hollow = [size or 0 for size in feature.shape]
+    empty = column.shapes.sum(axis=1) == 0
+    if empty.all():
+        return Column(empty_values(feature.dtype), same_shapes(len(empty), hollow), column.present)
+    if column.shapes.shape[1] != len(hollow) or not empty.any():
+        return column
+    return replace(column, shapes=np.where(empty[:, None], hollow, column.shapes))

@@ -1,0 +1,41 @@
+"""A column of image files or pixel arrays, brought to its stored form."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from shardwright.blocks.columns import Column
+from shardwright.errors import DataError
+from shardwright.format.dtypes import numpy_dtype
+from shardwright.format.feature import Feature
+from shardwright.images.prepare import Recipe, from_file, from_pixels
+
+
+def prepare_column(column: Column, feature: Feature, recipe: Recipe) -> tuple[Column, dict[int, str], Counter[str]]:
+    """From files or pixel arrays: the stored column, why some rows are unusable, and what was changed."""
+    is_files = column.dtype == "bytes"
+    items: list[Any] = column.values.to_pylist() if is_files else np.split(column.values, np.cumsum(column.sizes)[:-1])
+    present, stored, shapes = np.zeros(len(column), bool), [], []
+    reasons: dict[int, str] = {}
+    notes: Counter[str] = Counter()
+    for row, item, shape in zip(column.rows.tolist(), items, column.shapes, strict=True):
+        changes: list[str] = []
+        try:
+            if is_files:
+                value, new_shape = from_file(item, feature, recipe, changes)
+            else:
+                value, new_shape = from_pixels(np.atleast_3d(item.reshape(shape)), feature, recipe, changes)
+        except DataError as error:
+            reasons[row] = str(error)
+            continue
+        present[row] = True
+        stored.append(value)
+        shapes.append(new_shape)
+        notes.update(changes)
+    encoded = feature.encoding == "image"
+    if encoded:
+        values = Column.strings(stored, "bytes").values
+    else:
+        values = np.frombuffer(b"".join(stored), numpy_dtype(feature.dtype))
+    return Column(values, np.array(shapes, np.int64).reshape(-1, 3), present, encoded), reasons, notes

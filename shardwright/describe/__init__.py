@@ -1,0 +1,1 @@
+"""What people look at: a dataset as text, as a page and as a code snippet."""

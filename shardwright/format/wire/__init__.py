@@ -1,0 +1,1 @@
+"""The bytes of a shard: TFRecord framing, and Examples to and from columns."""

@@ -1,0 +1,68 @@
+"""The files that a user means by some paths and globs, and the bytes that they mean by a size."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from shardwright import storage
+from shardwright.errors import UsageError
+
+Path: TypeAlias = str | os.PathLike[str]
+_DIGITS = re.compile(r"[0-9]+")
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
+
+
+def natural(text: str) -> str:
+    """A sort key under which 2 comes before 10."""
+
+    def padded(match: re.Match[str]) -> str:
+        digits = match[0].lstrip("0")
+        return f"0{chr(len(digits) + 1)}{digits}"
+
+    return _DIGITS.sub(padded, text) + "\0" + text
+
+
+def sorted_classes(names: set[str]) -> list[str]:
+    """Class names in the order of their ids: by value if all are integers, else naturally."""
+    try:
+        return sorted(names, key=lambda name: (int(name), name))
+    except ValueError:
+        return sorted(names, key=natural)
+
+
+def as_urls(paths: Path | Iterable[Path]) -> list[str]:
+    urls = [storage.locate(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    if not urls:
+        raise UsageError("No file was given.")
+    return urls
+
+
+def matches(pattern: str) -> list[str]:
+    """Real names hold brackets, so they are wildcards only where nothing matches them as they stand."""
+    if not re.search(r"[*?[]", pattern):
+        return []
+    found = storage.glob(pattern.replace("[", "[[]")) or storage.glob(pattern)
+    return [url for url in found if storage.is_remote(url) or not os.path.isdir(url)]
+
+
+def expand(urls: Iterable[str]) -> list[str]:
+    """Each file once. The order is natural whether a shell or this function expanded the globs."""
+    found: set[str] = set()
+    for url in urls:
+        files = [url] if storage.is_file(url) else matches(url)
+        if not files:
+            problem = (
+                "is a folder; name the files in it, as in FOLDER/*" if storage.is_folder(url) else "matches no file"
+            )
+            raise UsageError(f"{storage.shown(url)} {problem}.")
+        found.update(files)
+    return sorted(found, key=natural)
+
+
+def parse_size(size: int | str, flag: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg]i?)?b?", str(size).lower())
+    count = int(float(match[1]) * _UNITS[match[2] or ""]) if match else 0
+    if count < 1:
+        raise UsageError(f"{flag} is a size such as 128MB, not {size!r}.")
+    return count
