@@ -11,7 +11,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.blocks.columns import Block
-from shardwright.errors import DataError, UsageError, counted
+from shardwright.errors import DataError, Placeholder, UsageError, counted, option
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.schema import Schema
@@ -124,11 +124,12 @@ def too_many(examples: Sequence[str], rejected: int, budget: int, *, exact: bool
     if rejected > len(lines):
         lines.append(f"... and {rejected - len(lines):,} more.")
     if budget:
-        amount = ("" if exact else "At least ") + counted(rejected, "record")
-        lines.append(f"{amount} are bad, and --skip-bad allows {budget:,}. Fix the source, or allow more.")
+        amount = counted(rejected, "record") if exact else f"At least {counted(rejected, 'record')}"
+        lines.append(f"{amount} are bad, and {option('skip_bad')} allows {budget:,}. Fix the source, or allow more.")
     else:
         them = "it" if rejected == 1 else "them"
-        lines.append(f"Fix the source, or pass --skip-bad {rejected if exact else 'N'} to set {them} aside.")
+        advice = option("skip_bad", rejected if exact else Placeholder("N"))
+        lines.append(f"Fix the source, or pass {advice} to set {them} aside.")
     return DataError("\n".join(lines))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright import storage
+from shardwright.cores import available_cores
 from shardwright.errors import UsageError, missing_extra, unknown
 from shardwright.format import dtypes
 from shardwright.format.feature import Feature
@@ -130,7 +131,7 @@ class DaliReader:
         device_id = (self.device_id or 0) if self.device == "gpu" else None
         return {
             "batch_size": self.batch_size // self.worker[1],
-            "num_threads": self.threads or os.cpu_count(),
+            "num_threads": self.threads or available_cores(),
             "device_id": device_id,
         }
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import tensorflow as tf
 
 from shardwright import storage
+from shardwright.cores import available_cores
 from shardwright.errors import DataError, UsageError, counted, unknown
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest
@@ -285,7 +286,7 @@ class Reader:
 
         if not preparation.is_per_record:
             whole = as_is(lambda first, serialized: arranged(positions(first), checked(preparation.batch(serialized))))
-            return batches.map(whole, num_parallel_calls=min(os.cpu_count() or 1, _PARSED_AT_ONCE))
+            return batches.map(whole, num_parallel_calls=min(available_cores(), _PARSED_AT_ONCE))
         records = batches.map(as_is(lambda first, serialized: (positions(first), serialized))).unbatch()
         each = as_is(lambda place, serialized: (place, checked(preparation.record(serialized, place))))
         return (

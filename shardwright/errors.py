@@ -1,8 +1,14 @@
 """The exceptions that users see, and the phrases that their messages share."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+_on_command_line = ContextVar("on_command_line", default=False)
+# Python takes a list where the command line repeats a flag, so these few names differ.
+_FLAGS = {"features": "feature", "names": "name"}
 
 
 class Error(Exception):
@@ -43,7 +49,10 @@ def unknown(what: str, name: object, known: Iterable[str]) -> UsageError:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ss") else "s")
+    if count == 1:
+        return f"1 {noun}"
+    plural = f"{noun}es" if noun.endswith("ss") else f"{noun}s"
+    return f"{count:,} {plural}"
 
 
 def size_text(size: float) -> str:
@@ -63,3 +72,55 @@ def missing_extra(package: str, extra: str) -> UsageError:
     return UsageError(
         f"This needs {package}, which is not installed. In the shardwright checkout, run: pip install '.[{extra}]'"
     )
+
+
+@contextmanager
+def addressing(command_line: bool) -> Iterator[None]:
+    """Word the messages made inside this block for the command line, or for a Python caller."""
+    token = _on_command_line.set(command_line)
+    try:
+        yield
+    finally:
+        _on_command_line.reset(token)
+
+
+def is_command_line() -> bool:
+    return _on_command_line.get()
+
+
+def spelled(*, command_line: str, python: str) -> str:
+    """The one of two wordings that suits the reader of a message."""
+    return command_line if is_command_line() else python
+
+
+class Placeholder(str):
+    """A word such as N or NAME, in whose place the reader of a message puts a value."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def option(keyword: str, value: object = None) -> str:
+    """An option as the reader of a message would type it, ready to be pasted.
+
+    option("skip_bad")                 --skip-bad           skip_bad=
+    option("skip_bad", 3)              --skip-bad 3         skip_bad=3
+    option("per_file", True)           --per-file           per_file=True
+    option("shuffle", False)           --no-shuffle         shuffle=False
+    option("label", ["a", "b"])        --label a --label b  label=['a', 'b']
+    option("cast", {"x": "uint8"})     --cast x=uint8       cast={'x': 'uint8'}
+    """
+    if not is_command_line():
+        return f"{keyword}=" if value is None else f"{keyword}={value!r}"
+    name = _FLAGS.get(keyword, keyword).replace("_", "-")
+    if value is None or value is True:
+        return f"--{name}"
+    if value is False:
+        return f"--no-{name}"
+    if isinstance(value, Mapping):
+        words = [f"{key}={item}" for key, item in value.items()]
+    elif isinstance(value, list):
+        words = [str(item) for item in value]
+    else:
+        words = [str(value)]
+    return " ".join(f"--{name} {shlex.quote(word)}" for word in words)

@@ -15,7 +15,7 @@ from helpers import ROOT, numbered, python, write_h5
 PACKAGE = ROOT / "shardwright"
 # A module may import from its own layer and from those listed before it. The longest prefix gives its layer.
 LAYERS = [
-    ["errors", "limits"],
+    ["cores", "errors", "limits"],
     ["storage"],
     [f"format.{name}" for name in ("dtypes", "feature", "hashing", "kinds", "names", "resemblance", "statistics")],
     ["images", "blocks"],

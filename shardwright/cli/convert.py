@@ -68,6 +68,8 @@ _SHARED_NAMES = [
 class _Conversion(Command):
     """Takes what follows "--" as Beam's options."""
 
+    resumes = True
+
     def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
         context.meta[_BEAM] = args[cut + 1 :]

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from shardwright.errors import Error, UsageError, printable
+from shardwright.errors import Error, UsageError, addressing, printable
 
 _VERBOSE = "shardwright.verbose"
 
@@ -32,11 +32,17 @@ def is_verbose() -> bool:
 
 
 class Command(click.Command):
+    resumes = False  # Whether running it again goes on where it was stopped.
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.params.append(_verbose_option())
 
     def invoke(self, context: click.Context) -> Any:
+        with addressing(command_line=True):
+            return self._invoke(context)
+
+    def _invoke(self, context: click.Context) -> Any:
         if is_verbose():
             logging.basicConfig(level=logging.INFO)
             return super().invoke(context)
@@ -49,7 +55,8 @@ class Command(click.Command):
             click.echo(f"Error: {printable(str(error))}", err=True)
             context.exit(2 if isinstance(error, UsageError) else 1)
         except KeyboardInterrupt:
-            click.echo("\nInterrupted." + " The same command resumes." * ("convert" in context.command_path), err=True)
+            advice = " The same command resumes." if self.resumes else ""
+            click.echo(f"\nInterrupted.{advice}", err=True)
             context.exit(130)
         finally:
             logging.disable(logging.NOTSET)

@@ -35,11 +35,10 @@ class _Meter(Progress):
     def _status(self) -> str:
         text = f"{self._done:,}/{self._total:,} {self._unit}"
         rate = (self._done - self._resumed) / max(1e-9, time.monotonic() - self._started)
-        return (
-            f"{text}, {rate:,.0f}/s, {timedelta(seconds=round((self._total - self._done) / rate))} left"
-            if rate
-            else text
-        )
+        if not rate:
+            return text
+        left = timedelta(seconds=round((self._total - self._done) / rate))
+        return f"{text}, {rate:,.0f}/s, {left} left"
 
     def _show(self) -> None:
         if time.monotonic() - self._logged >= _LOG_SECONDS:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +32,7 @@ class Session:
     advance: Callable[[int], None]
     last: float = float("inf")
     results: dict[int, Any] = field(default_factory=dict)
+    errors: dict[int, Exception] = field(default_factory=dict)
     running: int = 0
     changed: threading.Condition = field(default_factory=threading.Condition)
 
@@ -41,13 +43,14 @@ class Session:
 
 
 SESSIONS: dict[str, Session] = {}
-current = threading.local()
+current_task: ContextVar[tuple[Session, int] | None] = ContextVar("current_task", default=None)
 
 
 def report(records: int) -> None:
     """Called by a task after each block. It does nothing on a cluster."""
-    session, index = getattr(current, "task", (None, 0))
-    if session is not None:
-        session.advance(records)
-        if index > session.last:
-            raise Stopped
+    if (current := current_task.get()) is None:
+        return
+    session, index = current
+    session.advance(records)
+    if index > session.last:
+        raise Stopped

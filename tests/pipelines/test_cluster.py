@@ -1,10 +1,11 @@
 """A real Dask scheduler with two worker processes on loopback, and Beam's portable form."""
 
 import os
-import pickle
 import subprocess
 import sys
 import threading
+import types
+import uuid
 from pathlib import Path
 
 import distributed
@@ -26,8 +27,7 @@ from helpers import (
     wait_until,
     write_h5,
 )
-from shardwright.execution import runner
-from shardwright.execution.beam import PipelineOptions, beam
+from shardwright.execution.beam import beam
 
 
 @pytest.fixture
@@ -97,28 +97,32 @@ def test_beam_options_pass_through():
     assert "Beam refuses" in cli("convert", "hdf5", "a.h5", "-o", "b", "--", "--runner=NoSuch", status=2).stderr
 
 
-def test_every_stage_translates_to_the_portable_form_and_runs_in_a_fresh_interpreter(monkeypatch):
-    stages = []
+WORKER = """
+import sys
+from apache_beam.portability.api import beam_runner_api_pb2
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 
-    def run_elsewhere(self, label, function, tasks, *_):
-        pipeline = beam.Pipeline(options=PipelineOptions([], runner="FnApiRunner"))
-        runner.chain(pipeline, runner.run_remote, enumerate(map(runner.packed, tasks)), function, os.getcwd())
-        portable = pipeline.to_runner_api()
-        assert beam.Pipeline.from_runner_api(portable, pipeline.runner, pipeline.options).transforms_stack
-        stages.append(label)
-        put("work", pickle.dumps((function, tasks)))
-        python(
-            "-c",
-            "import pickle, shardwright.execution.results as p; f, ts = pickle.load(open('work', 'rb')); "
-            "open('results', 'wb').write(p.dumps([f(t) for t in ts]))",
-        )
-        return runner.plain.loads(Path("results").read_bytes())
+graph = beam_runner_api_pb2.Pipeline.FromString(open(sys.argv[1], "rb").read())
+FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
+"""
 
-    found = sources()
-    for name, source in found.items():
-        convert(source, f"here-{name}", shuffle=name == "hdf5")
-    monkeypatch.setattr(runner.Runner, "map", run_elsewhere)
-    for name, source in found.items():
-        convert(source, f"there-{name}", shuffle=name == "hdf5")
-        assert tree(f"there-{name}") == tree(f"here-{name}")
-    assert {"Scanning", "Shuffling", "Writing", "Reading headers", "Reading", "Finding types"} == set(stages)
+
+class FreshInterpreterRunner(beam.runners.PipelineRunner):
+    """A Beam runner that does what a cluster does: it sends the portable graph to a process that knows nothing else."""
+
+    def run_pipeline(self, pipeline, options):
+        environment = beam.transforms.environments.EmbeddedPythonEnvironment.default()
+        graph = pipeline.to_runner_api(default_environment=environment)
+        python("-c", WORKER, put(f"graphs/{uuid.uuid4().hex}", graph.SerializeToString()))
+        return beam.runners.runner.PipelineResult("DONE")
+
+
+@pytest.mark.parametrize(("name", "stages"), [("hdf5", 3), ("pairs", 2), ("table", 3)])
+def test_every_stage_runs_from_its_portable_form_in_a_fresh_interpreter(name, stages, monkeypatch):
+    monkeypatch.setitem(sys.modules, "elsewhere", types.SimpleNamespace(Runner=FreshInterpreterRunner))
+    source, options = sources()[name], {"shuffle": name == "hdf5"}
+    convert(source, "here", **options)
+    convert(source, "there", beam_options=["--runner=elsewhere.Runner"], **options)
+    assert tree("there") == tree("here")
+    assert len(os.listdir("graphs")) == stages
