@@ -10,6 +10,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message, message_fa
 
 from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
+from shardwright.format.resemblance import channel_axes
 from shardwright.images.header import looks_like_image
 
 DATUM, TENSORS, IMAGE, PLAIN = "datum", "tensors", "image", "plain"
@@ -87,7 +88,7 @@ def _datum(value: bytes) -> dict[str, Any]:
     planes = _shaped(
         np.frombuffer(datum.data, np.uint8) if datum.data else np.array(datum.float_data, np.float32), shape
     )
-    is_picture = shape[0] in (1, 3, 4) and min(shape[1:]) > 1
+    is_picture = 0 in channel_axes(shape) and min(shape[1:]) > 1
     return {"image": planes.transpose(1, 2, 0), **label} if is_picture else {"data": planes, **label}
 
 
@@ -117,7 +118,7 @@ def _tensors(value: bytes, names: Sequence[str]) -> dict[str, Any]:
         if name in record:
             raise DataError(f"two tensors are named {name!r}; name them with --name")
         if name == "image" and array.ndim in (2, 3):
-            is_planar = array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] not in (1, 3, 4)
+            is_planar = channel_axes(array.shape) == [0]
             array = array.transpose(1, 2, 0) if is_planar else np.atleast_3d(array)
         record[name] = array.flat[0] if array.size == 1 and (is_file or name == "label") else array
     return record

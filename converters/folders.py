@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
-from shardwright.converters.image_files import KEY, FileRecords, Listing, as_key, images_under, take_census
+from shardwright.converters.image_files import KEY, FileRecords, Listing, as_key, images_under, read_headers
 from shardwright.converters.imaging import ImageOptions, Size, image_feature
 from shardwright.converters.label_table import LabelTable, table_labels
 from shardwright.converters.source import Context, Source, Survey, digest
@@ -75,11 +75,11 @@ class ImageFolder(Source):
         classes = sorted_classes({label for label in labels if label is not None})
         ids = {label: index for index, label in enumerate(classes)}
         files = Listing(self._root, names)
-        (census,), stamp = take_census([files], problems, context)
+        (headers,), stamp = read_headers([files], problems, context)
         numbers = np.array([-1 if label is None else ids[label] for label in labels], np.int32)
         records = FileRecords({"image": files}, keys, problems, numbers if classes else None)
         records.admit(context)
-        image, recipe, size = image_feature("image", np.delete(census, list(problems), 0), self._options, context)
+        image, recipe, size = image_feature("image", np.delete(headers, list(problems), 0), self._options, context)
         features = {"image": image}
         if classes or "label" in context.declared:
             unlabelled = bool((np.delete(numbers, list(problems)) < 0).any())

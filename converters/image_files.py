@@ -10,7 +10,7 @@ import numpy as np
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject
-from shardwright.converters.imaging import UNREADABLE, census_row
+from shardwright.converters.imaging import UNREADABLE, as_row
 from shardwright.converters.source import Context, Rows, digest, scan_spans
 from shardwright.errors import DataError, UsageError, counted, listing, size_text
 from shardwright.format.dtypes import Array
@@ -104,7 +104,7 @@ def _headers(task: tuple[str, str]) -> tuple[Array, dict[int, str], str]:
                 if stamp[0] > limits.RECORD_BYTES:
                     raise DataError(f"the file is over the limit of {size_text(limits.RECORD_BYTES)}")
                 with storage.reader(url, stamp[0]) as file:
-                    row = census_row(read_header(file), stamp[0])
+                    row = as_row(read_header(file), stamp[0])
         except _FILE_ERRORS as error:
             errors[index] = _cause(error)
         rows.append(row)
@@ -122,8 +122,8 @@ class Listing:
         return storage.shown(storage.join(self.root, self.names[index]))
 
 
-def take_census(listings: Sequence[Listing], problems: dict[int, str], context: Context) -> tuple[list[Array], str]:
-    """The census of each listing, and a stamp of all the files. Unreadable headers are added to `problems`."""
+def read_headers(listings: Sequence[Listing], problems: dict[int, str], context: Context) -> tuple[list[Array], str]:
+    """The headers of each listing, and a stamp of all the files. Unreadable headers are added to `problems`."""
     cuts = [(files, rows) for files in listings for rows in scan_spans(len(files.names))]
     tasks = [(files.root, "\0".join(files.names[rows.start : rows.stop])) for files, rows in cuts]
     results = context.map("Reading headers", _headers, tasks)
@@ -132,8 +132,8 @@ def take_census(listings: Sequence[Listing], problems: dict[int, str], context: 
             problems.setdefault(
                 rows.start + index, cause if len(listings) == 1 else f"{files.shown(rows.start + index)}: {cause}"
             )
-    censuses = np.split(np.concatenate([rows for rows, _, _ in results]), len(listings))
-    return censuses, digest(stamp for _, _, stamp in results)
+    headers_by_place = np.split(np.concatenate([rows for rows, _, _ in results]), len(listings))
+    return headers_by_place, digest(stamp for _, _, stamp in results)
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ from shardwright.errors import DataError, UsageError, listing, unknown
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
+from shardwright.images.channels import common_channels
 from shardwright.images.header import Header, header_of
 from shardwright.images.prepare import Recipe
 
-# A census has a row for each image, with these columns. An unreadable image has a height of 0.
+# A table of headers has a row for each image, with these columns. An unreadable image has a height of 0.
 HEIGHT, WIDTH, CHANNELS, DTYPE, PALETTE, BYTES = range(6)
 UNREADABLE: tuple[int, ...] = (0,) * 6
 _ENCODINGS = ("raw", "png", "jpeg")
@@ -55,17 +56,17 @@ class ImageOptions:
             raise UsageError("--channels, --resize and --encoding apply to image files, and this source has none.")
 
 
-def census_row(header: Header, size: int) -> tuple[int, ...]:
+def as_row(header: Header, size: int) -> tuple[int, ...]:
     return header.height, header.width, header.channels, dtypes.NAMES.index(header.dtype), header.mode == "P", size
 
 
-def census_of(column: Column) -> Array:
+def headers_of(column: Column) -> Array:
     """For a column of image files, or of pixel arrays."""
     rows = []
     if column.dtype == "bytes":
         for data in column.values.to_pylist():
             try:
-                rows.append(census_row(header_of(data), len(data)))
+                rows.append(as_row(header_of(data), len(data)))
             except DataError:
                 rows.append(UNREADABLE)
     elif column.dtype in dtypes.INTEGERS + dtypes.FLOATS and column.shapes.shape[1] == 3:
@@ -75,21 +76,21 @@ def census_of(column: Column) -> Array:
 
 
 def image_feature(
-    name: str, census: Array, options: ImageOptions, context: Context, *, mask: bool = False
+    name: str, headers: Array, options: ImageOptions, context: Context, *, mask: bool = False
 ) -> tuple[Feature, Recipe, float]:
     """The feature, its recipe, and about how many bytes all its images will take."""
-    census = census[census[:, HEIGHT] > 0]
-    if not len(census):
+    headers = headers[headers[:, HEIGHT] > 0]
+    if not len(headers):
         raise DataError(f"Feature {name!r} has no readable image.")
     declared = context.declared.get(name)
     if declared is not None and declared.is_image:
         channels, dtype = declared.shape[2] or 0, declared.dtype
     else:
-        channels = _channels(census, None if mask else options.channels, mask)
-        dtype = context.casts.get(name) or _dtype(name, census, mask)
+        channels = _channels(headers, None if mask else options.channels, mask)
+        dtype = context.casts.get(name) or _dtype(name, headers, mask)
     if dtype not in dtypes.INTEGERS + dtypes.FLOATS:
         raise UsageError(f"Feature {name!r} holds images, which cannot be cast to {dtype}.")
-    sizes = np.array([options.resize]) if options.resize else census[:, :2]
+    sizes = np.array([options.resize]) if options.resize else headers[:, :2]
     height, width = (int(low) if low == high else None for low, high in zip(sizes.min(0), sizes.max(0), strict=True))
     compressible = dtype in ("uint8", "uint16") and channels in (1, 3, 4)
     codec = "png" if mask and options.encoding == "jpeg" else options.encoding
@@ -103,31 +104,27 @@ def image_feature(
         dtype, (height, width, channels), kind="mask" if mask else "image", encoding="raw" if is_raw else "image"
     )
     pixel_bytes = (
-        float(sizes.prod(axis=1, dtype=float).mean()) * len(census) * channels * dtypes.numpy_dtype(dtype).itemsize
+        float(sizes.prod(axis=1, dtype=float).mean()) * len(headers) * channels * dtypes.numpy_dtype(dtype).itemsize
     )
     if is_raw or codec or options.resize:
         size = pixel_bytes * (1 if is_raw else 0.2 if codec == "jpeg" else 0.6)
     else:
-        size = float(census[:, BYTES].sum(dtype=np.int64))
+        size = float(headers[:, BYTES].sum(dtype=np.int64))
     return feature, Recipe(options.resize, codec=None if is_raw else codec), size
 
 
-def _channels(census: Array, wanted: int | None, mask: bool) -> int:
-    counts = census[:, CHANNELS]
+def _channels(headers: Array, wanted: int | None, mask: bool) -> int:
+    counts = headers[:, CHANNELS]
     if wanted is not None:
         return wanted
-    if counts.max() > 4:
-        return int(np.bincount(counts).argmax())
-    if mask:
-        return 3 if ((counts >= 3) & (census[:, PALETTE] == 0)).all() else 1
-    # A few files with alpha must not force every JPEG of a folder to be stored again as a PNG.
-    if np.isin(counts, (2, 4)).mean() > 0.5:
-        return 4
-    return 3 if counts.max() >= 3 else 1
+    if mask and counts.max() <= 4:
+        are_all_colour = ((counts >= 3) & (headers[:, PALETTE] == 0)).all()
+        return 3 if are_all_colour else 1
+    return common_channels(counts, can_rewrite=True)
 
 
-def _dtype(name: str, census: Array, mask: bool) -> str:
-    found = [dtypes.NAMES[code] for code in np.unique(census[:, DTYPE])]
+def _dtype(name: str, headers: Array, mask: bool) -> str:
+    found = [dtypes.NAMES[code] for code in np.unique(headers[:, DTYPE])]
     widest = functools.reduce(dtypes.promote, found)
     if len(found) > 1 and not mask and found != ["uint8", "uint16"]:
         raise DataError(

@@ -32,7 +32,7 @@ class LabelTable:
         spooled = Spool([chunk for unit in units for chunk in spool_unit(unit)["chunks"]])
         if spooled.problems or not spooled.count:
             raise DataError(spooled.problems[0] + "." if spooled.problems else f"{storage.shown(url)} has no rows.")
-        names = [name for name, seen in spooled.findings.seen.items() if seen.least == () and seen.present]
+        names = [name for name, seen in spooled.observed.features.items() if seen.least == () and seen.present]
         part = TablePart(
             spooled.part(Rows.span(0, spooled.count)), Treatment({n: n for n in names}, labels=frozenset(names))
         )

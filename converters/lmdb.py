@@ -167,10 +167,10 @@ class LMDB(Source):
         if not images:
             self._options.require_unused()
         options = replace(self._options, encoding=self._options.encoding or ("raw" if is_pixels else None))
-        findings = scan(context, part, scan_spans(count), images=images)
-        features, recipes = findings.features(options, context)
+        observed = scan(context, part, scan_spans(count), images=images)
+        features, recipes = observed.infer(options, context)
         features["key"] = features["key"].retyped(
-            dtype="bytes" if "key" in findings.binary else "text", provenance=True
+            dtype="bytes" if "key" in observed.binary else "text", provenance=True
         )
         notes = ["The values are neither Caffe records nor images, so they are stored as bytes."] * (
             form == caffe.PLAIN
@@ -181,4 +181,4 @@ class LMDB(Source):
                 f"Took the pixels to be {self._order.upper()}, and stored them as RGB. If that is wrong, "
                 f"pass --channel-order {other}."
             )
-        return Survey(features, count, sum(findings.sizes.values()), part, partial(file_stamps, [path]), notes, recipes)
+        return Survey(features, count, sum(observed.sizes.values()), part, partial(file_stamps, [path]), notes, recipes)

@@ -17,8 +17,8 @@ from shardwright.converters.image_files import (
     as_key,
     images_under,
     pick_images,
+    read_headers,
     stem,
-    take_census,
 )
 from shardwright.converters.imaging import BYTES, HEIGHT, WIDTH, ImageOptions, Size, image_feature
 from shardwright.converters.source import Context, Source, Survey
@@ -82,30 +82,30 @@ class ImagePairs(Source):
         names = list(self._places)
         places = list(dict.fromkeys(self._places.values()))
         keys, listings, problems = _joined(places, [_keyed(place, notes) for place in places])
-        censuses, stamp = take_census(listings, problems, context)
+        headers_by_place, stamp = read_headers(listings, problems, context)
         if self._side_by_side:
-            for index in np.flatnonzero(censuses[0][:, WIDTH] % len(names)).tolist():
+            for index in np.flatnonzero(headers_by_place[0][:, WIDTH] % len(names)).tolist():
                 problems.setdefault(
-                    index, f"its width, {censuses[0][index, WIDTH]}, does not cut into {len(names)} equal parts"
+                    index, f"its width, {headers_by_place[0][index, WIDTH]}, does not cut into {len(names)} equal parts"
                 )
-            censuses[0][:, WIDTH] //= len(names)
-            censuses[0][:, BYTES] //= len(names)
-            listings, censuses = listings * len(names), censuses * len(names)
-        scales = [_SAME] * len(names) if self._any_size else _common_scales(names, censuses, problems)
+            headers_by_place[0][:, WIDTH] //= len(names)
+            headers_by_place[0][:, BYTES] //= len(names)
+            listings, headers_by_place = listings * len(names), headers_by_place * len(names)
+        scales = [_SAME] * len(names) if self._any_size else _common_scales(names, headers_by_place, problems)
         records = FileRecords(dict(zip(names, listings, strict=True)), keys, problems)
         records.admit(context)
         features, recipes, size = {}, {}, 0.0
         smallest = min(scales)
-        for index, (name, census, scale) in enumerate(zip(names, censuses, scales, strict=True)):
+        for index, (name, headers, scale) in enumerate(zip(names, headers_by_place, scales, strict=True)):
             options = self._options
             if options.resize:
                 height, width = (
                     round(side * own / least) for side, own, least in zip(options.resize, scale, smallest, strict=True)
                 )
                 options = replace(options, resize=(height, width))
-            is_mask = name in self._masks or (name in context.declared and context.declared[name].kind == "mask")
+            is_mask = name in self._masks or (name in context.declared and context.declared[name].traits.holds_ids)
             features[name], recipe, taken = image_feature(
-                name, np.delete(census, list(problems), 0), options, context, mask=is_mask
+                name, np.delete(headers, list(problems), 0), options, context, mask=is_mask
             )
             recipes[name], size = (
                 replace(recipe, part=(index, len(names)) if self._side_by_side else None),
@@ -174,12 +174,14 @@ def _joined(
     return keys, listings, problems
 
 
-def _common_scales(names: Sequence[str], censuses: Sequence[Array], problems: dict[int, str]) -> list[Scale]:
+def _common_scales(names: Sequence[str], headers_by_place: Sequence[Array], problems: dict[int, str]) -> list[Scale]:
     """Each feature's size over the first's, as most records have it. The others are added to `problems`."""
     scales = []
-    for name, census in zip(names, censuses, strict=True):
-        good = np.delete(np.arange(len(census)), list(problems))
-        sizes, inverse = np.unique(np.hstack([census[good, :2], censuses[0][good, :2]]), axis=0, return_inverse=True)
+    for name, headers in zip(names, headers_by_place, strict=True):
+        good = np.delete(np.arange(len(headers)), list(problems))
+        sizes, inverse = np.unique(
+            np.hstack([headers[good, :2], headers_by_place[0][good, :2]]), axis=0, return_inverse=True
+        )
         ratios = [(Fraction(h, h0), Fraction(w, w0)) for h, w, h0, w0 in sizes.tolist()]
         votes: Counter[Scale] = Counter()
         for ratio, count in zip(ratios, np.bincount(inverse).tolist(), strict=True):
@@ -189,7 +191,7 @@ def _common_scales(names: Sequence[str], censuses: Sequence[Array], problems: di
         scale = max(fair, key=lambda ratio: (votes[ratio], ratio == _SAME), default=_SAME)
         scales.append(scale)
         for index in good[np.array([ratio != scale for ratio in ratios], bool)[inverse]].tolist():
-            own, first = (f"{c[index, WIDTH]}x{c[index, HEIGHT]}" for c in (census, censuses[0]))
+            own, first = (f"{c[index, WIDTH]}x{c[index, HEIGHT]}" for c in (headers, headers_by_place[0]))
             usual = (
                 "the same size"
                 if scale == _SAME

@@ -62,25 +62,25 @@ class Records(Source):
     def survey(self, context: Context) -> Survey:
         packer = Packer(context.declared, closed=bool(context.declared))
         images = self._images or [name for name, feature in context.declared.items() if feature.is_image]
-        chunks: list[spool.Chunk] = []
+        chunks: list[spool.SpooledBlock] = []
         count = 0
         for batch in batched(self._each()):
             url = storage.join(context.scratch, f"records-{len(chunks)}")
             chunks.append(spool.save(url, packer.pack(batch, 0), "record ", np.arange(len(batch)) + count, images))
             count += len(batch)
-            if chunks[-1]["problems"] and not context.budget(1 << 62):
-                raise too_many(chunks[-1]["problems"][:1], 1, 0, exact=False)
+            if chunks[-1].problems and not context.budget(1 << 62):
+                raise too_many(chunks[-1].problems[:1], 1, 0, exact=False)
         spooled = spool.Spool(chunks)
         context.admit(spooled.problems, count)
         for name in self._images:
-            if name not in spooled.findings.seen:
+            if name not in spooled.observed.features:
                 raise UsageError(f"No record has the image feature {name!r}.")
         if not self._images:
-            spooled.findings.censuses.clear()
+            spooled.observed.headers.clear()
             self._options.require_unused()
-        features, recipes = spooled.findings.features(self._options, context)
-        stamp = digest(chunk["crc"] for chunk in chunks)
-        size = sum(spooled.findings.sizes.values())
+        features, recipes = spooled.observed.infer(self._options, context)
+        stamp = digest(chunk.crc for chunk in chunks)
+        size = sum(spooled.observed.sizes.values())
         if context.declared:  # The packer has held the values to these. Only gaps can be news.
             filled = {name for name, feature in features.items() if not feature.optional}
             features = {n: replace(f, optional=f.optional or n not in filled) for n, f in context.declared.items()}

@@ -1,93 +1,106 @@
 """A pass over a source's values, for what its headers do not tell."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from crc32c import crc32c
 
 from shardwright.blocks.casting import as_text
 from shardwright.blocks.columns import Block, binary_parts
-from shardwright.blocks.inference import Seen, merge_seen
-from shardwright.converters.imaging import ImageOptions, census_of, image_feature
+from shardwright.blocks.inference import Observation, merge_observations
+from shardwright.converters.imaging import ImageOptions, headers_of, image_feature
 from shardwright.converters.source import Context, Part, Rows
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.images.prepare import Recipe
 
-
-def observe(block: Block, images: Sequence[str] = ()) -> dict[str, Any]:
-    """Plain data about one block, for `Findings.add`."""
-    columns = block.columns
-    return {
-        "records": len(block),
-        "seen": {name: astuple(Seen.of(column)) for name, column in columns.items()},
-        "bytes": {name: int(column.values.nbytes) for name, column in columns.items()},
-        "binary": [n for n, c in columns.items() if c.dtype == "bytes" and not _is_text(c.values)],
-        "images": {name: census_of(columns[name]) for name in images if name in columns},
-        "image_crc": sum(
-            _crc(columns[name].values) for name in images if name in columns and columns[name].dtype == "bytes"
-        ),
-    }
+_FIRST_STRINGS = 8
 
 
-def _crc(strings: Any) -> int:
+@dataclass
+class Observations:
+    """What some blocks hold, by feature. They merge in any grouping.
+
+    Attributes:
+        sizes: The bytes that each feature's values take.
+        binary: The features whose bytes are not all UTF-8.
+        headers: Tables of headers (see `imaging`), for the features that were observed as images.
+        image_crc: A checksum of those images' files.
+    """
+
+    records: int = 0
+    features: dict[str, Observation] = field(default_factory=dict)
+    sizes: dict[str, float] = field(default_factory=dict)
+    binary: set[str] = field(default_factory=set)
+    headers: dict[str, list[Array]] = field(default_factory=dict)
+    image_crc: int = 0
+
+    @classmethod
+    def of(cls, block: Block, images: Sequence[str] = ()) -> "Observations":
+        observed = cls(len(block))
+        for name, column in block.columns.items():
+            observed.features[name] = Observation.of(column)
+            observed.sizes[name] = int(column.values.nbytes)
+            if column.dtype == "bytes" and not _are_text(column.values):
+                observed.binary.add(name)
+            if name in images:
+                observed.headers[name] = [headers_of(column)]
+            if name in images and column.dtype == "bytes":
+                observed.image_crc += _crc(column.values)
+        return observed
+
+    @classmethod
+    def merged(cls, parts: Iterable["Observations"]) -> "Observations":
+        whole = cls()
+        for part in parts:
+            whole.records += part.records
+            whole.image_crc += part.image_crc
+            whole.features = merge_observations([whole.features, part.features])
+            whole.binary |= part.binary
+            for name, size in part.sizes.items():
+                whole.sizes[name] = whole.sizes.get(name, 0) + size
+            for name, tables in part.headers.items():
+                whole.headers.setdefault(name, []).extend(tables)
+        return whole
+
+    def infer(self, options: ImageOptions, context: Context) -> tuple[dict[str, Feature], dict[str, Recipe]]:
+        """The features, and the recipes of those that are images. It corrects `sizes` for them."""
+        features, recipes = {}, {}
+        for name, observation in self.features.items():
+            if name in self.headers:
+                headers = np.concatenate(self.headers[name])
+                feature, recipes[name], self.sizes[name] = image_feature(name, headers, options, context)
+                features[name] = replace(feature, optional=observation.present < self.records)
+            else:
+                features[name] = observation.feature(self.records)
+        return features, recipes
+
+
+def _crc(strings: pa.Array) -> int:
     data, offsets = binary_parts(strings)
     return crc32c(data[offsets[0] : offsets[-1]].data)
 
 
-def _is_text(strings: Any) -> bool:
-    return not (as_text(strings[:8])[1].any() or as_text(strings)[1].any())
+def _are_text(strings: pa.Array) -> bool:
+    # Telling which strings are not text is slow, and the first few nearly always settle it.
+    return not as_text(strings[:_FIRST_STRINGS])[1].any() and not as_text(strings)[1].any()
 
 
-@dataclass
-class Findings:
-    """What was observed in many blocks. `binary` names the features whose bytes are not all UTF-8."""
-
-    records: int = 0
-    image_crc: int = 0
-    seen: dict[str, Seen] = field(default_factory=dict)
-    sizes: dict[str, float] = field(default_factory=dict)
-    binary: set[str] = field(default_factory=set)
-    censuses: dict[str, list[Array]] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, observations: Iterable[dict[str, Any]]) -> "Findings":
-        findings = cls()
-        for found in observations:
-            findings.records += found["records"]
-            findings.image_crc += found["image_crc"]
-            findings.seen = merge_seen([findings.seen, {name: Seen(*seen) for name, seen in found["seen"].items()}])
-            findings.binary.update(found["binary"])
-            for name, size in found["bytes"].items():
-                findings.sizes[name] = findings.sizes.get(name, 0) + size
-            for name, census in found["images"].items():
-                findings.censuses.setdefault(name, []).append(census)
-        return findings
-
-    def features(self, options: ImageOptions, context: Context) -> tuple[dict[str, Feature], dict[str, Recipe]]:
-        """The inferred features, and the recipes of those that are images. It corrects `sizes` for them."""
-        features, recipes = {}, {}
-        for name, seen in self.seen.items():
-            if name in self.censuses:
-                census = np.concatenate(self.censuses[name])
-                feature, recipes[name], self.sizes[name] = image_feature(name, census, options, context)
-                features[name] = replace(feature, optional=seen.present < self.records)
-            else:
-                features[name] = seen.feature(self.records)
-        return features, recipes
+@dataclass(frozen=True)
+class _Scanned:
+    observed: Observations
+    problems: list[str]
 
 
-def _observe_part(
-    part: Part, only: Sequence[str] | None, images: Sequence[str]
-) -> tuple[list[dict[str, Any]], list[str]]:
-    observations, problems = [], []
+def _scan_part(part: Part, only: Sequence[str] | None, images: Sequence[str]) -> _Scanned:
+    observed, problems = [], []
     for block in part.blocks(only):
-        observations.append(observe(block, images))
+        observed.append(Observations.of(block, images))
         problems += [f"{part.origin(reject.position)}: {reject.reason}" for reject in block.rejects]
-    return observations, problems
+    return _Scanned(Observations.merged(observed), problems)
 
 
 def scan(
@@ -97,7 +110,9 @@ def scan(
     *,
     only: Sequence[str] | None = None,
     images: Sequence[str] = (),
-) -> Findings:
-    results = context.map("Scanning", partial(_observe_part, only=only, images=images), list(map(part, rows)))
-    context.admit([problem for _, problems in results for problem in problems], sum(span.count for span in rows))
-    return Findings.of(found for observations, _ in results for found in observations)
+) -> Observations:
+    """Observe the features `only`, or all, with a task for each of `rows`. Too many bad records are an error."""
+    results = context.map("Scanning", partial(_scan_part, only=only, images=images), list(map(part, rows)))
+    problems = [problem for result in results for problem in result.problems]
+    context.admit(problems, sum(span.count for span in rows))
+    return Observations.merged(result.observed for result in results)

@@ -1,11 +1,12 @@
 """What every kind of source gives to a conversion."""
 
 import hashlib
+import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,10 @@ from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.schema import Schema
 from shardwright.images.prepare import Recipe
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+_SCAN_TASKS, _FEWEST_SCANNED = 32, 256
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ def spans(count: int, step: int) -> list[Rows]:
 
 def scan_spans(count: int) -> list[Rows]:
     """Tasks for a pass of a survey: enough to keep the cores busy, and none that is not worth a pipeline."""
-    return spans(count, max(256, -(-count // 32)))
+    return spans(count, max(_FEWEST_SCANNED, math.ceil(count / _SCAN_TASKS)))
 
 
 def within(positions: Array, start: int, stop: int) -> Array:
@@ -90,8 +95,8 @@ class Survey:
 
 
 class Mapper(Protocol):
-    def __call__(self, label: str, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
-        """`function` of each task, in parallel. Results are plain data (see `format.plain`)."""
+    def __call__(self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+        """`function` of each task, in parallel. Tasks must pickle; `execution.results` tells what a result may be."""
 
 
 @dataclass(frozen=True)

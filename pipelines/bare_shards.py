@@ -21,7 +21,8 @@ from shardwright.format.shards import Checksummed, checksum_of
 from shardwright.format.wire import framing
 from shardwright.format.wire.example import BYTES, FLOAT, INT64, KIND_NAMES, UNSET
 from shardwright.format.wire.lists import Lists, find_lists
-from shardwright.images.header import JPEG, PNG, header_of
+from shardwright.images.channels import common_channels
+from shardwright.images.header import sniff
 
 
 @dataclass
@@ -76,7 +77,7 @@ class Usage:
         depths = {dtype for *_, dtype in self.images}
         if kind == BYTES and not shape and len(depths) == 1 and 2 * self.images.total() > self.strings:
             heights, widths, counts, _ = map(set, zip(*self.images, strict=True))
-            channels = 4 if counts <= {2, 4} else 3 if max(counts) >= 3 else 1
+            channels = common_channels(np.array(list(counts)), can_rewrite=False)
             size = tuple(sizes.pop() if len(sizes) == 1 else None for sizes in (heights, widths))
             return Feature(depths.pop(), (*size, channels), kind="image", optional=optional)
         dtype = {FLOAT: "float32", INT64: "int64", BYTES: "text" if self.is_text and self.strings else "bytes"}[kind]
@@ -84,11 +85,10 @@ class Usage:
 
 
 def _image_facts(data: bytes) -> tuple[int, int, int, str] | None:
-    try:
-        header = header_of(data) if data.startswith((JPEG, PNG)) else None
-    except DataError:
+    header = sniff(data)
+    if header is None or header.format not in ("JPEG", "PNG"):  # TensorFlow is to decode them as they are.
         return None
-    return None if header is None else (*header.stored_size, header.channels, header.dtype)
+    return (*header.stored_size, header.channels, header.dtype)
 
 
 @dataclass(frozen=True)

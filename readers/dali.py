@@ -194,7 +194,7 @@ class DaliReader:
                 value = dali.fn.cast(value, dtype=dtype)
             value = value.gpu() if self.device == "gpu" else value
         if self.size and feature.is_image:
-            is_mask = feature.kind == "mask"
+            is_mask = feature.traits.holds_ids
             method = dali.types.INTERP_NN if is_mask else dali.types.INTERP_CUBIC
             value = dali.fn.resize(
                 dali.fn.reshape(value, layout="HWC"), size=list(self.size), interp_type=method, antialias=not is_mask

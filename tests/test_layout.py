@@ -5,6 +5,7 @@ import configparser
 import graphlib
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -128,3 +129,14 @@ sys.addaudithook(lambda event, details: event == "socket.connect" and used.appen
 print(json.dumps([name for name in {absent} if name in sys.modules] + used + psutil.Process().net_connections()))
 """
     assert json.loads(python("-c", program).splitlines()[-1]) == []
+
+
+def test_only_the_kinds_own_modules_go_by_a_kind_s_name():
+    comparisons = [
+        f"{name}: {ast.unparse(node)}"
+        for name, tree in MODULES.items()
+        if not is_under(name, ["format.kinds", "format.feature"])
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Compare) and re.search(r"\.kind (==|!=|in) \(?'(label|image|mask)'", ast.unparse(node))
+    ]
+    assert comparisons == []

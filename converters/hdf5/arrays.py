@@ -21,7 +21,7 @@ from shardwright.errors import context as naming
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
-from shardwright.images.header import header_of, looks_like_image
+from shardwright.images.header import sniff
 from shardwright.images.prepare import Recipe
 
 _SLAB_BYTES = 96 << 20
@@ -133,14 +133,14 @@ def survey_arrays(
     sizes = {name: _size(feature) * count for name, feature in found.items()}
     recipes: dict[str, Recipe] = {}
     if unsure and count:
-        findings = scan(context, part, scan_spans(count), only=unsure, images=sorted(images))
-        scanned, recipes = findings.features(options, context)
+        observed = scan(context, part, scan_spans(count), only=unsure, images=sorted(images))
+        scanned, recipes = observed.infer(options, context)
         forms = {leaf.name: leaf.form for leaf in leaves}
         for name in filter(scanned.__contains__, unsure):
-            sizes[name] = findings.sizes[name]
+            sizes[name] = observed.sizes[name]
             if (found[name].dtype != "bytes" and not found[name].variable_axes) or name in images:
                 found[name] = scanned[name]
-            elif found[name].dtype == "bytes" and forms[name] != OPAQUE and name not in findings.binary:
+            elif found[name].dtype == "bytes" and forms[name] != OPAQUE and name not in observed.binary:
                 found[name] = found[name].retyped(dtype="text")
     if not images:
         options.require_unused()
@@ -251,13 +251,6 @@ def _image_leaves(urls: Sequence[str], layouts: Sequence[Layout], context: Conte
                     records = Slabs(file[field.path], field, field.length, 0).read(0, min(4, field.length))
                 except OSError:
                     continue
-                if any(map(is_image_file, replace(leaf, form=IMAGE).column(records, False).values.to_pylist())):
+                if any(map(sniff, replace(leaf, form=IMAGE).column(records, False).values.to_pylist())):
                     found.add(leaf.name)
     return found
-
-
-def is_image_file(data: bytes) -> bool:
-    try:
-        return looks_like_image(data[:16]) and bool(header_of(data))
-    except DataError:
-        return False

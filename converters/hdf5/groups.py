@@ -13,12 +13,13 @@ from shardwright import storage
 from shardwright.blocks.packing import Packer, batched
 from shardwright.converters import spool
 from shardwright.converters.hdf5 import files
-from shardwright.converters.hdf5.arrays import is_image_file, left_out_notes
+from shardwright.converters.hdf5.arrays import left_out_notes
 from shardwright.converters.hdf5.fields import STRING, Unreadable, make_field, require_readable, unpadded
 from shardwright.converters.imaging import ImageOptions
 from shardwright.converters.scanning import scan
 from shardwright.converters.source import Context, Survey, file_stamps
 from shardwright.errors import DataError, UsageError, listing, unknown
+from shardwright.images.header import sniff
 from shardwright.storage.paths import natural
 
 KEY = "key"
@@ -85,7 +86,7 @@ class _GroupReader:
             flat = column.values if column.dtype != "bytes" else np.array(column.values.to_pylist(), object)
             value = flat.reshape(column.shapes[0])[()]
             could_be_image = isinstance(value, bytes) or (value.dtype == np.uint8 and value.ndim == 1)
-            if could_be_image and not self._raw and (leaf.name in self.images or is_image_file(bytes(value))):
+            if could_be_image and not self._raw and (leaf.name in self.images or sniff(bytes(value))):
                 self.images.add(leaf.name)
                 value = unpadded(bytes(value))
             elif leaf.form == STRING:
@@ -96,7 +97,7 @@ class _GroupReader:
 def _spool_groups(
     task: _Task, features: Mapping[str, str] | None, raw: bool, casts: Mapping[str, str]
 ) -> dict[str, Any]:
-    chunks: list[spool.Chunk] = []
+    chunks: list[spool.SpooledBlock] = []
     with files.open_file(task.url) as file:
         convention = files.convention(task.url, file)
         reader = _GroupReader(files.PLAIN if raw and convention == files.NETCDF else convention, features, raw, casts)
@@ -155,8 +156,8 @@ def survey_groups(
         sorted({n for result in results for n in result[key]}) for key in ("linked", "images", "strings")
     )
     left_out = {path: reason for result in results for path, reason in result["left_out"].items()}
-    findings = scan(context, spooled.part, spooled.spans(), images=images) if images else spooled.findings
-    found, recipes = findings.features(options, context)
+    observed = scan(context, spooled.part, spooled.spans(), images=images) if images else spooled.observed
+    found, recipes = observed.infer(options, context)
     if not images:
         options.require_unused()
     for name, path in (features or {}).items():
@@ -164,10 +165,10 @@ def survey_groups(
             raise DataError(f"{path} cannot be converted: {left_out[name]}.")
         if not any(f"{known}/".startswith(f"{name}/") for known in found):
             raise unknown("dataset", path, found)
-    for name in set(strings) - findings.binary - set(images):
+    for name in set(strings) - observed.binary - set(images):
         found[name] = found[name].retyped(dtype="text")
     found[KEY] = replace(found[KEY], provenance=True)
     stamp = partial(file_stamps, [*urls, *linked])
     return Survey(
-        found, spooled.count, sum(findings.sizes.values()), spooled.part, stamp, left_out_notes(left_out), recipes
+        found, spooled.count, sum(observed.sizes.values()), spooled.part, stamp, left_out_notes(left_out), recipes
     )

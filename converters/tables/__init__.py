@@ -91,13 +91,15 @@ class Table(Source):
         results = context.map("Reading", spool_unit, units)
         spooled = Spool([chunk for result in results for chunk in result["chunks"]])
         context.admit(spooled.problems, spooled.count)
-        if not spooled.findings.records:
+        if not spooled.observed.records:
             raise DataError(f"{listing(list(map(storage.shown, urls)))} has no rows.")
         if units[0].format != JSONL:
             _require_same_columns(units, results)
         sources = self._sources(spooled, units[0].format)
         declared = {name: feature for name, feature in context.declared.items() if name in sources}
-        labels = frozenset([*self._labels, *(name for name, feature in declared.items() if feature.kind == "label")])
+        labels = frozenset(
+            [*self._labels, *(name for name, feature in declared.items() if feature.traits.names_classes)]
+        )
         images = list(dict.fromkeys([*self._images, *(name for name, feature in declared.items() if feature.is_image)]))
         for name in (*labels, *images):
             if name not in sources:
@@ -112,7 +114,7 @@ class Table(Source):
         )
         if images:
             folders = {
-                c["prefix"]: u.url.rpartition("/")[0] for u, r in zip(units, results, strict=True) for c in r["chunks"]
+                c.prefix: u.url.rpartition("/")[0] for u, r in zip(units, results, strict=True) for c in r["chunks"]
             }
             table.settle_images(images, self._options, folders)
         notes = list(dict.fromkeys(note for result in results for note in result["notes"]))
@@ -140,7 +142,7 @@ class Table(Source):
 
     def _sources(self, spooled: Spool, table_format: str) -> dict[str, str]:
         """The spooled column behind each feature."""
-        seen = spooled.findings.seen
+        seen = spooled.observed.features
         parents = _parents(spooled)
         columns = [name for name in seen if name not in parents]
         if table_format == CSV:  # A delimiter at the end of each line makes an empty column with no name.
@@ -160,14 +162,14 @@ class Table(Source):
 
 def _parents(spooled: Spool) -> frozenset[str]:
     """An empty list or a null, where other rows have objects, is no column of its own."""
-    seen = spooled.findings.seen
+    seen = spooled.observed.features
     above = {name[:index] for name in seen for index, letter in enumerate(name) if letter == "/"}
     return frozenset(name for name in above & seen.keys() if seen[name].dtype is None)
 
 
 def _require_same_columns(units: Sequence[Unit], results: Sequence[dict[str, Any]]) -> None:
     columns = [
-        (u.url, set(filter(u.wants, r["chunks"][0]["found"]["seen"])))
+        (u.url, set(filter(u.wants, r["chunks"][0].observed.features)))
         for u, r in zip(units, results, strict=True)
         if r["chunks"]
     ]

@@ -138,7 +138,7 @@ class TablePart:
         return replace(block, columns=columns).without(reasons)
 
     def _folder(self, position: int) -> str:
-        return self.treatment.folders[self.spooled.chunk_of(position)[3]]
+        return self.treatment.folders[self.spooled.block_of(position).prefix]
 
 
 def _read_image(folder: str, path: str) -> bytes:

@@ -77,7 +77,7 @@ def units_of(urls: Sequence[str], template: Unit) -> list[Unit]:
 
 
 def spool_unit(unit: Unit) -> dict[str, Any]:
-    def saved(pieces: Iterator[Piece]) -> list[spool.Chunk]:
+    def saved(pieces: Iterator[Piece]) -> list[spool.SpooledBlock]:
         where = storage.shown(unit.url)
         return [
             spool.save(f"{unit.scratch}-{i}", p.block, f"{where}, {p.noun} ", p.numbers) for i, p in enumerate(pieces)

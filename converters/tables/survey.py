@@ -9,7 +9,7 @@ import numpy as np
 
 from shardwright import limits
 from shardwright.converters.imaging import ImageOptions
-from shardwright.converters.scanning import Findings, observe, scan
+from shardwright.converters.scanning import Observations, scan
 from shardwright.converters.source import Context, Rows, scan_spans
 from shardwright.converters.spool import Spool
 from shardwright.converters.tables import profiles
@@ -36,7 +36,7 @@ class Hints:
 def _profile_part(part: TablePart, hints: Hints, skipped: frozenset[str]) -> list[dict[str, Any]]:
     results = []
     for block in part.blocks():
-        found: dict[str, Any] = {"observed": observe(block), "cells": {}, "wide": [], "classes": {}}
+        found: dict[str, Any] = {"observed": Observations.of(block), "cells": {}, "wide": [], "classes": {}}
         for name, column in block.columns.items():
             if name in part.treatment.labels:
                 found["classes"][name] = column.values.unique().to_pylist()[: limits.CLASSES + 1]
@@ -76,12 +76,12 @@ class TableSurvey:
                 for part in context.map("Finding types", function, list(map(self.part, spooled.spans())))
                 for found in part
             ]
-            seen = Findings.of(found["observed"] for found in results).seen
+            seen = Observations.merged(found["observed"] for found in results).features
         else:
-            seen = {name: spooled.findings.seen[source] for name, source in treatment.sources.items()}
-        records = spooled.findings.records
+            seen = {name: spooled.observed.features[source] for name, source in treatment.sources.items()}
+        records = spooled.observed.records
         self.features = {name: seen[name].feature(records) for name in treatment.sources}
-        self.sizes = {name: spooled.findings.sizes[source] for name, source in treatment.sources.items()}
+        self.sizes = {name: spooled.observed.sizes[source] for name, source in treatment.sources.items()}
         for name in treatment.labels:
             self._settle_label(name, {label for found in results for label in found["classes"].get(name, ())})
         self._settle_cells(results, [name for name in self.features if name not in as_text and name not in images])
@@ -164,8 +164,8 @@ class TableSurvey:
                 )
         paths = frozenset(name for name in images if self.features[name].dtype == "text")
         self.treatment = replace(self.treatment, paths=paths, folders=folders)
-        findings = scan(self._context, self.part, scan_spans(self._spooled.count), only=images, images=images)
-        features, self.recipes = findings.features(options, self._context)
+        observed = scan(self._context, self.part, scan_spans(self._spooled.count), only=images, images=images)
+        features, self.recipes = observed.infer(options, self._context)
         self.features.update(features)
-        self.image_stamp = findings.image_crc
-        self.sizes.update(findings.sizes)
+        self.image_stamp = observed.image_crc
+        self.sizes.update(observed.sizes)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardwright.errors import UsageError, unknown
+from shardwright.format.resemblance import channel_axes
 
 _CHANNELS = (1, 2, 3, 4)
 _MASK_NAME = re.compile(r"mask|seg|label", re.IGNORECASE)
@@ -30,8 +31,8 @@ class Roles:
         """Whether the channels come first; None if the shape leaves it open."""
         if tensor.shape.rank != 3:
             return False
-        first, last = (tensor.shape[axis] in _CHANNELS for axis in (0, 2))
-        return self.channels_first.get(name, first if first != last else None)
+        axes = channel_axes(tensor.shape, _CHANNELS)
+        return self.channels_first.get(name, axes == [0] if len(axes) == 1 else None)
 
     def size(self, name: str, tensor: Any) -> tuple[int | None, int | None]:
         height, width = tensor.shape[1:] if self.layout(name, tensor) else tensor.shape[:2]

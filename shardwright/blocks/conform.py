@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardwright.blocks.casting import cast_column, empty_values
 from shardwright.blocks.checks import Fault, check_presence, check_shapes, check_values, element_fault
 from shardwright.blocks.columns import Block, Column, same_shapes
 from shardwright.blocks.image_columns import prepare_column
-from shardwright.errors import listing
+from shardwright.blocks.labels import UNKNOWN, ClassIds
+from shardwright.format import dtypes
 from shardwright.format.feature import Feature
 from shardwright.images.prepare import Recipe
 
@@ -63,17 +63,17 @@ def conform(block: Block, rules: Rules) -> Block:
 
 def _typed(column: Column, feature: Feature, name: str, rules: Rules) -> tuple[Column, list[Fault]]:
     faults: list[Fault] = []
-    if feature.classes is not None:
-        if name in rules.source_classes and column.dtype is not None:
-            names = pa.array(rules.source_classes[name], pa.large_string())
-            known = (column.values >= 0) & (column.values < len(names))
-            faults += element_fault("label", column, ~known, f"a class id below {len(names)}")
-            column = replace(column, values=names.take(np.where(known, column.values, 0)))
-        if column.dtype == "text":
-            ids = pc.index_in(column.values, pa.array(feature.classes, pa.large_string())).fill_null(-1).to_numpy()
-            expected = "one of the classes " + listing([repr(label) for label in feature.classes])
-            faults += element_fault("label", column, ids < 0, expected)
-            column = replace(column, values=ids)
+    if name in rules.source_classes and column.dtype in dtypes.INTEGERS:
+        names = pa.array(rules.source_classes[name], pa.large_string())
+        known = (column.values >= 0) & (column.values < len(names))
+        faults += element_fault("label", column, ~known, f"a class id below {len(names)}")
+        column = replace(column, values=names.take(np.where(known, column.values, 0)))
+    if feature.classes is not None and column.dtype == "text":
+        class_ids = ClassIds(feature.classes)
+        ids = class_ids.of(column.values)
+        if (ids == UNKNOWN).any():
+            faults += element_fault("label", column, ids == UNKNOWN, class_ids.expected)
+        column = replace(column, values=ids)
     column, cast_faults = cast_column(with_rank(column, feature), feature.dtype, rounding=name in rules.rounded)
     return column, faults + cast_faults
 

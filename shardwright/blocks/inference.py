@@ -9,7 +9,7 @@ from shardwright.format.feature import Feature
 
 
 @dataclass(frozen=True)
-class Seen:
+class Observation:
     """What some values of one feature looked like.
 
     Attributes:
@@ -25,7 +25,7 @@ class Seen:
     empty: bool = False
 
     @classmethod
-    def of(cls, column: Column) -> "Seen":
+    def of(cls, column: Column) -> "Observation":
         shapes = column.shapes[:1] if column.uniform is not None else column.shapes
         rank = shapes.shape[1]
         filled = shapes[shapes.any(axis=1)] if rank else shapes
@@ -35,7 +35,7 @@ class Seen:
         least, most = tuple(bounds.min(axis=0).tolist()), tuple(bounds.max(axis=0).tolist())
         return cls(len(column.shapes), column.dtype, least, most, len(filled) < len(shapes))
 
-    def merge(self, other: "Seen") -> "Seen":
+    def merge(self, other: "Observation") -> "Observation":
         """Where the two disagree in family or rank, the first stands, and the other's records will not fit."""
         merged = replace(self, present=self.present + other.present, empty=self.empty or other.empty)
         if self.dtype is None or other.dtype is None:
@@ -62,8 +62,8 @@ class Seen:
         return Feature(dtype, tuple(shape), optional=self.present < records)
 
 
-def merge_seen(parts: Iterable[Mapping[str, Seen]]) -> dict[str, Seen]:
-    merged: dict[str, Seen] = {}
+def merge_observations(parts: Iterable[Mapping[str, Observation]]) -> dict[str, Observation]:
+    merged: dict[str, Observation] = {}
     for part in parts:
         for name, seen in part.items():
             merged[name] = merged[name].merge(seen) if name in merged else seen

@@ -63,7 +63,7 @@ def describe(name: str, feature: Feature, column: Column) -> Summary:
         planes = values.reshape(len(column.shapes), feature.shape[0], -1).swapaxes(0, 1)
         summary["channels"] = [_numbers(plane.ravel(), feature.dtype) for plane in planes]
     if looks_like_label(name, feature) or (
-        feature.kind == "mask" and feature.shape[2] == 1 and values.dtype.kind in "iu"
+        feature.is_image and feature.traits.holds_ids and feature.shape[2] == 1 and values.dtype.kind in "iu"
     ):
         ids, counts = np.unique(values, return_counts=True)
         summary["classes"] = capped(dict(zip(map(str, map(int, ids)), counts.tolist(), strict=True)))

@@ -13,7 +13,8 @@ from shardwright import limits
 from shardwright.blocks.casting import can_cast, cast_numbers, prints_back
 from shardwright.blocks.checks import value_text
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column
-from shardwright.blocks.inference import Seen, merge_seen
+from shardwright.blocks.inference import Observation, merge_observations
+from shardwright.blocks.labels import UNKNOWN, ClassIds
 from shardwright.errors import DataError, listing
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
@@ -152,7 +153,9 @@ class Packer:
     def __init__(self, declared: Mapping[str, Feature] | None = None, *, closed: bool = False) -> None:
         self._declared = declared or {}
         self._closed = closed
-        self._class_ids = {n: {c: i for i, c in enumerate(f.classes or ())} for n, f in self._declared.items()}
+        self._class_ids = {
+            name: ClassIds(feature.classes) for name, feature in self._declared.items() if feature.classes
+        }
         self._first: dict[str, tuple[str, int]] = {}
 
     def pack(self, records: Sequence[Any], start: int) -> Block:
@@ -211,16 +214,16 @@ class Packer:
             return value if dtype == "bytes" else (dtype, np.atleast_3d(array) if rank == 2 else array)
         else:
             wanted_rank, expected = len(feature.shape), feature.describe()
-            fits = can_cast(dtype, feature.dtype) or (dtype == "text" and feature.kind == "label")
+            fits = can_cast(dtype, feature.dtype) or (dtype == "text" and feature.traits.names_classes)
         if not fits or rank != wanted_rank:
             shown = f"{dtype}{list(array.shape)}" if rank else f"{dtype} {value_text(array.flat[0])}"
             raise DataError(f"expected {expected}, found {shown}")
         if feature is not None and feature.classes and dtype == "text":
-            ids = self._class_ids[name]
-            if all(label in ids for label in array.flat):
-                return "int64", np.array([ids[label] for label in array.flat], np.int64).reshape(array.shape)
-            unknown = next(label for label in array.flat if label not in ids)
-            raise DataError(f"expected one of the classes {listing(list(map(repr, ids)))}, found {unknown!r}")
+            # Records may mix names and ids, which could not share a column, so this cannot be left to `conform`.
+            ids = self._class_ids[name].of(Column.strings(array.ravel(), "text").values).reshape(array.shape)
+            if (ids == UNKNOWN).any():
+                raise DataError(f"expected {self._class_ids[name].expected}, found {array[ids == UNKNOWN][0]!r}")
+            return "int64", ids
         if feature is not None and is_literal and (dtype, feature.dtype) == ("float64", "float32"):
             # Python has no float32, so a typed 0.1 stands for the float32 that prints as 0.1.
             narrow, changed = cast_numbers(array, "float32")
@@ -267,12 +270,12 @@ def _can_share(first: str, second: str) -> bool:
 
 def infer_features(records: Iterable[Mapping[str, Any]]) -> dict[str, Feature]:
     packer, count = Packer(), 0
-    seen: dict[str, Seen] = {}
+    seen: dict[str, Observation] = {}
     for batch in batched(records):
         block = packer.pack(batch, count)
         if block.rejects:
             raise DataError(f"record {block.rejects[0].position}: {block.rejects[0].reason}.")
-        seen = merge_seen([seen, {name: Seen.of(column) for name, column in block.columns.items()}])
+        seen = merge_observations([seen, {name: Observation.of(column) for name, column in block.columns.items()}])
         count += len(batch)
     if not seen:
         raise DataError("A schema cannot be inferred from no values.")

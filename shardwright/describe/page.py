@@ -10,12 +10,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from shardwright.describe import summary
-from shardwright.describe.pictures import is_picture, thumbnails
+from shardwright.describe.pictures import thumbnails
 from shardwright.errors import DataError, counted
 from shardwright.format import dtypes
 from shardwright.format.feature import Feature
 from shardwright.format.hashing import mix
 from shardwright.format.manifest import Manifest
+from shardwright.format.resemblance import looks_like_picture
 
 _SAMPLE, _SAMPLE_BYTES, _SHOWN, _VALUES_A_RECORD, _BINS, _BARS, _CHARTS = 2000, 64 << 20, 16, 512, 24, 12, 60
 _STYLE = """
@@ -135,7 +136,7 @@ def _problems(problems: Sequence[ShownProblem], records: int) -> str:
 
 
 def _samples(records: Sequence[Mapping[str, Any]], schema: Mapping[str, Feature]) -> str:
-    others = [name for name, feature in schema.items() if not is_picture(feature)]
+    others = [name for name, feature in schema.items() if not looks_like_picture(feature)]
     if len(others) == len(schema):
         rows = (
             [summary.shown_value(record[name], schema[name]) for name in others[:_CHARTS]] for record in records[:10]

@@ -11,17 +11,10 @@ from PIL import Image
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.hashing import mix
-from shardwright.format.resemblance import channel_axis
+from shardwright.format.resemblance import channel_axis, looks_like_picture
 from shardwright.images.pixels import with_channels
 
 _SIDE = 192
-
-
-def is_picture(feature: Feature) -> bool:
-    """An image, or an array that is shaped like one."""
-    is_plane = len(feature.shape) == 2 and min(size or 8 for size in feature.shape) >= 8
-    is_real = feature.dtype == "bool" or feature.dtype.startswith(("int", "uint", "float", "bfloat"))
-    return channel_axis(feature) is not None or (is_plane and is_real)
 
 
 def _rgb(value: Array, feature: Feature) -> Array:
@@ -44,9 +37,14 @@ def _overlay(ids: Array, under: Image.Image | None) -> Image.Image:
 def thumbnails(record: Mapping[str, Any], features: Mapping[str, Feature]) -> dict[str, str]:
     """A data URL for each picture of a record."""
     values = {
-        name: record[name] for name, feature in features.items() if is_picture(feature) and np.size(record[name]) > 1
+        name: record[name]
+        for name, feature in features.items()
+        if looks_like_picture(feature) and np.size(record[name]) > 1
     }
-    is_ids = {name: features[name].kind == "mask" and features[name].shape[2] == 1 for name in values}
+    is_ids = {
+        name: features[name].is_image and features[name].traits.holds_ids and features[name].shape[2] == 1
+        for name in values
+    }
     images = {
         name: Image.fromarray(np.ascontiguousarray(_rgb(value, features[name])))
         for name, value in values.items()

@@ -8,10 +8,8 @@ from typing import Any
 from shardwright import limits
 from shardwright.errors import UsageError, unknown
 from shardwright.format import dtypes
+from shardwright.format.kinds import CHANNEL_COUNTS, KINDS, Kind, Shape
 
-Shape = tuple[int | None, ...]
-
-KINDS = ("array", "label", "image", "mask")
 ENCODINGS = ("int64_list", "float_list", "bytes_list", "raw", "image")
 EXPECTATIONS = ("min", "max", "allowed", "finite", "max_missing")
 
@@ -73,7 +71,10 @@ class Feature:
                 put(name, tuple(item.item() if hasattr(item, "item") else item for item in items))
         if self.classes is not None:
             put("classes", tuple(map(str, self.classes)))
-            put("kind", "label" if self.kind == "array" else self.kind)
+            if self.kind == "array":
+                put("kind", "label")
+        if not isinstance(self.kind, str) or self.kind not in KINDS:
+            raise unknown("kind", self.kind, KINDS)
         if self.max_missing:
             put("optional", True)
         put("encoding", self.encoding or self._usual_encoding())
@@ -86,7 +87,7 @@ class Feature:
     def _usual_encoding(self) -> str:
         if self.dtype in dtypes.STRINGS:
             return "bytes_list"
-        if self.is_image and self.dtype in ("uint8", "uint16"):
+        if self._has_file_depth:
             return "image"
         if self.dtype == "float32" and len(self.shape) <= 1:
             return "float_list"
@@ -94,11 +95,16 @@ class Feature:
 
     @property
     def _fits_int64(self) -> bool:
-        return dtypes.is_time(self.dtype) or (self.dtype in ("bool", *dtypes.INTEGERS[:-1]))
+        return self.dtype != "uint64" and (dtypes.is_time(self.dtype) or self.dtype in ("bool", *dtypes.INTEGERS))
+
+    @property
+    def _has_file_depth(self) -> bool:
+        """Whether this is a picture whose pixels a PNG can hold."""
+        return self.traits.is_picture and self.dtype in ("uint8", "uint16")
 
     def _check_storage(self) -> None:
-        if self.kind not in KINDS:
-            raise unknown("kind", self.kind, KINDS)
+        if lack := self.traits.needs(self.dtype, self.shape, len(self.classes or ())):
+            raise UsageError(f"A feature of kind {self.kind!r} needs {lack}, and this is {self._type_text}.")
         if self.encoding not in ENCODINGS:
             raise unknown("encoding", self.encoding, ENCODINGS)
         fits = {
@@ -106,18 +112,14 @@ class Feature:
             "float_list": self.dtype == "float32",
             "bytes_list": self.dtype in dtypes.STRINGS,
             "raw": self.dtype not in dtypes.STRINGS,
-            "image": self.is_image and self.dtype in ("uint8", "uint16") and self.shape[2:] in ((1,), (3,), (4,)),
+            "image": self._has_file_depth and self.shape[2] in CHANNEL_COUNTS,
         }
-        if self.is_image and (len(self.shape) != 3 or self.shape[2] is None):
-            raise UsageError(f"An image's shape is [height, width, channels], not {shape_text(self.shape)}.")
         if not fits[self.encoding]:
             raise UsageError(f"The encoding {self.encoding!r} cannot hold {self.describe()}.")
         if len(self.shape) > limits.RANK:
             raise UsageError(f"A shape may have up to {limits.RANK} axes, not {len(self.shape)}.")
         if self.variable_axes > 1 and self.encoding != "image" and not self.stored_shape:
             raise UsageError("A feature with several variable axes needs its shape stored.")
-        if self.kind == "label" and (self.dtype not in dtypes.INTEGERS or not self.classes):
-            raise UsageError("A label needs an integer dtype and a list of classes.")
         if self.classes is not None and len(set(self.classes)) < len(self.classes):
             raise UsageError("Class names must be distinct.")
         largest = self.max_shape
@@ -147,8 +149,13 @@ class Feature:
                 raise UsageError(f"'allowed' holds {value!r}, which is no value of {self.describe()}.")
 
     @property
+    def traits(self) -> Kind:
+        return KINDS[self.kind]
+
+    @property
     def is_image(self) -> bool:
-        return self.kind in ("image", "mask")
+        """Whether this is an image or a mask."""
+        return self.traits.is_picture
 
     @property
     def variable_axes(self) -> int:
@@ -174,11 +181,14 @@ class Feature:
         encoding = "raw" if self.is_image and self.encoding == "raw" else ""
         return replace(self, **{"encoding": encoding, "stored_shape": None, **changes})
 
+    @property
+    def _type_text(self) -> str:
+        return self.dtype + shape_text(self.shape) if self.shape else self.dtype
+
     def describe(self) -> str:
-        text = self.dtype + (shape_text(self.shape) if self.shape else "")
-        if self.kind == "label":
-            return f"{text} label of {len(self.classes or ())} classes"
-        return f"{text} {self.kind}" if self.is_image else text
+        if self.traits.names_classes:
+            return f"{self._type_text} {self.kind} of {len(self.classes or ())} classes"
+        return self._type_text if self.kind == "array" else f"{self._type_text} {self.kind}"
 
     def __repr__(self) -> str:
-        return f"<Feature {self.describe()}{', optional' if self.optional else ''}>"
+        return f"<Feature {self.describe()}, optional>" if self.optional else f"<Feature {self.describe()}>"

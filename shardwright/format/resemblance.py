@@ -1,23 +1,42 @@
-"""What a feature that is not marked as a label or an image looks like."""
+"""What a feature looks like, where its kind does not say. These are the only such guesses."""
+
+from collections.abc import Sequence
 
 from shardwright.format import dtypes
 from shardwright.format.feature import Feature
+from shardwright.format.kinds import CHANNEL_COUNTS
 
 _LABEL_NAMES = frozenset({"label", "labels", "class", "classes", "target", "targets", "y"})
+_SMALLEST_SIDE = 8
 
 
 def looks_like_label(name: str, feature: Feature) -> bool:
     """Whether a feature is a label, by its kind or as a single integer with a label's name."""
-    if feature.kind == "label":
+    if feature.traits.names_classes:
         return True
-    single = feature.dtype in ("bool", *dtypes.INTEGERS) and feature.shape in ((), (1,))
-    return single and name.rpartition("/")[2].lower() in _LABEL_NAMES
+    is_single_integer = feature.dtype in ("bool", *dtypes.INTEGERS) and feature.shape in ((), (1,))
+    return is_single_integer and name.rpartition("/")[2].lower() in _LABEL_NAMES
+
+
+def channel_axes(shape: Sequence[int | None], counts: Sequence[int] = CHANNEL_COUNTS) -> list[int]:
+    """The axes of an array that could be a picture's channels, the likelier first. `counts` are their sizes."""
+    if len(shape) != 3:
+        return []
+    return [axis for axis in (2, 0) if shape[axis] in counts]
 
 
 def channel_axis(feature: Feature) -> int | None:
-    """Where the channels are, for an image or an array that is shaped like one."""
-    if len(feature.shape) != 3 or feature.dtype not in dtypes.INTEGERS + dtypes.FLOATS:
+    """Where the channels are, for a picture or an array that is shaped like one."""
+    if feature.dtype not in dtypes.INTEGERS + dtypes.FLOATS:
         return None
-    if feature.is_image or feature.shape[2] in (1, 3, 4):
+    if feature.traits.is_picture:
         return 2
-    return 0 if feature.shape[0] in (1, 3, 4) else None
+    return next(iter(channel_axes(feature.shape)), None)
+
+
+def looks_like_picture(feature: Feature) -> bool:
+    """Whether a feature can be drawn: it has channels, or it is a plane of real numbers that is not tiny."""
+    if channel_axis(feature) is not None:
+        return True
+    is_plane = len(feature.shape) == 2 and all(not size or size >= _SMALLEST_SIDE for size in feature.shape)
+    return is_plane and feature.dtype in ("bool", *dtypes.INTEGERS, *dtypes.FLOATS)

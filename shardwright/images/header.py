@@ -93,6 +93,14 @@ def header_of(data: bytes) -> Header:
     return read_header(io.BytesIO(data))
 
 
+def sniff(data: bytes) -> Header | None:
+    """The header, if some bytes of unknown meaning are an image file."""
+    try:
+        return header_of(data) if looks_like_image(data) else None
+    except DataError:
+        return None
+
+
 def _turned(height: int, width: int, orientation: int) -> tuple[int, int]:
     return (width, height) if orientation >= 5 else (height, width)
 

@@ -38,7 +38,7 @@ class Recipe:
 
 def from_file(data: bytes, feature: Feature, recipe: Recipe, notes: list[str]) -> tuple[bytes, tuple[int, ...]]:
     header = header_of(data)
-    is_mask, channels = feature.kind == "mask", feature.shape[2] or 0
+    is_mask, channels = feature.traits.holds_ids, feature.shape[2] or 0
     if header.animated:
         notes.append("only the first frame kept")
     if is_mask and header.format == "JPEG":
@@ -77,7 +77,7 @@ def _can_keep(data: bytes, header: Header, feature: Feature, recipe: Recipe) -> 
         return False
     if header.format == "JPEG":
         return header.mode in ("L", "RGB") and channels != 4 and _is_plain_jpeg(data)
-    if header.format != "PNG" or (feature.kind == "mask" and data[24] < 8):
+    if header.format != "PNG" or (feature.traits.holds_ids and data[24] < 8):
         return False
     return channels != 4 or header.channels in (2, 4)
 
@@ -101,7 +101,7 @@ def _channel_notes(have: int, channels: int) -> list[str]:
 
 
 def from_pixels(image: Array, feature: Feature, recipe: Recipe, notes: list[str]) -> tuple[bytes, tuple[int, ...]]:
-    is_mask, channels = feature.kind == "mask", feature.shape[2] or 0
+    is_mask, channels = feature.traits.holds_ids, feature.shape[2] or 0
     if image.ndim != 3 or not image.size or image.dtype.kind not in "biuf":
         raise DataError(f"expected an image, found {image.dtype} of shape {list(image.shape)}")
     if recipe.part is not None:
@@ -133,10 +133,10 @@ def _with_dtype(image: Array, feature: Feature, recipe: Recipe, notes: list[str]
     change = (image.dtype.name, feature.dtype)
     if change[0] == change[1]:
         return image
-    if feature.kind == "image" and change == ("uint8", "uint16"):
+    if not feature.traits.holds_ids and change == ("uint8", "uint16"):
         notes.append("widened from 8 to 16 bits, times 257 (--cast NAME=uint8 narrows the others instead)")
         return image.astype(np.uint16) * np.uint16(257)
-    if feature.kind == "image" and change == ("uint16", "uint8"):
+    if not feature.traits.holds_ids and change == ("uint16", "uint8"):
         if not recipe.narrow:
             raise DataError("expected an 8-bit image, found a 16-bit one (--cast NAME=uint8 narrows it)")
         notes.append("narrowed from 16 to 8 bits")

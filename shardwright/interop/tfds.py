@@ -78,7 +78,7 @@ def _refusal(feature: Feature) -> str | None:
 def _is_class_label(feature: Feature) -> bool:
     """TFDS keeps class names one to a line, stripped, and gives their ids as int64."""
     are_plain = all(name == name.strip() and len(name.splitlines()) == 1 for name in feature.classes or ())
-    return feature.kind == "label" and (feature.dtype, feature.shape) == ("int64", ()) and are_plain
+    return feature.traits.names_classes and (feature.dtype, feature.shape) == ("int64", ()) and are_plain
 
 
 def _typed(path: str, key: str, content: dict[str, Any]) -> dict[str, Any]:

@@ -265,7 +265,7 @@ def test_orphans_duplicates_and_odd_sizes_name_their_files():
         "lr/c.png and hr/c.jpg: hr/c.png has the same name, 'c'.",
         "lr/odd.png and hr/odd.png: lr is 6x4 and hr is 13x8, where pairs have a scale of 2 (--any-size allows this).",
         "hr/orphan.png: no partner in lr.",
-        "Fix the source, or pass --skip-bad 3 to set them aside.",
+        "Fix the source, or pass skip_bad=3 to set them aside.",
     ]
     result = convert(source, skip_bad=3)
     assert (result.records, len(Path(result.rejects).read_text().splitlines())) == (2, 3)

@@ -1,0 +1,72 @@
+"""A block as an Arrow IPC file, for a job's scratch folder.
+
+The file is a table of one row, in which each cell holds one of the block's arrays as a list. Numbers are stored
+as their bytes, since Arrow has no complex or bfloat16 type. The names and dtypes are in the table's metadata.
+"""
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.blocks.columns import Block, Column, Reject, same_shapes
+from shardwright.format import dtypes
+from shardwright.format.dtypes import Array
+
+
+def _cell(values: Any) -> pa.Array:
+    if isinstance(values, np.ndarray):
+        data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        values = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
+    offsets = pa.py_buffer(np.array([0, len(values)], np.int64))
+    return pa.Array.from_buffers(pa.large_list(values.type), 1, [None, offsets], children=[values])
+
+
+def dumps(block: Block) -> pa.Buffer:
+    """Everything but the block's notes."""
+    cells, columns = {"positions": _cell(block.positions.astype(np.int64, copy=False))}, {}
+    for name, column in block.columns.items():
+        shape = column.uniform
+        count, rank = column.shapes.shape
+        columns[name] = {"dtype": column.dtype, "count": count, "rank": rank, "encoded": column.encoded}
+        cells[f"values {name}"] = _cell(column.values)
+        cells[f"shapes {name}"] = _cell(np.array(column.shapes if shape is None else shape, np.int64))
+        if column.present is not None:
+            cells[f"present {name}"] = _cell(column.present)
+    rejects = [(reject.position, reject.reason) for reject in block.rejects]
+    table = pa.RecordBatch.from_arrays(
+        list(cells.values()), list(cells), metadata={"block": json.dumps({"columns": columns, "rejects": rejects})}
+    )
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_batch(table)
+    return sink.getvalue()
+
+
+def loads(data: bytes, only: Collection[str] | None = None) -> Block:
+    """The block, with the columns `only` or all. Its arrays are views of `data`."""
+    table = pa.ipc.open_stream(data).read_next_batch()
+    described = json.loads(table.schema.metadata[b"block"])
+    cells = dict(zip(table.schema.names, table.columns, strict=True))
+
+    def numbers(key: str, dtype: str) -> Array:
+        octets: Array = cells[key].values.to_numpy()
+        return octets.view(dtypes.numpy_dtype(dtype))
+
+    columns = {}
+    for name, entry in described["columns"].items():
+        if only is not None and name not in only:
+            continue
+        is_arrow = entry["dtype"] in (None, *dtypes.STRINGS)
+        values = cells[f"values {name}"].values if is_arrow else numbers(f"values {name}", entry["dtype"])
+        sizes = numbers(f"shapes {name}", "int64")
+        if len(sizes) == entry["rank"]:
+            shapes = same_shapes(entry["count"], sizes.tolist())
+        else:
+            shapes = sizes.reshape(entry["count"], entry["rank"])
+        present = numbers(f"present {name}", "bool") if f"present {name}" in cells else None
+        columns[name] = Column(values, shapes, present, entry["encoded"])
+    rejects = tuple(Reject(position, reason) for position, reason in described["rejects"])
+    return Block(numbers("positions", "int64"), columns, rejects)
