@@ -9,8 +9,9 @@ import numpy as np
 from shardwright import storage
 from shardwright.converters.image_files import KEY, FileRecords, Listing, as_key, images_under, read_headers
 from shardwright.converters.imaging import ImageOptions, Size, image_feature
-from shardwright.converters.label_table import LabelTable, table_labels
+from shardwright.converters.label_table import table_labels
 from shardwright.converters.source import Context, Source, Survey, digest
+from shardwright.converters.tables.text_table import TextTable
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.format.feature import Feature
 from shardwright.storage.paths import Path, natural, sorted_classes
@@ -59,7 +60,7 @@ class ImageFolder(Source):
         if self._table is None:
             labels = _folder_labels(keys, bool(splits), problems)
         else:
-            labels, unmatched = table_labels(LabelTable.read(self._table, context), self._column, keys, problems, notes)
+            labels, unmatched = table_labels(TextTable.read(self._table, context), self._column, keys, problems, notes)
             for origin, cause in unmatched:
                 problems[len(keys)] = cause
                 keys.append(origin)

@@ -1,53 +1,17 @@
 """Match a table of file names and classes to the images of a folder."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from shardwright import storage
 from shardwright.converters.image_files import as_key, stem
-from shardwright.converters.source import Context, Rows
-from shardwright.converters.spool import Spool
-from shardwright.converters.tables.part import TablePart, Treatment
-from shardwright.converters.tables.reading import spool_unit, units_of
-from shardwright.converters.tables.units import Unit
+from shardwright.converters.tables.text_table import TextTable
 from shardwright.errors import DataError, UsageError, listing, unknown
 
 _LABEL_COLUMNS = ("label", "class", "category", "target")
 
 
-@dataclass(frozen=True)
-class LabelTable:
-    """A table's columns as text, and where each row came from."""
-
-    columns: dict[str, list[str | None]]
-    origin: Callable[[int], str]
-
-    @classmethod
-    def read(cls, url: str, context: Context) -> "LabelTable":
-
-        if not storage.is_file(url):
-            raise UsageError(f"There is no table of labels at {storage.shown(url)}.")
-        units = units_of([url], Unit("", "", context.scratch))
-        spooled = Spool([chunk for unit in units for chunk in spool_unit(unit)["chunks"]])
-        if spooled.problems or not spooled.count:
-            raise DataError(spooled.problems[0] + "." if spooled.problems else f"{storage.shown(url)} has no rows.")
-        names = [name for name, seen in spooled.observed.features.items() if seen.least == () and seen.present]
-        part = TablePart(
-            spooled.part(Rows.span(0, spooled.count)), Treatment({n: n for n in names}, labels=frozenset(names))
-        )
-        columns: dict[str, list[str | None]] = {name: [None] * spooled.count for name in names}
-        for block in part.blocks():
-            for name, column in block.columns.items():
-                for position, text in zip(
-                    block.positions[column.rows].tolist(), column.values.to_pylist(), strict=True
-                ):
-                    columns[name][position] = text
-        return cls(columns, part.origin)
-
-
 def table_labels(
-    table: LabelTable, wanted: str | None, keys: Sequence[str], problems: dict[int, str], notes: list[str]
+    table: TextTable, wanted: str | None, keys: Sequence[str], problems: dict[int, str], notes: list[str]
 ) -> tuple[list[str | None], list[tuple[str, str]]]:
     """Each image's label, and the origin and problem of each row that names no image."""
     # A row may name its file by path or by name alone, with or without the extension.

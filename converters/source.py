@@ -5,14 +5,14 @@ import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 
 from shardwright import storage
 from shardwright.blocks.columns import Block
-from shardwright.errors import DataError, Placeholder, UsageError, counted, option
+from shardwright.errors import DataError, Placeholder, UsageError, counted, listing, option
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.schema import Schema
@@ -75,13 +75,35 @@ class Part(Protocol):
 
 
 @dataclass(frozen=True)
+class LeftOut:
+    """Something in the source that is in no record, though the user did not ask to leave it out.
+
+    Attributes:
+        reason: Why, as a clause: "its sample axis has 7 entries, not 100".
+        size: About how many bytes of data it holds; 0 for what is plainly no data.
+        advice: A sentence that tells how to take it in, if there is a way.
+    """
+
+    name: str
+    reason: str
+    size: float = 0
+    advice: str = ""
+
+
+@dataclass(frozen=True)
 class Survey:
     """What a source holds.
 
     Attributes:
         size: About how many bytes the values of all records take.
+        part: Gives the `Part` that reads some rows.
         stamp: Gives a token that changes when the source does.
+        notes: Sentences on what was skipped or normalised, where there is no doubt that this is right.
+        recipes: What is done to the images of each feature that has some.
         splits: The source's own splits: their names, and each record's index into them.
+        record: What one record is, as a phrase: "a row of trips.csv".
+        warnings: Sentences on each real doubt: what was assumed, and the exact option for the other reading.
+        left_out: If these are larger than `size`, the conversion warns of it.
     """
 
     features: dict[str, Feature]
@@ -92,6 +114,10 @@ class Survey:
     notes: Sequence[str] = ()
     recipes: Mapping[str, Recipe] = field(default_factory=dict)
     splits: tuple[list[str], Array] | None = None
+    _: KW_ONLY
+    record: str = ""
+    warnings: Sequence[str] = ()
+    left_out: Sequence[LeftOut] = ()
 
 
 class Mapper(Protocol):
@@ -107,6 +133,9 @@ class Context:
         scratch: A folder that every worker sees, and that is deleted afterwards.
         declared: The features of the user's schema, or of the dataset that is added to.
         budget: How many of a number of records may be rejected.
+        own_splits: True if the user asks for the source's own splits, False if for none, and None if unsaid.
+        reshaped: The features that are to be reshaped afterwards. Their text must be left as text.
+        is_partial: Whether the records may have features beyond those `declared`.
     """
 
     map: Mapper
@@ -114,6 +143,10 @@ class Context:
     declared: Mapping[str, Feature] = field(default_factory=dict)
     casts: Mapping[str, str] = field(default_factory=dict)
     budget: Callable[[int], int] = lambda count: 0
+    _: KW_ONLY
+    own_splits: bool | None = None
+    reshaped: frozenset[str] = frozenset()
+    is_partial: bool = False
 
     def wanted_dtype(self, name: str) -> str | None:
         return self.declared[name].dtype if name in self.declared else self.casts.get(name)
@@ -136,6 +169,14 @@ def too_many(examples: Sequence[str], rejected: int, budget: int, *, exact: bool
         advice = option("skip_bad", rejected if exact else Placeholder("N"))
         lines.append(f"Fix the source, or pass {advice} to set {them} aside.")
     return DataError("\n".join(lines))
+
+
+def by_text(remarks: Iterable[tuple[str, str]]) -> list[str]:
+    """Notes or warnings that are given as (file, text), with one line for all the files that share a text."""
+    places: dict[str, dict[str, None]] = {}
+    for place, text in remarks:
+        places.setdefault(text, {})[place] = None
+    return [f"{listing(list(names), 3)}: {text}" for text, names in places.items()]
 
 
 def digest(tokens: Iterable[object]) -> str:

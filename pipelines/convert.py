@@ -23,6 +23,7 @@ def convert(
     *,
     split: str | None = None,
     splits: Mapping[str, float] | str | None = None,
+    own_splits: bool | None = None,
     split_by: str | None = None,
     stratify: str | bool | None = None,
     shuffle: bool | None = None,
@@ -33,6 +34,7 @@ def convert(
     cast: Mapping[str, Any] | Sequence[str] | None = None,
     schema: Schema | Path | None = None,
     skip_bad: int | str = 0,
+    strict: bool = False,
     overwrite: bool = False,
     append: bool = False,
     workers: int | None = None,
@@ -81,10 +83,14 @@ def convert(
         skip_bad=skip_bad or 0,
         overwrite=overwrite,
         append=append,
+        own_splits=own_splits,
+        strict=strict,
     )
     with progress_bar(quiet) as progress, storage.explained():
         runner = Runner(workers, dask, beam_options, progress)
         result = (job.dry_run if dry_run else job.run)(source, storage.locate(output), options, runner)
     for note in () if quiet else result.notes:
         print(printable(note), file=sys.stderr)
+    for warning in () if quiet else result.warnings:
+        print(printable(f"Warning: {warning}"), file=sys.stderr)
     return result

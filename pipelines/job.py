@@ -21,6 +21,7 @@ from shardwright.pipelines import shuffle, splitting
 from shardwright.pipelines.commit import Staged, commit, kept_part, require_same_groups
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import SHARD_BYTES, Plan, edges
+from shardwright.pipelines.remarks import Remarks
 from shardwright.pipelines.result import Conversion
 from shardwright.pipelines.schemas import declared_features, settle
 from shardwright.pipelines.workspace import workspace
@@ -30,13 +31,17 @@ from shardwright.pipelines.write import Job, Summary, write_shards
 def make_plan(source: Source, options: Options, kept: Manifest | None, runner: Runner) -> tuple[Plan, list[str]]:
     require_same_groups(kept, options)
     declared = declared_features(options.schema, kept.schema if kept else None)
-    survey = source.survey(Context(runner.scan, runner.scratch, declared, options.cast, options.budget))
+    survey = source.survey(
+        Context(runner.scan, runner.scratch, declared, options.cast, options.budget, own_splits=options.own_splits)
+    )
     if not survey.count or not survey.features:
         raise DataError("The source has no records." if not survey.count else "The records have no features.")
+    if options.strict:
+        Remarks.of(survey).require_no_warning()
     rules, notes = settle(survey, declared, options.cast, may_widen=options.schema is None)
     plan = Plan.make(survey, rules, *splitting.assign(survey, rules, options, runner.scan), options)
     empty = [name for name, count in zip(plan.names, plan.counts, strict=True) if not count]
-    return plan, [*survey.notes, *notes, *(f"No group fell into split {name}." for name in empty)]
+    return plan, [*Remarks.of(survey).notes, *notes, *(f"No group fell into split {name}." for name in empty)]
 
 
 def dry_run(source: Source, root: str, options: Options, runner: Runner) -> Conversion:
@@ -47,7 +52,17 @@ def dry_run(source: Source, root: str, options: Options, runner: Runner) -> Conv
         )
     counts, shards = (dict(zip(plan.names, numbers, strict=True)) for numbers in (plan.counts, plan.shards))
     size = round(plan.record_bytes * plan.survey.count)
-    return Conversion(root, plan.schema, counts, shards, size, notes=tuple(notes), dry_run=True)
+    return Conversion(
+        root,
+        plan.schema,
+        counts,
+        shards,
+        size,
+        notes=tuple(notes),
+        dry_run=True,
+        warnings=tuple(Remarks.of(plan.survey).warnings),
+        record=plan.survey.record,
+    )
 
 
 def run(source: Source, root: str, options: Options, runner: Runner) -> Conversion:
@@ -88,12 +103,15 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
         if plan.survey.stamp() != stamp:
             space.sweep()
             raise DataError("The source changed while it was being converted. Run the command again.")
-        return _result(root, commit(space, staged, old, options, {"request": request, "stamp": stamp}), notes)
+        result = _result(root, commit(space, staged, old, options, {"request": request, "stamp": stamp}), notes)
+        return replace(result, warnings=tuple(Remarks.of(plan.survey).warnings), record=plan.survey.record)
 
 
 def _is_unchanged(source: Source, stamp: str, old: Manifest, options: Options, runner: Runner) -> bool:
     declared = dict(options.schema or (old.schema if len(old.writes) > 1 else {}))
-    survey: Survey = source.survey(Context(runner.scan, runner.scratch, declared, options.cast, options.budget))
+    survey: Survey = source.survey(
+        Context(runner.scan, runner.scratch, declared, options.cast, options.budget, own_splits=options.own_splits)
+    )
     return survey.stamp() == stamp
 
 

@@ -52,6 +52,7 @@ class Options:
 
     split: str | None = None
     splits: Mapping[str, float] | None = None
+    own_splits: bool | None = None
     split_by: str | None = None
     stratify: str | bool | None = None
     shuffle: bool = False
@@ -64,6 +65,7 @@ class Options:
     skip_bad: int | str = 0
     overwrite: bool = False
     append: bool = False
+    strict: bool = False
 
     def __post_init__(self) -> None:
         for first, second in (
@@ -101,4 +103,6 @@ class Options:
         """What decides the stored bytes, for the manifest."""
         names = ("split", "splits", "split_by", "stratify", "shuffle", "shards", "shard_size", "cast")
         given = {name: getattr(self, name) for name in names if getattr(self, name)}
+        if self.own_splits is not None:
+            given["own_splits"] = self.own_splits
         return given | {"seed": self.seed, "compression": self.compression}

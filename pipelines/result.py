@@ -27,6 +27,8 @@ class Conversion:
     rejects: str | None = None
     notes: tuple[str, ...] = ()
     dry_run: bool = False
+    warnings: tuple[str, ...] = ()
+    record: str = ""
 
     @property
     def records(self) -> int:

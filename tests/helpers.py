@@ -2,6 +2,8 @@
 
 import io
 import json
+import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -133,3 +135,16 @@ def wait_until(condition, seconds=120):
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def advised(message, *flags):
+    """The arguments that a message advises for each of `flags`, as a user would paste them into a shell."""
+    options = [option for command in main.commands["convert"].commands.values() for option in command.params]
+    switches = {name for o in options if getattr(o, "is_flag", False) for name in (*o.opts, *o.secondary_opts)}
+    arguments = []
+    for flag in flags:
+        value = "" if flag in switches else r" ((?:'[^']*'|\"[^\"]*\")+|\S+?)(?=[.,;:)]*(?:\s|$))"
+        found = list(dict.fromkeys(match[0] for match in re.finditer(rf"(?<![\w-]){flag}(?![\w-]){value}", message)))
+        assert found, f"{flag} is not advised in: {message}"
+        arguments += shlex.split(" ".join(found))
+    return arguments

@@ -1,0 +1,49 @@
+"""`shardwright convert pairs`, `images` and `lmdb`."""
+
+from typing import Any
+
+import click
+
+import shardwright as sw
+from shardwright.cli.convert.shared import Conversion, converting
+
+
+@click.command(cls=Conversion)
+@click.argument("places", nargs=-1, required=True, metavar="NAME=DIR_OR_GLOB...")
+@click.option("--mask", multiple=True, metavar="NAME", help="An image of class ids, which are kept exactly.")
+@click.option("--side-by-side", is_flag=True, help="Cut each file into the names, left to right; give all one folder.")
+@click.option("--any-size", is_flag=True, help="Let a record's images differ in size in any way.")
+@converting
+def pairs(places: tuple[str, ...], **given: Any) -> Any:
+    """Aligned images, joined by name: blur=blur/ sharp=sharp/."""
+    images = {name: place for name, _, place in (text.partition("=") for text in places)}
+    if len(images) < len(places) or not all(images) or not all(images.values()):
+        raise sw.UsageError(
+            "Give each image a name of its own, and quote globs, as in lr='set/*_LR.png' hr='set/*_HR.png'."
+        )
+    return sw.ImagePairs(images, **given)
+
+
+@click.command(cls=Conversion)
+@click.argument("root", metavar="DIR")
+@click.option("--labels", metavar="FILE", help="A table of file names and classes.")
+@click.option("--label-column", metavar="COLUMN", help="Its column of classes, if that is unclear.")
+@converting
+def images(**given: Any) -> Any:
+    """A folder of images: one folder a class, or flat."""
+    return sw.ImageFolder(**given)
+
+
+@click.command(cls=Conversion)
+@click.argument("path", metavar="DIR")
+@click.option(
+    "--channel-order",
+    type=click.Choice(["bgr", "rgb"], case_sensitive=False),
+    default="bgr",
+    help="How bare pixels are stored (bgr).",
+)
+@click.option("--name", "names", multiple=True, metavar="NAME", help="Caffe2: the name of each tensor, in order.")
+@converting
+def lmdb(**given: Any) -> Any:
+    """A Caffe, Caffe2 or image LMDB."""
+    return sw.LMDB(**given)

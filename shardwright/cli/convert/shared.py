@@ -1,0 +1,91 @@
+"""The flags that all `convert` commands share, and what each does once it has its source."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import shardwright as sw
+from shardwright.cli.shell import Command, say, table, workers_option
+
+_BEAM = "shardwright.beam"
+_SHARED = (
+    click.option(
+        "-o", "--output", required=True, metavar="OUT", help="The dataset's folder, or an s3:// or gs:// URL."
+    ),
+    click.option("--split", metavar="NAME", help="The split to write (train). A new name adds one to a dataset."),
+    click.option("--splits", metavar="train=0.9,val=0.1", help="Seeded splits with exact counts."),
+    click.option("--split-by", metavar="FEATURE", help="Keep records with one value of FEATURE in one split."),
+    click.option(
+        "--stratify", is_flag=False, flag_value="", metavar="[FEATURE]", help="Keep class shares in each split."
+    ),
+    click.option(
+        "--own-splits/--no-own-splits", default=None, help="Take train, val and test from the source's own names."
+    ),
+    click.option("--shuffle/--no-shuffle", default=None, help="Store in a seeded random order (default for images)."),
+    click.option("--seed", type=int, default=0, metavar="N", help="The seed of splits and the shuffle (0)."),
+    click.option("--shards", type=int, metavar="N", help="Shards for each split."),
+    click.option("--shard-size", metavar="SIZE", help="Or their size (up to 128MB)."),
+    click.option(
+        "--compression",
+        type=click.Choice(["none", "gzip"], case_sensitive=False),
+        help="Smaller shards that mix less well.",
+    ),
+    click.option("--cast", multiple=True, metavar="NAME=DTYPE", help="Store a feature as another dtype."),
+    click.option("--schema", metavar="FILE", help="A schema that every record must fit."),
+    click.option("--skip-bad", default="0", metavar="N|N%", help="Set up to this many bad records aside."),
+    click.option("--strict", is_flag=True, help="Stop on any warning, before anything is committed."),
+    click.option("--overwrite", is_flag=True, help="Replace the dataset or, with --split, that split."),
+    click.option("--append", is_flag=True, help="Add records to splits that exist."),
+    workers_option,
+    click.option("--dask", metavar="ADDRESS", help="Run on this Dask scheduler."),
+    click.option("--dry-run", is_flag=True, help="Print the schema and the plan, and write nothing."),
+)
+_IMAGES = (
+    click.option("--channels", type=int, metavar="1|3|4", help="Images: the channels, in place of the inferred count."),
+    click.option("--resize", metavar="HxW", help="Images: store them at this size."),
+    click.option("--encoding", type=click.Choice(["raw", "png", "jpeg"]), help="Images: how to store them."),
+)
+
+
+class Conversion(Command):
+    """Takes what follows "--" as Beam's options."""
+
+    resumes = True
+
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        context.meta[_BEAM] = args[cut + 1 :]
+        return super().parse_args(context, args[:cut])
+
+    def collect_usage_pieces(self, context: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(context), "[-- BEAM_OPTION...]"]
+
+
+def converting(make_source: Callable[..., Any]) -> Callable[..., None]:
+    """Turn a function from a source's own flags to that source into the body of a command."""
+
+    @functools.wraps(make_source)
+    def run(**given: Any) -> None:
+        keywords = inspect.signature(sw.convert).parameters
+        options = {name: given.pop(name) for name in list(given) if name in keywords}
+        if options["stratify"] == "":  # The flag with no feature.
+            options["stratify"] = True
+        result = sw.convert(make_source(**given), beam_options=click.get_current_context().meta[_BEAM], **options)
+        if result.dry_run:
+            say(_schema_table(result.schema) + "\n")
+        say(result)
+
+    for option in reversed((*_IMAGES, *_SHARED)):
+        run = option(run)
+    return run
+
+
+def _schema_table(schema: "sw.Schema") -> str:
+    rows = [
+        (name, feature.describe(), feature.encoding, "has missing values" if feature.optional else "")
+        for name, feature in schema.items()
+    ]
+    return table(("feature", "type", "stored as", ""), rows)
