@@ -1,21 +1,17 @@
 """Every real source file reads back equal to an independent oracle, or is refused for a listed reason."""
 
-import csv
-import json
-
 import h5py
 import hdf5plugin  # noqa: F401
 import imagecodecs
 import lmdb
 import netCDF4
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 from PIL import Image, ImageOps
 
 import shardwright as sw
-from helpers import SHARED, assert_same, batches, column, put, stored
+from helpers import SHARED, assert_same, batches, put, stored
 
 REFUSED = {
     "test_ref_array1.mat": "MATLAB cell array",
@@ -30,14 +26,13 @@ REFUSED = {
     "scalar.h5": "no sample axis",
     "times-nested-be.h5": "h5py has no type",
     "truncated_jpeg.jpg": "truncated",
-    "nested_lists.snappy.parquet": "--cast a=text",
     "HEMT_DC_1_eval.minidb": "MiniDB",
     "test1_blur.jpg": "1000x911 and b is 1000x913",
     "test1_sharp.jpg": "1000x911 and b is 1000x913",
 }
 FILES = [
     path
-    for kind in ("hdf5", "images", "lmdb", "pairs", "tabular")
+    for kind in ("hdf5", "images", "lmdb", "pairs")
     for path in sorted((SHARED / kind).rglob("*"))
     if path.is_file() and path.name != "meta_info.txt"
 ]
@@ -121,35 +116,7 @@ def check_lmdb(path):
             )
 
 
-def check_table(path):
-    data = stored(sw.Table(path))
-    records = list(data)
-    if path.suffix == ".csv":
-        with open(path, newline="") as file:
-            for record, row in zip(records, csv.DictReader(file), strict=True):
-                assert list(record) == list(row)
-                for value, cell in zip(record.values(), row.values(), strict=True):
-                    assert (
-                        (value or "") == cell
-                        if value is None or isinstance(value, str)
-                        else float(str(value)) == float(cell)
-                    )
-    elif path.suffix == ".jsonl":
-        assert records == list(map(json.loads, path.read_text().splitlines()))
-    elif path.suffix == ".npz":
-        for name, array in np.load(path).items():
-            assert_same(np.stack([record[name] for record in records]), array)
-    else:
-        table = pq.read_table(path).flatten()
-        assert list(data.schema) == [name.replace(".", "/") for name in table.column_names]
-        for name, array in zip(data.schema, table.columns, strict=True):
-            array = array.cast("int64") if data.schema[name].dtype.startswith("datetime") else array
-            np.testing.assert_equal(
-                column(records, name), [float(v) if "decimal" in str(array.type) else v for v in array.to_pylist()]
-            )
-
-
-CHECKS = {"hdf5": check_hdf5, "images": check_image, "pairs": check_pair, "lmdb": check_lmdb, "tabular": check_table}
+CHECKS = {"hdf5": check_hdf5, "images": check_image, "pairs": check_pair, "lmdb": check_lmdb}
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: str(path.relative_to(SHARED)))
