@@ -1,9 +1,8 @@
-"""Pixels, folders and pairs."""
+"""The pixels of image files, as they are stored and read back."""
 
 import glob
 import io
 import struct
-import unicodedata
 import zlib
 from pathlib import Path
 
@@ -21,11 +20,7 @@ RGB = noise(6, 8, 3)
 
 
 def folder(root="in", out="out", **options):
-    flags = {
-        name: options.pop(name)
-        for name in ("channels", "resize", "encoding", "labels", "label_column")
-        if name in options
-    }
+    flags = {name: options.pop(name) for name in ("channels", "resize", "encoding") if name in options}
     return stored(sw.ImageFolder(root, **flags), out, shuffle=False, **options)
 
 
@@ -153,132 +148,6 @@ def test_a_broken_image_is_named_now_or_set_aside(data, message):
     with pytest.raises(sw.DataError, match=f"in/bad.jpg: .*{message}"):
         convert(sw.ImageFolder("in"))
     assert column(folder(skip_bad=1), "key") == ["good.png"]
-
-
-def test_class_and_split_folders_with_their_clutter():
-    for path in (
-        "Train/cat/1.png",
-        "Train/cat/more/2.PNG",
-        "Train/chien é [x]/1.png",
-        "val/chien é [x]/3.png",
-        "test/9.png",
-    ):
-        save_image(f"in/{path}", RGB)
-    for path in (
-        ".DS_Store",
-        "Train/cat/._1.png",
-        "Train/cat/Thumbs.db",
-        "Train/.ipynb_checkpoints/1.png",
-        "README.md",
-    ):
-        put(f"in/{path}", b"junk")
-    result = convert(sw.ImageFolder("in"))
-    assert result.splits == {"train": 3, "val": 1, "test": 1}
-    assert result.schema["label"].classes == ("cat", "chien é [x]")
-    assert result.notes == ("Ignored 1 file in in, not images: README.md.",)
-    assert sorted(column(sw.open("out", "train"), "label")) == [0, 0, 1]
-    assert (column(sw.open("out", "val"), "label"), column(sw.open("out", "test"), "label")) == ([1], [None])
-    with pytest.raises(sw.UsageError, match="its own splits"):
-        convert(sw.ImageFolder("in"), "again", splits={"a": 0.5, "b": 0.5})
-    with pytest.raises(sw.UsageError, match="already holds a split 'val'"):
-        convert(sw.ImageFolder("in/val"), split="val")
-
-
-def test_folders_shuffle_by_default_and_an_added_split_reuses_class_ids():
-    for index in range(40):
-        save_image(f"in/{'ab'[index // 20]}/{index}.png", RGB)
-    save_image("more/b/0.png", noise(9, 9, 3))
-    labels = column(stored(sw.ImageFolder("in")), "label")
-    assert sorted(labels) == [0] * 20 + [1] * 20 != labels
-    assert column(stored(sw.ImageFolder("more"), split="test"), "label") == [1]
-    for split, shape in {"train": [1, 6, 8, 3], "test": [1, 9, 9, 3]}.items():
-        assert sw.Reader("out", split, batch_size=1, training=True).dataset().element_spec["image"].shape == shape
-    save_image("more/c/0.png", RGB)
-    with pytest.raises(sw.DataError, match=r"more/c/0\.png: .*one of the classes 'a', 'b', found 'c'"):
-        convert(sw.ImageFolder("more"), split="other")
-
-
-@pytest.mark.parametrize(
-    "table",
-    [
-        "file,label\n007.png,dog\n8.png,cat\n",
-        "breed;id\r\ncat;8\r\ndog;007\r\n",
-        "n,path,class\n1,in\\8.png,cat\n2,in\\007.png,dog\n",
-    ],
-)
-def test_a_table_of_labels_is_joined_by_name(table):
-    save_image("in/007.png", RGB)
-    save_image("in/8.png", RGB)
-    data = folder(labels=put("in/labels.csv", table))
-    assert [(record["key"], data.schema["label"].classes[record["label"]]) for record in data] == [
-        ("007.png", "dog"),
-        ("8.png", "cat"),
-    ]
-
-
-def test_labels_without_images_and_images_without_labels_are_bad_records():
-    for name in "ab":
-        save_image(f"in/{name}.png", RGB)
-    put("labels.csv", "file,label\na.png,x\nc.png,y\n")
-    with pytest.raises(
-        sw.DataError, match=r"(?s)in/b\.png: .*no row for it.*labels\.csv, row 3: 'c\.png' names no image"
-    ):
-        folder(labels="labels.csv")
-    assert column(folder(labels="labels.csv", skip_bad=2), "key") == ["a.png"]
-
-
-def pair(key, low=(4, 6), high=(8, 12)):
-    save_image(f"lr/{key}.png", noise(*low, 3))
-    save_image(f"hr/{key}.png", noise(*high, 3))
-
-
-def test_pairs_join_by_name_whatever_the_extension_or_the_accent_s_spelling():
-    for key, value in {"v1/10": 10, "v1/2": 2, "v2/2": 22, "é.1": 1}.items():
-        save_image(f"blur/{key}.bmp", np.full((4, 4), value, np.uint8))
-        save_image(f"sharp/{unicodedata.normalize('NFD', key)}.PNG", np.full((4, 4), value, np.uint8))
-    cli("convert", "pairs", "blur=blur", "sharp=sharp/", "-o", "out")
-    found = [(record["key"], record["blur"].max(), record["sharp"].max()) for record in sw.open("out")]
-    assert found == [("v1/2", 2, 2), ("v1/10", 10, 10), ("v2/2", 22, 22), ("é.1", 1, 1)]
-    assert "key" not in sw.Reader("out", batch_size=2, training=True).dataset().element_spec
-
-
-@pytest.mark.parametrize(
-    ("low", "high"), [("set[1]/*_LR.png", "set[1]/*_HR.*"), ("set[1]/**/*_LR.png", "set[1]/*_HR.jp*g")]
-)
-def test_globs_join_by_what_the_wildcard_matches(low, high):
-    for key in ("1", "2"):
-        save_image(f"set[1]/{key}_LR.png", RGB)
-        save_image(f"set[1]/{key}_HR.jpg", RGB)
-    assert column(stored(sw.ImagePairs({"lr": low, "hr": high})), "key") == ["1", "2"]
-
-
-def test_orphans_duplicates_and_odd_sizes_name_their_files():
-    for key in "abc":
-        pair(key)
-    pair("odd", high=(8, 13))
-    save_image("hr/orphan.png", RGB)
-    save_image("hr/c.jpg", RGB)
-    source = sw.ImagePairs({"lr": "lr", "hr": "hr"})
-    with pytest.raises(sw.DataError) as caught:
-        convert(source)
-    assert str(caught.value).splitlines() == [
-        "lr/c.png and hr/c.jpg: hr/c.png has the same name, 'c'.",
-        "lr/odd.png and hr/odd.png: lr is 6x4 and hr is 13x8, where pairs have a scale of 2 (--any-size allows this).",
-        "hr/orphan.png: no partner in lr.",
-        "Fix the source, or pass skip_bad=3 to set them aside.",
-    ]
-    result = convert(source, skip_bad=3)
-    assert (result.records, len(Path(result.rejects).read_text().splitlines())) == (2, 3)
-    assert result.schema["hr"].shape == (8, 12, 3)
-
-
-def test_sizes_are_compared_upright_and_resize_keeps_the_scale():
-    pair("a")
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    save_image("hr/a.png", noise(12, 8, 3), exif=exif)
-    schema = convert(sw.ImagePairs({"hr": "hr", "lr": "lr"}, resize=(2, 3))).schema
-    assert (schema["lr"].shape, schema["hr"].shape) == ((2, 3, 3), (4, 6, 3))
 
 
 def test_side_by_side_images_are_cut():
