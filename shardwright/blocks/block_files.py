@@ -17,6 +17,7 @@ from shardwright.format.dtypes import Array
 
 
 def _cell(values: Any) -> pa.Array:
+    """A NumPy or Arrow array as one Arrow list."""
     if isinstance(values, np.ndarray):
         data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
         values = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
@@ -26,19 +27,20 @@ def _cell(values: Any) -> pa.Array:
 
 def dumps(block: Block) -> pa.Buffer:
     """Everything but the block's notes."""
-    cells, columns = {"positions": _cell(block.positions.astype(np.int64, copy=False))}, {}
+    cells = {"positions": _cell(block.positions.astype(np.int64, copy=False))}
+    columns = {}
     for name, column in block.columns.items():
         shape = column.uniform
         count, rank = column.shapes.shape
         columns[name] = {"dtype": column.dtype, "count": count, "rank": rank, "encoded": column.encoded}
         cells[f"values {name}"] = _cell(column.values)
-        cells[f"shapes {name}"] = _cell(np.array(column.shapes if shape is None else shape, np.int64))
+        sizes = column.shapes if shape is None else shape  # A shape that all records have is stored once.
+        cells[f"shapes {name}"] = _cell(np.array(sizes, np.int64))
         if column.present is not None:
             cells[f"present {name}"] = _cell(column.present)
     rejects = [(reject.position, reject.reason) for reject in block.rejects]
-    table = pa.RecordBatch.from_arrays(
-        list(cells.values()), list(cells), metadata={"block": json.dumps({"columns": columns, "rejects": rejects})}
-    )
+    metadata = {"block": json.dumps({"columns": columns, "rejects": rejects})}
+    table = pa.RecordBatch.from_arrays(list(cells.values()), list(cells), metadata=metadata)
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_batch(table)
@@ -59,8 +61,10 @@ def loads(data: bytes, only: Collection[str] | None = None) -> Block:
     for name, entry in described["columns"].items():
         if only is not None and name not in only:
             continue
-        is_arrow = entry["dtype"] in (None, *dtypes.STRINGS)
-        values = cells[f"values {name}"].values if is_arrow else numbers(f"values {name}", entry["dtype"])
+        if entry["dtype"] in (None, *dtypes.STRINGS):
+            values = cells[f"values {name}"].values
+        else:
+            values = numbers(f"values {name}", entry["dtype"])
         sizes = numbers(f"shapes {name}", "int64")
         if len(sizes) == entry["rank"]:
             shapes = same_shapes(entry["count"], sizes.tolist())

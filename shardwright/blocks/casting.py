@@ -1,4 +1,8 @@
-"""Change a column's dtype, and find each value that the change would damage."""
+"""Change a column's dtype, and find each value that the change would damage.
+
+A value is damaged if casting it back does not give it again. NumPy's casts never complain, so the few ways in
+which a damaged value does come back are checked apart.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -11,13 +15,18 @@ from shardwright.blocks.columns import Column
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 
-_POWERS = np.array([float(10**exponent) for exponent in range(23)])
+_POWERS = np.array([float(10**exponent) for exponent in range(23)])  # The powers of ten that float64 holds exactly.
+_FRACTION_BITS = 0x7FFFFF  # Of a float32. They are all 0 in a power of two.
+# A float32 prints with at most 9 digits. One that needs fewer than 6 is found at 6, with zeros at its end.
+_FEWEST_DIGITS, _MOST_DIGITS = 6, 9
 
 
 def can_cast(source: str, target: str) -> bool:
-    groups = ({"bool", "number"}, set(dtypes.STRINGS))
-    pair = {dtypes.family(source), dtypes.family(target)}
-    return len(pair) == 1 or pair in groups or (dtypes.is_time(source) and target == "int64")
+    """Whether some values of one dtype can be stored as another."""
+    families = {dtypes.family(source), dtypes.family(target)}
+    if len(families) == 1 or families in ({"bool", "number"}, {"text", "bytes"}):
+        return True
+    return dtypes.is_time(source) and target == "int64"
 
 
 def cast_column(column: Column, dtype: str, *, rounding: bool = False) -> tuple[Column, list[Fault]]:
@@ -37,12 +46,17 @@ def cast_column(column: Column, dtype: str, *, rounding: bool = False) -> tuple[
         expected = "UTF-8 text"
     else:
         values, wrong = cast_numbers(column.values, dtype, rounding=rounding)
-        expected = f"a value that {dtype} holds" + ("" if rounding else " exactly")
+        expected = f"a value that {dtype} holds"
+        if not rounding:
+            expected += " exactly"
     return replace(column, values=values), list(element_fault("dtype", column, wrong, expected, f"{source} "))
 
 
 def empty_values(dtype: str) -> Any:
-    return Column.strings([], dtype).values if dtype in dtypes.STRINGS else np.zeros(0, dtypes.numpy_dtype(dtype))
+    """The `values` of a column of `dtype` that has no element."""
+    if dtype in dtypes.STRINGS:
+        return Column.strings([], dtype).values
+    return np.zeros(0, dtypes.numpy_dtype(dtype))
 
 
 def as_text(strings: pa.Array) -> tuple[pa.Array, Array]:
@@ -70,16 +84,31 @@ def cast_numbers(values: Array, dtype: str, *, rounding: bool = False) -> tuple[
             return cast, np.isfinite(values) & ~np.isfinite(cast)
         if values.dtype.kind in "mM" and dtype == "int64":
             return cast, np.zeros(len(values), bool)
-        back = cast.real if target.kind == "c" and values.dtype.kind != "c" else cast
-        wrong = back.astype(values.dtype) != values
-        if values.dtype.kind in "fcmM" and dtype not in ("bool", *dtypes.INTEGERS):
-            wrong &= ~np.isnan(values)
-        elif values.dtype.kind in "iuf" and dtype != "bool":
-            # A value out of range can wrap around or saturate, and so survive the way back.
-            whole, other = (values, back) if values.dtype.kind in "iu" else (back, values)
-            span, wide = np.iinfo(whole.dtype), other.astype(np.float64) if other.dtype.kind not in "iu" else other
-            wrong |= (wide < span.min) | (wide >= span.max + 1) | ((values < 0) != (back < 0))
-    return cast, wrong
+        return cast, _changed(values, cast, dtype)
+
+
+def _changed(values: Array, cast: Array, dtype: str) -> Array:
+    if cast.dtype.kind == "c" and values.dtype.kind != "c":
+        cast = cast.real
+    wrong: Array = cast.astype(values.dtype) != values
+    if values.dtype.kind in "fcmM" and dtype not in ("bool", *dtypes.INTEGERS):
+        wrong &= ~np.isnan(values)  # NaN and NaT are kept, and yet unequal to themselves.
+    elif values.dtype.kind in "iuf" and dtype != "bool":
+        wrong |= _out_of_range(values, cast)
+    return wrong
+
+
+def _out_of_range(values: Array, cast: Array) -> Array:
+    """A value that is cast to or from an integer can wrap around or saturate, and so survive the way back."""
+    if values.dtype.kind in "iu":
+        span, other = np.iinfo(values.dtype), cast
+    else:
+        span, other = np.iinfo(cast.dtype), values
+    if other.dtype.kind not in "iu":
+        other = other.astype(np.float64)
+    has_other_sign = (values < 0) != (cast < 0)
+    outside: Array = (other < span.min) | (other >= span.max + 1) | has_other_sign
+    return outside
 
 
 def prints_back(values: Array) -> Array:
@@ -95,13 +124,21 @@ def prints_back(values: Array) -> Array:
 def _is_shortest(values: Array, narrow: Array) -> Array:
     """A faster proof for most values: round the float32 to ever fewer digits, for as long as that gives it back."""
     wide = narrow.astype(np.float64)
-    places = 5 - np.floor(np.log10(np.abs(wide)))
-    # Beyond these the powers of ten are inexact, and around a power of two the spacing of floats is uneven.
-    is_usual = (places >= 0) & (places < len(_POWERS) - 3) & (narrow.view(np.uint32) & 0x7FFFFF != 0)
+    places = _FEWEST_DIGITS - 1 - np.floor(np.log10(np.abs(wide)))  # After the point, with the fewest digits.
+    most_added = _MOST_DIGITS - _FEWEST_DIGITS
+    has_exact_powers = (places >= 0) & (places + most_added < len(_POWERS))
+    is_evenly_spaced = (narrow.view(np.uint32) & _FRACTION_BITS) != 0  # Around a power of two, floats are not.
+    is_usual = has_exact_powers & is_evenly_spaced
     scale = _POWERS[np.where(is_usual, places, 0).astype(np.intp)]
-    shortest = np.rint(wide * (scale * 1000)) / (scale * 1000)
-    for factor in (100, 10, 1):
-        rounded = np.rint(wide * (scale * factor)) / (scale * factor)
+
+    def with_more_digits(added: int) -> Array:
+        factor = scale * 10**added
+        rounded: Array = np.rint(wide * factor) / factor
+        return rounded
+
+    shortest = with_more_digits(most_added)
+    for added in reversed(range(most_added)):
+        rounded = with_more_digits(added)
         np.copyto(shortest, rounded, where=rounded.astype(np.float32) == narrow)
     proven: Array = is_usual & (shortest == values)
     return proven

@@ -14,6 +14,8 @@ from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature, shape_text
 
+_LONGEST_SHOWN = 60  # Characters of a value in a message.
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -29,17 +31,27 @@ class Fault:
 
 
 def value_text(value: Any) -> str:
-    value = value.as_py() if isinstance(value, pa.Scalar) else value
+    """A value as a message shows it."""
+    if isinstance(value, pa.Scalar):
+        value = value.as_py()
     text = repr(value) if isinstance(value, str | bytes) else str(value)
-    return text if len(text) <= 60 else text[:57] + "..."
+    if len(text) > _LONGEST_SHOWN:
+        return text[: _LONGEST_SHOWN - len("...")] + "..."
+    return text
 
 
 def element_fault(code: str, column: Column, wrong: Array, expected: str, prefix: str = "") -> Iterator[Fault]:
     """The fault, if any, of the records that hold the elements marked `wrong`."""
-    if wrong.any():
-        elements = np.flatnonzero(wrong)
-        rows, first = np.unique(column.rows_of(elements), return_index=True)
-        yield Fault(code, rows, expected, lambda i: prefix + value_text(column.values[int(elements[first[i]])]))
+    if not wrong.any():
+        return
+    elements = np.flatnonzero(wrong)
+    rows, first_of_row = np.unique(column.rows_of(elements), return_index=True)
+
+    def found(index: int) -> str:
+        element = int(elements[first_of_row[index]])
+        return prefix + value_text(column.values[element])
+
+    yield Fault(code, rows, expected, found)
 
 
 def check_shapes(column: Column, feature: Feature) -> Iterator[Fault]:
@@ -47,8 +59,9 @@ def check_shapes(column: Column, feature: Feature) -> Iterator[Fault]:
     if shapes.shape[1] != len(feature.shape):
         wrong = np.arange(len(shapes))
     else:
-        axes = [axis for axis, size in enumerate(feature.shape) if size is not None]
-        wrong = np.flatnonzero((shapes[:, axes] != [feature.shape[axis] for axis in axes]).any(axis=1))
+        fixed_axes = [axis for axis, size in enumerate(feature.shape) if size is not None]
+        fixed_sizes = [feature.shape[axis] for axis in fixed_axes]
+        wrong = np.flatnonzero((shapes[:, fixed_axes] != fixed_sizes).any(axis=1))
     if len(wrong):
         expected = f"shape {shape_text(feature.shape)}"
         yield Fault("shape", column.rows[wrong], expected, lambda i: f"shape {shape_text(shapes[wrong[i]])}")
@@ -87,13 +100,20 @@ def _bound(number: float, values: Array) -> Any:
 
 
 def _allowed(values: Any, feature: Feature) -> Array:
+    """Which values are allowed. A label's `allowed` may hold class names."""
     allowed = feature.allowed or ()
     if feature.dtype in dtypes.STRINGS:
         found: Array = pc.is_in(values, pa.array(allowed, values.type)).to_numpy(zero_copy_only=False)
         return found
-    numbers = [(feature.classes or ()).index(v) if isinstance(v, str) else _bound(v, values) for v in allowed]
+    numbers = []
+    for value in allowed:
+        if isinstance(value, str):
+            numbers.append((feature.classes or ()).index(value))
+        else:
+            numbers.append(_bound(value, values))
     return np.isin(values, numbers)
 
 
 def has_expectations(feature: Feature) -> bool:
-    return not (feature.min is None and feature.max is None and feature.allowed is None and not feature.finite)
+    """Whether the user has said anything that the feature's elements must meet."""
+    return feature.finite or feature.min is not None or feature.max is not None or feature.allowed is not None

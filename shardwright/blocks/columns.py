@@ -1,4 +1,9 @@
-"""Blocks of records, held by column: what sources give, the encoder takes and the decoder returns."""
+"""Blocks of records, held by column: what sources give, the encoder takes and the decoder returns.
+
+A column keeps the elements of all its records in one flat array, and their shapes beside it. The three records
+[1, 2], None and [3] are the values [1, 2, 3], the shapes [[2], [1]], and present [True, False, True]. So a "row" is
+a record's place in the block, and an "element" is a place in the values.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +19,7 @@ BLOCK_BYTES = 8 << 20
 
 
 def offsets_of(sizes: Array) -> Array:
+    """Where each of some consecutive ranges starts, and where the last ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
     return offsets
@@ -37,8 +43,8 @@ def binary_parts(strings: pa.Array) -> tuple[Array, Array]:
     _, offsets, data = strings.buffers()
     if not len(strings):
         return np.zeros(0, np.uint8), np.zeros(1, np.int64)
-    first = strings.offset
-    return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * first)
+    own_offsets = np.frombuffer(offsets, np.int64, strings.offset + len(strings) + 1)[strings.offset :]
+    return np.frombuffer(data or b"", np.uint8), own_offsets
 
 
 def words(data: Array, dtype: str) -> Array:
@@ -56,11 +62,15 @@ def cut(data: Array, starts: Array, sizes: Array) -> pa.Array:
         return binary_array(words(data, f"V{size}")[starts].view(np.uint8), np.arange(len(starts) + 1) * size)
     # Every second string is a wanted range. The others are never read, so they may be invalid.
     edges = np.empty(2 * len(starts) + 2, np.int64)
-    edges[0], edges[1:-1:2], edges[2::2], edges[-1] = 0, starts, starts + sizes, len(data)
+    edges[0] = 0
+    edges[1:-1:2] = starts
+    edges[2::2] = starts + sizes
+    edges[-1] = len(data)
     return binary_array(data, edges).take(np.arange(1, 2 * len(starts), 2))
 
 
 def same_shapes(count: int, shape: Sequence[int]) -> Array:
+    """The `shapes` of `count` records of one shape, in the memory of one."""
     return np.broadcast_to(np.array(shape, np.int64), (count, len(shape)))
 
 
@@ -84,7 +94,9 @@ class Column:
     @classmethod
     def dense(cls, array: Array, present: Array | None = None) -> "Column":
         """From an array with a row for each present record."""
-        values = np.ascontiguousarray(array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None)
+        if not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder("="), order="C")
+        values = np.ascontiguousarray(array)
         return cls(values.reshape(-1), same_shapes(len(array), array.shape[1:]), present)
 
     @classmethod
@@ -98,6 +110,7 @@ class Column:
 
     @classmethod
     def absent(cls, count: int) -> "Column":
+        """For `count` records, none of which has a value."""
         return cls(pa.nulls(0), same_shapes(0, ()), np.zeros(count, bool))
 
     def __len__(self) -> int:
@@ -115,7 +128,10 @@ class Column:
     def uniform(self) -> tuple[int, ...] | None:
         """The shape that all present records have, if there is one."""
         shapes = self.shapes
-        if len(shapes) and (shapes.strides[0] == 0 or not shapes.size or (shapes == shapes[0]).all()):
+        if not len(shapes):
+            return None
+        is_one_row_repeated = shapes.strides[0] == 0  # As `same_shapes` makes it, which spares the comparison.
+        if is_one_row_repeated or not shapes.size or (shapes == shapes[0]).all():
             return tuple(shapes[0].tolist())
         return None
 
@@ -135,10 +151,12 @@ class Column:
         return rows
 
     def take(self, rows: Array) -> "Column":
+        """The records at `rows`, in that order."""
         present = None
         if self.present is not None:
             present = self.present[rows]
-            rows = (np.cumsum(self.present) - 1)[rows[present]]
+            place_among_present = np.cumsum(self.present) - 1
+            rows = place_among_present[rows[present]]
         shape = self.uniform
         shapes = self.shapes[rows] if shape is None else same_shapes(len(rows), shape)
         if self.dtype is None:
@@ -190,5 +208,6 @@ class Block:
         if not reasons:
             return self
         kept = self.take(np.delete(np.arange(len(self)), list(reasons)))
-        added = (Reject(int(self.positions[row]), reason) for row, reason in reasons.items())
-        return replace(kept, rejects=tuple(sorted((*self.rejects, *added), key=lambda r: r.position)))
+        added = [Reject(int(self.positions[row]), reason) for row, reason in reasons.items()]
+        rejects = sorted([*self.rejects, *added], key=lambda reject: reject.position)
+        return replace(kept, rejects=tuple(rejects))

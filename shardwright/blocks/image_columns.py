@@ -12,14 +12,21 @@ from shardwright.format.feature import Feature
 from shardwright.images.prepare import Recipe, from_file, from_pixels
 
 
+def _by_record(column: Column) -> list[Any]:
+    """Each present record's file, or its flat pixels."""
+    if column.dtype == "bytes":
+        return list(column.values.to_pylist())
+    return np.split(column.values, np.cumsum(column.sizes)[:-1])
+
+
 def prepare_column(column: Column, feature: Feature, recipe: Recipe) -> tuple[Column, dict[int, str], Counter[str]]:
     """From files or pixel arrays: the stored column, why some rows are unusable, and what was changed."""
     is_files = column.dtype == "bytes"
-    items: list[Any] = column.values.to_pylist() if is_files else np.split(column.values, np.cumsum(column.sizes)[:-1])
-    present, stored, shapes = np.zeros(len(column), bool), [], []
+    present = np.zeros(len(column), bool)
+    stored, shapes = [], []
     reasons: dict[int, str] = {}
     notes: Counter[str] = Counter()
-    for row, item, shape in zip(column.rows.tolist(), items, column.shapes, strict=True):
+    for row, item, shape in zip(column.rows.tolist(), _by_record(column), column.shapes, strict=True):
         changes: list[str] = []
         try:
             if is_files:

@@ -15,12 +15,15 @@ from shardwright.format.resemblance import channel_axis, looks_like_label
 from shardwright.format.statistics import Statistics, Summary, capped, finite_or_none
 from shardwright.images import pixels
 
-_SAMPLED_VALUES, _SAMPLED_RECORDS = 4_000_000, 64
-_SAMPLED_PIXELS = 1 << 14
+# A split's sample has about this many values of a feature, and yet at least about this many records.
+_SAMPLED_VALUES = 4_000_000
+_SAMPLED_RECORDS = 64
+_SAMPLED_PIXELS = 1 << 14  # Of one image file.
 
 
 def measure(schema: Mapping[str, Feature], block: Block, total: int) -> Statistics:
     """For a block out of `total` records. Scalars are exact; the values of large arrays are sampled."""
+    # Each record draws a number below `total` by its position, and the sample is those with the lowest.
     draws = mix(block.positions, 0) % np.uint64(max(1, total))
     found = {}
     for name, feature in schema.items():
@@ -29,11 +32,18 @@ def measure(schema: Mapping[str, Feature], block: Block, total: int) -> Statisti
         if not len(column.shapes):
             continue
         if feature.shape and not looks_like_label(name, feature):
-            size = feature.fixed_size if not feature.variable_axes else float(column.shapes.prod(axis=1).mean())
-            column = column.take(np.flatnonzero(draws < max(_SAMPLED_RECORDS, _SAMPLED_VALUES // max(1, int(size)))))
+            column = column.take(np.flatnonzero(draws < _sample_size(column, feature)))
         summary["sampled"] = len(column.shapes)
         summary.update(describe(name, feature, column))
     return found
+
+
+def _sample_size(column: Column, feature: Feature) -> int:
+    """How many records like these to sample from a whole split."""
+    size = feature.fixed_size
+    if feature.variable_axes:
+        size = int(column.shapes.prod(axis=1).mean())
+    return max(_SAMPLED_RECORDS, _SAMPLED_VALUES // max(1, size))
 
 
 def outline(column: Column, feature: Feature) -> Summary:
@@ -46,6 +56,7 @@ def outline(column: Column, feature: Feature) -> Summary:
 
 
 def describe(name: str, feature: Feature, column: Column) -> Summary:
+    """The statistics of a column's elements."""
     if not len(column.values):
         return {}
     if column.encoded:
@@ -56,18 +67,28 @@ def describe(name: str, feature: Feature, column: Column) -> Summary:
         return {"min_bytes": lengths["min"], "max_bytes": lengths["max"]}
     values = column.values
     summary = _numbers(values, feature.dtype)
+    if planes := _channels(column, feature):
+        summary["channels"] = [_numbers(plane, feature.dtype) for plane in planes]
+    if looks_like_label(name, feature) or _is_mask_of_ids(feature, values):
+        ids, counts = np.unique(values, return_counts=True)
+        names = [str(int(class_id)) for class_id in ids]
+        summary["classes"] = capped(dict(zip(names, counts.tolist(), strict=True)))
+    return summary
+
+
+def _channels(column: Column, feature: Feature) -> list[Array]:
+    """The elements of each channel, where the feature has channels."""
     axis = channel_axis(feature)
     if axis == 2:
-        summary["channels"] = [_numbers(plane, feature.dtype) for plane in values.reshape(-1, feature.shape[2]).T]
-    elif axis == 0 and column.uniform is not None:
-        planes = values.reshape(len(column.shapes), feature.shape[0], -1).swapaxes(0, 1)
-        summary["channels"] = [_numbers(plane.ravel(), feature.dtype) for plane in planes]
-    if looks_like_label(name, feature) or (
-        feature.is_image and feature.traits.holds_ids and feature.shape[2] == 1 and values.dtype.kind in "iu"
-    ):
-        ids, counts = np.unique(values, return_counts=True)
-        summary["classes"] = capped(dict(zip(map(str, map(int, ids)), counts.tolist(), strict=True)))
-    return summary
+        return list(column.values.reshape(-1, feature.shape[2]).T)
+    if axis == 0 and column.uniform is not None:
+        planes = column.values.reshape(len(column.shapes), feature.shape[0], -1).swapaxes(0, 1)
+        return [plane.ravel() for plane in planes]
+    return []
+
+
+def _is_mask_of_ids(feature: Feature, values: Array) -> bool:
+    return feature.is_image and feature.traits.holds_ids and feature.shape[2] == 1 and values.dtype.kind in "iu"
 
 
 def _thinned(image: Array) -> Array:
@@ -77,12 +98,14 @@ def _thinned(image: Array) -> Array:
 
 
 def _numbers(values: Array, dtype: str) -> Summary:
+    """The bounds and moments of the finite values, and the counts of the others."""
     summary: Summary = {}
     if dtypes.is_time(dtype):
         values = values[~np.isnat(values)].view(np.int64)
     elif dtype in dtypes.FLOATS + dtypes.COMPLEX:
         with np.errstate(all="ignore"):
-            values = values.astype(np.float32) if values.itemsize < 4 else values
+            if dtype in ("float16", "bfloat16"):
+                values = values.astype(np.float32)
             finite = np.isfinite(values)
         if not finite.all():
             nan = int(np.isnan(values).sum())
@@ -95,5 +118,10 @@ def _numbers(values: Array, dtype: str) -> Summary:
         mean = float(wide.mean())
         wide -= mean
         spread = float(np.square(wide, out=wide).sum())
-    bounds = {"min": values.min().item() + 0, "max": values.max().item() + 0}
-    return summary | {"values": len(values), **bounds, "mean": finite_or_none(mean), "m2": finite_or_none(spread)}
+    summary["values"] = len(values)
+    # Adding 0 turns a bool into an integer, and -0.0 into 0.0.
+    summary["min"] = values.min().item() + 0
+    summary["max"] = values.max().item() + 0
+    summary["mean"] = finite_or_none(mean)
+    summary["m2"] = finite_or_none(spread)
+    return summary
