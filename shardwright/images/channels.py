@@ -1,10 +1,11 @@
-"""The number of channels with which a set of images is read."""
+"""What an image's number of channels means, and the number with which a set of images is read."""
 
 import numpy as np
 
 from shardwright.format.dtypes import Array
 
-_WITH_ALPHA = (2, 4)
+GREY, GREY_ALPHA, RGB, RGBA = 1, 2, 3, 4
+WITH_ALPHA = (GREY_ALPHA, RGBA)
 
 
 def common_channels(counts: Array, *, can_rewrite: bool) -> int:
@@ -13,9 +14,12 @@ def common_channels(counts: Array, *, can_rewrite: bool) -> int:
     Where images can be stored again, most decide on alpha: a few files that have it must not turn every JPEG
     into a PNG. Where they cannot, all must have it, because TensorFlow gives a JPEG none.
     """
-    if counts.max() > 4:  # The bands of a TIFF cannot be made to fit.
+    if counts.max() > RGBA:  # The bands of a TIFF cannot be made to fit.
         return int(np.bincount(counts).argmax())
-    has_alpha = np.isin(counts, _WITH_ALPHA)
-    if has_alpha.all() or (can_rewrite and has_alpha.mean() > 0.5):
-        return 4
-    return 3 if counts.max() >= 3 else 1
+    has_alpha = np.isin(counts, WITH_ALPHA)
+    most_have_alpha = has_alpha.mean() > 0.5
+    if has_alpha.all() or (can_rewrite and most_have_alpha):
+        return RGBA
+    if counts.max() >= RGB:
+        return RGB
+    return GREY

@@ -2,6 +2,7 @@
 
 import io
 import logging
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -10,9 +11,12 @@ from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature, shape_text
 from shardwright.images import quick
+from shardwright.images.channels import GREY, GREY_ALPHA, RGB, RGBA
 from shardwright.images.header import Header, decoding, header_of, open_image, pnm_peak
 
-_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_MODES = {GREY: "L", GREY_ALPHA: "LA", RGB: "RGB", RGBA: "RGBA"}
+_LUMA = np.array([[19595], [38470], [7471]]) / 65536  # The weights of ITU-R 601, as Pillow rounds them.
+_PEAK_OF_8_BITS, _PEAK_OF_16_BITS = 255, 65535
 # libpng warns of every interlaced file and odd colour profile, and then decodes it rightly.
 logging.getLogger("imagecodecs").addFilter(lambda record: not record.getMessage().startswith("PNG warning"))
 
@@ -40,25 +44,39 @@ def _tiff(data: bytes) -> Array:
 
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
         page = tiff.pages.first
+        # The axes are planes, depth, height, width and bands. A file has several planes or several bands.
         planes: Array = page.asarray(squeeze=False, maxworkers=1)[:, 0]
-    return planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, -1)
+    if len(planes) == 1:
+        interleaved: Array = planes[0]
+        return interleaved
+    return np.moveaxis(planes[..., 0], 0, -1)
 
 
 def _pillow(data: bytes, header: Header, ids: bool) -> Array:
     image = open_image(data)
-    if header.format == "PPM" and header.dtype == "uint16" and header.channels == 3:
-        tile, count = image.tile[0], image.height * image.width * 3
-        body = data[tile.offset :]
-        samples = np.array(body.split()[:count], int) if data[:2] == b"P3" else np.frombuffer(body, ">u2", count)
-        scaled: Array = np.rint(samples * (65535 / pnm_peak(image)))  # As Pillow scales a deep grey PNM.
-        return scaled.reshape(image.height, image.width, 3)
-    if header.dtype != "uint8" or (ids and image.mode in ("P", "1")):
-        return np.array(image) != 0 if image.mode == "1" else np.array(image)
+    if header.format == "PPM" and header.dtype == "uint16" and header.channels == RGB:
+        return _deep_colour_pnm(data, image)
+    if ids and image.mode == "1":
+        is_set: Array = np.array(image) != 0  # Pillow's true is the byte 255.
+        return is_set
+    if header.dtype != "uint8" or (ids and image.mode == "P"):
+        return np.array(image)
     wanted = _MODES[header.channels]
     pixels = np.array(image if image.mode == wanted else image.convert(wanted))
-    if ids and header.format == "PNG" and image.mode == "L" and data[24] < 8:
-        pixels = pixels // (255 // (2 ** data[24] - 1))
+    if ids and header.format == "PNG" and image.mode == "L" and quick.png_bits(data) < 8:
+        stretch = _PEAK_OF_8_BITS // (2 ** quick.png_bits(data) - 1)  # Pillow spreads the samples over 8 bits.
+        pixels = pixels // stretch
     return pixels
+
+
+def _deep_colour_pnm(data: bytes, image: Any) -> Array:
+    """Pillow would narrow these samples. They are scaled as it scales a deep grey PNM."""
+    count = image.height * image.width * RGB
+    body = data[image.tile[0].offset :]
+    is_text = data.startswith(b"P3")
+    samples = np.array(body.split()[:count], int) if is_text else np.frombuffer(body, ">u2", count)
+    scaled: Array = np.rint(samples * (_PEAK_OF_16_BITS / pnm_peak(image)))
+    return scaled.reshape(image.height, image.width, RGB)
 
 
 def check(data: bytes, header: Header) -> None:
@@ -74,34 +92,34 @@ def check(data: bytes, header: Header) -> None:
         image.load()
 
 
-def oriented(pixels: Array, orientation: int) -> Array:
-    if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(0, 1)
-    rows = -1 if orientation in (3, 4, 7, 8) else 1
-    columns = -1 if orientation in (2, 3, 6, 7) else 1
-    return pixels[::rows, ::columns]
-
-
 def with_channels(pixels: Array, channels: int) -> Array:
     """Grey is repeated, colour becomes its luma, and alpha is dropped or made opaque."""
     have = pixels.shape[2]
     if have == channels:
         return pixels
-    if have > 4 or channels not in (1, 3, 4):
+    if have > RGBA or channels not in (GREY, RGB, RGBA):
         raise DataError(f"expected {channels} channels, found {have}")
-    colour = pixels[..., : 3 if have >= 3 else 1]
-    if channels == 1:
-        if have < 3:
-            return colour
-        luma = colour @ (np.array([[19595], [38470], [7471]]) / 65536)  # ITU-R 601, as Pillow rounds it.
-        grey: Array = (luma if pixels.dtype.kind == "f" else np.floor(luma + 0.5)).astype(pixels.dtype)
-        return grey
-    colour = np.broadcast_to(colour, (*pixels.shape[:2], 3))
-    if channels == 3:
+    without_alpha = pixels[..., :RGB] if have >= RGB else pixels[..., :GREY]
+    if channels == GREY:
+        return _luma(without_alpha) if have >= RGB else without_alpha
+    colour = np.broadcast_to(without_alpha, (*pixels.shape[:2], RGB))
+    if channels == RGB:
         return colour.copy()
+    return np.concatenate([colour, _alpha(pixels)], axis=2)
+
+
+def _luma(colour: Array) -> Array:
+    luma: Array = colour @ _LUMA
+    if colour.dtype.kind != "f":
+        luma = np.floor(luma + 0.5)
+    return luma.astype(colour.dtype)
+
+
+def _alpha(pixels: Array) -> Array:
+    if pixels.shape[2] == GREY_ALPHA:
+        return pixels[..., -1:]
     opaque = 1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
-    alpha = pixels[..., -1:] if have == 2 else np.full_like(pixels[..., :1], opaque)
-    return np.concatenate([colour, alpha], axis=2)
+    return np.full_like(pixels[..., :1], opaque)
 
 
 def stored_header(data: bytes, feature: Feature) -> tuple[Header, tuple[int, int, int]]:

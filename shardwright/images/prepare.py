@@ -1,4 +1,9 @@
-"""Bring an image to its stored form: the file's own bytes where they decode right, else normalised."""
+"""Bring an image to its stored form: the file's own bytes where they decode right, else normalised.
+
+A file is kept as it is wherever TensorFlow decodes it to the wanted pixels. Any other is decoded, and then takes the
+way of an array of pixels: it is cut out, given the feature's dtype and channels, resized, checked and encoded. Both
+ways give the stored bytes and the shape, and add a note for each change, of which the user gets a count.
+"""
 
 import io
 from dataclasses import dataclass
@@ -10,13 +15,17 @@ from PIL import Image
 from shardwright.blocks.casting import cast_numbers
 from shardwright.blocks.checks import check_values, has_expectations
 from shardwright.blocks.columns import Column
-from shardwright.errors import DataError
+from shardwright.errors import DataError, Placeholder, option
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.images import pixels, quick
+from shardwright.images.channels import GREY, RGB, RGBA, WITH_ALPHA
 from shardwright.images.header import Header, header_of
+from shardwright.images.orientation import UPRIGHT, oriented
 
 JPEG_QUALITY = 95
+_PNG_LEVEL = 3
+_WIDENING = 257  # It takes the largest 8-bit value to the largest 16-bit one.
 _MODE_NOTES = {"CMYK": "CMYK turned into RGB", "LAB": "Lab turned into RGB", "P": "palette looked up"}
 
 
@@ -25,6 +34,7 @@ class Recipe:
     """What is done to each image of a feature, beyond fitting the feature's channels and dtype.
 
     Attributes:
+        size: The height and width to resize to.
         part: (i, n) to take the i-th of n images that stand side by side.
         codec: "png" or "jpeg" to force a format; None keeps good files and writes others as PNG.
         narrow: Whether the user asked for fewer bits.
@@ -37,6 +47,7 @@ class Recipe:
 
 
 def from_file(data: bytes, feature: Feature, recipe: Recipe, notes: list[str]) -> tuple[bytes, tuple[int, ...]]:
+    """The stored bytes and the shape of an image file."""
     header = header_of(data)
     is_mask, channels = feature.traits.holds_ids, feature.shape[2] or 0
     if header.animated:
@@ -50,12 +61,14 @@ def from_file(data: bytes, feature: Feature, recipe: Recipe, notes: list[str]) -
             pixels.check(data, header)
         notes += _channel_notes(header.channels, channels)
         return data, (header.height, header.width, channels)
-    as_ids = is_mask and channels == 1
-    image = pixels.oriented(pixels.decode(data, header, ids=as_ids), header.orientation)
-    if header.orientation != 1:
+    as_ids = is_mask and channels == GREY
+    image = oriented(pixels.decode(data, header, ids=as_ids), header.orientation)
+    if header.orientation != UPRIGHT:
         notes.append("turned upright by its EXIF orientation")
-    if header.mode in _MODE_NOTES:
-        notes.append("palette indexes kept as class ids" if as_ids and header.mode == "P" else _MODE_NOTES[header.mode])
+    if as_ids and header.mode == "P":
+        notes.append("palette indexes kept as class ids")
+    elif header.mode in _MODE_NOTES:
+        notes.append(_MODE_NOTES[header.mode])
     if header.format not in ("JPEG", "PNG") and feature.encoding == "image":
         notes.append(f"{header.format} stored as {(recipe.codec or 'png').upper()}")
     return from_pixels(image, feature, recipe, notes)
@@ -64,64 +77,78 @@ def from_file(data: bytes, feature: Feature, recipe: Recipe, notes: list[str]) -
 def _can_keep(data: bytes, header: Header, feature: Feature, recipe: Recipe) -> bool:
     """Whether TensorFlow decodes this very file to the pixels that are wanted."""
     channels = feature.shape[2]
-    if (
-        feature.encoding != "image"
-        or header.orientation != 1
-        or header.dtype != feature.dtype
-        or header.animated
-        or recipe.part is not None
-        or recipe.size not in (None, (header.height, header.width))
-        or recipe.codec not in (None, header.format.lower())
-        or (header.channels >= 3 and channels == 1)
-    ):
+    if feature.encoding != "image" or _asks_for_change(recipe, header):
+        return False
+    if header.orientation != UPRIGHT or header.animated or header.dtype != feature.dtype:
+        return False
+    if header.channels >= RGB and channels == GREY:
         return False
     if header.format == "JPEG":
-        return header.mode in ("L", "RGB") and channels != 4 and _is_plain_jpeg(data)
-    if header.format != "PNG" or (feature.traits.holds_ids and data[24] < 8):
+        return header.mode in ("L", "RGB") and channels != RGBA and quick.is_plain_jpeg(data)
+    if header.format != "PNG":
         return False
-    return channels != 4 or header.channels in (2, 4)
+    if feature.traits.holds_ids and quick.png_bits(data) < 8:  # A decoder would spread the ids over 8 bits.
+        return False
+    return channels != RGBA or header.channels in WITH_ALPHA
 
 
-def _is_plain_jpeg(data: bytes) -> bool:
-    """Huffman-coded DCT with an end marker. Decoders differ on anything else."""
-    frame = quick.jpeg_frame(data)
-    return frame is not None and data.rfind(b"\xff\xd9") > frame[0]
+def _asks_for_change(recipe: Recipe, header: Header) -> bool:
+    return (
+        recipe.part is not None
+        or recipe.size not in (None, (header.height, header.width))
+        or recipe.codec not in (None, header.format.lower())
+    )
 
 
 def _channel_notes(have: int, channels: int) -> list[str]:
+    notes: list[str] = []
     if have == channels:
-        return []
-    changes = {
-        "grey read as colour": have < 3 <= channels,
-        "colour turned into grey": channels < 3 <= have,
-        "alpha dropped (--channels 4 keeps it)": have in (2, 4) and channels != 4,
-        "opaque alpha added": have in (1, 3) and channels == 4,
-    }
-    return [note for note, applies in changes.items() if applies]
+        return notes
+    if have < RGB <= channels:
+        notes.append("grey read as colour")
+    if channels < RGB <= have:
+        notes.append("colour turned into grey")
+    if have in WITH_ALPHA and channels != RGBA:
+        notes.append("alpha dropped (--channels 4 keeps it)")
+    if have in (GREY, RGB) and channels == RGBA:
+        notes.append("opaque alpha added")
+    return notes
 
 
 def from_pixels(image: Array, feature: Feature, recipe: Recipe, notes: list[str]) -> tuple[bytes, tuple[int, ...]]:
+    """The stored bytes and the shape of an array of height x width x channels."""
     is_mask, channels = feature.traits.holds_ids, feature.shape[2] or 0
     if image.ndim != 3 or not image.size or image.dtype.kind not in "biuf":
         raise DataError(f"expected an image, found {image.dtype} of shape {list(image.shape)}")
     if recipe.part is not None:
-        index, parts = recipe.part
-        if image.shape[1] % parts:
-            raise DataError(f"its width, {image.shape[1]}, does not cut into {parts} equal parts")
-        image = np.split(image, parts, axis=1)[index]
-    if is_mask and channels == 1 and image.shape[2] >= 3:
-        if (image[..., :3] != image[..., :1]).any():
-            raise DataError("expected a grey or palette mask like the others, found one in colour")
-        image = image[..., :1]
+        image = _cut_out(image, *recipe.part)
+    if is_mask and channels == GREY and image.shape[2] >= RGB:
+        image = _grey_mask(image)
     notes += _channel_notes(image.shape[2], channels)
     image = pixels.with_channels(_with_dtype(image, feature, recipe, notes), channels)
-    if recipe.size not in (None, image.shape[:2]):
-        image = _resized(image, recipe.size or (0, 0), is_mask)
+    if recipe.size is not None and recipe.size != image.shape[:2]:
+        resize = _resized_by_nearest if is_mask else _resized_smoothly
+        image = resize(image, *recipe.size)
         notes.append("resized")
     _check(image, feature)
     if feature.encoding != "image":
         return image.tobytes(), image.shape
-    return _encoded(np.ascontiguousarray(image), "png" if is_mask else recipe.codec), image.shape
+    codec = "png" if is_mask else recipe.codec
+    return _encoded(np.ascontiguousarray(image), codec), image.shape
+
+
+def _cut_out(image: Array, index: int, count: int) -> Array:
+    """One of `count` images that stand side by side."""
+    if image.shape[1] % count:
+        raise DataError(f"its width, {image.shape[1]}, does not cut into {count} equal parts")
+    return np.split(image, count, axis=1)[index]
+
+
+def _grey_mask(image: Array) -> Array:
+    """The ids of a mask that was saved with three equal channels."""
+    if (image[..., :RGB] != image[..., :GREY]).any():
+        raise DataError("expected a grey or palette mask like the others, found one in colour")
+    return image[..., :GREY]
 
 
 def _check(image: Array, feature: Feature) -> None:
@@ -129,49 +156,62 @@ def _check(image: Array, feature: Feature) -> None:
         raise DataError(fault.text(0))
 
 
+def _narrowing_option() -> str:
+    return option("cast", {Placeholder("NAME"): "uint8"})
+
+
 def _with_dtype(image: Array, feature: Feature, recipe: Recipe, notes: list[str]) -> Array:
-    change = (image.dtype.name, feature.dtype)
-    if change[0] == change[1]:
+    """Brightness is scaled between 8 and 16 bits. In any other change of dtype, the values stay."""
+    have, wanted = image.dtype.name, feature.dtype
+    if have == wanted:
         return image
-    if not feature.traits.holds_ids and change == ("uint8", "uint16"):
-        notes.append("widened from 8 to 16 bits, times 257 (--cast NAME=uint8 narrows the others instead)")
-        return image.astype(np.uint16) * np.uint16(257)
-    if not feature.traits.holds_ids and change == ("uint16", "uint8"):
+    is_brightness = not feature.traits.holds_ids
+    if is_brightness and have == "uint8" and wanted == "uint16":
+        notes.append(f"widened from 8 to 16 bits, times {_WIDENING} ({_narrowing_option()} narrows the others instead)")
+        return image.astype(np.uint16) * np.uint16(_WIDENING)
+    if is_brightness and have == "uint16" and wanted == "uint8":
         if not recipe.narrow:
-            raise DataError("expected an 8-bit image, found a 16-bit one (--cast NAME=uint8 narrows it)")
+            raise DataError(f"expected an 8-bit image, found a 16-bit one ({_narrowing_option()} narrows it)")
         notes.append("narrowed from 16 to 8 bits")
-        return ((image.astype(np.uint32) + 128) // 257).astype(np.uint8)
+        return ((image.astype(np.uint32) + _WIDENING // 2) // _WIDENING).astype(np.uint8)
     cast, wrong = cast_numbers(image, feature.dtype, rounding=recipe.narrow)
     if wrong.any():
         raise DataError(f"expected values that {feature.dtype} holds, found {image.dtype} {image[wrong][0]}")
     return cast
 
 
-def _resized(image: Array, size: tuple[int, int], nearest: bool) -> Array:
-    if nearest:
-        rows, columns = (
-            (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(size, image.shape, strict=False)
-        )
-        picked: Array = image[rows[:, None], columns]
-        return picked
-    if image.dtype == np.uint8 and image.shape[2] == 3:
-        return np.array(Image.fromarray(image).resize(size[::-1], Image.Resampling.BICUBIC))
-    planes = np.moveaxis(image if image.dtype == np.uint8 else image.astype(np.float32), 2, 0)
-    resized = np.dstack(
-        [np.array(Image.fromarray(plane).resize(size[::-1], Image.Resampling.BICUBIC)) for plane in planes]
-    )
+def _resized_by_nearest(image: Array, height: int, width: int) -> Array:
+    def under_centres(new: int, old: int) -> Array:
+        """The old pixel under the centre of each new one, along an axis."""
+        return (2 * np.arange(new) + 1) * old // (2 * new)
+
+    rows, columns = under_centres(height, image.shape[0]), under_centres(width, image.shape[1])
+    picked: Array = image[rows[:, None], columns]
+    return picked
+
+
+def _resized_smoothly(image: Array, height: int, width: int) -> Array:
+    def bicubic(array: Array) -> Array:
+        return np.array(Image.fromarray(array).resize((width, height), Image.Resampling.BICUBIC))
+
+    if image.dtype == np.uint8 and image.shape[2] == RGB:
+        return bicubic(image)
+    # Pillow has no deep colour, and would multiply colour by alpha, so each channel goes alone.
+    source = image if image.dtype == np.uint8 else image.astype(np.float32)
+    resized = np.dstack([bicubic(plane) for plane in np.moveaxis(source, 2, 0)])
     if image.dtype.kind != "f":
-        resized = np.clip(np.rint(resized.astype(np.float64)), np.iinfo(image.dtype).min, np.iinfo(image.dtype).max)
+        span = np.iinfo(image.dtype)
+        resized = np.clip(np.rint(resized.astype(np.float64)), span.min, span.max)
     return resized.astype(image.dtype)
 
 
 def _encoded(image: Array, codec: str | None) -> bytes:
-    plane = image[..., 0] if image.shape[2] == 1 else image
+    plane = image[..., 0] if image.shape[2] == GREY else image
     if image.dtype == np.uint16:
-        return bytes(imagecodecs.png_encode(plane, level=3))  # Pillow cannot write 16-bit colour.
+        return bytes(imagecodecs.png_encode(plane, level=_PNG_LEVEL))  # Pillow cannot write 16-bit colour.
     file = io.BytesIO()
     if codec == "jpeg":
         Image.fromarray(plane).save(file, "JPEG", quality=JPEG_QUALITY, subsampling=0)
     else:
-        Image.fromarray(plane).save(file, "PNG", compress_level=3)
+        Image.fromarray(plane).save(file, "PNG", compress_level=_PNG_LEVEL)
     return file.getvalue()
