@@ -21,7 +21,9 @@ def is_remote(url: str) -> bool:
 def locate(path: str | os.PathLike[str]) -> str:
     """An absolute path or URL, which means the same on every worker."""
     text = os.fspath(path).removeprefix("file://")
-    return text.rstrip("/") if is_remote(text) else os.path.abspath(os.path.expanduser(text))
+    if is_remote(text):
+        return text.rstrip("/")
+    return os.path.abspath(os.path.expanduser(text))
 
 
 def shown(url: str) -> str:
@@ -30,17 +32,24 @@ def shown(url: str) -> str:
 
 
 def join(root: str, name: str) -> str:
+    """The URL of `name` in the folder `root`, unless `name` is absolute itself."""
     if is_remote(name) or os.path.isabs(name):
         return name
-    return f"{root}/{name}" if is_remote(root) else os.path.normpath(os.path.join(root, name))
+    if is_remote(root):
+        return f"{root}/{name}"
+    return os.path.normpath(os.path.join(root, name))
 
 
 def is_file(url: str) -> bool:
-    return bool(remote.call(url, "isfile")) if is_remote(url) else os.path.isfile(url)
+    if is_remote(url):
+        return bool(remote.call(url, "isfile"))
+    return os.path.isfile(url)
 
 
 def is_folder(url: str) -> bool:
-    return bool(remote.call(url, "isdir")) if is_remote(url) else os.path.isdir(url)
+    if is_remote(url):
+        return bool(remote.call(url, "isdir"))
+    return os.path.isdir(url)
 
 
 def size(url: str) -> int:
@@ -56,14 +65,19 @@ def stamp(url: str) -> tuple[int, str]:
 
 
 def read(url: str, start: int = 0, stop: int | None = None) -> bytes:
+    """The bytes from `start` to `stop`, or to the end of the file."""
     if is_remote(url):
         if stop is not None and stop <= start:
             return b""
         return bytes(remote.call(url, "cat_file", start=start or None, end=stop))
-    with open(url, "rb", buffering=0 if stop is None else -1) as file:
+    # One unbuffered read may stop short, so only a read to the end goes without a buffer.
+    buffering = 0 if stop is None else -1
+    with open(url, "rb", buffering=buffering) as file:
         if start:
             file.seek(start)
-        return file.read(-1 if stop is None else stop - start)
+        if stop is None:
+            return file.read()
+        return file.read(stop - start)
 
 
 def read_into(url: str, start: int, buffer: memoryview) -> int:
@@ -85,8 +99,12 @@ def read_ahead(url: str, start: int, stop: int) -> None:
 
 
 def reader(url: str, known_size: int | None = None) -> BinaryIO:
-    """`known_size` spares a store one request."""
-    return remote.reader(url, size(url) if known_size is None else known_size) if is_remote(url) else open(url, "rb")
+    """An open, seekable file. `known_size` spares a store one request."""
+    if not is_remote(url):
+        return open(url, "rb")
+    if known_size is None:
+        known_size = size(url)
+    return remote.reader(url, known_size)
 
 
 @contextmanager
@@ -137,8 +155,12 @@ def sync_folder(url: str) -> None:
 
 
 def delete(url: str) -> None:
+    """A file that is not there is no error."""
     with suppress(FileNotFoundError):
-        remote.call(url, "rm_file") if is_remote(url) else os.remove(url)
+        if is_remote(url):
+            remote.call(url, "rm_file")
+        else:
+            os.remove(url)
 
 
 def delete_tree(url: str) -> None:
@@ -168,19 +190,29 @@ def names(url: str) -> list[str]:
 def walk(url: str) -> Iterator[str]:
     """Every file under a folder, by relative path. Links are followed, except back up the tree."""
     if is_remote(url):
-        prefix = url.partition("://")[2] + "/"
-        for name in remote.call(url, "find"):
-            if not name.endswith("/"):
-                yield name.lstrip("/").removeprefix(prefix.lstrip("/"))
-        return
-    pending: list[tuple[str, tuple[str, ...]]] = [("", (os.path.realpath(url),))]
+        return _walk_store(url)
+    return _walk_disk(url)
+
+
+def _walk_store(url: str) -> Iterator[str]:
+    prefix = (url.partition("://")[2] + "/").lstrip("/")
+    for name in remote.call(url, "find"):
+        if not name.endswith("/"):
+            yield name.lstrip("/").removeprefix(prefix)
+
+
+def _walk_disk(root: str) -> Iterator[str]:
+    # Each folder that is still to be listed comes with the real paths of itself and of the folders above it.
+    pending: list[tuple[str, tuple[str, ...]]] = [("", (os.path.realpath(root),))]
     while pending:
         prefix, above = pending.pop()
-        with os.scandir(os.path.join(url, prefix)) as entries:
+        with os.scandir(os.path.join(root, prefix)) as entries:
             for entry in entries:
                 if not entry.is_dir():
                     yield prefix + entry.name
-                elif (real := os.path.realpath(entry.path)) not in above:
+                    continue
+                real = os.path.realpath(entry.path)
+                if real not in above:
                     pending.append((f"{prefix}{entry.name}/", (*above, real)))
 
 
@@ -199,7 +231,9 @@ def explained() -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        where = f"{shown(os.fsdecode(error.filename))}: " if isinstance(error.filename, str | bytes) else ""
+        where = ""
+        if isinstance(error.filename, str | bytes):
+            where = f"{shown(os.fsdecode(error.filename))}: "
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise DataError(
                 f"{where}The disk is full ({error.strerror}). An existing dataset is unchanged.\n"

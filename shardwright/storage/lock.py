@@ -1,4 +1,9 @@
-"""One job at a time on an output: a file lock on a disk, a renewed lease on an object store."""
+"""One job at a time on an output: a file lock on a disk, a renewed lease on an object store.
+
+The operating system frees a file lock when its job dies. A store has no such thing, so there the lock is a small
+object that starts with its holder's token. The holder keeps rewriting the rest of it, and another job takes over
+only after it has watched the object stay the same.
+"""
 
 import fcntl
 import os
@@ -14,6 +19,7 @@ from shardwright.storage import remote
 
 RENEW_SECONDS = 2.0
 _MISSED_RENEWALS = 5
+_RETRY_SECONDS = 0.5
 
 
 class _Busy(DataError):
@@ -26,17 +32,21 @@ def _busy(root: str) -> _Busy:
 
 @contextmanager
 def locked(root: str, url: str, patience: float) -> Iterator[Callable[[], None]]:
-    """Hold the lock at `url`. The function that this gives raises if the lock has been lost."""
+    """Hold the lock at `url`, after waiting up to `patience` seconds for it.
+
+    The function that this gives raises if the lock has been lost.
+    """
+    hold = _lease if storage.is_remote(url) else _file_lock
     deadline = time.monotonic() + patience
     with ExitStack() as stack:
         while True:
             try:
-                confirm = stack.enter_context(_lease(root, url) if storage.is_remote(url) else _file_lock(root, url))
+                confirm = stack.enter_context(hold(root, url))
                 break
             except _Busy:
                 if time.monotonic() >= deadline:
                     raise
-                time.sleep(0.5)
+                time.sleep(_RETRY_SECONDS)
         yield confirm
 
 
@@ -70,21 +80,27 @@ def _holder(url: str) -> bytes | None:
         return None
 
 
+def _clear_dead_lease(root: str, url: str) -> None:
+    """A lease that has not changed for several renewals is a dead job's. No clocks are compared."""
+    before = _holder(url)
+    if before is None:
+        return
+    for _ in range(_MISSED_RENEWALS):
+        time.sleep(RENEW_SECONDS)
+        if _holder(url) not in (before, None):
+            raise _busy(root)
+    storage.delete(url)
+
+
 @contextmanager
 def _lease(root: str, url: str) -> Iterator[Callable[[], None]]:
-    """A lease that has not changed for several renewals is a dead job's. No clocks are compared."""
     token = uuid.uuid4().hex.encode()
 
     def confirm() -> None:
         if not (_holder(url) or b"").startswith(token):
             raise _busy(root)
 
-    if (before := _holder(url)) is not None:
-        for _ in range(_MISSED_RENEWALS):
-            time.sleep(RENEW_SECONDS)
-            if _holder(url) not in (before, None):
-                raise _busy(root)
-        storage.delete(url)
+    _clear_dead_lease(root, url)
     with suppress(FileExistsError):
         remote.call(url, "pipe_file", token, mode="create")
     confirm()

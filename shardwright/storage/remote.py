@@ -8,12 +8,16 @@ from typing import Any, BinaryIO, TypeVar
 from shardwright.errors import DataError, UsageError, missing_extra
 
 _T = TypeVar("_T")
-_EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")}
-_PAUSES = (0.2, 0.5, 1.0, 2.0, 4.0)
+_EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")}  # The package, and our extra.
+_PAUSES = (0.2, 0.5, 1.0, 2.0, 4.0)  # Seconds before each new try.
+# These are the store's answer, and another try would get the same.
 _FINAL = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
+_VERSION_KEYS = ("ETag", "generation", "etag", "mtime", "created")  # Each store has its own; the surest come first.
+_BUFFER_BYTES = 1 << 20
 
 
 def filesystem(url: str) -> Any:
+    """The fsspec file system for a URL's scheme."""
     import fsspec
 
     scheme = url.partition("://")[0]
@@ -28,6 +32,11 @@ def filesystem(url: str) -> Any:
         raise UsageError(f"{url}: {error}") from error
 
 
+def _lacks_credentials(error: Exception) -> bool:
+    """The clients are optional, so their exception classes can be known only by name."""
+    return "Credentials" in type(error).__name__
+
+
 def _retried(url: str, action: Callable[[], _T]) -> _T:
     pauses = iter(_PAUSES)
     while True:
@@ -37,7 +46,7 @@ def _retried(url: str, action: Callable[[], _T]) -> _T:
             raise type(error)(error.errno, error.strerror or type(error).__name__, url) from error
         except Exception as error:  # Each store's client has exception classes of its own.
             pause = next(pauses, None)
-            if pause is None or "Credentials" in type(error).__name__:
+            if pause is None or _lacks_credentials(error):
                 raise DataError(f"{url}: the store failed with {type(error).__name__}: {error}") from error
             time.sleep(pause)
 
@@ -54,8 +63,12 @@ def upload(path: str, url: str) -> None:
 
 
 def stamp(info: dict[str, Any]) -> tuple[int, str]:
-    keys = ("ETag", "generation", "etag", "mtime", "created")
-    return int(info["size"]), next((str(info[key]) for key in keys if info.get(key)), "")
+    """A file's size and version, from what fsspec's `info` gives."""
+    size = int(info["size"])
+    for key in _VERSION_KEYS:
+        if info.get(key):
+            return size, str(info[key])
+    return size, ""
 
 
 class _Ranges(io.RawIOBase):
@@ -71,8 +84,9 @@ class _Ranges(io.RawIOBase):
     def seekable(self) -> bool:
         return True
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = origins[whence] + offset
         return self._position
 
     def readinto(self, buffer: Any) -> int:
@@ -86,4 +100,4 @@ class _Ranges(io.RawIOBase):
 
 
 def reader(url: str, size: int) -> BinaryIO:
-    return io.BufferedReader(_Ranges(url, size), buffer_size=1 << 20)
+    return io.BufferedReader(_Ranges(url, size), buffer_size=_BUFFER_BYTES)
