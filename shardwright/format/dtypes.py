@@ -29,17 +29,19 @@ def is_supported(name: str) -> bool:
 
 def canonical(dtype: Any) -> str:
     """The name for a dtype given as a string, a Python or NumPy type, or a TensorFlow dtype."""
-    if isinstance(dtype, type) and dtype not in _ALIASES:
-        name = np.dtype(dtype).name
+    if isinstance(dtype, type):
+        name = _ALIASES.get(dtype) or np.dtype(dtype).name
     else:
         name = getattr(dtype, "name", dtype)
-        name = _ALIASES.get(name, name) if isinstance(name, str | type) else name
+        if isinstance(name, str):
+            name = _ALIASES.get(name, name)
     if not isinstance(name, str) or not is_supported(name):
         raise unknown("dtype", name, NAMES)
     return name
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
+    """The dtype of an array that holds such values. Strings are Python objects."""
     if name == "bfloat16":
         import ml_dtypes  # Slow to load, and seldom needed.
 
@@ -61,4 +63,5 @@ def promote(first: str, second: str) -> str:
         return first
     if "uint64" in (first, second) and first in INTEGERS and second in INTEGERS:
         return "uint64"
-    return np.result_type(*("float32" if name == "bfloat16" else name for name in (first, second))).name
+    known_to_numpy = ["float32" if name == "bfloat16" else name for name in (first, second)]
+    return np.result_type(*known_to_numpy).name

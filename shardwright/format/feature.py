@@ -22,6 +22,21 @@ def _is_size(value: Any) -> bool:
     return hasattr(value, "__index__") and not isinstance(value, bool) and value >= 0
 
 
+def _as_shape(shape: Any) -> Shape:
+    if not isinstance(shape, Sequence) or not all(size is None or _is_size(size) for size in shape):
+        raise UsageError(f"A shape is a list of sizes, with null or None for any size: {shape!r}.")
+    return tuple(None if size is None else int(size) for size in shape)
+
+
+def _as_tuple(name: str, items: Any) -> tuple[Any, ...] | None:
+    """The items of the field `name`, with NumPy's scalars turned into Python's, which JSON can hold."""
+    if items is None:
+        return None
+    if isinstance(items, str | dict) or not hasattr(items, "__iter__"):
+        raise UsageError(f"{name!r} must be a list, not {items!r}.")
+    return tuple(item.item() if hasattr(item, "item") else item for item in items)
+
+
 @dataclass(frozen=True)
 class Feature:
     """The type of one named value of a record.
@@ -56,33 +71,38 @@ class Feature:
     max_missing: float | None = None
 
     def __post_init__(self) -> None:
-        def put(name: str, value: object) -> None:
-            object.__setattr__(self, name, value)
-
-        put("dtype", dtypes.canonical(self.dtype))
-        if not isinstance(self.shape, Sequence) or not all(s is None or _is_size(s) for s in self.shape):
-            raise UsageError(f"A shape is a list of sizes, with null or None for any size: {self.shape!r}.")
-        put("shape", tuple(None if size is None else int(size) for size in self.shape))
+        self._put("dtype", dtypes.canonical(self.dtype))
+        self._put("shape", _as_shape(self.shape))
         for name in ("classes", "allowed", "max_shape"):
-            items = getattr(self, name)
-            if isinstance(items, str | dict) or not (items is None or hasattr(items, "__iter__")):
-                raise UsageError(f"{name!r} must be a list, not {items!r}.")
-            if items is not None:
-                put(name, tuple(item.item() if hasattr(item, "item") else item for item in items))
+            self._put(name, _as_tuple(name, getattr(self, name)))
+        self._settle_kind()
+        if self.max_missing:
+            self._put("optional", True)
+        self._settle_storage()
+        self._check_storage()
+        self._check_switches()
+        self._check_bounds()
+        self._check_allowed()
+
+    def _put(self, name: str, value: object) -> None:
+        """Set a field while the feature is being made. It is frozen to everything else."""
+        object.__setattr__(self, name, value)
+
+    def _settle_kind(self) -> None:
         if self.classes is not None:
-            put("classes", tuple(map(str, self.classes)))
+            self._put("classes", tuple(map(str, self.classes)))
             if self.kind == "array":
-                put("kind", "label")
+                self._put("kind", "label")
         if not isinstance(self.kind, str) or self.kind not in KINDS:
             raise unknown("kind", self.kind, KINDS)
-        if self.max_missing:
-            put("optional", True)
-        put("encoding", self.encoding or self._usual_encoding())
+
+    def _settle_storage(self) -> None:
+        if not self.encoding:
+            self._put("encoding", self._usual_encoding())
         if self.stored_shape is None:
-            put("stored_shape", self.needs_stored_shape)
-        put("max_shape", self.max_shape if self.variable_axes else self.shape)
-        self._check_storage()
-        self._check_expectations()
+            self._put("stored_shape", self.needs_stored_shape)
+        if not self.variable_axes:
+            self._put("max_shape", self.shape)
 
     def _usual_encoding(self) -> str:
         if self.dtype in dtypes.STRINGS:
@@ -91,7 +111,9 @@ class Feature:
             return "image"
         if self.dtype == "float32" and len(self.shape) <= 1:
             return "float_list"
-        return "int64_list" if self._fits_int64 and self.shape in ((), (None,)) else "raw"
+        if self._fits_int64 and self.shape in ((), (None,)):
+            return "int64_list"
+        return "raw"
 
     @property
     def _fits_int64(self) -> bool:
@@ -126,10 +148,12 @@ class Feature:
         if largest is not None and (len(largest) != len(self.shape) or not all(map(_is_size, largest))):
             raise UsageError(f"'max_shape' needs a size for each axis, not {list(largest)}.")
 
-    def _check_expectations(self) -> None:
+    def _check_switches(self) -> None:
         for name in ("optional", "provenance", "stored_shape", "finite"):
             if not isinstance(getattr(self, name), bool):
                 raise UsageError(f"{name!r} must be true or false, not {getattr(self, name)!r}.")
+
+    def _check_bounds(self) -> None:
         for name in ("min", "max", "max_missing"):
             value = getattr(self, name)
             if value is None:
@@ -142,6 +166,8 @@ class Feature:
             raise UsageError(f"'max_missing' is a share from 0 to 1, not {self.max_missing}.")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise UsageError(f"'min' ({self.min}) is above 'max' ({self.max}).")
+
+    def _check_allowed(self) -> None:
         for value in self.allowed or ():
             is_number = isinstance(value, int | float) and self.dtype not in dtypes.STRINGS
             is_name = isinstance(value, str) and (self.dtype in dtypes.STRINGS or value in (self.classes or ()))
@@ -171,10 +197,13 @@ class Feature:
         """Whether the stored value alone leaves its shape, or its presence, in doubt."""
         if self.encoding == "image":
             return False
-        if self.variable_axes > 1 or (self.variable_axes == 1 and self.fixed_size == 0):
+        if self.variable_axes > 1:
+            return True
+        if self.variable_axes == 1 and self.fixed_size == 0:  # With no elements, their number cannot give the axis.
             return True
         # TensorFlow's parser cannot tell an empty list from an absent one.
-        return self.optional and self.encoding != "raw" and (self.variable_axes == 1 or self.fixed_size == 0)
+        can_be_empty = self.variable_axes == 1 or self.fixed_size == 0
+        return self.optional and self.encoding != "raw" and can_be_empty
 
     def retyped(self, **changes: Any) -> "Feature":
         """A copy with another dtype, shape or optionality, and the storage that suits it."""
@@ -183,12 +212,19 @@ class Feature:
 
     @property
     def _type_text(self) -> str:
-        return self.dtype + shape_text(self.shape) if self.shape else self.dtype
+        if not self.shape:
+            return self.dtype
+        return self.dtype + shape_text(self.shape)
 
     def describe(self) -> str:
+        """The dtype, shape and kind, as messages give them."""
         if self.traits.names_classes:
             return f"{self._type_text} {self.kind} of {len(self.classes or ())} classes"
-        return self._type_text if self.kind == "array" else f"{self._type_text} {self.kind}"
+        if self.kind == "array":
+            return self._type_text
+        return f"{self._type_text} {self.kind}"
 
     def __repr__(self) -> str:
-        return f"<Feature {self.describe()}, optional>" if self.optional else f"<Feature {self.describe()}>"
+        if self.optional:
+            return f"<Feature {self.describe()}, optional>"
+        return f"<Feature {self.describe()}>"

@@ -6,6 +6,7 @@ import numpy as np
 
 from shardwright.format.dtypes import Array
 
+# SplitMix64's constants: its increment, the shift and the factor of each round, and its last shift.
 GOLDEN = 0x9E3779B97F4A7C15
 ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 LAST_SHIFT = 31
@@ -17,6 +18,7 @@ def salt(seed: int, purpose: str) -> int:
 
 
 def hash_bytes(data: bytes) -> int:
+    """64 bits of BLAKE2b."""
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little")
 
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from shardwright import storage
-from shardwright.errors import DataError, Error, UsageError, listing, unknown
+from shardwright.errors import DataError, Error, UsageError, listing, option, spelled, unknown
 from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics, merge
 from shardwright.format.wire.framing import COMPRESSIONS
@@ -51,6 +51,8 @@ class Write:
 
 @dataclass(frozen=True)
 class Manifest:
+    """A committed dataset. docs/format.md describes each field; `statistics` is by split."""
+
     schema: Schema
     generation: int
     writes: tuple[Write, ...]
@@ -59,15 +61,17 @@ class Manifest:
 
     @property
     def splits(self) -> dict[str, int]:
+        """The number of records of each split."""
         counts: dict[str, int] = {}
         for shard in self.shards:
             counts[shard.split] = counts.get(shard.split, 0) + shard.records
         return counts
 
     def split_named(self, split: str | None) -> str:
+        """The split that a user means. None stands for the only one."""
         splits = list(self.splits)
         if split is None and len(splits) > 1:
-            raise UsageError(f"This dataset has several splits ({listing(splits)}). Name one with split=.")
+            raise UsageError(f"This dataset has several splits ({listing(splits)}). Name one with {option('split')}.")
         if split is not None and split not in splits:
             raise unknown("split", split, splits)
         return split or splits[0]
@@ -79,17 +83,23 @@ class Manifest:
         """The schema, with an image's size fixed where the whole of this split has one size."""
         features = dict(self.schema)
         for name, summary in self.statistics.get(split, {}).items():
-            size = summary.get("max_shape")
-            if name in features and features[name].encoding == "image" and size == summary.get("min_shape", ()):
-                features[name] = replace(features[name], shape=tuple(size or ()))
+            is_image_file = name in features and features[name].encoding == "image"
+            if is_image_file and "max_shape" in summary and summary["max_shape"] == summary.get("min_shape"):
+                features[name] = replace(features[name], shape=tuple(summary["max_shape"]))
         return Schema(features)
 
     def files(self, *, own: bool = False) -> set[str]:
         """The files that it names; with `own`, only those that shardwright wrote and may delete."""
-        adopted = {write.id for write in self.writes if own and write.source.get("kind") == ADOPTED}
-        paths = {shard.path for shard in self.shards if shard.write not in adopted}
-        paths |= {shard.index for shard in self.shards} | {w.rejects for w in self.writes if w.rejects}
-        return {path for path in paths if not own or is_own_name(path)}
+        shards = self.shards
+        if own:
+            adopted = {write.id for write in self.writes if write.source.get("kind") == ADOPTED}
+            shards = tuple(shard for shard in shards if shard.write not in adopted)
+        paths = {shard.path for shard in shards}
+        paths |= {shard.index for shard in self.shards}
+        paths |= {write.rejects for write in self.writes if write.rejects}
+        if own:
+            return set(filter(is_own_name, paths))
+        return paths
 
     def dumps(self) -> bytes:
         document = {
@@ -105,6 +115,7 @@ class Manifest:
 
     @classmethod
     def load(cls, root: str) -> "Manifest":
+        """The manifest of the dataset at `root`, or an error that says what is there instead."""
         manifest = cls.find(root)
         if manifest is not None:
             return manifest
@@ -114,10 +125,12 @@ class Manifest:
             raise DataError(f"{where} holds a conversion that has not finished. Run it again, and it resumes.")
         if not found and not storage.is_file(root):
             raise UsageError(f"There is no dataset at {where}.")
-        raise DataError(f"{where} has no {NAME}. For TFRecords from elsewhere, `shardwright adopt` writes one.")
+        adopt = spelled(command_line="`shardwright adopt`", python="sw.adopt")
+        raise DataError(f"{where} has no {NAME}. For TFRecords from elsewhere, {adopt} writes one.")
 
     @classmethod
     def find(cls, root: str) -> "Manifest | None":
+        """None where `root` has no manifest. One that is damaged is an error."""
         url = storage.join(root, NAME)
         try:
             with storage.explained():
@@ -128,9 +141,10 @@ class Manifest:
             return cls._parse(json.loads(text))
         except Error as error:
             raise DataError(f"{storage.shown(url)}: {error}") from error
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-            cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
-            raise DataError(f"{storage.shown(url)} is damaged: {cause}.") from error
+        except KeyError as error:
+            raise DataError(f"{storage.shown(url)} is damaged: the key {error} is missing.") from error
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            raise DataError(f"{storage.shown(url)} is damaged: {error}.") from error
 
     @classmethod
     def _parse(cls, document: Any) -> "Manifest":
@@ -148,26 +162,32 @@ class Manifest:
             tuple(_build(Shard, entry) for entry in document["shards"]),
             {split: merge([found]) for split, found in document.get("statistics", {}).items()},
         )
-        writes = {write.id for write in manifest.writes}
-        if not manifest.shards or len({shard.path for shard in manifest.shards}) < len(manifest.shards):
+        manifest._check_shards()
+        return manifest
+
+    def _check_shards(self) -> None:
+        if not self.shards or len({shard.path for shard in self.shards}) < len(self.shards):
             raise ValueError("it lists no shard, or one twice")
-        for shard in manifest.shards:
+        writes = {write.id for write in self.writes}
+        for shard in self.shards:
             if shard.compression not in COMPRESSIONS:
                 raise unknown("compression", shard.compression, COMPRESSIONS)
             if shard.write not in writes:
                 raise ValueError(f"{shard.path} belongs to no write")
-        return manifest
 
 
-def _build(kind: Any, entry: dict[str, Any]) -> Any:
+def _build(entry_class: Any, entry: dict[str, Any]) -> Any:
+    """A `Write` or a `Shard` from its JSON. Each value must have its field's type, and unknown keys are ignored."""
     values = {}
-    for member in fields(kind):
-        if member.name in entry:
-            value = values[member.name] = entry[member.name]
-            wanted: Any = getattr(member.type, "__origin__", member.type)
-            if not isinstance(value, wanted) or (wanted is int and value < 0):
-                raise ValueError(f"{member.name!r} is {value!r}")
-    return kind(**values)
+    for member in fields(entry_class):
+        if member.name not in entry:
+            continue
+        value = entry[member.name]
+        wanted: Any = getattr(member.type, "__origin__", member.type)  # `dict`, for dict[str, str].
+        if not isinstance(value, wanted) or (wanted is int and value < 0):
+            raise ValueError(f"{member.name!r} is {value!r}")
+        values[member.name] = value
+    return entry_class(**values)
 
 
 def shard_name(split: str, generation: int, number: int) -> str:
