@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
-from shardwright.blocks.packing import Packer, batched
+from shardwright.blocks.packing import batched
 from shardwright.converters import spool
+from shardwright.converters.dicts import DictSpooler
 from shardwright.converters.imaging import ImageOptions, Size
-from shardwright.converters.source import Context, Source, Survey, digest, too_many
+from shardwright.converters.source import Context, Source, Survey
 from shardwright.errors import DataError, UsageError
 from shardwright.errors import context as naming
 from shardwright.format.names import flatten
@@ -51,7 +52,9 @@ class Records(Source):
                 f"not a {type(records).__name__}."
             )
         self._records = records
-        self._names = None if names is None else [names] if isinstance(names, str) else list(names)
+        self._names: list[str | None] | None = None
+        if names is not None:
+            self._names = [names] if isinstance(names, str) else list(names)
         self._images = [images] if isinstance(images, str) else list(images)
         self._options = ImageOptions.parse(channels, resize, encoding)
         self.schema = None if schema is None else as_schema(schema)
@@ -60,31 +63,14 @@ class Records(Source):
         return {"names": self._names, "images": self._images or None, **self._options.arguments()}
 
     def survey(self, context: Context) -> Survey:
-        packer = Packer(context.declared, closed=bool(context.declared))
-        images = self._images or [name for name, feature in context.declared.items() if feature.is_image]
-        chunks: list[spool.SpooledBlock] = []
+        spooler = DictSpooler(context, self._images, self._options)
+        blocks: list[spool.SpooledBlock] = []
         count = 0
         for batch in batched(self._each()):
-            url = storage.join(context.scratch, f"records-{len(chunks)}")
-            chunks.append(spool.save(url, packer.pack(batch, 0), "record ", np.arange(len(batch)) + count, images))
+            url = storage.join(context.scratch, f"records-{len(blocks)}")
+            blocks.append(spooler.save(url, spooler.pack(batch), "record ", np.arange(count, count + len(batch))))
             count += len(batch)
-            if chunks[-1].problems and not context.budget(1 << 62):
-                raise too_many(chunks[-1].problems[:1], 1, 0, exact=False)
-        spooled = spool.Spool(chunks)
-        context.admit(spooled.problems, count)
-        for name in self._images:
-            if name not in spooled.observed.features:
-                raise UsageError(f"No record has the image feature {name!r}.")
-        if not self._images:
-            spooled.observed.headers.clear()
-            self._options.require_unused()
-        features, recipes = spooled.observed.infer(self._options, context)
-        stamp = digest(chunk.crc for chunk in chunks)
-        size = sum(spooled.observed.sizes.values())
-        if context.declared:  # The packer has held the values to these. Only gaps can be news.
-            filled = {name for name, feature in features.items() if not feature.optional}
-            features = {n: replace(f, optional=f.optional or n not in filled) for n, f in context.declared.items()}
-        return Survey(features, count, size, spooled.part, lambda: stamp, recipes=recipes)
+        return replace(spooler.survey(blocks), record="one of the given dicts")
 
     def _each(self) -> Iterator[Any]:
         records = self._records

@@ -46,6 +46,11 @@ def save(url: str, block: Block, prefix: str, labels: Array | list[str], images:
     return SpooledBlock(url, len(labels), prefix, problems, Observations.of(block, images), crc32c(data))
 
 
+def delete(url: str) -> None:
+    storage.delete(url)
+    storage.delete(f"{url}.labels")
+
+
 @functools.lru_cache(maxsize=2)
 def _labels(url: str) -> Array | list[str]:
     labels: Array | list[str] = results.loads(storage.read(f"{url}.labels"))

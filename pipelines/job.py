@@ -1,10 +1,13 @@
-"""One conversion from start to end: survey, plan, write and commit, resuming where it can."""
+"""One conversion from start to end: plan, write and commit, resuming where it can.
 
-import math
+A job's folder is named by a digest of all that decides its bytes. A task that finishes leaves its result there, so
+the same command finds the folder again and runs only the other tasks, while a changed command starts a new one.
+"""
+
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import metadata
 from typing import Any
@@ -12,195 +15,147 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
-from shardwright.converters.source import Context, Source, Survey, digest, too_many
+from shardwright.converters.source import Source, digest
 from shardwright.errors import DataError, counted
 from shardwright.execution.runner import Runner
-from shardwright.format import statistics
 from shardwright.format.manifest import Manifest
-from shardwright.pipelines import shuffle, splitting
-from shardwright.pipelines.commit import Staged, commit, kept_part, require_same_groups
+from shardwright.pipelines import shuffle, staging
+from shardwright.pipelines.commit import commit
+from shardwright.pipelines.existing import kept_part
 from shardwright.pipelines.options import Options
-from shardwright.pipelines.plan import SHARD_BYTES, Plan, edges
-from shardwright.pipelines.remarks import Remarks
+from shardwright.pipelines.plan import Plan, edges
+from shardwright.pipelines.planning import make_plan, survey_of
 from shardwright.pipelines.result import Conversion
-from shardwright.pipelines.schemas import declared_features, settle
-from shardwright.pipelines.workspace import workspace
-from shardwright.pipelines.write import Job, Summary, write_shards
-
-
-def make_plan(source: Source, options: Options, kept: Manifest | None, runner: Runner) -> tuple[Plan, list[str]]:
-    require_same_groups(kept, options)
-    declared = declared_features(options.schema, kept.schema if kept else None)
-    survey = source.survey(
-        Context(runner.scan, runner.scratch, declared, options.cast, options.budget, own_splits=options.own_splits)
-    )
-    if not survey.count or not survey.features:
-        raise DataError("The source has no records." if not survey.count else "The records have no features.")
-    if options.strict:
-        Remarks.of(survey).require_no_warning()
-    rules, notes = settle(survey, declared, options.cast, may_widen=options.schema is None)
-    plan = Plan.make(survey, rules, *splitting.assign(survey, rules, options, runner.scan), options)
-    empty = [name for name, count in zip(plan.names, plan.counts, strict=True) if not count]
-    return plan, [*Remarks.of(survey).notes, *notes, *(f"No group fell into split {name}." for name in empty)]
+from shardwright.pipelines.workspace import Request, Workspace, workspace
+from shardwright.pipelines.write import Job, ShardPlace, WriteResult, write_shards
 
 
 def dry_run(source: Source, root: str, options: Options, runner: Runner) -> Conversion:
     kept = kept_part(root, Manifest.find(root), options)
     with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
-        plan, notes = make_plan(
-            source, options, kept, Runner(runner.workers, progress=runner.progress, scratch=scratch)
-        )
-    counts, shards = (dict(zip(plan.names, numbers, strict=True)) for numbers in (plan.counts, plan.shards))
-    size = round(plan.record_bytes * plan.survey.count)
-    return Conversion(
-        root,
-        plan.schema,
-        counts,
-        shards,
-        size,
-        notes=tuple(notes),
-        dry_run=True,
-        warnings=tuple(Remarks.of(plan.survey).warnings),
-        record=plan.survey.record,
-    )
+        here = Runner(runner.workers, progress=runner.progress, scratch=scratch)
+        plan = make_plan(source, options, kept, here.scan, scratch)
+    counts = dict(zip(plan.names, plan.counts, strict=True))
+    shards = dict(zip(plan.names, plan.shards, strict=True))
+    return _described(Conversion(root, plan.schema, counts, shards, round(plan.size), dry_run=True), plan)
 
 
 def run(source: Source, root: str, options: Options, runner: Runner) -> Conversion:
-    request = digest(
-        [
-            source.describe(),
-            options.recorded(),
-            options.schema and options.schema.to_json(),
-            options.overwrite,
-            options.append,
-        ]
-    )
+    wanted_schema = options.schema and options.schema.to_json()
+    request = digest([source.describe(), options.recorded(), wanted_schema, options.overwrite, options.append])
     with workspace(root) as space:
         runner = replace(runner, scratch=space.scratch)
         old = Manifest.find(root)
-        if old and space.committed:
-            done = space.committed["job"]
-            if done and done["request"] == request and _is_unchanged(source, done["stamp"], old, options, runner):
-                space.finish(space.committed["folder"])
-                return _result(root, old, ["An earlier run had committed all of this; only its work files were left."])
+        if old and space.committed and _is_done(space.committed.job, request, source, old, options, runner):
+            space.finish(space.committed.folder)
+            note = "An earlier run had committed all of this; only its work files were left."
+            return replace(_written(root, old), notes=(note,))
         kept = kept_part(root, old, options)
         space.sweep(kinds=("scratch",))
-        plan, notes = make_plan(source, options, kept, runner)
+        plan = make_plan(source, options, kept, runner.scan, space.scratch)
         stamp = plan.survey.stamp()
-        folder = "job-" + digest([request, stamp, plan.schema.to_json(), plan.counts, plan.shards, _versions()])
-        if any(name.startswith("job") for name in space.sweep(keep=folder)) and not space.committed:
-            notes.append("The source or the options have changed since the unfinished run, so this one started over.")
-        space.resume(folder)
-        job = Job(
-            space.folder(folder),
-            plan.rules,
-            plan.counts,
-            options.budget(plan.survey.count),
-            options.compression,
-            options.seed,
-        )
-        staged = _write(source, plan, job, options, _Stages(runner, job, notes), folder)
+        job = Job.of(plan, _job_folder(space, plan, request, stamp), options)
+        results = _write(plan, job, options, runner)
+        staged = staging.staged(job, source.describe(), results)
+        plan.remarks.notes += staging.image_notes(results)
         if plan.survey.stamp() != stamp:
             space.sweep()
             raise DataError("The source changed while it was being converted. Run the command again.")
-        result = _result(root, commit(space, staged, old, options, {"request": request, "stamp": stamp}), notes)
-        return replace(result, warnings=tuple(Remarks.of(plan.survey).warnings), record=plan.survey.record)
+        manifest = commit(space, staged, old, options, Request(request, stamp))
+        return _described(_written(root, manifest), plan)
 
 
-def _is_unchanged(source: Source, stamp: str, old: Manifest, options: Options, runner: Runner) -> bool:
-    declared = dict(options.schema or (old.schema if len(old.writes) > 1 else {}))
-    survey: Survey = source.survey(
-        Context(runner.scan, runner.scratch, declared, options.cast, options.budget, own_splits=options.own_splits)
-    )
-    return survey.stamp() == stamp
+def _is_done(
+    committed: Request | None, request: str, source: Source, old: Manifest, options: Options, runner: Runner
+) -> bool:
+    """Whether the job that was killed just after its commit is this very one."""
+    if committed is None or committed.request != request:
+        return False
+    added_to = old if len(old.writes) > 1 else None
+    return survey_of(source, options, added_to, runner.scan, runner.scratch).stamp() == committed.stamp
 
 
-def _versions() -> list[str]:
-    """The libraries that decide stored bytes. Shards from before an upgrade are not mixed with later ones."""
-    return [metadata.version(name) for name in ("shardwright", "pillow", "pyarrow")]
-
-
-class _Stages:
-    """Runs the tasks that no earlier run has finished."""
-
-    def __init__(self, runner: Runner, job: Job, notes: list[str]) -> None:
-        self._runner, self._job, self.notes = runner, job, notes
-        self._marks = set(storage.names(job.folder))
-
-    def run(
-        self, label: str, function: Callable[[Any], Summary], tasks: dict[str, Any], records: Sequence[int]
-    ) -> list[Summary]:
-        summaries = {name: self._job.finished(name) if f"{name}.done" in self._marks else None for name in tasks}
-        sizes = dict(zip(tasks, records, strict=True))
-        left = [name for name, summary in summaries.items() if summary is None]
-        if len(left) < len(tasks):
-            self.notes.append(
-                f"Resumed: {len(tasks) - len(left):,} of {counted(len(tasks), 'task')} were already done "
-                f"({label.lower()})."
-            )
-        weights = [sizes[name] for name in left]
-        results = self._runner.map(
-            label, function, [tasks[name] for name in left], weights, sum(records) - sum(weights)
+def _job_folder(space: Workspace, plan: Plan, request: str, stamp: str) -> str:
+    """The URL of this job's folder, made ready. The folders of other unfinished jobs are deleted."""
+    # These libraries decide stored bytes, so shards from before an upgrade are not mixed with later ones.
+    versions = [metadata.version(name) for name in ("shardwright", "pillow", "pyarrow")]
+    name = "job-" + digest([request, stamp, plan.schema.to_json(), plan.counts, plan.shards, versions])
+    swept = space.sweep(keep=name)
+    if any(other.startswith("job") for other in swept) and not space.committed:
+        plan.remarks.notes.append(
+            "The source or the options have changed since the unfinished run, so this one started over."
         )
-        summaries.update(zip(left, results, strict=True))
-        return [summary for summary in summaries.values() if summary is not None]
+    space.resume(name)
+    return space.folder(name)
 
 
-def _write(source: Source, plan: Plan, job: Job, options: Options, stages: _Stages, folder: str) -> Staged:
-    if options.shuffle:
-        buckets = shuffle.Buckets.of(plan, options.seed)
-        size = plan.record_bytes * plan.survey.count
-        tasks = plan.range_tasks(
-            max(min(16, math.ceil(size / 4e6)), 4 * math.ceil(size / SHARD_BYTES / 4) * (size > 6e7))
-        )
-        name, label, function = "scatter", "Shuffling", partial(shuffle.scatter, job=job, buckets=buckets)
-    else:
-        tasks = plan.shard_tasks()
-        name, label, function = "write", "Writing", partial(write_shards, job=job)
-    read = written = stages.run(
-        label, function, {f"{name}-{task.number}": task for task in tasks}, [task.rows.count for task in tasks]
-    )
-    rejects = sorted(reject for summary in read for reject in summary["rejects"])
-    examples = [f"{origin}: {reason}" for _, origin, reason in rejects[:5]]
-    if len(rejects) > job.budget:
-        raise too_many(examples, len(rejects), job.budget, exact=True)
-    if len(rejects) == plan.survey.count:
-        raise DataError("\n".join(["Every record is bad, so there is nothing to write.", *examples]))
-    if options.shuffle:
-        spills = [file for summary in read for file in summary["files"]]
-        shards = {
-            f"gather-{split}-{shard}": (split, shard)
-            for split, count in enumerate(plan.shards)
-            for shard in range(count)
-        }
-        sizes = [
-            int(n)
-            for count, parts in zip(plan.counts, plan.shards, strict=True)
-            if parts
-            for n in np.diff(edges(count, parts))
-        ]
-        written = stages.run("Writing", partial(shuffle.gather, job=job, buckets=buckets, spills=spills), shards, sizes)
-    files = [
-        (plan.names[split], *rest) for split, _, *rest in sorted(s for summary in written for s in summary["shards"])
-    ]
-    if sum(file[2] for file in files) + len(rejects) != plan.survey.count:
-        raise DataError(
-            "The records written and rejected do not add up to those of the source. Did it change meanwhile?"
-        )
-    changes: Counter[str] = sum((Counter(summary["notes"]) for summary in read), Counter())
-    stages.notes += [f"{change}: {counted(count, 'image')}." for change, count in sorted(changes.items())]
-    found = {
-        name: statistics.merge(summary["statistics"].get(split, {}) for summary in read)
-        for split, name in enumerate(plan.names)
-        if plan.counts[split]
-    }
-    return Staged(folder, plan.schema, source.describe(), files, found, rejects)
+@dataclass(frozen=True)
+class _NamedTask:
+    """A task, the name under which it is marked as done, and the records that it handles."""
+
+    name: str
+    records: int
+    task: Any
 
 
-def _result(root: str, manifest: Manifest, notes: list[str]) -> Conversion:
+def _run_and_mark(named: _NamedTask, function: Callable[[Any], WriteResult], job: Job) -> WriteResult:
+    result = function(named.task)
+    job.mark_done(named.name, result)
+    return result
+
+
+def _write(plan: Plan, job: Job, options: Options, runner: Runner) -> list[WriteResult]:
+    marks = set(storage.names(job.folder))
+
+    def stage(label: str, function: Callable[[Any], WriteResult], tasks: Sequence[_NamedTask]) -> list[WriteResult]:
+        """Run the tasks that no earlier run has finished."""
+        results = {}
+        for task in tasks:
+            if f"{task.name}.done" in marks and (earlier := job.earlier_result(task.name)):
+                results[task.name] = earlier
+        if results:
+            done = f"{len(results):,} of {counted(len(tasks), 'task')}"
+            plan.remarks.notes.append(f"Resumed: {done} were already done ({label.lower()}).")
+        left = [task for task in tasks if task.name not in results]
+        done_records = sum(task.records for task in tasks if task.name in results)
+        work = partial(_run_and_mark, function=function, job=job)
+        fresh = runner.map(label, work, left, [task.records for task in left], done_records)
+        results.update(zip([task.name for task in left], fresh, strict=True))
+        return [results[task.name] for task in tasks]
+
+    if not options.shuffle:
+        tasks = [_NamedTask(f"write-{task.number}", task.rows.count, task) for task in plan.shard_tasks()]
+        return stage("Writing", partial(write_shards, job=job), tasks)
+
+    buckets = shuffle.Buckets.of(plan, options.seed)
+    ranges = plan.range_tasks(shuffle.scatter_task_count(plan.size))
+    tasks = [_NamedTask(f"scatter-{task.number}", task.rows.count, task) for task in ranges]
+    scattered = stage("Shuffling", partial(shuffle.scatter, job=job, buckets=buckets), tasks)
+    staging.checked_rejects(job, scattered)
+    spills = [name for result in scattered for name in result.files]
+    gather = partial(shuffle.gather, job=job, buckets=buckets, spills=spills)
+    return scattered + stage("Writing", gather, _gather_tasks(plan))
+
+
+def _gather_tasks(plan: Plan) -> list[_NamedTask]:
+    tasks = []
+    for split, (count, shards) in enumerate(zip(plan.counts, plan.shards, strict=True)):
+        if shards:
+            for number, records in enumerate(np.diff(edges(count, shards)).tolist()):
+                tasks.append(_NamedTask(f"gather-{split}-{number}", records, ShardPlace(split, number)))
+    return tasks
+
+
+def _written(root: str, manifest: Manifest) -> Conversion:
+    """What a manifest's last write added."""
     write = manifest.writes[-1]
     added = replace(manifest, shards=tuple(shard for shard in manifest.shards if shard.write == write.id))
     shards = dict(Counter(shard.split for shard in added.shards))
     size = sum(shard.bytes for shard in added.shards)
     rejects = storage.join(root, write.rejects) if write.rejects else None
-    return Conversion(root, manifest.schema, added.splits, shards, size, write.rejected, rejects, tuple(notes))
+    return Conversion(root, manifest.schema, added.splits, shards, size, write.rejected, rejects)
+
+
+def _described(result: Conversion, plan: Plan) -> Conversion:
+    remarks = plan.remarks
+    return replace(result, notes=tuple(remarks.notes), warnings=tuple(remarks.warnings), record=plan.survey.record)

@@ -10,36 +10,45 @@ import numpy as np
 from shardwright import limits
 from shardwright.blocks.conform import Rules
 from shardwright.converters.source import Part, Rows, Survey, spans
-from shardwright.errors import UsageError
+from shardwright.errors import UsageError, option
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.schema import Schema
 from shardwright.format.wire import framing
 from shardwright.pipelines.options import Options
+from shardwright.pipelines.remarks import Remarks
 from shardwright.pipelines.splitting import members
 
 SHARD_BYTES = 128_000_000
 _SMALL_SHARD_BYTES, _SMALL_SHARDS = 4_000_000, 16
+_SHARD_MULTIPLE = 4  # So that 2 or 4 workers finish together.
+_ENTRY_BYTES = 9  # About what protobuf adds to a feature's name and value.
 
 
 def stored_size(survey: Survey, schema: Mapping[str, Feature]) -> float:
     """About how many bytes the shards take before compression."""
-    return survey.size + survey.count * (framing.OVERHEAD + sum(len(name) + 9 for name in schema))
+    overhead = framing.OVERHEAD + sum(len(name) + _ENTRY_BYTES for name in schema)
+    return survey.size + survey.count * overhead
+
+
+def _shard_count(size: float, options: Options) -> int:
+    if options.shards:
+        return options.shards
+    if options.shard_size:
+        return math.ceil(size / options.shard_size)
+    if size <= _SMALL_SHARDS * SHARD_BYTES:  # Several small shards keep all cores busy.
+        power_of_two = 1 << int(math.log2(max(1, size / _SMALL_SHARD_BYTES)))
+        return min(_SMALL_SHARDS, power_of_two)
+    return _SHARD_MULTIPLE * math.ceil(size / SHARD_BYTES / _SHARD_MULTIPLE)
 
 
 def shard_counts(counts: list[int], record_bytes: float, options: Options) -> list[int]:
     """All splits get the largest one's number of shards, so that one pass over the source writes them all."""
-    size = max(counts) * record_bytes
-    if options.shards or options.shard_size:
-        shards = options.shards or math.ceil(size / (options.shard_size or 1))
-    elif size <= _SMALL_SHARDS * SHARD_BYTES:  # Several small shards keep all cores busy.
-        shards = min(_SMALL_SHARDS, 1 << int(math.log2(max(1, size / _SMALL_SHARD_BYTES))))
-    else:
-        shards = 4 * math.ceil(size / SHARD_BYTES / 4)
+    shards = _shard_count(max(counts) * record_bytes, options)
     planned = [min(shards, count) for count in counts]
     if sum(planned) > limits.SHARDS:
         raise UsageError(
-            f"That makes {sum(planned):,} shards, over the limit of {limits.SHARDS:,}. Raise --shard-size."
+            f"That makes {sum(planned):,} shards, over the limit of {limits.SHARDS:,}. Raise {option('shard_size')}."
         )
     return planned
 
@@ -51,7 +60,12 @@ def edges(count: int, shards: int) -> list[int]:
 
 @dataclass(frozen=True)
 class SourceTask:
-    """Some rows of the source, each with its split, and the shard of each split that they fill (if any)."""
+    """Some rows of the source.
+
+    Attributes:
+        packed_splits: The split of each row, compressed, as a plan of many tasks is held and sent whole.
+        shards: The shard that the rows fill, by split. In a shuffle they fill none.
+    """
 
     number: int
     rows: Rows
@@ -74,12 +88,21 @@ class Plan:
     counts: list[int]
     shards: list[int]
     record_bytes: float
+    remarks: Remarks
 
     @classmethod
-    def make(cls, survey: Survey, rules: Rules, names: list[str], assignment: Array, options: Options) -> "Plan":
+    def make(
+        cls, survey: Survey, rules: Rules, names: list[str], assignment: Array, options: Options, remarks: Remarks
+    ) -> "Plan":
         counts = [sum(map(len, members(assignment, split))) for split in range(len(names))]
         record_bytes = stored_size(survey, rules.schema) / survey.count
-        return cls(survey, rules, names, assignment, counts, shard_counts(counts, record_bytes, options), record_bytes)
+        shards = shard_counts(counts, record_bytes, options)
+        return cls(survey, rules, names, assignment, counts, shards, record_bytes, remarks)
+
+    @property
+    def size(self) -> float:
+        """About how many bytes all shards will take before compression."""
+        return self.record_bytes * self.survey.count
 
     @property
     def schema(self) -> Schema:
@@ -91,13 +114,14 @@ class Plan:
 
     def range_tasks(self, count: int) -> list[SourceTask]:
         """About `count` tasks of consecutive rows."""
-        step = -(-self.survey.count // count)
+        step = math.ceil(self.survey.count / count)
         return [self._task(number, rows, {}) for number, rows in enumerate(spans(self.survey.count, step))]
 
     def shard_tasks(self) -> list[SourceTask]:
         """Tasks that each write one whole shard of every split, in source order."""
         total = max(self.shards)
         cuts = [self._shard_positions(split) for split in range(len(self.names))]
+        # A split with fewer shards than there are tasks has them spread evenly over the tasks.
         owners = [{shard * total // count: shard for shard in range(count)} for count in self.shards]
         tasks = []
         for number in range(total):

@@ -1,7 +1,14 @@
 """The `.work` folder of a dataset, and the commit that moves a job's files out of it.
 
-A journal is written before the first file moves. Whatever moment a job dies at, the next one reads the
-journal, and finishes the commit if the manifest was replaced, or takes the files back if it was not.
+A dataset is whatever its manifest names, so a commit has one moment at which it happens:
+
+1. Write the journal, which lists the files to move and those that become obsolete.
+2. Move the new files beside the old ones. No manifest names them yet.
+3. Replace the manifest. This is that moment.
+4. Delete the obsolete files, the job's folder, and last the journal.
+
+Wherever a job dies, the next one reads the journal. If the manifest is the journal's, it does step 4. If not, it takes
+the moved files back, so that the dead job can resume.
 """
 
 import hashlib
@@ -11,7 +18,7 @@ import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import asdict, dataclass
 
 from shardwright import storage
 from shardwright.errors import DataError, UsageError, listing
@@ -24,6 +31,44 @@ _OURS = re.compile(r"(job|scratch|stream)-[0-9a-f]{24,32}|commit\.json\.\w+\.par
 
 def _fingerprint(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a job was asked to do, and a stamp of its source. By these a rerun knows that all is done."""
+
+    request: str
+    stamp: str
+
+
+@dataclass(frozen=True)
+class Journal:
+    """A commit that has begun.
+
+    Attributes:
+        manifest: A fingerprint of the new manifest.
+        moves: Each new file, with its name in the work folder `folder`.
+    """
+
+    job: Request | None
+    folder: str
+    manifest: str
+    moves: dict[str, str]
+    obsolete: list[str]
+
+    @classmethod
+    def load(cls, url: str) -> "Journal":
+        try:
+            entries = json.loads(storage.read(url))
+            job = Request(**entries["job"]) if entries["job"] else None
+            journal = cls(
+                job, entries["folder"], entries["manifest"], dict(entries["moves"]), list(entries["obsolete"])
+            )
+            if _OURS.fullmatch(journal.folder):
+                return journal
+        except (ValueError, KeyError, TypeError):
+            pass
+        raise DataError(f"{storage.shown(url)} is damaged, or is not shardwright's. Move it away.")
 
 
 class Workspace:
@@ -49,21 +94,19 @@ class Workspace:
         url = storage.join(self.root, manifests.NAME)
         return _fingerprint(storage.read(url)) if storage.is_file(url) else None
 
-    def _recover(self) -> dict[str, Any] | None:
+    def _recover(self) -> Journal | None:
         if not storage.is_file(self._journal):
             return None
-        journal: dict[str, Any] = json.loads(storage.read(self._journal))
-        if not _OURS.fullmatch(str(journal.get("folder"))):
-            raise DataError(f"{storage.shown(self._journal)} is not shardwright's. Move it away.")
+        journal = Journal.load(self._journal)
         current = Manifest.find(self.root)
         named = current.files() if current else set()
-        if journal["manifest"] == self._manifest_seen:
-            self._delete(set(journal["obsolete"]) - named)
+        if journal.manifest == self._manifest_seen:
+            self._delete(set(journal.obsolete) - named)
             return journal
-        for name, staged in journal["moves"].items():
+        for name, staged in journal.moves.items():
             url = storage.join(self.root, name)
             if name not in named and manifests.is_own_name(name) and storage.is_file(url):
-                storage.move(url, storage.join(self.folder(journal["folder"]), os.path.basename(staged)))
+                storage.move(url, storage.join(self.folder(journal.folder), os.path.basename(staged)))
         storage.delete(self._journal)
         return None
 
@@ -77,7 +120,10 @@ class Workspace:
         spared = (keep, os.path.basename(self.scratch))
         found = [n for n in storage.names(self._work) if _OURS.fullmatch(n) and n.startswith(kinds) and n not in spared]
         for name in found:
-            storage.delete(self.folder(name)) if name.endswith(".partial") else storage.delete_tree(self.folder(name))
+            if name.endswith(".partial"):
+                storage.delete(self.folder(name))
+            else:
+                storage.delete_tree(self.folder(name))
         return found
 
     def resume(self, folder: str) -> None:
@@ -87,33 +133,24 @@ class Workspace:
                 storage.delete(storage.join(self.folder(folder), name))
 
     def commit(
-        self, folder: str, manifest: Manifest, moves: Mapping[str, str], old: Manifest | None, job: Any = None
+        self,
+        folder: str,
+        manifest: Manifest,
+        moves: Mapping[str, str],
+        old: Manifest | None,
+        job: Request | None = None,
     ) -> None:
         """Make `manifest` the dataset. `moves` maps each new file to its name in the work folder `folder`."""
         self._confirm_lock()
         if self._manifest_now() != self._manifest_seen:
             raise DataError(f"{storage.shown(self.root)} was changed by another job meanwhile. Run this one again.")
-        present = {*storage.names(self.root)}
-        present |= {
-            f"{sub}/{name}" for sub in ("index", "rejects") for name in storage.names(storage.join(self.root, sub))
-        }
-        if taken := sorted(present & moves.keys()):
-            raise UsageError(
-                f"{storage.shown(self.root)} has files that no manifest lists, under names that are needed: "
-                f"{listing(taken)}. Move them away and run the same command again."
-            )
+        self._require_free(moves)
         staged = storage.join(self.folder(folder), manifests.NAME)
         text = manifest.dumps()
         storage.write(staged, text)
         obsolete = (old.files(own=True) if old else set()) - manifest.files()
-        journal = {
-            "job": job,
-            "folder": folder,
-            "manifest": _fingerprint(text),
-            "moves": dict(moves),
-            "obsolete": sorted(obsolete),
-        }
-        storage.write(self._journal, json.dumps(journal).encode())
+        journal = Journal(job, folder, _fingerprint(text), dict(moves), sorted(obsolete))
+        storage.write(self._journal, json.dumps(asdict(journal)).encode())
         storage.sync_folder(self._work)
         for name, source in moves.items():
             storage.move(storage.join(self.folder(folder), source), storage.join(self.root, name))
@@ -124,6 +161,16 @@ class Workspace:
         storage.sync_folder(self.root)
         self._delete(obsolete)
         self.finish(folder)
+
+    def _require_free(self, moves: Mapping[str, str]) -> None:
+        present = set(storage.names(self.root))
+        for folder in ("index", "rejects"):
+            present.update(f"{folder}/{name}" for name in storage.names(storage.join(self.root, folder)))
+        if taken := sorted(present & moves.keys()):
+            raise UsageError(
+                f"{storage.shown(self.root)} has files that no manifest lists, under names that are needed: "
+                f"{listing(taken)}. Move them away and run the same command again."
+            )
 
     def finish(self, folder: str) -> None:
         """Forget a committed job. The journal goes last, as it is what tells a rerun that all is done."""

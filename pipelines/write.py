@@ -1,19 +1,18 @@
 """The work of a conversion's tasks: encode rows of the source, and write them as shards."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from shardwright import storage
-from shardwright.blocks.columns import Reject
+from shardwright.blocks.columns import Block, Reject
 from shardwright.blocks.conform import Rules
 from shardwright.blocks.measuring import measure
 from shardwright.converters.source import too_many
-from shardwright.execution import results as plain
+from shardwright.execution import results
 from shardwright.execution.session import report
 from shardwright.format import statistics
 from shardwright.format.dtypes import Array
@@ -21,107 +20,163 @@ from shardwright.format.shards import ShardWriter, shard_writer
 from shardwright.format.statistics import Statistics
 from shardwright.format.wire.framing import Frames
 from shardwright.format.wire.storing import framed
-from shardwright.pipelines.plan import SourceTask
+from shardwright.pipelines.options import Options
+from shardwright.pipelines.plan import Plan, SourceTask
 
-Summary = dict[str, Any]
+_INDEX_ENTRY_BYTES = 8
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True, order=True)
+class Rejected:
+    """A line of the rejects file."""
+
+    position: int
+    origin: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.origin}: {self.reason}"
+
+
+@dataclass(frozen=True, order=True)
+class ShardPlace:
+    """Which shard of which split, both by number."""
+
+    split: int
+    number: int
+
+    @property
+    def name(self) -> str:
+        """Its file in the job's folder. Its index is NAME.idx."""
+        return f"shard-{self.split}-{self.number}"
+
+
+@dataclass(frozen=True)
+class StagedShard:
+    place: ShardPlace
+    records: int
+    bytes: int
+    crc: int
+
+
+@dataclass
+class WriteResult:
+    """What a task learnt of the records that it encoded, and what it left in the job's folder.
+
+    Attributes:
+        statistics: By the split's number.
+        changes: How many images were normalised, by what was done to them.
+        files: The size of each file that it left, by name.
+    """
+
+    statistics: dict[int, Statistics] = field(default_factory=dict)
+    changes: Counter[str] = field(default_factory=Counter)
+    rejects: list[Rejected] = field(default_factory=list)
+    shards: list[StagedShard] = field(default_factory=list)
+    files: dict[str, int] = field(default_factory=dict)
+
+    def add_shard(self, place: ShardPlace, closed: ShardWriter) -> None:
+        self.shards.append(StagedShard(place, closed.records, closed.size, closed.crc))
+        self.files[place.name] = closed.size
+        self.files[f"{place.name}.idx"] = _INDEX_ENTRY_BYTES * (closed.records + 1)
 
 
 @dataclass(frozen=True)
 class Job:
-    """What all tasks share. Their files go to `folder`, and stay there until the commit."""
+    """What all tasks share. Their files go to `folder`, and stay there until the commit.
+
+    Attributes:
+        names, counts: The name and the planned records of each split.
+        budget: How many records may be rejected.
+    """
 
     folder: str
     rules: Rules
-    counts: list[int]
+    names: Sequence[str]
+    counts: Sequence[int]
     budget: int
     compression: str
     seed: int
 
+    @classmethod
+    def of(cls, plan: Plan, folder: str, options: Options) -> "Job":
+        budget = options.budget(plan.survey.count)
+        return cls(folder, plan.rules, plan.names, plan.counts, budget, options.compression, options.seed)
+
     def url(self, name: str) -> str:
         return storage.join(self.folder, name)
 
-    def finish(self, name: str, summary: Summary) -> Summary:
-        """Mark a task as done. `summary["files"]` gives the size of each file that it left."""
-        storage.write(self.url(f"{name}.done"), plain.dumps(summary), sync=False)
-        return summary
+    def open_shard(self, stack: ExitStack, place: ShardPlace) -> ShardWriter:
+        url = self.url(place.name)
+        return stack.enter_context(shard_writer(url, f"{url}.idx", self.compression))
 
-    def finished(self, name: str) -> Summary | None:
-        """The summary of a task that an earlier run finished, if its files are all there."""
+    def mark_done(self, task_name: str, result: WriteResult) -> None:
+        storage.write(self.url(f"{task_name}.done"), results.dumps(result), sync=False)
+
+    def earlier_result(self, task_name: str) -> WriteResult | None:
+        """The result of a task that an earlier run finished, if its files are all there."""
         try:
-            summary: Summary = plain.loads(storage.read(self.url(f"{name}.done")))
-            return (
-                summary
-                if all(storage.size(self.url(file)) == size for file, size in summary["files"].items())
-                else None
-            )
+            result = results.loads(storage.read(self.url(f"{task_name}.done")))
+            if not isinstance(result, WriteResult):  # Another version wrote it.
+                return None
+            is_whole = all(storage.size(self.url(name)) == size for name, size in result.files.items())
         except (FileNotFoundError, ValueError):
             return None
+        return result if is_whole else None
 
 
-@dataclass
-class Tally:
-    """What a task learns of the records that it encodes."""
+@dataclass(frozen=True)
+class Encoded:
+    """Some good records of one split: their positions in the source, and their stored bytes."""
 
-    statistics: dict[int, Statistics] = field(default_factory=dict)
-    notes: Counter[str] = field(default_factory=Counter)
-    rejects: list[tuple[int, str, str]] = field(default_factory=list)
-
-    def summary(self) -> Summary:
-        return {"statistics": self.statistics, "notes": dict(self.notes), "rejects": sorted(self.rejects)}
+    split: int
+    positions: Array
+    frames: Frames
 
 
-def encoded(task: SourceTask, job: Job, tally: Tally) -> Iterator[tuple[int, Array, Frames]]:
-    """The task's good records by block and split: the split, their positions and their bytes."""
-    positions, splits = task.rows.positions(), task.splits()
-    present = np.unique(splits).tolist()
-    for block in task.part.blocks():
+def encoded(task: SourceTask, job: Job, result: WriteResult) -> Iterator[Encoded]:
+    """The task's good records, by block and split. `result` gains their statistics, and the rejects."""
+    for block, shares in _by_split(task):
         rejects: list[Reject] = list(block.rejects)
-        tally.notes.update(block.notes)
-        bare = replace(block, rejects=(), notes=Counter())
-        owners = splits[np.searchsorted(positions, block.positions)] if len(present) > 1 else None
-        for split in present:
-            share = bare if owners is None else bare.take(np.flatnonzero(owners == split))
-            if not len(share):
-                continue
-            share, frames = framed(share, job.rules)
-            rejects += share.rejects
-            tally.notes.update(share.notes)
-            if len(share):
-                found = measure(job.rules.schema, share, job.counts[split])
-                tally.statistics[split] = statistics.merge([tally.statistics.get(split, {}), found])
-                yield split, share.positions, frames
-        rejects.sort(key=lambda reject: reject.position)
-        tally.rejects += [(reject.position, task.part.origin(reject.position), reject.reason) for reject in rejects]
-        if len(tally.rejects) > job.budget:
-            examples = [f"{origin}: {reason}" for _, origin, reason in tally.rejects[:3]]
-            raise too_many(examples, len(tally.rejects), job.budget, exact=False)
+        result.changes.update(block.notes)
+        for split, share in shares.items():
+            good, frames = framed(share, job.rules)
+            rejects += good.rejects
+            result.changes.update(good.notes)
+            if len(good):
+                measured = measure(job.rules.schema, good, job.counts[split])
+                result.statistics[split] = statistics.merge([result.statistics.get(split, {}), measured])
+                yield Encoded(split, good.positions, frames)
+        for reject in sorted(rejects, key=lambda reject: reject.position):
+            result.rejects.append(Rejected(int(reject.position), task.part.origin(reject.position), reject.reason))
+        if len(result.rejects) > job.budget:
+            examples = [str(rejected) for rejected in result.rejects[:_EXAMPLES]]
+            raise too_many(examples, len(result.rejects), job.budget, exact=False)
         report(len(block) + len(block.rejects))
 
 
-def staged_name(split: int, shard: int) -> str:
-    return f"shard-{split}-{shard}"
+def _by_split(task: SourceTask) -> Iterator[tuple[Block, dict[int, Block]]]:
+    """Each block of a task, with its records by split. Those blocks have no rejects or notes."""
+    positions, splits = task.rows.positions(), task.splits()
+    present = np.unique(splits).tolist()
+    for block in task.part.blocks():
+        records = Block(block.positions, block.columns)
+        if len(present) == 1:
+            shares = {present[0]: records}
+        else:
+            owners = splits[np.searchsorted(positions, block.positions)]
+            shares = {split: records.take(np.flatnonzero(owners == split)) for split in present}
+        yield block, {split: share for split, share in shares.items() if len(share)}
 
 
-def shard_summary(writers: dict[tuple[int, int], ShardWriter]) -> Summary:
-    """The entries under which the commit finds closed shards, by (split, shard)."""
-    shards = []
-    files: dict[str, int] = {}
-    for (split, shard), writer in writers.items():
-        name = staged_name(split, shard)
-        shards.append((split, shard, name, writer.records, writer.size, writer.crc))
-        files |= {name: writer.size, f"{name}.idx": 8 * (writer.records + 1)}
-    return {"shards": shards, "files": files}
-
-
-def open_shard(stack: ExitStack, folder: str, split: int, shard: int, compression: str) -> ShardWriter:
-    url = storage.join(folder, staged_name(split, shard))
-    return stack.enter_context(shard_writer(url, f"{url}.idx", compression))
-
-
-def write_shards(task: SourceTask, job: Job) -> Summary:
-    tally = Tally()
+def write_shards(task: SourceTask, job: Job) -> WriteResult:
+    result = WriteResult()
+    places = [ShardPlace(split, number) for split, number in task.shards.items()]
     with ExitStack() as stack:
-        writers = {key: open_shard(stack, job.folder, *key, job.compression) for key in task.shards.items()}
-        for split, _, frames in encoded(task, job, tally):
-            writers[split, task.shards[split]].add(frames)
-    return job.finish(f"write-{task.number}", tally.summary() | shard_summary(writers))
+        writers = {place.split: job.open_shard(stack, place) for place in places}
+        for records in encoded(task, job, result):
+            writers[records.split].add(records.frames)
+    for place in places:
+        result.add_shard(place, writers[place.split])
+    return result

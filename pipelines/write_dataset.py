@@ -1,116 +1,165 @@
-"""`shardwright.WriteDataset`: the same dataset from a PCollection in the user's own pipeline."""
+"""`shardwright.WriteDataset`: the same dataset from a PCollection in the user's own pipeline.
 
-import itertools
+The steps are those of `convert` on dicts, as transforms: every worker spools the records that it gets, one plans
+from what was spooled, all write shards, and one commits. Only names and results pass through Beam, never records.
+"""
+
 import sys
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from shardwright import storage
 from shardwright.blocks.checks import value_text
-from shardwright.blocks.columns import BLOCK_BYTES, offsets_of
-from shardwright.blocks.conform import Rules
-from shardwright.blocks.measuring import measure
-from shardwright.blocks.packing import Packer, batched
-from shardwright.errors import DataError
-from shardwright.execution import results as plain
+from shardwright.blocks.columns import BLOCK_BYTES, Block, Column
+from shardwright.blocks.packing import batched
+from shardwright.converters import spool
+from shardwright.converters.dicts import DictSpooler
+from shardwright.converters.source import Context, Rows, Source, Survey, digest
+from shardwright.errors import DataError, option
 from shardwright.execution.beam import GlobalWindows, beam
-from shardwright.format import statistics
+from shardwright.format.feature import shape_text
 from shardwright.format.manifest import WORK, Manifest
 from shardwright.format.schema import Schema, as_schema
-from shardwright.format.wire.framing import Frames
-from shardwright.format.wire.storing import framed
-from shardwright.pipelines.commit import Staged, commit, kept_part
+from shardwright.pipelines import staging
+from shardwright.pipelines.commit import commit
+from shardwright.pipelines.existing import kept_part
 from shardwright.pipelines.options import Options
-from shardwright.pipelines.plan import edges, shard_counts
+from shardwright.pipelines.plan import SourceTask
+from shardwright.pipelines.planning import context_for, make_plan
 from shardwright.pipelines.schemas import declared_features
 from shardwright.pipelines.workspace import workspace
-from shardwright.pipelines.write import open_shard, shard_summary
+from shardwright.pipelines.write import Job, WriteResult, write_shards
 from shardwright.storage.paths import Path, parse_size
 
-# Only a stream's first records can be sampled for statistics before its length is known.
-_ASSUMED_RECORDS = 100_000
 _PATIENCE = 600  # Seconds. The splits of one pipeline may come to their commits together.
+_VALUES_SHOWN = 4
+_ARRAY_OVERHEAD = 64
+
+
+def _in_turn(label: str, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+    """A `Mapper` for code that is on a worker already."""
+    return [function(task) for task in tasks]
+
+
+def _shown(values: Mapping[str, str]) -> str:
+    """A record of a PCollection has no place, so it is known by its first values."""
+    return "The record (" + ", ".join(f"{name}={text}" for name, text in list(values.items())[:_VALUES_SHOWN]) + ")"
+
+
+def _first_value(column: Column) -> str:
+    return shape_text(column.shapes[0]) if column.shapes.shape[1] else value_text(column.values[0])
+
+
+@dataclass(frozen=True)
+class _StreamPart:
+    spooled: spool.SpoolPart
+
+    def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
+        return self.spooled.blocks(only)
+
+    def origin(self, position: int) -> str:
+        """Only a record that could not be packed has its origin in the spool: wording all of them would be slow."""
+        (block,) = replace(self.spooled, rows=Rows.span(position, position + 1)).blocks()
+        if block.rejects:
+            return self.spooled.origin(position)
+        return _shown({name: _first_value(column) for name, column in block.columns.items() if len(column.shapes)})
+
+
+class _Spooled(Source):
+    """What the workers have spooled in one run of the pipeline."""
+
+    kind = "beam"
+
+    def __init__(self, blocks: Sequence[spool.SpooledBlock]) -> None:
+        self._blocks = sorted(blocks, key=lambda block: block.url)
+        # A template runs one graph many times, so a run is told by its files and not by its graph.
+        self.name = "stream-" + digest(block.url for block in self._blocks)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"id": self.name}
+
+    def survey(self, context: Context) -> Survey:
+        spooled = spool.Spool(self._blocks)
+        return replace(DictSpooler(context).survey(self._blocks), part=lambda rows: _StreamPart(spooled.part(rows)))
+
+
+@dataclass(frozen=True)
+class _StreamTask:
+    """`spooled` holds the URLs of the blocks that the task reads."""
+
+    task: SourceTask
+    job: Job
+    source: dict[str, Any]
+    spooled: list[str]
+
+
+@dataclass(frozen=True)
+class _StreamResult:
+    task: _StreamTask
+    written: WriteResult
 
 
 @dataclass(frozen=True)
 class _Stream:
-    """The plain functions behind the transform. Records go to spill files; only names pass through Beam."""
+    """The plain functions behind the transform. `folder` is where records are spooled."""
 
     root: str
-    name: str
-    schema: Schema
+    folder: str
     options: Options
 
-    def _url(self, name: str = "") -> str:
-        return storage.join(self.root, f"{WORK}/{self.name}/{name}".rstrip("/"))
+    def _kept(self) -> Manifest | None:
+        return kept_part(self.root, Manifest.find(self.root), self.options)
 
-    def spill(self, records: list[Any]) -> Iterator[tuple[int, Any]]:
+    def save(self, records: list[Any]) -> Iterator[tuple[int, spool.SpooledBlock]]:
+        spooler = DictSpooler(context_for(self.options, None, _in_turn, self.folder))
         for batch in batched(records):
-            name = uuid.uuid4()
-            start = name.int % (1 << 40)
-            block, frames = framed(Packer(self.schema, closed=True).pack(batch, start), Rules(self.schema))
+            block, origins = spooler.pack(batch), [""] * len(batch)
             for reject in block.rejects:
-                record = batch[reject.position - start]
-                shown = (
-                    ", ".join(f"{k}={value_text(v)}" for k, v in list(record.items())[:4])
-                    if isinstance(record, dict)
-                    else "?"
-                )
-                raise DataError(f"The record ({shown}): {reject.reason}.")
-            storage.write(self._url(name.hex), plain.dumps((frames.data, frames.offsets)), sync=False)
-            yield 0, (name.hex, len(frames), len(frames.data), measure(self.schema, block, _ASSUMED_RECORDS))
+                record = batch[reject.position]
+                values = record if isinstance(record, dict) else {}
+                origins[reject.position] = _shown({name: value_text(value) for name, value in values.items()})
+            yield 0, spooler.save(storage.join(self.folder, uuid.uuid4().hex), block, "", origins)
 
-    def plan(self, group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, list[tuple[str, int, int]], Any]]:
-        """For each shard, the ranges of spills that fill it. The first also carries the statistics."""
-        spills = sorted(filter(None, group[1]), key=lambda spill: spill[0])
-        if not spills:
+    def plan(self, group: tuple[int, Iterable[spool.SpooledBlock | None]]) -> Iterator[_StreamTask]:
+        blocks = [block for block in group[1] if block is not None]
+        if not blocks:
             raise DataError("The PCollection has no records.")
-        starts = offsets_of(np.array([spill[1] for spill in spills])).tolist()
-        (shards,) = shard_counts([starts[-1]], sum(spill[2] for spill in spills) / starts[-1], self.options)
-        bounds = edges(starts[-1], shards)
-        for shard, (low, high) in enumerate(itertools.pairwise(bounds)):
-            first, last = np.searchsorted(starts, [low, high - 1], side="right") - 1
-            ranges = [(spills[i][0], max(0, low - starts[i]), high - starts[i]) for i in range(first, last + 1)]
-            yield shard, ranges, statistics.merge(spill[3] for spill in spills) if shard == 0 else None
+        source = _Spooled(blocks)
+        plan = make_plan(source, self.options, self._kept(), _in_turn, self.folder)
+        job = Job.of(plan, storage.join(self.root, f"{WORK}/{source.name}"), self.options)
+        for task in plan.shard_tasks():
+            assert isinstance(task.part, _StreamPart)
+            yield _StreamTask(task, job, source.describe(), [block.url for block in task.part.spooled.placed])
 
-    def assemble(self, task: tuple[int, list[tuple[str, int, int]], Any]) -> tuple[int, Any]:
-        shard, ranges, found = task
-        with ExitStack() as stack:
-            writer = open_shard(stack, self._url(), 0, shard, self.options.compression)
-            for name, start, stop in ranges:
-                data, offsets = plain.loads(storage.read(self._url(name)))
-                writer.add(Frames(data, offsets[start : stop + 1]))
-        return 0, (shard_summary({(0, shard): writer})["shards"][0], found)
+    def write(self, task: _StreamTask) -> tuple[int, _StreamResult]:
+        return 0, _StreamResult(task, write_shards(task.task, task.job))
 
-    def commit(self, group: tuple[int, Iterable[Any]]) -> str:
-        written = sorted(group[1], key=lambda item: item[0])
-        (split,) = self.options.split_names
-        source = {"kind": "beam", "id": self.name}
+    def commit(self, group: tuple[int, Iterable[_StreamResult]]) -> str:
+        results = sorted(group[1], key=lambda result: result.task.task.number)
+        job, source = results[0].task.job, results[0].task.source
+        staged = staging.staged(job, source, [result.written for result in results])
         with storage.explained(), workspace(self.root, patience=_PATIENCE) as space:
             old = Manifest.find(self.root)
             if old and any(write.source == source for write in old.writes):  # The runner tried this step again.
-                space.finish(self.name)
+                space.finish(staged.folder)
             else:
-                _schema_for(self.root, self.schema, self.options)
-                shards: list[Any] = [(split, *entry[2:]) for entry, _ in written]
-                commit(space, Staged(self.name, self.schema, source, shards, {split: written[0][1]}), old, self.options)
+                kept = kept_part(self.root, old, self.options)  # Another split may have come since the plan.
+                schema = Schema(declared_features(staged.schema, kept.schema if kept else None))
+                commit(space, replace(staged, schema=schema), old, self.options)
+            for result in results:
+                for url in result.task.spooled:
+                    spool.delete(url)
         return self.root
-
-
-def _schema_for(root: str, schema: Schema, options: Options) -> Schema:
-    kept = kept_part(root, Manifest.find(root), options)
-    return Schema(declared_features(schema, kept.schema if kept else None))
 
 
 def _weight(value: Any) -> int:
     if isinstance(value, Mapping):
         return 1 + sum(map(_weight, value.values()))
-    return int(getattr(value, "nbytes", 0)) + 64 if hasattr(value, "nbytes") else sys.getsizeof(value)
+    if hasattr(value, "nbytes"):
+        return int(value.nbytes) + _ARRAY_OVERHEAD
+    return sys.getsizeof(value)
 
 
 class WriteDataset(beam.PTransform[Any, Any]):
@@ -136,34 +185,37 @@ class WriteDataset(beam.PTransform[Any, Any]):
         self._options = Options(
             split=split,
             shards=shards,
-            shard_size=None if shard_size is None else parse_size(shard_size, "shard_size"),
+            shard_size=None if shard_size is None else parse_size(shard_size, option("shard_size")),
             compression=(compression or "none").lower(),
+            schema=as_schema(schema),
+            own_splits=False,
             overwrite=overwrite,
             append=append,
         )
         self._root = storage.locate(output)
-        self._schema = _schema_for(self._root, as_schema(schema), self._options)
+        kept = kept_part(self._root, Manifest.find(self._root), self._options)
+        declared_features(self._options.schema, kept.schema if kept else None)  # Fail now, not when all is spooled.
 
     def default_label(self) -> str:
         return f"WriteDataset({self._root.rpartition('/')[2]}, {self._options.split_names[0]})"
 
     def expand(self, records: Any) -> Any:
-        stream = _Stream(self._root, f"stream-{uuid.uuid4().hex}", self._schema, self._options)
-        spills = (
+        stream = _Stream(self._root, storage.join(self._root, f"{WORK}/stream-{uuid.uuid4().hex}"), self._options)
+        spooled = (
             records
             | "OneWindow" >> beam.WindowInto(GlobalWindows())
             | "Batch" >> beam.BatchElements(BLOCK_BYTES, BLOCK_BYTES, element_size_fn=_weight)
-            | "Spill" >> beam.FlatMap(stream.spill)
+            | "Spool" >> beam.FlatMap(stream.save)
         )
         # Without this element, an empty input would end as a success that wrote nothing.
         anchor = records.pipeline | "Anchor" >> beam.Create([(0, None)])
         return (
-            (spills, anchor)
+            (spooled, anchor)
             | "Join" >> beam.Flatten().with_output_types(tuple[int, Any])
-            | "CollectSpills" >> beam.GroupByKey()
+            | "CollectBlocks" >> beam.GroupByKey()
             | "Plan" >> beam.FlatMap(stream.plan)
             | "Spread" >> beam.Reshuffle()
-            | "Assemble" >> beam.Map(stream.assemble)
+            | "Write" >> beam.Map(stream.write)
             | "CollectShards" >> beam.GroupByKey()
             | "Commit" >> beam.Map(stream.commit)
         )

@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,9 +23,9 @@ from shardwright.format.shards import Lookup
 from shardwright.format.wire import example
 from shardwright.format.wire.decoder import decode_record
 from shardwright.format.wire.storing import framed
-from shardwright.pipelines.job import make_plan
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import Plan, SourceTask
+from shardwright.pipelines.planning import make_plan
 from shardwright.pipelines.splitting import shuffle_keys
 from shardwright.validation.report import EXAMPLES, WARNING, Example, Problem
 
@@ -50,7 +49,7 @@ def compare(
             with storage.explained():
                 source = given or registry.rebuilt(write.source)
                 options = Options(**write.options, schema=manifest.schema, skip_bad="100%")
-                plan = make_plan(source, options, None, replace(runner, scratch=scratch))[0]
+                plan = make_plan(source, options, None, runner.scan, scratch)
         except (Error, TypeError) as error:
             yield Problem("source", f"the source of write {write.id} cannot be read as it was: {error}")
             continue

@@ -112,7 +112,7 @@ def test_overwrite_is_needed_replaces_a_generation_and_spares_other_files():
     }
     before = tree("out")
     for options in ({}, {"split": "test"}):
-        with pytest.raises(sw.UsageError, match="--overwrite"):
+        with pytest.raises(sw.UsageError, match="overwrite=True"):
             numbered(1, **options)
     assert tree("out") == before
     numbered(1, start=20, split="test", overwrite=True)

@@ -1,8 +1,11 @@
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import ids, manifest, tree
+from helpers import ids, manifest, put, tree
 from shardwright.execution.beam import FnApiRunner, beam
 
 SCHEMA = sw.Schema({"id": sw.Feature("int64"), "x": sw.Feature("uint8", (None,))})
@@ -21,7 +24,7 @@ def test_a_pcollection_becomes_a_dataset_with_even_shards():
     assert sw.open("out").schema["x"].max_shape == (199_000,)
     assert sw.validate("out").ok
     assert not [name for name in tree("out") if name.startswith(".work")]
-    with pytest.raises(sw.UsageError, match="--overwrite"):
+    with pytest.raises(sw.UsageError, match="overwrite=True"):
         sw.WriteDataset("out", SCHEMA)
 
 
@@ -45,3 +48,23 @@ def test_a_bad_or_empty_input_fails_the_pipeline_and_commits_nothing(numbers, me
         run(numbers, lambda i: {"id": str(i), "x": []})
     with pytest.raises(sw.Error):
         sw.open("out")
+
+
+def test_a_record_that_breaks_an_expectation_is_shown_by_its_values():
+    with pytest.raises(Exception, match=r"record \(id=7, x=\[1\]\): feature 'x': expected a value that uint8 holds"):
+        run([7], lambda i: {"id": i, "x": [300]})
+
+
+def test_one_pipeline_that_is_run_twice_writes_twice():
+    pipeline = beam.Pipeline(FnApiRunner())
+    numbers = pipeline | beam.Create([os.path.abspath("next")]) | beam.Map(lambda path: int(Path(path).read_text()))
+    _ = numbers | beam.Map(lambda i: {"id": i, "x": []}) | sw.WriteDataset("out", SCHEMA, append=True)
+    for number in "45":
+        put("next", number)
+        pipeline.run().wait_until_finish()
+    assert ids() == [4, 5]
+
+
+def test_a_few_large_arrays_get_statistics():
+    run(range(100), lambda i: {"id": i, "x": np.full(200_000, 7, np.uint8)})
+    assert manifest()["statistics"]["train"]["x"]["mean"] == 7

@@ -1,0 +1,54 @@
+"""Dicts from the user's code as a survey. They stream by only once, so they are spooled."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from shardwright.blocks.columns import Block
+from shardwright.blocks.packing import Packer
+from shardwright.converters import spool
+from shardwright.converters.imaging import ImageOptions
+from shardwright.converters.source import Context, Survey, digest, too_many
+from shardwright.errors import UsageError
+from shardwright.format.dtypes import Array
+
+
+class DictSpooler:
+    """Packs and saves batches of records, here or on workers, and surveys what was saved.
+
+    `images` are the features that the user marks as images, beyond those that are declared so.
+    """
+
+    def __init__(self, context: Context, images: Sequence[str] = (), options: ImageOptions | None = None) -> None:
+        self._context, self._images, self._options = context, images, options or ImageOptions()
+        self._packer = Packer(context.declared, closed=bool(context.declared))
+
+    def pack(self, batch: Sequence[Any]) -> Block:
+        return self._packer.pack(batch, 0)
+
+    def save(self, url: str, block: Block, prefix: str, labels: Array | list[str]) -> spool.SpooledBlock:
+        saved = spool.save(url, block, prefix, labels, self._images)
+        # The number of records is not known yet, so only a budget of nothing can be known to be spent.
+        if saved.problems and not self._context.budget(sys.maxsize):
+            raise too_many(saved.problems[:1], 1, 0, exact=False)
+        return saved
+
+    def survey(self, blocks: Sequence[spool.SpooledBlock]) -> Survey:
+        spooled = spool.Spool(blocks)
+        self._context.admit(spooled.problems, spooled.count)
+        for name in self._images:
+            if name not in spooled.observed.features:
+                raise UsageError(f"No record has the image feature {name!r}.")
+        if not self._images:
+            self._options.require_unused()
+        features, recipes = spooled.observed.infer(self._options, self._context)
+        if self._context.declared:  # The packer has held the values to these. Only gaps can be news.
+            filled = {name for name, feature in features.items() if not feature.optional}
+            features = {
+                name: replace(feature, optional=feature.optional or name not in filled)
+                for name, feature in self._context.declared.items()
+            }
+        stamp = digest(block.crc for block in blocks)
+        size = sum(spooled.observed.sizes.values())
+        return Survey(features, spooled.count, size, spooled.part, lambda: stamp, recipes=recipes)
