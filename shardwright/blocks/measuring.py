@@ -1,6 +1,8 @@
 """The statistics of a block. `format.statistics` merges them."""
 
+import functools
 import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,30 +14,43 @@ from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.hashing import mix
 from shardwright.format.resemblance import channel_axis, looks_like_label
-from shardwright.format.statistics import Statistics, Summary, capped, finite_or_none
+from shardwright.format.statistics import GRID_PIXELS, Statistics, Summary, added, capped, finite_or_none, scaled
 from shardwright.images import pixels
 
 # A split's sample has about this many values of a feature, and yet at least about this many records.
 _SAMPLED_VALUES = 4_000_000
 _SAMPLED_RECORDS = 64
-_SAMPLED_PIXELS = 1 << 14  # Of one image file.
 
 
 def measure(schema: Mapping[str, Feature], block: Block, total: int) -> Statistics:
     """For a block out of `total` records. Scalars are exact; the values of large arrays are sampled."""
     # Each record draws a number below `total` by its position, and the sample is those with the lowest.
-    draws = mix(block.positions, 0) % np.uint64(max(1, total))
+    total = max(1, total)
+    draws = mix(block.positions, 0) % np.uint64(total)
     found = {}
     for name, feature in schema.items():
         column = block.columns[name]
         summary = found[name] = outline(column, feature)
-        if not len(column.shapes):
-            continue
         if feature.shape and not looks_like_label(name, feature):
-            column = column.take(np.flatnonzero(draws < _sample_size(column, feature)))
-        summary["sampled"] = len(column.shapes)
-        summary.update(describe(name, feature, column))
+            summary.update(_sampled(name, feature, column, draws, total))
+        elif len(column.shapes):
+            summary["sampled"] = len(column.shapes)
+            summary.update(describe(name, feature, column))
     return found
+
+
+def _sampled(name: str, feature: Feature, column: Column, draws: Array, total: int) -> Summary:
+    """The statistics of the column's share of the sample, weighed for the records that the sample leaves out."""
+    if not len(column.shapes):
+        return {"weighed_records": 0, "pooled": True}
+    sample_size = min(total, _sample_size(column, feature))
+    sample = column.take(np.flatnonzero(draws < sample_size))
+    stands_for = total / sample_size
+    summary: Summary = {"sampled": len(sample.shapes)}
+    summary.update(scaled(describe(name, feature, sample), stands_for))
+    summary["weighed_records"] = len(sample.shapes) * stands_for
+    summary["pooled"] = True
+    return summary
 
 
 def _sample_size(column: Column, feature: Feature) -> int:
@@ -60,8 +75,7 @@ def describe(name: str, feature: Feature, column: Column) -> Summary:
     if not len(column.values):
         return {}
     if column.encoded:
-        grids = [_thinned(pixels.stored(data, feature)) for data in column.values.to_pylist()]
-        return describe(name, feature, Column.dense(np.concatenate(grids)[None, None]))
+        return _describe_files(name, feature, column.values.to_pylist())
     if feature.dtype in dtypes.STRINGS:
         lengths = pc.min_max(pc.binary_length(column.values)).as_py()
         return {"min_bytes": lengths["min"], "max_bytes": lengths["max"]}
@@ -81,7 +95,10 @@ def _channels(column: Column, feature: Feature) -> list[Array]:
     axis = channel_axis(feature)
     if axis == 2:
         return list(column.values.reshape(-1, feature.shape[2]).T)
-    if axis == 0 and column.uniform is not None:
+    if axis == 0 and column.uniform is None:
+        records = np.split(column.values, np.cumsum(column.sizes)[:-1])
+        return list(np.hstack([record.reshape(feature.shape[0] or 0, -1) for record in records]))
+    if axis == 0:
         planes = column.values.reshape(len(column.shapes), feature.shape[0], -1).swapaxes(0, 1)
         return [plane.ravel() for plane in planes]
     return []
@@ -91,10 +108,22 @@ def _is_mask_of_ids(feature: Feature, values: Array) -> bool:
     return feature.is_image and feature.traits.holds_ids and feature.shape[2] == 1 and values.dtype.kind in "iu"
 
 
-def _thinned(image: Array) -> Array:
-    """A grid of a large image's pixels, a row each. The step is odd, so as not to fall in with JPEG's blocks."""
-    step = math.isqrt(image.shape[0] * image.shape[1] // _SAMPLED_PIXELS) | 1
-    return image[::step, ::step].reshape(-1, image.shape[2]).copy()
+def _describe_files(name: str, feature: Feature, files: list[bytes]) -> Summary:
+    """A large image gives only a grid of its pixels, which weighs as much as all of them."""
+    grids: dict[int, list[Array]] = defaultdict(list)  # By their step, and with a row for each pixel.
+    pixel_counts: Counter[int] = Counter()
+    for data in files:
+        image = pixels.stored(data, feature)
+        height, width, channels = image.shape
+        step = math.isqrt(height * width // GRID_PIXELS) | 1  # Odd, so as not to fall in with JPEG's blocks.
+        grids[step].append(image[::step, ::step].reshape(-1, channels).copy())
+        pixel_counts[step] += height * width
+    summaries = []
+    for step, alike in grids.items():
+        rows = np.concatenate(alike)
+        summary = describe(name, feature, Column.dense(rows[None, None]))
+        summaries.append(scaled(summary, pixel_counts[step] / len(rows)))
+    return functools.reduce(added, summaries)
 
 
 def _numbers(values: Array, dtype: str) -> Summary:

@@ -9,7 +9,7 @@ from typing import Any
 from shardwright import storage
 from shardwright.errors import DataError, Error, UsageError, listing, option, spelled, unknown
 from shardwright.format.schema import Schema
-from shardwright.format.statistics import Statistics, merge
+from shardwright.format.statistics import Statistics, settled
 from shardwright.format.wire.framing import COMPRESSIONS
 
 NAME = "manifest.json"
@@ -58,6 +58,13 @@ class Manifest:
     writes: tuple[Write, ...]
     shards: tuple[Shard, ...]
     statistics: Mapping[str, Statistics] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        by_split = {
+            split: {name: settled(summary) for name, summary in found.items()}
+            for split, found in self.statistics.items()
+        }
+        object.__setattr__(self, "statistics", by_split)
 
     @property
     def splits(self) -> dict[str, int]:
@@ -160,7 +167,7 @@ class Manifest:
             int(document["generation"]),
             tuple(_build(Write, entry) for entry in document["writes"]),
             tuple(_build(Shard, entry) for entry in document["shards"]),
-            {split: merge([found]) for split, found in document.get("statistics", {}).items()},
+            document.get("statistics", {}),
         )
         manifest._check_shards()
         return manifest

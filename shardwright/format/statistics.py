@@ -1,13 +1,23 @@
-"""Statistics of features, as JSON objects that merge (docs/format.md lists their keys)."""
+"""Statistics of features, as JSON objects that merge (docs/format.md lists their keys).
+
+The values of an array feature are a sample, and a small write is sampled more densely than a large one. So a summary
+has a `weight`, the number of values that its sample stands for, and parts merge by their weights. `m2` and the class
+counts stay on the scale of the sample, so that `m2 / values` is the variance and a count over `values` is a share.
+
+A block is too small to be judged by its own sample, which is often empty. The blocks of one write are therefore
+`pooled`: their weights are estimates from the rate of sampling, and simply add up. A pool is `settled` when it meets
+anything else or enters a manifest: its weight is then corrected to the exact number of its records.
+"""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias, TypedDict
 
 from shardwright.format.feature import Feature
 
 _MOST_CLASSES = 10_000
+GRID_PIXELS = 1 << 14  # About how many pixels are sampled from a large image file.
+_LARGE_IMAGE_PIXELS = 4 * GRID_PIXELS  # Below this, all of them are.
 
 
 class Summary(TypedDict, total=False):
@@ -29,6 +39,9 @@ class Summary(TypedDict, total=False):
     max_bytes: int
     channels: list["Summary"]
     classes: dict[str, int] | None
+    weight: float
+    weighed_records: float
+    pooled: bool
 
 
 Statistics: TypeAlias = dict[str, Summary]
@@ -51,15 +64,116 @@ def merge(parts: Iterable[Mapping[str, Summary]]) -> Statistics:
     merged: Statistics = {}
     for part in parts:
         for name, summary in part.items():
-            merged[name] = _pair(merged.get(name, {}), summary)
+            merged[name] = _merged(merged[name], summary) if name in merged else summary
     return merged
 
 
-def _pair(first: Summary, second: Summary) -> Summary:
+def settled(summary: Summary) -> Summary:
+    """The summary as a manifest holds it, with a weight that stands for all of its records."""
+    if _is_exact(summary) or _has_unknown_size(summary):
+        return summary
+    factor = _record_factor(summary)
+    if "weighed_records" not in summary:
+        factor *= _grid_factor(summary)
+    result = scaled(summary, factor)
+    result.pop("pooled", None)
+    result["weighed_records"] = _present(summary) if summary.get("sampled") else 0
+    for part in _with_channels(result):
+        if "weight" in part:
+            part["weight"] = round(part["weight"])
+    return result
+
+
+def scaled(summary: Summary, factor: float) -> Summary:
+    """A copy in which each sampled value stands for `factor` times as many."""
+    result = _copied(summary)
+    for part in _with_channels(result):
+        if "values" in part:
+            part["weight"] = _weight(part) * factor
+    return result
+
+
+def _merged(first: Summary, second: Summary) -> Summary:
+    if first.get("pooled") and second.get("pooled"):
+        return added(first, second)
+    if _has_unknown_size(first) or _has_unknown_size(second):
+        # One side can be weighed only by the pixels of its grids, so the other is weighed in the same way.
+        first, second = _unweighed(first), _unweighed(second)
+        return _unweighed(added(scaled(first, _record_factor(first)), scaled(second, _record_factor(second))))
+    return added(settled(first), settled(second))
+
+
+def _present(summary: Summary) -> int:
+    return summary.get("records", 0) - summary.get("missing", 0)
+
+
+def _weight(summary: Summary) -> float:
+    return summary.get("weight", summary.get("values", 0))
+
+
+def _weighed_records(summary: Summary) -> float:
+    return summary.get("weighed_records", summary.get("sampled", 0))
+
+
+def _is_exact(summary: Summary) -> bool:
+    """Whether every value was counted, so that no weight is needed."""
+    if "weighed_records" in summary or "max_shape" in summary:
+        return False
+    return summary.get("sampled", 0) == _present(summary)
+
+
+def _record_factor(summary: Summary) -> float:
+    """How many times as many records there are as the weight stands for."""
+    weighed = _weighed_records(summary)
+    return _present(summary) / weighed if weighed else 1.0
+
+
+def _grid_factor(summary: Summary) -> float:
+    """For a summary with no weight: how many times as many pixels its images have as their grids."""
+    if "values" not in summary or "max_shape" not in summary or summary["max_shape"] != summary["min_shape"]:
+        return 1.0
+    counted = summary["values"] + summary.get("nan", 0) + summary.get("inf", 0)
+    return summary["sampled"] * math.prod(summary["max_shape"]) / counted
+
+
+def _has_unknown_size(summary: Summary) -> bool:
+    """Whether a summary with no weight may come from grids of large images, whose sizes it does not tell."""
+    if "weighed_records" in summary or len(summary.get("max_shape", ())) != 3:
+        return False
+    height, width, _ = summary["max_shape"]
+    return summary["max_shape"] != summary["min_shape"] and height * width >= _LARGE_IMAGE_PIXELS
+
+
+def _unweighed(summary: Summary) -> Summary:
+    result = _copied(summary)
+    result.pop("pooled", None)
+    result.pop("weighed_records", None)
+    for part in _with_channels(result):
+        part.pop("weight", None)
+    return result
+
+
+def _copied(summary: Summary) -> Summary:
+    result = summary.copy()
+    if "channels" in summary:
+        result["channels"] = [channel.copy() for channel in summary["channels"]]
+    return result
+
+
+def _with_channels(summary: Summary) -> list[Summary]:
+    return [summary, *summary.get("channels", ())]
+
+
+def added(first: Summary, second: Summary) -> Summary:
+    """Two summaries as one, by their weights as they are."""
     both = first | second
     for count in ("records", "missing", "sampled", "values", "nan", "inf"):
         if count in first and count in second:
             both[count] = first[count] + second[count]
+    if "weighed_records" in both:
+        both["weighed_records"] = _weighed_records(first) + _weighed_records(second)
+    if "weight" in both:
+        both["weight"] = _weight(first) + _weight(second)
     if "min_shape" in first and "min_shape" in second:
         both["min_shape"] = list(map(min, first["min_shape"], second["min_shape"]))
         both["max_shape"] = list(map(max, first["max_shape"], second["max_shape"]))
@@ -71,28 +185,46 @@ def _pair(first: Summary, second: Summary) -> Summary:
         both["max"] = max(first["max"], second["max"])
         both["mean"], both["m2"] = _moments(first, second)
     if "channels" in first and "channels" in second:
-        both["channels"] = list(map(_pair, first["channels"], second["channels"]))
+        both["channels"] = list(map(added, first["channels"], second["channels"]))
     if "classes" in first and "classes" in second:
         both["classes"] = _class_counts(first, second)
     return both
+
+
+def _corrections(first: Summary, second: Summary) -> tuple[float, float]:
+    """What each part's sample is multiplied by, to have the share of both samples that is due to its weight."""
+    first_density = _weight(first) / first["values"]
+    second_density = _weight(second) / second["values"]
+    if math.isclose(first_density, second_density):
+        return 1, 1
+    density = (_weight(first) + _weight(second)) / (first["values"] + second["values"])
+    return first_density / density, second_density / density
 
 
 def _moments(first: Summary, second: Summary) -> tuple[float | None, float | None]:
     """The mean and the `m2` of two parts together, by Chan's formula."""
     if first["mean"] is None or second["mean"] is None:
         return None, None
+    first_factor, second_factor = _corrections(first, second)
     gap = second["mean"] - first["mean"]
-    share = second["values"] / (first["values"] + second["values"])
+    share = second["values"] * second_factor / (first["values"] + second["values"])
     mean = finite_or_none(first["mean"] + gap * share)
     if first["m2"] is None or second["m2"] is None:
         return mean, None
-    return mean, finite_or_none(first["m2"] + second["m2"] + gap * gap * share * first["values"])
+    within = first["m2"] * first_factor + second["m2"] * second_factor
+    between = gap * gap * share * first["values"] * first_factor
+    return mean, finite_or_none(within + between)
 
 
 def _class_counts(first: Summary, second: Summary) -> dict[str, int] | None:
     if first["classes"] is None or second["classes"] is None:
         return None
-    return capped(Counter(first["classes"]) + Counter(second["classes"]))
+    counts: dict[str, float] = {}
+    for classes, factor in zip((first["classes"], second["classes"]), _corrections(first, second), strict=True):
+        for class_id, count in classes.items():
+            counts[class_id] = counts.get(class_id, 0) + count * factor
+    # A class that was seen is never rounded away.
+    return capped({class_id: max(1, round(count)) for class_id, count in counts.items()})
 
 
 def deviation(summary: Summary) -> float | None:
