@@ -142,11 +142,16 @@ def _as_ids(names: Array, class_ids: ClassIds) -> Typed:
 
 
 def _as_float32(value: Typed) -> Typed:
-    """Python has no float32, so a typed 0.1 stands for the float32 that prints as 0.1."""
+    """Python has no float32, so a typed 0.1 stands for the float32 that prints as 0.1.
+
+    A number that stands for none is kept as it is, for `conform` to judge. It does not count against the others.
+    """
     narrow, changed = cast_numbers(value.array, "float32")
-    if (~changed.ravel() | prints_back(value.array.ravel())).all():
-        return Typed("float32", narrow)
-    return value
+    if changed.any():
+        fits = ~changed | prints_back(value.array.ravel()).reshape(changed.shape)
+        if not fits.all():
+            return Typed("float64", np.where(fits, narrow, value.array))
+    return Typed("float32", narrow)
 
 
 def infer_features(records: Iterable[Mapping[str, Any]]) -> dict[str, Feature]:
