@@ -22,7 +22,14 @@ class DictSpooler:
 
     def __init__(self, context: Context, images: Sequence[str] = (), options: ImageOptions | None = None) -> None:
         self._context, self._images, self._options = context, images, options or ImageOptions()
-        self._packer = Packer(context.declared, closed=bool(context.declared))
+        # The packer holds values to their declared features, but not those that are yet to be changed.
+        self._held = {
+            name: feature
+            for name, feature in context.declared.items()
+            if name not in context.reshaped and not (context.new_classes and feature.classes)
+        }
+        self._is_closed = bool(context.declared) and not context.is_partial
+        self._packer = Packer(self._held, closed=self._is_closed and len(self._held) == len(context.declared))
 
     def pack(self, batch: Sequence[Any]) -> Block:
         return self._packer.pack(batch, 0)
@@ -43,12 +50,10 @@ class DictSpooler:
         if not self._images:
             self._options.require_unused()
         features, recipes = spooled.observed.infer(self._options, self._context)
-        if self._context.declared:  # The packer has held the values to these. Only gaps can be news.
-            filled = {name for name, feature in features.items() if not feature.optional}
-            features = {
-                name: replace(feature, optional=feature.optional or name not in filled)
-                for name, feature in self._context.declared.items()
-            }
+        for name, declared in self._held.items():  # Of these, only gaps can be news.
+            if name in features or self._is_closed:
+                has_gaps = name not in features or features[name].optional
+                features[name] = replace(declared, optional=declared.optional or has_gaps)
         stamp = digest(block.crc for block in blocks)
         size = sum(spooled.observed.sizes.values())
         return Survey(features, spooled.count, size, spooled.part, lambda: stamp, recipes=recipes)

@@ -136,6 +136,7 @@ class Context:
         own_splits: True if the user asks for the source's own splits, False if for none, and None if unsaid.
         reshaped: The features that are to be reshaped afterwards. Their text must be left as text.
         is_partial: Whether the records may have features beyond those `declared`.
+        new_classes: Whether a declared label may get class names that it lacks.
     """
 
     map: Mapper
@@ -147,6 +148,7 @@ class Context:
     own_splits: bool | None = None
     reshaped: frozenset[str] = frozenset()
     is_partial: bool = False
+    new_classes: bool = False
 
     def wanted_dtype(self, name: str) -> str | None:
         return self.declared[name].dtype if name in self.declared else self.casts.get(name)

@@ -24,7 +24,7 @@ _STAGED_REJECTS = "rejects"
 def commit(
     space: Workspace, staged: Staged, old: Manifest | None, options: Options, request: Request | None = None
 ) -> Manifest:
-    kept = kept_part(space.root, old, options)
+    kept = kept_part(space.root, old, options, staged.splits)
     generation = _generation(old, options)
     write_id = max(write.id for write in old.writes) + 1 if old and kept else 0
     before = kept or Manifest(staged.schema, generation, (), ())
@@ -53,7 +53,7 @@ def _generation(old: Manifest | None, options: Options) -> int:
     """Files that replace others get new names, so that the old dataset stays whole until the commit."""
     if old is None:
         return 1
-    return old.generation + 1 if options.overwrite else old.generation
+    return old.generation + 1 if options.overwrite or options.replace else old.generation
 
 
 def _named_shards(

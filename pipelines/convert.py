@@ -7,12 +7,12 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.converters.source import Source
-from shardwright.errors import UsageError, printable
+from shardwright.errors import UsageError, option, printable
 from shardwright.execution.progress import progress_bar
 from shardwright.execution.runner import Runner
 from shardwright.format.schema import Schema, as_schema
 from shardwright.pipelines import job
-from shardwright.pipelines.options import Options, parse_casts, parse_shares
+from shardwright.pipelines.options import Options, parse_casts, parse_shapes, parse_shares
 from shardwright.pipelines.result import Conversion
 from shardwright.storage.paths import Path, parse_size
 
@@ -24,19 +24,24 @@ def convert(
     split: str | None = None,
     splits: Mapping[str, float] | str | None = None,
     own_splits: bool | None = None,
+    split_column: str | None = None,
     split_by: str | None = None,
     stratify: str | bool | None = None,
+    ordered: bool = False,
     shuffle: bool | None = None,
     seed: int = 0,
     shards: int | None = None,
     shard_size: int | str | None = None,
     compression: str | None = None,
     cast: Mapping[str, Any] | Sequence[str] | None = None,
+    reshape: Mapping[str, Sequence[int] | str] | Sequence[str] | None = None,
     schema: Schema | Path | None = None,
     skip_bad: int | str = 0,
     strict: bool = False,
     overwrite: bool = False,
+    replace: bool = False,
     append: bool = False,
+    new_classes: bool = False,
     workers: int | None = None,
     dask: str | None = None,
     beam_options: Sequence[str] = (),
@@ -48,21 +53,28 @@ def convert(
     Args:
         split: The split to write; "train" by default. A new name adds a split to an existing dataset.
         splits: Shares by name, such as {"train": 0.9, "val": 0.1}. Counts are exact, and members seeded.
+        own_splits: True to take the splits from the source's own names, and False to pool them with no warning.
+        split_column: A feature whose value is each record's split.
         split_by: A feature whose equal values stay in one split. Counts are then approximate.
         stratify: A feature whose values keep their shares in each split; True for the only label.
+        ordered: Make `splits` consecutive ranges in the order of the source, as for a time series.
         shuffle: Store the records in a seeded, uniform order. By default only image folders are.
         shards, shard_size: The number of shards of each split, or their size, such as "128MB".
         compression: "gzip" for smaller shards that mix less well and read more slowly.
         cast: Dtypes by feature. Floats may round; any other change of a value is a bad record.
-        schema: A `Schema`, or its file, that every record must fit.
+        reshape: Shapes by feature, such as {"image": (28, 28, 1)}. Text such as "0 12 255" is read as numbers.
+        schema: A `Schema`, or its file, that every record must fit. A partial one names only some features.
         skip_bad: How many bad records to set aside in a rejects file: a number, or a share such as "1%".
+        strict: Stop on any warning, before anything is committed.
         overwrite: Replace the dataset or, with `split`, that split.
+        replace: Replace the splits that this call writes, and keep the others.
         append: Add the records to splits that may already exist.
+        new_classes: Give class names that the dataset lacks the next ids.
         workers: The threads of the embedded runner; all cores by default.
         dask: The address of a Dask scheduler to run on.
         beam_options: Flags for Beam, such as "--runner=DataflowRunner".
         dry_run: Find the schema and the plan, and write nothing.
-        quiet: Print no progress bar and no notes to stderr.
+        quiet: Print neither progress nor how the source was read. The result has all of that.
     """
     if not isinstance(source, Source):
         raise UsageError(
@@ -76,7 +88,7 @@ def convert(
         shuffle=source.shuffles_by_default if shuffle is None else bool(shuffle),
         seed=operator.index(seed),
         shards=shards,
-        shard_size=None if shard_size is None else parse_size(shard_size, "--shard-size"),
+        shard_size=None if shard_size is None else parse_size(shard_size, option("shard_size")),
         compression=(compression or "none").lower(),
         cast=parse_casts(cast),
         schema=source.schema if schema is None else as_schema(schema),
@@ -84,13 +96,17 @@ def convert(
         overwrite=overwrite,
         append=append,
         own_splits=own_splits,
+        split_column=split_column,
+        ordered=ordered,
+        reshape=parse_shapes(reshape),
         strict=strict,
+        replace=replace,
+        new_classes=new_classes,
     )
     with progress_bar(quiet) as progress, storage.explained():
         runner = Runner(workers, dask, beam_options, progress)
-        result = (job.dry_run if dry_run else job.run)(source, storage.locate(output), options, runner)
-    for note in () if quiet else result.notes:
-        print(printable(note), file=sys.stderr)
-    for warning in () if quiet else result.warnings:
-        print(printable(f"Warning: {warning}"), file=sys.stderr)
+        run = job.dry_run if dry_run else job.run
+        result = run(source, storage.locate(output), options, runner)
+    if not quiet:
+        print(printable(result.reading), file=sys.stderr)
     return result

@@ -21,7 +21,7 @@ from shardwright.execution.runner import Runner
 from shardwright.format.manifest import Manifest
 from shardwright.pipelines import shuffle, staging
 from shardwright.pipelines.commit import commit
-from shardwright.pipelines.existing import kept_part
+from shardwright.pipelines.existing import kept_part, removed_splits
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import Plan, edges
 from shardwright.pipelines.planning import make_plan, survey_of
@@ -31,18 +31,21 @@ from shardwright.pipelines.write import Job, ShardPlace, WriteResult, write_shar
 
 
 def dry_run(source: Source, root: str, options: Options, runner: Runner) -> Conversion:
-    kept = kept_part(root, Manifest.find(root), options)
+    old = Manifest.find(root)
+    kept = kept_part(root, old, options)
     with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
         here = Runner(runner.workers, progress=runner.progress, scratch=scratch)
         plan = make_plan(source, options, kept, here.scan, scratch)
     counts = dict(zip(plan.names, plan.counts, strict=True))
     shards = dict(zip(plan.names, plan.shards, strict=True))
-    return _described(Conversion(root, plan.schema, counts, shards, round(plan.size), dry_run=True), plan)
+    return _described(Conversion(root, plan.schema, counts, shards, round(plan.size), dry_run=True), plan, old, options)
 
 
 def run(source: Source, root: str, options: Options, runner: Runner) -> Conversion:
     wanted_schema = options.schema and options.schema.to_json()
-    request = digest([source.describe(), options.recorded(), wanted_schema, options.overwrite, options.append])
+    request = digest(
+        [source.describe(), options.recorded(), wanted_schema, options.overwrite or options.replace, options.append]
+    )
     with workspace(root) as space:
         runner = replace(runner, scratch=space.scratch)
         old = Manifest.find(root)
@@ -62,7 +65,7 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
             space.sweep()
             raise DataError("The source changed while it was being converted. Run the command again.")
         manifest = commit(space, staged, old, options, Request(request, stamp))
-        return _described(_written(root, manifest), plan)
+        return _described(_written(root, manifest), plan, old, options)
 
 
 def _is_done(
@@ -156,6 +159,12 @@ def _written(root: str, manifest: Manifest) -> Conversion:
     return Conversion(root, manifest.schema, added.splits, shards, size, write.rejected, rejects)
 
 
-def _described(result: Conversion, plan: Plan) -> Conversion:
-    remarks = plan.remarks
-    return replace(result, notes=tuple(remarks.notes), warnings=tuple(remarks.warnings), record=plan.survey.record)
+def _described(result: Conversion, plan: Plan, old: Manifest | None, options: Options) -> Conversion:
+    return replace(
+        result,
+        notes=tuple(plan.remarks.notes),
+        warnings=tuple(plan.remarks.warnings),
+        record=plan.survey.record,
+        splitting=plan.splitting,
+        removed=removed_splits(old, kept_part(result.path, old, options, plan.names)),
+    )

@@ -17,7 +17,7 @@ from shardwright.format.schema import Schema
 from shardwright.format.wire import framing
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.remarks import Remarks
-from shardwright.pipelines.splitting import members
+from shardwright.pipelines.splitting import Splits, members
 
 SHARD_BYTES = 128_000_000
 _SMALL_SHARD_BYTES, _SMALL_SHARDS = 4_000_000, 16
@@ -89,15 +89,15 @@ class Plan:
     shards: list[int]
     record_bytes: float
     remarks: Remarks
+    splitting: str
 
     @classmethod
-    def make(
-        cls, survey: Survey, rules: Rules, names: list[str], assignment: Array, options: Options, remarks: Remarks
-    ) -> "Plan":
+    def make(cls, survey: Survey, rules: Rules, splits: Splits, options: Options, remarks: Remarks) -> "Plan":
+        names, assignment = splits.names, splits.assignment
         counts = [sum(map(len, members(assignment, split))) for split in range(len(names))]
         record_bytes = stored_size(survey, rules.schema) / survey.count
         shards = shard_counts(counts, record_bytes, options)
-        return cls(survey, rules, names, assignment, counts, shards, record_bytes, remarks)
+        return cls(survey, rules, names, assignment, counts, shards, record_bytes, remarks, splits.how)
 
     @property
     def size(self) -> float:

@@ -1,75 +1,115 @@
-"""Settle the schema of a conversion from the source, the user's wishes and the dataset that is added to."""
+"""Settle the schema of a conversion from the source, the user's wishes and the dataset that is added to.
+
+A feature is *found* by the survey, *stored* in the dataset that is added to, or *wanted* by the user's schema. What
+is stored or wanted is *declared*, and binds: the source's values must fit it.
+"""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from shardwright.blocks.casting import can_cast
 from shardwright.blocks.conform import Rules
 from shardwright.converters.source import Survey
-from shardwright.errors import DataError, UsageError, unknown
+from shardwright.errors import DataError, UsageError, option, suggestion, unknown
 from shardwright.format import dtypes
 from shardwright.format.feature import EXPECTATIONS, Feature
 from shardwright.format.schema import Schema
 
-
-def declared_features(wanted: Schema | None, stored: Schema | None) -> dict[str, Feature]:
-    """The stored features bind. The user's schema may add expectations to them, or loosen a shape."""
-    if wanted is None or stored is None:
-        return dict(wanted or stored or {})
-    _require_same_names(stored, wanted, "The schema does not match the dataset")
-    features = {}
-    for name, old in stored.items():
-        new = wanted[name]
-        loosens = len(new.shape) == len(old.shape) and all(
-            a in (None, b) for a, b in zip(new.shape, old.shape, strict=True)
-        )
-        if (new.dtype, new.classes) != (old.dtype, old.classes) or not loosens or new.stored_shape != old.stored_shape:
-            raise DataError(f"Feature {name!r} is stored as {old.describe()}, and the schema says {new.describe()}.")
-        expectations = {key: getattr(new, key) for key in EXPECTATIONS}
-        features[name] = replace(old, shape=new.shape, optional=old.optional or new.optional, **expectations)
-    return features
+_LINES_SHOWN = 10
 
 
-def settle(
-    survey: Survey, declared: Mapping[str, Feature], casts: Mapping[str, str], *, may_widen: bool
-) -> tuple[Rules, list[str]]:
-    """The rules for the write, and notes. With `may_widen`, new gaps and new image sizes are let in."""
-    found = dict(survey.features)
-    for name, dtype in casts.items():
-        if name not in found:
-            raise unknown("feature in --cast:", name, found)
-        if name in declared and declared[name].dtype != dtype:
-            raise UsageError(f"--cast makes {name!r} {dtype}, but it is declared or stored as {declared[name].dtype}.")
-        if not can_cast(found[name].dtype, dtype):
-            raise UsageError(f"Feature {name!r} is {found[name].dtype}, which cannot be cast to {dtype}.")
-        unlabelled = {} if dtype in dtypes.INTEGERS or found[name].is_image else {"kind": "array", "classes": None}
-        found[name] = found[name].retyped(dtype=dtype, **unlabelled)
-    features, notes, source_classes = dict(declared or found), [], {}
-    if declared:
-        # A feature with no value at all in this source is just missing throughout.
-        expected = {name: feature for name, feature in declared.items() if name in found or not feature.optional}
+@dataclass(frozen=True)
+class Declared:
+    """The features that bind.
+
+    Attributes:
+        is_partial: Whether the source may have others beside them.
+        fixed: Those that the user's schema names. The others may widen to take new records in.
+    """
+
+    features: dict[str, Feature]
+    is_partial: bool
+    fixed: frozenset[str]
+
+    @classmethod
+    def of(cls, wanted: Schema | None, stored: Schema | None) -> "Declared":
+        fixed = frozenset(wanted or ())
+        if stored is None:
+            return cls(dict(wanted or {}), wanted is None or wanted.partial, fixed)
+        features = dict(stored)
+        if wanted is not None:
+            expected = {name: stored[name] for name in stored if name in wanted or not wanted.partial}
+            _require_same_names(expected, wanted, "The schema does not match the dataset")
+            features |= {name: _with_wishes(name, stored[name], wanted[name]) for name in wanted}
+        return cls(features, False, fixed)
+
+
+def _with_wishes(name: str, stored: Feature, wanted: Feature) -> Feature:
+    """A stored feature binds. The user's schema may add expectations to it, or loosen its shape."""
+    loosens = len(wanted.shape) == len(stored.shape) and all(
+        new in (None, old) for new, old in zip(wanted.shape, stored.shape, strict=True)
+    )
+    is_same = (wanted.dtype, wanted.classes, wanted.stored_shape) == (stored.dtype, stored.classes, stored.stored_shape)
+    if not (is_same and loosens):
+        raise DataError(f"Feature {name!r} is stored as {stored.describe()}, and the schema says {wanted.describe()}.")
+    expectations = {key: getattr(wanted, key) for key in EXPECTATIONS}
+    return replace(stored, shape=wanted.shape, optional=stored.optional or wanted.optional, **expectations)
+
+
+def settle(survey: Survey, declared: Declared, casts: Mapping[str, str], notes: list[str]) -> Rules:
+    """The rules for the write. `notes` gains one for each feature that is widened."""
+    found = _with_casts(survey.features, casts, declared.features)
+    # A feature with no value at all in this source is just missing throughout.
+    expected = {name: feature for name, feature in declared.features.items() if name in found or not feature.optional}
+    if declared.is_partial:
+        for name in expected:
+            if name not in found:
+                raise DataError(f"The schema has {name!r}, and the source does not. {suggestion(name, found)}")
+        features = found | declared.features
+    else:
         _require_same_names(expected, found, "The source does not match the schema")
-    for name in declared.keys() & found.keys():
-        old, new = declared[name], found[name]
-        if may_widen:
-            features[name] = _widened(old, new)
+        features = dict(declared.features)
+
+    source_classes = {}
+    for name, old in declared.features.items():
+        new = found.get(name)
+        if new is None:
+            continue
+        if name not in declared.fixed and (wider := _widened(old, new)) != old:
+            features[name] = wider
+            gaps = ", with missing values" if wider.optional else ""
+            notes.append(f"Feature {name} is now {wider.describe()}{gaps}, to take these records in.")
         if new.classes is not None and old.classes is not None and new.classes != old.classes:
             source_classes[name] = new.classes
-    for name, feature in declared.items():
-        if features[name] != feature:
-            gaps = ", with missing values" * features[name].optional
-            notes.append(f"Feature {name} is now {features[name].describe()}{gaps}, to take these records in.")
-    return Rules(Schema(features), frozenset(casts), dict(survey.recipes), source_classes), notes
+    return Rules(Schema(features), frozenset(casts), dict(survey.recipes), source_classes)
+
+
+def _with_casts(
+    surveyed: Mapping[str, Feature], casts: Mapping[str, str], declared: Mapping[str, Feature]
+) -> dict[str, Feature]:
+    found = dict(surveyed)
+    for name, dtype in casts.items():
+        if name not in found:
+            raise unknown(f"feature in {option('cast')}", name, found)
+        feature = found[name]
+        if name in declared and declared[name].dtype != dtype:
+            raise UsageError(
+                f"{option('cast')} makes {name!r} {dtype}, but it is declared or stored as {declared[name].dtype}."
+            )
+        if not can_cast(feature.dtype, dtype):
+            raise UsageError(f"Feature {name!r} is {feature.dtype}, which cannot be cast to {dtype}.")
+        if feature.traits.names_classes and dtype not in dtypes.INTEGERS:
+            feature = replace(feature, kind="array", classes=None)
+        found[name] = feature.retyped(dtype=dtype)
+    return found
 
 
 def _widened(old: Feature, new: Feature) -> Feature:
     """Only changes under which the shards that exist still read the same."""
-    if (
-        new.optional
-        and old.max_missing is None
-        and replace(old, optional=True).needs_stored_shape <= bool(old.stored_shape)
-    ):
-        old = replace(old, optional=True)
+    if new.optional and old.max_missing is None:
+        with_gaps = replace(old, optional=True)
+        if old.stored_shape or not with_gaps.needs_stored_shape:
+            old = with_gaps
     if old.encoding == "image" and new.is_image:
         sizes = tuple(a if a == b else None for a, b in zip(old.shape[:2], new.shape[:2], strict=True))
         old = replace(old, shape=(*sizes, old.shape[2]))
@@ -77,15 +117,8 @@ def _widened(old: Feature, new: Feature) -> Feature:
 
 
 def _require_same_names(expected: Mapping[str, Feature], found: Mapping[str, Feature], title: str) -> None:
-    lines = [
-        f"  {name}: expected {feature.describe()}, found nothing"
-        for name, feature in expected.items()
-        if name not in found
-    ]
-    lines += [
-        f"  {name}: expected nothing, found {feature.describe()}"
-        for name, feature in found.items()
-        if name not in expected
-    ]
+    lines = [f"  {name}: expected {expected[name].describe()}, found nothing" for name in expected if name not in found]
+    lines += [f"  {name}: expected nothing, found {found[name].describe()}" for name in found if name not in expected]
     if lines:
-        raise DataError("\n".join([f"{title}:", *lines[:10], "Choose or rename features with --feature."]))
+        advice = f"Choose or rename features with {option('features')}."
+        raise DataError("\n".join([f"{title}:", *lines[:_LINES_SHOWN], advice]))

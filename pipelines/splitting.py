@@ -1,24 +1,25 @@
 """Which split each source position goes to, and where a shuffle puts it. All of it follows from the seed."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial
-from typing import Any
 
 import numpy as np
 
-from shardwright.blocks.columns import Column
-from shardwright.blocks.conform import Rules, conform
-from shardwright.converters.source import Mapper, Part, Survey, scan_spans, spans
-from shardwright.errors import UsageError, counted
-from shardwright.format import dtypes
+from shardwright.blocks.conform import Rules
+from shardwright.converters.source import Mapper, Survey, spans
+from shardwright.errors import Placeholder, UsageError, counted, listing, option
 from shardwright.format.dtypes import Array
-from shardwright.format.hashing import hash_bytes, mix, salt
+from shardwright.format.feature import Feature
+from shardwright.format.hashing import mix, salt
 from shardwright.format.resemblance import looks_like_label
-from shardwright.format.schema import Schema
+from shardwright.pipelines import split_column
 from shardwright.pipelines.options import Options
+from shardwright.pipelines.remarks import Remarks
+from shardwright.pipelines.values import read_values
 
-_CHUNK = 1 << 20
+_POSITIONS_AT_ONCE = 1 << 20
+_BIN_BITS = 18
 
 
 def shuffle_keys(positions: Array, seed: int) -> Array:
@@ -28,24 +29,32 @@ def shuffle_keys(positions: Array, seed: int) -> Array:
 
 def members(assignment: Array, split: int) -> Iterator[Array]:
     """The positions of one split, a million or so at a time."""
-    for start in range(0, len(assignment), _CHUNK):
-        yield np.flatnonzero(assignment[start : start + _CHUNK] == split) + start
+    for start in range(0, len(assignment), _POSITIONS_AT_ONCE):
+        yield np.flatnonzero(assignment[start : start + _POSITIONS_AT_ONCE] == split) + start
 
 
 def keys_at_ranks(keys: Callable[[], Iterator[Array]], ranks: Sequence[int]) -> Array:
-    """What sorting all `keys()` would put at `ranks`, in two passes and little memory. Keys are uniform."""
+    """What sorting all `keys()` would put at `ranks`, in two passes and little memory.
+
+    Keys are uniform, so their top bits deal them evenly into bins. The first pass counts each bin, which tells
+    the bin of each rank. The second keeps and sorts only the keys of those bins.
+    """
     if not ranks:
         return np.zeros(0, np.uint64)
-    shift, bins = np.uint64(46), 1 << 18
-    counts = np.zeros(bins, np.int64)
-    for chunk in keys():
-        counts += np.bincount((chunk >> shift).view(np.int64), minlength=bins)
+
+    def bins(some: Array) -> Array:
+        return (some >> np.uint64(64 - _BIN_BITS)).view(np.int64)
+
+    counts = np.zeros(1 << _BIN_BITS, np.int64)
+    for some in keys():
+        counts += np.bincount(bins(some), minlength=len(counts))
     ends = np.cumsum(counts)
     holders = np.searchsorted(ends, ranks, side="right")
-    needed = np.zeros(bins, bool)
-    needed[holders] = True
-    kept = np.sort(np.concatenate([chunk[needed[(chunk >> shift).view(np.int64)]] for chunk in keys()]))
-    found: Array = kept[np.cumsum(counts * needed)[holders] - (ends[holders] - ranks)]
+    is_needed = np.zeros(len(counts), bool)
+    is_needed[holders] = True
+    kept = np.sort(np.concatenate([some[is_needed[bins(some)]] for some in keys()]))
+    kept_ends = np.cumsum(np.where(is_needed, counts, 0))
+    found: Array = kept[kept_ends[holders] - (ends[holders] - ranks)]
     return found
 
 
@@ -64,76 +73,96 @@ def exact_counts(shares: Mapping[str, float], count: int) -> list[int]:
     return counts
 
 
-def assign(survey: Survey, rules: Rules, options: Options, scan: Mapper) -> tuple[list[str], Array]:
-    """The names of the splits, and each position's index into them."""
-    if survey.splits is not None:
-        if options.split or options.splits:
+@dataclass(frozen=True)
+class Splits:
+    """`assignment` holds each position's index into `names`. `how` tells a person what decided it."""
+
+    names: list[str]
+    assignment: Array
+    how: str = ""
+
+
+def assign(survey: Survey, rules: Rules, options: Options, scan: Mapper, remarks: Remarks) -> Splits:
+    if options.split_column:
+        return _from_column(options.split_column, survey, rules, scan)
+    if survey.splits is not None and options.own_splits is not False:
+        if options.names_its_splits:
             raise UsageError(
-                f"The source has its own splits ({', '.join(survey.splits[0])}). Leave out --split and --splits, "
-                "or convert one of those folders."
+                f"The source has its own splits ({listing(survey.splits[0])}). Leave out "
+                f"{option('splits' if options.splits else 'split')} to keep them, or add "
+                f"{option('own_splits', False)} to pool them first."
             )
-        return survey.splits
-    names, key = options.split_names, salt(options.seed, "split")
+        return Splits(*survey.splits, "the source's own")
+    column = None if options.own_splits is False else split_column.likely_column(survey, rules, scan)
+    if options.own_splits:
+        if column is None:
+            raise UsageError(
+                f"{option('own_splits', True)} finds no train, val or test in the source's names. Where a feature "
+                f"holds each record's split, pass {option('split_column', Placeholder('FEATURE'))}."
+            )
+        return _from_column(column[0], survey, rules, scan)
+    if column is not None:
+        remarks.warnings.append(split_column.pooled_warning(*column))
     if not options.splits:
-        return names, np.broadcast_to(np.uint8(0), survey.count)
+        return Splits(options.split_names, np.broadcast_to(np.uint8(0), survey.count))
+    return _by_shares(options.splits, survey, rules, options, scan)
+
+
+def _from_column(name: str, survey: Survey, rules: Rules, scan: Mapper) -> Splits:
+    return Splits(*split_column.splits_from(name, survey, rules, scan), f"from the values of {name}")
+
+
+def _by_shares(shares: Mapping[str, float], survey: Survey, rules: Rules, options: Options, scan: Mapper) -> Splits:
+    names, key, seeded = list(shares), salt(options.seed, "split"), f"drawn with seed {options.seed}"
     if options.split_by:
-        bounds = np.cumsum(list(options.splits.values()))[:-1] * 2.0**64
-        groups = _value_hashes(options.split_by, "--split-by", survey, rules, scan)
-        return names, np.searchsorted(bounds, mix(groups, key).astype(np.float64), side="right").astype(np.uint8)
-    counts = exact_counts(options.splits, survey.count)
-    assignment = np.empty(survey.count, np.uint8)
+        groups = read_values(options.split_by, "split_by", survey, rules, scan).hashes
+        return Splits(names, _by_group(groups, shares, key), f"{seeded}, each {options.split_by} in one split")
+    counts = exact_counts(shares, survey.count)
+    if options.ordered:
+        return Splits(names, _in_a_row(counts), "consecutive, in the order of the source")
     if options.stratify:
-        name = _only_label(Schema(rules.schema)) if options.stratify is True else options.stratify
-        classes = _value_hashes(name, "--stratify", survey, rules, scan)
-        # Deal the records, class after class, in a pattern that spreads each split evenly.
-        turns = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
-        pattern = np.repeat(np.arange(len(counts), dtype=np.uint8), counts)[np.argsort(turns, kind="stable")]
-        assignment[np.lexsort((mix(np.arange(survey.count), key), classes))] = pattern
-        return names, assignment
+        name = _only_label(rules.schema) if options.stratify is True else options.stratify
+        classes = read_values(name, "stratify", survey, rules, scan).hashes
+        return Splits(names, _stratified(classes, counts, key), f"{seeded}, stratified by {name}")
+    return Splits(names, _seeded(counts, key), seeded)
+
+
+def _in_a_row(counts: Sequence[int]) -> Array:
+    return np.repeat(np.arange(len(counts), dtype=np.uint8), counts)
+
+
+def _seeded(counts: Sequence[int], key: int) -> Array:
+    """The positions with the lowest hashes go to the first split, the next to the second, and so on."""
+    stretches = spans(sum(counts), _POSITIONS_AT_ONCE)
 
     def keys() -> Iterator[Array]:
-        return (mix(rows.positions(), key) for rows in spans(survey.count, _CHUNK))
+        return (mix(rows.positions(), key) for rows in stretches)
 
     thresholds = keys_at_ranks(keys, np.cumsum(counts)[:-1].tolist())
-    for rows, chunk in zip(spans(survey.count, _CHUNK), keys(), strict=True):
-        assignment[rows.start : rows.stop] = np.searchsorted(thresholds, chunk, side="right")
-    return names, assignment
+    assignment = np.empty(sum(counts), np.uint8)
+    for rows, some in zip(stretches, keys(), strict=True):
+        assignment[rows.start : rows.stop] = np.searchsorted(thresholds, some, side="right")
+    return assignment
 
 
-def _only_label(schema: Schema) -> str:
+def _by_group(groups: Array, shares: Mapping[str, float], key: int) -> Array:
+    """A group's split follows from its own hash alone, so it is the same in every append. Gaps are one group."""
+    bounds = np.cumsum(list(shares.values()))[:-1] * 2.0**64
+    return np.searchsorted(bounds, mix(groups, key).astype(np.float64), side="right").astype(np.uint8)
+
+
+def _stratified(classes: Array, counts: Sequence[int], key: int) -> Array:
+    """Deal the records, class after class, in a pattern that spreads each split evenly."""
+    turns = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
+    pattern = _in_a_row(counts)[np.argsort(turns, kind="stable")]
+    assignment = np.empty(len(classes), np.uint8)
+    assignment[np.lexsort((mix(np.arange(len(classes)), key), classes))] = pattern
+    return assignment
+
+
+def _only_label(schema: Mapping[str, Feature]) -> str:
     labels = [name for name, feature in schema.items() if looks_like_label(name, feature)]
     if len(labels) != 1:
-        raise UsageError(f"There are {len(labels)} labels, so name the feature: --stratify FEATURE.")
+        advice = option("stratify", Placeholder("FEATURE"))
+        raise UsageError(f"There are {len(labels)} labels, so name the feature: {advice}.")
     return labels[0]
-
-
-def _value_hashes(name: str, flag: str, survey: Survey, rules: Rules, scan: Mapper) -> Array:
-    """A hash of each record's value that is the same for any dtype or class numbering. Gaps are one group."""
-    feature = Schema(rules.schema).require(name)
-    if feature.shape not in ((), (1,)) or feature.dtype in dtypes.COMPLEX:
-        raise UsageError(f"{flag} needs one value a record, and {name!r} is {feature.describe()}.")
-    narrowed = Rules(Schema({name: feature}), rules.rounded, source_classes=rules.source_classes)
-    tasks = [(rows, survey.part(rows)) for rows in scan_spans(survey.count)]
-    return np.concatenate(scan(f"Reading {name}", partial(_hash_part, name=name, rules=narrowed), tasks))
-
-
-def _hash_part(task: tuple[Any, Part], name: str, rules: Rules) -> Array:
-    rows, part = task
-    hashes = np.zeros(rows.count, np.uint64)
-    for block in part.blocks([name]):
-        block = conform(block, rules)
-        column = block.columns[name]
-        hashes[block.positions[column.rows] - rows.start] = _hashes(column, rules.schema[name].classes)
-    return hashes
-
-
-def _hashes(column: Column, classes: tuple[str, ...] | None) -> Array:
-    if isinstance(column.values, np.ndarray):
-        distinct, inverse = np.unique(column.values, return_inverse=True)
-        values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in distinct.tolist()]
-    else:
-        coded = column.values.dictionary_encode()
-        values, inverse = coded.dictionary.to_pylist(), coded.indices.to_numpy()
-    texts = (v if isinstance(v, bytes) else str(classes[v] if classes else v).encode() for v in values)
-    found: Array = np.array(list(map(hash_bytes, texts)), np.uint64)[inverse]
-    return found

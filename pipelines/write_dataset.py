@@ -28,7 +28,7 @@ from shardwright.pipelines.existing import kept_part
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import SourceTask
 from shardwright.pipelines.planning import context_for, make_plan
-from shardwright.pipelines.schemas import declared_features
+from shardwright.pipelines.schemas import Declared
 from shardwright.pipelines.workspace import workspace
 from shardwright.pipelines.write import Job, WriteResult, write_shards
 from shardwright.storage.paths import Path, parse_size
@@ -146,7 +146,7 @@ class _Stream:
                 space.finish(staged.folder)
             else:
                 kept = kept_part(self.root, old, self.options)  # Another split may have come since the plan.
-                schema = Schema(declared_features(staged.schema, kept.schema if kept else None))
+                schema = Schema(Declared.of(staged.schema, kept.schema if kept else None).features)
                 commit(space, replace(staged, schema=schema), old, self.options)
             for result in results:
                 for url in result.task.spooled:
@@ -194,7 +194,7 @@ class WriteDataset(beam.PTransform[Any, Any]):
         )
         self._root = storage.locate(output)
         kept = kept_part(self._root, Manifest.find(self._root), self._options)
-        declared_features(self._options.schema, kept.schema if kept else None)  # Fail now, not when all is spooled.
+        Declared.of(self._options.schema, kept.schema if kept else None)  # Fail now, not when all is spooled.
 
     def default_label(self) -> str:
         return f"WriteDataset({self._root.rpartition('/')[2]}, {self._options.split_names[0]})"

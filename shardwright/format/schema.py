@@ -15,9 +15,17 @@ _KEYS = tuple(field.name for field in fields(Feature))
 
 
 class Schema(Mapping[str, Feature]):
-    """The features of a dataset, as a read-only dict. Nested dicts are flattened with "/"."""
+    """The features of a dataset, as a read-only dict. Nested dicts are flattened with "/".
 
-    def __init__(self, features: Mapping[str, Any]) -> None:
+    A `partial` schema names only some features. A conversion finds the others itself, and `validate` lets them be.
+    """
+
+    partial = False  # Also for a schema that the first release pickled.
+
+    def __init__(self, features: Mapping[str, Any], *, partial: bool = False) -> None:
+        if not isinstance(partial, bool):
+            raise UsageError(f"'partial' must be true or false, not {partial!r}.")
+        self.partial = partial
         self._features: dict[str, Feature] = flatten(features)
         if not 0 < len(self._features) <= limits.FEATURES:
             raise UsageError(f"A schema needs 1 to {limits.FEATURES:,} features, not {len(self._features):,}.")
@@ -36,7 +44,7 @@ class Schema(Mapping[str, Feature]):
         return len(self._features)
 
     def __repr__(self) -> str:
-        return f"Schema({self._features!r})"
+        return f"Schema({self._features!r}, partial=True)" if self.partial else f"Schema({self._features!r})"
 
     def require(self, name: str) -> Feature:
         """The feature that a user named, or an error that suggests the nearest."""
@@ -52,7 +60,8 @@ class Schema(Mapping[str, Feature]):
         return cls(infer_features(records))
 
     def to_json(self) -> dict[str, Any]:
-        return {"features": {name: _feature_json(feature) for name, feature in self.items()}}
+        features = {name: _feature_json(feature) for name, feature in self.items()}
+        return {"partial": True, "features": features} if self.partial else {"features": features}
 
     def dumps(self) -> str:
         """JSON with a line for each feature, to read and to edit."""
@@ -60,7 +69,8 @@ class Schema(Mapping[str, Feature]):
             f"    {json.dumps(name, ensure_ascii=False)}: {json.dumps(entry, ensure_ascii=False)}"
             for name, entry in self.to_json()["features"].items()
         ]
-        return '{\n  "features": {\n' + ",\n".join(lines) + "\n  }\n}\n"
+        start = '{\n  "partial": true,\n' if self.partial else "{\n"
+        return start + '  "features": {\n' + ",\n".join(lines) + "\n  }\n}\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         storage.write(storage.locate(path), self.dumps().encode())
@@ -68,14 +78,15 @@ class Schema(Mapping[str, Feature]):
     @classmethod
     def from_json(cls, document: Any, *, strict: bool = True) -> "Schema":
         """With `strict`, as for a file that a person typed, an unknown key is an error."""
-        entries = _checked(document, ("features",), "features", strict)["features"]
+        document = _checked(document, ("features", "partial"), "features", strict)
+        entries = document["features"]
         if not isinstance(entries, dict):
             raise UsageError("'features' must be an object with an entry for each feature.")
         features = {}
         for name, entry in entries.items():
             with context(f"feature {name!r}"):
                 features[name] = Feature(**_checked(entry, _KEYS, "dtype", strict))
-        return cls(features)
+        return cls(features, partial=document.get("partial", False))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Schema":
@@ -95,6 +106,8 @@ class Schema(Mapping[str, Feature]):
 
 
 def as_schema(schema: "Schema | Mapping[str, Any] | str | os.PathLike[str]") -> Schema:
+    if isinstance(schema, Schema):
+        return schema
     return Schema(schema) if isinstance(schema, Mapping) else Schema.load(schema)
 
 

@@ -191,7 +191,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing():
         ({"split": "my-split"}, "letters, digits and underscores"),
         ({"split": "../x"}, "letters, digits and underscores"),
         ({"overwrite": True, "append": True}, "exclude each other"),
-        ({"split_by": "id"}, "need --splits"),
+        ({"split_by": "id"}, "needs shares"),
         ({"shards": 0}, "from 1 to"),
         ({"shards": 10**6}, "from 1 to 100,000"),
         ({"shard_size": "big"}, "such as 128MB"),

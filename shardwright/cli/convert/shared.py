@@ -17,6 +17,8 @@ _SHARED = (
     ),
     click.option("--split", metavar="NAME", help="The split to write (train). A new name adds one to a dataset."),
     click.option("--splits", metavar="train=0.9,val=0.1", help="Seeded splits with exact counts."),
+    click.option("--ordered", is_flag=True, help="Make those splits consecutive ranges, as for a time series."),
+    click.option("--split-column", metavar="FEATURE", help="Take each record's split from this feature."),
     click.option("--split-by", metavar="FEATURE", help="Keep records with one value of FEATURE in one split."),
     click.option(
         "--stratify", is_flag=False, flag_value="", metavar="[FEATURE]", help="Keep class shares in each split."
@@ -34,11 +36,16 @@ _SHARED = (
         help="Smaller shards that mix less well.",
     ),
     click.option("--cast", multiple=True, metavar="NAME=DTYPE", help="Store a feature as another dtype."),
+    click.option(
+        "--reshape", multiple=True, metavar="NAME=28x28x1", help="Give a feature, or text of numbers, a shape."
+    ),
     click.option("--schema", metavar="FILE", help="A schema that every record must fit."),
     click.option("--skip-bad", default="0", metavar="N|N%", help="Set up to this many bad records aside."),
     click.option("--strict", is_flag=True, help="Stop on any warning, before anything is committed."),
     click.option("--overwrite", is_flag=True, help="Replace the dataset or, with --split, that split."),
+    click.option("--replace", is_flag=True, help="Replace the splits that are written, and keep the others."),
     click.option("--append", is_flag=True, help="Add records to splits that exist."),
+    click.option("--new-classes", is_flag=True, help="Give classes that the dataset lacks the next ids."),
     workers_option,
     click.option("--dask", metavar="ADDRESS", help="Run on this Dask scheduler."),
     click.option("--dry-run", is_flag=True, help="Print the schema and the plan, and write nothing."),
