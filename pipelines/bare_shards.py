@@ -19,8 +19,9 @@ from shardwright.format.names import SHAPE
 from shardwright.format.schema import Schema
 from shardwright.format.shards import Checksummed, checksum_of
 from shardwright.format.wire import framing
-from shardwright.format.wire.example import BYTES, FLOAT, INT64, KIND_NAMES, UNSET
-from shardwright.format.wire.lists import Lists, find_lists
+from shardwright.format.wire.lists import Lists
+from shardwright.format.wire.usual_form import BYTES, FLOAT, INT64, KIND_NAMES, UNSET
+from shardwright.format.wire.block_parser import find_lists
 from shardwright.images.channels import common_channels
 from shardwright.images.header import sniff
 

@@ -1,4 +1,8 @@
-"""Write a shard with its index, and look records up by that index."""
+"""Write a shard with its index, and look records up by that index.
+
+An index is little-endian 64-bit numbers: the byte of the uncompressed shard at which each record starts, and the one at
+which the last ends. `shard_reading` reads a shard in order.
+"""
 
 import io
 import os
@@ -16,14 +20,37 @@ from crc32c import crc32c
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import BLOCK_BYTES
-from shardwright.errors import DataError, context
+from shardwright.errors import DataError, context, spelled
 from shardwright.format.dtypes import Array
 from shardwright.format.manifest import Shard
 from shardwright.format.wire import framing
 from shardwright.format.wire.framing import Frames
 
+_ENTRY_BYTES = 8
+INDEX_START = bytes(_ENTRY_BYTES)  # The first record starts at byte 0.
+_MAPPED_RECORDS = 4096  # A longer index is mapped into memory, and a shorter one is read.
 _GZIP_LEVEL = 3
+_GZIP_WINDOW = 16 + zlib.MAX_WBITS  # The 16 asks zlib for gzip's header and trailer.
+_EARLY_WRITE_BYTES = 1 << 18
 _OPEN_SHARDS = 128
+
+
+def _advice() -> str:
+    return f"Run {spelled(command_line='`shardwright validate`', python='sw.validate')}."
+
+
+class WrongIndex(DataError):
+    """An index has another length than its shard needs. `finding` says so, without the message's advice."""
+
+    def __init__(self, message: str, finding: str = "") -> None:
+        super().__init__(message)
+        self.finding = finding
+
+
+def index_entries(frames: Frames, start: int) -> bytes:
+    """What some records add to an index, if the first starts at byte `start`: the end of each."""
+    ends: Array = frames.offsets[1:] - frames.offsets[0] + start
+    return ends.astype("<u8").tobytes()
 
 
 def checksum_of(crc: int) -> dict[str, str]:
@@ -42,13 +69,19 @@ class Checksummed(io.RawIOBase):
         return data
 
     def drain(self) -> None:
+        """Read what is left, so that `size` and `crc` are those of the whole file."""
         while self.read(BLOCK_BYTES):
             pass
 
 
 @dataclass
 class ShardWriter:
-    """Appends records to an open shard and its index, and keeps count."""
+    """Appends records to an open shard and its index, and keeps count.
+
+    Attributes:
+        inflated: The bytes of the records so far.
+        size, crc: Those of the file, after any compression.
+    """
 
     file: BinaryIO
     index: BinaryIO
@@ -60,7 +93,7 @@ class ShardWriter:
 
     def add(self, frames: Frames) -> None:
         start, stop = int(frames.offsets[0]), int(frames.offsets[-1])
-        self.index.write((frames.offsets[1:] + (self.inflated - start)).astype("<u8").tobytes())
+        self.index.write(index_entries(frames, self.inflated))
         self.records += len(frames)
         self.inflated += stop - start
         data = frames.data[start:stop].data
@@ -68,7 +101,7 @@ class ShardWriter:
 
     def emit(self, data: bytes | memoryview) -> None:
         self.file.write(data)
-        if hasattr(os, "posix_fadvise") and len(data) > 1 << 18:
+        if hasattr(os, "posix_fadvise") and len(data) > _EARLY_WRITE_BYTES:
             # This starts the write to disk now, so the final sync does not wait for the whole shard.
             os.posix_fadvise(self.file.fileno(), self.size, len(data), os.POSIX_FADV_DONTNEED)
         self.size += len(data)
@@ -77,9 +110,11 @@ class ShardWriter:
 
 @contextmanager
 def shard_writer(url: str, index_url: str, compression: str) -> Iterator[ShardWriter]:
+    """A shard and its index, which appear whole when the block ends, or not at all."""
+    compressor = zlib.compressobj(_GZIP_LEVEL, wbits=_GZIP_WINDOW) if compression == "gzip" else None
     with storage.writer(index_url) as index, storage.writer(url) as file:
-        index.write(bytes(8))
-        writer = ShardWriter(file, index, zlib.compressobj(_GZIP_LEVEL, wbits=31) if compression == "gzip" else None)
+        index.write(INDEX_START)
+        writer = ShardWriter(file, index, compressor)
         yield writer
         if writer.compressor:
             writer.emit(writer.compressor.flush())
@@ -89,10 +124,11 @@ def read_index(root: str, shard: Shard) -> Array:
     """Where each record starts, and the last ends, in the uncompressed shard."""
     url = storage.join(root, shard.index)
     with storage.explained():
-        is_mapped = not storage.is_remote(url) and shard.records > 4096 and storage.size(url) > 0
+        is_mapped = not storage.is_remote(url) and shard.records > _MAPPED_RECORDS and storage.size(url) > 0
         data = np.memmap(url, np.uint8, "r") if is_mapped else np.frombuffer(storage.read(url), np.uint8)
-    if len(data) != 8 * (shard.records + 1):
-        raise DataError(f"{storage.shown(url)} is no index of {shard.records:,} records. Run `shardwright validate`.")
+    if len(data) != _ENTRY_BYTES * (shard.records + 1):
+        finding = f"{storage.shown(url)} is no index of {shard.records:,} records."
+        raise WrongIndex(f"{finding} {_advice()}", finding)
     return np.asarray(data).view("<i8")
 
 
@@ -100,32 +136,35 @@ def require_whole(root: str, shards: Iterable[Shard]) -> None:
     """Stop now, rather than hours into training, if a local shard is missing or has another size."""
     for shard in shards:
         url = storage.join(root, shard.path)
+        if storage.is_remote(url):
+            continue
         with storage.explained():
-            if not storage.is_remote(url) and (size := storage.size(url)) != shard.bytes:
-                raise DataError(
-                    f"{storage.shown(url)} has {size:,} bytes, and the manifest says {shard.bytes:,}. "
-                    "Run `shardwright validate`."
-                )
+            size = storage.size(url)
+        if size != shard.bytes:
+            finding = f"{storage.shown(url)} has {size:,} bytes, and the manifest says {shard.bytes:,}."
+            raise DataError(f"{finding} {_advice()}")
 
 
-class _Open:
+class _OpenShard:
     """One shard, ready for look-ups. A compressed one is inflated into a temporary file as far as needed."""
 
     def __init__(self, root: str, shard: Shard) -> None:
         self.url, self.offsets = storage.join(root, shard.path), read_index(root, shard)
         self._compression = shard.compression
-        self._inflated: tuple[int, BinaryIO] | None = None
+        self._inflated: BinaryIO | None = None
+        self._inflated_bytes = 0
         self._lock = threading.Lock()
 
     def read(self, start: int, stop: int) -> bytes:
         if self._compression == "none":
             return storage.read(self.url, start, stop)
         with self._lock:
-            if self._inflated is None or self._inflated[0] < stop:
+            if self._inflated is None or self._inflated_bytes < stop:
                 self._inflated = self._inflate(stop)
-            return os.pread(self._inflated[1].fileno(), stop - start, start)
+                self._inflated_bytes = self._inflated.tell()
+            return os.pread(self._inflated.fileno(), stop - start, start)
 
-    def _inflate(self, stop: int) -> tuple[int, BinaryIO]:
+    def _inflate(self, stop: int) -> BinaryIO:
         # A look at the first records should not inflate the whole shard; any later one does.
         copy = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
         with storage.reader(self.url) as file:
@@ -134,7 +173,7 @@ class _Open:
                 if self._inflated is None and copy.tell() >= stop:
                     break
         copy.flush()
-        return copy.tell(), copy
+        return copy
 
 
 class Lookup:
@@ -142,15 +181,21 @@ class Lookup:
 
     def __init__(self, root: str) -> None:
         self._root = root
-        self._open: OrderedDict[str, _Open] = OrderedDict()
+        self._open: OrderedDict[str, _OpenShard] = OrderedDict()
         self._lock = threading.Lock()
 
-    def payload(self, shard: Shard, record: int) -> memoryview:
+    def _opened(self, shard: Shard) -> _OpenShard:
+        """Only the shards that were last used stay open."""
         with self._lock:
-            opened = self._open.pop(shard.path, None) or _Open(self._root, shard)
+            opened = self._open.pop(shard.path, None) or _OpenShard(self._root, shard)
             self._open[shard.path] = opened
             if len(self._open) > _OPEN_SHARDS:
                 self._open.popitem(last=False)
+        return opened
+
+    def payload(self, shard: Shard, record: int) -> memoryview:
+        """The serialized Example of a record, checked."""
+        opened = self._opened(shard)
         start, stop = opened.offsets[record : record + 2].tolist()
         try:
             if not 0 <= start < stop <= start + framing.OVERHEAD + limits.RECORD_BYTES:

@@ -19,7 +19,7 @@ from shardwright.pipelines.workspace import workspace
 from shardwright.readers.dataset import Dataset
 from shardwright.storage.paths import Path
 from shardwright.validation.report import ERROR, grouped
-from shardwright.validation.scan import ScanTask, scan_shard
+from shardwright.validation.scan import Place, ScanTask, scan_shard
 
 
 def checked_manifest(
@@ -29,7 +29,7 @@ def checked_manifest(
     manifest = bare_shards.draft(splits, folder, given, runner)
     tasks, done, counts = [], dict.fromkeys(splits, 0), manifest.splits
     for shard in manifest.shards:
-        tasks.append(ScanTask("", shard, manifest.schema, sample=(done[shard.split], counts[shard.split])))
+        tasks.append(ScanTask("", shard, manifest.schema, place=Place(done[shard.split], counts[shard.split])))
         done[shard.split] += shard.records
     results = runner.map("Checking", scan_shard, tasks, [shard.records for shard in manifest.shards])
     if errors := [

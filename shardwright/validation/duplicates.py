@@ -1,7 +1,13 @@
-"""Find records that stand in two splits, by a 64-bit hash of their values, in bounded memory."""
+"""Find records that stand in two splits, by a 64-bit hash of their values, in bounded memory.
+
+Each shard's task saves its records' hashes, sorted. The driver cuts the range of all hashes into equal parts, small
+enough to hold. A pass takes one part from every shard's file and sorts it by hash and then by split, so that equal
+records stand together, behind the one of the earliest split.
+"""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from crc32c import crc32c
@@ -13,78 +19,108 @@ from shardwright.format.hashing import mix
 from shardwright.format.manifest import Shard
 from shardwright.validation.report import EXAMPLES, WARNING, Example, Problem
 
+MISSING_HASH = 0
 _HASHES_A_PASS = 2_000_000
+_ALL_HASHES = 1 << 64
+_HASH_BYTES, _CRC_BITS = 8, 32
+_SIZE_SEED, _VALUE_SEED, _RECORD_SEED = 1, 2, 3
 
 
 def value_hashes(column: Column) -> Array:
-    """A hash of each record's value; 0 for a missing one."""
-    values, sizes = column.values, column.sizes
-    if isinstance(values, np.ndarray) and not column.shapes.shape[1] and values.itemsize <= 8:
-        found = values.view(f"u{values.itemsize}").astype(np.uint64)
+    """A hash of each record's value."""
+    values = column.values
+    is_scalar = column.shapes.shape[1] == 0
+    if isinstance(values, np.ndarray) and is_scalar and values.itemsize <= _HASH_BYTES:
+        digests = values.view(f"u{values.itemsize}").astype(np.uint64)
     else:
-        if isinstance(values, np.ndarray):
-            data, offsets = values.view(np.uint8), offsets_of(sizes) * values.itemsize
-        else:
-            data, offsets = binary_parts(values)
-            offsets = offsets[offsets_of(sizes)]
-        view, edges = data.data, offsets.tolist()
-        spans = zip(edges, ((offsets[:-1] + offsets[1:]) // 2).tolist(), edges[1:], strict=False)
-        found = np.array([crc32c(view[a:b]) << 32 | crc32c(view[b:c]) for a, b, c in spans], np.uint64)
-        found += mix(sizes, 1)
-    hashes = np.zeros(len(column), np.uint64)
-    hashes[column.rows] = mix(found, 2)
+        digests = _digests(column)
+    hashes = np.full(len(column), MISSING_HASH, np.uint64)
+    hashes[column.rows] = mix(digests, _VALUE_SEED)
     return hashes
+
+
+def _digests(column: Column) -> Array:
+    """64 bits for each present value: a CRC of each half of its bytes, and its number of elements."""
+    sizes = column.sizes
+    if isinstance(column.values, np.ndarray):
+        data, offsets = column.values.view(np.uint8), offsets_of(sizes) * column.values.itemsize
+    else:
+        data, string_offsets = binary_parts(column.values)
+        offsets = string_offsets[offsets_of(sizes)]
+    view, edges = data.data, offsets.tolist()
+    middles = ((offsets[:-1] + offsets[1:]) // 2).tolist()
+    crcs = [
+        crc32c(view[start:middle]) << _CRC_BITS | crc32c(view[middle:stop])
+        for start, middle, stop in zip(edges[:-1], middles, edges[1:], strict=True)
+    ]
+    digests: Array = np.array(crcs, np.uint64) + mix(sizes, _SIZE_SEED)
+    return digests
 
 
 def record_hashes(columns: Iterable[Column], count: int) -> Array:
     hashes = np.zeros(count, np.uint64)
     for column in columns:
-        hashes = mix(hashes, 3) + value_hashes(column)
+        hashes = mix(hashes, _RECORD_SEED) + value_hashes(column)
     return hashes
 
 
 def save(path: str, hashes: Array, records: Array) -> None:
+    """Write two rows: the hashes in ascending order, and each one's record."""
     order = np.argsort(hashes, kind="stable")
     np.save(path, np.stack([hashes[order], records[order].astype(np.uint64)]))
 
 
-def across_splits(shards: Sequence[Shard], paths: Sequence[str]) -> Iterable[Problem]:
-    """`paths` holds what `save` wrote for each shard. A pass takes one range of hashes from all of them."""
-    splits = list(dict.fromkeys(shard.split for shard in shards))
-    split_of = np.array([splits.index(shard.split) for shard in shards])
+@dataclass(frozen=True)
+class _Hashed:
+    """Some records: the hash of each, the number of its shard, and its number in that shard."""
+
+    hashes: Array
+    shards: Array
+    records: Array
+
+    def take(self, rows: Array) -> "_Hashed":
+        return _Hashed(self.hashes[rows], self.shards[rows], self.records[rows])
+
+
+def across_splits(shards: Sequence[Shard], paths: Sequence[str]) -> Iterator[Problem]:
+    """`paths` holds what `save` wrote for each shard."""
     passes = 1 + sum(shard.records for shard in shards) // _HASHES_A_PASS
     for step in range(passes):
-        low, high = np.uint64((1 << 64) * step // passes), np.uint64((1 << 64) * (step + 1) // passes - 1)
-        parts = [(np.zeros(0, np.uint64), np.zeros(0, np.uint64), np.zeros(0, int))]
-        for number, path in enumerate(paths):
-            if os.path.exists(path):
-                table = np.load(path, mmap_mode="r")
-                own = np.array(table[:, np.searchsorted(table[0], low) : np.searchsorted(table[0], high, side="right")])
-                parts.append((own[0], own[1], np.full(own.shape[1], number)))
-        hashes, records, owners = (np.concatenate(column) for column in zip(*parts, strict=True))
-        order = np.lexsort((split_of[owners], hashes))
-        hashes, records, owners = hashes[order], records[order], owners[order]
-        firsts = np.searchsorted(hashes, hashes)
-        pairs = split_of[owners[firsts]] * len(splits) + split_of[owners]
-        for pair in np.unique(pairs).tolist():
-            earlier, later = divmod(pair, len(splits))
-            if earlier != later:
-                rows = np.flatnonzero(pairs == pair)
-                examples = tuple(
-                    Example(
-                        f"equals {storage.shown(shards[owners[firsts[row]]].path)}, record {records[firsts[row]]}",
-                        storage.shown(shards[owners[row]].path),
-                        int(records[row]),
-                    )
-                    for row in rows[np.lexsort((records[rows], owners[rows]))[:EXAMPLES]]
-                )
-                yield Problem(
-                    "duplicate",
-                    f"records are also in split {splits[earlier]}",
-                    WARNING,
-                    None,
-                    splits[later],
-                    len(rows),
-                    "record",
-                    examples,
-                )
+        lowest, highest = _ALL_HASHES * step // passes, _ALL_HASHES * (step + 1) // passes - 1
+        yield from _duplicates(shards, _load(paths, np.uint64(lowest), np.uint64(highest)))
+
+
+def _load(paths: Sequence[str], lowest: np.uint64, highest: np.uint64) -> _Hashed:
+    hashes, shards, records = [np.zeros(0, np.uint64)], [np.zeros(0, np.int64)], [np.zeros(0, np.uint64)]
+    for number, path in enumerate(paths):
+        if not os.path.exists(path):  # The shard is empty, or could not be read.
+            continue
+        own_hashes, own_records = np.load(path, mmap_mode="r")
+        start, stop = np.searchsorted(own_hashes, lowest), np.searchsorted(own_hashes, highest, side="right")
+        hashes.append(np.array(own_hashes[start:stop]))  # Copies, so that the file is closed.
+        records.append(np.array(own_records[start:stop]))
+        shards.append(np.full(stop - start, number))
+    return _Hashed(np.concatenate(hashes), np.concatenate(shards), np.concatenate(records))
+
+
+def _duplicates(shards: Sequence[Shard], hashed: _Hashed) -> Iterator[Problem]:
+    """A problem for each pair of splits that share some of these records."""
+    splits = list(dict.fromkeys(shard.split for shard in shards))
+    split_of = np.array([splits.index(shard.split) for shard in shards])
+    hashed = hashed.take(np.lexsort((split_of[hashed.shards], hashed.hashes)))
+    originals = np.searchsorted(hashed.hashes, hashed.hashes)  # For each record, the first with its hash.
+    pairs = split_of[hashed.shards[originals]] * len(splits) + split_of[hashed.shards]
+    for pair in np.unique(pairs).tolist():
+        earlier, later = divmod(pair, len(splits))
+        if earlier == later:
+            continue
+        rows = np.flatnonzero(pairs == pair)
+        shown = rows[np.lexsort((hashed.records[rows], hashed.shards[rows]))[:EXAMPLES]]
+        examples = tuple(_example(shards, hashed, row, originals[row]) for row in shown)
+        message = f"records are also in split {splits[earlier]}"
+        yield Problem("duplicate", message, WARNING, None, splits[later], len(rows), "record", examples)
+
+
+def _example(shards: Sequence[Shard], hashed: _Hashed, row: int, original: int) -> Example:
+    here, there = (storage.shown(shards[hashed.shards[at]].path) for at in (row, original))
+    return Example(f"equals {there}, record {hashed.records[original]}", here, int(hashed.records[row]))

@@ -9,121 +9,123 @@ from shardwright import storage
 from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
 from shardwright.format.manifest import Shard
-from shardwright.format.shards import Checksummed, checksum_of, read_index
+from shardwright.format.shards import Checksummed, WrongIndex, checksum_of, read_index
 from shardwright.format.wire import framing
-from shardwright.format.wire.framing import Frames
-from shardwright.validation.report import EXAMPLES, Example, Problem
+from shardwright.format.wire.framing import CutOff, Damage, Frames
+from shardwright.validation.report import EXAMPLES, Example, Problem, shard_problem
 
 
-def records_problem(
-    code: str, message: str, shard: str, frames: Frames, rows: Array, detail: Any, **about: Any
-) -> Problem:
-    """A problem of some rows of a block; `detail(i)` words that of `rows[i]`."""
-    examples = tuple(
-        Example(detail(index), shard, frames.first + row, frames.base + int(frames.offsets[row]))
-        for index, row in enumerate(rows[:EXAMPLES].tolist())
-    )
-    return Problem(code, message, count=len(rows), unit="record", examples=examples, **about)
+def example_at(shard: str, frames: Frames, row: int, detail: str = "") -> Example:
+    return Example(detail, shard, frames.first + row, frames.offset(row))
 
 
-def shard_problem(code: str, message: str, example: Example) -> Problem:
-    return Problem(code, message, unit="shard", examples=(example,))
+def _index_problem(example: Example) -> Problem:
+    return shard_problem("wrong_index", "indexes are missing or wrong", example)
 
 
 class ShardReading:
-    """One pass over a shard. `problems`, `records` and `checksum` are complete once `blocks` has ended."""
+    """One pass over a shard, which goes on past bad records.
+
+    `problems`, `records` and `checksum` are complete once `frames` has ended.
+    """
 
     def __init__(self, root: str, shard: Shard) -> None:
-        self._root, self._shard, self.name = root, shard, storage.shown(shard.path)
+        self.name = storage.shown(shard.path)
         self.problems: list[Problem] = []
         self.records = 0
         self.checksum: dict[str, str] | None = None
+        self._root, self._shard = root, shard
+        self._size = 0
+        self._end = 0  # The byte after the last whole record.
+        self._damage: Damage | None = None
+        self._wrong_entry: Example | None = None
+        self._has_corrupt_records = False
 
-    def blocks(self) -> Iterator[tuple[Frames, Array]]:
-        """Each block, with the rows whose payload is damaged."""
-        url, index = storage.join(self._root, self._shard.path), self._index()
-        wrong_entry, damage, end = None, None, 0
+    def frames(self) -> Iterator[tuple[Frames, Array]]:
+        """Some records at a time, with the rows whose payload is damaged."""
+        index = self._index()
         try:
-            with storage.reader(url) as file:
-                counted: Any = Checksummed(file)
-                try:
-                    for frames in framing.scan(counted, self._shard.compression):
-                        damaged = frames.damaged()
-                        if len(damaged):
-                            message = "records fail their checksum"
-                            self.problems.append(
-                                records_problem("corrupt_record", message, self.name, frames, damaged, lambda _: "")
-                            )
-                        wrong_entry = wrong_entry or self._compare(index, frames)
-                        self.records, end = self.records + len(frames), frames.base + int(frames.offsets[-1])
-                        yield frames, damaged
-                except framing.Damage as error:
-                    damage = Example(str(error), self.name, error.record, error.offset)
-                counted.drain()
+            with storage.reader(storage.join(self._root, self._shard.path)) as file:
+                checksummed = Checksummed(file)
+                yield from self._follow(checksummed, index)
+                checksummed.drain()
         except OSError as error:
-            code, message = (
-                ("missing_shard", "shards are missing")
-                if isinstance(error, FileNotFoundError)
-                else ("unreadable_shard", "shards cannot be read")
-            )
-            self.problems.append(shard_problem(code, message, Example(error.strerror or "", self.name)))
+            self.problems.append(self._unreadable(error))
             return
-        self.checksum = checksum_of(counted.crc)
-        self._conclude(counted.size, end, damage, wrong_entry)
+        self._size, self.checksum = checksummed.size, checksum_of(checksummed.crc)
+        if problem := self._verdict():
+            self.problems.append(problem)
 
     def _index(self) -> Array | None:
         try:
             return read_index(self._root, self._shard)
+        except WrongIndex as error:
+            detail = error.finding
         except DataError as error:
-            detail = str(error).removesuffix(" Run `shardwright validate`.")
-            self.problems.append(
-                shard_problem("wrong_index", "indexes are missing or wrong", Example(detail, self.name))
-            )
-            return None
+            detail = str(error)
+        self.problems.append(_index_problem(Example(detail, self.name)))
+        return None
 
-    def _compare(self, index: Array | None, frames: Frames) -> Example | None:
-        if index is None:
-            return None
+    def _follow(self, file: Any, index: Array | None) -> Iterator[tuple[Frames, Array]]:
+        try:
+            for frames in framing.scan(file, self._shard.compression):
+                damaged = frames.damaged()
+                if len(damaged):
+                    self._add_corrupt(frames, damaged)
+                if index is not None and self._wrong_entry is None:
+                    self._wrong_entry = self._first_wrong_entry(index, frames)
+                self.records += len(frames)
+                self._end = frames.offset(len(frames))
+                yield frames, damaged
+        except Damage as damage:
+            self._damage = damage
+
+    def _add_corrupt(self, frames: Frames, rows: Array) -> None:
+        examples = tuple(example_at(self.name, frames, row) for row in rows[:EXAMPLES].tolist())
+        message = "records fail their checksum"
+        self.problems.append(Problem("corrupt_record", message, count=len(rows), unit="record", examples=examples))
+        self._has_corrupt_records = True
+
+    def _first_wrong_entry(self, index: Array, frames: Frames) -> Example | None:
         listed = index[frames.first : frames.first + len(frames) + 1]
         wrong = np.flatnonzero(listed != frames.offsets[: len(listed)] + frames.base)
         if not len(wrong):
             return None
         row = int(wrong[0])
-        return Example(
-            f"{self._shard.index} says byte {listed[row]}",
-            self.name,
-            frames.first + row,
-            frames.base + int(frames.offsets[row]),
-        )
+        return example_at(self.name, frames, row, f"{self._shard.index} says byte {listed[row]}")
 
-    def _conclude(self, size: int, end: int, damage: Example | None, wrong_entry: Example | None) -> None:
-        """Name the one most telling thing: a cut-off shard also has a wrong count and a wrong checksum."""
-        shard = self._shard
-        is_unchanged = (
-            size == shard.bytes
-            and self.checksum is not None
-            and shard.checksum.get("crc32c") in (None, self.checksum["crc32c"])
-        )
-        if (damage and "cut off" in damage.detail) or (size < shard.bytes and not wrong_entry):
-            detail = f"it has {size:,} of {shard.bytes:,} bytes" if size < shard.bytes else "it ends inside a record"
-            problem = shard_problem(
-                "truncated_shard", "shards are cut off", Example(detail, self.name, self.records, end)
-            )
-        elif damage:
-            problem = shard_problem("corrupt_shard", "shards cannot be read to their end", damage)
-        elif not is_unchanged and not any(found.code == "corrupt_record" for found in self.problems):
+    def _unreadable(self, error: OSError) -> Problem:
+        example = Example(error.strerror or "", self.name)
+        if isinstance(error, FileNotFoundError):
+            return shard_problem("missing_shard", "shards are missing", example)
+        return shard_problem("unreadable_shard", "shards cannot be read", example)
+
+    def _verdict(self) -> Problem | None:
+        """The one most telling thing: a cut-off shard also has a wrong count and a wrong checksum."""
+        shard, damage = self._shard, self._damage
+        is_short = self._size < shard.bytes
+        # A short shard whose records are not where its index has them is another shard, and not a part of this one.
+        if isinstance(damage, CutOff) or (is_short and not self._wrong_entry):
+            detail = f"it has {self._size:,} of {shard.bytes:,} bytes" if is_short else "it ends inside a record"
+            example = Example(detail, self.name, self.records, self._end)
+            return shard_problem("truncated_shard", "shards are cut off", example)
+        if damage:
+            example = Example(str(damage), self.name, damage.record, damage.offset)
+            return shard_problem("corrupt_shard", "shards cannot be read to their end", example)
+        if self._has_changed() and not self._has_corrupt_records:
             detail = (
-                f"it has {self.records:,} records in {size:,} bytes; the manifest says {shard.records:,} in "
+                f"it has {self.records:,} records in {self._size:,} bytes; the manifest says {shard.records:,} in "
                 f"{shard.bytes:,}, with another checksum"
             )
-            problem = shard_problem(
-                "changed_shard", "shards are not those that were written", Example(detail, self.name)
-            )
-        elif self.records != shard.records:
+            return shard_problem("changed_shard", "shards are not those that were written", Example(detail, self.name))
+        if self.records != shard.records:
             detail = f"it has {self.records:,} records, not {shard.records:,}"
-            problem = shard_problem("manifest", "the manifest miscounts shards", Example(detail, self.name))
-        elif wrong_entry:
-            problem = shard_problem("wrong_index", "indexes are missing or wrong", wrong_entry)
-        else:
-            return
-        self.problems.append(problem)
+            return shard_problem("manifest", "the manifest miscounts shards", Example(detail, self.name))
+        if self._wrong_entry:
+            return _index_problem(self._wrong_entry)
+        return None
+
+    def _has_changed(self) -> bool:
+        written = self._shard.checksum.get("crc32c")
+        found = (self.checksum or {}).get("crc32c")
+        return self._size != self._shard.bytes or (written is not None and written != found)

@@ -7,7 +7,7 @@ from typing import Any
 from shardwright.errors import counted
 
 ERROR, WARNING = "error", "warning"
-EXAMPLES = 3
+EXAMPLES = 3  # How many a problem keeps.
 JSON_VERSION = 1
 
 
@@ -21,12 +21,12 @@ class Example:
     offset: int | None = None
 
     def __str__(self) -> str:
-        place = [
-            self.shard,
-            None if self.record is None else f"record {self.record}",
-            None if self.offset is None else f"byte {self.offset}",
-        ]
-        return ": ".join(filter(None, [", ".join(filter(None, place)), self.detail]))
+        place = [self.shard] if self.shard else []
+        if self.record is not None:
+            place.append(f"record {self.record}")
+        if self.offset is not None:
+            place.append(f"byte {self.offset}")
+        return ": ".join(part for part in (", ".join(place), self.detail) if part)
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,25 @@ class Problem:
 
     @property
     def headline(self) -> str:
-        subject = ", ".join(
-            filter(None, [self.split and f"split {self.split}", self.feature and f"feature {self.feature!r}"])
-        )
-        amount = f" ({counted(self.count, self.unit)})" if self.unit else ""
-        return f"{subject}: {self.message}{amount}" if subject else self.message + amount
+        subjects = []
+        if self.split:
+            subjects.append(f"split {self.split}")
+        if self.feature:
+            subjects.append(f"feature {self.feature!r}")
+        text = self.message
+        if subjects:
+            text = f"{', '.join(subjects)}: {text}"
+        if self.unit:
+            text += f" ({counted(self.count, self.unit)})"
+        return text
 
     def __str__(self) -> str:
         return "\n".join([f"{self.severity}: {self.headline}", *(f"    {example}" for example in self.examples)])
+
+
+def shard_problem(code: str, message: str, example: Example) -> Problem:
+    """An error that is counted in shards."""
+    return Problem(code, message, unit="shard", examples=(example,))
 
 
 def grouped(problems: Iterable[Problem]) -> list[Problem]:
@@ -61,9 +72,8 @@ def grouped(problems: Iterable[Problem]) -> list[Problem]:
         key = (problem.code, problem.feature, problem.split, problem.message)
         if key in merged:
             first = merged[key]
-            problem = replace(
-                first, count=first.count + problem.count, examples=(first.examples + problem.examples)[:EXAMPLES]
-            )
+            examples = (first.examples + problem.examples)[:EXAMPLES]
+            problem = replace(first, count=first.count + problem.count, examples=examples)
         merged[key] = problem
     return sorted(merged.values(), key=lambda problem: problem.severity != ERROR)
 
@@ -102,8 +112,6 @@ class Report:
 
     def __str__(self) -> str:
         found = f"{counted(len(self.errors), 'error')}, {counted(len(self.warnings), 'warning')}"
-        verdict = (
-            f"{'OK' if self.ok else 'FAILED'}: {counted(self.records, 'record')} in "
-            f"{counted(self.shards, 'shard')}; {found}."
-        )
-        return "\n".join([*map(str, self.problems), verdict])
+        checked = f"{counted(self.records, 'record')} in {counted(self.shards, 'shard')}"
+        verdict = "OK" if self.ok else "FAILED"
+        return "\n".join([*map(str, self.problems), f"{verdict}: {checked}; {found}."])

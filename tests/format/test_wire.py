@@ -13,13 +13,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import batches, put
+from helpers import batches, numbered, put, python
 from shardwright.blocks.columns import offsets_of
 from shardwright.blocks.conform import Rules
 from shardwright.blocks.packing import Packer
-from shardwright.format.wire import example, framing
-from shardwright.format.wire.decoder import decode_column, decode_record
-from shardwright.format.wire.lists import find_lists
+from shardwright.format.wire import example, framing, usual_form, varints
+from shardwright.format.wire.block_decoder import decode_column
+from shardwright.format.wire.block_parser import find_lists
+from shardwright.format.wire.decoder import decode_record
 from shardwright.format.wire.rope import Rope
 from shardwright.format.wire.storing import framed
 
@@ -67,9 +68,9 @@ def by_protobuf(payload):
 
 def by_record(payload):
     readers = {
-        example.BYTES: lambda parts: list(map(bytes, parts)),
-        example.FLOAT: lambda parts: np.frombuffer(b"".join(parts), "<f4").tolist(),
-        example.INT64: lambda parts: example.integers(b"".join(parts)),
+        usual_form.BYTES: lambda parts: list(map(bytes, parts)),
+        usual_form.FLOAT: lambda parts: np.frombuffer(b"".join(parts), "<f4").tolist(),
+        usual_form.INT64: lambda parts: varints.integers(b"".join(parts)).tolist(),
     }
     return {name: readers[kind](parts) for name, (kind, parts) in example.parse(payload).items() if kind}
 
@@ -77,7 +78,7 @@ def by_record(payload):
 def by_block(frames):
     lists, records = find_lists(frames), [{} for _ in range(len(frames))]
     for name, entries in lists.entries.items():
-        for kind in (example.BYTES, example.FLOAT, example.INT64):
+        for kind in (usual_form.BYTES, usual_form.FLOAT, usual_form.INT64):
             own = entries.where(entries.kinds == kind)
             values, counts = lists.values(own, kind)
             edges = offsets_of(counts)
@@ -136,6 +137,11 @@ UNUSUAL = {
     "value before key": field(1, field(1, field(2, field(3, field(1, b"\x05"))) + field(1, b"a"))),
     "repeated key": field(1, entry(b"a", field(3, field(1, b"\x01"))) + entry(b"a", field(1, field(1, b"x")))),
     "joined examples": field(1, entry(b"a", field(3, b""))) + field(1, entry(b"b", field(1, b""))),
+    "an empty packed run": field(1, entry(b"a", field(3, field(1, b"")))),
+    "an unknown field in a list": field(1, entry(b"a", field(3, field(1, b"\x01") + field(7, b"x")))),
+    "two kinds": field(1, entry(b"a", field(3, field(1, b"\x01")) + field(1, field(1, b"x")))),
+    "no name": field(1, field(1, field(2, field(3, field(1, b"\x05"))))),
+    "no feature": field(1, field(1, field(1, b"a"))),
     "no kind": field(1, entry(b"a", b"")),
     "nothing": b"",
 }
@@ -145,6 +151,59 @@ UNUSUAL = {
 def test_unusual_but_valid_examples_parse_as_in_protobuf(form):
     payloads = [UNUSUAL[form], field(1, entry(b"a", field(3, field(1, b"\x07"))))]
     assert by_block(frames_of(payloads)) == list(map(by_record, payloads)) == list(map(by_protobuf, payloads))
+
+
+@pytest.mark.parametrize("is_packed", [True, False])
+def test_a_nan_keeps_its_bits(is_packed):
+    nans = [struct.pack("<I", bits) for bits in (0x7F80_0001, 0xFFC1_2345, 0x7FBF_FFFF)]
+    floats = field(1, b"".join(nans)) if is_packed else b"".join(b"\x0d" + nan for nan in nans)
+    payload = field(1, entry(b"floats", field(2, floats)))
+    column, _ = decode_column(find_lists(frames_of([payload])), "floats", SCHEMA["floats"])
+    record = decode_record({"floats": SCHEMA["floats"]}, payload)
+    assert column.values.tobytes() == record["floats"].tobytes() == b"".join(nans)
+
+
+ONE = field(1, entry(b"a", field(3, field(1, b"\x01"))))
+REFUSED = {
+    "a SequenceExample": (ONE + field(2, entry(b"steps", field(1, b""))), usual_form.IsSequenceExample),
+    "one with no feature list": (ONE + field(2, b""), usual_form.IsSequenceExample),
+    "another second field": (ONE + field(2, b"\x10\x01"), usual_form.NotAnExample),
+    "a third field": (ONE + field(3, b""), usual_form.NotAnExample),
+    "a number as the first field": (b"\x08\x01", usual_form.NotAnExample),
+    "a third field in an entry": (field(1, field(1, field(1, b"a") + field(3, b""))), usual_form.NotAnExample),
+    "a name that is not UTF-8": (field(1, entry(b"\xff", b"")), usual_form.NotAnExample),
+    "half a float": (field(1, entry(b"a", field(2, field(1, b"ab")))), usual_form.NotAnExample),
+    "half an integer": (field(1, entry(b"a", field(3, field(1, b"\x80")))), usual_form.NotAnExample),
+    "cut off": (ONE[:-1], usual_form.NotAnExample),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_both_parsers_tell_by_class_why_a_record_is_no_example(case):
+    payload, error = REFUSED[case]
+    with pytest.raises(error):
+        example.parse(payload)
+    errors = find_lists(frames_of([ONE, payload])).errors
+    assert {row: type(found) for row, found in errors.items()} == {1: error}
+
+
+@given(st.lists(INT64, min_size=1, max_size=8), st.sampled_from([1, 300]))
+def test_short_and_long_lists_of_integers_decode_as_protobuf_wrote_them(values, repeats):
+    feature = tf.train.Feature(int64_list=tf.train.Int64List(value=values * repeats))
+    payload = tf.train.Example(features=tf.train.Features(feature={"ints": feature})).SerializeToString()
+    assert by_record(payload) == by_block(frames_of([payload]))[0] == {"ints": values * repeats}
+
+
+@pytest.mark.parametrize("before", [0, 1000])
+def test_a_number_of_eleven_bytes_is_refused(before):
+    with pytest.raises(sw.DataError, match="more than 10 bytes"):
+        varints.integers(bytes(before) + b"\x80" * 10 + b"\x01")
+
+
+def test_a_look_up_in_a_usual_shard_does_not_load_protobuf():
+    numbered(1)
+    program = "import sys, shardwright as sw; print(sw.open('out')[0]['id'], 'google.protobuf' in sys.modules)"
+    assert python("-c", program).split() == ["0", "False"]
 
 
 EDITS = st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 3), st.binary(max_size=3)), min_size=1, max_size=3)

@@ -1,4 +1,7 @@
-"""Columns to serialized `tf.train.Example`s, a block at a time."""
+"""Columns to serialized `tf.train.Example`s, a block at a time.
+
+Each function makes one level of the usual form (see `usual_form`) for all records at once, as a `Rope`.
+"""
 
 from collections.abc import Mapping
 
@@ -8,10 +11,9 @@ from shardwright.blocks.columns import Column, binary_parts, offsets_of
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.names import SHAPE
-from shardwright.format.wire.example import BYTES, FLOAT, INT64
-from shardwright.format.wire.rope import Rope, varint, varints
-
-_FIRST, _SECOND = 0x0A, 0x12  # The tags of length-prefixed fields 1 and 2.
+from shardwright.format.wire.rope import Rope, varints
+from shardwright.format.wire.usual_form import BYTES, FIRST, FLOAT, INT64, SECOND, tag_of
+from shardwright.format.wire.varints import varint
 
 
 def encode(schema: Mapping[str, Feature], columns: Mapping[str, Column]) -> Rope:
@@ -26,39 +28,45 @@ def encode(schema: Mapping[str, Feature], columns: Mapping[str, Column]) -> Rope
         if feature.stored_shape:
             shapes = Column.dense(column.shapes)
             entries.append(_entry(name + SHAPE, _integers(shapes), column.present))
-    return Rope.concat(entries).field(_FIRST)
+    return Rope.concat(entries).field(FIRST)
 
 
 def _entry(name: str, feature: Rope, present: Array | None) -> Rope:
+    """`feature` has a string for each present record. The result has one for every record, empty at a gap."""
     key = name.encode()
-    prefix = Rope.constant(feature.count, bytes([_FIRST]) + varint(len(key)) + key)
-    entry = Rope.concat([prefix, feature.field(_SECOND)]).field(_FIRST)
-    return entry if present is None or present.all() else entry.regrouped(present)
+    named = Rope.constant(feature.count, bytes([FIRST]) + varint(len(key)) + key)
+    entry = Rope.concat([named, feature.field(SECOND)]).field(FIRST)
+    if present is None or present.all():
+        return entry
+    return entry.regrouped(present)
 
 
 def _feature(feature: Feature, column: Column) -> Rope:
     if feature.encoding == "int64_list":
         return _integers(column)
     if feature.encoding == "float_list":
-        return _as_list(FLOAT, _packed(_raw(column)))
+        return _packed(_raw(column)).field(tag_of(FLOAT))
     if feature.encoding == "raw":
-        return _as_list(BYTES, _raw(column).field(_FIRST))
-    return _as_list(BYTES, _by_record(Rope.ragged(*binary_parts(column.values)).field(_FIRST), column))
-
-
-def _as_list(kind: int, body: Rope) -> Rope:
-    return body.field(kind << 3 | 2)
+        return _raw(column).field(FIRST).field(tag_of(BYTES))
+    strings = Rope.ragged(*binary_parts(column.values)).field(FIRST)
+    return _by_record(strings, column).field(tag_of(BYTES))
 
 
 def _integers(column: Column) -> Rope:
-    return _as_list(INT64, _packed(_by_record(varints(column.values.astype(np.int64, copy=False)), column)))
+    numbers = varints(column.values.astype(np.int64, copy=False))
+    return _packed(_by_record(numbers, column)).field(tag_of(INT64))
 
 
 def _by_record(elements: Rope, column: Column) -> Rope:
-    return elements if column.encoded or not column.shapes.shape[1] else elements.regrouped(column.sizes)
+    """From a string for each element to one for each record."""
+    is_scalar = column.shapes.shape[1] == 0
+    if column.encoded or is_scalar:
+        return elements
+    return elements.regrouped(column.sizes)
 
 
 def _raw(column: Column) -> Rope:
+    """The bytes that each record's elements have in memory."""
     values = column.values
     if values.dtype == bool:  # A bool read from a file may be any non-zero byte.
         values = values.view(np.uint8) != 0
@@ -71,9 +79,9 @@ def _raw(column: Column) -> Rope:
 def _packed(body: Rope) -> Rope:
     """A packed repeated field, which protobuf leaves out when it is empty."""
     if np.all(body.lengths):
-        return body.field(_FIRST)
+        return body.field(FIRST)
     if isinstance(body.lengths, int):
         return body
-    used = body.lengths > 0
-    head = Rope.concat([Rope.constant(int(used.sum()), bytes([_FIRST])), varints(body.lengths[used])])
-    return Rope.concat([head.regrouped(used), body])
+    is_filled = body.lengths > 0
+    head = Rope.concat([Rope.constant(int(is_filled.sum()), bytes([FIRST])), varints(body.lengths[is_filled])])
+    return Rope.concat([head.regrouped(is_filled), body])

@@ -1,10 +1,16 @@
-"""TFRecord framing: a length, its checksum, the payload and its checksum."""
+"""TFRecord framing. A file is records back to back, and each is:
+
+    8 bytes    the payload's length
+    4 bytes    the checksum of that length
+    the payload
+    4 bytes    the checksum of the payload
+
+Only a record's length tells where the next one starts. So a damaged payload loses one record, but after a damaged
+header the file cannot be followed without an index.
+"""
 
 import functools
-import gzip
-import io
 import struct
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -16,36 +22,49 @@ from shardwright import limits
 from shardwright.blocks.columns import words
 from shardwright.errors import DataError, size_text
 from shardwright.format.dtypes import Array
+from shardwright.format.wire.compression import COMPRESSIONS as COMPRESSIONS
+from shardwright.format.wire.compression import STREAM_ERRORS, StreamCutOff, compression_of, inflated
 from shardwright.format.wire.rope import Rope
 
-HEADER, FOOTER = 12, 4
-OVERHEAD = HEADER + FOOTER
-COMPRESSIONS = ("none", "gzip", "zlib")
-_READ_BYTES = 4 << 20  # Small enough that the arrays which describe a block stay in the cache.
 _LENGTH = struct.Struct("<Q")
-_STREAM_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
+_HEADER = struct.Struct("<QI")
+HEADER, FOOTER = _HEADER.size, 4
+OVERHEAD = HEADER + FOOTER
+
+BAD_CHECKSUM = "the record fails its checksum"
+BAD_PLACE = "the record's header is damaged, or the shard is cut off or does not match its index"
+_MASK_DELTA = 0xA282EAD8
 
 
 class Damage(DataError):
-    """A file of records cannot be followed past some point."""
+    """A file of records cannot be followed past some point.
+
+    Attributes:
+        record, offset: The number of the first record that is lost, and its byte in the uncompressed file.
+    """
 
     def __init__(self, cause: str, record: int = 0, offset: int = 0) -> None:
         super().__init__(cause)
         self.record, self.offset = record, offset
 
 
+class CutOff(Damage):
+    """The file ends too early."""
+
+
 def _masked(crc: Any) -> Any:
-    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
-
-
-def _length_checks(lengths: Array) -> Array:
-    distinct, inverse = np.unique(lengths, return_inverse=True)
-    return np.array([_length_check(length) for length in distinct.tolist()], np.uint32)[inverse]
+    """A CRC-32C as TFRecords store it: rotated right by 15 bits, plus a constant. For a number or a uint32 array."""
+    return (((crc >> 15) | (crc << 17)) + _MASK_DELTA) & 0xFFFFFFFF
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def _length_check(length: int) -> int:
     return int(_masked(crc32c(_LENGTH.pack(length))))
+
+
+def _length_checks(lengths: Array) -> Array:
+    distinct, inverse = np.unique(lengths, return_inverse=True)
+    return np.array([_length_check(length) for length in distinct.tolist()], np.uint32)[inverse]
 
 
 def _payload_checks(data: Array, offsets: Array) -> Array:
@@ -75,6 +94,14 @@ class Frames:
     def payload(self, row: int) -> memoryview:
         return self.data.data[self.offsets[row] + HEADER : self.offsets[row + 1] - FOOTER]
 
+    def offset(self, row: int) -> int:
+        """The byte of the uncompressed file at which a row starts."""
+        return self.base + int(self.offsets[row])
+
+    def between(self, start: int, stop: int) -> "Frames":
+        """The rows from `start` up to `stop`, without a copy."""
+        return Frames(self.data, self.offsets[start : stop + 1], self.first + start, self.base)
+
     @property
     def checks(self) -> Array:
         """The stored checksum of each payload."""
@@ -85,17 +112,28 @@ class Frames:
         """The rows whose payload fails its checksum."""
         return np.flatnonzero(_payload_checks(self.data, self.offsets) != self.checks)
 
+    def up_to_bad_header(self) -> "Frames":
+        """The rows before the first whose header is not the one that its offsets call for."""
+        starts, lengths = self.offsets[:-1], np.diff(self.offsets) - OVERHEAD
+        is_wrong = words(self.data, "<i8")[starts] != lengths
+        is_wrong |= words(self.data, "<u4")[starts + _LENGTH.size] != _length_checks(lengths)
+        if is_wrong.any():
+            return self.between(0, int(is_wrong.argmax()))
+        return self
+
 
 def frame(payloads: Rope) -> Frames:
+    """Each string as a record."""
     count = payloads.count
     if isinstance(payloads.lengths, int):
-        head = Rope.constant(count, struct.pack("<QI", payloads.lengths, _length_check(payloads.lengths)))
+        head = Rope.constant(count, _HEADER.pack(payloads.lengths, _length_check(payloads.lengths)))
     else:
         headers = np.empty(count, [("length", "<u8"), ("check", "<u4")])
         headers["length"], headers["check"] = payloads.lengths, _length_checks(payloads.lengths)
         head = Rope.matrix(headers.view(np.uint8).reshape(count, HEADER))
     data, offsets = Rope.concat([head, payloads, Rope.constant(count, bytes(FOOTER))]).joined()
-    data = data if data.flags.writeable else data.copy()
+    if not data.flags.writeable:
+        data = data.copy()
     words(data, "<u4")[offsets[1:] - FOOTER] = _payload_checks(data, offsets)
     return Frames(data[: offsets[-1]], offsets)
 
@@ -103,103 +141,73 @@ def frame(payloads: Rope) -> Frames:
 def unframe(framed: bytes) -> memoryview:
     """The payload of one framed record, checked."""
     length = len(framed) - OVERHEAD
-    if length < 0 or framed[:HEADER] != struct.pack("<QI", length, _length_check(length)):
-        raise DataError("the record's header is damaged, or the shard is cut off or does not match its index")
+    if length < 0 or framed[:HEADER] != _HEADER.pack(length, _length_check(length)):
+        raise DataError(BAD_PLACE)
     payload = memoryview(framed)[HEADER:-FOOTER]
     if _masked(crc32c(payload)) != int.from_bytes(framed[-FOOTER:], "little"):
-        raise DataError("the record fails its checksum")
+        raise DataError(BAD_CHECKSUM)
     return payload
 
 
 def _is_header(data: bytes) -> bool:
-    return len(data) >= HEADER and _masked(crc32c(data[:8])) == int.from_bytes(data[8:HEADER], "little")
+    if len(data) < HEADER:
+        return False
+    length, check = _HEADER.unpack_from(data)
+    return bool(check == _length_check(length))
 
 
 def sniff(head: bytes) -> str | None:
     """The compression of a file that starts with `head`; None if it is no TFRecord file."""
     if not head or _is_header(head):
         return "none"
-    if head[:2] == b"\x1f\x8b":
-        return "gzip"
-    return "zlib" if head[0] & 0x0F == 8 and int.from_bytes(head[:2], "big") % 31 == 0 else None
-
-
-class _Inflater(io.RawIOBase):
-    """A zlib stream, inflated no further than is asked for."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._inflater = file, zlib.decompressobj()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not self._inflater.eof:
-            pending = self._inflater.unconsumed_tail or self._file.read(1 << 16)
-            if data := self._inflater.decompress(pending, len(buffer)):
-                buffer[: len(data)] = data
-                return len(data)
-            if not pending:
-                raise EOFError("the compressed stream is cut off")
-        return 0
-
-
-def _chunks(file: BinaryIO, compression: str) -> Iterator[bytes]:
-    """The inflated file. What precedes a fault in the compressed stream is given before the error."""
-    if compression == "none":
-        yield from iter(lambda: file.read(_READ_BYTES), b"")
-        return
-    stream = gzip.GzipFile(fileobj=file) if compression == "gzip" else io.BufferedReader(_Inflater(file))
-    held = bytearray()
-    try:
-        while part := stream.read1(1 << 18):
-            held += part
-            if len(held) >= _READ_BYTES:
-                yield bytes(held)
-                held.clear()
-    except _STREAM_ERRORS:
-        yield bytes(held)
-        raise
-    yield bytes(held)
+    return compression_of(head)
 
 
 def scan(file: BinaryIO, compression: str) -> Iterator[Frames]:
-    """The records of a file, some megabytes at a time. Headers are checked; payloads are not yet."""
-    first = base = held = needed = 0
-    parts: list[bytes] = []
+    """The records of a file, some megabytes at a time, or `Damage`. Headers are checked; payloads are not yet."""
+    first = base = 0  # The number and the byte of the first record that is not given yet.
+    pending: list[bytes] = []  # What has been read from that byte on.
+    held = needed = 0
     try:
-        for chunk in _chunks(file, compression):
-            parts.append(chunk)
-            held += len(chunk)
-            if held < needed:
+        for data in inflated(file, compression):
+            pending.append(data)
+            held += len(data)
+            if held < needed:  # A record that takes many reads is joined only once.
                 continue
-            buffer = b"".join(parts)
-            data = np.frombuffer(buffer, np.uint8)
-            offsets = _walk(buffer, data)
-            end = int(offsets[-1])
-            if end:
-                yield Frames(data, offsets, first, base)
-            first, base, held = first + len(offsets) - 1, base + end, held - end
-            parts = [buffer[end:]] if held else []
-            needed = _next_size(parts[0], first, base) if held >= HEADER else HEADER
-    except _STREAM_ERRORS as error:
+            buffer = b"".join(pending)
+            frames = Frames(np.frombuffer(buffer, np.uint8), _follow_lengths(buffer), first, base).up_to_bad_header()
+            if len(frames):
+                yield frames
+            end = int(frames.offsets[-1])
+            first, base = first + len(frames), base + end
+            rest = buffer[end:]
+            pending = [rest] if rest else []  # The join of a lone part makes no copy.
+            held, needed = len(rest), _bytes_needed(rest, first, base)
+    except StreamCutOff as error:
+        raise CutOff(f"the {compression} stream is damaged ({error})", first, base) from error
+    except STREAM_ERRORS as error:
         raise Damage(f"the {compression} stream is damaged ({error})", first, base) from error
     if held:
-        raise Damage("the file is cut off inside a record", first, base)
+        raise CutOff("the file is cut off inside a record", first, base)
 
 
-def _walk(buffer: bytes, data: Array) -> Array:
-    """The offsets of the whole records with a sound header at the start of `buffer`."""
-    found, position, size, unpack = [0], 0, len(buffer), _LENGTH.unpack_from
-    while position + OVERHEAD <= size and (position := position + unpack(buffer, position)[0] + OVERHEAD) <= size:
-        found.append(position)
-    offsets = np.array(found, np.int64)
-    wrong = np.flatnonzero(_length_checks(np.diff(offsets) - OVERHEAD) != words(data, "<u4")[offsets[:-1] + 8])
-    return offsets[: wrong[0] + 1] if len(wrong) else offsets
+def _follow_lengths(buffer: bytes) -> Array:
+    """The offsets of the whole records at the start of `buffer`, if their lengths are to be believed."""
+    offsets, position = [0], 0
+    size, unpack = len(buffer), _LENGTH.unpack_from
+    while position + OVERHEAD <= size:
+        position += unpack(buffer, position)[0] + OVERHEAD
+        if position > size:
+            break
+        offsets.append(position)
+    return np.array(offsets, np.int64)
 
 
-def _next_size(rest: bytes, record: int, offset: int) -> int:
-    if not _is_header(rest[:HEADER]):
+def _bytes_needed(rest: bytes, record: int, offset: int) -> int:
+    """How many bytes it takes to go on with the record that `rest` begins."""
+    if len(rest) < HEADER:
+        return HEADER
+    if not _is_header(rest):
         raise Damage("the record's header is damaged", record, offset)
     length: int = _LENGTH.unpack_from(rest)[0]
     if length > limits.RECORD_BYTES:

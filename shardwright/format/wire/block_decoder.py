@@ -1,0 +1,175 @@
+"""One feature of a block of Examples, back to a column.
+
+Nothing here raises for a bad record. Each step adds a fault for the rows that it cannot use, and goes on with the
+others, so that validation can report them all, and a reader can name the first.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from shardwright.blocks.casting import as_text, cast_numbers
+from shardwright.blocks.checks import Fault, check_presence, check_shapes, element_fault
+from shardwright.blocks.columns import Column, binary_parts, offsets_of, same_shapes
+from shardwright.errors import DataError
+from shardwright.format import dtypes
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature, shape_text
+from shardwright.format.names import SHAPE
+from shardwright.format.wire.decoder import KIND_OF_ENCODING, ONE_STRING, empty_is_missing
+from shardwright.format.wire.lists import Entries, Lists
+from shardwright.format.wire.usual_form import BYTES, INT64, KIND_NAMES, UNSET
+from shardwright.images import pixels
+from shardwright.images.header import Header
+
+# Given a row, its image file and that file's header, it raises DataError if the image is unusable.
+ImageCheck = Callable[[int, bytes, Header], None]
+
+
+def decode_column(
+    lists: Lists, name: str, feature: Feature, check_image: ImageCheck | None = None
+) -> tuple[Column, list[Fault]]:
+    """The column, and what is wrong with its stored form. What it holds for a row with a fault means nothing.
+
+    Images stay encoded. Their headers give their shapes, and only a `check_image` looks further.
+    """
+    faults: list[Fault] = []
+    entries = _usable_entries(lists, name, feature, faults)
+    if feature.encoding == "image":
+        column = _images(lists, entries, feature, check_image, faults)
+    else:
+        column = _typed(_shaped(lists, entries, name, feature, faults), feature, faults)
+    faults += _beyond_largest(column, feature)
+    return column, faults
+
+
+def fault_of(code: str, expected: str, found: dict[int, str]) -> Fault:
+    """A fault from what was found in each of some rows."""
+    texts = list(found.values())
+    return Fault(code, np.array(list(found)), expected, lambda index: texts[index])
+
+
+def _usable_entries(lists: Lists, name: str, feature: Feature, faults: list[Fault]) -> Entries:
+    """The entries that hold a value, in the kind of list that the feature has."""
+    entries = lists.named(name)
+    entries = entries.where(entries.kinds != UNSET)
+    if empty_is_missing(feature):
+        entries = entries.where(entries.sizes > 0)
+    is_present = np.zeros(lists.count, bool)
+    is_present[entries.rows] = True
+    is_present[list(lists.errors)] = True  # A record that is no Example is not also at fault for each feature.
+    faults += check_presence(Column(None, same_shapes(0, ()), is_present), feature)
+
+    kind = KIND_OF_ENCODING[feature.encoding]
+    others = entries.where(entries.kinds != kind)
+    if len(others.rows):
+        faults.append(Fault("kind", others.rows, KIND_NAMES[kind], lambda index: KIND_NAMES[others.kinds[index]]))
+    entries = entries.where(entries.kinds == kind)
+
+    if feature.encoding in ONE_STRING:
+        several = entries.where(entries.sizes != 1)
+        if len(several.rows):
+            faults.append(Fault("shape", several.rows, "one bytes value", lambda index: str(several.sizes[index])))
+        entries = entries.where(entries.sizes == 1)
+    return entries
+
+
+def _presence(lists: Lists, rows: Array) -> Array | None:
+    if len(rows) == lists.count:
+        return None
+    present = np.zeros(lists.count, bool)
+    present[rows] = True
+    return present
+
+
+def _images(lists: Lists, entries: Entries, feature: Feature, check: ImageCheck | None, faults: list[Fault]) -> Column:
+    files, _ = lists.values(entries, BYTES)
+    shapes = np.zeros((len(files), len(feature.shape)), np.int64)
+    unusable: dict[int, str] = {}
+    for index, (row, data) in enumerate(zip(entries.rows.tolist(), files.to_pylist(), strict=True)):
+        try:
+            header, shapes[index] = pixels.stored_header(data, feature)
+            if check:
+                check(row, data, header)
+        except DataError as error:
+            unusable[row] = f"one that is not: {error}"
+    rows = entries.rows
+    if unusable:
+        faults.append(fault_of("image", f"a decodable {feature.describe()}", unusable))
+        is_usable = ~np.isin(rows, list(unusable))
+        files, shapes, rows = files.filter(is_usable), shapes[is_usable], rows[is_usable]
+    return Column(files, shapes, _presence(lists, rows), encoded=True)
+
+
+def _shaped(lists: Lists, entries: Entries, name: str, feature: Feature, faults: list[Fault]) -> Column:
+    """The values as they are stored, of the entries that have as many as their shape needs."""
+    kind = KIND_OF_ENCODING[feature.encoding]
+    values, counts = lists.values(entries, kind)
+    per_element, noun = 1, "values"
+    if feature.encoding == "raw":
+        counts = np.diff(binary_parts(values)[1])
+        per_element, noun = dtypes.numpy_dtype(feature.dtype).itemsize, "bytes"
+    if feature.stored_shape:
+        shapes = _stored_shapes(lists, name, len(feature.shape))[entries.rows]
+    else:
+        shapes = _implied_shapes(feature, counts // per_element)
+    # The product is a float, so that the sizes of a bad record cannot wrap around to the right number.
+    fits = (shapes.prod(axis=1, dtype=np.float64) * per_element == counts) & (shapes >= 0).all(axis=1)
+    if not fits.all():
+        sizes = counts[~fits]
+        faults.append(Fault("shape", entries.rows[~fits], feature.describe(), lambda index: f"{sizes[index]:,} {noun}"))
+        entries, shapes = entries.where(fits), shapes[fits]
+        values, _ = lists.values(entries, kind)
+    column = Column(values, shapes, _presence(lists, entries.rows))
+    if feature.stored_shape:
+        faults += check_shapes(column, feature)
+    return column
+
+
+def _stored_shapes(lists: Lists, name: str, rank: int) -> Array:
+    """The shape that each record of the block states; negative where it states none, or one of another rank."""
+    entries = lists.named(name + SHAPE)
+    entries = entries.where(entries.kinds == INT64)
+    sizes, ranks = lists.values(entries, INT64)
+    has_rank = ranks == rank
+    firsts = offsets_of(ranks)[:-1][has_rank]
+    shapes = np.full((lists.count, rank), -1, np.int64)
+    shapes[entries.rows[has_rank]] = sizes[firsts[:, None] + np.arange(rank)]
+    return shapes
+
+
+def _implied_shapes(feature: Feature, elements: Array) -> Array:
+    """The shapes of values with so many elements, of a feature with at most one variable axis."""
+    shapes = same_shapes(len(elements), [size or 0 for size in feature.shape])
+    if feature.variable_axes:
+        shapes = shapes.copy()
+        shapes[:, feature.shape.index(None)] = elements // max(1, feature.fixed_size)
+    return shapes
+
+
+def _typed(column: Column, feature: Feature, faults: list[Fault]) -> Column:
+    """From the stored values to the feature's dtype."""
+    values = column.values
+    if feature.encoding == "raw":
+        data, offsets = binary_parts(values)
+        values = data[offsets[0] : offsets[-1]].view(dtypes.numpy_dtype(feature.dtype))
+    elif feature.dtype == "text":
+        values, wrong = as_text(values)
+        faults += element_fault("dtype", column, wrong, "UTF-8 text")
+    elif dtypes.is_time(feature.dtype):
+        values = values.view(feature.dtype)
+    elif feature.encoding == "int64_list" and feature.dtype != "int64":
+        values, wrong = cast_numbers(values, feature.dtype)
+        faults += element_fault("dtype", column, wrong, f"a value that {feature.dtype} holds")
+    return replace(column, values=values)
+
+
+def _beyond_largest(column: Column, feature: Feature) -> Iterator[Fault]:
+    """The Reader pads to the manifest's largest shape, so a larger value would be cut."""
+    if not feature.variable_axes or feature.max_shape is None:
+        return
+    wrong = np.flatnonzero((column.shapes > feature.max_shape).any(axis=1))
+    if len(wrong):
+        expected = f"at most the manifest's largest shape, {shape_text(feature.max_shape)}"
+        yield Fault("shape", column.rows[wrong], expected, lambda index: shape_text(column.shapes[wrong[index]]))

@@ -1,0 +1,92 @@
+"""Protobuf's varints: seven bits of a number in each byte, the lowest first.
+
+Every byte but a number's last has its top bit set. A negative int64 is written as the uint64 with the same bits, so it
+takes ten bytes.
+"""
+
+import numpy as np
+
+from shardwright.blocks.columns import words
+from shardwright.errors import DataError
+from shardwright.format.dtypes import Array
+
+BITS = 7
+MORE = 0x80  # The bit that says that another byte follows.
+DIGIT = 0x7F  # The bits that belong to the number.
+LONGEST = 10  # The bytes that any int64 fits in.
+LONGEST_SIZE = 5  # The bytes that the size of any field fits in.
+
+_WORD = 8
+_SIGN = 1 << 63
+_UINT64 = (1 << 64) - 1
+_FEW_BYTES = 200  # Up to here, a loop in Python is faster than NumPy's calls.
+# Element n keeps the digits of a word's first n bytes.
+_DIGITS_OF_FIRST = np.array([int.from_bytes(bytes([DIGIT] * count), "little") for count in range(_WORD + 1)], np.uint64)
+# Three steps close the gaps between a word's digits. Each moves every second group down by its gap, onto its neighbour.
+_CLOSING_STEPS = ((0x7F00_7F00_7F00_7F00, 1), (0x3FFF_0000_3FFF_0000, 2), (0x0FFF_FFFF_0000_0000, 4))
+_TOO_LONG = f"a number has more than {LONGEST} bytes"
+
+
+def varint(value: int) -> bytes:
+    """The shortest varint of a number from 0 up."""
+    encoded = bytearray()
+    while value > DIGIT:
+        encoded.append(value & DIGIT | MORE)
+        value >>= BITS
+    encoded.append(value)
+    return bytes(encoded)
+
+
+def integers(packed: bytes | memoryview) -> Array:
+    """The int64 values of whole varints that stand back to back."""
+    if len(packed) <= _FEW_BYTES:
+        return np.array(_few_integers(packed), np.int64)
+    data = np.frombuffer(packed, np.uint8)
+    stops = stops_of(data)
+    if np.diff(stops, prepend=0).max() > LONGEST:
+        raise DataError(_TOO_LONG)
+    return integers_at(data, stops)
+
+
+def _few_integers(packed: bytes | memoryview) -> list[int]:
+    values = []
+    value = shift = 0
+    for byte in packed:
+        value |= (byte & DIGIT) << shift
+        shift += BITS
+        if byte < MORE:
+            values.append(((value & _UINT64) ^ _SIGN) - _SIGN)  # The low 64 bits, in two's complement.
+            value = shift = 0
+        elif shift == LONGEST * BITS:
+            raise DataError(_TOO_LONG)
+    return values
+
+
+def stops_of(packed: Array) -> Array:
+    """The position after each varint."""
+    return np.flatnonzero(packed < MORE) + 1
+
+
+def integers_at(packed: Array, stops: Array) -> Array:
+    """The int64 values of whole varints that stand back to back, given their `stops_of`."""
+    if len(stops) == len(packed):
+        return packed.astype(np.int64)
+    starts = np.concatenate([[0], stops[:-1]])
+    sizes = stops - starts
+    # The padding lets two words be read at any start.
+    word_at = words(np.concatenate([packed, np.zeros(2 * _WORD, np.uint8)]), "<u8")
+    values = _digits(word_at[starts], sizes)
+    if sizes.max() > _WORD:
+        values |= _digits(word_at[starts + _WORD], sizes - _WORD) << np.uint64(_WORD * BITS)
+    return values.view(np.int64)
+
+
+def _digits(word: Array, sizes: Array) -> Array:
+    """The number that the first `sizes` bytes of each word spell. This overwrites `word`."""
+    word &= _DIGITS_OF_FIRST.take(sizes, mode="clip")
+    for mask, gap in _CLOSING_STEPS:
+        moved = word & np.uint64(mask)
+        word ^= moved
+        moved >>= np.uint64(gap)
+        word |= moved
+    return word

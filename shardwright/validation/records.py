@@ -1,0 +1,150 @@
+"""Hold the records of one block to the stored schema and to the user's expectations."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardwright.blocks.checks import Fault, check_presence, check_shapes, check_values, element_fault, has_expectations
+from shardwright.blocks.columns import Block, Column
+from shardwright.format import dtypes
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature
+from shardwright.format.names import SHAPE
+from shardwright.format.wire.block_decoder import decode_column, fault_of
+from shardwright.format.wire.block_parser import find_lists
+from shardwright.format.wire.framing import Frames
+from shardwright.format.wire.usual_form import IsSequenceExample, NotAnExample
+from shardwright.images import pixels
+from shardwright.images.header import Header
+from shardwright.validation.integrity import example_at
+from shardwright.validation.report import ERROR, EXAMPLES, WARNING, Problem
+
+_NO_EXAMPLES = (
+    (IsSequenceExample, "sequence_example", "records are SequenceExamples"),
+    (NotAnExample, "not_example", "records are not Examples"),
+)
+
+
+@dataclass(frozen=True)
+class CheckedBlock:
+    """What checking some records gave.
+
+    Attributes:
+        block: All the records. What it holds for one that is not sound means nothing.
+        sound: The rows that fit the stored schema, whether or not they meet the expectations.
+        unknown: A warning for each name that the schema lacks.
+    """
+
+    block: Block
+    sound: Array
+    problems: list[Problem]
+    unknown: list[Problem]
+
+
+def check_block(
+    shard: str, frames: Frames, damaged: Array, schema: Mapping[str, Feature], expected: Mapping[str, Feature]
+) -> CheckedBlock:
+    """`shard` names the file. The `damaged` rows fail their checksum, so nothing more is said of them."""
+    lists = find_lists(frames)
+    is_intact = np.ones(len(frames), bool)
+    is_intact[damaged] = False
+    errors = {row: error for row, error in lists.errors.items() if is_intact[row]}
+    problems = list(_no_examples(shard, frames, errors))
+    is_example = is_intact.copy()
+    is_example[list(errors)] = False
+    reporter = _Reporter(shard, frames, is_example)
+
+    columns, is_sound = {}, is_example.copy()
+    for name, feature in schema.items():
+        wanted = expected.get(name, feature)
+        images = _ImageChecker(feature, wanted)
+        columns[name], faults = decode_column(lists, name, feature, images.check)
+        for fault in faults:
+            is_sound[fault.rows] = False
+        for fault in _distinct([*faults, *images.faults(), *_unmet(columns[name], feature, wanted)]):
+            problems += reporter.problems(name, fault, ERROR)
+        for fault in _not_finite(columns[name], feature, wanted):
+            problems += reporter.problems(name, fault, WARNING)
+
+    unknown: list[Problem] = []
+    for name, entries in lists.entries.items():
+        if name.removesuffix(SHAPE) not in schema:
+            fault = Fault("unknown_feature", entries.rows, "only the schema's features", lambda _: "this one too")
+            unknown += reporter.problems(name, fault, WARNING)
+    block = Block(frames.first + np.arange(len(frames)), columns)
+    return CheckedBlock(block, np.flatnonzero(is_sound), problems, unknown)
+
+
+def _no_examples(shard: str, frames: Frames, errors: Mapping[int, Exception]) -> Iterator[Problem]:
+    for error_class, code, message in _NO_EXAMPLES:
+        rows = [row for row, error in errors.items() if isinstance(error, error_class)]
+        if rows:
+            examples = tuple(example_at(shard, frames, row, str(errors[row])) for row in rows[:EXAMPLES])
+            yield Problem(code, message, count=len(rows), unit="record", examples=examples)
+
+
+@dataclass(frozen=True)
+class _Reporter:
+    """Words a block's faults as problems, for those of its rows that are Examples."""
+
+    shard: str
+    frames: Frames
+    is_example: Array
+
+    def problems(self, name: str, fault: Fault, severity: str) -> Iterator[Problem]:
+        """The fault's problem, or none."""
+        kept = np.flatnonzero(self.is_example[fault.rows])
+        if not len(kept):
+            return
+        examples = tuple(
+            example_at(self.shard, self.frames, int(fault.rows[index]), f"found {fault.found(index)}")
+            for index in kept[:EXAMPLES].tolist()
+        )
+        message = f"expected {fault.expected}"
+        yield Problem(fault.code, message, severity, name, count=len(kept), unit="record", examples=examples)
+
+
+class _ImageChecker:
+    """Decodes one image at a time, and keeps which expectations its pixels do not meet."""
+
+    def __init__(self, feature: Feature, expected: Feature) -> None:
+        self._feature, self._expected = feature, expected
+        self._needs_pixels = has_expectations(feature) or has_expectations(expected)
+        self._found: dict[tuple[str, str], dict[int, str]] = {}  # By a fault's code and expectation, and then by row.
+
+    def check(self, row: int, data: bytes, header: Header) -> None:
+        if not self._needs_pixels:
+            pixels.check(data, header)
+            return
+        image = Column.dense(pixels.stored(data, self._feature)[None])
+        for fault in (*check_values(image, self._feature), *check_values(image, self._expected)):
+            self._found.setdefault((fault.code, fault.expected), {})[row] = fault.found(0)
+
+    def faults(self) -> list[Fault]:
+        return [fault_of(code, expected, found) for (code, expected), found in self._found.items()]
+
+
+def _unmet(column: Column, feature: Feature, expected: Feature) -> Iterator[Fault]:
+    """The values that can be read, and are not what the stored feature or the user's allows."""
+    yield from check_values(column, feature)
+    if expected == feature:
+        return
+    if feature.optional:  # Otherwise a gap is a fault already.
+        yield from check_presence(column, expected)
+    yield from check_shapes(column, expected)
+    yield from check_values(column, expected)
+
+
+def _distinct(faults: list[Fault]) -> list[Fault]:
+    """The stored feature and the user's often expect the same, which is to be reported once."""
+    return list({(fault.code, fault.expected): fault for fault in faults}.values())
+
+
+def _not_finite(column: Column, feature: Feature, expected: Feature) -> Iterator[Fault]:
+    """NaN and infinities, where no expectation makes them an error."""
+    if feature.dtype not in dtypes.FLOATS + dtypes.COMPLEX or feature.finite or expected.finite:
+        return
+    with np.errstate(all="ignore"):
+        is_wrong = ~np.isfinite(column.values)
+    yield from element_fault("not_finite", column, is_wrong, "no NaN or infinity")
