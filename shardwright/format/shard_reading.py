@@ -1,0 +1,146 @@
+"""Read a shard in order, whole or a range of its records: as checked frames, or as decoded blocks.
+
+    for block in read_blocks(root, shard, {"label": schema["label"]}, start=1000, stop=2000):
+        block.positions, block.columns["label"].values
+
+Every record that is given has passed its checksums. All records before a bad one are given, and then a `DataError`
+names the shard and that record. Memory is bounded by a few megabytes, or by one record if that is larger.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from shardwright import limits, storage
+from shardwright.blocks.columns import Block
+from shardwright.errors import DataError, counted
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature
+from shardwright.format.manifest import Shard
+from shardwright.format.shards import read_index
+from shardwright.format.wire import framing
+from shardwright.format.wire.block_decoder import decode_column
+from shardwright.format.wire.block_parser import find_lists
+from shardwright.format.wire.compression import READ_BYTES
+from shardwright.format.wire.framing import Damage, Frames
+
+
+def read_blocks(
+    root: str, shard: Shard, features: Mapping[str, Feature], start: int = 0, stop: int | None = None
+) -> Iterator[Block]:
+    """The records from `start` up to `stop`, as blocks whose positions are their numbers in the shard.
+
+    `features` are those of the dataset's schema that are wanted; the others are not decoded. Images stay encoded, with
+    the shapes that their headers state. A feature's expectations and class ids are not checked: that is for `validate`.
+    """
+    for frames in read_frames(root, shard, start, stop):
+        block, bad = decode_block(frames, features)
+        if len(block):
+            yield block
+        if bad:
+            raise _located(root, shard, bad)
+
+
+def decode_block(frames: Frames, features: Mapping[str, Feature]) -> tuple[Block, Damage | None]:
+    """The records before the first that does not fit `features`, and what is wrong with that one, if there is any."""
+    lists = find_lists(frames)
+    causes = {row: str(error) for row, error in lists.errors.items()}
+    columns = {}
+    for name, feature in features.items():
+        columns[name], faults = decode_column(lists, name, feature)
+        for fault in faults:
+            causes.setdefault(int(fault.rows[0]), f"feature {name!r}: {fault.text(0)}")
+    block = Block(frames.first + np.arange(len(frames)), columns)
+    if not causes:
+        return block, None
+    row = min(causes)
+    return block.take(np.arange(row)), Damage(causes[row], frames.first + row, frames.offset(row))
+
+
+def read_frames(root: str, shard: Shard, start: int = 0, stop: int | None = None) -> Iterator[Frames]:
+    """The records from `start` up to `stop`, still framed.
+
+    A whole shard is read without its index, and must have as many records as the manifest says. For a range, the index
+    tells which bytes to read; but a compressed shard is inflated from its beginning.
+    """
+    if stop is None:
+        stop = shard.records
+    if not 0 <= start <= stop <= shard.records:
+        raise IndexError(f"There are no records {start} to {stop} in a shard of {counted(shard.records, 'record')}.")
+    url = storage.join(root, shard.path)
+    if (start, stop) == (0, shard.records):
+        unchecked = _whole(url, shard)
+    elif start == stop:
+        return
+    elif shard.compression == "none":
+        unchecked = _by_index(url, read_index(root, shard)[start : stop + 1], start)
+    else:
+        unchecked = _within(_whole(url, shard), start, stop)
+    with storage.explained():
+        try:
+            for frames in unchecked:
+                yield from _checked(frames)
+        except Damage as damage:
+            raise _located(root, shard, damage) from None
+
+
+def _located(root: str, shard: Shard, damage: Damage) -> DataError:
+    return DataError(f"{storage.shown(storage.join(root, shard.path))}, record {damage.record}: {damage}.")
+
+
+def _checked(frames: Frames) -> Iterator[Frames]:
+    damaged = frames.damaged()
+    if not len(damaged):
+        yield frames
+        return
+    row = int(damaged[0])
+    if row:
+        yield frames.between(0, row)
+    raise Damage(framing.BAD_CHECKSUM, frames.first + row, frames.offset(row))
+
+
+def _whole(url: str, shard: Shard) -> Iterator[Frames]:
+    count = 0
+    with storage.reader(url) as file:
+        for frames in framing.scan(file, shard.compression):
+            count += len(frames)
+            yield frames
+    if count != shard.records:
+        raise DataError(f"{storage.shown(url)} has {count:,} records, and the manifest says {shard.records:,}.")
+
+
+def _within(whole: Iterator[Frames], start: int, stop: int) -> Iterator[Frames]:
+    for frames in whole:
+        low, high = max(0, start - frames.first), min(len(frames), stop - frames.first)
+        if low < high:
+            yield frames.between(low, high)
+        if frames.first + len(frames) >= stop:
+            return
+
+
+def _by_index(url: str, offsets: Array, first: int) -> Iterator[Frames]:
+    """The records at `offsets`, of which the first has the number `first`. Their headers must bear the index out."""
+    usable = _plausible(offsets, storage.size(url))
+    done = 0
+    while done < len(usable) - 1:
+        base = int(usable[done])
+        # The last record of a read is the first that reaches its size, so there is always one.
+        wanted = usable[done : np.searchsorted(usable, base + READ_BYTES) + 1] - base
+        data = np.frombuffer(storage.read(url, base, base + int(wanted[-1])), np.uint8)
+        frames = Frames(data, wanted[wanted <= len(data)], first + done, base).up_to_bad_header()
+        if len(frames):
+            yield frames
+        done += len(frames)
+        if len(frames) < len(wanted) - 1:
+            break
+    if done < len(offsets) - 1:
+        raise Damage(framing.BAD_PLACE, first + done, int(offsets[done]))
+
+
+def _plausible(offsets: Array, file_size: int) -> Array:
+    """The offsets up to the first record that would have an impossible size, or lie outside the file."""
+    lengths = np.diff(offsets) - framing.OVERHEAD
+    is_wrong = (offsets[:-1] < 0) | (offsets[1:] > file_size) | (lengths < 0) | (lengths > limits.RECORD_BYTES)
+    if is_wrong.any():
+        return offsets[: is_wrong.argmax() + 1]
+    return offsets
