@@ -1,15 +1,12 @@
 """Other people's shards: sniff them, index them, and infer their schema."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO
 
 import numpy as np
-import pyarrow.compute as pc
 
 from shardwright import limits, storage
-from shardwright.blocks.casting import as_text
 from shardwright.errors import DataError, UsageError, context, suggestion
 from shardwright.execution.runner import Runner
 from shardwright.format import dtypes
@@ -17,161 +14,159 @@ from shardwright.format.feature import Feature
 from shardwright.format.manifest import ADOPTED, Manifest, Shard, Write
 from shardwright.format.names import SHAPE
 from shardwright.format.schema import Schema
-from shardwright.format.shards import Checksummed, checksum_of
+from shardwright.format.shards import INDEX_START, Checksummed, checksum_of, index_entries
 from shardwright.format.wire import framing
-from shardwright.format.wire.lists import Lists
-from shardwright.format.wire.usual_form import BYTES, FLOAT, INT64, KIND_NAMES, UNSET
 from shardwright.format.wire.block_parser import find_lists
-from shardwright.images.channels import common_channels
-from shardwright.images.header import sniff
-
-
-@dataclass
-class Usage:
-    """How the records use one name.
-
-    Attributes:
-        kinds: How many records have each kind of list.
-        lengths: The lengths that lists have: the two shortest and the longest.
-        images: The height, width, channels and dtype of the strings that are JPEG or PNG files.
-    """
-
-    kinds: Counter[int] = field(default_factory=Counter)
-    lengths: set[int] = field(default_factory=set)
-    is_text: bool = True
-    strings: int = 0
-    images: Counter[tuple[int, int, int, str]] = field(default_factory=Counter)
-
-    def add(self, other: "Usage") -> None:
-        self.kinds += other.kinds
-        lengths = sorted(self.lengths | other.lengths)
-        self.lengths = {*lengths[:2], *lengths[-1:]}
-        self.is_text &= other.is_text
-        self.strings += other.strings
-        self.images.update(other.images)
-
-    @classmethod
-    def of(cls, lists: Lists, name: str, is_sound: Any) -> "Usage":
-        usage = cls()
-        entries = lists.entries[name].where(is_sound[lists.entries[name].rows])
-        for kind in set(np.unique(entries.kinds).tolist()) - {UNSET}:
-            values, lengths = lists.values(entries.where(entries.kinds == kind), kind)
-            usage.kinds[kind] = len(lengths)
-            usage.lengths.update(np.unique(lengths).tolist())
-            if kind == BYTES and len(values):
-                usage.strings = len(values)
-                # Raw numbers can be valid UTF-8 by chance, but then they have control characters.
-                has_controls = pc.any(pc.match_substring_regex(values, r"[\x00-\x08\x0e-\x1a]")).as_py()
-                usage.is_text = not has_controls and not as_text(values)[1].any()
-                if not usage.is_text:
-                    usage.images.update(filter(None, map(_image_facts, values.to_pylist())))
-        return usage
-
-    def feature(self, records: int) -> Feature:
-        kind = self.kinds.most_common(1)[0][0] if self.kinds else BYTES
-        optional = sum(self.kinds.values()) < records
-        if self.lengths <= {0, 1}:  # An empty list is how many writers mark a missing single value.
-            shape: tuple[int | None, ...] = ()
-            optional |= 0 in self.lengths
-        else:
-            shape = (None,) if len(self.lengths) > 1 else (min(self.lengths),)
-        depths = {dtype for *_, dtype in self.images}
-        if kind == BYTES and not shape and len(depths) == 1 and 2 * self.images.total() > self.strings:
-            heights, widths, counts, _ = map(set, zip(*self.images, strict=True))
-            channels = common_channels(np.array(list(counts)), can_rewrite=False)
-            size = tuple(sizes.pop() if len(sizes) == 1 else None for sizes in (heights, widths))
-            return Feature(depths.pop(), (*size, channels), kind="image", optional=optional)
-        dtype = {FLOAT: "float32", INT64: "int64", BYTES: "text" if self.is_text and self.strings else "bytes"}[kind]
-        return Feature(dtype, shape, optional=optional, encoding=KIND_NAMES[kind], stored_shape=False)
-
-
-def _image_facts(data: bytes) -> tuple[int, int, int, str] | None:
-    header = sniff(data)
-    if header is None or header.format not in ("JPEG", "PNG"):  # TensorFlow is to decode them as they are.
-        return None
-    return (*header.stored_size, header.channels, header.dtype)
+from shardwright.format.wire.framing import Frames
+from shardwright.pipelines.list_inference import ListObservation
 
 
 @dataclass(frozen=True)
-class _Surveyed:
-    compression: str
-    records: int
+class IndexTask:
+    """A bare shard, and where its index goes."""
+
+    url: str
+    index_url: str
+    split: str
+
+
+@dataclass(frozen=True)
+class IndexResult:
+    """A bare shard, as far as it can be followed.
+
+    Attributes:
+        examples: How many of its records are intact Examples. Only those are observed.
+        refusal: The first reason why something in it is no Example.
+    """
+
+    shard: Shard
     examples: int
-    size: int
-    crc: int
-    usages: dict[str, Usage]
+    observations: dict[str, ListObservation]
     refusal: str | None
 
 
-def _survey_shard(task: tuple[str, str]) -> _Surveyed:
+class _Observer:
+    """Gathers what the records of one shard look like."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.records = self.examples = 0
+        self.observations: dict[str, ListObservation] = {}
+        self.refusal: str | None = None
+
+    def refuse(self, reason: str) -> None:
+        self.refusal = self.refusal or reason
+
+    def add(self, frames: Frames) -> None:
+        lists = find_lists(frames)
+        is_example = np.ones(len(frames), bool)
+        is_example[frames.damaged()] = False
+        is_example[list(lists.errors)] = False
+        if lists.errors:
+            row = min(lists.errors)
+            self.refuse(f"{self._name}, record {frames.first + row}: {lists.errors[row]}")
+        for name, entries in lists.entries.items():
+            usable = entries.where(is_example[entries.rows])
+            if len(usable.rows):
+                _merge_into(self.observations, name, ListObservation.of(lists, usable))
+        if len(self.observations) > limits.FEATURES:
+            raise DataError(f"{self._name} has over {limits.FEATURES:,} features, which is the limit.")
+        self.records += len(frames)
+        self.examples += int(is_example.sum())
+
+
+def _merge_into(observations: dict[str, ListObservation], name: str, observation: ListObservation) -> None:
+    if name in observations:
+        observation = observations[name].merge(observation)
+    observations[name] = observation
+
+
+def index_shard(task: IndexTask) -> IndexResult:
     """Write the index as far as the shard can be followed. Damage is for the validation that follows."""
-    url, index_url = task
-    compression = framing.sniff(storage.read(url, 0, framing.HEADER))
-    records = examples = 0
-    usages: dict[str, Usage] = {}
-    refusal = None if compression else f"{storage.shown(url)} is not a TFRecord file, plain, gzip or zlib"
-    with storage.reader(url) as file, storage.writer(index_url) as index:
-        counted: Any = Checksummed(file)
-        index.write(bytes(8))
+    name = storage.shown(task.url)
+    observer = _Observer(name)
+    compression = framing.sniff(storage.read(task.url, 0, framing.HEADER))
+    if compression is None:
+        observer.refuse(f"{name} is not a TFRecord file, plain, gzip or zlib")
+        compression = "none"
+    with storage.reader(task.url) as file, storage.writer(task.index_url) as index:
+        checksummed = Checksummed(file)
         try:
-            for frames in framing.scan(counted, compression or "none"):
-                index.write((frames.offsets[1:] + frames.base).astype("<u8").tobytes())
-                lists, is_sound = find_lists(frames), np.ones(len(frames), bool)
-                is_sound[frames.damaged()] = is_sound[list(lists.errors)] = False
-                for row, error in list(lists.errors.items())[:1]:
-                    refusal = refusal or f"{storage.shown(url)}, record {records + row}: {error}"
-                for name in lists.entries:
-                    if is_sound[lists.entries[name].rows].any():
-                        usages.setdefault(name, Usage()).add(Usage.of(lists, name, is_sound))
-                if len(usages) > limits.FEATURES:
-                    raise DataError(f"{storage.shown(url)} has over {limits.FEATURES:,} features, which is the limit.")
-                records, examples = records + len(frames), examples + int(is_sound.sum())
+            for frames in _indexed(checksummed, compression, index):
+                observer.add(frames)
         except framing.Damage as damage:
-            refusal = refusal or f"{storage.shown(url)}, record {damage.record}, byte {damage.offset}: {damage}"
-        counted.drain()
-    return _Surveyed(compression or "none", records, examples, counted.size, counted.crc, usages, refusal)
+            observer.refuse(f"{name}, record {damage.record}, byte {damage.offset}: {damage}")
+        checksummed.drain()
+    shard = Shard(
+        path=task.url,
+        index=task.index_url,
+        split=task.split,
+        write=0,
+        records=observer.records,
+        bytes=checksummed.size,
+        compression=compression,
+        checksum=checksum_of(checksummed.crc),
+    )
+    return IndexResult(shard, observer.examples, observer.observations, observer.refusal)
+
+
+def _indexed(file: Any, compression: str, index: BinaryIO) -> Iterator[Frames]:
+    index.write(INDEX_START)
+    for frames in framing.scan(file, compression):
+        index.write(index_entries(frames, frames.offset(0)))
+        yield frames
 
 
 def draft(splits: Mapping[str, Sequence[str]], folder: str, given: Schema | None, runner: Runner) -> Manifest:
     """A manifest for bare shards, with their indexes in `folder`. It has no statistics or largest shapes yet."""
-    members = [(split, url) for split, urls in splits.items() for url in urls]
-    if len(members) > limits.SHARDS:
-        raise UsageError(f"That is {len(members):,} shards, over the limit of {limits.SHARDS:,}.")
-    tasks = [(url, storage.join(folder, f"{number}.idx")) for number, (_, url) in enumerate(members)]
-    results: list[_Surveyed] = runner.scan("Reading shards", _survey_shard, tasks)
-    usages: dict[str, Usage] = {}
+    tasks: list[IndexTask] = []
+    for split, urls in splits.items():
+        for url in urls:
+            tasks.append(IndexTask(url, storage.join(folder, f"{len(tasks)}.idx"), split))
+    if len(tasks) > limits.SHARDS:
+        raise UsageError(f"That is {len(tasks):,} shards, over the limit of {limits.SHARDS:,}.")
+    results = runner.scan("Reading shards", index_shard, tasks)
+    shards = tuple(result.shard for result in results)
+    options = {"schema": given.to_json()} if given else {}
+    write = Write(0, {"kind": ADOPTED}, options, sum(shard.records for shard in shards))
+    return Manifest(_schema(results, given or {}), 1, (write,), shards)
+
+
+def _schema(results: Sequence[IndexResult], given: Mapping[str, Feature]) -> Schema:
+    observations: dict[str, ListObservation] = {}
     for result in results:
-        for name, usage in result.usages.items():
-            usages.setdefault(name, Usage()).add(usage)
-    if not usages:
-        raise DataError(
-            next((f"{result.refusal}." for result in results if result.refusal), "The shards hold no features.")
-        )
+        for name, observation in result.observations.items():
+            _merge_into(observations, name, observation)
+    if not observations:
+        refusal = next((result.refusal for result in results if result.refusal), "The shards hold no features")
+        raise DataError(f"{refusal}.")
     examples = sum(result.examples for result in results)
-    names = sorted(name for name in usages if not (name.endswith(SHAPE) and name.removesuffix(SHAPE) in usages))
-    features = {name: usages[name].feature(examples) for name in names}
-    for name, feature in (given or {}).items():
+    stored_shapes = {name + SHAPE for name in observations}
+    features = {name: observations[name].feature(examples) for name in sorted(observations.keys() - stored_shapes)}
+    for name, feature in given.items():
         if name not in features:
             raise DataError(f"The schema has {name!r}, and the shards do not. {suggestion(name, features)}")
+        has_shape, has_kind = name + SHAPE in observations, bool(observations[name].kinds)
         with context(f"Feature {name!r}"):
-            features[name] = _as_given(feature, features[name], name + SHAPE in usages, bool(usages[name].kinds))
-    shards = tuple(
-        Shard(url, index, split, 0, result.records, result.size, result.compression, checksum_of(result.crc))
-        for (split, url), (_, index), result in zip(members, tasks, results, strict=True)
-    )
-    options = {"schema": given.to_json()} if given else {}
-    return Manifest(
-        Schema(features), 1, (Write(0, {"kind": ADOPTED}, options, sum(s.records for s in shards)),), shards
-    )
+            features[name] = _as_given(feature, features[name], has_shape, has_kind)
+    return Schema(features)
 
 
 def _as_given(given: Feature, found: Feature, has_shape: bool, has_kind: bool) -> Feature:
     """The user's dtype and shape, with the encoding that the shards really have."""
-    encoding = found.encoding if has_kind else given.encoding
-    if encoding in ("bytes_list", "image"):
-        is_file = given.is_image and (encoding == "image" or given.encoding == "image")
-        encoding = "bytes_list" if given.dtype in dtypes.STRINGS else "image" if is_file else "raw"
+    encoding = _encoding(given, found.encoding if has_kind else given.encoding)
     try:
         return replace(given, encoding=encoding, stored_shape=has_shape and bool(given.variable_axes), max_shape=None)
     except UsageError as error:
         raise DataError(f"the shards hold {found.describe()}, which cannot be read as {given.describe()}.") from error
+
+
+def _encoding(given: Feature, found: str) -> str:
+    """Lists of numbers are what they are. What strings hold, the user's feature decides."""
+    if found not in ("bytes_list", "image"):
+        return found
+    if given.dtype in dtypes.STRINGS:
+        return "bytes_list"
+    if given.is_image and "image" in (found, given.encoding):
+        return "image"
+    return "raw"

@@ -1,0 +1,37 @@
+import os
+
+import numpy as np
+import pytest
+
+import shardwright as sw
+from helpers import convert, flip_bit, image_bytes, noise
+from shardwright.execution import results
+from shardwright.format.manifest import Manifest
+from shardwright.pipelines.bare_shards import IndexTask, index_shard
+from shardwright.validation.scan import Place, ScanTask, scan_shard
+
+
+@pytest.fixture
+def damaged():
+    records = [
+        {"label": i % 2, "x": np.float32([i, np.nan]), "name": str(i), "photo": image_bytes(noise(4, 4 + i, 3))}
+        for i in range(4)
+    ]
+    convert(sw.Records(records, images=["photo"]))
+    manifest = Manifest.load(os.path.abspath("out"))
+    flip_bit(f"out/{manifest.shards[0].path}", 20)
+    return manifest
+
+
+def test_the_result_of_a_scan_comes_back_from_a_cluster_unchanged(damaged):
+    result = scan_shard(ScanTask(os.path.abspath("out"), damaged.shards[0], damaged.schema, place=Place(0, 4)))
+    assert [problem.code for problem in result.problems] == ["corrupt_record", "not_finite"]
+    assert (result.observations["label"].classes, result.statistics["photo"]["records"]) == ({0, 1}, 3)
+    assert results.loads(results.dumps(result)) == result
+
+
+def test_the_result_of_indexing_comes_back_from_a_cluster_unchanged(damaged):
+    result = index_shard(IndexTask(os.path.abspath(f"out/{damaged.shards[0].path}"), os.path.abspath("index"), "train"))
+    returned = results.loads(results.dumps(result))
+    assert returned == result
+    assert returned.observations["photo"].feature(returned.examples).describe() == "uint8[4, ?, 3] image"
