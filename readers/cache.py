@@ -10,20 +10,24 @@ from crc32c import crc32c
 
 from shardwright import storage
 from shardwright.blocks.columns import BLOCK_BYTES
-from shardwright.errors import DataError
+from shardwright.errors import DataError, spelled
 from shardwright.format.manifest import Shard
 from shardwright.format.shards import checksum_of
 
+_COPIES_AT_ONCE = 8
+_NAME_LENGTH = 32
+
 
 def cache_folder(*names: str) -> str:
+    """A path inside the cache."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.path.join(
-        os.path.abspath(os.environ.get("SHARDWRIGHT_CACHE") or os.path.join(home, "shardwright")), *names
-    )
+    root = os.environ.get("SHARDWRIGHT_CACHE") or os.path.join(home, "shardwright")
+    return os.path.join(os.path.abspath(root), *names)
 
 
 def cache_name(url: str, shard: Shard) -> str:
-    return hashlib.sha256(ascii([url, shard.bytes, shard.checksum]).encode()).hexdigest()[:32]
+    """A name that changes with the shard's contents, so that a stale copy is never found."""
+    return hashlib.sha256(ascii([url, shard.bytes, shard.checksum]).encode()).hexdigest()[:_NAME_LENGTH]
 
 
 def shard_paths(root: str, shards: Sequence[Shard], direct: tuple[str, ...] = ()) -> list[str]:
@@ -31,10 +35,12 @@ def shard_paths(root: str, shards: Sequence[Shard], direct: tuple[str, ...] = ()
 
     def path(shard: Shard) -> str:
         url = storage.join(root, shard.path)
+        if not storage.is_remote(url) or url.startswith(direct):
+            return url
         with storage.explained():
-            return url if not storage.is_remote(url) or url.startswith(direct) else _cached(url, shard)
+            return _cached(url, shard)
 
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
         return list(pool.map(path, shards))
 
 
@@ -47,13 +53,19 @@ def _cached(url: str, shard: Shard) -> str:
         lock.seek(0)
         if os.path.isfile(path) and lock.read() == str(storage.stamp(path)):
             return path
-        with storage.reader(url) as source, storage.writer(path) as copy:
-            crc = 0
-            while data := source.read(BLOCK_BYTES):
-                crc = crc32c(data, crc)
-                copy.write(data)
-            if copy.tell() != shard.bytes or shard.checksum.get("crc32c") not in (None, checksum_of(crc)["crc32c"]):
-                raise DataError(f"{url} does not match its checksum in the manifest. Run `shardwright validate`.")
+        _copy_checked(url, shard, path)
         lock.truncate(0)
         lock.write(str(storage.stamp(path)))
     return path
+
+
+def _copy_checked(url: str, shard: Shard, path: str) -> None:
+    with storage.reader(url) as source, storage.writer(path) as copy:
+        crc = 0
+        while data := source.read(BLOCK_BYTES):
+            crc = crc32c(data, crc)
+            copy.write(data)
+        expected = shard.checksum.get("crc32c")
+        if copy.tell() != shard.bytes or expected not in (None, checksum_of(crc)["crc32c"]):
+            validate = spelled(command_line="`shardwright validate`", python="sw.validate(path)")
+            raise DataError(f"{url} does not match its checksum in the manifest. Run {validate}.")

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from shardwright import storage
-from shardwright.errors import DataError
+from shardwright.errors import DataError, option
 from shardwright.format.manifest import Shard
 from shardwright.format.shards import read_index
 
@@ -13,12 +13,12 @@ def require_uncompressed(shards: Sequence[Shard]) -> None:
     for shard in shards:
         if shard.compression != "none":
             raise DataError(
-                f"DALI cannot read {shard.compression} shards such as {shard.path}. Convert without --compression."
+                f"DALI cannot read {shard.compression} shards such as {shard.path}. "
+                f"Convert without {option('compression')}."
             )
 
 
 def write_index(root: str, shard: Shard, url: str) -> None:
     offsets = read_index(root, shard).tolist()
-    storage.write(
-        url, "".join(f"{start} {stop - start}\n" for start, stop in itertools.pairwise(offsets)).encode(), sync=False
-    )
+    lines = (f"{start} {stop - start}\n" for start, stop in itertools.pairwise(offsets))
+    storage.write(url, "".join(lines).encode(), sync=False)

@@ -24,9 +24,13 @@ class Dataset:
     """
 
     def __init__(self, root: str, manifest: Manifest, split: str | None) -> None:
-        self.path, self._manifest = root, manifest
-        self._split = manifest.split_named(split) if split is not None or len(manifest.splits) == 1 else None
-        self._shards = manifest.shards_of(self._split or "")
+        self.path = root
+        self._manifest = manifest
+        self._split: str | None = None
+        self._shards: list[Shard] = []
+        if split is not None or len(manifest.splits) == 1:
+            self._split = manifest.split_named(split)
+            self._shards = manifest.shards_of(self._split)
         self._ends = list(accumulate(shard.records for shard in self._shards))
         self._lookup = Lookup(root)
 
@@ -41,10 +45,15 @@ class Dataset:
 
     @property
     def split(self) -> str:
+        return self._require_split()
+
+    def _require_split(self) -> str:
+        """The split's name, or the error that asks for one of several."""
         return self._split or self._manifest.split_named(None)
 
     def __len__(self) -> int:
-        return self._ends[-1] if self.split else 0
+        self._require_split()
+        return self._ends[-1]
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]: ...
@@ -56,28 +65,19 @@ class Dataset:
         position, count = operator.index(index), len(self)
         if not -count <= position < count:
             raise IndexError(f"There is no record {position} in a split of {counted(count, 'record')}.")
-        number = bisect.bisect_right(self._ends, position % count)
+        if position < 0:
+            position += count
+        number = bisect.bisect_right(self._ends, position)
         shard = self._shards[number]
-        record = position % count - (self._ends[number] - shard.records)
+        record = position - (self._ends[number] - shard.records)
         with storage.explained():
             return self._decoded(shard, record, self._lookup.payload(shard, record))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for shard in self._manifest.shards_of(self.split):
-            url, count = storage.join(self.path, shard.path), 0
-            with storage.explained(), storage.reader(url) as file:
-                try:
-                    for frames in framing.scan(file, shard.compression):
-                        damaged = set(frames.damaged().tolist())
-                        for row in range(len(frames)):
-                            if row in damaged:
-                                raise framing.Damage("the record fails its checksum", count)
-                            yield self._decoded(shard, count, frames.payload(row))
-                            count += 1
-                except framing.Damage as damage:
-                    raise DataError(f"{storage.shown(url)}, record {damage.record}: {damage}.") from None
-            if count != shard.records:
-                raise DataError(f"{storage.shown(url)} has {count:,} records, and the manifest says {shard.records:,}.")
+        self._require_split()
+        for shard in self._shards:
+            for record, payload in enumerate(_payloads(self.path, shard)):
+                yield self._decoded(shard, record, payload)
 
     def _decoded(self, shard: Shard, record: int, payload: memoryview) -> dict[str, Any]:
         try:
@@ -91,11 +91,31 @@ class Dataset:
 
     def __repr__(self) -> str:
         # Grain compares this across restarts, so it holds no address.
-        which = f"split {self._split!r}, {counted(len(self), 'record')}" if self._split else f"splits {self.splits}"
-        return f"<shardwright.Dataset {self.path!r}, {which}>"
+        if self._split is None:
+            return f"<shardwright.Dataset {self.path!r}, splits {self.splits}>"
+        return f"<shardwright.Dataset {self.path!r}, split {self._split!r}, {counted(len(self), 'record')}>"
 
     def _repr_html_(self) -> str:
         return summary.notebook_html(self.path, self._manifest, self._split)
+
+
+def _payloads(root: str, shard: Shard) -> Iterator[memoryview]:
+    """The serialized records of a shard, up to the first that is damaged."""
+    url = storage.join(root, shard.path)
+    count = 0
+    with storage.explained(), storage.reader(url) as file:
+        try:
+            for frames in framing.scan(file, shard.compression):
+                damaged = set(frames.damaged().tolist())
+                for row in range(len(frames)):
+                    if row in damaged:
+                        raise framing.Damage("the record fails its checksum", count)
+                    yield frames.payload(row)
+                    count += 1
+        except framing.Damage as damage:
+            raise DataError(f"{storage.shown(url)}, record {damage.record}: {damage}.") from None
+    if count != shard.records:
+        raise DataError(f"{storage.shown(url)} has {count:,} records, and the manifest says {shard.records:,}.")
 
 
 def open(path: Path, split: str | None = None) -> Dataset:
