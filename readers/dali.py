@@ -1,4 +1,7 @@
-"""A split through NVIDIA DALI."""
+"""A split through NVIDIA DALI, which reads the shards itself, by text indexes that are kept in the cache.
+
+DALI is imported for a pipeline, and TensorFlow only for `dataset()`.
+"""
 
 import math
 import os
@@ -6,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import tensorflow as tf
+import numpy as np
 
 from shardwright import storage
 from shardwright.cores import available_cores
@@ -15,24 +18,33 @@ from shardwright.format import dtypes
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Shard
 from shardwright.readers import cache, dali_index
-from shardwright.readers.tf.outputs import Outputs
-from shardwright.readers.tf.parsing import tensor_dtype
-from shardwright.readers.tf.stream import as_is
+from shardwright.readers.order import EvaluationOrder
+from shardwright.readers.outputs import Outputs
+from shardwright.readers.preparation import batch_dtype
 
 _SHUFFLE_BYTES = 256_000_000
-_TYPES = {"float32": "FLOAT", "float16": "FLOAT16", "float64": "FLOAT64"}
+_MOST_SHUFFLED = 10_000
+_FIRST_BUFFER_BYTES = 1024  # DALI would reserve 1 MB for each record that it holds, however small.
+_SEED_LIMIT = 1 << 31
+_FLOAT_TYPES = {"float32": "FLOAT", "float16": "FLOAT16", "float64": "FLOAT64"}
+_GREY_CHANNELS = 1
+_ALPHA_CHANNELS = 4
 
 
 def _refusal(feature: Feature, is_resized: bool) -> str | None:
+    """Why DALI cannot read a feature, if it cannot."""
     if feature.optional:
         return "it has missing values, and DALI gives no default for them"
     if feature.dtype in (*dtypes.STRINGS, *dtypes.COMPLEX, "bfloat16"):
         return f"DALI has no type for {feature.dtype}"
     if feature.encoding == "image":
-        if feature.shape[2] == 4:
+        if feature.shape[2] == _ALPHA_CHANNELS:
             return "DALI cannot be told to decode to 4 channels"
-        return "its size varies; pass dali(size=...)" if feature.variable_axes and not is_resized else None
-    return "its shape varies, or is empty" if feature.variable_axes or not feature.fixed_size else None
+        if feature.variable_axes and not is_resized:
+            return "its size varies; pass dali(size=...)"
+    elif feature.variable_axes or not feature.fixed_size:
+        return "its shape varies, or is empty"
+    return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +52,7 @@ class DaliReader:
     """What `Reader.dali` gives: a DALI `pipeline()`, or a `dataset()` for Keras.
 
     Each worker keeps to its own range of the records. In training DALI shuffles that within a buffer,
-    so convert with --shuffle. DALI checks no checksums.
+    so shuffle the dataset as it is converted. DALI checks no checksums.
     """
 
     root: str
@@ -60,14 +72,17 @@ class DaliReader:
         if self.device not in ("cpu", "gpu"):
             raise unknown("device", self.device, ("cpu", "gpu"))
         dali_index.require_uncompressed(self.shards)
-        if refused := [
-            f"  {n}: {reason}" for n, f in self.features.items() if (reason := _refusal(f, self.size is not None))
-        ]:
-            raise UsageError(
-                "\n".join(["DALI cannot read some features:", *refused, "Choose the others with features=[...]."])
-            )
-        if self.records < self.worker[1]:
-            raise UsageError(f"DALI cannot share {self.records} records among {self.worker[1]} workers.")
+        refusals = []
+        for name, feature in self.features.items():
+            reason = _refusal(feature, is_resized=self.size is not None)
+            if reason is not None:
+                refusals.append(f"  {name}: {reason}")
+        if refusals:
+            lines = ["DALI cannot read some features:", *refusals, "Choose the others with features=[...]."]
+            raise UsageError("\n".join(lines))
+        _, workers = self.worker
+        if self.records < workers:
+            raise UsageError(f"DALI cannot share {self.records} records among {workers} workers.")
 
     @property
     def names(self) -> list[str]:
@@ -88,21 +103,28 @@ class DaliReader:
 
     def dataset(self) -> Any:
         """A `DALIDataset` with static shapes, in the form of the Reader's own batches."""
+        import tensorflow as tf
+
         try:
             from nvidia.dali.plugin.tf import DALIDataset
         except ImportError as error:
             raise UsageError("This needs DALI's TensorFlow plugin; docs/dali.md tells how to install it.") from error
-        index, workers = self.worker
-        share = self.batch_size // workers
-        specs = {n: tf.TensorSpec([share, *self._shape(f)], tensor_dtype(f), n) for n, f in self.features.items()}
-        # tf.data has no map on a GPU, so in training DALI's outputs are put in their final order at once.
-        structure = self.outputs.arranged(specs, None, 0) if self.training else specs
-        flat = tf.nest.flatten(structure)
-        with tf.device(f"/gpu:{self.device_id or 0}" if self.device == "gpu" and self.training else "/cpu:0"):
+        structure = {
+            name: tf.TensorSpec([self._share, *self._shape(feature)], tf.as_dtype(batch_dtype(feature)), name)
+            for name, feature in self.features.items()
+        }
+        device = "/cpu:0"
+        if self.training:
+            # tf.data has no map on a GPU, so DALI's outputs are put in their final form at once.
+            structure = self.outputs.for_training(structure)
+            if self.device == "gpu":
+                device = f"/gpu:{self._gpu}"
+        specs = tf.nest.flatten(structure)
+        with tf.device(device):
             batches = DALIDataset(
-                self._pipeline([spec.name for spec in flat]),
-                output_dtypes=tuple(spec.dtype for spec in flat),
-                output_shapes=tuple(spec.shape for spec in flat),
+                self._pipeline([spec.name for spec in specs]),
+                output_dtypes=tuple(spec.dtype for spec in specs),
+                output_shapes=tuple(spec.shape for spec in specs),
                 fail_on_device_mismatch=False,
                 **self._placement(),
             )
@@ -110,30 +132,47 @@ class DaliReader:
         options = tf.data.Options().merge(batches.options())
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         if not self.training:
-            own = self.records * (index + 1) // workers - self.records * index // workers
-
-            def marked(step: Any, batch: dict[str, Any]) -> Any:
-                real = tf.ensure_shape(step * share + tf.range(share, dtype=tf.int64) < own, [share])
-                return self.outputs.arranged(batch, real, self.steps * self.batch_size / self.records)
-
-            dataset = (
-                dataset.take(self.steps)
-                .enumerate()
-                .map(as_is(marked))
-                .apply(tf.data.experimental.assert_cardinality(self.steps))
-            )
+            dataset = self._one_pass(dataset)
         return dataset.with_options(options)
 
+    def _one_pass(self, batches: Any) -> Any:
+        """Evaluation's `steps` batches, with their padding marked. DALI divides the records as the Reader does."""
+        import tensorflow as tf
+
+        from shardwright.readers.tf.ops import as_is
+        from shardwright.readers.tf.outputs import evaluation_batch
+
+        index, workers = self.worker
+        order = EvaluationOrder(
+            run_lengths=np.array([self.records]), batch_size=self.batch_size, worker=index, workers=workers
+        )
+
+        def marked(step: Any, batch: dict[str, Any]) -> Any:
+            positions = order.first_position(step) + tf.range(order.share, dtype=tf.int64)
+            is_real = tf.ensure_shape(order.is_real(positions), [order.share])
+            return evaluation_batch(self.outputs, batch, is_real, order.weight)
+
+        batches = batches.take(self.steps).enumerate().map(as_is(marked))
+        return batches.apply(tf.data.experimental.assert_cardinality(self.steps))
+
+    @property
+    def _share(self) -> int:
+        _, workers = self.worker
+        return self.batch_size // workers
+
+    @property
+    def _gpu(self) -> int | None:
+        if self.device == "gpu":
+            return self.device_id or 0
+        return None
+
     def _shape(self, feature: Feature) -> Sequence[int | None]:
-        return (*self.size, feature.shape[2]) if self.size and feature.is_image else feature.shape
+        if self.size and feature.traits.geometry:
+            return (*self.size, feature.shape[2])
+        return feature.shape
 
     def _placement(self) -> dict[str, Any]:
-        device_id = (self.device_id or 0) if self.device == "gpu" else None
-        return {
-            "batch_size": self.batch_size // self.worker[1],
-            "num_threads": self.threads or available_cores(),
-            "device_id": device_id,
-        }
+        return {"batch_size": self._share, "num_threads": self.threads or available_cores(), "device_id": self._gpu}
 
     def _pipeline(self, names: Sequence[str]) -> Any:
         try:
@@ -142,61 +181,81 @@ class DaliReader:
         except ImportError as error:
             raise missing_extra("NVIDIA DALI", "dali") from error
         shards = [shard for shard in self.shards if shard.records]
-        indexes = [
-            cache.cache_folder("dali", cache.cache_name(storage.join(self.root, s.path), s) + ".idx") for s in shards
-        ]
-        for shard, path in zip(shards, indexes, strict=True):
-            if not os.path.exists(path):
-                dali_index.write_index(self.root, shard, path)
-        lists = {"int64_list": (tfrecord.int64, 0), "float_list": (tfrecord.float32, 0.0)}
-        specs = {
-            name: tfrecord.FixedLenFeature(list(f.shape), *lists[f.encoding])
-            if f.encoding in lists
-            else tfrecord.FixedLenFeature((), tfrecord.string, "")
-            for name, f in self.features.items()
-        }
-        held = _SHUFFLE_BYTES * self.records // sum(shard.bytes for shard in shards)
-        pipeline = dali.Pipeline(seed=self.seed % (1 << 31), **self._placement())
+        index, workers = self.worker
+        fitting = _SHUFFLE_BYTES * self.records // sum(shard.bytes for shard in shards)
+        pipeline = dali.Pipeline(seed=self.seed % _SEED_LIMIT, **self._placement())
         with pipeline:
             parsed = dali.fn.readers.tfrecord(
                 path=cache.shard_paths(self.root, shards),
-                index_path=indexes,
-                features=specs,
-                shard_id=self.worker[0],
-                num_shards=self.worker[1],
+                index_path=[self._index_path(shard) for shard in shards],
+                features={name: _spec(tfrecord, feature) for name, feature in self.features.items()},
+                shard_id=index,
+                num_shards=workers,
                 stick_to_shard=True,
                 pad_last_batch=not self.training,
                 random_shuffle=self.training,
-                initial_fill=max(1, min(held, 10_000, self.records // self.worker[1])),
-                tensor_init_bytes=1024,
+                initial_fill=max(1, min(fitting, _MOST_SHUFFLED, self.records // workers)),
+                tensor_init_bytes=_FIRST_BUFFER_BYTES,
                 name="Reader",
             )
             pipeline.set_outputs(*(self._decoded(dali, parsed[name], self.features[name]) for name in names))
         return pipeline
 
-    def _decoded(self, dali: Any, value: Any, feature: Feature) -> Any:
-        name = tensor_dtype(feature).name
-        dtype = getattr(dali.types, _TYPES.get(name, name.upper()))
+    def _index_path(self, shard: Shard) -> str:
+        path = cache.cache_folder("dali", cache.cache_name(storage.join(self.root, shard.path), shard) + ".idx")
+        if not os.path.exists(path):
+            dali_index.write_index(self.root, shard, path)
+        return path
+
+    def _decoded(self, dali: Any, stored: Any, feature: Feature) -> Any:
         if feature.encoding == "image":
-            value = dali.fn.decoders.image(
-                value,
-                device="mixed" if self.device == "gpu" else "cpu",
-                output_type=dali.types.GRAY if feature.shape[2] == 1 else dali.types.RGB,
-                dtype=dtype,
-                adjust_orientation=False,
-                jpeg_fancy_upsampling=True,
-            )
+            value = _image(dali, stored, feature, self.device)
         else:
-            if feature.encoding == "raw":
-                value = dali.fn.reinterpret(value, dtype=dtype, shape=list(feature.shape or [1]))
-                value = value if feature.shape else dali.fn.squeeze(value, axes=[0])
-            elif name not in ("int64", "float32"):
-                value = dali.fn.cast(value, dtype=dtype)
-            value = value.gpu() if self.device == "gpu" else value
-        if self.size and feature.is_image:
-            is_mask = feature.traits.holds_ids
-            method = dali.types.INTERP_NN if is_mask else dali.types.INTERP_CUBIC
-            value = dali.fn.resize(
-                dali.fn.reshape(value, layout="HWC"), size=list(self.size), interp_type=method, antialias=not is_mask
-            )
+            value = _array(dali, stored, feature)
+            if self.device == "gpu":
+                value = value.gpu()
+        if self.size and feature.traits.geometry:
+            return _resized(dali, value, feature, self.size)
         return value
+
+
+def _spec(tfrecord: Any, feature: Feature) -> Any:
+    if feature.encoding == "int64_list":
+        return tfrecord.FixedLenFeature(list(feature.shape), tfrecord.int64, 0)
+    if feature.encoding == "float_list":
+        return tfrecord.FixedLenFeature(list(feature.shape), tfrecord.float32, 0.0)
+    return tfrecord.FixedLenFeature((), tfrecord.string, "")
+
+
+def _dali_type(dali: Any, feature: Feature) -> Any:
+    name = batch_dtype(feature)
+    return getattr(dali.types, _FLOAT_TYPES.get(name, name.upper()))
+
+
+def _image(dali: Any, stored: Any, feature: Feature, device: str) -> Any:
+    return dali.fn.decoders.image(
+        stored,
+        device="mixed" if device == "gpu" else "cpu",
+        output_type=dali.types.GRAY if feature.shape[2] == _GREY_CHANNELS else dali.types.RGB,
+        dtype=_dali_type(dali, feature),
+        adjust_orientation=False,
+        jpeg_fancy_upsampling=True,
+    )
+
+
+def _array(dali: Any, stored: Any, feature: Feature) -> Any:
+    dtype = _dali_type(dali, feature)
+    if feature.encoding == "raw":
+        if feature.shape:
+            return dali.fn.reinterpret(stored, dtype=dtype, shape=list(feature.shape))
+        return dali.fn.squeeze(dali.fn.reinterpret(stored, dtype=dtype, shape=[1]), axes=[0])
+    if batch_dtype(feature) in ("int64", "float32"):  # The lists hold these already.
+        return stored
+    return dali.fn.cast(stored, dtype=dtype)
+
+
+def _resized(dali: Any, pixels: Any, feature: Feature, size: tuple[int, int]) -> Any:
+    pixels = dali.fn.reshape(pixels, layout="HWC")
+    if feature.traits.geometry == "nearest":
+        return dali.fn.resize(pixels, size=list(size), interp_type=dali.types.INTERP_NN, antialias=False)
+    return dali.fn.resize(pixels, size=list(size), interp_type=dali.types.INTERP_CUBIC, antialias=True)

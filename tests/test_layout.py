@@ -89,7 +89,7 @@ def test_there_is_no_import_cycle():
 def test_only_its_owners_import_a_heavy_library(library):
     users = [name for name in MODULES if any(other.partition(".")[0] == library for other in imports(name))]
     assert users
-    assert [name for name in users if not is_under(name, [*OWNERS[library], "readers.reader"])] == []
+    assert [name for name in users if not is_under(name, OWNERS[library])] == []
 
 
 def test_every_package_is_installed():
@@ -113,9 +113,14 @@ def test_every_public_name_loads():
         ),
         ("import shardwright.format.manifest", ["PIL", "imagecodecs", "tifffile", "h5py", "tensorflow", "apache_beam"]),
         ("sw.open('out')[0]; main(['inspect', 'out'], standalone_mode=False)", ["tensorflow", "apache_beam"]),
+        (
+            "sw.Reader('out', batch_size=1, training=True, transforms=[lambda record, seed: record]); "
+            "sw.Reader('out', batch_size=1, training=False, inputs='id', target='tpu').dali().steps",
+            ["tensorflow", "apache_beam"],
+        ),
         ("next(iter(sw.Reader('out', batch_size=1, training=True).dataset()))", ["apache_beam"]),
     ],
-    ids=["help", "convert", "manifest", "open", "read"],
+    ids=["help", "convert", "manifest", "open", "reader", "read"],
 )
 def test_each_use_loads_only_what_it_needs_and_opens_no_socket(action, absent):
     numbered(2)

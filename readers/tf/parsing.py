@@ -1,4 +1,9 @@
-"""Serialized Examples to tensors: one at a time, or a whole batch where no record needs work of its own."""
+"""Serialized Examples to tensors: one at a time, or a whole batch where no record needs work of its own.
+
+TensorFlow's parser gives each feature as it is stored (docs/format.md): a list of elements, or one string that holds
+raw elements or an image file. What may be missing, or varies in length, is parsed as ragged. The rest of this module
+makes the feature's own dtype and shape of that.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,18 +11,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardwright.format import dtypes
 from shardwright.format.feature import Feature
 from shardwright.format.names import LENGTH, PRESENT, SHAPE
+from shardwright.readers.preparation import batch_dtype, size_name
 
-_STORED = {"int64_list": "int64", "float_list": "float32", "bytes_list": "string", "raw": "string", "image": "string"}
 Tensors = dict[str, Any]
+_LIST_DTYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
+_SIGNED = {tf.uint32: tf.int32, tf.uint64: tf.int64}
+_ABSENT = -1  # Each axis of the stored shape of a missing value.
 
 
 def tensor_dtype(feature: Feature) -> Any:
-    return tf.as_dtype(
-        "string" if feature.dtype in dtypes.STRINGS else "int64" if dtypes.is_time(feature.dtype) else feature.dtype
-    )
+    return tf.as_dtype(batch_dtype(feature))
 
 
 def can_parse_batched(feature: Feature) -> bool:
@@ -27,31 +32,46 @@ def can_parse_batched(feature: Feature) -> bool:
 def _specs(features: Mapping[str, Feature]) -> dict[str, Any]:
     specs = {}
     for name, feature in features.items():
-        stored, is_list = tf.as_dtype(_STORED[feature.encoding]), feature.encoding.endswith("_list")
-        if feature.optional or (is_list and (feature.variable_axes or not feature.fixed_size)):
-            specs[name] = tf.io.RaggedFeature(stored)
-        else:
-            specs[name] = tf.io.FixedLenFeature(feature.shape if is_list else (), stored)
+        specs[name] = _spec(feature)
         if feature.stored_shape:
-            specs[name + SHAPE] = tf.io.FixedLenFeature([len(feature.shape)], tf.int64, [-1] * len(feature.shape))
+            rank = len(feature.shape)
+            specs[name + SHAPE] = tf.io.FixedLenFeature([rank], tf.int64, default_value=[_ABSENT] * rank)
     return specs
 
 
+def _spec(feature: Feature) -> Any:
+    if feature.encoding in _LIST_DTYPES:
+        dtype = _LIST_DTYPES[feature.encoding]
+        if feature.optional or feature.variable_axes or not feature.fixed_size:
+            return tf.io.RaggedFeature(dtype)
+        return tf.io.FixedLenFeature(feature.shape, dtype)
+    if feature.optional:
+        return tf.io.RaggedFeature(tf.string)
+    return tf.io.FixedLenFeature((), tf.string)
+
+
 def _raw(data: Any, dtype: Any) -> Any:
-    # decode_raw refuses uint32 and uint64, so decode signed and bitcast.
-    signed = {tf.uint32: tf.int32, tf.uint64: tf.int64}.get(dtype)
-    return tf.io.decode_raw(data, dtype) if signed is None else tf.bitcast(tf.io.decode_raw(data, signed), dtype)
+    if dtype in _SIGNED:  # decode_raw refuses uint32 and uint64, so decode signed and bitcast.
+        return tf.bitcast(tf.io.decode_raw(data, _SIGNED[dtype]), dtype)
+    return tf.io.decode_raw(data, dtype)
 
 
 def _image(data: Any, feature: Feature) -> Any:
+    channels = feature.shape[2]
     if feature.dtype == "uint16":
-        return tf.io.decode_png(data, feature.shape[2], tf.uint16)
+        return tf.io.decode_png(data, channels, tf.uint16)
     # This op goes by content, so it reads PNG too. Only the accurate method gives Pillow's pixels.
-    return tf.io.decode_jpeg(data, feature.shape[2], dct_method="INTEGER_ACCURATE")
+    return tf.io.decode_jpeg(data, channels, dct_method="INTEGER_ACCURATE")
 
 
 def _zeros(shape: Sequence[Any], dtype: Any) -> Any:
-    return tf.fill(shape, "") if dtype == tf.string else tf.zeros(shape, dtype)
+    if dtype == tf.string:
+        return tf.fill(shape, "")
+    return tf.zeros(shape, dtype)
+
+
+def _has_shape(value: Any, shape: Sequence[int | None]) -> bool:
+    return bool(value.shape.is_fully_defined() and value.shape == shape)
 
 
 def parse_record(serialized: Any, features: Mapping[str, Feature]) -> Tensors:
@@ -59,86 +79,109 @@ def parse_record(serialized: Any, features: Mapping[str, Feature]) -> Tensors:
     parsed = tf.io.parse_single_example(serialized, _specs(features))
     record = {}
     for name, feature in features.items():
-        value, shape = parsed[name], parsed.get(name + SHAPE)
+        stored, stored_shape = parsed[name], parsed.get(name + SHAPE)
         if feature.optional:
-            present = record[name + PRESENT] = tf.size(value) > 0 if shape is None else shape[0] >= 0
-            record[name] = _optional(present, value, shape, feature)
+            record[name + PRESENT], value = _optional(stored, stored_shape, feature)
         else:
-            record[name] = _value(value, shape, feature)
+            value = _value(stored, stored_shape, feature)
         if feature.variable_axes or feature.optional or feature.encoding == "image":
-            record[name] = tf.ensure_shape(record[name], feature.shape)
+            value = tf.ensure_shape(value, feature.shape)
+        record[name] = value
     return record
 
 
-def _optional(present: Any, value: Any, shape: Any, feature: Feature) -> Any:
-    # A missing image is as large as any, so that a crop still fits it.
-    blank = feature.max_shape if feature.is_image and feature.max_shape else [size or 0 for size in feature.shape]
-    is_list = feature.encoding.endswith("_list")
-    return tf.cond(
-        present,
-        lambda: _value(value if is_list else value[0], shape, feature),
-        lambda: _zeros(blank, tensor_dtype(feature)),
-    )
+def _optional(stored: Any, stored_shape: Any, feature: Feature) -> tuple[Any, Any]:
+    """Whether a value is present, and that value or else zeros."""
+
+    def decoded() -> Any:
+        if feature.encoding in _LIST_DTYPES:
+            return _value(stored, stored_shape, feature)
+        return _value(stored[0], stored_shape, feature)
+
+    def blank() -> Any:
+        if feature.traits.is_picture and feature.max_shape:  # It is as large as any, so that a crop still fits it.
+            return _zeros(feature.max_shape, tensor_dtype(feature))
+        return _zeros([size or 0 for size in feature.shape], tensor_dtype(feature))
+
+    is_present = tf.size(stored) > 0 if stored_shape is None else stored_shape[0] > _ABSENT
+    return is_present, tf.cond(is_present, decoded, blank)
 
 
-def _value(value: Any, stored_shape: Any, feature: Feature) -> Any:
+def _value(stored: Any, stored_shape: Any, feature: Feature) -> Any:
     if feature.encoding == "image":
-        return _image(value, feature)
-    value = _raw(value, tensor_dtype(feature)) if feature.encoding == "raw" else tf.cast(value, tensor_dtype(feature))
-    if value.shape.is_fully_defined() and value.shape == feature.shape:
+        return _image(stored, feature)
+    dtype = tensor_dtype(feature)
+    value = _raw(stored, dtype) if feature.encoding == "raw" else tf.cast(stored, dtype)
+    if _has_shape(value, feature.shape):
         return value
-    return tf.reshape(
-        value, [-1 if size is None else size for size in feature.shape] if stored_shape is None else stored_shape
-    )
+    if stored_shape is not None:
+        return tf.reshape(value, stored_shape)
+    return tf.reshape(value, [-1 if size is None else size for size in feature.shape])
 
 
-def padded(name: str, value: Any, feature: Feature, target: Sequence[int]) -> Tensors:
-    """A value padded to `target`, with the companion that tells its real size."""
-    shape = tf.shape(value, tf.int64)
-    gaps = tf.constant(list(target), tf.int64) - shape
-    with tf.control_dependencies(
-        [tf.debugging.Assert(tf.reduce_all(gaps >= 0), [f"{name} is longer than its padding:", shape])]
-    ):
+def padded(name: str, value: Any, feature: Feature, shape: Sequence[int]) -> Tensors:
+    """A value padded to `shape`, with the companion that tells its real size."""
+    size = tf.shape(value, tf.int64)
+    gaps = tf.constant(list(shape), tf.int64) - size
+    fits = tf.debugging.Assert(tf.reduce_all(gaps >= 0), [f"{name} is longer than its padding:", size])
+    with tf.control_dependencies([fits]):
         filled = tf.pad(value, tf.stack([tf.zeros_like(gaps), gaps], axis=1), constant_values=_zeros([], value.dtype))
-    size = {name + LENGTH: shape[feature.shape.index(None)]} if feature.variable_axes == 1 else {name + SHAPE: shape}
-    return {name: tf.ensure_shape(filled, target), **size}
+    if feature.variable_axes == 1:
+        size = size[feature.shape.index(None)]
+    return {name: tf.ensure_shape(filled, shape), size_name(name, feature): size}
 
 
-def parse_batch(serialized: Any, features: Mapping[str, Feature], targets: Mapping[str, Sequence[int]]) -> Tensors:
-    """A batch of static size, with each variable feature padded to its entry in `targets`."""
+def parse_batch(serialized: Any, features: Mapping[str, Feature], shapes: Mapping[str, Sequence[int]]) -> Tensors:
+    """A batch of static size, with each variable feature padded to its entry in `shapes`."""
     parsed = tf.io.parse_example(serialized, _specs(features))
-    count, batch = serialized.shape[0], {}
+    rows = serialized.shape[0]
+    batch = {}
     for name, feature in features.items():
-        value, dtype = parsed[name], tensor_dtype(feature)
-        shape = [count, *targets.get(name, feature.shape)]
-        size = math.prod(shape[1:])
+        stored, shape = parsed[name], [rows, *shapes.get(name, feature.shape)]
+        width = math.prod(shape[1:])
         if feature.optional:
-            stored = parsed.get(name + SHAPE)
-            batch[name + PRESENT] = tf.reshape(
-                value.row_lengths() > 0 if stored is None else stored[:, 0] >= 0, [count]
-            )
+            batch[name + PRESENT] = tf.reshape(_present_rows(stored, parsed.get(name + SHAPE)), [rows])
         if feature.encoding == "raw":
-            value = value.to_tensor(shape=[count, 1])[:, 0] if feature.optional else value
-            sizes = tf.cast(tf.strings.length(value), tf.int64) // dtype.size
-            value = (
-                _raw_padded(value, dtype, count, size)
-                if feature.optional or feature.variable_axes
-                else _raw(value, dtype)
-            )
+            values, element_counts = _raw_rows(stored, feature, rows, width)
         else:
-            if isinstance(value, tf.RaggedTensor):
-                value, sizes = value.to_tensor(shape=[count, size]), value.row_lengths()
-            value = tf.cast(value, dtype)
-        batch[name] = value if value.shape.is_fully_defined() and value.shape == shape else tf.reshape(value, shape)
+            values, element_counts = _list_rows(stored, feature, rows, width)
+        batch[name] = values if _has_shape(values, shape) else tf.reshape(values, shape)
         if feature.variable_axes:
-            batch[name + LENGTH] = tf.reshape(tf.cast(sizes, tf.int64) // feature.fixed_size, [count])
+            batch[name + LENGTH] = tf.reshape(tf.cast(element_counts, tf.int64) // feature.fixed_size, [rows])
     return batch
 
 
-def _raw_padded(data: Any, dtype: Any, count: int, size: int) -> Any:
-    if not size:
-        return tf.zeros([count, 0], dtype)
-    octets = tf.io.decode_raw(data, tf.uint8, fixed_length=size * dtype.size)
+def _present_rows(stored: Any, stored_shapes: Any) -> Any:
+    if stored_shapes is None:
+        return stored.row_lengths() > 0
+    return stored_shapes[:, 0] > _ABSENT
+
+
+def _list_rows(stored: Any, feature: Feature, rows: int, width: int) -> tuple[Any, Any]:
+    """Rows of `width` elements, and how many of each row's are real, where that can vary."""
+    dtype = tensor_dtype(feature)
+    if isinstance(stored, tf.RaggedTensor):
+        return tf.cast(stored.to_tensor(shape=[rows, width]), dtype), stored.row_lengths()
+    return tf.cast(stored, dtype), None
+
+
+def _raw_rows(stored: Any, feature: Feature, rows: int, width: int) -> tuple[Any, Any]:
+    """As `_list_rows`, from one string for each row."""
+    dtype = tensor_dtype(feature)
+    if feature.optional:
+        stored = stored.to_tensor(shape=[rows, 1])[:, 0]
+    elif not feature.variable_axes:
+        return _raw(stored, dtype), None
+    element_counts = tf.cast(tf.strings.length(stored), tf.int64) // dtype.size
+    return _raw_padded(stored, dtype, rows, width), element_counts
+
+
+def _raw_padded(data: Any, dtype: Any, rows: int, width: int) -> Any:
+    if not width:
+        return tf.zeros([rows, 0], dtype)
+    octets = tf.io.decode_raw(data, tf.uint8, fixed_length=width * dtype.size)
     if dtype == tf.bool:
         return octets > 0
-    return tf.bitcast(tf.reshape(octets, [count, size, dtype.size]) if dtype.size > 1 else octets, dtype)
+    if dtype.size > 1:  # A bitcast to a wider type takes each element's bytes from a last axis.
+        octets = tf.reshape(octets, [rows, width, dtype.size])
+    return tf.bitcast(octets, dtype)

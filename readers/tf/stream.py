@@ -1,11 +1,10 @@
-"""Serialized records in batches, in an order that is a function of seed and step, all inside the graph.
+"""The order of `readers/order.py` as a graph that gives batches of serialized records. Read that module first.
 
-Training position g is record g % B of step g // B, and lies in epoch g // N. Each step's B positions go
-to the lanes in equal stretches. An epoch permutes the runs, joins them, and cuts them so that each lane
-gets as many records as it has positions in that epoch. A lane shuffles its share within windows.
+The specification looks up the records of a step. The graph streams instead: each lane goes through its epochs, reads
+its portion of each, and shuffles it window by window. To resume, a lane starts at the window that holds its turn.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,31 +12,31 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.format import hashing
-from shardwright.readers.order import Runs
+from shardwright.readers.order import PADDING_RECORD, EvaluationOrder, TrainingOrder, ceil_divide
+from shardwright.readers.plan import Runs
+from shardwright.readers.tf.ops import as_is, open_run, read_runs
 
+FOREVER = 1 << 62
 _COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
 _LARGEST_BUFFER = 1 << 20
-_REMOTE_READS = 32
-_PIECES_A_WINDOW = 64
-FOREVER = 1 << 62
+_TRAINING_READS = 32  # Reads from an object store that one worker keeps in flight, over all its lanes.
+_FEWEST_READS_A_LANE = 2
+_EVALUATION_READS = 8  # Fewer than in training, because these runs are long.
+_GATHERS_A_WINDOW = 64
 
 
-def as_is(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Spare a function AutoGraph's rewriting, which takes seconds and garbles errors."""
-    plain: Callable[..., Any] = tf.autograph.experimental.do_not_convert(function)
-    return plain
+def _word(number: int) -> Any:
+    return tf.constant(np.uint64(number))
 
 
 def _mix(values: Any, key: Any) -> Any:
-    """`hashing.mix`, in the graph."""
-
-    def word(number: int) -> Any:
-        return tf.constant(np.uint64(number))
-
-    state = tf.cast(values, tf.uint64) * word(hashing.GOLDEN) + (word(key) if isinstance(key, int) else key)
+    """`hashing.mix`, in the graph. `key` is an int or a tensor."""
+    if isinstance(key, int):
+        key = _word(key)
+    state = tf.cast(values, tf.uint64) * _word(hashing.GOLDEN) + key
     for shift, factor in hashing.ROUNDS:
-        state = tf.bitwise.bitwise_xor(state, tf.bitwise.right_shift(state, word(shift))) * word(factor)
-    return tf.bitwise.bitwise_xor(state, tf.bitwise.right_shift(state, word(hashing.LAST_SHIFT)))
+        state = tf.bitwise.bitwise_xor(state, tf.bitwise.right_shift(state, _word(shift))) * _word(factor)
+    return tf.bitwise.bitwise_xor(state, tf.bitwise.right_shift(state, _word(hashing.LAST_SHIFT)))
 
 
 def _permutation(count: Any, key: Any) -> Any:
@@ -46,157 +45,144 @@ def _permutation(count: Any, key: Any) -> Any:
     return tf.math.top_k(hashes, tf.cast(count, tf.int32)).indices
 
 
-def _ceil_divide(number: Any, divisor: Any) -> Any:
-    return (number + divisor - 1) // divisor
-
-
 class Files:
-    """Reads any range of the records, with the runs in a given order."""
+    """The table of runs as constants of the graph, and the reading of them."""
 
     def __init__(self, paths: Sequence[str], compressions: Sequence[str], runs: Runs) -> None:
-        self.records, self.runs = int(runs.counts.sum()), len(runs.counts)
-        self.longest_run = int(runs.counts.max())
-        self.is_remote = any("://" in path for path in paths)
+        is_remote = any("://" in path for path in paths)
+        self.run_count = len(runs.lengths)
         self._paths = tf.constant(list(paths))
         self._compressions = tf.constant([_COMPRESSIONS[name] for name in compressions])
-        self._shards, self._offsets = tf.constant(runs.shards), tf.constant(runs.offsets)
-        self._counts = tf.constant(runs.counts)
-        # A run is fetched in one read, and nothing beyond it. For a lone record, a buffer is one more copy.
-        buffers = np.minimum(runs.sizes, _LARGEST_BUFFER).astype(np.int32)
-        self._buffers = tf.constant(buffers * (self.longest_run > 1 or self.is_remote))
-        self._seeks = all(name == "none" for name in compressions)
+        self._shards = tf.constant(runs.shards)
+        self._offsets = tf.constant(runs.offsets)
+        self._lengths = tf.constant(runs.lengths)
+        if runs.lengths.max() == 1 and not is_remote:  # For a lone record on a disk, a buffer is only one more copy.
+            buffer_sizes = np.zeros_like(runs.sizes)
+        else:  # A run is fetched in one read, and nothing beyond it.
+            buffer_sizes = np.minimum(runs.sizes, _LARGEST_BUFFER)
+        self._buffer_sizes = tf.constant(buffer_sizes.astype(np.int32))
+        # A run that is fetched ahead is held whole, and a compressed run is a whole shard.
+        self._fetches_ahead = is_remote and all(name == "none" for name in compressions)
 
-    def read(self, order: Any, start: Any, stop: Any, in_flight: int) -> Any:
-        counts = tf.gather(self._counts, order)
-        ends = tf.cumsum(counts)
+    def read(self, sequence: Any, start: Any, stop: Any, in_flight: int) -> Any:
+        """The records at the places from `start` up to `stop`, where the runs are joined in `sequence`."""
+        lengths = tf.gather(self._lengths, sequence)
+        ends = tf.cumsum(lengths)
         first, last = tf.unstack(tf.searchsorted(ends, tf.stack([start, stop - 1]), side="right"))
-        last = tf.where(start < stop, last + 1, first)
-        chosen, starts = order[first:last], (ends - counts)[first:last]
+        needed = slice(first, tf.where(start < stop, last + 1, first))
+        chosen, starts = sequence[needed], (ends - lengths)[needed]
         shards = tf.gather(self._shards, chosen)
-        pieces = tf.data.Dataset.from_tensor_slices(
+        runs = tf.data.Dataset.from_tensor_slices(
             (
                 tf.gather(self._paths, shards),
                 tf.gather(self._compressions, shards),
-                tf.cast(tf.gather(self._buffers, chosen), tf.int64),
+                tf.cast(tf.gather(self._buffer_sizes, chosen), tf.int64),
                 tf.gather(self._offsets, chosen),
-                tf.minimum(counts[first:last], stop - starts),
+                tf.minimum(lengths[needed], stop - starts),
             )
         )
-        if self.is_remote and self._seeks:
-            whole = as_is(lambda *piece: _open(*piece).batch(piece[-1]))
-            records = pieces.interleave(whole, in_flight, num_parallel_calls=in_flight, deterministic=True).unbatch()
+        if self._fetches_ahead:
+            fetched = runs.interleave(as_is(_whole_run), in_flight, num_parallel_calls=in_flight, deterministic=True)
+            records = fetched.unbatch()
         else:
-            records = _opened(pieces).flat_map(as_is(lambda run: run))
+            records = read_runs(runs)
+        # `start` may lie inside the first run. The sum is 0 where no run is needed.
         return records.skip(tf.reduce_sum(start - starts[:1]))
 
 
-def _open(path: Any, compression: Any, buffer: Any, offset: Any, count: Any) -> Any:
-    variant = tf.raw_ops.TFRecordDatasetV2(
-        filenames=path, compression_type=compression, buffer_size=buffer, byte_offsets=offset
-    )
-    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string)).take(count)
-
-
-def _opened(pieces: Any) -> Any:
-    """`pieces.map(_open)` on the calling thread. Handing each op to the thread pool costs more than the op."""
-    function = tf.function(lambda *piece: tf.data.experimental.to_variant(_open(*piece)), autograph=False)
-    variant = tf.raw_ops.MapDataset(
-        input_dataset=tf.data.experimental.to_variant(pieces),
-        other_arguments=[],
-        f=function.get_concrete_function(*pieces.element_spec),
-        output_types=[tf.variant],
-        output_shapes=[tf.TensorShape([])],
-        use_inter_op_parallelism=False,
-        preserve_cardinality=True,
-    )
-    return tf.data.experimental.from_variant(variant, tf.data.DatasetSpec(tf.TensorSpec([], tf.string)))
+def _whole_run(path: Any, compression: Any, buffer_size: Any, offset: Any, length: Any) -> Any:
+    return open_run(path, compression, buffer_size, offset, length).batch(length)
 
 
 @dataclass(frozen=True)
 class Training:
-    """One worker's endless share of the global batches. `window` is in records, for one lane."""
+    """One worker's endless share of the global batches."""
 
     files: Files
-    batch_size: int
-    lanes: int
-    window: int
-    seed: int
-    worker: int
-    workers: int
-
-    @property
-    def _stretch(self) -> int:
-        """The records that each lane gives to a step."""
-        return self.batch_size // self.lanes
+    order: TrainingOrder
 
     def batches(self, start_step: Any, size: int) -> Any:
         """Batches of `size`, which divides the worker's share of a step."""
-        own = self.lanes // self.workers
-        lanes = tf.data.Dataset.range(self.worker * own, (self.worker + 1) * own)
-        start = tf.cast(start_step, tf.int64)
-        parts = lanes.interleave(
-            as_is(lambda lane: self._lane(lane, start)), own, block_length=1, num_parallel_calls=own, deterministic=True
+        own = self.order.own_lanes
+        start_step = tf.cast(start_step, tf.int64)
+        by_lane = tf.data.Dataset.range(own.start, own.stop).interleave(
+            as_is(lambda lane: self._lane(lane, start_step)),
+            cycle_length=len(own),
+            block_length=1,
+            num_parallel_calls=len(own),
+            deterministic=True,
         )
-        shares = parts.batch(own, drop_remainder=True).map(as_is(lambda share: tf.reshape(share, [-1])))
-        # Each regrouping copies the records, so the usual case, one replica, has none.
-        return shares if size == self.batch_size // self.workers else shares.rebatch(size, drop_remainder=True)
-
-    def _before(self, position: Any) -> Any:
-        """How many of the positions below `position` each lane has."""
-        into = position % self.batch_size - tf.range(self.lanes, dtype=tf.int64) * self._stretch
-        return position // self.batch_size * self._stretch + tf.clip_by_value(into, 0, self._stretch)
+        shares = by_lane.batch(len(own), drop_remainder=True).map(as_is(lambda share: tf.reshape(share, [-1])))
+        if size == self.order.share:  # Each regrouping copies the records, so the usual case, one replica, has none.
+            return shares
+        return shares.rebatch(size, drop_remainder=True)
 
     def _lane(self, lane: Any, start_step: Any) -> Any:
-        first_epoch = (start_step * self.batch_size + lane * self._stretch) // self.files.records
-        epochs = tf.data.Dataset.range(first_epoch, FOREVER)
-        shuffled = epochs.flat_map(as_is(lambda epoch: self._epoch(lane, epoch, start_step * self._stretch)))
-        regroup = shuffled.batch if self.files.longest_run == 1 else shuffled.rebatch
-        return regroup(self._stretch, drop_remainder=True)
+        """What a lane gives to each step."""
+        order = self.order
+        first_turn = start_step * order.turns_a_step
+        first_position = start_step * order.batch_size + lane * order.turns_a_step
+        epochs = tf.data.Dataset.range(first_position // order.record_count, FOREVER)
+        records = epochs.flat_map(as_is(lambda epoch: self._portion(lane, epoch, first_turn)))
+        if order.has_lone_records:
+            return records.batch(order.turns_a_step, drop_remainder=True)
+        return records.rebatch(order.turns_a_step, drop_remainder=True)
 
-    def _epoch(self, lane: Any, epoch: Any, resume_at: Any) -> Any:
-        """A lane's windows (or lone records) of one epoch, from its `resume_at`-th record of all time on."""
-        before = self._before(epoch * self.files.records)
-        counts = self._before((epoch + 1) * self.files.records) - before
-        start, count = tf.reduce_sum(counts[:lane]), counts[lane]
-        window = tf.maximum(_ceil_divide(count, tf.maximum(_ceil_divide(count, self.window), 1)), 1)
-        done = tf.clip_by_value(resume_at - before[lane], 0, count)
-        order = _permutation(self.files.runs, _mix(epoch, hashing.salt(self.seed, "runs")))
-        key = _mix(lane, _mix(epoch, hashing.salt(self.seed, "windows")))
-        in_flight = max(2, _REMOTE_READS * self.workers // self.lanes)
-        if self.files.longest_run == 1:  # The order of the runs is a perfect shuffle, so no window is held.
-            return self.files.read(order, start + done, start + count, in_flight)
-        records = self.files.read(order, start + done // window * window, start + count, in_flight)
+    def _turns_before(self, position: Any) -> Any:
+        """For each lane, how many of the positions below `position` are its own."""
+        order = self.order
+        step, into_step = position // order.batch_size, position % order.batch_size
+        lane_starts = tf.range(order.lanes, dtype=tf.int64) * order.turns_a_step
+        return step * order.turns_a_step + tf.clip_by_value(into_step - lane_starts, 0, order.turns_a_step)
 
-        def shuffled(number: Any, held: Any) -> Any:
-            picks = _permutation(tf.size(held), _mix(number, key))
-            # Gathering copies the records, so it takes a piece at a time, and the window is not held twice.
-            piece = max(self._stretch, self.window // _PIECES_A_WINDOW)
-            starts = tf.data.Dataset.range(tf.maximum(done - number * window, 0), tf.size(held, tf.int64), piece)
-            return starts.map(as_is(lambda at: tf.gather(held, picks[at : at + piece])))
+    def _portion(self, lane: Any, epoch: Any, first_turn: Any) -> Any:
+        """A lane's records of one epoch, less those before `first_turn`: lone ones singly, and others in groups."""
+        order = self.order
+        earlier_turns = self._turns_before(epoch * order.record_count)
+        portions = self._turns_before((epoch + 1) * order.record_count) - earlier_turns
+        start, portion = tf.reduce_sum(portions[:lane]), portions[lane]
+        done = tf.clip_by_value(first_turn - earlier_turns[lane], 0, portion)
+        sequence = _permutation(self.files.run_count, _mix(epoch, order.runs_key))
+        in_flight = max(_FEWEST_READS_A_LANE, _TRAINING_READS // len(order.own_lanes))
+        if order.has_lone_records:
+            return self.files.read(sequence, start + done, start + portion, in_flight)
 
-        return records.batch(window).enumerate(done // window).flat_map(as_is(shuffled))
+        # In a split that is smaller than a batch, a portion can be empty.
+        window_count = tf.maximum(ceil_divide(portion, order.window), 1)
+        window_size = tf.maximum(ceil_divide(portion, window_count), 1)
+        first_window = done // window_size
+        lane_key = _mix(lane, _mix(epoch, order.windows_key))
+
+        def shuffled(number: Any, window: Any) -> Any:
+            return self._shuffled(window, _mix(number, lane_key), skip=tf.maximum(done - number * window_size, 0))
+
+        records = self.files.read(sequence, start + first_window * window_size, start + portion, in_flight)
+        return records.batch(window_size).enumerate(first_window).flat_map(as_is(shuffled))
+
+    def _shuffled(self, window: Any, key: Any, skip: Any) -> Any:
+        picks = _permutation(tf.size(window), key)
+        # Gathering copies the records, so it takes a few at a time, and the window is not held twice.
+        at_once = max(self.order.turns_a_step, self.order.window // _GATHERS_A_WINDOW)
+        starts = tf.data.Dataset.range(skip, tf.size(window, tf.int64), at_once)
+        return starts.map(as_is(lambda start: tf.gather(window, picks[start : start + at_once])))
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One worker's own range of the records, padded to `steps` steps."""
+    """One worker's own range of the records, and then its padding."""
 
     files: Files
-    batch_size: int
-    steps: int
-    worker: int
-    workers: int
-
-    @property
-    def bounds(self) -> tuple[int, int]:
-        return self.files.records * self.worker // self.workers, self.files.records * (self.worker + 1) // self.workers
+    order: EvaluationOrder
 
     def batches(self, start_step: Any, size: int) -> Any:
-        low, high = (tf.constant(bound, tf.int64) for bound in self.bounds)
-        share, order = self.batch_size // self.workers, tf.range(self.files.runs)
-        start = low + tf.cast(start_step, tf.int64) * share
-        real = self.files.read(order, tf.minimum(start, high), high, _REMOTE_READS // 4)
-        padding = tf.maximum(low + self.steps * share - tf.maximum(start, high), 0)
-        first = self.files.read(order, low * 0, tf.minimum(padding, 1), 1)
-        filler = first.flat_map(as_is(lambda record: tf.data.Dataset.from_tensors(record).repeat(padding)))
-        return real.concatenate(filler).batch(size, drop_remainder=True)
+        """Batches of `size`, which divides the worker's share of a step."""
+        order, as_stored = self.order, tf.range(self.files.run_count)
+        start = order.first_position(tf.cast(start_step, tf.int64))
+        real_stop = tf.constant(order.own_records.stop, tf.int64)
+        real = self.files.read(as_stored, tf.minimum(start, real_stop), real_stop, _EVALUATION_READS)
+
+        missing = tf.maximum(order.first_position(order.steps) - tf.maximum(start, real_stop), 0)
+        filler_start = tf.constant(PADDING_RECORD, tf.int64)
+        filler = self.files.read(as_stored, filler_start, filler_start + tf.minimum(missing, 1), in_flight=1)
+        padding = filler.flat_map(as_is(lambda record: tf.data.Dataset.from_tensors(record).repeat(missing)))
+        return real.concatenate(padding).batch(size, drop_remainder=True)

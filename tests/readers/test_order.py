@@ -9,8 +9,6 @@ import tensorflow as tf
 import shardwright as sw
 from helpers import batches, convert, noise, numbered, write_h5
 from shardwright.format.hashing import mix
-from shardwright.format.manifest import Manifest
-from shardwright.readers import order
 from shardwright.readers.tf import stream
 
 LAYOUTS = {
@@ -106,12 +104,9 @@ def test_data_sorted_by_class_is_well_mixed_through_a_small_memory():
 def test_large_records_are_read_one_by_one_and_the_run_table_does_not_grow_with_small_ones():
     convert(sw.HDF5(write_h5("a.h5", x=noise(3, 70_000))), "large")
     convert(sw.HDF5(write_h5("b.h5", x=np.zeros(500_000, np.uint8))), "small")
-    runs = {
-        out: order.Extent.load(out, Manifest.load(out).shards).training_runs(order.SHUFFLE_MEMORY)
-        for out in ("large", "small")
-    }
-    assert runs["large"].counts.tolist() == [1, 1, 1]
-    assert len(runs["small"].counts) < 600
+    runs = {out: sw.Reader(out, batch_size=1, training=True)._plan.runs for out in ("large", "small")}
+    assert runs["large"].lengths.tolist() == [1, 1, 1]
+    assert len(runs["small"].lengths) < 600
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,59 @@ def test_padding_goes_to_pad_to_and_never_cuts():
     assert (batch["x"].tolist(), batch["x__length"].tolist()) == ([[1, 2], [4, 0]], [2, 1])
 
 
+def awkward_features():
+    """Every way in which a feature is padded or filled."""
+    records = [
+        {
+            "list": list(range(n)),
+            "rows": noise(n, 2),
+            "grid": noise(n, 3 - n),
+            "words": ["a"] * n,
+            "gap": [0.5] * n if n != 1 else None,
+            "day": np.datetime64(n, "D"),
+            "photo": image_bytes(noise(2, n + 1, 3)),
+        }
+        for n in range(3)
+    ]
+    convert(sw.Records(records, images=["photo"]))
+    return reader(batch_size=3, training=False, pad_to={"list": 4, "photo": 5})
+
+
+def test_parse_gives_a_batch_s_row_both_eagerly_and_in_a_graph():
+    source = awkward_features()
+    (batch,) = batches(source.dataset())
+    del batch["_mask"]
+    serialized = tf.data.TFRecordDataset("out/train-g1-00000.tfrecord")
+    for records in (list(map(source.parse, serialized)), list(serialized.map(source.parse))):
+        assert records[1]["list"].numpy().tolist() == [0, 0, 0, 0]
+        assert records[1].keys() == batch.keys()
+        for name, rows in batch.items():
+            assert_same(tf.stack([record[name] for record in records]).numpy(), rows)
+
+
+def test_the_types_that_are_known_without_tensorflow_are_those_of_the_graph():
+    source = awkward_features()
+    known = {name: (value.dtype, value.shape) for name, value in source._preparation.untransformed_types().items()}
+    built = {name: (spec.dtype.name, tuple(spec.shape[1:])) for name, spec in source.dataset().element_spec.items()}
+    assert built == known | {"_mask": ("bool", ())}
+
+
+@pytest.mark.parametrize("transforms", [[], [T.Cast("int32", features=["n"])]], ids=["from the schema", "traced"])
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ("photo", r"'photo' has the shape \[4, \?, 3\].*Resize"),
+        ("wide", "a TPU takes no float64"),
+        ("n__length", "Unknown feature 'n__length'"),
+        (["n", "_mask"], "Training batches have no padding"),
+    ],
+)
+def test_for_a_tpu_the_constructor_refuses_alike_with_and_without_transforms(transforms, inputs, message):
+    convert(sw.Records([{"photo": image_bytes(noise(4, n, 3)), "n": n, "wide": 0.1} for n in (4, 5)], images=["photo"]))
+    with pytest.raises(sw.UsageError, match=message):
+        reader(target="tpu", inputs=inputs, transforms=transforms)
+
+
 def test_a_shape_that_cannot_be_static_names_the_feature_and_the_fix():
     convert(sw.Records([{"photo": image_bytes(noise(4, n, 3))} for n in (4, 5)] + [{}], images=["photo"]))
     with pytest.raises(sw.UsageError, match=r"^Feature 'photo' has the shape \[4, \?, 3\].*Resize"):

@@ -1,0 +1,59 @@
+"""The few things that the graph needs from below TensorFlow's everyday API. Every raw op is used here, and guarded.
+
+A raw op may go, or change its arguments, in a later TensorFlow. Calling it then raises one of `_CHANGED`.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import tensorflow as tf
+
+from shardwright.errors import UsageError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_CHANGED = (AttributeError, TypeError)
+_TESTED_VERSION = "2.22"
+
+
+def as_is(function: Function) -> Function:
+    """Spare a function AutoGraph's rewriting, which takes seconds and garbles errors."""
+    return cast(Function, tf.autograph.experimental.do_not_convert(function))
+
+
+def open_run(path: Any, compression: Any, buffer_size: Any, offset: Any, length: Any) -> Any:
+    """A dataset of the `length` serialized records that start at byte `offset` of a shard."""
+    try:
+        variant = tf.raw_ops.TFRecordDatasetV2(
+            filenames=path, compression_type=compression, buffer_size=buffer_size, byte_offsets=offset
+        )
+    except _CHANGED as error:
+        # tf.data.TFRecordDataset cannot seek. Skipping up to each run would read a shard hundreds of times an epoch.
+        raise UsageError(
+            f"TensorFlow {tf.__version__} cannot start reading in the middle of a shard: it lacks the op "
+            f"TFRecordDatasetV2 with byte_offsets. Install TensorFlow {_TESTED_VERSION}, or upgrade shardwright."
+        ) from error
+    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string)).take(length)
+
+
+def read_runs(runs: Any) -> Any:
+    """The records of a dataset of `open_run`'s arguments, run after run.
+
+    This is `runs.flat_map(open_run)`, with `open_run` kept on the calling thread. Handing each of its ops to the thread
+    pool costs more than the op, and only the raw op has a switch for that.
+    """
+    opening = tf.function(lambda *run: tf.data.experimental.to_variant(open_run(*run)), autograph=False)
+    traced = opening.get_concrete_function(*runs.element_spec)
+    try:
+        variant = tf.raw_ops.MapDataset(
+            input_dataset=tf.data.experimental.to_variant(runs),
+            other_arguments=[],
+            f=traced,
+            output_types=[tf.variant],
+            output_shapes=[tf.TensorShape([])],
+            use_inter_op_parallelism=False,
+            preserve_cardinality=True,
+        )
+    except _CHANGED:
+        return runs.flat_map(as_is(open_run))
+    opened = tf.data.experimental.from_variant(variant, tf.data.DatasetSpec(tf.TensorSpec([], tf.string)))
+    return opened.flat_map(as_is(lambda records: records))
