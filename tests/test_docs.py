@@ -1,10 +1,14 @@
-"""The manual names only what exists, and all that does."""
+"""The manual names only what exists, and all that does, and its examples run. `manual.py` tells how to add a page."""
 
 import re
+import socket
+from pathlib import Path
 
+import click
+import manual
 import pytest
 
-from helpers import ROOT
+from helpers import ROOT, put
 from shardwright.cli import main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,6 +22,14 @@ OF_OTHER_PROGRAMS = {
     "--nthreads",
     "--wheel",
     "--nworkers",
+}
+NOT_RUN_YET = ["converting.md", "developing.md", "hdf5.md", "images.md", "sources.md", "tables.md"]
+# An example that matches one of these patterns is not run, for the reason given. Its flags or syntax are still checked.
+CANNOT_RUN = {
+    r"^(make|pip|python -m build) ": "it installs or builds, which test_install.py covers",
+    r"^dask ": "it never ends; the page's set-up starts a cluster on a free port",
+    r"--runner=DataflowRunner": "Dataflow needs an account",
+    r"\b10\.0\.0\.\d": "it needs other machines; readers/test_service.py runs the service on loopback",
 }
 
 
@@ -36,8 +48,87 @@ def test_the_documented_flags_are_the_real_ones():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_python_compiles(page):
+def test_links_lead_somewhere(page):
     text = page.read_text()
     assert [link for link in re.findall(r"\]\(([^)#]+)", text) if not (page.parent / link).exists()] == []
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        compile(code, page.name, "exec")
+
+
+def can_run(example):
+    return not any(re.search(pattern, example.code) for pattern in CANNOT_RUN)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_example_is_well_formed_whether_it_runs_or_not(page):
+    for example in manual.examples(page):
+        if example.language == "python":
+            compile(example.code, example.place, "exec")
+        elif not example.is_other_program:
+            manual.parse_command(example.code)
+
+
+def pages_to_run():
+    for page in PAGES:
+        if page.name not in NOT_RUN_YET and any(manual.examples(page)):
+            marks = [pytest.mark.slow] if manual.set_up_of(page).get("SLOW") else []
+            yield pytest.param(page, marks=marks, id=page.name)
+
+
+@pytest.fixture
+def _loopback_only(monkeypatch):
+    connect = socket.socket.connect
+
+    def guarded(self, address):
+        assert self.family == socket.AF_UNIX or address[0] == manual.LOOPBACK, f"an example reaches for {address}"
+        return connect(self, address)
+
+    monkeypatch.setattr(socket.socket, "connect", guarded)
+
+
+@pytest.mark.usefixtures("_loopback_only")
+@pytest.mark.parametrize("page", list(pages_to_run()))
+def test_a_page_s_examples_run_in_order(page):
+    set_up = manual.set_up_of(page)
+    for module in set_up.get("NEEDS", []):
+        pytest.importorskip(module)
+    examples = list(filter(can_run, manual.examples(page)))
+    assert [example.code for example in examples if example.is_other_program] == [], "list these in CANNOT_RUN"
+    manual.run_page(examples, set_up)
+
+
+def test_every_set_up_has_its_page_and_every_exception_its_example():
+    assert {path.stem for path in manual.SET_UPS.glob("*.py")} <= {page.stem.lower() for page in PAGES}
+    codes = [example.code for page in PAGES for example in manual.examples(page)]
+    assert [pattern for pattern in CANNOT_RUN if not any(re.search(pattern, code) for code in codes)] == []
+
+
+def run_text(text):
+    manual.run_page(manual.examples(Path(put("page.md", text))), {})
+
+
+def test_blocks_share_names_and_files_and_a_command_may_span_lines_and_be_redirected():
+    run_text(
+        "```python\nimport shardwright as sw\nsw.convert(sw.Records([{'a': 1}]), 'out', quiet=True)\n```\n"
+        "- In a list:\n  ```sh\n  # A comment.\n  shardwright inspect out \\\n    --print-schema > s.json  # Edit.\n"
+        "  shardwright inspect nowhere  # exits with 2\n  ```\n"
+        "```python\nsw.Schema.load('s.json').save('again.json')\n```\n"
+    )
+    assert Path("again.json").read_text().strip() == Path("s.json").read_text().strip()
+
+
+@pytest.mark.parametrize(
+    ("block", "error"), [("python\nmodel.fit()", NameError), ("sh\nshardwright inspect nowhere", AssertionError)]
+)
+def test_a_broken_example_fails_with_its_page_and_line(block, error):
+    with pytest.raises(error, match=r"page\.md, line 4"):
+        run_text(f"Text.\n\n```{block}\n```\n")
+
+
+@pytest.mark.parametrize("command", ["serve --hots here", "serve --port many", "convert hdf a.h5 -o out"])
+def test_a_wrong_command_is_noticed_without_running_it(command):
+    with pytest.raises(click.UsageError):
+        manual.parse_command(f"shardwright {command}")
+
+
+def test_hosts_other_than_loopback_are_found_in_an_example_s_text():
+    text = "gs://bucket/a 'grpc://name:5050' --host 10.0.0.5 tcp://127.0.0.1:1 file://here/a 0.1.0"
+    assert manual.outside_hosts(text) == {"bucket", "name", "10.0.0.5"}
