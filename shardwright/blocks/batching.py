@@ -1,21 +1,64 @@
-"""A stream of dicts, cut into batches of flat records that share no memory with the stream."""
+"""A stream of dicts, cut into batches of flat records that share no memory with the stream.
 
+This runs once for each record, in one process, so it sets the pace of a conversion from dicts. Most records have
+the names and the classes of values of the one before. They are flat if it was, and share its `_Form`, which says
+which few values need more than the dict's own copy.
+"""
+
+import functools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from shardwright import limits
 from shardwright.blocks.columns import BLOCK_BYTES
-from shardwright.blocks.values import PYTHON_SCALARS
+from shardwright.blocks.values import PYTHON_SCALARS, are_python_numbers
 from shardwright.errors import DataError
+from shardwright.format import dtypes
 from shardwright.format.names import flatten
 
 _BATCH_VALUES = 200_000
 # Rough sizes in memory, in bytes.
 _ARRAY_OVERHEAD = 100
 _UNKNOWN_OBJECT = 32
+_NUMPY_NUMBERS = [np.dtype(name).type(1) for name in ("bool", *dtypes.INTEGERS, "float32", "float64")]
+_FIXED_SIZES: dict[type, int] = {type(number): sys.getsizeof(number) for number in (True, 1, 1.0, *_NUMPY_NUMBERS)}
+_FIXED_SIZES[type(None)] = _UNKNOWN_OBJECT
+# A dict of these needs no flattening.
+_PLAIN_NAMES = frozenset({str})
+_PLAIN_VALUES = frozenset({*_FIXED_SIZES, str, bytes, list, np.ndarray})
+
+
+@dataclass(frozen=True)
+class _Form:
+    """What the classes of a record's values say of it. A place is a value's number in the dict.
+
+    Attributes:
+        fixed_size: The bytes of the numbers and the gaps, which need neither a copy nor a look.
+        strings: The places of the values that need no copy, but differ in size.
+        others: The places of the values that may need a copy.
+    """
+
+    fixed_size: int
+    strings: tuple[int, ...]
+    others: tuple[int, ...]
+
+
+@functools.lru_cache(maxsize=64)
+def _form(classes: tuple[type, ...]) -> _Form:
+    fixed_size = 0
+    strings, others = [], []
+    for place, value_class in enumerate(classes):
+        if value_class in _FIXED_SIZES:
+            fixed_size += _FIXED_SIZES[value_class]
+        elif value_class in (str, bytes):
+            strings.append(place)
+        else:
+            others.append(place)
+    return _Form(fixed_size, tuple(strings), tuple(others))
 
 
 def batched(records: Iterable[Any]) -> Iterator[list[Any]]:
@@ -25,28 +68,38 @@ def batched(records: Iterable[Any]) -> Iterator[list[Any]]:
     """
     batch: list[Any] = []
     size = values = 0
+    names: list[str] = []
+    classes: list[type] = []
+    form = _form(())
     for record in records:
-        try:
-            flat = _flattened(record)
-        except DataError as error:
-            batch.append(error)
-            continue
-        for name, value in flat.items():
-            if type(value) in PYTHON_SCALARS:
-                size += sys.getsizeof(value)
-            else:
-                flat[name], taken = _snapshot(value)
-                size += taken
+        if type(record) is dict and list(record) == names and list(map(type, record.values())) == classes:
+            flat = record.copy()
+        else:
+            try:
+                flat = _flat_copy(record)
+            except DataError as error:
+                batch.append(error)
+                continue
+            names, classes = list(flat), list(map(type, flat.values()))
+            form = _form(tuple(classes))
+        size += form.fixed_size
+        if form.strings or form.others:
+            size += _detach(flat, names, form)
         batch.append(flat)
         values += len(flat) + 1
         if size >= BLOCK_BYTES or values >= _BATCH_VALUES:
             yield batch
             batch, size, values = [], 0, 0
+            names = []  # A batch's first record names its columns, so its own names must be checked.
     if batch:
         yield batch
 
 
-def _flattened(record: Any) -> dict[str, Any]:
+def _flat_copy(record: Any) -> dict[str, Any]:
+    """A new dict with no nesting, whose values are still the record's own."""
+    has_plain_names = type(record) is dict and _PLAIN_NAMES.issuperset(map(type, record))
+    if has_plain_names and _PLAIN_VALUES.issuperset(map(type, record.values())):
+        return dict(record)
     if isinstance(record, DataError):  # A source's way to reject a record that it cannot read.
         raise record
     if not isinstance(record, Mapping):
@@ -54,17 +107,31 @@ def _flattened(record: Any) -> dict[str, Any]:
     return flatten(record)
 
 
+def _detach(flat: dict[str, Any], names: list[str], form: _Form) -> int:
+    """Put a copy in the place of each value that could change. Gives the bytes beyond the form's fixed size."""
+    size = 0
+    for place in form.strings:
+        size += flat[names[place]].__sizeof__()  # What `sys.getsizeof` gives, in a third of its time.
+    for place in form.others:
+        name = names[place]
+        flat[name], taken = _snapshot(flat[name])
+        size += taken
+    return size
+
+
 def _snapshot(value: Any, depth: int = 0) -> tuple[Any, int]:
     """A copy that later changes to `value` do not reach, and about how many bytes it takes."""
+    if isinstance(value, np.ndarray):
+        return value.copy(), value.nbytes + _ARRAY_OVERHEAD
     if isinstance(value, list | tuple) and depth <= limits.RANK:
-        if all(type(item) in PYTHON_SCALARS for item in value):
+        if value and type(value[0]) in (int, float) and are_python_numbers(value):
+            return list(value), len(value) * _FIXED_SIZES[type(value[0])]
+        if PYTHON_SCALARS.issuperset(map(type, value)):
             return list(value), sum(map(sys.getsizeof, value))
         copies = [_snapshot(item, depth + 1) for item in value]
         return [item for item, _ in copies], sum(size for _, size in copies)
     if isinstance(value, bytearray | memoryview):
         return bytes(value), len(value)
-    if isinstance(value, np.ndarray):
-        return value.copy(), value.nbytes + _ARRAY_OVERHEAD
     if isinstance(value, np.generic):
         return value, sys.getsizeof(value)
     if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):

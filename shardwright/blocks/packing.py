@@ -3,10 +3,14 @@
 `batched` copies records into batches. `Packer` then makes each feature of a batch a column, in three steps: a value
 is typed (`values`), fitted to what the feature is declared or was first seen to be (here), and joined with the
 others (`joining`). A value that fails a step makes its record a reject, and the rest go on.
+
+Where a feature's values all have one form, as they mostly do, they take these steps together (`gathering`).
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -16,10 +20,11 @@ from shardwright.blocks.batching import batched
 from shardwright.blocks.casting import can_cast, cast_numbers, prints_back
 from shardwright.blocks.checks import value_text
 from shardwright.blocks.columns import Block, Column
+from shardwright.blocks.gathering import gathered
 from shardwright.blocks.inference import Observation, merge_observations
 from shardwright.blocks.joining import joined
 from shardwright.blocks.labels import UNKNOWN, ClassIds
-from shardwright.blocks.values import PYTHON_SCALARS, Typed, form_text, typed
+from shardwright.blocks.values import Typed, form_text, typed
 from shardwright.errors import DataError, listing
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
@@ -55,39 +60,69 @@ class Packer:
         """The block of some flat dicts and `DataError`s, whose positions count from `start`."""
         reasons = {row: str(record) for row, record in enumerate(records) if isinstance(record, DataError)}
         flat: list[dict[str, Any]] = [{} if row in reasons else record for row, record in enumerate(records)]
-        names = dict.fromkeys(name for record in flat for name in record)
-        if len(names.keys() | self._first.keys()) > limits.FEATURES:
-            raise DataError(f"The records have over {limits.FEATURES:,} features, which is the limit.")
         columns = {}
-        for name in names:
-            values = {row: record[name] for row, record in enumerate(flat) if record.get(name) is not None}
+        for name, values in self._by_feature(flat):
             errors: dict[int, str] = {}
             if self._closed and name not in self._declared:
-                errors = dict.fromkeys(values, f"expected only {listing(list(self._declared))}, found this too")
+                rows = [row for row, value in enumerate(values) if value is not None]
+                errors = dict.fromkeys(rows, f"expected only {listing(list(self._declared))}, found this too")
             else:
-                column = self._all_at_once(name, list(values.values()))
-                if column is None:
-                    column = self._one_by_one(name, values, errors)
-                present = np.zeros(len(flat), bool)
-                present[[row for row in values if row not in errors]] = True
-                columns[name] = replace(column, present=None if present.all() else present)
+                columns[name] = self._column(name, values, errors)
             for row, error in errors.items():
                 reasons.setdefault(row, f"feature {name!r}: {error}")
         return Block(np.arange(start, start + len(flat)), columns).without(reasons)
 
-    def _all_at_once(self, name: str, values: list[Any]) -> Column | None:
-        """The column, if the values are scalars of one class and none is at fault."""
+    def _by_feature(self, records: list[dict[str, Any]]) -> Iterator[tuple[str, list[Any]]]:
+        """Each name, in the order of appearance, with a value or None for each record."""
+        if not records:
+            return
+        names = list(records[0])
+        have_same_names = all(list(record) == names for record in records)
+        if not have_same_names:
+            names = list(dict.fromkeys(chain.from_iterable(records)))
+        if len(self._first.keys() | names) > limits.FEATURES:
+            raise DataError(f"The records have over {limits.FEATURES:,} features, which is the limit.")
+        if have_same_names:
+            values: list[Any] = []
+            for record in records:
+                values.extend(record.values())
+            for place, name in enumerate(names):
+                yield name, values[place :: len(names)]
+        else:
+            for name in names:
+                yield name, [record.get(name) for record in records]
+
+    def _column(self, name: str, values: list[Any], errors: dict[int, str]) -> Column:
+        """The column of a value or None for each row. A value that cannot be in it gets an entry in `errors`."""
         classes = set(map(type, values))
-        if len(classes) != 1 or not isinstance(values[0], (*PYTHON_SCALARS, np.number, np.bool_)):
+        present = np.ones(len(values), bool)
+        if NoneType in classes:
+            classes.remove(NoneType)
+            present = np.array([value is not None for value in values])
+            values = [value for value in values if value is not None]
+        column = self._all_at_once(name, values, classes)
+        if column is None:
+            by_row = dict(zip(np.flatnonzero(present).tolist(), values, strict=True))
+            column = self._one_by_one(name, by_row, errors)
+            present[list(errors)] = False
+        if present.all():
+            return column
+        return replace(column, present=present)
+
+    def _all_at_once(self, name: str, values: list[Any], classes: set[type]) -> Column | None:
+        """The column, if the values have one form and none is at fault."""
+        if name in self._declared and self._declared[name].is_image and classes != {bytes}:
+            return None  # Fitting may add an axis to each, and they are few.
+        found = gathered(values, classes)
+        if found is None:
             return None
         try:
-            together = typed(np.array(values) if isinstance(values[0], np.number) else values)
-            together = self._fitted(name, together, rank=0, is_literal=float in classes)
+            elements = self._fitted(name, found.elements, found.shapes.shape[1], found.is_literal)
         except DataError:
             return None
-        if together.dtype in dtypes.STRINGS:
-            return Column.strings(together.array, together.dtype)
-        return Column.dense(together.array)
+        if elements.dtype in dtypes.STRINGS:
+            return Column(Column.strings(elements.array, elements.dtype).values, found.shapes)
+        return Column(elements.array, found.shapes)
 
     def _one_by_one(self, name: str, values: dict[int, Any], errors: dict[int, str]) -> Column:
         """The values that can share a column. Any other gets an entry in `errors`."""
