@@ -1,17 +1,20 @@
 """Dicts from the user's code as a survey. They stream by only once, so they are spooled."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from shardwright.blocks.columns import Block
-from shardwright.blocks.packing import Packer
+from shardwright.blocks.packing import Packer, batched
 from shardwright.converters import spool
+from shardwright.converters.given_images import image_value
 from shardwright.converters.imaging import ImageOptions
 from shardwright.converters.source import Context, Survey, digest, too_many
-from shardwright.errors import UsageError
+from shardwright.errors import DataError, UsageError
+from shardwright.errors import context as naming
 from shardwright.format.dtypes import Array
+from shardwright.format.names import flatten
 
 
 class DictSpooler:
@@ -30,6 +33,13 @@ class DictSpooler:
         }
         self._is_closed = bool(context.declared) and not context.is_partial
         self._packer = Packer(self._held, closed=self._is_closed and len(self._held) == len(context.declared))
+
+    def batches(self, records: Iterable[Any]) -> Iterator[list[Any]]:
+        declared = {name: feature for name, feature in self._held.items() if feature.traits.is_picture}
+        pictures = dict.fromkeys(self._images, False) | {n: feature.traits.holds_ids for n, feature in declared.items()}
+        if pictures:
+            records = (_with_images(record, pictures) for record in records)
+        return batched(records)
 
     def pack(self, batch: Sequence[Any]) -> Block:
         return self._packer.pack(batch, 0)
@@ -57,3 +67,17 @@ class DictSpooler:
         stamp = digest(block.crc for block in blocks)
         size = sum(spooled.observed.sizes.values())
         return Survey(features, spooled.count, size, spooled.part, lambda: stamp, recipes=recipes)
+
+
+def _with_images(record: Any, pictures: Mapping[str, bool]) -> Any:
+    """`pictures` tells of each whether it holds class ids. A record that cannot be read becomes its error."""
+    if not isinstance(record, Mapping):
+        return record
+    try:
+        flat = flatten(record)
+        for name in pictures.keys() & flat.keys():
+            with naming(f"feature {name!r}"):
+                flat[name] = image_value(flat[name], pictures[name])
+    except DataError as error:
+        return error
+    return flat

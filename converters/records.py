@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
-from shardwright.blocks.packing import batched
 from shardwright.converters import spool
 from shardwright.converters.dicts import DictSpooler
 from shardwright.converters.imaging import ImageOptions, Size
@@ -28,7 +27,7 @@ class Records(Source):
             `Sequence` or `PyDataset`, whose batches are taken apart. None is a missing value.
         names: The feature name of each item, where records or batches are tuples. None skips an item.
         schema: What the records must fit. Without one here or in `convert`, it is inferred from all of them.
-        images: The features whose values are all image files as bytes, or all arrays of pixels.
+        images: The features that hold images: all files (bytes or paths), or all pixels (arrays or Pillow images).
         channels, resize, encoding: How those images are stored.
     """
 
@@ -66,7 +65,7 @@ class Records(Source):
         spooler = DictSpooler(context, self._images, self._options)
         blocks: list[spool.SpooledBlock] = []
         count = 0
-        for batch in batched(self._each()):
+        for batch in spooler.batches(self._each()):
             url = storage.join(context.scratch, f"records-{len(blocks)}")
             blocks.append(spooler.save(url, spooler.pack(batch), "record ", np.arange(count, count + len(batch))))
             count += len(batch)

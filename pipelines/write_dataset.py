@@ -13,7 +13,6 @@ from typing import Any
 from shardwright import storage
 from shardwright.blocks.checks import value_text
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column
-from shardwright.blocks.packing import batched
 from shardwright.converters import spool
 from shardwright.converters.dicts import DictSpooler
 from shardwright.converters.source import Context, Rows, Source, Survey, digest
@@ -114,7 +113,7 @@ class _Stream:
 
     def save(self, records: list[Any]) -> Iterator[tuple[int, spool.SpooledBlock]]:
         spooler = DictSpooler(context_for(self.options, None, _in_turn, self.folder))
-        for batch in batched(records):
+        for batch in spooler.batches(records):
             block, origins = spooler.pack(batch), [""] * len(batch)
             for reject in block.rejects:
                 record = batch[reject.position]

@@ -1,12 +1,14 @@
 import datetime
 import threading
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+from PIL import Image
 
 import shardwright as sw
-from helpers import assert_same, column, convert, from_dicts, image_bytes, noise, stored
+from helpers import assert_same, column, convert, from_dicts, image_bytes, noise, put, stored
 
 
 def generate():
@@ -159,3 +161,28 @@ def test_input_past_a_limit_is_refused():
 def test_an_append_may_bring_the_first_gap():
     from_dicts([{"x": 1, "y": 1}])
     assert column(from_dicts([{"x": 2}], append=True), "y") == [1, None]
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "P", "CMYK", "1"])
+def test_a_pillow_image_is_stored_as_it_is_shown(mode):
+    image = Image.fromarray(noise(5, 6, 3)).convert(mode)
+    shown = np.atleast_3d(image.convert("L" if mode in "L1" else "RGB"))
+    assert_same(stored(sw.Records([{"a": {"photo": image}}], images=["a/photo"]))[0]["a/photo"], shown)
+
+
+def test_a_palette_image_that_is_declared_a_mask_keeps_its_indexes():
+    image = Image.fromarray(noise(5, 6, 3)).convert("P")
+    data = from_dicts([{"mask": image}], schema={"mask": sw.Feature("uint8", (5, 6, 1), kind="mask")})
+    assert_same(data[0]["mask"], np.atleast_3d(image))
+
+
+def test_a_grey_array_of_two_axes_is_an_image():
+    assert_same(stored(sw.Records([{"image": noise(5, 6)}], images="image"))[0]["image"], noise(5, 6, 1))
+
+
+def test_a_path_is_read_and_a_missing_one_is_a_bad_record():
+    put("a.png", image_bytes(noise(5, 6, 3)))
+    source = sw.Records([{"image": "a.png"}, {"image": Path("a.png")}, {"image": "b.png"}], images="image")
+    with pytest.raises(sw.DataError, match=r"record 2: feature 'image': there is no file 'b\.png'"):
+        convert(source)
+    assert_same(stored(source, skip_bad=1)[1]["image"], noise(5, 6, 3))
