@@ -41,23 +41,23 @@ def blame(reasons: dict[int, str], name: str, faults: Iterable[Fault]) -> None:
 
 
 def conform(block: Block, rules: Rules) -> Block:
+    """The block with the schema's columns, each of the stored dtype and form. Records that do not fit are rejects."""
     reasons: dict[int, str] = {}
     notes = Counter(block.notes)
     columns = {}
     for name, feature in rules.schema.items():
         column = block.columns[name] if name in block.columns else Column.absent(len(block))
         blame(reasons, name, check_presence(column, feature))
-        if feature.is_image and len(column.shapes) and column.dtype not in (None, "text"):
+        if feature.traits.is_picture and len(column.shapes) and column.dtype not in (None, "text"):
             recipe = replace(rules.recipes.get(name, Recipe()), narrow=name in rules.rounded)
-            column, unusable, changes = prepare_column(column, feature, recipe)
+            columns[name], unusable, changes = prepare_column(column, feature, recipe)
             for row, reason in unusable.items():
                 reasons.setdefault(row, f"feature {name!r}: {reason}")
             notes.update({f"{name}: {change}": count for change, count in changes.items()})
         else:
-            column, faults = _typed(column, feature, name, rules)
-            blame(reasons, name, [*faults, *check_values(column, feature)])
-        blame(reasons, name, check_shapes(column, feature))
-        columns[name] = column
+            columns[name], faults = _typed(column, feature, name, rules)
+            blame(reasons, name, [*faults, *check_values(columns[name], feature)])
+        blame(reasons, name, check_shapes(columns[name], feature))
     return replace(block, columns=columns, notes=notes).without(reasons)
 
 
@@ -80,7 +80,8 @@ def _typed(column: Column, feature: Feature, name: str, rules: Rules) -> tuple[C
 
 def with_rank(column: Column, feature: Feature) -> Column:
     """An empty list says nothing of its inner axes, so it takes the feature's."""
-    if feature.shape[:1] not in ((None,), (0,)) or len(feature.shape) < 2 or not column.shapes.shape[1]:
+    is_list_of_arrays = len(feature.shape) > 1 and feature.shape[0] in (None, 0)
+    if not is_list_of_arrays or not column.shapes.shape[1]:
         return column
     hollow = [size or 0 for size in feature.shape]
     empty = column.shapes.sum(axis=1) == 0
