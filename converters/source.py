@@ -1,4 +1,10 @@
-"""What every kind of source gives to a conversion."""
+"""What every kind of source gives to a conversion.
+
+A source's records are numbered from 0, and that number is a record's position. The conversion first asks for a
+`Survey`: the features, the number of records, and a way to get the `Part` for any `Rows`. It then sends parts to
+workers, which read them as blocks. Splits, the shuffle, rejects and resuming all go by position, so a source
+needs to know nothing of them.
+"""
 
 import hashlib
 import math
@@ -20,12 +26,18 @@ from shardwright.images.prepare import Recipe
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+_EXAMPLES = 5
 _SCAN_TASKS, _FEWEST_SCANNED = 32, 256
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Ascending positions in a source, in a form small enough to send with a task."""
+    """Ascending positions in a source, in a form small enough to send with a task.
+
+    Attributes:
+        start, stop, count: The first position, the one after the last, and how many there are.
+        bits: Which of that range are among them, as a compressed bitmap; None if all are.
+    """
 
     start: int
     stop: int
@@ -65,10 +77,10 @@ def within(positions: Array, start: int, stop: int) -> Array:
 
 
 class Part(Protocol):
-    """Some rows of a source. It is picklable: it holds paths, never open files."""
+    """Some rows of a source. It is picklable: it holds paths, never open files. It may be read more than once."""
 
     def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
-        """Each row once, as a record or a reject. Features outside `only` may be left out."""
+        """Each row once and in order, as a record or a reject. Features outside `only` may be left out."""
 
     def origin(self, position: int) -> str:
         """Where a user finds this record: a file and a row, or a name."""
@@ -160,7 +172,8 @@ class Context:
 
 
 def too_many(examples: Sequence[str], rejected: int, budget: int, *, exact: bool) -> DataError:
-    lines = [example.rstrip(".") + "." for example in examples[:5]]
+    """The error for more bad records than may be set aside. Unless `exact`, there may be more than `rejected`."""
+    lines = [example.rstrip(".") + "." for example in examples[:_EXAMPLES]]
     if rejected > len(lines):
         lines.append(f"... and {rejected - len(lines):,} more.")
     if budget:
@@ -193,7 +206,12 @@ def file_stamps(urls: Sequence[str]) -> str:
 
 
 class Source(ABC):
-    """Something that `shardwright.convert` can read."""
+    """Something that `shardwright.convert` can read. docs/developing.md has a worked example.
+
+    Attributes:
+        kind: Its name in the manifest.
+        schema: What its records must fit, where the conversion is given no schema.
+    """
 
     kind: ClassVar[str]
     shuffles_by_default: ClassVar[bool] = False
@@ -216,7 +234,7 @@ class Source(ABC):
 
 
 def named_choices(features: Mapping[str, str] | Iterable[str] | None) -> dict[str, str] | None:
-    """`--feature` as {name: what it is called in the source}, from a dict or from "[NAME=]PATH" strings."""
+    """Chosen features as {name: what it is called in the source}, from a dict or from "[NAME=]PATH" strings."""
     if not features:
         return None
     if isinstance(features, Mapping):
@@ -224,7 +242,8 @@ def named_choices(features: Mapping[str, str] | Iterable[str] | None) -> dict[st
     chosen: dict[str, str] = {}
     for text in [features] if isinstance(features, str) else features:
         name, is_renamed, path = text.partition("=")
-        name, path = (name, path) if is_renamed else (text.strip("/"), text)
+        if not is_renamed:
+            name, path = text.strip("/"), text
         if name in chosen:
             raise UsageError(f"The feature name {name!r} is given twice.")
         chosen[name] = path

@@ -7,11 +7,13 @@ from shardwright.errors import DataError, Error, UsageError
 
 if TYPE_CHECKING:
     from shardwright import transforms
+    from shardwright.blocks.columns import Block, Column, Reject
     from shardwright.converters.folders import ImageFolder
     from shardwright.converters.hdf5 import HDF5
     from shardwright.converters.lmdb import LMDB
     from shardwright.converters.pairs import ImagePairs
     from shardwright.converters.records import Records
+    from shardwright.converters.source import Context, LeftOut, Part, Rows, Source, Survey
     from shardwright.converters.tables import Table
     from shardwright.format.feature import Feature
     from shardwright.format.schema import Schema
@@ -29,17 +31,26 @@ if TYPE_CHECKING:
 _HOMES = {
     "HDF5": "converters.hdf5",
     "LMDB": "converters.lmdb",
+    "Block": "blocks.columns",
+    "Column": "blocks.columns",
+    "Context": "converters.source",
     "Conversion": "pipelines.result",
     "Dataset": "readers.dataset",
     "Feature": "format.feature",
     "ImageFolder": "converters.folders",
     "ImagePairs": "converters.pairs",
+    "LeftOut": "converters.source",
     "MultiWorkerStrategy": "readers.tf.strategy",
+    "Part": "converters.source",
     "Problem": "validation.report",
     "Reader": "readers.reader",
     "Records": "converters.records",
+    "Reject": "blocks.columns",
     "Report": "validation.report",
+    "Rows": "converters.source",
     "Schema": "format.schema",
+    "Source": "converters.source",
+    "Survey": "converters.source",
     "Table": "converters.tables",
     "WriteDataset": "pipelines.write_dataset",
     "adopt": "interop.adopt",
@@ -50,9 +61,10 @@ _HOMES = {
 }
 
 __all__ = [
-    "HDF5", "LMDB", "Conversion", "DataError", "Dataset", "Error", "Feature", "ImageFolder", "ImagePairs",
-    "MultiWorkerStrategy", "Problem", "Reader", "Records", "Report", "Schema", "Table", "UsageError",
-    "WriteDataset", "adopt", "convert", "diff", "open", "transforms", "validate",
+    "HDF5", "LMDB", "Block", "Column", "Context", "Conversion", "DataError", "Dataset", "Error", "Feature",
+    "ImageFolder", "ImagePairs", "LeftOut", "MultiWorkerStrategy", "Part", "Problem", "Reader", "Records", "Reject",
+    "Report", "Rows", "Schema", "Source", "Survey", "Table", "UsageError", "WriteDataset", "adopt", "convert", "diff",
+    "open", "transforms", "validate",
 ]  # fmt: skip
 
 
