@@ -1,87 +1,140 @@
 """A parser for one dataset in plain TensorFlow. Users' text only ever appears in it as a literal."""
 
+from collections.abc import Iterable, Sequence
+
 from shardwright import storage
 from shardwright.format import dtypes
 from shardwright.format.feature import Feature
-from shardwright.format.manifest import Manifest
+from shardwright.format.manifest import Manifest, Shard
 from shardwright.format.names import SHAPE
 
-_STORED = {"int64_list": "int64", "float_list": "float32"}
+_PROGRAM = """\
+import tensorflow as tf
+
+FILES = [
+{files}]
+FEATURES = {{
+{specs}}}
+
+
+def parse(serialized):
+    record = tf.io.parse_single_example(serialized, FEATURES)
+{steps}    return record
+
+
+dataset = {records}.map(parse)
+"""
+_LIST_DTYPES = {"int64_list": "int64", "float_list": "float32", "bytes_list": "string"}
+_COMPRESSION_TYPES = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
+_SIGNED = {"uint32": "int32", "uint64": "int64"}  # decode_raw refuses these, so they are decoded signed and bitcast.
 
 
 def snippet(root: str, manifest: Manifest, split: str | None) -> str:
-    split = manifest.split_named(split) if split else next(iter(manifest.splits))
+    """The program for one split, by default the first."""
+    split = manifest.split_named(split or next(iter(manifest.splits)))
     specs, steps = [], []
     for name, feature in manifest.schema.items():
-        specs.append(f"{name!r}: {_spec(feature)},")
-        if feature.stored_shape:
-            rank = len(feature.shape)
-            specs.append(f"{name + SHAPE!r}: tf.io.FixedLenFeature([{rank}], tf.int64, default_value={[0] * rank}),")
+        specs += _specs(name, feature)
         steps += _steps(name, feature)
-    shards = manifest.shards_of(split)
-    kinds = {shard.compression: shard.compression.upper().replace("NONE", "") for shard in shards}
-    if len(kinds) == 1:
-        files = [repr(storage.join(root, shard.path)) for shard in shards]
-        records = f"tf.data.TFRecordDataset(FILES{''.join(f', compression_type={k!r}' for k in kinds.values() if k)})"
-    else:
-        files = [repr((storage.join(root, shard.path), kinds[shard.compression])) for shard in shards]
-        records = (
-            "tf.data.Dataset.from_tensor_slices(FILES).flat_map(lambda file: tf.data.TFRecordDataset(file[0], file[1]))"
-        )
-    lines = [
-        "import tensorflow as tf", "",
-        "FILES = [", *(f"    {file}," for file in files), "]",
-        "FEATURES = {", *(f"    {spec}" for spec in specs), "}", "", "",
-        "def parse(serialized):",
-        "    record = tf.io.parse_single_example(serialized, FEATURES)",
-        *(f"    {step}" for step in steps),
-        "    return record", "", "",
-        f"dataset = {records}.map(parse)",
-    ]  # fmt: skip
-    return "\n".join(lines) + "\n"
+    files, records = _files(root, manifest.shards_of(split))
+    return _PROGRAM.format(files=_indented(files), specs=_indented(specs), steps=_indented(steps), records=records)
+
+
+def tensorflow_dtype(feature: Feature) -> str:
+    """The name of the dtype that a feature has in TensorFlow."""
+    if feature.dtype in dtypes.STRINGS:
+        return "string"
+    if dtypes.is_time(feature.dtype):
+        return "int64"
+    return feature.dtype
+
+
+def _indented(lines: Iterable[str]) -> str:
+    return "".join(f"    {line}\n" for line in lines)
+
+
+def _files(root: str, shards: Sequence[Shard]) -> tuple[list[str], str]:
+    """The lines of FILES, and the expression that reads their records."""
+    urls = [storage.join(root, shard.path) for shard in shards]
+    types = [_COMPRESSION_TYPES[shard.compression] for shard in shards]
+    if len(set(types)) > 1:
+        pairs = [f"{pair!r}," for pair in zip(urls, types, strict=True)]
+        each_file = "lambda file: tf.data.TFRecordDataset(file[0], file[1])"
+        return pairs, f"tf.data.Dataset.from_tensor_slices(FILES).flat_map({each_file})"
+    arguments = "FILES"
+    if types[0]:
+        arguments += f", compression_type={types[0]!r}"
+    return [f"{url!r}," for url in urls], f"tf.data.TFRecordDataset({arguments})"
+
+
+def _parsed_dtype(feature: Feature) -> str:
+    return _LIST_DTYPES.get(feature.encoding, "string")
 
 
 def _is_ragged(feature: Feature) -> bool:
-    return feature.optional or (
-        feature.encoding.endswith("_list") and (feature.variable_axes > 0 or not feature.fixed_size)
-    )
+    """Whether the feature's list has no fixed length above zero, as FixedLenFeature needs."""
+    if feature.optional:
+        return True
+    return feature.encoding in _LIST_DTYPES and (feature.variable_axes > 0 or not feature.fixed_size)
 
 
-def _spec(feature: Feature) -> str:
-    stored = f"tf.{_STORED.get(feature.encoding, 'string')}"
+def _specs(name: str, feature: Feature) -> list[str]:
     if _is_ragged(feature):
-        return f"tf.io.RaggedFeature({stored})"
-    return f"tf.io.FixedLenFeature({list(feature.shape) if feature.encoding.endswith('_list') else []}, {stored})"
+        spec = f"tf.io.RaggedFeature(tf.{_parsed_dtype(feature)})"
+    elif feature.encoding in _LIST_DTYPES:
+        spec = f"tf.io.FixedLenFeature({list(feature.shape)}, tf.{_parsed_dtype(feature)})"
+    else:
+        spec = "tf.io.FixedLenFeature([], tf.string)"
+    lines = [f"{name!r}: {spec},"]
+    if feature.stored_shape:
+        rank = len(feature.shape)
+        lines.append(f"{name + SHAPE!r}: tf.io.FixedLenFeature([{rank}], tf.int64, default_value={[0] * rank}),")
+    return lines
 
 
 def _steps(name: str, feature: Feature) -> list[str]:
-    slot = value = f"record[{name!r}]"
-    dtype = "string" if feature.dtype in dtypes.STRINGS else "int64" if dtypes.is_time(feature.dtype) else feature.dtype
-    shape = [-1 if size is None else size for size in feature.shape]
-    steps = []
+    """The lines that give a parsed value its dtype and shape; none if it has them already."""
+    slot = f"record[{name!r}]"
     if feature.encoding == "image":
-        decode = (
-            "tf.io.decode_png({}, {}, tf.uint16)"
-            if dtype == "uint16"
-            else "tf.io.decode_jpeg({}, {}, dct_method='INTEGER_ACCURATE')"
-        )
-        if feature.optional:
-            decoded = decode.format(f"{value}[0]", feature.shape[2])
-            blank = f"tf.zeros([0, 0, {feature.shape[2]}], tf.{dtype})"
-            return [f"{slot} = tf.cond(tf.size({value}) > 0, lambda: {decoded}, lambda: {blank})  # Empty if missing."]
-        return [f"{slot} = tf.ensure_shape({decode.format(value, feature.shape[2])}, {list(feature.shape)})"]
-    if feature.encoding == "raw":
-        value = f"tf.strings.reduce_join({value})" if feature.optional else value
-        signed = dtype.removeprefix("u") if dtype in ("uint32", "uint64") else dtype
-        value = f"tf.io.decode_raw({value}, tf.{signed})"
-        value = value if signed == dtype else f"tf.bitcast({value}, tf.{dtype})"
-    elif dtype != _STORED.get(feature.encoding, "string"):
-        value = f"tf.cast({value}, tf.{dtype})"
+        return [f"{slot} = {_image(slot, feature)}"]
+    value = _typed(slot, feature)
+    shape = [-1 if size is None else size for size in feature.shape]
     if feature.stored_shape:
         value = f"tf.reshape({value}, record.pop({name + SHAPE!r}))"
     elif feature.optional and not feature.variable_axes:
-        value = f"tf.reshape({value}, {[-1, *shape]})" if shape else value
-        steps.append("# This has a first axis of length 0 where it is missing, and 1 where it is not:")
+        if shape:
+            value = f"tf.reshape({value}, {[-1, *shape]})"
+        return ["# This has a first axis of length 0 where it is missing, and 1 where it is not:", f"{slot} = {value}"]
     elif feature.encoding == "raw" or (_is_ragged(feature) and len(shape) > 1):
         value = f"tf.reshape({value}, {shape})"
-    return [*steps, f"{slot} = {value}"] if value != slot or steps else []
+    if value == slot:
+        return []
+    return [f"{slot} = {value}"]
+
+
+def _typed(value: str, feature: Feature) -> str:
+    dtype = tensorflow_dtype(feature)
+    if feature.encoding == "raw":
+        if feature.optional:
+            value = f"tf.strings.reduce_join({value})"
+        if dtype in _SIGNED:
+            return f"tf.bitcast(tf.io.decode_raw({value}, tf.{_SIGNED[dtype]}), tf.{dtype})"
+        return f"tf.io.decode_raw({value}, tf.{dtype})"
+    if dtype != _parsed_dtype(feature):
+        return f"tf.cast({value}, tf.{dtype})"
+    return value
+
+
+def _image(value: str, feature: Feature) -> str:
+    if not feature.optional:
+        return f"tf.ensure_shape({_pixels(value, feature)}, {list(feature.shape)})"
+    decoded = _pixels(f"{value}[0]", feature)
+    blank = f"tf.zeros([0, 0, {feature.shape[2]}], tf.{feature.dtype})"
+    return f"tf.cond(tf.size({value}) > 0, lambda: {decoded}, lambda: {blank})  # Empty if missing."
+
+
+def _pixels(file: str, feature: Feature) -> str:
+    channels = feature.shape[2]
+    if feature.dtype == "uint16":
+        return f"tf.io.decode_png({file}, {channels}, tf.uint16)"
+    return f"tf.io.decode_jpeg({file}, {channels}, dct_method='INTEGER_ACCURATE')"  # It decodes a PNG too.
