@@ -9,6 +9,13 @@ from shardwright.cli.shell import Command, json_option, say, say_json, workers_o
 from shardwright.errors import counted
 
 
+def _show(outcome: Any, as_json: bool) -> None:
+    if as_json:
+        say_json(outcome.to_json())
+    else:
+        say(outcome)
+
+
 @click.command(cls=Command)
 @click.argument("paths", nargs=-1, required=True, metavar="DATASET|SHARD...")
 @click.option("--schema", metavar="FILE", help="Your expectations: an edited `inspect --print-schema`.")
@@ -20,7 +27,7 @@ from shardwright.errors import counted
 def validate(paths: tuple[str, ...], strict: bool, as_json: bool, **options: Any) -> None:
     """Check every byte and every record."""
     report = sw.validate(paths, **options)
-    say_json(report.to_json()) if as_json else say(report)
+    _show(report, as_json)
     if not report.ok or (strict and report.problems):
         raise SystemExit(1)
 
@@ -35,7 +42,7 @@ def diff(old: str, new: str, as_json: bool) -> None:
     Name a split as DATASET:SPLIT. The exit status is 1 if a reader of OLD cannot read NEW.
     """
     difference = sw.diff(old, new)
-    say_json(difference.to_json()) if as_json else say(difference)
+    _show(difference, as_json)
     if not difference.compatible:
         raise SystemExit(1)
 
@@ -50,7 +57,5 @@ def diff(old: str, new: str, as_json: bool) -> None:
 def adopt(shards: tuple[str, ...], output: str, **options: Any) -> None:
     """Index existing TFRecords, without moving them."""
     data = sw.adopt(shards, output, **options)
-    say(
-        f"Adopted {counted(len(data), 'record')} with {counted(len(data.schema), 'feature')} as split "
-        f"{data.split} of {output}"
-    )
+    records, features = counted(len(data), "record"), counted(len(data.schema), "feature")
+    say(f"Adopted {records} with {features} as split {data.split} of {output}")

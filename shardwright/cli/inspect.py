@@ -38,10 +38,12 @@ def inspect(
     """Show the splits, the schema and statistics."""
     from shardwright import storage
 
-    if sum(map(bool, (as_json or head, print_schema, snippet, html))) > 1:
+    outputs = [asked for asked in (as_json or head, print_schema, snippet, html) if asked]
+    if len(outputs) > 1:
         raise sw.UsageError("--print-schema, --snippet and --html each go alone, without --json or --head.")
     with storage.explained(), _opened(paths) as (root, manifest):
-        split = split and manifest.split_named(split)
+        if split:
+            split = manifest.split_named(split)
         if print_schema:
             click.echo(manifest.schema.dumps(), nl=False)
         elif snippet:
@@ -54,11 +56,15 @@ def inspect(
             say(f"Wrote {html}")
         else:
             records = list(islice(sw.Dataset(root, manifest, split or next(iter(manifest.splits))), head))
-            say_json(_document(manifest, records)) if as_json else say(_text(manifest, split, records))
+            if as_json:
+                say_json(_document(manifest, records))
+            else:
+                say(_text(manifest, split, records))
 
 
 @contextmanager
 def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
+    """A dataset's folder and manifest. Bare shards get both for as long as the block lasts."""
     from shardwright.format.manifest import Manifest
     from shardwright.format.targets import dataset_root, shard_urls
 
@@ -94,11 +100,10 @@ def _text(manifest: "Manifest", split: str | None, records: list[dict[str, Any]]
         table(summary.SPLIT_HEADINGS, summary.split_rows(manifest)),
         table(summary.FEATURE_HEADINGS, summary.feature_rows(manifest, split)),
     ]
-    parts += [
-        f"Write {w.id} set {w.rejected:,} of {w.records:,} records aside; see {w.rejects}"
-        for w in manifest.writes
-        if w.rejects
-    ]
+    for write in manifest.writes:
+        if write.rejects:
+            share = f"{write.rejected:,} of {write.records:,} records"
+            parts.append(f"Write {write.id} set {share} aside; see {write.rejects}")
     for index, record in enumerate(records):
         rows = [(f"  {name}", summary.shown_value(value, manifest.schema[name])) for name, value in record.items()]
         parts.append(table((f"record {index}", ""), rows))
@@ -106,20 +111,22 @@ def _text(manifest: "Manifest", split: str | None, records: list[dict[str, Any]]
 
 
 def _document(manifest: "Manifest", records: list[dict[str, Any]]) -> dict[str, Any]:
-    stored: dict[str, Any] = json.loads(manifest.dumps())
-    return (
-        {"splits": manifest.splits}
-        | stored
-        | ({"head": [{n: _plain(v) for n, v in r.items()} for r in records]} if records else {})
-    )
+    document = {"splits": manifest.splits, **json.loads(manifest.dumps())}
+    if records:
+        document["head"] = [{name: _plain(value) for name, value in record.items()} for record in records]
+    return document
 
 
 def _plain(value: Any) -> Any:
     """A value as JSON: bytes in base64, and times, complex numbers, NaN and infinities as text."""
     if hasattr(value, "dtype"):
-        value = value.astype(str).tolist() if value.dtype.kind in "mMc" else value.tolist()
+        if value.dtype.name.startswith(("datetime", "timedelta", "complex")):
+            value = value.astype(str)
+        value = value.tolist()
     if isinstance(value, list):
-        return list(map(_plain, value))
+        return [_plain(item) for item in value]
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value

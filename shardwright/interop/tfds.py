@@ -3,12 +3,12 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shardwright import storage
-from shardwright.errors import DataError
-from shardwright.format import dtypes
+from shardwright.describe.snippet import tensorflow_dtype
+from shardwright.errors import DataError, option, spelled
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest
 
@@ -19,29 +19,11 @@ def export_tfds(root: str, names: Sequence[str] = ()) -> list[str]:
     """Write the metadata into the dataset's folder, for all features or for `names`, and give its paths."""
     manifest = Manifest.load(root)
     features = {name: manifest.schema.require(name) for name in names or manifest.schema}
-    if refused := [f"  {name}: {reason}" for name, feature in features.items() if (reason := _refusal(feature))]:
-        raise DataError(
-            "\n".join(["TFDS cannot express some features:", *refused, "Choose the others with --feature."])
-        )
-    title = re.sub(r"\W", "_", os.path.basename(root), flags=re.ASCII).lower()
-    splits = [
-        {
-            "name": split,
-            "shardLengths": [shard.records for shard in manifest.shards_of(split)],
-            "filepathTemplate": _template(manifest, split),
-        }
-        for split in manifest.splits
-    ]
-    info = {
-        "name": title if title[0].isalpha() else f"dataset_{title}",
-        "version": "1.0.0",
-        "fileFormat": "tfrecord",
-        "splits": splits,
+    _require_expressible(features)
+    files = {
+        "dataset_info.json": json.dumps(_dataset_info(root, manifest), indent=1),
+        "features.json": json.dumps(_features_json(features), indent=1),
     }
-    described = _typed(
-        "features_dict.FeaturesDict", "featuresDict", {"features": {n: _described(f) for n, f in features.items()}}
-    )
-    files = {"dataset_info.json": json.dumps(info, indent=1), "features.json": json.dumps(described, indent=1)}
     for name, feature in features.items():
         if _is_class_label(feature):
             files[f"{name.replace('/', '.')}.labels.txt"] = "\n".join(feature.classes or ())
@@ -50,12 +32,40 @@ def export_tfds(root: str, names: Sequence[str] = ()) -> list[str]:
     return [storage.join(root, name) for name in files]
 
 
+def _require_expressible(features: Mapping[str, Feature]) -> None:
+    reasons = {name: _refusal(feature) for name, feature in features.items()}
+    refused = [f"  {name}: {reason}" for name, reason in reasons.items() if reason]
+    if refused:
+        advice = f"Choose the others with {spelled(command_line='--feature', python='names=')}."
+        raise DataError("\n".join(["TFDS cannot express some features:", *refused, advice]))
+
+
+def _dataset_info(root: str, manifest: Manifest) -> dict[str, Any]:
+    name = re.sub(r"\W", "_", os.path.basename(root), flags=re.ASCII).lower()
+    if not name[0].isalpha():
+        name = f"dataset_{name}"
+    splits = [
+        {
+            "name": split,
+            "shardLengths": [shard.records for shard in manifest.shards_of(split)],
+            "filepathTemplate": _template(manifest, split),
+        }
+        for split in manifest.splits
+    ]
+    return {"name": name, "version": "1.0.0", "fileFormat": "tfrecord", "splits": splits}
+
+
+def _features_json(features: Mapping[str, Feature]) -> dict[str, Any]:
+    described = {name: _described(feature) for name, feature in features.items()}
+    return _typed("features_dict.FeaturesDict", "featuresDict", {"features": described})
+
+
 def _template(manifest: Manifest, split: str) -> str:
+    """The pattern from which TFDS makes the names of a split's shards."""
     shards = manifest.shards_of(split)
     if any(shard.compression != "none" for shard in shards):
-        raise DataError(
-            f"TFDS cannot read compressed shards, and split {split} has some. Convert without --compression."
-        )
+        advice = f"Convert without {option('compression')}."
+        raise DataError(f"TFDS cannot read compressed shards, and split {split} has some. {advice}")
     prefix, _, suffix = shards[0].path.partition("00000")
     is_numbered = [shard.path for shard in shards] == [f"{prefix}{number:05d}{suffix}" for number in range(len(shards))]
     if not is_numbered or re.search("[/{}]", prefix + suffix):
@@ -66,6 +76,7 @@ def _template(manifest: Manifest, split: str) -> str:
 
 
 def _refusal(feature: Feature) -> str | None:
+    """Why TFDS cannot express a feature, if it cannot."""
     if feature.optional:
         return "it has missing values"
     if feature.stored_shape:
@@ -82,6 +93,7 @@ def _is_class_label(feature: Feature) -> bool:
 
 
 def _typed(path: str, key: str, content: dict[str, Any]) -> dict[str, Any]:
+    """One of TFDS's features as JSON: the path of its class, and its own fields under `key`."""
     return {"pythonClassName": f"{_MODULE}.{path}", key: content}
 
 
@@ -93,9 +105,6 @@ def _described(feature: Feature) -> dict[str, Any]:
         return _typed("image_feature.Image", "image", {"shape": shape, "dtype": feature.dtype})
     if (feature.dtype, feature.shape) == ("text", ()):
         return _typed("text_feature.Text", "text", {})
-    dtype = "string" if feature.dtype in dtypes.STRINGS else "int64" if dtypes.is_time(feature.dtype) else feature.dtype
-    return _typed(
-        "tensor_feature.Tensor",
-        "tensor",
-        {"shape": shape, "dtype": dtype, "encoding": "bytes" if feature.encoding == "raw" else "none"},
-    )
+    encoding = "bytes" if feature.encoding == "raw" else "none"
+    tensor = {"shape": shape, "dtype": tensorflow_dtype(feature), "encoding": encoding}
+    return _typed("tensor_feature.Tensor", "tensor", tensor)
