@@ -16,14 +16,14 @@ DIGIT = 0x7F  # The bits that belong to the number.
 LONGEST = 10  # The bytes that any int64 fits in.
 LONGEST_SIZE = 5  # The bytes that the size of any field fits in.
 
-_WORD = 8
+_WORD = 4  # NumPy decodes so many bytes of every number at a time.
 _SIGN = 1 << 63
 _UINT64 = (1 << 64) - 1
 _FEW_BYTES = 200  # Up to here, a loop in Python is faster than NumPy's calls.
 # Element n keeps the digits of a word's first n bytes.
-_DIGITS_OF_FIRST = np.array([int.from_bytes(bytes([DIGIT] * count), "little") for count in range(_WORD + 1)], np.uint64)
-# Three steps close the gaps between a word's digits. Each moves every second group down by its gap, onto its neighbour.
-_CLOSING_STEPS = ((0x7F00_7F00_7F00_7F00, 1), (0x3FFF_0000_3FFF_0000, 2), (0x0FFF_FFFF_0000_0000, 4))
+_DIGITS_OF_FIRST = np.array([int.from_bytes(bytes([DIGIT] * count), "little") for count in range(_WORD + 1)], np.uint32)
+# Two steps close the gaps between a word's digits. Each moves every second group down by its gap, onto its neighbour.
+_CLOSING_STEPS = ((0x7F00_7F00, 1), (0x3FFF_0000, 2))
 _TOO_LONG = f"a number has more than {LONGEST} bytes"
 
 
@@ -64,7 +64,9 @@ def _few_integers(packed: bytes | memoryview) -> list[int]:
 
 def stops_of(packed: Array) -> Array:
     """The position after each varint."""
-    return np.flatnonzero(packed < MORE) + 1
+    stops = np.flatnonzero(packed < MORE)
+    stops += 1
+    return stops
 
 
 def integers_at(packed: Array, stops: Array) -> Array:
@@ -73,11 +75,11 @@ def integers_at(packed: Array, stops: Array) -> Array:
         return packed.astype(np.int64)
     starts = np.concatenate([[0], stops[:-1]])
     sizes = stops - starts
-    # The padding lets two words be read at any start.
-    word_at = words(np.concatenate([packed, np.zeros(2 * _WORD, np.uint8)]), "<u8")
-    values = _digits(word_at[starts], sizes)
-    if sizes.max() > _WORD:
-        values |= _digits(word_at[starts + _WORD], sizes - _WORD) << np.uint64(_WORD * BITS)
+    # The padding lets every word of a longest varint be read at any start.
+    word_at = words(np.concatenate([packed, np.zeros(LONGEST + _WORD, np.uint8)]), "<u4")
+    values = _digits(word_at.take(starts), sizes).astype(np.uint64)
+    for done in range(_WORD, min(LONGEST, int(sizes.max())), _WORD):
+        values |= _digits(word_at[starts + done], sizes - done).astype(np.uint64) << done * BITS
     return values.view(np.int64)
 
 
@@ -85,8 +87,8 @@ def _digits(word: Array, sizes: Array) -> Array:
     """The number that the first `sizes` bytes of each word spell. This overwrites `word`."""
     word &= _DIGITS_OF_FIRST.take(sizes, mode="clip")
     for mask, gap in _CLOSING_STEPS:
-        moved = word & np.uint64(mask)
+        moved = word & mask
         word ^= moved
-        moved >>= np.uint64(gap)
+        moved >>= gap
         word |= moved
     return word
