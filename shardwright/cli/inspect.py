@@ -66,29 +66,35 @@ def inspect(
 def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
     """A dataset's folder and manifest. Bare shards get both for as long as the block lasts."""
     from shardwright.format.manifest import Manifest
-    from shardwright.format.targets import dataset_root, shard_urls
+    from shardwright.format.targets import dataset_root, find_shards
 
     if root := dataset_root(paths):
         yield root, Manifest.load(root)
         return
+    from shardwright.describe.notes import tell
     from shardwright.execution.progress import progress_bar
     from shardwright.execution.runner import Runner
     from shardwright.interop.adopt import checked_manifest
 
+    found = find_shards(paths)
+    tell(found.notes)
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
         with progress_bar() as progress:
-            manifest = checked_manifest({"train": shard_urls(paths)}, folder, None, Runner(progress=progress))
+            manifest = checked_manifest({"train": found.urls}, folder, None, Runner(progress=progress))
         yield folder, manifest
 
 
 def _page(paths: tuple[str, ...], root: str, manifest: "Manifest", split: str | None) -> str:
     from shardwright import storage
     from shardwright.describe.page import ShownProblem, render
+    from shardwright.format.targets import dataset_root
 
+    # Bare shards are named one by one, as their folder's side files have had their note.
+    checked = dataset_root(paths) or [shard.path for shard in manifest.shards]
     splits = [sw.Dataset(root, manifest, name) for name in manifest.splits if split in (None, name)]
     problems = [
         ShownProblem(problem.severity, problem.headline, [str(example) for example in problem.examples])
-        for problem in sw.validate(paths).problems
+        for problem in sw.validate(checked).problems
     ]
     return render(storage.locate(paths[0]), manifest, split, splits, problems)
 

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from shardwright import storage
+from shardwright.describe.notes import tell
 from shardwright.errors import DataError, UsageError
 from shardwright.execution.progress import progress_bar
 from shardwright.execution.runner import Runner
 from shardwright.format import statistics
 from shardwright.format.manifest import ADOPTED, Manifest, shard_name
 from shardwright.format.schema import Schema, as_schema
-from shardwright.format.targets import shard_urls
+from shardwright.format.targets import find_shards
+from shardwright.interop.split_names import mixed_splits_warning
 from shardwright.pipelines import bare_shards
 from shardwright.pipelines.commit import kept_part, with_largest_shapes
 from shardwright.pipelines.options import Options
@@ -71,6 +73,7 @@ def adopt(
         split: Their split; "train" by default. A new name adds a split to an adopted dataset.
         schema: Features that replace the inferred ones, such as a dtype and shape for raw bytes.
         overwrite: Replace the dataset or, with `split`, that split. Adopted shards are never deleted.
+        quiet: Show no progress bar, note or warning.
     """
     root, options = storage.locate(output), Options(split=split, overwrite=overwrite)
     given = None if schema is None else as_schema(schema)
@@ -81,7 +84,9 @@ def adopt(
         splits = _kept_shards(root, kept)  # The schema must hold all splits, so they are all read again.
         if given is None:
             given = _schema_on_record(kept)
-        splits[name] = shard_urls(shards)
+        found = find_shards(shards)
+        tell(found.notes, quiet)
+        splits[name] = found.urls
         _require_distinct(splits)
         folder = f"job-{uuid.uuid4().hex}"
         try:
@@ -92,6 +97,8 @@ def adopt(
         generation = old.generation + 1 if old else 1
         manifest, moves = _placed(root, manifest, generation)
         space.commit(folder, manifest, moves, old)
+        if warning := mixed_splits_warning(root, manifest, name, schema):
+            tell([f"Warning: {warning}"], quiet)
     return Dataset(root, manifest, name)
 
 

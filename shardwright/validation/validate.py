@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping
 
 from shardwright import storage
 from shardwright.converters.source import Source
+from shardwright.describe.notes import tell
 from shardwright.errors import DataError, unknown
 from shardwright.execution.progress import progress_bar
 from shardwright.execution.runner import Runner
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest
 from shardwright.format.schema import Schema, as_schema
-from shardwright.format.targets import dataset_root, shard_urls
+from shardwright.format.targets import dataset_root, find_shards
 from shardwright.pipelines import bare_shards
 from shardwright.storage.paths import Path, as_urls
 from shardwright.validation import against_source as sources
@@ -36,7 +37,7 @@ def validate(
         schema: The user's expectations: a `Schema`, or a file as `inspect --print-schema` prints it.
         against_source: Also compare each record with its source: the one on record, or the one given.
         target: "tpu" to check that shapes and dtypes are fit for one.
-        quiet: Show no progress bar.
+        quiet: Show no progress bar or note.
     """
     if target not in (None, "tpu"):
         raise unknown("target", target, ["tpu"])
@@ -53,7 +54,9 @@ def validate(
             if root:
                 manifest = Manifest.load(root)
             else:
-                manifest = bare_shards.draft({"train": shard_urls(urls)}, scratch, expected, runner)
+                found = find_shards(urls)
+                tell(found.notes, quiet)
+                manifest = bare_shards.draft({"train": found.urls}, scratch, expected, runner)
         except DataError as error:
             code = "manifest" if root else "unreadable"
             return Report(root or urls[0], 0, 0, (Problem(code, str(error)),))
