@@ -1,256 +1,187 @@
-"""HDF5 files whose datasets share a sample axis."""
+"""Survey files whose variables share a sample axis."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from shardwright import limits, storage
-from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject
-from shardwright.converters.hdf5 import files
-from shardwright.converters.hdf5.fields import IMAGE, NUMBER, OPAQUE, Field, Leaf
-from shardwright.converters.hdf5.layout import Layout, find_layout
-from shardwright.converters.hdf5.slabs import Slabs
-from shardwright.converters.imaging import ImageOptions
-from shardwright.converters.scanning import scan
-from shardwright.converters.source import Context, Rows, Survey, file_stamps, scan_spans, within
-from shardwright.errors import DataError, listing, size_text
+from shardwright.converters import own_splits
+from shardwright.converters.hdf5 import files, matlab, remarks
+from shardwright.converters.hdf5.attributes import PREFIX
+from shardwright.converters.hdf5.choices import Choices
+from shardwright.converters.hdf5.common import common_features, with_common_classes
+from shardwright.converters.hdf5.datasets import DatasetField
+from shardwright.converters.hdf5.fields import Field
+from shardwright.converters.hdf5.files import File
+from shardwright.converters.hdf5.leaves import OPAQUE, Leaf
+from shardwright.converters.hdf5.parts import ArraysPart, Run
+from shardwright.converters.hdf5.segments import Segment, Segmenter, path_of, per_file_advice, splits_of
+from shardwright.converters.hdf5.split_views import splits_by_path
+from shardwright.converters.scanning import Observations, scan
+from shardwright.converters.source import Context, Survey, file_stamps, scan_spans
+from shardwright.errors import DataError, option, size_text, unknown
 from shardwright.errors import context as naming
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
-from shardwright.images.header import sniff
 from shardwright.images.prepare import Recipe
 
-_SLAB_BYTES = 96 << 20
 
-
-@dataclass(frozen=True)
-class _File:
-    url: str
-    start: int
-    stop: int
-    fields: tuple[Field, ...]
-
-
-@dataclass(frozen=True)
-class _Part:
-    rows: Rows
-    files: tuple[_File, ...]
-
-    def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
-        positions = self.rows.positions()
-        for file in self.files:
-            fields = [f for f in file.fields if only is None or any(leaf.name in only for leaf in f.leaves)]
-            rows = within(positions, file.start, file.stop) - file.start
-            if len(rows):
-                with files.open_file(file.url) as opened, naming(storage.shown(file.url)):
-                    yield from _blocks(opened, fields, rows, file.start)
-
-    def origin(self, position: int) -> str:
-        file = next(file for file in self.files if position < file.stop)
-        return f"{storage.shown(file.url)}, record {position - file.start}"
-
-
-def _blocks(file: Any, fields: Sequence[Field], rows: Array, base: int) -> Iterator[Block]:
-    total = sum(field.record_bytes for field in fields) or 1
-    datasets = [file[field.path] for field in fields]
-    stop = int(rows[-1]) + 1
-    readers = [
-        Slabs(dataset, field, stop, max(_SLAB_BYTES * field.record_bytes // total, _SLAB_BYTES // 8 // len(fields)))
-        for dataset, field in zip(datasets, fields, strict=True)
-    ]
-    overhead = sum(len(leaf.name) + 12 for field in fields for leaf in field.leaves)
-    most = max(1, BLOCK_BYTES // (total + overhead))
-    # The size of variable-length values is unknown until some are read, so such blocks start small.
-    step = 1 if any(dataset.dtype.hasobject for dataset in datasets) else most
-    while len(rows):
-        now, rows = rows[:step], rows[step:]
-        try:
-            block = Block(now + base, _columns(fields, [reader.take(now) for reader in readers]))
-        except OSError:
-            yield from _salvaged(fields, readers, now, base)
-            continue
-        yield block
-        if step < most or any(dataset.dtype.hasobject for dataset in datasets):
-            size = sum(column.values.nbytes for column in block.columns.values())
-            step = max(1, min(most, 4 * step, BLOCK_BYTES * len(now) // max(1, size)))
-
-
-def _columns(fields: Sequence[Field], arrays: Sequence[Array]) -> dict[str, Column]:
-    columns = {}
-    for field, records in zip(fields, arrays, strict=True):
-        with naming(field.path):
-            columns.update(field.columns(records))
-    return columns
-
-
-def _salvaged(fields: Sequence[Field], readers: Sequence[Slabs], rows: Array, base: int) -> Iterator[Block]:
-    """Halve the rows until those of a damaged chunk stand alone."""
-    arrays = []
-    for field, reader in zip(fields, readers, strict=True):
-        try:
-            arrays.append(reader.read(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]])
-        except OSError as error:
-            if len(rows) == 1:
-                yield Block(rows[:0], {}, (Reject(int(rows[0]) + base, f"{field.path} cannot be read ({error})"),))
-            else:
-                for half in np.array_split(rows, 2):
-                    yield from _salvaged(fields, readers, half, base)
-            return
-    yield Block(rows + base, _columns(fields, arrays))
-
-
-def survey_arrays(
-    urls: Sequence[str],
-    features: Mapping[str, str] | None,
-    axis: int | None,
-    raw: bool,
-    options: ImageOptions,
-    context: Context,
-) -> Survey:
-    layouts = _layouts(urls, features, axis, raw, context)
-    images = set() if raw else _image_leaves(urls, layouts, context)
-    sources: list[_File] = []
-    for url, layout in zip(urls, layouts, strict=True):
-        start = sources[-1].stop if sources else 0
-        fields = tuple(field.with_images(images) for field in layout.fields)
-        sources.append(_File(url, start, start + fields[0].length, fields))
-    count = sources[-1].stop
-    found, notes = _common_features(sources)
-    record_bytes = sum(field.record_bytes for field in sources[0].fields)
-    if record_bytes > limits.RECORD_BYTES:
-        raise DataError(
-            f"{storage.shown(urls[0])}: a record would take {size_text(record_bytes)}, over the limit of "
-            f"{size_text(limits.RECORD_BYTES)}. Check --axis, or choose datasets with --feature."
-        )
-
-    part = partial(_part, sources)
-    leaves = [leaf for source in sources for field in source.fields for leaf in field.leaves]
-    unsure = sorted({leaf.name for leaf in leaves if leaf.form != NUMBER or leaf.packing})
-    sizes = {name: _size(feature) * count for name, feature in found.items()}
-    recipes: dict[str, Recipe] = {}
-    if unsure and count:
-        observed = scan(context, part, scan_spans(count), only=unsure, images=sorted(images))
-        scanned, recipes = observed.infer(options, context)
-        forms = {leaf.name: leaf.form for leaf in leaves}
-        for name in filter(scanned.__contains__, unsure):
-            sizes[name] = observed.sizes[name]
-            if (found[name].dtype != "bytes" and not found[name].variable_axes) or name in images:
-                found[name] = scanned[name]
-            elif found[name].dtype == "bytes" and forms[name] != OPAQUE and name not in observed.binary:
-                found[name] = found[name].retyped(dtype="text")
+def survey_arrays(sources: Sequence[File], choices: Choices, context: Context) -> Survey:
+    segments = Segmenter(sources, choices, context).segments()
+    warnings = remarks.layout_warnings(segments, choices)
+    splits = _splits(segments, context, warnings)
+    runs = with_common_classes(_runs(segments))
+    images = set() if choices.raw else _image_leaves(runs, context)
     if not images:
-        options.require_unused()
-    left_out = {path: reason for layout in reversed(layouts) for path, reason in layout.left_out.items()}
-    notes += left_out_notes(left_out)
-    if any(leaf.packing for leaf in leaves):
-        packed = sorted({leaf.name for leaf in leaves if leaf.packing})
-        notes.append(
-            f"Applied netCDF packing and fill values to {listing(packed)} (--raw keeps stored values). "
-            "Values outside a valid_range are kept."
-        )
-    read = [*urls, *sorted(set().union(*(layout.linked for layout in layouts)))]
-    return Survey(found, count, sum(sizes.values()), part, partial(file_stamps, read), notes, recipes)
+        choices.images.require_unused()
+    runs = _changed(runs, lambda field: field.with_images(images) if isinstance(field, DatasetField) else field)
+    features, notes = common_features(runs, per_file_advice(choices))
+    _require_chosen_attributes(choices, segments, features)
+    runs = _staged(runs, context)
+
+    count = runs[-1].stop
+    found = _Found(features, {name: _record_bytes(feature) * count for name, feature in features.items()}, {})
+    unsure = sorted({field.name for run in runs for field in run.fields if field.needs_scan})
+    if unsure and count:
+        observed = scan(context, partial(ArraysPart.of, runs), scan_spans(count), only=unsure, images=sorted(images))
+        runs = _changed(runs, lambda field: field.settled(observed.features))
+        found = _with_scanned(found, observed, runs, choices, context)
+
+    unwritten = {path for segment in segments for path in segment.layout.backing.unwritten}
+    notes += remarks.turn_notes(segments) + remarks.unwritten_notes(unwritten)
+    notes += remarks.packing_notes(_unpacked(runs, features, found.features))
+    linked = {url for segment in segments for url in segment.layout.backing.linked}
+    return Survey(
+        found.features,
+        count,
+        sum(found.sizes.values()),
+        partial(ArraysPart.of, runs),
+        partial(file_stamps, [*(source.url for source in sources), *sorted(linked)]),
+        notes,
+        found.recipes,
+        splits,
+        record=remarks.record_phrase(segments, choices),
+        warnings=warnings,
+        left_out=remarks.left_out_of(segments),
+    )
 
 
-def left_out_notes(left_out: Mapping[str, str]) -> list[str]:
-    by_reason: dict[str, list[str]] = {}
-    for path, reason in left_out.items():
-        by_reason.setdefault(reason, []).append(path)
-    return [f"Left out {listing(paths, 20)}: {reason}." for reason, paths in by_reason.items()]
+def _runs(segments: Sequence[Segment]) -> list[Run]:
+    runs, start = [], 0
+    for segment in segments:
+        fields = (*segment.layout.fields, *segment.constants)
+        record_bytes = sum(field.record_bytes for field in fields)
+        if record_bytes > limits.RECORD_BYTES:
+            raise DataError(
+                f"{segment.shown}: a record would take {size_text(record_bytes)}, over the limit of "
+                f"{size_text(limits.RECORD_BYTES)}. Check {option('axis')}, "
+                f"or choose datasets with {option('features')}."
+            )
+        stop = start + segment.layout.length
+        runs.append(Run(segment.file.twin or segment.file.url, segment.shown, start, stop, fields))
+        start = stop
+    return runs
 
 
-def _part(sources: Sequence[_File], rows: Rows) -> _Part:
-    return _Part(rows, tuple(file for file in sources if file.start < rows.stop and rows.start < file.stop))
+def _changed(runs: Sequence[Run], change: Callable[[Field], Field]) -> list[Run]:
+    return [replace(run, fields=tuple(map(change, run.fields))) for run in runs]
 
 
-def _size(feature: Feature) -> float:
+def _splits(segments: Sequence[Segment], context: Context, warnings: list[str]) -> tuple[list[str], Array] | None:
+    counts = [segment.layout.length for segment in segments]
+    splits = [split for split in splits_of(segments) if split]
+    if context.own_splits and len(splits) == len(segments):
+        names = own_splits.in_order(splits)
+        return names, np.repeat(np.array([names.index(split) for split in splits], np.uint8), counts)
+    what = "groups" if segments[0].group else "files"
+    return splits_by_path(list(map(path_of, segments)), counts, context, warnings, what)
+
+
+def _require_chosen_attributes(choices: Choices, segments: Sequence[Segment], features: Mapping[str, Feature]) -> None:
+    for name, path in (choices.features or {}).items():
+        if path.startswith(PREFIX) and not any(f"{known}/".startswith(f"{name}/") for known in features):
+            raise unknown("attribute", path, [PREFIX + known for known in segments[0].attributes])
+
+
+def _image_leaves(runs: Sequence[Run], context: Context) -> set[str]:
+    run = next((run for run in runs if run.stop > run.start), runs[0])
+    with files.open_root(run.url) as root:
+        fields = [field for field in run.fields if isinstance(field, DatasetField)]
+        return {name for field in fields for name in field.image_leaves(root, context.declared)}
+
+
+@dataclass(frozen=True)
+class _StagingTask:
+    url: str
+    shown: str
+    field: Field
+    copy: str
+
+
+def _stage(task: _StagingTask) -> Field:
+    with files.open_root(task.url) as root, naming(task.shown), files.structure():
+        return task.field.staged(root, task.copy)
+
+
+def _staged(runs: Sequence[Run], context: Context) -> list[Run]:
+    pending = [(run, field) for run in runs for field in run.fields if field.needs_staging]
+    tasks = [
+        _StagingTask(run.url, run.shown, field, storage.join(context.scratch, f"transposed-{number}.h5"))
+        for number, (run, field) in enumerate(pending)
+    ]
+    staged = iter(context.map("Transposing", _stage, tasks) if tasks else [])
+    return _changed(runs, lambda field: next(staged) if field.needs_staging else field)
+
+
+@dataclass(frozen=True)
+class _Found:
+    """`sizes` has the bytes of each feature's values in all records."""
+
+    features: dict[str, Feature]
+    sizes: dict[str, float]
+    recipes: dict[str, Recipe]
+
+
+def _record_bytes(feature: Feature) -> float:
     return feature.fixed_size * dtypes.numpy_dtype(feature.dtype).itemsize
 
 
-def _layouts(
-    urls: Sequence[str], features: Mapping[str, str] | None, axis: int | None, raw: bool, context: Context
-) -> list[Layout]:
-    casts = {**{name: feature.dtype for name, feature in context.declared.items()}, **context.casts}
-
-    def layout(url: str, chosen: Mapping[str, str] | None) -> Layout:
-        with files.open_file(url) as file, naming(storage.shown(url)):
-            convention = files.convention(url, file)
-            return find_layout(
-                file, files.PLAIN if raw and convention == files.NETCDF else convention, chosen, axis, casts
-            )
-
-    layouts = [layout(url, features) for url in urls]
-    if features or len({frozenset(field.path for field in each.fields) for each in layouts}) == 1:
-        return layouts
-    # A short file can have as many samples as there are class names. The longest file settles it.
-    longest = max(layouts, key=lambda each: each.fields[0].length)
-    paths = [field.path for field in longest.fields]
-    for url, each in zip(urls, layouts, strict=True):
-        own = {field.path for field in each.fields}
-        if odd := (own - {*paths, *longest.left_out}) | (set(paths) - own - set(each.left_out)):
-            raise DataError(
-                f"{storage.shown(url)} and {storage.shown(urls[layouts.index(longest)])} do not both have "
-                f"{listing(sorted(odd))}. Choose the common datasets with --feature."
-            )
-    return [replace(layout(url, {path: path for path in paths}), left_out=longest.left_out) for url in urls]
+def _leaves(runs: Sequence[Run]) -> list[Leaf]:
+    return [leaf for run in runs for field in run.fields if isinstance(field, DatasetField) for leaf in field.leaves]
 
 
-def _common_features(sources: Sequence[_File]) -> tuple[dict[str, Feature], list[str]]:
-    def features(source: _File) -> dict[str, Feature]:
-        leaves = [leaf for field in source.fields for leaf in field.leaves]
-        found = {leaf.name: Feature("bytes") if leaf.form == IMAGE else leaf.feature for leaf in leaves}
-        if len(found) < len(leaves):
-            raise DataError(f"{storage.shown(source.url)}: two values would have one name. Rename with --feature.")
-        return found
-
-    common, widened = features(sources[0]), []
-    for source in sources[1:]:
-        own = features(source)
-        for name in {**common, **own}:
-            ours, theirs = common.get(name), own.get(name)
-            if (
-                not ours
-                or not theirs
-                or dtypes.family(ours.dtype) != dtypes.family(theirs.dtype)
-                or theirs.retyped(dtype=ours.dtype) != ours
-            ):
-                expected, found = (feature.describe() if feature else "nothing" for feature in (ours, theirs))
-                raise DataError(
-                    f"{storage.shown(source.url)}: feature {name!r}: expected {expected} as in "
-                    f"{storage.shown(sources[0].url)}, found {found}{' with other classes' * (expected == found)}."
-                )
-            if theirs.dtype != ours.dtype:
-                common[name] = ours.retyped(dtype=dtypes.promote(ours.dtype, theirs.dtype))
-                widened.append(name)
-    return common, [
-        f"The files differ in the dtype of {name}; {common[name].dtype} holds them all."
-        for name in dict.fromkeys(widened)
-    ]
+def _with_scanned(
+    found: _Found, observed: Observations, runs: Sequence[Run], choices: Choices, context: Context
+) -> _Found:
+    """What the headers told, completed by what the values showed."""
+    for name, observation in observed.features.items():
+        if name not in found.features:  # The entries of a MATLAB cell or struct array.
+            observed.features[name] = matlab.observed_with_axes(observation, matlab.used_axes(observation))
+    scanned, recipes = observed.infer(choices.images, context)
+    opaque = {leaf.name for leaf in _leaves(runs) if leaf.form == OPAQUE}
+    features = dict(found.features)
+    for name, feature in scanned.items():
+        told = features.get(name)
+        if told is None or feature.is_image:
+            features[name] = feature
+        elif told.dtype == "bytes":
+            is_text = name not in opaque and name not in observed.binary
+            features[name] = told.retyped(dtype="text" if is_text else "bytes", optional=feature.optional)
+        elif told.variable_axes or (told.classes and feature.dtype in dtypes.INTEGERS):
+            features[name] = told.retyped(optional=feature.optional)
+        else:
+            features[name] = feature
+    return _Found(features, found.sizes | observed.sizes, recipes)
 
 
-def _image_leaves(urls: Sequence[str], layouts: Sequence[Layout], context: Context) -> set[str]:
-    """The leaves among whose first values is an image file."""
-
-    def could_be(leaf: Leaf) -> bool:
-        is_bytes = (leaf.feature.dtype, len(leaf.feature.shape)) in (("bytes", 0), ("uint8", 1))
-        declared = context.declared.get(leaf.name)
-        return is_bytes and not leaf.packing and (declared is None or declared.is_image)
-
-    url, layout = next(
-        (pair for pair in zip(urls, layouts, strict=True) if pair[1].fields[0].length), (urls[0], layouts[0])
-    )
-    found = set()
-    with files.open_file(url) as file:
-        for field in layout.fields:
-            for leaf in filter(could_be, field.leaves if field.length and field.record_bytes < 1 << 26 else ()):
-                try:
-                    records = Slabs(file[field.path], field, field.length, 0).read(0, min(4, field.length))
-                except OSError:
-                    continue
-                if any(map(sniff, replace(leaf, form=IMAGE).column(records, False).values.to_pylist())):
-                    found.add(leaf.name)
-    return found
+def _unpacked(runs: Sequence[Run], told: Mapping[str, Feature], scanned: Mapping[str, Feature]) -> set[str]:
+    """The features whose attributes asked for unpacking, and those in which netCDF's default fill was met."""
+    leaves = _leaves(runs)
+    return {
+        leaf.name
+        for leaf in leaves
+        if leaf.packing and (leaf.packing.is_stated or told[leaf.name] != scanned[leaf.name])
+    }

@@ -1,108 +1,153 @@
-"""Open an HDF5 file, tell which convention wrote it, and list its datasets."""
+"""Open an HDF5 file, and tell which convention wrote it."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import h5py
 import hdf5plugin  # noqa: F401 (importing it registers its filters, on every worker)
 
 from shardwright import storage
-from shardwright.errors import DataError
+from shardwright.converters import formats
+from shardwright.errors import DataError, missing_extra
 
-# HDF5 is not thread-safe, and some of h5py's low-level calls, such as read_direct_chunk and py_create,
-# do not take its lock. Beside another thread's read they corrupt memory, so they are made under it.
-LOCK = h5py._objects.phil
 PLAIN, MATLAB, NETCDF = "plain", "matlab", "netcdf"
-_OTHER_FORMATS = {
-    b"CDF": "is netCDF-3, which is not HDF5. Convert it with `nccopy -k nc4 OLD NEW`",
-    b"MATLAB 5.0": "is a MAT-file older than v7.3, which is not HDF5. Save it again with save(FILE, '-v7.3'), "
-    "or pass what scipy.io.loadmat reads to shardwright.Records",
-    b"\x0e\x03\x13\x01": "is HDF4. Convert it with `h4toh5`",
-    b"version https://git-lfs": "is a Git LFS pointer. Fetch the file with `git lfs pull`",
-    b"\x1f\x8b": "is gzipped. Unpack it first",
-}
+MATLAB_TWIN = "_MATLAB_twin"  # The attribute that marks the twin of an older MAT-file.
+# h5py's errors where a file's structure is damaged.
+DAMAGE = (OSError, RuntimeError, KeyError)
+_GZIP = b"\x1f\x8b"
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_SMALLEST_USER_BLOCK = 512
+
+
+class Damaged(DataError):
+    """A file that cannot be read at all. `cause` is the message without the file's name."""
+
+    cause = ""
+
+    @classmethod
+    def at(cls, url: str, cause: str) -> "Damaged":
+        error = cls(f"{storage.shown(url)}: {cause}.")
+        error.cause = cause
+        return error
+
+
+class Unparsed(Exception):
+    """SciPy could not make sense of a file."""
 
 
 @contextmanager
-def open_file(url: str) -> Iterator[Any]:
+def parsing() -> Iterator[None]:
+    """For calls of SciPy's readers, which raise errors of nearly any class on a damaged file."""
+    try:
+        yield
+    except Exception as error:
+        raise Unparsed(str(error) or type(error).__name__) from error
+
+
+def scipy_io() -> Any:
+    try:
+        import scipy.io
+    except ImportError as error:
+        raise missing_extra("scipy", "mat") from error
+    return scipy.io
+
+
+@dataclass(frozen=True)
+class File:
+    """One of the user's files. If it is netCDF-3 or an older MAT-file, its HDF5 `twin` is read in its place."""
+
+    url: str
+    twin: str | None = None
+
+    @property
+    def shown(self) -> str:
+        return storage.shown(self.url)
+
+
+@dataclass(frozen=True)
+class OpenFile:
+    """`root` is h5py's file. `is_remote` tells that HDF5 cannot reach the other files that it names."""
+
+    root: Any
+    convention: str
+    is_remote: bool
+
+
+@contextmanager
+def open_file(file: File, *, raw: bool = False) -> Iterator[OpenFile]:
+    """With `raw`, netCDF is taken for plain HDF5."""
+    url = file.twin or file.url
+    with open_root(url) as root:
+        yield described(url, root, raw=raw)
+
+
+@contextmanager
+def open_root(url: str) -> Iterator[Any]:
     with ExitStack() as stack:
+        source = stack.enter_context(storage.reader(url)) if storage.is_remote(url) else url
         try:
-            source = stack.enter_context(storage.reader(url)) if storage.is_remote(url) else url
-            file = stack.enter_context(h5py.File(source, "r"))
+            root = stack.enter_context(h5py.File(source, "r"))
         except OSError as error:
-            head = storage.read(url, 0, 32)
-            cause = next((text for magic, text in _OTHER_FORMATS.items() if head.startswith(magic)), None)
-            if cause is None:
-                is_foreign = "signature not found" in str(error)
-                cause = "is not an HDF5 file" if is_foreign else f"cannot be opened ({error})"
-            raise DataError(f"{storage.shown(url)} {cause}.") from error
-        yield file
+            raise _not_opened(url, error) from error
+        yield root
+
+
+def described(url: str, root: Any, *, raw: bool) -> OpenFile:
+    convention = PLAIN
+    with structure():
+        if MATLAB_TWIN in root.attrs or (root.userblock_size and storage.read(url, 0, 6) == b"MATLAB"):
+            convention = MATLAB
+        elif not raw and is_netcdf(url, root):
+            convention = NETCDF
+    return OpenFile(root, convention, storage.is_remote(url))
+
+
+def is_netcdf(url: str, root: Any) -> bool:
+    return "_NCProperties" in root.attrs or "_nc3_strict" in root.attrs or url.lower().endswith((".nc", ".nc4"))
+
+
+@contextmanager
+def structure() -> Iterator[None]:
+    """For code that goes through a file's groups and headers."""
+    try:
+        yield
+    except DAMAGE as error:
+        raise DataError(f"its structure is damaged ({error}).") from error
+
+
+def _not_opened(url: str, error: OSError) -> DataError:
+    if _has_signature(url):
+        return Damaged.at(url, f"it cannot be opened ({error})")
+    if redirection := formats.redirection(url, "hdf5"):
+        return DataError(f"{storage.shown(url)}: {redirection}.")
+    if storage.read(url, 0, len(_GZIP)) == _GZIP:
+        return DataError(f"{storage.shown(url)}: it is gzipped. Unpack it first.")
+    return Damaged.at(url, "it is not an HDF5 file, a netCDF file or a MAT-file")
+
+
+def _has_signature(url: str) -> bool:
+    """The signature is at the start, or after a user block whose size is a power of two."""
+    offset, size = 0, storage.size(url)
+    while offset < size:
+        if storage.read(url, offset, offset + len(_SIGNATURE)) == _SIGNATURE:
+            return True
+        offset = max(_SMALLEST_USER_BLOCK, 2 * offset)
+    return False
+
+
+@contextmanager
+def scratch_file(url: str) -> Iterator[Any]:
+    """A new HDF5 file that appears at `url` whole. HDF5 writes it by the name of the writer's file on disk."""
+    with storage.writer(url, sync=False) as target, h5py.File(target.name, "w", track_order=True) as root:
+        yield root
 
 
 def attribute(node: Any, name: str) -> Any:
     """An attribute, with text as `str`; None if it is absent or of a type that h5py cannot read."""
     try:
-        value = node.attrs.get(name)
+        value = node.attrs[name] if name in node.attrs else None  # noqa: SIM401 (`get` is slow where it is absent)
     except (OSError, TypeError, ValueError):
         return None
     return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-def convention(url: str, file: Any) -> str:
-    if file.userblock_size and storage.read(url, 0, 6) == b"MATLAB":
-        return MATLAB
-    if "_NCProperties" in file.attrs or "_nc3_strict" in file.attrs or url.lower().endswith((".nc", ".nc4")):
-        return NETCDF
-    return PLAIN
-
-
-def walk(group: Any, skipped: dict[str, str], linked: set[str]) -> dict[str, Any]:
-    """The datasets under a group by path, through links.
-
-    `skipped` gains why some paths are left out, and `linked` the files that links lead to. A dataset with
-    several names is listed under one: a plain name if it has one.
-    """
-    found: dict[str, Any] = {}
-    seen = {group.id: ""}
-    pending: list[tuple[str, Any, str]] = [(name, group, name) for name in reversed(list(group))]
-    links: list[tuple[str, Any, str]] = []
-    while pending or links:
-        is_direct = bool(pending)
-        path, parent, name = pending.pop() if pending else links.pop(0)
-        link = parent.get(name, getlink=True)
-        if is_direct and not isinstance(link, h5py.HardLink):
-            links.append((path, parent, name))
-            continue
-        try:
-            node = parent[name]
-        except (KeyError, OSError, RuntimeError):
-            target = f"{getattr(link, 'filename', '')}{':' * hasattr(link, 'filename')}{getattr(link, 'path', '?')}"
-            skipped[path] = f"it links to {target}, which cannot be opened"
-            continue
-        if isinstance(link, h5py.ExternalLink):
-            linked.add(os.path.abspath(node.file.filename))
-        if node.id in seen:
-            skipped[path] = f"it is another name for {seen[node.id] or '/'}"
-        elif isinstance(node, h5py.Dataset):
-            found[path] = node
-        elif isinstance(node, h5py.Group) and name not in ("#refs#", "#subsystem#"):
-            if reason := foreign_layout(node):
-                skipped[path] = reason
-            else:
-                pending += [(f"{path}/{child}", node, child) for child in reversed(list(node))]
-        seen.setdefault(node.id, path)
-    return found
-
-
-def foreign_layout(group: Any) -> str | None:
-    """Why a group's datasets would mislead if they were read as they stand."""
-    if "pandas_type" in group.attrs:
-        return (
-            "it is in pandas' own layout, which keeps column names in pickles. "
-            "Export it with pandas.read_hdf(...).to_parquet(...), then use `convert table`"
-        )
-    if "MATLAB_sparse" in group.attrs:
-        return "it is a sparse MATLAB matrix. Save full(...) of it instead"
-    return None

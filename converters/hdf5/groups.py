@@ -1,174 +1,179 @@
-"""HDF5 files with one group for each record."""
+"""Survey a source whose records are whole groups or whole files. They are read once, into the spool."""
 
-import fnmatch
+import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import h5py
-import numpy as np
-
 from shardwright import storage
 from shardwright.blocks.packing import Packer, batched
 from shardwright.converters import spool
-from shardwright.converters.hdf5 import files
-from shardwright.converters.hdf5.arrays import left_out_notes
-from shardwright.converters.hdf5.fields import STRING, Unreadable, make_field, require_readable, unpadded
-from shardwright.converters.imaging import ImageOptions
+from shardwright.converters.hdf5 import files, remarks, twins
+from shardwright.converters.hdf5.attributes import KEY
+from shardwright.converters.hdf5.choices import Choices, closed_names
+from shardwright.converters.hdf5.files import File, OpenFile
+from shardwright.converters.hdf5.matching import matching
+from shardwright.converters.hdf5.split_views import splits_by_path
+from shardwright.converters.hdf5.wholes import Met, Wanted, WholeReader
 from shardwright.converters.scanning import scan
 from shardwright.converters.source import Context, Survey, file_stamps
-from shardwright.errors import DataError, UsageError, listing, unknown
-from shardwright.images.header import sniff
-from shardwright.storage.paths import natural
+from shardwright.errors import DataError, counted, option, unknown
+from shardwright.errors import context as naming
+from shardwright.format.feature import Feature
 
-KEY = "key"
 _GROUPS_A_TASK = 2000
+_FEWEST_FILES_A_TASK, _MOST_FILES_A_TASK, _FILE_TASKS = 8, 500, 32
 
 
 @dataclass(frozen=True)
-class _Task:
-    url: str
+class _GroupsTask:
+    file: File
+    pattern: str
     paths: list[str]
     spool: str
 
+    @property
+    def prefix(self) -> str:
+        return f"{self.file.shown}, group "
 
-class _GroupReader:
-    """Reads groups as dicts, and keeps track of what it met."""
+    @property
+    def origins(self) -> list[str]:
+        return self.paths
 
-    def __init__(
-        self, convention: str, features: Mapping[str, str] | None, raw: bool, casts: Mapping[str, str]
-    ) -> None:
-        self._convention, self._features, self._raw, self._casts = convention, features, raw, casts
-        self.left_out: dict[str, str] = {}
-        self.linked: set[str] = set()
-        self.images: set[str] = set()
-        self.strings: set[str] = set()
+    def records(self, wanted: Wanted, met: Met) -> Iterator[Any]:
+        with files.open_file(self.file, raw=wanted.raw) as file, naming(self.file.shown), files.structure():
+            reader = WholeReader(file, self.pattern, wanted, met)
+            yield from (reader.record(path, path) for path in self.paths)
 
-    def record(self, file: Any, path: str) -> dict[str, Any] | DataError:
-        with files.LOCK:
-            return self._record(file[path], path)
 
-    def _record(self, node: Any, path: str) -> dict[str, Any] | DataError:
-        found = {"data": node} if isinstance(node, h5py.Dataset) else files.walk(node, self.left_out, self.linked)
-        for name, reason in list(self.left_out.items()):
-            if reason.startswith("it is another name") and isinstance(node.get(name), h5py.Dataset):
-                found[name] = node[name]
-                del self.left_out[name]
-        values: dict[str, Any] = {}
-        for name in node.attrs:
-            value = files.attribute(node, name)
-            if np.asarray(value).dtype.kind in "biufcU":
-                values[f"attrs/{name}"] = value
-        if self._features:
-            values = {new: values[old] for new, old in self._features.items() if old in values}
-            found = {new: found[old] for new, old in self._features.items() if old in found}
-        for name, dataset in found.items():
+@dataclass(frozen=True)
+class _FilesTask:
+    urls: list[str]
+    keys: list[str]
+    spool: str
+    prefix = ""
+
+    @property
+    def origins(self) -> list[str]:
+        return list(map(storage.shown, self.urls))
+
+    def records(self, wanted: Wanted, met: Met) -> Iterator[Any]:
+        for url, key in zip(self.urls, self.keys, strict=True):
             try:
-                values.update(self._values(name, dataset))
-            except Unreadable as error:
-                self.left_out[name] = str(error)
-            except OSError as error:
-                return DataError(f"{name} cannot be read ({error})")
-        if KEY in values:
-            raise UsageError(f"The name {KEY!r} holds each group's path. Rename yours with --feature NEW={KEY}.")
-        return {**values, KEY: path}
-
-    def _values(self, name: str, dataset: Any) -> Iterator[tuple[str, Any]]:
-        require_readable(dataset, self._convention)
-        field = make_field(name, name, dataset, None, self._convention, self._casts)
-        whole = np.empty((1, *dataset.shape), dataset.dtype)
-        whole[0] = dataset[()]
-        for leaf in field.leaves:
-            column = leaf.column(whole, field.reverse)
-            if not len(column.shapes):
-                continue
-            flat = column.values if column.dtype != "bytes" else np.array(column.values.to_pylist(), object)
-            value = flat.reshape(column.shapes[0])[()]
-            could_be_image = isinstance(value, bytes) or (value.dtype == np.uint8 and value.ndim == 1)
-            if could_be_image and not self._raw and (leaf.name in self.images or sniff(bytes(value))):
-                self.images.add(leaf.name)
-                value = unpadded(bytes(value))
-            elif leaf.form == STRING:
-                self.strings.add(leaf.name)
-            yield leaf.name, value
+                with twins.for_now(url) as source, files.open_file(source, raw=wanted.raw) as file:
+                    yield _file_record(file, source, key, wanted, met)
+            except files.Damaged as error:  # One damaged file among many is a bad record.
+                yield DataError(error.cause)
 
 
-def _spool_groups(
-    task: _Task, features: Mapping[str, str] | None, raw: bool, casts: Mapping[str, str]
-) -> dict[str, Any]:
-    chunks: list[spool.SpooledBlock] = []
-    with files.open_file(task.url) as file:
-        convention = files.convention(task.url, file)
-        reader = _GroupReader(files.PLAIN if raw and convention == files.NETCDF else convention, features, raw, casts)
-        packer, done = Packer(), 0
-        for batch in batched(reader.record(file, path) for path in task.paths):
-            labels, done = task.paths[done : done + len(batch)], done + len(batch)
-            prefix = f"{storage.shown(task.url)}, group "
-            chunks.append(spool.save(f"{task.spool}-{len(chunks)}", packer.pack(batch, 0), prefix, labels))
-    names = {"linked": reader.linked, "images": reader.images, "strings": reader.strings}
-    return {"chunks": chunks, "left_out": reader.left_out} | {key: sorted(value) for key, value in names.items()}
+def _file_record(file: OpenFile, source: File, key: str, wanted: Wanted, met: Met) -> Any:
+    try:
+        with naming(source.shown):
+            return WholeReader(file, None, wanted, met).record("", key)
+    except files.DAMAGE as error:
+        raise files.Damaged.at(source.url, f"its structure is damaged ({error})") from error
 
 
-def _matching(url: str, pattern: str) -> list[str]:
-    with files.open_file(url) as file:
-        paths = [""]
-        for step in pattern.strip("/").split("/"):
-            parents = [(path, file.get(path or "/")) for path in paths]
-            paths = [
-                f"{path}{name}/"
-                for path, group in parents
-                if isinstance(group, h5py.Group)
-                for name in group
-                if fnmatch.fnmatchcase(name, step) and not name.startswith("#")
-            ]
-        kinds = {path[:-1]: type(file.get(path[:-1])) for path in paths}
-        if broken := [path for path, kind in kinds.items() if kind is type(None)]:
-            raise DataError(f"{storage.shown(url)}: {listing(broken)} links to something that cannot be opened.")
-        groups = [path for path, kind in kinds.items() if kind is h5py.Group]
-        if not kinds:
-            raise UsageError(
-                f"{storage.shown(url)}: no group matches {pattern!r}. Its top level has {listing(list(file))}."
-            )
-    return sorted(groups or kinds, key=natural)
+@dataclass(frozen=True)
+class _ReadResult:
+    blocks: list[spool.SpooledBlock]
+    met: Met
 
 
-def survey_groups(
+def _read(task: _GroupsTask | _FilesTask, wanted: Wanted) -> _ReadResult:
+    met, packer, origins = Met(), Packer(), task.origins
+    blocks: list[spool.SpooledBlock] = []
+    for batch in batched(task.records(wanted, met)):
+        own, origins = origins[: len(batch)], origins[len(batch) :]
+        blocks.append(spool.save(f"{task.spool}-{len(blocks)}", packer.pack(batch, 0), task.prefix, own))
+    return _ReadResult(blocks, met)
+
+
+def survey_groups(sources: Sequence[File], pattern: str, choices: Choices, context: Context) -> Survey:
+    tasks: list[_GroupsTask] = []
+    met = Met()
+    for source in sources:
+        with files.open_file(source) as file, naming(source.shown), files.structure():
+            matches = matching(file, pattern)
+        met.linked |= matches.linked
+        for item in [] if choices.features else matches.left_out:
+            met.leave_out(item)
+        for start in range(0, len(matches.paths), _GROUPS_A_TASK):
+            scratch = storage.join(context.scratch, f"groups-{len(tasks)}")
+            tasks.append(_GroupsTask(source, pattern, matches.paths[start : start + _GROUPS_A_TASK], scratch))
+    paths = [f"{task.file.url}/{path}" for task in tasks for path in task.paths]
+    place = sources[0].shown if len(sources) == 1 else counted(len(sources), "file")
+    survey = _survey(tasks, "groups", paths, [source.url for source in sources], met, choices, context)
+    return replace(survey, record=f"a group {pattern} of {place}")
+
+
+def survey_files(urls: Sequence[str], choices: Choices, context: Context) -> Survey:
+    keys = _keys(urls)
+    step = min(_MOST_FILES_A_TASK, max(_FEWEST_FILES_A_TASK, math.ceil(len(urls) / _FILE_TASKS)))
+    tasks: list[_FilesTask] = []
+    for start in range(0, len(urls), step):
+        scratch = storage.join(context.scratch, f"files-{len(tasks)}")
+        tasks.append(_FilesTask(list(urls[start : start + step]), keys[start : start + step], scratch))
+    survey = _survey(tasks, "files", urls, urls, Met(), choices, context)
+    return replace(survey, record=f"a file, such as {storage.shown(urls[0])}")
+
+
+def _keys(urls: Sequence[str]) -> list[str]:
+    """Each file's path from the folder that all share."""
+    folder = os.path.commonprefix(list(urls)).rpartition("/")[0]  # noqa: RUF071 (commonpath would fold a URL's "//")
+    return [url[len(folder) + 1 :].encode(errors="backslashreplace").decode() for url in urls]
+
+
+def _survey(
+    tasks: Sequence[_GroupsTask | _FilesTask],
+    what: str,
+    paths: Sequence[str],
     urls: Sequence[str],
-    pattern: str,
-    features: Mapping[str, str] | None,
-    raw: bool,
-    options: ImageOptions,
+    met: Met,
+    choices: Choices,
     context: Context,
 ) -> Survey:
-    tasks: list[_Task] = []
-    for url in urls:
-        paths = _matching(url, pattern)
-        for start in range(0, len(paths), _GROUPS_A_TASK):
-            scratch = storage.join(context.scratch, f"groups-{len(tasks)}")
-            tasks.append(_Task(url, paths[start : start + _GROUPS_A_TASK], scratch))
-    results = context.map(
-        "Reading groups", partial(_spool_groups, features=features, raw=raw, casts=dict(context.casts)), tasks
-    )
-    spooled = spool.Spool([chunk for result in results for chunk in result["chunks"]])
+    """`what` the records are, and the path of each, in which a split may be named."""
+    wanted = Wanted(choices.features, choices.labels, choices.raw, dict(context.casts), closed_names(context))
+    results = context.map(f"Reading {what}", partial(_read, wanted=wanted), tasks)
+    for result in results:
+        met.add(result.met)
+    spooled = spool.Spool([block for result in results for block in result.blocks])
     context.admit(spooled.problems, spooled.count)
-    linked, images, strings = (
-        sorted({n for result in results for n in result[key]}) for key in ("linked", "images", "strings")
-    )
-    left_out = {path: reason for result in results for path, reason in result["left_out"].items()}
+
+    images = sorted(met.images)
     observed = scan(context, spooled.part, spooled.spans(), images=images) if images else spooled.observed
-    found, recipes = observed.infer(options, context)
+    features, recipes = observed.infer(choices.images, context)
     if not images:
-        options.require_unused()
-    for name, path in (features or {}).items():
-        if name in left_out:
-            raise DataError(f"{path} cannot be converted: {left_out[name]}.")
-        if not any(f"{known}/".startswith(f"{name}/") for known in found):
-            raise unknown("dataset", path, found)
-    for name in set(strings) - observed.binary - set(images):
-        found[name] = found[name].retyped(dtype="text")
-    found[KEY] = replace(found[KEY], provenance=True)
-    stamp = partial(file_stamps, [*urls, *linked])
+        choices.images.require_unused()
+    _require_chosen(choices.features or {}, features, met)
+    for name in (met.strings & features.keys()) - observed.binary - met.images:
+        features[name] = features[name].retyped(dtype="text")
+    if KEY in features:
+        features[KEY] = replace(features[KEY], provenance=True)
+
+    warnings = [remarks.dead_link_warning(sorted(met.dead))] if met.dead else []
+    splits = splits_by_path(paths, [1] * len(paths), context, warnings, what)
+    advice = f"Choose what to take with {option('features')}."
     return Survey(
-        found, spooled.count, sum(observed.sizes.values()), spooled.part, stamp, left_out_notes(left_out), recipes
+        features,
+        spooled.count,
+        sum(observed.sizes.values()),
+        spooled.part,
+        partial(file_stamps, [*urls, *sorted(met.linked)]),
+        remarks.unwritten_notes(met.unwritten) + remarks.packing_notes(met.packed),
+        recipes,
+        splits,
+        warnings=warnings,
+        left_out=[replace(item, advice=advice) for item in met.left_out.values()],
     )
+
+
+def _require_chosen(chosen: Mapping[str, str], features: Mapping[str, Feature], met: Met) -> None:
+    for name, path in chosen.items():
+        if name in met.left_out:
+            raise DataError(f"{path} cannot be converted: {met.left_out[name].reason}.")
+        if not any(f"{known}/".startswith(f"{name}/") for known in features):
+            raise unknown("dataset", path, sorted(met.offered))

@@ -18,9 +18,11 @@ from shardwright.cli.convert.shared import Conversion, converting
     help="A dataset to take; by default all that share the sample axis.",
 )
 @click.option("--axis", type=int, metavar="N", help="The sample axis (0; for MATLAB, its last).")
-@click.option("--per-group", metavar="GLOB", help="Each group that matches is one record.")
-@click.option("--raw", is_flag=True, help="Keep stored values: no netCDF unpacking, no image detection.")
+@click.option("--per-group", metavar="GLOB", help="Each group that matches is one record; with --axis, its rows are.")
+@click.option("--per-file/--no-per-file", default=None, help="Whether each file is one record, with its name as `key`.")
+@click.option("--label", multiple=True, metavar="NAME", help="A dataset or attribute of class names or numbers.")
+@click.option("--raw", is_flag=True, help="Keep stored values: no unpacking, no image detection, sparse rows.")
 @converting
 def hdf5(**given: Any) -> Any:
-    """HDF5, MATLAB v7.3 and netCDF-4 files."""
+    """HDF5, netCDF and MAT files."""
     return sw.HDF5(**given)

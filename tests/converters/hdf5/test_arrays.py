@@ -1,24 +1,23 @@
+from pathlib import Path
+
 import h5py
 import hdf5plugin
 import numpy as np
 import pytest
+from hdf5_helpers import choices, error_of, following, stacked, strictly, warning_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
 from helpers import assert_same, cli, column, convert, flip_bit, image_bytes, noise, put, stored, write_h5
-from shardwright.converters.hdf5.fields import make_field
+from shardwright.converters.hdf5 import lock
 from shardwright.converters.hdf5.slabs import Slabs
-
-
-def stacked(data, name):
-    return np.stack([record[name] for record in data])
 
 
 def test_datasets_off_the_sample_axis_are_listed_as_left_out():
     names = np.array([f"c{i}" for i in range(1000)], "S5")
     write_h5("a.h5", image=noise(20, 4, 4), label=np.arange(20), names=names, mean=noise(3, 30, 30), version=2)
-    notes = cli("convert", "hdf5", "a.h5", "-o", "out").stderr
+    notes = " ".join(convert(sw.HDF5("a.h5")).notes)
     assert list(sw.open("out").schema) == ["image", "label"]
     assert "Left out names: its sample axis has 1,000 entries, not 20" in notes
     assert "Left out mean" in notes
@@ -126,7 +125,7 @@ def test_slabs_give_any_rows_under_any_budget(axis, rows, budget, is_packed):
     values, rows = noise(40, 40, 40, dtype=np.uint16), np.array(sorted(rows))
     with h5py.File("a.h5", "w") as file:
         dataset = file.create_dataset("x", data=values, chunks=(13, 17, 11), compression="gzip" if is_packed else None)
-        slabs = Slabs(dataset, make_field("x", "x", dataset, axis, "plain", {}), rows[-1] + 1, budget)
+        slabs = Slabs(dataset, axis, rows[-1] + 1, budget)
         found = np.concatenate([slabs.take(part) for part in np.array_split(rows, 3) if len(part)])
     assert_same(found, np.moveaxis(values, axis, 0)[rows])
 
@@ -161,92 +160,14 @@ def test_encoded_images_are_recognised(form):
     assert bytes(stored(sw.HDF5("a.h5", raw=True), "raw")[0]["image"]).startswith(files[0])
 
 
-def test_a_group_for_each_record_in_natural_order():
-    with h5py.File("a.h5", "w") as file:
-        file["shared"] = [7, 8]
-        for number in (1, 10, 2):
-            group = file.create_group(f"cases/{number}")
-            group.update(
-                {
-                    "x": np.full((number, 2), number, np.float32),
-                    "meta/name": f"n{number}",
-                    "link": h5py.SoftLink("/shared"),
-                }
-            )
-            group["photo"] = np.frombuffer(image_bytes(noise(4, 4, seed=number)), np.uint8)
-            group.attrs["label"] = number % 2
-        file["cases/2/extra"] = 1.5
-    data = stored(sw.HDF5("a.h5", per_group="cases/*"))
-    assert column(data, "key") == ["cases/1", "cases/2", "cases/10"]
-    assert column(data, "meta/name") == ["n1", "n2", "n10"]
-    assert column(data, "attrs/label") == [1, 0, 0]
-    assert column(data, "extra") == [None, 1.5, None]
-    assert column(data, "link") == [[7, 8]] * 3
-    assert_same(data[2]["x"], np.full((10, 2), 10, np.float32))
-    assert_same(data[1]["photo"], noise(4, 4, seed=2)[..., None])
-    assert list(stored(sw.HDF5("a.h5", per_group="cases/*", features=["y=x"]), "few").schema) == ["y", "key"]
-    with pytest.raises(sw.UsageError, match="no group matches 'case/"):
-        convert(sw.HDF5("a.h5", per_group="case/*"), "none")
-
-
-def test_matlab_arrays_are_as_matlab_shows_them():
-    images = np.arange(2 * 3 * 5, dtype=float).reshape(2, 3, 5)
-    waves = np.zeros((5, 1), [("real", "f4"), ("imag", "f4")])
-    waves["imag"] = 1
-    with h5py.File("a.mat", "w", userblock_size=512) as file:
-        arrays = {
-            "images": (images.T, "double"),
-            "column": (np.ones((1, 5), np.uint8), "logical"),
-            "waves": (waves, "single"),
-        }
-        for name, (values, kind) in arrays.items():
-            file.create_dataset(name, data=values).attrs["MATLAB_class"] = np.bytes_(kind)
-    with open("a.mat", "r+b") as file:
-        file.write(b"MATLAB 7.3 MAT-file")
-    record = stored(sw.HDF5("a.mat"))[3]
-    assert_same(record["images"], images[:, :, 3])
-    assert_same(record["column"], [True])
-    assert_same(record["waves"], np.complex64([1j]))
-    assert_same(stored(sw.HDF5("a.mat", features=["images"], axis=0), "rows")[1]["images"], images[1])
-
-
-def test_netcdf_gaps_and_packing():
-    with h5py.File("a.nc", "w") as file:
-        file.create_dataset("count", data=np.int32([1, -9, 3])).attrs["_FillValue"] = np.int32(-9)
-        attributes = {
-            "_Unsigned": "true",
-            "missing_value": np.int8(-1),
-            "scale_factor": np.float32(0.5),
-            "add_offset": np.float32(1),
-        }
-        file.create_dataset("grid", data=np.int8([[-2, -1]] * 3)).attrs.update(attributes)
-    data = stored(sw.HDF5("a.nc"))
-    assert (column(data, "count"), data.schema["count"].dtype) == ([1, None, 3], "int32")
-    assert_same(data[0]["grid"], np.float32([128, np.nan]))
-    assert_same(stored(sw.HDF5("a.nc", raw=True), "raw")[0]["grid"], np.int8([-2, -1]))
-
-
-def test_links_are_followed_and_broken_ones_are_listed():
-    write_h5("other.h5", y=[4, 5])
-    write_h5(
-        "a.h5", x=[1, 2], y=h5py.ExternalLink("other.h5", "/y"), gone=h5py.SoftLink("/nowhere"), loop=h5py.SoftLink("/")
-    )
-    result = convert(sw.HDF5("a.h5"))
-    assert list(sw.open("out")) == [{"x": 1, "y": 4}, {"x": 2, "y": 5}]
-    assert "Left out gone: it links to /nowhere, which cannot be opened." in result.notes
-
-
-def test_a_virtual_dataset_without_its_source_is_not_read_as_fill():
-    layout = h5py.VirtualLayout((2,), "i8")
-    layout[:] = h5py.VirtualSource("gone.h5", "x", (2,))
-    with h5py.File("a.h5", "w") as file:
-        file.create_virtual_dataset("x", layout)
-    with pytest.raises(sw.DataError, match=r"gone\.h5 is missing"):
-        convert(sw.HDF5("a.h5"))
-
-
 @pytest.mark.parametrize(
-    ("head", "message"), [(b"MATLAB 5.0 MAT-file", "-v7.3"), (b"CDF\x01", "nccopy"), (b"text", "not an HDF5 file")]
+    ("head", "message"),
+    [
+        (b"PAR1", "Parquet. Use sw.Table"),
+        (b"CDF\x05", "nccopy"),
+        (b"\x1f\x8b", "gzipped"),
+        (b"text", "not an HDF5 file"),
+    ],
 )
 def test_other_formats_say_what_they_are(head, message):
     with pytest.raises(sw.DataError, match=message):
@@ -258,3 +179,49 @@ def test_a_record_past_the_limit_is_refused_before_it_is_read():
         file.create_dataset("x", (1, 1 << 40), np.uint8, chunks=(1, 1 << 20))
     with pytest.raises(sw.DataError, match="over the limit"):
         convert(sw.HDF5("a.h5"))
+
+
+def test_gzip_chunks_are_read_through_h5py_where_it_has_no_lock(monkeypatch):
+    values = noise(40, 2000)
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", data=values, chunks=(4, 2000), compression="gzip")
+    write_h5("groups.h5", **{"a/x": [1], "b/x": [2]})
+    assert lock.find() is not None, "this h5py has moved its lock, so gzip is inflated on one thread"
+    monkeypatch.delattr(h5py._objects, "phil")
+    assert lock.find() is None
+    assert_same(stacked(stored(sw.HDF5("a.h5"), shards=4, workers=4), "x"), values)
+    assert column(stored(sw.HDF5("groups.h5", per_group="*"), "groups"), "x") == [[1], [2]]
+
+
+@pytest.mark.parametrize("options", [{}, {"per_group": "*"}, {"per_file": True}], ids=str)
+def test_a_damaged_structure_is_an_error_that_names_the_file(options):
+    write_h5("a.h5", **{"g/x": [1, 2]})
+    put("a.h5", Path("a.h5").read_bytes().replace(b"SNOD", b"XNOD"))
+    with pytest.raises(sw.DataError, match=r"a\.h5: its structure is damaged"):
+        convert(sw.HDF5("a.h5", **options))
+
+
+def test_a_folder_names_the_glob_for_its_files():
+    Path("in").mkdir()
+    write_h5("in/a.h5", x=[1, 2])
+    assert "'in/*.h5'" in error_of("in", status=2)
+
+
+def test_the_advice_on_files_with_different_datasets_takes_the_common_ones():
+    write_h5("1.h5", x=[1, 2])
+    write_h5("2.h5", x=[3], y=[4])
+    message = error_of("1.h5", "2.h5")
+    assert list(following(message, "--feature", "1.h5", "2.h5")) == [{"x": 1}, {"x": 2}, {"x": 3}]
+    assert column(following(message, "--per-file", "1.h5", "2.h5"), "y") == [None, [4]]
+
+
+def test_leaving_out_most_bytes_is_a_warning_that_can_be_settled_both_ways():
+    write_h5("a.h5", a=noise(500), b=noise(500), cube=noise(7, 30, 50))
+    other, *same = choices(warning_of("a.h5"), "--feature")
+    assert_same(stacked(sw.open(strictly("a.h5", *other)), "cube"), noise(7, 30, 50))
+    assert list(sw.open(strictly("a.h5", *same[0], *same[1])).schema) == ["a", "b"]
+
+
+def test_the_advised_cast_lets_a_long_double_in():
+    write_h5("a.h5", x=np.array([0.5, 2], np.longdouble))
+    assert column(following(error_of("a.h5"), "--cast", "a.h5"), "x") == [0.5, 2]

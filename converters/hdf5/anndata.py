@@ -1,0 +1,136 @@
+"""AnnData's columns that take two datasets: categories, and numbers or text with gaps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import h5py
+import numpy as np
+
+from shardwright.blocks.columns import Column
+from shardwright.converters.hdf5.datasets import DatasetField, DatasetVariable
+from shardwright.converters.hdf5.fields import BadRows, Field, Outline, Reader, Reading, Variable
+from shardwright.converters.hdf5.slabs import Slabs
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature
+
+CELLS = "obs"
+_OF_CELLS = ("X", "layers", "obs", "obsm", "obsp", "raw/X", "raw.X")
+_OF_GENES = ("var", "varm", "varp", "raw/var", "raw/varm", "raw.var", "raw.varm")
+
+
+def is_anndata(root: Any) -> bool:
+    return "obs" in root and "var" in root and ("X" in root or root.attrs.get("encoding-type") == "anndata")
+
+
+def with_dimensions(outline: Outline) -> Outline:
+    """AnnData tells by its place what an array's first axis is, so a square matrix leaves no doubt."""
+
+    def is_under(places: Sequence[str]) -> bool:
+        return any(f"{outline.path}/".startswith(f"{place}/") for place in places)
+
+    if not outline.shape:
+        return outline
+    others = [None] * (len(outline.shape) - 1)
+    if is_under(_OF_CELLS):
+        return replace(outline, dimensions=(CELLS, *others))
+    return replace(outline, dimensions=("var" if is_under(_OF_GENES) else "uns", *others), is_scale=True)
+
+
+@dataclass(frozen=True)
+class CategoryField(Field):
+    """Codes into `categories`, with -1 for a gap. Blocks hold ids into `classes`, which may list other files' too."""
+
+    codes: str
+    categories: tuple[str, ...]
+    classes: tuple[str, ...]
+
+    def features(self) -> dict[str, Feature]:
+        return {self.name: Feature("int64", classes=self.classes or None)}
+
+    @property
+    def needs_scan(self) -> bool:
+        return True
+
+    def reader(self, reading: Reading) -> Reader:
+        slabs = Slabs(reading.root[self.codes], 0, reading.stop, reading.budget)
+        id_of = {name: index for index, name in enumerate(self.classes)}
+        ids = np.array([id_of[name] for name in self.categories], np.int64)
+
+        def read(rows: Array) -> dict[str, Column]:
+            codes = slabs.take(rows)
+            if codes.max() >= len(ids):
+                raise BadRows(f"it has a code beyond its {len(ids):,} categories")
+            present = codes >= 0
+            return {self.name: Column.dense(ids[codes[present]], None if present.all() else present)}
+
+        return read
+
+
+@dataclass(frozen=True)
+class CategoryVariable(Variable):
+    path: str
+    codes: DatasetVariable
+    categories: Any
+
+    def datasets(self) -> list[Any]:
+        return [self.codes.dataset, self.categories]
+
+    def outline(self) -> Outline:
+        return replace(self.codes.outline(), path=self.path, is_dataset=False)
+
+    def field(self, name: str, axis: int) -> CategoryField:
+        stored = self.categories[()].tolist()
+        names = tuple(item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in stored)
+        return CategoryField(name, self.path, len(self.codes.dataset), 8, self.codes.path, names, names)
+
+
+@dataclass(frozen=True)
+class NullableField(Field):
+    """`values`, but for the rows in which the dataset `mask` is true."""
+
+    values: DatasetField
+    mask: str
+
+    def features(self) -> dict[str, Feature]:
+        return self.values.features()
+
+    @property
+    def needs_scan(self) -> bool:
+        return True
+
+    def reader(self, reading: Reading) -> Reader:
+        read_values = self.values.reader(reading)
+        masks = Slabs(reading.root[self.mask], 0, reading.stop, reading.budget)
+
+        def read(rows: Array) -> dict[str, Column]:
+            present = masks.take(rows) == 0
+            column = read_values(rows)[self.name].take(np.flatnonzero(present))
+            return {self.name: replace(column, present=None if present.all() else present)}
+
+        return read
+
+
+@dataclass(frozen=True)
+class NullableVariable(Variable):
+    path: str
+    values: DatasetVariable
+    mask: DatasetVariable
+
+    def datasets(self) -> list[Any]:
+        return [self.values.dataset, self.mask.dataset]
+
+    def outline(self) -> Outline:
+        return replace(self.values.outline(), path=self.path, is_dataset=False)
+
+    def field(self, name: str, axis: int) -> NullableField:
+        values = self.values.field(name, axis)
+        return NullableField(name, self.path, values.length, values.record_bytes, values, self.mask.path)
+
+
+def referred_categories(dataset: Any) -> Any:
+    """Before version 0.8, a column of codes has an attribute that points to its categories."""
+    if "categories" not in dataset.attrs or dataset.ndim != 1:
+        return None
+    reference = dataset.attrs["categories"]
+    return dataset.file[reference] if isinstance(reference, h5py.Reference) and reference else None

@@ -1,0 +1,279 @@
+"""Compressed sparse matrices, as SciPy, AnnData, 10x Genomics and MATLAB store them.
+
+Such a matrix is stored in *lines*, which are its rows (CSR) or its columns (CSC). Line i has the values
+`data[indptr[i]:indptr[i + 1]]`, at the places `indices[indptr[i]:indptr[i + 1]]`. Where the samples are the lines,
+they are read where they lie. Where they run across the lines, the survey first transposes the matrix into scratch.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shardwright.blocks.columns import Column, offsets_of, ranges
+from shardwright.converters.hdf5 import files
+from shardwright.converters.hdf5.datasets import require_filters
+from shardwright.converters.hdf5.fields import BadRows, Field, Outline, Reader, Reading, Unreadable, Variable
+from shardwright.converters.hdf5.leaves import MATLAB_COMPLEX, as_complex, complex_dtype
+from shardwright.converters.hdf5.slabs import Slabs
+from shardwright.errors import DataError
+from shardwright.format import dtypes
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature
+
+VALUES_AT_ONCE = 1 << 20
+_SHAPE_ATTRIBUTES = ("shape", "h5sparse_shape")
+_FORMAT_ATTRIBUTES = ("encoding-type", "h5sparse_format", "format")
+
+
+@dataclass(frozen=True)
+class Trio:
+    """The paths of a matrix's three datasets. MATLAB stores only `indptr` for a matrix of zeros."""
+
+    indptr: str
+    indices: str | None
+    data: str | None
+
+
+@dataclass(frozen=True)
+class SparseField(Field):
+    """Gives each sample as a dense vector or, with `raw`, as `NAME/indices` and `NAME/data`.
+
+    Attributes:
+        is_across: Whether the samples run across the stored lines.
+        copy: The transposed matrix, once it is staged.
+    """
+
+    trio: Trio
+    width: int
+    dtype: str
+    raw: bool
+    is_across: bool
+    copy: str | None = None
+
+    def features(self) -> dict[str, Feature]:
+        if self.raw:
+            return {
+                f"{self.name}/data": Feature(self.dtype, (None,)),
+                f"{self.name}/indices": Feature("int64", (None,)),
+            }
+        return {self.name: Feature(self.dtype, (self.width,))}
+
+    @property
+    def varies_in_size(self) -> bool:
+        return self.raw
+
+    @property
+    def needs_staging(self) -> bool:
+        return self.is_across
+
+    def staged(self, root: Any, url: str) -> "SparseField":
+        with files.scratch_file(url) as copy:
+            transpose(root, self.trio, self.length, copy)
+        return replace(self, trio=Trio("indptr", "indices", "data"), is_across=False, copy=url)
+
+    def reader(self, reading: Reading) -> Reader:
+        root = reading.stack.enter_context(files.open_root(self.copy)) if self.copy else reading.root
+        lines = _Lines(root, self.trio, reading.budget)
+
+        def read(rows: Array) -> dict[str, Column]:
+            counts, places, values = lines.take(rows, self.width)
+            values = values.astype(self.dtype, copy=False)
+            if not self.raw:
+                return {self.name: Column.dense(_dense(counts, places, values, self.width))}
+            shapes = counts.reshape(-1, 1)
+            return {f"{self.name}/data": Column(values, shapes), f"{self.name}/indices": Column(places, shapes)}
+
+        return read
+
+
+class _Lines:
+    """Reads stored lines."""
+
+    def __init__(self, root: Any, trio: Trio, budget: int) -> None:
+        def slabs(path: str) -> Slabs:
+            return Slabs(root[path], 0, len(root[path]), budget // 2)
+
+        self._starts, self._stops = slabs(trio.indptr), slabs(trio.indptr)
+        self._entries = (slabs(trio.indices), slabs(trio.data)) if trio.indices and trio.data else None
+        self._stored = len(root[trio.data]) if trio.data else 0
+
+    def take(self, rows: Array, width: int) -> tuple[Array, Array, Array]:
+        """How many values each line has, and the places and the values of all of them."""
+        starts, stops = self._starts.take(rows).astype(np.int64), self._stops.take(rows + 1).astype(np.int64)
+        counts = stops - starts
+        if starts[0] < 0 or stops[-1] > self._stored or (counts < 0).any() or (starts[1:] < stops[:-1]).any():
+            raise BadRows("its indptr is out of order")
+        if self._entries is None or not counts.any():
+            return counts, np.zeros(0, np.int64), np.zeros(0)
+        wanted = ranges(starts, counts)
+        places, values = (slabs.take(wanted) for slabs in self._entries)
+        places = places.astype(np.int64)
+        if places.min() < 0 or places.max() >= width:
+            raise BadRows(f"it has an index outside its width of {width:,}")
+        return counts, places, as_complex(values) if values.dtype.names else values
+
+
+def _dense(counts: Array, places: Array, values: Array, width: int) -> Array:
+    flat = np.repeat(np.arange(len(counts)) * width, counts) + places
+    dense = np.zeros(len(counts) * width, values.dtype)
+    if (np.diff(flat) > 0).all():
+        dense[flat] = values
+    else:  # A place may be listed twice, and then stands for the sum.
+        np.add.at(dense, flat, values)
+    return dense.reshape(len(counts), width)
+
+
+def _spans(count: int) -> Iterator[slice]:
+    return (slice(start, min(count, start + VALUES_AT_ONCE)) for start in range(0, count, VALUES_AT_ONCE))
+
+
+def transpose(root: Any, trio: Trio, length: int, copy: Any) -> None:
+    """Write the matrix with its other axis, of `length`, as the lines. Memory does not grow with its values.
+
+    The new lines are cut into bands that fit in memory. Each value is sent to its band, and then each band is sorted.
+    """
+    old_indptr = root[trio.indptr][()].astype(np.int64)
+    stored = int(old_indptr[-1])
+    if old_indptr[0] or (np.diff(old_indptr) < 0).any():
+        raise DataError(f"{trio.indptr} is out of order.")
+    if not trio.indices or not trio.data:
+        copy.update(indptr=np.zeros(length + 1, np.int64), indices=np.zeros(0, np.int64), data=np.zeros(0))
+        return
+    indices, data = root[trio.indices], root[trio.data]
+    copy["indptr"] = indptr = offsets_of(_count_by_index(indices, stored, length))
+    firsts = np.unique(np.searchsorted(indptr, np.arange(0, stored, VALUES_AT_ONCE), side="right") - 1)
+    edges = np.append(indptr[firsts], stored)
+    types = {"lines": np.int64, "indices": np.int64, "data": data.dtype}
+    targets = [copy.create_dataset(name, (stored,), dtype) for name, dtype in types.items()]
+
+    cursors = edges[:-1].copy()
+    for span in _spans(stored):
+        lines = indices[span].astype(np.int64)
+        places = np.searchsorted(old_indptr, np.arange(span.start, span.stop), side="right") - 1
+        order = np.argsort(lines, kind="stable")
+        columns = [lines[order], places[order], data[span][order]]
+        cuts = np.append(np.searchsorted(columns[0], firsts), len(order))
+        for band in np.flatnonzero(np.diff(cuts)):
+            count = cuts[band + 1] - cuts[band]
+            for target, column in zip(targets, columns, strict=True):
+                target[cursors[band] : cursors[band] + count] = column[cuts[band] : cuts[band + 1]]
+            cursors[band] += count
+
+    for span in map(slice, edges[:-1], edges[1:]):
+        order = np.argsort(copy["lines"][span], kind="stable")
+        for name in ("indices", "data"):
+            copy[name][span] = copy[name][span][order]
+
+
+def _count_by_index(indices: Any, stored: int, length: int) -> Array:
+    counts = np.zeros(length, np.int64)
+    for span in _spans(stored):
+        some = indices[span].astype(np.int64)
+        if some.min() < 0 or some.max() >= length:
+            raise DataError(f"{indices.name} has an index outside the matrix's shape.")
+        counts += np.bincount(some, minlength=length)
+    return counts
+
+
+@dataclass(frozen=True)
+class SparseVariable(Variable):
+    """A matrix whose `line_axis` is 0 for CSR and 1 for CSC."""
+
+    path: str
+    root: Any
+    trio: Trio
+    shape: tuple[int, int]
+    line_axis: int
+    raw: bool
+    is_logical: bool = False
+
+    def datasets(self) -> list[Any]:
+        return [self.root[path] for path in (self.trio.indptr, self.trio.indices, self.trio.data) if path]
+
+    def outline(self) -> Outline:
+        for dataset in self.datasets():
+            require_filters(dataset)
+        indptr, *entries = self.datasets()
+        if len(indptr) != self.shape[self.line_axis] + 1:
+            raise Unreadable(f"it is a sparse matrix whose indptr does not fit its shape {self.shape}")
+        if any(len(dataset) < indptr[-1] for dataset in entries):
+            raise Unreadable("it is a sparse matrix with fewer values than its indptr counts")
+        if not dtypes.is_supported(self._dtype):
+            raise Unreadable(f"it is a sparse matrix of {self._dtype}, which TensorFlow has no type for")
+        size = sum(dataset.nbytes for dataset in self.datasets())
+        return Outline(self.path, self.shape, size, is_dataset=False)
+
+    @property
+    def _dtype(self) -> str:
+        if self.is_logical:
+            return "bool"
+        stored = self.root[self.trio.data].dtype if self.trio.data else np.dtype(float)
+        return str((complex_dtype(stored) if stored.names == MATLAB_COMPLEX else stored).name)
+
+    def field(self, name: str, axis: int) -> SparseField:
+        length, width = self.shape[axis], self.shape[1 - axis]
+        record_bytes = width * np.dtype(self._dtype).itemsize
+        if self.raw:
+            record_bytes = math.ceil(sum(dataset.nbytes for dataset in self.datasets()) / max(1, length))
+        is_across = axis != self.line_axis
+        return SparseField(name, self.path, length, record_bytes, self.trio, width, self._dtype, self.raw, is_across)
+
+    def whole(self) -> Array:
+        count, width = self.shape[self.line_axis], self.shape[1 - self.line_axis]
+        counts, places, values = _Lines(self.root, self.trio, VALUES_AT_ONCE).take(np.arange(count), width)
+        lines = _dense(counts, places, values.astype(self._dtype), width)
+        return lines.T if self.line_axis else lines
+
+
+def matlab_matrix(path: str, group: Any, raw: bool) -> SparseVariable:
+    def member(name: str) -> str | None:
+        return f"{group.name}/{name}" if name in group else None
+
+    trio = Trio(f"{group.name}/jc", member("ir"), member("data"))
+    shape = (int(group.attrs["MATLAB_sparse"]), len(group["jc"]) - 1)
+    is_logical = files.attribute(group, "MATLAB_class") == "logical"
+    return SparseVariable(path, group.file, trio, shape, 1, raw, is_logical)
+
+
+def find_matrix(
+    root: Any, datasets: Mapping[str, Any], indptr: str, raw: bool
+) -> tuple[SparseVariable, list[str]] | None:
+    """The matrix that a dataset named `...indptr` is part of, and the paths of all its parts.
+
+    They are the members of a group, or have a common prefix, as in X_data, X_indices and X_indptr.
+    """
+    prefix = indptr.removesuffix("indptr")
+    trio = Trio(indptr, f"{prefix}indices", f"{prefix}data")
+    parts = [indptr, f"{prefix}indices", f"{prefix}data"]
+    if not all(path in datasets and datasets[path].ndim == 1 for path in parts):
+        return None
+    pointers, indices, data = (datasets[path] for path in parts)
+    are_integers = pointers.dtype.kind in "iu" and indices.dtype.kind in "iu"
+    if not are_integers or data.dtype.kind not in "biufc" or not len(pointers) or len(indices) != len(data):
+        return None
+
+    group = root[prefix.rpartition("/")[0] or "/"]
+    stated = [files.attribute(group, name) for name in _SHAPE_ATTRIBUTES]
+    form = " ".join(str(files.attribute(group, name)) for name in _FORMAT_ATTRIBUTES)
+    if f"{prefix}shape" in datasets and datasets[f"{prefix}shape"].shape == (2,):
+        stated.append(datasets[f"{prefix}shape"][()])
+        parts.append(f"{prefix}shape")
+    if f"{prefix}format" in datasets and datasets[f"{prefix}format"].shape == ():
+        form += str(datasets[f"{prefix}format"][()])
+        parts.append(f"{prefix}format")
+    shapes = [shape for shape in stated if np.shape(shape) == (2,) and np.asarray(shape).dtype.kind in "iuf"]
+
+    lines = len(pointers) - 1
+    if shapes:
+        rows, columns = map(int, shapes[0])
+    else:
+        width = max((int(indices[span].max()) + 1 for span in _spans(len(indices))), default=0)
+        rows, columns = (width, lines) if "csc" in form else (lines, width)
+    path = prefix.rstrip("/_.-") or "matrix"
+    if f"{prefix}barcodes" in datasets and columns == lines:  # 10x Genomics has a column for each cell.
+        return SparseVariable(path, root, trio, (columns, rows), 0, raw), parts
+    line_axis = 1 if "csc" in form or ("csr" not in form and rows != lines) else 0
+    return SparseVariable(path, root, trio, (rows, columns), line_axis, raw), parts

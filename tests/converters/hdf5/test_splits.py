@@ -1,0 +1,87 @@
+"""Train and test sets inside files, and in their names."""
+
+import json
+
+import numpy as np
+import pytest
+from hdf5_helpers import error_of, plan, strictly, warning_of, write_mat
+
+import shardwright as sw
+from helpers import advised, cli, column, noise, write_h5
+
+NAMINGS = {
+    "train/x": "x",
+    "data/train/x": "data/x",
+    "X_train": "X",
+    "Xtrain": "X",
+    "trainX": "X",
+    "train_images": "images",
+    "train": "data",
+}
+
+
+def splits_of(out):
+    return json.loads(cli("inspect", out, "--json").stdout)["splits"]
+
+
+def by_split(out, name):
+    return {split: column(sw.open(out, split), name) for split in splits_of(out)}
+
+
+@pytest.mark.parametrize(("path", "name"), NAMINGS.items())
+@pytest.mark.parametrize("test", [[[7], [8]], [[7], [8], [9]]], ids=["shorter", "equal"])
+def test_splits_in_the_names_of_datasets(path, name, test):
+    train = [[1], [2], [3]]
+    write_h5("a.h5", **{path: train, path.replace("train", "test"): test})
+    result = plan("a.h5")
+    assert (list(result.schema), result.splits) == ([path], {"train": 3})
+    (warning,) = result.warnings
+    assert by_split(strictly("a.h5", *advised(warning, "--own-splits")), name) == {"train": train, "test": test}
+    assert by_split(strictly("a.h5", *advised(warning, "--no-own-splits")), name) == {"train": train + test}
+
+
+def test_features_are_chosen_with_or_without_their_split_and_a_test_set_may_lack_labels():
+    write_h5("a.h5", X_train=noise(4, 2), Y_train=[5, 6, 5, 6], X_test=noise(2, 2), names=["a", "b"])
+    out = strictly("a.h5", "--own-splits", "--label", "Y")
+    assert by_split(out, "Y") == {"train": [0, 1, 0, 1], "test": [None, None]}
+    assert sw.validate(out, against_source=True).ok
+    assert list(sw.open(strictly("a.h5", "--own-splits", "--feature", "image=X"), "test").schema) == ["image"]
+    out = strictly("a.h5", "--own-splits", "--feature", "X_train", "--feature", "X_test")
+    assert by_split(out, "X") == {"train": noise(4, 2).tolist(), "test": noise(2, 2).tolist()}
+    assert len(sw.open(strictly("a.h5", "--feature", "X_test"))) == 2
+
+
+@pytest.mark.parametrize("flags", [[], ["--per-file"]], ids=str)
+def test_splits_in_the_names_of_files(flags):
+    write_h5("train-0.h5", x=[1, 2])
+    write_h5("test-0.h5", x=[3])
+    warning = warning_of("*.h5", per_file=bool(flags) or None)
+    found = by_split(strictly("*.h5", *flags, *advised(warning, "--own-splits")), "x")
+    assert found == ({"train": [[1, 2]], "test": [[3]]} if flags else {"train": [1, 2], "test": [3]})
+    assert list(by_split(strictly("*.h5", *flags, *advised(warning, "--no-own-splits")), "x")) == ["train"]
+
+
+def test_files_whose_datasets_repeat_their_split():
+    write_h5("train_cats.h5", train_set_x=noise(5, 3), train_set_y=np.arange(5), list_classes=[b"no", b"yes"])
+    write_h5("test_cats.h5", test_set_x=noise(2, 3), test_set_y=[8, 9], list_classes=[b"no", b"yes"])
+    out = strictly("*.h5", *advised(error_of("*.h5"), "--own-splits"))
+    assert list(sw.open(out, "test").schema) == ["set_x", "set_y"]
+    assert by_split(out, "set_y") == {"train": [0, 1, 2, 3, 4], "test": [8, 9]}
+
+
+def test_splits_of_whole_groups():
+    write_h5("a.h5", **{f"{split}/{n}/x": [n] * (n + 1) for split in ("train", "val") for n in range(2)})
+    flags = advised(error_of("a.h5"), "--per-group")
+    out = strictly("a.h5", *flags, *advised(warning_of("a.h5", per_group=flags[1]), "--own-splits"))
+    assert by_split(out, "key") == {"train": ["train/0", "train/1"], "val": ["val/0", "val/1"]}
+
+
+@pytest.mark.parametrize("version", ["5", "7.3"])
+def test_each_split_of_a_mat_file_finds_its_axis(version):
+    sets = {"Xtrain": noise(30, 4), "ytrain": noise(30, 1), "Xtest": noise(4, 4), "ytest": noise(4, 1)}
+    out = strictly(write_mat("a.mat", version, **sets), "--own-splits")
+    assert by_split(out, "X") == {"train": sets["Xtrain"].tolist(), "test": sets["Xtest"].tolist()}
+
+
+def test_own_splits_of_a_source_that_has_none_is_an_error():
+    assert "no train, val or test" in error_of(write_h5("a.h5", x=[1]), "--own-splits", status=2)
