@@ -12,7 +12,7 @@ from shardwright.blocks.casting import as_text
 from shardwright.blocks.columns import Block, binary_parts
 from shardwright.blocks.inference import Observation, merge_observations
 from shardwright.converters.imaging import ImageOptions, headers_of, image_feature
-from shardwright.converters.source import Context, Part, Rows
+from shardwright.converters.source import Context, Part, PartTask, Rows
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.images.prepare import Recipe
@@ -95,11 +95,11 @@ class _Scanned:
     problems: list[str]
 
 
-def _scan_part(part: Part, only: Sequence[str] | None, images: Sequence[str]) -> _Scanned:
+def _scan_part(task: PartTask, only: Sequence[str] | None, images: Sequence[str]) -> _Scanned:
     observed, problems = [], []
-    for block in part.blocks(only):
+    for block in task.part.blocks(only):
         observed.append(Observations.of(block, images))
-        problems += [f"{part.origin(reject.position)}: {reject.reason}" for reject in block.rejects]
+        problems += [f"{task.part.origin(reject.position)}: {reject.reason}" for reject in block.rejects]
     return _Scanned(Observations.merged(observed), problems)
 
 
@@ -112,7 +112,8 @@ def scan(
     images: Sequence[str] = (),
 ) -> Observations:
     """Observe the features `only`, or all, with a task for each of `rows`. Too many bad records are an error."""
-    results = context.map("Scanning", partial(_scan_part, only=only, images=images), list(map(part, rows)))
+    tasks = [PartTask(span, part(span)) for span in rows]
+    results = context.map("Scanning", partial(_scan_part, only=only, images=images), tasks)
     problems = [problem for result in results for problem in result.problems]
     context.admit(problems, sum(span.count for span in rows))
     return Observations.merged(result.observed for result in results)

@@ -86,6 +86,23 @@ class Part(Protocol):
         """Where a user finds this record: a file and a row, or a name."""
 
 
+def where(part: Part, rows: Rows) -> str:
+    """Where a user finds the records of a part."""
+    first, last = part.origin(rows.start), part.origin(rows.stop - 1)
+    return first if first == last else f"{first} to {last}"
+
+
+@dataclass(frozen=True)
+class PartTask:
+    """A task that reads one part."""
+
+    rows: Rows
+    part: Part
+
+    def where(self) -> str:
+        return where(self.part, self.rows)
+
+
 @dataclass(frozen=True)
 class LeftOut:
     """Something in the source that is in no record, though the user did not ask to leave it out.

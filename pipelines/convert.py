@@ -8,8 +8,7 @@ from typing import Any
 from shardwright import storage
 from shardwright.converters.source import Source
 from shardwright.errors import UsageError, option, printable
-from shardwright.execution.progress import progress_bar
-from shardwright.execution.runner import Runner
+from shardwright.execution.runner import running
 from shardwright.format.schema import Schema, as_schema
 from shardwright.pipelines import job
 from shardwright.pipelines.options import Options, parse_casts, parse_shapes, parse_shares
@@ -70,7 +69,7 @@ def convert(
         replace: Replace the splits that this call writes, and keep the others.
         append: Add the records to splits that may already exist.
         new_classes: Give class names that the dataset lacks the next ids.
-        workers: The threads of the embedded runner; all cores by default.
+        workers: How many to run on this machine. By default one for each core, as far as there is memory.
         dask: The address of a Dask scheduler to run on.
         beam_options: Flags for Beam, such as "--runner=DataflowRunner".
         dry_run: Find the schema and the plan, and write nothing.
@@ -103,8 +102,8 @@ def convert(
         replace=replace,
         new_classes=new_classes,
     )
-    with progress_bar(quiet) as progress, storage.explained():
-        runner = Runner(workers, dask, beam_options, progress)
+    in_process = "memory://" in f"{output}{source!r}"  # No other process sees that file system.
+    with running(workers, dask, beam_options, quiet=quiet, in_process=in_process) as runner, storage.explained():
         run = job.dry_run if dry_run else job.run
         result = run(source, storage.locate(output), options, runner)
     if not quiet:

@@ -23,7 +23,7 @@ from shardwright.pipelines import shuffle, staging
 from shardwright.pipelines.commit import commit
 from shardwright.pipelines.existing import kept_part, removed_splits
 from shardwright.pipelines.options import Options
-from shardwright.pipelines.plan import Plan, edges
+from shardwright.pipelines.plan import Plan, SourceTask, edges
 from shardwright.pipelines.planning import make_plan, survey_of
 from shardwright.pipelines.result import Conversion
 from shardwright.pipelines.workspace import Request, Workspace, workspace
@@ -34,7 +34,7 @@ def dry_run(source: Source, root: str, options: Options, runner: Runner) -> Conv
     old = Manifest.find(root)
     kept = kept_part(root, old, options)
     with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
-        here = Runner(runner.workers, progress=runner.progress, scratch=scratch)
+        here = replace(runner, dask=None, beam_options=(), scratch=scratch, will_write=False)
         plan = make_plan(source, options, kept, here.scan, scratch)
     counts = dict(zip(plan.names, plan.counts, strict=True))
     shards = dict(zip(plan.names, plan.shards, strict=True))
@@ -56,6 +56,8 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
         kept = kept_part(root, old, options)
         space.sweep(kinds=("scratch",))
         plan = make_plan(source, options, kept, runner.scan, space.scratch)
+        if plan.is_large:
+            runner.expect_much_work()
         stamp = plan.survey.stamp()
         job = Job.of(plan, _job_folder(space, plan, request, stamp), options)
         results = _write(plan, job, options, runner)
@@ -98,7 +100,10 @@ class _NamedTask:
 
     name: str
     records: int
-    task: Any
+    task: SourceTask | ShardPlace
+
+    def where(self) -> str:
+        return self.task.where() if isinstance(self.task, SourceTask) else ""
 
 
 def _run_and_mark(named: _NamedTask, function: Callable[[Any], WriteResult], job: Job) -> WriteResult:

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardwright import limits
 from shardwright.blocks.conform import Rules
-from shardwright.converters.source import Part, Rows, Survey, spans
+from shardwright.converters.source import Part, Rows, Survey, spans, where
 from shardwright.errors import UsageError, option
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
@@ -22,6 +22,7 @@ from shardwright.pipelines.splitting import Splits, members
 SHARD_BYTES = 128_000_000
 _SMALL_SHARD_BYTES, _SMALL_SHARDS = 4_000_000, 16
 _SHARD_MULTIPLE = 4  # So that 2 or 4 workers finish together.
+_LARGE_BYTES, _MANY_IMAGES = 64_000_000, 4000
 _ENTRY_BYTES = 9  # About what protobuf adds to a feature's name and value.
 
 
@@ -73,6 +74,9 @@ class SourceTask:
     packed_splits: bytes
     shards: dict[int, int]
 
+    def where(self) -> str:
+        return where(self.part, self.rows)
+
     def splits(self) -> Array:
         return np.frombuffer(zlib.decompress(self.packed_splits), np.uint8)
 
@@ -107,6 +111,12 @@ class Plan:
     @property
     def schema(self) -> Schema:
         return Schema(self.rules.schema)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether writing it repays the start of worker processes."""
+        images = sum(feature.encoding == "image" for feature in self.rules.schema.values()) * self.survey.count
+        return self.size > _LARGE_BYTES or images > _MANY_IMAGES
 
     def _task(self, number: int, rows: Rows, shards: dict[int, int]) -> SourceTask:
         splits = zlib.compress(self.assignment[rows.positions()].tobytes(), 1)

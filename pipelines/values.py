@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from shardwright.blocks.columns import Column
 from shardwright.blocks.conform import Rules, conform
-from shardwright.converters.source import Mapper, Part, Rows, Survey, scan_spans
+from shardwright.converters.source import Mapper, PartTask, Survey, scan_spans
 from shardwright.errors import UsageError, option
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
@@ -34,26 +34,20 @@ class Values:
     first_gap: int | None
 
 
-@dataclass(frozen=True)
-class _ValuesTask:
-    rows: Rows
-    part: Part
-
-
 def read_values(name: str, keyword: str, survey: Survey, rules: Rules, scan: Mapper, most_texts: int = 0) -> Values:
     """`keyword` is the option that asks for them. Over `most_texts` distinct values give over that many `texts`."""
     feature = Schema(rules.schema).require(name)
     if feature.shape not in ((), (1,)) or feature.dtype in dtypes.COMPLEX:
         raise UsageError(f"{option(keyword)} needs one value a record, and {name!r} is {feature.describe()}.")
     narrowed = replace(rules, schema={name: feature}, recipes={})
-    tasks = [_ValuesTask(rows, survey.part(rows)) for rows in scan_spans(survey.count)]
+    tasks = [PartTask(rows, survey.part(rows)) for rows in scan_spans(survey.count)]
     results = scan(f"Reading {name}", partial(_read_part, name=name, rules=narrowed, most_texts=most_texts), tasks)
     texts = {key: text for result in results for key, text in result.texts.items()}
     gaps = [result.first_gap for result in results if result.first_gap is not None]
     return Values(np.concatenate([result.hashes for result in results]), texts, min(gaps, default=None))
 
 
-def _read_part(task: _ValuesTask, name: str, rules: Rules, most_texts: int) -> Values:
+def _read_part(task: PartTask, name: str, rules: Rules, most_texts: int) -> Values:
     hashes, first_gap = np.full(task.rows.count, GAP, np.uint64), None
     texts: dict[int, str] = {}
     classes = rules.schema[name].classes

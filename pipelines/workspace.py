@@ -195,6 +195,8 @@ def workspace(root: str, patience: float = 0) -> Iterator[Workspace]:
             finally:
                 storage.delete_tree(space.scratch)
                 for name in filter(_OURS.fullmatch, storage.names(work)):
+                    if name.startswith("job"):
+                        space.resume(name)  # Workers that were stopped could not clean up.
                     storage.delete_if_empty(space.folder(name))
     finally:
         storage.delete_if_empty(work)

@@ -1,9 +1,5 @@
 """The command line. Each command imports what it needs as it runs, so that --help is instant."""
 
-import atexit
-import gc
-import os
-
 import click
 
 from shardwright.cli.check import adopt, diff, validate
@@ -12,6 +8,7 @@ from shardwright.cli.export import export
 from shardwright.cli.inspect import inspect
 from shardwright.cli.serve import serve
 from shardwright.cli.shell import Group
+from shardwright.execution import own_process
 
 
 @click.group(
@@ -28,7 +25,6 @@ def main() -> None:
 
 
 def run() -> None:
-    """`main` as a process of its own, which may set what a library must leave alone."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin, and nothing here needs them.
-    atexit.register(gc.freeze)  # Collecting Beam's modules on the way out takes half a second.
+    """`main` as a process of its own."""
+    own_process.claim()
     main(prog_name="shardwright")

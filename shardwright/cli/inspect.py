@@ -72,15 +72,14 @@ def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
         yield root, Manifest.load(root)
         return
     from shardwright.describe.notes import tell
-    from shardwright.execution.progress import progress_bar
-    from shardwright.execution.runner import Runner
+    from shardwright.execution.runner import running
     from shardwright.interop.adopt import checked_manifest
 
     found = find_shards(paths)
     tell(found.notes)
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
-        with progress_bar() as progress:
-            manifest = checked_manifest({"train": found.urls}, folder, None, Runner(progress=progress))
+        with running() as runner:
+            manifest = checked_manifest({"train": found.urls}, folder, None, runner)
         yield folder, manifest
 
 

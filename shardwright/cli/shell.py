@@ -92,4 +92,4 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-workers_option = click.option("--workers", type=int, metavar="N", help="Threads to use; all cores by default.")
+workers_option = click.option("--workers", type=int, metavar="N", help="How many to run; one for each core by default.")

@@ -9,8 +9,9 @@ from typing import Any
 from shardwright import storage
 from shardwright.errors import DataError, Error, UsageError, missing_extra, spelled
 from shardwright.execution import results
+from shardwright.execution.sending import packed, unpacked
 from shardwright.execution.session import Progress
-from shardwright.execution.stage import Work, chain, packed
+from shardwright.execution.stage import Work, chain
 
 _MARKER = "open"
 _POLL_SECONDS = 1
@@ -31,7 +32,7 @@ def run_stage(
     """Each finished task advances `progress` by its weight."""
     folder = storage.join(scratch, f"results-{uuid.uuid4().hex}")
     storage.write(storage.join(folder, _MARKER), b"", sync=False)
-    chain(pipeline, _run_task, enumerate(map(packed, tasks)), work, folder)
+    chain(pipeline, _run_task, enumerate(map(packed, tasks)), packed(work), folder)
     finished = threading.Event()
     watcher = threading.Thread(target=_watch, args=(folder, weights, progress, finished), daemon=True)
     watcher.start()
@@ -49,13 +50,13 @@ def run_stage(
     return [_result(folder, index) for index in range(len(tasks))]
 
 
-def _run_task(element: tuple[int, bytes], work: Work, folder: str) -> None:
+def _run_task(element: tuple[int, bytes], work: bytes, folder: str) -> None:
     """Unexpected errors are the runner's to retry."""
     index, task = element
     if not storage.is_file(storage.join(folder, _MARKER)):
         raise DataError(f"This worker does not see {folder}. The output must be on storage that every worker shares.")
     try:
-        outcome = _Outcome(work(task))
+        outcome = _Outcome(unpacked(work)(unpacked(task)))
     except Error as error:
         outcome = _Outcome(error=str(error), is_usage_error=isinstance(error, UsageError))
     storage.write(storage.join(folder, str(index)), results.dumps(outcome), sync=False)

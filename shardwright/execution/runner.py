@@ -1,51 +1,66 @@
-"""Where a job's stages run: in this process, or on a cluster."""
+"""Where a job's stages run: on this machine, or on a cluster."""
 
-from collections.abc import Callable, Sequence
+import importlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from shardwright.cores import available_cores
+from shardwright.cores import default_workers
 from shardwright.errors import UsageError, option
-from shardwright.execution import cluster, embedded
+from shardwright.execution import cluster, processes
+from shardwright.execution.embedded import Stage
+from shardwright.execution.processes import Pool
+from shardwright.execution.progress import progress_bar
 from shardwright.execution.session import Progress
 from shardwright.execution.stage import Work
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+_LONG_STAGE_SECONDS = 1.5  # Fresh interpreters take about a third of this to start.
 
 
 @dataclass
 class Runner:
-    """With neither `dask` nor a runner among `beam_options`, tasks run on threads of this process.
+    """With neither `dask` nor a runner among `beam_options`, tasks run on this machine. `running` makes one.
 
     A task must pickle, and its result must be something that `execution.results` can store.
 
     Attributes:
         scratch: A folder that every worker of a cluster sees.
+        pool: This machine's workers. Until they are started, threads stand in for them.
+        may_start: Whether they may be started at all.
+        will_write: Whether a pipeline follows the survey, so that Beam is worth loading early.
     """
 
-    workers: int | None = None
     dask: str | None = None
     beam_options: Sequence[str] = ()
     progress: Progress = field(default_factory=Progress)
     scratch: str = ""
-
-    def __post_init__(self) -> None:
-        if self.workers is not None and not (isinstance(self.workers, int) and self.workers >= 1):
-            raise UsageError(f"{option('workers')} is a number from 1 up, not {self.workers!r}.")
-        if isinstance(self.beam_options, str) or not all(isinstance(flag, str) for flag in self.beam_options):
-            raise UsageError("beam_options is a list of flags, such as ['--runner=DataflowRunner'].")
+    pool: Pool = field(default_factory=lambda: Pool(1))
+    may_start: bool = False
+    will_write: bool = True
 
     @property
     def is_embedded(self) -> bool:
         return self.dask is None and not any(flag.partition("=")[0] == "--runner" for flag in self.beam_options)
 
+    def expect_much_work(self) -> None:
+        """Start the worker processes, if there are to be several."""
+        if self.may_start and self.is_embedded and self.pool.size > 1:
+            self.pool.start()
+
     def scan(self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-        """`map` for a survey. A lone task runs here, as a pipeline would only add its start-up."""
-        if len(tasks) == 1:
-            self.progress.start(label, 1, "tasks")
-            return [function(tasks[0])]
-        return self.map(label, function, tasks)
+        """`map` for a survey, whose progress is in tasks. A lone task runs right here."""
+        self.progress.start(label, len(tasks), "tasks")
+        if len(tasks) <= 1:
+            return [function(task) for task in tasks]
+        if not self.is_embedded:
+            return self._on_cluster(function, tasks, [1] * len(tasks))
+        stage = Stage(Work(function), tasks, self.pool, self.progress, counts_tasks=True, isolated=False)
+        with self._starting_if_long():
+            return stage.on_threads(self._load_beam)
 
     def map(
         self,
@@ -54,19 +69,71 @@ class Runner:
         tasks: Sequence[Task],
         records: Sequence[int] | None = None,
         done: int = 0,
+        *,
+        isolated: bool = False,
     ) -> list[Result]:
         """The results in order, or the first task's error.
 
         Args:
             records: How many each task has, where the tasks call `session.report`.
             done: The records that an earlier run has finished.
+            isolated: Whether `function` runs the user's code, which always gets processes of its own.
         """
         if not tasks:
             return []
         weights = records or [1] * len(tasks)
         self.progress.start(label, sum(weights) + done, "records" if records else "tasks", done)
-        if self.is_embedded:
-            workers = self.workers or available_cores()
-            return embedded.run_stage(Work(function), tasks, workers, self.beam_options, self.progress, not records)
+        if not self.is_embedded:
+            return self._on_cluster(function, tasks, weights)
+        stage = Stage(Work(function), tasks, self.pool, self.progress, counts_tasks=not records, isolated=isolated)
+        if isolated:
+            if self.may_start:
+                self.pool.start()
+            return stage.on_threads(self._load_beam)
+        importlib.import_module("shardwright.execution.beam")  # Its time tells nothing of the stage's size.
+        with self._starting_if_long():
+            return stage.on_beam(self.beam_options)
+
+    def _on_cluster(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task], weights: Sequence[int]
+    ) -> list[Result]:
         pipeline = cluster.new_pipeline(self.beam_options, self.dask)
         return cluster.run_stage(pipeline, Work(function), tasks, weights, self.scratch, self.progress)
+
+    @contextmanager
+    def _starting_if_long(self) -> Iterator[None]:
+        timer = threading.Timer(_LONG_STAGE_SECONDS, self.expect_much_work)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def _load_beam(self) -> None:
+        """Only while processes do the work: threads would wait for the GIL, and may be importing the same modules."""
+        if self.will_write and self.pool.workers:
+            importlib.import_module("shardwright.execution.beam")
+
+
+@contextmanager
+def running(
+    workers: int | None = None,
+    dask: str | None = None,
+    beam_options: Sequence[str] = (),
+    *,
+    quiet: bool = False,
+    in_process: bool = False,
+) -> Iterator[Runner]:
+    """A runner for one job, with its progress bar and its workers. `in_process` keeps all of it on threads."""
+    if workers is not None and not (isinstance(workers, int) and workers >= 1):
+        raise UsageError(f"{option('workers')} is a number from 1 up, not {workers!r}.")
+    if isinstance(beam_options, str) or not all(isinstance(flag, str) for flag in beam_options):
+        raise UsageError("beam_options is a list of flags, such as ['--runner=DataflowRunner'].")
+    runner = Runner(dask, beam_options, pool=Pool(workers or default_workers()), may_start=not in_process)
+    try:
+        if runner.may_start and runner.is_embedded and runner.pool.size > 1 and processes.can_fork():
+            runner.pool.start(fork=True)  # Before the progress bar starts its thread, and before any lock is taken.
+        with progress_bar(quiet) as runner.progress:
+            yield runner
+    finally:
+        runner.pool.close()

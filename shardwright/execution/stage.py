@@ -1,17 +1,11 @@
 """A stage: one function over many tasks, as a Beam pipeline of one chain."""
 
-import pickle
-import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from shardwright import storage
 from shardwright.errors import addressing, is_command_line
-
-
-def packed(task: Any) -> bytes:
-    return zlib.compress(pickle.dumps(task), 1)
 
 
 @dataclass(frozen=True)
@@ -21,9 +15,9 @@ class Work:
     function: Callable[[Any], Any]
     command_line: bool = field(default_factory=is_command_line)
 
-    def __call__(self, task: bytes) -> Any:
+    def __call__(self, task: Any) -> Any:
         with addressing(self.command_line), storage.explained():
-            return self.function(pickle.loads(zlib.decompress(task)))
+            return self.function(task)
 
 
 def chain(pipeline: Any, function: Callable[..., None], elements: Iterable[Any], *arguments: Any) -> None:

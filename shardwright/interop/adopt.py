@@ -8,8 +8,7 @@ from dataclasses import replace
 from shardwright import storage
 from shardwright.describe.notes import tell
 from shardwright.errors import DataError, UsageError
-from shardwright.execution.progress import progress_bar
-from shardwright.execution.runner import Runner
+from shardwright.execution.runner import Runner, running
 from shardwright.format import statistics
 from shardwright.format.manifest import ADOPTED, Manifest, shard_name
 from shardwright.format.schema import Schema, as_schema
@@ -78,7 +77,11 @@ def adopt(
     root, options = storage.locate(output), Options(split=split, overwrite=overwrite)
     given = None if schema is None else as_schema(schema)
     (name,) = options.split_names
-    with progress_bar(quiet) as progress, storage.explained(), workspace(root) as space:
+    with (
+        running(workers, quiet=quiet, in_process="memory://" in f"{root}{shards}") as runner,
+        storage.explained(),
+        workspace(root) as space,
+    ):
         old = Manifest.find(root)
         kept = kept_part(root, old, options)
         splits = _kept_shards(root, kept)  # The schema must hold all splits, so they are all read again.
@@ -90,7 +93,7 @@ def adopt(
         _require_distinct(splits)
         folder = f"job-{uuid.uuid4().hex}"
         try:
-            manifest = checked_manifest(splits, space.folder(folder), given, Runner(workers, progress=progress))
+            manifest = checked_manifest(splits, space.folder(folder), given, runner)
         except BaseException:
             storage.delete_tree(space.folder(folder))
             raise

@@ -8,8 +8,7 @@ from shardwright import storage
 from shardwright.converters.source import Source
 from shardwright.describe.notes import tell
 from shardwright.errors import DataError, unknown
-from shardwright.execution.progress import progress_bar
-from shardwright.execution.runner import Runner
+from shardwright.execution.runner import Runner, running
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest
 from shardwright.format.schema import Schema, as_schema
@@ -45,10 +44,10 @@ def validate(
     expected = None if schema is None else as_schema(schema)
     with (
         tempfile.TemporaryDirectory(prefix="shardwright-") as scratch,
-        progress_bar(quiet) as progress,
+        running(workers, quiet=quiet, in_process=urls[0].startswith("memory://")) as runner,
         storage.explained(),
     ):
-        runner = Runner(workers, progress=progress, scratch=scratch)
+        runner.scratch = scratch
         root = dataset_root(urls)
         try:
             if root:
