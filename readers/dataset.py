@@ -11,8 +11,8 @@ from shardwright.describe import summary
 from shardwright.errors import DataError, context, counted
 from shardwright.format.manifest import Manifest, Shard
 from shardwright.format.schema import Schema
+from shardwright.format.shard_reading import read_frames
 from shardwright.format.shards import Lookup
-from shardwright.format.wire import framing
 from shardwright.format.wire.decoder import decode_record
 from shardwright.storage.paths import Path
 
@@ -76,8 +76,9 @@ class Dataset:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         self._require_split()
         for shard in self._shards:
-            for record, payload in enumerate(_payloads(self.path, shard)):
-                yield self._decoded(shard, record, payload)
+            for frames in read_frames(self.path, shard):
+                for row in range(len(frames)):
+                    yield self._decoded(shard, frames.first + row, frames.payload(row))
 
     def _decoded(self, shard: Shard, record: int, payload: memoryview) -> dict[str, Any]:
         try:
@@ -97,25 +98,6 @@ class Dataset:
 
     def _repr_html_(self) -> str:
         return summary.notebook_html(self.path, self._manifest, self._split)
-
-
-def _payloads(root: str, shard: Shard) -> Iterator[memoryview]:
-    """The serialized records of a shard, up to the first that is damaged."""
-    url = storage.join(root, shard.path)
-    count = 0
-    with storage.explained(), storage.reader(url) as file:
-        try:
-            for frames in framing.scan(file, shard.compression):
-                damaged = set(frames.damaged().tolist())
-                for row in range(len(frames)):
-                    if row in damaged:
-                        raise framing.Damage("the record fails its checksum", count)
-                    yield frames.payload(row)
-                    count += 1
-        except framing.Damage as damage:
-            raise DataError(f"{storage.shown(url)}, record {damage.record}: {damage}.") from None
-    if count != shard.records:
-        raise DataError(f"{storage.shown(url)} has {count:,} records, and the manifest says {shard.records:,}.")
 
 
 def open(path: Path, split: str | None = None) -> Dataset:

@@ -86,10 +86,10 @@ def _side(given: Schema | Path) -> _Side:
 
 def _changes(old: _Side, new: _Side) -> Iterator[Change]:
     for name, feature in old.schema.items():
-        if name not in new.schema:
+        if name not in new.schema and not new.schema.partial:
             yield Change("removed", name, feature.describe(), breaks=True)
     for name, feature in new.schema.items():
-        if name not in old.schema:
+        if name not in old.schema and not old.schema.partial:
             yield Change("added", name, feature.describe())
     for name, before in old.schema.items():
         if name not in new.schema:

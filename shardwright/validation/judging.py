@@ -38,8 +38,9 @@ def schema_problems(stored: Schema, expected: Mapping[str, Feature]) -> Iterator
     for name, wanted in expected.items():
         if mismatch := _mismatch(stored, name, wanted):
             yield Problem("schema", mismatch, feature=name)
+    is_complete = isinstance(expected, Schema) and not expected.partial
     for name in stored:
-        if expected and name not in expected:
+        if is_complete and name not in expected:
             yield Problem("schema", "the expected schema lacks it", WARNING, name)
 
 

@@ -151,6 +151,8 @@ def test_a_partial_schema_file_types_some_features_and_leaves_the_others():
     cli("convert", "table", put("a.csv", "id,zip,n\n1,1234,5\n"), "-o", "out", "--schema", "some.json")
     assert sw.open("out")[0] == {"id": 1, "zip": "1234", "n": 5}
     assert not sw.open("out").schema.partial
+    assert sw.validate("out", schema="some.json").problems == ()
+    assert sw.diff("some.json", "out").changes == sw.diff("out", "some.json").changes == ()
     assert sw.Schema.load(put("again.json", sw.Schema.load("some.json").dumps())).partial
     with pytest.raises(sw.DataError, match="expected at most 9"):
         convert(sw.Table(put("b.csv", "id,zip,n\n2,1,10\n")), schema="some.json", append=True)
