@@ -18,6 +18,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.blocks.columns import Block
+from shardwright.converters.steps import specs
 from shardwright.errors import DataError, Placeholder, UsageError, counted, listing, option
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
@@ -133,6 +134,9 @@ class Survey:
         record: What one record is, as a phrase: "a row of trips.csv".
         warnings: Sentences on each real doubt: what was assumed, and the exact option for the other reading.
         left_out: If these are larger than `size`, the conversion warns of it.
+        parents: For each record, an ascending number that it shares with those that must stay in its split.
+        ordered: Each record's index into the ordered shares, where a step has had to settle that itself.
+        scale: How many records the whole source has for each one here, where this is only a sample.
     """
 
     features: dict[str, Feature]
@@ -147,11 +151,40 @@ class Survey:
     record: str = ""
     warnings: Sequence[str] = ()
     left_out: Sequence[LeftOut] = ()
+    parents: Array | None = None
+    ordered: Array | None = None
+    scale: float = 1
 
 
 class Mapper(Protocol):
     def __call__(self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         """`function` of each task, in parallel. Tasks must pickle; `execution.results` tells what a result may be."""
+
+
+class UserMapper(Protocol):
+    def __call__(
+        self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task], records: Sequence[int], done: int
+    ) -> list[Result]:
+        """A `Mapper` for the user's own code. Tasks report their `records`; `done` were finished by an earlier run."""
+
+
+@dataclass(frozen=True)
+class Stepping:
+    """What a conversion lends to the steps of a source.
+
+    Attributes:
+        survey: Surveys a source with steps. The steps need other sources, so this module cannot import them.
+        durable: A folder that every worker sees, and that a killed job finds again.
+        is_sample: Whether a few records will do, as in a dry run.
+        shares, is_ordered: The splits that are asked for by share, and whether they are consecutive.
+    """
+
+    survey: Callable[["Stepped", "Context"], Survey]
+    map: UserMapper
+    durable: str
+    is_sample: bool = False
+    shares: Mapping[str, float] | None = None
+    is_ordered: bool = False
 
 
 @dataclass(frozen=True)
@@ -166,6 +199,7 @@ class Context:
         reshaped: The features that are to be reshaped afterwards. Their text must be left as text.
         is_partial: Whether the records may have features beyond those `declared`.
         new_classes: Whether a declared label may get class names that it lacks.
+        names_splits: Whether the user has named the splits to write.
     """
 
     map: Mapper
@@ -178,6 +212,8 @@ class Context:
     reshaped: frozenset[str] = frozenset()
     is_partial: bool = False
     new_classes: bool = False
+    names_splits: bool = False
+    stepping: Stepping | None = None
 
     def wanted_dtype(self, name: str) -> str | None:
         return self.declared[name].dtype if name in self.declared else self.casts.get(name)
@@ -248,6 +284,49 @@ class Source(ABC):
     def __repr__(self) -> str:
         given = ", ".join(f"{key}={value!r}" for key, value in self.arguments().items() if value is not None)
         return f"{type(self).__name__}({given})"
+
+    # Each step gives a new source, and runs on the job's workers. docs/steps.md tells the whole contract.
+
+    def map(self, function: Callable[..., Any]) -> "Source":
+        """`function(record)` gives the new record. A class in its place is built once on each worker."""
+        return Stepped(self, specs.Map(function))
+
+    def filter(self, function: Callable[..., Any]) -> "Source":
+        """Keep the records for which `function(record)` is true."""
+        return Stepped(self, specs.Filter(function))
+
+    def flat_map(self, function: Callable[..., Any]) -> "Source":
+        """`function(record)` gives or yields any number of records, which stay in one split."""
+        return Stepped(self, specs.FlatMap(function))
+
+    def map_batches(self, function: Callable[..., Any], size: int = 256) -> "Source":
+        """`function(batch)` takes and gives a dict of arrays or lists, for up to `size` records."""
+        return Stepped(self, specs.MapBatches(function, size))
+
+
+class Stepped(Source):
+    """A source with one more step."""
+
+    kind = "steps"
+
+    def __init__(self, parent: Source, step: specs.Step) -> None:
+        self.base: Source = parent.base if isinstance(parent, Stepped) else parent
+        self.steps: tuple[specs.Step, ...] = (*parent.steps, step) if isinstance(parent, Stepped) else (step,)
+
+    @property
+    def shuffles_by_default(self) -> bool:  # type: ignore[override]
+        return self.base.shuffles_by_default
+
+    def arguments(self) -> dict[str, Any]:
+        return {"source": self.base.describe(), "steps": [step.describe() for step in self.steps]}
+
+    def survey(self, context: Context) -> Survey:
+        if context.stepping is None:
+            raise UsageError("A source with steps can only be surveyed by a conversion.")
+        return context.stepping.survey(self, context)
+
+    def __repr__(self) -> str:
+        return repr(self.base) + "".join(f".{step}" for step in self.steps)
 
 
 def named_choices(features: Mapping[str, str] | Iterable[str] | None) -> dict[str, str] | None:

@@ -23,8 +23,8 @@ from shardwright.pipelines import shuffle, staging
 from shardwright.pipelines.commit import commit
 from shardwright.pipelines.existing import kept_part, removed_splits
 from shardwright.pipelines.options import Options
-from shardwright.pipelines.plan import Plan, SourceTask, edges
-from shardwright.pipelines.planning import make_plan, survey_of
+from shardwright.pipelines.plan import Plan, SourceTask, edges, shard_counts
+from shardwright.pipelines.planning import Site, make_plan, survey_of
 from shardwright.pipelines.result import Conversion
 from shardwright.pipelines.workspace import Request, Workspace, workspace
 from shardwright.pipelines.write import Job, ShardPlace, WriteResult, write_shards
@@ -35,10 +35,17 @@ def dry_run(source: Source, root: str, options: Options, runner: Runner) -> Conv
     kept = kept_part(root, old, options)
     with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
         here = replace(runner, dask=None, beam_options=(), scratch=scratch, will_write=False)
-        plan = make_plan(source, options, kept, here.scan, scratch)
-    counts = dict(zip(plan.names, plan.counts, strict=True))
-    shards = dict(zip(plan.names, plan.shards, strict=True))
-    return _described(Conversion(root, plan.schema, counts, shards, round(plan.size), dry_run=True), plan, old, options)
+        plan = make_plan(source, options, kept, Site.of(here, is_sample=True))
+    counts, shards, scale = plan.counts, plan.shards, plan.survey.scale
+    if scale != 1:
+        plan.remarks.notes.append("The steps ran on a sample, so the counts and the types are estimates.")
+        counts = [round(count * scale) for count in counts]
+        if options.splits:
+            counts = [round(share * plan.survey.count * scale) for share in options.splits.values()]
+        shards = shard_counts(counts, plan.record_bytes, options)
+    by_split = [dict(zip(plan.names, numbers, strict=True)) for numbers in (counts, shards)]
+    result = Conversion(root, plan.schema, by_split[0], by_split[1], round(plan.size * scale), dry_run=True)
+    return _described(result, plan, old, options)
 
 
 def run(source: Source, root: str, options: Options, runner: Runner) -> Conversion:
@@ -48,14 +55,15 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
     )
     with workspace(root) as space:
         runner = replace(runner, scratch=space.scratch)
+        site = Site.of(runner, space.durable)
         old = Manifest.find(root)
-        if old and space.committed and _is_done(space.committed.job, request, source, old, options, runner):
+        if old and space.committed and _is_done(space.committed.job, request, source, old, options, site):
             space.finish(space.committed.folder)
             note = "An earlier run had committed all of this; only its work files were left."
             return replace(_written(root, old), notes=(note,))
         kept = kept_part(root, old, options)
         space.sweep(kinds=("scratch",))
-        plan = make_plan(source, options, kept, runner.scan, space.scratch)
+        plan = make_plan(source, options, kept, site)
         if plan.is_large:
             runner.expect_much_work()
         stamp = plan.survey.stamp()
@@ -71,13 +79,13 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
 
 
 def _is_done(
-    committed: Request | None, request: str, source: Source, old: Manifest, options: Options, runner: Runner
+    committed: Request | None, request: str, source: Source, old: Manifest, options: Options, site: Site
 ) -> bool:
     """Whether the job that was killed just after its commit is this very one."""
     if committed is None or committed.request != request:
         return False
     added_to = old if len(old.writes) > 1 else None
-    return survey_of(source, options, added_to, runner.scan, runner.scratch).stamp() == committed.stamp
+    return survey_of(source, options, added_to, site).stamp() == committed.stamp
 
 
 def _job_folder(space: Workspace, plan: Plan, request: str, stamp: str) -> str:

@@ -1,8 +1,14 @@
 """From a source and the user's options to a plan: survey it, settle the schema, and assign the splits."""
 
+from dataclasses import dataclass
+from functools import partial
+
+from shardwright import storage
 from shardwright.converters.reshape import reshaped
-from shardwright.converters.source import Context, Mapper, Source, Survey
+from shardwright.converters.source import Context, Mapper, Source, Stepping, Survey, UserMapper
+from shardwright.converters.steps.chain import survey_steps
 from shardwright.errors import DataError
+from shardwright.execution.runner import Runner
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest
 from shardwright.pipelines import new_classes, splitting
@@ -13,14 +19,40 @@ from shardwright.pipelines.remarks import Remarks
 from shardwright.pipelines.schemas import Declared, settle
 
 
-def context_for(options: Options, kept: Manifest | None, scan: Mapper, scratch: str) -> Context:
+@dataclass(frozen=True)
+class Site:
+    """Where a survey does its work.
+
+    Attributes:
+        run_user_code, durable: What steps need (see `Stepping`); None where there can be none.
+        is_sample: Whether steps may make do with a few records.
+    """
+
+    scan: Mapper
+    scratch: str
+    run_user_code: UserMapper | None = None
+    durable: str = ""
+    is_sample: bool = False
+
+    @classmethod
+    def of(cls, runner: Runner, durable: str = "", *, is_sample: bool = False) -> "Site":
+        durable = durable or storage.join(runner.scratch, "steps")
+        return cls(runner.scan, runner.scratch, partial(runner.map, isolated=True), durable, is_sample)
+
+
+def context_for(options: Options, kept: Manifest | None, site: Site) -> Context:
     declared = Declared.of(options.schema, kept.schema if kept else None)
     features = dict(declared.features)
     for name in options.reshape.keys() & features.keys():  # The source sees its values before they are reshaped.
         features[name] = Feature(features[name].dtype, (None,), optional=features[name].optional)
+    stepping = None
+    if site.run_user_code is not None:
+        stepping = Stepping(
+            survey_steps, site.run_user_code, site.durable, site.is_sample, options.splits, options.ordered
+        )
     return Context(
-        scan,
-        scratch,
+        site.scan,
+        site.scratch,
         features,
         options.cast,
         options.budget,
@@ -28,11 +60,13 @@ def context_for(options: Options, kept: Manifest | None, scan: Mapper, scratch: 
         reshaped=frozenset(options.reshape),
         is_partial=declared.is_partial,
         new_classes=options.new_classes,
+        names_splits=options.names_its_splits,
+        stepping=stepping,
     )
 
 
-def survey_of(source: Source, options: Options, kept: Manifest | None, scan: Mapper, scratch: str) -> Survey:
-    context = context_for(options, kept, scan, scratch)
+def survey_of(source: Source, options: Options, kept: Manifest | None, site: Site) -> Survey:
+    context = context_for(options, kept, site)
     survey = source.survey(context)
     if not survey.count:
         raise DataError("The source has no records.")
@@ -41,19 +75,21 @@ def survey_of(source: Source, options: Options, kept: Manifest | None, scan: Map
     return reshaped(survey, options.reshape, context) if options.reshape else survey
 
 
-def make_plan(source: Source, options: Options, kept: Manifest | None, scan: Mapper, scratch: str) -> Plan:
+def make_plan(source: Source, options: Options, kept: Manifest | None, site: Site) -> Plan:
     """`kept` is what stays of the dataset that is written to."""
     group_warnings = check_groups(kept, options)
-    survey = survey_of(source, options, kept, scan, scratch)
+    survey = survey_of(source, options, kept, site)
     remarks = Remarks.of(survey)
     remarks.warnings += group_warnings
     rules = settle(survey, Declared.of(options.schema, kept.schema if kept else None), options.cast, remarks.notes)
     # Where bad records may be set aside and nothing else is said, a record of a new class is one of them.
     if options.new_classes:
-        rules = new_classes.with_classes(rules, new_classes.unknown_classes(survey, rules, scan), remarks.notes)
-    elif kept and not options.budget(survey.count) and (unknown := new_classes.unknown_classes(survey, rules, scan)):
+        rules = new_classes.with_classes(rules, new_classes.unknown_classes(survey, rules, site.scan), remarks.notes)
+    elif (
+        kept and not options.budget(survey.count) and (unknown := new_classes.unknown_classes(survey, rules, site.scan))
+    ):
         raise new_classes.refusal(unknown)
-    plan = Plan.make(survey, rules, splitting.assign(survey, rules, options, scan, remarks), options, remarks)
+    plan = Plan.make(survey, rules, splitting.assign(survey, rules, options, site.scan, remarks), options, remarks)
     for name, count in zip(plan.names, plan.counts, strict=True):
         if not count:
             remarks.notes.append(f"No group fell into split {name}.")

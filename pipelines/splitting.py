@@ -20,6 +20,7 @@ from shardwright.pipelines.values import read_values
 
 _POSITIONS_AT_ONCE = 1 << 20
 _BIN_BITS = 18
+_ORDERED = "consecutive, in the order of the source"
 
 
 def shuffle_keys(positions: Array, seed: int) -> Array:
@@ -58,7 +59,7 @@ def keys_at_ranks(keys: Callable[[], Iterator[Array]], ranks: Sequence[int]) -> 
     return found
 
 
-def exact_counts(shares: Mapping[str, float], count: int) -> list[int]:
+def exact_counts(shares: Mapping[str, float], count: int, *, may_be_empty: bool = False) -> list[int]:
     """Each share of `count`, rounded so that the largest remainders go up."""
     exact = [Fraction(str(share)) for share in shares.values()]
     quotas = [share * count / sum(exact) for share in exact]
@@ -66,7 +67,7 @@ def exact_counts(shares: Mapping[str, float], count: int) -> list[int]:
     for index in sorted(range(len(counts)), key=lambda i: counts[i] - quotas[i])[: count - sum(counts)]:
         counts[index] += 1
     for name, size in zip(shares, counts, strict=True):
-        if not size:
+        if not size and not may_be_empty:
             raise UsageError(
                 f"Split {name!r} would be empty: {shares[name]:g} of {counted(count, 'record')} rounds to 0."
             )
@@ -117,14 +118,26 @@ def _by_shares(shares: Mapping[str, float], survey: Survey, rules: Rules, option
     if options.split_by:
         groups = read_values(options.split_by, "split_by", survey, rules, scan).hashes
         return Splits(names, _by_group(groups, shares, key), f"{seeded}, each {options.split_by} in one split")
-    counts = exact_counts(shares, survey.count)
+    if survey.ordered is not None:
+        return Splits(names, survey.ordered, _ORDERED)
+    # What is dealt to the splits is each record or, where a step made several of one, each such parent.
+    firsts = owners = None
+    if survey.parents is not None:
+        _, firsts, owners = np.unique(survey.parents, return_index=True, return_inverse=True)
+    count = survey.count if firsts is None else len(firsts)
+    counts = exact_counts(shares, count, may_be_empty=survey.scale != 1)
     if options.ordered:
-        return Splits(names, _in_a_row(counts), "consecutive, in the order of the source")
-    if options.stratify:
+        assignment, how = _in_a_row(counts), _ORDERED
+    elif options.stratify:
         name = _only_label(rules.schema) if options.stratify is True else options.stratify
         classes = read_values(name, "stratify", survey, rules, scan).hashes
-        return Splits(names, _stratified(classes, counts, key), f"{seeded}, stratified by {name}")
-    return Splits(names, _seeded(counts, key), seeded)
+        assignment = _stratified(classes if firsts is None else classes[firsts], counts, key)
+        how = f"{seeded}, stratified by {name}"
+    else:
+        assignment, how = _seeded(counts, key), seeded
+    if owners is None:
+        return Splits(names, assignment, how)
+    return Splits(names, assignment[owners], f"{how}; all that comes from one record stays together")
 
 
 def _in_a_row(counts: Sequence[int]) -> Array:
@@ -138,7 +151,7 @@ def _seeded(counts: Sequence[int], key: int) -> Array:
     def keys() -> Iterator[Array]:
         return (mix(rows.positions(), key) for rows in stretches)
 
-    thresholds = keys_at_ranks(keys, np.cumsum(counts)[:-1].tolist())
+    thresholds = keys_at_ranks(keys, [rank for rank in np.cumsum(counts)[:-1].tolist() if rank < sum(counts)])
     assignment = np.empty(sum(counts), np.uint8)
     for rows, some in zip(stretches, keys(), strict=True):
         assignment[rows.start : rows.stop] = np.searchsorted(thresholds, some, side="right")

@@ -26,7 +26,7 @@ from shardwright.format import manifest as manifests
 from shardwright.format.manifest import Manifest
 from shardwright.storage.lock import locked
 
-_OURS = re.compile(r"(job|scratch|stream)-[0-9a-f]{24,32}|commit\.json\.\w+\.partial")
+_OURS = re.compile(r"(job|scratch|stream)-[0-9a-f]{24,32}|steps|commit\.json\.\w+\.partial")
 
 
 def _fingerprint(data: bytes) -> str:
@@ -76,6 +76,7 @@ class Workspace:
 
     Attributes:
         committed: The journal of a job that was killed after its manifest was in place, if there is one.
+        scratch, durable: A folder that goes when this job ends, and one that stays until a job commits.
     """
 
     def __init__(self, root: str, confirm_lock: Callable[[], None]) -> None:
@@ -85,6 +86,7 @@ class Workspace:
         self._journal = storage.join(self._work, "commit.json")
         self._manifest_seen = self._manifest_now()
         self.committed = self._recover()
+        self.durable = self.folder("steps")
         self.scratch = self.folder(f"scratch-{uuid.uuid4().hex}")
 
     def folder(self, name: str) -> str:
@@ -176,6 +178,7 @@ class Workspace:
         """Forget a committed job. The journal goes last, as it is what tells a rerun that all is done."""
         storage.delete_tree(self.scratch)
         storage.delete_tree(self.folder(folder))
+        storage.delete_tree(self.durable)
         self.sweep()  # Not the folders of streams: they write without the lock, so they may be alive.
         storage.delete(self._journal)
 

@@ -26,7 +26,7 @@ from shardwright.pipelines.commit import commit
 from shardwright.pipelines.existing import kept_part
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import SourceTask
-from shardwright.pipelines.planning import context_for, make_plan
+from shardwright.pipelines.planning import Site, context_for, make_plan
 from shardwright.pipelines.schemas import Declared
 from shardwright.pipelines.workspace import workspace
 from shardwright.pipelines.write import Job, WriteResult, write_shards
@@ -112,7 +112,7 @@ class _Stream:
         return kept_part(self.root, Manifest.find(self.root), self.options)
 
     def save(self, records: list[Any]) -> Iterator[tuple[int, spool.SpooledBlock]]:
-        spooler = DictSpooler(context_for(self.options, None, _in_turn, self.folder))
+        spooler = DictSpooler(context_for(self.options, None, Site(_in_turn, self.folder)))
         for batch in spooler.batches(records):
             block, origins = spooler.pack(batch), [""] * len(batch)
             for reject in block.rejects:
@@ -126,7 +126,7 @@ class _Stream:
         if not blocks:
             raise DataError("The PCollection has no records.")
         source = _Spooled(blocks)
-        plan = make_plan(source, self.options, self._kept(), _in_turn, self.folder)
+        plan = make_plan(source, self.options, self._kept(), Site(_in_turn, self.folder))
         job = Job.of(plan, storage.join(self.root, f"{WORK}/{source.name}"), self.options)
         for task in plan.shard_tasks():
             assert isinstance(task.part, _StreamPart)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.blocks.casting import cast_column, empty_values
-from shardwright.blocks.checks import Fault, check_presence, check_shapes, check_values, element_fault
+from shardwright.blocks.checks import Fault, check_presence, check_shapes, check_values, element_fault, has_expectations
 from shardwright.blocks.columns import Block, Column, same_shapes
 from shardwright.blocks.image_columns import prepare_column
 from shardwright.blocks.labels import UNKNOWN, ClassIds
@@ -48,7 +48,9 @@ def conform(block: Block, rules: Rules) -> Block:
     for name, feature in rules.schema.items():
         column = block.columns[name] if name in block.columns else Column.absent(len(block))
         blame(reasons, name, check_presence(column, feature))
-        if feature.traits.is_picture and len(column.shapes) and column.dtype not in (None, "text"):
+        if column.encoded and _is_stored_form(feature, rules.recipes.get(name)):
+            columns[name] = column
+        elif feature.traits.is_picture and len(column.shapes) and column.dtype not in (None, "text"):
             recipe = replace(rules.recipes.get(name, Recipe()), narrow=name in rules.rounded)
             columns[name], unusable, changes = prepare_column(column, feature, recipe)
             for row, reason in unusable.items():
@@ -59,6 +61,22 @@ def conform(block: Block, rules: Rules) -> Block:
             blame(reasons, name, [*faults, *check_values(columns[name], feature)])
         blame(reasons, name, check_shapes(columns[name], feature))
     return replace(block, columns=columns, notes=notes).without(reasons)
+
+
+def _is_stored_form(feature: Feature, recipe: Recipe | None) -> bool:
+    """Whether image files that were stored once can be stored for `feature` unseen."""
+    if feature.encoding != "image" or has_expectations(feature):
+        return False
+    return recipe == Recipe(stored=(feature.dtype, feature.shape[2]))
+
+
+def stored_recipes(features: Mapping[str, Feature]) -> dict[str, Recipe]:
+    """The recipes of a source whose images are `encoded` columns of these features, as a shard gives them."""
+    return {
+        name: Recipe(stored=(feature.dtype, feature.shape[2]))
+        for name, feature in features.items()
+        if feature.encoding == "image"
+    }
 
 
 def _typed(column: Column, feature: Feature, name: str, rules: Rules) -> tuple[Column, list[Fault]]:

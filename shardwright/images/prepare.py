@@ -38,12 +38,14 @@ class Recipe:
         part: (i, n) to take the i-th of n images that stand side by side.
         codec: "png" or "jpeg" to force a format; None keeps good files and writes others as PNG.
         narrow: Whether the user asked for fewer bits.
+        stored: The dtype and channels for which an `encoded` column's files are in their stored form already.
     """
 
     size: tuple[int, int] | None = None
     part: tuple[int, int] | None = None
     codec: str | None = None
     narrow: bool = False
+    stored: tuple[str, int | None] | None = None
 
 
 def from_file(data: bytes, feature: Feature, recipe: Recipe, notes: list[str]) -> tuple[bytes, tuple[int, ...]]:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,7 @@ from shardwright.format.wire.decoder import decode_record
 from shardwright.format.wire.storing import framed
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import Plan, SourceTask
-from shardwright.pipelines.planning import make_plan
+from shardwright.pipelines.planning import Site, make_plan
 from shardwright.pipelines.splitting import shuffle_keys
 from shardwright.validation.report import EXAMPLES, WARNING, Example, Problem
 
@@ -48,7 +48,7 @@ def compare(
                 source = given or registry.rebuilt(write.source)
                 options = Options(**write.options, schema=manifest.schema, skip_bad="100%")
                 scratch = storage.join(runner.scratch, f"write-{write.id}")
-                plan = make_plan(source, options, None, runner.scan, scratch)
+                plan = make_plan(source, options, None, Site.of(replace(runner, scratch=scratch)))
         except (Error, TypeError) as error:
             yield Problem("source", f"the source of write {write.id} cannot be read as it was: {error}")
             continue

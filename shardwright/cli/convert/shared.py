@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 import shardwright as sw
+from shardwright.cli.convert import steps
 from shardwright.cli.shell import Command, say, table, workers_option
 
-_BEAM = "shardwright.beam"
+_BEAM, _ORDER = "shardwright.beam", "shardwright.order"
 _SHARED = (
     click.option(
         "-o", "--output", required=True, metavar="OUT", help="The dataset's folder, or an s3:// or gs:// URL."
@@ -58,13 +59,14 @@ _IMAGES = (
 
 
 class Conversion(Command):
-    """Takes what follows "--" as Beam's options."""
+    """Takes what follows "--" as Beam's options, and notes the order of the other flags."""
 
     resumes = True
 
     def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
         context.meta[_BEAM] = args[cut + 1 :]
+        context.meta[_ORDER] = [given.name for given in self.make_parser(context).parse_args(args[:cut])[2]]
         return super().parse_args(context, args[:cut])
 
     def collect_usage_pieces(self, context: click.Context) -> list[str]:
@@ -80,12 +82,14 @@ def converting(make_source: Callable[..., Any]) -> Callable[..., None]:
         options = {name: given.pop(name) for name in list(given) if name in keywords}
         if options["stratify"] == "":  # The flag with no feature.
             options["stratify"] = True
-        result = sw.convert(make_source(**given), beam_options=click.get_current_context().meta[_BEAM], **options)
+        meta, step_values = click.get_current_context().meta, steps.take_values(given)
+        source = steps.with_steps(make_source(**given), meta[_ORDER], step_values)
+        result = sw.convert(source, beam_options=meta[_BEAM], **options)
         if result.dry_run:
             say(_schema_table(result.schema) + "\n")
         say(result)
 
-    for option in reversed((*_IMAGES, *_SHARED)):
+    for option in reversed((*_IMAGES, *steps.OPTIONS, *_SHARED)):
         run = option(run)
     return run
 

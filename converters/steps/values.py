@@ -1,0 +1,186 @@
+"""Blocks as the dicts that a function takes, and the dicts that it gives as blocks again.
+
+Most of a feature can be seen from its values. What cannot is its *mark*: that it is an image, a label with these
+classes, or provenance. A mark follows a value through a function for as long as the function leaves the value alone.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise, repeat
+from typing import Any
+
+import numpy as np
+
+from shardwright.blocks.columns import Block, Column, offsets_of
+from shardwright.converters.steps.lazy import Lazy, Record, loaded, unloaded
+from shardwright.errors import DataError, context
+from shardwright.format import dtypes
+from shardwright.format.feature import Feature
+from shardwright.format.names import flatten
+from shardwright.images import pixels
+from shardwright.images.header import sniff
+from shardwright.images.prepare import Recipe, from_file, from_pixels
+
+Marks = Mapping[str, Feature]
+
+
+def marks_of(features: Mapping[str, Feature]) -> dict[str, Feature]:
+    marks = {}
+    for name, feature in features.items():
+        if feature.traits.is_picture:  # A function may change its size.
+            marks[name] = Feature(
+                feature.dtype, (None, None, feature.shape[2]), kind=feature.kind, encoding=feature.encoding
+            )
+        elif feature.provenance or feature.traits.names_classes:
+            marks[name] = feature
+    return marks
+
+
+@dataclass(frozen=True)
+class Marked:
+    """A block on its way through steps. A position is that of the source's record from which each came."""
+
+    block: Block
+    marks: Marks
+
+
+class StoredImage(Lazy):
+    def __init__(self, file: bytes, shape: tuple[int, ...], mark: Feature) -> None:
+        super().__init__(partial(_writable_pixels, file, mark))
+        self.file, self.shape = file, shape
+
+
+def _writable_pixels(file: bytes, mark: Feature) -> Any:
+    return np.require(pixels.stored(file, mark), requirements="W")
+
+
+def records_of(marked: Marked) -> Iterator[dict[str, Any]]:
+    """Each record as `shardwright.open` would give it."""
+    columns = marked.block.columns
+    kind = Record if any(column.encoded for column in columns.values()) else dict
+    values = [_with_gaps(column, _present_values(column, marked.marks.get(name))) for name, column in columns.items()]
+    rows = zip(*values, strict=True) if values else repeat((), len(marked.block))
+    return (kind(zip(columns, row, strict=False)) for row in rows)
+
+
+def _present_values(column: Column, mark: Feature | None) -> Iterator[Any]:
+    if column.encoded and mark is not None:
+        files = column.values.to_pylist()
+        return (
+            StoredImage(file, tuple(shape), mark) for file, shape in zip(files, column.shapes.tolist(), strict=True)
+        )
+    values = column.values
+    if column.dtype is None:  # Only empty lists.
+        values = np.zeros(0, np.float32)
+    elif column.dtype in dtypes.STRINGS:
+        values = np.array(values.to_pylist(), object)
+    if not column.shapes.shape[1]:
+        return iter(list(values))
+    values = values.copy()  # The function may write to what it is given.
+    if column.uniform is not None:
+        return iter(list(values.reshape(len(column.shapes), *column.uniform)))
+    spans = pairwise(offsets_of(column.sizes).tolist())
+    return (
+        values[start:stop].reshape(shape) for (start, stop), shape in zip(spans, column.shapes.tolist(), strict=True)
+    )
+
+
+def _with_gaps(column: Column, values: Iterator[Any]) -> Iterator[Any]:
+    if column.present is None:
+        return values
+    return (next(values) if is_present else None for is_present in column.present.tolist())
+
+
+@dataclass(frozen=True)
+class Given:
+    """A marked value as it was given to a function, and a copy of it, if it is an array of class ids."""
+
+    mark: Feature
+    value: Any
+    copy: Any
+
+
+def given_values(record: dict[str, Any], marks: Marks) -> dict[str, Given]:
+    given = {}
+    for name, mark in marks.items():
+        value = dict.get(record, name)
+        copy = value.copy() if isinstance(value, np.ndarray) and mark.traits.names_classes else value
+        given[name] = Given(mark, value, copy)
+    return given
+
+
+class Marking:
+    """Follows marks through one function. `marks` has each name so far, with None unless all its values agree."""
+
+    def __init__(self) -> None:
+        self.marks: dict[str, Feature | None] = {}
+
+    def restored(self, output: Mapping[str, Any], given: Mapping[str, Given]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A function's record with its images as files again, and the shapes of those. Raises DataError."""
+        record, shapes, marks = flatten(unloaded(output)), {}, {}
+        for name, value in record.items():
+            if value is None:
+                continue
+            marks[name], stored = _follow(name, value, given)
+            if isinstance(stored, StoredImage):
+                record[name], shapes[name] = stored.file, stored.shape
+            else:
+                record[name] = loaded(stored)
+            before = self.marks.get(name, marks[name])
+            if before is not marks[name] and before != marks[name] and _any_is_picture(before, marks[name]):
+                raise DataError(
+                    f"feature {name!r}: expected {_described(before)} as before, found {_described(marks[name])}"
+                )
+        for name, mark in marks.items():
+            before = self.marks.setdefault(name, mark)
+            if before is not mark and before != mark:
+                self.marks[name] = None
+        return record, shapes
+
+
+def _any_is_picture(*marks: Feature | None) -> bool:
+    return any(mark is not None and mark.traits.is_picture for mark in marks)
+
+
+def _described(mark: Feature | None) -> str:
+    return f"an image ({mark.describe()})" if mark and mark.traits.is_picture else "a value that is no such image"
+
+
+def _follow(name: str, value: Any, given: Mapping[str, Given]) -> tuple[Feature | None, Any]:
+    """The mark of a value that a function gave, and the value to store."""
+    for source in given.values():  # The very object, under any name.
+        if isinstance(source.value, StoredImage) and source.value.is_untouched(value):
+            return source.mark, source.value
+        if value is source.value and not source.mark.provenance and _is_same(value, source):
+            return source.mark, value
+    if name not in given:
+        return None, value
+    source = given[name]
+    if source.mark.traits.is_picture:
+        with context(f"feature {name!r}"):
+            return _new_picture(loaded(value), source.mark)
+    if source.mark.traits.names_classes and not _is_same(value, source):
+        return None, value  # Other ids may mean other classes.
+    return source.mark, value
+
+
+def _is_same(value: Any, source: Given) -> bool:
+    if not source.mark.traits.names_classes:
+        return not isinstance(value, Lazy)
+    if value is source.copy:
+        return True
+    return isinstance(value, int | np.integer | np.ndarray | list) and np.array_equal(value, source.copy)
+
+
+def _new_picture(value: Any, mark: Feature) -> tuple[Feature | None, Any]:
+    """New pixels under a picture's name are a picture still, if they have its dtype and channels."""
+    if isinstance(value, bytes) and mark.encoding == "image" and sniff(value):
+        return mark, StoredImage(*from_file(value, mark, Recipe(), []), mark)
+    array = np.atleast_3d(value) if getattr(value, "mode", None) in ("L", "RGB", "RGBA") else value  # From Pillow.
+    fits = isinstance(array, np.ndarray) and array.size and array.dtype.name == mark.dtype
+    if not fits or array.shape[2:] != mark.shape[2:]:
+        return None, value
+    if mark.encoding != "image":
+        return mark, array
+    return mark, StoredImage(*from_pixels(array, mark, Recipe(), []), mark)
