@@ -2,16 +2,18 @@
 
 import errno
 import glob as local_glob
+import itertools
 import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from shardwright.errors import DataError
 from shardwright.storage import remote
+from shardwright.storage.walking import DiskWalk, Skipped
 
 
 def is_remote(url: str) -> bool:
@@ -187,33 +189,27 @@ def names(url: str) -> list[str]:
         return []
 
 
-def walk(url: str) -> Iterator[str]:
-    """Every file under a folder, by relative path. Links are followed, except back up the tree."""
+def walk(
+    url: str, ignore: Callable[[str], bool] = lambda path: False, skipped: list[Skipped] | None = None
+) -> Iterator[str]:
+    """Every file under a folder, by relative path. Links are followed, but no file is given twice for them.
+
+    Args:
+        ignore: Whether to pass over the file or folder at a relative path.
+        skipped: Gains the links that were not followed, and all that is neither a file nor a folder.
+    """
     if is_remote(url):
-        return _walk_store(url)
-    return _walk_disk(url)
+        return _walk_store(url, ignore)
+    return DiskWalk(url, ignore, [] if skipped is None else skipped).files()
 
 
-def _walk_store(url: str) -> Iterator[str]:
+def _walk_store(url: str, ignore: Callable[[str], bool]) -> Iterator[str]:
     prefix = (url.partition("://")[2] + "/").lstrip("/")
-    for name in remote.call(url, "find"):
-        if not name.endswith("/"):
-            yield name.lstrip("/").removeprefix(prefix)
-
-
-def _walk_disk(root: str) -> Iterator[str]:
-    # Each folder that is still to be listed comes with the real paths of itself and of the folders above it.
-    pending: list[tuple[str, tuple[str, ...]]] = [("", (os.path.realpath(root),))]
-    while pending:
-        prefix, above = pending.pop()
-        with os.scandir(os.path.join(root, prefix)) as entries:
-            for entry in entries:
-                if not entry.is_dir():
-                    yield prefix + entry.name
-                    continue
-                real = os.path.realpath(entry.path)
-                if real not in above:
-                    pending.append((f"{prefix}{entry.name}/", (*above, real)))
+    for found in remote.call(url, "find"):
+        name = found.lstrip("/").removeprefix(prefix)
+        paths = itertools.accumulate(name.split("/"), "{}/{}".format)
+        if not found.endswith("/") and not any(map(ignore, paths)):
+            yield name
 
 
 def glob(pattern: str) -> list[str]:
