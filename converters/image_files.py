@@ -1,114 +1,29 @@
-"""Image files on disk or in a store: find them, read their headers, and serve them as blocks."""
+"""Records that are made of image files, on disk or in a store: read their headers, and serve them as blocks.
+
+A source lists one file for each record and image feature. It notes the records that it knows to be bad in `causes`,
+which maps a record's position to what is wrong with it. Those keep their positions, and come out as rejects.
+"""
 
 import functools
-import os
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject
+from shardwright.converters.image_labels import LabelIds
 from shardwright.converters.imaging import UNREADABLE, as_row
 from shardwright.converters.source import Context, Rows, digest, scan_spans
-from shardwright.errors import DataError, UsageError, counted, listing, size_text
+from shardwright.errors import DataError, size_text
 from shardwright.format.dtypes import Array
-from shardwright.images.header import looks_like_image, read_header
+from shardwright.images.header import read_header
 
 KEY = "key"
-# The second line cannot be decoded. Such a file is a bad record, where another kind would just be ignored.
-SUFFIXES = frozenset(
-    [
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".png",
-        ".tif",
-        ".tiff",
-        ".webp",
-        ".gif",
-        ".bmp",
-        ".ppm",
-        ".pgm",
-        ".pbm",
-        ".pnm",
-        ".pfm",
-        ".heic",
-        ".heif",
-        ".avif",
-        ".jxl",
-        ".jp2",
-        ".exr",
-        ".dcm",
-        ".psd",
-        ".tga",
-    ]
-)
-_CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"})
 _FILE_ERRORS = (FileNotFoundError, PermissionError, IsADirectoryError, DataError)
 _RECORDS_A_BLOCK = 4096
-
-
-def as_key(text: str) -> str:
-    """macOS spells accents otherwise than the rest, and a file's name need not be UTF-8 at all."""
-    return text if text.isascii() else unicodedata.normalize("NFC", os.fsencode(text).decode(errors="backslashreplace"))
-
-
-def stem(name: str) -> str:
-    base, suffix = os.path.splitext(name)
-    return base if suffix.lower() in SUFFIXES else name
-
-
-def pick_images(root: str, names: Iterable[str], notes: list[str], spared: str | None = None) -> list[str]:
-    """Those that are images by suffix or by content. Hidden files and the system's own are skipped unsaid."""
-    images, others = [], []
-    for name in names:
-        if any(part.startswith(".") or part.lower() in _CLUTTER for part in name.split("/")):
-            continue
-        url = storage.join(root, name) if stem(name) == name else None
-        if url is None or (storage.is_file(url) and looks_like_image(storage.read(url, 0, 16))):
-            images.append(name)
-        elif url != spared:
-            others.append(name)
-    if others:
-        notes.append(
-            f"Ignored {counted(len(others), 'file')} in {storage.shown(root)}, not images: "
-            f"{listing(sorted(others), 5)}."
-        )
-    return images
-
-
-def images_under(root: str, notes: list[str], spared: str | None = None) -> list[str]:
-    if not storage.is_folder(root):
-        raise UsageError(f"There is no folder {storage.shown(root)}.")
-    images = pick_images(root, storage.walk(root), notes, spared)
-    if not images:
-        raise DataError(f"{storage.shown(root)} has no images.")
-    return images
-
-
-def _cause(error: Exception) -> str:
-    return getattr(error, "strerror", None) or str(error)
-
-
-def _headers(task: tuple[str, str]) -> tuple[Array, dict[int, str], str]:
-    root, joined = task
-    rows, errors, stamps = [], {}, []
-    for index, name in enumerate(joined.split("\0")):
-        url, row = storage.join(root, name), UNREADABLE
-        try:
-            if name:
-                stamps.append((name, stamp := storage.stamp(url)))
-                if stamp[0] > limits.RECORD_BYTES:
-                    raise DataError(f"the file is over the limit of {size_text(limits.RECORD_BYTES)}")
-                with storage.reader(url, stamp[0]) as file:
-                    row = as_row(read_header(file), stamp[0])
-        except _FILE_ERRORS as error:
-            errors[index] = _cause(error)
-        rows.append(row)
-    return np.array(rows, np.int32), errors, digest(stamps)
+_FILE_BYTES_A_BLOCK = BLOCK_BYTES // 4  # Small files may grow much when they are stored as pixels.
+_SEPARATOR = "\0"
 
 
 @dataclass(frozen=True)
@@ -118,94 +33,154 @@ class Listing:
     root: str
     names: Sequence[str]
 
+    def url(self, index: int) -> str:
+        return storage.join(self.root, self.names[index])
+
     def shown(self, index: int) -> str:
-        return storage.shown(storage.join(self.root, self.names[index]))
+        return storage.shown(self.url(index))
+
+    def packed(self, indexes: Iterable[int]) -> "PackedListing":
+        return PackedListing(self.root, _SEPARATOR.join(self.names[index] for index in indexes))
 
 
-def read_headers(listings: Sequence[Listing], problems: dict[int, str], context: Context) -> tuple[list[Array], str]:
-    """The headers of each listing, and a stamp of all the files. Unreadable headers are added to `problems`."""
+@dataclass(frozen=True)
+class PackedListing:
+    """Some names of a listing, for a task. One string is far lighter to send than a list of many."""
+
+    root: str
+    names: str
+
+    def unpacked(self) -> Listing:
+        return Listing(self.root, self.names.split(_SEPARATOR))
+
+
+@dataclass(frozen=True)
+class _HeadersResult:
+    headers: Array
+    causes: dict[int, str]
+    stamp: str
+
+
+def _cause(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
+
+
+def _header_row(url: str, size: int) -> tuple[int, ...]:
+    if size > limits.RECORD_BYTES:
+        raise DataError(f"the file is over the limit of {size_text(limits.RECORD_BYTES)}")
+    with storage.reader(url, size) as file:
+        return as_row(read_header(file), size)
+
+
+def _headers(task: PackedListing) -> _HeadersResult:
+    files = task.unpacked()
+    rows = [UNREADABLE] * len(files.names)
+    causes, stamps = {}, []
+    for index, name in enumerate(files.names):
+        if not name:
+            continue
+        url = files.url(index)
+        try:
+            size, token = storage.stamp(url)
+            stamps.append((name, size, token))
+            rows[index] = _header_row(url, size)
+        except _FILE_ERRORS as error:
+            causes[index] = _cause(error)
+    return _HeadersResult(np.array(rows, np.int32), causes, digest(stamps))
+
+
+def read_headers(listings: Sequence[Listing], causes: dict[int, str], context: Context) -> tuple[list[Array], str]:
+    """A table of headers for each listing, and a stamp of all the files. Unreadable ones are added to `causes`."""
     cuts = [(files, rows) for files in listings for rows in scan_spans(len(files.names))]
-    tasks = [(files.root, "\0".join(files.names[rows.start : rows.stop])) for files, rows in cuts]
+    tasks = [files.packed(range(rows.start, rows.stop)) for files, rows in cuts]
     results = context.map("Reading headers", _headers, tasks)
-    for (files, rows), (_, errors, _) in zip(cuts, results, strict=True):
-        for index, cause in errors.items():
-            problems.setdefault(
-                rows.start + index, cause if len(listings) == 1 else f"{files.shown(rows.start + index)}: {cause}"
-            )
-    headers_by_place = np.split(np.concatenate([rows for rows, _, _ in results]), len(listings))
-    return headers_by_place, digest(stamp for _, _, stamp in results)
+    for (files, rows), result in zip(cuts, results, strict=True):
+        for index, cause in result.causes.items():
+            position = rows.start + index
+            if len(listings) > 1:
+                cause = f"{files.shown(position)}: {cause}"
+            causes.setdefault(position, cause)
+    tables = np.split(np.concatenate([result.headers for result in results]), len(listings))
+    return tables, digest(result.stamp for result in results)
 
 
 @dataclass(frozen=True)
 class FileRecords:
-    """Records of image files. `problems` are known already; a label of -1 is a missing one."""
+    """All records of a source: by feature, their files and their labels."""
 
     images: Mapping[str, Listing]
     keys: Sequence[str]
-    problems: Mapping[int, str]
-    labels: Array | None = None
+    causes: Mapping[int, str]
+    labels: Mapping[str, LabelIds] = field(default_factory=dict)
 
     def origin(self, index: int) -> str:
-        return (
-            " and ".join(dict.fromkeys(files.shown(index) for files in self.images.values() if files.names[index]))
-            or self.keys[index]
-        )
+        shown = [files.shown(index) for files in self.images.values() if files.names[index]]
+        return " and ".join(dict.fromkeys(shown)) or self.keys[index]
 
     def admit(self, context: Context) -> None:
-        context.admit(
-            [f"{self.origin(index)}: {self.problems[index]}" for index in sorted(self.problems)], len(self.keys)
-        )
+        lines = [f"{self.origin(index)}: {self.causes[index]}" for index in sorted(self.causes)]
+        context.admit(lines, len(self.keys))
 
     def part(self, rows: Rows) -> "FilePart":
-        picked = rows.positions().tolist()
-        # One string is far lighter to send than a list of many.
-        names = {name: (files.root, "\0".join(files.names[i] for i in picked)) for name, files in self.images.items()}
-        problems = {row: self.problems[position] for row, position in enumerate(picked) if position in self.problems}
-        labels = None if self.labels is None else self.labels[picked]
-        return FilePart(rows, names, "\0".join(self.keys[i] for i in picked), problems, labels)
+        positions = rows.positions()
+        picked = positions.tolist()
+        return FilePart(
+            rows,
+            {name: files.packed(picked) for name, files in self.images.items()},
+            _SEPARATOR.join(self.keys[position] for position in picked),
+            {row: self.causes[position] for row, position in enumerate(picked) if position in self.causes},
+            {name: ids.take(positions) for name, ids in self.labels.items()},
+        )
 
 
 @dataclass(frozen=True)
 class FilePart:
+    """Some of the `FileRecords`, packed to be sent. Its members go by row within the part."""
+
     rows: Rows
-    names: Mapping[str, tuple[str, str]]
+    images: Mapping[str, PackedListing]
     keys: str
-    problems: Mapping[int, str]
-    labels: Array | None
+    causes: Mapping[int, str]
+    labels: Mapping[str, LabelIds]
 
     @functools.cached_property
-    def _records(self) -> tuple[FileRecords, Array]:
-        images = {name: Listing(root, joined.split("\0")) for name, (root, joined) in self.names.items()}
-        return FileRecords(images, self.keys.split("\0"), self.problems, self.labels), self.rows.positions()
+    def _records(self) -> FileRecords:
+        images = {name: files.unpacked() for name, files in self.images.items()}
+        return FileRecords(images, self.keys.split(_SEPARATOR), self.causes, self.labels)
+
+    @functools.cached_property
+    def _positions(self) -> Array:
+        return self.rows.positions()
 
     def origin(self, position: int) -> str:
-        records, positions = self._records
-        return records.origin(int(np.searchsorted(positions, position)))
+        return self._records.origin(int(np.searchsorted(self._positions, position)))
 
     def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
-        records, positions = self._records
-        wanted = {name: files for name, files in records.images.items() if only is None or name in only}
+        wanted = {name: files for name, files in self._records.images.items() if only is None or name in only}
         loaded: dict[int, list[bytes]] = {}
         rejects: list[Reject] = []
         size = 0
-        for row, position in enumerate(positions.tolist()):
+        for row, position in enumerate(self._positions.tolist()):
             try:
-                if row in self.problems:
-                    raise DataError(self.problems[row])
-                loaded[row] = [storage.read(storage.join(files.root, files.names[row])) for files in wanted.values()]
+                if row in self.causes:
+                    raise DataError(self.causes[row])
+                loaded[row] = [storage.read(files.url(row)) for files in wanted.values()]
                 size += sum(map(len, loaded[row]))
             except _FILE_ERRORS as error:
                 rejects.append(Reject(position, _cause(error)))
-            # Small files may grow much when they are stored as pixels.
-            if size >= BLOCK_BYTES // 4 or len(loaded) >= _RECORDS_A_BLOCK or row == len(positions) - 1:
-                rows = np.array(list(loaded), np.int64)
-                columns = {
-                    name: Column.strings([files[i] for files in loaded.values()], "bytes")
-                    for i, name in enumerate(wanted)
-                }
-                columns[KEY] = Column.strings([records.keys[i] for i in loaded], "text")
-                if self.labels is not None:
-                    known = self.labels[rows] >= 0
-                    columns["label"] = Column.dense(self.labels[rows][known].astype(np.int64), known)
-                yield Block(positions[rows], columns, tuple(rejects))
+            if size >= _FILE_BYTES_A_BLOCK or len(loaded) >= _RECORDS_A_BLOCK:
+                yield self._block(list(wanted), loaded, rejects)
                 loaded, rejects, size = {}, [], 0
+        if loaded or rejects:
+            yield self._block(list(wanted), loaded, rejects)
+
+    def _block(self, names: Sequence[str], loaded: Mapping[int, list[bytes]], rejects: Sequence[Reject]) -> Block:
+        """`loaded` has, by row, a file for each of `names`."""
+        rows = np.array(list(loaded), np.int64)
+        columns = {}
+        for index, name in enumerate(names):
+            columns[name] = Column.strings([files[index] for files in loaded.values()], "bytes")
+        columns[KEY] = Column.strings([self._records.keys[row] for row in loaded], "text")
+        for name, ids in self.labels.items():
+            columns[name] = ids.take(rows).column()
+        return Block(self._positions[rows], columns, tuple(rejects))

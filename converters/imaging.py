@@ -2,33 +2,47 @@
 
 import functools
 import re
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
 from shardwright import limits
 from shardwright.blocks.columns import Column
 from shardwright.converters.source import Context
-from shardwright.errors import DataError, UsageError, listing, unknown
+from shardwright.errors import DataError, UsageError, listing, option, unknown
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
-from shardwright.images.channels import common_channels
+from shardwright.format.kinds import CHANNEL_COUNTS
+from shardwright.images.channels import RGB, common_channels
 from shardwright.images.header import Header, header_of
 from shardwright.images.prepare import Recipe
 
 # A table of headers has a row for each image, with these columns. An unreadable image has a height of 0.
-HEIGHT, WIDTH, CHANNELS, DTYPE, PALETTE, BYTES = range(6)
-UNREADABLE: tuple[int, ...] = (0,) * 6
+HEIGHT, WIDTH, CHANNELS, DTYPE, PALETTE, BYTES = _COLUMNS = range(6)
+UNREADABLE: tuple[int, ...] = (0,) * len(_COLUMNS)
+_JPEG_CHANNELS = (1, RGB)
+_PNG_DTYPES = ("uint8", "uint16")
 _ENCODINGS = ("raw", "png", "jpeg")
+# About how large a file is, as a share of its pixels' bytes.
+_JPEG_SHARE, _PNG_SHARE = 0.2, 0.6
 
 Size = int | str | tuple[int, int] | list[int]
+Item = TypeVar("Item", str, int)
+
+
+def as_list(given: Item | Sequence[Item] | None) -> list[Item]:
+    """The values of an option that takes one or several."""
+    if given is None:
+        return []
+    return [given] if isinstance(given, str | int) else list(given)
 
 
 @dataclass(frozen=True)
 class ImageOptions:
-    """The flags that every source with images takes."""
+    """The options that every source with images takes."""
 
     channels: int | None = None
     resize: tuple[int, int] | None = None
@@ -36,32 +50,38 @@ class ImageOptions:
 
     @classmethod
     def parse(cls, channels: int | None, resize: Size | None, encoding: str | None) -> "ImageOptions":
-        if channels not in (None, 1, 3, 4):
-            raise UsageError(f"--channels is 1, 3 or 4, not {channels!r}.")
+        if channels is not None and channels not in CHANNEL_COUNTS:
+            raise UsageError(f"{option('channels')} is 1, 3 or 4, not {channels!r}.")
         if encoding is not None and encoding not in _ENCODINGS:
             raise unknown("image encoding", encoding, _ENCODINGS)
-        if resize is None:
-            return cls(channels, None, encoding)
-        text = "x".join(map(str, resize)) if isinstance(resize, tuple | list) else str(resize)
-        match = re.fullmatch(r"([1-9]\d*)(?:[xX,]([1-9]\d*))?", text)
-        if not match or int(match[1]) * int(match[2] or match[1]) > limits.PIXELS:
-            raise UsageError(f"--resize is HEIGHTxWIDTH or one number, up to {limits.PIXELS:,} pixels, not {resize!r}.")
-        return cls(channels, (int(match[1]), int(match[2] or match[1])), encoding)
+        return cls(channels, None if resize is None else _parse_size(resize), encoding)
 
     def arguments(self) -> dict[str, Any]:
-        return asdict(self) | {"resize": self.resize and list(self.resize)}
+        resize = None if self.resize is None else list(self.resize)
+        return {"channels": self.channels, "resize": resize, "encoding": self.encoding}
 
     def require_unused(self) -> None:
         if self != ImageOptions():
-            raise UsageError("--channels, --resize and --encoding apply to image files, and this source has none.")
+            options = f"{option('channels')}, {option('resize')} and {option('encoding')}"
+            raise UsageError(f"{options} apply to image files, and this source has none.")
+
+
+def _parse_size(size: Size) -> tuple[int, int]:
+    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+    if match := re.fullmatch(r"([1-9]\d*)(?:[xX,]([1-9]\d*))?", text):
+        height, width = int(match[1]), int(match[2] or match[1])
+        if height * width <= limits.PIXELS:
+            return height, width
+    raise UsageError(f"{option('resize')} is HEIGHTxWIDTH or one number, up to {limits.PIXELS:,} pixels, not {size!r}.")
 
 
 def as_row(header: Header, size: int) -> tuple[int, ...]:
+    """The row of a table of headers, for a file of `size` bytes."""
     return header.height, header.width, header.channels, dtypes.NAMES.index(header.dtype), header.mode == "P", size
 
 
 def headers_of(column: Column) -> Array:
-    """For a column of image files, or of pixel arrays."""
+    """The table of headers for a column of image files, or of pixel arrays."""
     rows = []
     if column.dtype == "bytes":
         for data in column.values.to_pylist():
@@ -72,7 +92,7 @@ def headers_of(column: Column) -> Array:
     elif column.dtype in dtypes.INTEGERS + dtypes.FLOATS and column.shapes.shape[1] == 3:
         code, width = dtypes.NAMES.index(column.dtype), column.values.itemsize
         rows = [(h, w, c, code, 0, h * w * c * width) for h, w, c in column.shapes.tolist()]
-    return np.array(rows, np.int32).reshape(-1, 6)
+    return np.array(rows, np.int32).reshape(-1, len(_COLUMNS))
 
 
 def image_feature(
@@ -86,40 +106,58 @@ def image_feature(
     if declared is not None and declared.is_image:
         channels, dtype = declared.shape[2] or 0, declared.dtype
     else:
-        channels = _channels(headers, None if mask else options.channels, mask)
+        channels = _channels(headers, options, mask)
         dtype = context.casts.get(name) or _dtype(name, headers, mask)
-    if dtype not in dtypes.INTEGERS + dtypes.FLOATS:
-        raise UsageError(f"Feature {name!r} holds images, which cannot be cast to {dtype}.")
-    sizes = np.array([options.resize]) if options.resize else headers[:, :2]
-    height, width = (int(low) if low == high else None for low, high in zip(sizes.min(0), sizes.max(0), strict=True))
-    compressible = dtype in ("uint8", "uint16") and channels in (1, 3, 4)
-    codec = "png" if mask and options.encoding == "jpeg" else options.encoding
-    if (codec == "png" and not compressible) or (codec == "jpeg" and (dtype != "uint8" or channels not in (1, 3))):
-        raise UsageError(
-            f"Feature {name!r} has {channels} channels of {dtype}, which {codec} cannot hold. "
-            f"Use --encoding raw, or change them with --channels or --cast {name}=uint8."
-        )
-    is_raw = codec == "raw" or not compressible or (declared is not None and declared.encoding == "raw")
-    feature = Feature(
-        dtype, (height, width, channels), kind="mask" if mask else "image", encoding="raw" if is_raw else "image"
-    )
-    pixel_bytes = (
-        float(sizes.prod(axis=1, dtype=float).mean()) * len(headers) * channels * dtypes.numpy_dtype(dtype).itemsize
-    )
-    if is_raw or codec or options.resize:
-        size = pixel_bytes * (1 if is_raw else 0.2 if codec == "jpeg" else 0.6)
+    codec = options.encoding
+    if mask and codec == "jpeg":
+        codec = "png"
+    _require_storable(name, dtype, channels, codec)
+    is_declared_raw = declared is not None and declared.encoding == "raw"
+    is_raw = codec == "raw" or is_declared_raw or not _fits_png(dtype, channels)
+
+    sizes = np.array([options.resize]) if options.resize else headers[:, [HEIGHT, WIDTH]]
+    shape = (_fixed(sizes[:, 0]), _fixed(sizes[:, 1]), channels)
+    feature = Feature(dtype, shape, kind="mask" if mask else "image", encoding="raw" if is_raw else "image")
+    pixel_count = float(sizes.prod(axis=1, dtype=float).mean()) * len(headers)
+    pixel_bytes = pixel_count * channels * dtypes.numpy_dtype(dtype).itemsize
+    if is_raw:
+        return feature, Recipe(options.resize), pixel_bytes
+    if codec == "jpeg":
+        size = pixel_bytes * _JPEG_SHARE
+    elif codec or options.resize:
+        size = pixel_bytes * _PNG_SHARE
     else:
         size = float(headers[:, BYTES].sum(dtype=np.int64))
-    return feature, Recipe(options.resize, codec=None if is_raw else codec), size
+    return feature, Recipe(options.resize, codec=codec), size
 
 
-def _channels(headers: Array, wanted: int | None, mask: bool) -> int:
+def _fixed(sides: Array) -> int | None:
+    return int(sides[0]) if sides.min() == sides.max() else None
+
+
+def _fits_png(dtype: str, channels: int) -> bool:
+    return dtype in _PNG_DTYPES and channels in CHANNEL_COUNTS
+
+
+def _require_storable(name: str, dtype: str, channels: int, codec: str | None) -> None:
+    if dtype not in dtypes.INTEGERS + dtypes.FLOATS:
+        raise UsageError(f"Feature {name!r} holds images, which cannot be cast to {dtype}.")
+    fits_jpeg = dtype == "uint8" and channels in _JPEG_CHANNELS
+    if (codec == "png" and not _fits_png(dtype, channels)) or (codec == "jpeg" and not fits_jpeg):
+        raise UsageError(
+            f"Feature {name!r} has {channels} channels of {dtype}, which {codec} cannot hold. "
+            f"Use {option('encoding', 'raw')}, or change them with {option('channels')} or "
+            f"{option('cast', {name: 'uint8'})}."
+        )
+
+
+def _channels(headers: Array, options: ImageOptions, mask: bool) -> int:
     counts = headers[:, CHANNELS]
-    if wanted is not None:
-        return wanted
-    if mask and counts.max() <= 4:
-        are_all_colour = ((counts >= 3) & (headers[:, PALETTE] == 0)).all()
-        return 3 if are_all_colour else 1
+    if not mask and options.channels is not None:
+        return options.channels
+    if mask and counts.max() <= max(CHANNEL_COUNTS):
+        are_all_colour = ((counts >= RGB) & (headers[:, PALETTE] == 0)).all()
+        return RGB if are_all_colour else 1
     return common_channels(counts, can_rewrite=True)
 
 
@@ -129,6 +167,6 @@ def _dtype(name: str, headers: Array, mask: bool) -> str:
     if len(found) > 1 and not mask and found != ["uint8", "uint16"]:
         raise DataError(
             f"The images of {name!r} mix {listing(found)}, whose scales differ. "
-            f"Convert them apart, or pass --cast {name}={widest} to keep each value as it is."
+            f"Convert them apart, or pass {option('cast', {name: widest})} to keep each value as it is."
         )
     return widest

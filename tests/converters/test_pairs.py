@@ -1,14 +1,17 @@
 """Images that are joined by name."""
 
+import os
+import shlex
 import unicodedata
 from pathlib import Path
 
 import numpy as np
 import pytest
+from image_sets import follow, found, make, pixels_for, said
 from PIL import Image
 
 import shardwright as sw
-from helpers import cli, column, convert, noise, save_image, stored
+from helpers import assert_same, cli, column, convert, noise, save_image, stored
 
 RGB = noise(6, 8, 3)
 
@@ -49,7 +52,8 @@ def test_orphans_duplicates_and_odd_sizes_name_their_files():
         convert(source)
     assert str(caught.value).splitlines() == [
         "lr/c.png and hr/c.jpg: hr/c.png has the same name, 'c'.",
-        "lr/odd.png and hr/odd.png: lr is 6x4 and hr is 13x8, where pairs have a scale of 2 (--any-size allows this).",
+        "lr/odd.png and hr/odd.png: lr is 6x4 and hr is 13x8, "
+        "where pairs have a scale of 2 (any_size=True allows this).",
         "hr/orphan.png: no partner in lr.",
         "Fix the source, or pass skip_bad=3 to set them aside.",
     ]
@@ -65,3 +69,135 @@ def test_sizes_are_compared_upright_and_resize_keeps_the_scale():
     save_image("hr/a.png", noise(12, 8, 3), exif=exif)
     schema = convert(sw.ImagePairs({"hr": "hr", "lr": "lr"}, resize=(2, 3))).schema
     assert (schema["lr"].shape, schema["hr"].shape) == ((2, 3, 3), (4, 6, 3))
+
+
+AB = ("pairs", "a=a", "b=b")
+
+
+def advised_globs(message):
+    return shlex.split(next(line for line in message.splitlines() if line.startswith("  ")))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "unwanted"),
+    [
+        ("000{1,2}.png", "X2/000{1,2}x2.png", ""),
+        ("img_{1,2}.png", "gt_{1,2}.bmp", ""),
+        ("2{1,2}_training.png", "2{1,2}_manual1.png", ""),
+        ("'a b'/{x,y}/'ISIC (1)'.png", "{x,y}/'ISIC (1)_seg'.png", ""),
+        ("1_in.png 2_in.bmp", "1_out.bmp 2_out.png", ""),
+        ("{u,v}/c_1_left.png", "{u,v}/c_1_gt_labelIds.png", "{u,v}/c_1_gt_{color,instanceIds}.png"),
+    ],
+)
+def test_the_globs_that_an_error_advises_pair_the_right_files(first, second, unwanted):
+    pairs = list(zip(make(first, "a"), make(second, "b"), strict=True))
+    make(unwanted, "b")
+    message = said(*AB, status=1)
+    said("pairs", *advised_globs(message), "--strict")
+    for record, paths in zip(sw.open("out"), pairs, strict=True):
+        assert_same([record["a"], record["b"]], list(map(pixels_for, paths)))
+    assert ("color.png" in message) == bool(unwanted)
+
+
+def test_unrelated_names_are_never_paired():
+    make("a/{cat,dog}.png b/{one,two}.png")
+    assert "never paired by their order" in said("pairs", "a=in/a", "b=in/b", status=1)
+
+
+def test_real_cityscapes_is_read_by_following_the_advice(shared):
+    root = shared / "layouts/cityscapes"
+    globs = advised_globs(said("pairs", f"image={root}/leftImg8bit", f"ids={root}/gtFine", status=1))
+    follow(("pairs", *globs), said("pairs", *globs), "--mask", "--own-splits")
+    for split in ("train", "val", "test"):
+        files = sorted((root / "gtFine" / split).rglob("*.png"))
+        for record, file in zip(sw.open("out", split), files, strict=True):
+            assert record["ids"][..., 0].tolist() == np.array(Image.open(file)).tolist()
+    assert sw.validate("out", against_source=True).ok
+
+
+@pytest.mark.parametrize("text", ["{train,test}/city/1.png", "{train,test}_1.png"])
+def test_splits_in_the_paths_are_pooled_with_a_warning(text):
+    make(text, "a")
+    make(text, "b")
+    message = said(*AB)
+    assert found() == follow(AB, message, "--no-own-splits")
+    assert all(key.startswith(split) for key, (split, _) in follow(AB, message, "--own-splits").items())
+
+
+def test_own_splits_needs_a_split_in_every_path():
+    make("{a,b}/{train,other}/1.png", ".")
+    assert "no such word in other/1.png" in said(*AB, "--own-splits", status=1)
+
+
+def test_many_orphans_are_the_layout_and_no_bad_data():
+    make("a/{1,2,3,4}.png b/{1,2}.png", ".")
+    message = said(*AB, status=1)
+    assert "--skip-bad" not in message
+    assert list(follow(AB, message, "--matched-only")) == ["1", "2"]
+    assert convert(sw.ImagePairs({"a": "a", "b": "b"}), "lenient", skip_bad=2).rejected == 2
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("in/*.png", "in/*_x.png"), ("in", "in/*_x.png")])
+def test_a_file_belongs_to_the_narrower_of_two_globs(wide, narrow):
+    make("{1,2}{,_x}.png")
+    assert column(stored(sw.ImagePairs({"a": wide, "b": narrow})), "key") == ["1", "2"]
+
+
+@pytest.mark.parametrize("place", ["{}", "{}/**/*.png"])
+def test_links_give_partners_but_no_second_record(place):
+    make("a/{x,y}/1.png a/x/2.png b/x/1.png", ".")
+    os.symlink("x", "b/y")
+    os.symlink("1.png", "b/x/2.png")
+    for side in "ab":
+        os.symlink("..", f"{side}/x/up")
+        os.symlink("x", f"{side}/z")
+        os.mkfifo(f"{side}/x/3.png")
+    data = stored(sw.ImagePairs({side: place.format(side) for side in "ab"}))
+    assert column(data, "key") == ["x/1", "x/2", "y/1"]
+    assert_same([record["b"] for record in data], [pixels_for("b/x/1.png")] * 3)
+
+
+def test_a_pipe_that_a_glob_matches_is_left_out():
+    make("{a,b}/1.png", ".")
+    os.mkfifo("a/2.png")
+    assert "a/2.png: a pipe" in said("pairs", "a=a/*.png", "b=b/*.png")
+
+
+def regions(values):
+    return np.array(values, np.uint8).repeat(32, 0).repeat(32, 1)
+
+
+def with_palette(ids):
+    image = Image.fromarray(ids)
+    image.putpalette(noise(256, 3).tobytes())
+    return image
+
+
+@pytest.mark.parametrize(
+    ("ids", "has_palette"),
+    [(regions([[0, 255]]), False), (regions(np.arange(20).reshape(4, 5)), True), (noise(8, 8) % 3, False)],
+    ids=["black and white", "palette", "tiny"],
+)
+def test_images_that_look_like_masks_get_a_warning(ids, has_palette):
+    save_image("a/1.png", noise(*ids.shape, 3))
+    save_image("b/1.png", with_palette(ids) if has_palette else ids)
+    message = said(*AB)
+    follow(AB, message, "--picture")
+    assert sw.open("out").schema["b"].kind == "image"
+    follow(AB, message, "--mask")
+    assert_same(sw.open("out")[0]["b"][..., 0], ids)
+
+
+@pytest.mark.parametrize("form", ["grey", "palette", "16 colours", "gradient", "blank"])
+def test_photos_and_ordinary_grey_images_get_none(shared, form):
+    photo = Image.open(shared / "images/pillow/hopper.png")
+    images = {
+        "grey": photo.convert("L"),
+        "palette": photo.quantize(128),
+        "16 colours": photo.quantize(16),
+        "gradient": np.tile(np.arange(128, dtype=np.uint8), (128, 1)),
+        "blank": np.zeros((128, 128), np.uint8),
+    }
+    save_image("a/1.png", photo)
+    save_image("b/1.png", images[form])
+    assert convert(sw.ImagePairs({"a": "a", "b": "b"})).warnings == ()

@@ -11,8 +11,10 @@ from shardwright.cli.convert.shared import Conversion, converting
 @click.command(cls=Conversion)
 @click.argument("places", nargs=-1, required=True, metavar="NAME=DIR_OR_GLOB...")
 @click.option("--mask", multiple=True, metavar="NAME", help="An image of class ids, which are kept exactly.")
+@click.option("--picture", multiple=True, metavar="NAME", help="An ordinary picture, though it looks like a mask.")
 @click.option("--side-by-side", is_flag=True, help="Cut each file into the names, left to right; give all one folder.")
 @click.option("--any-size", is_flag=True, help="Let a record's images differ in size in any way.")
+@click.option("--matched-only", is_flag=True, help="Leave out the files that have no partner.")
 @converting
 def pairs(places: tuple[str, ...], **given: Any) -> Any:
     """Aligned images, joined by name: blur=blur/ sharp=sharp/."""
@@ -26,8 +28,21 @@ def pairs(places: tuple[str, ...], **given: Any) -> Any:
 
 @click.command(cls=Conversion)
 @click.argument("root", metavar="DIR")
-@click.option("--labels", metavar="FILE", help="A table of file names and classes.")
-@click.option("--label-column", metavar="COLUMN", help="Its column of classes, if that is unclear.")
+@click.option(
+    "--class-level",
+    type=int,
+    multiple=True,
+    metavar="N",
+    help="The folder that is the class: 1 is the first under DIR, -1 the last, 0 none.",
+)
+@click.option("--class-from-name", is_flag=True, help="Take the class from names such as cat.0.jpg.")
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Leave out these files or folders under DIR.")
+@click.option("--labels", multiple=True, metavar="FILE", help="A table of file names and classes.")
+@click.option("--label-column", multiple=True, metavar="COLUMN", help="Its column of classes; several are features.")
+@click.option("--multi-label/--no-multi-label", default=None, help="Make the label a list of classes.")
+@click.option("--label-separator", metavar="TEXT", help="What stands between the classes in a cell.")
+@click.option("--header-row", type=int, metavar="N", help="The table's header, counted from 1; 0 if it has none.")
+@click.option("--matched-only", is_flag=True, help="Leave out images with no row, and rows with no image.")
 @converting
 def images(**given: Any) -> Any:
     """A folder of images: one folder a class, or flat."""

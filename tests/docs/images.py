@@ -1,0 +1,24 @@
+import lmdb
+from image_sets import make
+
+import shardwright as sw
+from helpers import image_bytes, noise, put
+
+
+def set_up(run):
+    make("pets/{cat,dog}/1.png omniglot/{Greek,Latin}/character0{1,2}/1.png contest/{cat,dog}.{0,1}.jpg", ".")
+    make("bottle/{train/good,test/good,test/bent,ground_truth/bent}/0.png", ".")
+    make("{blur,sharp,photos,masks,both}/{a,b}.png set/1_{LR,HR}.png", ".")
+    put("labels.csv", "file,label\na.png,cat\nb.png,dog\n")
+    put("traits.csv", "file,furry,tame\na.png,1,1\nb.png,1,0\n")
+    put("tags.csv", "file,tags\na.png,haze road\nb.png,road\n")
+    put("train.txt", "a.png 0\n")
+    put("val.txt", "b.png 1\n")
+    with lmdb.open("train_lmdb") as environment, environment.begin(write=True) as transaction:
+        transaction.put(b"1", image_bytes(noise(4, 4, 3)))
+
+
+def check(run):
+    assert sw.open("letters").schema["label"].classes[0] == "Greek/character01"
+    assert sw.open("tagged").schema["label"].classes == ("haze", "road")
+    assert len(sw.open("listed", "val")) == 1

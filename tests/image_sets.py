@@ -1,0 +1,68 @@
+"""Build folders of images, and follow the advice that converting them gives."""
+
+import re
+import shlex
+import zlib
+
+import shardwright as sw
+from helpers import advised, cli, manifest, noise, save_image
+
+
+def pixels_for(path):
+    return noise(4, 4, 3, seed=zlib.crc32(path.encode()))
+
+
+def expanded(text):
+    """The paths in a text, with braces expanded as a shell does it."""
+    paths = []
+    for word in shlex.split(text):
+        braces = re.search(r"\{([^{}]*)\}", word)
+        if braces is None:
+            paths.append(word)
+            continue
+        for item in braces[1].split(","):
+            paths += expanded(shlex.quote(word.replace(braces[0], item, 1)))
+    return paths
+
+
+def make(text, root="in"):
+    """An image of its own at each path."""
+    paths = expanded(text)
+    for path in paths:
+        save_image(f"{root}/{path}", pixels_for(path))
+    return paths
+
+
+def said(*arguments, status=0):
+    """What a conversion prints. It replaces the dataset of the one before."""
+    return cli("convert", *arguments, "-o", "out", "--overwrite", "--no-shuffle", status=status).output
+
+
+def found(feature="label"):
+    """{key: (split, class)} for the dataset in out/. A list of classes comes as a list of names."""
+    records = {}
+    for split in {shard["split"] for shard in manifest()["shards"]}:
+        data = sw.open("out", split)
+        for record in data:
+            ids = record.get(feature)
+            names = None if ids is None else [data.schema[feature].classes[i] for i in ids.reshape(-1)]
+            records[record["key"]] = (split, names[0] if names and not ids.ndim else names)
+    return records
+
+
+def follow(arguments, message, *flags):
+    """Convert with the flags that a message advises, which must leave no doubt."""
+    said(*arguments, *advised(message, *flags), "--strict")
+    return found()
+
+
+def paste(arguments, message, advice):
+    """The same for one of several pieces of advice."""
+    assert advice in message
+    said(*arguments, *shlex.split(advice), "--strict")
+    return found()
+
+
+def run_named_command(message):
+    """Run the whole command that a message names."""
+    said(*shlex.split(re.search(r"`shardwright convert (.*?)`", message)[1]), "--strict")
