@@ -1,11 +1,13 @@
 """Messages are built byte by byte here, so that they do not share the converter's field table."""
 
+import pickle
 import struct
 from pathlib import Path
 
 import lmdb
 import numpy as np
 import pytest
+from image_sets import follow, found, said
 
 import shardwright as sw
 from helpers import assert_same, cli, column, convert, image_bytes, noise, stored
@@ -113,3 +115,93 @@ def test_real_caffe2_tensors(shared):
     for record in records:
         key = record.pop("key")
         assert [value.tobytes() in entries[key.encode()] for value in record.values()] == [True] * 3
+
+
+DB = ("lmdb", "db")
+
+
+def entries(items):
+    return database(list(items.values()), list(items))
+
+
+def text_set(words, image=b"image-%09d", label=b"label-%09d"):
+    """The entries that text recognition's tools write."""
+    items = {b"num-samples": b"%d" % len(words)}
+    for index, word in enumerate(words, 1):
+        items[image % index] = image_bytes(noise(2, 3, 3, seed=index))
+        items[label % index] = word.encode()
+    return items
+
+
+@pytest.mark.parametrize("keys", [(b"image-%09d", b"label-%09d"), (b"%09d.image", b"%09d.label")])
+def test_numbered_entries_make_records_of_an_image_and_its_text(keys):
+    words = ["007", "", "naïve", *(f"w{index}" for index in range(600))]
+    result = convert(sw.LMDB(entries(text_set(words, *keys))), splits={"a": 0.5, "b": 0.5}, shards=3, strict=True)
+    assert result.notes == ("Left out num-samples: the database's own bookkeeping.",)
+    records = sorted((record for split in "ab" for record in sw.open("out", split)), key=lambda r: r["key"])
+    assert column(records, "label") == words
+    for index, record in enumerate(records, 1):
+        assert_same(record["image"], noise(2, 3, 3, seed=index))
+    assert sw.validate("out", against_source=True).ok
+
+
+def test_further_fields_are_features_and_lone_entries_are_accounted_for():
+    items = text_set(["a", "b", "c"], image=b"image_hr-%09d") | text_set(["a", "b", "c"], image=b"image_lr-%09d")
+    items |= {b"lexicon-000000001": b"a b", b"label-000000009": b"z"}
+    del items[b"label-000000002"]
+    with pytest.raises(sw.DataError, match="no entry 'label-000000002'"):
+        convert(sw.LMDB(entries(items)))
+    result = convert(sw.LMDB("db"), skip_bad=1)
+    assert list(result.schema) == ["image_hr", "image_lr", "label", "lexicon", "key"]
+    assert column(sw.open("out"), "lexicon") == ["a b", None]
+    assert "Left out the entries that belong to no image_hr: 1." in result.notes
+
+
+def test_images_of_two_prefixes_stay_a_record_each():
+    keys = [b"cat_1", b"cat_2", b"dog_1", b"dog_2"]
+    entries(dict.fromkeys(keys, image_bytes(PIXELS)) | {b"length": b"4"})
+    said(*DB, "--strict")
+    assert list(found()) == [key.decode() for key in keys]
+
+
+def test_pickles_stay_bytes_with_a_warning():
+    values = [pickle.dumps((PIXELS, index)) for index in range(3)]
+    database(values)
+    message = said(*DB)
+    assert "pickles" in message
+    follow(DB, message, "--values")
+    assert column(sw.open("out"), "value") == values
+
+
+@pytest.mark.parametrize(("images_first", "status"), [(True, 1), (False, 0)])
+def test_a_mix_of_values_is_kept_as_bytes_on_advice(images_first, status):
+    images, texts = [image_bytes(PIXELS)] * 20, [b"a caption"] * 20
+    values = images + texts if images_first else texts + images
+    database(values)
+    message = said(*DB, status=status)
+    assert "mix" in message
+    assert "--skip-bad" not in message
+    follow(DB, message, "--values")
+    assert column(sw.open("out"), "value") == values
+
+
+def test_a_named_database_must_be_chosen():
+    with lmdb.open("db", max_dbs=2) as environment:
+        handle = environment.open_db(b"photos")
+        with environment.begin(write=True, db=handle) as transaction:
+            transaction.put(b"1", image_bytes(PIXELS))
+    follow(DB, said(*DB, status=1), "--database")
+    assert_same(sw.open("out")[0]["image"], PIXELS)
+
+
+def test_splits_in_the_keys_are_pooled_with_a_warning():
+    entries(dict.fromkeys([b"test/1", b"train/1", b"train/2"], image_bytes(PIXELS)))
+    message = said(*DB)
+    assert found() == follow(DB, message, "--no-own-splits")
+    assert [key for key, (split, _) in follow(DB, message, "--own-splits").items() if split == "test"] == ["test/1"]
+
+
+def test_other_sources_name_their_command(shared):
+    assert "basicsr/gt.lmdb" in said("lmdb", shared / "lmdb/basicsr", status=2)
+    assert "convert images" in said("lmdb", shared / "images/exif", status=2)
+    assert "convert hdf5" in said("lmdb", shared / "hdf5/caffe/sample_data.h5", status=1)

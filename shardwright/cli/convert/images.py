@@ -58,6 +58,12 @@ def images(**given: Any) -> Any:
     help="How bare pixels are stored (bgr).",
 )
 @click.option("--name", "names", multiple=True, metavar="NAME", help="Caffe2: the name of each tensor, in order.")
+@click.option(
+    "--values",
+    type=click.Choice(["datum", "tensors", "image", "bytes"]),
+    help="Take each entry for a record, with a value of this kind.",
+)
+@click.option("--database", metavar="NAME", help="Which one to read, in a file of named databases.")
 @converting
 def lmdb(**given: Any) -> Any:
     """A Caffe, Caffe2 or image LMDB."""

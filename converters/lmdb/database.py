@@ -1,0 +1,114 @@
+"""Open an LMDB for reading."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardwright import storage
+from shardwright.converters import formats
+from shardwright.errors import DataError, UsageError, missing_extra
+
+_MOST_DATABASES = 128
+
+
+@dataclass
+class _Shared:
+    """LMDB forbids opening a file twice in a process, so threads share its environment."""
+
+    environment: Any
+    users: int = 0
+    handles: dict[str, Any] = field(default_factory=dict)
+
+
+_open: dict[str, _Shared] = {}
+_open_lock = threading.Lock()
+
+
+def _library() -> Any:
+    try:
+        import lmdb
+    except ImportError as error:
+        raise missing_extra("lmdb", "lmdb") from error
+    return lmdb
+
+
+@contextmanager
+def _shared(path: str) -> Iterator[_Shared]:
+    with _open_lock:
+        if path not in _open:
+            environment = _library().open(path, subdir=False, readonly=True, lock=False, max_dbs=_MOST_DATABASES)
+            _open[path] = _Shared(environment)
+        shared = _open[path]
+        shared.users += 1
+    try:
+        # A page past the end of a cut-off file would kill the process with SIGBUS.
+        pages = shared.environment.info()["last_pgno"] + 1
+        if pages * shared.environment.stat()["psize"] > os.path.getsize(path):
+            raise DataError(f"{storage.shown(path)} is cut off.")
+        yield shared
+    finally:
+        with _open_lock:
+            shared.users -= 1
+            if not shared.users:
+                _open.pop(path).environment.close()
+
+
+def _handle(shared: _Shared, name: str) -> Any:
+    with _open_lock:
+        if name not in shared.handles:
+            shared.handles[name] = shared.environment.open_db(name.encode(), create=False)
+        return shared.handles[name]
+
+
+@dataclass(frozen=True)
+class Database:
+    """A data file, and the name of a database in it; None for the main one."""
+
+    path: str
+    name: str | None = None
+
+    @classmethod
+    def at(cls, url: str, name: str | None) -> "Database":
+        """`url` is the data file, or its folder."""
+        path = url if os.path.isfile(url) else os.path.join(url, "data.mdb")
+        if os.path.isfile(path):
+            return cls(path, name)
+        title = f"There is no LMDB at {storage.shown(url)}"
+        folders = [storage.join(url, folder) for folder in storage.names(url)]
+        if inner := [storage.shown(f) for f in folders if os.path.isfile(os.path.join(f, "data.mdb"))]:
+            raise UsageError(f"{title}, but there are some inside it: {', '.join(inner)}. Convert each by itself.")
+        raise UsageError(f"{title}: {formats.redirection(url, 'lmdb') or 'it has no data.mdb'}.")
+
+    @contextmanager
+    def transaction(self) -> Iterator[Any]:
+        lmdb = _library()
+        try:
+            with _shared(self.path) as shared:
+                handle = None if self.name is None else _handle(shared, self.name)
+                with shared.environment.begin(db=handle) as transaction:
+                    yield transaction
+        except lmdb.Error as error:
+            cause = str(error).removeprefix(f"{self.path}: ")
+            advice = formats.redirection(self.path, "lmdb") or "LevelDB and MiniDB are other formats"
+            raise DataError(f"{storage.shown(self.path)} cannot be read as LMDB ({cause}): {advice}.") from error
+
+    def inner_names(self) -> list[str]:
+        """The named databases of the file. Each is an entry of the main one, whose value is only bookkeeping."""
+        lmdb = _library()
+        with Database(self.path).transaction() as transaction:
+            if transaction.stat()["entries"] > _MOST_DATABASES:
+                return []
+            keys = list(transaction.cursor().iternext(values=False))
+        names = []
+        with _shared(self.path) as shared:
+            for key in keys:
+                try:
+                    if b"\0" not in key:
+                        _handle(shared, key.decode())
+                        names.append(key.decode())
+                except (lmdb.Error, UnicodeDecodeError):
+                    continue  # An ordinary entry.
+        return names
