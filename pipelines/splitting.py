@@ -158,6 +158,13 @@ def _seeded(counts: Sequence[int], key: int) -> Array:
     return assignment
 
 
+def by_hash(hashes: Array, shares: Mapping[str, float], seed: int) -> Array:
+    """Exact splits for records that come in no fixed order, from a hash of each."""
+    assignment = np.empty(len(hashes), np.uint8)
+    assignment[np.argsort(mix(hashes, salt(seed, "split")))] = _in_a_row(exact_counts(shares, len(hashes)))
+    return assignment
+
+
 def _by_group(groups: Array, shares: Mapping[str, float], key: int) -> Array:
     """A group's split follows from its own hash alone, so it is the same in every append. Gaps are one group."""
     bounds = np.cumsum(list(shares.values()))[:-1] * 2.0**64

@@ -10,24 +10,30 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from shardwright import storage
 from shardwright.blocks.checks import value_text
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column
+from shardwright.blocks.conform import Rules
 from shardwright.converters import spool
 from shardwright.converters.dicts import DictSpooler
 from shardwright.converters.source import Context, Rows, Source, Survey, digest
 from shardwright.errors import DataError, option
 from shardwright.execution.beam import GlobalWindows, beam
+from shardwright.format.dtypes import Array
 from shardwright.format.feature import shape_text
 from shardwright.format.manifest import WORK, Manifest
 from shardwright.format.schema import Schema, as_schema
+from shardwright.format.wire.storing import framed
 from shardwright.pipelines import staging
 from shardwright.pipelines.commit import commit
 from shardwright.pipelines.existing import kept_part
-from shardwright.pipelines.options import Options
+from shardwright.pipelines.options import Options, parse_shares
 from shardwright.pipelines.plan import SourceTask
 from shardwright.pipelines.planning import Site, context_for, make_plan
 from shardwright.pipelines.schemas import Declared
+from shardwright.pipelines.splitting import by_hash
 from shardwright.pipelines.workspace import workspace
 from shardwright.pipelines.write import Job, WriteResult, write_shards
 from shardwright.storage.paths import Path, parse_size
@@ -71,7 +77,8 @@ class _Spooled(Source):
 
     kind = "beam"
 
-    def __init__(self, blocks: Sequence[spool.SpooledBlock]) -> None:
+    def __init__(self, blocks: Sequence[spool.SpooledBlock], options: Options) -> None:
+        self._options = options
         self._blocks = sorted(blocks, key=lambda block: block.url)
         # A template runs one graph many times, so a run is told by its files and not by its graph.
         self.name = "stream-" + digest(block.url for block in self._blocks)
@@ -81,7 +88,11 @@ class _Spooled(Source):
 
     def survey(self, context: Context) -> Survey:
         spooled = spool.Spool(self._blocks)
-        return replace(DictSpooler(context).survey(self._blocks), part=lambda rows: _StreamPart(spooled.part(rows)))
+        survey = replace(DictSpooler(context).survey(self._blocks), part=lambda rows: _StreamPart(spooled.part(rows)))
+        if not self._options.splits or self._options.split_by:
+            return survey
+        checks = np.frombuffer(b"".join(storage.read(f"{block.url}.checks") for block in self._blocks), np.uint32)
+        return replace(survey, ordered=by_hash(checks, self._options.splits, self._options.seed))
 
 
 @dataclass(frozen=True)
@@ -119,13 +130,23 @@ class _Stream:
                 record = batch[reject.position]
                 values = record if isinstance(record, dict) else {}
                 origins[reject.position] = _shown({name: value_text(value) for name, value in values.items()})
-            yield 0, spooler.save(storage.join(self.folder, uuid.uuid4().hex), block, "", origins)
+            url = storage.join(self.folder, uuid.uuid4().hex)
+            if self.options.splits and not self.options.split_by:
+                storage.write(f"{url}.checks", self._checks(block).tobytes(), sync=False)
+            yield 0, spooler.save(url, block, "", origins)
+
+    def _checks(self, block: Block) -> Array:
+        """The checksum of each record as it will be stored; 0 for a bad one."""
+        checks = np.zeros(len(block) + len(block.rejects), np.uint32)
+        good, frames = framed(block, Rules(self.options.schema or {}))
+        checks[good.positions] = frames.checks
+        return checks
 
     def plan(self, group: tuple[int, Iterable[spool.SpooledBlock | None]]) -> Iterator[_StreamTask]:
         blocks = [block for block in group[1] if block is not None]
         if not blocks:
             raise DataError("The PCollection has no records.")
-        source = _Spooled(blocks)
+        source = _Spooled(blocks, self.options)
         plan = make_plan(source, self.options, self._kept(), Site(_in_turn, self.folder))
         job = Job.of(plan, storage.join(self.root, f"{WORK}/{source.name}"), self.options)
         for task in plan.shard_tasks():
@@ -133,7 +154,16 @@ class _Stream:
             yield _StreamTask(task, job, source.describe(), [block.url for block in task.part.spooled.placed])
 
     def write(self, task: _StreamTask) -> tuple[int, _StreamResult]:
-        return 0, _StreamResult(task, write_shards(task.task, task.job))
+        written = write_shards(task.task, task.job)
+        counts = {
+            "records_written": sum(shard.records for shard in written.shards),
+            "records_rejected": len(written.rejects),
+            "bytes_written": sum(shard.bytes for shard in written.shards),
+            "shards_written": len(written.shards),
+        }
+        for name, count in counts.items():
+            beam.metrics.Metrics.counter("shardwright", name).inc(count)
+        return 0, _StreamResult(task, written)
 
     def commit(self, group: tuple[int, Iterable[_StreamResult]]) -> str:
         results = sorted(group[1], key=lambda result: result.task.task.number)
@@ -150,6 +180,7 @@ class _Stream:
             for result in results:
                 for url in result.task.spooled:
                     spool.delete(url)
+                    storage.delete(f"{url}.checks")
         return self.root
 
 
@@ -164,8 +195,8 @@ def _weight(value: Any) -> int:
 class WriteDataset(beam.PTransform[Any, Any]):
     """Write a bounded PCollection of dicts as a dataset. The output holds its path, once it is committed.
 
-    The order of the records is not defined. A record that does not fit `schema` fails the pipeline.
-    The keywords are those of `shardwright.convert`.
+    The order of the records is not defined. So `splits` go by a hash of each record's values, which makes their members
+    the same on any runner. The keywords are those of `shardwright.convert`.
     """
 
     def __init__(
@@ -174,15 +205,23 @@ class WriteDataset(beam.PTransform[Any, Any]):
         schema: Schema | Path,
         *,
         split: str | None = None,
+        splits: Mapping[str, float] | str | None = None,
+        split_by: str | None = None,
+        seed: int = 0,
         shards: int | None = None,
         shard_size: int | str | None = None,
         compression: str | None = None,
+        skip_bad: int | str = 0,
         overwrite: bool = False,
         append: bool = False,
     ) -> None:
         super().__init__()
         self._options = Options(
             split=split,
+            splits=None if splits is None else parse_shares(splits),
+            split_by=split_by,
+            seed=seed,
+            skip_bad=skip_bad or 0,
             shards=shards,
             shard_size=None if shard_size is None else parse_size(shard_size, option("shard_size")),
             compression=(compression or "none").lower(),
@@ -196,7 +235,7 @@ class WriteDataset(beam.PTransform[Any, Any]):
         Declared.of(self._options.schema, kept.schema if kept else None)  # Fail now, not when all is spooled.
 
     def default_label(self) -> str:
-        return f"WriteDataset({self._root.rpartition('/')[2]}, {self._options.split_names[0]})"
+        return f"WriteDataset({self._root.rpartition('/')[2]}, {'+'.join(self._options.split_names)})"
 
     def expand(self, records: Any) -> Any:
         stream = _Stream(self._root, storage.join(self._root, f"{WORK}/stream-{uuid.uuid4().hex}"), self._options)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from shardwright.format.schema import Schema
     from shardwright.interop.adopt import adopt
     from shardwright.pipelines.convert import convert
+    from shardwright.pipelines.read_dataset import ReadDataset
     from shardwright.pipelines.result import Conversion
     from shardwright.pipelines.write_dataset import WriteDataset
     from shardwright.readers.dataset import Dataset, open
@@ -43,6 +44,7 @@ _HOMES = {
     "MultiWorkerStrategy": "readers.tf.strategy",
     "Part": "converters.source",
     "Problem": "validation.report",
+    "ReadDataset": "pipelines.read_dataset",
     "Reader": "readers.reader",
     "Records": "converters.records",
     "Reject": "blocks.columns",
@@ -62,9 +64,9 @@ _HOMES = {
 
 __all__ = [
     "HDF5", "LMDB", "Block", "Column", "Context", "Conversion", "DataError", "Dataset", "Error", "Feature",
-    "ImageFolder", "ImagePairs", "LeftOut", "MultiWorkerStrategy", "Part", "Problem", "Reader", "Records", "Reject",
-    "Report", "Rows", "Schema", "Source", "Survey", "Table", "UsageError", "WriteDataset", "adopt", "convert", "diff",
-    "open", "transforms", "validate",
+    "ImageFolder", "ImagePairs", "LeftOut", "MultiWorkerStrategy", "Part", "Problem", "ReadDataset", "Reader",
+    "Records", "Reject", "Report", "Rows", "Schema", "Source", "Survey", "Table", "UsageError", "WriteDataset", "adopt",
+    "convert", "diff", "open", "transforms", "validate",
 ]  # fmt: skip
 
 

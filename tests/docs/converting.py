@@ -15,4 +15,4 @@ def check(run):
     assert sw.open("trips").splits == {"train": 90, "val": 10}
     assert (sw.open("faces", "PublicTest")[0]["pixels"] == noise(48, 48, 1, seed=1)).all()
     assert column(sw.open("clicks"), "user") == list(range(100))
-    assert column(sw.open("visits"), "kind") == [0]
+    assert sw.open("visits").splits == {"train": 90, "val": 10}

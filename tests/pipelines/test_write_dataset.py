@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import ids, manifest, put, tree
+from helpers import assert_same, convert, ids, manifest, noise, put, tree
 from shardwright.execution.beam import FnApiRunner, beam
+from shardwright.pipelines import read_dataset
 
 SCHEMA = sw.Schema({"id": sw.Feature("int64"), "x": sw.Feature("uint8", (None,))})
 
@@ -68,3 +69,36 @@ def test_one_pipeline_that_is_run_twice_writes_twice():
 def test_a_few_large_arrays_get_statistics():
     run(range(100), lambda i: {"id": i, "x": np.full(200_000, 7, np.uint8)})
     assert manifest()["statistics"]["train"]["x"]["mean"] == 7
+
+
+def counters(result):
+    return {found.key.metric.name: found.committed for found in result.metrics().query()["counters"]}
+
+
+def test_splits_are_exact_and_do_not_depend_on_the_order_and_bad_records_are_counted():
+    for out, numbers in {"out": range(100), "reversed": range(99, -1, -1)}.items():
+        pipeline = beam.Pipeline(FnApiRunner())
+        records = pipeline | beam.Create(list(numbers)) | beam.Map(lambda i: {"id": i, "x": ["no"] if i == 7 else [i]})
+        _ = records | sw.WriteDataset(out, SCHEMA, splits={"train": 0.8, "val": 0.2}, skip_bad=1, shards=2)
+        counted = counters(pipeline.run())
+    assert sorted(ids(split="val")) == sorted(ids("reversed", "val"))
+    assert sorted(ids(split="train") + ids(split="val")) == [i for i in range(100) if i != 7]
+    assert sw.open("out").splits in ({"train": 79, "val": 20}, {"train": 80, "val": 19})
+    assert "id=7" in Path("out", manifest()["writes"][0]["rejects"]).read_text()
+    size = sum(shard["bytes"] for shard in manifest()["shards"])
+    assert counted == {"records_written": 99, "records_rejected": 1, "bytes_written": size, "shards_written": 4}
+    assert not Path("out/.work").exists()
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_a_dataset_that_is_read_and_written_by_a_pipeline_is_the_same(compression, monkeypatch):
+    monkeypatch.setattr(read_dataset, "_TASK_BYTES", 1000)
+    records = [{"id": i, "photo": noise(4, 4, 3, seed=i), "gap": None if i % 2 else "é"} for i in range(40)]
+    convert(sw.Records(records, images="photo"), "in", shards=2, compression=compression)
+    pipeline = beam.Pipeline(FnApiRunner())
+    _ = pipeline | sw.ReadDataset("in", "train") | sw.WriteDataset("out", sw.open("in").schema)
+    assert counters(pipeline.run())["records_read"] == len(sw.open("out")) == 40
+    for record in sw.open("out"):
+        assert record["gap"] == records[record["id"]]["gap"]
+        assert_same(record["photo"], records[record["id"]]["photo"])
+    assert sorted(ids()) == list(range(40))
