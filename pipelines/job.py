@@ -1,40 +1,36 @@
 """One conversion from start to end: plan, write and commit, resuming where it can.
 
-A job's folder is named by a digest of all that decides its bytes. A task that finishes leaves its result there, so
-the same command finds the folder again and runs only the other tasks, while a changed command starts a new one.
+A job's folder is named by a digest of all that decides its bytes. So the same command finds the folder again, with
+the work of its finished tasks, while a changed command starts a new one.
 """
 
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from importlib import metadata
-from typing import Any
-
-import numpy as np
 
 from shardwright import storage
 from shardwright.converters.source import Source, digest
-from shardwright.errors import DataError, counted
+from shardwright.errors import DataError
 from shardwright.execution.runner import Runner
 from shardwright.format.manifest import Manifest
-from shardwright.pipelines import shuffle, staging
+from shardwright.pipelines import staging
 from shardwright.pipelines.commit import commit
 from shardwright.pipelines.existing import kept_part, removed_splits
 from shardwright.pipelines.options import Options
-from shardwright.pipelines.plan import Plan, SourceTask, edges, shard_counts
+from shardwright.pipelines.plan import Plan, shard_counts
 from shardwright.pipelines.planning import Site, make_plan, survey_of
 from shardwright.pipelines.result import Conversion
+from shardwright.pipelines.stages import write_all
 from shardwright.pipelines.workspace import Request, Workspace, workspace
-from shardwright.pipelines.write import Job, ShardPlace, WriteResult, write_shards
+from shardwright.pipelines.write import Job
 
 
 def dry_run(source: Source, root: str, options: Options, runner: Runner) -> Conversion:
     old = Manifest.find(root)
     kept = kept_part(root, old, options)
     with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
-        here = replace(runner, dask=None, beam_options=(), scratch=scratch, will_write=False)
+        here = replace(runner.here(), scratch=scratch, will_write=False)
         plan = make_plan(source, options, kept, Site.of(here, is_sample=True))
     counts, shards, scale = plan.counts, plan.shards, plan.survey.scale
     if scale != 1:
@@ -68,7 +64,7 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
             runner.expect_much_work()
         stamp = plan.survey.stamp()
         job = Job.of(plan, _job_folder(space, plan, request, stamp), options)
-        results = _write(plan, job, options, runner)
+        results = write_all(plan, job, options, runner)
         staged = staging.staged(job, source.describe(), results)
         plan.remarks.notes += staging.image_notes(results)
         if plan.survey.stamp() != stamp:
@@ -100,66 +96,6 @@ def _job_folder(space: Workspace, plan: Plan, request: str, stamp: str) -> str:
         )
     space.resume(name)
     return space.folder(name)
-
-
-@dataclass(frozen=True)
-class _NamedTask:
-    """A task, the name under which it is marked as done, and the records that it handles."""
-
-    name: str
-    records: int
-    task: SourceTask | ShardPlace
-
-    def where(self) -> str:
-        return self.task.where() if isinstance(self.task, SourceTask) else ""
-
-
-def _run_and_mark(named: _NamedTask, function: Callable[[Any], WriteResult], job: Job) -> WriteResult:
-    result = function(named.task)
-    job.mark_done(named.name, result)
-    return result
-
-
-def _write(plan: Plan, job: Job, options: Options, runner: Runner) -> list[WriteResult]:
-    marks = set(storage.names(job.folder))
-
-    def stage(label: str, function: Callable[[Any], WriteResult], tasks: Sequence[_NamedTask]) -> list[WriteResult]:
-        """Run the tasks that no earlier run has finished."""
-        results = {}
-        for task in tasks:
-            if f"{task.name}.done" in marks and (earlier := job.earlier_result(task.name)):
-                results[task.name] = earlier
-        if results:
-            done = f"{len(results):,} of {counted(len(tasks), 'task')}"
-            plan.remarks.notes.append(f"Resumed: {done} were already done ({label.lower()}).")
-        left = [task for task in tasks if task.name not in results]
-        done_records = sum(task.records for task in tasks if task.name in results)
-        work = partial(_run_and_mark, function=function, job=job)
-        fresh = runner.map(label, work, left, [task.records for task in left], done_records)
-        results.update(zip([task.name for task in left], fresh, strict=True))
-        return [results[task.name] for task in tasks]
-
-    if not options.shuffle:
-        tasks = [_NamedTask(f"write-{task.number}", task.rows.count, task) for task in plan.shard_tasks()]
-        return stage("Writing", partial(write_shards, job=job), tasks)
-
-    buckets = shuffle.Buckets.of(plan, options.seed)
-    ranges = plan.range_tasks(shuffle.scatter_task_count(plan.size))
-    tasks = [_NamedTask(f"scatter-{task.number}", task.rows.count, task) for task in ranges]
-    scattered = stage("Shuffling", partial(shuffle.scatter, job=job, buckets=buckets), tasks)
-    staging.checked_rejects(job, scattered)
-    spills = [name for result in scattered for name in result.files]
-    gather = partial(shuffle.gather, job=job, buckets=buckets, spills=spills)
-    return scattered + stage("Writing", gather, _gather_tasks(plan))
-
-
-def _gather_tasks(plan: Plan) -> list[_NamedTask]:
-    tasks = []
-    for split, (count, shards) in enumerate(zip(plan.counts, plan.shards, strict=True)):
-        if shards:
-            for number, records in enumerate(np.diff(edges(count, shards)).tolist()):
-                tasks.append(_NamedTask(f"gather-{split}-{number}", records, ShardPlace(split, number)))
-    return tasks
 
 
 def _written(root: str, manifest: Manifest) -> Conversion:

@@ -18,6 +18,8 @@ from shardwright.pipelines.plan import Plan
 from shardwright.pipelines.remarks import Remarks
 from shardwright.pipelines.schemas import Declared, settle
 
+_SMALL_SOURCE_BYTES = 2_000_000_000
+
 
 @dataclass(frozen=True)
 class Site:
@@ -26,6 +28,7 @@ class Site:
     Attributes:
         run_user_code, durable: What steps need (see `Stepping`); None where there can be none.
         is_sample: Whether steps may make do with a few records.
+        scan_here: A `scan` that stays on this machine, where the usual one would launch a pipeline on a cluster.
     """
 
     scan: Mapper
@@ -33,11 +36,18 @@ class Site:
     run_user_code: UserMapper | None = None
     durable: str = ""
     is_sample: bool = False
+    scan_here: Mapper | None = None
 
     @classmethod
     def of(cls, runner: Runner, durable: str = "", *, is_sample: bool = False) -> "Site":
         durable = durable or storage.join(runner.scratch, "steps")
-        return cls(runner.scan, runner.scratch, partial(runner.map, isolated=True), durable, is_sample)
+        return cls(
+            runner.scan, runner.scratch, partial(runner.map, isolated=True), durable, is_sample, runner.here().scan
+        )
+
+    def scan_of(self, survey: Survey) -> Mapper:
+        """For a pass over one feature. The driver reads a small source in less time than a launch takes."""
+        return self.scan_here if self.scan_here and survey.size < _SMALL_SOURCE_BYTES else self.scan
 
 
 def context_for(options: Options, kept: Manifest | None, site: Site) -> Context:
@@ -79,17 +89,16 @@ def make_plan(source: Source, options: Options, kept: Manifest | None, site: Sit
     """`kept` is what stays of the dataset that is written to."""
     group_warnings = check_groups(kept, options)
     survey = survey_of(source, options, kept, site)
+    scan = site.scan_of(survey)
     remarks = Remarks.of(survey)
     remarks.warnings += group_warnings
     rules = settle(survey, Declared.of(options.schema, kept.schema if kept else None), options.cast, remarks.notes)
     # Where bad records may be set aside and nothing else is said, a record of a new class is one of them.
     if options.new_classes:
-        rules = new_classes.with_classes(rules, new_classes.unknown_classes(survey, rules, site.scan), remarks.notes)
-    elif (
-        kept and not options.budget(survey.count) and (unknown := new_classes.unknown_classes(survey, rules, site.scan))
-    ):
+        rules = new_classes.with_classes(rules, new_classes.unknown_classes(survey, rules, scan), remarks.notes)
+    elif kept and not options.budget(survey.count) and (unknown := new_classes.unknown_classes(survey, rules, scan)):
         raise new_classes.refusal(unknown)
-    plan = Plan.make(survey, rules, splitting.assign(survey, rules, options, site.scan, remarks), options, remarks)
+    plan = Plan.make(survey, rules, splitting.assign(survey, rules, options, scan, remarks), options, remarks)
     for name, count in zip(plan.names, plan.counts, strict=True):
         if not count:
             remarks.notes.append(f"No group fell into split {name}.")

@@ -8,7 +8,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import DataError
-from shardwright.execution.beam import beam
+from shardwright.execution.beam import Metrics, beam
 from shardwright.format.manifest import Manifest, Shard
 from shardwright.format.schema import Schema
 from shardwright.format.shard_reading import read_frames
@@ -35,7 +35,7 @@ def _tasks(shards: Sequence[Shard]) -> Iterator[_ReadTask]:
 
 
 def _read(task: _ReadTask, root: str, schema: Schema) -> Iterator[dict[str, Any]]:
-    counter = beam.metrics.Metrics.counter("shardwright", "records_read")
+    counter = Metrics.counter("shardwright", "records_read")
     for frames in read_frames(root, task.shard, task.start, task.stop):
         for row in range(len(frames)):
             try:

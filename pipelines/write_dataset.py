@@ -20,7 +20,7 @@ from shardwright.converters import spool
 from shardwright.converters.dicts import DictSpooler
 from shardwright.converters.source import Context, Rows, Source, Survey, digest
 from shardwright.errors import DataError, option
-from shardwright.execution.beam import GlobalWindows, beam
+from shardwright.execution.beam import GlobalWindows, Metrics, beam
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import shape_text
 from shardwright.format.manifest import WORK, Manifest
@@ -162,7 +162,7 @@ class _Stream:
             "shards_written": len(written.shards),
         }
         for name, count in counts.items():
-            beam.metrics.Metrics.counter("shardwright", name).inc(count)
+            Metrics.counter("shardwright", name).inc(count)
         return 0, _StreamResult(task, written)
 
     def commit(self, group: tuple[int, Iterable[_StreamResult]]) -> str:

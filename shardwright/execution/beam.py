@@ -9,6 +9,7 @@ _was_collecting = gc.isenabled()
 gc.disable()  # Looking for garbage among its many new objects would take a quarter of the time.
 try:
     import apache_beam as beam
+    from apache_beam.metrics.metric import Metrics
     from apache_beam.options.pipeline_options import PipelineOptions
     from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
     from apache_beam.transforms.window import GlobalWindows
@@ -22,4 +23,4 @@ finally:
 # Beam doubts that threads give parallelism. Ours release the GIL in NumPy, Arrow, zlib and file I/O.
 logging.getLogger(FnApiRunner.__module__).addFilter(lambda record: "direct_num_workers" not in str(record.msg))
 
-__all__ = ["FnApiRunner", "GlobalWindows", "PipelineOptions", "beam"]
+__all__ = ["FnApiRunner", "GlobalWindows", "Metrics", "PipelineOptions", "beam"]

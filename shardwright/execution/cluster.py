@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from shardwright.errors import DataError, Error, UsageError, missing_extra, spel
 from shardwright.execution import results
 from shardwright.execution.sending import packed, unpacked
 from shardwright.execution.session import Progress
-from shardwright.execution.stage import Work, chain
+from shardwright.execution.stage import Sequel, Work
 
 _MARKER = "open"
 _POLL_SECONDS = 1
@@ -27,12 +28,28 @@ class _Outcome:
 
 
 def run_stage(
-    pipeline: Any, work: Work, tasks: Sequence[Any], weights: Sequence[int], scratch: str, progress: Progress
+    pipeline: Any,
+    work: Work,
+    tasks: Sequence[Any],
+    weights: Sequence[int],
+    scratch: str,
+    progress: Progress,
+    sequel: Sequel | None = None,
 ) -> list[Any]:
-    """Each finished task advances `progress` by its weight."""
+    """The results of `tasks`, and then those of the sequel's. Each finished task advances `progress` by its weight."""
+    from shardwright.execution.beam import beam
+
     folder = storage.join(scratch, f"results-{uuid.uuid4().hex}")
     storage.write(storage.join(folder, _MARKER), b"", sync=False)
-    chain(pipeline, _run_task, enumerate(map(packed, tasks)), packed(work), folder)
+    # The graph has one leaf: of two, DaskRunner runs only the last.
+    needs = packed(sequel.needs) if sequel else None
+    ended = _spread(pipeline, "Tasks", tasks, 0) | "Work" >> beam.Map(_run_task, packed(work), folder, needs)
+    if sequel:
+        later = _spread(pipeline, "LaterTasks", sequel.tasks, len(tasks))
+        _ = later | "LaterWork" >> beam.Map(
+            _run_sequel, packed(Work(sequel.function)), folder, beam.pvalue.AsList(ended)
+        )
+        weights = [*weights, *sequel.records]
     finished = threading.Event()
     watcher = threading.Thread(target=_watch, args=(folder, weights, progress, finished), daemon=True)
     watcher.start()
@@ -47,19 +64,40 @@ def run_stage(
     finally:
         finished.set()
         watcher.join()
-    return [_result(folder, index) for index in range(len(tasks))]
+    return [_result(folder, index) for index in range(len(weights))]
 
 
-def _run_task(element: tuple[int, bytes], work: bytes, folder: str) -> None:
-    """Unexpected errors are the runner's to retry."""
+def _spread(pipeline: Any, label: str, tasks: Sequence[Any], first: int) -> Any:
+    from shardwright.execution.beam import beam
+
+    elements = [(index, packed(task)) for index, task in enumerate(tasks, first)]
+    return pipeline | label >> beam.Create(elements, reshuffle=False) | f"Spread{label}" >> beam.Reshuffle()
+
+
+def _run_task(element: tuple[int, bytes], work: bytes, folder: str, needs: bytes | None) -> tuple[int, bytes]:
+    """Gives the task's number, and what a sequel needs of its result: nothing if it has failed."""
     index, task = element
+    outcome = _finish(index, folder, unpacked(work), unpacked(task))
+    return index, packed(unpacked(needs)(outcome.result)) if needs and outcome.error is None else b""
+
+
+def _run_sequel(element: tuple[int, bytes], work: bytes, folder: str, ended: list[tuple[int, bytes]]) -> None:
+    index, task = element
+    if all(needed for _, needed in ended):  # Else the driver stops at that task's error, before it looks for ours.
+        needed = [unpacked(needed) for _, needed in sorted(ended)]
+        _finish(index, folder, unpacked(work), unpacked(task), needed)
+
+
+def _finish(index: int, folder: str, work: Work, *arguments: Any) -> _Outcome:
+    """Unexpected errors are the runner's to retry."""
     if not storage.is_file(storage.join(folder, _MARKER)):
         raise DataError(f"This worker does not see {folder}. The output must be on storage that every worker shares.")
     try:
-        outcome = _Outcome(unpacked(work)(unpacked(task)))
+        outcome = _Outcome(work(*arguments))
     except Error as error:
         outcome = _Outcome(error=str(error), is_usage_error=isinstance(error, UsageError))
     storage.write(storage.join(folder, str(index)), results.dumps(outcome), sync=False)
+    return outcome
 
 
 def _result(folder: str, index: int) -> Any:
@@ -80,11 +118,17 @@ def _watch(folder: str, weights: Sequence[int], progress: Progress, finished: th
         shown = now
 
 
+def runner_name(beam_options: Sequence[str]) -> str:
+    from shardwright.execution.beam import PipelineOptions
+
+    return str(PipelineOptions(list(beam_options)).get_all_options().get("runner") or "DaskRunner").lower()
+
+
 def new_pipeline(beam_options: Sequence[str], dask: str | None) -> Any:
     from shardwright.execution.beam import FnApiRunner, PipelineOptions, beam
 
     flags = list(beam_options)
-    name = (PipelineOptions(flags).get_all_options().get("runner") or "DaskRunner").lower()
+    name = runner_name(flags)
     runner: Any = None
     if name.startswith("direct"):  # It would first try to download Prism.
         runner = FnApiRunner()
@@ -108,6 +152,10 @@ def _run(pipeline: Any) -> None:
     result = pipeline.run()
     try:
         result.wait_until_finish()
+    except KeyboardInterrupt:
+        with suppress(NotImplementedError):  # Left alone, a remote job would run on, and be paid for.
+            result.cancel()
+        raise
     finally:
         if hasattr(result, "client"):  # DaskRunner leaves its client open, and so its tasks running.
             result.client.close()

@@ -4,8 +4,8 @@ import importlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 from shardwright.cores import default_workers
 from shardwright.errors import UsageError, option
@@ -14,7 +14,7 @@ from shardwright.execution.embedded import Stage
 from shardwright.execution.processes import Pool
 from shardwright.execution.progress import progress_bar
 from shardwright.execution.session import Progress
-from shardwright.execution.stage import Work
+from shardwright.execution.stage import Sequel, Work
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -93,6 +93,23 @@ class Runner:
         importlib.import_module("shardwright.execution.beam")  # Its time tells nothing of the stage's size.
         with self._starting_if_long():
             return stage.on_beam(self.beam_options)
+
+    @property
+    def takes_sequels(self) -> bool:
+        """A launch may take minutes. But DaskRunner would run the first stage again for each later task."""
+        return not self.is_embedded and self.dask is None and "dask" not in cluster.runner_name(self.beam_options)
+
+    def map_with_sequel(
+        self, label: str, function: Callable[[Task], Any], tasks: Sequence[Task], records: Sequence[int], sequel: Sequel
+    ) -> list[Any]:
+        """Two stages as one pipeline, where the runner `takes_sequels`. Gives the results of both, in order."""
+        self.progress.start(label, sum(records) + sum(sequel.records), "records")
+        pipeline = cluster.new_pipeline(self.beam_options, self.dask)
+        return cluster.run_stage(pipeline, Work(function), tasks, records, self.scratch, self.progress, sequel)
+
+    def here(self) -> "Runner":
+        """This runner without its cluster."""
+        return self if self.is_embedded else replace(self, dask=None, beam_options=())
 
     def _on_cluster(
         self, function: Callable[[Task], Result], tasks: Sequence[Task], weights: Sequence[int]

@@ -1,6 +1,6 @@
-"""A stage: one function over many tasks, as a Beam pipeline of one chain."""
+"""A stage: one function over many tasks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,17 +12,23 @@ from shardwright.errors import addressing, is_command_line
 class Work:
     """A stage's function, as it is sent to workers. They word their errors for whoever started the job."""
 
-    function: Callable[[Any], Any]
+    function: Callable[..., Any]
     command_line: bool = field(default_factory=is_command_line)
 
-    def __call__(self, task: Any) -> Any:
+    def __call__(self, *arguments: Any) -> Any:
         with addressing(self.command_line), storage.explained():
-            return self.function(task)
+            return self.function(*arguments)
 
 
-def chain(pipeline: Any, function: Callable[..., None], elements: Iterable[Any], *arguments: Any) -> None:
-    """One chain with one leaf: of two, DaskRunner runs only the last."""
-    from shardwright.execution.beam import beam
+@dataclass(frozen=True)
+class Sequel:
+    """A stage that may start only when the one before it has ended, and that needs a little of each of its results.
 
-    spread = pipeline | "Tasks" >> beam.Create(list(elements), reshuffle=False) | "Spread" >> beam.Reshuffle()
-    _ = spread | "Work" >> beam.Map(function, *arguments)
+    Attributes:
+        function: It takes a task, and a list of what `needs` gives for each result of the stage before.
+    """
+
+    function: Callable[[Any, list[Any]], Any]
+    tasks: Sequence[Any]
+    records: Sequence[int]
+    needs: Callable[[Any], Any]

@@ -90,6 +90,42 @@ def test_a_worker_killed_mid_job_changes_nothing(cluster):
     assert tree("there") == tree("here")
 
 
+@pytest.mark.slow
+def test_steps_give_the_same_bytes_on_dask(cluster):
+    source = sw.HDF5(write_h5("a.h5", id=np.arange(8))).flat_map(lambda record: [record] * int(record["id"]))
+    options = {"splits": "a=0.5,b=0.5", "shuffle": True}
+    convert(source, "here", **options)
+    convert(source, "there", dask=cluster[0], **options)
+    assert tree("there") == tree("here")
+
+
+def test_a_failed_scatter_stops_the_gather_of_its_pipeline():
+    write_h5("a.h5", x=[1, 300])
+    with pytest.raises(sw.DataError, match="record 1: feature 'x'"):
+        convert(sw.HDF5("a.h5"), shuffle=True, cast={"x": "uint8"}, beam_options=["--runner=DirectRunner"])
+
+
+class InterruptedResult(beam.runners.runner.PipelineResult):
+    def wait_until_finish(self, duration=None):
+        raise KeyboardInterrupt
+
+    def cancel(self):
+        put("cancelled", "")
+
+
+class InterruptedRunner(beam.runners.PipelineRunner):
+    """A Beam runner whose user presses Ctrl-C while the job runs."""
+
+    def run_pipeline(self, pipeline, options):
+        return InterruptedResult("RUNNING")
+
+
+def test_an_interrupt_cancels_the_remote_job(monkeypatch):
+    monkeypatch.setitem(sys.modules, "elsewhere", types.SimpleNamespace(Runner=InterruptedRunner))
+    cli("convert", "hdf5", write_h5("a.h5", id=[1]), "-o", "out", "--", "--runner=elsewhere.Runner", status=130)
+    assert Path("cancelled").exists()
+
+
 def test_beam_options_pass_through():
     write_h5("a.h5", id=range(9))
     cli("convert", "hdf5", "a.h5", "-o", "out", "--shards", 3, "--", "--runner=DirectRunner")
@@ -118,10 +154,12 @@ class FreshInterpreterRunner(beam.runners.PipelineRunner):
         return beam.runners.runner.PipelineResult("DONE")
 
 
-@pytest.mark.parametrize(("name", "stages"), [("hdf5", 3), ("pairs", 2), ("table", 3)])
+@pytest.mark.parametrize(("name", "stages"), [("hdf5", 2), ("pairs", 2), ("table", 3)])
 def test_every_stage_runs_from_its_portable_form_in_a_fresh_interpreter(name, stages, monkeypatch):
     monkeypatch.setitem(sys.modules, "elsewhere", types.SimpleNamespace(Runner=FreshInterpreterRunner))
-    source, options = sources()[name], {"shuffle": name == "hdf5"}
+    source, options = sources()[name], {"shuffle": name != "pairs"}
+    if name == "table":
+        options |= {"splits": "a=0.8,b=0.2", "stratify": "s"}
     convert(source, "here", **options)
     convert(source, "there", beam_options=["--runner=elsewhere.Runner"], **options)
     assert tree("there") == tree("here")
