@@ -23,7 +23,7 @@ OF_OTHER_PROGRAMS = {
     "--wheel",
     "--nworkers",
 }
-NOT_RUN_YET = ["tables.md"]
+NOT_RUN_YET = []
 # An example that matches one of these patterns is not run, for the reason given. Its flags or syntax are still checked.
 CANNOT_RUN = {
     r"^(make|pip|python -m build) ": "it installs or builds, which test_install.py covers",

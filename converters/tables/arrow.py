@@ -1,5 +1,6 @@
 """Arrow tables as blocks: structs become names, lists become axes."""
 
+import itertools
 import json
 from collections.abc import Iterator
 
@@ -8,25 +9,54 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright import limits
-from shardwright.blocks.columns import Block, Column
-from shardwright.converters.tables.units import Unit
-from shardwright.errors import DataError
+from shardwright.blocks.columns import BLOCK_BYTES, Block, Column
+from shardwright.converters.tables.tasks import Wanted
+from shardwright.errors import DataError, option
 from shardwright.format.dtypes import Array
 
 types = pa.types
-_EXACT_DIGITS = 15  # Any decimal of up to this many digits prints back from a float64.
+_FLOAT64_DIGITS = 15  # Any decimal of up to this many digits prints back from a float64.
+_INT64_DIGITS = 18
+_NULL_LIST = -1
 
 
-def block_of(table: pa.Table | pa.RecordBatch, unit: Unit) -> Block:
+def block_of(table: pa.Table | pa.RecordBatch, wanted: Wanted) -> Block:
+    flattener = _Flattener(wanted)
     columns: dict[str, Column] = {}
-    reasons: dict[int, str] = {}
     for name, array in zip(table.column_names, table.columns, strict=True):
-        array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-        for leaf, column in _leaves(name, array, [], unit, reasons):
+        if isinstance(array, pa.ChunkedArray):
+            array = array.combine_chunks()
+        for leaf, column in flattener.leaves(name, array, []):
             if leaf in columns:
                 raise DataError(f"two columns have the name {leaf!r}.")
             columns[leaf] = column
-    return Block(np.arange(len(table)), columns).without(reasons)
+    return Block(np.arange(len(table)), columns).without(flattener.reasons)
+
+
+def in_slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """The batch, cut so that no slice grows far beyond a block's size when its dictionaries are spelled out."""
+    sizes = np.zeros(len(batch), np.int64)
+    for array in batch.columns:
+        if types.is_dictionary(array.type) and is_strings(array.type.value_type) and len(array.dictionary):
+            lengths = pc.binary_length(array.dictionary.cast(pa.large_binary()))
+            if (pc.max(lengths).as_py() or 0) * len(batch) > BLOCK_BYTES:
+                sizes += lengths.take(array.indices).fill_null(0).to_numpy()
+    starts = np.flatnonzero(np.diff(np.cumsum(sizes) // BLOCK_BYTES)) + 1
+    for start, stop in itertools.pairwise([0, *starts.tolist(), len(batch)]):
+        yield batch.slice(start, stop - start)
+
+
+def is_strings(kind: pa.DataType) -> bool:
+    return _is_text(kind) or _is_binary(kind)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    checks = (types.is_binary, types.is_large_binary, types.is_fixed_size_binary, types.is_binary_view)
+    return any(check(kind) for check in checks)
 
 
 def _valid(array: pa.Array) -> Array:
@@ -34,93 +64,99 @@ def _valid(array: pa.Array) -> Array:
     return valid
 
 
-def _leaves(
-    name: str, array: pa.Array, levels: list[Array], unit: Unit, reasons: dict[int, str]
-) -> Iterator[tuple[str, Column]]:
-    """`levels` holds the lengths of the lists around `array`, outermost first, with -1 for a null."""
-    kind = array.type
-    if not unit.wants(name):
-        return
-    if name.count("/") > limits.NESTING or len(levels) > limits.RANK:
-        raise DataError(
-            f"column {name[:60]!r} nests deeper than the limit of {limits.NESTING} structs or {limits.RANK} lists."
-        )
-    if isinstance(kind, pa.FixedShapeTensorType) and not kind.permutation and not array.null_count:
-        sizes = np.cumprod([len(array), *kind.shape])
-        inner = [np.full(count, size) for count, size in zip(sizes, kind.shape, strict=False)]
-        yield from _leaves(name, array.storage.flatten(), levels + inner, unit, reasons)
-    elif isinstance(array, pa.ExtensionArray | pa.DictionaryArray):
-        yield from _leaves(
-            name, array.storage if hasattr(array, "storage") else array.dictionary_decode(), levels, unit, reasons
-        )
-    elif types.is_nested(kind) and name in unit.as_text and not levels:
-        texts = [
-            None if value is None else json.dumps(value, ensure_ascii=False, default=str) for value in array.to_pylist()
-        ]
-        yield from _leaves(name, pa.array(texts, pa.large_string()), levels, unit, reasons)
-    elif types.is_struct(kind):
-        for member, child in zip(kind, array.flatten(), strict=True):
-            yield from _leaves(f"{name}/{member.name}", child, levels, unit, reasons)
-    elif types.is_map(kind):
-        yield from _leaves(
-            name, array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))), levels, unit, reasons
-        )
-    elif hasattr(kind, "value_field"):
-        lengths = pc.list_value_length(array).fill_null(-1).to_numpy().astype(np.int64)
-        yield from _leaves(name, array.flatten(), [*levels, lengths], unit, reasons)
-    else:
-        yield name, _column(name, array, levels, unit, reasons)
+class _Flattener:
+    """Takes nested arrays apart, and notes in `reasons` the rows that have no rectangular form.
 
+    `levels` always holds the lengths of the lists around an array, outermost first, with _NULL_LIST for a null.
+    """
 
-def _column(name: str, array: pa.Array, levels: list[Array], unit: Unit, reasons: dict[int, str]) -> Column:
-    present = levels[0] >= 0 if levels else _valid(array)
-    shapes = np.zeros((len(present), len(levels)), np.int64)
-    owners, unfit = np.arange(len(present)), np.zeros(len(present), bool)
-    for axis, lengths in enumerate(levels):
-        shapes[owners, axis] = lengths
-        if axis:
-            unfit[owners[(lengths < 0) | (lengths != shapes[owners, axis])]] = True
-        owners = np.repeat(owners, np.maximum(lengths, 0))
-    if levels:
-        unfit[owners[~_valid(array)]] = True
-        for row in np.flatnonzero(unfit).tolist():
-            column = name.partition("/")[0]
-            reasons.setdefault(
-                row,
-                f"feature {name!r}: expected a rectangular list with no null inside (--cast {column}=text "
-                "stores it as JSON)",
+    def __init__(self, wanted: Wanted) -> None:
+        self._wanted = wanted
+        self.reasons: dict[int, str] = {}
+
+    def leaves(self, name: str, array: pa.Array, levels: list[Array]) -> Iterator[tuple[str, Column]]:
+        kind = array.type
+        if not self._wanted.takes(name):
+            return
+        if name.count("/") > limits.NESTING or len(levels) > limits.RANK:
+            raise DataError(
+                f"column {name[:60]!r} nests deeper than the limit of {limits.NESTING} structs or {limits.RANK} lists."
             )
-        present &= ~unfit
-    array = array.filter(present[owners]) if not present.all() else array
-    return Column(_values(name, array, name in unit.as_text), shapes[present], None if present.all() else present)
+        if isinstance(kind, pa.FixedShapeTensorType) and not kind.permutation and not array.null_count:
+            counts = np.cumprod([len(array), *kind.shape])
+            inner = [np.full(count, size) for count, size in zip(counts, kind.shape, strict=False)]
+            yield from self.leaves(name, array.storage.flatten(), levels + inner)
+        elif isinstance(array, pa.ExtensionArray):
+            yield from self.leaves(name, array.storage, levels)
+        elif isinstance(array, pa.DictionaryArray):
+            yield from self.leaves(name, array.dictionary_decode(), levels)
+        elif types.is_nested(kind) and name in self._wanted.as_text and not levels:
+            yield from self.leaves(name, _as_json(array), levels)
+        elif types.is_struct(kind):
+            for member, child in zip(kind, array.flatten(), strict=True):
+                yield from self.leaves(f"{name}/{member.name}", child, levels)
+        elif types.is_map(kind):
+            yield from self.leaves(name, array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))), levels)
+        elif hasattr(kind, "value_field"):
+            lengths = pc.list_value_length(array).fill_null(_NULL_LIST).to_numpy().astype(np.int64)
+            yield from self.leaves(name, array.flatten(), [*levels, lengths])
+        else:
+            yield name, self._column(name, array, levels)
+
+    def _column(self, name: str, array: pa.Array, levels: list[Array]) -> Column:
+        present = levels[0] != _NULL_LIST if levels else _valid(array)
+        shapes = np.zeros((len(present), len(levels)), np.int64)
+        owners = np.arange(len(present))  # The row of each list of a level, and at last of each value.
+        unfit = np.zeros(len(present), bool)
+        for axis, lengths in enumerate(levels):
+            shapes[owners, axis] = lengths
+            if axis:
+                unfit[owners[(lengths == _NULL_LIST) | (lengths != shapes[owners, axis])]] = True
+            owners = np.repeat(owners, np.maximum(lengths, 0))
+        if levels:
+            unfit[owners[~_valid(array)]] = True
+            self._reject(name, unfit)
+            present &= ~unfit
+        is_whole = present.all()
+        values = _values(name, array if is_whole else array.filter(present[owners]), name in self._wanted.as_text)
+        return Column(values, shapes[present], None if is_whole else present)
+
+    def _reject(self, name: str, unfit: Array) -> None:
+        as_json = option("cast", {name.partition("/")[0]: "text"})
+        reason = f"feature {name!r}: expected a rectangular list with no null inside ({as_json} stores it as JSON)"
+        for row in np.flatnonzero(unfit).tolist():
+            self.reasons.setdefault(row, reason)
+
+
+def _as_json(array: pa.Array) -> pa.Array:
+    texts = [None if item is None else json.dumps(item, ensure_ascii=False, default=str) for item in array.to_pylist()]
+    return pa.array(texts, pa.large_string())
 
 
 def _values(name: str, array: pa.Array, as_text: bool) -> object:
     kind = array.type
     if types.is_null(kind):
         return pa.nulls(0)
-    if (
-        types.is_binary(kind)
-        or types.is_large_binary(kind)
-        or types.is_fixed_size_binary(kind)
-        or types.is_binary_view(kind)
-    ):
+    if _is_binary(kind):
         return array.cast(pa.large_binary())
-    if types.is_decimal(kind):
-        text = array.cast(pa.large_string())
-        if as_text or kind.precision > (18 if kind.scale == 0 else _EXACT_DIGITS):
-            return text
-        return text.cast(pa.int64() if kind.scale == 0 else pa.float64()).to_numpy()
-    if as_text or types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+    if as_text or _is_text(kind):
         return array.cast(pa.large_string())
+    if types.is_decimal(kind):
+        return _decimals(array)
     if types.is_time(kind):
-        return (
-            array.view(pa.int32() if kind.bit_width == 32 else pa.int64())
-            .to_numpy()
-            .astype(f"timedelta64[{kind.unit}]")
-        )
+        counts = array.view(pa.int32() if kind.bit_width == 32 else pa.int64())
+        return counts.to_numpy().astype(f"timedelta64[{kind.unit}]")
     if types.is_interval(kind) or not types.is_primitive(kind):
         raise DataError(
-            f"column {name!r} has the type {kind}, which cannot be stored. Choose the others with --feature."
+            f"column {name!r} has the type {kind}, which cannot be stored. Choose the others with {option('features')}."
         )
     return array.to_numpy(zero_copy_only=False)
+
+
+def _decimals(array: pa.Array) -> object:
+    """Numbers where every value of the type has one, else text."""
+    text = array.cast(pa.large_string())
+    number, digits = pa.float64(), _FLOAT64_DIGITS
+    if array.type.scale == 0:
+        number, digits = pa.int64(), _INT64_DIGITS
+    return text.cast(number).to_numpy() if array.type.precision <= digits else text

@@ -8,33 +8,30 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.blocks.columns import binary_parts
+from shardwright.blocks.columns import Column, binary_parts
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 
 GAPS = ("", "NA", "N/A", "n/a", "na", "#N/A", "#NA", "<NA>", "NULL", "null", "None", "\\N", "NaT")
+SHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!")
 NANS = ("nan", "NaN", "NAN")
+# These often mean a gap, but only the user can say so.
+MARKERS = ("?", "-", "--", "---", "–", "—", ".", "..", "...", "*", "n.a.", "N.A.", "missing", "unknown", "nil")
 ISO = "iso"
-TIME_FORMATS = tuple(
-    day + clock
-    for day in (
-        "%d/%m/%Y",
-        "%m/%d/%Y",
-        "%d.%m.%Y",
-        "%d-%m-%Y",
-        "%m-%d-%Y",
-        "%Y/%m/%d",
-        "%d-%b-%Y",
-        "%d %b %Y",
-        "%b %d, %Y",
-        "%d/%m/%y",
-        "%m/%d/%y",
-    )
-    for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_DAYS = (
+    *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%Y/%m/%d"),
+    *("%d-%b-%Y", "%d %b %Y", "%b %d, %Y", "%d/%m/%y", "%m/%d/%y"),
 )
-_INTEGER = r"^-?\d+$"
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+TIME_FORMATS = tuple(day + clock for day in _DAYS for clock in _CLOCKS)
+INTEGER = r"^-?\d+$"
 _FLOAT = r"^-?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity|nan))$"
 _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?$"
+_FINER_THAN_MICROSECONDS = r":\d\d\.\d{6}0*[1-9]"
+_ISO_TYPES = (pa.date32(), *(pa.timestamp(unit, zone) for unit in ("s", "ms", "us", "ns") for zone in (None, "UTC")))
+_OTHER_THOUSANDS_MARKS = " '’\u00a0\u202f"
+_PROBED_CELLS = 16
+_LONGEST_INTEGER = 30  # A longer one is beyond 64 bits, whatever its other digits are.
 
 
 @dataclass(frozen=True)
@@ -43,6 +40,10 @@ class Reading:
 
     dtype: str
     style: str = ""
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in dtypes.FLOATS + dtypes.COMPLEX
 
 
 def matches(cells: pa.Array, pattern: str) -> Array:
@@ -55,22 +56,42 @@ def among(cells: pa.Array, texts: tuple[str, ...]) -> Array:
     return found
 
 
+def without_cells(column: Column, dropped: Array) -> Column:
+    """A column of single values, with some of them now missing."""
+    if not dropped.any():
+        return column
+    present = np.zeros(len(column), bool)
+    present[column.rows[~dropped]] = True
+    values = column.values[~dropped] if isinstance(column.values, np.ndarray) else column.values.filter(~dropped)
+    return Column(values, column.shapes[~dropped], present)
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Without spaces around them. A look at the edge bytes spares most columns the copy."""
+    data, offsets = binary_parts(cells)
+    edges = data.take(np.concatenate([offsets[:-1], offsets[1:] - 1]), mode="clip") if len(data) else data
+    is_visible_ascii = (edges > ord(" ")) & (edges <= ord("~"))
+    return cells if is_visible_ascii.all() else pc.utf8_trim_whitespace(cells)
+
+
 def has_leading_zero(cells: pa.Array) -> Array:
     """Which cells start like 007, -01 or 0x1F: those are names, not numbers."""
     data, offsets = binary_parts(cells)
     if not len(data):
         return np.zeros(len(cells), bool)
-    first = offsets[:-1] + (data.take(offsets[:-1], mode="clip") == ord("-"))
+    is_negative = data.take(offsets[:-1], mode="clip") == ord("-")
+    first = np.where(is_negative, offsets[:-1] + 1, offsets[:-1])
     second = data.take(first + 1, mode="clip")
     is_zero = (data.take(first, mode="clip") == ord("0")) & (first + 1 < offsets[1:])
-    found: Array = is_zero & (second != ord(".")) & (second | 0x20 != ord("e"))
+    found: Array = is_zero & (second != ord(".")) & (second != ord("e")) & (second != ord("E"))
     return found
 
 
-def plain_numbers(cells: pa.Array, integer: bool) -> Array | None:
+def plain_numbers(cells: pa.Array, *, integer: bool) -> Array | None:
     """The values, if every cell is a number as programs write it. This is the fast and the usual case."""
+    kind = pa.int64() if integer else pa.float64()
     try:
-        cells[:16].cast(kind := pa.int64() if integer else pa.float64())
+        cells[:_PROBED_CELLS].cast(kind)  # Arrow goes through all cells even where the first one fails.
         values: Array = cells.cast(kind).to_numpy()
     except pa.ArrowInvalid:
         return None
@@ -79,32 +100,35 @@ def plain_numbers(cells: pa.Array, integer: bool) -> Array | None:
 
 def as_plain(cells: pa.Array, mark: str) -> pa.Array:
     """Numbers with the decimal mark `mark`, as programs write them. Other cells stay unreadable."""
-    group = "[" + ("," if mark == "." else ".") + " '’\u00a0\u202f]"
+    other_mark = "," if mark == "." else "."
+    thousands = f"[{other_mark}{_OTHER_THOUSANDS_MARKS}]"
     cells = pc.replace_substring_regex(pc.replace_substring(cells, "−", "-"), r"^\+", "")
-    grouped = matches(cells, rf"^-?[1-9]\d{{0,2}}({group}\d{{3}})+({re.escape(mark)}\d*)?$")
+    grouped = matches(cells, rf"^-?[1-9]\d{{0,2}}({thousands}\d{{3}})+({re.escape(mark)}\d*)?$")
     if grouped.any():
-        cells = pc.if_else(grouped, pc.replace_substring_regex(cells, group, ""), cells)
-    return cells if mark == "." else pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+        cells = pc.if_else(grouped, pc.replace_substring_regex(cells, thousands, ""), cells)
+    if mark == ".":
+        return cells
+    return pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
 
 
-def read_numbers(cells: pa.Array, mark: str, integer: bool) -> tuple[Array, Array]:
+def read_numbers(cells: pa.Array, mark: str, *, integer: bool) -> tuple[Array, Array]:
     """int64 (or uint64, if that is needed) or float64 values, and which cells are none."""
-    values = plain_numbers(cells, integer) if mark == "." else None
+    values = plain_numbers(cells, integer=integer) if mark == "." else None
     if values is not None and not (integer and has_leading_zero(cells).any()):
         return values, np.zeros(len(cells), bool)
     cells = as_plain(cells, mark)
     if integer:
         cells = pc.replace_substring_regex(cells, r"\.0*$", "")
-    wrong = ~matches(cells, _INTEGER if integer else _FLOAT)
+    wrong = ~matches(cells, INTEGER if integer else _FLOAT)
     cells = pc.if_else(wrong, pa.scalar("0", cells.type), cells)
-    if (values := plain_numbers(cells, integer)) is not None:
+    values = plain_numbers(cells, integer=integer)
+    if values is not None:
         return values, wrong
-    numbers = [int(cell[:30]) for cell in cells.to_pylist()]
+    numbers = [int(cell[:_LONGEST_INTEGER]) for cell in cells.to_pylist()]
     limit = np.iinfo(np.int64 if min(numbers) < 0 else np.uint64)
-    beyond = np.array([not limit.min <= number <= limit.max for number in numbers])
-    return np.array(
-        [0 if out else number for number, out in zip(numbers, beyond, strict=True)], limit.dtype
-    ), wrong | beyond
+    fitting = [number if limit.min <= number <= limit.max else None for number in numbers]
+    beyond = np.array([number is None for number in fitting])
+    return np.array([number or 0 for number in fitting], limit.dtype), wrong | beyond
 
 
 def read_booleans(cells: pa.Array) -> tuple[Array, Array]:
@@ -117,24 +141,24 @@ def read_times(cells: pa.Array, style: str) -> tuple[Array, Array]:
     """Times in the coarsest of days, seconds and finer units that loses nothing. Offsets become UTC."""
     wrong = ~matches(cells, _ISO) if style == ISO else np.zeros(len(cells), bool)
     if style == ISO and not wrong.any():
-        for kind in (
-            pa.date32(),
-            *(pa.timestamp(unit, zone) for unit in ("s", "ms", "us", "ns") for zone in (None, "UTC")),
-        ):
+        for kind in _ISO_TYPES:
             try:
                 return cells.cast(kind).to_numpy(zero_copy_only=False), wrong
             except pa.ArrowInvalid:
                 continue
     coded = cells.dictionary_encode()
     times = np.array([_time(text, style) for text in coded.dictionary.to_pylist()], "datetime64[us]")
-    has_clock = matches(cells, ":").any() or any(code in style for code in ("%H", "%I"))
-    unit = next(
-        u
-        for u in ("D", "s", "ms", "us")[int(has_clock) :]
-        if (times.astype(f"datetime64[{u}]") == times)[~np.isnat(times)].all()
-    )
-    values = times.astype(f"datetime64[{unit}]")[coded.indices.to_numpy()]
-    return values, wrong | np.isnat(values) | matches(cells, r":\d\d\.\d{6}0*[1-9]")
+    has_clock = matches(cells, ":").any() or "%H" in style or "%I" in style
+    values = _coarsest(times, ("s", "ms") if has_clock else ("D", "s", "ms"))[coded.indices.to_numpy()]
+    return values, wrong | np.isnat(values) | matches(cells, _FINER_THAN_MICROSECONDS)
+
+
+def _coarsest(times: Array, units: tuple[str, ...]) -> Array:
+    for unit in units:
+        coarse = times.astype(f"datetime64[{unit}]")
+        if (coarse == times)[~np.isnat(times)].all():
+            return coarse
+    return times
 
 
 def _time(text: str, style: str) -> datetime.datetime | None:
@@ -154,11 +178,4 @@ def read_cells(cells: pa.Array, reading: Reading) -> tuple[Array, Array]:
         return read_booleans(cells)
     if reading.dtype.startswith("datetime"):
         return read_times(cells, reading.style)
-    return read_numbers(cells, reading.style, reading.dtype not in dtypes.FLOATS + dtypes.COMPLEX)
-
-
-def trimmed(cells: pa.Array) -> pa.Array:
-    """Without spaces around them. A look at the edge bytes spares most columns the copy."""
-    data, offsets = binary_parts(cells)
-    edges = data.take(np.concatenate([offsets[:-1], offsets[1:] - 1]), mode="clip") if len(data) else data
-    return cells if ((edges > 32) & (edges < 127)).all() else pc.utf8_trim_whitespace(cells)
+    return read_numbers(cells, reading.style, integer=not reading.is_float)

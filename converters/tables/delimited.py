@@ -1,7 +1,12 @@
-"""CSV and TSV as blocks of text cells. Their types are settled later, from the whole file."""
+"""CSV and TSV as blocks of text cells, by a dialect that is already decided. Their types are settled later.
 
-import io
-from collections.abc import Iterator
+Nothing is guessed here. What the rows show beyond the sample goes into `RowCounts`, for the driver to judge.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,118 +14,197 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from shardwright import limits
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject, same_shapes
-from shardwright.converters.tables.dialect import SAMPLE_BYTES, Dialect, open_bytes, sniff
-from shardwright.converters.tables.units import Piece, Unit
-from shardwright.errors import DataError, counted
+from shardwright.converters.tables import endings, quoting
+from shardwright.converters.tables.dialect import USUAL_COMMENT, Dialect
+from shardwright.converters.tables.doubts import excerpt
+from shardwright.converters.tables.row_counts import RowCounts
+from shardwright.converters.tables.syntax import UNQUOTED, Syntax, splitter
+from shardwright.converters.tables.tasks import NumberedBlock
+from shardwright.converters.tables.text import ROW_BYTES, whole_lines
+from shardwright.converters.tables.tidying import COMMENT_MARKER, MISQUOTED_MARKER, Tidied, Tidier
+from shardwright.errors import DataError, option, size_text
 from shardwright.format.dtypes import Array
 
-# Arrow lets an unclosed quote swallow the rest of a file, so a last row is added, and must arrive.
-_LAST = "\x01end\x01"
-_TOTALS = ("total", "totals", "grand total", "sum")
+
+@dataclass(frozen=True)
+class _Rows:
+    """Some rows: a table of the sound ones with their numbers, and why each of the others is bad."""
+
+    table: pa.Table
+    numbers: Array
+    bad: dict[int, str]
+
+    def __len__(self) -> int:
+        return len(self.numbers) + len(self.bad)
+
+    @property
+    def all_numbers(self) -> Array:
+        return np.sort(np.concatenate([self.numbers, np.array(list(self.bad), np.int64)]))
+
+    def between(self, start: int, stop: int) -> "_Rows":
+        wanted = self.all_numbers[start:stop]
+        kept = np.flatnonzero(np.isin(self.numbers, wanted))
+        bad = {number: self.bad[number] for number in wanted.tolist() if number in self.bad}
+        return _Rows(self.table.take(kept), self.numbers[kept], bad)
 
 
-def read_delimited(unit: Unit, encoding: str, notes: list[str]) -> Iterator[Piece]:
-    with open_bytes(unit.url) as file:
-        sample = io.TextIOWrapper(file, encoding, newline="").read(SAMPLE_BYTES)
-    dialect = sniff(sample, len(sample) < SAMPLE_BYTES, unit.delimiter, unit.header_row)
-    if len(dialect.names) > limits.FEATURES:
-        raise DataError(f"it has {len(dialect.names):,} columns, over the limit of {limits.FEATURES:,}.")
-    notes += dialect.notes
-    unit.facts["delimiter"] = dialect.delimiter
-    blank = repeated = 0
-    last = ""
-    for table, numbers, malformed in _tables(unit.url, encoding, dialect):
-        is_blank, is_header = _marked(table, dialect, lambda name: ""), _marked(table, dialect, lambda name: name)
-        blank, repeated = blank + int(is_blank.sum()), repeated + int(is_header.sum())
-        kept = np.flatnonzero(~(is_blank | is_header))
-        table, numbers = (table, numbers) if len(kept) == len(numbers) else (table.take(kept), numbers[kept])
-        if len(table):
-            last = table[0][-1].as_py() or ""
-        labels = np.sort(np.concatenate([numbers, np.array(list(malformed), np.int64)]))
-        rejects = tuple(Reject(int(np.searchsorted(labels, number)), reason) for number, reason in malformed.items())
-        columns = {name: _column(table[name].combine_chunks(), dialect) for name in dialect.names}
-        yield Piece(Block(np.searchsorted(labels, numbers), columns, rejects), "row", labels)
-    if last.strip(" :").lower() in _TOTALS:
-        notes.append(f"The last row starts with {last!r} and was kept. If it is a total, delete it.")
-    if blank:
-        notes.append(f"Skipped {counted(blank, 'blank row')}.")
-    if repeated:
-        notes.append(f"Skipped {counted(repeated, 'row')} that repeat the header.")
+class DelimitedReader:
+    """Reads one file, and fills in `counts` on the way."""
 
+    def __init__(self, url: str, encoding: str, dialect: Dialect) -> None:
+        self._url, self._encoding, self._dialect = url, encoding, dialect
+        self._tidier = Tidier(dialect.syntax, dialect.comment, len(dialect.names))
+        self._rows_read = dialect.rows_before
+        self.counts = RowCounts()
 
-def _column(cells: pa.Array, dialect: Dialect) -> Column:
-    if dialect.is_spaced:
-        cells = pc.utf8_ltrim(cells, " ")
-        cells = pc.if_else(pc.equal(cells, ""), pa.scalar(None, cells.type), cells)
-    present = cells.is_valid().to_numpy(zero_copy_only=False) if cells.null_count else None
-    return Column(cells.drop_null(), same_shapes(len(cells) - cells.null_count, ()), present)
+    def blocks(self) -> Iterator[NumberedBlock]:
+        for rows in self._without_ends(map(self._parsed, self._tidied())):
+            self.counts.ending = endings.after(self.counts.ending, rows.table, rows.numbers, list(rows.bad))
+            self.counts.bad += len(rows.bad)
+            self.counts.records += len(rows.numbers)
+            numbers = rows.all_numbers if rows.bad else rows.numbers
+            rejects = (Reject(int(np.searchsorted(numbers, number)), reason) for number, reason in rows.bad.items())
+            columns = dict(zip(self._dialect.names, map(self._column, rows.table.columns), strict=True))
+            yield NumberedBlock(Block(np.searchsorted(numbers, rows.numbers), columns, tuple(rejects)), "row", numbers)
 
+    def _tidied(self) -> Iterator[Tidied]:
+        to_skip, held, unfinished = self._dialect.start, b"", 0
+        for data in whole_lines(self._url, self._encoding, BLOCK_BYTES // 2):
+            held, to_skip = held + data[to_skip:], max(0, to_skip - len(data))
+            # Trying a long row again for each stretch would take quadratic time.
+            if held.endswith((b"\n", b"\r")) and len(held) >= 2 * unfinished:
+                tidied = self._tidier.tidy(held, is_last=False)
+                held, unfinished = tidied.rest, len(tidied.rest)
+                if tidied.data:
+                    yield tidied
+            if len(held) > ROW_BYTES:
+                raise DataError(
+                    f"after row {self._rows_read} a row goes on for over {size_text(ROW_BYTES)}, which is the limit. "
+                    f"If a quote there is plain text, pass {option('quoting', UNQUOTED)}."
+                )
+        if held := held.rstrip(b"\x1a"):  # DOS ends a file so.
+            yield self._tidier.tidy(held if held.endswith((b"\n", b"\r")) else held + b"\n", is_last=True)
 
-def _marked(table: pa.Table, dialect: Dialect, text: Any) -> Array:
-    """The rows in which each cell is `text(name)`. Most rows drop out at the first column."""
-    rows = np.arange(len(table))
-    for name in dialect.names:
+    def _parsed(self, tidied: Tidied) -> _Rows:
+        table, odd = _read_csv(tidied.data, self._tidier.delimiter, self._dialect)
+        count, first = len(table) + len(odd), self._rows_read + 1
+        self._rows_read += count
+        indexes = np.delete(np.arange(count), [row.number - 1 for row in odd])
+        blank_before = self.counts.blank
+        bad = self._bad_rows(odd, tidied, first)
+        is_dropped = self._empty_rows(table, indexes, tidied.data, first)
+        if self._dialect.header is not None:
+            is_repeat = _rows_equal_to(table, self._dialect.header) & ~is_dropped
+            self.counts.repeated += int(is_repeat.sum())
+            is_dropped |= is_repeat
+        self._look_at_quotes(tidied, count, self.counts.blank - blank_before)
+        if is_dropped.any():
+            table, indexes = table.filter(~is_dropped), indexes[~is_dropped]
+        return _Rows(table, indexes + first, bad)
+
+    def _bad_rows(self, odd: Sequence[Any], tidied: Tidied, first: int) -> dict[int, str]:
+        """Sorts the rows that Arrow found to be of the wrong width."""
+        bad = {}
+        misquoted = iter(tidied.misquoted)
+        for row in odd:
+            number = first + row.number - 1
+            text = row.text.replace(self._tidier.delimiter, self._dialect.syntax.shown_delimiter)
+            if text.startswith(MISQUOTED_MARKER):
+                line = next(misquoted, "")
+                bad[number] = f"its quotes do not enclose whole cells: {excerpt(line)}"
+                self.counts.misquoted += 1
+                self.counts.has_escapes |= '\\"' in line
+                if tidied.is_unclosed:
+                    self.counts.unclosed = number
+            elif text.startswith(COMMENT_MARKER) or (self._dialect.guesses_comments and text.startswith(USUAL_COMMENT)):
+                self.counts.comments += 1
+            elif not row.text.replace(self._tidier.delimiter, "").strip():
+                self.counts.blank += 1
+            else:
+                bad[number] = f"expected {row.expected_columns} cells, found {row.actual_columns}: {excerpt(text)}"
+        return bad
+
+    def _empty_rows(self, table: pa.Table, indexes: Array, data: bytes, first: int) -> Array:
+        """Which rows to skip for having no value. To Arrow a blank line and a row of empty cells are alike."""
+        width = table.num_columns
+        is_dropped = _rows_equal_to(table, [""] * width)
+        rows = np.flatnonzero(is_dropped)
         if not len(rows):
-            break
-        cells = table[name] if len(rows) == len(table) else table[name].take(rows)
-        rows = rows[pc.equal(pc.utf8_trim_whitespace(cells.fill_null("")), text(name)).to_numpy()]
-    marked = np.zeros(len(table), bool)
-    marked[rows] = True
-    return marked
+            return is_dropped
+        is_written = _are_written(data, indexes[rows], self._tidier.delimiter, self._dialect)
+        if width == 1:  # A gap is written as "" or, by some programs, as a blank line.
+            is_dropped[rows[is_written]] = False
+            empty = rows[~is_written]
+        else:
+            self.counts.blank += int((~is_written).sum())
+            empty = rows[is_written]
+        if self._dialect.keeps_empty_rows:
+            is_dropped[empty] = False
+        elif len(empty):
+            self.counts.empty += len(empty)
+            self.counts.first_empty = self.counts.first_empty or first + int(indexes[empty[0]])
+        return is_dropped
+
+    def _look_at_quotes(self, tidied: Tidied, rows: int, blank: int) -> None:
+        """Two stray quotes make one cell of all the lines between them, and no row looks wrong."""
+        if not self._dialect.may_be_unquoted or not (tidied.misquoted or b'"' in tidied.data):
+            return
+        self.counts.has_quotes = True
+        if self.counts.needs_quotes or tidied.misquoted:
+            return
+        lines = tidied.data.count(b"\n") or tidied.data.count(b"\r")
+        delimiters = tidied.data.count(self._tidier.delimiter.encode())
+        self.counts.needs_quotes = delimiters != (lines - blank) * (len(self._dialect.names) - 1)
+        self.counts.spanning += max(0, lines - rows)
+        if self._tidier.delimiter == "\t" and self._dialect.has_bare_text and not self.counts.needless:
+            self.counts.needless = quoting.needless_in_tsv(tidied.data)
+
+    def _without_ends(self, stretches: Iterator[_Rows]) -> Iterator[_Rows]:
+        """Without the first and the last rows that the user leaves out."""
+        first, last = self._dialect.skip_first, self._dialect.skip_last
+        waiting: deque[_Rows] = deque()
+        for rows in stretches:
+            if first:
+                dropped = min(first, len(rows))
+                rows, first = rows.between(dropped, len(rows)), first - dropped
+                self.counts.skipped += dropped
+            waiting.append(rows)
+            while waiting and sum(map(len, waiting)) - len(waiting[0]) >= last:
+                yield waiting.popleft()
+        spare = max(0, sum(map(len, waiting)) - last)
+        self.counts.skipped += sum(map(len, waiting)) - spare
+        if spare:
+            yield waiting[0].between(0, spare)
+
+    def _column(self, chunks: pa.ChunkedArray) -> Column:
+        cells = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+        if self._dialect.is_spaced:
+            cells = pc.utf8_ltrim(cells, " ")
+            cells = pc.if_else(pc.equal(cells, ""), pa.scalar(None, cells.type), cells)
+        if not cells.null_count:
+            return Column(cells, same_shapes(len(cells), ()))
+        present = cells.is_valid().to_numpy(zero_copy_only=False)
+        return Column(cells.drop_null(), same_shapes(len(cells) - cells.null_count, ()), present)
 
 
-def _texts(url: str, encoding: str, dialect: Dialect) -> Iterator[bytes]:
-    """The data as UTF-8, in pieces of some megabytes."""
-    with open_bytes(url) as file:
-        text = io.TextIOWrapper(file, encoding, newline="")
-        for _ in range(dialect.lines):
-            text.readline()
-        while piece := text.read(BLOCK_BYTES // 2):
-            yield piece.encode()
+def _read_csv(data: bytes, delimiter: str, dialect: Dialect) -> tuple[pa.Table, list[Any]]:
+    """The rows of the right width, and Arrow's report of each other row."""
+    odd = []
 
-
-def _tables(url: str, encoding: str, dialect: Dialect) -> Iterator[tuple[pa.Table, Array, dict[int, str]]]:
-    """Tables of cells, each with its rows' numbers, and why each row that is not among them is malformed."""
-    number, held, pieces = dialect.rows, b"", _texts(url, encoding, dialect)
-    piece: bytes | None = next(pieces, b"")
-    while piece is not None:
-        held, piece = held + piece, next(pieces, None)
-        end = len(held) if piece is None else (held.rfind(b"\n") + 1 or held.rfind(b"\r", 0, -1) + 1)
-        parsed = _parsed(held[:end].rstrip(b"\x1a"), dialect) if end else None
-        if parsed is None and end and piece is None:
-            raise DataError(f'a quote is opened after row {number} and never closed. Look for a stray " there.')
-        if len(held) > limits.RECORD_BYTES // 4:
-            raise DataError(f'after row {number} a row does not end. Look for a stray " there.')
-        if parsed is not None:
-            table, malformed, count = parsed
-            numbers = np.delete(np.arange(count), [row - 1 for row in malformed]) + number + 1
-            yield table, numbers, {number + row: reason for row, reason in malformed.items() if reason}
-            number, held = number + count, held[end:]
-
-
-def _parsed(data: bytes, dialect: Dialect) -> tuple[pa.Table, dict[int, str], int] | None:
-    """The table, its malformed rows and the count of all rows; None if `data` ends inside quotes."""
-    malformed: dict[int, str] = {}
-
-    def note(row: Any) -> str:
-        is_blank = not row.text.replace(dialect.delimiter, "").strip()
-        shown = row.text if len(row.text) <= 60 else row.text[:57] + "..."
-        malformed[row.number] = (
-            "" if is_blank else f"expected {row.expected_columns} cells, found {row.actual_columns}: {shown!r}"
-        )
+    def set_aside(row: Any) -> str:
+        odd.append(row)
         return "skip"
 
-    data += (
-        b"\n" * (not data.endswith((b"\n", b"\r")))
-        + (_LAST + dialect.delimiter * (len(dialect.names) - 1) + "\n").encode()
-    )
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=dialect.names),
         pyarrow.csv.ParseOptions(
-            delimiter=dialect.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=note
+            delimiter=delimiter,
+            quote_char=False if dialect.syntax.quoting == UNQUOTED else '"',
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
         ),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,
@@ -130,6 +214,37 @@ def _parsed(data: bytes, dialect: Dialect) -> tuple[pa.Table, dict[int, str], in
             quoted_strings_can_be_null=dialect.quotes_all,
         ),
     )
-    if not len(table) or table[0][-1].as_py() != _LAST:
-        return None
-    return table[:-1], malformed, len(table) - 1 + len(malformed)
+    return table, odd
+
+
+def _rows_equal_to(table: pa.Table, texts: Sequence[str]) -> Array:
+    """Which rows have these cells, but for blanks around them. Most rows drop out at the first column."""
+    rows = np.arange(len(table))
+    for index, text in enumerate(texts):
+        if not len(rows):
+            break
+        cells = table.column(index) if len(rows) == len(table) else table.column(index).take(rows)
+        cells = pc.utf8_trim_whitespace(cells.fill_null(""))
+        is_equal = pc.equal(cells, text).to_numpy()
+        if index == 0 and text:  # Each of some files that were joined may have had a byte order mark.
+            is_equal = is_equal | pc.equal(cells, "\ufeff" + text).to_numpy()
+        rows = rows[is_equal]
+    found = np.zeros(len(table), bool)
+    found[rows] = True
+    return found
+
+
+def _are_written(data: bytes, indexes: Array, delimiter: str, dialect: Dialect) -> Array:
+    """Which of some rows with no value have delimiters or quotes, and so are more than a blank line."""
+    signs = re.escape(delimiter + '"').encode()
+    if not re.search(rb"[\r\n] *+[%b][%b ]*+[\r\n]" % (signs, signs), b"\n" + data):
+        return np.zeros(len(indexes), bool)
+    text, start = data.decode(), 0
+    written: list[bool] = []
+    split = splitter(Syntax(delimiter, UNQUOTED) if dialect.syntax.quoting == UNQUOTED else Syntax(delimiter))
+    while len(written) <= indexes[-1]:
+        row = split.row(text, start)
+        written.append(len(row.cells) > 1 or bool(row.quoted))
+        start = row.end
+    are_written: Array = np.array(written)[indexes]
+    return are_written

@@ -1,175 +1,185 @@
-"""How a text table was saved: its encoding, its delimiter and where its header is."""
+"""All that is decided about a text table before its rows are read. It is decided once, from a sample."""
 
-import codecs
-import csv
-import gzip
-import io
 import re
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import BinaryIO, cast
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
-from shardwright import storage
-from shardwright.errors import DataError, listing
+from shardwright.converters.tables import quoting
+from shardwright.converters.tables.delimiters import choose_delimiter
+from shardwright.converters.tables.doubts import FileRemarks
+from shardwright.converters.tables.header import Header, HeaderFinder, distinct_names, units_doubt
+from shardwright.converters.tables.options import KEEP, NO_COMMENTS, TextOptions
+from shardwright.converters.tables.sample import TYPED, Row, Sample, column_kind, usual_width
+from shardwright.converters.tables.syntax import Syntax
+from shardwright.errors import DataError
 
-SAMPLE_BYTES = 1 << 20
-_DELIMITERS = ("\t", ";", ",", "|")
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
-_SAMPLE_ROWS = 200
-
-
-@contextmanager
-def open_bytes(url: str) -> Iterator[BinaryIO]:
-    """The file, unpacked if it is gzipped."""
-    with storage.reader(url) as file:
-        is_packed = file.read(2) == b"\x1f\x8b"
-        file.seek(0)
-        yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_packed else file
-
-
-def guess_encoding(head: bytes) -> str:
-    """UTF-8 stands until a byte later in the file refutes it."""
-    for bom, name in _BOMS:
-        if head.startswith(bom):
-            return name
-    even, odd = head[:2000:2].count(0), head[1:2000:2].count(0)
-    if max(even, odd) > max(min(len(head), 2000) // 6, 8 * min(even, odd)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8-sig"
+# NumPy starts its comments so. A bare # also starts colours, hashtags and a spreadsheet's errors.
+USUAL_COMMENT = "# "
+_EXCEL_DELIMITER = re.compile(r'"?sep=(.)"?(?:\r\n|\n|\r|\Z)')
+_UNHASHED_LINE = re.compile(r"^[^#\r\n]", re.MULTILINE)
+_HASHED_LINES = re.compile(r"(?:\s*+#[^\r\n]*+)*")
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """The data starts after `lines` lines of text, which hold `rows` rows as a spreadsheet counts them.
+    """How to read the rows of one text table.
 
-    `is_spaced` tells that a space follows each delimiter, and so is no part of a value.
+    Attributes:
+        start: The bytes, in UTF-8, before the data.
+        rows_before: The rows that these hold, as a spreadsheet counts them.
+        unnamed: Those of `names` that were made up, for columns that have none.
+        header: The header's cells, if rows that repeat them are to be skipped.
+        is_header_sure: Whether no row of data can equal the header.
+        comment: What the lines that are to be skipped start with.
+        guesses_comments: Whether a row of the wrong width that starts like a comment is one.
+        quotes_all: Whether every cell has quotes, so that "" is a gap.
+        is_spaced: Whether a space follows each delimiter, and so is no part of a value.
+        may_be_unquoted: Whether quotes may yet turn out to be plain text.
+        has_bare_text: Whether no cell of the sample has quotes.
     """
 
-    delimiter: str
+    syntax: Syntax
     names: list[str]
-    lines: int
-    rows: int
+    start: int
+    rows_before: int
+    unnamed: frozenset[str]
+    header: list[str] | None
+    is_header_sure: bool
+    comment: str | None
+    guesses_comments: bool
     quotes_all: bool
-    notes: list[str]
-    is_spaced: bool = False
+    is_spaced: bool
+    may_be_unquoted: bool
+    has_bare_text: bool
+    keeps_empty_rows: bool
+    skip_first: int
+    skip_last: int
 
 
-@dataclass(frozen=True)
-class _Row:
-    number: int
-    line: int
-    cells: list[str]
-
-    @property
-    def reach(self) -> int:
-        """How far its last filled cell lies."""
-        return max((index + 1 for index, cell in enumerate(self.cells) if cell.strip()), default=0)
-
-    @property
-    def is_numeric(self) -> bool:
-        return all(_NUMBER.fullmatch(cell.strip()) for cell in self.cells if cell.strip())
-
-    @property
-    def has_number(self) -> bool:
-        return any(_NUMBER.fullmatch(cell.strip()) for cell in self.cells)
-
-
-def _rows(lines: list[str], delimiter: str) -> list[_Row]:
-    reader, rows = csv.reader(lines, delimiter=delimiter), []
-    try:
-        for number, cells in enumerate(reader, 1):
-            if (row := _Row(number, reader.line_num, cells)).reach:
-                rows.append(row)
-            if len(rows) >= _SAMPLE_ROWS:
-                break
-    except csv.Error:  # A cell over the csv module's limit. The rows before it are sample enough.
-        pass
-    return rows
-
-
-def _width(rows: list[_Row]) -> tuple[int, float]:
-    """The commonest number of cells, and the share of the rows that have it."""
-    counts = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    if not counts:
-        return 1, 0.0
-    width, count = counts.most_common(1)[0]
-    return width, count / len(rows)
-
-
-def _delimiter(lines: list[str], header_row: int | None) -> str:
-    scores = {}
-    for delimiter in _DELIMITERS:
-        rows = [row for row in _rows(lines, delimiter) if row.number >= (header_row or 0)]
-        width, share = _width(rows)
-        # Rows before the first of full width may be a title, so only those from it on must agree.
-        first = next((index for index, row in enumerate(rows) if len(row.cells) == width), 0)
-        if width > 1 and (first == 0 or (len(rows) - first > 1 and _width(rows[first:])[1] > 0.7)):
-            scores[delimiter] = (first == 0 or not rows[first].has_number, round(share, 2))
-    best = [delimiter for delimiter in scores if scores[delimiter] == max(scores.values())]
-    if len(best) > 1 and best[0] != "\t":
-        widths = {delimiter: _width(_rows(lines, delimiter))[0] for delimiter in best}
-        best = [delimiter for delimiter in best if widths[delimiter] == max(widths.values())]
-        if len(best) > 1:
-            raise DataError(f"its rows split as well by {' as by '.join(map(repr, best))}. Choose with --delimiter.")
-    return best[0] if best else ","
-
-
-def _header(rows: list[_Row]) -> _Row:
-    """The first row as wide as the table that is no title. A spreadsheet pads a title with empty cells."""
-    width = _width(rows)[0]
-    full = [row for row in rows if len(row.cells) == width]
-    if len(full) * 2 < len(rows) and len(rows[0].cells) > 1:
-        return rows[0]
-    reach = max(row.reach for row in full)
-    header = next(row for row in full if row.reach == reach)
-    if header.has_number and header is not full[0]:  # The header is above, with no name for its last columns.
-        header = max(full[: full.index(header)], key=lambda row: row.reach)
-    skipped = [row for row in rows if row.number < header.number]
-    if header.is_numeric or (
-        skipped and (header.has_number or any(row.has_number and row.reach >= width - 1 > 1 for row in skipped))
-    ):
-        raise DataError(
-            f"it is unclear which row is the header; row {header.number} holds {listing(header.cells, 5)}. Pass "
-            "--header-row N, with 0 if there is none, or --delimiter if the cells are split wrongly."
-        )
-    return header
-
-
-def sniff(sample: str, is_whole: bool, delimiter: str | None, header_row: int | None) -> Dialect:
-    lines = io.StringIO(sample, newline="").readlines()
-    lines = lines if is_whole or len(lines) < 2 else lines[:-1]
-    if lines and (declared := re.fullmatch(r'"?sep=(.)"?[\r\n]*', lines[0])):
-        delimiter, lines[0] = delimiter or declared[1], "\n"
-    if "\0" in sample:
+def sniff(
+    sample: Sample,
+    options: TextOptions,
+    remarks: FileRemarks,
+    asked_names: Collection[str] = (),
+    *,
+    is_lookup: bool = False,
+) -> Dialect:
+    """`is_lookup` tells that the table gives values for keys: it has several columns, and may well lack a header."""
+    if "\0" in sample.text:
         raise DataError("it has NUL bytes, so it is not CSV, TSV or JSON Lines, nor is it Parquet, .npy or .npz.")
-    delimiter = delimiter or _delimiter(lines, header_row)
-    rows = _rows(lines, delimiter)
+    if options.comment not in (None, NO_COMMENTS):
+        sample = Sample(sample.text, is_whole=sample.is_whole, comment=options.comment)
+    if declared := _EXCEL_DELIMITER.match(sample.text):
+        sample = sample.after(declared.end())
+        options = replace(options, delimiter=options.delimiter or declared[1])
+    syntax = _syntax(sample, options, remarks, is_lookup)
+    rows = sample.rows(syntax)
     if not rows:
         raise DataError("it is empty.")
-    if header_row == 0:
-        return Dialect(delimiter, [f"column_{i + 1}" for i in range(len(rows[0].cells))], 0, 0, False, [])
-    header = _header(rows) if header_row is None else next((row for row in rows if row.number == header_row), None)
-    if header is None:
-        raise DataError(f"row {header_row} is empty, so it cannot be the header.")
-    notes = [f"Took row {header.number} as the header and left out the rows above it."] * (
-        header is not rows[0] and header_row is None
+    comments = _leading_comments(rows) if options.comment is None else []
+    below = _without_comments(rows[len(comments) :]) if options.comment is None else rows
+    finder = HeaderFinder(syntax, remarks, asked_names, is_lenient=is_lookup)
+    skipped = options.skip_first or 0
+    if options.header_row is None:
+        header = finder.guessed(comments, below, skipped)
+    elif options.header_row == 0:
+        header = finder.given(below, 0, skipped)
+        finder.note_comments(len(comments))
+    else:
+        header = finder.given(rows, options.header_row, skipped)
+    _remark_on_body(sample, syntax, header, options, remarks)
+    return _dialect(sample, syntax, header, header.row or (comments[-1] if comments else None), options, remarks)
+
+
+def _syntax(sample: Sample, options: TextOptions, remarks: FileRemarks, is_lookup: bool) -> Syntax:
+    hashed = _HASHED_LINES.match(sample.text, sample.preamble)
+    if options.comment is None and not options.header_row and hashed and sample.text[hashed.end() :].strip():
+        # A comment's punctuation must not count. If these lines are data after all, the others are like them.
+        is_names = not hashed[0].lstrip().startswith((USUAL_COMMENT, "##")) and "\n" not in hashed[0].strip()
+        if not is_names:
+            sample = sample.after(hashed.end())
+    if options.comment is None and _UNHASHED_LINE.search(sample.text):
+        sample = Sample(sample.text, is_whole=sample.is_whole, comment=USUAL_COMMENT, preamble=sample.preamble)
+    delimiter = options.delimiter or choose_delimiter(sample, options, remarks, needs_columns=is_lookup)
+    return quoting.likeliest(sample, delimiter, options.quoting)
+
+
+def _leading_comments(rows: Sequence[Row]) -> list[Row]:
+    """A row such as `#,name` or `#ff0000,red` is none, if it is as wide as the table."""
+    plain = [row for row in rows if not row.line.startswith("#")]
+    if not plain:
+        return []
+    width = usual_width(plain)
+    comments = []
+    for row in rows:
+        is_marked = row.line.startswith((USUAL_COMMENT, "##")) or row.line == "#"
+        if not row.line.startswith("#") or not (is_marked or row.width != width):
+            break
+        comments.append(row)
+    return comments
+
+
+def _without_comments(rows: Sequence[Row]) -> list[Row]:
+    """Without the comments that are not as wide as the table, which would be taken for rows of it."""
+    width = usual_width([row for row in rows if not row.line.startswith(USUAL_COMMENT)])
+    return [row for row in rows if row.width == width or not row.line.startswith(USUAL_COMMENT)] or list(rows)
+
+
+def _remark_on_body(sample: Sample, syntax: Syntax, header: Header, options: TextOptions, remarks: FileRemarks) -> None:
+    if options.quoting is None:
+        remarks.doubts += quoting.doubts(sample, syntax, header.row, header.body)
+        if syntax.quoting in quoting.NOTES:
+            remarks.notes.append(quoting.NOTES[syntax.quoting])
+    if options.skip_first is None and header.row is not None and (doubt := units_doubt(header)):
+        remarks.doubts.append(doubt)
+
+
+def _dialect(
+    sample: Sample, syntax: Syntax, header: Header, last_above: Row | None, options: TextOptions, remarks: FileRemarks
+) -> Dialect:
+    """`last_above` is the last row before the data."""
+    start, rows_before = sample.preamble, len(sample.text[: sample.preamble].splitlines())
+    if last_above is not None:
+        start, rows_before = last_above.end, last_above.number
+    names = distinct_names(header.cells, remarks.notes)
+    skips_repeats = header.row is not None and options.repeated_headers != KEEP
+    return Dialect(
+        syntax=syntax,
+        names=names,
+        start=len(sample.text[:start].encode()),
+        rows_before=rows_before,
+        unnamed=frozenset(name for name, cell in zip(names, header.cells, strict=True) if not cell.strip()),
+        header=[cell.strip() for cell in header.cells] if skips_repeats else None,
+        is_header_sure=header.is_sure,
+        comment=sample.comment or _safe_comment(header, options),
+        guesses_comments=options.comment is None,
+        quotes_all=header.row is not None and all(len(r.quoted) == r.width for r in (header.row, *header.body[:1])),
+        is_spaced=_is_spaced(header, syntax),
+        may_be_unquoted=options.quoting is None and quoting.may_be_unquoted(sample, syntax),
+        has_bare_text=not any(row.quoted for row in sample.rows(syntax)),
+        keeps_empty_rows=options.empty_rows == KEEP,
+        skip_first=options.skip_first or 0,
+        skip_last=options.skip_last or 0,
     )
-    names: dict[str, None] = {}
-    for index, cell in enumerate(header.cells, 1):
-        name = cell.strip() or f"column_{index}"
-        if name in names:
-            notes.append(f"Two columns are named {name}; the one in column {index} is now {name}_{index}.")
-            name = f"{name}_{index}"
-        names[name] = None
-    quoted = re.compile(f'("([^"]|"")*"{re.escape(delimiter)}?)+')
-    quotes_all = all(quoted.fullmatch(line.strip("\r\n")) for line in lines[header.line - 1 : header.line + 1])
-    is_spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
-    return Dialect(delimiter, list(names), header.line, header.number, quotes_all, notes, is_spaced)
+
+
+def _safe_comment(header: Header, options: TextOptions) -> str | None:
+    """Where the first column holds numbers or times, no row of data starts like a comment."""
+    first_cells = [row.cells[0] for row in header.body if not row.line.startswith(USUAL_COMMENT)]
+    if options.comment is None and column_kind(first_cells) in TYPED:
+        return USUAL_COMMENT
+    return None
+
+
+def _is_spaced(header: Header, syntax: Syntax) -> bool:
+    def has_spaces(row: Row) -> bool:
+        later = [(index, cell) for index, cell in enumerate(row.cells) if index > 0]
+        quoted = row.quoted if syntax.has_spaced_quotes else frozenset()
+        return bool(later) and all(cell.startswith(" ") or index in quoted for index, cell in later)
+
+    if header.row is not None and has_spaces(header.row):
+        return True
+    if header.row is None or syntax.has_spaced_quotes:
+        full = [row for row in header.body if row.width > 1]
+        return bool(full) and all(map(has_spaces, full))
+    return False

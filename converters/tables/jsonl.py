@@ -1,8 +1,7 @@
-"""JSON Lines. Arrow reads a piece where it can do so exactly; Python reads the others, line by line."""
+"""JSON Lines. Arrow reads a stretch where it can do so exactly; Python reads the others, line by line."""
 
-import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,58 +9,106 @@ import pyarrow as pa
 import pyarrow.json
 
 from shardwright.blocks.columns import BLOCK_BYTES, Block
+from shardwright.blocks.inference import Observation
 from shardwright.blocks.packing import Packer
 from shardwright.converters.tables.arrow import block_of
-from shardwright.converters.tables.dialect import open_bytes
-from shardwright.converters.tables.units import Piece, Unit
+from shardwright.converters.tables.doubts import Doubt
+from shardwright.converters.tables.tasks import NumberedBlock, Wanted
+from shardwright.converters.tables.text import whole_lines
 from shardwright.errors import DataError
 from shardwright.format.names import flatten
 
+_MOST_BRACKETS = 2000
+_EXACT_INTEGERS = 2.0**53
+_PROBED_LINES = 32
+_BLANKS = b" \t\x1a"
 
-def read_jsonl(unit: Unit, encoding: str, notes: list[str]) -> Iterator[Piece]:
-    packer, first = Packer(), 1
-    with open_bytes(unit.url) as file:
-        text = io.TextIOWrapper(file, encoding)
-        while lines := text.readlines(BLOCK_BYTES):
-            numbers = [index for index, line in enumerate(lines) if line.strip(" \t\n\x1a")]
-            filled = [lines[index] for index in numbers]
-            if first == 1 and filled[:1] == ["{\n"]:
+
+class JsonLinesReader:
+    """Reads one file, and counts its blank lines."""
+
+    def __init__(self, url: str, encoding: str, wanted: Wanted) -> None:
+        self._url, self._encoding, self._wanted = url, encoding, wanted
+        self.blank_lines = 0
+
+    def blocks(self) -> Iterator[NumberedBlock]:
+        packer, first = Packer(), 1
+        for data in whole_lines(self._url, self._encoding, BLOCK_BYTES):
+            lines = data.splitlines()
+            indexes = [index for index, line in enumerate(lines) if line.strip(_BLANKS)]
+            filled = [lines[index] for index in indexes]
+            self.blank_lines += len(lines) - len(filled)
+            if first == 1 and filled and filled[0].strip() == b"{":
                 raise DataError(
                     "it is indented JSON. JSON Lines has one whole object on each line; `jq -c` writes that."
                 )
             if filled:
-                block = _by_arrow(filled, unit) or packer.pack([_record(line, unit) for line in filled], 0)
-                yield Piece(block, "line", np.array(numbers) + first)
+                block = _by_arrow(filled, self._wanted)
+                if block is None:
+                    block = packer.pack([_record(line, self._wanted) for line in filled], 0)
+                yield NumberedBlock(block, "line", np.array(indexes) + first)
             first += len(lines)
 
 
-def _by_arrow(lines: list[str], unit: Unit) -> Block | None:
-    data = "".join(lines).encode()
+def one_document_doubt(columns: Mapping[str, Observation]) -> Doubt | None:
+    """For a file of one line with these columns, which may be a whole table in one JSON document."""
+    if not any("/" in name or column.most for name, column in columns.items()):
+        return None
+    return Doubt(
+        "Read it as one record, since it is one JSON object.",
+        "If it holds many, write one on each line, as pandas does with to_json(orient='records', lines=True). "
+        "If it is one, give the file the suffix .jsonl.",
+    )
+
+
+def _by_arrow(lines: list[bytes], wanted: Wanted) -> Block | None:
+    """None where Arrow cannot read the lines, or would change a value."""
+    if wanted.as_text or not all(map(_is_safe_for_arrow, lines)) or _has_ever_new_keys(lines):
+        return None
+    data = b"\n".join(lines)
 
     def read(schema: pa.Schema | None) -> pa.Table:
         sizes = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
         return pyarrow.json.read_json(pa.BufferReader(data), sizes, pyarrow.json.ParseOptions(explicit_schema=schema))
 
-    # Arrow recurses without a limit, and crashes on a line that is a bare null.
-    if unit.as_text or not all(line[0] == "{" and line.count("[") + line.count("{") < 2000 for line in lines):
-        return None
     try:
         table = read(None)
         plain = pa.schema(list(_without_times(pa.struct(table.schema))))
-        table = table if plain == table.schema else read(plain)
+        if plain != table.schema:
+            table = read(plain)
         table.validate(full=True)
     except pa.ArrowException:
         return None
     if len(table) != len(lines):
         return None
-    block = block_of(table, unit)
+    block = block_of(table, wanted)
     # Arrow rounds an integer that is among floats, or beyond int64.
     floats = (column.values for column in block.columns.values() if column.dtype == "float64")
-    return None if any((np.abs(values) >= 2.0**53).any() for values in floats) else block
+    return None if any((np.abs(values) >= _EXACT_INTEGERS).any() for values in floats) else block
+
+
+def _is_safe_for_arrow(line: bytes) -> bool:
+    """Arrow recurses without a limit, and crashes on a line that is a bare null."""
+    is_shallow = len(line) < _MOST_BRACKETS or line.count(b"[") + line.count(b"{") < _MOST_BRACKETS
+    return is_shallow and line.startswith(b"{")
+
+
+def _has_ever_new_keys(lines: list[bytes]) -> bool:
+    """Arrow makes a full column for each key before any limit is checked, so look at some lines first."""
+    probed = lines[:: max(1, len(lines) // _PROBED_LINES)]
+    if len(probed) == len(lines):
+        return False
+    known: set[str] = set()
+    with_new_keys = 0
+    for record in (_record(line, Wanted()) for line in probed):
+        if isinstance(record, dict) and not known.issuperset(record):
+            known.update(record)
+            with_new_keys += 1
+    return 4 * with_new_keys > 3 * len(probed)
 
 
 def _without_times(kind: pa.DataType) -> pa.DataType:
-    """Arrow guesses timestamps from one piece. Here that is settled from the whole file."""
+    """Arrow guesses timestamps from one stretch. Here that is settled from the whole file."""
     if pa.types.is_struct(kind):
         return pa.struct([member.with_type(_without_times(member.type)) for member in kind])
     if pa.types.is_list(kind):
@@ -70,29 +117,34 @@ def _without_times(kind: pa.DataType) -> pa.DataType:
 
 
 def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(record := dict(pairs)) < len(pairs):
+    record = dict(pairs)
+    if len(record) < len(pairs):
         raise DataError("a key stands twice in one object")
     return record
 
 
-def _record(line: str, unit: Unit) -> dict[str, Any] | DataError:
+def _record(line: bytes, wanted: Wanted) -> dict[str, Any] | DataError:
+    """A flat record, or why the line is none."""
+    text = line.decode().removeprefix("\ufeff")  # Each of some files that were joined may have had this mark.
     try:
-        value = json.loads(line, object_pairs_hook=_distinct)
+        value = json.loads(text, object_pairs_hook=_distinct)
         if not isinstance(value, dict):
-            raise DataError(f"expected a JSON object, found {line.strip()[:40]}")
-        return {name: item for name, item in flatten(_columnar(value, "", unit)).items() if unit.wants(name)}
+            raise DataError(f"expected a JSON object, found {text.strip()[:40]}")
+        return {name: item for name, item in flatten(_columnar(value, "", wanted)).items() if wanted.takes(name)}
     except (ValueError, RecursionError) as error:
         return DataError(f"this is not valid JSON ({getattr(error, 'msg', type(error).__name__)})")
     except DataError as error:
         return error
 
 
-def _columnar(value: Any, name: str, unit: Unit) -> Any:
+def _columnar(value: Any, name: str, wanted: Wanted) -> Any:
     """A list of objects as an object of lists, as Arrow has it."""
-    if name in unit.as_text and not (value is None or isinstance(value, str)):
+    if name in wanted.as_text and not (value is None or isinstance(value, str)):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
-        value = {key: [item.get(key) for item in value] for key in dict.fromkeys(k for item in value for k in item)}
+        keys = dict.fromkeys(key for item in value for key in item)
+        value = {key: [item.get(key) for item in value] for key in keys}
     if isinstance(value, dict):
-        return {key: _columnar(item, f"{name}/{key}" if name else key, unit) for key, item in value.items()}
+        prefix = f"{name}/" if name else ""
+        return {key: _columnar(item, prefix + key, wanted) for key, item in value.items()}
     return value

@@ -1,122 +1,171 @@
-"""Tell a table file's format by its content, and spool it."""
+"""Spool table files of any one format."""
 
-import gzip
-import re
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
-
-import pyarrow as pa
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from shardwright import storage
-from shardwright.converters import spool
-from shardwright.converters.tables import binary
-from shardwright.converters.tables.delimited import read_delimited
-from shardwright.converters.tables.dialect import guess_encoding, open_bytes
-from shardwright.converters.tables.jsonl import read_jsonl
-from shardwright.converters.tables.units import CSV, JSONL, NPY, NPZ, PARQUET, Piece, Unit
-from shardwright.errors import DataError, UsageError, context
+from shardwright.converters import own_splits
+from shardwright.converters.source import Context, LeftOut, by_text
+from shardwright.converters.tables import (
+    array_files,
+    array_layouts,
+    array_rows,
+    parquet,
+    partitions,
+    text_files,
+    workbooks,
+)
+from shardwright.converters.tables.files import CSV, JSONL, NPY, NPZ, PARQUET, WORKBOOK, format_of, reading
+from shardwright.converters.tables.options import TextOptions
+from shardwright.converters.tables.tasks import SpooledTable, Target, Wanted
+from shardwright.converters.tables.text_files import TextFile
+from shardwright.errors import UsageError, listing, option
 
-_FORMATS = {b"PAR1": PARQUET, b"\x93NUMPY": NPY, b"PK\x03\x04": NPZ}
-_REFUSED = {
-    b"\xd0\xcf\x11\xe0": "it is an Excel workbook. Save it as CSV.",
-    b"\x89HDF": "it is HDF5. Use `convert hdf5`.",
-    b"BZh91AY": "it is packed with bzip2. Unpack it, or use gzip.",
-    b"\xfd7zXZ": "it is packed with xz. Unpack it, or use gzip.",
-    b"\x28\xb5\x2f\xfd": "it is packed with zstd. Unpack it, or use gzip.",
-}
-
-
-@contextmanager
-def reading(url: str) -> Iterator[None]:
-    with context(storage.shown(url)):
-        try:
-            yield
-        except (pa.ArrowException, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, ValueError) as error:
-            raise DataError(f"it is damaged or cut off ({error}).") from error
+_MOST_LINES = 12
 
 
-def _head(url: str) -> bytes:
-    with open_bytes(url) as file:
-        return file.read(4096)
+@dataclass
+class Spooled:
+    """All tables of a source.
+
+    Attributes:
+        format: The files' format. That of a workbook is CSV, since it is read as that.
+        record: What one record is.
+        paths: Where they differ from the tables' own, the path of each record.
+    """
+
+    format: str
+    tables: list[SpooledTable]
+    record: str
+    warnings: list[str] = field(default_factory=list)
+    paths: list[str] | None = None
+
+    @property
+    def all_notes(self) -> list[str]:
+        return _shortened(
+            by_text((table.shown, note) for table in self.tables for note in table.remarks.notes), "notes"
+        )
+
+    @property
+    def all_warnings(self) -> list[str]:
+        doubts = by_text((table.shown, str(doubt)) for table in self.tables for doubt in table.remarks.doubts)
+        return self.warnings + _shortened(doubts, "warnings")
+
+    @property
+    def left_out(self) -> list[LeftOut]:
+        """What several files leave out under one name is one item."""
+        items: dict[str, LeftOut] = {}
+        for item in (item for table in self.tables for item in table.left_out):
+            first = items.get(item.name)
+            items[item.name] = item if first is None else replace(first, size=first.size + item.size)
+        return list(items.values())
 
 
-def format_of(url: str) -> str:
-    head = _head(url)
-    for magic, found in (_FORMATS | _REFUSED).items():
-        if head.startswith(magic):
-            if magic in _REFUSED:
-                raise DataError(found)
-            return found
-    text = head.decode(guess_encoding(head), errors="ignore").lstrip()
-    if re.match(r"\[\s*[{\[]", text):
-        raise DataError("it is one JSON array. JSON Lines has one object on each line; `jq -c '.[]'` writes that.")
-    return JSONL if re.match(r'\{\s*["}]', text) or re.search(r"\.(jsonl|ndjson)(\.gz)?$", url.lower()) else CSV
+def _shortened(lines: list[str], noun: str) -> list[str]:
+    if len(lines) <= _MOST_LINES:
+        return lines
+    shown = _MOST_LINES - 2
+    return [*lines[:shown], f"... and {len(lines) - shown:,} more such {noun}."]
 
 
-def units_of(urls: Sequence[str], template: Unit) -> list[Unit]:
-    """The tasks that read some files. `template` has the user's options, and the folder to spool to."""
-    units: list[Unit] = []
+@dataclass(frozen=True)
+class TableReader:
+    """Spools files by the user's options. `is_lookup` is for a table of values by key, such as labels."""
+
+    context: Context
+    wanted: Wanted = field(default_factory=Wanted)
+    text: TextOptions = field(default_factory=TextOptions)
+    sheets: Sequence[str] = ()
+    per_file: bool | None = None
+    partitions: bool | None = None
+    is_lookup: bool = False
+
+    def files(self, urls: Sequence[str]) -> Spooled:
+        if self.per_file:
+            return self._each_a_record({array_files.UNNAMED: urls})
+        found = self._one_format(urls)
+        warnings: list[str] = []
+        targets = self._targets(urls, warnings)
+        if found == PARQUET:
+            tables = parquet.spool_files(urls, list(targets.values()), self.wanted, self.context)
+        elif found in (NPY, NPZ):
+            is_settled = self.per_file is False
+            groups = array_layouts.groups_of(urls, self.wanted, self.context, warnings, is_settled=is_settled)
+            tables = array_rows.spool_groups(groups, targets, self.wanted, self.context)
+        elif found == WORKBOOK:
+            tables = self._workbooks(targets)
+        else:
+            files = [TextFile(url, url, targets[url], self.text, found == JSONL, self.is_lookup) for url in urls]
+            tables = text_files.spool_files(files, self.wanted, self.context)
+        shown = [table.shown for table in tables] if found == WORKBOOK else list(map(storage.shown, urls))
+        record = f"a {'line' if found == JSONL else 'row'} of {listing(shown, 3)}"
+        return Spooled(CSV if found == WORKBOOK else found, tables, record, warnings)
+
+    def named_files(self, files: Mapping[str, Sequence[str]]) -> Spooled:
+        """NumPy files as features, side by side."""
+        if self.per_file:
+            return self._each_a_record(files)
+        urls = [url for own in files.values() for url in own]
+        _require_numpy(urls, "Only .npy and .npz files can be named as features")
+        headers = {url: array_rows.headers_of(url) for url in urls}
+        groups = array_rows.named_groups(files, headers, self.wanted)
+        warnings: list[str] = []
+        tables = array_rows.spool_groups(groups, self._targets(urls, warnings), self.wanted, self.context)
+        return Spooled(NPY, tables, f"a row of {listing([table.shown for table in tables], 2)}", warnings)
+
+    def _each_a_record(self, files: Mapping[str, Sequence[str]]) -> Spooled:
+        _require_numpy([urls[0] for urls in files.values()], f"{option('per_file', True)} is for .npy and .npz files")
+        records = array_files.records_of(files)
+        table = array_files.spool_records(records, self.wanted, self.context)
+        record = f"a file such as {table.shown}" if len(files) == 1 else f"a file of each of {listing(list(files))}"
+        return Spooled(NPY, [table], record, paths=[record.url for record in records])
+
+    def _one_format(self, urls: Sequence[str]) -> str:
+        first = None
+        for url in urls:
+            with reading(url):
+                found = format_of(url)
+                first = first or found
+                if found != first:
+                    raise UsageError(
+                        f"it is {found}, and the files before it are {first}. Add it with {option('append', True)}."
+                    )
+        if self.sheets and first != WORKBOOK:
+            raise UsageError(f"{option('sheet')} is for workbooks, and {storage.shown(urls[0])} is {first}.")
+        return str(first)
+
+    def _targets(self, urls: Sequence[str], warnings: list[str]) -> dict[str, Target]:
+        constants = partitions.constants_of(urls, self.partitions, self.wanted, warnings)
+        return {
+            url: Target(storage.join(self.context.scratch, f"table-{index}"), storage.shown(url), own)
+            for index, (url, own) in enumerate(zip(urls, constants, strict=True))
+        }
+
+    def _workbooks(self, targets: Mapping[str, Target]) -> list[SpooledTable]:
+        options = replace(self.text, delimiter=",", quoting="double", text_encoding="utf-8")
+        books = {
+            url: workbooks.unpack(url, target.scratch, self.sheets, self.context) for url, target in targets.items()
+        }
+        files, sheets = [], []
+        for url, book in books.items():
+            for sheet in book.sheets:
+                target = replace(targets[url], scratch=sheet.url, shown=f"{targets[url].shown}, sheet {sheet.name}")
+                files.append(TextFile(sheet.url, url, target, options, is_lookup=self.is_lookup))
+                sheets.append((book, sheet))
+        tables = text_files.spool_files(files, self.wanted, self.context)
+        for table, (book, sheet) in zip(tables, sheets, strict=True):
+            name = own_splits.split_in(sheet.name)
+            table.split = name.split if name else None
+            if sheet is book.sheets[0]:
+                table.remarks.notes += book.remarks.notes
+                table.remarks.doubts += book.remarks.doubts
+                table.left_out += book.left_out
+        return tables
+
+
+def _require_numpy(urls: Sequence[str], rule: str) -> None:
     for url in urls:
         with reading(url):
             found = format_of(url)
-            if units and found != units[0].format:
-                raise UsageError(f"it is {found}, and the files before it are {units[0].format}. Add it with --append.")
-            runs = binary.row_group_runs(url) if found == PARQUET else []
-        for first_row, groups in runs or [(0, ())]:
-            scratch = storage.join(template.scratch, f"table-{len(units)}")
-            units.append(
-                replace(
-                    template, url=url, format=found, scratch=scratch, row_groups=groups, first_row=first_row, facts={}
-                )
-            )
-    return units
-
-
-def spool_unit(unit: Unit) -> dict[str, Any]:
-    def saved(pieces: Iterator[Piece]) -> list[spool.SpooledBlock]:
-        where = storage.shown(unit.url)
-        return [
-            spool.save(f"{unit.scratch}-{i}", p.block, f"{where}, {p.noun} ", p.numbers) for i, p in enumerate(pieces)
-        ]
-
-    notes: list[str] = []
-    with reading(unit.url):
-        if unit.format in (PARQUET, NPY, NPZ):
-            chunks = saved(binary.read_parquet(unit) if unit.format == PARQUET else binary.read_numpy(unit, notes))
-        else:
-            read = read_jsonl if unit.format == JSONL else read_delimited
-            encoding = unit.text_encoding or guess_encoding(_head(unit.url))
-            try:
-                chunks = saved(read(unit, "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding, notes))
-            except UnicodeError as error:
-                if unit.text_encoding or encoding != "utf-8-sig":
-                    raise DataError(f"it is not valid {encoding}. Name its encoding with --text-encoding.") from error
-                _require_windows_1252(unit.url)
-                notes = ["Read as Windows-1252, since it is not UTF-8 (--text-encoding names another)."]
-                chunks = saved(read(unit, "cp1252", notes))
-    return {"chunks": chunks, "notes": [f"{storage.shown(unit.url)}: {note}" for note in notes], "facts": unit.facts}
-
-
-def _require_windows_1252(url: str) -> None:
-    """A file with some lines of real UTF-8 is mixed or damaged, and no one encoding reads it right."""
-    good = bad = 0
-    with open_bytes(url) as file:
-        for number, line in enumerate(file, 1):
-            if line.isascii():
-                continue
-            if line.decode(errors="ignore").encode() == line:
-                good = good or number
-            else:
-                bad = bad or number
-                if line.decode("cp1252", errors="ignore").encode("cp1252") != line:
-                    raise DataError(
-                        f"line {number} is neither UTF-8 nor Windows-1252. Name the encoding with --text-encoding."
-                    )
-            if good and bad:
-                raise DataError(
-                    f"line {good} is UTF-8 and line {bad} is not. Repair it, or name one encoding with --text-encoding."
-                )
+        if found not in (NPY, NPZ):
+            raise UsageError(f"{rule}, and {storage.shown(url)} is {found}.")

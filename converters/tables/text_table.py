@@ -1,20 +1,24 @@
 """A small table, whole and as text, for a source that looks things up in it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shardwright import storage
 from shardwright.converters.source import Context, Rows
 from shardwright.converters.spool import Spool
+from shardwright.converters.tables.options import TextOptions
 from shardwright.converters.tables.part import TablePart, Treatment
-from shardwright.converters.tables.reading import spool_unit, units_of
-from shardwright.converters.tables.units import Unit
+from shardwright.converters.tables.reading import TableReader
 from shardwright.errors import DataError, UsageError
 
 
 @dataclass(frozen=True)
 class TextTable:
-    """A table's columns as text, and where each row came from."""
+    """A table's columns as text, and where each row came from.
+
+    The warnings name no option, since the caller has none for its table. Nor do they speak of the header, which the
+    caller can judge better by what it looks up.
+    """
 
     columns: dict[str, list[str | None]]
     origin: Callable[[int], str]
@@ -23,22 +27,25 @@ class TextTable:
 
     @classmethod
     def read(cls, url: str, context: Context, header_row: int | None = None) -> "TextTable":
-
         if not storage.is_file(url):
             raise UsageError(f"There is no table of labels at {storage.shown(url)}.")
-        units = units_of([url], Unit("", "", context.scratch, header_row=header_row))
-        spooled = Spool([chunk for unit in units for chunk in spool_unit(unit)["chunks"]])
-        if spooled.problems or not spooled.count:
-            raise DataError(spooled.problems[0] + "." if spooled.problems else f"{storage.shown(url)} has no rows.")
+        # Each reading has a folder of its own, since a caller may hold two with different headers.
+        context = replace(context, scratch=storage.join(context.scratch, f"lookup-{header_row}"), own_splits=False)
+        options = TextOptions(header_row=header_row, empty_rows="skip")
+        read = TableReader(context, text=options, partitions=False, is_lookup=True).files([url])
+        spooled = Spool([block for table in read.tables for block in table.blocks])
+        if spooled.problems:
+            raise DataError(f"{spooled.problems[0]}.")
+        if not spooled.count:
+            raise DataError(f"{storage.shown(url)} has no rows.")
         names = [name for name, seen in spooled.observed.features.items() if seen.least == () and seen.present]
-        part = TablePart(
-            spooled.part(Rows.span(0, spooled.count)), Treatment({n: n for n in names}, labels=frozenset(names))
-        )
+        treatment = Treatment({name: name for name in names}, labels=frozenset(names))
+        part = TablePart(spooled.part(Rows.span(0, spooled.count)), treatment)
         columns: dict[str, list[str | None]] = {name: [None] * spooled.count for name in names}
         for block in part.blocks():
             for name, column in block.columns.items():
-                for position, text in zip(
-                    block.positions[column.rows].tolist(), column.values.to_pylist(), strict=True
-                ):
+                positions = block.positions[column.rows].tolist()
+                for position, text in zip(positions, column.values.to_pylist(), strict=True):
                     columns[name][position] = text
-        return cls(columns, part.origin)
+        doubts = [doubt for table in read.tables for doubt in table.remarks.doubts if not doubt.is_about_header]
+        return cls(columns, part.origin, read.all_notes, [f"{storage.shown(url)}: {doubt.assumed}" for doubt in doubts])

@@ -7,19 +7,39 @@ import click
 import shardwright as sw
 from shardwright.cli.convert.shared import Conversion, converting
 
+_KEEP_OR_SKIP = click.Choice(["keep", "skip"])
+
 
 @click.command("table", cls=Conversion)
-@click.argument("paths", nargs=-1, required=True, metavar="FILE...")
+@click.argument("paths", nargs=-1, required=True, metavar="[NAME=]FILE...")
 @click.option("--label", multiple=True, metavar="COLUMN", help="Make a column a class label.")
 @click.option("--image", multiple=True, metavar="COLUMN", help="Load a column of image paths or bytes.")
-@click.option("--feature", "features", multiple=True, metavar="[NAME=]COLUMN", help="A column to take; by default all.")
-@click.option("--delimiter", metavar="CHAR", help="CSV: the delimiter, if it is unclear.")
+@click.option("--image-root", metavar="DIR", help="Where those paths start; by default the table's folder.")
+@click.option(
+    "--feature",
+    "features",
+    multiple=True,
+    metavar="[NAME=]COLUMN",
+    help="A column to take; by default all. A pattern such as 'pixel*' makes one array of many.",
+)
+@click.option("--per-file/--no-per-file", default=None, help="NumPy: make one record of each file.")
+@click.option("--partitions/--no-partitions", default=None, help="Make features of folders such as label=cat/.")
+@click.option("--sheet", multiple=True, metavar="NAME", help="Workbooks: a sheet to take; by default the first.")
+@click.option("--delimiter", metavar="CHAR", help="CSV: a character, tab, whitespace, :: or none.")
+@click.option(
+    "--quoting", type=click.Choice(["double", "single", "backslash", "none"]), help="CSV: how cells are quoted."
+)
+@click.option("--comment", metavar="TEXT", help="CSV: what the lines to skip start with, or none.")
 @click.option("--decimal", metavar=".|,", help="CSV: the decimal mark, if it is unclear.")
 @click.option("--date-format", metavar="FORMAT", help="The format of dates, such as %d/%m/%Y.")
 @click.option("--header-row", type=int, metavar="N", help="CSV: the header's row; 0 if there is none.")
+@click.option("--skip-first", type=int, metavar="N", help="CSV: leave out N rows under the header, such as units.")
+@click.option("--skip-last", type=int, metavar="N", help="CSV: leave out each file's last N rows, such as totals.")
+@click.option("--empty-rows", type=_KEEP_OR_SKIP, help="CSV: what to do with rows in which every cell is empty.")
+@click.option("--repeated-headers", type=_KEEP_OR_SKIP, help="CSV: what to do with rows that equal the header.")
 @click.option("--text-encoding", metavar="NAME", help="The text's encoding, if it is unclear.")
 @click.option("--na", multiple=True, metavar="TEXT", help="A text that means a missing value.")
 @converting
 def table(**given: Any) -> Any:
-    """CSV, TSV, JSON Lines, Parquet, .npz and .npy."""
+    """CSV, TSV, JSON Lines, Parquet, Excel, .npz and .npy."""
     return sw.Table(**given)

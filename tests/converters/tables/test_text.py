@@ -1,19 +1,15 @@
 import csv
 import datetime
-import decimal
 import gzip
 import io
 import json
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from table_helpers import contents, read_text, table
 
 import shardwright as sw
-from helpers import assert_same, cli, column, convert, image_bytes, noise, put, save_image, stored
+from helpers import cli, column, convert, put, stored
 from shardwright.converters.tables import delimited
 
 CLEAN = (
@@ -34,14 +30,6 @@ def saved(cells=None, **dialect):
     rows = csv.reader(io.StringIO(CLEAN))
     csv.writer(file, **dialect).writerows([(cells or {}).get(cell, cell) for cell in row] for row in rows)
     return file.getvalue()
-
-
-def table(data, name="a.csv", out="out", cast=None, **options):
-    return stored(sw.Table(put(name, data), **options), out, cast=cast, overwrite=True)
-
-
-def contents(data):
-    return {name: (feature.dtype, column(data, name)) for name, feature in data.schema.items()}
 
 
 VARIANTS = {
@@ -75,7 +63,8 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_file_as_people_save_it_reads_like_the_clean_one(variant):
-    assert contents(table(VARIANTS[variant])) == EXPECTED
+    found = read_text(VARIANTS[variant])
+    assert {name: (found.dtypes[name], values) for name, values in found.columns.items()} == EXPECTED
 
 
 @pytest.mark.parametrize("variant", ["clean", "crlf", "blank rows"])
@@ -113,45 +102,8 @@ def test_pieces_may_end_anywhere(variant, monkeypatch):
 @pytest.mark.parametrize("piece", [8, 1 << 20])
 def test_a_type_comes_from_the_whole_column(cells, dtype, values, piece, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", piece)
-    found = contents(table("x,y\n" + "".join(f"{cell},a\n" for cell in cells.split())))["x"]
-    assert found == (dtype, values or cells.split())
-
-
-@settings(max_examples=25)
-@given(
-    st.lists(
-        st.tuples(st.text("ab ,;\"\n\t'é", min_size=1), st.integers(-(2**63), 2**63 - 1), st.floats(allow_nan=False)),
-        min_size=1,
-    )
-)
-def test_what_python_s_csv_module_writes_comes_back(rows):
-    file = io.StringIO()
-    csv.writer(file).writerows([("s", "i", "f"), *rows])
-    assert [(record["s"], record["i"], float(str(record["f"]))) for record in table(file.getvalue())] == rows
-
-
-@pytest.mark.parametrize(
-    ("text", "flag", "options", "values"),
-    [
-        ("x;y\n1.234;a\n5.678;b\n", "--decimal", {"decimal": ","}, [1234, 5678]),
-        ('x,y\n"1,250",a\n', "--decimal", {"decimal": ","}, [1.25]),
-        ("x,y\n01/02/2024,a\n", "--date-format", {"date_format": "%d/%m/%Y"}, [datetime.date(2024, 2, 1)]),
-        ("1,2\n3,4\n", "--header-row", {"header_row": 0}, [1, 3]),
-        ("x\n1,5\n2,5\n", "--delimiter", {"delimiter": ";"}, [1.5, 2.5]),
-        ("x,a;b\n1,c;d\n", "--delimiter", {"delimiter": ","}, [1]),
-        ("x,y\né,1\n".encode() + "é,2\n".encode("cp1252"), "--text-encoding", {"text_encoding": "cp1252"}, ["Ã©", "é"]),
-    ],
-)
-def test_what_is_ambiguous_names_the_flag_that_settles_it(text, flag, options, values):
-    with pytest.raises(sw.DataError, match=flag):
-        table(text)
-    data = table(text, **options)
-    assert column(data, next(iter(data.schema))) == values
-
-
-def test_an_unclosed_quote_swallows_nothing():
-    with pytest.raises(sw.DataError, match="never closed"):
-        table('x,y\n1,"a\n2,b\n3,c\n')
+    found = read_text("x,y\n" + "".join(f"{cell},a\n" for cell in cells.split()))
+    assert (found.dtypes["x"], found.columns["x"]) == (dtype, values or cells.split())
 
 
 def test_bad_rows_are_named_as_a_spreadsheet_numbers_them():
@@ -195,98 +147,6 @@ def test_a_label_of_ids_keeps_the_meaning_that_a_schema_gives_them():
     assert column(stored(sw.Table(put("a.csv", "y\n1\n0\n")), schema=schema), "y") == [1, 0]
 
 
-ROWS = [
-    {"id": 1, "at": "2024-01-01", "box": {"w": 0.1}, "tags": ["a"], "parts": [{"k": 1}, {"k": 2}], "grid": [[1, 2]]},
-    {"id": None, "at": "2024-01-02", "tags": [], "parts": [], "grid": [[3, 4], [5, 6]], "n": "7"},
-]
-
-
-@pytest.mark.parametrize("extra", [{}, {"big": 2**64 - 1}], ids=["by arrow", "by python"])
-def test_json_lines(extra):
-    found = contents(table("\ufeff" + "\r\n\r\n".join(json.dumps(row | extra) for row in ROWS), "a.jsonl"))
-    assert found == {
-        "id": ("int64", [1, None]),
-        "at": ("datetime64[D]", [datetime.date(2024, 1, 1), datetime.date(2024, 1, 2)]),
-        "box/w": ("float32", [np.float32(0.1), None]),
-        "tags": ("text", [["a"], []]),
-        "parts/k": ("int64", [[1, 2], []]),
-        "grid": ("int64", [[[1, 2]], [[3, 4], [5, 6]]]),
-        "n": ("text", [None, "7"]),
-        **{name: ("uint64", [value] * 2) for name, value in extra.items()},
-    }
-
-
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        ('{"x": 1', "not valid JSON"),
-        ("null", "expected a JSON object"),
-        ('{"x": "a"}', "found text 'a'"),
-        ('{"x": 1, "x": 2}', "twice"),
-        ('{"x":' + "[" * 10**5, "not valid JSON"),
-    ],
-    ids=["cut", "null", "type", "twice", "deep"],
-)
-def test_a_bad_json_line_is_named(line, message):
-    with pytest.raises(sw.DataError, match=f"a.jsonl, line 3: .*{message}"):
-        table(f'{{"x": 1}}\n\n{line}\n', "a.jsonl")
-
-
-def test_parquet_types():
-    moment = datetime.datetime(2024, 1, 1, 12)
-    arrays = {
-        "n": (pa.array([1, None], pa.int16()), "int16", [1, None]),
-        "f": (pa.array([0.5, 0.25]), "float64", [0.5, 0.25]),
-        "d": (pa.array([decimal.Decimal("1.10"), None]), "float64", [1.1, None]),
-        "long": (pa.array([decimal.Decimal("1.00000000000000001")] * 2), "text", ["1.00000000000000001"] * 2),
-        "at": (pa.array([moment, None], pa.timestamp("ms", "Europe/Paris")), "datetime64[ms]", [moment, None]),
-        "clock": (pa.array([datetime.time(0, 1)] * 2), "timedelta64[us]", [datetime.timedelta(minutes=1)] * 2),
-        "kind": (pa.array(["a", "a"]).dictionary_encode(), "text", ["a", "a"]),
-        "list": (pa.array([[], None], pa.list_(pa.int8())), "int8", [[], None]),
-        "fixed": (pa.array([[1, 2], [3, 4]], pa.list_(pa.float32(), 2)), "float32", [[1, 2], [3, 4]]),
-    }
-    extra = {"s": pa.array([{"a": True}, None]), "m": pa.array([[("k", 1)], []], pa.map_(pa.string(), pa.int64()))}
-    pq.write_table(
-        pa.table({name: array for name, (array, *_) in arrays.items()} | extra), "a.parquet", row_group_size=1
-    )
-    nested = {"s/a": ("bool", [True, None]), "m/key": ("text", [["k"], []]), "m/value": ("int64", [[1], []])}
-    assert (
-        contents(stored(sw.Table("a.parquet"))) == {name: tuple(rest) for name, (_, *rest) in arrays.items()} | nested
-    )
-
-
-def test_a_ragged_list_is_refused_or_kept_as_json():
-    pq.write_table(pa.table({"x": [[[1], [2, 3]]]}), "a.parquet")
-    with pytest.raises(sw.DataError, match="--cast x=text"):
-        convert(sw.Table("a.parquet"))
-    assert column(stored(sw.Table("a.parquet"), cast={"x": "text"}), "x") == ["[[1], [2, 3]]"]
-
-
-def test_numpy_files():
-    x = np.asfortranarray(noise(5, 2, 3).astype(">f4"))
-    np.savez_compressed("a.npz", x=x, name=np.array(list("abcdé")), classes=np.arange(2))
-    data = stored(sw.Table("a.npz"))
-    assert_same(data[4]["x"], x[4])
-    assert (list(data.schema), data[4]["name"]) == (["x", "name"], "é")
-    np.save("b.npy", np.array([(1, 2.5)], [("i", "u2"), ("f", "f8")]))
-    assert list(stored(sw.Table("b.npy"), "b")) == [{"i": 1, "f": 2.5}]
-    np.savez("c.npz", x=np.array([{}, {}]))
-    with pytest.raises(sw.DataError, match="pickled objects, which are never loaded"):
-        convert(sw.Table("c.npz"), "c")
-
-
-def test_an_image_column_holds_paths_or_bytes():
-    pixels = noise(4, 5, 3)
-    save_image("data/pictures/a.png", pixels)
-    data = table("photo,y\npictures/a.png,1\n,2\npictures\\a.png,3\n", "data/a.csv", image="photo")
-    for record, expected in zip(data, [pixels, None, pixels], strict=True):
-        assert_same(record["photo"], expected)
-    pq.write_table(pa.table({"photo": [{"bytes": image_bytes(pixels), "path": "a.png"}]}), "hub.parquet")
-    assert_same(stored(sw.Table("hub.parquet", image="photo"), "hub")[0]["photo"], pixels)
-    with pytest.raises(sw.DataError, match=r"b\.csv, row 3: feature 'photo': cannot read 'gone\.png'"):
-        table("photo,y\npictures/a.png,1\ngone.png,2\n", "data/b.csv", image="photo")
-
-
 def test_files_with_other_columns_are_named():
     put("1.csv", "x,y\n1,2\n")
     put("2.csv", "x,z\n0.5,4\n")
@@ -312,8 +172,3 @@ def test_what_is_no_table_says_so(data, message):
 
 def test_a_space_after_each_delimiter_is_no_part_of_a_value():
     assert contents(table("n, city\n1, Rome\n2, \n")) == {"n": ("int64", [1, 2]), "city": ("text", ["Rome", None])}
-
-
-def test_a_row_of_totals_is_kept_and_pointed_out():
-    (note,) = convert(sw.Table(put("a.csv", "city,n\nRome,1\nTotal,1\n"))).notes
-    assert note == "a.csv: The last row starts with 'Total' and was kept. If it is a total, delete it."

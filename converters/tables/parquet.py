@@ -1,0 +1,151 @@
+"""Parquet files, with a task for each run of row groups."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet
+
+from shardwright import storage
+from shardwright.blocks.columns import BLOCK_BYTES
+from shardwright.converters.source import Context
+from shardwright.converters.spool import SpooledBlock
+from shardwright.converters.tables.arrow import block_of, in_slices, is_strings
+from shardwright.converters.tables.files import reading
+from shardwright.converters.tables.hub import HubColumns, with_class_names
+from shardwright.converters.tables.tasks import NumberedBlock, SpooledTable, Target, Wanted
+from shardwright.errors import DataError
+
+_TASK_BYTES = 64 << 20
+_OFFSET_BYTES = 8
+# A column that is no larger than this holds little but its dictionary and an index for each value.
+_DICTIONARY_BYTES, _INDEX_BYTES = 2 << 20, 2
+_SHORT_VALUES_BYTES = 256
+_MOST_MILLISECONDS = np.iinfo(np.int64).max // 10**6  # That nanoseconds can hold.
+
+
+@dataclass(frozen=True)
+class ParquetTask:
+    """Some row groups of a file.
+
+    Attributes:
+        classes: The names behind the ids of the columns that are to be labels.
+        int96_unit: The unit of timestamps in Spark's old type, which spans more years than nanoseconds do.
+    """
+
+    url: str
+    target: Target
+    wanted: Wanted
+    first_row: int
+    row_groups: tuple[int, ...]
+    classes: dict[str, list[str]]
+    int96_unit: str = "ns"
+
+
+@dataclass(frozen=True)
+class ParquetResult:
+    blocks: list[SpooledBlock]
+    is_beyond_nanoseconds: bool = False
+
+
+def spool_files(urls: Sequence[str], targets: Sequence[Target], wanted: Wanted, context: Context) -> list[SpooledTable]:
+    tables, tasks = {}, []
+    for url, target in zip(urls, targets, strict=True):
+        with reading(url), _opened(url) as file:
+            described = HubColumns.of(file.schema_arrow)
+            runs = _runs(file.metadata)
+        tables[url] = SpooledTable(url, target.shown, [], classes=described.classes, images=described.images)
+        classes = {name: names for name, names in described.classes.items() if name in wanted.labels}
+        for first_row, groups in runs:
+            own = replace(target, scratch=f"{target.scratch}-{groups[0]}")
+            tasks.append(ParquetTask(url, own, wanted, first_row, tuple(groups), classes))
+    results = context.map("Reading", _spool, tasks)
+    beyond = [task.url for task, result in zip(tasks, results, strict=True) if result.is_beyond_nanoseconds]
+    if beyond:
+        note = "It has timestamps beyond the years 1678 to 2261, so all INT96 timestamps are kept to the microsecond."
+        tables[beyond[0]].remarks.notes.append(note)
+        results = context.map("Reading", _spool, [replace(task, int96_unit="us") for task in tasks])
+    for task, result in zip(tasks, results, strict=True):
+        tables[task.url].blocks += result.blocks
+    return list(tables.values())
+
+
+@contextmanager
+def _opened(url: str, **options: Any) -> Iterator[Any]:
+    with storage.reader(url) as file:
+        source = file if storage.is_remote(url) else url
+        try:
+            yield pyarrow.parquet.ParquetFile(
+                source, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True, **options
+            )
+        except OSError as error:
+            if error.errno is not None or type(error) is not OSError:
+                raise
+            raise DataError(f"it is damaged ({error}).") from error  # Arrow's way to report a bad page.
+
+
+def _runs(metadata: Any) -> list[tuple[int, list[int]]]:
+    """The first row and the row groups of each task."""
+    runs: list[tuple[int, list[int]]] = []
+    row, size = 0, _TASK_BYTES
+    for index in range(metadata.num_row_groups):
+        if size >= _TASK_BYTES:
+            runs.append((row, []))
+            size = 0
+        runs[-1][1].append(index)
+        row += metadata.row_group(index).num_rows
+        size += metadata.row_group(index).total_byte_size
+    return runs
+
+
+def _spool(task: ParquetTask) -> ParquetResult:
+    with reading(task.url):
+        with _opened(task.url, coerce_int96_timestamp_unit="ms") as file:
+            if task.int96_unit == "ns" and _is_beyond_nanoseconds(file, task):
+                return ParquetResult([], is_beyond_nanoseconds=True)
+            metadata, coded = file.metadata, _coded_columns(file, task)
+        with _opened(
+            task.url, metadata=metadata, read_dictionary=coded, coerce_int96_timestamp_unit=task.int96_unit
+        ) as file:
+            return ParquetResult(task.target.save(_blocks(file, task)))
+
+
+def _is_beyond_nanoseconds(file: Any, task: ParquetTask) -> bool:
+    """Arrow lets such a time wrap around in silence. `file` gives milliseconds."""
+    leaves = (file.schema.column(index) for index in range(file.metadata.num_columns))
+    paths = [leaf.path for leaf in leaves if leaf.physical_type == "INT96"]
+    if not paths:
+        return False
+    for batch in file.iter_batches(row_groups=list(task.row_groups), columns=paths, use_threads=False):
+        for column in block_of(batch, Wanted(task.wanted.columns)).columns.values():
+            if (np.abs(column.values.view(np.int64)) >= _MOST_MILLISECONDS).any():
+                return True
+    return False
+
+
+def _coded_columns(file: Any, task: ParquetTask) -> list[str]:
+    """The string columns that may be far larger than the file says, since a dictionary holds each value once."""
+    strings = {field.name for field in file.schema_arrow if is_strings(field.type)}
+    coded = set()
+    for group in map(file.metadata.row_group, task.row_groups):
+        for column in map(group.column, range(group.num_columns)):
+            if column.path_in_schema in strings and column.has_dictionary_page:
+                most = _DICTIONARY_BYTES + _INDEX_BYTES * column.num_values
+                if _SHORT_VALUES_BYTES < column.total_uncompressed_size < most:
+                    coded.add(column.path_in_schema)
+    return sorted(coded)
+
+
+def _blocks(file: Any, task: ParquetTask) -> Iterator[NumberedBlock]:
+    groups = [file.metadata.row_group(index) for index in task.row_groups]
+    row_bytes = sum(group.total_byte_size for group in groups) / max(1, sum(group.num_rows for group in groups))
+    batch_rows = max(1, int(BLOCK_BYTES / (row_bytes + _OFFSET_BYTES * file.metadata.num_columns)))
+    names = list(filter(task.wanted.takes, file.schema_arrow.names))
+    row = task.first_row + 1
+    for batch in file.iter_batches(batch_rows, list(task.row_groups), names, use_threads=False):
+        for rows in in_slices(batch):
+            block = with_class_names(block_of(rows, task.wanted), task.classes)
+            yield NumberedBlock(block, "row", np.arange(row, row + len(rows)))
+            row += len(rows)

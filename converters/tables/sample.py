@@ -1,0 +1,151 @@
+"""The first rows of a text table, and what their cells look like. Every guess about the file is made from these."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from shardwright.converters.tables.cells import GAPS, MARKERS, SHEET_ERRORS
+from shardwright.converters.tables.syntax import LINE, Syntax, splitter
+
+GAP, NUMBER, TIME, BOOLEAN, TEXT = "gap", "number", "time", "boolean", "text"
+TYPED = (NUMBER, TIME, BOOLEAN)
+_SAMPLE_ROWS = 200
+_JUDGED_COLUMNS = 32  # At each end of a wide table.
+_KINDS = re.compile(
+    r"(?P<time>\d{1,4}([-/])\d{1,2}\2\d{1,4}([T ]\d.*)?|\d{1,2}\.\d{1,2}\.\d{4}( \d.*)?|\d{1,2}:\d\d(:[\d.]+)?)"
+    r"|(?P<number>[-+−]?((\d([\d.,]*[\d.])?|[.,]\d+)([eE][-+]?\d+)?|[iI]nf))"
+    r"|(?P<boolean>(?i:true|false))"
+)
+_GAP_TEXTS = frozenset((*GAPS, *SHEET_ERRORS, *MARKERS, "nan", "NaN", "NAN"))
+_FILE_NAME = re.compile(r".*[^\s.]\.([A-Za-z][A-Za-z\d]{1,3})")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A row that is not empty.
+
+    Attributes:
+        number: As a spreadsheet counts it: from 1, with blank rows.
+        start, end: Where it lies in the sample.
+        line: Its first line, as written.
+        quoted: The indexes of the cells that were in quotes.
+    """
+
+    number: int
+    start: int
+    end: int
+    line: str
+    cells: list[str]
+    quoted: frozenset[int]
+    is_misquoted: bool
+
+    @property
+    def width(self) -> int:
+        return len(self.cells)
+
+    @functools.cached_property
+    def reach(self) -> int:
+        """How far its last filled cell lies."""
+        reach = self.width
+        while reach and not self.cells[reach - 1].strip():
+            reach -= 1
+        return reach
+
+    @property
+    def has_number(self) -> bool:
+        return any(kind_of(cell) == NUMBER for cell in self.cells)
+
+
+class Sample:
+    """The start of a file, which can be split into rows by any syntax.
+
+    Lines that start with `comment`, or that end before the offset `preamble`, are counted but give no row.
+    """
+
+    def __init__(self, text: str, *, is_whole: bool, comment: str | None = None, preamble: int = 0) -> None:
+        self.text, self.is_whole, self.comment, self.preamble = text, is_whole, comment, preamble
+        self._rows: dict[Syntax, list[Row]] = {}
+
+    def after(self, preamble: int) -> "Sample":
+        return Sample(self.text, is_whole=self.is_whole, comment=self.comment, preamble=preamble)
+
+    def rows(self, syntax: Syntax) -> list[Row]:
+        if syntax not in self._rows:
+            self._rows[syntax] = self._split(syntax)
+        return self._rows[syntax]
+
+    def _split(self, syntax: Syntax) -> list[Row]:
+        rows: list[Row] = []
+        start = number = 0
+        while start < len(self.text) and len(rows) < _SAMPLE_ROWS:
+            number += 1
+            line = LINE.match(self.text, start)
+            assert line is not None
+            if start < self.preamble or (self.comment and line[1].startswith(self.comment)):
+                start = line.end()
+                continue
+            split = splitter(syntax).row(self.text, start)
+            if split.is_unclosed and not self.is_whole and rows:
+                break
+            row = Row(number, start, split.end, line[1], split.cells, split.quoted, split.is_misquoted)
+            if row.reach:
+                rows.append(row)
+            start = split.end
+        return rows
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    """The commonest number of cells among the rows that have several; 1 if none has."""
+    counts = Counter(row.width for row in rows if row.width > 1)
+    return counts.most_common(1)[0][0] if counts else 1
+
+
+def agreement(rows: Sequence[Row]) -> float:
+    """The share of the rows that have the usual width."""
+    width = usual_width(rows)
+    return sum(row.width == width for row in rows) / max(1, len(rows))
+
+
+@functools.lru_cache(maxsize=4096)
+def _kind_of_short(cell: str) -> str:
+    if cell in _GAP_TEXTS:
+        return GAP
+    match = _KINDS.fullmatch(cell)
+    return TEXT if match is None else str(match.lastgroup)
+
+
+def kind_of(cell: str) -> str:
+    longest_value = 64
+    cell = cell.strip()
+    return TEXT if len(cell) > longest_value else _kind_of_short(cell)
+
+
+def column_kind(cells: Iterable[str]) -> str:
+    """The kind that most of the filled cells have; text if there is none."""
+    counts = Counter(map(kind_of, cells))
+    del counts[GAP]
+    if not counts:
+        return GAP
+    kind, count = counts.most_common(1)[0]
+    return kind if 2 * count > counts.total() else TEXT
+
+
+def columns_of(rows: Sequence[Row], width: int) -> dict[int, list[str]]:
+    """The cells of the rows that have this width, by index. The middle of a wide table is left out."""
+    full = [row.cells for row in rows if row.width == width]
+    indexes = [index for index in range(width) if index < _JUDGED_COLUMNS or index >= width - _JUDGED_COLUMNS]
+    return {index: [cells[index].strip() for cells in full] for index in indexes}
+
+
+def typed_columns(rows: Sequence[Row]) -> int:
+    """How many columns hold numbers, times or booleans. The first of several rows may be a header."""
+    columns = columns_of(rows[1:] or rows, usual_width(rows))
+    return sum(column_kind(cells) in TYPED for cells in columns.values())
+
+
+def suffix_of(cell: str) -> str | None:
+    """ "jpg" for a cell that looks like the name of such a file."""
+    match = _FILE_NAME.fullmatch(cell)
+    return match[1].lower() if match else None

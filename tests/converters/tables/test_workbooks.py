@@ -1,0 +1,75 @@
+import datetime
+
+import openpyxl
+import pandas as pd
+import pytest
+import xlwt
+from table_helpers import choices, read, said
+
+import shardwright as sw
+from helpers import advised, cli, column, put
+
+COLUMNS = {
+    "name": ["Zoë", 'a, "b"\nc'],
+    "zip": ["007", "012"],
+    "n": [1, None],
+    "x": [0.1, 1 / 3],
+    "ok": [True, False],
+    "at": [datetime.datetime(2024, 1, 31), datetime.datetime(2024, 2, 1, 10, 30)],
+}
+
+
+def write_sheets(path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.ods"])
+def test_a_workbook_reads_as_it_was_written(name):
+    pd.DataFrame(COLUMNS).to_excel(name, index=False)
+    found = read(name)
+    assert (found.columns, found.warnings, found.dtypes["n"]) == (COLUMNS, [], "int64")
+
+
+def test_an_old_workbook_with_a_title_and_a_margin_is_read():
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("Data")
+    for row, cells in {1: ["Sales"], 3: ["city", "n"], 4: ["Rome", 1], 5: ["Oslo", 2]}.items():
+        for index, cell in enumerate(cells):
+            sheet.write(row, index + 2, cell)
+    book.save("a.xls")
+    for flags in ([], ["--header-row", 4]):
+        assert read("a.xls", *flags).columns == {"city": ["Rome", "Oslo"], "n": [1, 2]}
+
+
+def test_of_several_sheets_the_first_is_taken_and_the_others_are_named():
+    write_sheets("a.xlsx", Empty=[], First=[["x"], [1]], Second=[["x"], [2]])
+    warning = said("a.xlsx")
+    assert "Took the sheet First, and left out Second." in warning
+    found = read("a.xlsx", *choices(warning)[0])
+    assert (found.columns, found.warnings) == ({"x": [1]}, [])
+    assert read("a.xlsx", "--sheet", "Second", "--sheet", "First").columns == {"x": [2, 1]}
+    assert "Did you mean 'Second'?" in said("a.xlsx", "--sheet", "second")
+
+
+def test_sheets_named_like_splits_become_splits():
+    write_sheets("a.xlsx", train=[["x"], [1], [2]], test=[["x"], [3]], about=[["Made by hand"]])
+    cli("convert", "table", "a.xlsx", "-o", "out", "--strict", *advised(said("a.xlsx"), "--own-splits"))
+    assert (column(sw.open("out", "train"), "x"), column(sw.open("out", "test"), "x")) == ([1, 2], [3])
+    assert sw.validate("out", against_source=True).ok
+
+
+def test_errors_and_formulas_with_no_result_are_gaps_with_a_note():
+    found = read(write_sheets("a.xlsx", Data=[["id", "x"], [1, "#DIV/0!"], [2, "=1+1"], [3, 0.5]]))
+    assert found.columns["x"] == [None, None, 0.5]
+    assert "#DIV/0!" in found.notes[0] and "no stored result" in found.notes[1]
+
+
+def test_a_damaged_workbook_is_a_message():
+    assert "a.xls: it cannot be read as a workbook" in said(put("a.xls", b"\xd0\xcf\x11\xe0" + bytes(600)))
