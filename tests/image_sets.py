@@ -38,6 +38,11 @@ def said(*arguments, status=0):
     return cli("convert", *arguments, "-o", "out", "--overwrite", "--no-shuffle", status=status).output
 
 
+def told(*arguments):
+    """The same for a dry run, which is far quicker."""
+    return said(*arguments, "--dry-run")
+
+
 def found(feature="label"):
     """{key: (split, class)} for the dataset in out/. A list of classes comes as a list of names."""
     records = {}

@@ -10,7 +10,8 @@ import numpy as np
 from shardwright import storage
 from shardwright.converters import image_search, path_splits
 from shardwright.converters.folders import copies
-from shardwright.converters.folders.reading import ClassOptions, FolderReader, Reading, declared_classes
+from shardwright.converters.folders.reader import FolderReader
+from shardwright.converters.folders.reading import ClassOptions, Reading, declared_classes
 from shardwright.converters.folders.tree import Tree, shown
 from shardwright.converters.image_files import KEY, FileRecords, Listing, read_headers
 from shardwright.converters.image_labels import Labels

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 
 from shardwright import storage
+from shardwright.converters import path_splits
 from shardwright.converters.image_names import vocabulary, words
 from shardwright.converters.image_search import Found
 from shardwright.converters.label_table.name_index import NameIndex
-from shardwright.converters.path_splits import split_of
 from shardwright.converters.source import LeftOut
 from shardwright.errors import counted, listing, option
 
@@ -19,6 +19,7 @@ _DATA_SUFFIXES = vocabulary(
 )
 _MOST_TABLES = 40
 _HEAD_BYTES = 8192
+_ANNOTATED_SHARE = 0.1  # A test set has no annotations, and neither has an image with no objects.
 _SIZED_FILES = 50
 _CELL_BREAK = re.compile(r"""[\s,;|"']+""")
 # The birds of CUB and NABirds have an id in the first file, and a 1 in the second if they are for training.
@@ -64,9 +65,12 @@ class Companions:
         silence = option("class_level", level)
         if tables:
             shown = [self._found.shown(name) for name in tables]
+            splits = path_splits.named_by(tables)
+            is_one_for_each_split = all(splits) and len(set(splits)) == len(splits)
+            advised = shown if is_one_for_each_split else shown[:1]
             return (
-                f"The images' labels may be in {listing(shown, 3)}, which was not read. "
-                f"Pass {option('labels', shown[0])} to take the labels from there, or {silence} to do without."
+                f"Did not read {listing(shown, 3)}, where the images' labels may be. "
+                f"Pass {option('labels', advised)} to take the labels from there, or {silence} to do without."
             )
         if all(unlabelled) and (annotations := self._annotations()):
             return (
@@ -94,7 +98,7 @@ class Companions:
         """Files such as YOLO's and Pascal VOC's, one for each image, or COCO's JSON."""
         names = [name for name in self._found.others if name.lower().endswith(_BOX_SUFFIXES)]
         own = [name for name in names if self._is_for_one_image(name)]
-        if len(own) * 2 >= len(self._keys):
+        if len(own) >= _ANNOTATED_SHARE * len(self._keys):
             return sorted(own)
         return sorted(name for name in names if name.endswith(".json") and "annotations" in words(name))
 
@@ -102,7 +106,7 @@ class Companions:
         """The files, such as meta/train.txt, that list the images of a split, with that split."""
         lists = {}
         for name in self._tables():
-            split = split_of(os.path.basename(name))
+            split = path_splits.split_of(os.path.basename(name))
             if split and name.endswith(".txt") and not self._is_for_one_image(name):
                 images = [self._listed(line, name) for line in self._lines(name, _HEAD_BYTES)]
                 if images.count(None) * 2 < len(images):

@@ -27,7 +27,7 @@ def about_folders(tree: Tree, classes: ClassFolders, splits: Mapping[Folder, str
     if not classes.names:
         return []
     doubts = [
-        _no_classes(classes) or _wrapper_among_classes(tree, classes) or _deeper_classes(classes),
+        _wrapper_among_classes(tree, classes) or _deeper_classes(classes) or _no_classes(classes),
         _split_among_classes(classes),
         _different_classes(classes, splits),
     ]
@@ -89,7 +89,8 @@ def _deeper_classes(classes: ClassFolders) -> str | None:
         names = {folder[-1] for folder in inner}
         sizes = Counter(folder[:-1] for folder in inner)
         are_divided = sum(size > 1 for size in sizes.values()) * 2 > len(sizes)
-        if are_divided and not any(is_generic(name) or name.lower() in SPLIT_WORDS for name in names):
+        are_splits = any(name.lower() in SPLIT_WORDS for name in names)
+        if are_divided and not are_splits and not all(map(is_generic, names)):
             return _deeper_warning(classes, inner, below)
     return None
 
@@ -167,13 +168,15 @@ def about_splits(
             f"take the table's, or {option('own_splits', False)} to pool them all."
         ]
     by_branch = classes.by_branch()
+    added: list[Folder] = []
     for split in dict.fromkeys(splits.values()):
         first, *more = sorted((folder for folder in splits if splits[folder] == split), key=lambda f: len(f[-1]))
         are_classes = all(by_branch[folder] == {rest_of(folder)} for folder in (first, *more))
-        if any(words(folder[-1]) != words(first[-1]) for folder in more) and not are_classes:
-            return [
-                f"{listing(list(map(shown, [first, *more])), 4)} all went into split {split}. Pass "
-                f"{option('exclude', patterns(more))} to keep only the first, or {option('own_splits', True)} "
-                "if this is right."
-            ]
-    return []
+        if not are_classes:  # train1 and train2 are plainly parts of one split.
+            added += [folder for folder in more if words(folder[-1]) != words(first[-1])]
+    if not added:
+        return []
+    return [
+        f"Pooled {listing(list(map(shown, added)), 4)} with another folder of the same split. Pass "
+        f"{option('exclude', patterns(added))} to leave that out, or {option('own_splits', True)} if this is right."
+    ]

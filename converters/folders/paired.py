@@ -22,7 +22,9 @@ _COUNTERPARTS = [
     (vocabulary("input inputs source"), vocabulary("target targets output outputs")),
     (vocabulary("rgb color image images"), vocabulary("depth depths")),
 ]
+_ROLE_WORDS = MASK_WORDS.union(*itertools.chain.from_iterable(_COUNTERPARTS))
 _MOST_SIBLINGS = 12
+_STRAY_SHARE = 0.1
 _SPLIT_WORD = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)), re.IGNORECASE)
 _MASK_FILE = re.compile(rf"(.+)([_-](?:{'|'.join(sorted(MASK_WORDS))}))(?:[_-]?\d+)?", re.IGNORECASE)
 _SAMPLED_FILES = 200
@@ -54,6 +56,8 @@ def about_folders(root: str, tree: Tree) -> list[str]:
         if roles.is_sure:
             return [f"{title} are named like images and their masks. Pass {without}, or {as_classes}."]
         return []
+    if not roles.is_sure and found.orphans > _STRAY_SHARE * found.pairs:
+        return []
     command = _command(found, roles.is_mask, are_several(by_folder(sides[0].paths)))
     if roles.is_sure:
         lines = [f"{title} hold images and their masks. Pair them:", f"  {command}"]
@@ -65,13 +69,19 @@ def _find_roles(tree: Tree) -> _Roles | None:
     families = dict.fromkeys(tuple(child[-1] for child in tree.children(folder)) for folder in tree.total)
     found: list[_Roles] = []
     for names in families:
-        if len(names) <= _MOST_SIBLINGS:
-            found += filter(None, itertools.starmap(_roles, itertools.permutations(names, 2)))
+        if len(names) > _MOST_SIBLINGS:
+            continue
+        # Beside cloudy/, the folders rain/ and clear/ are plainly classes.
+        has_classes = len(names) > 2 and not all(words(name) & _ROLE_WORDS for name in names)
+        candidates = filter(None, itertools.starmap(_roles, itertools.permutations(names, 2)))
+        found += [roles for roles in candidates if roles.is_sure or not has_classes]
     return max(found, key=lambda roles: roles.is_sure, default=None)
 
 
 def _roles(first: str, second: str) -> _Roles | None:
     own, other = words(first) - words(second), words(second) - words(first)
+    if second.startswith(first) and second[len(first) :] in MASK_WORDS:  # As in trainannot.
+        own, other = frozenset(), words(second[len(first) :])
     if other & MASK_WORDS and own <= _PICTURE_WORDS and not words(first) & MASK_WORDS:
         # face/ and face_mask/ may be classes, but train/ and train_masks/ may not.
         return _Roles(first, second, is_mask=True, is_sure=bool(own or words(first) & set(SPLIT_WORDS)))
@@ -103,9 +113,8 @@ def _side(root: str, tree: Tree, folders: Sequence[Folder]) -> Side:
     *above, last = (set(names) for names in zip(*folders, strict=True))
     levels = [min(names) if len(names) == 1 else "*" for names in above]
     levels.append(min(last) if len(last) == 1 else _SPLIT_WORD.sub("*", min(last)))
-    if any(tree.children(folder) for folder in folders):
-        levels.append("**")
-    return Side(root, paths, "/".join(levels) + "/")
+    inside = Side.under(root, [path.split("/", len(levels))[-1] for path in paths])
+    return Side(root, paths, "/".join([*levels, inside.folders]))
 
 
 def _command(found: Pairing, is_mask: bool, has_splits: bool) -> str:

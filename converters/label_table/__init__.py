@@ -40,7 +40,10 @@ class TableLabels:
 
 
 def read(options: TableOptions, index: NameIndex, context: Context) -> TableLabels:
-    tables = [read_rows(url, index, context, options.header_row, options.columns) for url in options.urls]
+    tables = []
+    for number, url in enumerate(options.urls):
+        own_context = replace(context, scratch=storage.join(context.scratch, f"labels-{number}"))
+        tables.append(read_rows(url, index, own_context, options.header_row, options.columns))
     images = [image for table in tables for image in table.images]
     columns = _stacked(tables)
     splits = _splits_in_names(options.urls, tables)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from shardwright.converters.formats import command
 from shardwright.converters.image_files import KEY
 from shardwright.converters.image_labels import LABEL, Labels, Names
 from shardwright.converters.image_names import words
@@ -163,12 +164,24 @@ def _from_one(name: str, cells: Cells, options: TableOptions) -> RowLabels:
             f"{option('label_separator', separator)} for a list of classes, or {option('multi_label', False)} "
             "if this is right."
         )
-    if not options.columns and all(map(_is_number, distinct)) and any(float(cell) % 1 for cell in distinct):
-        warnings.append(
-            f"Took the numbers in {name} for the names of classes. To keep them as numbers, read the file as a table "
-            f"with {option('image')}. Pass {option('label_column', name)} if they are classes."
-        )
+    if not options.columns and (doubt := _doubt_about(name, distinct)):
+        warnings.append(f"{doubt} Pass {option('label_column', name)} if these classes are right.")
     return RowLabels({LABEL: Labels(_single(cells))}, [name], warnings=warnings)
+
+
+def _doubt_about(name: str, classes: set[str]) -> str | None:
+    """Why the cells of a column may not be the classes that they seem."""
+    are_numbers = all(map(_is_number, classes))
+    if are_numbers and any(float(cell) % 1 for cell in classes):
+        return f"Took the numbers in {name} for the names of classes. To keep them as numbers, use {command('table')}."
+    spellings: dict[object, str] = {}
+    for cell in sorted(classes):
+        # A and a are two classes in a set of letters.
+        if len(cell) > 1 or are_numbers:
+            first = spellings.setdefault(float(cell) if are_numbers else cell.strip().casefold(), cell)
+            if first != cell:
+                return f"Took {first!r} and {cell!r} in {name} for two classes. If they are one, spell them alike."
+    return None
 
 
 def _parts(cell: str | None, separator: str | None) -> Names:

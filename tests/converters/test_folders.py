@@ -1,9 +1,14 @@
 """The classes and splits of a folder of images."""
 
 import os
+import re
+import shlex
+import shutil
 
 import pytest
-from image_sets import follow, found, make, paste, pixels_for, run_named_command, said
+from hypothesis import given
+from hypothesis import strategies as st
+from image_sets import follow, found, make, paste, pixels_for, run_named_command, said, told
 
 import shardwright as sw
 from helpers import advised, assert_same, column, convert, noise, put, save_image, stored
@@ -132,6 +137,7 @@ LAYOUTS = {
     },
     "face masks": {"with_mask/{0,1}.jpg": ("train", "with_mask"), "without_mask/{0,1}.jpg": ("train", "without_mask")},
     "some subfolders": {"cat/{1,old/2,new/3}.jpg": ("train", "cat"), "dog/1.jpg": ("train", "dog")},
+    "weather": {f"{name}/1.jpg": ("train", name) for name in ("clear", "cloudy", "rain")},
     "a camera's": {"{IMG,DSC}_{1,2,3}.jpg": ("train", None)},
 }
 
@@ -175,14 +181,14 @@ def test_omniglot_s_characters_are_classes_only_within_their_alphabet():
 
 def test_classes_inside_sources_are_taken_by_their_level():
     paths = make("{web,lab}/{cat,dog}/1.png")
-    assert paste(IN, said(*IN), "--class-level 2") == by_parts(paths, label=1)
+    assert paste(IN, told(*IN), "--class-level 2") == by_parts(paths, label=1)
     with pytest.raises(sw.UsageError, match="class_level= finds no class"):
         convert(sw.ImageFolder("in", class_level=3), "none")
 
 
 def test_splits_with_different_wrappers_count_levels_from_the_image():
     paths = make("train/train/{cat,dog}/1.png val/{cat,hound}/1.png")
-    message = said(*IN)
+    message = told(*IN)
     assert "val has classes that train lacks (hound)" in message
     assert follow(IN, message, "--class-level") == by_parts(paths, split=0, label=-2)
 
@@ -193,6 +199,7 @@ def test_splits_beside_another_folder_stop_the_job():
     message = said(*IN, status=1)
     assert follow(IN, message, "--exclude") == by_parts(paths, split=1, label=2)
     assert follow(IN, message, "--class-level") == by_parts(paths + masks, label=1)
+    assert follow(IN, message, "--no-own-splits") == by_parts(paths + masks, label=2)
 
 
 def test_splits_inside_the_classes_are_pooled_with_a_warning():
@@ -205,7 +212,7 @@ def test_splits_inside_the_classes_are_pooled_with_a_warning():
 def test_all_of_mvtec_is_read_by_following_each_piece_of_advice():
     paths = make("{bottle,cable}/{train/good,test/good,test/bent}/0.png")
     make("{bottle,cable}/ground_truth/bent/0_mask.png")
-    arguments = (*IN, *advised(said(*IN), "--own-splits"))
+    arguments = (*IN, *advised(told(*IN), "--own-splits"))
     assert follow(arguments, said(*arguments, status=1), "--matched-only") == by_parts(paths, split=1, label=0)
 
 
@@ -282,7 +289,7 @@ def test_classes_in_file_names_are_offered():
 
 def test_splits_in_file_names_are_offered():
     make("images/{Train,Test}_{0,1}.jpg")
-    assert follow(IN, said(*IN), "--own-splits")["images/Test_1.jpg"] == ("test", None)
+    assert follow(IN, told(*IN), "--own-splits")["images/Test_1.jpg"] == ("test", None)
 
 
 @pytest.mark.parametrize(
@@ -301,7 +308,7 @@ def test_splits_in_lists_beside_the_images_are_offered(lists):
     for name, text in lists.items():
         put(f"in/{name}", text)
     expected = by_parts(paths, label=1) | {"images/soup/2.jpg": ("test", "soup")}
-    assert follow(IN, said(*IN), "--own-splits") == expected
+    assert follow(IN, told(*IN), "--own-splits") == expected
 
 
 def test_own_splits_where_there_are_none_is_an_error():
@@ -316,6 +323,7 @@ def test_own_splits_where_there_are_none_is_an_error():
         ("{train,val}/images/{1,2}.jpg", "{train,val}/labels/{1,2}_gt.png", {"train", "val"}),
         ("{train,val}_images/1.jpg", "{train,val}_masks/1.png", {"train", "val"}),
         ("train/car_{1,2}.jpg", "train_masks/car_{1,2}_mask.png", {"train"}),
+        ("{train,val}/1.png", "{train,val}annot/1.png", {"train", "val"}),
         ("{covid,normal}/images/{1,2}.png", "{covid,normal}/masks/{1,2}.png", {"train"}),
     ],
 )
@@ -329,7 +337,9 @@ def test_images_beside_their_masks_name_the_command_for_pairs(pictures, masks, s
     assert len(follow((*IN, "--no-own-splits"), message, "--class-level")) == 2 * len(pictures)
 
 
-@pytest.mark.parametrize("text", ["{blur,sharp}/{1,2}.png", "{1,2}{,_mask}.png"])
+@pytest.mark.parametrize(
+    "text", ["{blur,sharp}/{1,2}.png", "HR/{1,2}.png LR_bicubic/X2/{1,2}x2.png", "{1,2}{,_mask}.png"]
+)
 def test_what_may_be_pairs_gets_a_warning_with_the_command(text):
     make(text)
     message = said(*IN)
@@ -383,9 +393,33 @@ def test_links_to_files_that_are_excluded_are_read():
 def test_a_folder_that_is_mostly_other_data_gets_a_warning():
     make("preview.png")
     put("in/scans/1.nii.gz", bytes(10_000))
-    assert list(follow(IN, said(*IN), "--exclude")) == ["preview.png"]
+    assert list(follow(IN, told(*IN), "--exclude")) == ["preview.png"]
 
 
 def test_other_sources_name_their_command(shared):
     assert "convert lmdb" in said("images", shared / "lmdb/plain_kv", status=1)
     assert "convert table" in said("images", shared / "tabular/csv/multi_line.csv", status=2)
+
+
+NAMES = st.sampled_from(
+    ["train", "val", "seg_test", "images", "masks", "cat", "Cats", "data", "blur", "sharp", "a [1]"]
+)
+PATHS = st.builds(
+    lambda folders, name: "/".join([*folders, name]),
+    st.lists(NAMES, max_size=3),
+    st.sampled_from(["1.png", "1_mask.png", "dog.2.png"]),
+)
+
+
+@given(st.sets(PATHS, min_size=1, max_size=6), st.sampled_from([None, True, False]))
+def test_any_tree_gives_every_image_or_an_error_that_names_an_option(paths, own_splits):
+    shutil.rmtree("in", ignore_errors=True)
+    make(shlex.join(paths))
+    try:
+        result = convert(sw.ImageFolder("in"), own_splits=own_splits, dry_run=True)
+    except sw.DataError as error:
+        message = str(error)
+    else:
+        message = None
+        assert result.records == len(paths)
+    assert message is None or re.search(r"(exclude|matched_only|splits)=", message)

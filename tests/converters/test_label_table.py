@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from image_sets import follow, found, make, said
+from image_sets import follow, found, make, said, told
 
 import shardwright as sw
 from helpers import advised, batches, column, convert, noise, put, save_image, stored
@@ -116,7 +116,7 @@ def test_a_real_table_of_several_labels_keeps_them_all(shared, name):
     root = shared / "layouts/multi_label"
     table = pd.read_csv(root / "ann.csv", index_col=0).rename(lambda name: f"images/{name}")
     arguments = ("images", root, "--labels", root / name)
-    assert advised(said("images", root), "--labels") == ["--labels", str(root / "ann.csv")]
+    assert advised(told("images", root), "--labels") == ["--labels", str(root / "ann.csv")]
     message = said(*arguments, status=2)
     follow(arguments, message, "--label-column")
     assert pd.DataFrame(list(sw.open("out"))).set_index("key")[list(table)].astype(int).equals(table)
@@ -194,7 +194,7 @@ def test_several_rows_for_one_image_become_a_list():
 def test_measurements_as_classes_get_a_warning():
     make("{a,b}.png")
     put("labels.csv", "file,angle\na.png,0.25\nb.png,-0.5\n")
-    assert follow(IN, said(*IN), "--label-column")["a.png"] == ("train", "0.25")
+    assert follow(IN, told(*IN), "--label-column")["a.png"] == ("train", "0.25")
 
 
 @pytest.mark.parametrize(
@@ -207,7 +207,7 @@ def test_measurements_as_classes_get_a_warning():
 def test_a_column_of_splits_is_offered(table, other):
     make("{a,b}.png")
     put("labels.csv", table)
-    message = said(*IN)
+    message = told(*IN)
     assert follow(IN, message, "--no-own-splits") == {"a.png": ("train", "pug"), "b.png": ("train", "chow")}
     assert follow(IN, message, "--own-splits") == {"a.png": ("train", "pug"), "b.png": (other, "chow")}
 
@@ -215,7 +215,7 @@ def test_a_column_of_splits_is_offered(table, other):
 def test_a_table_that_divides_a_split_folder_gets_a_warning():
     make("train/{a,b}.png test/c.png")
     put("labels.csv", "file,label,split\na.png,x,train\nb.png,y,val\n")
-    taken = follow(IN, said(*IN), "--own-splits")
+    taken = follow(IN, told(*IN), "--own-splits")
     assert taken == {"train/a.png": ("train", "x"), "train/b.png": ("val", "y"), "test/c.png": ("test", None)}
 
 
@@ -226,14 +226,14 @@ def test_a_table_for_each_split():
     assert "--skip-bad" not in message
     assert list(follow(arguments, message, "--matched-only")) == ["a.png", "b.png"]
     arguments += ("--labels", put("val.txt", "c.png 1\n"))
-    assert follow(arguments, said(*arguments), "--own-splits")["c.png"] == ("val", "1")
+    assert follow(arguments, told(*arguments), "--own-splits")["c.png"] == ("val", "1")
 
 
 def test_a_contest_s_test_images_have_no_label():
     make("{train,test}_images/{1,2}.png")
     put("in/train.csv", "id,label\ntrain_images/1,a\ntrain_images/2,b\n")
     put("in/sample_submission.csv", "id,label\ntest_images/1,a\ntest_images/2,a\n")
-    taken = follow(("images", "in"), said("images", "in"), "--labels")
+    taken = follow(("images", "in"), told("images", "in"), "--labels")
     assert sorted(taken.values(), key=str) == [("test", None), ("test", None), ("train", "a"), ("train", "b")]
 
 
@@ -246,7 +246,7 @@ def test_a_table_s_name_tells_which_folder_it_means():
 def test_a_training_split_without_rows_gets_a_warning():
     make("train/a.png val/{b,c}.png")
     put("labels.csv", "id,label\nb,x\nc,y\n")
-    assert list(follow(IN, said(*IN), "--matched-only")) == ["val/b.png", "val/c.png"]
+    assert list(follow(IN, told(*IN), "--matched-only")) == ["val/b.png", "val/c.png"]
 
 
 def test_tiny_imagenet_s_validation_labels_join_its_class_folders():
@@ -261,3 +261,24 @@ def test_tiny_imagenet_s_validation_labels_join_its_class_folders():
         "val/images/val_1.png": ("val", "n01"),
         "test/images/test_0.png": ("test", None),
     }
+
+
+@pytest.mark.parametrize("cells", [("Cat", "cat"), ("1", "1.0")])
+def test_two_spellings_of_a_class_get_a_warning(cells):
+    pd.DataFrame({"file": make("{a,b}.png"), "label": cells}).to_csv("labels.csv", index=False)
+    follow(IN, told(*IN), "--label-column")
+    assert tuple(classes().values()) == cells
+
+
+def test_a_table_whose_labels_are_all_missing_gets_a_warning():
+    make("{a,b}.png")
+    put("labels.csv", "file,label\na.png,\nb.png,\n")
+    assert set(follow(IN, told(*IN), "--class-level").values()) == {("train", None)}
+
+
+def test_a_table_in_each_split_s_folder_is_offered():
+    make("{train,test}/a.png")
+    for split in ("train", "test"):
+        put(f"in/{split}/metadata.csv", f"file_name,label\na.png,for {split}\n")
+    taken = follow(("images", "in"), told("images", "in"), "--labels")
+    assert taken == {"train/a.png": ("train", "for train"), "test/a.png": ("test", "for test")}

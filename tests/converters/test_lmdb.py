@@ -7,7 +7,7 @@ from pathlib import Path
 import lmdb
 import numpy as np
 import pytest
-from image_sets import follow, found, said
+from image_sets import follow, found, said, told
 
 import shardwright as sw
 from helpers import assert_same, cli, column, convert, image_bytes, noise, stored
@@ -167,7 +167,7 @@ def test_images_of_two_prefixes_stay_a_record_each():
 def test_pickles_stay_bytes_with_a_warning():
     values = [pickle.dumps((PIXELS, index)) for index in range(3)]
     database(values)
-    message = said(*DB)
+    message = told(*DB)
     assert "pickles" in message
     follow(DB, message, "--values")
     assert column(sw.open("out"), "value") == values

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from image_sets import follow, found, make, pixels_for, said
+from image_sets import follow, found, make, pixels_for, said, told
 from PIL import Image
 
 import shardwright as sw
@@ -107,7 +107,7 @@ def test_unrelated_names_are_never_paired():
 def test_real_cityscapes_is_read_by_following_the_advice(shared):
     root = shared / "layouts/cityscapes"
     globs = advised_globs(said("pairs", f"image={root}/leftImg8bit", f"ids={root}/gtFine", status=1))
-    follow(("pairs", *globs), said("pairs", *globs), "--mask", "--own-splits")
+    follow(("pairs", *globs), told("pairs", *globs), "--mask", "--own-splits")
     for split in ("train", "val", "test"):
         files = sorted((root / "gtFine" / split).rglob("*.png"))
         for record, file in zip(sw.open("out", split), files, strict=True):
@@ -181,7 +181,7 @@ def with_palette(ids):
 def test_images_that_look_like_masks_get_a_warning(ids, has_palette):
     save_image("a/1.png", noise(*ids.shape, 3))
     save_image("b/1.png", with_palette(ids) if has_palette else ids)
-    message = said(*AB)
+    message = told(*AB)
     follow(AB, message, "--picture")
     assert sw.open("out").schema["b"].kind == "image"
     follow(AB, message, "--mask")
