@@ -24,18 +24,19 @@ from shardwright.execution.worker import Advanced, Failed, Finished, Order
 # Nothing of the user's script runs in a new interpreter, so it needs no `if __name__ == "__main__"`.
 _START = """
 import logging, pickle, sys, warnings
-sys.path[:], quiet_level, is_quiet, stores, modules = pickle.load(sys.stdin.buffer)
+sys.path[:], quiet_level, is_quiet, stores = pickle.load(sys.stdin.buffer)
 logging.disable(quiet_level)
 if is_quiet:
     warnings.simplefilter("ignore")
 if stores:
     import fsspec.config
     fsspec.config.conf.update(stores)
-for name in modules:
-    __import__(name)
-sys.modules["shardwright.execution.worker"].serve(*map(int, sys.argv[1:]))
+from shardwright.execution import own_process
+own_process.claim()
+own_process.spare_arrow_pandas()
+from shardwright.execution import worker
+worker.serve(*map(int, sys.argv[1:]))
 """
-_PRELOADED = ["shardwright.execution.worker", "shardwright.format.wire.storing"]
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -110,7 +111,7 @@ def _spawn(descriptors: tuple[int, ...], threads: int) -> "subprocess.Popen[byte
     stores = sys.modules["fsspec.config"].conf if "fsspec.config" in sys.modules else {}
     assert process.stdin is not None
     with process.stdin:
-        pickle.dump((sys.path, logging.root.manager.disable, is_command_line(), stores, _PRELOADED), process.stdin)
+        pickle.dump((sys.path, logging.root.manager.disable, is_command_line(), stores), process.stdin)
     return process
 
 

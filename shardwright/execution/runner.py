@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from shardwright.cores import default_workers
 from shardwright.errors import UsageError, option
-from shardwright.execution import cluster, processes
+from shardwright.execution import cluster, own_process, processes
 from shardwright.execution.embedded import Stage
 from shardwright.execution.processes import Pool
 from shardwright.execution.progress import progress_bar
@@ -90,7 +90,7 @@ class Runner:
             if self.may_start:
                 self.pool.start()
             return stage.on_threads(self._load_beam)
-        importlib.import_module("shardwright.execution.beam")  # Its time tells nothing of the stage's size.
+        _import_beam()  # Its time tells nothing of the stage's size.
         with self._starting_if_long():
             return stage.on_beam(self.beam_options)
 
@@ -109,7 +109,7 @@ class Runner:
 
     def here(self) -> "Runner":
         """This runner without its cluster."""
-        return self if self.is_embedded else replace(self, dask=None, beam_options=())
+        return self if self.is_embedded else replace(self, dask=None, beam_options=(), will_write=False)
 
     def _on_cluster(
         self, function: Callable[[Task], Result], tasks: Sequence[Task], weights: Sequence[int]
@@ -129,7 +129,12 @@ class Runner:
     def _load_beam(self) -> None:
         """Only while processes do the work: threads would wait for the GIL, and may be importing the same modules."""
         if self.will_write and self.pool.workers:
-            importlib.import_module("shardwright.execution.beam")
+            _import_beam()
+
+
+def _import_beam() -> None:
+    with own_process.optional_libraries_hidden():
+        importlib.import_module("shardwright.execution.beam")
 
 
 @contextmanager
@@ -147,6 +152,7 @@ def running(
     if isinstance(beam_options, str) or not all(isinstance(flag, str) for flag in beam_options):
         raise UsageError("beam_options is a list of flags, such as ['--runner=DataflowRunner'].")
     runner = Runner(dask, beam_options, pool=Pool(workers or default_workers()), may_start=not in_process)
+    own_process.spare_arrow_pandas()
     try:
         if runner.may_start and runner.is_embedded and runner.pool.size > 1 and processes.can_fork():
             runner.pool.start(fork=True)  # Before the progress bar starts its thread, and before any lock is taken.

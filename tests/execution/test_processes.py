@@ -140,3 +140,15 @@ def test_a_container_s_limits_count(version, tmp_path):
 def test_little_memory_leaves_one_worker(tmp_path):
     put("proc/meminfo", "MemAvailable: 300000 kB\n")
     assert default_workers(tmp_path) == 1
+
+
+def test_the_command_line_spares_optional_libraries_and_a_function_may_still_use_them():
+    write_h5("a.h5", id=[1, 2])
+    loaded = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], "hdf5", "a.h5", "-o", "out"], capture_output=True, text=True
+    ).stderr.split()
+    assert "apache_beam" in loaded
+    assert not {"pandas.core", "pymongo.collection", "botocore.session"} & set(loaded)
+    put("f.py", "import pyarrow\ndef f(record): return {'n': pyarrow.table({'a': [record['id']]}).to_pandas().a.sum()}")
+    python(*COMMAND[1:], "hdf5", "a.h5", "-o", "mapped", "--map", "f.py:f")
+    assert [record["n"] for record in sw.open("mapped")] == [1, 2]
