@@ -21,8 +21,8 @@ lint: $(VENV)/has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/has-test
-	$(BIN)/python benchmarks/run.py $(BENCH)
+bench: $(VENV)/has-test $(BENCH)/peers/installed
+	PEERS_PYTHON=$(abspath $(BENCH))/peers/bin/python $(BIN)/python benchmarks/run.py $(BENCH)
 
 bench-scale: $(VENV)/has-test
 	$(BIN)/python benchmarks/scale.py $(BENCH)
@@ -41,4 +41,10 @@ $(VENV)/has-demo $(VENV)/has-test: $(VENV)/has-%: pyproject.toml setup.cfg const
 $(VENV)/has-dali: $(VENV)/has-test
 	$(PIP) --only-binary :all: nvidia-dali-cuda130 setuptools wheel
 	$(PIP) --no-build-isolation --no-deps nvidia-dali-tf-plugin-cuda130
+	touch $@
+
+# litdata needs PyTorch, so the peers get an environment of their own.
+$(BENCH)/peers/installed:
+	$(PYTHON) -m venv $(BENCH)/peers
+	$(BENCH)/peers/bin/python -m pip install --quiet datasets==5.2.0 litdata==0.2.76
 	touch $@

@@ -69,6 +69,32 @@ def in_turn(commands, rounds, out=None, patience=12, by=lambda found: found.seco
     return {name: sorted(found, key=by)[(len(found) - 1) // 2] for name, found in runs.items()}
 
 
+@dataclass(frozen=True)
+class Timing:
+    """A run, and the seconds that the same command takes on next to no data."""
+
+    whole: Run
+    start_up: float
+
+    @property
+    def net(self):
+        return self.whole.seconds - self.start_up
+
+    def __str__(self):
+        return f"{self.whole.seconds:.1f} s ({self.net:.1f} net)"
+
+
+def timed(commands, rounds, out):
+    """`commands(scale)` gives the commands by name: for the workload at 1, and for next to no data at 0."""
+    whole, start_up = in_turn(commands(1), rounds, out), in_turn(commands(0), rounds, out, patience=3)
+    return {name: Timing(whole[name], start_up[name].seconds) for name in whole}
+
+
+def ratios(peer, ours):
+    """How many times faster ours is."""
+    return f"{peer.whole.seconds / ours.whole.seconds:.1f}x ({peer.net / ours.net:.1f}x net)"
+
+
 def warm(path):
     """Bring a source into the page cache, so that no peer pays for the disk where another does not."""
     for file in path.rglob("*") if path.is_dir() else [path]:

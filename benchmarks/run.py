@@ -1,18 +1,26 @@
 """`make bench`: ours against each peer. `run.py FOLDER [SECTION[:WORKLOAD]...]`."""
 
+import compileall
+import os
+import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import workloads
-from measure import SHARDWRIGHT, heading, in_turn, row, run, script, size, verdict, warm
+from measure import HERE, SHARDWRIGHT, heading, in_turn, ratios, row, run, script, timed, verdict, warm
 
 ROUNDS, READ_ROUNDS = 3, 5
-CONVERT_GOALS = {"table": 15, "small": 5, "large": 1.5, "csv": 10, "parquet": 10, "pairs": 1.2}
+CONVERTS = ("table", "small", "large", "csv", "parquet", "pairs")
+DICTS = 500_000
+SECTIONS = ("convert", "start", "long_table", "workers", "functions", "reshard", "pack", "read", "validate", "tfds")
 # The batches of one epoch, and the goal against the tutorial's reader.
 READS = {"table": (3907, 7), "small": (1954, 5), "large": (125, None), "pairs": (63, None)}
 
 
 def ours(source, out, *flags):
+    if source.name == "pngs":
+        return [*SHARDWRIGHT, "convert", "images", source, "-o", out, *flags]
     if source.is_dir():
         return [*SHARDWRIGHT, "convert", "pairs", f"blur={source}/blur", f"sharp={source}/sharp", "-o", out, *flags]
     return [*SHARDWRIGHT, "convert", "hdf5" if source.suffix == ".h5" else "table", source, "-o", out, *flags]
@@ -25,37 +33,148 @@ def converted(folder, workload):
     return out
 
 
+def warmed(folder, workload, scale):
+    source = workloads.source(folder, workload, scale)
+    warm(source)
+    return source
+
+
 def convert(folder, *only):
+    peers = {"usual_loop": "usual loop", "loop": "tuned loop", "beam": "stock Beam", "plain": "2-process loop"}
+    heading("Convert", "workload", "shardwright", "its memory", *peers.values(), "copy and sync")
+    out, found = folder / "out", {}
+    for workload in only or CONVERTS:
+
+        def commands(scale, workload=workload):
+            source = warmed(folder, workload, scale)
+            names = ["usual_loop", "loop", *(["beam"] if source.suffix == ".h5" else []), "copy"]
+            own = {"plain": script("plain_loop.py", source, out, 2), "ours": ours(source, out)}
+            return {name: script("write_peers.py", name, source, out) for name in names} | own
+
+        runs = found[workload] = timed(commands, ROUNDS, out)
+        against = (ratios(runs[peer], runs["ours"]) if peer in runs else "" for peer in peers)
+        row(workload, runs["ours"], f"{runs['ours'].whole.peak:.0f} MB", *against, f"{runs['copy'].net:.1f} s")
+    print()
+    for workload in found.keys() & {"small", "large"}:
+        slower = verdict(found[workload]["ours"].net / found[workload]["copy"].net, 1.3, at_most=True)
+        print(f"- {workload} takes {slower} the time of the copy, net.")
+    if {"csv", "parquet"} <= found.keys():
+        slower = verdict(found["csv"]["ours"].whole.seconds / found["parquet"]["ours"].whole.seconds, 1.5, at_most=True)
+        print(f"- csv takes {slower} the time of parquet.")
+
+
+def start(folder):
+    out, small = folder / "out", warmed(folder, "small", 1)
+    commands = {"help": [*SHARDWRIGHT, "--help"], "tiny": ours(warmed(folder, "table", 0), out)}
+    runs = in_turn(commands, 7, out)
+    runs |= in_turn({"plain": ours(small, out), "shuffled": ours(small, out, "--shuffle")}, ROUNDS, out)
+    slower = verdict(runs["shuffled"].seconds / runs["plain"].seconds, 2.5, at_most=True)
+    print(f"\n- `--help` takes {runs['help'].seconds:.2f} s.")
+    print(f"- Converting 100 rows takes {runs['tiny'].seconds:.2f} s (goal 1.2 s).")
+    print(f"- small with `--shuffle`: {runs['shuffled']}, or {slower} the time without.")
+
+
+def long_table(folder):
+    out = folder / "out"
+
+    def commands(scale):
+        source = warmed(folder, "table", 10 * scale)
+        return {"plain": script("plain_loop.py", source, out, 2), "ours": ours(source, out)}
+
+    runs = timed(commands, ROUNDS, out)
+    faster = verdict(runs["plain"].net / runs["ours"].net, 2.5)
+    own = f"{runs['ours']} and {runs['ours'].whole.peak:.0f} MB"
+    print(f"\n- 10M table rows in HDF5: {own}; the 2-process loop {runs['plain']}: {faster} net.")
+
+
+def workers(folder, *only):
+    heading("Workers", "workload", "1 worker", "2 workers", "memory", "speed-up, net")
+    out = folder / "out"
+    cases = {"pngs": (1, []), "ids": (1, ["--map", HERE / "functions.py:collatz"]), "csv": (10, [])}
+    titles = {
+        "pngs": "60k PNGs of 32x32",
+        "ids": "a pure-Python `map` of 300k records",
+        "csv": "the table as CSV, 10M rows",
+    }
+    for workload in only or cases:
+
+        def commands(scale, workload=workload):
+            times, flags = cases[workload]
+            source = warmed(folder, workload, times * scale)
+            return {count: ours(source, out, *flags, "--workers", count) for count in (1, 2)}
+
+        runs = timed(commands, ROUNDS, out)
+        row(titles[workload], runs[1], runs[2], f"{runs[2].whole.peak:.0f} MB", verdict(runs[1].net / runs[2].net, 1.7))
+
+
+def functions(folder):
+    """litdata and `datasets` have an environment of their own, whose Python is in $PEERS_PYTHON."""
+    heading("Functions", "style", "shardwright", "its memory", "peer", "its time", "ours against it")
+    out, theirs = folder / "out", os.environ["PEERS_PYTHON"]
+    for style in ("generator", "map", "flat_map"):
+
+        def commands(scale, style=style):
+            count = DICTS if scale else 100
+            own = {"ours": script("function_peers.py", "shardwright", style, count, out)}
+            if style == "generator":
+                loop, plain = script("write_peers.py", "loop", count, out), script("plain_loop.py", count, out, 1)
+                return own | {"tuned loop": loop, "that loop without TensorFlow": plain}
+            return own | {
+                tool: [theirs, HERE / "function_peers.py", tool, style, count, out] for tool in ("litdata", "datasets")
+            }
+
+        runs = timed(commands, ROUNDS, out)
+        own = runs.pop("ours")
+        for peer, found in runs.items():
+            row(style, own, f"{own.whole.peak:.0f} MB", peer, found, ratios(found, own))
+
+
+def reshard(folder):
     heading(
-        "Convert",
-        "workload",
-        "shardwright",
-        "usual loop",
-        "tuned loop",
-        "stock Beam",
-        "copy and sync",
-        "against the usual loop",
-        "against the fastest peer",
+        "Reshard and merge", "workload", "job", "shardwright", "memory", "copy and sync", "its time against that, net"
     )
-    out, notes = folder / "out", []
-    for workload in only or CONVERT_GOALS:
-        source = workloads.source(folder, workload)
-        warm(source)
-        peers = ["usual_loop", "loop", *(["beam"] if source.suffix == ".h5" else [])]
-        commands = {peer: script("write_peers.py", peer, source, out) for peer in [*peers, "copy"]}
-        commands |= {"shuffled": ours(source, out, "--shuffle")} if workload == "small" else {}
-        runs = in_turn(commands | {"ours": ours(source, out)}, ROUNDS, out)
-        ratio = min(runs[peer].seconds for peer in peers) / runs["ours"].seconds
-        usual = f"{runs['usual_loop'].seconds / runs['ours'].seconds:.1f}x"
-        times = [runs.get(name, "") for name in ("ours", "usual_loop", "loop", "beam")]
-        row(workload, *times, f"{runs['copy'].seconds:.1f} s", usual, verdict(ratio, CONVERT_GOALS[workload]))
-        if workload == "small":
-            slower = verdict(runs["shuffled"].seconds / runs["ours"].seconds, 2.5, at_most=True)
-            notes.append(f"- small with `--shuffle`: {runs['shuffled']}, or {slower} the time without.")
-        if workload == "pairs":
-            notes.append(f"- pairs: the dataset is {size(out) / size(source) - 1:.2%} larger than the files.")
-    notes.append(f"- `shardwright --help`: {in_turn({'help': [*SHARDWRIGHT, '--help']}, 5)['help'].seconds:.2f} s.")
-    print("", *notes, sep="\n")
+    out = folder / "out"
+    for workload in ("table", "large"):
+        datasets = {}
+        for scale in (0, 1):
+            datasets[scale] = folder / f"dataset-{workload}-{scale}"
+            run(ours(workloads.source(folder, workload, scale), datasets[scale]), datasets[scale])
+            shutil.rmtree(f"{datasets[scale]}-twin", ignore_errors=True)
+            shutil.copytree(datasets[scale], f"{datasets[scale]}-twin", copy_function=os.link)
+            warm(datasets[scale])
+
+        def commands(scale, datasets=datasets):
+            command, both = (
+                [*SHARDWRIGHT, "convert", "dataset", "-o", out],
+                [datasets[scale], f"{datasets[scale]}-twin"],
+            )
+            return {
+                "reshard": [*command, both[0], "--shards", 10],
+                "merge": [*command, *both],
+                "copy reshard": script("write_peers.py", "copy", both[0], out),
+                "copy merge": script("write_peers.py", "copy", both[0], out, both[1]),
+            }
+
+        runs = timed(commands, ROUNDS, out)
+        for job in ("reshard", "merge"):
+            own, copy = runs[job], runs[f"copy {job}"].net
+            row(
+                workload,
+                job,
+                own,
+                f"{own.whole.peak:.0f} MB",
+                f"{copy:.1f} s",
+                verdict(own.net / copy, 2, at_most=True),
+            )
+
+
+def pack(folder):
+    import shardwright as sw
+
+    lengths = np.random.default_rng(0).lognormal(5.5, 1.2, 20_000).astype(int) + 1
+    source = sw.Records({"tokens": np.ones(length, np.int32)} for length in lengths).pack("tokens", 2048)
+    rows = sw.convert(source, folder / "packed", overwrite=True, quiet=True).records
+    print(f"\n- `pack`: {lengths.sum() / rows / 2048:.1%} real tokens (goal 98%).")
 
 
 def read(folder, *only):
@@ -101,7 +220,7 @@ def tfds(folder):
         "ratio",
     )
     for workload in ("table", "small", "large"):
-        source = workloads.source(folder, workload, tenth=True)
+        source = workloads.source(folder, workload, 0.1)
         warm(source)
         own, theirs = folder / "out", folder / "out-tfds"
         writes = [run(ours(source, own), own), run(script("write_peers.py", "tfds", source, theirs), theirs)]
@@ -120,6 +239,8 @@ def tfds(folder):
 
 
 if __name__ == "__main__":
-    for section in sys.argv[2:] or ("convert", "read", "validate", "tfds"):
+    for package in ("shardwright", "converters", "pipelines", "readers"):  # As pip does when it installs.
+        compileall.compile_dir(HERE.parent / package, quiet=1)
+    for section in sys.argv[2:] or SECTIONS:
         name, *only = section.split(":")
         globals()[name](Path(sys.argv[1]).absolute(), *only)

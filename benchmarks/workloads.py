@@ -8,7 +8,8 @@ import h5py
 import numpy as np
 
 CLASSES = 100
-ROWS = {"table": 1_000_000, "small": 500_000, "large": 8_000, "pairs": 2_000}
+ROWS = {"table": 1_000_000, "small": 500_000, "large": 8_000, "pairs": 2_000, "pngs": 60_000, "ids": 300_000}
+FEWEST_ROWS = {"large": 2, "pairs": 2}
 SHAPES = {"small": (32, 32, 3), "large": (3, 256, 256)}
 FLOATS = [f"f{i}" for i in range(10)]
 INTEGERS = ["label", *(f"i{i}" for i in range(1, 10))]
@@ -72,14 +73,14 @@ def write_pairs(root, count):
             )
 
 
-def write_tiny_images(root, count):
+def write_tiny_images(root, count, side=8):
     from PIL import Image
 
     rng = np.random.default_rng(0)
     files = []
     for _ in range(256):
         buffer = io.BytesIO()
-        Image.fromarray(rng.integers(0, 256, (8, 8, 3), np.uint8)).save(buffer, "PNG")
+        Image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8)).save(buffer, "PNG")
         files.append(buffer.getvalue())
     for label in range(CLASSES):
         (root / f"class{label}").mkdir(parents=True)
@@ -98,10 +99,21 @@ def made(path: Path, write, *arguments):
     return path
 
 
-def source(folder: Path, workload: str, tenth: bool = False) -> Path:
-    folder, rows = folder / "tenth" if tenth else folder, ROWS.get(workload, ROWS["table"]) // (10 if tenth else 1)
+def write_ids(path, rows):
+    with h5py.File(path, "w") as file:
+        file["id"] = np.arange(rows)
+
+
+def source(folder: Path, workload: str, scale: float = 1) -> Path:
+    """With a `scale` of 0 it has so few records that converting it shows only the start-up."""
+    folder = folder if scale == 1 else folder / f"times-{scale}"
+    rows = max(FEWEST_ROWS.get(workload, CLASSES), int(ROWS.get(workload, ROWS["table"]) * scale))
     if workload in SHAPES:
         return made(folder / f"{workload}.h5", write_arrays, rows, SHAPES[workload])
     if workload == "pairs":
         return made(folder / "pairs", write_pairs, rows)
+    if workload == "pngs":
+        return made(folder / "pngs", write_tiny_images, rows, 32)
+    if workload == "ids":
+        return made(folder / "ids.h5", write_ids, rows)
     return made(folder / f"table.{'h5' if workload == 'table' else workload}", write_table, rows)

@@ -1,32 +1,14 @@
 """What people write by hand, as whole processes: `write_peers.py PEER SOURCE OUT`. None syncs its output."""
 
-import csv
 import os
 import shutil
 import sys
 from pathlib import Path
 
-import numpy as np
+import plain_loop
+from plain_loop import slabs
 
-SLAB_BYTES = 32 << 20
 SHARDS = 8
-
-
-def slabs(path, start=0, stop=None):
-    """Dicts of arrays, from an HDF5 or a Parquet file."""
-    if path.endswith(".parquet"):
-        import pyarrow.parquet
-
-        for batch in pyarrow.parquet.ParquetFile(path).iter_batches():
-            yield {name: batch[name].to_numpy() for name in batch.column_names}
-        return
-    import h5py
-
-    with h5py.File(path) as file:
-        step = max(1, SLAB_BYTES // sum(dataset[0].nbytes for dataset in file.values()))
-        stop = stop or len(file["label"])
-        for at in range(start, stop, step):
-            yield {name: dataset[at : min(at + step, stop)] for name, dataset in file.items()}
 
 
 def building(kinds):
@@ -49,47 +31,9 @@ def building(kinds):
 
 
 def refilling(kinds):
-    """One Example, filled again for each row. Few people know this, and it is much faster."""
     from tensorflow.core.example.example_pb2 import Example
 
-    example = Example()
-    lists = [getattr(example.features.feature[name], kind).value for name, kind in kinds.items()]
-    for values, kind in zip(lists, kinds.values(), strict=True):
-        values.append(b"" if kind == "bytes_list" else 0)
-
-    def serialize(row):
-        for values, value in zip(lists, row, strict=False):
-            values[0] = value
-        return example.SerializeToString()
-
-    return serialize
-
-
-def serialized(slab, serializer):
-    kinds = {
-        name: "bytes_list" if a.ndim > 1 else "float_list" if a.dtype.kind == "f" else "int64_list"
-        for name, a in slab.items()
-    }
-    columns = [map(np.ndarray.tobytes, array) if array.ndim > 1 else array.tolist() for array in slab.values()]
-    return map(serializer(kinds), zip(*columns, strict=True))
-
-
-def csv_records(path, serializer):
-    with open(path, newline="") as file:
-        rows = csv.reader(file)
-        names = next(rows)
-        parsers = [float if name.startswith("f") else int for name in names]
-        serialize = serializer(
-            {n: "float_list" if p is float else "int64_list" for n, p in zip(names, parsers, strict=True)}
-        )
-        for row in rows:
-            yield serialize([parse(cell) for parse, cell in zip(parsers, row, strict=False)])
-
-
-def pair_records(root, serializer):
-    serialize = serializer(dict.fromkeys(("blur", "sharp", "key"), "bytes_list"))
-    for name in sorted(os.listdir(f"{root}/blur")):
-        yield serialize([Path(root, "blur", name).read_bytes(), Path(root, "sharp", name).read_bytes(), name.encode()])
+    return plain_loop.refilling(kinds, Example())
 
 
 def usual_loop(path, out):
@@ -99,29 +43,19 @@ def usual_loop(path, out):
 def loop(path, out, serializer=refilling):
     import tensorflow as tf
 
-    if os.path.isdir(path):
-        records = pair_records(path, serializer)
-    else:
-        records = (
-            csv_records(path, serializer)
-            if path.endswith(".csv")
-            else (r for slab in slabs(path) for r in serialized(slab, serializer))
-        )
     with tf.io.TFRecordWriter(f"{out}/train.tfrecord") as writer:
-        for record in records:
+        for record in plain_loop.records(path, serializer):
             writer.write(record)
 
 
-def range_records(task):
-    for slab in slabs(*task):
-        yield from serialized(slab, refilling)
+def part_records(part, path):
+    return plain_loop.records(path, refilling, part, SHARDS)
 
 
 def beam(path, out):
     """Stock Beam on two processes. That mode would open gRPC ports on every interface, so they are kept to loopback."""
     import apache_beam
     import grpc._server
-    import h5py
     import write_peers  # By name, so that the worker processes can import the function.
     from apache_beam.options.pipeline_options import PipelineOptions
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -130,12 +64,9 @@ def beam(path, out):
     grpc._server._Server.add_insecure_port = lambda server, address: listen(
         server, address.replace("[::]", "127.0.0.1")
     )
-    with h5py.File(path) as file:
-        rows = len(file["label"])
-    tasks = [(path, rows * shard // SHARDS, rows * (shard + 1) // SHARDS) for shard in range(SHARDS)]
     options = PipelineOptions([], direct_num_workers=2, direct_running_mode="multi_processing")
     with apache_beam.Pipeline(FnApiRunner(), options) as pipeline:
-        records = pipeline | apache_beam.Create(tasks) | apache_beam.FlatMap(write_peers.range_records)
+        records = pipeline | apache_beam.Create(range(SHARDS)) | apache_beam.FlatMap(write_peers.part_records, path)
         _ = records | apache_beam.io.WriteToTFRecord(f"{out}/train")
 
 
@@ -148,7 +79,7 @@ def tfds(path, out):
         name: tensorflow_datasets.features.Tensor(
             shape=a.shape[1:], dtype=a.dtype, encoding="bytes" if a.ndim > 1 else "none"
         )
-        for name, a in next(slabs(path, 0, 1)).items()
+        for name, a in next(slabs(path)).items()
     }
     rows = (dict(zip(slab, row, strict=True)) for slab in slabs(path) for row in zip(*slab.values(), strict=True))
     tensorflow_datasets.dataset_builders.store_as_tfds_dataset(
@@ -161,9 +92,10 @@ def tfds(path, out):
     )
 
 
-def copy(path, out):
+def copy(path, out, *more):
     """The limit: the source's bytes, copied and synced."""
-    shutil.copytree(path, f"{out}/copy") if os.path.isdir(path) else shutil.copy(path, out)
+    for number, source in enumerate((path, *more)):
+        (shutil.copytree if os.path.isdir(source) else shutil.copy)(source, f"{out}/copy-{number}")
     os.sync()
 
 
