@@ -15,6 +15,7 @@ from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 
 CELLS = "obs"
+_ID_BYTES = 8
 _OF_CELLS = ("X", "layers", "obs", "obsm", "obsp", "raw/X", "raw.X")
 _OF_GENES = ("var", "varm", "varp", "raw/var", "raw/varm", "raw.var", "raw.varm")
 
@@ -68,21 +69,25 @@ class CategoryField(Field):
 
 
 @dataclass(frozen=True)
-class CategoryVariable(Variable):
+class _Column(Variable):
+    """A dataset with a value for each cell, and a second one that tells what those mean."""
+
     path: str
-    codes: DatasetVariable
-    categories: Any
+    values: DatasetVariable
+    meanings: Any
 
     def datasets(self) -> list[Any]:
-        return [self.codes.dataset, self.categories]
+        return [self.values.dataset, self.meanings]
 
     def outline(self) -> Outline:
-        return replace(self.codes.outline(), path=self.path, is_dataset=False)
+        return replace(self.values.outline(), path=self.path, is_dataset=False)
 
+
+class CategoryVariable(_Column):
     def field(self, name: str, axis: int) -> CategoryField:
-        stored = self.categories[()].tolist()
+        stored = self.meanings[()].tolist()
         names = tuple(item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in stored)
-        return CategoryField(name, self.path, len(self.codes.dataset), 8, self.codes.path, names, names)
+        return CategoryField(name, self.path, len(self.values.dataset), _ID_BYTES, self.values.path, names, names)
 
 
 @dataclass(frozen=True)
@@ -111,21 +116,10 @@ class NullableField(Field):
         return read
 
 
-@dataclass(frozen=True)
-class NullableVariable(Variable):
-    path: str
-    values: DatasetVariable
-    mask: DatasetVariable
-
-    def datasets(self) -> list[Any]:
-        return [self.values.dataset, self.mask.dataset]
-
-    def outline(self) -> Outline:
-        return replace(self.values.outline(), path=self.path, is_dataset=False)
-
+class NullableVariable(_Column):
     def field(self, name: str, axis: int) -> NullableField:
         values = self.values.field(name, axis)
-        return NullableField(name, self.path, values.length, values.record_bytes, values, self.mask.path)
+        return NullableField(name, self.path, values.length, values.record_bytes, values, f"{self.path}/mask")
 
 
 def referred_categories(dataset: Any) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardwright.converters.hdf5 import names
+from shardwright.converters.hdf5.anndata import CELLS
 from shardwright.converters.hdf5.fields import Outline, Variable
 from shardwright.converters.hdf5.files import MATLAB
 
@@ -100,4 +101,5 @@ def main_variable(outlines: Mapping[str, Outline], lengths: Mapping[str, int], c
         return length > 0 and any(map(is_data, members)), len(members) * length * record_values ** (1 / 3)
 
     likeliest = by_length[max(by_length, key=likelihood)]
-    return max(likeliest, key=lambda name: (not outlines[name].is_scale, values(name)))
+    cell_matrices = [name for name in likeliest if outlines[name].path == "X" and CELLS in outlines[name].dimensions]
+    return max(cell_matrices or likeliest, key=lambda name: (not outlines[name].is_scale, values(name)))

@@ -15,7 +15,7 @@ from shardwright.errors import DataError, missing_extra
 PLAIN, MATLAB, NETCDF = "plain", "matlab", "netcdf"
 MATLAB_TWIN = "_MATLAB_twin"  # The attribute that marks the twin of an older MAT-file.
 # h5py's errors where a file's structure is damaged.
-DAMAGE = (OSError, RuntimeError, KeyError)
+DAMAGE = (OSError, RuntimeError, KeyError, UnicodeDecodeError)
 _GZIP = b"\x1f\x8b"
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SMALLEST_USER_BLOCK = 512

@@ -55,6 +55,8 @@ class EntryReader:
             raise BadRows(f"cells and structs may nest {limits.NESTING} deep")
         if isinstance(node, h5py.Group):
             return self._group_values(name, node, depth)
+        if not isinstance(node, h5py.Dataset):
+            raise BadRows("an entry is neither an array nor a struct")
         matlab_class = attribute(node, "MATLAB_class")
         if attribute(node, "MATLAB_empty"):
             return {name: _texts([""])} if matlab_class == "char" else {}

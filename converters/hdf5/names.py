@@ -73,7 +73,7 @@ def is_about_splits(path: str) -> bool:
 
 
 def split_of(path: str) -> SplitName | None:
-    """ "train/x", "X_train" and "Xtrain" name a split. The rest of "train" alone is "data"."""
+    """The paths "train/x", "X_train" and "Xtrain" name a split. The rest of "train" alone is "data"."""
     found = split_in(_GLUED_SPLIT.sub(r"\1_", path))
     if found is None:
         return None

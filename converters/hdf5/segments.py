@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from shardwright.converters import own_splits
-from shardwright.converters.hdf5 import files, split_views
+from shardwright.converters.hdf5 import files, siblings, split_views
 from shardwright.converters.hdf5.attributes import KEY, PREFIX, ConstantField, attributes_of
 from shardwright.converters.hdf5.choices import Choices, casts_of, closed_names
 from shardwright.converters.hdf5.fields import Outline
@@ -52,6 +52,8 @@ class Segment:
 
 
 class Segmenter:
+    """Finds each segment's layout by itself and then, if they disagree, again by the model of the longest."""
+
     def __init__(self, sources: Sequence[File], choices: Choices, context: Context) -> None:
         self._sources, self._choices, self._context = sources, choices, context
         self._closed = closed_names(context)
@@ -76,46 +78,52 @@ class Segmenter:
         segments: list[Segment] = []
         for source in self._sources:
             with files.open_file(source, raw=self._choices.raw) as file, naming(source.shown), files.structure():
-                try:
-                    segments += (
-                        self._of_groups(source, file) if self._choices.per_group else self._of_file(source, file)
-                    )
-                except NoSampleAxis as error:
-                    raise DataError(f"{error}\n{per_file_advice(self._choices)}") from error
+                if self._choices.per_group:
+                    segments += self._of_groups(source, file)
+                else:
+                    segments += self._of_file(source, file)
         return segments
 
     def _of_file(self, source: File, file: OpenFile) -> Iterator[Segment]:
-        finder = Finder(file, self._choices.raw, casts_of(self._context))
-        own = self._context.own_splits
-        features = self._datasets_chosen(file.root)
-        by_plain_names = None
-        try:
-            outlined = Outlined.of(file, finder.chosen(features) if features else finder.under(), bool(features))
-        except UsageError:
-            if own is None:
-                raise
-            # The names may be the ones that the features have without their splits.
-            outlined, by_plain_names = Outlined.of(file, finder.under(), False), features
-            if not self._has_splits(source, outlined):
-                raise
-        warnings = []
+        outlined, split_features = self._outlined(source, file)
         outlines = tuple(outlined.outlines.values())
-
-        views: dict[Any, Outlined] = {None: outlined}
-        if own is None:
-            twins = {} if features else split_views.twins(outlined)
-            if twins:
-                views[None], warning = split_views.first_split_only(outlined, twins)
-                warnings.append(warning)
-        elif (own or not outlined.is_chosen) and self._has_splits(source, outlined):
-            views = split_views.by_split(outlined, by_plain_names) or views
-        for split, view in views.items():
+        views, warnings = self._views(source, outlined, split_features)
+        named = {*self._choices.labels, *(self._choices.features or {}).values()}
+        for split, view in views:
             layout = self._layout(file, view)
             constants = self._constants({}, attributes_of(file.root), layout)
             main = view.variables.named[layout.main_name].datasets()[0]
-            read = {*self._choices.labels, *(self._choices.features or {}).values()}
-            attributes = tuple(name for name in (*file.root.attrs, *main.attrs) if not read & {name, PREFIX + name})
-            yield Segment(source, "", split, layout, constants, file.convention, outlines, attributes, tuple(warnings))
+            attributes = tuple(name for name in (*file.root.attrs, *main.attrs) if not named & {name, PREFIX + name})
+            yield Segment(source, "", split, layout, constants, file.convention, outlines, attributes, warnings)
+
+    def _outlined(self, source: File, file: OpenFile) -> tuple[Outlined, dict[str, str] | None]:
+        """The chosen variables. If the user names them without their splits, all variables and those names."""
+        finder = Finder(file, self._choices.raw, casts_of(self._context))
+        features = self._datasets_chosen(file.root)
+        if not features:
+            return Outlined.of(file, finder.under(), False), None
+        try:
+            return Outlined.of(file, finder.chosen(features), True), None
+        except UsageError:
+            outlined = Outlined.of(file, finder.under(), False)
+            if self._context.own_splits is None or not self._has_splits(source, outlined):
+                raise
+            return outlined, features
+
+    def _views(
+        self, source: File, outlined: Outlined, features: dict[str, str] | None
+    ) -> tuple[Sequence[tuple[str | None, Outlined]], tuple[str, ...]]:
+        """The variables of each segment with its split, and any warning."""
+        are_wanted = self._context.own_splits
+        if are_wanted is None:
+            if not outlined.is_chosen and (twins := split_views.twins(outlined)):
+                view, warning = split_views.largest_split_only(outlined, twins)
+                return [(None, view)], (warning,)
+        elif (are_wanted or not outlined.is_chosen) and self._has_splits(source, outlined):
+            views = split_views.by_split(outlined, features)
+            if views:
+                return list(views.items()), ()
+        return [(None, outlined)], ()
 
     def _has_splits(self, source: File, outlined: Outlined) -> bool:
         is_asked = bool(self._context.own_splits)
@@ -156,15 +164,25 @@ class Segmenter:
 
     def _layout(self, file: OpenFile, outlined: Outlined) -> Layout:
         axis, model = self._choices.axis, self._model
-        if model is not None:
-            unwanted = model.known - model.names
-            wanted = [name for name in outlined.outlines if name not in unwanted]
-            if not outlined.is_chosen and any(name not in model.names for name in wanted):
-                own = find_layout(file, outlined, _turned_axis(model) if axis is None else axis, self._closed).names
-                wanted = [name for name in wanted if name in own | model.names]
-            outlined = outlined.renamed({name: name for name in wanted}, is_chosen=True)
-            axis = _turned_axis(model) if axis is None else axis
-        return find_layout(file, outlined, axis, self._closed)
+        if axis is None and model is not None:
+            axis = _turned_axis(model)
+        try:
+            if model is not None:
+                outlined = self._like(model, file, outlined, axis)
+            return find_layout(file, outlined, axis, self._closed)
+        except NoSampleAxis as error:
+            advice = per_file_advice(self._choices)
+            family = siblings.heaviest_family(list(outlined.outlines.values()))
+            if family and not self._choices.per_group:
+                advice = f"{family.shown} are alike. Pass {family.options} to make each one record."
+            raise DataError(f"{error}\n{advice}") from error
+
+    def _like(self, model: Layout, file: OpenFile, outlined: Outlined, axis: int | None) -> Outlined:
+        """The variables that the model reads, and of those that it lacks, the ones on the sample axis."""
+        wanted = model.names
+        if outlined.outlines.keys() - model.known:
+            wanted |= find_layout(file, outlined, axis, self._closed).names - model.known
+        return outlined.renamed({name: name for name in outlined.variables.named if name in wanted}, is_chosen=True)
 
     def _constants(self, taken: dict[str, Any], offered: dict[str, Any], layout: Layout) -> tuple[ConstantField, ...]:
         """The attributes that are `taken` unless features are chosen, and those `offered` that the user names."""

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -32,35 +33,75 @@ class Family:
     members: list[str]
     kin: list[Outline]
     is_clear: bool
-    partners: dict[str, str] | None = None
+    partners: dict[str, str] | None
+
+    @property
+    def shown(self) -> str:
+        return listing(self.members, 3)
+
+    @property
+    def options(self) -> str:
+        """What makes each member one record."""
+        each = option("per_group", self.pattern)
+        return f"{each} {option('features', self.partners)}" if self.partners else each
 
 
 def doubt(layout: Layout, outlines: Sequence[Outline], axis_is_given: bool) -> str | None:
     """A warning if siblings may be the records. It is an error if the layout would drop some that clearly are."""
     family = find_family(layout.main, outlines)
     if family is None:
+        return _left_out_family(layout, outlines)
+    if any(outline.shape[layout.axis] != layout.length for outline in family.kin):
+        return _unequal_family(family, layout)
+    if axis_is_given or not family.is_clear or _has_outside_feature(family, layout, outlines):
         return None
-    who = listing(family.members, 3)
-    each = option("per_group", family.pattern)
-    if family.partners:
-        each += f" {option('features', family.partners)}"
-    same_axis = option("axis", axes.as_option(layout.axis, layout.main))
-    joinable = len({_record_shape(outline, layout) for outline in family.kin}) == 1
-    advice = f"Pass {each} to make each one record"
-    if joinable and not family.partners:
-        advice += f" (with {same_axis}, each of its rows)"
-    if all(outline.shape[layout.axis] == layout.length for outline in family.kin):
-        if axis_is_given or not family.is_clear or _has_outside_feature(family, layout, outlines):
-            return None
-        return (
-            f"{who} are alike, and were read side by side as features. "
-            f"Pass {each} to make each one record, or {same_axis} if this is right."
-        )
+    return (
+        f"{family.shown} are alike, and were read side by side as features. "
+        f"Pass {family.options} to make each one record, or {_same_axis(layout)} if this is right."
+    )
+
+
+def _same_axis(layout: Layout) -> str:
+    return option("axis", axes.as_option(layout.axis, layout.main))
+
+
+def _unequal_family(family: Family, layout: Layout) -> str | None:
+    rows_are_alike = len({_record_shape(outline, layout) for outline in family.kin}) == 1
+    advice = f"Pass {family.options} to make each one record"
+    if rows_are_alike and not family.partners:
+        advice += f" (with {_same_axis(layout)}, each of its rows)"
     own = next(member for member in family.members if f"{layout.main.path}/".startswith(f"{member}/"))
-    only = f"{option('features', [own])} to take only that one"
+    advice += f", or {option('features', [own])} to take only that one."
     if family.is_clear:
-        raise DataError(f"{who} are alike but for their lengths, so they share no sample axis. {advice}, or {only}.")
-    return f"{who} are alike but for their lengths, and some were left out. {advice}, or {only}." if joinable else None
+        raise DataError(f"{family.shown} are alike but for their lengths, so they share no sample axis. {advice}")
+    if rows_are_alike:
+        return f"{family.shown} are alike but for their lengths, and some were left out. {advice}"
+    return None
+
+
+def _left_out_family(layout: Layout, outlines: Sequence[Outline]) -> str | None:
+    """A list of ids or labels can outweigh each of the groups that it describes."""
+    others = [outline for outline in outlines if outline.path not in layout.sample_axes]
+    family = heaviest_family(others)
+    read = sum(outline.size for outline in outlines if outline.path in layout.sample_axes)
+    if family is None or sum(outline.size for outline in family.kin) < read:
+        return None
+    return (
+        f"{family.shown} are alike, and were left out. Pass {family.options} to make each one record, "
+        f"or choose datasets with {option('features')}."
+    )
+
+
+def heaviest_family(outlines: Sequence[Outline]) -> Family | None:
+    """The clear family, if any, of the variables that hold most bytes under one name, numbers apart."""
+    sizes: Counter[str] = Counter()
+    for outline in outlines:
+        sizes[_template([outline.base_name])] += round(outline.size)
+    if not sizes:
+        return None
+    heaviest = max(sizes, key=sizes.__getitem__)
+    family = find_family(next(each for each in outlines if _template([each.base_name]) == heaviest), outlines)
+    return family if family and family.is_clear else None
 
 
 def _record_shape(outline: Outline, layout: Layout) -> tuple[int, ...]:

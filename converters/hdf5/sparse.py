@@ -6,35 +6,25 @@ they are read where they lie. Where they run across the lines, the survey first 
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from shardwright.blocks.columns import Column, offsets_of, ranges
+from shardwright.blocks.columns import Column, ranges
 from shardwright.converters.hdf5 import files
 from shardwright.converters.hdf5.datasets import require_filters
 from shardwright.converters.hdf5.fields import BadRows, Field, Outline, Reader, Reading, Unreadable, Variable
 from shardwright.converters.hdf5.leaves import MATLAB_COMPLEX, as_complex, complex_dtype
 from shardwright.converters.hdf5.slabs import Slabs
-from shardwright.errors import DataError
+from shardwright.converters.hdf5.transposing import VALUES_AT_ONCE, Trio, spans, transpose
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 
-VALUES_AT_ONCE = 1 << 20
 _SHAPE_ATTRIBUTES = ("shape", "h5sparse_shape")
 _FORMAT_ATTRIBUTES = ("encoding-type", "h5sparse_format", "format")
-
-
-@dataclass(frozen=True)
-class Trio:
-    """The paths of a matrix's three datasets. MATLAB stores only `indptr` for a matrix of zeros."""
-
-    indptr: str
-    indices: str | None
-    data: str | None
 
 
 @dataclass(frozen=True)
@@ -126,58 +116,6 @@ def _dense(counts: Array, places: Array, values: Array, width: int) -> Array:
     return dense.reshape(len(counts), width)
 
 
-def _spans(count: int) -> Iterator[slice]:
-    return (slice(start, min(count, start + VALUES_AT_ONCE)) for start in range(0, count, VALUES_AT_ONCE))
-
-
-def transpose(root: Any, trio: Trio, length: int, copy: Any) -> None:
-    """Write the matrix with its other axis, of `length`, as the lines. Memory does not grow with its values.
-
-    The new lines are cut into bands that fit in memory. Each value is sent to its band, and then each band is sorted.
-    """
-    old_indptr = root[trio.indptr][()].astype(np.int64)
-    stored = int(old_indptr[-1])
-    if old_indptr[0] or (np.diff(old_indptr) < 0).any():
-        raise DataError(f"{trio.indptr} is out of order.")
-    if not trio.indices or not trio.data:
-        copy.update(indptr=np.zeros(length + 1, np.int64), indices=np.zeros(0, np.int64), data=np.zeros(0))
-        return
-    indices, data = root[trio.indices], root[trio.data]
-    copy["indptr"] = indptr = offsets_of(_count_by_index(indices, stored, length))
-    firsts = np.unique(np.searchsorted(indptr, np.arange(0, stored, VALUES_AT_ONCE), side="right") - 1)
-    edges = np.append(indptr[firsts], stored)
-    types = {"lines": np.int64, "indices": np.int64, "data": data.dtype}
-    targets = [copy.create_dataset(name, (stored,), dtype) for name, dtype in types.items()]
-
-    cursors = edges[:-1].copy()
-    for span in _spans(stored):
-        lines = indices[span].astype(np.int64)
-        places = np.searchsorted(old_indptr, np.arange(span.start, span.stop), side="right") - 1
-        order = np.argsort(lines, kind="stable")
-        columns = [lines[order], places[order], data[span][order]]
-        cuts = np.append(np.searchsorted(columns[0], firsts), len(order))
-        for band in np.flatnonzero(np.diff(cuts)):
-            count = cuts[band + 1] - cuts[band]
-            for target, column in zip(targets, columns, strict=True):
-                target[cursors[band] : cursors[band] + count] = column[cuts[band] : cuts[band + 1]]
-            cursors[band] += count
-
-    for span in map(slice, edges[:-1], edges[1:]):
-        order = np.argsort(copy["lines"][span], kind="stable")
-        for name in ("indices", "data"):
-            copy[name][span] = copy[name][span][order]
-
-
-def _count_by_index(indices: Any, stored: int, length: int) -> Array:
-    counts = np.zeros(length, np.int64)
-    for span in _spans(stored):
-        some = indices[span].astype(np.int64)
-        if some.min() < 0 or some.max() >= length:
-            raise DataError(f"{indices.name} has an index outside the matrix's shape.")
-        counts += np.bincount(some, minlength=length)
-    return counts
-
-
 @dataclass(frozen=True)
 class SparseVariable(Variable):
     """A matrix whose `line_axis` is 0 for CSR and 1 for CSC."""
@@ -246,15 +184,32 @@ def find_matrix(
     They are the members of a group, or have a common prefix, as in X_data, X_indices and X_indptr.
     """
     prefix = indptr.removesuffix("indptr")
-    trio = Trio(indptr, f"{prefix}indices", f"{prefix}data")
-    parts = [indptr, f"{prefix}indices", f"{prefix}data"]
+    values = f"{prefix}data" if f"{prefix}data" in datasets else f"{prefix}values"
+    parts = [indptr, f"{prefix}indices", values]
+    trio = Trio(*parts)
     if not all(path in datasets and datasets[path].ndim == 1 for path in parts):
         return None
     pointers, indices, data = (datasets[path] for path in parts)
     are_integers = pointers.dtype.kind in "iu" and indices.dtype.kind in "iu"
-    if not are_integers or data.dtype.kind not in "biufc" or not len(pointers) or len(indices) != len(data):
+    if not are_integers or data.dtype.kind not in "biufc" or not len(pointers):
         return None
 
+    shape, form = _stated(root, datasets, prefix, parts)
+    lines = len(pointers) - 1
+    if shape:
+        rows, columns = shape
+    else:
+        width = max((int(indices[span].max()) + 1 for span in spans(len(indices))), default=0)
+        rows, columns = (width, lines) if "csc" in form else (lines, width)
+    path = prefix.rstrip("/_.-") or "matrix"
+    if f"{prefix}barcodes" in datasets and columns == lines:  # 10x Genomics has a column for each cell.
+        return SparseVariable(path, root, trio, (columns, rows), 0, raw), parts
+    line_axis = 1 if "csc" in form or ("csr" not in form and rows != lines) else 0
+    return SparseVariable(path, root, trio, (rows, columns), line_axis, raw), parts
+
+
+def _stated(root: Any, datasets: Mapping[str, Any], prefix: str, parts: list[str]) -> tuple[list[int], str]:
+    """A matrix's shape, if it is stated, and all that is said of its format. `parts` gains the datasets that say so."""
     group = root[prefix.rpartition("/")[0] or "/"]
     stated = [files.attribute(group, name) for name in _SHAPE_ATTRIBUTES]
     form = " ".join(str(files.attribute(group, name)) for name in _FORMAT_ATTRIBUTES)
@@ -265,15 +220,4 @@ def find_matrix(
         form += str(datasets[f"{prefix}format"][()])
         parts.append(f"{prefix}format")
     shapes = [shape for shape in stated if np.shape(shape) == (2,) and np.asarray(shape).dtype.kind in "iuf"]
-
-    lines = len(pointers) - 1
-    if shapes:
-        rows, columns = map(int, shapes[0])
-    else:
-        width = max((int(indices[span].max()) + 1 for span in _spans(len(indices))), default=0)
-        rows, columns = (width, lines) if "csc" in form else (lines, width)
-    path = prefix.rstrip("/_.-") or "matrix"
-    if f"{prefix}barcodes" in datasets and columns == lines:  # 10x Genomics has a column for each cell.
-        return SparseVariable(path, root, trio, (columns, rows), 0, raw), parts
-    line_axis = 1 if "csc" in form or ("csr" not in form and rows != lines) else 0
-    return SparseVariable(path, root, trio, (rows, columns), line_axis, raw), parts
+    return list(map(int, shapes[0])) if shapes else [], form

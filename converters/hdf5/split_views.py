@@ -39,7 +39,7 @@ def repeats_its_split(outlined: Outlined, url: str, *, or_alone: bool) -> bool:
     return own.split == of_file.split if of_file else or_alone
 
 
-def first_split_only(outlined: Outlined, found: Mapping[str, Outline]) -> tuple[Outlined, str]:
+def largest_split_only(outlined: Outlined, found: Mapping[str, Outline]) -> tuple[Outlined, str]:
     """The variables without those of all splits but the largest, and the warning of that."""
     kept = max(found, key=lambda split: found[split].count)
     splits = {name: names.split_of(path) for name, path in outlined.variables.paths.items()}

@@ -133,5 +133,5 @@ class Finder:
             return group, anndata.CategoryVariable(group, own, categories), beside("codes", "categories")
         if encoding.startswith("nullable-") and f"{group}/values" in datasets:
             values = self._dataset(f"{group}/values", datasets[f"{group}/values"])
-            return group, anndata.NullableVariable(group, values, own), beside("values", "mask")
+            return group, anndata.NullableVariable(group, values, datasets[path]), beside("values", "mask")
         return None

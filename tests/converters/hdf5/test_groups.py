@@ -5,7 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from hdf5_helpers import error_of, following, stacked, strictly, warning_of
+from hdf5_helpers import error_of, following, plan, stacked, strictly, warning_of
 
 import shardwright as sw
 from helpers import advised, assert_same, column, convert, image_bytes, noise, put, stored, write_h5
@@ -141,3 +141,13 @@ def test_each_file_is_a_record_with_its_path_as_key_and_a_damaged_one_is_a_bad_r
 def test_files_of_single_values_name_per_file():
     write_h5("a.h5", x=1.5)
     assert list(following(error_of("a.h5"), "--per-file", "a.h5")) == [{"x": 1.5, "key": "a.h5"}]
+
+
+def test_groups_of_single_values_name_per_group():
+    write_h5("a.h5", **{f"s{n}/jpeg": np.void(image_bytes(noise(4, 4, seed=n))) for n in range(3)})
+    assert_same(following(error_of("a.h5"), "--per-group", "a.h5")[2]["jpeg"], noise(4, 4, seed=2)[..., None])
+
+
+def test_groups_that_are_left_out_beside_a_list_of_their_ids_are_named():
+    write_h5("a.h5", ids=np.arange(40), **{f"s{n}/x": noise(1 + n % 13, dtype=np.int16) for n in range(40)})
+    assert len(following(plan("a.h5").warnings[0], "--per-group", "a.h5")) == 40

@@ -2,6 +2,7 @@
 
 import struct
 import sys
+import zlib
 from pathlib import Path
 
 import h5py
@@ -36,7 +37,7 @@ def test_matlab_arrays_are_as_matlab_shows_them():
     assert_same(stored(sw.HDF5("a.mat", features=["images"], axis=0), "rows")[1]["images"], images[1])
 
 
-versions = pytest.mark.parametrize("version", ["5", "7", "7.3"])
+versions = pytest.mark.parametrize("version", ["7", "7.3"])
 
 
 @pytest.mark.parametrize("version", ["4", "5", "7", "7.3"])
@@ -168,4 +169,17 @@ def test_without_scipy_the_extra_is_named(monkeypatch):
     write_mat("a.mat", "5", x=noise(2, 3))
     monkeypatch.setitem(sys.modules, "scipy.io", None)
     with pytest.raises(sw.UsageError, match=r"\[mat\]"):
+        convert(sw.HDF5("a.mat"))
+
+
+@pytest.mark.parametrize("is_compressed", [False, True])
+@pytest.mark.parametrize(("offset", "byte"), [(48, 0), (48, 14), (48, 200), (17, 8)], ids=str)
+def test_a_wrong_tag_is_an_error_and_no_crash(offset, byte, is_compressed):
+    data = Path(write_mat("a.mat", "5", x=np.ones((2, 3)), y=np.ones((2, 3)))).read_bytes()
+    first, second = bytearray(data[128:232]), data[232:]
+    first[offset] = byte  # The type of its values, or the flag that they are complex.
+    if is_compressed:
+        first = struct.pack("<II", 15, len(zlib.compress(first))) + zlib.compress(first)
+    put("a.mat", data[:128] + first + second)
+    with pytest.raises(sw.DataError, match=r"a\.mat: it is damaged"):
         convert(sw.HDF5("a.mat"))

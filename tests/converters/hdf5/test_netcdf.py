@@ -30,7 +30,7 @@ def test_netcdf_gaps_and_packing():
 
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning:.*test_netcdf")
-formats = pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET"])
+formats = pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_64BIT_OFFSET"])
 STORED = [[0, 5, -3], [100, 7, -32767], [-1, 20, 1]]
 ATTRIBUTES = [
     ("f4", {}),

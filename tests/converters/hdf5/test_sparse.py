@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from helpers import assert_same, column, convert, noise, stored, write_h5
-from shardwright.converters.hdf5 import sparse
+from shardwright.converters.hdf5 import transposing
 
 
 def matrix(rows=12, columns=7, form="csr", seed=0):
@@ -68,8 +68,8 @@ def test_transposing_in_bands_of_any_size(rows, columns, at_once, seed):
     values = matrix(rows, columns, "csc", seed)
     with h5py.File("a.h5", "w") as file, h5py.File("b.h5", "w") as copy, pytest.MonkeyPatch.context() as patch:
         put_trio(file, "", values)
-        patch.setattr(sparse, "VALUES_AT_ONCE", at_once)
-        sparse.transpose(file, sparse.Trio("indptr", "indices", "data"), rows, copy)
+        patch.setattr(transposing, "VALUES_AT_ONCE", at_once)
+        transposing.transpose(file, transposing.Trio("indptr", "indices", "data"), rows, copy)
         found = scipy.sparse.csr_matrix((copy["data"][()], copy["indices"][()], copy["indptr"][()]), values.shape)
     assert_same(found.toarray(), values.toarray())
 

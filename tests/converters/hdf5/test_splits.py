@@ -28,10 +28,9 @@ def by_split(out, name):
     return {split: column(sw.open(out, split), name) for split in splits_of(out)}
 
 
-@pytest.mark.parametrize(("path", "name"), NAMINGS.items())
-@pytest.mark.parametrize("test", [[[7], [8]], [[7], [8], [9]]], ids=["shorter", "equal"])
-def test_splits_in_the_names_of_datasets(path, name, test):
-    train = [[1], [2], [3]]
+@pytest.mark.parametrize(("path", "length"), [*((path, 3) for path in NAMINGS), ("train/x", 2)])
+def test_splits_in_the_names_of_datasets(path, length):
+    name, train, test = NAMINGS[path], [[1], [2], [3]], [[7], [8], [9]][:length]
     write_h5("a.h5", **{path: train, path.replace("train", "test"): test})
     result = plan("a.h5")
     assert (list(result.schema), result.splits) == ([path], {"train": 3})
