@@ -43,7 +43,7 @@ def find_turn(outlines: Mapping[str, Outline], variables: Mapping[str, Variable]
 
     arrays = [each for each in outlines.values() if not each.is_vector and not each.is_scale]
     labels = {name: each for name, each in outlines.items() if is_label_vector(each, list(outlines.values()))}
-    if not arrays or not labels:
+    if not arrays:
         return None
     data = max(arrays, key=lambda each: each.count)
     lengths = set(map(length, arrays))
@@ -55,6 +55,14 @@ def find_turn(outlines: Mapping[str, Outline], variables: Mapping[str, Variable]
         # A short list of distinct values may as well name the columns.
         if vector.count > length(data) or _repeats(variables[name]):
             return Turn(as_option(data.shape.index(vector.count), data), data, vector)
+    label_tables = [each for each in arrays if len(each.shape) == 2 and names.is_label(each.path)]
+    if any(length(each) == length(data) for each in label_tables if each is not data):
+        return None
+    far_end = 0 if convention == MATLAB else -1
+    for table in label_tables:  # One-hot labels, unless they are a mask over the data.
+        is_mask = table.shape in (data.shape, data.shape[1:], data.shape[:-1])
+        if not is_mask and table.shape[far_end] == data.shape[far_end] > length(table):
+            return Turn(far_end, data, table)
     return None
 
 

@@ -68,12 +68,28 @@ def doubt(evidence: Evidence, per_file: bool | None) -> str | None:
             advice += f", {option('axis', axes.as_option(other_axis, main))} if the samples lie along that axis"
         return f"{taken}, but {sign}. {advice}, or {option('per_file', False)} if this is right."
     if other_axis is None:
-        return None
+        return _lost_labels(evidence)
     return (
         f"{taken}, but its {main.shape[other_axis]:,} entries along axis {other_axis} could be the samples. Pass "
         f"{option('axis', axes.as_option(other_axis, main))} for those, or "
         f"{option('axis', axes.as_option(layout.axis, main))} if this is right."
     )
+
+
+def _lost_labels(evidence: Evidence) -> str | None:
+    """Labels that are a little too few or too many point to a fault in the file."""
+    layout = evidence.layout
+    if any(map(names.is_label, layout.names)):
+        return None
+    for labels in evidence.outlines:
+        is_near = layout.length < 2 * labels.count < 4 * layout.length and labels.count not in layout.main.shape
+        if is_near and not labels.is_text and axes.is_label_vector(labels, evidence.outlines):
+            return (
+                f"{labels.path} looks like labels, but was left out: it has {labels.count:,} entries for "
+                f"{counted(layout.length, 'record')}. Mend the file, or pass "
+                f"{option('features', [layout.main.path])} to go without it."
+            )
+    return None
 
 
 def _array_along_another_axis(evidence: Evidence) -> Outline | None:

@@ -66,6 +66,8 @@ class Segmenter:
         # A short file can have as many samples as there are class names, or columns. The longest one settles it.
         self._require_same_datasets(segments)
         guide = longest(segments)
+        if any(segment.layout.turn for segment in segments):  # Then lengths along different axes would be compared.
+            guide = max(segments, key=lambda segment: segment.layout.main.count)
         self._model = guide.layout
         settled = []
         for first, second in zip(segments, self._all(), strict=True):

@@ -48,7 +48,7 @@ class Family:
 
 def doubt(layout: Layout, outlines: Sequence[Outline], axis_is_given: bool) -> str | None:
     """A warning if siblings may be the records. It is an error if the layout would drop some that clearly are."""
-    family = find_family(layout.main, outlines)
+    family = find_family(layout.main, outlines) or _class_datasets(layout, outlines)
     if family is None:
         return _left_out_family(layout, outlines)
     if any(outline.shape[layout.axis] != layout.length for outline in family.kin):
@@ -59,6 +59,21 @@ def doubt(layout: Layout, outlines: Sequence[Outline], axis_is_given: bool) -> s
         f"{family.shown} are alike, and were read side by side as features. "
         f"Pass {family.options} to make each one record, or {_same_axis(layout)} if this is right."
     )
+
+
+def _class_datasets(layout: Layout, outlines: Sequence[Outline]) -> Family | None:
+    """A group of nothing but arrays of one kind of row, such as cat and dog."""
+    main = layout.main
+    paths, depth = _Paths(main, outlines), main.path.count("/")
+    kin = paths.kin(depth)
+    if main.is_vector or not main.count or any(main.dimensions) or len(kin) < 2 or kin.keys() != paths.children(depth):
+        return None
+    for name, other in kin.items():
+        is_alike = not other.is_vector and _record_shape(other, layout) == _record_shape(main, layout)
+        has_same_type = other.size * main.count == main.size * other.count
+        if not is_alike or not has_same_type or names.is_description(name) or names.split_of(name):
+            return None
+    return _family(paths, depth, list(kin), is_clear=False)
 
 
 def _same_axis(layout: Layout) -> str:

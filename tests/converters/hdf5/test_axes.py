@@ -129,3 +129,15 @@ def test_an_array_that_is_left_out_beside_its_vectors_names_its_axis():
     arrays = write_shapes("a.h5", {"eeg": (4, 500), "stage": (500,), "time": (500,)})
     data = following(plan("a.h5").warnings[0], "--axis", "a.h5")
     assert_same(stacked(data, "eeg"), arrays["eeg"].T)
+
+
+def test_one_hot_labels_show_the_axis_too():
+    arrays = write_shapes("a.h5", {"X": (70, 60), "Y": (10, 60)})
+    data = sw.open(strictly("a.h5"))
+    for name, array in arrays.items():
+        assert_same(stacked(data, name), array.T)
+
+
+def test_labels_of_nearly_the_right_length_are_not_dropped_in_silence():
+    arrays = write_shapes("a.h5", {"x": (100, 4), "y": (99,)})
+    assert_same(stacked(following(warning_of("a.h5"), "--feature", "a.h5"), "x"), arrays["x"])

@@ -149,5 +149,12 @@ def test_groups_of_single_values_name_per_group():
 
 
 def test_groups_that_are_left_out_beside_a_list_of_their_ids_are_named():
-    write_h5("a.h5", ids=np.arange(40), **{f"s{n}/x": noise(1 + n % 13, dtype=np.int16) for n in range(40)})
-    assert len(following(plan("a.h5").warnings[0], "--per-group", "a.h5")) == 40
+    write_h5("a.h5", ids=np.arange(40), **{f"s{n}/x": noise(1 + n) for n in range(39)})
+    assert len(following(plan("a.h5").warnings[0], "--per-group", "a.h5")) == 39
+
+
+def test_a_dataset_for_each_class():
+    write_h5("a.h5", cat=noise(5, 4, 6), dog=noise(3, 4, 6))
+    data = following(warning_of("a.h5"), "--per-group --axis", "a.h5")
+    assert column(data, "key") == ["cat"] * 5 + ["dog"] * 3
+    assert_same(stacked(data, "data"), np.vstack([noise(5, 4, 6), noise(3, 4, 6)]))

@@ -84,3 +84,9 @@ def test_each_split_of_a_mat_file_finds_its_axis(version):
 
 def test_own_splits_of_a_source_that_has_none_is_an_error():
     assert "no train, val or test" in error_of(write_h5("a.h5", x=[1]), "--own-splits", status=2)
+
+
+def test_a_split_with_too_few_labels_to_show_the_axis_follows_the_largest():
+    sets = {"Xtrain": noise(30, 50), "ytrain": np.ones((30, 1)), "Xtest": noise(2, 50), "ytest": np.eye(2, 1)}
+    out = strictly(write_mat("a.mat", "5", **sets), "--own-splits")
+    assert by_split(out, "X")["test"] == sets["Xtest"].tolist()
