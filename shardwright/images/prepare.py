@@ -111,7 +111,7 @@ def _channel_notes(have: int, channels: int) -> list[str]:
     if channels < RGB <= have:
         notes.append("colour turned into grey")
     if have in WITH_ALPHA and channels != RGBA:
-        notes.append("alpha dropped (--channels 4 keeps it)")
+        notes.append(f"alpha dropped ({option('channels', RGBA)} keeps it)")
     if have in (GREY, RGB) and channels == RGBA:
         notes.append("opaque alpha added")
     return notes

@@ -106,7 +106,7 @@ def test_the_summary_counts_what_was_normalised():
     save_image("in/d.bmp", RGB[..., 0])
     assert set(convert(sw.ImageFolder("in")).notes) == {
         "image: CMYK turned into RGB: 1 image.",
-        "image: alpha dropped (--channels 4 keeps it): 1 image.",
+        "image: alpha dropped (channels=4 keeps it): 1 image.",
         "image: BMP stored as PNG: 2 images.",
         "image: grey read as colour: 1 image.",
     }
