@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
-from shardwright.converters import spool
+from shardwright.converters import opened, spool
 from shardwright.converters.dicts import DictSpooler
 from shardwright.converters.imaging import ImageOptions, Size
 from shardwright.converters.source import Context, Source, Survey
@@ -16,6 +16,7 @@ from shardwright.errors import context as naming
 from shardwright.format.names import flatten
 from shardwright.format.schema import as_schema
 
+_OPENED_TYPE = "shardwright.readers.dataset.Dataset"  # By name, as a conversion loads no reader.
 _BATCHED_TYPES = ("PyDataset", "Sequence")
 
 
@@ -24,7 +25,8 @@ class Records(Source):
 
     Args:
         records: Dicts in a list or any iterable, a function that returns or yields them, or a Keras
-            `Sequence` or `PyDataset`, whose batches are taken apart. None is a missing value.
+            `Sequence` or `PyDataset`, whose batches are taken apart. None is a missing value. What
+            `sw.open` gives keeps its kinds, image files and class names, as with `sw.Stored`.
         names: The feature name of each item, where records or batches are tuples. None skips an item.
         schema: What the records must fit. Without one here or in `convert`, it is inferred from all of them.
         images: The features that hold images: all files (bytes or paths), or all pixels (arrays or Pillow images).
@@ -62,10 +64,19 @@ class Records(Source):
         return {"names": self._names, "images": self._images or None, **self._options.arguments()}
 
     def survey(self, context: Context) -> Survey:
+        records = self._records
+        if f"{type(records).__module__}.{type(records).__name__}" != _OPENED_TYPE:
+            return self._spooled(self._each(), context)
+        if survey := opened.stored_survey(records, self._images, self._options, context):
+            return survey
+        survey = self._spooled(opened.with_class_names(records, context), context)
+        return opened.with_classes(survey, records.schema, context)
+
+    def _spooled(self, records: Iterator[Any], context: Context) -> Survey:
         spooler = DictSpooler(context, self._images, self._options)
         blocks: list[spool.SpooledBlock] = []
         count = 0
-        for batch in spooler.batches(self._each()):
+        for batch in spooler.batches(records):
             url = storage.join(context.scratch, f"records-{len(blocks)}")
             blocks.append(spooler.save(url, spooler.pack(batch), "record ", np.arange(count, count + len(batch))))
             count += len(batch)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from shardwright.converters.pairs import ImagePairs
     from shardwright.converters.records import Records
     from shardwright.converters.source import Context, LeftOut, Part, Rows, Source, Survey
+    from shardwright.converters.stored import Stored
     from shardwright.converters.tables import Table
     from shardwright.format.feature import Feature
     from shardwright.format.schema import Schema
@@ -55,6 +56,7 @@ _HOMES = {
     "Survey": "converters.source",
     "Table": "converters.tables",
     "WriteDataset": "pipelines.write_dataset",
+    "Stored": "converters.stored",
     "adopt": "interop.adopt",
     "convert": "pipelines.convert",
     "diff": "validation.diff",
@@ -63,10 +65,41 @@ _HOMES = {
 }
 
 __all__ = [
-    "HDF5", "LMDB", "Block", "Column", "Context", "Conversion", "DataError", "Dataset", "Error", "Feature",
-    "ImageFolder", "ImagePairs", "LeftOut", "MultiWorkerStrategy", "Part", "Problem", "ReadDataset", "Reader",
-    "Records", "Reject", "Report", "Rows", "Schema", "Source", "Survey", "Table", "UsageError", "WriteDataset", "adopt",
-    "convert", "diff", "open", "transforms", "validate",
+    "HDF5",
+    "LMDB",
+    "Block",
+    "Column",
+    "Context",
+    "Conversion",
+    "DataError",
+    "Dataset",
+    "Error",
+    "Feature",
+    "ImageFolder",
+    "ImagePairs",
+    "LeftOut",
+    "MultiWorkerStrategy",
+    "Part",
+    "Problem",
+    "ReadDataset",
+    "Reader",
+    "Records",
+    "Reject",
+    "Report",
+    "Rows",
+    "Schema",
+    "Source",
+    "Stored",
+    "Survey",
+    "Table",
+    "UsageError",
+    "WriteDataset",
+    "adopt",
+    "convert",
+    "diff",
+    "open",
+    "transforms",
+    "validate",
 ]  # fmt: skip
 
 
