@@ -11,6 +11,7 @@ from importlib import metadata
 
 from shardwright import storage
 from shardwright.converters.source import Source, digest
+from shardwright.converters.stored import as_recorded, reads_its_output
 from shardwright.errors import DataError
 from shardwright.execution.runner import Runner
 from shardwright.format.manifest import Manifest
@@ -53,7 +54,7 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
         runner = replace(runner, scratch=space.scratch)
         site = Site.of(runner, space.durable)
         old = Manifest.find(root)
-        if old and space.committed and _is_done(space.committed.job, request, source, old, options, site):
+        if old and space.committed and _is_done(space.committed.job, request, source, root, old, options, site):
             space.finish(space.committed.folder)
             note = "An earlier run had committed all of this; only its work files were left."
             return replace(_written(root, old), notes=(note,))
@@ -65,7 +66,7 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
         stamp = plan.survey.stamp()
         job = Job.of(plan, _job_folder(space, plan, request, stamp), options)
         results = write_all(plan, job, options, runner)
-        staged = staging.staged(job, source.describe(), results)
+        staged = staging.staged(job, as_recorded(source, root), results)
         plan.remarks.notes += staging.image_notes(results)
         if plan.survey.stamp() != stamp:
             space.sweep()
@@ -75,11 +76,13 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
 
 
 def _is_done(
-    committed: Request | None, request: str, source: Source, old: Manifest, options: Options, site: Site
+    committed: Request | None, request: str, source: Source, root: str, old: Manifest, options: Options, site: Site
 ) -> bool:
     """Whether the job that was killed just after its commit is this very one."""
     if committed is None or committed.request != request:
         return False
+    if reads_its_output(source, root):  # Its own commit has changed the stamp.
+        return True
     added_to = old if len(old.writes) > 1 else None
     return survey_of(source, options, added_to, site).stamp() == committed.stamp
 
