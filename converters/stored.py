@@ -246,8 +246,8 @@ def _stamp(addresses: Sequence[Address]) -> str:
     """A manifest holds its shards' checksums, but adopted shards may be written again behind its back."""
     tokens: list[object] = []
     for root in dict.fromkeys(address.root for address in addresses):
-        manifest = Manifest.load(root)
-        tokens += [manifest.dumps(), file_stamps([storage.join(root, shard.path) for shard in manifest.shards])]
+        shards = [storage.join(root, shard.path) for shard in Manifest.load(root).shards]
+        tokens += [storage.read(storage.join(root, NAME)), file_stamps(shards)]
     return digest(tokens)
 
 

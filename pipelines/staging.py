@@ -52,11 +52,11 @@ def staged(job: Job, source: dict[str, Any], results: Sequence[WriteResult]) -> 
         raise DataError(
             "The records written and rejected do not add up to those of the source. Did it change meanwhile?"
         )
-    measured = {
-        name: statistics.merge(result.statistics.get(split, {}) for result in results)
-        for split, name in enumerate(job.names)
-        if job.counts[split]
-    }
+    measured = {}
+    for split, name in enumerate(job.names):
+        if job.counts[split]:
+            parts = [result.statistics.get(split, {}) for result in results]
+            measured[name] = statistics.merge([*parts, job.passing.statistics.get(split, {})])
     return Staged(os.path.basename(job.folder), Schema(job.rules.schema), source, job.names, shards, measured, rejects)
 
 

@@ -12,6 +12,7 @@ from shardwright.blocks.columns import Block, Reject
 from shardwright.blocks.conform import Rules
 from shardwright.blocks.measuring import measure
 from shardwright.converters.source import too_many
+from shardwright.converters.stored_parts import StoredPart
 from shardwright.execution import results
 from shardwright.execution.session import report
 from shardwright.format import statistics
@@ -21,6 +22,7 @@ from shardwright.format.statistics import Statistics
 from shardwright.format.wire.framing import Frames
 from shardwright.format.wire.storing import framed
 from shardwright.pipelines.options import Options
+from shardwright.pipelines.passing import Passing, passed_frames
 from shardwright.pipelines.plan import Plan, SourceTask
 
 _INDEX_ENTRY_BYTES = 8
@@ -98,11 +100,13 @@ class Job:
     budget: int
     compression: str
     seed: int
+    passing: Passing = field(default_factory=Passing)
 
     @classmethod
     def of(cls, plan: Plan, folder: str, options: Options) -> "Job":
         budget = options.budget(plan.survey.count)
-        return cls(folder, plan.rules, plan.names, plan.counts, budget, options.compression, options.seed)
+        passing = Passing.of(plan)
+        return cls(folder, plan.rules, plan.names, plan.counts, budget, options.compression, options.seed, passing)
 
     def url(self, name: str) -> str:
         return storage.join(self.folder, name)
@@ -137,7 +141,20 @@ class Encoded:
 
 def encoded(task: SourceTask, job: Job, result: WriteResult) -> Iterator[Encoded]:
     """The task's good records, by block and split. `result` gains their statistics, and the rejects."""
-    for block, shares in _by_split(task):
+    if not job.passing.targets or not isinstance(task.part, StoredPart):
+        yield from _encoded_blocks(task.part.blocks(), task, job, result)
+        return
+    for placed, positions in task.part.by_shard():
+        if placed.start not in job.passing.targets:
+            yield from _encoded_blocks(placed.blocks(positions), task, job, result)
+            continue
+        for own, frames in passed_frames(placed, positions):
+            yield Encoded(job.passing.targets[placed.start], own, frames)
+            report(len(frames))
+
+
+def _encoded_blocks(blocks: Iterator[Block], task: SourceTask, job: Job, result: WriteResult) -> Iterator[Encoded]:
+    for block, shares in _by_split(blocks, task):
         rejects: list[Reject] = list(block.rejects)
         result.changes.update(block.notes)
         for split, share in shares.items():
@@ -156,11 +173,11 @@ def encoded(task: SourceTask, job: Job, result: WriteResult) -> Iterator[Encoded
         report(len(block) + len(block.rejects))
 
 
-def _by_split(task: SourceTask) -> Iterator[tuple[Block, dict[int, Block]]]:
+def _by_split(blocks: Iterator[Block], task: SourceTask) -> Iterator[tuple[Block, dict[int, Block]]]:
     """Each block of a task, with its records by split. Those blocks have no rejects or notes."""
     positions, splits = task.rows.positions(), task.splits()
     present = np.unique(splits).tolist()
-    for block in task.part.blocks():
+    for block in blocks:
         records = Block(block.positions, block.columns)
         if len(present) == 1:
             shares = {present[0]: records}

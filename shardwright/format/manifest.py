@@ -16,6 +16,7 @@ NAME = "manifest.json"
 WORK = ".work"
 FORMAT_VERSION = 1
 ADOPTED = "adopted"
+ADOPTED_COPY = "adopted_copy"  # The dataset's own copies of adopted shards, less some deleted records.
 
 
 def check_split_name(name: str) -> None:
@@ -47,6 +48,11 @@ class Write:
     records: int
     rejected: int = 0
     rejects: str | None = None
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether somebody else encoded its records."""
+        return self.source.get("kind") in (ADOPTED, ADOPTED_COPY)
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,11 @@ from shardwright.format.shards import read_index
 from shardwright.format.wire import framing
 from shardwright.format.wire.block_decoder import decode_column
 from shardwright.format.wire.block_parser import find_lists
+from shardwright.format.wire.bulk_check import are_intact
 from shardwright.format.wire.compression import READ_BYTES
 from shardwright.format.wire.framing import Damage, Frames
+
+_SMALL_RECORD_BYTES = 2048  # Up to here, a copy of the records costs less than a call for each.
 
 
 def read_blocks(
@@ -57,18 +60,21 @@ def decode_block(frames: Frames, features: Mapping[str, Feature]) -> tuple[Block
     return block.take(np.arange(row)), Damage(causes[row], frames.first + row, frames.offset(row))
 
 
-def read_frames(root: str, shard: Shard, start: int = 0, stop: int | None = None) -> Iterator[Frames]:
+def read_frames(
+    root: str, shard: Shard, start: int = 0, stop: int | None = None, *, by_index: bool = False
+) -> Iterator[Frames]:
     """The records from `start` up to `stop`, still framed.
 
-    A whole shard is read without its index, and must have as many records as the manifest says. For a range, the index
-    tells which bytes to read; but a compressed shard is inflated from its beginning.
+    A whole shard is read without its index, and must have as many records as the manifest says. For a range, or with
+    `by_index`, which is quicker for small records, the index tells which bytes to read. But a compressed shard is always
+    inflated from its beginning.
     """
     if stop is None:
         stop = shard.records
     if not 0 <= start <= stop <= shard.records:
         raise IndexError(f"There are no records {start} to {stop} in a shard of {counted(shard.records, 'record')}.")
     url = storage.join(root, shard.path)
-    if (start, stop) == (0, shard.records):
+    if (start, stop) == (0, shard.records) and not (by_index and shard.compression == "none"):
         unchecked = _whole(url, shard)
     elif start == stop:
         return
@@ -89,6 +95,10 @@ def _located(root: str, shard: Shard, damage: Damage) -> DataError:
 
 
 def _checked(frames: Frames) -> Iterator[Frames]:
+    are_small = frames.offsets[-1] - frames.offsets[0] < _SMALL_RECORD_BYTES * len(frames)
+    if are_small and are_intact(frames):
+        yield frames
+        return
     damaged = frames.damaged()
     if not len(damaged):
         yield frames

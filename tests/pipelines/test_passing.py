@@ -1,0 +1,62 @@
+"""Records that are copied from dataset to dataset undecoded."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import shardwright as sw
+from helpers import column, convert, ids, manifest, noise, stored
+from shardwright.blocks.columns import offsets_of
+from shardwright.format.wire.bulk_check import are_intact
+from shardwright.format.wire.framing import frame
+from shardwright.format.wire.rope import Rope
+
+
+def numbers(out, start, count, **options):
+    records = [{"id": i, "gap": i / 2 if i % 3 else None, "x": noise(5, seed=i)} for i in range(start, start + count)]
+    convert(sw.Records(records), out, **options)
+
+
+def test_a_merge_carries_exact_statistics_over_and_a_resplit_counts_anew():
+    numbers("a", 0, 30, splits="train=0.5,val=0.5", shards=3)
+    numbers("b", 30, 12, compression="gzip")
+    convert(sw.Stored(["a", "b"]), "merged", shards=2, shuffle=True)
+    assert manifest("merged")["statistics"]["val"] == manifest("a")["statistics"]["val"]
+    assert sorted(ids("merged", "train")) == sorted(ids("a", "train") + ids("b"))
+    convert(sw.Stored(["a", "b"]), "resplit", splits="train=0.75,val=0.25", ordered=True)
+    for out in ("merged", "resplit"):
+        assert sw.validate(out, against_source=True).ok
+        for split, found in manifest(out)["statistics"].items():
+            own = ids(out, split)
+            assert (found["id"]["records"], found["id"]["max"]) == (len(own), max(own))
+            assert found["id"]["mean"] == pytest.approx(np.mean(own))
+            assert found["gap"]["missing"] == column(sw.open(out, split), "gap").count(None)
+
+
+def test_records_are_still_held_to_new_expectations_and_casts():
+    numbers("a", 0, 10)
+    schema = sw.Schema({"id": sw.Feature("int64", max=7)}, partial=True)
+    assert convert(sw.Stored("a"), schema=schema, skip_bad=2).rejected == 2
+    assert stored(sw.Stored("a"), "b", cast={"x": "float32"})[3]["x"].tolist() == noise(5, seed=3).tolist()
+
+
+def test_a_wrong_index_is_never_followed():
+    numbers("a", 0, 10)
+    index = Path("a/index/train-g1-00000.idx")
+    offsets = np.fromfile(index, "<u8")
+    offsets[4] = offsets[5]
+    offsets.tofile(index)
+    with pytest.raises(sw.DataError, match="record 3: .* does not match its index"):
+        convert(sw.Stored("a"))
+
+
+@given(st.lists(st.binary(max_size=40), min_size=1, max_size=8), st.data())
+def test_the_check_of_many_records_at_once_finds_any_flipped_bit(payloads, data):
+    sizes = np.array([len(payload) for payload in payloads])
+    frames = frame(Rope.ragged(np.frombuffer(b"".join(payloads) + b"\0", np.uint8), offsets_of(sizes)))
+    assert are_intact(frames)
+    frames.data[data.draw(st.integers(0, len(frames.data) - 1))] ^= 1 << data.draw(st.integers(0, 7))
+    assert not are_intact(frames)
