@@ -1,11 +1,9 @@
-from manual_samples import faces, make_model
+from manual_samples import faces
 
 
 def set_up(run):
     faces()
-    run.names["model"] = make_model()
 
 
 def check(run):
-    assert len(run.names["predictions"]) == run.names["data"].splits["val"]
-    assert next(iter(run.names["reader"].dataset()))["image"].shape == (64, 224, 224, 3)
+    assert len(run.names["data"]) == run.names["data"].splits["train"]

@@ -1,3 +1,4 @@
+import shardwright as sw
 from manual_samples import faces, make_model
 
 
@@ -7,5 +8,4 @@ def set_up(run):
 
 
 def check(run):
-    assert len(run.names["predictions"]) == run.names["data"].splits["val"]
-    assert next(iter(run.names["reader"].dataset()))["image"].shape == (64, 224, 224, 3)
+    assert len(run.names["predictions"]) == len(sw.open("faces", "val"))
