@@ -18,6 +18,7 @@ types = pa.types
 _FLOAT64_DIGITS = 15  # Any decimal of up to this many digits prints back from a float64.
 _INT64_DIGITS = 18
 _NULL_LIST = -1
+_SHORT_STRING_BYTES = 32
 
 
 def block_of(table: pa.Table | pa.RecordBatch, wanted: Wanted) -> Block:
@@ -35,13 +36,14 @@ def block_of(table: pa.Table | pa.RecordBatch, wanted: Wanted) -> Block:
 
 def in_slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """The batch, cut so that no slice grows far beyond a block's size when its dictionaries are spelled out."""
-    sizes = np.zeros(len(batch), np.int64)
+    sizes = []
     for array in batch.columns:
         if types.is_dictionary(array.type) and is_strings(array.type.value_type) and len(array.dictionary):
             lengths = pc.binary_length(array.dictionary.cast(pa.large_binary()))
-            if (pc.max(lengths).as_py() or 0) * len(batch) > BLOCK_BYTES:
-                sizes += lengths.take(array.indices).fill_null(0).to_numpy()
-    starts = np.flatnonzero(np.diff(np.cumsum(sizes) // BLOCK_BYTES)) + 1
+            if (pc.max(lengths).as_py() or 0) > _SHORT_STRING_BYTES:
+                sizes.append(lengths.take(array.indices).fill_null(0).to_numpy())
+    blocks = np.cumsum(np.sum(sizes, axis=0)) // BLOCK_BYTES
+    starts = np.flatnonzero(np.diff(blocks)) + 1
     for start, stop in itertools.pairwise([0, *starts.tolist(), len(batch)]):
         yield batch.slice(start, stop - start)
 

@@ -133,9 +133,15 @@ def _coded_columns(file: Any, task: ParquetTask) -> list[str]:
         for column in map(group.column, range(group.num_columns)):
             if column.path_in_schema in strings and column.has_dictionary_page:
                 most = _DICTIONARY_BYTES + _INDEX_BYTES * column.num_values
-                if _SHORT_VALUES_BYTES < column.total_uncompressed_size < most:
+                if column.total_uncompressed_size < most and _dictionary_bytes(column) > _SHORT_VALUES_BYTES:
                     coded.add(column.path_in_schema)
     return sorted(coded)
+
+
+def _dictionary_bytes(column: Any) -> int:
+    """About the most that a column's dictionary can take, unpacked."""
+    saved = max(0, column.total_uncompressed_size - column.total_compressed_size)
+    return int(column.data_page_offset - column.dictionary_page_offset + saved)
 
 
 def _blocks(file: Any, task: ParquetTask) -> Iterator[NumberedBlock]:
