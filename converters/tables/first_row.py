@@ -59,8 +59,11 @@ class _Votes:
 def judge(first: Sequence[str], body: Sequence[Row]) -> Verdict:
     first = [cell.strip() for cell in first]
     # Files that were joined repeat their header.
-    others = [row for row in body if [cell.strip() for cell in row.cells] != first]
+    others = [row for row in body if row.cells[0].strip() != first[0] or [cell.strip() for cell in row.cells] != first]
     columns = columns_of(others, len(first))
+    if _are_words_above_values(first, columns):
+        return Verdict.NAMES
+    columns = {index: [cell.strip() for cell in cells] for index, cells in columns.items()}
     votes = _votes(first, columns)
     numbers = {index: first[index] for index in votes.values if kind_of(first[index]) == NUMBER}
     is_series = len(numbers) == len(votes.values) and _is_series(numbers, len(first))
@@ -78,6 +81,12 @@ def judge(first: Sequence[str], body: Sequence[Row]) -> Verdict:
         is_contested = len(votes.unlike_texts) >= len(votes.values)
         return Verdict.DOUBTFUL_DATA if follows_a_name or is_contested else Verdict.DATA
     return _judge_text(first, votes, columns)
+
+
+def _are_words_above_values(first: Sequence[str], columns: dict[int, list[str]]) -> bool:
+    """The usual case, which needs no vote."""
+    are_words = all(kind_of(first[index]) == TEXT and not suffix_of(first[index]) for index in columns)
+    return are_words and any(column_kind(cells) in TYPED for cells in columns.values())
 
 
 def _votes(first: Sequence[str], columns: dict[int, list[str]]) -> _Votes:

@@ -60,10 +60,10 @@ def may_be_unquoted(sample: Sample, syntax: Syntax) -> bool:
         return False
     if not any(row.quoted for row in rows):
         return True
-    if _broken(sample, Syntax(syntax.delimiter, UNQUOTED)) > _broken(sample, syntax):
-        return False
     sound = [row for row in rows if not row.is_misquoted]
     if len(sound[0].quoted) == sound[0].width > 1:
+        return False
+    if _broken(sample, Syntax(syntax.delimiter, UNQUOTED)) > _broken(sample, syntax):
         return False
     if len(sound) >= _FEWEST_QUOTED and frozenset.intersection(*(row.quoted for row in sound[1:])):
         return False
@@ -77,14 +77,16 @@ def doubts(sample: Sample, syntax: Syntax, header: Row | None, body: Sequence[Ro
         return []
     bare = [cell for row in body for index, cell in enumerate(row.cells) if index not in row.quoted]
     if any(row.quoted for row in body):
-        needless = _needlessly_quoted(body)
-        has_bare_quotes = any('"' in cell for cell in bare)
-        if needless and (syntax.delimiter == "\t" or has_bare_quotes) and may_be_unquoted(sample, syntax):
+        may_be_plain = syntax.delimiter == "\t" or any('"' in cell for cell in bare)
+        needless = _needlessly_quoted(body) if may_be_plain else None
+        if needless and may_be_unquoted(sample, syntax):
             return [needless_doubt(needless)]
         return []
     with_quotes = [cell for cell in bare if '"' in cell]
     if with_quotes and all(cell.count('"') == cell.count('\\"') for cell in with_quotes):
         return [_doubt(f"Kept the backslash before each quote, as in {excerpt(with_quotes[0])}.", BACKSLASH)]
+    if "'" not in sample.text:
+        return []
     texts = [cell for cell in bare if kind_of(cell) == TEXT]
     columns = zip(*(row.cells for row in body), strict=False)
     for cells in (texts, header.cells if header else (), *columns):

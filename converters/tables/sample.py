@@ -1,6 +1,7 @@
 """The first rows of a text table, and what their cells look like. Every guess about the file is made from these."""
 
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,8 @@ from shardwright.converters.tables.syntax import LINE, Syntax, splitter
 GAP, NUMBER, TIME, BOOLEAN, TEXT = "gap", "number", "time", "boolean", "text"
 TYPED = (NUMBER, TIME, BOOLEAN)
 _SAMPLE_ROWS = 200
+_LONGEST_VALUE = 64
+_JUDGED_CELLS = 15
 _JUDGED_COLUMNS = 32  # At each end of a wide table.
 _KINDS = re.compile(
     r"(?P<time>\d{1,4}([-/])\d{1,2}\2\d{1,4}([T ]\d.*)?|\d{1,2}\.\d{1,2}\.\d{4}( \d.*)?|\d{1,2}:\d\d(:[\d.]+)?)"
@@ -110,6 +113,7 @@ def agreement(rows: Sequence[Row]) -> float:
 
 @functools.lru_cache(maxsize=4096)
 def _kind_of_short(cell: str) -> str:
+    cell = cell.strip()
     if cell in _GAP_TEXTS:
         return GAP
     match = _KINDS.fullmatch(cell)
@@ -117,26 +121,22 @@ def _kind_of_short(cell: str) -> str:
 
 
 def kind_of(cell: str) -> str:
-    longest_value = 64
-    cell = cell.strip()
-    return TEXT if len(cell) > longest_value else _kind_of_short(cell)
+    return TEXT if len(cell) > _LONGEST_VALUE else _kind_of_short(cell)
 
 
 def column_kind(cells: Iterable[str]) -> str:
-    """The kind that most of the filled cells have; text if there is none."""
-    counts = Counter(map(kind_of, cells))
-    del counts[GAP]
-    if not counts:
+    """The kind that most of the first filled cells have; text if there is none."""
+    kinds = list(itertools.islice((kind for kind in map(kind_of, cells) if kind != GAP), _JUDGED_CELLS))
+    if not kinds:
         return GAP
-    kind, count = counts.most_common(1)[0]
-    return kind if 2 * count > counts.total() else TEXT
+    return next((kind for kind in TYPED if 2 * kinds.count(kind) > len(kinds)), TEXT)
 
 
 def columns_of(rows: Sequence[Row], width: int) -> dict[int, list[str]]:
     """The cells of the rows that have this width, by index. The middle of a wide table is left out."""
     full = [row.cells for row in rows if row.width == width]
     indexes = [index for index in range(width) if index < _JUDGED_COLUMNS or index >= width - _JUDGED_COLUMNS]
-    return {index: [cells[index].strip() for cells in full] for index in indexes}
+    return {index: [cells[index] for cells in full] for index in indexes}
 
 
 def typed_columns(rows: Sequence[Row]) -> int:

@@ -52,8 +52,7 @@ class Tidier:
         self._extra_cells = self.delimiter * width + "\n"
         self._is_standard = syntax.quoting == DOUBLE and not syntax.has_spaced_quotes and self.delimiter != _STAND_IN
         self._sound_rows = re.compile(f"(?:{self._sound_row()}){{0,{_ROWS_A_MATCH}}}")
-        self._may_touch_quote = np.zeros(256, bool)
-        self._may_touch_quote[list(f'{self.delimiter}"\r\n'.encode())] = True
+        self._may_touch_quote = f'{self.delimiter}"\r\n'.encode()
 
     def _sound_row(self) -> str:
         """The pattern of a row that needs no splitting here."""
@@ -94,8 +93,8 @@ class Tidier:
         octets = np.frombuffer(data, np.uint8)
         quotes = np.flatnonzero(octets == _QUOTE)
         # The index -1, before a quote at the very start, finds the line end that the data ends with.
-        before, after = octets[quotes[::2] - 1], octets[quotes[1::2] + 1]
-        if not (self._may_touch_quote[before].all() and self._may_touch_quote[after].all()):
+        before, after = octets.take(quotes[::2] - 1), octets.take(quotes[1::2] + 1)
+        if (before.tobytes() + after.tobytes()).translate(None, self._may_touch_quote):
             return 0
         if len(quotes) % 2 == 0:
             return len(data)
