@@ -3,7 +3,6 @@
 Nothing is guessed here. What the rows show beyond the sample goes into `RowCounts`, for the driver to judge.
 """
 
-import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,11 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject, same_shapes
-from shardwright.converters.tables import endings, quoting
+from shardwright.converters.tables import endings, parsing, quoting
 from shardwright.converters.tables.dialect import USUAL_COMMENT, Dialect
 from shardwright.converters.tables.doubts import excerpt
 from shardwright.converters.tables.row_counts import RowCounts
-from shardwright.converters.tables.syntax import UNQUOTED, Syntax, splitter
+from shardwright.converters.tables.syntax import UNQUOTED
 from shardwright.converters.tables.tasks import NumberedBlock
 from shardwright.converters.tables.text import ROW_BYTES, whole_lines
 from shardwright.converters.tables.tidying import COMMENT_MARKER, MISQUOTED_MARKER, Tidied, Tidier
@@ -87,15 +86,16 @@ class DelimitedReader:
             yield self._tidier.tidy(held if held.endswith((b"\n", b"\r")) else held + b"\n", is_last=True)
 
     def _parsed(self, tidied: Tidied) -> _Rows:
-        table, odd = _read_csv(tidied.data, self._tidier.delimiter, self._dialect)
+        table, odd = parsing.read_csv(tidied.data, self._tidier.delimiter, self._dialect)
         count, first = len(table) + len(odd), self._rows_read + 1
         self._rows_read += count
         indexes = np.delete(np.arange(count), [row.number - 1 for row in odd])
+        table, indexes, odd = parsing.with_short_rows(table, indexes, odd, self._tidier.delimiter, self._dialect)
         blank_before = self.counts.blank
         bad = self._bad_rows(odd, tidied, first)
         is_dropped = self._empty_rows(table, indexes, tidied.data, first)
         if self._dialect.header is not None:
-            is_repeat = _rows_equal_to(table, self._dialect.header) & ~is_dropped
+            is_repeat = parsing.rows_equal_to(table, self._dialect.header) & ~is_dropped
             self.counts.repeated += int(is_repeat.sum())
             is_dropped |= is_repeat
         self._look_at_quotes(tidied, count, self.counts.blank - blank_before)
@@ -122,17 +122,19 @@ class DelimitedReader:
             elif not row.text.replace(self._tidier.delimiter, "").strip():
                 self.counts.blank += 1
             else:
+                if row.actual_columns < row.expected_columns:
+                    self.counts.short += 1
                 bad[number] = f"expected {row.expected_columns} cells, found {row.actual_columns}: {excerpt(text)}"
         return bad
 
     def _empty_rows(self, table: pa.Table, indexes: Array, data: bytes, first: int) -> Array:
         """Which rows to skip for having no value. To Arrow a blank line and a row of empty cells are alike."""
         width = table.num_columns
-        is_dropped = _rows_equal_to(table, [""] * width)
+        is_dropped = parsing.rows_equal_to(table, [""] * width)
         rows = np.flatnonzero(is_dropped)
         if not len(rows):
             return is_dropped
-        is_written = _are_written(data, indexes[rows], self._tidier.delimiter, self._dialect)
+        is_written = parsing.are_written(data, indexes[rows], self._tidier.delimiter, self._dialect)
         if width == 1:  # A gap is written as "" or, by some programs, as a blank line.
             is_dropped[rows[is_written]] = False
             empty = rows[~is_written]
@@ -186,65 +188,3 @@ class DelimitedReader:
             return Column(cells, same_shapes(len(cells), ()))
         present = cells.is_valid().to_numpy(zero_copy_only=False)
         return Column(cells.drop_null(), same_shapes(len(cells) - cells.null_count, ()), present)
-
-
-def _read_csv(data: bytes, delimiter: str, dialect: Dialect) -> tuple[pa.Table, list[Any]]:
-    """The rows of the right width, and Arrow's report of each other row."""
-    odd = []
-
-    def set_aside(row: Any) -> str:
-        odd.append(row)
-        return "skip"
-
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(data),
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=dialect.names),
-        pyarrow.csv.ParseOptions(
-            delimiter=delimiter,
-            quote_char=False if dialect.syntax.quoting == UNQUOTED else '"',
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
-        pyarrow.csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(dialect.names, pa.large_string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=dialect.quotes_all,
-        ),
-    )
-    return table, odd
-
-
-def _rows_equal_to(table: pa.Table, texts: Sequence[str]) -> Array:
-    """Which rows have these cells, but for blanks around them. Most rows drop out at the first column."""
-    rows = np.arange(len(table))
-    for index, text in enumerate(texts):
-        if not len(rows):
-            break
-        cells = table.column(index) if len(rows) == len(table) else table.column(index).take(rows)
-        cells = pc.utf8_trim_whitespace(cells.fill_null(""))
-        is_equal = pc.equal(cells, text).to_numpy()
-        if index == 0 and text:  # Each of some files that were joined may have had a byte order mark.
-            is_equal = is_equal | pc.equal(cells, "\ufeff" + text).to_numpy()
-        rows = rows[is_equal]
-    found = np.zeros(len(table), bool)
-    found[rows] = True
-    return found
-
-
-def _are_written(data: bytes, indexes: Array, delimiter: str, dialect: Dialect) -> Array:
-    """Which of some rows with no value have delimiters or quotes, and so are more than a blank line."""
-    signs = re.escape(delimiter + '"').encode()
-    if not re.search(rb"[\r\n] *+[%b][%b ]*+[\r\n]" % (signs, signs), b"\n" + data):
-        return np.zeros(len(indexes), bool)
-    text, start = data.decode(), 0
-    written: list[bool] = []
-    split = splitter(Syntax(delimiter, UNQUOTED) if dialect.syntax.quoting == UNQUOTED else Syntax(delimiter))
-    while len(written) <= indexes[-1]:
-        row = split.row(text, start)
-        written.append(len(row.cells) > 1 or bool(row.quoted))
-        start = row.end
-    are_written: Array = np.array(written)[indexes]
-    return are_written

@@ -4,6 +4,7 @@ The usual delimiters compete by how many rows they give the same width. Spaces a
 only with further evidence. A file that nothing splits has one column.
 """
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ class _Split:
     def is_flawless(self) -> bool:
         return self.width > 1 and agreement(self.rows) == 1 and not any(row.is_misquoted for row in self.rows)
 
-    @property
+    @functools.cached_property
     def width(self) -> int:
         return usual_width(self.rows)
 
@@ -73,8 +74,8 @@ class _Split:
     def is_table(self) -> bool:
         if self.width == 1:
             return False
-        is_under_short_header = len(self.rows) == 2 and self.rows[0].width > 1
-        return not self.has_title or is_under_short_header or (len(self.table) > 1 and agreement(self.table) > _MOST)
+        are_all_split = all(row.width > 1 for row in self.rows)
+        return not self.has_title or are_all_split or (len(self.table) > 1 and agreement(self.table) > _MOST)
 
     @property
     def score(self) -> tuple[bool, float, bool]:

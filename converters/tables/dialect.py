@@ -36,6 +36,7 @@ class Dialect:
         is_spaced: Whether a space follows each delimiter, and so is no part of a value.
         may_be_unquoted: Whether quotes may yet turn out to be plain text.
         has_bare_text: Whether no cell of the sample has quotes.
+        fewest_cells: A row with this many cells is whole, and any that it lacks are gaps.
     """
 
     syntax: Syntax
@@ -51,6 +52,7 @@ class Dialect:
     is_spaced: bool
     may_be_unquoted: bool
     has_bare_text: bool
+    fewest_cells: int
     keeps_empty_rows: bool
     skip_first: int
     skip_last: int
@@ -87,6 +89,8 @@ def sniff(
         finder.note_comments(len(comments))
     else:
         header = finder.given(rows, options.header_row, skipped)
+    if options.pad_rows and header.row is None:
+        header = replace(header, cells=[""] * max(row.width for row in header.body))
     _remark_on_body(sample, syntax, header, options, remarks)
     return _dialect(sample, syntax, header, header.row or (comments[-1] if comments else None), options, remarks)
 
@@ -157,10 +161,18 @@ def _dialect(
         is_spaced=_is_spaced(header, syntax),
         may_be_unquoted=options.quoting is None and quoting.may_be_unquoted(sample, syntax),
         has_bare_text=not any(row.quoted for row in sample.rows(syntax)),
+        fewest_cells=1 if options.pad_rows else _named_width(header),
         keeps_empty_rows=options.empty_rows == KEEP,
         skip_first=options.skip_first or 0,
         skip_last=options.skip_last or 0,
     )
+
+
+def _named_width(header: Header) -> int:
+    """The header's width, without the column that a delimiter at the end of most rows adds."""
+    if header.row is None or header.cells[-1]:
+        return len(header.cells)
+    return min(header.row.width, len(header.cells))
 
 
 def _safe_comment(header: Header, options: TextOptions) -> str | None:

@@ -11,6 +11,7 @@ from shardwright.errors import DataError, Placeholder, counted, listing, option
 
 ROW_NAME = "row_name"
 _MOST_ROWS_OF_UNITS = 3
+_ROWS_BELOW_UNITS = 20
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,9 @@ class HeaderFinder:
         header = self._named(row, body)
         verdict = judge(header.cells, body)
         if len(header.cells) > row.width and header.cells[0] == ROW_NAME:
-            is_row = judge(["", *row.cells], body) in (Verdict.DATA, Verdict.DOUBTFUL_DATA)
-            verdict = Verdict.DOUBTFUL_NAMES if is_row else Verdict.NAMES
+            # It may as well be a record that lacks a cell, unless its numbers are the ones that pandas gives.
+            is_counted = row.cells == [str(index) for index in range(row.width)]
+            verdict = Verdict.DOUBTFUL_NAMES if row.has_number and not is_counted else Verdict.NAMES
         elif len(header.cells) != row.width and verdict == Verdict.DOUBTFUL_NAMES:
             verdict = Verdict.NAMES
         if verdict == Verdict.UNCLEAR and self._is_lenient:
@@ -108,6 +110,8 @@ class HeaderFinder:
         index = next(index for index in full if rows[index].reach == reach)
         if judge(rows[index].cells, rows[index + 1 :]) == Verdict.NAMES:
             return index
+        if full[0] > 0 and not rows[0].has_number and rows[0].reach > width and len(full) < len(table):
+            return 0  # Most rows leave out their last cells.
         if index != full[0] and (rows[index].has_number or rows[full[0]].has_number):
             # The header has no name for its last columns, or the first row of data has gaps there.
             if judge(rows[full[0]].cells, table[1:]) == Verdict.DATA:
@@ -224,7 +228,7 @@ def units_doubt(header: Header) -> Doubt | None:
     for row in header.body[:_MOST_ROWS_OF_UNITS]:
         if row.width != width:
             break
-        below = columns_of(header.body[count + 1 :], width)
+        below = columns_of(header.body[count + 1 :][:_ROWS_BELOW_UNITS], width)
         kinds = {kind_of(row.cells[index]) for index, cells in below.items() if _are_values(cells)}
         if kinds - {GAP} != {TEXT}:
             break

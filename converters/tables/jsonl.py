@@ -1,7 +1,7 @@
 """JSON Lines. Arrow reads a stretch where it can do so exactly; Python reads the others, line by line."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from shardwright.converters.tables.arrow import block_of
 from shardwright.converters.tables.doubts import Doubt
 from shardwright.converters.tables.tasks import NumberedBlock, Wanted
 from shardwright.converters.tables.text import whole_lines
-from shardwright.errors import DataError
+from shardwright.errors import DataError, option
 from shardwright.format.names import flatten
 
 _MOST_BRACKETS = 2000
@@ -25,11 +25,12 @@ _BLANKS = b" \t\x1a"
 
 
 class JsonLinesReader:
-    """Reads one file, and counts its blank lines."""
+    """Reads one file, and counts its blank lines. `advice` is for bad lines that an option would make good."""
 
     def __init__(self, url: str, encoding: str, wanted: Wanted) -> None:
         self._url, self._encoding, self._wanted = url, encoding, wanted
         self.blank_lines = 0
+        self.advice: str | None = None
 
     def blocks(self) -> Iterator[NumberedBlock]:
         packer, first = Packer(), 1
@@ -45,7 +46,10 @@ class JsonLinesReader:
             if filled:
                 block = _by_arrow(filled, self._wanted)
                 if block is None:
-                    block = packer.pack([_record(line, self._wanted) for line in filled], 0)
+                    records = [_record(line, self._wanted) for line in filled]
+                    block = packer.pack(records, 0)
+                    if block.rejects and self.advice is None:
+                        self.advice = _mixed_types_advice(records)
                 yield NumberedBlock(block, "line", np.array(indexes) + first)
             first += len(lines)
 
@@ -58,6 +62,25 @@ def one_document_doubt(columns: Mapping[str, Observation]) -> Doubt | None:
         "Read it as one record, since it is one JSON object.",
         "If it holds many, write one on each line, as pandas does with to_json(orient='records', lines=True). "
         "If it is one, give the file the suffix .jsonl.",
+    )
+
+
+def _mixed_types_advice(records: Sequence[dict[str, Any] | DataError]) -> str | None:
+    """The first value of a key sets its type, so one "n/a" at the top would make every line with a number bad."""
+    texts: dict[str, str] = {}
+    numbers = set()
+    for record in records:
+        for name, value in record.items() if isinstance(record, dict) else ():
+            if isinstance(value, str):
+                texts.setdefault(name, value)
+            elif isinstance(value, int | float):
+                numbers.add(name)
+    name = next((name for name in texts if name in numbers), None)
+    if name is None:
+        return None
+    return (
+        f"The key {name!r} has both numbers and text. Pass {option('na', [texts[name][:40]])} if that text means a "
+        f"gap, or {option('cast', {name: 'text'})} to keep every value as text."
     )
 
 
@@ -139,6 +162,8 @@ def _record(line: bytes, wanted: Wanted) -> dict[str, Any] | DataError:
 
 def _columnar(value: Any, name: str, wanted: Wanted) -> Any:
     """A list of objects as an object of lists, as Arrow has it."""
+    if isinstance(value, str) and value.strip() in wanted.gaps:
+        return None
     if name in wanted.as_text and not (value is None or isinstance(value, str)):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):

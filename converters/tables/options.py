@@ -23,6 +23,7 @@ class TextOptions:
     comment: str | None = None
     skip_first: int | None = None
     skip_last: int | None = None
+    pad_rows: bool | None = None
     empty_rows: str | None = None
     repeated_headers: str | None = None
 

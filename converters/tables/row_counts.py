@@ -20,6 +20,7 @@ class RowCounts:
         blank: Lines with nothing on them.
         empty: Rows whose cells are all empty, and `first_empty` the number of the first.
         skipped: Rows that the user left out.
+        short: The bad rows that have too few cells.
         unclosed: The number of a row whose quote is never closed.
         has_quotes, has_escapes: Whether the file has a quote, and a misquoted row a backslash before one.
         spanning: How many more lines than rows there are, where each line has the delimiters of a whole row.
@@ -34,6 +35,7 @@ class RowCounts:
     comments: int = 0
     skipped: int = 0
     bad: int = 0
+    short: int = 0
     misquoted: int = 0
     records: int = 0
     unclosed: int = 0
@@ -65,6 +67,8 @@ def layout_advice(counts: RowCounts, dialect: Dialect) -> str | None:
         return unquoted
     if counts.records and counts.bad == counts.ending.bad_rows <= endings.MOST_ROWS and counts.ending.follows_gap:
         return f"If the table ends before that, pass {option('skip_last', counts.bad)}."
+    if counts.short == counts.bad >= _FEWEST_FOR_LAYOUT:
+        return f"If rows leave out the empty cells at their end, pass {option('pad_rows', True)} to make gaps of those."
     if counts.bad > counts.records and counts.bad + counts.records >= _FEWEST_FOR_LAYOUT:
         return (
             f"Most rows do not fit. Pass {option('delimiter', NO_DELIMITER)} to read each line as one cell, or name "
@@ -88,7 +92,8 @@ def remark(counts: RowCounts, dialect: Dialect, options: TextOptions, remarks: F
         remarks.notes.append(f"Skipped {counted(counts.repeated, 'row')} with the header's names.")
     if counts.skipped:
         remarks.notes.append(f"Skipped {counted(counts.skipped, 'row')}, as asked.")
-    if options.empty_rows is None and 0 < counts.first_empty < counts.ending.last_of_table:
+    are_lines_of_text = dialect.syntax.delimiter == NO_DELIMITER
+    if options.empty_rows is None and not are_lines_of_text and 0 < counts.first_empty < counts.ending.last_of_table:
         assumed = f"Skipped rows among the records in which every cell is empty, such as row {counts.first_empty}."
         remarks.doubts.append(Doubt(assumed, _keep_or_skip("empty_rows", "they are records with gaps")))
     if options.repeated_headers is None and counts.repeated and len(dialect.names) == 1 and not dialect.is_header_sure:

@@ -1,7 +1,7 @@
 """The source `Table`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from shardwright import storage
@@ -42,6 +42,7 @@ class Table(Source):
         comment: What the lines to skip start with, or "none".
         header_row: The header's row, counted from 1; 0 if there is none.
         skip_first, skip_last: How many rows to leave out under the header, and at the end of each file.
+        pad_rows: Whether a row with too few cells has gaps at its end, and is not a bad record.
         empty_rows, repeated_headers: "keep" or "skip", for rows with no value and rows that equal the header.
         na: Texts that mean a missing value, in any column.
         channels, resize, encoding: How images are stored.
@@ -69,6 +70,7 @@ class Table(Source):
         header_row: int | None = None,
         skip_first: int | None = None,
         skip_last: int | None = None,
+        pad_rows: bool | None = None,
         empty_rows: str | None = None,
         repeated_headers: str | None = None,
         na: str | Sequence[str] | None = None,
@@ -93,6 +95,7 @@ class Table(Source):
             comment=comment,
             skip_first=skip_first,
             skip_last=skip_last,
+            pad_rows=pad_rows or None,
             empty_rows=empty_rows,
             repeated_headers=repeated_headers,
         )
@@ -121,10 +124,11 @@ class Table(Source):
 
     def survey(self, context: Context) -> Survey:
         choices = Choices(self._features, self._labels, self._images, context)
-        reader = TableReader(context, choices.wanted(), self._text, self._sheets, self._per_file, self._partitions)
+        wanted = replace(choices.wanted(), gaps=frozenset(self._gaps))
+        reader = TableReader(context, wanted, self._text, self._sheets, self._per_file, self._partitions)
         left_out: list[LeftOut] = []
         if self._paths is None:
-            table = frames.spool_frame(self._frame, storage.join(context.scratch, "table"), reader.wanted)
+            table = frames.spool_frame(self._frame, storage.join(context.scratch, "table"), wanted)
             read = Spooled(FRAME, [table], f"a row of {table.shown}")
             stamp = digest(block.crc for block in table.blocks)
         elif isinstance(self._paths, dict):

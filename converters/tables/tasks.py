@@ -28,12 +28,14 @@ class Wanted:
         as_text: The columns that are to be text. A nested one becomes JSON.
         labels: The columns that are to be labels.
         mentioned: Every column that an option or a schema speaks of.
+        gaps: The texts that mean a missing value.
     """
 
     columns: tuple[str, ...] | None = None
     as_text: frozenset[str] = frozenset()
     labels: frozenset[str] = frozenset()
     mentioned: frozenset[str] = frozenset()
+    gaps: frozenset[str] = frozenset()
 
     @property
     def has_patterns(self) -> bool:

@@ -50,6 +50,7 @@ class TextResult:
     blocks: list[SpooledBlock]
     counts: RowCounts
     is_undecodable: bool = False
+    advice: str | None = None
 
 
 def _spool(task: TextTask) -> TextResult:
@@ -58,7 +59,7 @@ def _spool(task: TextTask) -> TextResult:
             if task.dialect is None:
                 lines = JsonLinesReader(task.url, task.encoding, task.wanted)
                 blocks = task.target.save(lines.blocks())
-                return TextResult(blocks, RowCounts(blank=lines.blank_lines))
+                return TextResult(blocks, RowCounts(blank=lines.blank_lines), advice=lines.advice)
             rows = DelimitedReader(task.url, task.encoding, task.dialect)
             return TextResult(task.target.save(rows.blocks()), rows.counts)
         except UnicodeError:
@@ -131,6 +132,7 @@ class _Reading:
             table.delimiter, table.unnamed = dialect.syntax.delimiter, dialect.unnamed
             table.layout_advice = row_counts.layout_advice(counts, dialect) if counts.bad else None
             return table
+        table.layout_advice = self._result.advice
         if counts.blank:
             table.remarks.notes.append(f"Skipped {counted(counts.blank, 'blank line')}.")
         if table.count == 1 and not is_named_json_lines(file.url):

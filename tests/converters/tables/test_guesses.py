@@ -9,7 +9,7 @@ import pytest
 from table_helpers import choices, read, read_text, said
 
 import shardwright as sw
-from helpers import cli, column, put, write_h5
+from helpers import advised, cli, column, put, write_h5
 from shardwright.converters.source import Context
 from shardwright.converters.tables import delimited
 from shardwright.converters.tables.text_table import TextTable
@@ -51,6 +51,7 @@ ONE_READING = {
     "hashtags": ("tag,n\n# one,1\n#two,2\n", {"tag": ["# one", "#two"], "n": [1, 2]}),
     "pandas' gap": ('a\n1.0\n""\n3.0\n', {"a": [1, None, 3]}),
     "trailing delimiter": ("a,b\n1,2,\n", {"a": [1], "b": [2]}),
+    "trailing on most rows": ("a,b\n1,2\n3,4,\n5,6,\n7,8\n9,0,\n", {"a": [1, 3, 5, 7, 9], "b": [2, 4, 6, 8, 0]}),
     "trailing in the header": ("a,b,\n1,2\n", {"a": [1], "b": [2]}),
     "R's row names": ('"a","b"\n"1",5,6\n', {"row_name": [1], "a": [5], "b": [6]}),
     "R's table": ('"a"\n"x" 5\n"y" 6\n', {"row_name": ["x", "y"], "a": [5, 6]}),
@@ -128,6 +129,13 @@ def test_a_word_that_equals_the_header_can_be_kept():
     words = [f"{letter}x" for letter in "abcdefghijklmnopqrstuvw"] + ["word"]
     keep, skip, _ = choices(said(put("a.csv", "\n".join(["word", *words]))))
     assert (read("a.csv", *keep).columns["word"], read("a.csv", *skip).columns["word"]) == (words, words[:-1])
+
+
+@pytest.mark.parametrize("full", [1, 9])
+def test_rows_that_leave_out_their_last_cells_are_padded_by_the_advice(full):
+    message = said(put("a.csv", "a\tb\tc\n" + "1\tx\n" * 3 + "2\ty\tz\n" * full))
+    assert "--skip-bad" not in message
+    assert read("a.csv", *advised(message, "--pad-rows")).rows == [(1, "x", None)] * 3 + [(2, "y", "z")] * full
 
 
 def test_one_column_of_decimal_commas_is_read_by_the_advice():

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from table_helpers import contents, read, said, table
+from table_helpers import choices, contents, read, said, table
 
 import shardwright as sw
 from helpers import put
@@ -71,3 +71,9 @@ def test_a_new_key_in_every_line_is_refused_by_the_limit():
 def test_an_endless_line_is_refused_by_the_limit(name, monkeypatch):
     monkeypatch.setattr("shardwright.converters.tables.text.ROW_BYTES", 1 << 20)
     assert "a line of over 1.0 MB, which is the limit" in said(put(name, gzip.compress(b"x" * (10 << 20), 1)))
+
+
+def test_text_among_numbers_is_settled_by_a_flag_and_loses_no_line():
+    as_gap, as_text = choices(said(put("a.jsonl", '{"x": "n/a"}\n{"x": 1}\n{"x": 2}\n')))
+    assert read("a.jsonl", *as_gap).columns == {"x": [None, 1, 2]}
+    assert read("a.jsonl", *as_text).columns == {"x": ["n/a", "1", "2"]}
