@@ -4,7 +4,7 @@ This is all known from the schema and the statistics, so a Reader's arguments ar
 `tf/preparing.py` does the work.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from shardwright.format.names import LENGTH, MASK, PRESENT, SHAPE
 from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics
 from shardwright.readers.outputs import Outputs, names_in
+from shardwright.readers.padding import pad_scalar
 
 
 def batch_dtype(feature: Feature) -> str:
@@ -45,6 +46,12 @@ def chosen_features(
     if not names:
         raise UsageError("No feature is chosen. Name some with features=[...].")
     return {name: schema.require(name) for name in names}
+
+
+def require_features(schema: Schema, names: Iterable[str]) -> None:
+    """Check the names for which a Reader's arguments say something."""
+    for name in names:
+        schema.require(name)
 
 
 def padded_shapes(features: Mapping[str, Feature], pad_to: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
@@ -88,6 +95,7 @@ class Preparation:
     """The way from a serialized record to a row of a batch: parse `features`, transform, pad, and keep `outputs`.
 
     Attributes:
+        pad_values: What stands in a feature's padding and gaps, where that is not zero.
         masks: The arrays that the user says are masks.
         statistics: Those of the split that is read.
     """
@@ -95,6 +103,7 @@ class Preparation:
     features: Mapping[str, Feature]
     transforms: Sequence[Callable[[Any, Any], Any]]
     padded_shapes: Mapping[str, tuple[int, ...]]
+    pad_values: Mapping[str, Any]
     outputs: Outputs
     masks: Sequence[str]
     statistics: Statistics
@@ -104,6 +113,7 @@ class Preparation:
     def __post_init__(self) -> None:
         if self.transforms:  # They may shorten a feature before it is padded.
             return
+        self.pad_scalars(self.untransformed_types())
         for name, shape in self.padded_shapes.items():
             longest = self.statistics.get(name, {}).get("max_shape", shape)
             if any(size > room for size, room in zip(longest, shape, strict=True)):
@@ -111,6 +121,20 @@ class Preparation:
                     f"Feature {name!r} reaches the shape {shape_text(longest)}, more than pad_to allows "
                     f"({shape_text(shape)}). Nothing is cut in silence: pad to more, or cut it in a transform."
                 )
+
+    def variable_axes(self, name: str) -> tuple[int, ...]:
+        """The axes along which a value is padded."""
+        if name not in self.features:
+            return (0,)
+        return tuple(axis for axis, size in enumerate(self.features[name].shape) if size is None)
+
+    def pad_scalars(self, types: Mapping[str, ValueType]) -> dict[str, Any]:
+        """`pad_values`, each in the dtype that its feature has among `types`, which are those of a padded record."""
+        scalars = {}
+        for name, value in self.pad_values.items():
+            if name in types:
+                scalars[name] = pad_scalar(name, value, types[name].dtype)
+        return scalars
 
     def untransformed_types(self) -> dict[str, ValueType]:
         """What a record holds once it is parsed and padded, if no transform runs."""

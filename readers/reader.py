@@ -18,7 +18,7 @@ from shardwright.readers import cache
 from shardwright.readers.dali import DaliReader
 from shardwright.readers.outputs import Outputs, Selection, names_in
 from shardwright.readers.plan import SHUFFLE_MEMORY, ReadPlan
-from shardwright.readers.preparation import Preparation, chosen_features, padded_shapes, tpu_dtypes
+from shardwright.readers.preparation import Preparation, chosen_features, padded_shapes, require_features, tpu_dtypes
 from shardwright.storage.paths import Path, parse_size
 
 _CLOUD_STORAGE = "gs://"  # The one object store that TensorFlow reads by itself.
@@ -47,6 +47,7 @@ class Reader:
         inputs, targets: Each a name, a list (for a dict) or a tuple of names, to get (x, y) for Keras.
         transforms: Functions `fn(record, seed) -> record`, run in the graph on each record.
         pad_to: The length of a variable feature, by name. By default its longest in the dataset.
+        pad_value: What stands in a feature's padding and gaps, by name. By default 0 or "".
         masks: Arrays that transforms must treat as class ids, beyond those that the schema marks.
         target: "tpu" to widen dtypes to those that a TPU takes, and to refuse the rest.
         shuffle_memory: The bytes of records that are shuffled at once, over all workers.
@@ -70,6 +71,7 @@ class Reader:
         targets: Selection = None,
         transforms: Sequence[Callable[..., Any]] = (),
         pad_to: Mapping[str, int | Sequence[int]] | None = None,
+        pad_value: Mapping[str, Any] | None = None,
         masks: Sequence[str] = (),
         target: str | None = None,
         shuffle_memory: int | str = SHUFFLE_MEMORY,
@@ -91,14 +93,16 @@ class Reader:
             raise unknown("target", target, ["tpu"])
         outputs = Outputs(inputs, targets)
         transforms = _transform_list(transforms)
-        pad_to, masks = pad_to or {}, names_in(masks)
-        for name in (*pad_to, *masks):
-            self.schema.require(name)
+        pad_to, pad_value, masks = pad_to or {}, pad_value or {}, names_in(masks)
+        if not isinstance(pad_value, Mapping):
+            raise UsageError(f"pad_value is a dict, such as {{'labels': -1}}, not {pad_value!r}.")
+        require_features(self.schema, (*pad_to, *pad_value, *masks))
         chosen = chosen_features(self.schema, features, outputs, transforms)
         self._preparation = Preparation(
             features=chosen,
             transforms=transforms,
             padded_shapes=padded_shapes(chosen, pad_to),
+            pad_values=pad_value,
             outputs=outputs,
             masks=masks,
             statistics=manifest.statistics.get(self.split, {}),

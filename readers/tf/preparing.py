@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from shardwright.errors import UsageError
 from shardwright.format import hashing
+from shardwright.readers.padding import real_elements
 from shardwright.readers.preparation import Preparation, ValueType, tpu_dtypes
 from shardwright.readers.tf import parsing
 from shardwright.readers.tf.ops import as_is
@@ -47,7 +48,7 @@ def untransformed_record(preparation: Preparation, serialized: Any) -> Tensors:
     record = parsing.parse_record(serialized, preparation.features)
     for name, shape in preparation.padded_shapes.items():
         record.update(parsing.padded(name, record[name], preparation.features[name], shape))
-    return record
+    return _with_pad_values(preparation, record)
 
 
 def trace(preparation: Preparation) -> None:
@@ -78,9 +79,21 @@ def _user_result(transform: Callable[[Any, Any], Any], record: Tensors, seed: An
     return dict(result)
 
 
+def _with_pad_values(preparation: Preparation, tensors: Tensors) -> Tensors:
+    """A record or a batch, with `pad_values` in place of the zeros that it was padded with."""
+    filled = dict(tensors)
+    types = {name: _type_of(tensor) for name, tensor in tensors.items()}
+    for name, scalar in preparation.pad_scalars(types).items():
+        preparation.require_static({name: types[name]})
+        is_real = real_elements(tensors, name, preparation.variable_axes(name))
+        if is_real is not None:
+            filled[name] = tf.where(is_real, tensors[name], tf.constant(scalar, tensors[name].dtype))
+    return filled
+
+
 def _finished(preparation: Preparation, tensors: Tensors) -> Tensors:
     """The tensors that reach the batch, checked to be static, and widened for a TPU."""
-    tensors = preparation.outputs.used(tensors)
+    tensors = preparation.outputs.used(_with_pad_values(preparation, tensors))
     types = {name: _type_of(tensor) for name, tensor in tensors.items()}
     preparation.require_static(types)
     if not preparation.for_tpu:
