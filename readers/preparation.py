@@ -15,6 +15,7 @@ from shardwright.format.kinds import Shape
 from shardwright.format.names import LENGTH, MASK, PRESENT, SHAPE
 from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics
+from shardwright.readers.meanings import Meaning, meanings
 from shardwright.readers.outputs import Outputs, names_in
 from shardwright.readers.padding import pad_scalar
 
@@ -97,6 +98,7 @@ class Preparation:
     Attributes:
         pad_values: What stands in a feature's padding and gaps, where that is not zero.
         masks: The arrays that the user says are masks.
+        kinds: What the user says that arrays are.
         statistics: Those of the split that is read.
     """
 
@@ -106,6 +108,7 @@ class Preparation:
     pad_values: Mapping[str, Any]
     outputs: Outputs
     masks: Sequence[str]
+    kinds: Mapping[str, Any]
     statistics: Statistics
     seed: int
     for_tpu: bool
@@ -135,6 +138,10 @@ class Preparation:
             if name in types:
                 scalars[name] = pad_scalar(name, value, types[name].dtype)
         return scalars
+
+    @property
+    def meanings(self) -> dict[str, Meaning]:
+        return meanings(self.features, self.kinds)
 
     def untransformed_types(self) -> dict[str, ValueType]:
         """What a record holds once it is parsed and padded, if no transform runs."""

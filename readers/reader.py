@@ -49,6 +49,7 @@ class Reader:
         pad_to: The length of a variable feature, by name. By default its longest in the dataset.
         pad_value: What stands in a feature's padding and gaps, by name. By default 0 or "".
         masks: Arrays that transforms must treat as class ids, beyond those that the schema marks.
+        kinds: What arrays are, by name, where the schema does not say so. docs/transforms.md lists the kinds.
         target: "tpu" to widen dtypes to those that a TPU takes, and to refuse the rest.
         shuffle_memory: The bytes of records that are shuffled at once, over all workers.
         lanes: A divisor of `batch_size`. Every worker count that divides it gets the same batches.
@@ -73,6 +74,7 @@ class Reader:
         pad_to: Mapping[str, int | Sequence[int]] | None = None,
         pad_value: Mapping[str, Any] | None = None,
         masks: Sequence[str] = (),
+        kinds: Mapping[str, Any] | None = None,
         target: str | None = None,
         shuffle_memory: int | str = SHUFFLE_MEMORY,
         lanes: int | None = None,
@@ -105,6 +107,7 @@ class Reader:
             pad_values=pad_value,
             outputs=outputs,
             masks=masks,
+            kinds=kinds or {},
             statistics=manifest.statistics.get(self.split, {}),
             seed=self.seed,
             for_tpu=target == "tpu",

@@ -44,7 +44,10 @@ class Feature:
     Attributes:
         dtype: A NumPy dtype or its name, "bfloat16", "text" or "bytes".
         shape: The size of each axis; None where it varies between records.
-        kind: "array", "label" (ids into `classes`), "image" or "mask" (height x width x channels).
+        kind: "array", "label" (ids into `classes`), "image", "mask", "volume", "volume_mask", "signal",
+            "signal_mask", "boxes" or "points". docs/format.md gives the shapes of each.
+        channels_first: Whether the channels of an image, volume, signal or mask are its first axis, not its last.
+            One that has only its spatial axes has no channels.
         optional: Whether a record may lack the value.
         classes: The names of a label's ids, in order.
         provenance: Whether this says where a record came from. Batches leave it out unless named.
@@ -58,6 +61,7 @@ class Feature:
     shape: Shape = ()
     _: KW_ONLY
     kind: str = "array"
+    channels_first: bool = False
     optional: bool = False
     classes: tuple[str, ...] | None = None
     provenance: bool = False
@@ -125,7 +129,7 @@ class Feature:
         return self.traits.is_picture and self.dtype in ("uint8", "uint16")
 
     def _check_storage(self) -> None:
-        if lack := self.traits.needs(self.dtype, self.shape, len(self.classes or ())):
+        if lack := self.traits.lack(self.dtype, self.shape, len(self.classes or ()), self.channels_first):
             raise UsageError(f"A feature of kind {self.kind!r} needs {lack}, and this is {self._type_text}.")
         if self.encoding not in ENCODINGS:
             raise unknown("encoding", self.encoding, ENCODINGS)
@@ -149,7 +153,7 @@ class Feature:
             raise UsageError(f"'max_shape' needs a size for each axis, not {list(largest)}.")
 
     def _check_switches(self) -> None:
-        for name in ("optional", "provenance", "stored_shape", "finite"):
+        for name in ("channels_first", "optional", "provenance", "stored_shape", "finite"):
             if not isinstance(getattr(self, name), bool):
                 raise UsageError(f"{name!r} must be true or false, not {getattr(self, name)!r}.")
 
@@ -176,11 +180,11 @@ class Feature:
 
     @property
     def traits(self) -> Kind:
-        return KINDS[self.kind]
+        return KINDS[self.kind].laid_out(len(self.shape), self.channels_first)
 
     @property
     def is_image(self) -> bool:
-        """Whether this is an image or a mask."""
+        """Whether this is an image or a mask, as height x width x channels."""
         return self.traits.is_picture
 
     @property
@@ -222,6 +226,8 @@ class Feature:
             return f"{self._type_text} {self.kind} of {len(self.classes or ())} classes"
         if self.kind == "array":
             return self._type_text
+        if self.channels_first:
+            return f"{self._type_text} {self.kind} with channels first"
         return f"{self._type_text} {self.kind}"
 
     def __repr__(self) -> str:

@@ -14,7 +14,7 @@ from shardwright.format.wire.framing import COMPRESSIONS
 
 NAME = "manifest.json"
 WORK = ".work"
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
 ADOPTED = "adopted"
 ADOPTED_COPY = "adopted_copy"  # The dataset's own copies of adopted shards, less some deleted records.
 
@@ -22,6 +22,11 @@ ADOPTED_COPY = "adopted_copy"  # The dataset's own copies of adopted shards, les
 def check_split_name(name: str) -> None:
     if not isinstance(name, str) or not re.fullmatch(r"\w{1,64}", name):
         raise UsageError(f"A split's name is made of letters, digits and underscores, unlike {name!r}.")
+
+
+def format_version(schema: Schema) -> int:
+    """The oldest version that has all that a schema uses, so that as many releases as possible open the dataset."""
+    return max(feature.traits.format_version for feature in schema.values())
 
 
 @dataclass(frozen=True)
@@ -117,7 +122,7 @@ class Manifest:
     def dumps(self) -> bytes:
         document = {
             "format": "shardwright",
-            "format_version": FORMAT_VERSION,
+            "format_version": format_version(self.schema),
             "generation": self.generation,
             "schema": self.schema.to_json(),
             "writes": [asdict(write) for write in self.writes],
@@ -163,10 +168,10 @@ class Manifest:
     def _parse(cls, document: Any) -> "Manifest":
         if not isinstance(document, dict) or document.get("format") != "shardwright":
             raise DataError("this is not a shardwright manifest.")
-        if document["format_version"] != FORMAT_VERSION:
+        if document["format_version"] not in FORMAT_VERSIONS:
             raise DataError(
-                f"its format version is {document['format_version']!r}, and this shardwright reads version "
-                f"{FORMAT_VERSION}. Upgrade shardwright."
+                f"its format version is {document['format_version']!r}, and this shardwright reads up to "
+                f"version {FORMAT_VERSIONS[-1]}. Upgrade shardwright."
             )
         manifest = cls(
             Schema.from_json(document["schema"], strict=False),

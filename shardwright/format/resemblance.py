@@ -26,16 +26,20 @@ def channel_axes(shape: Sequence[int | None], counts: Sequence[int] = CHANNEL_CO
 
 
 def channel_axis(feature: Feature) -> int | None:
-    """Where the channels are, for a picture or an array that is shaped like one."""
+    """Where the channels are, for a grid that has some, or for an array that is shaped like a picture."""
     if feature.dtype not in dtypes.INTEGERS + dtypes.FLOATS:
         return None
-    if feature.traits.is_picture:
-        return 2
+    if feature.traits.coordinates or len(feature.shape) == feature.traits.spatial_axes:
+        return None
+    if feature.traits.spatial_axes:
+        return 0 if feature.channels_first else feature.traits.spatial_axes
     return next(iter(channel_axes(feature.shape)), None)
 
 
 def looks_like_picture(feature: Feature) -> bool:
     """Whether a feature can be drawn: it has channels, or it is a plane of real numbers that is not tiny."""
+    if feature.traits.spatial_axes or feature.traits.coordinates:
+        return feature.traits.spatial_axes == 2 and feature.dtype in ("bool", *dtypes.INTEGERS, *dtypes.FLOATS)
     if channel_axis(feature) is not None:
         return True
     is_plane = len(feature.shape) == 2 and all(not size or size >= _SMALLEST_SIDE for size in feature.shape)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import from_dicts, manifest, numbered, put
+from helpers import assert_same, convert, from_dicts, manifest, numbered, put
 
 
 def test_a_schema_survives_its_json():
@@ -50,6 +50,13 @@ def test_a_schema_file_loads_as_editors_save_it(encoding):
         ('{"dtype": "float64", "encoding": "float_list"}', "cannot hold float64"),
         ('{"dtype": "int8", "min": 0, "min": 1}', "'min' stands twice"),
         ('{"dtype": "int8",}', "line 1, column"),
+        ('{"dtype": "int64", "kind": "boxes"}', "needs float32"),
+        ('{"dtype": "float32", "shape": [5, 4], "kind": "points"}', "x, y, visibility"),
+        ('{"dtype": "int8", "shape": [4, 4], "kind": "volume"}', "depth, height, width"),
+        ('{"dtype": "int8", "shape": [4, null], "kind": "signal"}', "length, channels"),
+        ('{"dtype": "text", "shape": [4], "kind": "signal"}', "needs numbers"),
+        ('{"dtype": "int8", "shape": [4, 4], "kind": "image", "channels_first": true}', "channels, height, width"),
+        ('{"dtype": "int8", "shape": [3, 4, 4], "channels_first": true}', "no 'channels_first'"),
         ('"int8"', "expected an object"),
         ("{}", "'dtype' is missing"),
     ],
@@ -78,7 +85,7 @@ def test_unknown_manifest_keys_are_ignored():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 1', '"format_version": 2', "format version is 2"),
+        ('"format_version": 1', '"format_version": 3', "format version is 3"),
         ('"int64_list"', '"zstd"', "Unknown encoding 'zstd'"),
         ('"records": 3', '"records": "3"', "damaged"),
         ('"shards": [', '"shards": [[', "damaged"),
@@ -90,3 +97,29 @@ def test_a_manifest_that_cannot_be_trusted_is_an_error(old, new, message):
     put("out/manifest.json", json.dumps(manifest()).replace(old, new))
     with pytest.raises(sw.DataError, match=message):
         sw.open("out")
+
+
+@pytest.mark.parametrize(
+    ("feature", "version"),
+    [
+        (sw.Feature("uint8", (4, 5, 3), kind="image"), 1),
+        (sw.Feature("uint8", (3, 4, 5), kind="image", channels_first=True), 2),
+        (sw.Feature("uint8", (4, 5), kind="mask"), 2),
+        (sw.Feature("int16", (4, 5, 3), kind="volume"), 2),
+        (sw.Feature("float32", (2, 4, 5, 6), kind="volume", channels_first=True), 2),
+        (sw.Feature("uint8", (None, 5, 6, 1), kind="volume_mask"), 2),
+        (sw.Feature("float32", (None, 2), kind="signal"), 2),
+        (sw.Feature("int64", (None,), kind="signal_mask"), 2),
+        (sw.Feature("float32", (None, 4), kind="boxes"), 2),
+        (sw.Feature("float32", (None, 17, 3), kind="points"), 2),
+    ],
+    ids=repr,
+)
+def test_a_kind_is_stored_with_its_values_in_the_oldest_version_that_has_it(feature, version):
+    shape = [size or 2 for size in feature.shape]
+    value = np.arange(np.prod(shape)).reshape(shape).astype(feature.dtype)
+    convert(sw.Records([{"x": value, "n": 1}]), schema=sw.Schema({"x": feature}, partial=True))
+    data = sw.open("out")
+    assert manifest()["format_version"] == version
+    assert data.schema["x"].describe() == feature.describe()
+    assert_same(data[0]["x"], value)
