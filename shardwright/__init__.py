@@ -8,6 +8,7 @@ from shardwright.errors import DataError, Error, UsageError
 if TYPE_CHECKING:
     from shardwright import transforms
     from shardwright.blocks.columns import Block, Column, Reject
+    from shardwright.converters.files import Files
     from shardwright.converters.folders import ImageFolder
     from shardwright.converters.hdf5 import HDF5
     from shardwright.converters.lmdb import LMDB
@@ -39,6 +40,7 @@ _HOMES = {
     "Conversion": "pipelines.result",
     "Dataset": "readers.dataset",
     "Feature": "format.feature",
+    "Files": "converters.files",
     "ImageFolder": "converters.folders",
     "ImagePairs": "converters.pairs",
     "LeftOut": "converters.source",
@@ -75,6 +77,7 @@ __all__ = [
     "Dataset",
     "Error",
     "Feature",
+    "Files",
     "ImageFolder",
     "ImagePairs",
     "LeftOut",

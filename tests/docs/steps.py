@@ -1,4 +1,6 @@
+import io
 import json
+import wave
 
 import numpy as np
 
@@ -11,13 +13,27 @@ def is_english(record):
 
 def tokenise(record):
     return {"id": record["id"], "tokens": list(record["text"].encode())}
+
+def read_bytes(record):
+    with open(record["path"], "rb") as file:
+        return {"data": file.read(), "label": record["label"]}
 """
+
+
+def wav(samples):
+    file = io.BytesIO()
+    with wave.open(file, "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(samples.astype("<i2").tobytes())
+    return file.getvalue()
 
 
 def set_up(run):
     rows = ({"id": i, "lang": ("en", "fr")[i % 2], "text": "word " * i} for i in range(40))
     put("corpus/a.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
     put("prepare.py", PREPARE)
+    for index, name in enumerate(["cat/a", "cat/b", "dog/c"]):
+        put(f"clips/{name}.wav", wav(np.arange(index + 2)))
     run.names["load_model"] = lambda: lambda texts: np.float32([[len(text), 1] for text in texts])
 
 
@@ -26,3 +42,5 @@ def check(run):
     assert column(sw.open("english"), "tokens")[1] == list(b"word word ")
     assert column(sw.open("embedded"), "embedding")[3] == [15, 1]
     assert len(sw.open("hours")) == 365 * 24
+    assert column(sw.open("sounds"), "audio") == [[0, 1], [0, 1, 2], [0, 1, 2, 3]]
+    assert sw.open("sounds").schema["label"].classes == sw.open("raw").schema["label"].classes == ("cat", "dog")

@@ -1,0 +1,19 @@
+"""`shardwright convert files`."""
+
+from typing import Any
+
+import click
+
+import shardwright as sw
+from shardwright.cli.convert.shared import Conversion, converting
+
+
+@click.command(cls=Conversion)
+@click.argument("paths", nargs=-1, required=True, metavar="GLOB...")
+@converting
+def files(paths: tuple[str, ...], **image_options: Any) -> Any:
+    """Files of any kind, for --map to read: records of path, key and label."""
+    from shardwright.converters.imaging import ImageOptions
+
+    ImageOptions.parse(**image_options).require_unused()
+    return sw.Files(paths)
