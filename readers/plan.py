@@ -14,9 +14,9 @@ import numpy as np
 from shardwright import storage
 from shardwright.errors import UsageError
 from shardwright.format.dtypes import Array
-from shardwright.format.manifest import Shard
 from shardwright.format.shards import read_index
 from shardwright.readers.order import EvaluationOrder, TrainingOrder
+from shardwright.readers.selection import Span, locate
 
 SHUFFLE_MEMORY = 256_000_000
 _USUAL_LANES = 8
@@ -33,13 +33,13 @@ class Runs:
     """A split's runs in stored order, as columns.
 
     Attributes:
-        shards: The number of each run's shard, in `ReadPlan.shards`.
+        spans: The number of each run's span, in `ReadPlan.spans`.
         offsets: The byte at which it starts in the uncompressed shard.
         lengths: Its records.
         sizes: Its bytes.
     """
 
-    shards: Array
+    spans: Array
     offsets: Array
     lengths: Array
     sizes: Array
@@ -47,10 +47,9 @@ class Runs:
 
 @dataclass(frozen=True, kw_only=True)
 class ReadPlan:
-    """How the `shards` of a split, none of them empty, are read. Their indexes are loaded on first use."""
+    """How the records of some `spans` are read. Their indexes are loaded on first use."""
 
-    root: str
-    shards: Sequence[Shard]
+    spans: Sequence[Span]
     batch_size: int
     training: bool
     seed: int
@@ -74,14 +73,20 @@ class ReadPlan:
             seed=self.seed,
         )
 
+    def locate(self, records: Array) -> tuple[Array, Array]:
+        """For each of an order's record numbers, its place in `spans`, and its number within that span's shard."""
+        return locate(self.spans, records)
+
     @property
     def record_count(self) -> int:
-        return sum(shard.records for shard in self.shards)
+        return sum(span.records for span in self.spans)
 
     @property
     def record_bytes(self) -> int:
         """The memory that an average record takes while it is held."""
-        stored = sum(int(index[-1]) for index in self._indexes)
+        stored = sum(
+            int(index[span.stop] - index[span.start]) for span, index in zip(self.spans, self.indexes, strict=True)
+        )
         return stored // self.record_count + _BOOKKEEPING_BYTES
 
     @property
@@ -92,20 +97,21 @@ class ReadPlan:
     @functools.cached_property
     def runs(self) -> Runs:
         longest = max(self._wanted_run_length(), math.ceil(self.record_count / _MOST_RUNS))
-        shards, offsets, lengths, sizes = [], [], [], []
-        for number, (shard, index) in enumerate(zip(self.shards, self._indexes, strict=True)):
-            edges = _run_edges(shard, longest)
-            shards.append(np.full(len(edges) - 1, number, np.int32))
+        spans, offsets, lengths, sizes = [], [], [], []
+        for number, (span, index) in enumerate(zip(self.spans, self.indexes, strict=True)):
+            edges = _run_edges(span, longest)
+            spans.append(np.full(len(edges) - 1, number, np.int32))
             offsets.append(index[edges[:-1]])
             lengths.append(np.diff(edges))
             sizes.append(np.diff(index[edges]))
-        return Runs(np.concatenate(shards), np.concatenate(offsets), np.concatenate(lengths), np.concatenate(sizes))
+        return Runs(np.concatenate(spans), np.concatenate(offsets), np.concatenate(lengths), np.concatenate(sizes))
 
     @functools.cached_property
-    def _indexes(self) -> list[Array]:
-        threads = _REMOTE_INDEX_READS if storage.is_remote(self.root) else 1
+    def indexes(self) -> list[Array]:
+        """For each span, the index of its whole shard."""
+        threads = _REMOTE_INDEX_READS if any(storage.is_remote(span.root) for span in self.spans) else 1
         with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(lambda shard: read_index(self.root, shard), self.shards))
+            return list(pool.map(lambda span: read_index(span.root, span.shard), self.spans))
 
     def _wanted_run_length(self) -> int:
         if not self.training:
@@ -123,9 +129,9 @@ class ReadPlan:
         return self.lanes
 
 
-def _run_edges(shard: Shard, longest: int) -> Array:
-    """The records at which a shard is cut into about equal runs, with its start and its end."""
-    if shard.compression != "none":  # A compressed shard cannot seek, so it is one run.
-        return np.array([0, shard.records])
-    count = math.ceil(shard.records / longest)
-    return np.arange(count + 1) * shard.records // count
+def _run_edges(span: Span, longest: int) -> Array:
+    """The records at which a span is cut into about equal runs, with its start and its end."""
+    if span.shard.compression != "none":  # A compressed shard cannot seek, so it is one run.
+        return np.array([span.start, span.stop])
+    count = math.ceil(span.records / longest)
+    return span.start + np.arange(count + 1) * span.records // count

@@ -19,6 +19,7 @@ from shardwright.readers.dali import DaliReader
 from shardwright.readers.outputs import Outputs, Selection, names_in
 from shardwright.readers.plan import SHUFFLE_MEMORY, ReadPlan
 from shardwright.readers.preparation import Preparation, chosen_features, padded_shapes, require_features, tpu_dtypes
+from shardwright.readers.selection import select
 from shardwright.storage.paths import Path, parse_size
 
 _CLOUD_STORAGE = "gs://"  # The one object store that TensorFlow reads by itself.
@@ -80,15 +81,16 @@ class Reader:
         lanes: int | None = None,
     ) -> None:
         self.path = storage.locate(path)
-        manifest = Manifest.load(self.path)
-        self.split = manifest.split_named(split)
-        self.schema = manifest.schema_of(self.split)
-        self.records = manifest.splits[self.split]
+        selected = select(self.path, Manifest.load(self.path), split)
+        self.split = selected.name
+        self.schema = selected.schema
+        self.records = selected.records
         self.batch_size = _whole_number("batch_size", batch_size, 1)
         self.training = bool(training)
         self.seed = operator.index(seed)
         self.steps = math.ceil(self.records / self.batch_size)
-        self._shards = manifest.shards_of(self.split)
+        self._spans = selected.spans
+        self._shards = [span.shard for span in selected.spans]
         self._plan = self._planned(shuffle_memory, lanes)
 
         if target not in (None, "tpu"):
@@ -108,7 +110,7 @@ class Reader:
             outputs=outputs,
             masks=masks,
             kinds=kinds or {},
-            statistics=manifest.statistics.get(self.split, {}),
+            statistics=selected.statistics,
             seed=self.seed,
             for_tpu=target == "tpu",
         )
@@ -161,6 +163,8 @@ class Reader:
         """The same shards through NVIDIA DALI, in DALI's own order. `size` resizes images."""
         if self._preparation.transforms:
             raise UsageError("transforms run in TensorFlow's graph, so DALI cannot apply them. Use dali(size=...).")
+        if any(span.records < span.shard.records for span in self._spans):
+            raise UsageError("DALI reads whole shards, so it cannot take a slice.")
         return DaliReader(
             root=self.path,
             shards=self._shards,
@@ -192,8 +196,7 @@ class Reader:
         if not self.records:
             raise DataError(f"Split {self.split!r} of {storage.shown(self.path)} has no records.")
         return ReadPlan(
-            root=self.path,
-            shards=[shard for shard in self._shards if shard.records],
+            spans=self._spans,
             batch_size=self.batch_size,
             training=self.training,
             seed=self.seed,
@@ -249,7 +252,7 @@ class Reader:
         index, workers = self._checked_worker(worker)
         start_step = _whole_number("start_step", start_step, 0)
         order = self._plan.order(index, workers)
-        paths = cache.shard_paths(self.path, self._plan.shards, direct=(_CLOUD_STORAGE,))
+        paths = cache.shard_paths(self.path, self._shards, direct=(_CLOUD_STORAGE,))
         if any(path.startswith(_CLOUD_STORAGE) for path in paths):
             # TensorFlow would fetch 64 MB for each run, however short. It reads this setting as it is imported.
             os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "1")

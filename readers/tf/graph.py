@@ -46,7 +46,7 @@ class Batches:
         self._replicas = replicas
         self._service = service
         self._size = order.share // replicas
-        files = stream.Files(paths, [shard.compression for shard in plan.shards], plan.runs)
+        files = stream.Files(paths, [span.shard.compression for span in plan.spans], plan.runs)
         self._stream: stream.Training | stream.Evaluation
         if isinstance(order, TrainingOrder):
             self._stream = stream.Training(files, order)

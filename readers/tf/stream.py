@@ -53,7 +53,7 @@ class Files:
         self.run_count = len(runs.lengths)
         self._paths = tf.constant(list(paths))
         self._compressions = tf.constant([_COMPRESSIONS[name] for name in compressions])
-        self._shards = tf.constant(runs.shards)
+        self._shards = tf.constant(runs.spans)
         self._offsets = tf.constant(runs.offsets)
         self._lengths = tf.constant(runs.lengths)
         if runs.lengths.max() == 1 and not is_remote:  # For a lone record on a disk, a buffer is only one more copy.
