@@ -140,7 +140,7 @@ class DaliReader:
         import tensorflow as tf
 
         from shardwright.readers.tf.ops import as_is
-        from shardwright.readers.tf.outputs import evaluation_batch
+        from shardwright.readers.tf.outputs import TENSORFLOW
 
         index, workers = self.worker
         order = EvaluationOrder(
@@ -150,7 +150,7 @@ class DaliReader:
         def marked(step: Any, batch: dict[str, Any]) -> Any:
             positions = order.first_position(step) + tf.range(order.share, dtype=tf.int64)
             is_real = tf.ensure_shape(order.is_real(positions), [order.share])
-            return evaluation_batch(self.outputs, batch, is_real, order.weight)
+            return self.outputs.for_evaluation(batch, is_real, order.weight, TENSORFLOW)
 
         batches = batches.take(self.steps).enumerate().map(as_is(marked))
         return batches.apply(tf.data.experimental.assert_cardinality(self.steps))

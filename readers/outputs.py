@@ -1,15 +1,17 @@
 """The form of a batch: a dict, or x, (x, y) and (x, y, weight) for Keras. Values may be of any library."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from shardwright.errors import UsageError, unknown
 from shardwright.format.names import MASK
+from shardwright.readers.padding import companions
+from shardwright.readers.weights import NUMPY, Elements, Library, weighed
 
 Selection: TypeAlias = str | list[str] | tuple[str, ...] | None
-_IMAGE_BATCH_RANK = 4
-_MOST_CHANNELS = 4
 
 
 def names_in(selection: str | Sequence[str] | None) -> list[str]:
@@ -31,10 +33,17 @@ def _selected(selection: Selection, values: Mapping[str, Any]) -> Any:
 
 @dataclass(frozen=True)
 class Outputs:
-    """A Reader's `inputs` and `targets`. With neither, a batch is a dict."""
+    """A Reader's `inputs` and `targets`. With neither, a batch is a dict.
+
+    Attributes:
+        elements: The targets that are weighed element by element, because they hold padding or gaps.
+        weighs_training: Whether training batches have weights too.
+    """
 
     inputs: Selection
     targets: Selection
+    elements: Mapping[str, Elements] = field(default_factory=dict)
+    weighs_training: bool = False
 
     def __post_init__(self) -> None:
         for selection in (self.inputs, self.targets):
@@ -56,23 +65,32 @@ class Outputs:
         for name in self.names:
             if name not in record and name != MASK:
                 raise unknown("feature", name, record)
-        return {name: value for name, value in record.items() if name in self.names}
+        kept = self.names + [companion for name in self.elements for companion in companions(name)]
+        return {name: value for name, value in record.items() if name in kept}
 
     def require_no_mask(self) -> None:
         if MASK in self.names:
             raise UsageError(f"Training batches have no padding, and so no {MASK}.")
 
-    def for_training(self, batch: dict[str, Any]) -> Any:
+    def for_training(self, batch: dict[str, Any], library: Library = NUMPY) -> Any:
         self.require_no_mask()
-        return self._unweighted(batch)
+        if not self.weighs_training:
+            return self._unweighted(batch)
+        rows = batch[names_in(self.targets)[0]].shape[0]
+        return self._weighted(batch, library.as_float32(np.ones(rows)), library)
 
-    def for_evaluation(self, batch: dict[str, Any], is_real: Any, weights_of: Callable[[Any], Any]) -> Any:
-        """`is_real` marks the rows that are no padding, and `weights_of(target)` gives one target's weights."""
+    def for_evaluation(self, batch: dict[str, Any], is_real: Any, weight: float, library: Library = NUMPY) -> Any:
+        """`is_real` marks the rows that are no padding, and `weight` is what each of those weighs."""
         batch = batch | {MASK: is_real}
         if self.targets is None:
             return self._unweighted(batch)
-        weights = {name: weights_of(batch[name]) for name in names_in(self.targets)}
-        return *self._unweighted(batch), _selected(self.targets, weights)
+        return self._weighted(batch, library.as_float32(is_real) * np.float32(weight), library)
+
+    def _weighted(self, batch: dict[str, Any], row_weights: Any, library: Library) -> Any:
+        targets, weights = {}, {}
+        for name in names_in(self.targets):
+            targets[name], weights[name] = weighed(batch, name, row_weights, self.elements.get(name), library)
+        return _selected(self.inputs, batch), _selected(self.targets, targets), _selected(self.targets, weights)
 
     def _unweighted(self, batch: dict[str, Any]) -> Any:
         if self.inputs is None:
@@ -83,17 +101,3 @@ class Outputs:
         if isinstance(x, tuple):
             return (x,)  # Keras would take a bare tuple of inputs for (x, y).
         return x
-
-
-def weight_shape(target_shape: Sequence[int], is_floating: bool) -> list[int]:
-    """The shape in which one weight for each row fits Keras's loss for a batch of targets.
-
-    A loss reduces the target's last axis, unless that holds class ids. Keras drops one trailing 1 from
-    a weight, so where the target could be ids, the longer form serves both.
-    """
-    rows, rank, last = target_shape[0], len(target_shape), target_shape[-1]
-    if rank == 1:
-        return [rows]
-    has_channels = last == 1 or (rank >= _IMAGE_BATCH_RANK and last <= _MOST_CHANNELS)
-    loss_rank = rank - 1 if has_channels or is_floating else rank
-    return [rows] + [1] * (loss_rank - 1)

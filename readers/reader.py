@@ -4,10 +4,12 @@ A Reader checks its arguments and holds two descriptions: a `ReadPlan` of which 
 of what becomes of each. Neither needs TensorFlow, which is imported by the methods that give tensors.
 """
 
+import functools
 import math
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from shardwright import storage
@@ -16,6 +18,7 @@ from shardwright.format.manifest import Manifest
 from shardwright.format.shards import require_whole
 from shardwright.readers import cache
 from shardwright.readers.dali import DaliReader
+from shardwright.readers.measuring import measured, with_element_weights
 from shardwright.readers.outputs import Outputs, Selection, names_in
 from shardwright.readers.plan import SHUFFLE_MEMORY, ReadPlan
 from shardwright.readers.preparation import Preparation, chosen_features, padded_shapes, require_features, tpu_dtypes
@@ -49,6 +52,8 @@ class Reader:
         transforms: Functions `fn(record, seed) -> record`, run in the graph on each record.
         pad_to: The length of a variable feature, by name. By default its longest in the dataset.
         pad_value: What stands in a feature's padding and gaps, by name. By default 0 or "".
+        element_weights: Whether the padding and gaps of targets weigh 0. By default they do in evaluation, and
+            training batches have no weights.
         masks: Arrays that transforms must treat as class ids, beyond those that the schema marks.
         kinds: What arrays are, by name, where the schema does not say so. docs/transforms.md lists the kinds.
         target: "tpu" to widen dtypes to those that a TPU takes, and to refuse the rest.
@@ -74,6 +79,7 @@ class Reader:
         transforms: Sequence[Callable[..., Any]] = (),
         pad_to: Mapping[str, int | Sequence[int]] | None = None,
         pad_value: Mapping[str, Any] | None = None,
+        element_weights: bool | None = None,
         masks: Sequence[str] = (),
         kinds: Mapping[str, Any] | None = None,
         target: str | None = None,
@@ -102,7 +108,7 @@ class Reader:
             raise UsageError(f"pad_value is a dict, such as {{'labels': -1}}, not {pad_value!r}.")
         require_features(self.schema, (*pad_to, *pad_value, *masks))
         chosen = chosen_features(self.schema, features, outputs, transforms)
-        self._preparation = Preparation(
+        preparation = Preparation(
             features=chosen,
             transforms=transforms,
             padded_shapes=padded_shapes(chosen, pad_to),
@@ -114,6 +120,7 @@ class Reader:
             seed=self.seed,
             for_tpu=target == "tpu",
         )
+        self._preparation = with_element_weights(preparation, element_weights, training=self.training)
         require_whole(self.path, self._shards)
         if target == "tpu":
             self._require_fit_for_tpu()
@@ -204,6 +211,14 @@ class Reader:
             lanes=lanes,
         )
 
+    @functools.cached_property
+    def _measured_preparation(self) -> Preparation:
+        def read(trial: Preparation) -> Any:
+            return self._dataset((0, 1), preparation=trial).as_numpy_iterator()
+
+        with ThreadPoolExecutor(1) as pool:  # A new thread runs eagerly, also while the caller builds a graph.
+            return pool.submit(measured, self._preparation, read, records=self.records, training=self.training).result()
+
     def _require_fit_for_tpu(self) -> None:
         preparation = self._preparation
         if preparation.transforms:
@@ -247,6 +262,7 @@ class Reader:
         start_step: int = 0,
         service: str | None = None,
         repeat: bool = False,
+        preparation: Preparation | None = None,
     ) -> Any:
         """One worker's batches, `replicas` of them to a step."""
         index, workers = self._checked_worker(worker)
@@ -259,5 +275,6 @@ class Reader:
 
         from shardwright.readers.tf import graph
 
-        batches = graph.Batches(self._plan, order, paths, self._preparation, replicas=replicas, service=service)
+        preparation = preparation or self._measured_preparation
+        batches = graph.Batches(self._plan, order, paths, preparation, replicas=replicas, service=service)
         return batches.dataset(start_step, repeat=repeat)

@@ -17,7 +17,7 @@ from shardwright.readers.plan import ReadPlan
 from shardwright.readers.preparation import Preparation
 from shardwright.readers.tf import preparing, stream
 from shardwright.readers.tf.ops import as_is
-from shardwright.readers.tf.outputs import evaluation_batch
+from shardwright.readers.tf.outputs import TENSORFLOW
 from shardwright.readers.tf.service import served
 
 _PREFETCHED_STEPS = 2
@@ -123,8 +123,8 @@ class Batches:
     def _arranged(self, positions: Any, batch: dict[str, Any]) -> Any:
         outputs = self._preparation.outputs
         if isinstance(self._order, TrainingOrder):
-            return outputs.for_training(batch)
-        return evaluation_batch(outputs, batch, self._order.is_real(positions), self._order.weight)
+            return outputs.for_training(batch, TENSORFLOW)
+        return outputs.for_evaluation(batch, self._order.is_real(positions), self._order.weight, TENSORFLOW)
 
 
 def _options() -> Any:

@@ -1,17 +1,7 @@
-"""The mask and the weights of an evaluation batch, as tensors."""
-
-from typing import Any
+"""What `readers/outputs.py` needs in order to give a batch of tensors its form."""
 
 import tensorflow as tf
 
-from shardwright.readers.outputs import Outputs, weight_shape
+from shardwright.readers.weights import Library
 
-
-def evaluation_batch(outputs: Outputs, batch: dict[str, Any], is_real: Any, weight: float) -> Any:
-    """A batch in its final form, in which each real row weighs `weight` and padding weighs nothing."""
-
-    def weights_of(target: Any) -> Any:
-        rows = tf.cast(is_real, tf.float32) * weight
-        return tf.reshape(rows, weight_shape(target.shape.as_list(), target.dtype.is_floating))
-
-    return outputs.for_evaluation(batch, is_real, weights_of)
+TENSORFLOW = Library(as_float32=lambda values: tf.cast(values, tf.float32))
