@@ -19,7 +19,10 @@ def test_bytes_splits_orders_and_draws_are_those_of_the_first_release(case):
 
 def test_every_released_name_argument_and_flag_is_still_there():
     released = (HERE / "surface.txt").read_text().splitlines()
-    assert sorted(set(released) - set(surface.lines())) == []
+    lines = surface.lines()
+    # A program that passes a required argument also works once that argument has a default.
+    lines += [line.partition(", default ")[0] + ", required" for line in lines if ", default " in line]
+    assert sorted(set(released) - set(lines)) == []
 
 
 def test_a_program_against_the_first_release_runs():
