@@ -13,7 +13,7 @@ demo: $(VENV)/has-demo  ## Convert real digits, train on the shards, and print t
 test: $(VENV)/has-test  ## The quick tests.
 	$(PYTEST) -m "not slow"
 
-test-all: $(VENV)/has-dali  ## Also clusters, DALI, a browser, the examples and installs.
+test-all: $(VENV)/has-dali $(VENV)/has-trainers  ## Also clusters, DALI, PyTorch, JAX, a browser, the examples and installs.
 	$(PYTEST)
 
 lint: $(VENV)/has-test
@@ -28,12 +28,12 @@ bench-scale: $(VENV)/has-test
 	$(BIN)/python benchmarks/scale.py $(BENCH)
 
 constraints:  ## Pin what is installed now.
-	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/has-demo $(VENV)/has-test: $(VENV)/has-%: pyproject.toml setup.cfg constraints.txt | $(BIN)/python
+$(VENV)/has-demo $(VENV)/has-test $(VENV)/has-trainers: $(VENV)/has-%: pyproject.toml setup.cfg constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[$*]'
 	touch $@
 
