@@ -93,8 +93,8 @@ def describe(name: str, feature: Feature, column: Column) -> Summary:
 def _channels(column: Column, feature: Feature) -> list[Array]:
     """The elements of each channel, where the feature has channels."""
     axis = channel_axis(feature)
-    if axis == 2:
-        return list(column.values.reshape(-1, feature.shape[2]).T)
+    if axis is not None and axis > 0:
+        return list(column.values.reshape(-1, feature.shape[axis]).T)
     if axis == 0 and column.uniform is None:
         records = np.split(column.values, np.cumsum(column.sizes)[:-1])
         return list(np.hstack([record.reshape(feature.shape[0] or 0, -1) for record in records]))
@@ -105,7 +105,9 @@ def _channels(column: Column, feature: Feature) -> list[Array]:
 
 
 def _is_mask_of_ids(feature: Feature, values: Array) -> bool:
-    return feature.is_image and feature.traits.holds_ids and feature.shape[2] == 1 and values.dtype.kind in "iu"
+    axis = channel_axis(feature)
+    has_one_channel = axis is None or feature.shape[axis] == 1
+    return feature.traits.geometry == "nearest" and has_one_channel and values.dtype.kind in "iu"
 
 
 def _describe_files(name: str, feature: Feature, files: list[bytes]) -> Summary:

@@ -45,7 +45,7 @@ class Feature:
         dtype: A NumPy dtype or its name, "bfloat16", "text" or "bytes".
         shape: The size of each axis; None where it varies between records.
         kind: "array", "label" (ids into `classes`), "image", "mask", "volume", "volume_mask", "signal",
-            "signal_mask", "boxes" or "points". docs/format.md gives the shapes of each.
+            "signal_mask", "boxes" or "points". Boxes are float32 [?, 4] by default, and points float32 [?, 2].
         channels_first: Whether the channels of an image, volume, signal or mask are its first axis, not its last.
             One that has only its spatial axes has no channels.
         optional: Whether a record may lack the value.
@@ -57,7 +57,7 @@ class Feature:
         min, max, allowed, finite, max_missing: Expectations, which `validate` and `convert` enforce.
     """
 
-    dtype: str
+    dtype: str = ""
     shape: Shape = ()
     _: KW_ONLY
     kind: str = "array"
@@ -75,11 +75,10 @@ class Feature:
     max_missing: float | None = None
 
     def __post_init__(self) -> None:
-        self._put("dtype", dtypes.canonical(self.dtype))
-        self._put("shape", _as_shape(self.shape))
         for name in ("classes", "allowed", "max_shape"):
             self._put(name, _as_tuple(name, getattr(self, name)))
         self._settle_kind()
+        self._settle_type()
         if self.max_missing:
             self._put("optional", True)
         self._settle_storage()
@@ -99,6 +98,15 @@ class Feature:
                 self._put("kind", "label")
         if not isinstance(self.kind, str) or self.kind not in KINDS:
             raise unknown("kind", self.kind, KINDS)
+
+    def _settle_type(self) -> None:
+        usual_shape = KINDS[self.kind].usual_shape
+        if isinstance(self.dtype, str) and not self.dtype:
+            if usual_shape is None:
+                raise UsageError("'dtype' is missing: only boxes and points can do without.")
+            self._put("dtype", "float32")
+        self._put("dtype", dtypes.canonical(self.dtype))
+        self._put("shape", _as_shape(self.shape) or usual_shape or ())
 
     def _settle_storage(self) -> None:
         if not self.encoding:

@@ -48,6 +48,7 @@ class Kind:
         spatial_axes: For a *grid* of values, how many of its axes lie in space or time. One more holds channels.
         geometry: How a resize treats the values of a grid; None for all else.
         coordinates: What each row along the last axis marks on the record's image, in pixels.
+        usual_shape: That of a feature that gives none. Its dtype is then float32 unless it gives one.
         format_version: The first version of the format that has this kind.
     """
 
@@ -58,6 +59,7 @@ class Kind:
     spatial_axes: int = 0
     geometry: Literal["interpolate", "nearest"] | None = None
     coordinates: Literal["box", "point"] | None = None
+    usual_shape: Shape | None = None
     format_version: int = 1
 
     def lack(self, dtype: str, shape: Shape, class_count: int, channels_first: bool) -> str | None:
@@ -89,6 +91,6 @@ KINDS = {
     "volume_mask": Kind(holds_ids=True, spatial_axes=3, geometry="nearest", format_version=2),
     "signal": Kind(spatial_axes=1, geometry="interpolate", format_version=2),
     "signal_mask": Kind(holds_ids=True, spatial_axes=1, geometry="nearest", format_version=2),
-    "boxes": Kind(needs=_boxes_need, coordinates="box", format_version=2),
-    "points": Kind(needs=_points_need, coordinates="point", format_version=2),
+    "boxes": Kind(needs=_boxes_need, coordinates="box", usual_shape=(None, BOX_COLUMNS), format_version=2),
+    "points": Kind(needs=_points_need, coordinates="point", usual_shape=(None, 2), format_version=2),
 }

@@ -1,13 +1,18 @@
 """What a feature looks like, where its kind does not say. These are the only such guesses."""
 
+import re
 from collections.abc import Sequence
 
 from shardwright.format import dtypes
 from shardwright.format.feature import Feature
-from shardwright.format.kinds import CHANNEL_COUNTS
+from shardwright.format.kinds import BOX_COLUMNS, CHANNEL_COUNTS, POINT_COLUMNS, Shape
 
 _LABEL_NAMES = frozenset({"label", "labels", "class", "classes", "target", "targets", "y"})
 _SMALLEST_SIDE = 8
+_COORDINATE_NAME = re.compile(r"box|point|landmark|joint|kps|kpt", re.IGNORECASE)
+# A "masked_image" or an "unlabeled_image" is the image, while a bare "labeled" may be its mask.
+_MASK_NAME = re.compile(r"mask(?!ed.)|seg(?!mented.)|(?<!un)label(?!l?ed.)", re.IGNORECASE)
+_IMAGE_NAME = re.compile(r"(.*/)?(image|img)s?", re.IGNORECASE)
 
 
 def looks_like_label(name: str, feature: Feature) -> bool:
@@ -44,3 +49,29 @@ def looks_like_picture(feature: Feature) -> bool:
         return True
     is_plane = len(feature.shape) == 2 and all(not size or size >= _SMALLEST_SIDE for size in feature.shape)
     return is_plane and feature.dtype in ("bool", *dtypes.INTEGERS, *dtypes.FLOATS)
+
+
+def has_mask_name(name: str) -> bool:
+    return _MASK_NAME.search(name) is not None and _IMAGE_NAME.fullmatch(name) is None
+
+
+def looks_like_coordinates(name: str, dtype: str, shape: Shape) -> str | None:
+    """The kind, "boxes" or "points", that an array beside an image could be."""
+    if dtype not in dtypes.INTEGERS + dtypes.FLOATS or len(shape) not in (1, 2, 3):
+        return None
+    *rows, columns = shape
+    if columns == BOX_COLUMNS and len(rows) <= 1:
+        kind = "boxes"
+    elif columns in POINT_COLUMNS:
+        kind = "points"
+    else:
+        return None
+    if _COORDINATE_NAME.search(name.rpartition("/")[2]):
+        return kind
+    if len(rows) == 1:
+        return None if rows == [columns] else kind  # A square is rather a matrix.
+    if not rows or dtype == "uint8":
+        return None
+    is_list_of_objects = rows[0] is None and rows[1] is not None
+    is_tiny = any(size is not None and size < _SMALLEST_SIDE for size in rows)
+    return kind if is_list_of_objects or is_tiny else None

@@ -79,6 +79,8 @@ class Schema(Mapping[str, Feature]):
     def from_json(cls, document: Any, *, strict: bool = True) -> "Schema":
         """With `strict`, as for a file that a person typed, an unknown key is an error."""
         document = _checked(document, ("features", "partial"), "features", strict)
+        if "features" not in document:
+            raise UsageError("the key 'features' is missing.")
         entries = document["features"]
         if not isinstance(entries, dict):
             raise UsageError("'features' must be an object with an entry for each feature.")
@@ -120,14 +122,12 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _checked(entry: Any, keys: tuple[str, ...], needed: str, strict: bool) -> dict[str, Any]:
+def _checked(entry: Any, keys: tuple[str, ...], typical: str, strict: bool) -> dict[str, Any]:
     if not isinstance(entry, dict):
-        raise UsageError(f"expected an object with the key {needed!r}, found {json.dumps(entry)[:40]}.")
+        raise UsageError(f"expected an object with the key {typical!r}, found {json.dumps(entry)[:40]}.")
     for key in entry:
         if strict and key not in keys:
             raise unknown("key", key, keys)
-    if needed not in entry:
-        raise UsageError(f"the key {needed!r} is missing.")
     return {key: value for key, value in entry.items() if key in keys}
 
 

@@ -110,7 +110,7 @@ def test_a_manifest_that_cannot_be_trusted_is_an_error(old, new, message):
         (sw.Feature("uint8", (None, 5, 6, 1), kind="volume_mask"), 2),
         (sw.Feature("float32", (None, 2), kind="signal"), 2),
         (sw.Feature("int64", (None,), kind="signal_mask"), 2),
-        (sw.Feature("float32", (None, 4), kind="boxes"), 2),
+        (sw.Feature(kind="boxes"), 2),
         (sw.Feature("float32", (None, 17, 3), kind="points"), 2),
     ],
     ids=repr,
@@ -123,3 +123,21 @@ def test_a_kind_is_stored_with_its_values_in_the_oldest_version_that_has_it(feat
     assert manifest()["format_version"] == version
     assert data.schema["x"].describe() == feature.describe()
     assert_same(data[0]["x"], value)
+
+
+def test_boxes_and_points_need_only_their_kind():
+    put("schema.json", '{"features": {"a": {"kind": "boxes"}, "b": {"kind": "points"}}}')
+    described = [feature.describe() for feature in sw.Schema.load("schema.json").values()]
+    assert described == ["float32[?, 4] boxes", "float32[?, 2] points"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "first"),
+    [("volume", (2, 3, 4, 5), True), ("volume", (2, 3, 4, 5), False), ("signal", (9, 6), False)],
+)
+def test_statistics_go_by_the_declared_channels(kind, shape, first):
+    value = np.random.default_rng(0).normal(size=shape)
+    feature = sw.Feature("float64", shape, kind=kind, channels_first=first)
+    from_dicts([{"x": value}], schema={"x": feature})
+    means = [channel["mean"] for channel in manifest()["statistics"]["train"]["x"]["channels"]]
+    np.testing.assert_allclose(means, [plane.mean() for plane in np.moveaxis(value, 0 if first else -1, 0)])
