@@ -1,4 +1,4 @@
-"""What the arrays of a record are, by the schema and by the Reader's `kinds`.
+"""What the arrays of a record are, by the schema and by the Reader's `kinds`, and which of them belong together.
 
 The Reader's word changes what transforms do with an array, and never how it is parsed.
 """
@@ -11,43 +11,54 @@ from shardwright.errors import UsageError, unknown
 from shardwright.format import dtypes
 from shardwright.format.feature import Feature, shape_text
 from shardwright.format.kinds import KINDS, Kind, Shape
+from shardwright.format.statistics import Statistics
 
-_KEYS = ("kind", "channels_first")
+_KEYS = ("kind", "channels_first", "image")
 
 
 @dataclass(frozen=True)
 class Meaning:
-    """The traits of a kind, and for a grid whether its channels come first."""
+    """The traits of a kind, and where its channels are.
+
+    Attributes:
+        image: For boxes or points, the image in whose pixels they are, if the user has named it.
+    """
 
     traits: Kind
     channels_first: bool = False
+    image: str | None = None
 
-    def require_fit(self, name: str, dtype: str, shape: Shape) -> None:
-        # Transforms make float32 of coordinates, however they are stored.
-        is_real = dtype in dtypes.INTEGERS + dtypes.FLOATS
-        as_moved = "float32" if self.traits.coordinates and is_real else dtype
-        if lack := self.traits.lack(as_moved, shape, 1, self.channels_first):
-            raise UsageError(f"Feature {name!r} is {dtype}{shape_text(shape)}, and its kind needs {lack}.")
+    def lack(self, dtype: str, shape: Shape) -> str | None:
+        """What an array lacks to mean this, if anything."""
+        if self.traits.coordinates and dtype in dtypes.INTEGERS + dtypes.FLOATS:
+            dtype = "float32"  # Transforms make that of coordinates, however they are stored.
+        return self.traits.lack(dtype, shape, 1, self.channels_first)
+
+    @property
+    def is_image(self) -> bool:
+        """Whether this is an image in any layout, and no mask."""
+        return self.traits.spatial_axes == KINDS["image"].spatial_axes and not self.traits.holds_ids
 
 
 def meanings(features: Mapping[str, Feature], kinds: Mapping[str, Any]) -> dict[str, Meaning]:
-    """The meaning of each array of which more is known than its type."""
+    """The meaning of each array of which more is known than its type, in the order of `features`."""
     if not isinstance(kinds, Mapping):
         raise UsageError(f"kinds is a dict such as {{'scan': 'volume'}}, not {kinds!r}.")
-    found = {
-        name: Meaning(feature.traits, feature.channels_first)
-        for name, feature in features.items()
-        if feature.traits != Kind()
-    }
-    for name, given in kinds.items():
-        found[name] = _given(name, given)
-        if name in features:
-            found[name].require_fit(name, features[name].dtype, features[name].shape)
-    return found
+    given = {name: _given(name, entry) for name, entry in kinds.items()}
+    found = {}
+    for name, feature in features.items():
+        if name in given:
+            if lack := given[name].lack(feature.dtype, feature.shape):
+                type_text = feature.dtype + shape_text(feature.shape)
+                raise UsageError(f"Feature {name!r} is {type_text}, and what kinds= calls it needs {lack}.")
+            found[name] = given[name]
+        elif feature.traits != Kind():
+            found[name] = Meaning(feature.traits, feature.channels_first)
+    return found | given
 
 
 def _given(name: str, given: Any) -> Meaning:
-    """`given` is the name of a kind, or the keys that a schema file has for it."""
+    """`given` is the name of a kind, or a dict with that and more."""
     entry = given if isinstance(given, Mapping) else {"kind": given}
     for key in entry:
         if key not in _KEYS:
@@ -55,4 +66,54 @@ def _given(name: str, given: Any) -> Meaning:
     kind = entry.get("kind")
     if not isinstance(kind, str) or kind not in KINDS:
         raise unknown("kind", kind, KINDS)
-    return Meaning(KINDS[kind], bool(entry.get("channels_first")))
+    return Meaning(KINDS[kind], bool(entry.get("channels_first")), entry.get("image"))
+
+
+def prefix(name: str) -> str:
+    """The "objects/" of "objects/box", and "" for a name that is under nothing."""
+    return name[: name.rfind("/") + 1]
+
+
+def row_groups(
+    features: Mapping[str, Feature], meant: Mapping[str, Meaning], statistics: Statistics
+) -> dict[str, list[str]]:
+    """For each list of boxes from which a crop drops rows, the other features that have a row for each box.
+
+    Boxes that are themselves rows of an earlier list, and a fixed number of them under no prefix, keep all their rows.
+    """
+    groups: dict[str, list[str]] = {}
+    for name, feature in features.items():
+        is_list = name in meant and meant[name].traits.coordinates == "box" and len(feature.shape) > 1
+        if not is_list or any(name in group for group in groups.values()):
+            continue
+        least, most = _row_counts(name, feature, statistics)
+        if prefix(name) or least != most:
+            others = [other for other in features if other != name and not _is_plain_grid(meant.get(other))]
+            groups[name] = [other for other in others if _has_rows_of(name, other, features, statistics)]
+    return groups
+
+
+def _is_plain_grid(meaning: Meaning | None) -> bool:
+    """Whether the first axis is known to lie in space. Masks with channels first may have one for each box."""
+    return meaning is not None and meaning.traits.spatial_axes > 0 and not meaning.channels_first
+
+
+def _has_rows_of(boxes: str, other: str, features: Mapping[str, Feature], statistics: Statistics) -> bool:
+    feature = features[other]
+    is_beside = other.startswith(prefix(boxes)) if prefix(boxes) else not prefix(other)
+    if not is_beside or not feature.shape:
+        return False
+    own, others = _row_counts(boxes, features[boxes], statistics), _row_counts(other, feature, statistics)
+    # The counts rule out what cannot have a row for each box, but only where they are known of all records.
+    can_tell = not (feature.optional or features[boxes].optional) and None not in (*own, *others)
+    return own == others or (bool(prefix(boxes)) and not can_tell and feature.shape[0] is None)
+
+
+def _row_counts(name: str, feature: Feature, statistics: Statistics) -> tuple[int | None, int | None]:
+    """The least and the greatest size of the first axis. What is not known is None."""
+    summary = statistics.get(name, {})
+    if feature.shape[0] is not None:
+        return feature.shape[0], feature.shape[0]
+    if "min_shape" in summary:
+        return summary["min_shape"][0], summary["max_shape"][0]
+    return None, feature.max_shape[0] if feature.max_shape else None

@@ -5,7 +5,7 @@ This is all known from the schema and the statistics, so a Reader's arguments ar
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from shardwright.errors import UsageError
@@ -15,7 +15,7 @@ from shardwright.format.kinds import Shape
 from shardwright.format.names import LENGTH, MASK, PRESENT, SHAPE
 from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics
-from shardwright.readers.meanings import Meaning, meanings
+from shardwright.readers.meanings import Meaning, meanings, row_groups
 from shardwright.readers.outputs import Outputs, names_in
 from shardwright.readers.padding import pad_scalar
 
@@ -29,14 +29,29 @@ def batch_dtype(feature: Feature) -> str:
     return feature.dtype
 
 
+class BuiltIn:
+    """What is known of a built-in transform without TensorFlow. Any other callable is a user's function.
+
+    Attributes:
+        features: The features that it was told to apply to.
+    """
+
+    features: list[str] | None = None
+    _drops_boxes = False
+
+
+def _has_user_function(transforms: Sequence[Any]) -> bool:
+    """A user's function may read any feature, and may make those that the Reader's other arguments name."""
+    return not all(isinstance(transform, BuiltIn) for transform in transforms)
+
+
 def chosen_features(
     schema: Schema, features: Sequence[str] | None, outputs: Outputs, transforms: Sequence[Any]
 ) -> dict[str, Feature]:
-    """The stored features that must be parsed."""
+    """The stored features that are asked for, by the Reader's arguments or by its transforms."""
     wanted = [name.removesuffix(LENGTH).removesuffix(SHAPE).removesuffix(PRESENT) for name in outputs.names]
     wanted = [name for name in wanted if name != MASK]
-    # A user's function may read any feature, and may make those that inputs and targets name.
-    has_user_function = any(not hasattr(transform, "apply") for transform in transforms)
+    has_user_function = _has_user_function(transforms)
     if features is not None:
         names = names_in(features)
     elif wanted and not has_user_function:
@@ -60,22 +75,26 @@ def padded_shapes(features: Mapping[str, Feature], pad_to: Mapping[str, Any]) ->
     shapes = {}
     for name, feature in features.items():
         if name in pad_to:
-            shapes[name] = _asked_shape(name, feature, pad_to[name])
+            shapes[name] = asked_shape(name, feature.shape, pad_to[name])
         elif feature.variable_axes and not feature.traits.is_picture and feature.max_shape is not None:
             shapes[name] = feature.max_shape
     return shapes
 
 
-def _asked_shape(name: str, feature: Feature, asked: Any) -> tuple[int, ...]:
+def asked_shape(name: str, shape: Shape, asked: Any) -> tuple[int, ...]:
     """`asked` is one size for all variable axes, a size for each of them, or a whole shape."""
-    sizes = list(asked) if isinstance(asked, Sequence) else [asked] * feature.variable_axes
-    if len(sizes) == len(feature.shape):
-        sizes = [size for size, fixed in zip(sizes, feature.shape, strict=True) if fixed is None]
+    sizes = list(asked) if isinstance(asked, Sequence) else [asked] * shape.count(None)
+    if len(sizes) == len(shape):
+        sizes = [size for size, fixed in zip(sizes, shape, strict=True) if fixed is None]
     are_sizes = all(hasattr(size, "__index__") and size >= 0 for size in sizes)
-    if not sizes or len(sizes) != feature.variable_axes or not are_sizes:
-        raise UsageError(f"pad_to needs a size for each variable axis of {name!r}, which is {feature.describe()}.")
+    if not sizes or len(sizes) != shape.count(None) or not are_sizes:
+        raise UsageError(f"pad_to needs a size for each variable axis of {name!r}, whose shape is {shape_text(shape)}.")
     remaining = iter(sizes)
-    return tuple(int(next(remaining)) if fixed is None else fixed for fixed in feature.shape)
+    return tuple(int(next(remaining)) if fixed is None else fixed for fixed in shape)
+
+
+def variable_axes(shape: Shape) -> tuple[int, ...]:
+    return tuple(axis for axis, size in enumerate(shape) if size is None)
 
 
 def size_name(name: str, feature: Feature) -> str:
@@ -96,10 +115,16 @@ class Preparation:
     """The way from a serialized record to a row of a batch: parse `features`, transform, pad, and keep `outputs`.
 
     Attributes:
+        schema: That of the dataset, with the features that are not read.
+        unasked: The boxes that are parsed only so that a crop can drop the rows that belong to them.
+        padded_shapes: The shape to which each feature is padded if no transform runs.
+        pad_to: The sizes that the user gave, which apply to a value as the transforms leave it.
         pad_values: What stands in a feature's padding and gaps, where that is not zero.
         masks: The arrays that the user says are masks.
         kinds: What the user says that arrays are.
         statistics: Those of the split that is read.
+        split_statistics: Those of each split of the dataset.
+        warned: The warnings that were given. A graph is traced several times, and each is given once.
     """
 
     features: Mapping[str, Feature]
@@ -112,6 +137,64 @@ class Preparation:
     statistics: Statistics
     seed: int
     for_tpu: bool
+    schema: Mapping[str, Feature] = field(default_factory=dict)
+    unasked: Sequence[str] = ()
+    pad_to: Mapping[str, Any] = field(default_factory=dict)
+    split_statistics: Mapping[str, Statistics] = field(default_factory=dict)
+    warned: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(
+        cls,
+        schema: Schema,
+        *,
+        features: Sequence[str] | None,
+        outputs: Outputs,
+        transforms: Sequence[Any],
+        pad_to: Mapping[str, Any],
+        pad_values: Mapping[str, Any],
+        masks: Sequence[str],
+        kinds: Mapping[str, Any],
+        statistics: Statistics,
+        split_statistics: Mapping[str, Statistics],
+        seed: int,
+        for_tpu: bool,
+    ) -> "Preparation":
+        """From a Reader's arguments, which are checked."""
+        for transform in transforms:
+            if not callable(transform):
+                raise UsageError(f"A transform is called as fn(record, seed), and {transform!r} cannot be called.")
+        meant = meanings(schema, kinds)
+        require_features(schema, masks)
+        if not _has_user_function(transforms):
+            images = [meaning.image for meaning in meant.values() if meaning.image]
+            require_features(schema, (*pad_to, *pad_values, *kinds, *images))
+
+        chosen = chosen_features(schema, features, outputs, transforms)
+        unasked = []
+        if any(isinstance(transform, BuiltIn) and transform._drops_boxes for transform in transforms):
+            groups = row_groups(schema, meant, statistics)
+            unasked = [boxes for boxes, rows in groups.items() if boxes not in chosen and chosen.keys() & rows]
+        # A transform may make a feature of fixed size vary.
+        stored_pad_to = {name: pad_to[name] for name in pad_to.keys() & chosen.keys()}
+        if transforms:
+            stored_pad_to = {name: size for name, size in stored_pad_to.items() if chosen[name].variable_axes}
+        return cls(
+            schema=schema,
+            features=chosen | {name: schema[name] for name in unasked},
+            unasked=unasked,
+            transforms=transforms,
+            padded_shapes=padded_shapes(chosen, stored_pad_to),
+            pad_to=pad_to,
+            pad_values=pad_values,
+            outputs=outputs,
+            masks=masks,
+            kinds=kinds,
+            statistics=statistics,
+            split_statistics=split_statistics,
+            seed=seed,
+            for_tpu=for_tpu,
+        )
 
     def __post_init__(self) -> None:
         if self.transforms:  # They may shorten a feature before it is padded.
@@ -126,10 +209,10 @@ class Preparation:
                 )
 
     def variable_axes(self, name: str) -> tuple[int, ...]:
-        """The axes along which a value is padded."""
+        """The axes along which a value is padded if no transform runs."""
         if name not in self.features:
             return (0,)
-        return tuple(axis for axis, size in enumerate(self.features[name].shape) if size is None)
+        return variable_axes(self.features[name].shape)
 
     def pad_scalars(self, types: Mapping[str, ValueType]) -> dict[str, Any]:
         """`pad_values`, each in the dtype that its feature has among `types`, which are those of a padded record."""
@@ -141,7 +224,7 @@ class Preparation:
 
     @property
     def meanings(self) -> dict[str, Meaning]:
-        return meanings(self.features, self.kinds)
+        return meanings({**self.schema, **self.features}, self.kinds)
 
     def untransformed_types(self) -> dict[str, ValueType]:
         """What a record holds once it is parsed and padded, if no transform runs."""
@@ -162,7 +245,7 @@ class Preparation:
             if name in self.features and self.features[name].traits.is_picture:
                 fix = "Add sw.transforms.Resize(size), CenterCrop(size) or RandomCrop(size) to transforms=[...]"
             else:
-                fix = "End the transform that makes it with tf.ensure_shape"
+                fix = f"Pass pad_to={{{name!r}: N}}, or end the transform that makes it with tf.ensure_shape"
             shape = "unknown" if value.shape is None else shape_text(value.shape)
             raise UsageError(f"Feature {name!r} has the shape {shape}, and batches need a static one. {fix}.")
 

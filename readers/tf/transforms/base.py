@@ -7,13 +7,14 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright.readers.outputs import names_in
+from shardwright.readers.preparation import BuiltIn
 from shardwright.readers.tf.roles import Roles
 
 Record = dict[str, Any]
 Names = str | Sequence[str] | None
 
 
-class Transform(ABC):
+class Transform(BuiltIn, ABC):
     """The base of the built-in transforms, to which the Reader also tells what the schema knows.
 
     A transform applies to `features`, or else to all that it finds fit.
