@@ -21,7 +21,7 @@ from shardwright.readers.dali import DaliReader
 from shardwright.readers.measuring import measured, with_element_weights
 from shardwright.readers.outputs import Outputs, Selection, names_in
 from shardwright.readers.plan import SHUFFLE_MEMORY, ReadPlan
-from shardwright.readers.preparation import Preparation, chosen_features, padded_shapes, require_features, tpu_dtypes
+from shardwright.readers.preparation import Preparation, tpu_dtypes
 from shardwright.readers.selection import select
 from shardwright.storage.paths import Path, parse_size
 
@@ -87,7 +87,8 @@ class Reader:
         lanes: int | None = None,
     ) -> None:
         self.path = storage.locate(path)
-        selected = select(self.path, Manifest.load(self.path), split)
+        manifest = Manifest.load(self.path)
+        selected = select(self.path, manifest, split)
         self.split = selected.name
         self.schema = selected.schema
         self.records = selected.records
@@ -106,17 +107,17 @@ class Reader:
         pad_to, pad_value, masks = pad_to or {}, pad_value or {}, names_in(masks)
         if not isinstance(pad_value, Mapping):
             raise UsageError(f"pad_value is a dict, such as {{'labels': -1}}, not {pad_value!r}.")
-        require_features(self.schema, (*pad_to, *pad_value, *masks))
-        chosen = chosen_features(self.schema, features, outputs, transforms)
-        preparation = Preparation(
-            features=chosen,
-            transforms=transforms,
-            padded_shapes=padded_shapes(chosen, pad_to),
-            pad_values=pad_value,
+        preparation = Preparation.of(
+            self.schema,
+            features=features,
             outputs=outputs,
+            transforms=transforms,
+            pad_to=pad_to,
+            pad_values=pad_value,
             masks=masks,
             kinds=kinds or {},
             statistics=selected.statistics,
+            split_statistics=manifest.statistics,
             seed=self.seed,
             for_tpu=target == "tpu",
         )
