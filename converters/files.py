@@ -32,7 +32,8 @@ class _FilesPart:
     labels: Array | None
 
     def origin(self, position: int) -> str:
-        return storage.shown(f"{self.root}/{self.names[np.searchsorted(self.rows.positions(), position)]}")
+        row = int(np.searchsorted(self.rows.positions(), position))
+        return storage.shown(f"{self.root}/{self.names[row]}")
 
     def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
         positions = self.rows.positions()

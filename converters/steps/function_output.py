@@ -91,10 +91,14 @@ def output_survey(survey: Survey, found: Sequence[FunctionResult], functions: Fu
     features = _features(spooled, marks, survey.features, functions.declared)
     notes = [*survey.notes, *_effect_notes([result.effects for result in found])]
     for name, before in survey.features.items():
-        if before.classes and name in features and not features[name].classes and name not in functions.declared:
+        if name not in features or name in functions.declared:
+            continue
+        if before.classes and not features[name].classes:
             notes.append(
                 f"The steps changed the values of {name}, so it has lost its class names. A schema gives it new ones."
             )
+        if before.traits.coordinates and not features[name].traits.coordinates:
+            notes.append(f"The steps changed the values of {name}, so it is a plain array. A schema marks it again.")
     token = digest([functions.key, *(block.crc for block in spooled.blocks)])
     return derived(
         survey,
@@ -146,6 +150,10 @@ def _features(
             features[name] = mark.retyped(shape=seen.shape, optional=seen.optional, max_shape=None)
         elif mark is not None and mark.classes and seen.dtype in dtypes.INTEGERS:
             features[name] = replace(seen, classes=mark.classes, provenance=mark.provenance)
+        elif mark is not None and not mark.traits.lack(seen.dtype, seen.shape, 0, mark.channels_first):
+            features[name] = replace(
+                seen, kind=mark.kind, channels_first=mark.channels_first, provenance=mark.provenance
+            )
         else:
             features[name] = replace(seen, provenance=mark is not None and mark.provenance)
     return features

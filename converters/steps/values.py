@@ -1,7 +1,8 @@
 """Blocks as the dicts that a function takes, and the dicts that it gives as blocks again.
 
-Most of a feature can be seen from its values. What cannot is its *mark*: that it is an image, a label with these
-classes, or provenance. A mark follows a value through a function for as long as the function leaves the value alone.
+Most of a feature can be seen from its values. What cannot is its *mark*: its kind, such as an image or a label with
+these classes, and whether it is provenance. A mark follows a value through a function for as long as the function
+leaves the value alone.
 """
 
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,7 @@ from shardwright.converters.steps.lazy import Lazy, Record, loaded, unloaded
 from shardwright.errors import DataError, context
 from shardwright.format import dtypes
 from shardwright.format.feature import Feature
+from shardwright.format.kinds import KINDS
 from shardwright.format.names import flatten
 from shardwright.images import pixels
 from shardwright.images.header import sniff
@@ -32,7 +34,7 @@ def marks_of(features: Mapping[str, Feature]) -> dict[str, Feature]:
             marks[name] = Feature(
                 feature.dtype, (None, None, feature.shape[2]), kind=feature.kind, encoding=feature.encoding
             )
-        elif feature.provenance or feature.traits.names_classes:
+        elif feature.provenance or feature.traits != KINDS["array"]:
             marks[name] = feature
     return marks
 
@@ -94,18 +96,23 @@ def _with_gaps(column: Column, values: Iterator[Any]) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class Given:
-    """A marked value as it was given to a function, and a copy of it, if it is an array of class ids."""
+    """A marked value as it was given to a function, and a copy of it, if it is an array that must stay the same."""
 
     mark: Feature
     value: Any
     copy: Any
 
 
+def _must_stay_the_same(mark: Feature) -> bool:
+    """Other ids may mean other classes, and other coordinates may be in other units."""
+    return mark.traits.names_classes or mark.traits.coordinates is not None
+
+
 def given_values(record: dict[str, Any], marks: Marks) -> dict[str, Given]:
     given = {}
     for name, mark in marks.items():
         value = dict.get(record, name)
-        copy = value.copy() if isinstance(value, np.ndarray) and mark.traits.names_classes else value
+        copy = value.copy() if isinstance(value, np.ndarray) and _must_stay_the_same(mark) else value
         given[name] = Given(mark, value, copy)
     return given
 
@@ -160,13 +167,23 @@ def _follow(name: str, value: Any, given: Mapping[str, Given]) -> tuple[Feature 
     if source.mark.traits.is_picture:
         with context(f"feature {name!r}"):
             return _new_picture(loaded(value), source.mark)
-    if source.mark.traits.names_classes and not _is_same(value, source):
-        return None, value  # Other ids may mean other classes.
+    if _must_stay_the_same(source.mark) and not _is_same(value, source):
+        return None, value
+    if source.mark.traits.spatial_axes and not _has_layout(value, source.mark):
+        return None, value
     return source.mark, value
 
 
+def _has_layout(value: Any, mark: Feature) -> bool:
+    """Whether a new array has the dtype, the axes and the channels of a grid, such as a volume."""
+    if not isinstance(value, np.ndarray) or (value.dtype.name, value.ndim) != (mark.dtype, len(mark.shape)):
+        return False
+    axis = 0 if mark.channels_first else -1
+    return value.ndim == mark.traits.spatial_axes or value.shape[axis] == mark.shape[axis]
+
+
 def _is_same(value: Any, source: Given) -> bool:
-    if not source.mark.traits.names_classes:
+    if not _must_stay_the_same(source.mark):
         return not isinstance(value, Lazy)
     if value is source.copy:
         return True

@@ -143,6 +143,24 @@ def test_changed_labels_lose_their_names_and_other_pixels_become_arrays():
     assert "label, so it has lost its class names" in result.notes[0]
 
 
+def test_volumes_and_boxes_keep_their_kinds_while_they_can_still_be_true():
+    volume = sw.Feature("uint8", (2, None, 4, 4), kind="volume", channels_first=True)
+    boxes = sw.Feature("float32", (None, 4), kind="boxes")
+    schema = sw.Schema({"cut": volume, "flat": volume, "box": boxes, "moved": boxes})
+    record = {name: np.ones((3, 4) if schema[name] == boxes else (2, 3, 4, 4), schema[name].dtype) for name in schema}
+    convert(sw.Records([record]), "in", schema=schema)
+
+    def change(record):
+        record["moved"] /= 4
+        return record | {"same": record["cut"], "cut": record["cut"][:, :2], "flat": record["flat"][0]}
+
+    result = convert(sw.Stored("in").map(change))
+    kinds = {name: feature.kind for name, feature in result.schema.items()}
+    assert kinds == {"cut": "volume", "flat": "array", "box": "boxes", "moved": "array", "same": "volume"}
+    assert result.schema["cut"].channels_first
+    assert any("values of moved" in note for note in result.notes)
+
+
 def test_an_append_matches_kept_labels_by_name_and_takes_python_floats():
     convert(
         sw.Records([{"kind": "b", "x": np.float32(1)}]),
