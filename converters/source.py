@@ -8,6 +8,7 @@ needs to know nothing of them.
 
 import hashlib
 import math
+import os
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -177,6 +178,7 @@ class Stepping:
         durable: A folder that every worker sees, and that a killed job finds again.
         is_sample: Whether a few records will do, as in a dry run.
         shares, is_ordered: The splits that are asked for by share, and whether they are consecutive.
+        split_by: The feature whose values each stay in one split, if there is one.
     """
 
     survey: Callable[["Stepped", "Context"], Survey]
@@ -185,6 +187,7 @@ class Stepping:
     is_sample: bool = False
     shares: Mapping[str, float] | None = None
     is_ordered: bool = False
+    split_by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -302,6 +305,10 @@ class Source(ABC):
     def map_batches(self, function: Callable[..., Any], size: int = 256) -> "Source":
         """`function(batch)` takes and gives a dict of arrays or lists, for up to `size` records."""
         return Stepped(self, specs.MapBatches(function, size))
+
+    def join(self, table: "Source | str | os.PathLike[str]", on: str) -> "Source":
+        """Add the features of the one row of `table` that has the record's value of `on`. Without one, it is bad."""
+        return Stepped(self, specs.Join(table, on))
 
 
 class Stepped(Source):

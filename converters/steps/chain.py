@@ -1,5 +1,6 @@
 """The survey of a source with steps: the source's own, passed through each step in turn."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -7,13 +8,18 @@ from shardwright.converters.source import Context, Stepped, Survey, digest
 from shardwright.converters.steps import specs
 from shardwright.converters.steps.derived import conformed
 from shardwright.converters.steps.functions import with_functions
+from shardwright.converters.steps.join import with_join
 from shardwright.errors import DataError
+
+# A source may narrow these by what it sees, so that "007" becomes 7, and 0.1 a float32.
+_UNNARROWED = ("text", "float64")
 
 
 def survey_steps(source: Stepped, context: Context) -> Survey:
     assert context.stepping is not None
     # What the user declares is about the records that come out of the last step.
-    inner = replace(context, declared={}, casts={}, reshaped=frozenset(), is_partial=True, new_classes=False)
+    casts = _source_casts(source.steps, context)
+    inner = replace(context, declared={}, casts=casts, reshaped=frozenset(), is_partial=True, new_classes=False)
     survey = _base_survey(source, context, inner)
     place = 0
     for is_function, group in groupby(source.steps, lambda step: isinstance(step, specs.FunctionStep)):
@@ -24,8 +30,25 @@ def survey_steps(source: Stepped, context: Context) -> Survey:
             survey = with_functions(
                 conformed(survey), functions, context if is_last else inner, context.stepping, place
             )
+        else:
+            for number, step in enumerate(steps, place):
+                survey = _with_step(survey, step, inner, number)
         place += len(steps)
     return survey
+
+
+def _source_casts(steps: Sequence[specs.Step], context: Context) -> dict[str, str]:
+    """The dtypes to read the source in. They are known only where no function stands between it and the shards."""
+    if any(isinstance(step, specs.FunctionStep) and not isinstance(step, specs.Filter) for step in steps):
+        return {}
+    dtypes = {name: feature.dtype for name, feature in context.declared.items()} | dict(context.casts)
+    return {name: dtype for name, dtype in dtypes.items() if dtype in _UNNARROWED}
+
+
+def _with_step(survey: Survey, step: specs.Step, context: Context, place: int) -> Survey:
+    if isinstance(step, specs.Join):
+        return with_join(survey, step, context, place)
+    raise AssertionError(step)
 
 
 def _base_survey(source: Stepped, context: Context, inner: Context) -> Survey:

@@ -1,10 +1,12 @@
 """What each step is asked to do, checked as it is asked. Sources hold these, so nothing here imports a source."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from shardwright import storage
 from shardwright.errors import UsageError
 
 
@@ -69,3 +71,41 @@ class MapBatches(FunctionStep):
 
     def arguments(self) -> dict[str, Any]:
         return {"function": self.name, "size": self.size}
+
+
+def _require_name(what: str, value: Any) -> None:
+    if not isinstance(value, str) or not value:
+        raise UsageError(f"{what} is the name of a feature, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Join(Step):
+    """`table` is a source, or the URL of a table's file. `on` is "KEY", or "KEY=COLUMN" where their names differ."""
+
+    method = "join"
+    table: Any
+    on: str
+
+    def __post_init__(self) -> None:
+        _require_name("The key of a join", self.on)
+        if isinstance(self.table, str | os.PathLike):
+            object.__setattr__(self, "table", storage.locate(self.table))
+        elif not hasattr(self.table, "survey"):
+            raise UsageError(
+                f"join takes a path or a source, such as sw.Table(...), not a {type(self.table).__name__}."
+            )
+
+    @property
+    def name(self) -> str:
+        """The table, as messages call it."""
+        return storage.shown(self.table) if isinstance(self.table, str) else "the joined table"
+
+    def keys(self, features: Collection[str]) -> tuple[str, str]:
+        """The key's name among the records' `features`, and in the table."""
+        key, is_renamed, column = self.on.partition("=")
+        if self.on in features or not is_renamed:
+            return self.on, self.on
+        return key, column
+
+    def arguments(self) -> dict[str, Any]:
+        return {"table": self.table if isinstance(self.table, str) else self.table.describe(), "on": self.on}

@@ -5,7 +5,7 @@ import wave
 import numpy as np
 
 import shardwright as sw
-from helpers import column, put
+from helpers import column, noise, put, write_h5
 
 PREPARE = """
 def is_english(record):
@@ -34,6 +34,9 @@ def set_up(run):
     put("prepare.py", PREPARE)
     for index, name in enumerate(["cat/a", "cat/b", "dog/c"]):
         put(f"clips/{name}.wav", wav(np.arange(index + 2)))
+    write_h5("scans.h5", id=[1, 2], scan=noise(2, 4))
+    put("labels.csv", "id,grade\n2,high\n1,low\n")
+    put("speakers.csv", "name,age\nc,30\nb,20\na,10\n")
     run.names["load_model"] = lambda: lambda texts: np.float32([[len(text), 1] for text in texts])
 
 
@@ -44,3 +47,5 @@ def check(run):
     assert len(sw.open("hours")) == 365 * 24
     assert column(sw.open("sounds"), "audio") == [[0, 1], [0, 1, 2], [0, 1, 2, 3]]
     assert sw.open("sounds").schema["label"].classes == sw.open("raw").schema["label"].classes == ("cat", "dog")
+    assert column(sw.open("scans"), "grade") == ["low", "high"]
+    assert column(sw.open("speakers"), "age") == [10, 20, 30]

@@ -1,0 +1,106 @@
+"""The value of one feature in each record, spelled as text, so that values match whatever their dtype.
+
+The integer 7, the float 7.0, the text "7" and a class that is named 7 are all one key. "007" is another. NaN, NaT
+and empty text are no key, as a missing value is none.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardwright.blocks.checks import value_text
+from shardwright.blocks.columns import Block, binary_array, binary_parts
+from shardwright.errors import UsageError, unknown
+from shardwright.format import dtypes
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature
+
+NO_KEY = -1
+
+
+def require_key(name: str, features: dict[str, Feature], where: str) -> None:
+    """`where` completes "feature ...", as in "to join on"."""
+    if name not in features:
+        raise unknown(f"feature {where}", name, features)
+    if features[name].shape not in ((), (1,)) or features[name].dtype in dtypes.COMPLEX:
+        raise UsageError(f"The feature {where} needs one value a record, and {name!r} is {features[name].describe()}.")
+
+
+@dataclass(frozen=True)
+class BlockKeys:
+    """The keys of a block, as a task can give them: position `positions[i]` has the spelling number `codes[i]`."""
+
+    positions: Array
+    codes: Array
+    data: Array
+    offsets: Array
+
+    @classmethod
+    def of(cls, block: Block, name: str, feature: Feature) -> "BlockKeys":
+        """`block` must be conformed."""
+        column = block.columns[name]
+        if isinstance(column.values, np.ndarray):
+            distinct, codes = np.unique(column.values, return_inverse=True)
+            spellings = _spelled(distinct, feature)
+        else:
+            coded = pc.dictionary_encode(column.values.cast(pa.large_binary()))
+            spellings, codes = coded.dictionary, coded.indices.to_numpy()
+        data, offsets = binary_parts(spellings.cast(pa.large_binary()))
+        is_key = (np.diff(offsets) > 0)[codes]
+        return cls(block.positions[column.rows][is_key], codes[is_key].astype(np.int32), data, offsets)
+
+
+def _spelled(values: Array, feature: Feature) -> pa.Array:
+    if feature.classes is not None:
+        return pa.array([feature.classes[index] for index in values.tolist()], pa.large_string())
+    if feature.dtype in dtypes.INTEGERS:
+        return pa.array(values).cast(pa.large_string())
+    if values.dtype.kind == "M":
+        texts = np.where(np.isnat(values), "", np.datetime_as_string(values, unit="auto")).tolist()
+    elif feature.dtype in dtypes.FLOATS:
+        texts = [_float_text(value) for value in values]
+    else:
+        texts = [str(value) for value in values]
+    return pa.array(texts, pa.large_string())
+
+
+def _float_text(value: Any) -> str:
+    number = float(value)
+    if math.isnan(number):
+        return ""
+    return str(int(number)) if number.is_integer() else str(value)
+
+
+@dataclass(frozen=True)
+class Keys:
+    """`codes` has each position's index into the distinct `spellings`, or NO_KEY."""
+
+    codes: Array
+    spellings: pa.Array
+
+    @classmethod
+    def merged(cls, blocks: Sequence[BlockKeys], count: int) -> "Keys":
+        spellings = [binary_array(block.data, block.offsets) for block in blocks]
+        coded = pc.dictionary_encode(pa.concat_arrays([pa.array([], pa.large_binary()), *spellings]))
+        renumbered, start = coded.indices.to_numpy(), 0
+        codes = np.full(count, NO_KEY, np.int32)
+        for block, own in zip(blocks, spellings, strict=True):
+            codes[block.positions] = renumbered[start + block.codes]
+            start += len(own)
+        return cls(codes, coded.dictionary)
+
+    def are_exact(self, feature: Feature) -> bool:
+        """Whether no other key could have been rounded to one of these."""
+        if feature.dtype not in dtypes.FLOATS:
+            return True
+        numbers = np.array([float(text) for text in self.spellings.to_pylist() if text])
+        values = numbers.astype(dtypes.numpy_dtype(feature.dtype))
+        return bool(((numbers == numbers.round()) & (np.spacing(abs(values)) <= 1)).all())
+
+    def shown(self, code: int) -> str:
+        return value_text(self.spellings[code].as_py().decode(errors="replace"))
