@@ -310,6 +310,11 @@ class Source(ABC):
         """Add the features of the one row of `table` that has the record's value of `on`. Without one, it is bad."""
         return Stepped(self, specs.Join(table, on))
 
+    def windows(self, size: int, step: int = 1, by: str | Sequence[str] | None = None) -> "Source":
+        """Stack each `size` consecutive records that share their value of `by`, starting anew every `step`."""
+        names = tuple(by) if isinstance(by, list | tuple) else (by,)
+        return Stepped(self, specs.Windows(size, step, () if by is None else names))
+
 
 class Stepped(Source):
     """A source with one more step."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
 
 from shardwright.blocks.conform import Rules
+from shardwright.converters.shares import exact_counts
 from shardwright.converters.source import Mapper, Survey, spans
-from shardwright.errors import Placeholder, UsageError, counted, listing, option
+from shardwright.errors import Placeholder, UsageError, listing, option
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.hashing import mix, salt
@@ -57,21 +57,6 @@ def keys_at_ranks(keys: Callable[[], Iterator[Array]], ranks: Sequence[int]) -> 
     kept_ends = np.cumsum(np.where(is_needed, counts, 0))
     found: Array = kept[kept_ends[holders] - (ends[holders] - ranks)]
     return found
-
-
-def exact_counts(shares: Mapping[str, float], count: int, *, may_be_empty: bool = False) -> list[int]:
-    """Each share of `count`, rounded so that the largest remainders go up."""
-    exact = [Fraction(str(share)) for share in shares.values()]
-    quotas = [share * count / sum(exact) for share in exact]
-    counts = [int(quota) for quota in quotas]
-    for index in sorted(range(len(counts)), key=lambda i: counts[i] - quotas[i])[: count - sum(counts)]:
-        counts[index] += 1
-    for name, size in zip(shares, counts, strict=True):
-        if not size and not may_be_empty:
-            raise UsageError(
-                f"Split {name!r} would be empty: {shares[name]:g} of {counted(count, 'record')} rounds to 0."
-            )
-    return counts
 
 
 @dataclass(frozen=True)

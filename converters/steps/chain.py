@@ -9,6 +9,7 @@ from shardwright.converters.steps import specs
 from shardwright.converters.steps.derived import conformed
 from shardwright.converters.steps.functions import with_functions
 from shardwright.converters.steps.join import with_join
+from shardwright.converters.steps.windows import with_windows
 from shardwright.errors import DataError
 
 # A source may narrow these by what it sees, so that "007" becomes 7, and 0.1 a float32.
@@ -48,6 +49,8 @@ def _source_casts(steps: Sequence[specs.Step], context: Context) -> dict[str, st
 def _with_step(survey: Survey, step: specs.Step, context: Context, place: int) -> Survey:
     if isinstance(step, specs.Join):
         return with_join(survey, step, context, place)
+    if isinstance(step, specs.Windows):
+        return with_windows(survey, step, context)
     raise AssertionError(step)
 
 

@@ -109,3 +109,20 @@ class Join(Step):
 
     def arguments(self) -> dict[str, Any]:
         return {"table": self.table if isinstance(self.table, str) else self.table.describe(), "on": self.on}
+
+
+@dataclass(frozen=True)
+class Windows(Step):
+    method = "windows"
+    size: int
+    step: int
+    by: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        require_count("The size of a window", self.size)
+        require_count("The step between windows", self.step)
+        for name in self.by:
+            _require_name("What windows go by", name)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"size": self.size, "stride": self.step, "by": list(self.by) or None}

@@ -37,6 +37,7 @@ def set_up(run):
     write_h5("scans.h5", id=[1, 2], scan=noise(2, 4))
     put("labels.csv", "id,grade\n2,high\n1,low\n")
     put("speakers.csv", "name,age\nc,30\nb,20\na,10\n")
+    put("sensors.csv", "station,level\n" + "".join(f"{'ab'[i % 2]},{i}\n" for i in range(400)))
     run.names["load_model"] = lambda: lambda texts: np.float32([[len(text), 1] for text in texts])
 
 
@@ -49,3 +50,4 @@ def check(run):
     assert sw.open("sounds").schema["label"].classes == sw.open("raw").schema["label"].classes == ("cat", "dog")
     assert column(sw.open("scans"), "grade") == ["low", "high"]
     assert column(sw.open("speakers"), "age") == [10, 20, 30]
+    assert sw.open("windows").splits == {"train": 2 * (160 - 29), "val": 2 * (40 - 29)}

@@ -1,0 +1,240 @@
+"""`windows`: records that each hold some consecutive records of a series.
+
+A *series* is the records with one value of `by`, in the source's order; several may be interleaved. A series is cut
+into *runs* at each bad record and wherever the split changes, and the windows slide along each run.
+
+Each new record stands for one position of the source: a window for that of its last record, and a reject for its own.
+They are numbered in that order, so a worker reads the source once, and holds only the records of unfinished windows.
+"""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from shardwright import limits
+from shardwright.blocks.columns import ranges
+from shardwright.converters.source import Context, PartTask, Rows, Survey, digest
+from shardwright.converters.steps import specs
+from shardwright.converters.steps.derived import asked_shares, derived, is_seeded, split_changes, with_ordered_splits
+from shardwright.converters.steps.keys import NO_KEY, BlockKeys, Keys, require_key
+from shardwright.converters.steps.reading import Checked, decoded, pass_tasks, value_bytes
+from shardwright.converters.steps.window_parts import PRESENT, Windowing, WindowPart
+from shardwright.errors import DataError, UsageError, counted, listing, option, size_text
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature
+
+
+@dataclass(frozen=True)
+class _SeriesResult:
+    keys: dict[str, list[BlockKeys]]
+    checked: Checked
+
+
+def _read_series(task: PartTask, by: Mapping[str, Feature]) -> _SeriesResult:
+    result = _SeriesResult({name: [] for name in by}, Checked())
+    for block in task.part.blocks():
+        result.checked.add(block)
+        for name, feature in by.items():
+            result.keys[name].append(BlockKeys.of(block, name, feature))
+    if result.checked.reasons and by:  # A record that is bad in another feature may still tell its series.
+        for block in task.part.blocks(list(by)):
+            bad = block.take(np.flatnonzero(np.isin(block.positions, result.checked.positions())))
+            for name, feature in by.items():
+                result.keys[name].append(BlockKeys.of(bad, name, feature))
+    return result
+
+
+def _series(survey: Survey, by: Sequence[str], context: Context) -> tuple[Array, Checked]:
+    """The number of each record's series, or NO_KEY, and the bad records."""
+    work = partial(_read_series, by={name: survey.features[name] for name in by})
+    results = context.map("Finding windows", work, pass_tasks(survey))
+    checked = Checked.merged(result.checked for result in results)
+    series, has_none = np.zeros(survey.count, np.int32), np.zeros(survey.count, bool)
+    for index, name in enumerate(by):
+        keys = Keys.merged([block for result in results for block in result.keys[name]], survey.count)
+        for position in np.flatnonzero(keys.codes == NO_KEY).tolist():
+            checked.reasons.setdefault(position, f"feature {name!r} has no value, so the record is in no series")
+        has_none |= keys.codes == NO_KEY
+        if index == 0:
+            series = keys.codes
+        else:
+            pairs = series.astype(np.int64) * len(keys.spellings) + keys.codes
+            series = np.unique(pairs, return_inverse=True)[1].astype(np.int32)
+    series[has_none] = NO_KEY
+    checked.admit(survey, context)
+    return series, checked
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """`order` has the positions, series after series. Each run is the `sizes[i]` of them from `starts[i]`."""
+
+    order: Array
+    starts: Array
+    sizes: Array
+
+    @classmethod
+    def of(cls, survey: Survey, series: Array, bad: Array) -> "_Runs":
+        order = np.argsort(series, kind="stable")
+        is_bad = np.zeros(survey.count, bool)
+        is_bad[bad] = True
+        is_bad = is_bad[order]
+        is_cut = (np.diff(series[order]) != 0) | is_bad[1:] | is_bad[:-1] | split_changes(survey, order)
+        strays = np.flatnonzero(series == NO_KEY)
+        if len(strays):  # Such a record may be missing from any series, so it cuts them all.
+            is_cut |= np.diff(np.searchsorted(strays, order)) != 0
+        starts = np.append(0, np.flatnonzero(is_cut) + 1)
+        sizes = np.diff(starts, append=survey.count)
+        return cls(order, starts[~is_bad[starts]], sizes[~is_bad[starts]])
+
+    def ends(self, size: int, step: int) -> Array:
+        """The place in `order` of each window's last record, ascending."""
+        counts = np.maximum(0, (self.sizes - size) // step + 1)
+        numbers = ranges(np.zeros_like(counts), counts)
+        ends: Array = np.repeat(self.starts + size - 1, counts) + numbers * step
+        return ends
+
+
+def _first_new(ends: Array, size: int) -> Array:
+    """For windows that end at ascending places, the first place of each that the one before does not cover."""
+    firsts: Array = np.maximum(ends - size + 1, np.append(0, ends[:-1] + 1))
+    return firsts
+
+
+def with_windows(survey: Survey, step: specs.Windows, context: Context) -> Survey:
+    for name in step.by:
+        require_key(name, survey.features, "to make windows by")
+    source = with_ordered_splits(decoded(survey), context)
+    features = _features(source.features, step)
+    series, checked = _series(source, step.by, context)
+    runs = _Runs.of(source, series, checked.positions())
+    windowing = Windowing(source.features, step.size, step.by, is_sample=survey.scale != 1)
+    notes, scale = [*survey.notes, *checked.notes(), *_gap_notes(source.features, step)], survey.scale
+    if windowing.is_sample:
+        ends = runs.ends(1, 1)
+        scale = max(1, (len(ends) * scale - len(runs.starts) * (step.size - 1)) / step.step) / len(ends)
+    else:
+        ends = runs.ends(step.size, step.step)
+        _require_windows(source, runs, ends, step, context)
+        notes += _coverage_notes(runs, ends, step) + _order_notes(source, series, step)
+    end_places = np.full(survey.count, -1)  # By position. A bad record ends no window.
+    end_places[runs.order[ends]] = ends
+    sources = np.sort(np.concatenate([runs.order[ends], checked.positions()]))
+    places, order = end_places[sources], runs.order
+
+    def part(rows: Rows) -> WindowPart:
+        positions = rows.positions()
+        own = np.sort(places[positions])
+        own = own[own >= 0]
+        firsts = _first_new(own, windowing.reach)
+        members = np.sort(order[ranges(firsts, own - firsts + 1)])
+        lasts = Rows.of(sources[positions])
+        origins, reasons = source.part(lasts), checked.among(sources[positions], positions)
+        if not len(members):
+            return WindowPart(windowing, rows, lasts, origins, reasons)
+        needed, packed = Rows.of(members), zlib.compress(series[members].tobytes(), 1)
+        return WindowPart(windowing, rows, lasts, origins, reasons, needed, source.part(needed), packed)
+
+    record_bytes = max(survey.size / survey.count, sum(map(value_bytes, source.features.values())))
+    return derived(
+        replace(source, scale=scale),
+        sources,
+        are_siblings=False,
+        features=features,
+        size=record_bytes * step.size * len(ends),
+        part=part,
+        stamp=lambda: digest([source.stamp(), step.describe()]),
+        notes=notes,
+        warnings=[*survey.warnings, *_overlap_warnings(source, runs, ends, step, context)],
+        record=f"a window of {step.size:,}, each {survey.record or 'a record of the source'}",
+    )
+
+
+def _features(before: Mapping[str, Feature], step: specs.Windows) -> dict[str, Feature]:
+    features = {}
+    for name, feature in before.items():
+        if name in step.by:
+            features[name] = feature.retyped(optional=False, max_missing=None)
+            continue
+        if feature.variable_axes:
+            raise UsageError(
+                f"A window stacks values of one shape, and {name!r} is {feature.describe()}. Give it one shape, or "
+                "leave it out, before the windows."
+            )
+        shape = (step.size, *feature.shape)  # Of the kinds, only a label is still one with an axis more.
+        features[name] = Feature(feature.dtype, shape, classes=feature.classes, provenance=feature.provenance)
+        if feature.optional:
+            if name + PRESENT in before:
+                raise UsageError(f"The windows add {name + PRESENT!r}, which the records have already. Rename it.")
+            features[name + PRESENT] = Feature("bool", (step.size,), provenance=feature.provenance)
+    size = sum(map(value_bytes, features.values()))
+    if size > limits.RECORD_BYTES:
+        raise UsageError(f"A window would take {size_text(size)}, over the limit of {size_text(limits.RECORD_BYTES)}.")
+    return features
+
+
+def _require_windows(source: Survey, runs: _Runs, ends: Array, step: specs.Windows, context: Context) -> None:
+    if not len(ends):
+        raise DataError(
+            f"No window of {step.size:,} fits: the longest run within one series and split has "
+            f"{counted(int(runs.sizes.max()), 'record')}."
+        )
+    if source.ordered is None:
+        return
+    filled = set(np.unique(source.ordered[runs.order[ends]]).tolist())
+    for index, name in enumerate(asked_shares(source, context)):
+        if index not in filled:
+            records = counted(int((source.ordered == index).sum()), "record")
+            raise UsageError(f"Split {name!r} would be empty: no window of {step.size:,} fits into its {records}.")
+
+
+def _coverage_notes(runs: _Runs, ends: Array, step: specs.Windows) -> list[str]:
+    total = int(runs.sizes.sum())
+    left = total - int((ends - _first_new(ends, step.size) + 1).sum())
+    if not left:
+        return []
+    where = "at the end of a series or a split, or before a bad record"
+    if step.step > step.size:
+        where = f"between windows, {where}"
+    return [f"No window covers {left:,} of {counted(total, 'record')}: those {where}."]
+
+
+def _gap_notes(features: Mapping[str, Feature], step: specs.Windows) -> list[str]:
+    names = [name for name, feature in features.items() if feature.optional and name not in step.by]
+    if not names:
+        return []
+    masks = listing([name + PRESENT for name in names])
+    return [f"In a window, a missing value of {listing(names)} is NaN, 0 or empty text, and is false in {masks}."]
+
+
+def _order_notes(source: Survey, series: Array, step: specs.Windows) -> list[str]:
+    """A file that is sorted by series and then by time is not split by time."""
+    if source.ordered is None or not step.by:
+        return []
+    known = series != NO_KEY
+    late = len(np.setdiff1d(series[known], series[known & (source.ordered == 0)]))
+    if not late:
+        return []
+    return [
+        f"The ordered splits follow the source's order, so the first lacks {counted(late, 'value')} of "
+        f"{listing(step.by)}. To split every series by time, sort the source by time."
+    ]
+
+
+def _overlap_warnings(source: Survey, runs: _Runs, ends: Array, step: specs.Windows, context: Context) -> list[str]:
+    assert context.stepping is not None
+    if step.step >= step.size or not is_seeded(source, context) or context.stepping.split_by in step.by:
+        return []
+    may_part = np.diff(ends) < step.size
+    if source.parents is not None:
+        may_part &= np.diff(source.parents[runs.order[ends]]) != 0
+    if not may_part.any() and source.scale == 1:
+        return []
+    by_series = f"{option('split_by', step.by[0])} to keep each series whole, " if step.by else ""
+    return [
+        f"The windows overlap, so a seeded split puts the same records into several splits. Pass {by_series}"
+        f"{option('ordered', True)} to split by time, or {option('step', step.size)} for windows that do not overlap."
+    ]
