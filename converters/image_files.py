@@ -2,9 +2,12 @@
 
 A source lists one file for each record and image feature. It notes the records that it knows to be bad in `causes`,
 which maps a record's position to what is wrong with it. Those keep their positions, and come out as rejects.
+
+A TIFF beyond the limit of pixels is bad too, unless tiles are cut next. Then a block holds its URL, not its bytes.
 """
 
 import functools
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -15,15 +18,26 @@ from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject
 from shardwright.converters.image_labels import LabelIds
 from shardwright.converters.imaging import UNREADABLE, as_row
 from shardwright.converters.source import Context, Rows, digest, scan_spans
-from shardwright.errors import DataError, size_text
+from shardwright.errors import DataError, size_text, spelled
 from shardwright.format.dtypes import Array
 from shardwright.images.header import read_header
+from shardwright.images.large import LargeTiff
 
 KEY = "key"
 _FILE_ERRORS = (FileNotFoundError, PermissionError, IsADirectoryError, DataError)
 _RECORDS_A_BLOCK = 4096
 _FILE_BYTES_A_BLOCK = BLOCK_BYTES // 4  # Small files may grow much when they are stored as pixels.
 _SEPARATOR = "\0"
+_MOST_COUNTED_BYTES = 2**31 - 1  # What a table of headers can hold.
+
+
+class TilingContext(Context):
+    """The context of a source whose images go straight to `tiles`, which can read a large TIFF piece by piece."""
+
+
+def large_column(name: str) -> str:
+    """The column with the URL of each large TIFF of a feature. No feature can have such a name."""
+    return f"{name}\0url"
 
 
 @dataclass(frozen=True)
@@ -65,14 +79,24 @@ def _cause(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error)
 
 
-def _header_row(url: str, size: int) -> tuple[int, ...]:
-    if size > limits.RECORD_BYTES:
-        raise DataError(f"the file is over the limit of {size_text(limits.RECORD_BYTES)}")
+def _header_row(url: str, size: int, is_tiled: bool) -> tuple[int, ...]:
     with storage.reader(url, size) as file:
-        return as_row(read_header(file), size)
+        try:
+            if size > limits.RECORD_BYTES:
+                raise DataError(f"the file is over the limit of {size_text(limits.RECORD_BYTES)}")
+            return as_row(read_header(file), size)
+        except DataError as error:
+            file.seek(0)
+            tiff = LargeTiff.of(file, size)
+            if tiff is None:
+                raise
+            if not is_tiled:
+                step = spelled(command_line="--tiles 512", python=".tiles(512)")
+                raise DataError(f"{error} ({step} as the first step reads it piece by piece)") from error
+            return as_row(tiff.header(), min(size, _MOST_COUNTED_BYTES))
 
 
-def _headers(task: PackedListing) -> _HeadersResult:
+def _headers(task: PackedListing, is_tiled: bool) -> _HeadersResult:
     files = task.unpacked()
     rows = [UNREADABLE] * len(files.names)
     causes, stamps = {}, []
@@ -83,7 +107,7 @@ def _headers(task: PackedListing) -> _HeadersResult:
         try:
             size, token = storage.stamp(url)
             stamps.append((name, size, token))
-            rows[index] = _header_row(url, size)
+            rows[index] = _header_row(url, size, is_tiled)
         except _FILE_ERRORS as error:
             causes[index] = _cause(error)
     return _HeadersResult(np.array(rows, np.int32), causes, digest(stamps))
@@ -93,7 +117,8 @@ def read_headers(listings: Sequence[Listing], causes: dict[int, str], context: C
     """A table of headers for each listing, and a stamp of all the files. Unreadable ones are added to `causes`."""
     cuts = [(files, rows) for files in listings for rows in scan_spans(len(files.names))]
     tasks = [files.packed(range(rows.start, rows.stop)) for files, rows in cuts]
-    results = context.map("Reading headers", _headers, tasks)
+    work = functools.partial(_headers, is_tiled=isinstance(context, TilingContext))
+    results = context.map("Reading headers", work, tasks)
     for (files, rows), result in zip(cuts, results, strict=True):
         for index, cause in result.causes.items():
             position = rows.start + index
@@ -106,12 +131,13 @@ def read_headers(listings: Sequence[Listing], causes: dict[int, str], context: C
 
 @dataclass(frozen=True)
 class FileRecords:
-    """All records of a source: by feature, their files and their labels."""
+    """All records of a source: by feature, their files and their labels, and which files are large TIFFs."""
 
     images: Mapping[str, Listing]
     keys: Sequence[str]
     causes: Mapping[int, str]
     labels: Mapping[str, LabelIds] = field(default_factory=dict)
+    large: Mapping[str, Array] = field(default_factory=dict)
 
     def origin(self, index: int) -> str:
         shown = [files.shown(index) for files in self.images.values() if files.names[index]]
@@ -130,6 +156,7 @@ class FileRecords:
             _SEPARATOR.join(self.keys[position] for position in picked),
             {row: self.causes[position] for row, position in enumerate(picked) if position in self.causes},
             {name: ids.take(positions) for name, ids in self.labels.items()},
+            {name: is_large[positions] for name, is_large in self.large.items() if is_large[positions].any()},
         )
 
 
@@ -142,6 +169,7 @@ class FilePart:
     keys: str
     causes: Mapping[int, str]
     labels: Mapping[str, LabelIds]
+    large: Mapping[str, Array]
 
     @functools.cached_property
     def _records(self) -> FileRecords:
@@ -164,7 +192,7 @@ class FilePart:
             try:
                 if row in self.causes:
                     raise DataError(self.causes[row])
-                loaded[row] = [storage.read(files.url(row)) for files in wanted.values()]
+                loaded[row] = [self._read(name, row) for name in wanted]
                 size += sum(map(len, loaded[row]))
             except _FILE_ERRORS as error:
                 rejects.append(Reject(position, _cause(error)))
@@ -174,12 +202,21 @@ class FilePart:
         if loaded or rejects:
             yield self._block(list(wanted), loaded, rejects)
 
+    def _read(self, name: str, row: int) -> bytes:
+        if name in self.large and self.large[name][row]:
+            return b""
+        return storage.read(self._records.images[name].url(row))
+
     def _block(self, names: Sequence[str], loaded: Mapping[int, list[bytes]], rejects: Sequence[Reject]) -> Block:
         """`loaded` has, by row, a file for each of `names`."""
         rows = np.array(list(loaded), np.int64)
         columns = {}
         for index, name in enumerate(names):
             columns[name] = Column.strings([files[index] for files in loaded.values()], "bytes")
+            if name in self.large:
+                is_large = self.large[name][rows]
+                urls = [os.fsencode(self._records.images[name].url(row)) for row in rows[is_large].tolist()]
+                columns[large_column(name)] = Column.strings(urls, "bytes", is_large)
         columns[KEY] = Column.strings([self._records.keys[row] for row in loaded], "text")
         for name, ids in self.labels.items():
             columns[name] = ids.take(rows).column()

@@ -16,7 +16,7 @@ from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.kinds import CHANNEL_COUNTS
-from shardwright.images.channels import RGB, common_channels
+from shardwright.images.channels import RGB, RGBA, common_channels
 from shardwright.images.header import Header, header_of
 from shardwright.images.prepare import Recipe
 
@@ -78,6 +78,14 @@ def _parse_size(size: Size) -> tuple[int, int]:
 def as_row(header: Header, size: int) -> tuple[int, ...]:
     """The row of a table of headers, for a file of `size` bytes."""
     return header.height, header.width, header.channels, dtypes.NAMES.index(header.dtype), header.mode == "P", size
+
+
+def are_large(headers: Array) -> Array:
+    """Which images of a table of headers are too large to be decoded whole."""
+    layers = np.maximum(1, headers[:, CHANNELS] // RGBA)
+    pixels = headers[:, [HEIGHT, WIDTH]].prod(axis=1, dtype=float) * layers
+    large: Array = (pixels > limits.PIXELS) | (headers[:, BYTES] > limits.RECORD_BYTES)
+    return large
 
 
 def headers_of(column: Column) -> Array:

@@ -315,6 +315,10 @@ class Source(ABC):
         names = tuple(by) if isinstance(by, list | tuple) else (by,)
         return Stepped(self, specs.Windows(size, step, () if by is None else names))
 
+    def tiles(self, size: int | Sequence[int] | str, step: int | Sequence[int] | str | None = None) -> "Source":
+        """Cut all pictures of each record alike into tiles, `step` pixels apart (by default `size`)."""
+        return Stepped(self, specs.Tiles.parse(size, step))
+
 
 class Stepped(Source):
     """A source with one more step."""

@@ -17,7 +17,7 @@ from shardwright.converters.image_files import KEY, FileRecords, Listing, read_h
 from shardwright.converters.image_labels import Labels
 from shardwright.converters.image_names import as_key
 from shardwright.converters.image_search import Found
-from shardwright.converters.imaging import ImageOptions, Size, as_list, image_feature
+from shardwright.converters.imaging import ImageOptions, Size, are_large, as_list, image_feature
 from shardwright.converters.label_table.options import TableOptions
 from shardwright.converters.source import Context, LeftOut, Source, Survey, digest
 from shardwright.errors import UsageError, option
@@ -125,7 +125,7 @@ class ImageFolder(Source):
 
         (headers,), stamp = read_headers([files], causes, context)
         ids = {name: own.ids() for name, own in labels.items()}
-        records = FileRecords({IMAGE: files}, keys, causes, ids)
+        records = FileRecords({IMAGE: files}, keys, causes, ids, {IMAGE: are_large(headers)})
         records.admit(context)
         image, recipe, size = image_feature(IMAGE, np.delete(headers, list(causes), 0), self._options, context)
         features = {IMAGE: image, **{name: own.feature(list(causes)) for name, own in labels.items()}}

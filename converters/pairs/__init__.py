@@ -9,7 +9,7 @@ import numpy as np
 from shardwright import storage
 from shardwright.converters import path_splits
 from shardwright.converters.image_files import KEY, FileRecords, Listing, read_headers
-from shardwright.converters.imaging import ImageOptions, Size, as_list, image_feature
+from shardwright.converters.imaging import ImageOptions, Size, are_large, as_list, image_feature
 from shardwright.converters.own_splits import pooled_warning
 from shardwright.converters.pairs import masks, sizes
 from shardwright.converters.pairs.joining import Joined, join
@@ -94,12 +94,15 @@ class ImagePairs(Source):
         joined = join(self._places, context, matched_only=self._matched_only)
         causes, notes, listings = dict(joined.causes), list(joined.notes), joined.listings
         tables, stamp = read_headers(listings, causes, context)
+        large = [are_large(table) for table in tables]
         if self._side_by_side:
+            large = large * len(names)
             listings = listings * len(names)
             tables = [sizes.cut_apart(tables[0], len(names), causes)] * len(names)
         headers = dict(zip(names, tables, strict=True))
         scales = dict.fromkeys(names, sizes.SAME) if self._any_size else sizes.common_scales(headers, causes)
-        records = FileRecords(dict(zip(names, listings, strict=True)), joined.keys, causes)
+        files = dict(zip(names, listings, strict=True))
+        records = FileRecords(files, joined.keys, causes, large=dict(zip(names, large, strict=True)))
         records.admit(context)
 
         good = np.delete(np.arange(len(joined.keys)), list(causes))

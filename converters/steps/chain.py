@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from shardwright.converters.image_files import TilingContext
 from shardwright.converters.source import Context, Stepped, Survey, digest
 from shardwright.converters.steps import specs
 from shardwright.converters.steps.derived import conformed
 from shardwright.converters.steps.functions import with_functions
 from shardwright.converters.steps.join import with_join
+from shardwright.converters.steps.tiles import with_tiles
 from shardwright.converters.steps.windows import with_windows
 from shardwright.errors import DataError
 
@@ -51,6 +53,8 @@ def _with_step(survey: Survey, step: specs.Step, context: Context, place: int) -
         return with_join(survey, step, context, place)
     if isinstance(step, specs.Windows):
         return with_windows(survey, step, context)
+    if isinstance(step, specs.Tiles):
+        return with_tiles(survey, step, context)
     raise AssertionError(step)
 
 
@@ -60,6 +64,9 @@ def _base_survey(source: Stepped, context: Context, inner: Context) -> Survey:
         inner = replace(inner, declared=base.schema, is_partial=base.schema.partial)
     elif all(isinstance(step, specs.Filter) for step in source.steps):  # The features come out as they go in.
         inner = context
+    first = next((step for step in source.steps if not isinstance(step, specs.Join)), None)
+    if isinstance(first, specs.Tiles):
+        inner = TilingContext(**vars(inner))
     survey = base.survey(inner)
     if not survey.count:
         raise DataError("The source has no records.")

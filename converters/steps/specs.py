@@ -126,3 +126,28 @@ class Windows(Step):
 
     def arguments(self) -> dict[str, Any]:
         return {"size": self.size, "stride": self.step, "by": list(self.by) or None}
+
+
+@dataclass(frozen=True)
+class Tiles(Step):
+    """`size` and `step` each have a height and a width."""
+
+    method = "tiles"
+    size: tuple[int, int]
+    step: tuple[int, int]
+
+    @classmethod
+    def parse(cls, size: Any, step: Any) -> "Tiles":
+        sides = _sides("The size of a tile", size)
+        return cls(sides, sides if step is None else _sides("The step between tiles", step))
+
+    def arguments(self) -> dict[str, Any]:
+        return {"size": list(self.size), "stride": list(self.step)}
+
+
+def _sides(what: str, given: Any) -> tuple[int, int]:
+    """A height and a width, from one number, a pair, or text such as "256x512"."""
+    words = [str(side) for side in given] if isinstance(given, tuple | list) else str(given).lower().split("x")
+    if len(words) not in (1, 2) or not all(word.isdecimal() and int(word) for word in words):
+        raise UsageError(f"{what} is a number of pixels from 1 up, or a height and a width, not {given!r}.")
+    return int(words[0]), int(words[-1])

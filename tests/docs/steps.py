@@ -5,7 +5,7 @@ import wave
 import numpy as np
 
 import shardwright as sw
-from helpers import column, noise, put, write_h5
+from helpers import column, noise, put, save_image, write_h5
 
 PREPARE = """
 def is_english(record):
@@ -38,6 +38,9 @@ def set_up(run):
     put("labels.csv", "id,grade\n2,high\n1,low\n")
     put("speakers.csv", "name,age\nc,30\nb,20\na,10\n")
     put("sensors.csv", "station,level\n" + "".join(f"{'ab'[i % 2]},{i}\n" for i in range(400)))
+    for index in range(5):
+        save_image(f"x/{index}.png", noise(256, 448, 3))
+        save_image(f"y/{index}.png", noise(256, 448) % 2)
     run.names["load_model"] = lambda: lambda texts: np.float32([[len(text), 1] for text in texts])
 
 
@@ -51,3 +54,4 @@ def check(run):
     assert column(sw.open("scans"), "grade") == ["low", "high"]
     assert column(sw.open("speakers"), "age") == [10, 20, 30]
     assert sw.open("windows").splits == {"train": 2 * (160 - 29), "val": 2 * (40 - 29)}
+    assert sw.open("tiles").splits == {"train": 8, "val": 2}
