@@ -319,6 +319,10 @@ class Source(ABC):
         """Cut all pictures of each record alike into tiles, `step` pixels apart (by default `size`)."""
         return Stepped(self, specs.Tiles.parse(size, step))
 
+    def pack(self, name: str, length: int) -> "Source":
+        """Fill rows of `length` with the sequences of the feature `name`, and add NAME_segment and NAME_position."""
+        return Stepped(self, specs.Pack(name, length))
+
 
 class Stepped(Source):
     """A source with one more step."""

@@ -10,6 +10,7 @@ from shardwright.converters.steps import specs
 from shardwright.converters.steps.derived import conformed
 from shardwright.converters.steps.functions import with_functions
 from shardwright.converters.steps.join import with_join
+from shardwright.converters.steps.pack import with_pack
 from shardwright.converters.steps.tiles import with_tiles
 from shardwright.converters.steps.windows import with_windows
 from shardwright.errors import DataError
@@ -55,7 +56,8 @@ def _with_step(survey: Survey, step: specs.Step, context: Context, place: int) -
         return with_windows(survey, step, context)
     if isinstance(step, specs.Tiles):
         return with_tiles(survey, step, context)
-    raise AssertionError(step)
+    assert isinstance(step, specs.Pack)
+    return with_pack(survey, step, context)
 
 
 def _base_survey(source: Stepped, context: Context, inner: Context) -> Survey:

@@ -151,3 +151,17 @@ def _sides(what: str, given: Any) -> tuple[int, int]:
     if len(words) not in (1, 2) or not all(word.isdecimal() and int(word) for word in words):
         raise UsageError(f"{what} is a number of pixels from 1 up, or a height and a width, not {given!r}.")
     return int(words[0]), int(words[-1])
+
+
+@dataclass(frozen=True)
+class Pack(Step):
+    method = "pack"
+    name: str
+    length: int
+
+    def __post_init__(self) -> None:
+        _require_name("What is packed", self.name)
+        require_count("The length of a packed row", self.length)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"name": self.name, "length": self.length}

@@ -55,3 +55,4 @@ def check(run):
     assert column(sw.open("speakers"), "age") == [10, 20, 30]
     assert sw.open("windows").splits == {"train": 2 * (160 - 29), "val": 2 * (40 - 29)}
     assert sw.open("tiles").splits == {"train": 8, "val": 2}
+    assert np.count_nonzero(column(sw.open("packed"), "tokens_segment")) == 5 * sum(range(40))

@@ -1,0 +1,223 @@
+"""`pack`: fill rows of one length with whole sequences.
+
+One pass reads the lengths. A sequence is cut into *pieces*: as many full rows as it fills, and a rest. The rests of a
+*pool* of consecutive sequences are then fitted into rows, longest first, each where it leaves the least room.
+
+A row of rests and the full rows of the same sequences make a *family*, which stays in one split. Families and rejects
+are numbered in the order of their last sequence, so a worker reads the source once, and holds at most a pool.
+"""
+
+import bisect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from shardwright import limits
+from shardwright.blocks.columns import offsets_of, ranges
+from shardwright.converters.source import Context, LeftOut, PartTask, Rows, Survey, digest
+from shardwright.converters.steps import specs
+from shardwright.converters.steps.derived import (
+    conformed,
+    derived,
+    is_seeded,
+    settled_splits,
+    split_changes,
+    with_ordered_splits,
+)
+from shardwright.converters.steps.pack_parts import POSITION, SEGMENT, Packing, PackPart, Pieces
+from shardwright.converters.steps.reading import Checked, pass_tasks, value_bytes
+from shardwright.errors import DataError, UsageError, counted, size_text, unknown
+from shardwright.format import dtypes
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature
+
+_POOL_TOKENS, _FEWEST_POOL_ROWS = 4_000_000, 128
+_FEWEST_DEALT_POOLS = 20
+
+
+@dataclass(frozen=True)
+class _LengthsResult:
+    lengths: dict[str, Array]
+    checked: Checked
+
+
+def _read_lengths(task: PartTask, names: Sequence[str]) -> _LengthsResult:
+    result = _LengthsResult({name: np.zeros(task.rows.count, np.int64) for name in names}, Checked())
+    for block in task.part.blocks():
+        result.checked.add(block)
+        for name in names:
+            column = block.columns[name]
+            if len(column.shapes):
+                result.lengths[name][block.positions[column.rows] - task.rows.start] = column.shapes[:, 0]
+    return result
+
+
+def _is_sequence(feature: Feature) -> bool:
+    if feature.traits.spatial_axes > 1 or feature.traits.coordinates or feature.channels_first:
+        return False
+    return bool(feature.shape) and None not in feature.shape[1:]
+
+
+def _lengths(survey: Survey, name: str, context: Context) -> tuple[Array, list[str], Checked]:
+    """Each record's length (0 if it is bad), the features that are packed, and the bad records."""
+    names = [other for other, feature in survey.features.items() if _is_sequence(feature)]
+    results = context.map("Measuring", partial(_read_lengths, names=names), pass_tasks(survey))
+    checked = Checked.merged(result.checked for result in results)
+    found = {other: np.concatenate([result.lengths[other] for result in results]) for other in names}
+    lengths, packed = found[name], []
+    for other in names:
+        # A feature that mostly has the same length is meant to, so where it does not, the record is bad.
+        differs, is_filled = found[other] != lengths, lengths > 0
+        if 2 * differs[is_filled].sum() > is_filled.sum():
+            continue
+        packed.append(other)
+        for bad in np.flatnonzero(differs).tolist():
+            reason = f"feature {other!r}: expected {lengths[bad]:,} values like {name!r}, found {found[other][bad]:,}"
+            checked.reasons.setdefault(bad, reason)
+    checked.admit(survey, context)
+    lengths[checked.positions()] = 0
+    return lengths, packed, checked
+
+
+def best_fit(sizes: Array, length: int) -> Array:
+    """The number of the row that each size goes to."""
+    order = np.argsort(-sizes, kind="stable")
+    rooms: list[int] = []  # Ascending, beside the row that has each.
+    open_rows: list[int] = []
+    chosen, count = [], 0
+    for size in sizes[order].tolist():
+        place = bisect.bisect_left(rooms, size)
+        if place == len(rooms):
+            room, row = length - size, count
+            count += 1
+        else:
+            room, row = rooms.pop(place) - size, open_rows.pop(place)
+        chosen.append(row)
+        if room:
+            place = bisect.bisect_left(rooms, room)
+            rooms.insert(place, room)
+            open_rows.insert(place, row)
+    rows = np.empty(len(sizes), np.int64)
+    rows[order] = chosen
+    return rows
+
+
+def _pools(survey: Survey, lengths: Array, length: int, *, are_dealt: bool) -> Array:
+    """The ascending number of each record's pool. Pools that are dealt to splits are small, and hold whole parents."""
+    before = offsets_of(lengths)
+    tokens = max(_POOL_TOKENS, _FEWEST_POOL_ROWS * length)
+    if are_dealt:
+        tokens = max(1, min(_FEWEST_POOL_ROWS * length, before[-1] // _FEWEST_DEALT_POOLS))
+    pools: Array = before[:-1] // tokens
+    if are_dealt and survey.parents is not None:
+        return pools[np.searchsorted(survey.parents, survey.parents)]
+    return pools
+
+
+def _families(survey: Survey, lengths: Array, length: int, pools: Array) -> Array:
+    """For each record, the position of the last sequence of its family."""
+    rests, lasts = lengths % length, np.arange(survey.count)
+    order = np.lexsort([pools, *settled_splits(survey)])
+    order = order[rests[order] > 0]
+    cuts = np.flatnonzero((np.diff(pools[order]) != 0) | split_changes(survey, order)) + 1
+    for start, stop in pairwise([0, *cuts.tolist(), len(order)]):
+        members = order[start:stop]
+        rows = best_fit(rests[members], length)
+        last_of_row = np.zeros(len(members), np.int64)
+        np.maximum.at(last_of_row, rows, members)
+        lasts[members] = last_of_row[rows]
+    return lasts
+
+
+def _pieces(lengths: Array, length: int, families: Array, bad: Array) -> tuple[Pieces, Array]:
+    """All pieces in the order of their rows, and the family of each row. A bad record is a row of one empty piece."""
+    counts = -(-lengths // length)
+    counts[bad] = 1
+    sources = np.repeat(np.arange(len(lengths)), counts)
+    starts = ranges(np.zeros_like(counts), counts) * length
+    sizes = np.minimum(lengths[sources] - starts, length)
+    order = np.lexsort((sizes < length, families[sources]))
+    sources, starts, sizes = sources[order], starts[order], sizes[order]
+    is_first = np.append(True, (np.diff(families[sources]) != 0) | (sizes[:-1] == length))
+    firsts = np.flatnonzero(is_first)
+    return Pieces(sources, starts, sizes, np.append(firsts, len(sources))), families[sources[firsts]]
+
+
+def with_pack(survey: Survey, step: specs.Pack, context: Context) -> Survey:
+    _require_sequences(survey.features, step.name)
+    source = with_ordered_splits(conformed(survey), context)
+    lengths, names, checked = _lengths(source, step.name, context)
+    if not lengths.any():
+        raise DataError(f"Feature {step.name!r} is empty in every record, so there is nothing to pack.")
+    features = _features(survey.features, names, step)
+    # Siblings may land in any row of their pool, so then it is whole pools that go to a split.
+    are_dealt = survey.parents is not None and is_seeded(source, context)
+    pools = _pools(source, lengths, step.length, are_dealt=are_dealt)
+    families = _families(source, lengths, step.length, pools)
+    pieces, sources = _pieces(lengths, step.length, families, checked.positions())
+    packing = Packing(step.name, step.length, {name: features[name] for name in names})
+
+    def part(rows: Rows) -> PackPart:
+        positions = rows.positions()
+        own = pieces.of_rows(positions)
+        needed = np.unique(own.sources[own.sizes > 0])
+        records = source.part(Rows.of(needed)) if len(needed) else None
+        origins = source.part(Rows.of(np.unique(own.sources[own.firsts[:-1]])))
+        return PackPart(packing, rows, own, records, origins, checked.among(sources[positions], positions))
+
+    rows = len(sources) - len(checked.reasons)
+    filled = lengths.sum() / (rows * step.length)
+    reason = f"a packed row holds several records, and only what is as long as {step.name} goes along"
+    packed = derived(
+        source,
+        sources,
+        are_siblings=True,
+        features=features,
+        size=rows * sum(map(value_bytes, features.values())),
+        part=part,
+        stamp=lambda: digest([source.stamp(), step.describe(), are_dealt]),
+        notes=[*survey.notes, *_notes(lengths, len(checked.reasons), filled, step)],
+        recipes={},
+        record=f"a row of {step.length:,} {step.name}, packed from several records",
+        left_out=[*survey.left_out, *(LeftOut(name, reason) for name in survey.features if name not in names)],
+    )
+    if survey.scale != 1:  # The rows of a sample are emptier than those of the whole source will be.
+        packed = replace(packed, scale=max(survey.scale * filled, 1 + 1 / len(sources)), notes=survey.notes)
+    return replace(packed, parents=pools[sources] if are_dealt else sources)
+
+
+def _require_sequences(features: Mapping[str, Feature], name: str) -> None:
+    if name not in features:
+        raise unknown("feature to pack", name, features)
+    if not _is_sequence(features[name]):
+        advice = " Turn it into tokens with a function first." if features[name].dtype in dtypes.STRINGS else ""
+        raise UsageError(f"Only sequences can be packed, and {name!r} is {features[name].describe()}.{advice}")
+
+
+def _features(before: Mapping[str, Feature], names: Sequence[str], step: specs.Pack) -> dict[str, Feature]:
+    features = {}
+    for name in names:
+        old = before[name]
+        shape = (step.length, *old.shape[1:])
+        features[name] = Feature(old.dtype, shape, classes=old.classes, provenance=old.provenance)
+    for added in (step.name + SEGMENT, step.name + POSITION):
+        if added in features:
+            raise UsageError(f"Packing adds {added!r}, which the records have already. Rename it.")
+        features[added] = Feature("int32", (step.length,))
+    size = sum(map(value_bytes, features.values()))
+    if size > limits.RECORD_BYTES:
+        raise UsageError(f"A row would take {size_text(size)}, over the limit of {size_text(limits.RECORD_BYTES)}.")
+    return features
+
+
+def _notes(lengths: Array, bad: int, filled: float, step: specs.Pack) -> list[str]:
+    sequences, cut = int((lengths > 0).sum()), int((lengths > step.length).sum())
+    notes = [f"Packed {counted(sequences, 'sequence')}: {filled:.1%} of {step.name} is real, and the rest is padding."]
+    if cut:
+        notes.append(f"Cut {counted(cut, 'sequence')} of over {step.length:,} into pieces.")
+    if empty := len(lengths) - sequences - bad:
+        notes.append(f"No row holds the {counted(empty, 'record')} whose {step.name} is empty or missing.")
+    return notes
