@@ -56,3 +56,5 @@ def check(run):
     assert sw.open("windows").splits == {"train": 2 * (160 - 29), "val": 2 * (40 - 29)}
     assert sw.open("tiles").splits == {"train": 8, "val": 2}
     assert np.count_nonzero(column(sw.open("packed"), "tokens_segment")) == 5 * sum(range(40))
+    assert [len(sw.open(name)) for name in ("joined", "stretches", "cut")] == [2, 12, 20]
+    assert column(sw.open("rows"), "tokens") == column(sw.open("packed"), "tokens")
