@@ -70,7 +70,7 @@ def _as_wanted(name: str, features: list[Feature], context: Context) -> list[Fea
 def _advice(name: str, features: Sequence[Feature]) -> str | None:
     """None if the features can be one. If not, a sentence on how they could, which is empty where there is no way."""
     first = features[0]
-    if len({(feature.kind, len(feature.shape)) for feature in features}) > 1:
+    if len({(feature.kind, feature.channels_first, len(feature.shape)) for feature in features}) > 1:
         return ""
     found = list(dict.fromkeys(feature.dtype for feature in features))
     if len(found) > 1:

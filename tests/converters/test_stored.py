@@ -132,3 +132,10 @@ def test_class_ids_keep_their_meaning_where_an_opened_split_is_read_as_dicts():
     convert(sw.Records(sw.open("a"), images=["x"]))
     convert(sw.Records(sw.open("b"), images=["x"]), append=True)
     assert names("out") == ["cat", "dog", "dog", "cat"]
+
+
+def test_images_are_not_resized_away_from_their_boxes():
+    schema = sw.Schema({"box": sw.Feature("float32", (None, 4), kind="boxes")}, partial=True)
+    convert(sw.Records([{"x": noise(4, 4, 3), "box": [[0.0, 0.0, 4.0, 4.0]]}], images=["x"]), "a", schema=schema)
+    with pytest.raises(sw.UsageError, match="would leave box"):
+        convert(sw.Stored("a", resize=2))
