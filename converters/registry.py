@@ -1,18 +1,24 @@
 """The sources that a manifest can name, built again from what it records."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
+from shardwright import storage
 from shardwright.converters.folders import ImageFolder
 from shardwright.converters.hdf5 import HDF5
 from shardwright.converters.lmdb import LMDB
 from shardwright.converters.pairs import ImagePairs
 from shardwright.converters.source import Source
-from shardwright.converters.stored import IN_PLACE, Stored
+from shardwright.converters.stored import IN_PLACE, Address, Stored
 from shardwright.converters.tables import Table
+from shardwright.errors import UsageError
+from shardwright.storage.paths import Path, matches
 
 _CLASSES = (HDF5, ImagePairs, ImageFolder, Table, LMDB, Stored)
 _SOURCES: dict[str, type[Source]] = {source.kind: source for source in _CLASSES}
+# The arguments that hold the paths of a source's records, and those that hold the paths of what goes with them.
+_MAIN_PATHS, _SIDE_PATHS = ("paths", "path", "root", "images"), ("labels", "image_root")
 
 
 def is_on_record(described: Mapping[str, Any]) -> bool:
@@ -23,3 +29,52 @@ def rebuilt(described: Mapping[str, Any]) -> Source:
     """The source whose `describe()` gave this."""
     arguments = {key: value for key, value in described.items() if key not in ("kind", IN_PLACE)}
     return _SOURCES[described["kind"]](**arguments)
+
+
+def new_place(path: Path) -> str:
+    """The URL to which a user says that a source has moved."""
+    url = storage.locate(path)
+    if not _exists(url):
+        raise UsageError(f"There is nothing at {storage.shown(url)}.")
+    return url
+
+
+def moved(described: Mapping[str, Any], place: str, *, is_only: bool) -> dict[str, Any]:
+    """The description of a source that is now at `place`, or in that folder. What is not found there has not moved.
+
+    `is_only` tells whether this is a dataset's only source, so that `place` can mean no other.
+    """
+    changed = dict(described)
+    for key in changed.keys() & {*_MAIN_PATHS, *_SIDE_PATHS}:
+        changed[key] = _all_under(described[key], place)
+    for key in changed.keys() & _MAIN_PATHS:
+        old = described[key]
+        if changed[key] != old or isinstance(old, dict):
+            continue
+        urls = [old] if isinstance(old, str) else old
+        is_there_already = any(f"{url}/".startswith(f"{place}/") for url in urls) and all(map(_exists, urls))
+        if not is_there_already and (is_only or not any(map(_exists, urls))):  # It has another name now.
+            split = Address.parse(urls[0]).split if described["kind"] == Stored.kind else None
+            changed[key] = str(Address(place, split))
+    return changed
+
+
+def _all_under(paths: Any, place: str) -> Any:
+    if isinstance(paths, dict):
+        return {name: _all_under(own, place) for name, own in paths.items()}
+    if isinstance(paths, list):
+        return [_all_under(url, place) for url in paths]
+    return _under(paths, place)
+
+
+def _under(url: str, place: str) -> str:
+    """`place` if it has the same name; else the longest end of `url` that is found in it; else `url` itself."""
+    if os.path.basename(url) == os.path.basename(place):
+        return place
+    parts = url.rpartition("://")[2].strip("/").split("/")
+    candidates = (storage.join(place, "/".join(parts[start:])) for start in range(len(parts)))
+    return next(filter(_exists, candidates), url)
+
+
+def _exists(url: str) -> bool:
+    return storage.is_file(url) or storage.is_folder(Address.parse(url).root) or bool(matches(url))

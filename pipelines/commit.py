@@ -19,6 +19,7 @@ from shardwright.pipelines.workspace import Request, Workspace
 
 SUFFIXES = {"none": ".tfrecord", "gzip": ".tfrecord.gz"}
 _STAGED_REJECTS = "rejects"
+_NUMBERED = re.compile(r"-g(\d+)-(\d+)\.idx$")
 
 
 def commit(
@@ -82,9 +83,17 @@ def _numbering(shards: Iterable[Shard]) -> dict[str, tuple[int, int]]:
     """The generation and the next number of each split."""
     numbering = {}
     for shard in shards:
-        if match := re.search(r"-g(\d+)-(\d+)\.idx$", shard.index):
+        if match := _NUMBERED.search(shard.index):
             numbering[shard.split] = (int(match[1]), int(match[2]) + 1)
     return numbering
+
+
+def shard_number(shard: Shard) -> int:
+    """The number in the names of its files, which no other shard of its split has."""
+    match = _NUMBERED.search(shard.index)
+    if match is None:
+        raise DataError(f"The manifest names {shard.index}, which is no file that shardwright wrote.")
+    return int(match[2])
 
 
 def with_largest_shapes(schema: Schema, measured: Iterable[Statistics], stored: Schema | None = None) -> Schema:

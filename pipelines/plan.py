@@ -11,6 +11,7 @@ from shardwright import limits
 from shardwright.blocks.conform import Rules
 from shardwright.converters.source import Part, Rows, Survey, spans, where
 from shardwright.errors import UsageError, option
+from shardwright.execution.runner import LARGE_BYTES
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.schema import Schema
@@ -22,7 +23,7 @@ from shardwright.pipelines.splitting import Splits, members
 SHARD_BYTES = 128_000_000
 _SMALL_SHARD_BYTES, _SMALL_SHARDS = 4_000_000, 16
 _SHARD_MULTIPLE = 4  # So that 2 or 4 workers finish together.
-_LARGE_BYTES, _MANY_IMAGES = 64_000_000, 4000
+_MANY_IMAGES = 4000
 _ENTRY_BYTES = 9  # About what protobuf adds to a feature's name and value.
 
 
@@ -116,7 +117,7 @@ class Plan:
     def is_large(self) -> bool:
         """Whether writing it repays the start of worker processes."""
         images = sum(feature.encoding == "image" for feature in self.rules.schema.values()) * self.survey.count
-        return self.size > _LARGE_BYTES or images > _MANY_IMAGES
+        return self.size > LARGE_BYTES or images > _MANY_IMAGES
 
     def _task(self, number: int, rows: Rows, shards: dict[int, int]) -> SourceTask:
         splits = zlib.compress(self.assignment[rows.positions()].tobytes(), 1)

@@ -16,7 +16,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 
@@ -113,8 +113,11 @@ class Workspace:
         return None
 
     def _delete(self, names: set[str]) -> None:
+        has_dali_indexes = bool(names) and storage.is_folder(storage.join(self.root, "dali"))
         for name in filter(manifests.is_own_name, names):
             storage.delete(storage.join(self.root, name))
+            if has_dali_indexes and name.startswith("index/"):
+                storage.delete(storage.join(self.root, f"dali/{os.path.basename(name)}"))
         storage.delete_if_empty(storage.join(self.root, "rejects"))
 
     def sweep(self, keep: str = "", kinds: tuple[str, ...] = ("job", "scratch", "commit")) -> list[str]:
@@ -143,9 +146,7 @@ class Workspace:
         job: Request | None = None,
     ) -> None:
         """Make `manifest` the dataset. `moves` maps each new file to its name in the work folder `folder`."""
-        self._confirm_lock()
-        if self._manifest_now() != self._manifest_seen:
-            raise DataError(f"{storage.shown(self.root)} was changed by another job meanwhile. Run this one again.")
+        self._require_unchanged()
         self._require_free(moves)
         staged = storage.join(self.folder(folder), manifests.NAME)
         text = manifest.dumps()
@@ -163,6 +164,19 @@ class Workspace:
         storage.sync_folder(self.root)
         self._delete(obsolete)
         self.finish(folder)
+
+    def put_back(self, names: Sequence[str]) -> None:
+        """Replace files that the manifest names by those of the same base names in `scratch`."""
+        self._require_unchanged()
+        for name in names:
+            storage.move(storage.join(self.scratch, os.path.basename(name)), storage.join(self.root, name))
+        for sub in ("index", "."):
+            storage.sync_folder(storage.join(self.root, sub))
+
+    def _require_unchanged(self) -> None:
+        self._confirm_lock()
+        if self._manifest_now() != self._manifest_seen:
+            raise DataError(f"{storage.shown(self.root)} was changed by another job meanwhile. Run this one again.")
 
     def _require_free(self, moves: Mapping[str, str]) -> None:
         present = set(storage.names(self.root))

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from shardwright.format.schema import Schema
     from shardwright.interop.adopt import adopt
     from shardwright.pipelines.convert import convert
+    from shardwright.pipelines.delete import delete
     from shardwright.pipelines.read_dataset import ReadDataset
+    from shardwright.pipelines.repair import repair
     from shardwright.pipelines.result import Conversion
     from shardwright.pipelines.write_dataset import WriteDataset
     from shardwright.readers.dataset import Dataset, open
@@ -62,6 +64,8 @@ _HOMES = {
     "adopt": "interop.adopt",
     "convert": "pipelines.convert",
     "diff": "validation.diff",
+    "repair": "pipelines.repair",
+    "delete": "pipelines.delete",
     "open": "readers.dataset",
     "validate": "validation.validate",
 }
@@ -99,8 +103,10 @@ __all__ = [
     "WriteDataset",
     "adopt",
     "convert",
+    "delete",
     "diff",
     "open",
+    "repair",
     "transforms",
     "validate",
 ]  # fmt: skip

@@ -2,6 +2,7 @@
 
 import click
 
+from shardwright.cli.change import delete, repair
 from shardwright.cli.check import adopt, diff, validate
 from shardwright.cli.convert import convert
 from shardwright.cli.export import export
@@ -13,7 +14,7 @@ from shardwright.execution import own_process
 
 @click.group(
     cls=Group,
-    commands=[convert, inspect, validate, diff, adopt, export, serve],
+    commands=[convert, inspect, validate, diff, adopt, delete, repair, export, serve],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="shardwright")

@@ -8,6 +8,8 @@ import shardwright as sw
 from shardwright.cli.shell import Command, json_option, say, say_json, workers_option
 from shardwright.errors import counted
 
+_BEAM = "shardwright.beam"
+
 
 def _show(outcome: Any, as_json: bool) -> None:
     if as_json:
@@ -16,17 +18,34 @@ def _show(outcome: Any, as_json: bool) -> None:
         say(outcome)
 
 
-@click.command(cls=Command)
+class _Validation(Command):
+    """Takes what follows "--" as Beam's options, if that starts with a flag. Else it is paths, as for any command."""
+
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        if not any(word.startswith("--") for word in args[cut + 1 : cut + 2]):
+            cut = len(args)
+        context.meta[_BEAM] = args[cut + 1 :]
+        return super().parse_args(context, args[:cut])
+
+    def collect_usage_pieces(self, context: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(context), "[-- BEAM_OPTION...]"]
+
+
+@click.command(cls=_Validation)
 @click.argument("paths", nargs=-1, required=True, metavar="DATASET|SHARD...")
 @click.option("--schema", metavar="FILE", help="Your expectations: an edited `inspect --print-schema`.")
 @click.option("--against-source", is_flag=True, help="Compare every record with its source.")
+@click.option("--source", metavar="PATH", help="Do that with a source that has moved to PATH.")
 @click.option("--target", type=click.Choice(["tpu"]), help="Check that shapes and dtypes are fit for it.")
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
 @workers_option
+@click.option("--dask", metavar="ADDRESS", help="Run on this Dask scheduler.")
+@click.option("--scratch", metavar="DIR", help="A folder for temporary files, which a cluster's workers all see.")
 @json_option
 def validate(paths: tuple[str, ...], strict: bool, as_json: bool, **options: Any) -> None:
     """Check every byte and every record."""
-    report = sw.validate(paths, **options)
+    report = sw.validate(paths, beam_options=click.get_current_context().meta[_BEAM], **options)
     _show(report, as_json)
     if not report.ok or (strict and report.problems):
         raise SystemExit(1)

@@ -18,6 +18,7 @@ from shardwright.execution.stage import Sequel, Work
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+LARGE_BYTES = 64_000_000
 _LONG_STAGE_SECONDS = 1.5  # Fresh interpreters take about a third of this to start.
 
 
@@ -50,6 +51,11 @@ class Runner:
         """Start the worker processes, if there are to be several."""
         if self.may_start and self.is_embedded and self.pool.size > 1:
             self.pool.start()
+
+    def expect_bytes(self, size: float) -> None:
+        """Start the worker processes if reading or writing so much repays that."""
+        if size > LARGE_BYTES:
+            self.expect_much_work()
 
     def scan(self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         """`map` for a survey, whose progress is in tasks. A lone task runs right here."""

@@ -1,32 +1,28 @@
 """Compare a dataset with its sources: encode them again, and match each record's checksum at its place."""
 
-import json
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from shardwright import storage
 from shardwright.blocks.checks import value_text
 from shardwright.blocks.conform import Rules
 from shardwright.converters import registry
 from shardwright.converters.source import Rows, Source
-from shardwright.errors import DataError, Error, UsageError
+from shardwright.errors import DataError, Error, Placeholder, UsageError, option
 from shardwright.execution.runner import Runner
 from shardwright.execution.session import report
 from shardwright.format.dtypes import Array
-from shardwright.format.manifest import ADOPTED, Manifest, Shard, Write
+from shardwright.format.manifest import Manifest, Shard, Write
 from shardwright.format.schema import Schema
 from shardwright.format.shards import Lookup
 from shardwright.format.wire.decoder import decode_record
 from shardwright.format.wire.storing import framed
-from shardwright.pipelines.options import Options
-from shardwright.pipelines.plan import Plan, SourceTask
-from shardwright.pipelines.planning import Site, make_plan
-from shardwright.pipelines.splitting import shuffle_keys
+from shardwright.pipelines.plan import SourceTask
+from shardwright.pipelines.replay import OtherCount, Replay, recorded_source
 from shardwright.validation.report import EXAMPLES, WARNING, Example, Problem
 
 _BAD = -1  # In place of the checksum of a record that would be rejected.
@@ -34,31 +30,31 @@ _TASKS = 32
 
 
 def compare(
-    root: str, manifest: Manifest, checks: Mapping[str, str], given: Source | None, runner: Runner
+    root: str, manifest: Manifest, checks: Mapping[str, str], given: Source | str | None, runner: Runner
 ) -> Iterator[Problem]:
-    """`checks` gives, by shard, the file with its records' checksums."""
-    if given is not None and len(manifest.writes) > 1:
+    """`checks` gives, by shard, the file with its records' checksums. `given` is the source, or where it is now."""
+    if isinstance(given, Source) and len(manifest.writes) > 1:
         raise UsageError("This dataset was written in several steps, so one source cannot stand for it.")
     for write in manifest.writes:
-        if given is None and not registry.is_on_record(write.source):
+        if not isinstance(given, Source) and not registry.is_on_record(write.source):
             yield _not_on_record(write)
             continue
         try:
-            with storage.explained():
-                source = given or registry.rebuilt(write.source)
-                options = Options(**write.options, schema=manifest.schema, skip_bad="100%")
-                scratch = storage.join(runner.scratch, f"write-{write.id}")
-                plan = make_plan(source, options, None, Site.of(replace(runner, scratch=scratch)))
+            source = given if isinstance(given, Source) else recorded_source(manifest, write, given)
+            replay = Replay.of(root, manifest, write, source, runner)
+        except OtherCount as error:
+            yield Problem("source_count", f"the source of write {write.id} {error}")
         except (Error, TypeError) as error:
-            yield Problem("source", f"the source of write {write.id} cannot be read as it was: {error}")
-            continue
-        yield from _Comparison(root, manifest, write, plan, options, checks).problems(runner)
+            moved = f"If it has moved, say where with {option('source', Placeholder('PATH'))}."
+            yield Problem("source", f"the source of write {write.id} cannot be read as it was: {error} {moved}")
+        else:
+            yield from _Comparison(root, replay, checks).problems(runner)
 
 
 def _not_on_record(write: Write) -> Problem:
     kind = write.source.get("kind")
     message = f"write {write.id} has no source on record ({kind}), so it was not compared"
-    if kind not in (ADOPTED, "beam"):
+    if kind != "beam" and not write.is_foreign:
         message += "; pass it as sw.validate(path, against_source=source)"
     return Problem("source", message)
 
@@ -79,45 +75,27 @@ class _Comparison:
     """One write, and the plan that its source gives today."""
 
     root: str
-    manifest: Manifest
-    write: Write
-    plan: Plan
-    options: Options
+    replay: Replay
     checks: Mapping[str, str]
 
     def problems(self, runner: Runner) -> Iterator[Problem]:
-        write, plan = self.write, self.plan
-        if plan.survey.count != write.records:
-            counts = f"has {plan.survey.count:,} records, and had {write.records:,} when it was converted"
-            yield Problem("source_count", f"the source of write {write.id} {counts}")
-            return
+        write, plan = self.replay.write, self.replay.plan
         tasks = plan.range_tasks(_TASKS)
         function = partial(_source_checks, rules=plan.rules)
         wanted = np.concatenate(runner.map("Reading the source", function, tasks, [task.rows.count for task in tasks]))
-        is_stored = np.ones(write.records, bool)
         if write.rejects:
-            lines = storage.read(storage.join(self.root, write.rejects)).splitlines()
-            is_stored[[json.loads(line)["position"] for line in lines]] = False
             message = f"records of the source were set aside; see {write.rejects}"
             yield Problem("rejected", message, WARNING, count=write.rejected, unit="record")
-        for index, split in enumerate(plan.names):
-            positions = np.flatnonzero((plan.assignment == index) & is_stored)
-            if self.options.shuffle:
-                positions = positions[np.argsort(shuffle_keys(positions, self.options.seed))]
-            yield from self._split_problems(split, positions, wanted)
+        for split in dict.fromkeys(shard.split for shard in self.replay.manifest.shards if shard.write == write.id):
+            try:
+                yield from self._split_problems(split, wanted)
+            except OtherCount as error:
+                yield Problem("source_count", f"the source {error}", split=split)
 
-    def _split_problems(self, split: str, positions: Array, wanted: Array) -> Iterator[Problem]:
-        """`positions` are those of the split's records in stored order, and `wanted` the checksum by position."""
-        shards = [shard for shard in self.manifest.shards_of(split) if shard.write == self.write.id]
-        if not shards:  # A later write has replaced this split.
-            return
-        ends = np.cumsum([shard.records for shard in shards])
-        if len(positions) != ends[-1]:
-            message = f"the source gives it {len(positions):,} records, and it has {ends[-1]:,}"
-            yield Problem("source_count", message, split=split)
-            return
+    def _split_problems(self, split: str, wanted: Array) -> Iterator[Problem]:
+        """`wanted` is the checksum by position."""
         examples_left = EXAMPLES
-        for shard, own in zip(shards, np.split(positions, ends[:-1]), strict=True):
+        for shard, own in self.replay.placed(split):
             if not os.path.exists(self.checks[shard.path]):
                 continue
             stored = np.load(self.checks[shard.path])[: len(own)]
@@ -129,13 +107,15 @@ class _Comparison:
                 yield Problem("source_value", message, split=split, count=len(wrong), unit="record", examples=examples)
 
     def _difference(self, shard: Shard, record: int, position: int) -> Example:
-        part = self.plan.survey.part(Rows.span(position, position + 1))
-        block, frames = framed(next(part.blocks()), self.plan.rules)
+        part = self.replay.plan.survey.part(Rows.span(position, position + 1))
+        block, frames = framed(next(part.blocks()), self.replay.plan.rules)
         if block.rejects:
             detail = f"is now bad: {block.rejects[0].reason}"
         else:
             try:
-                detail = _first_change(self.plan.schema, Lookup(self.root).payload(shard, record), frames.payload(0))
+                detail = _first_change(
+                    self.replay.plan.schema, Lookup(self.root).payload(shard, record), frames.payload(0)
+                )
             except DataError:
                 detail = "differs from a record that cannot be read"
         return Example(f"{part.origin(position)} {detail}", shard.path, record)

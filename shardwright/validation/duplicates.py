@@ -64,10 +64,11 @@ def record_hashes(columns: Iterable[Column], count: int) -> Array:
     return hashes
 
 
-def save(path: str, hashes: Array, records: Array) -> None:
+def save(url: str, hashes: Array, records: Array) -> None:
     """Write two rows: the hashes in ascending order, and each one's record."""
     order = np.argsort(hashes, kind="stable")
-    np.save(path, np.stack([hashes[order], records[order].astype(np.uint64)]))
+    with storage.writer(url, sync=False) as file:
+        np.save(file, np.stack([hashes[order], records[order].astype(np.uint64)]))
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,20 @@
 """The problems that no one record shows: those of a dataset's folder, schema and splits, and its fitness for a TPU."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from shardwright import storage
-from shardwright.errors import listing, option, suggestion
+from shardwright.errors import listing, option, spelled, suggestion
 from shardwright.format import statistics, tpu
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import WORK, Manifest, is_own_name
 from shardwright.format.schema import Schema
+from shardwright.pipelines.repair import obstacle
 from shardwright.validation.duplicates import MISSING_HASH
 from shardwright.validation.report import ERROR, WARNING, Example, Problem, shard_problem
 from shardwright.validation.scan import ScanResult
 
+_DAMAGE = {"missing_shard", "truncated_shard", "changed_shard", "corrupt_shard", "corrupt_record"}
 _MOST_UNNAMED_CLASSES = 1000  # Integers with more values than this are no classes that each split should have.
 
 
@@ -65,6 +68,28 @@ def shard_problems(manifest: Manifest, results: Sequence[ScanResult]) -> Iterato
             yield shard_problem("swapped_shard", "shards have another's contents", example)
         else:
             yield from result.problems
+
+
+def repair_advice(root: str, manifest: Manifest, results: Sequence[ScanResult], moved_to: str | None) -> str:
+    """What `repair` can do about the shards and indexes that are not as they were written, if there are any."""
+    damaged, has_wrong_index = set(), False
+    for shard, result in zip(manifest.shards, results, strict=True):
+        codes = {problem.code for problem in result.problems}
+        if result.checksum != shard.checksum and codes & _DAMAGE:
+            damaged.add(shard.write)
+        has_wrong_index = has_wrong_index or "wrong_index" in codes
+    for write in manifest.writes:
+        if write.id in damaged and (reason := obstacle(write)):
+            return f"The damaged shards cannot be rebuilt from the manifest alone: {reason}"
+    if not damaged and not has_wrong_index:
+        return ""
+    where = storage.shown(root)
+    source = [option("source", storage.shown(moved_to))] if moved_to else []
+    command = spelled(
+        command_line=f"`{' '.join(['shardwright repair', shlex.quote(where), *source])}`",
+        python=f"sw.repair({', '.join([repr(where), *source])})",
+    )
+    return f"Run {command} to rebuild {'the damaged shards from the source' if damaged else 'the indexes'}."
 
 
 def feature_problems(

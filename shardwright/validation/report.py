@@ -80,12 +80,16 @@ def grouped(problems: Iterable[Problem]) -> list[Problem]:
 
 @dataclass(frozen=True)
 class Report:
-    """What `validate` found. It is `ok` if there is no error; warnings do not count."""
+    """What `validate` found. It is `ok` if there is no error; warnings do not count.
+
+    `advice` tells how to repair damaged shards and indexes, where there are any.
+    """
 
     path: str
     records: int
     shards: int
     problems: tuple[Problem, ...]
+    advice: str = ""
 
     @property
     def errors(self) -> list[Problem]:
@@ -114,4 +118,5 @@ class Report:
         found = f"{counted(len(self.errors), 'error')}, {counted(len(self.warnings), 'warning')}"
         checked = f"{counted(self.records, 'record')} in {counted(self.shards, 'shard')}"
         verdict = "OK" if self.ok else "FAILED"
-        return "\n".join([*map(str, self.problems), f"{verdict}: {checked}; {found}."])
+        lines = [*map(str, self.problems), self.advice, f"{verdict}: {checked}; {found}."]
+        return "\n".join(filter(None, lines))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from shardwright import storage
 from shardwright.blocks.columns import Block, Column
 from shardwright.blocks.measuring import measure
 from shardwright.execution.session import report
@@ -50,6 +51,9 @@ class ScanTask:
     hashes: str | None = None
     checks: str | None = None
     place: Place | None = None
+
+    def where(self) -> str:
+        return storage.shown(storage.join(self.root, self.shard.path))
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,8 @@ def scan_shard(task: ScanTask) -> ScanResult:
     if task.hashes and hashes:
         duplicates.save(task.hashes, np.concatenate(hashes), np.concatenate(numbers))
     if task.checks:
-        np.save(task.checks, np.concatenate(checks))
+        with storage.writer(task.checks, sync=False) as file:
+            np.save(file, np.concatenate(checks))
     return ScanResult(
         (*grouped(reading.problems), *problems), reading.records, reading.checksum, observations, measured
     )

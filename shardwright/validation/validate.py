@@ -2,12 +2,15 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 
 from shardwright import storage
+from shardwright.converters import registry
 from shardwright.converters.source import Source
 from shardwright.describe.notes import tell
-from shardwright.errors import DataError, unknown
+from shardwright.errors import DataError, UsageError, option, unknown
 from shardwright.execution.runner import Runner, running
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest
@@ -18,7 +21,7 @@ from shardwright.storage.paths import Path, as_urls
 from shardwright.validation import against_source as sources
 from shardwright.validation import duplicates, judging
 from shardwright.validation.report import Problem, Report, grouped
-from shardwright.validation.scan import ScanTask, scan_shard
+from shardwright.validation.scan import ScanResult, ScanTask, scan_shard
 
 
 def validate(
@@ -26,8 +29,12 @@ def validate(
     *,
     schema: Schema | Path | None = None,
     against_source: bool | Source = False,
+    source: Path | None = None,
     target: str | None = None,
     workers: int | None = None,
+    dask: str | None = None,
+    beam_options: Sequence[str] = (),
+    scratch: Path | None = None,
     quiet: bool = False,
 ) -> Report:
     """Check every byte and every record of a dataset, or of bare shards. Problems are reported, not raised.
@@ -35,40 +42,68 @@ def validate(
     Args:
         schema: The user's expectations: a `Schema`, or a file as `inspect --print-schema` prints it.
         against_source: Also compare each record with its source: the one on record, or the one given.
+        source: Where the source is now, if it has moved. It implies `against_source`.
         target: "tpu" to check that shapes and dtypes are fit for one.
+        workers, dask, beam_options: Where to run, as for `convert`.
+        scratch: A folder for temporary files. On a cluster every worker must see it; by default it is the dataset's.
         quiet: Show no progress bar or note.
     """
     if target not in (None, "tpu"):
         raise unknown("target", target, ["tpu"])
     urls = as_urls(path)
     expected = None if schema is None else as_schema(schema)
+    against = _compared_with(against_source, source)
     with (
-        tempfile.TemporaryDirectory(prefix="shardwright-") as scratch,
-        running(workers, quiet=quiet, in_process=urls[0].startswith("memory://")) as runner,
+        running(workers, dask, beam_options, quiet=quiet, in_process=urls[0].startswith("memory://")) as runner,
+        tempfile.TemporaryDirectory(prefix="shardwright-") as local,
         storage.explained(),
+        ExitStack() as stack,
     ):
-        runner.scratch = scratch
         root = dataset_root(urls)
+        found = None if root else find_shards(urls)
+        runner.scratch = local
+        if scratch is not None or not runner.is_embedded:
+            beside = os.path.dirname(found.urls[0]) if found else root or ""
+            runner.scratch = storage.join(storage.locate(scratch or beside), f".validate-{uuid.uuid4().hex}")
+            stack.callback(storage.delete_tree, runner.scratch)
         try:
-            if root:
-                manifest = Manifest.load(root)
+            if found is None:
+                manifest = Manifest.load(root or "")
             else:
-                found = find_shards(urls)
                 tell(found.notes, quiet)
-                manifest = bare_shards.draft({"train": found.urls}, scratch, expected, runner)
+                manifest = bare_shards.draft({"train": found.urls}, runner.scratch, expected, runner)
         except DataError as error:
             code = "manifest" if root else "unreadable"
             return Report(root or urls[0], 0, 0, (Problem(code, str(error)),))
-        records, problems = _check(root or "", manifest, expected or {}, against_source, runner)
+        results, problems = _check(root or "", manifest, expected or {}, against, runner, local)
     if target == "tpu":
         problems += judging.tpu_problems(manifest)
-    return Report(root or urls[0], records, len(manifest.shards), tuple(grouped(problems)))
+    moved_to = against if isinstance(against, str) else None
+    advice = judging.repair_advice(root, manifest, results, moved_to) if root else ""
+    records = sum(result.records for result in results)
+    return Report(root or urls[0], records, len(manifest.shards), tuple(grouped(problems)), advice)
+
+
+def _compared_with(against_source: bool | Source, source: Path | Source | None) -> bool | Source | str:
+    """False, True for the source on record, another source, or the URL to which the one on record has moved."""
+    if source is None:
+        return against_source
+    if isinstance(against_source, Source):
+        raise UsageError(
+            f"{option('source')} tells where the source on record is, so it cannot go with another source."
+        )
+    return source if isinstance(source, Source) else registry.new_place(source)
 
 
 def _check(
-    root: str, manifest: Manifest, expected: Mapping[str, Feature], against_source: bool | Source, runner: Runner
-) -> tuple[int, list[Problem]]:
-    """How many records there are, and the problems. `root` is empty for bare shards."""
+    root: str,
+    manifest: Manifest,
+    expected: Mapping[str, Feature],
+    against: bool | Source | str,
+    runner: Runner,
+    local: str,
+) -> tuple[list[ScanResult], list[Problem]]:
+    """Each shard's result, and all the problems. `root` is empty for bare shards, and `local` is a folder here."""
     problems: list[Problem] = []
     if root:
         problems += judging.folder_problems(root, manifest)
@@ -78,24 +113,37 @@ def _check(
     hashes, checks = {}, {}
     if len(manifest.splits) > 1:
         hashes = _scratch_files(manifest, runner.scratch, "hashes")
-    if against_source:
+    if against:
         checks = _scratch_files(manifest, runner.scratch, "checks")
     tasks = [
         ScanTask(root, shard, manifest.schema, comparable, hashes.get(shard.path), checks.get(shard.path))
         for shard in manifest.shards
     ]
+    if len(tasks) > 1:
+        runner.expect_bytes(sum(shard.bytes for shard in manifest.shards))
     results = runner.map("Checking", scan_shard, tasks, [shard.records for shard in manifest.shards])
 
     problems += judging.shard_problems(manifest, results)
     problems += judging.feature_problems(manifest, results, comparable)
     if hashes:
-        problems += duplicates.across_splits(manifest.shards, list(hashes.values()))
-    if against_source:
-        given = against_source if isinstance(against_source, Source) else None
-        problems += sources.compare(root, manifest, checks, given, runner)
-    return sum(result.records for result in results), problems
+        problems += duplicates.across_splits(manifest.shards, list(_fetched(hashes, local).values()))
+    if against:
+        given = against if isinstance(against, Source | str) else None
+        problems += sources.compare(root, manifest, _fetched(checks, local), given, runner)
+    return results, problems
 
 
 def _scratch_files(manifest: Manifest, scratch: str, stem: str) -> dict[str, str]:
     """A file for each shard, by the shard's path."""
-    return {shard.path: os.path.join(scratch, f"{stem}-{number}.npy") for number, shard in enumerate(manifest.shards)}
+    return {shard.path: storage.join(scratch, f"{stem}-{number}.npy") for number, shard in enumerate(manifest.shards)}
+
+
+def _fetched(files: Mapping[str, str], local: str) -> dict[str, str]:
+    """The same files on this machine. Those that no task wrote stay absent."""
+    paths = dict(files)
+    for shard, url in files.items():
+        if storage.is_remote(url):
+            paths[shard] = os.path.join(local, os.path.basename(url))
+            with suppress(FileNotFoundError):
+                storage.write(paths[shard], storage.read(url), sync=False)
+    return paths

@@ -71,6 +71,18 @@ def test_dask_writes_the_embedded_runner_s_bytes(cluster):
 
 
 @pytest.mark.slow
+def test_validate_on_dask_finds_what_it_finds_here(cluster):
+    write_h5("a.h5", x=np.arange(60) % 40)
+    convert(sw.HDF5("a.h5"), splits="a=0.5,b=0.5", shards=2, shuffle=True)
+    write_h5("a.h5", x=np.arange(60) % 41)
+    os.truncate("out/b-g1-00001.tfrecord", 40)
+    before, here = tree("out"), sw.validate("out", against_source=True)
+    assert {problem.code for problem in here.problems} == {"truncated_shard", "duplicate", "source_value"}
+    assert sw.validate("out", against_source=True, dask=cluster[0]) == here
+    assert tree("out") == before
+
+
+@pytest.mark.slow
 def test_a_worker_killed_mid_job_changes_nothing(cluster):
     address, workers = cluster
     source, options = sw.HDF5(write_h5("a.h5", x=noise(600, 100_000) // 8)), {"shards": 20, "compression": "gzip"}
