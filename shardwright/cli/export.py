@@ -1,13 +1,14 @@
-"""`shardwright export tfds|dali`."""
+"""`shardwright export tfds|dali|parquet`."""
 
 import click
 
-from shardwright.cli.shell import Group, say
+from shardwright.cli.shell import Group, say, workers_option
+from shardwright.errors import counted
 
 
 @click.group(cls=Group)
 def export() -> None:
-    """Let TFDS or DALI read the same shards."""
+    """Let TFDS or DALI read the same shards, or write Parquet."""
 
 
 @export.command()
@@ -35,3 +36,17 @@ def dali(dataset: str, output: str | None) -> None:
         pairs = export_dali(storage.locate(dataset), output and storage.locate(output))
     for shard, index in pairs:
         click.echo(f"{storage.shown(shard)}\t{storage.shown(index)}")
+
+
+@export.command()
+@click.argument("dataset", metavar="DATASET[:SPLIT]")
+@click.option("-o", "--output", required=True, metavar="DIR", help="A new or empty folder, or an s3:// or gs:// URL.")
+@workers_option
+def parquet(dataset: str, output: str, workers: int | None) -> None:
+    """Write the records as Parquet files, named by split."""
+    from shardwright import storage
+    from shardwright.interop.parquet import export_parquet
+
+    with storage.explained():
+        files = export_parquet(storage.locate(dataset), storage.locate(output), workers)
+    say(f"Wrote {counted(sum(files.values()), 'record')} in {counted(len(files), 'file')} to {output}")

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import shardwright as sw
-from helpers import convert, noise, save_image
+from helpers import convert, noise, put, save_image
 
 
 def set_up(run):
@@ -12,6 +12,7 @@ def set_up(run):
         ]
         schema = sw.Schema({"label": sw.Feature("int64", classes=["a", "b"])}, partial=True)
         convert(sw.Records(records, images=["image"]), day, schema=schema, splits="train=0.75,test=0.25")
+    put("requests.txt", "21.png\n22.png\n")
     for number in range(6):
         save_image(Path("photos", "ab"[number % 2], f"{number}.png"), noise(8, 8, 3, seed=number))
 
@@ -19,3 +20,5 @@ def set_up(run):
 def check(run):
     assert sw.open("more").splits == {"test": 10, "train": 24, "val": 6}
     assert list(sw.open("few").schema) == ["picture", "label"]
+    assert [sum(sw.open(day).splits.values()) for day in ("monday", "tuesday")] == [14, 18]
+    assert sw.open("pets-again").schema["label"] == sw.open("pets").schema["label"]

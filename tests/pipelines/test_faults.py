@@ -1,7 +1,6 @@
 """Real kills, a full disk and rival jobs."""
 
 import itertools
-import json
 import os
 import resource
 import shutil
@@ -14,7 +13,7 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import convert, flip_bit, ids, noise, numbered, put, python, tree, wait_until, write_h5
+from helpers import cli, convert, flip_bit, ids, noise, numbered, put, python, tree, wait_until, write_h5
 from shardwright.pipelines.shuffle import Buckets, gather
 from shardwright.pipelines.workspace import workspace
 from shardwright.pipelines.write import Job, ShardPlace
@@ -23,7 +22,8 @@ from shardwright.pipelines.write import Job, ShardPlace
 KILLER = """
 import json, os, shutil, signal, sys
 import shardwright as sw, shardwright.execution.beam
-convert, source, options, step = sw.convert, sw.HDF5("a.h5"), json.loads(sys.argv[1]), int(sys.argv[2])
+from shardwright.interop.parquet import export_parquet
+job, step, _ = eval("lambda out: " + sys.argv[1]), int(sys.argv[2]), (sw.convert, sw.delete, sw.repair, sw.HDF5)
 for point in range(1, 1000, step):
     if os.path.exists("old"):
         shutil.copytree("old", f"killed-{point}")
@@ -34,7 +34,7 @@ for point in range(1, 1000, step):
             if (is_write or event in ("os.rename", "os.remove", "os.rmdir")) and next(changes) == point:
                 os.kill(os.getpid(), signal.SIGKILL)
         sys.addaudithook(watch)
-        convert(source, f"killed-{point}", workers=1, quiet=True, **options)
+        job(os.path.abspath(f"killed-{point}"))
         os._exit(0)
     if (status := os.wait()[1]) != signal.SIGKILL:
         assert status == 0
@@ -50,10 +50,15 @@ JOBS = {
 }
 
 
+def killed(job, step=1):
+    """What `job`, an expression of the folder `out`, leaves when it is killed at each point. `old` is copied first."""
+    python("-c", KILLER, job, step)
+    return sorted(Path().glob("killed-*"), key=lambda path: int(path.name[7:]))
+
+
 def killed_runs(options, step=1):
     write_h5("a.h5", id=np.arange(100, 130))
-    python("-c", KILLER, json.dumps(options), step)
-    return sorted(Path().glob("killed-*"), key=lambda path: int(path.name[7:]))
+    return killed(f"sw.convert(sw.HDF5('a.h5'), out, workers=1, quiet=True, **{options!r})", step)
 
 
 def contents(out):
@@ -81,8 +86,71 @@ def test_a_kill_at_any_point_leaves_the_old_or_the_new_dataset_and_resumes_to_th
             resumed += any("Resumed" in note for note in convert(sw.HDF5("a.h5"), out, **options).notes)
             assert tree(out) == tree("unbroken"), out
         else:
-            assert {name: data for name, data in tree(out).items() if name != ".work/lock"} == tree("unbroken")
+            assert without_lock(out) == tree("unbroken")
     assert resumed > 5
+
+
+def without_lock(out):
+    return {name: data for name, data in tree(out).items() if name != ".work/lock"}
+
+
+CHANGES = {
+    "onto itself": "sw.convert(sw.Stored(out), out, overwrite=True, shuffle=True, workers=1, quiet=True)",
+    "delete": "sw.delete(out, {'id': [1, 2, 4]}, workers=1, quiet=True)",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_kill_at_any_point_of_a_change_leaves_the_old_or_the_new_dataset(change):
+    numbered(6, "old", shards=3)
+    shutil.copytree("old", "unbroken")
+    job = eval(f"lambda out: {CHANGES[change]}")
+    job("unbroken")
+    runs = killed(CHANGES[change])
+    states = [contents(out) for out in runs]
+    assert [state for state, _ in itertools.groupby(states)] == [contents("old"), contents("unbroken")]
+    assert len(runs) > 20
+    for out, state in zip(runs, states, strict=True):
+        if state == contents("old") or (out / ".work/commit.json").exists():
+            job(os.path.abspath(out))
+        assert without_lock(out) == tree("unbroken"), out
+
+
+@pytest.mark.slow
+def test_a_kill_at_any_point_of_a_repair_leaves_each_file_as_it_was_or_mended():
+    convert(sw.HDF5(write_h5("a.h5", id=np.arange(9))), "old", shards=3, shuffle=True)
+    whole = tree("old")
+    flip_bit("old/train-g1-00000.tfrecord", 20)
+    flip_bit("old/index/train-g1-00001.idx", 8)
+    os.remove("old/train-g1-00002.tfrecord")
+    damaged = tree("old")
+    runs = killed("sw.repair(out, workers=1, quiet=True)")
+    assert len(runs) > 15
+    for out in runs:
+        left = tree(out)
+        assert all(left.get(name) in (whole[name], damaged.get(name)) for name in whole)
+        sw.repair(out, quiet=True)
+        assert tree(out) == whole
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_there", [False, True], ids=["new folder", "empty folder"])
+def test_a_kill_at_any_point_of_an_export_leaves_it_whole_or_absent_or_marked(is_there):
+    numbered(6, "data", shards=3)
+    cli("export", "parquet", "data", "-o", "unbroken")
+    if is_there:
+        os.mkdir("old")
+    killed("export_parquet(os.path.abspath('data'), out, 1)")
+    points = sorted({path.name.strip(".").removesuffix(".work") for path in Path().glob("*killed-*")})
+    assert len(points) > 10
+    for out in map(Path, points):
+        files = {path.name: path.read_bytes() for path in out.glob("*.parquet")}
+        if files != tree("unbroken"):
+            assert not out.exists() or (is_there and (not files or (out / ".work").exists()))
+            cli("export", "parquet", "data", "-o", out)
+            assert tree(out) == tree("unbroken")
+            assert not Path(f".{out}.work").exists()
 
 
 def half_done(**options):

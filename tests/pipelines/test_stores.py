@@ -212,3 +212,24 @@ def test_a_lease_turns_a_second_job_away_and_a_dead_job_s_is_taken_over(emulator
     upload(f"{root}/.work/lock", b"a job that was killed")
     numbered(3, root)
     assert ids(root) == [0, 1, 2]
+
+
+@pytest.mark.slow
+def test_a_dataset_in_a_store_is_changed_repaired_and_exported_as_on_a_disk(emulators):
+    root = folder("s3")
+    write_h5("a.h5", id=np.arange(20))
+    for out in (f"{root}/dataset", "local"):
+        convert(sw.HDF5("a.h5"), out, shards=2, shuffle=True, splits="train=0.8,val=0.2")
+        cli("delete", out, "--where", "id=3", "--where", "id=11")
+    shard = next(name for name in tree("local") if name.endswith(".tfrecord") and "-g2-" in name)
+    upload(f"{root}/dataset/{shard}", b"damaged")
+    assert shard in cli("repair", f"{root}/dataset").stdout
+    assert "OK: 18 records" in cli("validate", f"{root}/dataset", "--against-source", "--scratch", root).stdout
+    assert remote_tree(f"{root}/dataset") == tree("local")
+    cli("convert", "dataset", f"{root}/dataset", "-o", f"{root}/dataset", "--overwrite", "--shards", 1)
+    cli("convert", "dataset", "local", "-o", "local", "--overwrite", "--shards", 1)
+    cli("export", "parquet", f"{root}/dataset", "-o", f"{root}/table")
+    cli("export", "parquet", "local", "-o", "table")
+    assert remote_tree(f"{root}/table") == tree("table")
+    assert {name.partition("/")[0] for name in remote_tree(root)} == {"dataset", "table"}
+    assert "already holds" in cli("export", "parquet", "local", "-o", f"{root}/table", status=2).stderr
