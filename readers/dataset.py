@@ -1,42 +1,67 @@
 """`shardwright.open`: records by index as NumPy values, without TensorFlow."""
 
 import bisect
+import copy
+import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, SupportsIndex, overload
 
+import numpy as np
+import pyarrow as pa
+
 from shardwright import storage
+from shardwright.blocks.columns import Block, offsets_of
 from shardwright.describe import summary
-from shardwright.errors import DataError, context, counted
+from shardwright.errors import DataError, UsageError, context, counted
+from shardwright.format import dtypes
+from shardwright.format.arrow import arrow_schema, record_batch
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest, Shard
 from shardwright.format.schema import Schema
-from shardwright.format.shard_reading import read_frames
+from shardwright.format.shard_reading import read_blocks, read_frames
 from shardwright.format.shards import Lookup
-from shardwright.format.wire.decoder import decode_record
+from shardwright.format.statistics import Statistics
+from shardwright.format.wire.block_decoder import decode_columns
+from shardwright.format.wire.block_parser import lists_between
+from shardwright.format.wire.decoder import decode_record, shortcuts_of
+from shardwright.format.wire.example import Shortcuts
+from shardwright.readers.outputs import names_in
+from shardwright.readers.selection import Selection, select
+from shardwright.readers.values import BadValue, elements, values_of
 from shardwright.storage.paths import Path
+
+# Decoding by columns has a cost for each feature, and copies the records. It pays for so many records, up to this size.
+_FEWEST_AT_ONCE = 96
+_LARGEST_AT_ONCE = 16_000
 
 
 class Dataset:
-    """One split, as a read-only sequence of dicts. It pickles, so loaders can send it to their workers.
+    """A split, or slices of splits, as a read-only sequence of dicts. It pickles, so loaders can send it to workers.
 
     A dataset of several splits may be opened without naming one, to see its `schema` and `splits`.
     """
 
-    def __init__(self, root: str, manifest: Manifest, split: str | None) -> None:
+    def __init__(self, root: str, manifest: Manifest, split: str | None, features: Sequence[str] | None = None) -> None:
         self.path = root
         self._manifest = manifest
-        self._split: str | None = None
-        self._shards: list[Shard] = []
+        self._names = None if features is None else names_in(features)
+        if self._names == []:
+            raise UsageError("No feature is chosen. Name some with features=[...].")
+        self._features = {name: manifest.schema.require(name) for name in self._names or manifest.schema}
+        self._selected: Selection | None = None
+        self._ends = [0]  # The records before each span, and then all of them.
         if split is not None or len(manifest.splits) == 1:
-            self._split = manifest.split_named(split)
-            self._shards = manifest.shards_of(self._split)
-        self._ends = list(accumulate(shard.records for shard in self._shards))
+            self._selected = select(root, manifest, split)
+            self._ends += accumulate(span.records for span in self._selected.spans)
         self._lookup = Lookup(root)
 
     @property
     def schema(self) -> Schema:
-        return self._manifest.schema
+        """The features that a record has."""
+        return self._manifest.schema if self._names is None else Schema(self._features)
 
     @property
     def splits(self) -> dict[str, int]:
@@ -45,15 +70,33 @@ class Dataset:
 
     @property
     def split(self) -> str:
-        return self._require_split()
+        return self._selection.name
 
-    def _require_split(self) -> str:
-        """The split's name, or the error that asks for one of several."""
-        return self._split or self._manifest.split_named(None)
+    @property
+    def statistics(self) -> Statistics:
+        """Each feature's statistics, as the conversion found them. Only whole splits have any."""
+        selection = self._selection
+        touched = list(dict.fromkeys(span.shard.split for span in selection.spans))
+        is_each_record_once = len({span.shard.path for span in selection.spans}) == len(selection.spans)
+        if not is_each_record_once or len(self) != sum(self.splits[split] for split in touched):
+            raise UsageError(
+                f"Statistics are kept for whole splits, and {self.split!r} is not made of such. Open "
+                f"{'+'.join(touched)!r} for those, or compute your own from column(name)."
+            )
+        found = selection.statistics
+        return {name: copy.deepcopy(found[name]) for name in self._features if name in found}
+
+    @property
+    def _selection(self) -> Selection:
+        """What is opened, or the error that asks for one of several splits."""
+        return self._selected or select(self.path, self._manifest, None)
+
+    @functools.cached_property
+    def _shortcuts(self) -> Shortcuts:
+        return shortcuts_of(self._features)
 
     def __len__(self) -> int:
-        self._require_split()
-        return self._ends[-1]
+        return self._ends[-1] or self._selection.records
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]: ...
@@ -61,46 +104,137 @@ class Dataset:
     def __getitem__(self, index: slice) -> list[dict[str, Any]]: ...
     def __getitem__(self, index: SupportsIndex | slice) -> dict[str, Any] | list[dict[str, Any]]:
         if isinstance(index, slice):
-            return [self[position] for position in range(len(self))[index]]
+            return self.__getitems__(range(len(self))[index])
+        shard, row = self._place(index)
+        return self._decoded(shard, row, self._payload(shard, row))
+
+    def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[dict[str, Any]]:
+        """Several records, decoded together. PyTorch's DataLoader calls this for each batch."""
+        if len(indices) < _FEWEST_AT_ONCE or not self._has_small_records:
+            return [self[index] for index in indices]
+        places = [self._place(index) for index in indices]
+        payloads = [self._payload(shard, row) for shard, row in places]
+        records = _decoded_together(self._features, payloads)
+        if records is None:  # One by one, the first bad record is named.
+            return [self._decoded(*place, payload) for place, payload in zip(places, payloads, strict=True)]
+        return records
+
+    _getitems = __getitems__  # Grain's name for it.
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for span in self._selection.spans:
+            for frames in read_frames(self.path, span.shard, span.start, span.stop):
+                for row in range(len(frames)):
+                    yield self._decoded(span.shard, frames.first + row, frames.payload(row))
+
+    def column(self, name: str) -> Array:
+        """One feature of every record, so that `column(name)[i]` is `self[i][name]`.
+
+        A feature of one shape and without gaps gives an array of its own dtype. Any other gives an array of objects.
+        """
+        self.schema.require(name)
+        feature = self._selection.schema[name]
+        is_regular = not (feature.optional or feature.variable_axes)
+        if is_regular:
+            found = np.empty((len(self), *map(int, feature.max_shape or ())), dtypes.numpy_dtype(feature.dtype))
+        else:
+            found = np.empty(len(self), object)
+        done = 0
+        for shard, block in self._blocks({name: feature}):
+            column, rows = block.columns[name], found[done : done + len(block)]
+            done += len(block)
+            if is_regular and not column.encoded:
+                rows[...] = elements(column).reshape(rows.shape)
+                continue
+            try:
+                for row, value in enumerate(values_of(column, feature)):
+                    rows[row] = value
+            except BadValue as error:
+                where = self._where(shard, int(block.positions[error.row]))
+                raise DataError(f"{where}: feature {name!r}: {error}") from None
+        return found
+
+    def to_arrow(self) -> pa.Table:
+        """All records as a table in memory. A gap is a null, a label is its id, and an image file stays encoded."""
+        batches = [record_batch(self._features, block) for _, block in self._blocks(self._features)]
+        return pa.Table.from_batches(batches, arrow_schema(self._features))
+
+    def _blocks(self, features: Mapping[str, Feature]) -> Iterator[tuple[Shard, Block]]:
+        for span in self._selection.spans:
+            for block in read_blocks(self.path, span.shard, features, span.start, span.stop):
+                yield span.shard, block
+
+    @functools.cached_property
+    def _has_small_records(self) -> bool:
+        shards = [span.shard for span in self._selection.spans]
+        return sum(shard.bytes for shard in shards) < _LARGEST_AT_ONCE * sum(shard.records for shard in shards)
+
+    def _place(self, index: SupportsIndex) -> tuple[Shard, int]:
+        """A record's shard, and its number there."""
         position, count = operator.index(index), len(self)
         if not -count <= position < count:
             raise IndexError(f"There is no record {position} in a split of {counted(count, 'record')}.")
         if position < 0:
             position += count
-        number = bisect.bisect_right(self._ends, position)
-        shard = self._shards[number]
-        record = position - (self._ends[number] - shard.records)
-        with storage.explained():
-            return self._decoded(shard, record, self._lookup.payload(shard, record))
+        number = bisect.bisect_right(self._ends, position) - 1
+        span = self._selection.spans[number]
+        return span.shard, span.start + position - self._ends[number]
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        self._require_split()
-        for shard in self._shards:
-            for frames in read_frames(self.path, shard):
-                for row in range(len(frames)):
-                    yield self._decoded(shard, frames.first + row, frames.payload(row))
-
-    def _decoded(self, shard: Shard, record: int, payload: memoryview) -> dict[str, Any]:
+    def _payload(self, shard: Shard, row: int) -> memoryview:
         try:
-            return decode_record(self._manifest.schema, payload)
-        except DataError:
-            with context(f"{storage.shown(storage.join(self.path, shard.path))}, record {record}"):
+            return self._lookup.payload(shard, row)
+        except OSError:
+            with storage.explained():
                 raise
 
+    def _decoded(self, shard: Shard, row: int, payload: memoryview) -> dict[str, Any]:
+        try:
+            return decode_record(self._features, payload, self._shortcuts)
+        except DataError:
+            with context(self._where(shard, row)):
+                raise
+
+    def _where(self, shard: Shard, row: int) -> str:
+        return f"{storage.shown(storage.join(self.path, shard.path))}, record {row}"
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self.path, self._manifest, self._split)
+        return Dataset, (self.path, self._manifest, self._selected and self.split, self._names)
 
     def __repr__(self) -> str:
         # Grain compares this across restarts, so it holds no address.
-        if self._split is None:
-            return f"<shardwright.Dataset {self.path!r}, splits {self.splits}>"
-        return f"<shardwright.Dataset {self.path!r}, split {self._split!r}, {counted(len(self), 'record')}>"
+        chosen = "" if self._names is None else f", features {self._names}"
+        if self._selected is None:
+            return f"<shardwright.Dataset {self.path!r}, splits {self.splits}{chosen}>"
+        return f"<shardwright.Dataset {self.path!r}, split {self.split!r}, {counted(len(self), 'record')}{chosen}>"
 
-    def _repr_html_(self) -> str:
-        return summary.notebook_html(self.path, self._manifest, self._split)
+    def _repr_html_(self) -> str | None:
+        """The page of a whole split. For less, a notebook shows the `repr`."""
+        split = None if self._selected is None else self.split
+        if self._names is not None or split not in (None, *self.splits):
+            return None
+        return summary.notebook_html(self.path, self._manifest, split)
 
 
-def open(path: Path, split: str | None = None) -> Dataset:
-    """Open a dataset for look-ups. `split` may be left out where there is only one."""
+def _decoded_together(features: Mapping[str, Feature], payloads: list[memoryview]) -> list[dict[str, Any]] | None:
+    """None if any record is bad."""
+    offsets = offsets_of(np.array([len(payload) for payload in payloads]))
+    data = np.frombuffer(b"".join([*payloads, b"\0"]), np.uint8)  # The parser needs a byte, even of empty records.
+    columns, causes = decode_columns(lists_between(data, offsets[:-1], offsets[1:]), features)
+    if causes:
+        return None
+    try:
+        by_feature = [values_of(columns[name], feature) for name, feature in features.items()]
+    except BadValue:
+        return None
+    return [dict(zip(features, values, strict=True)) for values in zip(*by_feature, strict=True)]
+
+
+def open(path: Path, split: str | None = None, *, features: Sequence[str] | None = None) -> Dataset:
+    """Open a dataset for look-ups.
+
+    Args:
+        split: A split, or slices such as "train[:80%]+val". It may be left out where there is only one.
+        features: The features that a record has. The others are not decoded.
+    """
     root = storage.locate(path)
-    return Dataset(root, Manifest.load(root), split)
+    return Dataset(root, Manifest.load(root), split, features)

@@ -5,10 +5,11 @@ of what becomes of each. Neither needs TensorFlow, which is imported by the meth
 """
 
 import functools
+import itertools
 import math
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -17,6 +18,9 @@ from shardwright.errors import DataError, UsageError, counted, unknown
 from shardwright.format.manifest import Manifest
 from shardwright.format.shards import require_whole
 from shardwright.readers import cache
+from shardwright.readers.batches.fetching import Shards
+from shardwright.readers.batches.mapping import RecordFunction
+from shardwright.readers.batches.pipeline import Pipeline
 from shardwright.readers.dali import DaliReader
 from shardwright.readers.measuring import measured, with_element_weights
 from shardwright.readers.outputs import Outputs, Selection, names_in
@@ -142,6 +146,49 @@ class Reader:
         """
         return self._dataset(worker, start_step=start_step, service=service)
 
+    def numpy(
+        self, *, worker: tuple[int, int] = (0, 1), start_step: int = 0, map: RecordFunction | None = None
+    ) -> Iterator[Any]:
+        """The batches of `dataset()` as NumPy arrays. Without `transforms`, TensorFlow is not needed.
+
+        Args:
+            map: `fn(record, rng) -> record`, run in Python on each record before it is padded. The NumPy generator
+                is seeded by the record's position, so a resumed job draws the same.
+        """
+        start_step = _whole_number("start_step", start_step, 0)
+        return self._arrays(worker, map)(start_step, 1)
+
+    def torch(
+        self,
+        *,
+        start_step: int = 0,
+        map: RecordFunction | None = None,
+        workers: int = 0,
+        worker: tuple[int, int] | None = None,
+        **options: Any,
+    ) -> Any:
+        """A `torch.utils.data.DataLoader` of the batches of `numpy()`, as tensors.
+
+        A `for` over it gives `steps` batches. In training, the next `for` goes on where the last one stopped.
+
+        Args:
+            workers: The loader's processes. The batches are the same for any number.
+            worker: (rank, world size). By default they come from `torch.distributed`.
+            options: Passed to the DataLoader, such as `pin_memory=True`.
+        """
+        from shardwright.readers.batches import pytorch
+
+        start_step, workers = _whole_number("start_step", start_step, 0), _whole_number("workers", workers, 0)
+        return pytorch.Loader(
+            self._arrays(pytorch.own_worker() if worker is None else worker, map),
+            steps=self.steps,
+            training=self.training,
+            start_step=start_step,
+            workers=workers,
+            has_own_threads=bool(self._preparation.transforms),
+            options=options,
+        )
+
     def distribute(self, strategy: Any, *, start_step: int = 0, service: str | None = None) -> Any:
         """A distributed dataset for `fit`, `evaluate` or a custom loop. It never ends, so pass `steps` along."""
         self._require_divisible(strategy.num_replicas_in_sync, "replicas")
@@ -214,11 +261,44 @@ class Reader:
 
     @functools.cached_property
     def _measured_preparation(self) -> Preparation:
+        if not self._preparation.transforms:
+            return self._measured_in_python(None)
+
         def read(trial: Preparation) -> Any:
             return self._dataset((0, 1), preparation=trial).as_numpy_iterator()
 
         with ThreadPoolExecutor(1) as pool:  # A new thread runs eagerly, also while the caller builds a graph.
             return pool.submit(measured, self._preparation, read, records=self.records, training=self.training).result()
+
+    def _measured_in_python(self, function: RecordFunction | None) -> Preparation:
+        return measured(
+            self._preparation,
+            lambda trial: self._pipeline((0, 1), trial, function).batches(0),
+            records=self.records,
+            training=self.training,
+            runs_python=function is not None,
+        )
+
+    def _pipeline(self, worker: tuple[int, int], preparation: Preparation, function: RecordFunction | None) -> Pipeline:
+        order = self._plan.order(*self._checked_worker(worker))
+        return Pipeline(Shards(self._plan, self._paths()), order, preparation, function)
+
+    def _arrays(self, worker: tuple[int, int], function: RecordFunction | None) -> Callable[[int, int], Iterator[Any]]:
+        """A function that gives a worker's NumPy batches, of every n-th step from a first one."""
+        if not self._preparation.transforms:
+            preparation = self._measured_preparation if function is None else self._measured_in_python(function)
+            return self._pipeline(worker, preparation, function).batches
+        if function is not None:
+            raise UsageError("transforms run in TensorFlow's graph, and map runs without it. Use only one of the two.")
+
+        def from_graph(start_step: int, stride: int) -> Iterator[Any]:
+            batches = self._dataset(worker, start_step=start_step).as_numpy_iterator()
+            return (batch for batch in itertools.islice(batches, 0, None, stride))  # Keras takes only a generator.
+
+        return from_graph
+
+    def _paths(self) -> list[str]:
+        return cache.shard_paths(self.path, self._shards, direct=(_CLOUD_STORAGE,))
 
     def _require_fit_for_tpu(self) -> None:
         preparation = self._preparation
@@ -269,7 +349,7 @@ class Reader:
         index, workers = self._checked_worker(worker)
         start_step = _whole_number("start_step", start_step, 0)
         order = self._plan.order(index, workers)
-        paths = cache.shard_paths(self.path, self._shards, direct=(_CLOUD_STORAGE,))
+        paths = self._paths()
         if any(path.startswith(_CLOUD_STORAGE) for path in paths):
             # TensorFlow would fetch 64 MB for each run, however short. It reads this setting as it is imported.
             os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "1")

@@ -19,7 +19,7 @@ from shardwright.format.feature import Feature
 from shardwright.format.manifest import Shard
 from shardwright.format.shards import read_index
 from shardwright.format.wire import framing
-from shardwright.format.wire.block_decoder import decode_column
+from shardwright.format.wire.block_decoder import decode_columns
 from shardwright.format.wire.block_parser import find_lists
 from shardwright.format.wire.bulk_check import are_intact
 from shardwright.format.wire.compression import READ_BYTES
@@ -46,13 +46,7 @@ def read_blocks(
 
 def decode_block(frames: Frames, features: Mapping[str, Feature]) -> tuple[Block, Damage | None]:
     """The records before the first that does not fit `features`, and what is wrong with that one, if there is any."""
-    lists = find_lists(frames)
-    causes = {row: str(error) for row, error in lists.errors.items()}
-    columns = {}
-    for name, feature in features.items():
-        columns[name], faults = decode_column(lists, name, feature)
-        for fault in faults:
-            causes.setdefault(int(fault.rows[0]), f"feature {name!r}: {fault.text(0)}")
+    columns, causes = decode_columns(find_lists(frames), features)
     block = Block(frames.first + np.arange(len(frames)), columns)
     if not causes:
         return block, None
@@ -66,8 +60,8 @@ def read_frames(
     """The records from `start` up to `stop`, still framed.
 
     A whole shard is read without its index, and must have as many records as the manifest says. For a range, or with
-    `by_index`, which is quicker for small records, the index tells which bytes to read. But a compressed shard is always
-    inflated from its beginning.
+    `by_index`, which is quicker for small records, the index tells which bytes to read. But a compressed shard is
+    always inflated from its beginning.
     """
     if stop is None:
         stop = shard.records
@@ -94,12 +88,16 @@ def _located(root: str, shard: Shard, damage: Damage) -> DataError:
     return DataError(f"{storage.shown(storage.join(root, shard.path))}, record {damage.record}: {damage}.")
 
 
-def _checked(frames: Frames) -> Iterator[Frames]:
+def damaged_rows(frames: Frames) -> Array:
+    """The rows whose payload fails its checksum, found in the way that is quickest for their size."""
     are_small = frames.offsets[-1] - frames.offsets[0] < _SMALL_RECORD_BYTES * len(frames)
     if are_small and are_intact(frames):
-        yield frames
-        return
-    damaged = frames.damaged()
+        return np.zeros(0, np.int64)
+    return frames.damaged()
+
+
+def _checked(frames: Frames) -> Iterator[Frames]:
+    damaged = damaged_rows(frames)
     if not len(damaged):
         yield frames
         return

@@ -4,7 +4,7 @@ Nothing here raises for a bad record. Each step adds a fault for the rows that i
 others, so that validation can report them all, and a reader can name the first.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +25,17 @@ from shardwright.images.header import Header
 
 # Given a row, its image file and that file's header, it raises DataError if the image is unusable.
 ImageCheck = Callable[[int, bytes, Header], None]
+
+
+def decode_columns(lists: Lists, features: Mapping[str, Feature]) -> tuple[dict[str, Column], dict[int, str]]:
+    """The column of each feature, and what is wrong with some rows, among which is the first bad one."""
+    causes = {row: str(error) for row, error in lists.errors.items()}
+    columns = {}
+    for name, feature in features.items():
+        columns[name], faults = decode_column(lists, name, feature)
+        for fault in faults:
+            causes.setdefault(int(fault.rows[0]), f"feature {name!r}: {fault.text(0)}")
+    return columns, causes
 
 
 def decode_column(

@@ -37,6 +37,7 @@ from shardwright.format.wire.usual_form import (
 from shardwright.format.wire.varints import BITS, DIGIT, LONGEST_SIZE, MORE
 
 _PAST_ANY_END = 1 << 40
+_ALL = slice(None)
 _KIND_OF_BYTE = np.array([KIND_OF_TAG.get(byte, UNSET) for byte in range(256)], np.uint8)
 
 
@@ -64,24 +65,28 @@ class _Repeated:
     unusual: Array
 
 
-def find_lists(frames: Frames) -> Lists:
-    """The lists of framed records. A record that is no Example is in the result's `errors`."""
-    starts, stops = frames.offsets[:-1] + HEADER, frames.offsets[1:] - FOOTER
-    lists, unusual = _walk(frames.data, starts, stops, {})
+def find_lists(frames: Frames, places: Array | slice = _ALL) -> Lists:
+    """The lists of framed records, or of those at `places`. A record that is no Example is in the result's `errors`."""
+    return lists_between(frames.data, frames.offsets[:-1][places] + HEADER, frames.offsets[1:][places] - FOOTER)
+
+
+def lists_between(data: Array, starts: Array, stops: Array) -> Lists:
+    """As `find_lists`, for records that lie anywhere in `data`."""
+    lists, unusual = _walk(data, starts, stops, {})
     if not len(unusual):
         return lists
     errors: dict[int, DataError] = {}
     records = []
     for row in unusual.tolist():
         try:
-            records.append(rewritten(frames.payload(row)))
+            records.append(rewritten(data.data[starts[row] : stops[row]]))
         except DataError as error:
             errors[row] = error.with_traceback(None)  # Its traceback would keep the block in memory.
             records.append(b"")
-    offsets = len(frames.data) + offsets_of(np.array([len(record) for record in records]))
+    offsets = len(data) + offsets_of(np.array([len(record) for record in records]))
+    starts, stops = starts.copy(), stops.copy()
     starts[unusual], stops[unusual] = offsets[:-1], offsets[1:]
-    data = np.concatenate([frames.data, np.frombuffer(b"".join(records), np.uint8)])
-    lists, _ = _walk(data, starts, stops, errors)
+    lists, _ = _walk(np.concatenate([data, np.frombuffer(b"".join(records), np.uint8)]), starts, stops, errors)
     return lists
 
 

@@ -1,6 +1,7 @@
 """One Example back to NumPy by a schema, for a look-up."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,29 +12,70 @@ from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.names import SHAPE
 from shardwright.format.wire import example, varints
-from shardwright.format.wire.example import NO_VALUE, ValueList
-from shardwright.format.wire.usual_form import BYTES, FLOAT, INT64, KIND_NAMES, UNSET
-from shardwright.images import pixels
+from shardwright.format.wire.example import NO_VALUE, Shortcuts, ValueList
+from shardwright.format.wire.usual_form import BYTES, FLOAT, FLOAT_BYTES, INT64, KIND_NAMES, UNSET
+from shardwright.images.stored import stored_pixels
 
 KIND_OF_ENCODING = {"int64_list": INT64, "float_list": FLOAT, "bytes_list": BYTES, "raw": BYTES, "image": BYTES}
 ONE_STRING = ("raw", "image")  # The encodings that keep a whole value in one string.
+_FLOAT32 = np.dtype("<f4")
 
 
 def empty_is_missing(feature: Feature) -> bool:
-    """Other writers mark a gap with an empty list, where that cannot be a value."""
-    return feature.encoding in ONE_STRING or (not feature.variable_axes and feature.fixed_size > 0)
+    """Other writers mark a gap with an empty list, where that cannot be a value, or nothing else tells it from one."""
+    if feature.encoding in ONE_STRING or (not feature.variable_axes and feature.fixed_size > 0):
+        return True
+    return feature.optional and not feature.stored_shape  # TensorFlow's parser sees no difference.
 
 
-def decode_record(schema: Mapping[str, Feature], payload: bytes | memoryview) -> dict[str, Any]:
-    """NumPy values, `str` and `bytes` by name; None for a missing value."""
-    lists = example.parse(payload)
+def decode_record(
+    schema: Mapping[str, Feature], payload: bytes | memoryview, shortcuts: Shortcuts | None = None
+) -> dict[str, Any]:
+    """NumPy values, `str` and `bytes` by name; None for a missing value. `shortcuts` are the schema's."""
+    lists = example.parse(payload, shortcuts or {})
     record: dict[str, Any] = {}
     for name, feature in schema.items():
+        found = lists.get(name, NO_VALUE)
         try:
-            record[name] = _value(lists, name, feature)
+            record[name] = _value(lists, name, feature) if type(found) is ValueList else found
         except DataError as error:
             raise DataError(f"feature {name!r}: {error}") from None
     return record
+
+
+def shortcuts_of(schema: Mapping[str, Feature]) -> Shortcuts:
+    """The quick way to a scalar number, which most of a table's features are."""
+    shortcuts = {}
+    for name, feature in schema.items():
+        if feature.shape or feature.stored_shape:
+            continue
+        if feature.encoding == "float_list":
+            sizes, value_of = range(FLOAT_BYTES, FLOAT_BYTES + 1), _float
+        elif feature.encoding == "int64_list" and feature.dtype in dtypes.INTEGERS:
+            sizes, value_of = range(1, varints.LONGEST + 1), _integer_function(feature.dtype)
+        else:
+            continue
+        for size in sizes:
+            if head := example.head(name, KIND_OF_ENCODING[feature.encoding], size):
+                shortcuts[head] = name, size, value_of
+    return shortcuts
+
+
+def _float(packed: bytes) -> Any:
+    return np.frombuffer(packed, _FLOAT32)[0]  # Python's own floats would change the bits of a NaN.
+
+
+@functools.cache
+def _integer_function(dtype: str) -> Callable[[bytes], Any]:
+    scalar, least, most = np.dtype(dtype).type, np.iinfo(dtype).min, np.iinfo(dtype).max
+
+    def value_of(packed: bytes) -> Any:
+        value = varints.integer(packed)
+        if not least <= value <= most:
+            raise ValueError
+        return scalar(value)
+
+    return value_of
 
 
 def _value(lists: Mapping[str, ValueList], name: str, feature: Feature) -> Any:
@@ -47,7 +89,7 @@ def _value(lists: Mapping[str, ValueList], name: str, feature: Feature) -> Any:
     if feature.encoding in ONE_STRING and len(parts) != 1:
         raise DataError(f"expected one bytes value, found {len(parts)}")
     if feature.encoding == "image":
-        return pixels.stored(bytes(parts[0]), feature)
+        return stored_pixels(bytes(parts[0]), feature)
     try:
         return _elements(feature, parts).reshape(_shape(lists, name, feature))[()]
     except ValueError as error:

@@ -4,7 +4,8 @@ A record in the usual form (see `usual_form`) is walked in place, because protob
 Any other record is first rewritten by protobuf, or refused by it.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 from shardwright.format.wire.usual_form import (
     BYTES,
@@ -15,6 +16,7 @@ from shardwright.format.wire.usual_form import (
     SECOND,
     UNSET,
     rewritten,
+    tag_of,
 )
 from shardwright.format.wire.varints import BITS, DIGIT, LONGEST_SIZE, MORE
 
@@ -29,24 +31,52 @@ class ValueList(NamedTuple):
 NO_VALUE = ValueList(UNSET, [])
 
 
+# An entry's *head* is all of it before the bytes of its first value: the name, six tags and their sizes. For some
+# heads, these give the feature's name, the bytes that the value takes, and a function that makes the value of those.
+Shortcuts: TypeAlias = Mapping[bytes, tuple[str, int, Callable[[bytes], Any]]]
+_HEAD_BYTES = 10  # Without the name, where each size takes one byte.
+_NAME_SIZE = 3  # The place of the name's size in a head.
+_NO_SHORTCUTS: Shortcuts = {}
+
+
 class _Unusual(Exception):
     """The record is not in the usual form."""
 
 
-def parse(record: bytes | memoryview) -> dict[str, ValueList]:
-    """Each feature's list, by name. Raises `NotAnExample` or `IsSequenceExample`."""
+def head(name: str, kind: int, size: int) -> bytes | None:
+    """The head of an entry whose list has `size` bytes of numbers, or one such string; None if the entry is long."""
+    key = name.encode()
+    entry_size = _HEAD_BYTES - 2 + len(key) + size
+    if entry_size >= MORE:
+        return None
+    named = bytes([FIRST, entry_size, FIRST, len(key)]) + key
+    return named + bytes([SECOND, size + 4, tag_of(kind), size + 2, FIRST, size])
+
+
+def parse(record: bytes | memoryview, shortcuts: Shortcuts = _NO_SHORTCUTS) -> dict[str, Any]:
+    """Each feature's `ValueList`, by name, or the value that a shortcut gave.
+
+    A shortcut's function raises ValueError to leave an entry to the usual way.
+    Raises `NotAnExample` or `IsSequenceExample`.
+    """
     try:
-        return _walk(memoryview(record))
-    except (_Unusual, IndexError, UnicodeDecodeError):
-        return _walk(memoryview(rewritten(record)))
+        return _walk(memoryview(record), shortcuts)
+    except (_Unusual, IndexError, ValueError):
+        return _walk(memoryview(rewritten(record)), _NO_SHORTCUTS)
 
 
-def _walk(data: memoryview) -> dict[str, ValueList]:
-    lists: dict[str, ValueList] = {}
+def _walk(data: memoryview, shortcuts: Shortcuts) -> dict[str, Any]:
+    lists: dict[str, Any] = {}
     if not data:
         return lists
     position, end = _field(data, 0, FIRST)
     while position < end:
+        value_start = position + _HEAD_BYTES + data[position + _NAME_SIZE]
+        if shortcut := shortcuts.get(data[position:value_start].tobytes()):
+            name, size, value_of = shortcut
+            position = value_start + size
+            lists[name] = value_of(data[value_start:position].tobytes())
+            continue
         entry_start, entry_stop = _field(data, position, FIRST)
         name_start, name_stop = _field(data, entry_start, FIRST)
         feature_start, feature_stop = _field(data, name_stop, SECOND)

@@ -62,6 +62,20 @@ def _few_integers(packed: bytes | memoryview) -> list[int]:
     return values
 
 
+def integer(packed: bytes) -> int:
+    """The value of one varint, or ValueError if the bytes are anything else."""
+    if packed[-1] >= MORE:
+        raise ValueError
+    value = packed[-1]
+    for byte in packed[-2::-1]:
+        if byte < MORE:
+            raise ValueError
+        value = value << BITS | byte & DIGIT
+    if value < _SIGN:
+        return value
+    return ((value & _UINT64) ^ _SIGN) - _SIGN
+
+
 def stops_of(packed: Array) -> Array:
     """The position after each varint."""
     stops = np.flatnonzero(packed < MORE)

@@ -1,0 +1,1 @@
+"""Batches without TensorFlow: `Reader.numpy()` and `Reader.torch()`."""

@@ -1,0 +1,138 @@
+"""Decoded columns as the arrays of a batch: what `tf/parsing.py` gives, without TensorFlow."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.blocks.columns import Column
+from shardwright.format import dtypes
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature, shape_text
+from shardwright.format.names import PRESENT
+from shardwright.readers.preparation import Preparation, size_name
+from shardwright.readers.values import BadValue, elements, picture, values_of
+
+Arrays = dict[str, Array]
+
+
+def blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    if dtype.hasobject:
+        return np.full(shape, b"", object)
+    return np.zeros(shape, dtype)
+
+
+def corner(shape: list[int] | tuple[int, ...]) -> tuple[slice, ...]:
+    """The index of a value of some shape inside its padding."""
+    return tuple(slice(size) for size in shape)
+
+
+def sizes_of(shapes: Array, feature: Feature) -> Array:
+    """The companion that tells the real sizes of padded values, from their shapes."""
+    if feature.variable_axes == 1:
+        return shapes[:, feature.shape.index(None)].copy()
+    return shapes
+
+
+def padded_arrays(preparation: Preparation, columns: Mapping[str, Column]) -> Arrays:
+    """An array for each column, padded with zeros, and their companions."""
+    arrays = {}
+    for name, feature in preparation.features.items():
+        column = _as_in_a_batch(columns[name], feature)
+        if feature.optional:
+            arrays[name + PRESENT] = _presence(column)
+        if feature.variable_axes and name not in preparation.padded_shapes:
+            continue  # It has no static shape, so it cannot be among the outputs.
+        try:
+            arrays[name] = _padded(column, feature, preparation.padded_shapes.get(name) or _gap_shape(feature))
+        except BadValue as error:
+            raise BadValue(f"feature {name!r}: {error}", error.row) from None
+        if name in preparation.padded_shapes:
+            shapes = np.tile(np.array(_gap_shape(feature), np.int64), (len(column), 1))
+            shapes[column.rows] = column.shapes
+            arrays[size_name(name, feature)] = sizes_of(shapes, feature)
+    return arrays
+
+
+def unpadded_records(preparation: Preparation, columns: Mapping[str, Column]) -> list[dict[str, Any]]:
+    """The records as a transform gets them, but that text is `str`."""
+    by_name: dict[str, Any] = {}
+    for name, feature in preparation.features.items():
+        column = columns[name] if feature.dtype == "text" else _as_in_a_batch(columns[name], feature)
+        try:
+            values = values_of(column, feature)
+        except BadValue as error:
+            raise BadValue(f"feature {name!r}: {error}", error.row) from None
+        if feature.optional:
+            by_name[name + PRESENT] = _presence(column)
+            values = [_gap(feature) if value is None else value for value in values]
+        by_name[name] = values
+    return [dict(zip(by_name, values, strict=True)) for values in zip(*by_name.values(), strict=True)]
+
+
+def decoded_bytes(preparation: Preparation) -> int:
+    """About how much memory the arrays of one record take."""
+    total = 0
+    for name, feature in preparation.features.items():
+        shape = preparation.padded_shapes.get(name) or feature.max_shape or ()
+        total += math.prod(shape) * dtypes.numpy_dtype(feature.dtype).itemsize
+    return total
+
+
+def _as_in_a_batch(column: Column, feature: Feature) -> Column:
+    if feature.dtype == "text":
+        return replace(column, values=column.values.cast(pa.large_binary()))
+    if dtypes.is_time(feature.dtype):
+        return replace(column, values=column.values.view(np.int64))
+    return column
+
+
+def _presence(column: Column) -> Array:
+    return np.ones(len(column), bool) if column.present is None else column.present
+
+
+def _gap_shape(feature: Feature) -> tuple[int, ...]:
+    if feature.traits.is_picture and feature.max_shape:  # It is as large as any, so that a crop still fits it.
+        return tuple(size or largest for size, largest in zip(feature.shape, feature.max_shape, strict=True))
+    return tuple(size or 0 for size in feature.shape)
+
+
+def _gap(feature: Feature) -> Any:
+    if feature.dtype == "text":
+        return np.full(_gap_shape(feature), "", object)[()]
+    dtype = "int64" if dtypes.is_time(feature.dtype) else feature.dtype
+    return blank(_gap_shape(feature), dtypes.numpy_dtype(dtype))[()]
+
+
+def _padded(column: Column, feature: Feature, shape: tuple[int, ...]) -> Array:
+    count, rows = len(column), column.rows
+    if not column.encoded and column.present is None and column.uniform == shape:
+        return elements(column).reshape(count, *shape)
+    too_long = np.flatnonzero((column.shapes > shape).any(axis=1))
+    if len(too_long):
+        found = shape_text(column.shapes[too_long[0]])
+        raise BadValue(f"its shape {found} is larger than its padding, {shape_text(shape)}", int(rows[too_long[0]]))
+
+    if column.encoded:
+        pictures = np.zeros((count, *shape), feature.dtype)
+        for index, (row, own_shape) in enumerate(zip(rows.tolist(), column.shapes.tolist(), strict=True)):
+            picture(column, index, feature, pictures[row][corner(own_shape)])
+        return pictures
+
+    flat = elements(column)
+    padded = blank((count, *shape), flat.dtype)
+    if not len(flat):
+        return padded
+    if not feature.variable_axes:
+        padded[rows] = flat.reshape(len(rows), *shape)
+    elif len(shape) == 1:
+        lengths = np.zeros(count, np.int64)
+        lengths[rows] = column.shapes[:, 0]
+        padded[np.arange(shape[0]) < lengths[:, np.newaxis]] = flat
+    else:
+        for row, value in zip(rows.tolist(), values_of(replace(column, present=None), feature), strict=True):
+            padded[row][corner(value.shape)] = value
+    return padded

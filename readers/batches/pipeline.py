@@ -1,0 +1,157 @@
+"""One worker's batches as NumPy arrays, equal to those of the graph in `tf/graph.py`.
+
+The steps are taken in groups of a few megabytes, because a block of records is decoded by columns at a cost that hardly
+depends on its length. One thread takes each group's records from `streams`. Several more check, decode and pad the
+groups, in calls that mostly release Python's lock. The caller's thread cuts them into batches, and runs any `map`.
+"""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardwright.cores import available_cores
+from shardwright.errors import UsageError
+from shardwright.format import dtypes
+from shardwright.format.dtypes import Array
+from shardwright.format.shard_reading import damaged_rows
+from shardwright.format.wire import framing
+from shardwright.format.wire.block_decoder import decode_columns
+from shardwright.format.wire.block_parser import find_lists
+from shardwright.readers.batches import streams
+from shardwright.readers.batches.arrays import Arrays, decoded_bytes, padded_arrays, unpadded_records
+from shardwright.readers.batches.fetching import Fetched, Shards
+from shardwright.readers.batches.mapping import Mapper, RecordFunction
+from shardwright.readers.order import EvaluationOrder, TrainingOrder
+from shardwright.readers.padding import real_elements
+from shardwright.readers.preparation import Preparation, ValueType, tpu_dtypes
+from shardwright.readers.values import BadValue
+
+_GROUP_BYTES = 4 << 20
+_MOST_THREADS = 8  # Each holds a group, and more would only wait for Python's lock.
+_FOREVER = 1 << 62
+
+_Group = tuple[range, Any]  # Some steps, and their records in some form.
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """All that it takes to make a worker's batches. It pickles, if `function` does."""
+
+    shards: Shards
+    order: TrainingOrder | EvaluationOrder
+    preparation: Preparation
+    function: RecordFunction | None
+
+    def __post_init__(self) -> None:
+        preparation = self.preparation
+        if self.function is not None and not callable(self.function):
+            raise UsageError(f"map is a function of a record and a random generator, not {self.function!r}.")
+        if self.shards.plan.training:
+            preparation.outputs.require_no_mask()
+        if self.function is None:
+            types = preparation.outputs.used(preparation.untransformed_types())
+            try:
+                preparation.require_static(types)
+            except UsageError as error:
+                raise UsageError(f"{error} Without TensorFlow, resize or crop it in map=.") from None
+
+    def batches(self, start_step: int, stride: int = 1) -> Iterator[Any]:
+        """The batches of every `stride`-th step. The cores are shared with those who make the other steps."""
+        last_step = self.order.steps if isinstance(self.order, EvaluationOrder) else _FOREVER
+        steps, size = range(start_step, last_step, stride), self.order.share
+        mapper = Mapper(self.function, self.preparation) if self.function else None
+        threads = max(1, min(available_cores() // stride, _MOST_THREADS))
+        with closing(self._decoded_groups(steps, threads)) as groups:
+            for group, decoded in groups:
+                for number, step in enumerate(group):
+                    rows, positions = slice(number * size, (number + 1) * size), self.order.positions(step)[0]
+                    if mapper is None:
+                        batch = {name: array[rows] for name, array in decoded.items()}
+                    else:
+                        batch = self._finished(mapper.batch(decoded[rows], positions))
+                    yield self._arranged(batch, positions)
+
+    def _decoded_groups(self, steps: range, threads: int) -> Generator[_Group, None, None]:
+        with _pool(threads) as filling, _pool(1) as taking, _pool(threads) as decoding:
+            groups = streams.groups(self.shards, self.order, steps, self._group_length(), filling)
+            pending: deque[Future[_Group | None]] = deque()
+            while True:
+                while len(pending) <= threads:
+                    pending.append(decoding.submit(self._decoded_when_taken, taking.submit(next, groups, None)))
+                group = pending.popleft().result()
+                if group is None:
+                    return
+                yield group
+
+    def _group_length(self) -> int:
+        record_bytes = max(self.shards.record_bytes, decoded_bytes(self.preparation))
+        fitting = _GROUP_BYTES // (record_bytes * self.order.share)
+        # Windows are never longer than an epoch, and a group that took very many of them would be slow to start.
+        return max(1, min(fitting, self.shards.held_steps))
+
+    def _decoded_when_taken(self, taken: "Future[tuple[range, Fetched] | None]") -> _Group | None:
+        group = taken.result()
+        if group is None:
+            return None
+        steps, fetched = group
+        self._check(fetched)
+        try:
+            return steps, self._decoded(fetched)
+        except BadValue as error:
+            raise self.shards.error(int(fetched.addresses[fetched.places[error.row]]), str(error)) from None
+
+    def _check(self, fetched: Fetched) -> None:
+        with_good_headers = len(fetched.frames.up_to_bad_header())
+        if with_good_headers < len(fetched.frames):
+            raise self.shards.error(int(fetched.addresses[with_good_headers]), framing.BAD_PLACE)
+        damaged = damaged_rows(fetched.frames)
+        if len(damaged):
+            raise self.shards.error(int(fetched.addresses[damaged[0]]), framing.BAD_CHECKSUM)
+
+    def _decoded(self, fetched: Fetched) -> Arrays | list[dict[str, Any]]:
+        """The finished arrays of a group, or its records if `map` has yet to see them."""
+        columns, causes = decode_columns(find_lists(fetched.frames, fetched.places), self.preparation.features)
+        if causes:
+            raise BadValue(causes[min(causes)], min(causes))
+        if self.function is not None:
+            return unpadded_records(self.preparation, columns)
+        return self._finished(padded_arrays(self.preparation, columns))
+
+    def _finished(self, arrays: Arrays) -> Arrays:
+        """The arrays that reach the batch, with `pad_values` in place of zeros, and widened for a TPU."""
+        preparation = self.preparation
+        types = {name: _type_of(array) for name, array in arrays.items()}
+        for name, scalar in preparation.pad_scalars(types).items():
+            is_real = real_elements(arrays, name, preparation.variable_axes(name))
+            if is_real is not None:
+                np.copyto(arrays[name], np.array(scalar, arrays[name].dtype), where=~is_real)
+        arrays = preparation.outputs.used(arrays)
+        if not preparation.for_tpu:
+            return arrays
+        widened = tpu_dtypes({name: types[name] for name in arrays})
+        return {name: arrays[name].astype(dtypes.numpy_dtype(dtype), copy=False) for name, dtype in widened.items()}
+
+    def _arranged(self, batch: Arrays, positions: Array) -> Any:
+        outputs = self.preparation.outputs
+        if isinstance(self.order, TrainingOrder):
+            return outputs.for_training(batch)
+        return outputs.for_evaluation(batch, self.order.is_real(positions), self.order.weight)
+
+
+def _type_of(array: Array) -> ValueType:
+    return ValueType("string" if array.dtype.hasobject else array.dtype.name, array.shape[1:])
+
+
+@contextmanager
+def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads that are not waited for at the end: an abandoned stream may be collected by one of them."""
+    pool = ThreadPoolExecutor(threads, "shardwright")
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,54 @@
+"""A decoded column as one value for each record, just as a look-up of that record gives it."""
+
+from typing import Any
+
+import numpy as np
+
+from shardwright.blocks.columns import Column, offsets_of
+from shardwright.errors import DataError
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature
+from shardwright.images.stored import stored_pixels
+
+
+class BadValue(DataError):
+    """The value at `row` of a column cannot be used."""
+
+    def __init__(self, cause: str, row: int = 0) -> None:
+        super().__init__(cause)
+        self.row = row
+
+
+def elements(column: Column) -> Array:
+    """The flat values as an array that may be written to. Strings are Python objects."""
+    if isinstance(column.values, np.ndarray):
+        return np.require(column.values, requirements=["WRITEABLE", "ALIGNED"])
+    strings: Array = column.values.to_numpy(zero_copy_only=False, writable=True)
+    return strings
+
+
+def values_of(column: Column, feature: Feature) -> list[Any]:
+    """NumPy values, `str` and `bytes`, with None for a gap."""
+    found = _present_values(column, feature)
+    if column.present is None:
+        return found
+    remaining = iter(found)
+    return [next(remaining) if is_present else None for is_present in column.present.tolist()]
+
+
+def _present_values(column: Column, feature: Feature) -> list[Any]:
+    if column.encoded:
+        return [picture(column, index, feature) for index in range(len(column.shapes))]
+    flat, shape = elements(column), column.uniform
+    if shape is not None:
+        return list(flat.reshape(len(column.shapes), *shape))
+    pieces = np.split(flat, offsets_of(column.sizes)[1:-1])
+    return [piece.reshape(shape) for piece, shape in zip(pieces, column.shapes.tolist(), strict=False)]
+
+
+def picture(column: Column, index: int, feature: Feature, out: Array | None = None) -> Array:
+    """The pixels of one of a column's image files. `out` has their shape."""
+    try:
+        return stored_pixels(column.values[index].as_py(), feature, out)
+    except DataError as error:
+        raise BadValue(str(error), int(column.rows[index])) from None
