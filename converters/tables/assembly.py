@@ -140,4 +140,7 @@ def _splits(read: Spooled, context: Context, warnings: list[str]) -> tuple[list[
         return names, np.repeat(np.array([names.index(split) for split in inner], np.uint8), counts)
     if context.own_splits is None and len(set(inner)) > 1:
         warnings.append(own_splits.pooled_warning("sheets", inner))
-    return own_splits.by_path([table.path for table in read.tables], counts, context, warnings)
+    paths = [table.path for table in read.tables]
+    if context.own_splits and not inner and not any(own_splits.splits_of_paths(paths)):
+        return None  # A column may yet name the splits.
+    return own_splits.by_path(paths, counts, context, warnings)
