@@ -36,14 +36,25 @@ class SpooledBlock:
     crc: int
 
 
-def save(url: str, block: Block, prefix: str, labels: Array | list[str], images: Sequence[str] = ()) -> SpooledBlock:
-    """Store a block whose positions count from 0. The origin of position i is `prefix` and `labels[i]`."""
+def save(
+    url: str,
+    block: Block,
+    prefix: str,
+    labels: Array | list[str],
+    images: Sequence[str] = (),
+    *,
+    observed: Observations | None = None,
+) -> SpooledBlock:
+    """Store a block whose positions count from 0. The origin of position i is `prefix` and `labels[i]`.
+
+    `observed` stands in for what the block holds, where the source's own values were different.
+    """
     data = memoryview(block_files.dumps(block))
     with storage.writer(url, sync=False) as file:
         file.write(data)
     storage.write(f"{url}.labels", results.dumps(labels), sync=False)
     problems = [f"{prefix}{labels[reject.position]}: {reject.reason}" for reject in block.rejects]
-    return SpooledBlock(url, len(labels), prefix, problems, Observations.of(block, images), crc32c(data))
+    return SpooledBlock(url, len(labels), prefix, problems, observed or Observations.of(block, images), crc32c(data))
 
 
 def delete(url: str) -> None:

@@ -8,11 +8,12 @@ from typing import Any
 from shardwright import storage
 from shardwright.blocks.columns import BLOCK_BYTES
 from shardwright.blocks.packing import Packer
-from shardwright.converters import spool
 from shardwright.converters.source import Context, scan_spans
 from shardwright.converters.tables import npy
 from shardwright.converters.tables.files import damage_explained
-from shardwright.converters.tables.tasks import SpooledTable, Wanted
+from shardwright.converters.tables.findings import BlockSaver, TableBlock
+from shardwright.converters.tables.tasks import SpooledTable
+from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import DataError, listing
 
 KEY = "key"
@@ -78,11 +79,11 @@ def spool_records(records: Sequence[FileRecord], wanted: Wanted, context: Contex
     return SpooledTable(records[0].url, storage.shown(records[0].url), blocks)
 
 
-def _spool(task: FilesTask) -> list[spool.SpooledBlock]:
-    packer, saved = Packer(), []
+def _spool(task: FilesTask) -> list[TableBlock]:
+    packer, saver, saved = Packer(), BlockSaver(task.wanted), []
     for index, batch in enumerate(_batches(task)):
         block = packer.pack(list(batch.values()), 0)
-        saved.append(spool.save(f"{task.scratch}-{index}", block, "", list(batch)))
+        saved.append(saver.save(f"{task.scratch}-{index}", block, "", list(batch)))
     return saved
 
 

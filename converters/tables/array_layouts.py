@@ -14,7 +14,7 @@ from shardwright.converters.source import Context
 from shardwright.converters.tables import array_rows
 from shardwright.converters.tables.array_rows import Group, Headers
 from shardwright.converters.tables.npy import LONE, ArrayHeader
-from shardwright.converters.tables.tasks import Wanted
+from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import DataError, listing, option, spelled
 from shardwright.format.resemblance import channel_axes
 

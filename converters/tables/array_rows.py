@@ -15,12 +15,13 @@ from shardwright import storage
 from shardwright.blocks.columns import BLOCK_BYTES, Block
 from shardwright.converters import own_splits
 from shardwright.converters.source import Context, LeftOut
-from shardwright.converters.spool import SpooledBlock
 from shardwright.converters.tables import npy
 from shardwright.converters.tables.doubts import Doubt
 from shardwright.converters.tables.files import reading
+from shardwright.converters.tables.findings import TableBlock
 from shardwright.converters.tables.npy import ArrayHeader
-from shardwright.converters.tables.tasks import NumberedBlock, SpooledTable, Target, Wanted
+from shardwright.converters.tables.tasks import NumberedBlock, SpooledTable, Target
+from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import DataError, listing, option
 
 Headers = Mapping[str, ArrayHeader]
@@ -181,8 +182,8 @@ def spool_groups(
     return tables
 
 
-def _spool(task: ArraysTask) -> list[SpooledBlock]:
-    return task.target.save(_blocks(task))
+def _spool(task: ArraysTask) -> list[TableBlock]:
+    return task.target.save(_blocks(task), task.wanted)
 
 
 def _blocks(task: ArraysTask) -> Iterator[NumberedBlock]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from shardwright import limits
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column
-from shardwright.converters.tables.tasks import Wanted
+from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import DataError, option
 from shardwright.format.dtypes import Array
 

@@ -69,6 +69,7 @@ class Assembly:
         images = [name for name in dict.fromkeys([*choices.all_images, *own_images]) if name in sources]
         table = TableSurvey(
             spooled,
+            [block.findings for own in read.tables for block in own.blocks],
             Treatment(sources, tuple(self.gaps), labels=labels, parents=selection.parents_in(spooled)),
             Hints(read.format, first.delimiter, self.text.decimal, self.text.date_format),
             choices.context,

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.blocks.casting import prints_back
-from shardwright.blocks.columns import binary_parts
+from shardwright.blocks.columns import Column, binary_parts
 from shardwright.converters.tables import cells as parse
 from shardwright.converters.tables.cells import GAPS, ISO, MARKERS, NANS, SHEET_ERRORS, TIME_FORMATS, among, matches
 from shardwright.format import dtypes
@@ -24,6 +24,7 @@ _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _ADDRESS = rf"^{_OCTET}(\.{_OCTET}){{3}}$"
 _TELEPHONE = r"^\+\d{7,}$"
 _THREE_DIGIT_ITEMS = r"^([1-9]\d\d([, ][1-9]\d\d)+|\d{1,3})$"
+_LARGEST_ITEM = 999
 _NO_LIST = r"^[-+−]|,0\d|\d[. ]\d{3},|[eE]"  # Signs that a comma is a decimal mark, and parts no items.
 
 
@@ -63,29 +64,73 @@ def fits_float32(values: Array) -> bool:
     return bool(prints_back(values[:_HEAD]).all() and prints_back(values).all())
 
 
-def observe(cells: pa.Array, time_format: str | None, decimal: str | None, *, is_json: bool) -> CellObservation:
-    """A JSON string is never a number, and a date only in ISO's format or the user's."""
+def observe(
+    column: Column, time_format: str | None, decimal: str | None, *, is_json: bool
+) -> tuple[CellObservation, Column | None]:
+    """What some cells could be, and their numbers if those are all that any reading as numbers needs.
+
+    A JSON string is never a number, and a date only in ISO's format or the user's.
+    """
     found = CellObservation()
-    cells = parse.trimmed(cells)
-    integers = None if is_json else parse.plain_numbers(cells, integer=True)
-    floats = None if is_json or integers is not None else parse.plain_numbers(cells, integer=False)
-    if integers is None and (floats is None or np.isnan(floats).any()):
-        cells, floats = _without_gaps(cells, found), None
+    numbers = None if is_json else parse.as_numbers(column)
+    cells, values = _filled(column.values, None if numbers is None else numbers.values, found)
     if not len(cells):
-        return found
+        return found, None
+    _add_readings(found, cells, values, time_format, decimal, is_json)
+    if values is None or "." not in found.fits:
+        return found, None
+    if values.dtype.kind == "f":
+        are_enough = found.fits["."] in dtypes.FLOATS and decimal != ","
+    else:
+        are_enough = not _has_minus_zero(cells, values)
+    return found, numbers if are_enough else None
+
+
+def _filled(cells: pa.Array, values: Array | None, found: CellObservation) -> tuple[pa.Array, Array | None]:
+    """The cells that are no gap and no NaN, and their plain numbers. `values` are those of all but the gaps."""
+    cells = parse.trimmed(cells)
+    if values is not None and len(values) == len(cells) and not np.isnan(values).any():
+        return cells, values
+    cells = _without_gaps(cells, found)
+    if values is None or _may_have_plus(cells):
+        return cells, None
+    values = values[~np.isnan(values)]
+    return cells, values if len(values) == len(cells) else None
+
+
+def _has_minus_zero(cells: pa.Array, integers: Array) -> bool:
+    """As a float, it keeps its sign."""
+    _, offsets = binary_parts(cells)
+    zeros = np.flatnonzero(integers == 0)
+    return bool((offsets[zeros + 1] - offsets[zeros] > 1).any())
+
+
+def _may_have_plus(cells: pa.Array) -> bool:
+    data, offsets = binary_parts(cells)
+    return bool(len(data)) and ord("+") in data.take(offsets[:-1], mode="clip")
+
+
+def _add_readings(
+    found: CellObservation,
+    cells: pa.Array,
+    values: Array | None,
+    time_format: str | None,
+    decimal: str | None,
+    is_json: bool,
+) -> None:
     found.filled, found.example = len(cells), cells[0].as_py()[:_EXAMPLE_LETTERS]
     head = cells[:_HEAD]
     if time_format is not None and not parse.read_times(head, time_format)[1].any():
         _add_times(found, cells, [time_format])
-    elif integers is not None:
+    elif values is not None and values.dtype.kind == "i":
         if not parse.has_leading_zero(cells).any():
             found.fits = dict.fromkeys(MARKS, "int64")
-            _note_integers(found, integers)
+            _note_integers(found, values)
+            found.has_other_numbers = found.has_negative or int(values.max()) > _LARGEST_ITEM
     elif not is_json and matches(head, r"^[-+−]?([\d.,]|(?i:inf))").all() and not _are_codes(cells, decimal):
-        _add_numbers(found, cells, floats)
+        _add_numbers(found, cells, values)
     if not found.fits:
         _add_others(found, cells, is_json)
-    return found
 
 
 def _without_gaps(cells: pa.Array, found: CellObservation) -> pa.Array:
@@ -100,8 +145,7 @@ def _without_gaps(cells: pa.Array, found: CellObservation) -> pa.Array:
 
 def _are_codes(cells: pa.Array, decimal: str | None) -> bool:
     """Whether they are telephone numbers or IP addresses."""
-    data, offsets = binary_parts(cells)
-    if ord("+") in data.take(offsets[:-1], mode="clip") and matches(cells, _TELEPHONE).any():
+    if _may_have_plus(cells) and matches(cells, _TELEPHONE).any():
         return True
     return decimal is None and _all_match(cells, _ADDRESS)
 

@@ -96,7 +96,11 @@ class CellTypes:
 
     def _remark_on_text(self) -> None:
         texts = {name: column for name, column in self._columns.items() if name not in self.readings}
-        mixed = [name for name, column in texts.items() if 0 < column.odd < column.filled / 2 and not column.markers]
+        mixed = [
+            name
+            for name, column in texts.items()
+            if column.odd_example and column.odd < column.filled / 2 and not column.markers
+        ]
         if mixed:
             name, column = mixed[0], texts[mixed[0]]
             alike = f" The same goes for {listing(mixed[1:])}." if mixed[1:] else ""

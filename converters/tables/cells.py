@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -66,6 +66,32 @@ def without_cells(column: Column, dropped: Array) -> Column:
     return Column(values, column.shapes[~dropped], present)
 
 
+def has_cells(column: Column) -> bool:
+    """Whether each of the column's values was a cell of text, and so may stand for a number or a gap."""
+    return column.dtype == "text" and not column.shapes.shape[1]
+
+
+def without_gaps(column: Column, gaps: tuple[str, ...]) -> Column:
+    """Without the cells that are one of these texts."""
+    if not gaps or not has_cells(column):
+        return column
+    return without_cells(column, among(trimmed(column.values), gaps))
+
+
+def as_text(column: Column) -> Column:
+    if column.dtype in (None, "text"):
+        return column
+    values = pa.array(column.values) if isinstance(column.values, np.ndarray) else column.values
+    return replace(column, values=values.cast(pa.large_string()))
+
+
+def as_names(column: Column) -> Column:
+    """The values as the names of classes or of files. A blank cell names none."""
+    if not has_cells(column):
+        return as_text(column)
+    return without_gaps(replace(column, values=trimmed(column.values)), ("",))
+
+
 def trimmed(cells: pa.Array) -> pa.Array:
     """Without spaces around them. A look at the edge bytes spares most columns the copy."""
     data, offsets = binary_parts(cells)
@@ -96,6 +122,24 @@ def plain_numbers(cells: pa.Array, *, integer: bool) -> Array | None:
     except pa.ArrowInvalid:
         return None
     return values
+
+
+def as_numbers(column: Column) -> Column | None:
+    """The column's numbers, if all its cells are plain ones or gaps."""
+    values = _integers_or_floats(column.values)
+    if values is not None:
+        return replace(column, values=values)
+    head = trimmed(column.values[:_PROBED_CELLS])
+    if _integers_or_floats(head.filter(~among(head, GAPS + SHEET_ERRORS))) is None:
+        return None
+    column = without_gaps(replace(column, values=trimmed(column.values)), GAPS + SHEET_ERRORS)
+    values = _integers_or_floats(column.values)
+    return None if values is None else replace(column, values=values)
+
+
+def _integers_or_floats(cells: pa.Array) -> Array | None:
+    integers = plain_numbers(cells, integer=True)
+    return plain_numbers(cells, integer=False) if integers is None else integers
 
 
 def as_plain(cells: pa.Array, mark: str) -> pa.Array:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from shardwright.converters.source import Context
 from shardwright.converters.spool import Spool
 from shardwright.converters.tables.selection import Sources
-from shardwright.converters.tables.tasks import SpooledTable, Wanted
+from shardwright.converters.tables.tasks import SpooledTable
+from shardwright.converters.tables.wanted import Wanted, is_pattern
 from shardwright.errors import option
 
 
@@ -22,8 +23,10 @@ class Choices:
     def column(self, name: str) -> str:
         """The column behind a feature, also behind one that is a member of a renamed struct."""
         chosen = self.features or {}
-        parent, slash, member = name.partition("/")
-        return chosen.get(name) or chosen.get(parent, parent) + slash + member
+        parent = name
+        while parent and parent not in chosen:
+            parent = parent.rpartition("/")[0]
+        return chosen[parent] + name.removeprefix(parent) if parent else name
 
     @property
     def mentioned(self) -> list[str]:
@@ -39,10 +42,14 @@ class Choices:
         ]
         # Where the stored classes are the ids' own digits, the ids must not become names.
         by_name = [name for name in self.all_labels if not _has_numbers_for_classes(name, self.context)]
+        # A reshape parses the text of one cell by itself.
+        reshaped = [name for name in self.context.reshaped if not is_pattern(self.column(name))]
         return Wanted(
             columns=tuple(self.features.values()) if self.features else None,
             as_text=frozenset(map(self.column, as_text)),
-            labels=frozenset(map(self.column, by_name)),
+            labels=frozenset(map(self.column, self.all_labels)),
+            by_name=frozenset(map(self.column, by_name)),
+            unparsed=frozenset(map(self.column, [*as_text, *self.all_labels, *self.all_images, *reshaped])),
             mentioned=frozenset(map(self.column, self.mentioned)),
         )
 
@@ -68,7 +75,7 @@ class Choices:
 
     def own_classes(self, sources: Sources, tables: Sequence[SpooledTable], notes: list[str]) -> dict[str, list[str]]:
         """The class names that the files give for the labels. `notes` tells of those for other columns."""
-        found, labels = {}, self.wanted().labels
+        found, labels = {}, self.wanted().by_name
         for name, column in sources.items():
             if not isinstance(column, str) or column not in tables[0].classes:
                 continue

@@ -10,7 +10,8 @@ import pyarrow as pa
 from shardwright.blocks.columns import BLOCK_BYTES
 from shardwright.converters.tables.arrow import block_of, in_slices
 from shardwright.converters.tables.hub import HubColumns, with_class_names
-from shardwright.converters.tables.tasks import NumberedBlock, SpooledTable, Target, Wanted
+from shardwright.converters.tables.tasks import NumberedBlock, SpooledTable, Target
+from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import DataError, listing, option
 
 SHOWN = "the table"
@@ -28,7 +29,7 @@ def _is_pandas(value: object) -> bool:
 def spool_frame(frame: Any, scratch: str, wanted: Wanted) -> SpooledTable:
     table = _from_pandas(frame, wanted) if _is_pandas(frame) else pa.table(frame)
     described = HubColumns.of(table.schema)
-    classes = {name: names for name, names in described.classes.items() if name in wanted.labels}
+    classes = {name: names for name, names in described.classes.items() if name in wanted.by_name}
 
     def blocks() -> Iterator[NumberedBlock]:
         row = 0
@@ -40,7 +41,7 @@ def spool_frame(frame: Any, scratch: str, wanted: Wanted) -> SpooledTable:
                     yield NumberedBlock(block, "index", np.arange(row, row + len(rows)))
                     row += len(rows)
 
-    saved = Target(scratch, SHOWN).save(blocks())
+    saved = Target(scratch, SHOWN).save(blocks(), wanted)
     path = os.path.join(os.getcwd(), SHOWN)  # Image paths start in the working folder.
     return SpooledTable(path, SHOWN, saved, classes=described.classes, images=described.images)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.blocks.casting import cast_numbers
-from shardwright.blocks.columns import Block, Column, same_shapes
+from shardwright.blocks.columns import Column, same_shapes
 from shardwright.blocks.inference import Observation
 from shardwright.errors import UsageError, listing, option
 from shardwright.format import dtypes
@@ -34,13 +34,13 @@ class Gathered:
             dtype = "float64"
         return cls(name, tuple(columns), dtype)
 
-    def column(self, block: Block, reasons: dict[int, str]) -> Column:
+    def column(self, members: Sequence[Column], reasons: dict[int, str]) -> Column:
         """A missing cell is an empty text or NaN. Among other values it makes its row bad."""
-        members = [block.columns.get(column) or Column.absent(len(block)) for column in self.columns]
-        shapes = same_shapes(len(block), (len(members),))
+        count = len(members[0])
+        shapes = same_shapes(count, (len(members),))
         if self.dtype == "text":
-            return Column(_interleaved(members, len(block)), shapes)
-        values = np.zeros((len(members), len(block)), dtypes.numpy_dtype(self.dtype))
+            return Column(_interleaved(members, count), shapes)
+        values = np.zeros((len(members), count), dtypes.numpy_dtype(self.dtype))
         for row, column, member in zip(values, self.columns, members, strict=True):
             if member.present is not None and self.dtype in dtypes.FLOATS:
                 row[:] = np.nan

@@ -13,8 +13,9 @@ from shardwright.blocks.inference import Observation
 from shardwright.blocks.packing import Packer
 from shardwright.converters.tables.arrow import block_of
 from shardwright.converters.tables.doubts import Doubt
-from shardwright.converters.tables.tasks import NumberedBlock, Wanted
+from shardwright.converters.tables.tasks import NumberedBlock
 from shardwright.converters.tables.text import whole_lines
+from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import DataError, option
 from shardwright.format.names import flatten
 
@@ -75,9 +76,10 @@ def _mixed_types_advice(records: Sequence[dict[str, Any] | DataError]) -> str | 
                 texts.setdefault(name, value)
             elif isinstance(value, int | float):
                 numbers.add(name)
-    name = next((name for name in texts if name in numbers), None)
-    if name is None:
+    mixed = [name for name in texts if name in numbers]
+    if not mixed:
         return None
+    name = mixed[0]
     return (
         f"The key {name!r} has both numbers and text. Pass {option('na', [texts[name][:40]])} if that text means a "
         f"gap, or {option('cast', {name: 'text'})} to keep every value as text."

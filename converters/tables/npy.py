@@ -13,7 +13,7 @@ import numpy as np
 from shardwright import limits
 from shardwright.blocks.columns import BLOCK_BYTES, Column, same_shapes
 from shardwright.converters.tables.files import NPY_MAGIC, open_bytes
-from shardwright.converters.tables.tasks import Wanted
+from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import DataError, option, size_text
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array

@@ -11,11 +11,12 @@ import pyarrow.parquet
 from shardwright import storage
 from shardwright.blocks.columns import BLOCK_BYTES
 from shardwright.converters.source import Context
-from shardwright.converters.spool import SpooledBlock
 from shardwright.converters.tables.arrow import block_of, in_slices, is_strings
 from shardwright.converters.tables.files import reading
+from shardwright.converters.tables.findings import TableBlock
 from shardwright.converters.tables.hub import HubColumns, with_class_names
-from shardwright.converters.tables.tasks import NumberedBlock, SpooledTable, Target, Wanted
+from shardwright.converters.tables.tasks import NumberedBlock, SpooledTable, Target
+from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import DataError
 
 _TASK_BYTES = 64 << 20
@@ -46,7 +47,7 @@ class ParquetTask:
 
 @dataclass(frozen=True)
 class ParquetResult:
-    blocks: list[SpooledBlock]
+    blocks: list[TableBlock]
     is_beyond_nanoseconds: bool = False
 
 
@@ -57,7 +58,7 @@ def spool_files(urls: Sequence[str], targets: Sequence[Target], wanted: Wanted, 
             described = HubColumns.of(file.schema_arrow)
             runs = _runs(file.metadata)
         tables[url] = SpooledTable(url, target.shown, [], classes=described.classes, images=described.images)
-        classes = {name: names for name, names in described.classes.items() if name in wanted.labels}
+        classes = {name: names for name, names in described.classes.items() if name in wanted.by_name}
         for first_row, groups in runs:
             own = replace(target, scratch=f"{target.scratch}-{groups[0]}")
             tasks.append(ParquetTask(url, own, wanted, first_row, tuple(groups), classes))
@@ -109,7 +110,7 @@ def _spool(task: ParquetTask) -> ParquetResult:
         with _opened(
             task.url, metadata=metadata, read_dictionary=coded, coerce_int96_timestamp_unit=task.int96_unit
         ) as file:
-            return ParquetResult(task.target.save(_blocks(file, task)))
+            return ParquetResult(task.target.save(_blocks(file, task), task.wanted))
 
 
 def _is_beyond_nanoseconds(file: Any, task: ParquetTask) -> bool:

@@ -15,6 +15,7 @@ from shardwright.converters.spool import SpoolPart
 from shardwright.converters.tables import cells, image_paths
 from shardwright.converters.tables.cells import Reading, without_cells
 from shardwright.converters.tables.gathering import Gathered, gap_reason
+from shardwright.format import dtypes
 
 _FILES_A_BLOCK = 64
 
@@ -26,7 +27,7 @@ class Treatment:
     Attributes:
         sources: The column behind each feature, or the columns.
         gaps: Texts that the user says mean "missing", in any column.
-        readings: How to parse the text columns that are not text.
+        readings: How to parse the text columns that are not text. Some blocks have their numbers already.
         narrowed: The float64 columns from text that become float32, and whether that is known to be exact.
         labels: The label columns, which become the text of their classes.
         paths: The columns of image paths.
@@ -47,9 +48,8 @@ class Treatment:
         source = self.sources[name]
         return source.columns if isinstance(source, Gathered) else (source,)
 
-    def has_cells(self, name: str, column: Column) -> bool:
-        """Whether each of the column's values was a cell of text, and so may stand for a number or a gap."""
-        return column.dtype == "text" and (not column.shapes.shape[1] or isinstance(self.sources[name], Gathered))
+    def parents_of(self, column: str) -> list[str]:
+        return sorted(parent for parent in self.parents if column.startswith(f"{parent}/"))
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,9 @@ class TablePart:
     def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
         names = [name for name in self.treatment.sources if only is None or name in only]
         needed = [column for name in names for column in self.treatment.columns_of(name)]
-        parents = {
-            column: parent for column in needed for parent in self.treatment.parents if column.startswith(f"{parent}/")
-        }
-        for block in self.spooled.blocks([*needed, *parents.values()]):
-            for column, parent in parents.items():
+        parents = [(column, parent) for column in needed for parent in self.treatment.parents_of(column)]
+        for block in self.spooled.blocks([*needed, *(parent for _, parent in parents)]):
+            for column, parent in parents:
                 if parent in block.columns and block.columns[parent].shapes.shape[1]:
                     block.columns[column] = _or_empty(block.columns.get(column), block.columns[parent])
             block = self._as_features(block, names)
@@ -85,42 +83,53 @@ class TablePart:
         columns = {}
         for name in names:
             source = self.treatment.sources[name]
-            column = source.column(block, reasons) if isinstance(source, Gathered) else block.columns.get(source)
-            if column is not None:
-                columns[name] = self._treated(name, column, reasons)
+            if isinstance(source, Gathered):
+                columns[name] = self._typed(name, self._array(source, block, reasons), reasons)
+            elif source in block.columns:
+                columns[name] = self._typed(name, self._single(name, block.columns[source], reasons), reasons)
         return replace(block, columns=columns).without(reasons)
 
-    def _treated(self, name: str, column: Column, reasons: dict[int, str]) -> Column:
+    def _single(self, name: str, column: Column, reasons: dict[int, str]) -> Column:
         treatment = self.treatment
-        if treatment.has_cells(name, column):
-            column = self._read(name, column, reasons)
-        is_named = name in treatment.labels or name in treatment.paths
-        if is_named and column.dtype not in (None, "text"):
-            values = pa.array(column.values) if isinstance(column.values, np.ndarray) else column.values
-            column = replace(column, values=values.cast(pa.large_string()))
-        if name in treatment.narrowed and column.dtype in ("float64", "int64"):
-            wide = column.values.astype(np.float64, copy=False)
-            narrow, changed = cast_numbers(wide, "float32")
-            if not treatment.narrowed[name]:
-                expected = "a number that prints back the same from float32"
-                blame(reasons, name, element_fault("dtype", column, changed & ~prints_back(wide), expected))
-            column = replace(column, values=narrow)
+        column = cells.without_gaps(column, treatment.gaps)
+        if name in treatment.readings and cells.has_cells(column):
+            return _parsed(name, column, treatment.readings[name], reasons)
+        if name in treatment.labels or name in treatment.paths:
+            return cells.as_names(column)
         return column
 
-    def _read(self, name: str, column: Column, reasons: dict[int, str]) -> Column:
-        treatment, source = self.treatment, self.treatment.sources[name]
-        reading = treatment.readings.get(name)
-        if isinstance(source, Gathered):
-            if treatment.gaps:
-                column = _with_text(column, cells.among(cells.trimmed(column.values), treatment.gaps), "")
-            return column if reading is None else _parsed_array(source, column, reading, reasons)
-        if treatment.gaps:
-            column = without_cells(column, cells.among(cells.trimmed(column.values), treatment.gaps))
-        if reading is not None:
-            return _parsed(name, column, reading, reasons)
-        if name in treatment.labels or name in treatment.paths:
-            column = replace(column, values=cells.trimmed(column.values))
-            return without_cells(column, cells.among(column.values, ("",)))
+    def _array(self, source: Gathered, block: Block, reasons: dict[int, str]) -> Column:
+        treatment = self.treatment
+        reading = treatment.readings.get(source.name)
+        members = [
+            cells.without_gaps(block.columns.get(name) or Column.absent(len(block)), treatment.gaps)
+            for name in source.columns
+        ]
+        if reading is None:
+            column = source.column(members, reasons)
+            if source.name in treatment.labels:
+                return replace(column, values=cells.trimmed(cells.as_text(column).values))
+            return column
+        has_text = any(member.dtype == "text" and len(member.values) for member in members)
+        if has_text or dtypes.family(reading.dtype) != "number":
+            # Those that were spooled as numbers print as text that gives the same numbers.
+            return _parsed_array(source, source.column(list(map(cells.as_text, members)), reasons), reading, reasons)
+        if reading.is_float:
+            return replace(source, dtype="float64").column(list(map(_as_floats, members)), reasons)
+        return replace(source, dtype="int64").column(members, reasons)
+
+    def _typed(self, name: str, column: Column, reasons: dict[int, str]) -> Column:
+        treatment = self.treatment
+        if name in treatment.readings and treatment.readings[name].is_float:
+            column = _as_floats(column)
+        if name in treatment.narrowed and column.dtype in ("float64", "int64"):
+            wide = column.values.astype(np.float64, copy=False)
+            if treatment.narrowed[name]:
+                return replace(column, values=wide.astype(np.float32))
+            narrow, changed = cast_numbers(wide, "float32")
+            expected = "a number that prints back the same from float32"
+            blame(reasons, name, element_fault("dtype", column, changed & ~prints_back(wide), expected))
+            return replace(column, values=narrow)
         return column
 
     def _loaded(self, block: Block) -> Block:
@@ -151,6 +160,11 @@ def _or_empty(column: Column | None, empties: Column) -> Column:
     shapes[column.rows] = column.shapes
     present[column.rows] = present[empties.rows] = True
     return Column(column.values, shapes[present], present)
+
+
+def _as_floats(column: Column) -> Column:
+    """Cells that were spooled as integers, in a column whose other cells are not."""
+    return replace(column, values=column.values.astype(np.float64)) if column.dtype == "int64" else column
 
 
 def _with_text(column: Column, is_replaced: object, text: str) -> Column:

@@ -4,7 +4,8 @@ import re
 import urllib.parse
 from collections.abc import Sequence
 
-from shardwright.converters.tables.tasks import Constant, Wanted
+from shardwright.converters.tables.tasks import Constant
+from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import listing, option
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"

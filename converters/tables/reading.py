@@ -17,8 +17,9 @@ from shardwright.converters.tables import (
 )
 from shardwright.converters.tables.files import CSV, JSONL, NPY, NPZ, PARQUET, WORKBOOK, format_of, reading
 from shardwright.converters.tables.options import TextOptions
-from shardwright.converters.tables.tasks import SpooledTable, Target, Wanted
+from shardwright.converters.tables.tasks import SpooledTable, Target
 from shardwright.converters.tables.text_files import TextFile
+from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import UsageError, listing, option
 
 _MOST_LINES = 12

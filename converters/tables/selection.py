@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from shardwright.converters.source import Context
 from shardwright.converters.spool import Spool
 from shardwright.converters.tables.gathering import Gathered
-from shardwright.converters.tables.tasks import SpooledTable, Wanted, is_pattern
+from shardwright.converters.tables.tasks import SpooledTable
+from shardwright.converters.tables.wanted import Wanted, is_pattern
 from shardwright.errors import DataError, UsageError, listing, option, unknown
 
 Sources = dict[str, str | Gathered]

@@ -1,9 +1,9 @@
-"""From spooled rows to features: a pass that observes each block, and the decisions that follow from it."""
+"""From spooled rows to features: the decisions that follow from what was found in each block."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,14 +11,15 @@ from shardwright import limits, storage
 from shardwright.blocks.inference import Observation
 from shardwright.converters import imaging
 from shardwright.converters.imaging import ImageOptions
-from shardwright.converters.scanning import Observations, scan
+from shardwright.converters.scanning import scan
 from shardwright.converters.source import Context, Rows, scan_spans
 from shardwright.converters.spool import Spool
 from shardwright.converters.tables import cell_observations, image_paths
-from shardwright.converters.tables.cell_observations import CellObservation, fits_float32
+from shardwright.converters.tables.cell_observations import CellObservation
 from shardwright.converters.tables.cell_types import CellTypes, Hints
 from shardwright.converters.tables.cells import Reading
 from shardwright.converters.tables.files import CSV, JSONL
+from shardwright.converters.tables.findings import Findings
 from shardwright.converters.tables.gathering import Gathered
 from shardwright.converters.tables.part import TablePart, Treatment
 from shardwright.errors import DataError, UsageError, option
@@ -32,38 +33,19 @@ _PROBED_PATHS = 20
 _MASK_NAME = re.compile(r"mask|annotation|segmentation|label", re.IGNORECASE)
 
 
-@dataclass
-class _TypesResult:
-    """What one block holds.
+class ParsedTooSoon(Exception):
+    """Some cells of these columns were spooled as numbers, and it turns out that their text is needed."""
 
-    Attributes:
-        classes: The distinct values of each label.
-        wide: The columns of JSON numbers that float32 would change.
-    """
-
-    observed: Observations
-    cells: dict[str, CellObservation] = field(default_factory=dict)
-    classes: dict[str, list[str]] = field(default_factory=dict)
-    wide: list[str] = field(default_factory=list)
+    def __init__(self, columns: frozenset[str]) -> None:
+        super().__init__(columns)
+        self.columns = columns
 
 
-def _observe_part(part: TablePart, hints: Hints, untyped: frozenset[str]) -> list[_TypesResult]:
-    results = []
-    for block in part.blocks():
-        result = _TypesResult(Observations.of(block))
-        for name, column in block.columns.items():
-            if name in part.treatment.labels:
-                result.classes[name] = column.values.unique()[: limits.CLASSES + 1].to_pylist()
-            elif name in untyped or hints.format not in (CSV, JSONL):
-                continue
-            elif part.treatment.has_cells(name, column):
-                result.cells[name] = cell_observations.observe(
-                    column.values, hints.date_format, hints.decimal, is_json=hints.format == JSONL
-                )
-            elif column.dtype in ("float64", "int64") and not fits_float32(column.values.astype(np.float64)):
-                result.wide.append(name)
-        results.append(result)
-    return results
+def _is_enough(parsed: str, reading: Reading | None) -> bool:
+    """Whether numbers of the dtype `parsed` are what this reading makes of their cells."""
+    if reading is None or dtypes.family(reading.dtype) != "number":
+        return False
+    return parsed == "int64" or (reading.is_float and reading.style == ".")
 
 
 def _are_ids(labels: set[str], classes: Sequence[str]) -> bool:
@@ -80,6 +62,7 @@ class TableSurvey:
     def __init__(
         self,
         spooled: Spool,
+        findings: Iterable[Mapping[str, Findings]],
         treatment: Treatment,
         hints: Hints,
         context: Context,
@@ -88,6 +71,10 @@ class TableSurvey:
         own_classes: Mapping[str, Sequence[str]],
     ) -> None:
         self._spooled, self._hints, self._context = spooled, hints, context
+        self._findings: dict[str, list[Findings]] = defaultdict(list)
+        for in_block in findings:
+            for column, found in in_block.items():
+                self._findings[column].append(found)
         self.treatment = treatment
         self.notes: list[str] = []
         self.warnings: list[str] = []
@@ -98,16 +85,17 @@ class TableSurvey:
         # A reshape parses the text of one cell by itself.
         reshaped = {name for name in context.reshaped if isinstance(treatment.sources.get(name), str)}
         untyped = frozenset({*as_text, *images, *(reshaped if hints.format == CSV else ())})
-        results, seen = self._observe(untyped)
+        seen = {name: self._observation(name) for name in treatment.sources}
         self.features = {name: seen[name].feature(spooled.observed.records) for name in treatment.sources}
         self.sizes = {
             name: sum(spooled.observed.sizes[column] for column in treatment.columns_of(name)) for name in self.features
         }
         if hints.format in (CSV, JSONL):
             typed = [name for name in self.features if name not in untyped and name not in treatment.labels]
-            self._settle_cells(results, typed)
+            self._settle_cells(typed)
+            self._require_needed_text()
         for name in treatment.labels:
-            self._settle_label(name, results, own_classes.get(name))
+            self._settle_label(name, own_classes.get(name))
         for name in self.features:
             wanted = context.wanted_dtype(name)
             if wanted and not seen[name].present and name not in images:
@@ -116,21 +104,38 @@ class TableSurvey:
     def part(self, rows: Rows) -> TablePart:
         return TablePart(self._spooled.part(rows), self.treatment)
 
-    def _observe(self, untyped: frozenset[str]) -> tuple[list[_TypesResult], Mapping[str, Observation]]:
-        """The pass over the spool, which typed columns that are taken as they are do not need."""
-        treatment, spooled = self.treatment, self._spooled
-        plain = {name: source for name, source in treatment.sources.items() if isinstance(source, str)}
-        is_changed = treatment.labels or treatment.gaps or len(plain) < len(treatment.sources)
-        if self._hints.format not in (CSV, JSONL) and not is_changed:
-            return [], {name: spooled.observed.features[column] for name, column in plain.items()}
-        observe = partial(_observe_part, hints=self._hints, untyped=untyped)
-        by_part = self._context.map("Finding types", observe, list(map(self.part, spooled.spans())))
-        results = [result for part in by_part for result in part]
-        return results, Observations.merged(result.observed for result in results).features
+    def _found(self, name: str) -> list[Findings]:
+        return [found for column in self.treatment.columns_of(name) for found in self._findings[column]]
 
-    def _settle_label(self, name: str, results: Sequence[_TypesResult], own_classes: Sequence[str] | None) -> None:
+    def _observation(self, name: str) -> Observation:
+        """What the feature's values are like once they are treated, but for their dtype."""
+        source, observed = self.treatment.sources[name], self._spooled.observed
+        if isinstance(source, Gathered):
+            shape = (len(source.columns),)
+            return Observation(observed.records, source.dtype, shape, shape)
+        seen = observed.features[source]
+        missing = sum(found.gaps for found in self._found(name))
+        if name in self.treatment.labels:
+            missing += sum(found.unlabelled for found in self._found(name))
+        for parent in map(observed.features.__getitem__, self.treatment.parents_of(source)):
+            if parent.present and seen.most != ():
+                seen = replace(seen.merge(parent), empty=True)
+        return replace(seen, present=seen.present - missing)
+
+    def _require_needed_text(self) -> None:
+        lost = frozenset(
+            column
+            for name in self.features
+            for column in self.treatment.columns_of(name)
+            for parsed in {found.parsed for found in self._findings[column]}
+            if parsed is not None and not _is_enough(parsed, self.treatment.readings.get(name))
+        )
+        if lost:
+            raise ParsedTooSoon(lost)
+
+    def _settle_label(self, name: str, own_classes: Sequence[str] | None) -> None:
         """The blocks hold the classes' text, unless the column holds ids into the declared classes."""
-        found = {label for result in results for label in result.classes.get(name, ())}
+        found = {label for own in self._found(name) for label in own.classes}
         classes = [*(own_classes or ()), *sorted_classes(found.difference(own_classes or ()))]
         declared = self._context.declared.get(name)
         if declared and declared.classes and not own_classes and _are_ids(found, declared.classes):
@@ -142,9 +147,9 @@ class TableSurvey:
         self.features[name] = self.features[name].retyped(dtype="int64", classes=classes)
         self.sizes[name] = self._spooled.count
 
-    def _settle_cells(self, results: Sequence[_TypesResult], names: Sequence[str]) -> None:
+    def _settle_cells(self, names: Sequence[str]) -> None:
         columns = {
-            name: cell_observations.merged([result.cells[name] for result in results if name in result.cells])
+            name: cell_observations.merged([found.cells for found in self._found(name) if found.cells])
             for name in names
             if self.features[name].dtype == "text" and (not self.features[name].shape or self._is_gathered(name))
         }
@@ -154,7 +159,7 @@ class TableSurvey:
         self.examples = {name: column.example for name, column in columns.items() if name not in types.readings}
         for name, reading in types.readings.items():
             self._settle_reading(name, reading, columns[name])
-        wide = {name for result in results for name in result.wide}
+        wide = {name for name in names if any(found.is_wide for found in self._found(name))}
         for name, reading in types.readings.items():
             if columns[name].fits.get(reading.style) != "float32":
                 wide.add(name)
@@ -169,10 +174,11 @@ class TableSurvey:
     def _settle_reading(self, name: str, reading: Reading, column: CellObservation) -> None:
         feature = self.features[name]
         has_gaps = column.gaps > 0 or (column.nans > 0 and reading.dtype not in dtypes.FLOATS)
-        if has_gaps and self._is_gathered(name):
-            has_gaps = False
-            if reading.is_float:
+        if self._is_gathered(name):
+            cells = feature.fixed_size * self._spooled.observed.records
+            if reading.is_float and column.filled + column.nans < cells:
                 self.notes.append(f"The gaps among the columns of {name} are NaN.")
+            has_gaps = False
         self.features[name] = feature.retyped(dtype=reading.dtype, optional=feature.optional or has_gaps)
         self.sizes[name] = _VALUE_BYTES * self._spooled.count * feature.fixed_size
 

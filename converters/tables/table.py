@@ -13,6 +13,8 @@ from shardwright.converters.tables.choices import Choices
 from shardwright.converters.tables.files import FRAME
 from shardwright.converters.tables.options import TextOptions
 from shardwright.converters.tables.reading import Spooled, TableReader
+from shardwright.converters.tables.survey import ParsedTooSoon
+from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import UsageError, option
 from shardwright.storage.paths import Path
 
@@ -124,7 +126,17 @@ class Table(Source):
 
     def survey(self, context: Context) -> Survey:
         choices = Choices(self._features, self._labels, self._images, context)
-        wanted = replace(choices.wanted(), gaps=frozenset(self._gaps))
+        wanted = replace(
+            choices.wanted(), gaps=tuple(self._gaps), decimal=self._text.decimal, date_format=self._text.date_format
+        )
+        while True:
+            try:
+                return self._survey(choices, wanted)
+            except ParsedTooSoon as lost:
+                wanted = replace(wanted, unparsed=wanted.unparsed | lost.columns)
+
+    def _survey(self, choices: Choices, wanted: Wanted) -> Survey:
+        context = choices.context
         reader = TableReader(context, wanted, self._text, self._sheets, self._per_file, self._partitions)
         left_out: list[LeftOut] = []
         if self._paths is None:

@@ -1,55 +1,18 @@
-"""What all readers of table files share: the columns to read, the blocks that they give, and how those are spooled."""
+"""What all readers of table files share: the blocks that they give, and how those are spooled."""
 
-import fnmatch
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from shardwright.blocks.columns import Block, Column
-from shardwright.converters import spool
 from shardwright.converters.source import LeftOut
 from shardwright.converters.tables.doubts import FileRemarks
+from shardwright.converters.tables.findings import BlockSaver, TableBlock
+from shardwright.converters.tables.wanted import Wanted
 from shardwright.format.dtypes import Array
 
 Constant = int | str | None
-
-
-def is_pattern(text: str) -> bool:
-    return any(sign in text for sign in "*?[")
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """What the user asks of the columns, by their names in the file.
-
-    Attributes:
-        columns: The columns or patterns to read, with all that is nested in them; None for all.
-        as_text: The columns that are to be text. A nested one becomes JSON.
-        labels: The columns that are to be labels.
-        mentioned: Every column that an option or a schema speaks of.
-        gaps: The texts that mean a missing value.
-    """
-
-    columns: tuple[str, ...] | None = None
-    as_text: frozenset[str] = frozenset()
-    labels: frozenset[str] = frozenset()
-    mentioned: frozenset[str] = frozenset()
-    gaps: frozenset[str] = frozenset()
-
-    @property
-    def has_patterns(self) -> bool:
-        return any(map(is_pattern, self.columns or ()))
-
-    def takes(self, name: str) -> bool:
-        if self.columns is None:
-            return True
-        for column in self.columns:
-            if f"{name}/".startswith(f"{column}/") or column.startswith(f"{name}/"):
-                return True
-            if is_pattern(column) and fnmatch.fnmatchcase(name, column):
-                return True
-        return False
 
 
 @dataclass(frozen=True)
@@ -75,11 +38,11 @@ class Target:
     shown: str
     constants: dict[str, Constant] = field(default_factory=dict)
 
-    def save(self, blocks: Iterable[NumberedBlock]) -> list[spool.SpooledBlock]:
-        saved = []
+    def save(self, blocks: Iterable[NumberedBlock], wanted: Wanted, format: str = "") -> list[TableBlock]:
+        saver, saved = BlockSaver(wanted, format), []
         for index, numbered in enumerate(blocks):
             prefix = f"{self.shown}, {numbered.noun} "
-            saved.append(spool.save(f"{self.scratch}-{index}", self._whole(numbered.block), prefix, numbered.numbers))
+            saved.append(saver.save(f"{self.scratch}-{index}", self._whole(numbered.block), prefix, numbered.numbers))
         return saved
 
     def _whole(self, block: Block) -> Block:
@@ -112,7 +75,7 @@ class SpooledTable:
 
     path: str
     shown: str
-    blocks: list[spool.SpooledBlock]
+    blocks: list[TableBlock]
     remarks: FileRemarks = field(default_factory=FileRemarks)
     left_out: list[LeftOut] = field(default_factory=list)
     delimiter: str = ""

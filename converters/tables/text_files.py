@@ -9,16 +9,17 @@ from dataclasses import dataclass, replace
 
 from shardwright import limits
 from shardwright.converters.source import Context
-from shardwright.converters.spool import SpooledBlock
 from shardwright.converters.tables import quoting, row_counts, text
 from shardwright.converters.tables.delimited import DelimitedReader
 from shardwright.converters.tables.dialect import Dialect, sniff
 from shardwright.converters.tables.doubts import FileRemarks
-from shardwright.converters.tables.files import head_of, is_named_json_lines, marked_encoding, reading
+from shardwright.converters.tables.files import CSV, JSONL, head_of, is_named_json_lines, marked_encoding, reading
+from shardwright.converters.tables.findings import TableBlock
 from shardwright.converters.tables.jsonl import JsonLinesReader, one_document_doubt
 from shardwright.converters.tables.options import TextOptions
 from shardwright.converters.tables.row_counts import RowCounts
-from shardwright.converters.tables.tasks import SpooledTable, Target, Wanted
+from shardwright.converters.tables.tasks import SpooledTable, Target
+from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import DataError, counted, option
 
 
@@ -47,7 +48,7 @@ class TextTask:
 
 @dataclass(frozen=True)
 class TextResult:
-    blocks: list[SpooledBlock]
+    blocks: list[TableBlock]
     counts: RowCounts
     is_undecodable: bool = False
     advice: str | None = None
@@ -58,10 +59,10 @@ def _spool(task: TextTask) -> TextResult:
         try:
             if task.dialect is None:
                 lines = JsonLinesReader(task.url, task.encoding, task.wanted)
-                blocks = task.target.save(lines.blocks())
+                blocks = task.target.save(lines.blocks(), task.wanted, JSONL)
                 return TextResult(blocks, RowCounts(blank=lines.blank_lines), advice=lines.advice)
             rows = DelimitedReader(task.url, task.encoding, task.dialect)
-            return TextResult(task.target.save(rows.blocks()), rows.counts)
+            return TextResult(task.target.save(rows.blocks(), task.wanted, CSV), rows.counts)
         except UnicodeError:
             return TextResult([], RowCounts(), is_undecodable=True)
 

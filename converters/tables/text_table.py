@@ -9,6 +9,7 @@ from shardwright.converters.spool import Spool
 from shardwright.converters.tables.options import TextOptions
 from shardwright.converters.tables.part import TablePart, Treatment
 from shardwright.converters.tables.reading import TableReader
+from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import DataError, UsageError
 
 
@@ -32,7 +33,9 @@ class TextTable:
         # Each reading has a folder of its own, since a caller may hold two with different headers.
         context = replace(context, scratch=storage.join(context.scratch, f"lookup-{header_row}"), own_splits=False)
         options = TextOptions(header_row=header_row, empty_rows="skip")
-        read = TableReader(context, text=options, partitions=False, is_lookup=True).files([url])
+        read = TableReader(context, Wanted(unparsed=frozenset({"*"})), options, partitions=False, is_lookup=True).files(
+            [url]
+        )
         spooled = Spool([block for table in read.tables for block in table.blocks])
         if spooled.problems:
             raise DataError(f"{spooled.problems[0]}.")
