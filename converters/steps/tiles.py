@@ -25,6 +25,7 @@ from shardwright.converters.steps.tile_parts import TilePart, Tiling
 from shardwright.errors import DataError, UsageError, counted, listing, size_text
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
+from shardwright.format.resemblance import looks_like_coordinates
 from shardwright.images.prepare import Recipe
 
 _SAMPLE = 32
@@ -101,6 +102,7 @@ def with_tiles(survey: Survey, step: specs.Tiles, context: Context) -> Survey:
         part=part,
         stamp=lambda: digest([survey.stamp(), step.describe()]),
         notes=[*survey.notes, *checked.notes(), *_plane_notes(shapes, tiling), *_edge_notes(grids[fits], tiling)],
+        warnings=[*survey.warnings, *_coordinate_warnings(survey.features, planes)],
         recipes=recipes,
         record=f"a tile of {survey.record or 'a record of the source'}",
     )
@@ -146,6 +148,16 @@ def _plane_notes(shapes: Mapping[str, Array], tiling: Tiling) -> list[str]:
     if whole := [name for name in shapes if name not in tiling.planes]:
         notes.append(f"Each tile has all of {listing(whole)} unchanged, as the size is not that of the pictures.")
     return notes
+
+
+def _coordinate_warnings(features: Mapping[str, Feature], planes: Mapping[str, Plane]) -> list[str]:
+    copied = {name: feature for name, feature in features.items() if name not in planes}
+    return [
+        f"{name} looks like {kind}, and each tile has it as it is in the whole picture. Move it by the tile's top and "
+        "left in a function after the tiles, or drop it before them."
+        for name, feature in copied.items()
+        if not feature.traits.spatial_axes and (kind := looks_like_coordinates(name, feature.dtype, feature.shape))
+    ]
 
 
 def _edge_notes(grids: Array, tiling: Tiling) -> list[str]:

@@ -65,16 +65,19 @@ def test_a_stopped_job_resumes_to_the_same_bytes_and_an_append_adds_the_same_rec
 
 @pytest.mark.slow
 def test_any_workers_and_dask_write_the_same_bytes():
+    source = (
+        chains()["tiles"]
+        .windows(2, step=2, by="key")
+        .map(lambda record: {"tokens": record["image"].ravel()[: record["image"].max(axis=0).sum() % 300]})
+        .pack("tokens", 200)
+    )
     options = {"splits": "a=0.7,b=0.3", "shuffle": True, "shards": 2}
-    sources = chains()
-    sources["pack"] = sources["pack"].filter(lambda record: record["tokens_segment"].max() > 1)
+    convert(source, "one", workers=1, **options)
+    convert(source, "three", workers=3, **options)
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "n_workers": 2, "threads_per_worker": 1}
     with distributed.LocalCluster(**local) as cluster:
-        for name, source in sources.items():
-            convert(source, f"one-{name}", workers=1, **options)
-            convert(source, f"three-{name}", workers=3, **options)
-            convert(source, f"dask-{name}", dask=cluster.scheduler_address, **options)
-            assert tree(f"one-{name}") == tree(f"three-{name}") == tree(f"dask-{name}")
+        convert(source, "dask", dask=cluster.scheduler_address, **options)
+    assert tree("one") == tree("three") == tree("dask")
 
 
 @pytest.mark.parametrize("name", ["tiles", "windows", "pack"])

@@ -75,6 +75,7 @@ def test_arrays_are_cut_along_the_axes_that_they_share_and_the_rest_is_copied():
     for name, expected in {"bands": bands[1, :, 6:, 8:], "mask": mask[1, 6:, 8:], "table": table[1]}.items():
         assert_same(last[name], expected)
     assert any("all of table" in note for note in result.notes)
+    assert [warning.split(",")[0] for warning in result.warnings] == ["table looks like boxes"]
 
 
 def test_a_damaged_image_is_one_bad_record_and_a_dry_run_counts_the_tiles():
