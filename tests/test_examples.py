@@ -1,4 +1,4 @@
-"""Each example runs, and learns. Its last word is a score from 0 to 1."""
+"""Each example runs, and does its job. Its last word is a score from 0 to 1."""
 
 import pytest
 
@@ -12,6 +12,10 @@ SCORES = {
     "two_embeddings": 0.9,
     "deblur_gan": 0.2,
     "segmentation": 0.95,
+    "packed_corpus": 0.98,
+    "wav_clips": 0.95,
+    "nifti_volumes": 0.95,
+    "sensor_windows": 0.98,
 }
 
 
