@@ -25,15 +25,26 @@ class SpooledBlock:
     Attributes:
         count: Its records and rejects.
         prefix: What the origin of each of them starts with.
-        problems: The origin and the reason of each reject.
+        rejects: The label and the reason of each reject.
+        shift: What to add to labels that are numbers, for a block that was saved before its place was known.
     """
 
     url: str
     count: int
     prefix: str
-    problems: list[str]
+    rejects: list[tuple[str, str]]
     observed: Observations
     crc: int
+    shift: int = 0
+
+    @property
+    def problems(self) -> list[str]:
+        """The origin and the reason of each reject."""
+        return [f"{_origin(self.prefix, label, self.shift)}: {reason}" for label, reason in self.rejects]
+
+
+def _origin(prefix: str, label: int | str, shift: int) -> str:
+    return f"{prefix}{int(label) + shift if shift else label}"
 
 
 def save(
@@ -53,8 +64,8 @@ def save(
     with storage.writer(url, sync=False) as file:
         file.write(data)
     storage.write(f"{url}.labels", results.dumps(labels), sync=False)
-    problems = [f"{prefix}{labels[reject.position]}: {reject.reason}" for reject in block.rejects]
-    return SpooledBlock(url, len(labels), prefix, problems, observed or Observations.of(block, images), crc32c(data))
+    rejects = [(str(labels[reject.position]), reject.reason) for reject in block.rejects]
+    return SpooledBlock(url, len(labels), prefix, rejects, observed or Observations.of(block, images), crc32c(data))
 
 
 def delete(url: str) -> None:
@@ -76,6 +87,7 @@ class PlacedBlock:
     stop: int
     url: str
     prefix: str
+    shift: int
 
 
 @dataclass(frozen=True)
@@ -104,7 +116,7 @@ class SpoolPart:
 
     def origin(self, position: int) -> str:
         saved = self.block_of(position)
-        return f"{saved.prefix}{_labels(saved.url)[position - saved.start]}"
+        return _origin(saved.prefix, _labels(saved.url)[position - saved.start], saved.shift)
 
 
 class Spool:
@@ -114,7 +126,7 @@ class Spool:
         self.blocks = [block for block in blocks if block.count]
         ends = accumulate(block.count for block in self.blocks)
         self._placed = [
-            PlacedBlock(end - block.count, end, block.url, block.prefix)
+            PlacedBlock(end - block.count, end, block.url, block.prefix, block.shift)
             for block, end in zip(self.blocks, ends, strict=True)
         ]
         self.count = sum(block.count for block in self.blocks)

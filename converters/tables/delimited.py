@@ -5,7 +5,7 @@ Nothing is guessed here. What the rows show beyond the sample goes into `RowCoun
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from shardwright.converters.tables.doubts import excerpt
 from shardwright.converters.tables.row_counts import RowCounts
 from shardwright.converters.tables.syntax import UNQUOTED
 from shardwright.converters.tables.tasks import NumberedBlock
-from shardwright.converters.tables.text import ROW_BYTES, whole_lines
+from shardwright.converters.tables.text import ROW_BYTES, WHOLE, BadCut, Piece, text_before, whole_lines
 from shardwright.converters.tables.tidying import COMMENT_MARKER, MISQUOTED_MARKER, Tidied, Tidier
 from shardwright.errors import DataError, option, size_text
 from shardwright.format.dtypes import Array
@@ -49,12 +49,22 @@ class _Rows:
 
 
 class DelimitedReader:
-    """Reads one file, and fills in `counts` on the way."""
+    """Reads one piece of a file, and fills in `counts` on the way.
 
-    def __init__(self, url: str, encoding: str, dialect: Dialect) -> None:
-        self._url, self._encoding, self._dialect = url, encoding, dialect
+    Attributes:
+        taken_over: The bytes of the lines before the piece that it takes to be the start of its first row.
+        left_over: The bytes of its own last lines, whose row goes on in the next piece.
+    """
+
+    def __init__(self, url: str, encoding: str, dialect: Dialect, piece: Piece) -> None:
+        if not piece.is_first:
+            dialect = replace(dialect, start=0, rows_before=0, skip_first=0)
+        if not piece.is_last:
+            dialect = replace(dialect, skip_last=0)
+        self._url, self._encoding, self._dialect, self._piece = url, encoding, dialect, piece
         self._tidier = Tidier(dialect.syntax, dialect.comment, len(dialect.names))
-        self._rows_read = dialect.rows_before
+        self.last_row = dialect.rows_before
+        self.taken_over = self.left_over = 0
         self.counts = RowCounts()
 
     def blocks(self) -> Iterator[NumberedBlock]:
@@ -66,10 +76,14 @@ class DelimitedReader:
             rejects = (Reject(int(np.searchsorted(numbers, number)), reason) for number, reason in rows.bad.items())
             columns = dict(zip(self._dialect.names, map(self._column, rows.table.columns), strict=True))
             yield NumberedBlock(Block(np.searchsorted(numbers, rows.numbers), columns, tuple(rejects)), "row", numbers)
+        if self._piece != WHOLE and self.counts.skipped < self._dialect.skip_first + self._dialect.skip_last:
+            raise BadCut
 
     def _tidied(self) -> Iterator[Tidied]:
-        to_skip, held, unfinished = self._dialect.start, b"", 0
-        for data in whole_lines(self._url, self._encoding, BLOCK_BYTES // 2):
+        size = BLOCK_BYTES // 2
+        held = self._unfinished_row(text_before(self._url, self._encoding, size, self._piece)[0])
+        to_skip, unfinished, self.taken_over = self._dialect.start, len(held), len(held)
+        for data in whole_lines(self._url, self._encoding, size, self._piece):
             held, to_skip = held + data[to_skip:], max(0, to_skip - len(data))
             # Trying a long row again for each stretch would take quadratic time.
             if held.endswith((b"\n", b"\r")) and len(held) >= 2 * unfinished:
@@ -79,16 +93,24 @@ class DelimitedReader:
                     yield tidied
             if len(held) > ROW_BYTES:
                 raise DataError(
-                    f"after row {self._rows_read} a row goes on for over {size_text(ROW_BYTES)}, which is the limit. "
+                    f"after row {self.last_row} a row goes on for over {size_text(ROW_BYTES)}, which is the limit. "
                     f"If a quote there is plain text, pass {option('quoting', UNQUOTED)}."
                 )
-        if held := held.rstrip(b"\x1a"):  # DOS ends a file so.
+        if not self._piece.is_last:
+            self.left_over = len(held)
+            if to_skip:
+                raise BadCut
+        elif held := held.rstrip(b"\x1a"):  # DOS ends a file so.
             yield self._tidier.tidy(held if held.endswith((b"\n", b"\r")) else held + b"\n", is_last=True)
+
+    def _unfinished_row(self, lines: bytes) -> bytes:
+        """A guess, since the lines may start inside quotes. A reading that starts there soon falls into step."""
+        return self._tidier.tidy(lines, is_last=False).rest
 
     def _parsed(self, tidied: Tidied) -> _Rows:
         table, odd = parsing.read_csv(tidied.data, self._tidier.delimiter, self._dialect)
-        count, first = len(table) + len(odd), self._rows_read + 1
-        self._rows_read += count
+        count, first = len(table) + len(odd), self.last_row + 1
+        self.last_row += count
         indexes = np.delete(np.arange(count), [row.number - 1 for row in odd])
         table, indexes, odd = parsing.with_short_rows(table, indexes, odd, self._tidier.delimiter, self._dialect)
         blank_before = self.counts.blank

@@ -75,6 +75,14 @@ def after(before: Ending, table: pa.Table, numbers: Array, bad: Sequence[int]) -
     return Ending(rows, has_no_name and not before.rows and any(map(_ends_with_sum, columns)))
 
 
+def joined(before: Ending, later: Ending, shift: int) -> Ending:
+    """The ending of two pieces of a file. The later one numbers its rows too low by `shift`."""
+    if not later.rows:
+        return before
+    rows = before.rows + [LastRow(row.number + shift, row.cells) for row in later.rows]
+    return Ending(rows[-_KEPT_ROWS:], later.is_sum and not before.rows)
+
+
 def _ends_with_sum(cells: pa.ChunkedArray) -> bool:
     try:
         numbers = cells.cast(pa.float64())

@@ -34,9 +34,13 @@ _DAMAGE = (pa.ArrowException, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, 
 def open_bytes(url: str) -> Iterator[BinaryIO]:
     """The file, unpacked if it is gzipped."""
     with storage.reader(url) as file:
-        is_packed = file.read(len(_GZIP)) == _GZIP
+        is_gzip = file.read(len(_GZIP)) == _GZIP
         file.seek(0)
-        yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_packed else file
+        yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_gzip else file
+
+
+def is_packed(url: str) -> bool:
+    return storage.read(url, 0, len(_GZIP)) == _GZIP
 
 
 @contextmanager

@@ -14,11 +14,13 @@ from shardwright.blocks.packing import Packer
 from shardwright.converters.tables.arrow import block_of
 from shardwright.converters.tables.doubts import Doubt
 from shardwright.converters.tables.tasks import NumberedBlock
-from shardwright.converters.tables.text import whole_lines
+from shardwright.converters.tables.text import Piece, whole_lines
 from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import DataError, option
+from shardwright.format import dtypes
 from shardwright.format.names import flatten
 
+Form = tuple[str, str, int]  # A key, the family of its values' dtype, and their rank.
 _MOST_BRACKETS = 2000
 _EXACT_INTEGERS = 2.0**53
 _PROBED_LINES = 32
@@ -26,33 +28,46 @@ _BLANKS = b" \t\x1a"
 
 
 class JsonLinesReader:
-    """Reads one file, and counts its blank lines. `advice` is for bad lines that an option would make good."""
+    """Reads one piece of a file, and counts its lines. `advice` is for bad lines that an option would make good."""
 
-    def __init__(self, url: str, encoding: str, wanted: Wanted) -> None:
-        self._url, self._encoding, self._wanted = url, encoding, wanted
-        self.blank_lines = 0
+    def __init__(self, url: str, encoding: str, wanted: Wanted, piece: Piece) -> None:
+        self._url, self._encoding, self._wanted, self._piece = url, encoding, wanted, piece
+        self._packer = Packer()
+        self.last_line = self.blank_lines = 0
+        self.forms: set[Form] = set()
         self.advice: str | None = None
 
     def blocks(self) -> Iterator[NumberedBlock]:
-        packer, first = Packer(), 1
-        for data in whole_lines(self._url, self._encoding, BLOCK_BYTES):
+        for data in whole_lines(self._url, self._encoding, BLOCK_BYTES, self._piece):
             lines = data.splitlines()
             indexes = [index for index, line in enumerate(lines) if line.strip(_BLANKS)]
             filled = [lines[index] for index in indexes]
             self.blank_lines += len(lines) - len(filled)
-            if first == 1 and filled and filled[0].strip() == b"{":
+            if self._piece.is_first and not self.last_line and filled and filled[0].strip() == b"{":
                 raise DataError(
                     "it is indented JSON. JSON Lines has one whole object on each line; `jq -c` writes that."
                 )
             if filled:
-                block = _by_arrow(filled, self._wanted)
-                if block is None:
-                    records = [_record(line, self._wanted) for line in filled]
-                    block = packer.pack(records, 0)
-                    if block.rejects and self.advice is None:
-                        self.advice = _mixed_types_advice(records)
-                yield NumberedBlock(block, "line", np.array(indexes) + first)
-            first += len(lines)
+                yield NumberedBlock(self._block(filled), "line", np.array(indexes) + self.last_line + 1)
+            self.last_line += len(lines)
+
+    def _block(self, lines: list[bytes]) -> Block:
+        block = _by_arrow(lines, self._wanted)
+        if block is None:
+            records = [_record(line, self._wanted) for line in lines]
+            block = self._packer.pack(records, 0)
+            if block.rejects and self.advice is None:
+                self.advice = _mixed_types_advice(records)
+        firsts = set()
+        for name, column in block.columns.items():
+            form = (name, dtypes.family(column.dtype or ""), column.shapes.shape[1])
+            if column.dtype is not None and form not in self.forms:
+                self.forms.add(form)
+                if len(column.values):
+                    firsts.add(int(block.positions[column.rows_of(np.zeros(1, np.int64))[0]]))
+        # The packer goes by the first value of each key, so it must also see those that Arrow has read.
+        self._packer.pack([_record(lines[row], self._wanted) for row in sorted(firsts)], 0)
+        return block
 
 
 def one_document_doubt(columns: Mapping[str, Observation]) -> Doubt | None:

@@ -10,6 +10,7 @@ from shardwright.converters.tables.syntax import BACKSLASH, DOUBLE, NO_DELIMITER
 from shardwright.errors import Placeholder, counted, option
 
 _FEWEST_FOR_LAYOUT = 3
+_SUMS = ("blank", "empty", "repeated", "comments", "skipped", "bad", "short", "misquoted", "records", "spanning")
 
 
 @dataclass
@@ -45,6 +46,24 @@ class RowCounts:
     needs_quotes: bool = False
     needless: str = ""
     ending: endings.Ending = field(default_factory=endings.Ending)
+
+
+def joined(before: RowCounts, later: RowCounts, shift: int) -> RowCounts:
+    """The counts of two pieces of a file. The later one numbers its rows too low by `shift`."""
+
+    def shifted(number: int) -> int:
+        return number + shift if number else 0
+
+    return RowCounts(
+        **{name: getattr(before, name) + getattr(later, name) for name in _SUMS},
+        first_empty=before.first_empty or shifted(later.first_empty),
+        unclosed=shifted(later.unclosed),
+        has_quotes=before.has_quotes or later.has_quotes,
+        has_escapes=before.has_escapes or later.has_escapes,
+        needs_quotes=before.needs_quotes or later.needs_quotes,
+        needless=before.needless or later.needless,
+        ending=endings.joined(before.ending, later.ending, shift),
+    )
 
 
 def other_quoting(counts: RowCounts, dialect: Dialect) -> str | None:

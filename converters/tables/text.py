@@ -1,10 +1,10 @@
 """A text file of any encoding, as whole lines of UTF-8."""
 
 import codecs
-import io
 import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 
 from shardwright.converters.tables.doubts import Doubt, FileRemarks
 from shardwright.converters.tables.files import open_bytes
@@ -14,17 +14,62 @@ from shardwright.errors import DataError, Placeholder, option, size_text
 ROW_BYTES = 256 << 20
 WINDOWS = "cp1252"
 _SAMPLE_BYTES = 1 << 20
+_LOOK_BACK_BYTES = 1 << 17
+_ONE_BYTE_ENCODINGS = ("ascii", "cp125", "iso8859-")  # What the names of their codecs start with.
 _FEWEST_SAMPLE_LINES, _AMPLE_LINES = 4, 1000
 # Western languages have a letter with an accent here and there. Other scripts have whole words of such bytes.
 _FOREIGN_WORD = re.compile(rb"[\x80-\xff]{4}")
 
 
-def whole_lines(url: str, encoding: str, size: int) -> Generator[bytes, None, None]:
+@dataclass(frozen=True)
+class Piece:
+    """The lines of a file that end within these bytes. The last piece has no `stop`."""
+
+    start: int = 0
+    stop: int | None = None
+
+    @property
+    def is_first(self) -> bool:
+        return self.start == 0
+
+    @property
+    def is_last(self) -> bool:
+        return self.stop is None
+
+
+WHOLE = Piece()
+
+
+class BadCut(Exception):
+    """A piece cannot be read without the rest of its file."""
+
+
+def _is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+
+
+def can_be_cut(encoding: str) -> bool:
+    """Whether a line can be found, and decoded, without the text before it."""
+    return _is_utf8(encoding) or codecs.lookup(encoding).name.startswith(_ONE_BYTE_ENCODINGS)
+
+
+def text_before(url: str, encoding: str, size: int, piece: Piece) -> tuple[bytes, bytes]:
+    """Some whole lines from the last stretch before a piece, and the start of the piece's first line."""
+    if piece.is_first:
+        return b"", b""
+    for reach in (min(_LOOK_BACK_BYTES, size), size):
+        data = b"".join(_as_utf8(url, encoding, reach, Piece(piece.start - reach, piece.start)))
+        if end := data.rfind(b"\n") + 1:
+            return data[data.index(b"\n") + 1 : end], data[end:]
+    raise BadCut
+
+
+def whole_lines(url: str, encoding: str, size: int, piece: Piece = WHOLE) -> Generator[bytes, None, None]:
     """The text in stretches of about `size` bytes that end where a line does. Raises UnicodeError."""
-    held: list[bytes] = []
-    held_bytes = 0
-    is_first = True
-    for data in _as_utf8(url, encoding, size):
+    held = [text_before(url, encoding, size, piece)[1]]
+    held_bytes = len(held[0])
+    is_first = piece.is_first
+    for data in _as_utf8(url, encoding, size, piece):
         # A carriage return at the very end may be half of a line end.
         end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
         if end:
@@ -34,18 +79,19 @@ def whole_lines(url: str, encoding: str, size: int) -> Generator[bytes, None, No
         held_bytes += len(data) - end
         if held_bytes > ROW_BYTES:
             raise DataError(f"it has a line of over {size_text(ROW_BYTES)}, which is the limit.")
-    if held_bytes:
+    if held_bytes and piece.is_last:
         yield _checked(b"".join(held), is_first)
 
 
-def _as_utf8(url: str, encoding: str, size: int) -> Iterator[bytes]:
+def _as_utf8(url: str, encoding: str, size: int, piece: Piece) -> Iterator[bytes]:
+    """`size` must divide the length of a piece that is not the last."""
+    decoder = None if _is_utf8(encoding) else codecs.getincrementaldecoder(encoding)()
     with open_bytes(url) as file:
-        if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
-            yield from iter(lambda: file.read(size), b"")
-            return
-        text = io.TextIOWrapper(file, encoding, newline="")
-        while stretch := text.read(size):
-            yield stretch.encode()
+        file.seek(piece.start)
+        while (piece.stop is None or file.tell() < piece.stop) and (data := file.read(size)):
+            yield data if decoder is None else decoder.decode(data).encode()
+    if decoder is not None:
+        yield decoder.decode(b"", final=True).encode()
 
 
 def _checked(data: bytes, is_first: bool) -> bytes:

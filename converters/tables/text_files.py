@@ -9,14 +9,13 @@ from dataclasses import dataclass, replace
 
 from shardwright import limits
 from shardwright.converters.source import Context
-from shardwright.converters.tables import quoting, row_counts, text
-from shardwright.converters.tables.delimited import DelimitedReader
-from shardwright.converters.tables.dialect import Dialect, sniff
+from shardwright.converters.tables import pieces, quoting, row_counts, text
+from shardwright.converters.tables.dialect import sniff
 from shardwright.converters.tables.doubts import FileRemarks
-from shardwright.converters.tables.files import CSV, JSONL, head_of, is_named_json_lines, marked_encoding, reading
-from shardwright.converters.tables.findings import TableBlock
-from shardwright.converters.tables.jsonl import JsonLinesReader, one_document_doubt
+from shardwright.converters.tables.files import head_of, is_named_json_lines, marked_encoding, reading
+from shardwright.converters.tables.jsonl import one_document_doubt
 from shardwright.converters.tables.options import TextOptions
+from shardwright.converters.tables.pieces import TextResult, TextTask
 from shardwright.converters.tables.row_counts import RowCounts
 from shardwright.converters.tables.tasks import SpooledTable, Target
 from shardwright.converters.tables.wanted import Wanted
@@ -35,38 +34,6 @@ class TextFile:
     is_lookup: bool = False
 
 
-@dataclass(frozen=True)
-class TextTask:
-    """A file, and all decisions about it. JSON Lines has no dialect."""
-
-    url: str
-    target: Target
-    wanted: Wanted
-    encoding: str
-    dialect: Dialect | None
-
-
-@dataclass(frozen=True)
-class TextResult:
-    blocks: list[TableBlock]
-    counts: RowCounts
-    is_undecodable: bool = False
-    advice: str | None = None
-
-
-def _spool(task: TextTask) -> TextResult:
-    with reading(task.target.shown):
-        try:
-            if task.dialect is None:
-                lines = JsonLinesReader(task.url, task.encoding, task.wanted)
-                blocks = task.target.save(lines.blocks(), task.wanted, JSONL)
-                return TextResult(blocks, RowCounts(blank=lines.blank_lines), advice=lines.advice)
-            rows = DelimitedReader(task.url, task.encoding, task.dialect)
-            return TextResult(task.target.save(rows.blocks(), task.wanted, CSV), rows.counts)
-        except UnicodeError:
-            return TextResult([], RowCounts(), is_undecodable=True)
-
-
 class _Reading:
     """One file on its way to the spool: the task to run next, and the best result so far."""
 
@@ -74,6 +41,7 @@ class _Reading:
         self._file, self._wanted = file, wanted
         self._remarks = FileRemarks()
         self._result: TextResult | None = None
+        self._may_cut = True
         with reading(file.target.shown):
             encoding = file.options.text_encoding or marked_encoding(head_of(file.url))
             try:
@@ -99,8 +67,17 @@ class _Reading:
         is_given = self._file.options.text_encoding is not None
         return self._decided(text.other_encoding(self._file.url, tried, is_given, self._remarks))
 
-    def take(self, result: TextResult) -> None:
-        """Take in the result of `next_task`."""
+    def pieces(self) -> list[TextTask]:
+        """What carries out `next_task`."""
+        assert self.next_task is not None
+        return pieces.cut(self.next_task) if self._may_cut else [self.next_task]
+
+    def take(self, results: Sequence[TextResult]) -> None:
+        """Take in the results of `pieces`."""
+        result = pieces.joined(results)
+        self._may_cut = result is not None
+        if result is None:
+            return
         task, self.next_task = self.next_task, None
         assert task is not None
         if result.is_undecodable:
@@ -145,7 +122,8 @@ class _Reading:
 
 def spool_files(files: Sequence[TextFile], wanted: Wanted, context: Context) -> list[SpooledTable]:
     readings = [_Reading(file, wanted) for file in files]
-    while pending := {index: one.next_task for index, one in enumerate(readings) if one.next_task}:
-        for index, result in zip(pending, context.map("Reading", _spool, list(pending.values())), strict=True):
-            readings[index].take(result)
+    while pending := [(one, one.pieces()) for one in readings if one.next_task]:
+        results = iter(context.map("Reading", pieces.spool, [task for _, tasks in pending for task in tasks]))
+        for one, tasks in pending:
+            one.take([next(results) for _ in tasks])
     return [one.table() for one in readings]
