@@ -17,6 +17,7 @@ SCORES = {
     "nifti_volumes": 0.95,
     "sensor_windows": 0.98,
 }
+RUN_ELSEWHERE = ("pytorch_ddp", "jax_devices")  # By readers/test_trainers.py.
 
 
 @pytest.mark.parametrize(
@@ -27,4 +28,4 @@ def test_an_example_learns(name):
 
 
 def test_every_example_is_tested():
-    assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {*SCORES, "devices"}
+    assert {path.stem for path in (ROOT / "examples").glob("*.py")} <= {*SCORES, "devices", *RUN_ELSEWHERE}
