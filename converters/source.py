@@ -138,6 +138,7 @@ class Survey:
         parents: For each record, an ascending number that it shares with those that must stay in its split.
         ordered: Each record's index into the ordered shares, where a step has had to settle that itself.
         scale: How many records the whole source has for each one here, where this is only a sample.
+        most_before: The most records that there were before any step. A share of bad records may count these.
     """
 
     features: dict[str, Feature]
@@ -155,6 +156,7 @@ class Survey:
     parents: Array | None = None
     ordered: Array | None = None
     scale: float = 1
+    most_before: int = 0
 
 
 class Mapper(Protocol):

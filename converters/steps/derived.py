@@ -51,6 +51,7 @@ def derived(survey: Survey, sources: Array, *, are_siblings: bool, **changes: An
         splits=None if survey.splits is None else (survey.splits[0], survey.splits[1][sources]),
         ordered=None if survey.ordered is None else survey.ordered[sources],
         parents=parents,
+        most_before=max(survey.most_before, survey.count),
         **changes,
     )
 

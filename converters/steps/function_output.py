@@ -84,7 +84,7 @@ def output_survey(survey: Survey, found: Sequence[FunctionResult], functions: Fu
         own = sources[rows.start : rows.stop]
         return _OutputPart(spooled.part(rows), survey.part(Rows.span(int(own.min()), int(own.max()) + 1)))
 
-    _admit(spooled, part, context)
+    _admit(spooled, part, context.budget(max(spooled.count, survey.count, survey.most_before)))
     marks: dict[str, Feature | None] = {}
     for result in found:
         merge_marks(marks, result.marks)
@@ -114,14 +114,14 @@ def output_survey(survey: Survey, found: Sequence[FunctionResult], functions: Fu
     )
 
 
-def _admit(spooled: spool.Spool, part: Callable[[Rows], Part], context: Context) -> None:
+def _admit(spooled: spool.Spool, part: Callable[[Rows], Part], budget: int) -> None:
     """Stop if too many records are bad, or none is left."""
     problems = spooled.problems
-    if len(problems) > context.budget(spooled.count) or (problems and not spooled.observed.records):
+    if len(problems) > budget or (problems and not spooled.observed.records):
         examples = list(islice(_problems(spooled, part), _EXAMPLES))
-        if len(problems) <= context.budget(spooled.count):
+        if len(problems) <= budget:
             raise DataError("\n".join(["Every record is bad, so there is nothing to write.", *examples]))
-        raise too_many(examples, len(problems), context.budget(spooled.count), exact=True)
+        raise too_many(examples, len(problems), budget, exact=True)
     if not spooled.count:
         raise DataError("No record is left after the steps.")
 

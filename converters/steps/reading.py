@@ -60,8 +60,9 @@ class Checked:
         return {position: self.reasons[source] for position, source in pairs}
 
     def admit(self, survey: Survey, context: Context, read: int | None = None) -> None:
-        """Stop if too many records are bad, or all that were `read`. A share is for the write to enforce."""
-        budget = context.budget(sys.maxsize)
+        """Stop if too many records are bad, or all that were `read`. A sample is too small to be held to a share."""
+        is_sample = survey.scale != 1 or read not in (None, survey.count)
+        budget = context.budget(sys.maxsize if is_sample else max(survey.count, survey.most_before))
         if len(self.reasons) <= budget and len(self.reasons) < (read or survey.count):
             return
         examples = [f"{origin(survey, bad)}: {self.reasons[bad]}" for bad in sorted(self.reasons)[:_EXAMPLES]]

@@ -89,6 +89,13 @@ def test_the_manifest_builds_the_steps_again_and_validate_agrees(name):
     assert not described.is_on_record(chains()[name].map(dict).describe(), registry.is_on_record)
 
 
+def test_a_share_of_bad_records_counts_images_and_not_their_tiles():
+    records = [{"x": noise(16, 16, 3), "mask": noise(16, 15 if i < 2 else 16)} for i in range(5)]
+    with pytest.raises(sw.DataError, match="2 records are bad, and skip_bad= allows 1"):
+        convert(sw.Records(records).tiles(4), skip_bad="20%")
+    assert convert(sw.Records(records).tiles(4), skip_bad="40%").rejected == 2
+
+
 def test_a_detail_belongs_to_the_step_before_it():
     write_h5("a.h5", id=np.arange(6), x=noise(6, 8, 8, 3))
     flags = ["--tiles", "4x8", "--step", 2, "--windows", 3, "--by", "id", "--step", 3]
