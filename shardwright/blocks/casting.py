@@ -4,6 +4,7 @@ A value is damaged if casting it back does not give it again. NumPy's casts neve
 which a damaged value does come back are checked apart.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +16,11 @@ from shardwright.blocks.columns import Column
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 
-_POWERS = np.array([float(10**exponent) for exponent in range(23)])  # The powers of ten that float64 holds exactly.
-_FRACTION_BITS = 0x7FFFFF  # Of a float32. They are all 0 in a power of two.
-# A float32 prints with at most 9 digits. One that needs fewer than 6 is found at 6, with zeros at its end.
-_FEWEST_DIGITS, _MOST_DIGITS = 6, 9
+_FRACTION_BITS = 23  # Of a float32. They are all 0 in a power of two.
+_MOST_PLACES = 22  # The largest power of ten that float64 holds exactly.
+# By a float32's exponent: the fewest places after the point whose step is no wider than the gap to its neighbours.
+_PLACES = [math.ceil((150 - exponent) * math.log10(2)) for exponent in range(256)]
+_SHORT_SCALES = np.array([10 ** (places - 1) if 0 < places <= _MOST_PLACES else math.nan for places in _PLACES], float)
 
 
 def can_cast(source: str, target: str) -> bool:
@@ -122,23 +124,17 @@ def prints_back(values: Array) -> Array:
 
 
 def _is_shortest(values: Array, narrow: Array) -> Array:
-    """A faster proof for most values: round the float32 to ever fewer digits, for as long as that gives it back."""
-    wide = narrow.astype(np.float64)
-    places = _FEWEST_DIGITS - 1 - np.floor(np.log10(np.abs(wide)))  # After the point, with the fewest digits.
-    most_added = _MOST_DIGITS - _FEWEST_DIGITS
-    has_exact_powers = (places >= 0) & (places + most_added < len(_POWERS))
-    is_evenly_spaced = (narrow.view(np.uint32) & _FRACTION_BITS) != 0  # Around a power of two, floats are not.
-    is_usual = has_exact_powers & is_evenly_spaced
-    scale = _POWERS[np.where(is_usual, places, 0).astype(np.intp)]
+    """A faster proof for most values.
 
-    def with_more_digits(added: int) -> Array:
-        factor = scale * 10**added
-        rounded: Array = np.rint(wide * factor) / factor
-        return rounded
-
-    shortest = with_more_digits(most_added)
-    for added in reversed(range(most_added)):
-        rounded = with_more_digits(added)
-        np.copyto(shortest, rounded, where=rounded.astype(np.float32) == narrow)
-    proven: Array = is_usual & (shortest == values)
+    At most one decimal with fewer than `_PLACES` places gives a float32 back, and it prints as that one. If there is
+    none, it prints as the nearest decimal with `_PLACES` places.
+    """
+    bits = narrow.view(np.uint32)
+    wide, scale = narrow.astype(np.float64), _SHORT_SCALES.take((bits >> _FRACTION_BITS).astype(np.uint8))
+    short = np.rint(wide * scale) / scale
+    scale *= 10
+    long = np.rint(wide * scale) / scale
+    is_shortest = (short == values) | ((long == values) & (short.astype(np.float32) != narrow))
+    is_evenly_spaced = (bits & ((1 << _FRACTION_BITS) - 1)) != 0  # Around a power of two, floats are not.
+    proven: Array = (is_shortest & is_evenly_spaced) | (values == 0)
     return proven

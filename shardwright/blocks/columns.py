@@ -5,6 +5,7 @@ A column keeps the elements of all its records in one flat array, and their shap
 a record's place in the block, and an "element" is a place in the values.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -116,7 +117,7 @@ class Column:
     def __len__(self) -> int:
         return len(self.shapes if self.present is None else self.present)
 
-    @property
+    @functools.cached_property
     def dtype(self) -> str | None:
         if isinstance(self.values, np.ndarray):
             return str(self.values.dtype.name)
