@@ -72,14 +72,20 @@ def read(url: str, start: int = 0, stop: int | None = None) -> bytes:
         if stop is not None and stop <= start:
             return b""
         return bytes(remote.call(url, "cat_file", start=start or None, end=stop))
-    # One unbuffered read may stop short, so only a read to the end goes without a buffer.
-    buffering = 0 if stop is None else -1
-    with open(url, "rb", buffering=buffering) as file:
-        if start:
-            file.seek(start)
-        if stop is None:
+    if stop is None:
+        with open(url, "rb", buffering=0) as file:
+            if start:
+                file.seek(start)
             return file.read()
-        return file.read(stop - start)
+    descriptor = os.open(url, os.O_RDONLY)  # A file object would cost more than the read of a small record.
+    try:
+        data = b""
+        while start < stop and (more := os.pread(descriptor, stop - start, start)):  # One read may stop short.
+            data += more
+            start += len(more)
+        return data
+    finally:
+        os.close(descriptor)
 
 
 def read_into(url: str, start: int, buffer: memoryview) -> int:
