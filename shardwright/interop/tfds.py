@@ -69,7 +69,10 @@ def _template(manifest: Manifest, split: str) -> str:
     prefix, _, suffix = shards[0].path.partition("00000")
     is_numbered = [shard.path for shard in shards] == [f"{prefix}{number:05d}{suffix}" for number in range(len(shards))]
     if not is_numbered or re.search("[/{}]", prefix + suffix):
-        raise DataError(f"TFDS needs the shards of split {split} in the dataset's folder, numbered from 00000.")
+        raise DataError(
+            f"TFDS needs the shards of split {split} in the dataset's folder, numbered from 00000. "
+            "`shardwright convert dataset DATASET -o NEW` writes a copy that has them so."
+        )
     if split.lower() == "all":
         raise DataError("TFDS reserves the split name 'all'.")
     return f"{prefix}{{SHARD_INDEX}}{suffix}"
