@@ -4,6 +4,7 @@ A key may really have spaces, quotes or commas. So a line is first looked for as
 that is it `tidied`.
 """
 
+import itertools
 import json
 import re
 import unicodedata
@@ -16,6 +17,7 @@ from shardwright.format.schema import Schema
 from shardwright.pipelines.matching import ValueReader
 
 KEY = "key"
+_TITLE_LINES = 10
 _DELIMITERS = ",;\t|"
 _INVISIBLE = "\ufeff\u200b\x1a"
 
@@ -48,6 +50,8 @@ class KeyFile:
             del lines[first]
         if not any(map(tidied, lines.values())):
             raise UsageError(f"{where} lists no key.")
+        if name is None:
+            _require_no_title(lines, schema, where)
         if name is None and KEY not in schema:
             raise UsageError(
                 f"The dataset has no feature {KEY!r}. Start {where} with a line that names the feature which its "
@@ -74,6 +78,17 @@ def _lines(url: str) -> list[str]:
         return re.split(r"\r\n|\r|\n", data.decode(json.detect_encoding(data)))  # UTF-8, UTF-16 or UTF-32.
     except UnicodeError:
         raise UsageError(f"{storage.shown(url)} is not Unicode text. Save it as UTF-8, one key to a line.") from None
+
+
+def _require_no_title(lines: dict[int, str], schema: Schema, where: str) -> None:
+    """Under a title, the values of another feature would be taken for keys, which other records may have."""
+    others = {name.casefold() for name in schema if name != KEY}
+    for number, line in itertools.islice(lines.items(), _TITLE_LINES):
+        if tidied(line).casefold() in others:
+            raise UsageError(
+                f"{where}, line {number} names the feature {tidied(line)!r}. If it is the heading, remove the lines "
+                f"above it. If it is a key, start the file with a line that says {KEY}."
+            )
 
 
 def _heading(line: str, schema: Schema, where: str) -> str | None:

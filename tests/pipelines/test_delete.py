@@ -126,6 +126,7 @@ def test_what_is_unclear_or_impossible_changes_nothing():
         (["--keys", put("a.txt", "1\n")], 2, "names the feature"),
         (["--keys", put("b.txt", "id\n1\nx\n")], 2, "b.txt, line 3"),
         (["--keys", put("c.txt", "id,why\n1,asked\n")], 2, "several columns"),
+        (["--keys", put("e.txt", "Requests\n\nid\n1\n")], 2, "line 3 names the feature"),
         (["--keys", put("d.txt", "id\n")], 2, "lists no key"),
         (["--where", "id=1", "id=9", "--strict"], 1, "No record has the id '9'"),
         (["--where", "id=0", "id=1", "id=2"], 1, "cannot be empty"),
