@@ -51,12 +51,24 @@ def moved(described: Mapping[str, Any], place: str, *, is_only: bool) -> dict[st
         old = described[key]
         if changed[key] != old or isinstance(old, dict):
             continue
-        urls = [old] if isinstance(old, str) else old
-        is_there_already = any(f"{url}/".startswith(f"{place}/") for url in urls) and all(map(_exists, urls))
+        urls = _urls(old)
+        is_there_already = lies_at(described, place) and all(map(_exists, urls))
         if not is_there_already and (is_only or not any(map(_exists, urls))):  # It has another name now.
             split = Address.parse(urls[0]).split if described["kind"] == Stored.kind else None
             changed[key] = str(Address(place, split))
     return changed
+
+
+def lies_at(described: Mapping[str, Any], place: str) -> bool:
+    """Whether some of a source's records are at `place`, or in that folder."""
+    urls = [url for key in described.keys() & _MAIN_PATHS for url in _urls(described[key])]
+    return any(url == place or url.startswith((f"{place}/", f"{place}:")) for url in urls)
+
+
+def _urls(paths: Any) -> list[str]:
+    if isinstance(paths, str):
+        return [paths]
+    return [url for own in (paths.values() if isinstance(paths, dict) else paths) for url in _urls(own)]
 
 
 def _all_under(paths: Any, place: str) -> Any:

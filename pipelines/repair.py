@@ -30,7 +30,7 @@ from shardwright.format.shards import INDEX_START, Checksummed, index_entries, s
 from shardwright.format.wire.framing import Frames
 from shardwright.format.wire.storing import framed
 from shardwright.pipelines.intact import NotIntact, has_checksum, intact_frames
-from shardwright.pipelines.replay import OtherCount, Replay, recorded_source
+from shardwright.pipelines.replay import OtherCount, Replay, recorded_source, require_source_at
 from shardwright.pipelines.splitting import shuffle_keys
 from shardwright.pipelines.workspace import workspace
 from shardwright.storage.paths import Path
@@ -68,7 +68,9 @@ def repair(
     root = storage.locate(path)
     given = source if source is None or isinstance(source, Source) else registry.new_place(source)
     with running(workers, quiet=quiet, in_process="memory://" in f"{root}{given!r}") as runner, storage.explained():
-        Manifest.load(root)  # Before the lock, which would make a folder where there is no dataset.
+        manifest = Manifest.load(root)  # Before the lock, which would make a folder where there is no dataset.
+        if isinstance(given, str):
+            require_source_at(manifest, given)
         with workspace(root) as space:
             space.sweep(kinds=("scratch",))
             manifest, runner = Manifest.load(root), replace(runner, scratch=space.scratch)

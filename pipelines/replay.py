@@ -12,7 +12,7 @@ import numpy as np
 from shardwright import storage
 from shardwright.converters import registry
 from shardwright.converters.source import Source
-from shardwright.errors import DataError
+from shardwright.errors import DataError, UsageError
 from shardwright.execution.runner import Runner
 from shardwright.format.dtypes import Array
 from shardwright.format.manifest import Manifest, Shard, Write
@@ -33,6 +33,17 @@ def recorded_source(manifest: Manifest, write: Write, moved_to: str | None) -> S
     if moved_to is not None:
         described = registry.moved(described, moved_to, is_only=len(manifest.writes) == 1)
     return registry.rebuilt(described)
+
+
+def require_source_at(manifest: Manifest, place: str) -> None:
+    """Else the sources would be read from their old places, and the user be none the wiser."""
+    sources = [write.source for write in manifest.writes if registry.is_on_record(write.source)]
+    moved = (registry.moved(source, place, is_only=len(manifest.writes) == 1) for source in sources)
+    if sources and not any(registry.lies_at(source, place) for source in moved):
+        raise UsageError(
+            f"{storage.shown(place)} has none of this dataset's sources. Name a folder that holds them under the "
+            "names that they have in the manifest."
+        )
 
 
 def reject_lines(root: str, write: Write) -> list[bytes]:

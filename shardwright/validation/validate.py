@@ -17,6 +17,7 @@ from shardwright.format.manifest import Manifest
 from shardwright.format.schema import Schema, as_schema
 from shardwright.format.targets import dataset_root, find_shards
 from shardwright.pipelines import bare_shards
+from shardwright.pipelines.replay import require_source_at
 from shardwright.storage.paths import Path, as_urls
 from shardwright.validation import against_source as sources
 from shardwright.validation import duplicates, judging
@@ -75,6 +76,8 @@ def validate(
         except DataError as error:
             code = "manifest" if root else "unreadable"
             return Report(root or urls[0], 0, 0, (Problem(code, str(error)),))
+        if isinstance(against, str):
+            require_source_at(manifest, against)
         results, problems = _check(root or "", manifest, expected or {}, against, runner, local)
     if target == "tpu":
         problems += judging.tpu_problems(manifest)

@@ -98,6 +98,15 @@ def test_a_source_that_has_moved(kind, moved):
     assert not sw.validate("out", against_source=True).ok
 
 
+def test_a_place_that_holds_no_source_is_not_passed_over():
+    for name in ("a.h5", "b.h5"):
+        convert(sw.HDF5(write_h5(name, id=np.arange(2))), append=True)
+    write_h5("c.h5", id=[7, 8])
+    for command in ("validate", "repair"):
+        assert "none of this dataset's sources" in cli(command, "out", "--source", "c.h5", status=2).stderr
+        assert "nothing at" in cli(command, "out", "--source", "d.h5", status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("values", "words"),
     [([0, 1, 2, 9], "other bytes"), ([0, 1, 2], "has 3 records, and had 4"), ([0, 1, 2, 300], "a.h5, record 3")],

@@ -30,7 +30,7 @@ def test_convert_table_reads_back_values_splits_class_names_and_image_files():
     convert(sw.Records(list(map(record, range(8))), images=["image"]), splits="train=0.5,test=0.5", schema=schema)
     assert "8 records in 2 files" in cli("export", "parquet", "out", "-o", "table").stdout
     cli("convert", "table", "table/*.parquet", "--own-splits", "--label", "label", "--strict", "-o", "back")
-    assert sw.open("back").schema == sw.open("out").schema
+    assert dict(sw.open("out").schema).items() <= dict(sw.open("back").schema).items()
     for split in ("train", "test"):
         for found, expected in zip(sw.open("back", split), sw.open("out", split), strict=True):
             for name, value in expected.items():

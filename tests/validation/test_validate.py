@@ -269,3 +269,14 @@ def test_bare_shards_with_a_stranger_among_the_records():
     assert found("bare") == [("not_example", None, 1)]
     put("cut", Path("bare").read_bytes()[:40])
     assert found("cut") == [("truncated_shard", None, 1)]
+
+
+def test_another_runner_gives_the_same_report_and_leaves_nothing_behind():
+    for split in ("train", "val"):
+        numbered(3, split=split)
+    here, before = cli("validate", "out").stdout, sorted(os.listdir("out"))
+    assert "also in split train" in here
+    assert cli("validate", "out", "--", "--runner=DirectRunner").stdout == here
+    assert sorted(os.listdir("out")) == before
+    assert cli("validate", "--", "out").stdout == here
+    assert "Beam" in cli("validate", "out", "--", "--runner=Nonesuch", status=2).stderr
