@@ -104,7 +104,7 @@ class Job:
 
     @classmethod
     def of(cls, plan: Plan, folder: str, options: Options) -> "Job":
-        budget = options.budget(plan.survey.count)
+        budget = options.budget(max(plan.survey.count, plan.survey.most_before))
         passing = Passing.of(plan)
         return cls(folder, plan.rules, plan.names, plan.counts, budget, options.compression, options.seed, passing)
 
