@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import itertools
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from shardwright.blocks.columns import BLOCK_BYTES
 from shardwright.errors import DataError, spelled
 from shardwright.format.manifest import Shard
 from shardwright.format.shards import checksum_of
+from shardwright.readers.selection import Span
 
 _COPIES_AT_ONCE = 8
 _NAME_LENGTH = 32
@@ -42,6 +44,12 @@ def shard_paths(root: str, shards: Sequence[Shard], direct: tuple[str, ...] = ()
 
     with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
         return list(pool.map(path, shards))
+
+
+def span_paths(spans: Sequence[Span], direct: tuple[str, ...] = ()) -> list[str]:
+    """`shard_paths` for spans, which may be of several datasets."""
+    by_root = itertools.groupby(spans, lambda span: span.root)
+    return [path for root, own in by_root for path in shard_paths(root, [span.shard for span in own], direct)]
 
 
 def _cached(url: str, shard: Shard) -> str:

@@ -5,6 +5,7 @@ DALI is imported for a pipeline, and TensorFlow only for `dataset()`.
 
 import math
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +15,13 @@ import numpy as np
 from shardwright import storage
 from shardwright.cores import available_cores
 from shardwright.errors import UsageError, missing_extra, unknown
-from shardwright.format import dtypes
+from shardwright.format import dtypes, resemblance
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Shard
 from shardwright.readers import cache, dali_index
 from shardwright.readers.order import EvaluationOrder
 from shardwright.readers.outputs import Outputs
-from shardwright.readers.preparation import batch_dtype
+from shardwright.readers.preparation import Preparation, batch_dtype
 
 _SHUFFLE_BYTES = 256_000_000
 _MOST_SHUFFLED = 10_000
@@ -45,6 +46,18 @@ def _refusal(feature: Feature, is_resized: bool) -> str | None:
     elif feature.variable_axes or not feature.fixed_size:
         return "its shape varies, or is empty"
     return None
+
+
+def require_resizable(preparation: Preparation) -> None:
+    """DALI resizes stored images and masks, and nothing that belongs with them."""
+    advice = "Leave it out with features=[...], or use dataset() with transforms=[Resize(size)]."
+    for name, feature in preparation.features.items():
+        meaning = preparation.meanings.get(name)
+        if meaning is None:
+            if kind := resemblance.looks_like_coordinates(name, feature.dtype, feature.shape):
+                warnings.warn(f"dali(size=...) does not move {name!r}, which looks like {kind}. {advice}", stacklevel=3)
+        elif meaning.traits.coordinates or (meaning.traits.geometry and not feature.traits.is_picture):
+            raise UsageError(f"dali(size=...) would resize the images and leave {name!r} behind. {advice}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,7 +180,7 @@ class DaliReader:
         return None
 
     def _shape(self, feature: Feature) -> Sequence[int | None]:
-        if self.size and feature.traits.geometry:
+        if self.size and feature.traits.is_picture:
             return (*self.size, feature.shape[2])
         return feature.shape
 
@@ -214,7 +227,7 @@ class DaliReader:
             value = _array(dali, stored, feature)
             if self.device == "gpu":
                 value = value.gpu()
-        if self.size and feature.traits.geometry:
+        if self.size and feature.traits.is_picture:
             return _resized(dali, value, feature, self.size)
         return value
 

@@ -25,6 +25,8 @@ Each shuffle is a hash of the seed and of the epoch, lane and window. Nothing is
 step costs no more than the first.
 
 Evaluation has no lanes or windows: each worker reads its own range of the records as they are stored.
+
+Slices and unions are read in the same way. `draws.py` extends all this to `indices`, `balance` and mixes.
 """
 
 import functools
@@ -81,7 +83,7 @@ class Order(ABC):
 class Window:
     """Records that a lane holds at once. At turn `first_turn + i` it gives `records[picks[i]]`.
 
-    `records` are in the sequence in which they are read, run after run.
+    `records` are in the sequence in which they are read. Where an order repeats a record, so may `picks`.
     """
 
     first_turn: int
@@ -187,10 +189,11 @@ class _RunSequence:
 def _run_sequence(order: TrainingOrder, epoch: int) -> _RunSequence:
     lengths = order.run_lengths
     sequence = _permutation(len(lengths), _subkey(order.runs_key, epoch))
-    return _RunSequence(first_records=_starts(lengths)[sequence], starts=_starts(lengths[sequence]))
+    return _RunSequence(first_records=starts_of(lengths)[sequence], starts=starts_of(lengths[sequence]))
 
 
-def _starts(lengths: Array) -> Array:
+def starts_of(lengths: Array) -> Array:
+    """Where each of some things starts, if they are laid end to end."""
     starts: Array = np.cumsum(lengths) - lengths
     return starts
 

@@ -14,18 +14,19 @@ import numpy as np
 from shardwright import storage
 from shardwright.errors import UsageError
 from shardwright.format.dtypes import Array
-from shardwright.format.shards import read_index
+from shardwright.format.shards import read_index, record_extents
 from shardwright.readers.order import EvaluationOrder, TrainingOrder
 from shardwright.readers.selection import Span, locate
 
 SHUFFLE_MEMORY = 256_000_000
 _USUAL_LANES = 8
-_RUNS_HELD = 512  # How many runs the windows of all lanes hold together.
-_MOST_RUNS = 1 << 19  # The table of runs is a constant of the graph, and is permuted for each epoch.
-_BOOKKEEPING_BYTES = 64  # The memory that a held record takes beyond its own bytes.
-_LARGE_RECORD_BYTES = 1 << 16  # From here on, a seek for each record costs less than a copy through a window.
+RUNS_HELD = 512  # How many runs the windows of all lanes hold together.
+MOST_RUNS = 1 << 19  # The table of runs is a constant of the graph, and is permuted for each epoch.
+BOOKKEEPING_BYTES = 64  # The memory that a held record takes beyond its own bytes.
+LARGE_RECORD_BYTES = 1 << 16  # From here on, a seek for each record costs less than a copy through a window.
 _EVALUATION_RUN_BYTES = 8_000_000
 _REMOTE_INDEX_READS = 32
+_MOST_CHECKED_ENTRIES = 1 << 22  # Of longer indexes, only the entries at which a read starts or ends are checked.
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class ReadPlan:
             return EvaluationOrder(
                 run_lengths=self.runs.lengths, batch_size=self.batch_size, worker=worker, workers=workers
             )
-        lanes = self._lane_count(workers)
+        lanes = self.lane_count(workers)
         return TrainingOrder(
             run_lengths=self.runs.lengths,
             batch_size=self.batch_size,
@@ -77,6 +78,10 @@ class ReadPlan:
         """For each of an order's record numbers, its place in `spans`, and its number within that span's shard."""
         return locate(self.spans, records)
 
+    def extents(self, span: int, starts: Array, stops: Array) -> tuple[Array, Array]:
+        """The bytes at which some ranges of the records of a span's shard start and end."""
+        return record_extents(self.spans[span].root, self.spans[span].shard, self.indexes[span], starts, stops)
+
     @property
     def record_count(self) -> int:
         return sum(span.records for span in self.spans)
@@ -87,7 +92,7 @@ class ReadPlan:
         stored = sum(
             int(index[span.stop] - index[span.start]) for span, index in zip(self.spans, self.indexes, strict=True)
         )
-        return stored // self.record_count + _BOOKKEEPING_BYTES
+        return stored // self.record_count + BOOKKEEPING_BYTES
 
     @property
     def held_records(self) -> int:
@@ -96,14 +101,15 @@ class ReadPlan:
 
     @functools.cached_property
     def runs(self) -> Runs:
-        longest = max(self._wanted_run_length(), math.ceil(self.record_count / _MOST_RUNS))
+        longest = max(self._wanted_run_length(), math.ceil(self.record_count / MOST_RUNS))
         spans, offsets, lengths, sizes = [], [], [], []
-        for number, (span, index) in enumerate(zip(self.spans, self.indexes, strict=True)):
+        for number, span in enumerate(self.spans):
             edges = _run_edges(span, longest)
+            starts, ends = self.extents(number, edges[:-1], edges[1:])
             spans.append(np.full(len(edges) - 1, number, np.int32))
-            offsets.append(index[edges[:-1]])
+            offsets.append(starts)
             lengths.append(np.diff(edges))
-            sizes.append(np.diff(index[edges]))
+            sizes.append(ends - starts)
         return Runs(np.concatenate(spans), np.concatenate(offsets), np.concatenate(lengths), np.concatenate(sizes))
 
     @functools.cached_property
@@ -111,16 +117,21 @@ class ReadPlan:
         """For each span, the index of its whole shard."""
         threads = _REMOTE_INDEX_READS if any(storage.is_remote(span.root) for span in self.spans) else 1
         with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(lambda span: read_index(span.root, span.shard), self.spans))
+            indexes = list(pool.map(lambda span: read_index(span.root, span.shard), self.spans))
+        checks_all = sum(span.records for span in self.spans) <= _MOST_CHECKED_ENTRIES
+        for span, index in zip(self.spans, indexes, strict=True):
+            edges = np.arange(span.start, span.stop + 1) if checks_all else np.array([span.start, span.stop])
+            record_extents(span.root, span.shard, index, edges[:-1], edges[1:])
+        return indexes
 
     def _wanted_run_length(self) -> int:
         if not self.training:
             return _EVALUATION_RUN_BYTES // self.record_bytes
-        if self.record_bytes >= _LARGE_RECORD_BYTES:
+        if self.record_bytes >= LARGE_RECORD_BYTES:
             return 1
-        return self.held_records // _RUNS_HELD
+        return self.held_records // RUNS_HELD
 
-    def _lane_count(self, workers: int) -> int:
+    def lane_count(self, workers: int) -> int:
         if self.lanes is None:
             # A worker count that does not divide the usual lanes gets more of them, and so an order of its own.
             return math.lcm(math.gcd(self.batch_size, _USUAL_LANES), workers)

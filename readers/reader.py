@@ -13,20 +13,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from shardwright import storage
-from shardwright.errors import DataError, UsageError, counted, unknown
-from shardwright.format.manifest import Manifest
-from shardwright.format.shards import require_whole
+from numpy.typing import ArrayLike
+
+from shardwright.errors import UsageError, counted, unknown
 from shardwright.readers import cache
 from shardwright.readers.batches.fetching import Shards
 from shardwright.readers.batches.mapping import RecordFunction
 from shardwright.readers.batches.pipeline import Pipeline
-from shardwright.readers.dali import DaliReader
+from shardwright.readers.dali import DaliReader, require_resizable
+from shardwright.readers.draw_plan import DrawPlan
 from shardwright.readers.measuring import measured, with_element_weights
+from shardwright.readers.mix import Mix
 from shardwright.readers.outputs import Outputs, Selection, names_in
 from shardwright.readers.plan import SHUFFLE_MEMORY, ReadPlan
+from shardwright.readers.pools import pools_of
 from shardwright.readers.preparation import Preparation, tpu_dtypes
-from shardwright.readers.selection import select
 from shardwright.storage.paths import Path, parse_size
 
 _CLOUD_STORAGE = "gs://"  # The one object store that TensorFlow reads by itself.
@@ -49,8 +50,12 @@ class Reader:
     """Batches of one split, for any number of workers. docs/reading.md tells the whole contract.
 
     Args:
+        path: A dataset, or a mix of several with their weights: {"a/": 0.7, "b/": 0.3}.
+        split: A name, or slices and unions such as "train[:80%]+val".
         batch_size: The global batch, over all replicas.
         training: True for an endless, shuffled stream; False for every record once, in order, padded.
+        indices: The numbers of the records to read. One that is repeated is read that often.
+        balance: A feature, each value of which then comes equally often in training.
         features: The features to read. By default all but provenance, or those in `inputs` and `targets`.
         inputs, targets: Each a name, a list (for a dict) or a tuple of names, to get (x, y) for Keras.
         transforms: Functions `fn(record, seed) -> record`, run in the graph on each record.
@@ -65,18 +70,20 @@ class Reader:
         lanes: A divisor of `batch_size`. Every worker count that divides it gets the same batches.
 
     Attributes:
-        records: The number of records in the split.
+        records: The number of records that are chosen.
         steps: The steps of one pass over them.
     """
 
     def __init__(
         self,
-        path: Path,
+        path: Path | Mapping[Any, float],
         split: str | None = None,
         *,
         batch_size: int,
         training: bool,
         seed: int = 0,
+        indices: ArrayLike | None = None,
+        balance: str | None = None,
         features: Sequence[str] | None = None,
         inputs: Selection = None,
         targets: Selection = None,
@@ -90,19 +97,19 @@ class Reader:
         shuffle_memory: int | str = SHUFFLE_MEMORY,
         lanes: int | None = None,
     ) -> None:
-        self.path = storage.locate(path)
-        manifest = Manifest.load(self.path)
-        selected = select(self.path, manifest, split)
-        self.split = selected.name
-        self.schema = selected.schema
-        self.records = selected.records
+        mix = Mix.load(path, split)
+        self.path = mix.ingredients[0].root
+        self.split = mix.ingredients[0].selection.name
+        self.schema = mix.agreed_schema()
         self.batch_size = _whole_number("batch_size", batch_size, 1)
         self.training = bool(training)
         self.seed = operator.index(seed)
-        self.steps = math.ceil(self.records / self.batch_size)
-        self._spans = selected.spans
-        self._shards = [span.shard for span in selected.spans]
-        self._plan = self._planned(shuffle_memory, lanes)
+        self._mix = mix
+        if not self.training and (balance is not None or isinstance(path, Mapping)):
+            raise UsageError(
+                "A mix and balance= repeat records, so they are for training=True. Evaluate each dataset by itself, "
+                "without balance=."
+            )
 
         if target not in (None, "tpu"):
             raise unknown("target", target, ["tpu"])
@@ -112,7 +119,7 @@ class Reader:
         if not isinstance(pad_value, Mapping):
             raise UsageError(f"pad_value is a dict, such as {{'labels': -1}}, not {pad_value!r}.")
         preparation = Preparation.of(
-            self.schema,
+            mix.schema,
             features=features,
             outputs=outputs,
             transforms=transforms,
@@ -120,13 +127,17 @@ class Reader:
             pad_values=pad_value,
             masks=masks,
             kinds=kinds or {},
-            statistics=selected.statistics,
-            split_statistics=manifest.statistics,
+            statistics=mix.statistics,
+            split_statistics=mix.split_statistics,
             seed=self.seed,
             for_tpu=target == "tpu",
         )
+        mix.require_agreement(preparation.features)
         self._preparation = with_element_weights(preparation, element_weights, training=self.training)
-        require_whole(self.path, self._shards)
+        mix.require_sound_shards()
+        self._plan = self._planned(indices, balance, shuffle_memory, lanes)
+        self.records = self._plan.record_count
+        self.steps = math.ceil(self.records / self.batch_size)
         if target == "tpu":
             self._require_fit_for_tpu()
 
@@ -218,11 +229,17 @@ class Reader:
         """The same shards through NVIDIA DALI, in DALI's own order. `size` resizes images."""
         if self._preparation.transforms:
             raise UsageError("transforms run in TensorFlow's graph, so DALI cannot apply them. Use dali(size=...).")
-        if any(span.records < span.shard.records for span in self._spans):
-            raise UsageError("DALI reads whole shards, so it cannot take a slice.")
+        spans = self._plan.spans
+        if isinstance(self._plan, DrawPlan) or any(span.records < span.shard.records for span in spans):
+            raise UsageError(
+                "DALI reads whole shards of one dataset, so it takes no slice inside a shard, no indices=, no balance= "
+                "and no mix. Use dataset() or numpy()."
+            )
+        if size is not None:
+            require_resizable(self._preparation)
         return DaliReader(
             root=self.path,
-            shards=self._shards,
+            shards=[span.shard for span in spans],
             features=self._preparation.features,
             outputs=self._preparation.outputs,
             batch_size=self.batch_size,
@@ -237,27 +254,29 @@ class Reader:
 
     def __repr__(self) -> str:
         mode = "training" if self.training else "evaluation"
+        shares = {ingredient.root: round(ingredient.share, 6) for ingredient in self._mix.ingredients}
         return (
-            f"<shardwright.Reader {self.path!r}, split {self.split!r}, {mode}, {counted(self.steps, 'step')} "
-            f"of {self.batch_size}>"
+            f"<shardwright.Reader {self.path if len(shares) == 1 else shares!r}, split {self.split!r}, {mode}, "
+            f"{counted(self.steps, 'step')} of {self.batch_size}>"
         )
 
-    def _planned(self, shuffle_memory: int | str, lanes: int | None) -> ReadPlan:
+    def _planned(self, indices: Any, balance: str | None, shuffle_memory: int | str, lanes: int | None) -> ReadPlan:
         memory = parse_size(shuffle_memory, "shuffle_memory")
         if lanes is not None:
             lanes = _whole_number("lanes", lanes, 1)
             if self.batch_size % lanes:
                 raise UsageError(f"lanes={lanes} must divide batch_size={self.batch_size}.")
-        if not self.records:
-            raise DataError(f"Split {self.split!r} of {storage.shown(self.path)} has no records.")
-        return ReadPlan(
-            spans=self._spans,
+        plan = ReadPlan(
+            spans=self._mix.spans,
             batch_size=self.batch_size,
             training=self.training,
             seed=self.seed,
             shuffle_memory=memory,
             lanes=lanes,
         )
+        if indices is None and balance is None and len(self._mix.ingredients) == 1:
+            return plan
+        return DrawPlan(**vars(plan), pools=pools_of(self._mix, indices, balance, training=self.training))
 
     @functools.cached_property
     def _measured_preparation(self) -> Preparation:
@@ -298,7 +317,7 @@ class Reader:
         return from_graph
 
     def _paths(self) -> list[str]:
-        return cache.shard_paths(self.path, self._shards, direct=(_CLOUD_STORAGE,))
+        return cache.span_paths(self._plan.spans, direct=(_CLOUD_STORAGE,))
 
     def _require_fit_for_tpu(self) -> None:
         preparation = self._preparation

@@ -1,8 +1,8 @@
 """One worker's whole tf.data graph.
 
-`stream` gives batches of serialized records. Each gets the position of its first record, from which follow the seeds
-of the transforms and the rows that are padding. `preparing` makes tensors of them, and `outputs` gives them their form.
-With a service, all of that runs on the service's workers, a stretch of steps at a time.
+`stream` or `drawing` gives batches of serialized records. Each gets the position of its first record, from which follow
+the seeds of the transforms and the rows that are padding. `preparing` makes tensors of them, and `outputs` gives them
+their form. With a service, all of that runs on the service's workers, a stretch of steps at a time.
 """
 
 import math
@@ -12,10 +12,12 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright.cores import available_cores
+from shardwright.readers.draw_plan import DrawPlan
+from shardwright.readers.draws import DrawnOrder, ListedOrder
 from shardwright.readers.order import EvaluationOrder, TrainingOrder
 from shardwright.readers.plan import ReadPlan
 from shardwright.readers.preparation import Preparation
-from shardwright.readers.tf import preparing, stream
+from shardwright.readers.tf import drawing, preparing, stream
 from shardwright.readers.tf.ops import as_is
 from shardwright.readers.tf.outputs import TENSORFLOW
 from shardwright.readers.tf.service import served
@@ -46,14 +48,8 @@ class Batches:
         self._replicas = replicas
         self._service = service
         self._size = order.share // replicas
-        files = stream.Files(paths, [span.shard.compression for span in plan.spans], plan.runs)
-        self._stream: stream.Training | stream.Evaluation
-        if isinstance(order, TrainingOrder):
-            self._stream = stream.Training(files, order)
-            self._last_step = stream.FOREVER // order.batch_size
-        else:
-            self._stream = stream.Evaluation(files, order)
-            self._last_step = order.steps
+        self._stream = _stream_of(plan, order, paths)
+        self._last_step = order.steps if isinstance(order, EvaluationOrder) else stream.FOREVER // order.batch_size
 
     def dataset(self, start_step: int, *, repeat: bool) -> Any:
         """The batches from `start_step` on. With `repeat`, evaluation starts again after its last step."""
@@ -125,6 +121,21 @@ class Batches:
         if isinstance(self._order, TrainingOrder):
             return outputs.for_training(batch, TENSORFLOW)
         return outputs.for_evaluation(batch, self._order.is_real(positions), self._order.weight, TENSORFLOW)
+
+
+def _stream_of(
+    plan: ReadPlan, order: TrainingOrder | EvaluationOrder, paths: Sequence[str]
+) -> stream.Training | stream.Evaluation | drawing.Drawn | drawing.Listed:
+    if isinstance(plan, DrawPlan):
+        fetcher = drawing.Fetcher(plan, paths)
+        if isinstance(order, DrawnOrder):
+            return drawing.Drawn(fetcher, order)
+        assert isinstance(order, ListedOrder)
+        return drawing.Listed(fetcher, order, steps=plan.held_records // plan.batch_size)
+    files = stream.Files(stream.Shards(paths, plan.spans), plan.runs)
+    if isinstance(order, TrainingOrder):
+        return stream.Training(files, order)
+    return stream.Evaluation(files, order)
 
 
 def _options() -> Any:

@@ -14,12 +14,13 @@ import tensorflow as tf
 from shardwright.format import hashing
 from shardwright.readers.order import PADDING_RECORD, EvaluationOrder, TrainingOrder, ceil_divide
 from shardwright.readers.plan import Runs
+from shardwright.readers.selection import Span
 from shardwright.readers.tf.ops import as_is, open_run, read_runs
 
 FOREVER = 1 << 62
 _COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
 _LARGEST_BUFFER = 1 << 20
-_TRAINING_READS = 32  # Reads from an object store that one worker keeps in flight, over all its lanes.
+TRAINING_READS = 32  # Reads from an object store that one worker keeps in flight, over all its lanes.
 _FEWEST_READS_A_LANE = 2
 _EVALUATION_READS = 8  # Fewer than in training, because these runs are long.
 _GATHERS_A_WINDOW = 64
@@ -29,7 +30,7 @@ def _word(number: int) -> Any:
     return tf.constant(np.uint64(number))
 
 
-def _mix(values: Any, key: Any) -> Any:
+def mix(values: Any, key: Any) -> Any:
     """`hashing.mix`, in the graph. `key` is an int or a tensor."""
     if isinstance(key, int):
         key = _word(key)
@@ -41,28 +42,41 @@ def _mix(values: Any, key: Any) -> Any:
 
 def _permutation(count: Any, key: Any) -> Any:
     """The numbers below `count`, by descending hash."""
-    hashes = _mix(tf.range(tf.cast(count, tf.int64)), key)
+    hashes = mix(tf.range(tf.cast(count, tf.int64)), key)
     return tf.math.top_k(hashes, tf.cast(count, tf.int32)).indices
+
+
+class Shards:
+    """The shard of each span, as constants of the graph."""
+
+    def __init__(self, paths: Sequence[str], spans: Sequence[Span]) -> None:
+        self.is_remote = any("://" in path for path in paths)
+        self.is_compressed = any(span.shard.compression != "none" for span in spans)
+        self._paths = tf.constant(list(paths))
+        self._compressions = tf.constant([_COMPRESSIONS[span.shard.compression] for span in spans])
+
+    def reads(self, spans: Any, offsets: Any, lengths: Any, sizes: Any) -> Any:
+        """A dataset of `open_run`'s arguments, for runs of `lengths` records and `sizes` bytes."""
+        # TensorFlow always fills its buffer. Equal parts of a run fetch nothing beyond it.
+        buffer_sizes = ceil_divide(sizes, ceil_divide(sizes, _LARGEST_BUFFER))
+        if not self.is_remote:  # For a lone record on a disk, a buffer is only one more copy.
+            buffer_sizes *= tf.cast(lengths > 1, tf.int64)
+        paths, compressions = tf.gather(self._paths, spans), tf.gather(self._compressions, spans)
+        return tf.data.Dataset.from_tensor_slices((paths, compressions, buffer_sizes, offsets, lengths))
 
 
 class Files:
     """The table of runs as constants of the graph, and the reading of them."""
 
-    def __init__(self, paths: Sequence[str], compressions: Sequence[str], runs: Runs) -> None:
-        is_remote = any("://" in path for path in paths)
+    def __init__(self, shards: Shards, runs: Runs) -> None:
         self.run_count = len(runs.lengths)
-        self._paths = tf.constant(list(paths))
-        self._compressions = tf.constant([_COMPRESSIONS[name] for name in compressions])
-        self._shards = tf.constant(runs.spans)
+        self._shards = shards
+        self._spans = tf.constant(runs.spans)
         self._offsets = tf.constant(runs.offsets)
         self._lengths = tf.constant(runs.lengths)
-        if runs.lengths.max() == 1 and not is_remote:  # For a lone record on a disk, a buffer is only one more copy.
-            buffer_sizes = np.zeros_like(runs.sizes)
-        else:  # A run is fetched in one read, and nothing beyond it.
-            buffer_sizes = np.minimum(runs.sizes, _LARGEST_BUFFER)
-        self._buffer_sizes = tf.constant(buffer_sizes.astype(np.int32))
+        self._sizes = tf.constant(runs.sizes)
         # A run that is fetched ahead is held whole, and a compressed run is a whole shard.
-        self._fetches_ahead = is_remote and all(name == "none" for name in compressions)
+        self._fetches_ahead = shards.is_remote and not shards.is_compressed
 
     def read(self, sequence: Any, start: Any, stop: Any, in_flight: int) -> Any:
         """The records at the places from `start` up to `stop`, where the runs are joined in `sequence`."""
@@ -71,15 +85,11 @@ class Files:
         first, last = tf.unstack(tf.searchsorted(ends, tf.stack([start, stop - 1]), side="right"))
         needed = slice(first, tf.where(start < stop, last + 1, first))
         chosen, starts = sequence[needed], (ends - lengths)[needed]
-        shards = tf.gather(self._shards, chosen)
-        runs = tf.data.Dataset.from_tensor_slices(
-            (
-                tf.gather(self._paths, shards),
-                tf.gather(self._compressions, shards),
-                tf.cast(tf.gather(self._buffer_sizes, chosen), tf.int64),
-                tf.gather(self._offsets, chosen),
-                tf.minimum(lengths[needed], stop - starts),
-            )
+        runs = self._shards.reads(
+            tf.gather(self._spans, chosen),
+            tf.gather(self._offsets, chosen),
+            tf.minimum(lengths[needed], stop - starts),
+            tf.gather(self._sizes, chosen),
         )
         if self._fetches_ahead:
             fetched = runs.interleave(as_is(_whole_run), in_flight, num_parallel_calls=in_flight, deterministic=True)
@@ -142,8 +152,8 @@ class Training:
         portions = self._turns_before((epoch + 1) * order.record_count) - earlier_turns
         start, portion = tf.reduce_sum(portions[:lane]), portions[lane]
         done = tf.clip_by_value(first_turn - earlier_turns[lane], 0, portion)
-        sequence = _permutation(self.files.run_count, _mix(epoch, order.runs_key))
-        in_flight = max(_FEWEST_READS_A_LANE, _TRAINING_READS // len(order.own_lanes))
+        sequence = _permutation(self.files.run_count, mix(epoch, order.runs_key))
+        in_flight = max(_FEWEST_READS_A_LANE, TRAINING_READS // len(order.own_lanes))
         if order.has_lone_records:
             return self.files.read(sequence, start + done, start + portion, in_flight)
 
@@ -151,10 +161,10 @@ class Training:
         window_count = tf.maximum(ceil_divide(portion, order.window), 1)
         window_size = tf.maximum(ceil_divide(portion, window_count), 1)
         first_window = done // window_size
-        lane_key = _mix(lane, _mix(epoch, order.windows_key))
+        lane_key = mix(lane, mix(epoch, order.windows_key))
 
         def shuffled(number: Any, window: Any) -> Any:
-            return self._shuffled(window, _mix(number, lane_key), skip=tf.maximum(done - number * window_size, 0))
+            return self._shuffled(window, mix(number, lane_key), skip=tf.maximum(done - number * window_size, 0))
 
         records = self.files.read(sequence, start + first_window * window_size, start + portion, in_flight)
         return records.batch(window_size).enumerate(first_window).flat_map(as_is(shuffled))

@@ -4,13 +4,15 @@ An index is little-endian 64-bit numbers: the byte of the uncompressed shard at 
 which the last ends. `shard_reading` reads a shard in order.
 """
 
+import functools
 import io
 import os
 import tempfile
 import threading
 import zlib
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -33,6 +35,9 @@ _GZIP_LEVEL = 3
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS  # The 16 asks zlib for gzip's header and trailer.
 _EARLY_WRITE_BYTES = 1 << 18
 _OPEN_SHARDS = 128
+_PROBED_PLACES = (1.0, 0.0, 0.5)  # The end comes first, because it holds the checksum of the whole last record.
+_PROBE_BYTES = 4096
+_PROBES_AT_ONCE = 32
 
 
 def _advice() -> str:
@@ -132,6 +137,20 @@ def read_index(root: str, shard: Shard) -> Array:
     return np.asarray(data).view("<i8")
 
 
+def record_extents(root: str, shard: Shard, index: Array, starts: Array, stops: Array) -> tuple[Array, Array]:
+    """The bytes at which some ranges of records start and end, if the index can be right about them.
+
+    A reader that only seeks would take a zeroed entry for the start of the shard, and read good records from there.
+    """
+    offsets, ends = index[starts], index[stops]
+    is_wrong = (offsets < starts * framing.OVERHEAD) | (ends - offsets < (stops - starts) * framing.OVERHEAD)
+    is_wrong |= ends > (shard.bytes if shard.compression == "none" else index[-1])
+    if is_wrong.any():
+        url = storage.join(root, shard.index)
+        raise DataError(f"{storage.shown(url)} is damaged near record {starts[is_wrong.argmax()]:,}. {_advice()}")
+    return offsets, ends
+
+
 def require_whole(root: str, shards: Iterable[Shard]) -> None:
     """Stop now, rather than hours into training, if a local shard is missing or has another size."""
     for shard in shards:
@@ -143,6 +162,54 @@ def require_whole(root: str, shards: Iterable[Shard]) -> None:
         if size != shard.bytes:
             finding = f"{storage.shown(url)} has {size:,} bytes, and the manifest says {shard.bytes:,}."
             raise DataError(f"{finding} {_advice()}")
+
+
+def require_distinct(root: str, shards: Iterable[Shard], others: Iterable[Shard]) -> None:
+    """Stop if one of `shards` was overwritten by a copy of one of `others`, which would pass every record's checksum.
+
+    Only shards of one size can be mistaken for each other, and a few bytes nearly always tell those apart. A shard is
+    read whole only if it looks like another from which the manifest says that it differs.
+    """
+    wanted = {shard.path for shard in shards}
+
+    def suspects(candidates: Sequence[Shard], looks: Iterable[object]) -> list[Shard]:
+        groups = defaultdict(list)
+        for shard, look in zip(candidates, looks, strict=True):
+            if look is not None:
+                groups[shard.bytes, look].append(shard)
+        return [
+            shard
+            for group in groups.values()
+            if len({shard.checksum["crc32c"] for shard in group}) > 1 and any(shard.path in wanted for shard in group)
+            for shard in group
+        ]
+
+    alike = [shard for shard in others if "crc32c" in shard.checksum]
+    alike = suspects(alike, [shard.bytes for shard in alike])
+    with storage.explained(), ThreadPoolExecutor(_PROBES_AT_ONCE if storage.is_remote(root) else 1) as pool:
+        for place in _PROBED_PLACES:
+            alike = suspects(alike, pool.map(functools.partial(_probe, root, place), alike))
+        for shard in alike:
+            if shard.path in wanted:
+                _require_checksum(storage.join(root, shard.path), shard)
+
+
+def _probe(root: str, place: float, shard: Shard) -> int | None:
+    """A checksum of some bytes of a shard. None if it is missing, which is an error only for whoever reads it."""
+    start = int(place * max(0, shard.bytes - _PROBE_BYTES))
+    try:
+        return crc32c(storage.read(storage.join(root, shard.path), start, min(start + _PROBE_BYTES, shard.bytes)))
+    except FileNotFoundError:
+        return None
+
+
+def _require_checksum(url: str, shard: Shard) -> None:
+    with storage.reader(url) as file:
+        checked = Checksummed(file)
+        checked.drain()
+    if checksum_of(checked.crc)["crc32c"] != shard.checksum["crc32c"]:
+        finding = f"{storage.shown(url)} does not match its checksum, and looks like a copy of another shard."
+        raise DataError(f"{finding} {_advice()}")
 
 
 class _OpenShard:

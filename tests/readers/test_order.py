@@ -92,7 +92,7 @@ def test_one_order_is_pinned_wherever_the_files_are_and_whatever_the_global_seed
 
 def test_the_graph_s_hash_is_the_pinned_one():
     assert mix(np.array([1]), 0)[0] == 0xE220A8397B1DCDAF  # SplitMix64's published first output.
-    assert stream._mix(np.arange(50), 2**64 - 3).numpy().tolist() == mix(np.arange(50), 2**64 - 3).tolist()
+    assert stream.mix(np.arange(50), 2**64 - 3).numpy().tolist() == mix(np.arange(50), 2**64 - 3).tolist()
 
 
 def test_data_sorted_by_class_is_well_mixed_through_a_small_memory():

@@ -1,0 +1,168 @@
+"""The orders of `indices`, `balance` and mixes. Read `order.py` and `pools.py` first.
+
+In training, the deal gives each position a pool and a draw, and so one of that pool's epochs. Within an epoch a pool is
+read as a whole split is: its members are cut into runs, the runs are put in a new sequence, and each lane gets one
+portion of that sequence, as long as the number of the epoch's draws that fall to the lane.
+
+A window is a fixed number of a lane's turns. Its turns of one pool and one epoch are a **group**. A group takes the
+next members of the lane's portion, and shuffles them among its own turns, so no position changes its pool or epoch.
+
+There may be thousands of pools, and a rare class may go through thousands of epochs in one window. So no sequence is
+ever listed: `_shuffled` tells where one number goes. The records of a window are then some arithmetic on arrays, which
+is written once, here. `Arrays` has the few operations that NumPy and TensorFlow spell differently.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardwright.format import hashing
+from shardwright.format.dtypes import Array
+from shardwright.readers.order import EvaluationOrder, TrainingOrder, Window, starts_of
+from shardwright.readers.pools import Deal, Pools
+
+_ROUNDS = 16  # Each round of a shuffle halves the chance that two neighbours stay together.
+
+
+class Arrays:
+    """Operations on int64 arrays, in NumPy. Products wrap around."""
+
+    arange: Callable[..., Any] = staticmethod(np.arange)
+    maximum: Callable[..., Any] = staticmethod(np.maximum)
+    where: Callable[..., Any] = staticmethod(np.where)
+
+    def take(self, values: Any, places: Any) -> Any:
+        return values[places]
+
+    def true_before(self, table: Array, test: Callable[[Any], Any]) -> Any:
+        """For each place in `table`, and for its end, how many earlier values pass `test`."""
+        return np.concatenate([[0], np.cumsum(test(table))])
+
+    def groups(self, values: Any) -> tuple[Any, Any, Any]:
+        """The group of each value, where equal values are a group; and each group's first place and size."""
+        _, firsts, groups, sizes = np.unique(values, return_index=True, return_inverse=True, return_counts=True)
+        return groups, firsts, sizes
+
+    def mix(self, values: Any, keys: Any) -> Any:
+        values, keys = np.broadcast_arrays(values, keys)
+        return hashing.mix(values, keys.astype(np.uint64)).view(np.int64)  # type: ignore[arg-type]
+
+    def repeated(self, times: int, step: Callable[[Any, Any], Any], values: Any) -> Any:
+        """`values`, after `step(number, values)` for each number below `times`."""
+        for number in range(times):
+            values = step(number, values)
+        return values
+
+
+def _shuffled(arrays: Arrays, values: Any, groups: Any, counts: Any, keys: Any) -> Any:
+    """Where each value goes, if its group's numbers below `counts[group]` are shuffled under `keys[group]`.
+
+    This is the swap-or-not shuffle. A round pairs every number with its mirror image about a pivot, and tosses one coin
+    for each pair, which says whether the two swap.
+    """
+    own_counts = arrays.take(counts, groups)
+
+    def one_round(number: Any, values: Any) -> Any:
+        round_keys = arrays.mix(number, keys)
+        partners = arrays.take(round_keys % counts, groups) - values
+        partners = arrays.where(partners < 0, partners + own_counts, partners)
+        swaps = (arrays.maximum(values, partners) + 1) * arrays.take(round_keys, groups) < 0
+        return arrays.where(swaps, partners, values)
+
+    return arrays.repeated(_ROUNDS, one_round, values)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DrawnOrder(TrainingOrder):
+    """An endless order of draws from pools.
+
+    Attributes:
+        run_lengths: For each pool, the members in each of its runs. A last run may be shorter. Unless all are 1, the
+            deal's seats must be a multiple of the batch, so that a seat is always in the same lane.
+        window: The turns of a window, which are whole steps.
+    """
+
+    pools: Pools
+    deal: Deal
+
+    @functools.cached_property
+    def record_count(self) -> int:
+        return int(self.pools.sizes.sum())
+
+    def window_at(self, lane: int, turn: int) -> Window:
+        number = turn // self.window
+        records, picks = np.unique(self.window_records(Arrays(), lane, number), return_inverse=True)
+        return Window(number * self.window, records, picks)
+
+    def window_records(self, arrays: Arrays, lane: Any, number: Any) -> Any:
+        """The record at each turn of a lane's window."""
+        take, deal, seat_count = arrays.take, self.deal, len(self.deal.pools)
+        turns = number * self.window + arrays.arange(self.window)
+        steps = turns // self.turns_a_step
+        positions = steps * (self.batch_size - self.turns_a_step) + lane * self.turns_a_step + turns
+        seats = positions % seat_count
+        pools = take(deal.pools, seats)
+        draws = positions // seat_count * take(deal.quotas, pools) + take(deal.ranks, seats)
+        sizes = take(self.pools.sizes, pools)
+        epochs = draws // sizes
+
+        groups, firsts, counts = arrays.groups(epochs * len(deal.quotas) + pools)
+        group_pools = take(pools, firsts)
+        keys = arrays.mix(take(epochs, firsts), arrays.mix(group_pools, self.runs_key >> 1))  # An int64 holds 63 bits.
+        if self.has_lone_records:  # The sequence is a perfect shuffle, which needs no portions and no second shuffle.
+            members = _shuffled(arrays, draws % sizes, groups, take(sizes, firsts), keys)
+        else:
+            places = self._places(arrays, lane, pools, draws, epochs * sizes, sizes)
+            first_places = take(take(places, firsts), groups)
+            window_keys = arrays.mix(take(positions, firsts), keys)
+            places = first_places + _shuffled(arrays, places - first_places, groups, counts, window_keys)
+            members = self._members_at(arrays, places, groups, group_pools, keys)
+
+        members += take(self.pools.starts, pools)
+        if self.pools.members is None:
+            return members
+        return take(self.pools.members, members)
+
+    @functools.cached_property
+    def _seat_lanes(self) -> Array:
+        return self.deal.seats % self.batch_size // self.turns_a_step
+
+    def _places(self, arrays: Arrays, lane: Any, pools: Any, draws: Any, epoch_starts: Any, sizes: Any) -> Any:
+        """Each draw's place in its epoch: after the earlier lanes' portions, and its own lane's earlier draws."""
+        take = arrays.take
+        quotas, first_seats = take(self.deal.quotas, pools), take(starts_of(self.deal.quotas), pools)
+
+        def draws_between(seats_before: Any, start: Any, stop: Any) -> Any:
+            """How many of a pool's draws from `start` up to `stop` are at the seats that `seats_before` counts."""
+            in_a_table = take(seats_before, first_seats + quotas) - take(seats_before, first_seats)
+            partial = take(seats_before, first_seats + stop % quotas) - take(seats_before, first_seats + start % quotas)
+            return (stop // quotas - start // quotas) * in_a_table + partial
+
+        own = arrays.true_before(self._seat_lanes, lambda lanes: lanes == lane)
+        earlier = arrays.true_before(self._seat_lanes, lambda lanes: lanes < lane)
+        return draws_between(earlier, epoch_starts, epoch_starts + sizes) + draws_between(own, epoch_starts, draws)
+
+    def _members_at(self, arrays: Arrays, places: Any, groups: Any, group_pools: Any, keys: Any) -> Any:
+        """The member at each place of its epoch's sequence of runs."""
+        take = arrays.take
+        sizes, lengths = take(self.pools.sizes, group_pools), take(self.run_lengths, group_pools)
+        whole_runs, own_lengths = sizes // lengths, take(lengths, groups)
+        # A short last run is not shuffled with the others. Turning the whole sequence lets it come anywhere.
+        places = (places + take(keys % sizes, groups)) % take(sizes, groups)
+        runs = places // own_lengths
+        moved = _shuffled(arrays, runs, groups, whole_runs, keys)
+        return arrays.where(runs < take(whole_runs, groups), places + (moved - runs) * own_lengths, places)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ListedOrder(EvaluationOrder):
+    """One pass over the `listed` records, as they are given. A position is a place in that list."""
+
+    listed: Array
+
+    def records(self, first_step: int, steps: int = 1) -> Array:
+        records: Array = self.listed[super().records(first_step, steps)]
+        return records

@@ -1,0 +1,194 @@
+"""The orders of `readers/draws.py` as a graph that gives batches of serialized records. Read that module first.
+
+The graph works out the record numbers of a worker's next window, in the order in which they are due, and then fetches
+them. Fetching knows nothing of pools: it sorts the distinct numbers, joins near ones into one read, drops the records
+in between as they pass, and gathers each batch from the rest. So the graph is the same for two pools and for 10,000.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from shardwright.cores import available_cores
+from shardwright.format.dtypes import Array
+from shardwright.readers.draw_plan import DrawPlan
+from shardwright.readers.draws import Arrays, DrawnOrder, ListedOrder
+from shardwright.readers.order import PADDING_RECORD, ceil_divide
+from shardwright.readers.tf import stream
+from shardwright.readers.tf.ops import as_is, read_runs
+
+_MOST_LOCAL_READS = 8
+_NEW_READ_BYTES = 1 << 16  # Starting a read on a disk costs as much as passing over this many bytes.
+_PASSING_BYTES = 1 << 10  # Passing over a record costs as much as this many bytes, beside its own.
+_SIFTED_BYTES = 1 << 20  # How much is read before the records that nobody wants are dropped.
+_CHEAPLY_COPIED_BYTES = 2048
+
+
+class _Tensors(Arrays):
+    """The operations of `Arrays` in the graph. Each NumPy table becomes one tensor, which all functions share."""
+
+    maximum = staticmethod(tf.maximum)
+    where = staticmethod(tf.where)
+
+    def __init__(self) -> None:
+        self._tables: dict[int, tuple[Array, Any]] = {}
+
+    def table(self, values: Any) -> Any:
+        if not isinstance(values, np.ndarray):
+            return values
+        if id(values) not in self._tables:
+            is_narrow = values.max() <= np.iinfo(np.int32).max
+            with tf.init_scope():  # Inside a function, it would be copied each time that the function is optimised.
+                self._tables[id(values)] = values, tf.constant(values.astype(np.int32) if is_narrow else values)
+        return self._tables[id(values)][1]
+
+    def arange(self, count: Any) -> Any:
+        return tf.range(count, dtype=tf.int64)
+
+    def take(self, values: Any, places: Any) -> Any:
+        return tf.cast(tf.gather(self.table(values), places), tf.int64)
+
+    def true_before(self, table: Array, test: Callable[[Any], Any]) -> Any:
+        return tf.pad(tf.cumsum(tf.cast(test(tf.cast(self.table(table), tf.int64)), tf.int64)), [[1, 0]])
+
+    def groups(self, values: Any) -> tuple[Any, Any, Any]:
+        _, groups, sizes = tf.unique_with_counts(values, tf.int64)
+        return groups, tf.math.unsorted_segment_min(self.arange(tf.size(values)), groups, tf.size(sizes)), sizes
+
+    def mix(self, values: Any, keys: Any) -> Any:
+        return tf.bitcast(stream.mix(values, keys if isinstance(keys, int) else tf.bitcast(keys, tf.uint64)), tf.int64)
+
+    def repeated(self, times: int, step: Callable[[Any, Any], Any], values: Any) -> Any:
+        def advanced(number: Any, values: Any) -> tuple[Any, Any]:
+            return number + 1, tf.reshape(step(number, values), tf.shape(values))
+
+        return tf.while_loop(lambda number, _: number < times, advanced, (0, values), parallel_iterations=1)[1]
+
+
+class Fetcher:
+    """Reads any of the chosen records of a plan by their numbers."""
+
+    def __init__(self, plan: DrawPlan, paths: Sequence[str]) -> None:
+        self.tensors = _Tensors()
+        self._entries = plan.entries
+        self._shards = stream.Shards(paths, plan.spans)
+        self._record_bytes = plan.record_bytes
+        self._reads = stream.TRAINING_READS if self._shards.is_remote else min(available_cores(), _MOST_LOCAL_READS)
+        # The most records that are passed over to save a read. In a compressed shard, a read starts from the beginning.
+        gap = 0 if self._shards.is_remote else _NEW_READ_BYTES // (plan.record_bytes + _PASSING_BYTES)
+        self._gaps = np.array([gap if span.shard.compression == "none" else span.records for span in plan.spans])
+
+    def batches(self, windows: Any, size: int, *, fetch_ahead: bool) -> Any:
+        """The records of a dataset of their numbers, each element of which is a whole number of batches of `size`."""
+
+        def gathered(records: Any, picks: Any) -> Any:
+            rows = tf.data.Dataset.from_tensor_slices(tf.reshape(picks, [-1, size]))
+            return rows.map(as_is(lambda row: tf.gather(records, row)))
+
+        fetched = windows.map(as_is(self._divided)).prefetch(1).flat_map(as_is(self._fetched))
+        if fetch_ahead:
+            fetched = fetched.prefetch(1)
+        return fetched.flat_map(as_is(lambda records, picks: gathered(tf.reshape(records, [-1]), picks)))
+
+    def _divided(self, numbers: Any) -> tuple[Any, Any]:
+        """The distinct numbers, ascending, in a row for each parallel read; and the place of each number among them."""
+        distinct, places = tf.unique(numbers)
+        count = tf.size(distinct)
+        ascending = tf.math.top_k(-distinct, count).indices
+        filled = tf.minimum(tf.range(ceil_divide(count, self._reads) * self._reads), count - 1)
+        rows = tf.reshape(tf.gather(distinct, tf.gather(ascending, filled)), [self._reads, -1])
+        return rows, tf.gather(tf.math.invert_permutation(ascending), places)
+
+    def _fetched(self, rows: Any, picks: Any) -> Any:
+        by_row = tf.data.Dataset.from_tensor_slices(rows).interleave(
+            as_is(self._row), cycle_length=self._reads, num_parallel_calls=self._reads, deterministic=True
+        )
+        return tf.data.Dataset.zip((by_row.batch(self._reads), tf.data.Dataset.from_tensors(picks)))
+
+    def _row(self, wanted: Any) -> Any:
+        """A dataset with one element: the records of some ascending numbers."""
+        reads, places = self._joined(wanted)
+        at_once = max(1, _SIFTED_BYTES // self._record_bytes)
+        edges = tf.searchsorted(places, tf.range(0, places[-1] + 1 + at_once, at_once, tf.int64))
+
+        def sifted(number: Any, records: Any) -> Any:
+            return tf.gather(records, places[edges[number] : edges[number + 1]] - number * at_once)
+
+        kept = read_runs(reads).batch(at_once).enumerate().map(as_is(sifted))
+        if self._record_bytes <= _CHEAPLY_COPIED_BYTES:
+            return kept.rebatch(tf.size(wanted, tf.int64))
+        return kept.unbatch().batch(tf.size(wanted, tf.int64))  # This moves each record, and copies none.
+
+    def _joined(self, wanted: Any) -> tuple[Any, Any]:
+        """The reads for some ascending numbers, and the place of each number among all records that those give."""
+        entries, take = self._entries, self.tensors.take
+        known = self.tensors.table(entries.records)
+        served_by = tf.searchsorted(known[tf.newaxis], self._like(known, wanted)[tf.newaxis], side="right")[0] - 1
+        starts, spans = take(entries.records, served_by), take(entries.spans, served_by)
+        is_far = starts[1:] - wanted[:-1] - 1 > take(self._gaps, spans[1:])
+        is_break = is_far | (spans[1:] != spans[:-1])
+        firsts = tf.where(tf.concat([[True], is_break], 0))[:, 0]
+        lasts = tf.where(tf.concat([is_break, [True]], 0))[:, 0]
+
+        first_records, offsets = take(starts, firsts), take(entries.offsets, take(served_by, firsts))
+        lengths = take(wanted, lasts) + 1 - first_records
+        sizes = take(entries.ends, take(served_by, lasts)) - offsets
+        reads = self._shards.reads(take(spans, firsts), offsets, lengths, sizes)
+        own_reads = tf.cumsum(tf.concat([[0], tf.cast(is_break, tf.int32)], 0))
+        return reads, wanted + take(tf.cumsum(lengths, exclusive=True) - first_records, own_reads)
+
+    @staticmethod
+    def _like(table: Any, numbers: Any) -> Any:
+        """The numbers in a table's dtype. Any that is too large for it comes after all of the table anyway."""
+        return tf.cast(tf.minimum(numbers, table.dtype.max), table.dtype)
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """One worker's endless share of the global batches."""
+
+    fetcher: Fetcher
+    order: DrawnOrder
+
+    def batches(self, start_step: Any, size: int) -> Any:
+        """Batches of `size`, which divides the worker's share of a step."""
+        order, own = self.order, self.order.own_lanes
+        steps = order.window // order.turns_a_step
+        start_step = tf.cast(start_step, tf.int64)
+        first_window = start_step // steps
+
+        def lane_window(count: Any) -> Any:
+            return order.window_records(self.fetcher.tensors, own.start + count % len(own), count // len(own))
+
+        def by_step(number: Any, by_lane: Any) -> Any:
+            rows = tf.transpose(tf.reshape(by_lane, [len(own), steps, order.turns_a_step]), [1, 0, 2])
+            return tf.reshape(rows[tf.maximum(start_step - number * steps, 0) :], [-1])
+
+        lane_windows = tf.data.Dataset.range(first_window * len(own), stream.FOREVER).map(as_is(lane_window))
+        windows = lane_windows.batch(len(own)).enumerate(first_window).map(as_is(by_step))
+        return self.fetcher.batches(windows, size, fetch_ahead=order.has_lone_records)
+
+
+@dataclass(frozen=True)
+class Listed:
+    """One worker's own range of the listed records, and then its padding, `steps` steps at a time."""
+
+    fetcher: Fetcher
+    order: ListedOrder
+    steps: int
+
+    def batches(self, start_step: Any, size: int) -> Any:
+        """Batches of `size`, which divides the worker's share of a step."""
+        order = self.order
+
+        def window(step: Any) -> Any:
+            stop = tf.minimum(step + self.steps, order.steps)
+            positions = tf.range(order.first_position(step), order.first_position(stop))
+            real = tf.where(order.is_real(positions), positions, tf.constant(PADDING_RECORD, tf.int64))
+            return self.fetcher.tensors.take(order.listed, real)
+
+        starts = tf.data.Dataset.range(tf.cast(start_step, tf.int64), order.steps, self.steps)
+        return self.fetcher.batches(starts.map(as_is(window)), size, fetch_ahead=False)
