@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from shardwright.blocks import coordinates
 from shardwright.blocks.casting import cast_column, empty_values
 from shardwright.blocks.checks import Fault, check_presence, check_shapes, check_values, element_fault, has_expectations
 from shardwright.blocks.columns import Block, Column, same_shapes
-from shardwright.blocks.image_columns import prepare_column
+from shardwright.blocks.image_columns import given_sizes, prepare_column
 from shardwright.blocks.labels import UNKNOWN, ClassIds
 from shardwright.format import dtypes
+from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.images.prepare import Recipe
 
@@ -45,7 +47,8 @@ def conform(block: Block, rules: Rules) -> Block:
     reasons: dict[int, str] = {}
     notes = Counter(block.notes)
     columns = {}
-    for name, feature in rules.schema.items():
+    # Boxes and points come last, as they follow what is done to the images.
+    for name, feature in sorted(rules.schema.items(), key=lambda item: item[1].traits.coordinates is not None):
         column = block.columns[name] if name in block.columns else Column.absent(len(block))
         blame(reasons, name, check_presence(column, feature))
         if column.encoded and _is_stored_form(feature, rules.recipes.get(name)):
@@ -58,9 +61,22 @@ def conform(block: Block, rules: Rules) -> Block:
             notes.update({f"{name}: {change}": count for change, count in changes.items()})
         else:
             columns[name], faults = _typed(column, feature, name, rules)
+            if feature.traits.coordinates and (sizes := _resizing(block, columns, rules)):
+                columns[name] = coordinates.rescaled(columns[name], feature, *sizes)
             blame(reasons, name, [*faults, *check_values(columns[name], feature)])
         blame(reasons, name, check_shapes(columns[name], feature))
-    return replace(block, columns=columns, notes=notes).without(reasons)
+    return replace(block, columns={name: columns[name] for name in rules.schema}, notes=notes).without(reasons)
+
+
+def _resizing(block: Block, stored: Mapping[str, Column], rules: Rules) -> tuple[Array, Array] | None:
+    """The size of each record's smallest image as it came and as it is stored, if any image is resized."""
+    images = {name: feature for name, feature in rules.schema.items() if feature.traits.spatial_axes == 2}
+    resized = [name for name in images if name in block.columns and rules.recipes.get(name, Recipe()).size]
+    if not resized:
+        return None
+    after = {name: coordinates.image_sizes(stored[name], feature) for name, feature in images.items()}
+    before = after | {name: given_sizes(block.columns[name], images[name], rules.recipes[name]) for name in resized}
+    return coordinates.smallest(before), coordinates.smallest(after)
 
 
 def _is_stored_form(feature: Feature, recipe: Recipe | None) -> bool:

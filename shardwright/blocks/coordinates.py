@@ -1,0 +1,76 @@
+"""Boxes and points in columns: where they lie on their record's image, and how they follow it.
+
+They are in pixels of the record's smallest image. Sizes and corners here are x first, as the coordinates are.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from shardwright.blocks.columns import Column, offsets_of
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature
+
+# How far beyond an edge a coordinate is merely sloppy: this many pixels, or this share of the side if that is more.
+_SLACK_PIXELS, _SLACK_SHARE = 2, 0.05
+_ROUNDING_PIXELS = 0.01
+
+
+def _overhang(corners: Array, sizes: Array) -> Array:
+    overhang: Array = np.maximum(-corners, corners - sizes)
+    return overhang
+
+
+def is_outside(corners: Array, sizes: Array) -> Array:
+    """Which rows of x, y lie beyond the edge of an image whose width and height are that row of `sizes`."""
+    return np.asarray((_overhang(corners, sizes) > _ROUNDING_PIXELS).any(axis=-1))
+
+
+def is_far_outside(corners: Array, sizes: Array) -> Array:
+    slack = np.maximum(_SLACK_PIXELS, _SLACK_SHARE * sizes)
+    return np.asarray((_overhang(corners, sizes) > slack).any(axis=-1))
+
+
+def is_inverted(boxes: Array) -> Array:
+    return np.asarray((boxes[:, 2:] < boxes[:, :2]).any(axis=1))
+
+
+def row_text(row: Array) -> str:
+    return "[" + ", ".join(f"{number:g}" for number in row.tolist()) + "]"
+
+
+def image_sizes(column: Column, feature: Feature) -> Array:
+    """The width and height of each record's image, by its shape; 0 where it has none."""
+    sizes = np.zeros((len(column), 2), np.int64)
+    axis = 1 if feature.channels_first else 0
+    if column.shapes.shape[1] >= axis + 2:
+        sizes[column.rows] = column.shapes[:, [axis + 1, axis]]
+    return sizes
+
+
+def smallest(sizes: Mapping[str, Array]) -> Array:
+    """For each record, the size of the smallest of the images that it has."""
+    stacked = np.stack(list(sizes.values()))
+    areas = stacked.prod(axis=2)
+    least: Array = stacked[np.where(areas > 0, areas, np.inf).argmin(axis=0), np.arange(stacked.shape[1])]
+    return least
+
+
+def by_element(column: Column, feature: Feature, pairs: Array, neutral: float) -> Array:
+    """For each element of some coordinates, its record's x or y out of `pairs`. A visibility gets `neutral`."""
+    sizes = column.sizes
+    places = (np.arange(sizes.sum()) - np.repeat(offsets_of(sizes)[:-1], sizes)) % (feature.shape[-1] or 1)
+    if feature.traits.coordinates == "box":
+        places %= 2
+    table = np.column_stack([pairs, np.full(len(pairs), neutral)])
+    values: Array = table[np.repeat(column.rows, sizes), places]
+    return values
+
+
+def rescaled(column: Column, feature: Feature, before: Array, after: Array) -> Column:
+    """The coordinates for images that had the sizes `before` and now have those `after`."""
+    is_known = (before > 0) & (after > 0)
+    new, old = (by_element(column, feature, np.where(is_known, sizes, 1), 1) for sizes in (after, before))
+    with np.errstate(over="ignore"):
+        return replace(column, values=(column.values * new.astype(np.float64) / old).astype(np.float32))
