@@ -12,7 +12,14 @@ _HEAD_BYTES = 4096
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HDF5_OFFSETS = (0, 512, 1024, 2048)  # A user block may come first.
 _LMDB, _LMDB_OFFSET = b"\xde\xc0\xef\xbe", 16
-_CLASSES = {"hdf5": "HDF5", "table": "Table", "images": "ImageFolder", "pairs": "ImagePairs", "lmdb": "LMDB"}
+_CLASSES = {
+    "detection": "Detection",
+    "hdf5": "HDF5",
+    "table": "Table",
+    "images": "ImageFolder",
+    "pairs": "ImagePairs",
+    "lmdb": "LMDB",
+}
 # What a file that starts so is, and the kind of source that reads it.
 _READABLE = {
     b"MATLAB ": ("a MAT-file", "hdf5"),

@@ -80,6 +80,11 @@ def in_folder(root: str, kind: str, exclude: Sequence[str] = ()) -> Found:
     return found
 
 
+def everything_in(root: str) -> Found:
+    """The files under a folder, which need not have images."""
+    return _walked(root, _is_clutter)
+
+
 def at_place(place: str) -> Found:
     """The files of a folder, or those that a glob matches."""
     wildcard = re.search(r"[*?]", place)

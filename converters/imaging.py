@@ -18,10 +18,11 @@ from shardwright.format.feature import Feature
 from shardwright.format.kinds import CHANNEL_COUNTS
 from shardwright.images.channels import RGB, RGBA, common_channels
 from shardwright.images.header import Header, header_of
+from shardwright.images.orientation import UPRIGHT
 from shardwright.images.prepare import Recipe
 
 # A table of headers has a row for each image, with these columns. An unreadable image has a height of 0.
-HEIGHT, WIDTH, CHANNELS, DTYPE, PALETTE, BYTES = _COLUMNS = range(6)
+HEIGHT, WIDTH, CHANNELS, DTYPE, PALETTE, BYTES, ORIENTATION = _COLUMNS = range(7)
 UNREADABLE: tuple[int, ...] = (0,) * len(_COLUMNS)
 _JPEG_CHANNELS = (1, RGB)
 _PNG_DTYPES = ("uint8", "uint16")
@@ -77,7 +78,8 @@ def _parse_size(size: Size) -> tuple[int, int]:
 
 def as_row(header: Header, size: int) -> tuple[int, ...]:
     """The row of a table of headers, for a file of `size` bytes."""
-    return header.height, header.width, header.channels, dtypes.NAMES.index(header.dtype), header.mode == "P", size
+    code = dtypes.NAMES.index(header.dtype)
+    return header.height, header.width, header.channels, code, header.mode == "P", size, header.orientation
 
 
 def are_large(headers: Array) -> Array:
@@ -99,7 +101,7 @@ def headers_of(column: Column) -> Array:
                 rows.append(UNREADABLE)
     elif column.dtype in dtypes.INTEGERS + dtypes.FLOATS and column.shapes.shape[1] == 3:
         code, width = dtypes.NAMES.index(column.dtype), column.values.itemsize
-        rows = [(h, w, c, code, 0, h * w * c * width) for h, w, c in column.shapes.tolist()]
+        rows = [(h, w, c, code, 0, h * w * c * width, UPRIGHT) for h, w, c in column.shapes.tolist()]
     return np.array(rows, np.int32).reshape(-1, len(_COLUMNS))
 
 

@@ -8,6 +8,7 @@ from shardwright.errors import DataError, Error, UsageError
 if TYPE_CHECKING:
     from shardwright import transforms
     from shardwright.blocks.columns import Block, Column, Reject
+    from shardwright.converters.detection import Detection
     from shardwright.converters.files import Files
     from shardwright.converters.folders import ImageFolder
     from shardwright.converters.hdf5 import HDF5
@@ -42,6 +43,7 @@ _HOMES = {
     "Conversion": "pipelines.result",
     "Dataset": "readers.dataset",
     "Feature": "format.feature",
+    "Detection": "converters.detection",
     "Files": "converters.files",
     "ImageFolder": "converters.folders",
     "ImagePairs": "converters.pairs",
@@ -79,6 +81,7 @@ __all__ = [
     "Conversion",
     "DataError",
     "Dataset",
+    "Detection",
     "Error",
     "Feature",
     "Files",

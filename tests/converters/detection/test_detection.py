@@ -1,0 +1,410 @@
+"""What holds for every format of annotations."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from detection_sets import (
+    CLASSES,
+    HEIGHT,
+    SCENES,
+    WIDTH,
+    assert_boxes_fit_pixels,
+    assert_holds_the_scenes,
+    coco_document,
+    drawn,
+    edit_json,
+    voc_text,
+    write_coco,
+    write_voc,
+    write_yolo,
+    yolo_text,
+)
+from PIL import Image
+
+import shardwright as sw
+from helpers import advised, cli, convert, put, save_image, stored, tree
+
+WRITERS = [write_coco, write_voc, write_yolo]
+TRAIN = "set/annotations/instances_train2017.json"
+SCENE = SCENES["train"]["1"]
+
+
+def run(*arguments, status=0):
+    return cli("convert", "detection", *arguments, "-o", "out", status=status).output
+
+
+def refusal(path="set", **options):
+    with pytest.raises(sw.DataError) as error:
+        convert(sw.Detection(path), **options)
+    assert not Path("out/manifest.json").exists()
+    return str(error.value)
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_boxes_lie_on_their_pixels_and_a_clean_set_gives_no_warning(write):
+    run(write(), "--strict")
+    assert_holds_the_scenes()
+    assert sw.open("out", "train").schema["objects/box"].kind == "boxes"
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_a_missing_image_is_a_bad_record_though_another_split_has_its_name(write):
+    os.remove(min(path for path in Path(write()).rglob("*1.png")))
+    message = run("set", status=1)
+    assert "the image is missing" in message
+    run("set", *advised(message, "--skip-bad"))
+    assert (len(sw.open("out", "train")), len(sw.open("out", "val"))) == (2, 1)
+
+
+@pytest.mark.parametrize(("write", "folder"), [(write_voc, "JPEGImages"), (write_yolo, "images")])
+def test_images_may_lie_elsewhere(write, folder):
+    shutil.move(f"{write()}/{folder}", "pictures")
+    assert "--images DIR" in run("set", status=1)
+    run("set", "--images", "pictures", "--strict")
+    assert_holds_the_scenes()
+
+
+def test_jpeg_files_are_stored_untouched():
+    save_image("set/a.jpg", drawn(SCENE))
+    put("set/a.txt", yolo_text(SCENE))
+    convert(sw.Detection("set"))
+    assert any(Path("set/a.jpg").read_bytes() in data for data in tree("out").values())
+
+
+def test_several_formats_are_told_apart_as_advised():
+    put(f"{write_voc()}/JPEGImages/t1.txt", yolo_text(SCENE))
+    assert "'set/**/*.xml' for Pascal VOC" in run("set", status=1)
+    run("set/**/*.xml")
+    assert_holds_the_scenes()
+
+
+def test_a_folder_without_annotations_is_refused():
+    save_image("set/a.png", drawn([]))
+    put("set/notes.txt", "Taken in 2020")
+    assert "has no annotations" in refusal()
+    with pytest.raises(sw.UsageError, match="no file or folder"):
+        convert(sw.Detection("nowhere"))
+
+
+def test_a_changed_annotation_is_not_taken_for_the_finished_job():
+    convert(sw.Detection(write_coco()))
+    edit_json(TRAIN, lambda document: document["annotations"][0].update(bbox=[1, 1, 2, 2]))
+    with pytest.raises(sw.Error):
+        convert(sw.Detection("set"))
+
+
+def turned(orientation):
+    """Stores the scene so that EXIF shows it upright."""
+    undo = {3: Image.Transpose.ROTATE_180, 6: Image.Transpose.ROTATE_90}[orientation]
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    save_image("set/1.png", Image.fromarray(drawn(SCENE)).transpose(undo), exif=exif)
+
+
+def test_a_stated_size_proves_that_boxes_are_for_the_turned_image():
+    turned(6)
+    put("set/boxes.json", json.dumps(coco_document({"1": SCENE})))
+    assert_boxes_fit_pixels(stored(sw.Detection("set"), strict=True)[0])
+
+
+def test_a_size_that_is_stated_for_the_unturned_image_is_bad():
+    turned(6)
+    put("set/1.xml", voc_text("1.png", [("red", (0, 0, 5, 5))], width=HEIGHT, height=WIDTH))
+    assert "stated to be 40x60, and is 60x40 once its EXIF orientation is applied" in refusal()
+
+
+@pytest.mark.parametrize(
+    ("orientation", "name", "text"), [(6, "1.txt", yolo_text(SCENE)), (3, "1.xml", voc_text("", SCENE))]
+)
+def test_a_turn_that_no_size_proves_is_warned_of(orientation, name, text):
+    turned(orientation)
+    put(f"set/{name}", text)
+    assert "EXIF turns 1 annotated image" in convert(sw.Detection("set")).warnings[0]
+
+
+# COCO
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"category_id": 2}, "its category_id, 2, is not among the file's categories"),
+        ({"bbox": [10, 10, -4, 5]}, "the box from [10, 10] to [6, 15] is inverted"),
+        ({"bbox": [50, 10, 30, 5]}, "the box from [50, 10] to [80, 15] is far outside the 60x40 image"),
+        ({"bbox": [1, 1, 1e300, 5]}, "the box from [1, 1] to [inf, 6] is not finite"),
+        ({"bbox": [1, 2, 3]}, "expected a bbox of x, y, width and height, found [1, 2, 3]"),
+        ({"keypoints": [1, 2]}, "expected keypoints"),
+    ],
+)
+def test_a_bad_object_is_told_with_its_file_and_number(change, cause):
+    write_coco()
+    edit_json(TRAIN, lambda document: document["annotations"][0].update(change))
+    assert f"{TRAIN}, set/train2017/2.png: annotation number 1: {cause}" in refusal()
+    assert sorted(r["key"] for r in stored(sw.Detection("set"), skip_bad=1, own_splits=False)) == [
+        "train2017/1.png",
+        "train2017/3.png",
+        "val2017/1.png",
+    ]
+
+
+def test_a_box_a_pixel_over_the_edge_is_kept_as_it_is():
+    write_coco()
+    edit_json(TRAIN, lambda document: document["annotations"][0].update(bbox=[-1, 0, 62, 40]))
+    assert "Kept 1 object whose box is a little over the edge" in run("set", "--strict")
+    assert [[-1, 0, 61, 40]] in [record["objects/box"].tolist() for record in sw.open("out", "train")]
+
+
+def test_where_most_records_are_bad_setting_them_aside_is_not_advised():
+    write_coco()
+    edit_json(
+        TRAIN, lambda document: [image.update(file_name="x" + image["file_name"]) for image in document["images"]]
+    )
+    message = run("set", status=1)
+    assert "--images" in message and "--skip-bad" not in message
+
+
+def test_an_annotation_for_no_image_is_a_bad_record():
+    write_coco()
+    edit_json(TRAIN, lambda document: document["annotations"][0].update(image_id=77))
+    assert "image 77: annotation number 1 is for it" in refusal()
+
+
+def test_captions_panoptic_segments_and_keypoints_beside_instances_are_left_out():
+    write_coco()
+    others = {"captions": {"caption": "A box."}, "panoptic": {"segments_info": []}, "person_keypoints": {"bbox": []}}
+    for name, annotation in others.items():
+        document = coco_document(SCENES["train"]) | {"annotations": [{"image_id": 10, **annotation}]}
+        put(f"set/annotations/{name}_train2017.json", json.dumps(document))
+    output = run("set", "--strict")
+    assert all(f"Left out set/annotations/{name}_train2017.json" in output for name in others)
+    assert_holds_the_scenes()
+    assert "holds captions, not boxes" in run("set/annotations/captions_train2017.json", "--overwrite", status=1)
+
+
+def test_classes_are_joined_by_name_where_the_ids_of_splits_differ():
+    write_coco()
+
+    def renumber(document):
+        document["categories"] = [{"id": 1, "name": "green"}]
+        document["annotations"][0]["category_id"] = 1
+
+    edit_json("set/annotations/instances_val2017.json", renumber)
+    assert "Category 1 is 'blue'" in convert(sw.Detection("set")).warnings[0]
+    assert_holds_the_scenes()
+
+
+def test_an_image_in_two_splits_stops_the_job_until_they_are_pooled():
+    write_coco(scenes={"train": SCENES["train"]})
+    put("set/annotations/instances_val.json", json.dumps(coco_document({"2": SCENES["train"]["2"]})))
+    message = run("set", status=1)
+    assert "The splits share 1 image: train2017/2.png (train and val)" in message
+    run("set", *advised(message, "--no-own-splits"))
+    assert len(sw.open("out")) == 3
+
+
+def test_one_file_may_be_given_another_split():
+    write_coco()
+    (record,) = stored(sw.Detection("set/annotations/instances_val2017.json"), split="test", strict=True)
+    assert record["key"] == "val2017/1.png"
+
+
+def test_images_that_could_be_in_two_folders_need_to_be_named():
+    put("set/boxes.json", json.dumps(coco_document({"1": SCENE})))
+    save_image("set/day/1.png", drawn(SCENE))
+    save_image("set/night/1.png", drawn([]))
+    run("set", *advised(run("set", status=1), "--images"))
+    assert_boxes_fit_pixels(sw.open("out")[0])
+
+
+def test_names_may_be_paths_of_another_machine_and_ids_may_be_text():
+    document = coco_document({"C:\\work\\shots\\1": SCENE})
+    document["images"][0]["id"] = "first"
+    for annotation in document["annotations"]:
+        annotation["image_id"] = "first"
+    put("set/boxes.json", json.dumps(document).encode("utf-16"))
+    save_image("set/shots/1.png", drawn(SCENE))
+    save_image("set/shots/2.png", drawn(SCENE))
+    assert "Left out 1 image that no annotation or split names: shots/2.png" in run("set")
+    assert_boxes_fit_pixels(sw.open("out")[0])
+    assert sw.open("out")[0]["image_id"] == "first"
+
+
+def test_objects_with_fewer_keypoints_are_padded():
+    write_coco()
+    edit_json(TRAIN, lambda document: document["annotations"][1].update(keypoints=[31, 22, 2, 40, 30, 1]))
+    convert(sw.Detection("set"))
+    (record,) = (record for record in sw.open("out", "train") if record["image_id"] == 10)
+    assert record["objects/keypoints"].tolist() == [[[31, 22, 2], [40, 30, 1]], [[0, 0, 0], [0, 0, 0]]]
+
+
+@pytest.mark.parametrize("name", ["coco", "coco_keypoints"])
+def test_real_coco_files_equal_what_json_reads(shared, name):
+    convert(sw.Detection(shared / "detection" / name), strict=True)
+    for path in (shared / "detection" / name / "annotations").iterdir():
+        document, data = json.loads(path.read_text()), sw.open("out", path.stem.rpartition("_")[2])
+        names, own = {c["id"]: c["name"] for c in document["categories"]}, document["annotations"]
+        (record,) = data
+        assert record["objects/box"].tolist() == [[x, y, x + w, y + h] for x, y, w, h in (a["bbox"] for a in own)]
+        classes = data.schema["objects/label"].classes
+        assert [classes[label] for label in record["objects/label"]] == [names[a["category_id"]] for a in own]
+        for feature, key in {"crowd": "iscrowd", "id": "id", "category_id": "category_id"}.items():
+            assert record[f"objects/{feature}"].tolist() == [a[key] for a in own]
+        if name == "coco_keypoints":
+            assert record["objects/keypoints"].reshape(len(own), -1).tolist() == [a["keypoints"] for a in own]
+
+
+# Pascal VOC
+
+
+def test_the_original_voc_counts_pixels_from_1():
+    run(write_voc(first=1, extra="<source><database>The VOC2007 Database</database></source>"), "--strict")
+    assert_holds_the_scenes()
+
+
+def test_boxes_that_start_at_1_are_in_doubt_until_the_option_settles_it():
+    write_voc(first=1)
+    assert "--first-pixel 1" in run("set", "--strict", status=1)
+    run("set", "--first-pixel", 1, "--strict")
+    assert_holds_the_scenes()
+
+
+def test_trainval_and_the_lists_of_classes_are_no_splits():
+    put(f"{write_voc()}/ImageSets/Main/trainval.txt", "t1\nt2\nt3\nv1\n")
+    put("set/ImageSets/Main/red_train.txt", "t1  1\nt2 -1\n")
+    put("set/ImageSets/Segmentation/val.txt", "t1\n")
+    save_image("set/SegmentationClass/t1.png", drawn([]))
+    run("set", "--strict")
+    assert_holds_the_scenes()
+
+
+def test_annotated_images_that_no_list_has_are_taken_as_advised():
+    put(f"{write_voc()}/ImageSets/Main/train.txt", "t1\nt3\n")
+    message = run("set")
+    assert len(sw.open("out", "train")) == 2
+    run("set", "--overwrite", *advised(message, "--no-own-splits"))
+    assert len(sw.open("out")) == 4
+
+
+def test_an_image_without_xml_is_left_out_until_it_gets_an_empty_one():
+    put("set/a.xml", voc_text("old name.png", SCENE))
+    save_image("set/a.png", drawn(SCENE))
+    save_image("set/b.png", drawn([]))
+    assert "<annotation/>" in run("set", "--strict", status=1)
+    put("set/b.xml", "<annotation/>")
+    assert sorted(len(record["objects/box"]) for record in stored(sw.Detection("set"), strict=True)) == [0, 2]
+
+
+@pytest.mark.parametrize("entity", ['"aaaaaaaaaa"', 'SYSTEM "secret.txt"'])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_entities_are_never_expanded(entity, encoding):
+    put("secret.txt", "secret")
+    text = f"<!DOCTYPE annotation [<!ENTITY a {entity}>]>" + voc_text("t1.png", [("&a;", (0, 0, 5, 5))])
+    put(f"{write_voc()}/Annotations/t1.xml", text.encode(encoding))
+    assert "Annotations/t1.xml, set/JPEGImages/t1.png: it declares entities" in refusal()
+
+
+def test_real_voc_files_equal_what_elementtree_reads_without_the_parts(shared):
+    root = shared / "detection" / "voc"
+    assert "<part>" in run(root, "--first-pixel", 0, "--strict")
+    objects = ElementTree.parse(root / "Annotations" / "2007_000001.xml").findall("object")
+    data = sw.open("out", "train")
+    assert data[0]["objects/box"].tolist() == [[float(side.text) for side in o.find("bndbox")] for o in objects]
+    assert data.schema["objects/label"].classes == ("cat", "person")
+    assert data[0]["objects/truncated"].tolist() == [True, False]
+    assert sw.open("out", "test")[0]["objects/box"].shape == (0, 4)
+
+
+# YOLO
+
+
+def test_roboflows_layout():
+    settings = "train: ../train/images\nval: ../val/images\ntest: ../test/images\nnc: 3\n"
+    write_yolo(images="{}/images", labels="{}/labels", settings=settings)
+    run("set/data.yaml", "--strict")
+    assert_holds_the_scenes()
+
+
+def test_darknets_layout():
+    write_yolo(images="obj_{}_data", labels="obj_{}_data", settings=None)
+    put("set/obj.names", "\r\n".join(CLASSES) + "\r\n\r\n")
+    put("set/obj.data", "classes = 3\ntrain = data/a.txt\nval = data/b.txt\nnames = data/obj.names\neval = coco\n")
+    for name, split in (("a", "train"), ("b", "val")):
+        put(f"set/{name}.txt", "".join(f"data/obj_{split}_data/{scene}.png\n" for scene in SCENES[split]))
+    run("set", "--strict")
+    assert_holds_the_scenes()
+
+
+def test_without_settings_folders_are_the_splits_and_ids_the_names():
+    run(write_yolo(settings=None), "--strict")
+    assert sw.open("out", "val").schema["objects/label"].classes == ("0", "1", "2")
+    assert len(sw.open("out", "train")) == 3
+
+
+def test_a_split_whose_labels_are_all_missing_is_warned_of():
+    shutil.rmtree(f"{write_yolo()}/labels/val")
+    assert "1 image in split val" in convert(sw.Detection("set")).warnings[0]
+
+
+def test_names_stay_text_and_their_ids_may_have_gaps():
+    put("set/data.yaml", "names:\n  7: no\n  2: 1.50\n")
+    put("set/a.txt", "7 .5 .5 .5 .5\n")
+    save_image("set/a.png", drawn([]))
+    data = stored(sw.Detection("set"))
+    assert (data.schema["objects/label"].classes, data[0]["objects/label"].tolist()) == (("1.50", "no"), [1])
+
+
+def test_settings_run_nothing():
+    put(f"{write_yolo()}/data.yaml", f"names: {CLASSES}\ndownload: !!python/object/apply:os.mkdir [ran]\n")
+    run("set")
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("3 .5 .5 .1 .1", "class 3 is not among the 3 classes"),
+        ("1 .5 .5 .1 .1 .9", "expected 5 numbers"),
+        ("1 0,5 0,5 0,1 0,1", "expected numbers"),
+        ("1 30 20 10 10", "the box from [1500, 600] to [2100, 1000] is far outside"),
+    ],
+)
+def test_a_bad_line_is_told_with_its_file_and_number(line, cause):
+    put(f"{write_yolo()}/labels/val/1.txt", f"0 .5 .5 .1 .1\n\n{line}\n")
+    assert f"set/labels/val/1.txt, set/images/val/1.png: line 3: {cause}" in refusal()
+
+
+def test_a_polygon_gives_the_box_around_it():
+    put(f"{write_yolo()}/labels/val/1.txt", f"1 {22 / 60} .05 {50 / 60} .1 .5 .3\n")
+    assert "Left out the polygons" in run("set", "--strict")
+    assert_holds_the_scenes()
+
+
+@pytest.mark.parametrize(("points", "shape"), [(".5 .25 2 0 0 0", "[2, 3]"), (".5 .25 0 0", "[2, 2]")])
+def test_poses_need_their_shape_and_get_it_as_advised(points, shape):
+    put("set/a.txt", f"0 .5 .5 .5 .5 {points}\n")
+    save_image("set/a.png", drawn([]))
+    assert f"`kpt_shape: {shape}`" in refusal()
+    put("set/data.yaml", f"names: [person]\nkpt_shape: {shape}\n")
+    (record,) = stored(sw.Detection("set"), strict=True)
+    assert record["objects/box"].tolist() == [[15, 10, 45, 30]]
+    assert record["objects/keypoints"].tolist() == [[[30, 10, 2], [0, 0, 0]]]
+
+
+def test_poses_are_not_taken_for_polygons_where_the_settings_lack_their_shape():
+    put("set/a.txt", "0 .5 .5 .5 .5 .5 .25 1 .6 .3 1\n")
+    put("set/data.yaml", "names: [person]\n")
+    save_image("set/a.png", drawn([]))
+    assert "`kpt_shape: [2, 3]`" in refusal()
+
+
+@pytest.mark.parametrize("layout", ["strict", "labels", "annotations"])
+def test_real_yolo_layouts(shared, layout):
+    convert(sw.Detection(shared / "detection" / "yolo" / layout), strict=True)
+    data = sw.open("out", "train")
+    np.testing.assert_allclose(data[0]["objects/box"], [[0, 2, 4, 4], [3, 3, 5, 6]], atol=1e-4)
+    assert [data.schema["objects/label"].classes[label] for label in data[0]["objects/label"]] == ["label_2", "label_4"]
