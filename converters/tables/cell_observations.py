@@ -1,6 +1,7 @@
 """What the text cells of a column could be read as. Each block is observed by itself, and observations merge."""
 
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -24,6 +25,7 @@ _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _ADDRESS = rf"^{_OCTET}(\.{_OCTET}){{3}}$"
 _TELEPHONE = r"^\+\d{7,}$"
 _THREE_DIGIT_ITEMS = r"^([1-9]\d\d([, ][1-9]\d\d)+|\d{1,3})$"
+_SURE_DECIMAL = re.compile(r"-?(0\.\d+|\d+\.(\d{1,2}|\d{4,}))([eE].*)?")  # Its point cannot mark thousands.
 _LARGEST_ITEM = 999
 _NO_LIST = r"^[-+−]|,0\d|\d[. ]\d{3},|[eE]"  # Signs that a comma is a decimal mark, and parts no items.
 
@@ -72,8 +74,8 @@ def observe(
     A JSON string is never a number, and a date only in ISO's format or the user's.
     """
     found = CellObservation()
-    numbers = None if is_json else parse.as_numbers(column)
-    cells, values = _filled(column.values, None if numbers is None else numbers.values, found)
+    cells, numbers = (parse.trimmed(column.values), None) if is_json else parse.as_numbers(column)
+    cells, values = _filled(cells, None if numbers is None else numbers.values, found)
     if not len(cells):
         return found, None
     _add_readings(found, cells, values, time_format, decimal, is_json)
@@ -88,7 +90,6 @@ def observe(
 
 def _filled(cells: pa.Array, values: Array | None, found: CellObservation) -> tuple[pa.Array, Array | None]:
     """The cells that are no gap and no NaN, and their plain numbers. `values` are those of all but the gaps."""
-    cells = parse.trimmed(cells)
     if values is not None and len(values) == len(cells) and not np.isnan(values).any():
         return cells, values
     cells = _without_gaps(cells, found)
@@ -127,6 +128,11 @@ def _add_readings(
             found.fits = dict.fromkeys(MARKS, "int64")
             _note_integers(found, values)
             found.has_other_numbers = found.has_negative or int(values.max()) > _LARGEST_ITEM
+    elif values is not None and any(map(_SURE_DECIMAL.fullmatch, head.to_pylist())) and not _may_have_plus(cells):
+        # The usual column of floats, which needs none of the patterns that Arrow takes long to compile.
+        found.has_other_numbers = True
+        if not parse.has_leading_zero(cells).any():
+            _add_floats(found, ".", cells, values)
     elif not is_json and matches(head, r"^[-+−]?([\d.,]|(?i:inf))").all() and not _are_codes(cells, decimal):
         _add_numbers(found, cells, values)
     if not found.fits:
@@ -190,9 +196,13 @@ def _add_plain_numbers(found: CellObservation, mark: str, plain: pa.Array, value
         if not beyond.any():
             found.fits[mark] = integers.dtype.name
             _note_integers(found, integers)
-        return
-    large = plain.filter(np.abs(values) >= _FLOAT64_INTEGERS)
-    if not any(map(_is_rounded, large.to_pylist())):
+    else:
+        _add_floats(found, mark, plain, values)
+
+
+def _add_floats(found: CellObservation, mark: str, plain: pa.Array, values: Array) -> None:
+    is_large = np.abs(values) >= _FLOAT64_INTEGERS
+    if not is_large.any() or not any(map(_is_rounded, plain.filter(is_large).to_pylist())):
         found.fits[mark] = "float32" if fits_float32(values) else "float64"
 
 

@@ -103,13 +103,17 @@ def trimmed(cells: pa.Array) -> pa.Array:
 def has_leading_zero(cells: pa.Array) -> Array:
     """Which cells start like 007, -01 or 0x1F: those are names, not numbers."""
     data, offsets = binary_parts(cells)
-    if not len(data):
-        return np.zeros(len(cells), bool)
-    is_negative = data.take(offsets[:-1], mode="clip") == ord("-")
-    first = np.where(is_negative, offsets[:-1] + 1, offsets[:-1])
-    second = data.take(first + 1, mode="clip")
-    is_zero = (data.take(first, mode="clip") == ord("0")) & (first + 1 < offsets[1:])
-    found: Array = is_zero & (second != ord(".")) & (second != ord("e")) & (second != ord("E"))
+    found = np.zeros(len(cells), bool)
+    if len(data) < len("00"):
+        return found
+    starts = offsets[:-1]
+    first = data.take(starts, mode="clip")
+    if (is_negative := first == ord("-")).any():
+        starts = starts + is_negative
+        first = data.take(starts, mode="clip")
+    second = data[1:].take(starts, mode="clip")
+    rows = np.flatnonzero((first == ord("0")) & (second != ord(".")))
+    found[rows] = (starts[rows] + 1 < offsets[rows + 1]) & (second[rows] != ord("e")) & (second[rows] != ord("E"))
     return found
 
 
@@ -124,17 +128,18 @@ def plain_numbers(cells: pa.Array, *, integer: bool) -> Array | None:
     return values
 
 
-def as_numbers(column: Column) -> Column | None:
-    """The column's numbers, if all its cells are plain ones or gaps."""
+def as_numbers(column: Column) -> tuple[pa.Array, Column | None]:
+    """The cells without spaces around them, and their numbers if they are all plain ones or gaps."""
     values = _integers_or_floats(column.values)
     if values is not None:
-        return replace(column, values=values)
-    head = trimmed(column.values[:_PROBED_CELLS])
+        return column.values, replace(column, values=values)
+    cells = trimmed(column.values)
+    head = cells[:_PROBED_CELLS]
     if _integers_or_floats(head.filter(~among(head, GAPS + SHEET_ERRORS))) is None:
-        return None
-    column = without_gaps(replace(column, values=trimmed(column.values)), GAPS + SHEET_ERRORS)
+        return cells, None
+    column = without_cells(replace(column, values=cells), among(cells, GAPS + SHEET_ERRORS))
     values = _integers_or_floats(column.values)
-    return None if values is None else replace(column, values=values)
+    return cells, None if values is None else replace(column, values=values)
 
 
 def _integers_or_floats(cells: pa.Array) -> Array | None:
