@@ -70,13 +70,16 @@ def sources_of(spooled: Spool, chosen: Mapping[str, str] | None, hollow: Collect
 
 def with_hub_images(sources: Sources, images: Collection[str], spooled: Spool) -> Sources:
     """Hugging Face keeps an image as a struct of its bytes and its path. The one that is filled takes its name."""
-    renamed = {}
+    renamed, unused = {}, set()
     for name in images:
         column = sources.get(f"{name}/bytes")
         if name not in sources and isinstance(column, str):
             member = "bytes" if spooled.observed.features[column].present else "path"
             renamed[f"{name}/{member}"] = name
-    return {renamed.get(name, name): source for name, source in sources.items()}
+            path = sources.get(f"{name}/path")
+            if member == "bytes" and isinstance(path, str) and not spooled.observed.features[path].present:
+                unused.add(f"{name}/path")
+    return {renamed.get(name, name): source for name, source in sources.items() if name not in unused}
 
 
 def many_columns_note(names: Sequence[str], is_unnamed: bool) -> str | None:

@@ -122,3 +122,9 @@ def test_files_named_like_splits_are_pointed_out_and_kept_apart():
     cli("convert", "table", "*.parquet", "-o", "out", "--strict", *advised(warning, "--own-splits"))
     assert (column(sw.open("out", "train"), "id"), column(sw.open("out", "test"), "id")) == ([1, 2, 3], [4])
     assert said("*.parquet", *advised(warning, "--no-own-splits")) == ""
+
+
+def test_an_image_s_path_that_no_row_has_is_no_feature():
+    images = pa.array([{"bytes": image_bytes(noise(4, 5, 3))}], pa.struct({"bytes": pa.binary(), "path": pa.string()}))
+    write_hub("a.parquet", {"image": images}, {"image": {"_type": "Image"}})
+    assert list(stored(sw.Table("a.parquet")).schema) == ["image"]
