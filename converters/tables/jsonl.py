@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
+from shardwright import limits
 from shardwright.blocks.columns import BLOCK_BYTES, Block
 from shardwright.blocks.inference import Observation
 from shardwright.blocks.packing import Packer
@@ -117,7 +118,7 @@ def _by_arrow(lines: list[bytes], wanted: Wanted) -> Block | None:
         if plain != table.schema:
             table = read(plain)
         table.validate(full=True)
-    except pa.ArrowException:
+    except (pa.ArrowException, RecursionError):
         return None
     if len(table) != len(lines):
         return None
@@ -171,7 +172,9 @@ def _record(line: bytes, wanted: Wanted) -> dict[str, Any] | DataError:
         if not isinstance(value, dict):
             raise DataError(f"expected a JSON object, found {text.strip()[:40]}")
         return {name: item for name, item in flatten(_columnar(value, "", wanted)).items() if wanted.takes(name)}
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        return DataError(f"it nests deeper than the limit of {limits.NESTING} objects or {limits.RANK} lists")
+    except ValueError as error:
         return DataError(f"this is not valid JSON ({getattr(error, 'msg', type(error).__name__)})")
     except DataError as error:
         return error

@@ -39,7 +39,7 @@ def test_json_lines(extra):
         ("null", "expected a JSON object"),
         ('{"x": "a"}', "found text 'a'"),
         ('{"x": 1, "x": 2}', "twice"),
-        ('{"x":' + "[" * 10**5, "not valid JSON"),
+        ('{"x":' + "[" * 10**5, "nests deeper"),
     ],
     ids=["cut", "null", "type", "twice", "deep"],
 )
@@ -77,3 +77,9 @@ def test_text_among_numbers_is_settled_by_a_flag_and_loses_no_line():
     as_gap, as_text = choices(said(put("a.jsonl", '{"x": "n/a"}\n{"x": 1}\n{"x": 2}\n')))
     assert read("a.jsonl", *as_gap).columns == {"x": [None, 1, 2]}
     assert read("a.jsonl", *as_text).columns == {"x": ["n/a", "1", "2"]}
+
+
+@pytest.mark.parametrize("depth", [100, 900, 1500, 100_000])
+@pytest.mark.parametrize(("opening", "closing"), [('{"a":', "}"), ("[", "]")])
+def test_deep_nesting_is_refused_by_the_limit(opening, closing, depth):
+    assert "the limit of 32" in said(put("a.jsonl", '{"a":' + opening * depth + "1" + closing * depth + "}\n"))
