@@ -1,9 +1,11 @@
 """Which columns of a table are labels or splits, and how their cells become classes."""
 
 import fnmatch
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 from shardwright.converters.formats import command
 from shardwright.converters.image_files import KEY
@@ -13,6 +15,7 @@ from shardwright.converters.label_table.options import TableOptions
 from shardwright.converters.label_table.rows import Cells
 from shardwright.converters.own_splits import SPLIT_WORDS, split_in
 from shardwright.converters.path_splits import Splits
+from shardwright.converters.tables.text_table import ListCell
 from shardwright.errors import UsageError, listing, option, unknown
 
 _LABEL_COLUMNS = ("label", "class", "category", "target")
@@ -33,6 +36,10 @@ class RowLabels:
 
 def _distinct(cells: Cells) -> set[str]:
     return {cell for cell in set(cells) if cell is not None}
+
+
+def _has_lists(cells: Cells) -> bool:
+    return isinstance(next(filter(None, cells), None), ListCell)
 
 
 def _is_switch(cells: Cells) -> bool:
@@ -80,6 +87,15 @@ def chosen_columns(columns: Mapping[str, Cells], options: TableOptions) -> list[
 
 def row_labels(columns: Mapping[str, Cells], options: TableOptions, *, has_header: bool) -> RowLabels:
     """`columns` are those that could be labels."""
+    lists = [name for name, cells in columns.items() if _has_lists(cells)]
+    is_named = options.columns or options.wants_lists or any(name.lower() in _LABEL_COLUMNS for name in columns)
+    if 0 < len(lists) < len(columns) and not is_named:
+        found = row_labels({n: cells for n, cells in columns.items() if n not in lists}, options, has_header=has_header)
+        warning = (
+            f"Took the classes from {listing(found.used)}, and not from the lists in {listing(lists)}. Pass "
+            f"{option('label_column', lists[0])} for those, or {option('label_column', list(found.used))}."
+        )
+        return replace(found, warnings=[*found.warnings, warning])
     chosen = chosen_columns(columns, options) or _likely(columns, options, has_header=has_header)
     if len(chosen) <= 1:
         return _from_one(chosen[0], columns[chosen[0]], options) if chosen else RowLabels({}, [])
@@ -130,6 +146,8 @@ def _single(cells: Cells) -> list[Names | None]:
 def _feature_of(name: str, cells: Cells) -> Labels:
     if name in ("image", KEY):
         raise UsageError(f"The column {name!r} cannot be one of several labels, as a feature has that name. Rename it.")
+    if _has_lists(cells):
+        return _from_lists(cells)
     # A column with no 0 in it must still store a 1 as 1.
     return Labels(_single(cells), order=("0", "1") if _distinct(cells) <= {"0", "1"} else None)
 
@@ -149,7 +167,39 @@ def _from_several(columns: Sequence[Cells], options: TableOptions) -> Labels:
     return Labels(values, is_list=True)
 
 
+def _from_lists(cells: Cells) -> Labels:
+    """Each list names its classes, unless all are as long and hold only 0 and 1. Then each place is a class."""
+    lists = {cell: ListCell(cell).items for cell in _distinct(cells)}
+    lengths = set(map(len, lists.values()))
+    if len(lengths) > 1 or max(lengths) < 2 or not _is_switch([item for own in lists.values() for item in own]):
+        return Labels([None if cell is None else _parts(cell, None) for cell in cells], is_list=True)
+    places = tuple(map(str, range(max(lengths))))
+    ones = {cell: tuple(compress(places, map(_is_yes, own))) for cell, own in lists.items()}
+    return Labels([None if cell is None else ones[cell] for cell in cells], is_list=True, order=places)
+
+
+def _from_list_column(name: str, cells: Cells, options: TableOptions) -> RowLabels:
+    labels = _from_lists(cells)
+    has_one_each = all(value is None or len(value) == 1 for value in labels.values)
+    if options.multi_label is False and not has_one_each:
+        raise UsageError(f"The lists in {name} do not hold one class each. Pass {option('multi_label', True)}.")
+    is_one_hot = labels.order is not None and has_one_each and not options.wants_lists
+    if is_one_hot or options.multi_label is False:
+        labels = replace(labels, is_list=False)
+    notes, warnings = [], []
+    if labels.order is not None:
+        notes.append(f"The lists in {name} hold 0 or 1, so each place in them is a class.")
+    elif not options.columns and all(map(_is_number, labels.classes())):
+        warnings.append(
+            f"Took the lists of numbers in {name} for lists of classes. To keep them as numbers, use "
+            f"{command('table')}. Pass {option('label_column', name)} if these classes are right."
+        )
+    return RowLabels({LABEL: labels}, [name], notes, warnings)
+
+
 def _from_one(name: str, cells: Cells, options: TableOptions) -> RowLabels:
+    if _has_lists(cells):
+        return _from_list_column(name, cells, options)
     distinct = _distinct(cells)
     separator = options.separator or _separator(distinct)
     if options.wants_lists:
@@ -178,16 +228,23 @@ def _doubt_about(name: str, classes: set[str]) -> str | None:
     for cell in sorted(classes):
         # A and a are two classes in a set of letters.
         if len(cell) > 1 or are_numbers:
-            first = spellings.setdefault(float(cell) if are_numbers else cell.strip().casefold(), cell)
+            first = spellings.setdefault(float(cell) if are_numbers else _plainly(cell), cell)
             if first != cell:
                 return f"Took {first!r} and {cell!r} in {name} for two classes. If they are one, spell them alike."
     return None
+
+
+def _plainly(name: str) -> str:
+    """Without what a reader of a name overlooks: its case, a period at its end, and how its letters are composed."""
+    return unicodedata.normalize("NFKC", name).strip().removesuffix(".").casefold()
 
 
 def _parts(cell: str | None, separator: str | None) -> Names:
     """The classes in a cell, which may be written as Python writes a list."""
     if cell is None:
         return ()
+    if isinstance(cell, ListCell):
+        return tuple(dict.fromkeys(cell.items))
     if separator is None:
         return (cell,)
     if cell.startswith("[") and cell.endswith("]"):

@@ -92,7 +92,7 @@ def choose_delimiter(sample: Sample, options: TextOptions, remarks: FileRemarks,
 
     tables = [found for found in (split(mark) for mark in _USUAL if mark in sample.text) if found.is_table]
     if tables:
-        best = _best(tables, remarks)
+        best = _best(tables, remarks, needs_columns)
         if not _is_beyond_doubt(best):
             spaced = _by_spaces(split(WHITESPACE), split(" "))
             if spaced is not None and _is_better_spaced(best, spaced, remarks):
@@ -110,7 +110,7 @@ def choose_delimiter(sample: Sample, options: TextOptions, remarks: FileRemarks,
     return _for_one_column(split(","), remarks)
 
 
-def _best(tables: Sequence[_Split], remarks: FileRemarks) -> _Split:
+def _best(tables: Sequence[_Split], remarks: FileRemarks, is_lookup: bool) -> _Split:
     top = max(table.score for table in tables)
     tied = [table for table in tables if table.score == top]
     if len(tied) == 1:
@@ -121,9 +121,8 @@ def _best(tables: Sequence[_Split], remarks: FileRemarks) -> _Split:
     best, *others = sorted(tied, key=lambda table: (table.delimiter == "\t", table.width), reverse=True)
     second = max(others, key=lambda table: typed_columns(table.rows))
     if best.delimiter != "\t" and best.width == others[0].width:
-        raise DataError(
-            f"its rows split as well by {best.delimiter!r} as by {others[0].delimiter!r}. {_either(best, others[0])}"
-        )
+        advice = "Save it with tabs between its columns." if is_lookup else _either(best, others[0])
+        raise DataError(f"its rows split as well by {best.delimiter!r} as by {others[0].delimiter!r}. {advice}")
     if best.delimiter == "\t":
         is_in_doubt = typed_columns(second.rows) > 0 and not typed_columns(best.rows)
     else:

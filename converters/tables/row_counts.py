@@ -101,10 +101,8 @@ def remark(counts: RowCounts, dialect: Dialect, options: TextOptions, remarks: F
     if counts.blank:
         remarks.notes.append(f"Skipped {counted(counts.blank, 'blank line')}.")
     if counts.empty:
-        keep = option("empty_rows", KEEP)
-        remarks.notes.append(
-            f"Skipped {counted(counts.empty, 'row')} with no value. {keep} makes records of such rows."
-        )
+        other = "" if options.empty_rows else f" {option('empty_rows', KEEP)} makes records of such rows."
+        remarks.notes.append(f"Skipped {counted(counts.empty, 'row')} with no value.{other}")
     if counts.comments:
         remarks.notes.append(f"Skipped {counted(counts.comments, 'comment line')}.")
     if counts.repeated:

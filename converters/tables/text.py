@@ -111,21 +111,22 @@ def sample_of(url: str, encoding: str) -> Sample:
     return Sample(data.decode().rstrip("\x1a"), is_whole=True)
 
 
-def other_encoding(url: str, tried: str, is_given: bool, remarks: FileRemarks) -> str:
-    """The encoding of a file that is not valid in the one that was tried."""
+def other_encoding(url: str, tried: str, remarks: FileRemarks, *, is_given: bool, is_lookup: bool) -> str:
+    """The encoding of a file that is not valid in the one that was tried. A table to look up has no options."""
     name_it = option("text_encoding", Placeholder("NAME"))
+    advice = "Save it as UTF-8." if is_lookup else f"Name its encoding with {name_it}."
     if is_given or tried != "utf-8":
-        raise DataError(f"it is not valid {tried}. Name its encoding with {name_it}.")
+        raise DataError(f"it is not valid {tried}. {advice}")
     assumed = "Read as Windows-1252, since it is not UTF-8."
-    if _check_windows_lines(url, name_it):
+    if _check_windows_lines(url, advice):
         advice = f"If its words are garbled, name the encoding with {name_it}; else pass "
         remarks.doubts.append(Doubt(assumed, f"{advice}{option('text_encoding', WINDOWS)}."))
     else:
-        remarks.notes.append(f"{assumed} {name_it} names another encoding.")
+        remarks.notes.append(assumed if is_lookup else f"{assumed} {name_it} names another encoding.")
     return WINDOWS
 
 
-def _check_windows_lines(url: str, name_it: str) -> bool:
+def _check_windows_lines(url: str, advice: str) -> bool:
     """Whether the file seems to be in another script. One with some lines of real UTF-8 is mixed or damaged."""
     first_utf8 = first_other = 0
     seems_foreign = False
@@ -139,11 +140,10 @@ def _check_windows_lines(url: str, name_it: str) -> bool:
                 first_other = first_other or number
                 seems_foreign = seems_foreign or bool(_FOREIGN_WORD.search(line))
             else:
-                raise DataError(f"line {number} is neither UTF-8 nor Windows-1252. Name the encoding with {name_it}.")
+                raise DataError(f"line {number} is neither UTF-8 nor Windows-1252. {advice}")
             if first_utf8 and first_other:
                 raise DataError(
-                    f"line {first_utf8} is UTF-8 and line {first_other} is not. "
-                    f"Repair it, or name one encoding with {name_it}."
+                    f"line {first_utf8} is UTF-8 and line {first_other} is not, so it may need repair. {advice}"
                 )
     return seems_foreign
 

@@ -64,8 +64,10 @@ class _Reading:
 
     def _decided_again(self, tried: str) -> TextTask:
         self._remarks = FileRemarks()
-        is_given = self._file.options.text_encoding is not None
-        return self._decided(text.other_encoding(self._file.url, tried, is_given, self._remarks))
+        file = self._file
+        is_given = file.options.text_encoding is not None
+        other = text.other_encoding(file.url, tried, self._remarks, is_given=is_given, is_lookup=file.is_lookup)
+        return self._decided(other)
 
     def pieces(self) -> list[TextTask]:
         """What carries out `next_task`."""

@@ -1,16 +1,37 @@
 """A small table, whole and as text, for a source that looks things up in it."""
 
+import itertools
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from shardwright import storage
+from shardwright.blocks.columns import Column, offsets_of
 from shardwright.converters.source import Context, Rows
 from shardwright.converters.spool import Spool
 from shardwright.converters.tables.options import TextOptions
 from shardwright.converters.tables.part import TablePart, Treatment
 from shardwright.converters.tables.reading import TableReader
+from shardwright.converters.tables.selection import parents_in
 from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import DataError, UsageError
+
+
+class ListCell(str):
+    """A cell that holds a list, as Parquet and JSON allow. Its text is that of a JSON array."""
+
+    @property
+    def items(self) -> list[str]:
+        items: list[str] = json.loads(self)
+        return items
+
+
+def _cells(column: Column) -> list[str]:
+    texts: list[str] = column.values.to_pylist()
+    if not column.shapes.shape[1]:
+        return texts
+    spans = itertools.pairwise(offsets_of(column.sizes).tolist())
+    return [ListCell(json.dumps(texts[start:stop], ensure_ascii=False)) for start, stop in spans]
 
 
 @dataclass(frozen=True)
@@ -41,14 +62,16 @@ class TextTable:
             raise DataError(f"{spooled.problems[0]}.")
         if not spooled.count:
             raise DataError(f"{storage.shown(url)} has no rows.")
-        names = [name for name, seen in spooled.observed.features.items() if seen.least == () and seen.present]
-        treatment = Treatment({name: name for name in names}, labels=frozenset(names))
+        observed = spooled.observed
+        names = [name for name, seen in observed.features.items() if seen.present and seen.dtype]
+        names = [name for name in names if name not in observed.binary]
+        treatment = Treatment({name: name for name in names}, labels=frozenset(names), parents=parents_in(spooled))
         part = TablePart(spooled.part(Rows.span(0, spooled.count)), treatment)
         columns: dict[str, list[str | None]] = {name: [None] * spooled.count for name in names}
         for block in part.blocks():
             for name, column in block.columns.items():
                 positions = block.positions[column.rows].tolist()
-                for position, text in zip(positions, column.values.to_pylist(), strict=True):
+                for position, text in zip(positions, _cells(column), strict=True):
                     columns[name][position] = text
         doubts = [doubt for table in read.tables for doubt in table.remarks.doubts if not doubt.is_about_header]
         return cls(columns, part.origin, read.all_notes, [f"{storage.shown(url)}: {doubt.assumed}" for doubt in doubts])
