@@ -126,4 +126,6 @@ def _inside(output: str) -> Iterator[str]:
         for name in storage.names(files):
             storage.move(storage.join(files, name), storage.join(output, name))
         storage.sync_folder(output)
-        storage.delete(marker)
+        for name in storage.names(work):
+            if name.startswith(_MOVING):  # Also one that a killed export had begun to write.
+                storage.delete(storage.join(work, name))
