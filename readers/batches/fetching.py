@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import binary_parts, cut, offsets_of
@@ -56,9 +57,15 @@ class Fetched:
 
 def interleaved(parts: Sequence[Fetched], places: Array) -> Fetched:
     """Of some `copied` parts laid end to end, the records at `places`."""
-    data = np.concatenate([part.frames.data[: part.frames.offsets[-1]] for part in parts])
-    sizes = np.concatenate([np.diff(part.frames.offsets) for part in parts])
-    return Fetched(Frames(data, offsets_of(sizes)), np.concatenate([part.addresses for part in parts]), places)
+    offsets = offsets_of(np.concatenate([np.diff(part.frames.offsets) for part in parts]))
+    data = _memory(int(offsets[-1]))
+    np.concatenate([part.frames.data[: part.frames.offsets[-1]] for part in parts], out=data)
+    return Fetched(Frames(data, offsets), np.concatenate([part.addresses for part in parts]), places)
+
+
+def _memory(size: int) -> Array:
+    """Arrow's allocator reuses what was just freed. NumPy's takes new pages, which cost more than filling them."""
+    return np.frombuffer(pa.allocate_buffer(size), np.uint8)
 
 
 class Shards:
@@ -111,7 +118,7 @@ class Fetcher:
         with storage.explained():
             extents = [self._shards.extents(number, rows) for number, rows in by_span]
             offsets = offsets_of(np.concatenate([stops - starts for starts, stops in extents]))
-            data = np.empty(offsets[-1], np.uint8)
+            data = _memory(int(offsets[-1]))
             outs = np.split(data, offsets[firsts[1:]])
             self._fill([_Wanted(*span, *extent, out) for span, extent, out in zip(by_span, extents, outs, strict=True)])
         return Fetched(Frames(data, offsets), addresses, places)
@@ -179,7 +186,7 @@ class _Wanted:
         """With one read, from the first record to the last."""
         start, stop = int(self.starts[0]), int(self.stops[-1])
         has_gaps = stop - start > len(self.out)
-        buffer = np.empty(stop - start, np.uint8) if has_gaps else self.out
+        buffer = _memory(stop - start) if has_gaps else self.out
         count = read_into(start, buffer.data)
         if count < len(buffer):
             lost = self.rows[np.searchsorted(self.stops, start + count, side="right")]

@@ -18,10 +18,10 @@ from shardwright.cores import available_cores
 from shardwright.errors import UsageError
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
-from shardwright.format.shard_reading import damaged_rows
 from shardwright.format.wire import framing
 from shardwright.format.wire.block_decoder import decode_columns
 from shardwright.format.wire.block_parser import find_lists
+from shardwright.format.wire.bulk_check import are_intact
 from shardwright.readers.batches import streams
 from shardwright.readers.batches.arrays import Arrays, decoded_bytes, padded_arrays, unpadded_records
 from shardwright.readers.batches.fetching import Fetched, Shards
@@ -109,9 +109,8 @@ class Pipeline:
         with_good_headers = len(fetched.frames.up_to_bad_header())
         if with_good_headers < len(fetched.frames):
             raise self.shards.error(int(fetched.addresses[with_good_headers]), framing.BAD_PLACE)
-        damaged = damaged_rows(fetched.frames)
-        if len(damaged):
-            raise self.shards.error(int(fetched.addresses[damaged[0]]), framing.BAD_CHECKSUM)
+        if not are_intact(fetched.frames, in_place=True):
+            raise self.shards.error(int(fetched.addresses[fetched.frames.damaged()[0]]), framing.BAD_CHECKSUM)
 
     def _decoded(self, fetched: Fetched) -> Arrays | list[dict[str, Any]]:
         """The finished arrays of a group, or its records if `map` has yet to see them."""

@@ -88,16 +88,12 @@ def _located(root: str, shard: Shard, damage: Damage) -> DataError:
     return DataError(f"{storage.shown(storage.join(root, shard.path))}, record {damage.record}: {damage}.")
 
 
-def damaged_rows(frames: Frames) -> Array:
-    """The rows whose payload fails its checksum, found in the way that is quickest for their size."""
+def _checked(frames: Frames) -> Iterator[Frames]:
     are_small = frames.offsets[-1] - frames.offsets[0] < _SMALL_RECORD_BYTES * len(frames)
     if are_small and are_intact(frames):
-        return np.zeros(0, np.int64)
-    return frames.damaged()
-
-
-def _checked(frames: Frames) -> Iterator[Frames]:
-    damaged = damaged_rows(frames)
+        yield frames
+        return
+    damaged = frames.damaged()
     if not len(damaged):
         yield frames
         return

@@ -13,14 +13,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import batches, numbered, put, python
+from helpers import assert_same, batches, numbered, put, python
 from shardwright.blocks.columns import offsets_of
 from shardwright.blocks.conform import Rules
 from shardwright.blocks.packing import Packer
-from shardwright.format.wire import example, framing, usual_form, varints
+from shardwright.format.wire import block_parser, example, framing, usual_form, varints
 from shardwright.format.wire.block_decoder import decode_column
 from shardwright.format.wire.block_parser import find_lists
-from shardwright.format.wire.decoder import decode_record
+from shardwright.format.wire.decoder import decode_record, shortcuts_of
 from shardwright.format.wire.rope import Rope
 from shardwright.format.wire.storing import framed
 
@@ -264,3 +264,57 @@ def test_records_larger_than_a_read_are_joined():
     with open("file", "rb") as file:
         found = [bytes(frames.payload(row)) for frames in framing.scan(file, "none") for row in range(len(frames))]
     assert found == payloads == batches(tf.data.TFRecordDataset("file"))
+
+
+TABLE = sw.Schema(
+    {
+        "wide": sw.Feature("int64"),
+        "narrow": sw.Feature("uint8"),
+        "float": sw.Feature("float32"),
+        "word": sw.Feature("bytes"),
+        "long": sw.Feature("uint8", (200,)),
+    }
+)
+ROW = st.fixed_dictionaries(
+    {
+        "wide": INT64 | st.integers(0, 2**56),
+        "narrow": st.integers(0, 255),
+        "float": st.floats(width=32),
+        "word": st.binary(max_size=3),
+        "long": st.just(np.ones(200, np.uint8)),
+    }
+)
+
+
+def table_payloads(rows):
+    _, frames = framed(Packer(TABLE).pack(rows, 0), Rules(TABLE))
+    return [bytes(frames.payload(row)) for row in range(len(rows))]
+
+
+@given(st.lists(ROW, min_size=2, max_size=5))
+def test_records_that_are_laid_out_alike_need_no_walk(rows):
+    payloads = table_payloads(rows)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(block_parser, "_walk")
+        assert list(map(text, by_block(frames_of(payloads)))) == [text(by_protobuf(payload)) for payload in payloads]
+
+
+def decoded_or_error(payload, shortcuts):
+    try:
+        return decode_record(TABLE, payload, shortcuts)
+    except sw.DataError as error:
+        return {"error": str(error)}
+
+
+@pytest.mark.parametrize("byte", [0x00, 0x02, 0x0A, 0x7F, 0x81])
+def test_the_quick_ways_give_what_the_usual_ones_do_whichever_byte_is_changed(byte):
+    (good,) = table_payloads([{"wide": 2**20, "narrow": 200, "float": 0.5, "word": b"ab", "long": np.ones(200, "u1")}])
+    shortcuts = shortcuts_of(TABLE)
+    for at in range(len(good) - 198):
+        payload = mutated(good, [(at, 1, bytes([byte]))])
+        quick, usual = decoded_or_error(payload, shortcuts), decoded_or_error(payload, None)
+        assert quick.keys() == usual.keys()
+        for name, value in usual.items():
+            assert_same(quick[name], value)
+        (_, beside_another), (alone,) = by_block(frames_of([good, payload])), by_block(frames_of([payload]))
+        assert beside_another is alone is None or text(beside_another) == text(alone)

@@ -12,6 +12,8 @@ and not for each record. It goes down the levels of the usual form (see `usual_f
 A step never stops for a bad record. It reads whatever bytes are there, clipped to the block, and notes the rows where
 they are not what the usual form has. If there are any, protobuf rewrites or refuses those records, the new bytes are
 put behind the block's, and the block is walked once more.
+
+A block whose records are all laid out alike takes a quicker way, in `alike`.
 """
 
 from dataclasses import dataclass
@@ -22,6 +24,7 @@ import pyarrow as pa
 from shardwright.blocks.columns import cut, offsets_of
 from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
+from shardwright.format.wire.alike import lists_if_alike
 from shardwright.format.wire.framing import FOOTER, HEADER, Frames
 from shardwright.format.wire.lists import Entries, Lists
 from shardwright.format.wire.usual_form import (
@@ -72,6 +75,12 @@ def find_lists(frames: Frames, places: Array | slice = _ALL) -> Lists:
 
 def lists_between(data: Array, starts: Array, stops: Array) -> Lists:
     """As `find_lists`, for records that lie anywhere in `data`."""
+    if len(starts) > 1:
+        features = _fields(data, starts)
+        if ((features.tags == FIRST) & (features.stops == stops)).all():
+            alike = lists_if_alike(data, data.data[starts[0] : stops[0]], features.starts, stops)
+            if alike is not None:
+                return alike
     lists, unusual = _walk(data, starts, stops, {})
     if not len(unusual):
         return lists

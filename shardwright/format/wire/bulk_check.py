@@ -17,12 +17,20 @@ _RESET = np.uint32(0x9BE09BAB)  # The four bytes whose own CRC is 0.
 _CHECK_BYTES = 4
 
 
-def are_intact(frames: Frames) -> bool:
-    """Whether every length and every payload has the checksum that is stored behind it."""
+def are_intact(frames: Frames, *, in_place: bool = False) -> bool:
+    """Whether every length and every payload has the checksum that is stored behind it.
+
+    `in_place` spares a copy. The frames are then changed during the call, so no other thread may be reading them.
+    """
     offsets = frames.offsets - frames.offsets[0]
-    data = frames.data[frames.offsets[0] : frames.offsets[-1]].copy()
+    data = frames.data[frames.offsets[0] : frames.offsets[-1]]
+    if not in_place:
+        data = data.copy()
     checks = words(data, "<u4")
-    for places in (offsets[:-1] + (HEADER - _CHECK_BYTES), offsets[1:] - FOOTER):
-        rotated = checks[places] - _MASK_DELTA
-        checks[places] = ((rotated << 15) | (rotated >> 17)) ^ _RESET
-    return bool(crc32c(data.data) == 0)
+    places = np.concatenate([offsets[:-1] + (HEADER - _CHECK_BYTES), offsets[1:] - FOOTER])
+    stored = checks[places]
+    rotated = stored - _MASK_DELTA
+    checks[places] = ((rotated << 15) | (rotated >> 17)) ^ _RESET
+    crc = crc32c(data.data)
+    checks[places] = stored
+    return bool(crc == 0)

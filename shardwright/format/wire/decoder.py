@@ -56,8 +56,7 @@ def shortcuts_of(schema: Mapping[str, Feature]) -> Shortcuts:
         else:
             continue
         for size in sizes:
-            if head := example.head(name, KIND_OF_ENCODING[feature.encoding], size):
-                shortcuts[head] = name, size, value_of
+            shortcuts[example.head(name, KIND_OF_ENCODING[feature.encoding], size)] = name, size, value_of
     return shortcuts
 
 

@@ -4,6 +4,7 @@ A record in the usual form (see `usual_form`) is walked in place, because protob
 Any other record is first rewritten by protobuf, or refused by it.
 """
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,7 +19,7 @@ from shardwright.format.wire.usual_form import (
     rewritten,
     tag_of,
 )
-from shardwright.format.wire.varints import BITS, DIGIT, LONGEST_SIZE, MORE
+from shardwright.format.wire.varints import BITS, DIGIT, LONGEST_SIZE, MORE, varint
 
 
 class ValueList(NamedTuple):
@@ -34,7 +35,7 @@ NO_VALUE = ValueList(UNSET, [])
 # An entry's *head* is all of it before the bytes of its first value: the name, six tags and their sizes. For some
 # heads, these give the feature's name, the bytes that the value takes, and a function that makes the value of those.
 Shortcuts: TypeAlias = Mapping[bytes, tuple[str, int, Callable[[bytes], Any]]]
-_HEAD_BYTES = 10  # Without the name, where each size takes one byte.
+_HEAD_BYTES = 10  # Without the name, if each size takes one byte. Only such heads are found among the shortcuts.
 _NAME_SIZE = 3  # The place of the name's size in a head.
 _NO_SHORTCUTS: Shortcuts = {}
 
@@ -43,14 +44,17 @@ class _Unusual(Exception):
     """The record is not in the usual form."""
 
 
-def head(name: str, kind: int, size: int) -> bytes | None:
-    """The head of an entry whose list has `size` bytes of numbers, or one such string; None if the entry is long."""
+@functools.lru_cache(maxsize=4096)
+def head(name: str, kind: int, size: int) -> bytes:
+    """The head of an entry whose list has `size` bytes of numbers, or one string of that size."""
+
+    def opened(tag: int, start: bytes) -> bytes:
+        """The start of a field that ends with the value."""
+        return bytes([tag]) + varint(len(start) + size) + start
+
     key = name.encode()
-    entry_size = _HEAD_BYTES - 2 + len(key) + size
-    if entry_size >= MORE:
-        return None
-    named = bytes([FIRST, entry_size, FIRST, len(key)]) + key
-    return named + bytes([SECOND, size + 4, tag_of(kind), size + 2, FIRST, size])
+    feature = opened(SECOND, opened(tag_of(kind), opened(FIRST, b"")))
+    return opened(FIRST, bytes([FIRST]) + varint(len(key)) + key + feature)
 
 
 def parse(record: bytes | memoryview, shortcuts: Shortcuts = _NO_SHORTCUTS) -> dict[str, Any]:

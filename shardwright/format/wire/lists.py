@@ -9,7 +9,7 @@ from shardwright.blocks.columns import cut, offsets_of, ranges
 from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
 from shardwright.format.wire import varints
-from shardwright.format.wire.usual_form import BYTES, FLOAT, FLOAT_BYTES
+from shardwright.format.wire.usual_form import BYTES, FLOAT, FLOAT_BYTES, INT64
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ class Lists:
         if kind == BYTES:
             strings = ranges(entries.starts, entries.sizes)
             return cut(self.data, self.string_starts[strings], self.string_sizes[strings]), entries.sizes
+        if kind == INT64 and (lone := varints.lone_integers(self.data, entries.starts, entries.sizes)) is not None:
+            return lone, np.ones(len(lone), np.int64)
         packed = self._packed(entries)
         if kind == FLOAT:
             return packed.view("<f4"), entries.sizes // FLOAT_BYTES

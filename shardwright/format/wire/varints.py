@@ -24,6 +24,12 @@ _FEW_BYTES = 200  # Up to here, a loop in Python is faster than NumPy's calls.
 _DIGITS_OF_FIRST = np.array([int.from_bytes(bytes([DIGIT] * count), "little") for count in range(_WORD + 1)], np.uint32)
 # Two steps close the gaps between a word's digits. Each moves every second group down by its gap, onto its neighbour.
 _CLOSING_STEPS = ((0x7F00_7F00, 1), (0x3FFF_0000, 2))
+# The same for a word of eight bytes. By a varint's size: all bits of its bytes, and those that say that more follow.
+_LONG_WORD = 8
+_LONG_MORE = 0x8080_8080_8080_8080
+_FIRST_BYTES = np.array([(1 << 8 * size) - 1 for size in range(_LONG_WORD + 1)], np.uint64)
+_FLAGS_OF_SIZE = (_FIRST_BYTES >> 8) & _LONG_MORE
+_LONG_CLOSING_STEPS = ((0x7F00_7F00_7F00_7F00, 1), (0x3FFF_0000_3FFF_0000, 2), (0x0FFF_FFFF_0000_0000, 4))
 _TOO_LONG = f"a number has more than {LONGEST} bytes"
 
 
@@ -41,11 +47,14 @@ def integers(packed: bytes | memoryview) -> Array:
     """The int64 values of whole varints that stand back to back."""
     if len(packed) <= _FEW_BYTES:
         return np.array(_few_integers(packed), np.int64)
-    data = np.frombuffer(packed, np.uint8)
-    stops = stops_of(data)
-    if np.diff(stops, prepend=0).max() > LONGEST:
+    data = np.frombuffer(b"".join([b"\0", packed, bytes(_WORD)]), np.uint8)
+    ends = (data[:-_WORD] < MORE).nonzero()[0]  # The byte in front makes the first of them the first start in `packed`.
+    sizes = ends[1:] - ends[:-1]
+    if sizes.max() <= _WORD:  # Ids and tokens are that short, and each call that is spared counts in a look-up.
+        return _digits(words(data[1:], "<u4").take(ends[:-1]), sizes).astype(np.int64)
+    if sizes.max() > LONGEST:
         raise DataError(_TOO_LONG)
-    return integers_at(data, stops)
+    return integers_at(data[1:-_WORD], ends[1:])
 
 
 def _few_integers(packed: bytes | memoryview) -> list[int]:
@@ -97,10 +106,27 @@ def integers_at(packed: Array, stops: Array) -> Array:
     return values.view(np.int64)
 
 
+def lone_integers(data: Array, starts: Array, sizes: Array) -> Array | None:
+    """The int64 value of each span of `data`, if every one is a single varint that fits a long word."""
+    if not len(starts) or sizes.min() < 1 or sizes.max() > _LONG_WORD or starts.max() + _LONG_WORD > len(data):
+        return None
+    word = words(data, "<u8")[starts]
+    word &= _FIRST_BYTES.take(sizes)
+    flags = word & _LONG_MORE
+    if (flags != _FLAGS_OF_SIZE.take(sizes)).any():
+        return None
+    word ^= flags
+    return _closed(word, _LONG_CLOSING_STEPS).view(np.int64)
+
+
 def _digits(word: Array, sizes: Array) -> Array:
     """The number that the first `sizes` bytes of each word spell. This overwrites `word`."""
     word &= _DIGITS_OF_FIRST.take(sizes, mode="clip")
-    for mask, gap in _CLOSING_STEPS:
+    return _closed(word, _CLOSING_STEPS)
+
+
+def _closed(word: Array, steps: tuple[tuple[int, int], ...]) -> Array:
+    for mask, gap in steps:
         moved = word & mask
         word ^= moved
         moved >>= gap
