@@ -31,7 +31,7 @@ def with_element_weights(preparation: Preparation, wanted: bool | None, *, train
     elements = {
         name: Elements(preparation.variable_axes(name))
         for name in names_in(outputs.targets)
-        if name in preparation.padded_shapes or _has_gaps(preparation, name)
+        if name in preparation.padded_shapes or _has_gaps(preparation, name) or preparation.transforms
     }
     return replace(preparation, outputs=replace(outputs, elements=elements, weighs_training=training))
 
@@ -40,6 +40,19 @@ def _has_gaps(preparation: Preparation, name: str) -> bool:
     if name not in preparation.features or not preparation.features[name].optional:
         return False
     return preparation.statistics.get(name, {}).get("missing") != 0
+
+
+def _with_traced_elements(preparation: Preparation) -> Preparation:
+    """Only a trace tells which targets the transforms leave padded, and along which axes."""
+    from shardwright.readers.tf import preparing
+
+    axes = preparing.trace(preparation)
+    elements = {
+        name: Elements(axes.get(name, ()))
+        for name in preparation.outputs.elements
+        if name in axes or _has_gaps(preparation, name)
+    }
+    return replace(preparation, outputs=replace(preparation.outputs, elements=elements))
 
 
 def measured(
@@ -54,6 +67,8 @@ def measured(
 
     `runs_python` says that it also calls a function of the user's, which may need any feature.
     """
+    if preparation.transforms and preparation.outputs.elements:
+        preparation = _with_traced_elements(preparation)
     outputs = preparation.outputs
     if not outputs.elements:
         return preparation

@@ -1,14 +1,33 @@
 """Transforms for `Reader(transforms=[...])`."""
 
 from shardwright.readers.tf.transforms import (
+    BoxFormat,
     Cast,
     CenterCrop,
     ChannelsFirst,
     ChannelsLast,
     Normalize,
+    OneHot,
     RandomCrop,
     RandomFlip,
+    RandomResizedCrop,
     Resize,
+    Standardize,
+    Truncate,
 )
 
-__all__ = ["Cast", "CenterCrop", "ChannelsFirst", "ChannelsLast", "Normalize", "RandomCrop", "RandomFlip", "Resize"]
+__all__ = [
+    "BoxFormat",
+    "Cast",
+    "CenterCrop",
+    "ChannelsFirst",
+    "ChannelsLast",
+    "Normalize",
+    "OneHot",
+    "RandomCrop",
+    "RandomFlip",
+    "RandomResizedCrop",
+    "Resize",
+    "Standardize",
+    "Truncate",
+]

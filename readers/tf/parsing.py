@@ -13,7 +13,8 @@ import tensorflow as tf
 
 from shardwright.format.feature import Feature
 from shardwright.format.names import LENGTH, PRESENT, SHAPE
-from shardwright.readers.preparation import batch_dtype, size_name
+from shardwright.readers.preparation import batch_dtype
+from shardwright.readers.tf import jpeg
 
 Tensors = dict[str, Any]
 _LIST_DTYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
@@ -60,8 +61,7 @@ def _image(data: Any, feature: Feature) -> Any:
     channels = feature.shape[2]
     if feature.dtype == "uint16":
         return tf.io.decode_png(data, channels, tf.uint16)
-    # This op goes by content, so it reads PNG too. Only the accurate method gives Pillow's pixels.
-    return tf.io.decode_jpeg(data, channels, dct_method="INTEGER_ACCURATE")
+    return tf.io.decode_jpeg(data, channels, dct_method=jpeg.DCT_METHOD)  # It goes by content, so it reads PNG too.
 
 
 def _zeros(shape: Sequence[Any], dtype: Any) -> Any:
@@ -74,10 +74,10 @@ def _has_shape(value: Any, shape: Sequence[int | None]) -> bool:
     return bool(value.shape.is_fully_defined() and value.shape == shape)
 
 
-def parse_record(serialized: Any, features: Mapping[str, Feature]) -> Tensors:
-    """One record, with variable axes not yet padded."""
+def parse_record(serialized: Any, features: Mapping[str, Feature]) -> tuple[Tensors, dict[str, jpeg.File]]:
+    """One record, with variable axes not yet padded, and the files of those images of which a window may do."""
     parsed = tf.io.parse_single_example(serialized, _specs(features))
-    record = {}
+    record, files = {}, {}
     for name, feature in features.items():
         stored, stored_shape = parsed[name], parsed.get(name + SHAPE)
         if feature.optional:
@@ -87,7 +87,9 @@ def parse_record(serialized: Any, features: Mapping[str, Feature]) -> Tensors:
         if feature.variable_axes or feature.optional or feature.encoding == "image":
             value = tf.ensure_shape(value, feature.shape)
         record[name] = value
-    return record
+        if jpeg.repays_windows(feature):
+            files[name] = jpeg.File(stored, value)
+    return record, files
 
 
 def _optional(stored: Any, stored_shape: Any, feature: Feature) -> tuple[Any, Any]:
@@ -119,16 +121,17 @@ def _value(stored: Any, stored_shape: Any, feature: Feature) -> Any:
     return tf.reshape(value, [-1 if size is None else size for size in feature.shape])
 
 
-def padded(name: str, value: Any, feature: Feature, shape: Sequence[int]) -> Tensors:
-    """A value padded to `shape`, with the companion that tells its real size."""
-    size = tf.shape(value, tf.int64)
-    gaps = tf.constant(list(shape), tf.int64) - size
-    fits = tf.debugging.Assert(tf.reduce_all(gaps >= 0), [f"{name} is longer than its padding:", size])
+def padded(name: str, value: Any, axes: Sequence[int], shape: Sequence[int]) -> Tensors:
+    """A value whose `axes` vary, padded to `shape`, with the companion that tells its real size."""
+    size = tf.shape(value)  # For any other type than int32, an assertion costs a branch in the graph.
+    gaps = tf.constant(list(shape), tf.int32) - size
+    message = f"{name} is longer than its padding, {list(shape)}. Raise that with pad_to, or use Truncate. Its shape is"
+    fits = tf.debugging.Assert(tf.reduce_all(gaps >= 0), [message, size])
     with tf.control_dependencies([fits]):
         filled = tf.pad(value, tf.stack([tf.zeros_like(gaps), gaps], axis=1), constant_values=_zeros([], value.dtype))
-    if feature.variable_axes == 1:
-        size = size[feature.shape.index(None)]
-    return {name: tf.ensure_shape(filled, shape), size_name(name, feature): size}
+    size = tf.cast(size, tf.int64)
+    companion = {name + LENGTH: size[axes[0]]} if len(axes) == 1 else {name + SHAPE: size}
+    return {name: tf.ensure_shape(filled, shape)} | companion
 
 
 def parse_batch(serialized: Any, features: Mapping[str, Feature], shapes: Mapping[str, Sequence[int]]) -> Tensors:

@@ -5,15 +5,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardwright.errors import UsageError
+from shardwright.errors import UsageError, unknown
 from shardwright.format import hashing
-from shardwright.readers.padding import real_elements
-from shardwright.readers.preparation import Preparation, ValueType, tpu_dtypes
+from shardwright.format.kinds import Shape
+from shardwright.readers.padding import companions, real_elements
+from shardwright.readers.preparation import Preparation, ValueType, asked_shape, tpu_dtypes, variable_axes
 from shardwright.readers.tf import parsing
 from shardwright.readers.tf.ops import as_is
 from shardwright.readers.tf.parsing import Tensors
-from shardwright.readers.tf.roles import Roles
+from shardwright.readers.tf.roles import Roles, bounded
 from shardwright.readers.tf.transforms import Transform
+
+PaddedAxes = dict[str, tuple[int, ...]]
+_FIRST_AXIS = (0,)  # Of a value that a function padded itself, and gave a length.
 
 
 def can_prepare_batches(preparation: Preparation) -> bool:
@@ -28,72 +32,137 @@ def can_prepare_batches(preparation: Preparation) -> bool:
 
 
 def prepared_batch(preparation: Preparation, serialized: Any) -> Tensors:
-    return _finished(preparation, parsing.parse_batch(serialized, preparation.features, preparation.padded_shapes))
+    batch = parsing.parse_batch(serialized, preparation.features, preparation.padded_shapes)
+    return _finished(preparation, batch, _stored_axes(preparation))
 
 
 def prepared_record(preparation: Preparation, serialized: Any, position: Any) -> Tensors:
     """`position` numbers the record among all that any worker reads, and seeds the transforms."""
-    record = _transformed(preparation, parsing.parse_record(serialized, preparation.features), position)
-    for name, shape in preparation.padded_shapes.items():
-        # A transform may have dropped the feature, fixed its size, or made something else of it.
-        value = record.get(name)
-        if value is not None and not value.shape.is_fully_defined() and value.shape.is_compatible_with(shape):
-            record.update(parsing.padded(name, value, preparation.features[name], shape))
-    return _finished(preparation, record)
+    return _finished(preparation, *_padded_record(preparation, serialized, position))
 
 
 @as_is
 def untransformed_record(preparation: Preparation, serialized: Any) -> Tensors:
     """The schema says what is padded here. The tensors cannot, because every eager tensor has a static shape."""
-    record = parsing.parse_record(serialized, preparation.features)
+    asked = {name: feature for name, feature in preparation.features.items() if name not in preparation.unasked}
+    record, _ = parsing.parse_record(serialized, asked)
+    axes = _stored_axes(preparation)
     for name, shape in preparation.padded_shapes.items():
-        record.update(parsing.padded(name, record[name], preparation.features[name], shape))
-    return _with_pad_values(preparation, record)
+        record.update(parsing.padded(name, record[name], axes[name], shape))
+    return _with_pad_values(preparation, record, axes)
 
 
-def trace(preparation: Preparation) -> None:
+def trace(preparation: Preparation) -> PaddedAxes:
     """Build the graph for one record, and so raise whatever is wrong with it. Nothing is read."""
-    prepare = as_is(lambda position, serialized: prepared_record(preparation, serialized, position))
-    tf.data.Dataset.from_tensors("").enumerate().map(prepare)
+    found: PaddedAxes = {}
+
+    def prepare(position: Any, serialized: Any) -> Tensors:
+        record, axes = _padded_record(preparation, serialized, position)
+        found.update(axes)
+        return _finished(preparation, record, axes)
+
+    tf.data.Dataset.from_tensors("").enumerate().map(as_is(prepare))
+    return found
 
 
-def _transformed(preparation: Preparation, record: Tensors, position: Any) -> Tensors:
-    roles = Roles.of(preparation)
+def _stored_axes(preparation: Preparation) -> PaddedAxes:
+    return {name: preparation.variable_axes(name) for name in preparation.padded_shapes}
+
+
+def _padded_record(preparation: Preparation, serialized: Any, position: Any) -> tuple[Tensors, PaddedAxes]:
+    record, files = parsing.parse_record(serialized, preparation.features)
+    roles = Roles.of(preparation, files)
+    record = _transformed(preparation, record, position, roles)
+    padded_axes = {}
+    for name, value in list(record.items()):
+        if padding := _padding(preparation, name, value, roles):
+            padded_axes[name], shape = padding
+            record.update(parsing.padded(name, value, padded_axes[name], shape))
+    return record, padded_axes
+
+
+def _padding(preparation: Preparation, name: str, value: Any, roles: Roles) -> tuple[tuple[int, ...], Any] | None:
+    """The axes of a transformed value that vary, and the shape that it is padded to. None if it is not padded."""
+    if value.shape.is_fully_defined():
+        return None
+    stored = preparation.padded_shapes.get(name)
+    is_as_stored = stored is not None and value.shape.is_compatible_with(stored)
+    if is_as_stored and (name in preparation.pad_to or value.shape.rank is None):
+        return preparation.variable_axes(name), stored
+    if value.shape.rank is None:
+        return None
+    axes = variable_axes(tuple(value.shape))
+    if name in preparation.pad_to:
+        return axes, asked_shape(name, tuple(value.shape), preparation.pad_to[name])
+    if is_as_stored:  # A function may lose sight of a fixed size, and that must not change the companion.
+        axes = preparation.variable_axes(name)
+    shape = bounded(value, roles.longest.get(name))
+    return None if None in shape else (axes, shape)
+
+
+def _transformed(preparation: Preparation, record: Tensors, position: Any, roles: Roles) -> Tensors:
+    seen = {*roles.schema, *record}
     for index, transform in enumerate(preparation.transforms):
         key = hashing.salt(preparation.seed, f"transform {index}") >> 1  # An int64 holds 63 of its bits.
         seed = tf.stack([tf.constant(key, tf.int64), position])
         if isinstance(transform, Transform):
             record = transform.apply(record, seed, roles)
         else:
-            result = _user_result(transform, record, seed)
-            roles.forget_changed(record, result)
-            record = result
-    return record
+            record = _user_result(transform, record, seed, roles)
+        seen.update(record)
+    for name in (*preparation.pad_to, *preparation.pad_values, *preparation.kinds):
+        if name not in seen:
+            raise unknown("feature", name, sorted(seen))
+    unasked = {name for boxes in preparation.unasked for name in (boxes, *companions(boxes))}
+    return {name: value for name, value in record.items() if name not in unasked}
 
 
-def _user_result(transform: Callable[[Any, Any], Any], record: Tensors, seed: Any) -> Tensors:
-    # Inside tf.function, AutoGraph lets the user's code branch on tensors.
-    result = tf.function(lambda record, seed: transform(dict(record), seed))(record, seed)
+def _user_result(transform: Callable[[Any, Any], Any], record: Tensors, seed: Any, roles: Roles) -> Tensors:
+    def function(record: Tensors, seed: Any) -> Any:
+        return transform(dict(record), seed)
+
+    result = tf.function(function)(record, seed)  # Inside this, AutoGraph lets the user's code branch on tensors.
     if not isinstance(result, Mapping):
         raise UsageError(f"A transform must return the record as a dict; {transform!r} gave {type(result).__name__}.")
+    varying = [name for name, value in result.items() if not value.shape.is_fully_defined()]
+    if varying and roles.longest:
+        longest = _longest_results(tf.function(function), record, seed, roles)
+        roles.longest |= {name: longest[name] for name in varying if name in longest}
+    roles.forget_changed(record, result)
     return dict(result)
 
 
-def _with_pad_values(preparation: Preparation, tensors: Tensors) -> Tensors:
+def _longest_results(function: Any, record: Tensors, seed: Any, roles: Roles) -> dict[str, Shape]:
+    """The shapes that a user's function makes of a record at its longest, where TensorFlow can tell without running it.
+
+    So `tokens[:128]` is padded to 128. A value that turns out longer than this is an error, and is never cut.
+    """
+    specs = {name: tf.type_spec_from_value(value) for name, value in record.items()}
+    for name, value in record.items():
+        if name in roles.longest and value.shape.rank is not None:
+            specs[name] = tf.TensorSpec(bounded(value, roles.longest[name]), value.dtype)
+    try:
+        results = function.get_concrete_function(specs, tf.type_spec_from_value(seed)).structured_outputs
+    except Exception:  # It traced well for real records, and none of those need be longest in all at once.
+        return {}
+    return {name: tuple(value.shape) for name, value in results.items() if value.shape.is_fully_defined()}
+
+
+def _with_pad_values(preparation: Preparation, tensors: Tensors, axes: PaddedAxes) -> Tensors:
     """A record or a batch, with `pad_values` in place of the zeros that it was padded with."""
     filled = dict(tensors)
     types = {name: _type_of(tensor) for name, tensor in tensors.items()}
     for name, scalar in preparation.pad_scalars(types).items():
         preparation.require_static({name: types[name]})
-        is_real = real_elements(tensors, name, preparation.variable_axes(name))
+        is_real = real_elements(tensors, name, axes.get(name, _FIRST_AXIS))
         if is_real is not None:
             filled[name] = tf.where(is_real, tensors[name], tf.constant(scalar, tensors[name].dtype))
     return filled
 
 
-def _finished(preparation: Preparation, tensors: Tensors) -> Tensors:
+def _finished(preparation: Preparation, tensors: Tensors, axes: PaddedAxes) -> Tensors:
     """The tensors that reach the batch, checked to be static, and widened for a TPU."""
-    tensors = preparation.outputs.used(_with_pad_values(preparation, tensors))
+    tensors = preparation.outputs.used(_with_pad_values(preparation, tensors, axes))
     types = {name: _type_of(tensor) for name, tensor in tensors.items()}
     preparation.require_static(types)
     if not preparation.for_tpu:

@@ -1,118 +1,146 @@
-"""Which tensors of a record are pictures, what may be done to each, and how their axes lie.
+"""What the Reader knows of a record beyond its tensors, while the transforms are traced.
 
-A transform sees bare tensors. Where the schema or the user gave a feature's kind, its traits decide. Any other tensor
-is given the traits of an image or of a mask by its shape, dtype and name.
+A transform sees bare tensors. `Roles` starts with what the schema, the statistics and the user say of them, and each
+transform keeps that up to date as it changes a record. Nothing of it is in the graph.
 """
 
-import re
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardwright.errors import UsageError, unknown
-from shardwright.format.kinds import KINDS, Kind
-from shardwright.format.resemblance import channel_axes
+from shardwright.format.feature import Feature
+from shardwright.format.kinds import KINDS, Shape
+from shardwright.format.statistics import Statistics
+from shardwright.readers.meanings import Meaning, row_groups
 from shardwright.readers.preparation import Preparation
+from shardwright.readers.tf.jpeg import File
 
-PLANE_RANK = 2  # Height and width.
-PICTURE_RANK = 3  # Height, width and channels, with the channels first or last.
-_CHANNEL_COUNTS = (1, 2, 3, 4)  # An array may have two, as optical flow does, though no image file has.
-_MASK_NAME = re.compile(r"mask|seg|label", re.IGNORECASE)
-_IMAGE_TRAITS = KINDS["image"]
-_MASK_TRAITS = KINDS["mask"]
+SIGNAL_AXES, PLANE_AXES, VOLUME_AXES = 1, 2, 3
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the axes of a grid lie. If it has one beyond its `spatial_axes`, that holds channels.
+
+    `channels_first` is None where the shape leaves it open. Geometry then takes them to be last.
+    """
+
+    spatial_axes: int
+    channels_first: bool | None = False
+
+    def sides(self, shape: Sequence[Any]) -> tuple[Any, ...]:
+        """The spatial part of a shape."""
+        if self.channels_first:
+            return tuple(shape[-self.spatial_axes :])
+        return tuple(shape[: self.spatial_axes])
+
+    def channel_axis(self, rank: int) -> int | None:
+        if rank == self.spatial_axes:
+            return None
+        return 0 if self.channels_first else rank - 1
 
 
 @dataclass
 class Roles:
-    """What the Reader knows beyond the tensors. Transforms keep it up to date as they change a record.
+    """Each dict is by the name of a tensor, and holds only what is known.
 
     Attributes:
-        traits: Those of each feature that geometry moves, where the schema or the user says so.
-        channels_first: Each tensor's layout, where it is known.
-        smallest, largest: The bounds of a variable image's height and width in the split.
+        schema: That of the dataset.
+        unread: Its features that were not parsed.
+        masks: The arrays that the user says hold class ids, of however many spatial axes.
+        layouts: Those that were declared, or that an earlier transform settled.
+        smallest, largest: The bounds of a variable tensor's shape in the split.
+        longest: The shape that a variable tensor is padded to, unless the user gives another.
+        row_groups: For a list of boxes, the tensors that have a row for each box.
+        box_formats: Of the boxes that are no longer in the stored one.
+        rescaled: The tensors that the statistics no longer describe.
+        files: The image files that tensors are decoded from.
     """
 
-    traits: dict[str, Kind] = field(default_factory=dict)
-    channels_first: dict[str, bool] = field(default_factory=dict)
-    smallest: dict[str, Sequence[int]] = field(default_factory=dict)
-    largest: dict[str, Sequence[int]] = field(default_factory=dict)
+    schema: Mapping[str, Feature] = field(default_factory=dict)
+    unread: frozenset[str] = frozenset()
+    meanings: dict[str, Meaning] = field(default_factory=dict)
+    masks: set[str] = field(default_factory=set)
+    layouts: dict[str, Layout] = field(default_factory=dict)
+    smallest: dict[str, Shape] = field(default_factory=dict)
+    largest: dict[str, Shape] = field(default_factory=dict)
+    longest: dict[str, Shape] = field(default_factory=dict)
+    row_groups: dict[str, list[str]] = field(default_factory=dict)
+    box_formats: dict[str, str] = field(default_factory=dict)
+    rescaled: set[str] = field(default_factory=set)
+    files: Mapping[str, File] = field(default_factory=dict)
+    statistics: Statistics = field(default_factory=dict)
+    split_statistics: Mapping[str, Statistics] = field(default_factory=dict)
+    warned: set[str] = field(default_factory=set)
 
     @classmethod
-    def of(cls, preparation: Preparation) -> "Roles":
+    def of(cls, preparation: Preparation, files: Mapping[str, File]) -> "Roles":
         """The roles in a record that has just been parsed."""
-        roles = cls(dict.fromkeys(preparation.masks, _MASK_TRAITS))
+        schema, meanings = {**preparation.schema, **preparation.features}, preparation.meanings
+        roles = cls(
+            schema=schema,
+            unread=frozenset(schema.keys() - preparation.features.keys()),
+            meanings=meanings,
+            masks=set(preparation.masks),
+            row_groups=row_groups(schema, meanings, preparation.statistics),
+            files=files,
+            statistics=preparation.statistics,
+            split_statistics=preparation.split_statistics,
+            warned=preparation.warned,
+        )
+        for name, meaning in meanings.items():
+            if meaning.traits.spatial_axes:
+                roles.layouts[name] = Layout(meaning.traits.spatial_axes, meaning.channels_first)
         for name, feature in preparation.features.items():
-            if feature.traits.geometry is None:
-                continue
-            roles.traits.setdefault(name, feature.traits)
-            roles.channels_first[name] = False
             summary = preparation.statistics.get(name, {})
             if "min_shape" in summary:
-                roles.smallest[name] = summary["min_shape"][:PLANE_RANK]
-                roles.largest[name] = summary["max_shape"][:PLANE_RANK]
+                roles.smallest[name] = tuple(summary["min_shape"])
+                roles.largest[name] = tuple(summary["max_shape"])
+            if feature.variable_axes and not feature.traits.is_picture and feature.max_shape is not None:
+                roles.longest[name] = feature.max_shape
         return roles
+
+    def warn(self, text: str) -> None:
+        if text not in self.warned:
+            self.warned.add(text)
+            warnings.warn(text, stacklevel=2)
+
+    def reshape(self, name: str, change: Callable[[Shape], Shape]) -> None:
+        """Follow a change to a tensor's shape in all its bounds."""
+        for bounds in (self.smallest, self.largest, self.longest):
+            if name in bounds:
+                bounds[name] = change(bounds[name])
 
     def forget_changed(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
         """Drop what may not hold after a user's function, which can resize anything and move any axis."""
         self.smallest.clear()
         for name in before.keys() & after.keys():
-            if after[name].shape != before[name].shape:
-                self.channels_first.pop(name, None)
+            old, new = before[name].shape, after[name].shape
+            if new == old:
+                continue
+            layout = self.layouts.get(name)
+            if layout and (layout.spatial_axes == PLANE_AXES or new.rank != old.rank):
+                del self.layouts[name]
+            if new.rank != old.rank:
+                self.largest.pop(name, None)
 
-    def layout(self, name: str, tensor: Any) -> bool | None:
-        """Whether the channels come first; None if the shape leaves it open."""
-        if tensor.shape.rank != PICTURE_RANK:
-            return False
-        if name in self.channels_first:
-            return self.channels_first[name]
-        axes = channel_axes(tensor.shape, _CHANNEL_COUNTS)
-        if len(axes) != 1:
-            return None
-        return axes[0] == 0
+    def mark_as_boxes(self, name: str) -> None:
+        self.meanings[name] = Meaning(KINDS["boxes"])
+        self.row_groups = row_groups(self.schema, self.meanings, self.statistics)
 
-    def size(self, name: str, tensor: Any) -> tuple[int | None, int | None]:
-        """A picture's height and width, where they are static."""
-        if self.layout(name, tensor):
-            return tensor.shape[1], tensor.shape[2]
-        return tensor.shape[0], tensor.shape[1]
-
-    def picture_traits(self, record: Mapping[str, Any], features: Sequence[str] | None) -> dict[str, Kind]:
-        """The traits of each picture of a record, or of just `features`."""
-        if features is None:
-            features = self._picture_names(record)
-        for name in features:
-            if name not in record:
-                raise unknown("feature", name, record)
-            if not _could_be_picture(record[name]):
-                raise UsageError(f"Feature {name!r} has the shape {record[name].shape}, which is no image's.")
-        return {name: self.traits.get(name) or _guessed_traits(name, record) for name in features}
-
-    def _picture_names(self, record: Mapping[str, Any]) -> list[str]:
-        candidates = {name: tensor for name, tensor in record.items() if _could_be_picture(tensor)}
-        if not candidates:
-            raise UsageError(f"No feature is an image, or an array of 2 or 3 axes, among {', '.join(record)}.")
-        sure = [name for name, tensor in candidates.items() if tensor.shape.rank == PICTURE_RANK or name in self.traits]
-        if not sure:
-            return list(candidates)
-        # Beside a sure picture, an array of two axes is one only if it lines up with it.
-        sizes = {self.size(name, candidates[name]) for name in sure}
-        return [
-            name
-            for name, tensor in candidates.items()
-            if name in sure or (tensor.shape.is_fully_defined() and self.size(name, tensor) in sizes)
-        ]
+    def coordinates(self, record: Mapping[str, Any]) -> dict[str, str]:
+        """The tensors that are boxes or points, each with "box" or "point"."""
+        return {
+            name: meaning.traits.coordinates
+            for name, meaning in self.meanings.items()
+            if meaning.traits.coordinates and name in record
+        }
 
 
-def _could_be_picture(tensor: Any) -> bool:
-    return tensor.shape.rank in (PLANE_RANK, PICTURE_RANK) and (tensor.dtype.is_numeric or tensor.dtype.is_bool)
-
-
-def _guessed_traits(name: str, record: Mapping[str, Any]) -> Kind:
-    tensor = record[name]
-    if tensor.dtype.is_bool:
-        return _MASK_TRAITS
-    has_image = any(_could_be_picture(other) and other.shape.rank == PICTURE_RANK for other in record.values())
-    is_plane_beside_image = tensor.shape.rank == PLANE_RANK and has_image
-    if tensor.dtype.is_integer and (is_plane_beside_image or _MASK_NAME.search(name)):
-        return _MASK_TRAITS
-    return _IMAGE_TRAITS
+def bounded(tensor: Any, bounds: Shape | None) -> Shape:
+    """A tensor's shape, with the sizes of `bounds` where it varies."""
+    shape = tuple(tensor.shape)
+    if bounds is None or len(bounds) != len(shape):
+        return shape
+    return tuple(bound if size is None else size for size, bound in zip(shape, bounds, strict=True))

@@ -12,6 +12,7 @@ _SMALLEST_SIDE = 8
 _COORDINATE_NAME = re.compile(r"box|point|landmark|joint|kps|kpt", re.IGNORECASE)
 # A "masked_image" or an "unlabeled_image" is the image, while a bare "labeled" may be its mask.
 _MASK_NAME = re.compile(r"mask(?!ed.)|seg(?!mented.)|(?<!un)label(?!l?ed.)", re.IGNORECASE)
+_PLAIN_MASK_NAME = re.compile(r"(mask|label|seg|segmentation)s?\d*$", re.IGNORECASE)
 _IMAGE_NAME = re.compile(r"(.*/)?(image|img)s?", re.IGNORECASE)
 
 
@@ -53,6 +54,11 @@ def looks_like_picture(feature: Feature) -> bool:
 
 def has_mask_name(name: str) -> bool:
     return _MASK_NAME.search(name) is not None and _IMAGE_NAME.fullmatch(name) is None
+
+
+def has_plain_mask_name(name: str) -> bool:
+    """Whether a name ends in the very word, and so leaves no doubt."""
+    return _PLAIN_MASK_NAME.search(name) is not None
 
 
 def looks_like_coordinates(name: str, dtype: str, shape: Shape) -> str | None:

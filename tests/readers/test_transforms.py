@@ -84,3 +84,92 @@ def test_a_user_s_function_may_branch_and_make_the_inputs():
 
     from_dicts([{"n": 1}, {"n": 2}])
     assert sorted(read(doubled, count=2, inputs="made")) == [1, 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_mask"),
+    [
+        *((name, False) for name in ("unlabeled_images", "masked_image", "labelledScan", "segmentation/image")),
+        *((name, True) for name in ("mask", "semseg", "labelIds", "image_mask", "label_image", "segmented")),
+    ],
+)
+def test_a_name_makes_a_mask_only_if_it_says_that_the_array_is_one(name, is_mask):
+    scaled = T.Normalize()({"other": noise(4, 5, 3), name: noise(4, 5, 1)}, tf.constant([0, 0]))
+    assert (scaled[name].dtype == tf.uint8) == is_mask
+
+
+def test_a_lone_picture_with_a_mask_s_name_gives_a_warning_whose_advice_scales_it():
+    from_dicts([{"segway": noise(4, 5, 3)}])
+    with pytest.warns(UserWarning, match=r"kinds=\{'segway': 'image'\}"):
+        assert read(T.Normalize())["segway"].dtype == np.uint8
+    assert read(T.Normalize(), kinds={"segway": "image"})["segway"].dtype == np.float32
+
+
+def test_normalize_sends_a_mean_in_stored_units_to_standardize():
+    record, seed = {"ct": np.int16([[-260, 40], [340, 640]])}, tf.constant([0, 0])
+    for moments in ({"mean": 40, "std": 300}, {"mean": [40]}, {"std": 300}):
+        with pytest.raises(sw.UsageError, match=r"Standardize\(mean="):
+            T.Normalize(**moments)(record, seed)
+    assert T.Standardize(mean=40, std=300)(record, seed)["ct"].numpy().tolist() == [[-1, 0], [1, 2]]
+
+
+def test_standardize_scales_every_split_as_train_by_channel():
+    rng = np.random.default_rng(0)
+    train = np.int16(rng.normal([40, -900], [300, 7], (6, 3, 4, 5, 2)))
+    times = 1_700_000_000 + np.arange(6)
+    schema = sw.Schema({"ct": sw.Feature("int16", train.shape[1:], kind="volume")}, partial=True)
+    for split, shift in (("train", 0), ("val", 100)):
+        records = [{"ct": ct + shift, "mask": ct[..., 0], "t": t} for ct, t in zip(train, times, strict=True)]
+        convert(sw.Records(records), split=split, schema=schema)
+    transforms = [T.ChannelsFirst(), T.Standardize(), T.Standardize(features="t")]
+    (batch,) = batches(sw.Reader("out", "val", batch_size=6, training=False, transforms=transforms).dataset())
+    expected = (train + 100 - train.mean(axis=(0, 1, 2, 3))) / train.std(axis=(0, 1, 2, 3))
+    np.testing.assert_allclose(np.moveaxis(batch["ct"], 1, -1), expected, atol=1e-4)
+    np.testing.assert_allclose(batch["t"], (times - times.mean()) / times.std(), atol=1e-5)
+    assert_same(batch["mask"], train[..., 0])
+    with pytest.raises(sw.UsageError, match="scaled already"):
+        sw.Reader("out", "val", batch_size=6, training=False, transforms=[T.Normalize(), T.Standardize()]).dataset()
+
+
+def sentences(**options):
+    from_dicts([{"tokens": np.arange(1, n + 1), "tags": np.arange(n) % 3} for n in (2, 9)])
+    return batches(sw.Reader("out", batch_size=2, training=False, **options).dataset())[0]
+
+
+def test_truncated_sequences_are_padded_to_their_new_length_also_as_one_hot_rows():
+    transforms = [T.Truncate(4), T.OneHot(3, features="tags")]
+    x, y, weights = sentences(transforms=transforms, inputs=("tokens", "tokens__length"), targets="tags")
+    assert [part.tolist() for part in x] == [[[1, 2, 0, 0], [1, 2, 3, 4]], [2, 4]]
+    assert_same(y, np.eye(4, 3, dtype=np.float32)[[[0, 1, 3, 3], [0, 1, 2, 0]]])
+    np.testing.assert_allclose(weights, np.array([[1, 1, 0, 0], [1, 1, 1, 1]]) * 8 / 6)
+
+
+def test_a_function_may_shorten_lengthen_and_make_sequences():
+    class Shift:
+        def apply(self, tokens):
+            return {"tokens": tokens[:3], "tags": tf.concat([[7], tokens], 0), "odd": tokens[tokens % 2 == 1]}
+
+        def __call__(self, record, seed):
+            return self.apply(record["tokens"])
+
+    options = {"transforms": Shift(), "pad_to": {"odd": 6}, "pad_value": {"odd": -1}}
+    x, y, weights = sentences(inputs=["tokens", "tags", "odd__length"], targets="odd", **options)
+    assert (x["tokens"].tolist(), x["tags"].shape) == ([[1, 2, 0], [1, 2, 3]], (2, 10))
+    assert (y.tolist(), x["odd__length"].tolist()) == ([[1, -1, -1, -1, -1, -1], [1, 3, 5, 7, 9, -1]], [1, 5])
+    assert np.count_nonzero(weights, axis=1).ravel().tolist() == [1, 5]
+    with pytest.raises(sw.UsageError, match=r"pad_to=\{'odd': N\}"):
+        read(Shift())
+    with pytest.raises(sw.UsageError, match="Did you mean 'odd'"):
+        read(Shift(), pad_to={"od": 6})
+
+
+def test_one_hot_counts_the_class_names_and_gives_a_gap_no_class():
+    label = sw.Feature("int64", classes=["a", "b", "c"], optional=True)
+    mask = np.uint8([[[0], [2]], [[1], [1]]])
+    from_dicts([{"y": 1, "mask": mask}, {"mask": mask}], schema=sw.Schema({"y": label}, partial=True))
+    options = {"batch_size": 2, "training": False, "masks": ["mask"]}
+    (batch,) = batches(sw.Reader("out", transforms=[T.OneHot(), T.OneHot(3, features="mask")], **options).dataset())
+    assert batch["y"].tolist() == [[0, 1, 0], [0, 0, 0]]
+    assert_same(batch["mask"][0], np.eye(3, dtype=np.float32)[mask[..., 0]])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="holds the id"):
+        T.OneHot(2, features="y")({"y": 2}, tf.constant([0, 0]))

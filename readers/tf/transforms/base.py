@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from shardwright.errors import unknown
 from shardwright.readers.outputs import names_in
 from shardwright.readers.preparation import BuiltIn
 from shardwright.readers.tf.roles import Roles
@@ -30,6 +31,14 @@ class Transform(BuiltIn, ABC):
     def apply(self, record: Record, seed: Any, roles: Roles) -> Record:
         """The changed record. What the transform learns or changes about its tensors goes into `roles`."""
 
+    def _named(self, record: Record) -> list[str]:
+        """`features`, which must all be in the record."""
+        for name in self.features or ():
+            if name not in record:
+                raise unknown("feature", name, record)
+        return list(self.features or ())
+
     def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items() if value is not None)
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        settings = ", ".join(f"{name}={value!r}" for name, value in public.items() if value is not None)
         return f"{type(self).__name__}({settings})"

@@ -1,19 +1,25 @@
-"""Transforms that move a picture's channel axis."""
+"""Transforms that move a grid's channel axis."""
 
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
-from shardwright.readers.tf.roles import PLANE_RANK, Roles
+from shardwright.format.kinds import Shape
+from shardwright.readers.tf import grids
+from shardwright.readers.tf.roles import Layout, Roles
 from shardwright.readers.tf.transforms.base import Record, Transform
 
 
-def channels_to_front(pixels: Any) -> Any:
-    return tf.transpose(pixels, [2, 0, 1])
+def rolled(shape: Shape, *, to_front: bool) -> Shape:
+    """A shape with its last axis first, or its first axis last."""
+    if to_front:
+        return (shape[-1], *shape[:-1])
+    return (*shape[1:], shape[0])
 
 
-def channels_to_back(pixels: Any) -> Any:
-    return tf.transpose(pixels, [1, 2, 0])
+def channels_moved(values: Any, *, to_front: bool) -> Any:
+    return tf.transpose(values, rolled(tuple(range(values.shape.rank)), to_front=to_front))
 
 
 class _Channels(Transform):
@@ -21,24 +27,28 @@ class _Channels(Transform):
 
     def apply(self, record: Record, seed: Any, roles: Roles) -> Record:
         changed = dict(record)
-        for name, traits in roles.picture_traits(record, self.features).items():
-            pixels = record[name]
-            if pixels.shape.rank == PLANE_RANK:
-                if not traits.holds_ids:  # A sparse loss takes ids with no channel.
-                    changed[name] = tf.expand_dims(pixels, 0 if self._first else -1)
-            elif roles.layout(name, pixels) != self._first:
-                changed[name] = channels_to_front(pixels) if self._first else channels_to_back(pixels)
-            roles.channels_first[name] = self._first
+        found = grids.find(record, roles, self.features)
+        grids.require_some(found, record)
+        for name, grid in found.items():
+            values = record[name]
+            if values.shape.rank == grid.layout.spatial_axes:
+                if not grid.holds_ids:  # A sparse loss takes ids with no channel.
+                    changed[name] = tf.expand_dims(values, 0 if self._first else -1)
+                    roles.reshape(name, lambda shape: (1, *shape) if self._first else (*shape, 1))
+            elif grid.layout.channels_first != self._first:
+                changed[name] = channels_moved(values, to_front=self._first)
+                roles.reshape(name, partial(rolled, to_front=self._first))
+            roles.layouts[name] = Layout(grid.layout.spatial_axes, self._first)
         return changed
 
 
 class ChannelsLast(_Channels):
-    """To height x width x channels. An image that plainly is so already stays; one of two axes gains a channel."""
+    """To height x width x channels. An image that plainly is so already stays; one with no channel gains one."""
 
     _first = False
 
 
 class ChannelsFirst(_Channels):
-    """To channels x height x width. An image that plainly is so already stays; one of two axes gains a channel."""
+    """To channels x height x width. An image that plainly is so already stays; one with no channel gains one."""
 
     _first = True

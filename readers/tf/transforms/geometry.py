@@ -1,108 +1,60 @@
-"""Resizes, crops and flips. Each applies alike to all images and masks of a record, or to `features`.
+"""Resizes, crops and flips. `moving.py` says what they apply to."""
 
-Every picture is brought to height x width x channels, moved, and put back in its own layout. Where one picture is a
-whole multiple of another in size, as in super-resolution, that multiple is its *scale*. Sizes and corners are worked
-out for the smallest picture, and multiplied by each one's scale.
-"""
-
+import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from shardwright.errors import UsageError, unknown
-from shardwright.format.kinds import Kind
-from shardwright.readers.tf.roles import PLANE_RANK, Roles
-from shardwright.readers.tf.transforms.base import Names, Record, Transform
-from shardwright.readers.tf.transforms.channels import channels_to_back, channels_to_front
+from shardwright.readers.tf import resampling
+from shardwright.readers.tf.coordinates import Motion
+from shardwright.readers.tf.grids import Grid
+from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, VOLUME_AXES, Roles
+from shardwright.readers.tf.transforms.base import Names, Record
+from shardwright.readers.tf.transforms.moving import Geometry, Moving
 
-_METHODS = ("bicubic", "bilinear", "nearest", "area", "lanczos3", "lanczos5")
-_UNSCALED = (1, 1)
 _FLIP_CHANCE = 0.5
+_ATTEMPTS = 10  # As torchvision makes, to find a window that fits.
 
 
-@dataclass(frozen=True)
-class _Picture:
-    """An image or mask as height x width x channels, `scale` times the size of the smallest of its record."""
-
-    name: str
-    pixels: Any
-    traits: Kind
-    scale: tuple[int, int]
-
-
-class _Geometry(Transform):
-    def apply(self, record: Record, seed: Any, roles: Roles) -> Record:
-        traits = roles.picture_traits(record, self.features)
-        for name in traits:  # A crop can give a shape that tells the layout differently, so it is settled here.
-            roles.channels_first[name] = bool(roles.layout(name, record[name]))
-        scales = _scales({name: _size_for_scale(name, record[name], roles) for name in traits})
-        pictures = [
-            _Picture(name, _as_picture(record[name], roles.channels_first[name]), traits[name], scales[name])
-            for name in traits
-        ]
-        changed = dict(record)
-        for name, pixels in zip(traits, self._moved(pictures, seed, roles), strict=True):
-            changed[name] = _laid_out_like(record[name], pixels, roles.channels_first[name])
-        return changed
-
-    @abstractmethod
-    def _moved(self, pictures: list[_Picture], seed: Any, roles: Roles) -> list[Any]:
-        """The new pixels of each picture."""
-
-
-def _as_picture(tensor: Any, channels_first: bool) -> Any:
-    if tensor.shape.rank == PLANE_RANK:
-        return tensor[..., tf.newaxis]
-    if channels_first:
-        return channels_to_back(tensor)
-    return tensor
-
-
-def _laid_out_like(original: Any, pixels: Any, channels_first: bool) -> Any:
-    if original.shape.rank == PLANE_RANK:
-        return pixels[..., 0]
-    if channels_first:
-        return channels_to_front(pixels)
-    return pixels
-
-
-def _size_for_scale(name: str, tensor: Any, roles: Roles) -> Sequence[int | None] | None:
-    """A picture's static size or, where that varies, its largest in the split."""
-    size = roles.size(name, tensor)
-    if None in size:
-        return roles.largest.get(name)
-    return size
-
-
-def _scales(sizes: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
-    scales = dict.fromkeys(sizes, _UNSCALED)
-    if not all(size and all(size) for size in sizes.values()):
-        return scales
-    least_height, least_width = min(sizes.values(), key=lambda size: size[0] * size[1])
-    for name, (height, width) in sizes.items():
-        if height % least_height == 0 and width % least_width == 0:
-            scales[name] = (height // least_height, width // least_width)
-    return scales
-
-
-class _Sized(_Geometry):
-    """A transform that gives the smallest picture the static `size`."""
+class _Sized(Geometry):
+    """A transform that gives the smallest grid the static `size`. One number stands for all spatial axes."""
 
     def __init__(self, size: int | Sequence[int], *, features: Names = None) -> None:
         super().__init__(features=features)
-        sides = tuple(size) if isinstance(size, Sequence) else (size, size)
-        if len(sides) != PLANE_RANK or not all(hasattr(side, "__index__") and side > 0 for side in sides):
-            raise UsageError(f"A size is a number of pixels or (height, width), not {size!r}.")
-        self.size = (int(sides[0]), int(sides[1]))
+        self._is_one_number = not isinstance(size, Sequence)
+        sides = tuple(size) if isinstance(size, Sequence) else (size,) * PLANE_AXES
+        are_sizes = all(hasattr(side, "__index__") and side > 0 for side in sides)
+        if not (SIGNAL_AXES <= len(sides) <= VOLUME_AXES and are_sizes):
+            raise UsageError(f"A size is a number, (height, width), (depth, height, width) or (length,), not {size!r}.")
+        self.size = tuple(map(int, sides))
 
-    def _size_of(self, picture: _Picture) -> list[int]:
-        return [self.size[0] * picture.scale[0], self.size[1] * picture.scale[1]]
+    def _asked_axes(self) -> int | None:
+        return None if self._is_one_number else len(self.size)
 
-    def _with_static_shape(self, picture: _Picture, pixels: Any) -> Any:
-        return tf.ensure_shape(pixels, [*self._size_of(picture), picture.pixels.shape[-1]])
+    def _unit_size(self, axes: int) -> tuple[int, ...]:
+        return self.size[:1] * axes if self._is_one_number else self.size
+
+    def _size_of(self, moving: Moving) -> list[int]:
+        return [side * scale for side, scale in zip(self._unit_size(len(moving.scale)), moving.scale, strict=True)]
+
+    def _with_static_shape(self, moving: Moving, values: Any) -> Any:
+        shape = moving.values.shape
+        return tf.ensure_shape(values, [*shape[: moving.first_axis], *self._size_of(moving), shape[-1]])
+
+    def _resized(self, moving: Moving, values: Any, method: str, *, antialias: bool) -> Any:
+        if moving.holds_ids:
+            method = "nearest"
+        values = resampling.resized(values, self._size_of(moving), method, antialias=antialias)
+        return self._with_static_shape(moving, values)
+
+
+def _method(name: str) -> str:
+    if name not in resampling.METHODS:
+        raise unknown("resize method", name, resampling.METHODS)
+    return name
 
 
 class Resize(_Sized):
@@ -110,76 +62,96 @@ class Resize(_Sized):
 
     def __init__(self, size: int | Sequence[int], method: str = "bicubic", *, features: Names = None) -> None:
         super().__init__(size, features=features)
-        if method not in _METHODS:
-            raise unknown("resize method", method, _METHODS)
-        self.method = method
+        self.method = _method(method)
 
-    def _moved(self, pictures: list[_Picture], seed: Any, roles: Roles) -> list[Any]:
-        return [self._with_static_shape(picture, self._resized(picture)) for picture in pictures]
-
-    def _resized(self, picture: _Picture) -> Any:
-        if picture.traits.geometry == "nearest" or self.method == "nearest":
-            return _nearest(picture.pixels, self._size_of(picture))
-        return _interpolated(picture.pixels, self._size_of(picture), self.method)
-
-
-def _nearest(pixels: Any, size: Sequence[int]) -> Any:
-    """By index, because TensorFlow's own op lacks some dtypes."""
-    for axis, new in enumerate(size):
-        old = tf.shape(pixels, tf.int64)[axis]
-        # The centre of new pixel i lies at (i + 1/2) * old / new. Doubling keeps that in integers.
-        doubled_centres = 2 * tf.range(new, dtype=tf.int64) + 1
-        pixels = tf.gather(pixels, doubled_centres * old // (2 * new), axis=axis)
-    return pixels
+    def _moved(self, movings: list[Moving], seed: Any) -> list[tuple[Any, Motion]]:
+        return [
+            (
+                self._resized(moving, moving.values, self.method, antialias=True),
+                Motion(old=moving.sides(), new=self._size_of(moving)),
+            )
+            for moving in movings
+        ]
 
 
-def _interpolated(pixels: Any, size: Sequence[int], method: str) -> Any:
-    floats = tf.cast(pixels, tf.float32)
-    resized = tf.image.resize(floats, size, method, antialias=True)
-    resized = tf.clip_by_value(resized, tf.reduce_min(floats), tf.reduce_max(floats))
-    if pixels.dtype.is_integer:
-        return tf.saturate_cast(tf.round(resized), pixels.dtype)
-    return tf.cast(resized, pixels.dtype)
+def _opened(moving: Moving) -> tuple[Any, Callable[[Any, Any], Any]]:
+    """A grid's sides, and a function of a window's corner and size that gives its values."""
+
+    def window(corner: Any, size: Any) -> Any:
+        around = [[moving.first_axis, 1]]  # The axes before those that are cropped, and the channels, stay whole.
+        return tf.slice(moving.values, tf.pad(corner, around), tf.pad(size, around, constant_values=-1))
+
+    if moving.file is None:
+        return moving.sides(), window
+    return moving.file.opened()
 
 
-class _Crop(_Sized):
-    def _moved(self, pictures: list[_Picture], seed: Any, roles: Roles) -> list[Any]:
-        for picture in pictures:
-            self._require_large_enough(picture, roles)
-        corner = self._corner(self._room(pictures), seed)
-        return [self._cropped(picture, corner) for picture in pictures]
+class _Window(_Sized):
+    """Takes one window from all grids."""
+
+    _drops_boxes = True
+
+    def _moved(self, movings: list[Moving], seed: Any) -> list[tuple[Any, Motion]]:
+        opened = [_opened(moving) for moving in movings]
+        least = self._least_size(len(movings[0].scale))
+        corner, size = self._window(self._common_sides(movings, [sides for sides, _ in opened], least), seed)
+        results = []
+        for moving, (_, window) in zip(movings, opened, strict=True):
+            own_corner, own_size = corner * moving.scale, size * moving.scale
+            values = window(own_corner, own_size)
+            results.append(self._finished(moving, values, Motion(corner=own_corner, old=own_size, new=own_size)))
+        return results
+
+    @abstractmethod
+    def _least_size(self, axes: int) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def _window(self, sides: Any, seed: Any) -> tuple[Any, Any]:
+        """The corner and the size of the window in the smallest grid."""
+
+    @abstractmethod
+    def _finished(self, moving: Moving, values: Any, motion: Motion) -> tuple[Any, Motion]: ...
+
+    def _common_sides(self, movings: list[Moving], sides: list[Any], least: tuple[int, ...]) -> Any:
+        """Those of the smallest grid. Grids that are too small or do not line up fail as early as their shapes tell."""
+        for moving in movings:
+            needed = [side * scale for side, scale in zip(least, moving.scale, strict=True)]
+            if any(side is not None and side < need for side, need in zip(moving.least, needed, strict=True)):
+                raise UsageError(
+                    f"{type(self).__name__} needs {needed} pixels of {moving.name!r}, which can be as small as "
+                    f"{list(moving.least)}. Put a Resize before it, or crop less."
+                )
+        message = f"To be cropped, {[moving.name for moving in movings]} must line up and be large enough "
+        message += "(or pass features=):"
+        static: list[Any] = [moving.static_sides for moving in movings]
+        if not any(None in size for size in static):
+            units = {
+                tuple(side // scale for side, scale in zip(size, moving.scale, strict=True))
+                for size, moving in zip(static, movings, strict=True)
+            }
+            if len(units) > 1:
+                raise UsageError(f"{message} their shapes are {[moving.values.shape.as_list() for moving in movings]}.")
+            return tf.constant(units.pop())
+        sides = [size // moving.scale for size, moving in zip(sides, movings, strict=True)]
+        fits = tf.reduce_all([sides[0] >= least, *(size == sides[0] for size in sides[1:])])
+        with tf.control_dependencies([tf.debugging.Assert(fits, [message, *sides])]):
+            return tf.identity(sides[0])
+
+
+class _Crop(_Window):
+    def _least_size(self, axes: int) -> tuple[int, ...]:
+        return self._unit_size(axes)
+
+    def _window(self, sides: Any, seed: Any) -> tuple[Any, Any]:
+        size = tf.constant(self._unit_size(sides.shape[0]))
+        return self._corner(sides - size, seed), size
 
     @abstractmethod
     def _corner(self, room: Any, seed: Any) -> Any:
-        """The crop's top and left, each from 0 to its entry in `room`."""
+        """The start of the crop along each axis, from 0 to its entry in `room`."""
 
-    def _require_large_enough(self, picture: _Picture, roles: Roles) -> None:
-        least, needed = picture.pixels.shape[:PLANE_RANK].as_list(), self._size_of(picture)
-        if None in least:
-            least = list(roles.smallest.get(picture.name, least))
-        if any(side is not None and side < need for side, need in zip(least, needed, strict=True)):
-            raise UsageError(
-                f"{type(self).__name__} needs {needed} pixels of {picture.name!r}, which can be as small as {least}. "
-                "Put a Resize before it, or crop less."
-            )
-
-    def _room(self, pictures: list[_Picture]) -> Any:
-        """How far the crop can move down and right. Pictures that do not line up fail as early as their shapes tell."""
-        sizes = [tf.shape(picture.pixels)[:PLANE_RANK] // picture.scale for picture in pictures]
-        room = sizes[0] - self.size
-        fits = tf.reduce_all([size == sizes[0] for size in sizes]) & tf.reduce_all(room >= 0)
-        names = [picture.name for picture in pictures]
-        message = f"To be cropped, {names} must line up and be large enough (or pass features=):"
-        known_to_fit = tf.get_static_value(fits)
-        if known_to_fit is not None and not known_to_fit:
-            shapes = [picture.pixels.shape.as_list() for picture in pictures]
-            raise UsageError(f"{message} their shapes are {shapes}.")
-        with tf.control_dependencies([tf.debugging.Assert(fits, [message, *sizes])]):
-            return tf.identity(room)
-
-    def _cropped(self, picture: _Picture, corner: Any) -> Any:
-        begin = tf.pad(corner * picture.scale, [[0, 1]])  # Top, left, and channel 0.
-        return self._with_static_shape(picture, tf.slice(picture.pixels, begin, [*self._size_of(picture), -1]))
+    def _finished(self, moving: Moving, values: Any, motion: Motion) -> tuple[Any, Motion]:
+        return self._with_static_shape(moving, values), motion
 
 
 class CenterCrop(_Crop):
@@ -192,19 +164,155 @@ class CenterCrop(_Crop):
 class RandomCrop(_Crop):
     """Take one random window from all images of a record."""
 
+    _is_random = True
+
     def _corner(self, room: Any, seed: Any) -> Any:
-        return tf.random.stateless_uniform([PLANE_RANK], seed, 0, tf.int32.max, tf.int32) % (room + 1)
+        return tf.random.stateless_uniform(room.shape, seed, 0, tf.int32.max, tf.int32) % (room + 1)
 
 
-class RandomFlip(_Geometry):
-    """Mirror half of the records, with all their images alike."""
+def _interval(name: str, given: Any, most: float) -> tuple[float, float]:
+    is_pair = isinstance(given, Sequence) and len(given) == 2 and all(isinstance(end, int | float) for end in given)
+    if not (is_pair and 0 < given[0] <= given[1] <= most and math.isfinite(given[1])):
+        limit = "" if math.isinf(most) else f" and up to {most}"
+        raise UsageError(f"{name} is (least, greatest), both above 0{limit}, not {given!r}.")
+    return float(given[0]), float(given[1])
 
-    def __init__(self, *, horizontal: bool = True, vertical: bool = False, features: Names = None) -> None:
+
+class RandomResizedCrop(_Window):
+    """Take a random window, and resize it to `size`, in the same dtype. The window is drawn as torchvision draws it.
+
+    Args:
+        scale: The least and greatest share of the image's area.
+        ratio: The least and greatest width over height.
+        antialias: Whether to smooth an image that shrinks, which is slower.
+    """
+
+    _is_random = True
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        *,
+        scale: tuple[float, float] = (0.08, 1.0),
+        ratio: tuple[float, float] = (3 / 4, 4 / 3),
+        method: str = "bilinear",
+        antialias: bool = False,
+        features: Names = None,
+    ) -> None:
+        super().__init__(size, features=features)
+        if len(self.size) != PLANE_AXES:
+            raise UsageError(f"RandomResizedCrop takes a number of pixels or (height, width), not {size!r}.")
+        self.scale = _interval("scale", scale, 1)
+        self.ratio = _interval("ratio", ratio, math.inf)
+        self.method = _method(method)
+        self.antialias = antialias
+
+    def _asked_axes(self) -> int:
+        return PLANE_AXES
+
+    def _least_size(self, axes: int) -> tuple[int, ...]:
+        return (1,) * axes
+
+    def _window(self, sides: Any, seed: Any) -> tuple[Any, Any]:
+        """The first of some drawn sizes that fits, or else the largest of an allowed ratio."""
+        whole = tf.cast(sides, tf.float32)
+        draws = tf.random.stateless_uniform([_ATTEMPTS + 1, 2], seed)
+        shares, ratios = tf.split(draws[:-1], 2, axis=1)
+        areas = (self.scale[0] + shares * (self.scale[1] - self.scale[0])) * tf.reduce_prod(whole)
+        ratios = self.ratio[0] * (self.ratio[1] / self.ratio[0]) ** ratios  # Uniform in the logarithm.
+        largest = tf.minimum(whole, whole[::-1] * [1 / self.ratio[0], self.ratio[1]])
+        sizes = tf.concat([tf.sqrt(areas * ratios ** [-1.0, 1.0]), [largest]], axis=0)
+        sizes = tf.maximum(tf.round(sizes), 1)
+        size = sizes[tf.where(tf.reduce_all(sizes <= whole, axis=1))[0, 0]]
+        room = whole - size
+        corner = tf.minimum(draws[-1] * (room + 1), room)
+        return tf.cast(corner, tf.int32), tf.cast(size, tf.int32)
+
+    def _finished(self, moving: Moving, values: Any, motion: Motion) -> tuple[Any, Motion]:
+        values = tf.ensure_shape(values, [*moving.values.shape[: moving.first_axis], None, None, None])
+        resized = self._resized(moving, values, self.method, antialias=self.antialias)
+        return resized, Motion(corner=motion.corner, old=motion.old, new=self._size_of(moving))
+
+
+class RandomFlip(Geometry):
+    """Mirror half of the records along each chosen axis, with all their images alike. A signal's is `horizontal`.
+
+    Args:
+        swap: By the name of some points, the pairs of them that are each other's mirror image, such as the eyes.
+    """
+
+    _is_random = True
+
+    def __init__(
+        self,
+        *,
+        horizontal: bool = True,
+        vertical: bool = False,
+        depth: bool = False,
+        swap: Mapping[str, Sequence[tuple[int, int]]] | None = None,
+        features: Names = None,
+    ) -> None:
         super().__init__(features=features)
+        if not isinstance(swap, Mapping | None):
+            raise UsageError(f"swap is a dict of pairs, such as {{'points': [(1, 2), (3, 4)]}}, not {swap!r}.")
         self.horizontal = horizontal
         self.vertical = vertical
+        self.depth = depth
+        self.swap = swap
 
-    def _moved(self, pictures: list[_Picture], seed: Any, roles: Roles) -> list[Any]:
-        is_drawn = tf.random.stateless_uniform([PLANE_RANK], seed) < _FLIP_CHANCE
-        axes = tf.where(is_drawn & [self.vertical, self.horizontal])[:, 0]
-        return [tf.ensure_shape(tf.reverse(picture.pixels, axes), picture.pixels.shape) for picture in pictures]
+    def _asked_axes(self) -> int | None:
+        if self.depth:
+            return VOLUME_AXES
+        return PLANE_AXES if self.vertical else None
+
+    def _axis_count(self, chosen: Mapping[str, Grid]) -> int:
+        axes = super()._axis_count(chosen)
+        return axes if self.depth else min(axes, PLANE_AXES)
+
+    def _moved(self, movings: list[Moving], seed: Any) -> list[tuple[Any, Motion]]:
+        # The draws are for the height, the width and the depth, in that order, whichever of them a grid has.
+        is_drawn = tf.random.stateless_uniform([VOLUME_AXES], seed) < _FLIP_CHANCE
+        is_drawn &= [self.vertical, self.horizontal, self.depth]
+        mirrored = tf.gather(is_drawn, [2, 0, 1][-len(movings[0].scale) :])
+        axes = tf.where(mirrored)[:, 0]
+        results = []
+        for moving in movings:
+            values = tf.ensure_shape(tf.reverse(moving.values, axes + moving.first_axis), moving.values.shape)
+            sides = moving.sides()
+            results.append((values, Motion(old=sides, new=sides, mirrored=mirrored)))
+        return results
+
+    def _followed(self, record: Record, motions: Mapping[str, Motion], roles: Roles) -> Record:
+        changed = super()._followed(record, motions, roles)
+        points = [name for name in motions if roles.meanings[name].traits.coordinates == "point"]
+        for name in self.swap or ():
+            if name not in points and name not in roles.unread:
+                raise unknown("points in swap", name, points)
+        for name in points:
+            count = changed[name].shape[-2] if changed[name].shape.rank > 1 else 1
+            if name in (self.swap or ()):
+                order = _swapped(name, count, (self.swap or {})[name])
+                vertical, horizontal = tf.unstack(motions[name].mirrored)
+                # Two flips are a half turn, which keeps left and right.
+                swapped = tf.gather(changed[name], order, axis=changed[name].shape.rank - 2)
+                changed[name] = tf.where(vertical != horizontal, swapped, changed[name])
+            elif count not in (None, 1):
+                roles.warn(
+                    f"RandomFlip mirrors each point of {name!r} and keeps their order, so a left eye stays in the left "
+                    f"eye's row. Give the pairs that change places, as in swap={{{name!r}: [(1, 2)]}}, or "
+                    f"swap={{{name!r}: []}} if there are none."
+                )
+        return changed
+
+
+def _swapped(name: str, count: int | None, pairs: Sequence[tuple[int, int]]) -> list[int]:
+    """The order of an object's points in a mirror."""
+    if count is None or count == 1:
+        raise UsageError(f"swap needs a fixed number of points for each object, which {name!r} does not have.")
+    order = list(range(count))
+    for pair in pairs:
+        is_pair = isinstance(pair, Sequence) and len(pair) == 2 and all(index in range(count) for index in pair)
+        if not is_pair or any(order[index] != index for index in pair):
+            raise UsageError(f"swap needs pairs of distinct numbers from 0 to {count - 1} for {name!r}, not {pair!r}.")
+        order[pair[0]], order[pair[1]] = pair[1], pair[0]
+    return order

@@ -1,0 +1,256 @@
+"""Which tensors of a record are grids (images, volumes, signals and their masks), and how their axes lie.
+
+What the schema or the user says decides. The other tensors are judged by their shapes, from the most axes down, so that
+each can be held against those already found: an array that *lines up* with a grid is one too. Only whether integers
+are class ids may rest on a name. Where a guess could be wrong, the warning gives the `kinds` that settle it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shardwright.errors import UsageError, unknown
+from shardwright.format.kinds import Shape
+from shardwright.format.resemblance import channel_axes, has_mask_name, has_plain_mask_name, looks_like_coordinates
+from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, VOLUME_AXES, Layout, Roles, bounded
+
+_CHANNEL_COUNTS = (1, 2, 3, 4)  # An array may have two, as optical flow does, though no image file has.
+_SMALLEST_SIDE = 8
+KIND_NAMES = {SIGNAL_AXES: "signal", PLANE_AXES: "image", VOLUME_AXES: "volume"}
+
+
+@dataclass(frozen=True)
+class Grid:
+    """`sides` are its spatial sizes: where one varies its largest in the split, and None if that is unknown."""
+
+    layout: Layout
+    sides: Shape
+    holds_ids: bool
+
+
+def find(
+    record: Mapping[str, Any], roles: Roles, features: Sequence[str] | None = None, *, to_move: bool = False
+) -> dict[str, Grid]:
+    """The grids of a record, or just `features`. With `to_move`, all that must move with them counts too."""
+    search = _Search(record, roles, to_move)
+    layouts = search.layouts
+    for name in features or ():
+        if name not in record:
+            raise unknown("feature", name, record)
+        if name not in layouts:
+            layouts[name] = _own_layout(name, record[name])
+    names = features or [name for name in record if name in layouts]
+    return {name: Grid(layouts[name], search.sides(name), search.holds_ids(name)) for name in names}
+
+
+def require_some(grids: Mapping[str, Grid], record: Mapping[str, Any]) -> None:
+    if not grids:
+        raise UsageError(
+            f"No feature is an image, a volume or a signal, among {', '.join(record)}. Name some with the "
+            "transform's features=[...], or say what they are with the Reader's kinds=, as in kinds={'x': 'signal'}."
+        )
+
+
+def _is_numeric(tensor: Any) -> bool:
+    return bool(tensor.dtype.is_numeric or tensor.dtype.is_bool)
+
+
+def _own_layout(name: str, tensor: Any) -> Layout:
+    """The layout that a tensor's shape suggests."""
+    rank = tensor.shape.rank
+    if not _is_numeric(tensor) or rank not in range(SIGNAL_AXES, VOLUME_AXES + 2):
+        raise UsageError(f"Feature {name!r} has the shape {tensor.shape}, which is no image's, volume's or signal's.")
+    if rank <= PLANE_AXES:
+        return Layout(rank)
+    ends = channel_axes((tensor.shape[0], None, tensor.shape[-1]), _CHANNEL_COUNTS)
+    return Layout(rank - 1, ends[0] == 0 if len(ends) == 1 else None)
+
+
+def is_multiple(one: Shape, other: Shape) -> bool:
+    """Whether two sizes are equal, or one is the other times a whole number."""
+    if len(one) != len(other) or not all((*one, *other)):
+        return False
+    small, large = sorted(([size or 0 for size in one], [size or 0 for size in other]))
+    return [size * (large[0] // small[0]) for size in small] == large
+
+
+class _Search:
+    """Finds the `layouts` of a record's grids."""
+
+    def __init__(self, record: Mapping[str, Any], roles: Roles, to_move: bool) -> None:
+        self._record = record
+        self._roles = roles
+        self._to_move = to_move
+        self.layouts: dict[str, Layout] = {}
+        self._open: list[str] = []
+        for name, tensor in record.items():
+            if _is_numeric(tensor) and tensor.shape.rank:
+                self._take_declared(name, tensor)
+        self._find_volumes()
+        self._find_images()
+        self._find_planes()
+        self._find_signals()
+
+    def sides(self, name: str) -> Shape:
+        return self.layouts[name].sides(self._shape(name))
+
+    def _shape(self, name: str) -> Shape:
+        return bounded(self._record[name], self._roles.largest.get(name))
+
+    def _found(self, *spatial_axes: int) -> list[Shape]:
+        """The sides of the grids so far that have so many axes."""
+        return [self.sides(name) for name, layout in self.layouts.items() if layout.spatial_axes in spatial_axes]
+
+    def _open_with(self, rank: int) -> list[str]:
+        return [name for name in self._open if name not in self.layouts and self._record[name].shape.rank == rank]
+
+    def _looks_like_coordinates(self, name: str) -> bool:
+        tensor = self._record[name]
+        is_said_to_be_grid = name in self._roles.masks or name in self._roles.meanings
+        return not is_said_to_be_grid and bool(looks_like_coordinates(name, tensor.dtype.name, tuple(tensor.shape)))
+
+    def _take_declared(self, name: str, tensor: Any) -> None:
+        layout, meaning = self._roles.layouts.get(name), self._roles.meanings.get(name)
+        if layout and tensor.shape.rank - layout.spatial_axes in (0, 1):
+            self.layouts[name] = layout
+        elif meaning is None or meaning.traits.spatial_axes:
+            self._open.append(name)
+            if tensor.shape.rank == PLANE_AXES and (meaning or name in self._roles.masks) and not self._has_signal():
+                self.layouts[name] = Layout(PLANE_AXES)
+        elif name in self._roles.masks or meaning.traits.names_classes:  # Class names may be those of a mask.
+            self._open.append(name)
+
+    def _has_signal(self) -> bool:
+        return any(layout.spatial_axes == SIGNAL_AXES for layout in self._roles.layouts.values())
+
+    def _find_volumes(self) -> None:
+        """An array of three axes is a volume only beside one that it lines up with."""
+        bare = self._open_with(VOLUME_AXES)
+        has_plane = any(_is_large(self._shape(name)) for name in self._open_with(PLANE_AXES))
+        is_alone = not (bare or has_plane or self._found(PLANE_AXES))
+        # [T, H, W, 3] beside [H, W, 3] is a video and a still, not T channels of a volume and that volume's mask.
+        partners = [self._shape(name) for name in bare] + self._found(VOLUME_AXES)
+        for name in self._open_with(VOLUME_AXES + 1):
+            own, shape = _own_layout(name, self._record[name]), self._shape(name)
+            options = [own] if own.channels_first is not None else [Layout(VOLUME_AXES), Layout(VOLUME_AXES, True)]
+            fitting = [one for one in options if any(is_multiple(one.sides(shape), other) for other in partners)]
+            if fitting or is_alone:
+                self.layouts[name] = next(iter(fitting), own)
+        for name in bare:
+            if any(is_multiple(self._shape(name), sides) for sides in self._found(VOLUME_AXES)):
+                self.layouts[name] = Layout(VOLUME_AXES)
+
+    def _find_images(self) -> None:
+        names = self._open_with(PLANE_AXES + 1)
+        doubtful = [name for name in names if self._looks_like_coordinates(name)]
+        unclear = []
+        for name in names:
+            layout = _own_layout(name, self._record[name])
+            if name in doubtful:
+                continue
+            if layout.channels_first is None:
+                unclear.append(name)
+            else:
+                self.layouts[name] = layout
+        clear = self._found(PLANE_AXES)
+        for name in unclear:
+            self.layouts[name] = self._unclear_layout(name, clear)
+        others = self._found(PLANE_AXES, VOLUME_AXES)
+        for name in doubtful:
+            layout = _own_layout(name, self._record[name])
+            if not others or any(is_multiple(layout.sides(self._shape(name)), sides) for sides in others):
+                self.layouts[name] = layout
+        if self._to_move:  # Frames of a video, or a stack of masks with a channel, beside an image of their size.
+            for name in self._open_with(VOLUME_AXES + 1):
+                layout = _own_layout(name, self._record[name])
+                if layout.sides(self._shape(name))[1:] in self._found(PLANE_AXES):
+                    self.layouts[name] = layout
+
+    def _unclear_layout(self, name: str, clear: Sequence[Shape]) -> Layout:
+        """For an array of which either end, or neither, could be channels. `clear` are the sides of sure images."""
+        shape = self._shape(name)
+        if shape[:PLANE_AXES] not in clear and shape[1:] in clear and None not in shape[1:]:
+            return Layout(PLANE_AXES, channels_first=True)
+        lines_up = any(is_multiple(shape[:PLANE_AXES], sides) for sides in clear)
+        is_declared = name in self._roles.meanings
+        if self._to_move and not (lines_up or is_declared or shape[-1] in _CHANNEL_COUNTS):
+            volume = "volume_mask" if self._is_named_mask(name) else "volume"
+            self._roles.warn(
+                f"Feature {name!r} has the shape {self._record[name].shape}, and is taken for an image whose last axis "
+                f"holds channels. Say what it is with the Reader's kinds={{{name!r}: {volume!r}}}, or 'image', or "
+                "{'kind': 'image', 'channels_first': True}."
+            )
+        return Layout(PLANE_AXES, None)
+
+    def _find_planes(self) -> None:
+        names, images = self._open_with(PLANE_AXES), self._found(PLANE_AXES)
+        if not self.layouts:
+            likely = [name for name in names if not self._looks_like_coordinates(name)]
+            self.layouts |= dict.fromkeys(likely or names, Layout(PLANE_AXES))
+            return
+        for name in names:
+            shape = self._shape(name)
+            is_known = self._record[name].shape.is_fully_defined() or (self._to_move and None not in shape)
+            if is_known and shape in images:
+                self.layouts[name] = Layout(PLANE_AXES)
+            elif self._to_move and _is_large(shape) and any(is_multiple(shape, sides) for sides in images):
+                self._roles.warn(
+                    f"Feature {name!r} has the proportions of the image, and is not moved with it. Say what it is with "
+                    f"the Reader's kinds={{{name!r}: 'mask'}}, or 'image', or 'array' to leave it alone."
+                )
+
+    def _find_signals(self) -> None:
+        lengths = [sides for sides in self._found(SIGNAL_AXES) if None not in sides]
+        for name in self._open_with(SIGNAL_AXES) + self._open_with(SIGNAL_AXES + 1):
+            shape = self._shape(name)
+            if shape[:1] in lengths:
+                self.layouts[name] = Layout(SIGNAL_AXES)
+            elif shape[1:] in lengths:
+                self.layouts[name] = Layout(SIGNAL_AXES, channels_first=True)
+
+    def _is_named_mask(self, name: str) -> bool:
+        return bool(self._record[name].dtype.is_integer and has_mask_name(name))
+
+    def _is_said_to_hold_ids(self, name: str) -> bool | None:
+        if name in self._roles.masks:
+            return True
+        meaning = self._roles.meanings.get(name)
+        if meaning and (meaning.traits.spatial_axes or meaning.traits.holds_ids):
+            return meaning.traits.holds_ids
+        return True if self._record[name].dtype.is_bool else None
+
+    def _has_channels(self, name: str) -> bool:
+        return bool(self._record[name].shape.rank > self.layouts[name].spatial_axes)
+
+    def _is_sure_of_values(self, name: str) -> bool:
+        """Whether a grid plainly is no mask."""
+        said = self._is_said_to_hold_ids(name)
+        if said is not None:
+            return not said
+        return self._has_channels(name) and not self._is_named_mask(name)
+
+    def holds_ids(self, name: str) -> bool:
+        said = self._is_said_to_hold_ids(name)
+        if said is not None:
+            return said
+        tensor, layout = self._record[name], self.layouts[name]
+        if tensor.dtype.is_integer and not self._has_channels(name) and any(map(self._is_sure_of_values, self.layouts)):
+            return True
+        if not self._is_named_mask(name):
+            return False
+        if not has_plain_mask_name(name) and (len(self.layouts) == 1 or _has_colour(tensor, layout)):
+            kind = KIND_NAMES[layout.spatial_axes]
+            self._roles.warn(
+                f"Feature {name!r} is taken for a mask by its name, so its values are not scaled or interpolated. If "
+                f"it is none, pass the Reader kinds={{{name!r}: {kind!r}}}; if it is one, masks=[{name!r}]."
+            )
+        return True
+
+
+def _is_large(shape: Shape) -> bool:
+    return all(size is None or size >= _SMALLEST_SIDE for size in shape)
+
+
+def _has_colour(tensor: Any, layout: Layout) -> bool:
+    axis = layout.channel_axis(tensor.shape.rank)
+    return axis is not None and tensor.shape[axis] == len("RGB")

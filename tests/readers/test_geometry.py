@@ -1,0 +1,330 @@
+"""Geometry moves all that belongs together. Boxes and points are drawn, transformed, and found again in the pixels."""
+
+import ast
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import shardwright as sw
+from helpers import assert_same, batches, from_dicts, image_bytes, noise
+from shardwright import transforms as T
+
+pytestmark = pytest.mark.filterwarnings("error:(Feature|The images|Random):UserWarning")
+SEED = tf.constant([0, 0])
+BOXES = sw.Feature(kind="boxes")
+IMAGE = sw.Feature("uint8", (None, None, 3), kind="image")
+
+
+def read(*transforms, count=8, **options):
+    return batches(sw.Reader("out", batch_size=count, training=True, transforms=transforms, **options).dataset(), 1)[0]
+
+
+def store(records, **declared):
+    schema = sw.Schema({name.replace("_", "/"): feature for name, feature in declared.items()}, partial=True)
+    return from_dicts(records, schema=schema)
+
+
+def advised_kinds(message):
+    return ast.literal_eval(re.search(r"kinds=(\{[^{}]*(\{[^{}]*\})?\})", str(message))[1])
+
+
+def scene(seed, height, width):
+    """Up to three boxes, each painted into the channel of its label, with a point in its middle."""
+    rng = np.random.default_rng(seed)
+    image, labels, boxes = np.zeros((height, width, 3), np.uint8), rng.permutation(3)[: seed % 4], []
+    for label in labels:
+        left, top = rng.integers(0, width - 12), rng.integers(0, height - 12)
+        right, bottom = left + rng.integers(6, 13), top + rng.integers(6, 13)
+        image[top:bottom, left:right, label] = 255
+        boxes.append([left, top, right, bottom])
+    boxes = np.float32(boxes).reshape(-1, 4)
+    middles = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, np.full((len(boxes), 1), 2, np.float32)])
+    return {"image": image, "objects/box": boxes, "objects/label": labels, "objects/middle": middles[:, None]}
+
+
+def scenes(*, vary=True):
+    return [scene(seed, 40 + seed * vary, 56 - seed * vary) for seed in range(8)]
+
+
+def painted(plane):
+    """The box around what is bright in a plane, or None."""
+    rows, columns = np.nonzero(plane > 127)
+    return [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] if len(rows) else None
+
+
+def assert_boxes_fit(batch, tolerance, image="image", box="objects/box", label="objects/label"):
+    assert_same(batch[f"{box}__length"], batch[f"{label}__length"])
+    for pixels, boxes, labels, count in zip(*(batch[n] for n in (image, box, label, f"{box}__length")), strict=True):
+        listed = dict(zip(labels[:count].tolist(), boxes[:count], strict=True))
+        for channel in range(3):
+            found = painted(pixels[..., channel])
+            if found is not None:
+                np.testing.assert_allclose(listed[channel], found, atol=tolerance)
+            elif channel in listed:  # Only a sliver can fade when it is resampled.
+                assert min(listed[channel][2:] - listed[channel][:2]) < tolerance
+
+
+@pytest.mark.parametrize(
+    ("transforms", "tolerance"),
+    [
+        ([T.RandomCrop((20, 24)), T.RandomFlip(vertical=True)], 0),
+        ([T.RandomFlip(), T.Resize((60, 30), "bilinear")], 1),
+        ([T.RandomResizedCrop((48, 32))], 1),
+        ([T.ChannelsFirst(), T.CenterCrop(30), T.Resize(60, "nearest"), T.RandomCrop(33), T.ChannelsLast()], 0),
+    ],
+    ids=["crop and flip", "resize", "resized crop", "two crops"],
+)
+def test_boxes_and_points_are_found_where_they_were_drawn(transforms, tolerance):
+    store(scenes(), image=IMAGE, objects_box=BOXES, objects_middle=sw.Feature("float32", (None, 1, 3), kind="points"))
+    batch = read(*transforms, count=64)
+    assert_boxes_fit(batch, tolerance)
+    counts = batch["objects/box__length"]
+    assert counts.max() >= 2
+    assert_same(batch["objects/middle__length"], counts)
+    height, width = batch["image"].shape[1:3]
+    points = [
+        (batch["image"][row, ..., batch["objects/label"][row, index]], batch["objects/middle"][row, index, 0])
+        for row in range(64)
+        for index in range(counts[row])
+    ]
+    for plane, (x, y, visibility) in points:
+        if visibility:
+            assert plane[min(int(y), height - 1), min(int(x), width - 1)] > 127
+        else:
+            assert (x, y) == (0, 0)
+    is_cropped = not isinstance(transforms[-1], T.Resize)
+    assert {point[2] for _, point in points} == ({0, 2} if is_cropped else {2})
+    assert (counts.sum() < 64 * 1.5) == is_cropped
+
+
+def test_unmarked_boxes_give_one_warning_whose_advice_moves_them_with_their_labels():
+    records = [
+        {"image": one["image"], "boxes": np.int64(one["objects/box"]), "ids": one["objects/label"], "words": [7] * 5}
+        for one in scenes(vary=False)
+    ]
+    from_dicts(records)
+    reader = sw.Reader("out", batch_size=1, training=True, transforms=[T.RandomCrop(20), T.RandomFlip()])
+    with pytest.warns(UserWarning, match="looks like boxes") as caught:
+        reader.dataset(), reader.dataset()
+    (warning,) = [one.message for one in caught if "boxes" in str(one.message)]
+    batch = read(T.RandomCrop(20), T.RandomFlip(), count=32, kinds=advised_kinds(warning))
+    assert_boxes_fit(batch, 0, box="boxes", label="ids")
+    assert (batch["words"] == 7).all()
+
+
+def test_labels_lose_their_rows_though_the_boxes_are_not_asked_for_and_a_fixed_list_gains_a_length():
+    two = {"image": noise(20, 20, 3), "objects/box": [[0, 0, 4, 4], [8, 8, 16, 12]], "objects/label": [5, 6]}
+    store([two | {"objects/count": 2}], objects_box=sw.Feature("float32", (2, 4), kind="boxes"))
+    options = {"features": ["image", "objects/label"], "pad_value": {"objects/label": -1}}
+    batch = read(T.CenterCrop(10), count=1, **options)
+    assert {name: batch[name].tolist() for name in batch.keys() - {"image"}} == {
+        "objects/label": [[6, -1]],
+        "objects/label__length": [1],
+    }
+
+
+def test_a_fixed_number_of_boxes_under_no_prefix_keep_their_rows():
+    from_dicts([{"image": noise(20, 20, 3), "eyes": [[0, 0, 4, 4], [8, 8, 16, 12]], "face": [2, 6, 9, 18]}])
+    batch = read(T.CenterCrop(10), T.RandomFlip(), kinds={"eyes": "boxes", "face": "boxes"})
+    assert {str(row) for row in batch["eyes"].astype(int).tolist()} == {
+        "[[0, 0, 0, 0], [3, 3, 10, 7]]",
+        "[[0, 0, 0, 0], [0, 3, 7, 7]]",
+    }
+    assert set(map(tuple, batch["face"].tolist())) == {(0, 1, 4, 10), (6, 1, 10, 10)}
+
+
+def test_masks_of_objects_are_cropped_and_dropped_with_their_boxes():
+    records = scenes(vary=False)
+    for record in records:
+        record["objects/pixels"] = record["image"].transpose(2, 0, 1)[record["objects/label"]] > 0
+        del record["objects/middle"]
+    store(records, objects_box=BOXES)
+    batch = read(T.RandomCrop(20), T.RandomFlip(), count=32)
+    assert_same(batch["objects/pixels__length"], batch["objects/box__length"])
+    for masks, boxes, count in zip(*(batch[f"objects/{n}"] for n in ("pixels", "box", "box__length")), strict=True):
+        assert [painted(mask * 255) for mask in masks[:count]] == boxes[:count].tolist()
+
+
+def test_boxes_of_a_scaled_pair_are_in_pixels_of_the_image_that_is_named():
+    records = [one | {"small": one["image"][::2, ::2]} for one in scenes(vary=False)]
+    store(records, image=IMAGE, small=IMAGE, objects_box=BOXES)
+    options = {"features": ["small", "image", "objects/box", "objects/label"]}
+    with pytest.warns(UserWarning, match="pixels of the first, 'image'") as caught:
+        sw.Reader("out", batch_size=1, training=True, transforms=T.RandomCrop(10), **options).dataset()
+    (warning,) = [one.message for one in caught if "pixels" in str(one.message)]
+    assert_boxes_fit(read(T.RandomCrop(10), T.RandomFlip(), count=32, kinds=advised_kinds(warning), **options), 0)
+    with pytest.raises(sw.UsageError, match="in pixels of 'image', which is not among"):
+        read(T.RandomCrop(10), features=["small", "objects/box"])
+
+
+def test_a_flip_swaps_left_and_right_points_if_told_and_a_half_turn_does_not():
+    from_dicts([{"image": noise(10, 20, 3), "face": np.float32([[5, 1], [4, 2], [7, 2]])}])
+    options = {"kinds": {"face": "points"}, "count": 32}
+    with pytest.warns(UserWarning, match=r"swap=\{'face'"):
+        read(T.RandomFlip(), **options)
+    batch = read(T.RandomFlip(vertical=True, swap={"face": [(1, 2)]}), **options)
+    assert {tuple(face.ravel()) for face in batch["face"]} == {
+        (5, 1, 4, 2, 7, 2),
+        (15, 1, 13, 2, 16, 2),
+        (5, 9, 7, 8, 4, 8),
+        (15, 9, 16, 8, 13, 8),
+    }
+
+
+def test_box_formats_are_those_of_keras():
+    from keras.utils import bounding_boxes
+
+    boxes, image = np.float32([[1, 2, 7, 5], [0, 3, 20, 10]]), noise(10, 20, 3)
+    names = "xyxy yxyx xywh center_xywh center_yxhw rel_xyxy rel_yxyx rel_xywh rel_center_xywh".split()  # noqa: SIM905
+    for name in names:
+        expected = np.asarray(bounding_boxes.convert_format(boxes, "xyxy", name, height=10, width=20))
+        found = T.BoxFormat(name, features="b")({"image": image, "b": boxes}, SEED)["b"]
+        back = T.BoxFormat("xyxy", source=name, features="b")({"image": image, "b": expected}, SEED)["b"]
+        np.testing.assert_allclose([found, back], [expected, boxes], atol=1e-5)
+
+
+def test_boxes_of_another_format_follow_once_they_are_converted():
+    from_dicts([{"image": noise(10, 20, 3), "b": np.float32([[0.2, 0.1, 0.6, 0.5]])}])
+    stored = T.BoxFormat("xyxy", source="rel_yxyx", features="b")
+    np.testing.assert_allclose(read(stored, T.Resize((20, 10)), T.BoxFormat("xywh"))["b"][0], [[1, 4, 4, 8]])
+    with pytest.raises(sw.UsageError, match="Put BoxFormat after it"):
+        read(stored, T.BoxFormat("xywh"), T.Resize(5))
+
+
+@pytest.mark.parametrize("layout", ["last", "first", "declared"])
+def test_a_volume_and_its_mask_stay_aligned(layout):
+    ids = np.arange(8 * 12 * 10).reshape(8, 12, 10)
+    volume = {"last": ids[..., None], "first": ids[None], "declared": ids}[layout]
+    from_dicts([{"image": np.float32(volume), "y": np.int16(ids), "affine": np.eye(4)}])
+    kinds = {"image": "volume"} if layout == "declared" else {}
+    batch = read(T.RandomCrop(6), T.RandomFlip(vertical=True, depth=True), count=64, kinds=kinds)
+    assert_same(batch["image"].reshape(64, 6, 6, 6), np.float32(batch["y"]))
+    assert (batch["affine"] == np.eye(4)).all()
+    for axis, step in enumerate((120, 10, 1), 1):
+        assert np.unique(np.diff(batch["y"], axis=axis)).tolist() == [-step, step]
+    assert len(np.unique(batch["y"].min(axis=(1, 2, 3)) // 120)) == 3
+
+
+def test_a_volume_is_resized_along_all_its_axes_or_only_in_its_planes():
+    z, y, x = np.indices((8, 12, 10)) + 0.5
+    record = {"image": np.float32(100 * z + 10 * y + x)[..., None], "mask": np.uint8(z // 4 * 9)}
+    doubled = T.Resize((16, 24, 20), "bilinear")(record, SEED)
+    z, y, x = (np.indices((16, 24, 20)) + 0.5) / 2
+    inner = (slice(1, -1),) * 3
+    np.testing.assert_allclose(doubled["image"][..., 0][inner], (100 * z + 10 * y + x)[inner], rtol=1e-5)
+    assert_same(doubled["mask"], np.uint8(z // 4 * 9))
+    assert [value.shape for value in T.Resize((3, 5))(record, SEED).values()] == [(8, 3, 5, 1), (8, 3, 5)]
+    assert T.RandomResizedCrop(4)(record, SEED)["mask"].shape == (8, 4, 4)
+    with pytest.warns(UserWarning, match="volume_mask"), pytest.raises(sw.UsageError, match="mask and not 'image'"):
+        T.RandomFlip()(record | {"image": np.zeros((2, 8, 12, 10, 1))}, SEED)
+
+
+def test_signals_of_any_length_are_cropped_with_what_lines_up_and_an_image_beside_them_stays():
+    def record(length):
+        steps = np.arange(length)
+        return {"wave": np.float32([steps, -steps]), "state": steps, "frames": steps[::4], "image": noise(8, 8, 3)}
+
+    wave = sw.Feature("float32", (2, None), kind="signal", channels_first=True)
+    store([record(40), record(64)], wave=wave, frames=sw.Feature("int64", (None,), kind="signal_mask"))
+    batch = read(T.RandomCrop((5,)), count=16)
+    assert_same(batch["wave"], np.float32(np.stack([batch["state"], -batch["state"]], axis=1)))
+    assert_same(batch["frames"], batch["state"][:, ::4])
+    assert batch["frames"].shape == (16, 5)
+    assert len(np.unique(batch["frames"][:, 0])) > 4
+    assert (batch["image"] == noise(8, 8, 3)).all()
+    halved = T.Resize(5, "area", features="x")({"x": np.arange(10.0)}, SEED)["x"]
+    np.testing.assert_allclose(halved, np.arange(5) * 2 + 0.5)
+
+
+def test_a_mask_of_varying_size_with_no_channel_follows_its_image():
+    store([{"image": one["image"], "y": np.int32(one["image"][..., 0])} for one in scenes()], image=IMAGE)
+    batch = read(T.RandomCrop(30), T.RandomFlip())
+    assert_same(batch["y"], np.int32(batch["image"][..., 0]))
+
+
+@pytest.mark.parametrize(("name", "shape"), [("y", (2, 5, 3)), ("keypoints", (9, 17, 3)), ("y", (5, 2))])
+def test_what_looks_like_points_is_left_alone_with_a_warning(name, shape):
+    points = np.float32(noise(*shape))
+    with pytest.warns(UserWarning, match="looks like points"):
+        assert_same(T.Resize(16)({"image": noise(32, 40, 3), name: points}, SEED)[name], points)
+
+
+def test_an_array_of_three_long_axes_gives_a_warning_whose_advice_crops_a_cube():
+    from_dicts([{"scan": noise(32, 48, 40)}])
+    with pytest.warns(UserWarning, match="last axis holds channels") as caught:
+        assert read(T.RandomCrop(16), count=1)["scan"].shape == (1, 16, 16, 40)
+    kinds = advised_kinds(next(one.message for one in caught if "scan" in str(one.message)))
+    assert read(T.RandomCrop(16), count=1, kinds=kinds)["scan"].shape == (1, 16, 16, 16)
+
+
+def test_planes_that_line_up_with_an_image_by_their_last_axes_have_their_channels_first():
+    image = noise(12, 16, 3)
+    cropped = T.CenterCrop(4)({"image": image, "heat": np.float32([image[..., 0]] * 9)}, SEED)
+    assert_same(cropped["heat"][8], np.float32(cropped["image"][..., 0]))
+
+
+def test_to_move_an_image_at_random_without_its_mask_gives_a_warning():
+    with pytest.warns(UserWarning, match="moves 'image' and not 'mask'"):
+        T.RandomFlip(features="image")({"image": noise(8, 8, 3), "mask": noise(8, 8)}, SEED)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "message"),
+    [
+        ({"scna": "volume"}, "Did you mean 'scan'"),
+        ({"scan": "volum"}, "Did you mean 'volume'"),
+        ({"scan": "boxes"}, "uint8.4, 4, 4., and what kinds= calls it needs"),
+        ({"scan": {"kind": "image", "channels": 0}}, "Did you mean 'channels_first'"),
+        (["scan"], "kinds is a dict"),
+    ],
+)
+def test_a_wrong_kind_is_refused_at_once(kinds, message):
+    from_dicts([{"scan": noise(4, 4, 4)}])
+    with pytest.raises(sw.UsageError, match=message):
+        sw.Reader("out", batch_size=1, training=True, kinds=kinds)
+
+
+def test_resized_crops_have_the_asked_areas_and_ratios_and_reach_every_edge():
+    y, x = np.indices((60, 80), np.int32)
+    from_dicts([{"y": y, "x": x}])
+    batch = read(T.RandomResizedCrop(80, scale=(0.1, 0.4), ratio=(0.5, 2)), count=400, masks=["y", "x"])
+    heights, widths = (np.ptp(batch[name], axis=(1, 2)) + 1 for name in "yx")
+    shares, ratios = heights * widths / 4800, np.log2(widths / heights)
+    np.testing.assert_allclose(np.quantile(shares, [0, 0.5, 1]), [0.1, 0.25, 0.4], atol=0.03)
+    np.testing.assert_allclose(np.quantile(ratios, [0, 0.5, 1]), [-1, 0, 1], atol=0.15)
+    assert [batch["y"].min(), batch["y"].max(), batch["x"].min(), batch["x"].max()] == [0, 59, 0, 79]
+    strip = T.RandomResizedCrop(4, scale=(1, 1), ratio=(1, 1))({"x": x[:4]}, SEED)["x"]
+    assert np.ptp(strip) == 3
+
+
+def test_antialiasing_gives_pillow_s_pixels():
+    pixels = noise(40, 40, 3)
+    expected = np.int32(Image.fromarray(pixels).resize((10, 10), Image.Resampling.BILINEAR))
+    whole = {"scale": (1, 1), "ratio": (1, 1)}
+    smooth = T.RandomResizedCrop(10, antialias=True, **whole)({"x": pixels}, SEED)["x"].numpy()
+    assert np.abs(smooth - expected).max() <= 1
+    middles = pixels.reshape(10, 4, 10, 4, 3)[:, 1:3, :, 1:3].mean(axis=(1, 3))
+    assert np.abs(T.RandomResizedCrop(10, **whole)({"x": pixels}, SEED)["x"].numpy() - middles).max() <= 0.5
+
+
+@pytest.mark.parametrize("crop", [T.RandomCrop((33, 16)), T.RandomResizedCrop(32, scale=(0.001, 1))], ids=repr)
+def test_a_window_of_a_file_has_the_pixels_of_the_whole_image(crop):
+    forms = [{"subsampling": 0}, {"subsampling": 1}, {"subsampling": 2}, {"subsampling": 2, "progressive": True}]
+    files = [image_bytes(noise(130 + i, 141 - i, 3, seed=i), "JPEG", **form) for i, form in enumerate(forms)]
+    files += [image_bytes(noise(134, 137, 3), "PNG"), image_bytes(noise(135, 136), "JPEG")]
+    masks = [image_bytes(noise(130 + i, 141 - i)) for i in range(6)]
+    mask = sw.Feature("uint8", (None, None, 1), kind="mask")
+    store([{"image": file, "mask": ids} for file, ids in zip(files, masks, strict=True)], image=IMAGE, mask=mask)
+
+    def first(transform):
+        reader = sw.Reader("out", batch_size=300, training=True, transforms=[transform, crop])
+        dataset = reader.dataset()
+        return batches(dataset, 1)[0], b"DecodeAndCropJpeg" in dataset._as_serialized_graph().numpy()
+
+    (fused, is_fused), (plain, is_plain_fused) = first(T.ChannelsLast()), first(lambda record, seed: record)
+    assert (is_fused, is_plain_fused) == (True, False)
+    assert_same(fused["image"], plain["image"])
+    assert_same(fused["mask"], plain["mask"])
