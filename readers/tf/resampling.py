@@ -17,11 +17,11 @@ def resized(values: Any, size: Sequence[int], method: str, *, antialias: bool) -
         return _nearest(values, size)
     if values.dtype.is_complex:
         raise UsageError("Complex numbers cannot be interpolated. Crop them, or resize with method='nearest'.")
-    if method == "bilinear" and not antialias and values.dtype in _SMALL_UNSIGNED and len(size) == PLANE_AXES:
-        # The commonest case needs no float copy and no clipping, and to add a half is the fastest way to round.
-        return tf.cast(tf.image.resize(values, size) + 0.5, values.dtype)
     floats = tf.cast(values, tf.float32)
     result = _interpolated(floats, size, method, antialias)
+    if method == "bilinear" and not antialias and values.dtype in _SMALL_UNSIGNED:
+        # The commonest case cannot leave the input's range, and to add a half is the fastest way to round.
+        return tf.cast(result + 0.5, values.dtype)
     result = tf.clip_by_value(result, tf.reduce_min(floats), tf.reduce_max(floats))
     if values.dtype.is_integer:
         return tf.saturate_cast(tf.round(result), values.dtype)
