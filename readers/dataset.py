@@ -22,7 +22,7 @@ from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest, Shard
 from shardwright.format.schema import Schema
 from shardwright.format.shard_reading import read_blocks, read_frames
-from shardwright.format.shards import Lookup
+from shardwright.format.shards import Lookup, require_distinct
 from shardwright.format.statistics import Statistics
 from shardwright.format.wire.block_decoder import decode_columns
 from shardwright.format.wire.block_parser import lists_between
@@ -237,4 +237,8 @@ def open(path: Path, split: str | None = None, *, features: Sequence[str] | None
         features: The features that a record has. The others are not decoded.
     """
     root = storage.locate(path)
-    return Dataset(root, Manifest.load(root), split, features)
+    manifest = Manifest.load(root)
+    data = Dataset(root, manifest, split, features)
+    if data._selected is not None:
+        require_distinct(root, [span.shard for span in data._selected.spans], manifest.shards)
+    return data

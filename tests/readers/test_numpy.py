@@ -91,7 +91,8 @@ DATASETS = {
 def datasets(tmp_path_factory):
     folder = tmp_path_factory.mktemp("datasets")
     for name, (count, size, options) in DATASETS.items():
-        convert(sw.Records({"id": i, "filler": bytes(size)} for i in range(count)), folder / name, **options)
+        records = ({"id": i, "class": int(i % 5 == 0), "filler": bytes(size)} for i in range(count))
+        convert(sw.Records(records), folder / name, **options)
     return folder
 
 
@@ -110,7 +111,7 @@ def test_the_records_are_the_specified_ones(
     datasets, name, split, training, held_share, workers, width, start_step, stride
 ):
     count, size, _ = DATASETS[name]
-    options = {"batch_size": workers * width, "shuffle_memory": int(held_share * count * (size + 110))}
+    options = {"batch_size": workers * width, "shuffle_memory": int(held_share * count * (size + 125))}
     reader = sw.Reader(datasets / name, split, training=training, features=["id"], **options)
     worker = (workers - 1, workers)
     steps = min(reader.steps + 2, 150) if training else max(0, reader.steps - start_step)
@@ -118,6 +119,21 @@ def test_the_records_are_the_specified_ones(
     expected = stored[reader._plan.order(*worker).records(start_step, steps)][::stride]
     found = reader._arrays(worker, None)(start_step, stride)
     assert [batch["id"].tolist() for batch in first(found, len(expected) + (not training))] == expected.tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["runs", "gzip", "large"])
+@pytest.mark.parametrize("kind", ["subset", "evaluated subset", "balance", "mix"])
+def test_subsets_balance_and_mixes_are_the_graph_s(datasets, name, kind):
+    indices = np.random.default_rng(0).integers(0, DATASETS[name][0], 40)
+    path, options = {
+        "subset": (datasets / name, {"indices": indices}),
+        "evaluated subset": (datasets / name, {"indices": indices, "training": False}),
+        "balance": (datasets / name, {"balance": "class"}),
+        "mix": ({datasets / name: 0.7, datasets / "three": 0.3}, {}),
+    }[kind]
+    reader = sw.Reader(path, **{"batch_size": 16, "training": True, "features": ["id"], **options})
+    assert_equals_the_graph(reader, 30, worker=(1, 2), start_step=1)
 
 
 def test_tensorflow_is_not_needed():
