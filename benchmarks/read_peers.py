@@ -9,6 +9,7 @@ import json
 import sys
 import time
 
+import numpy as np
 import tensorflow as tf
 from workloads import FLOATS, INTEGERS, SHAPES
 
@@ -74,6 +75,20 @@ def shardwright(workload, path):
     import shardwright as sw
 
     return sw.Reader(path, batch_size=BATCH[workload], training=True).dataset()
+
+
+def mix(workload, path):
+    import shardwright as sw
+
+    return sw.Reader({path: 0.7, f"{path}/": 0.3}, batch_size=BATCH[workload], training=True).dataset()
+
+
+def subset(workload, path):
+    """A random 80% of the records, as for a fold of a cross-validation."""
+    import shardwright as sw
+
+    chosen = np.random.default_rng(0).random(len(sw.open(path))) < 0.8
+    return sw.Reader(path, indices=chosen, batch_size=BATCH[workload], training=True).dataset()
 
 
 def main(peer, workload, path, batches):

@@ -94,8 +94,16 @@ class DrawnOrder(TrainingOrder):
 
     def window_at(self, lane: int, turn: int) -> Window:
         number = turn // self.window
-        records, picks = np.unique(self.window_records(Arrays(), lane, number), return_inverse=True)
-        return Window(number * self.window, records, picks)
+        window = self._last_windows.get(lane)
+        if window is None or window.first_turn != number * self.window:
+            records, picks = np.unique(self.window_records(Arrays(), lane, number), return_inverse=True)
+            window = self._last_windows[lane] = Window(number * self.window, records, picks)
+        return window
+
+    @functools.cached_property
+    def _last_windows(self) -> dict[int, Window]:
+        """By lane, so that asking for one step after another is cheap."""
+        return {}
 
     def window_records(self, arrays: Arrays, lane: Any, number: Any) -> Any:
         """The record at each turn of a lane's window."""

@@ -202,9 +202,11 @@ class Reader:
 
     def distribute(self, strategy: Any, *, start_step: int = 0, service: str | None = None) -> Any:
         """A distributed dataset for `fit`, `evaluate` or a custom loop. It never ends, so pass `steps` along."""
+        from shardwright.readers.tf.strategy import distributed
+
         self._require_divisible(strategy.num_replicas_in_sync, "replicas")
-        return strategy.distribute_datasets_from_function(
-            lambda context: self._for_context(context, start_step=start_step, service=service, repeat=True)
+        return distributed(
+            strategy, lambda context: self._for_context(context, start_step=start_step, service=service, repeat=True)
         )
 
     def __call__(self, input_context: Any = None, params: Mapping[str, Any] | None = None, mode: Any = None) -> Any:
@@ -348,6 +350,9 @@ class Reader:
 
     def _for_context(self, context: Any, **options: Any) -> Any:
         """The dataset for a `tf.distribute.InputContext`."""
+        from shardwright.readers.tf.strategy import require_synchronous
+
+        require_synchronous()
         replicas, workers = context.num_replicas_in_sync, context.num_input_pipelines
         self._require_divisible(replicas, "replicas")
         if replicas % workers:

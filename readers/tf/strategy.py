@@ -1,8 +1,35 @@
-"""`shardwright.MultiWorkerStrategy`."""
+"""A Reader's datasets under a `tf.distribute` strategy, and `shardwright.MultiWorkerStrategy`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+
+from shardwright.errors import UsageError
+
+_ASYNCHRONOUS = (
+    tf.distribute.experimental.ParameterServerStrategy,
+    tf.compat.v1.distribute.experimental.ParameterServerStrategy,
+)
+
+
+def require_synchronous(strategy: Any = None) -> None:
+    """None stands for the strategy in whose scope the caller is."""
+    if isinstance(strategy or tf.distribute.get_strategy(), _ASYNCHRONOUS):
+        raise UsageError(
+            "ParameterServerStrategy tells every worker that it is the only one, so all would read the same batches. "
+            "Use sw.MultiWorkerStrategy()."
+        )
+
+
+def distributed(strategy: Any, build: Callable[[Any], Any]) -> Any:
+    """The distributed form of the datasets that `build(input_context)` gives."""
+    require_synchronous(strategy)
+    dataset = strategy.distribute_datasets_from_function(build)
+    # For `class_weight`, Keras calls these two, which only a plain dataset has.
+    dataset.map = lambda function: distributed(strategy, lambda context: build(context).map(function))
+    dataset.prefetch = lambda _: dataset
+    return dataset
 
 
 class MultiWorkerStrategy(tf.distribute.MultiWorkerMirroredStrategy):  # type: ignore[misc]

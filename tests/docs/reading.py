@@ -1,9 +1,12 @@
+import shutil
+
 import shardwright as sw
 from manual_samples import faces, make_model
 
 
 def set_up(run):
     faces()
+    shutil.copytree("faces", "more_faces")
     run.names["model"] = make_model()
 
 

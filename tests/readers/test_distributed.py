@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import shardwright as sw
 from helpers import batches, convert, free_port, from_dicts, python
@@ -107,3 +108,22 @@ def test_weights_are_exact_for_any_rank_of_target_and_predict_can_drop_the_paddi
     expected = float(np.mean(keras.losses.get(loss)(y, x)))
     assert model.evaluate(reader.dataset(), verbose=0) == pytest.approx([expected] * 2, rel=1e-5)
     np.testing.assert_array_equal(model.predict(reader.dataset(), verbose=0)[: reader.records], x)
+
+
+def test_class_weight_works_on_a_distributed_dataset():
+    convert(sw.Records([{"x": np.zeros(1, "f4"), "label": label} for label in (0, 1, 1, 1)]), "classes")
+    train = sw.Reader("classes", batch_size=4, training=True, inputs="x", targets="label")
+    strategy = tf.distribute.MirroredStrategy(["CPU:0"])
+    with strategy.scope():
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(2, activation="softmax", use_bias=False)])
+        model.compile("sgd", "sparse_categorical_crossentropy")
+    fitted = model.fit(train.distribute(strategy), steps_per_epoch=2, class_weight={0: 9}, shuffle=False, verbose=0)
+    assert fitted.history["loss"] == pytest.approx([3 * np.log(2)])
+
+
+def test_parameter_servers_are_refused():
+    cluster = tf.train.ClusterSpec({job: [f"127.0.0.1:{free_port()}"] for job in ("worker", "ps")})
+    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(cluster, task_type="worker", task_id=0)
+    strategy = tf.compat.v1.distribute.experimental.ParameterServerStrategy(resolver)  # This one connects to nothing.
+    with pytest.raises(sw.UsageError, match=r"same batches\. Use sw\.MultiWorkerStrategy"):
+        sw.Reader("out", "train", batch_size=8, training=True).distribute(strategy)
