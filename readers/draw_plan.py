@@ -16,7 +16,7 @@ from shardwright.readers.plan import BOOKKEEPING_BYTES, LARGE_RECORD_BYTES, MOST
 from shardwright.readers.pools import Deal, Pools, dealt
 
 _MOST_HELD = 1 << 17  # More records would only make the runs longer, and the first batch later.
-_UNSHUFFLED_BYTES = 32_000_000  # What is fetched at once where no shuffle needs more.
+_UNSHUFFLED_BYTES, _UNSHUFFLED_RECORDS = 32_000_000, 1 << 14  # What is fetched at once where no shuffle needs more.
 _MEASURED_RECORDS = 4096
 _ENTRY_BYTES, _ENTRY_RECORDS = 4096, 16  # Chosen records that lie this close together share an entry.
 
@@ -89,7 +89,7 @@ class DrawPlan(ReadPlan):
         """How many records all workers hold together. They are whole steps."""
         if self._is_compressed.any() or (self.training and self._run_lengths.max() > 1):
             return self._fitting(self.shuffle_memory)
-        return self._fitting(min(self.shuffle_memory, _UNSHUFFLED_BYTES))
+        return self._fitting(min(self.shuffle_memory, _UNSHUFFLED_BYTES, _UNSHUFFLED_RECORDS * self.record_bytes))
 
     @functools.cached_property
     def entries(self) -> Entries:

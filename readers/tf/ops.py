@@ -22,6 +22,15 @@ def as_is(function: Function) -> Function:
 
 def open_run(path: Any, compression: Any, buffer_size: Any, offset: Any, length: Any) -> Any:
     """A dataset of the `length` serialized records that start at byte `offset` of a shard."""
+    return _records_from(path, compression, buffer_size, offset).take(length)
+
+
+def open_whole_run(path: Any, compression: Any, buffer_size: Any, offset: Any, length: Any) -> Any:
+    """The same records as the one batch of a dataset."""
+    return _records_from(path, compression, buffer_size, offset).batch(length).take(1)
+
+
+def _records_from(path: Any, compression: Any, buffer_size: Any, offset: Any) -> Any:
     try:
         variant = tf.raw_ops.TFRecordDatasetV2(
             filenames=path, compression_type=compression, buffer_size=buffer_size, byte_offsets=offset
@@ -32,7 +41,7 @@ def open_run(path: Any, compression: Any, buffer_size: Any, offset: Any, length:
             f"TensorFlow {tf.__version__} cannot start reading in the middle of a shard: it lacks the op "
             f"TFRecordDatasetV2 with byte_offsets. Install TensorFlow {_TESTED_VERSION}, or upgrade shardwright."
         ) from error
-    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string)).take(length)
+    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
 
 
 def read_runs(runs: Any) -> Any:

@@ -15,7 +15,7 @@ from shardwright.format import hashing
 from shardwright.readers.order import PADDING_RECORD, EvaluationOrder, TrainingOrder, ceil_divide
 from shardwright.readers.plan import Runs
 from shardwright.readers.selection import Span
-from shardwright.readers.tf.ops import as_is, open_run, read_runs
+from shardwright.readers.tf.ops import as_is, open_whole_run, read_runs
 
 FOREVER = 1 << 62
 _COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
@@ -24,6 +24,7 @@ TRAINING_READS = 32  # Reads from an object store that one worker keeps in fligh
 _FEWEST_READS_A_LANE = 2
 _EVALUATION_READS = 8  # Fewer than in training, because these runs are long.
 _GATHERS_A_WINDOW = 64
+_SMALL_BYTES = 1024
 
 
 def _word(number: int) -> Any:
@@ -77,31 +78,43 @@ class Files:
         self._sizes = tf.constant(runs.sizes)
         # A run that is fetched ahead is held whole, and a compressed run is a whole shard.
         self._fetches_ahead = shards.is_remote and not shards.is_compressed
+        self._has_small_records = not shards.is_compressed and runs.sizes.sum() < _SMALL_BYTES * runs.lengths.sum()
 
     def read(self, sequence: Any, start: Any, stop: Any, in_flight: int) -> Any:
         """The records at the places from `start` up to `stop`, where the runs are joined in `sequence`."""
+        runs, early = self._runs(sequence, start, stop)
+        records = self._whole(runs, in_flight).unbatch() if self._fetches_ahead else read_runs(runs)
+        return records.skip(early)
+
+    def windows(self, sequence: Any, start: Any, stop: Any, in_flight: int, size: Any) -> Any:
+        """The same records in batches of `size`."""
+        if not self._has_small_records:
+            return self.read(sequence, start, stop, in_flight).batch(size)
+        # Each stage costs more for a record than a copy of a small one does, so these travel run by run.
+        runs, early = self._runs(sequence, start, stop)
+        numbered = self._whole(runs, in_flight).enumerate()
+        return numbered.map(as_is(lambda number, run: run[early * tf.cast(number == 0, tf.int64) :])).rebatch(size)
+
+    def _runs(self, sequence: Any, start: Any, stop: Any) -> tuple[Any, Any]:
+        """A dataset of the runs that hold some places, and how many records of the first come before `start`."""
         lengths = tf.gather(self._lengths, sequence)
         ends = tf.cumsum(lengths)
         first, last = tf.unstack(tf.searchsorted(ends, tf.stack([start, stop - 1]), side="right"))
-        needed = slice(first, tf.where(start < stop, last + 1, first))
-        chosen, starts = sequence[needed], (ends - lengths)[needed]
+        needed = tf.range(first, tf.where(start < stop, last + 1, first))
+        chosen, starts = tf.gather(sequence, needed), tf.gather(ends - lengths, needed)
         runs = self._shards.reads(
             tf.gather(self._spans, chosen),
             tf.gather(self._offsets, chosen),
-            tf.minimum(lengths[needed], stop - starts),
+            tf.minimum(tf.gather(lengths, needed), stop - starts),
             tf.gather(self._sizes, chosen),
         )
+        return runs, tf.reduce_sum(start - starts[:1])  # The sum is 0 where no run is needed.
+
+    def _whole(self, runs: Any, in_flight: int) -> Any:
+        """Each run as one batch."""
         if self._fetches_ahead:
-            fetched = runs.interleave(as_is(_whole_run), in_flight, num_parallel_calls=in_flight, deterministic=True)
-            records = fetched.unbatch()
-        else:
-            records = read_runs(runs)
-        # `start` may lie inside the first run. The sum is 0 where no run is needed.
-        return records.skip(tf.reduce_sum(start - starts[:1]))
-
-
-def _whole_run(path: Any, compression: Any, buffer_size: Any, offset: Any, length: Any) -> Any:
-    return open_run(path, compression, buffer_size, offset, length).batch(length)
+            return runs.interleave(as_is(open_whole_run), in_flight, num_parallel_calls=in_flight, deterministic=True)
+        return runs.flat_map(as_is(open_whole_run))
 
 
 @dataclass(frozen=True)
@@ -166,8 +179,10 @@ class Training:
         def shuffled(number: Any, window: Any) -> Any:
             return self._shuffled(window, mix(number, lane_key), skip=tf.maximum(done - number * window_size, 0))
 
-        records = self.files.read(sequence, start + first_window * window_size, start + portion, in_flight)
-        return records.batch(window_size).enumerate(first_window).flat_map(as_is(shuffled))
+        windows = self.files.windows(
+            sequence, start + first_window * window_size, start + portion, in_flight, window_size
+        )
+        return windows.enumerate(first_window).flat_map(as_is(shuffled))
 
     def _shuffled(self, window: Any, key: Any, skip: Any) -> Any:
         picks = _permutation(tf.size(window), key)
