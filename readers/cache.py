@@ -1,9 +1,11 @@
-"""Local copies of shards in stores that TensorFlow cannot read."""
+"""Shards in object stores: local copies where TensorFlow cannot read the store, and its setting where it can."""
 
 import fcntl
 import hashlib
 import itertools
 import os
+import sys
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,8 +18,25 @@ from shardwright.format.manifest import Shard
 from shardwright.format.shards import checksum_of
 from shardwright.readers.selection import Span
 
+CLOUD_STORAGE = "gs://"  # The one object store that TensorFlow reads by itself.
+_BLOCK_SETTING = "GCS_READ_CACHE_BLOCK_SIZE_MB"
 _COPIES_AT_ONCE = 8
 _NAME_LENGTH = 32
+
+
+def ask_for_exact_reads(urls: Sequence[str]) -> None:
+    """TensorFlow would fetch a block of 64 MiB for each run, however short. It takes this setting as it is imported."""
+    if "tensorflow" not in sys.modules and any(url.startswith(CLOUD_STORAGE) for url in urls):
+        os.environ.setdefault(_BLOCK_SETTING, "0")
+
+
+def warn_of_block_reads(urls: Sequence[str]) -> None:
+    if _BLOCK_SETTING not in os.environ and any(url.startswith(CLOUD_STORAGE) for url in urls):
+        warnings.warn(
+            f"TensorFlow fetches 64 MiB from {CLOUD_STORAGE} for every read, far more than is used. "
+            f"Set the environment variable {_BLOCK_SETTING}=0 before TensorFlow is imported.",
+            stacklevel=4,
+        )
 
 
 def cache_folder(*names: str) -> str:

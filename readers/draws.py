@@ -37,9 +37,9 @@ class Arrays:
     def take(self, values: Any, places: Any) -> Any:
         return values[places]
 
-    def true_before(self, table: Array, test: Callable[[Any], Any]) -> Any:
-        """For each place in `table`, and for its end, how many earlier values pass `test`."""
-        return np.concatenate([[0], np.cumsum(test(table))])
+    def below_so_far(self, table: Array, bound: Any) -> Any:
+        """For each place in `table`, and for its end, how many earlier values are below `bound`."""
+        return np.concatenate([[0], np.cumsum(table < bound)])
 
     def groups(self, values: Any) -> tuple[Any, Any, Any]:
         """The group of each value, where equal values are a group; and each group's first place and size."""
@@ -149,8 +149,8 @@ class DrawnOrder(TrainingOrder):
             partial = take(seats_before, first_seats + stop % quotas) - take(seats_before, first_seats + start % quotas)
             return (stop // quotas - start // quotas) * in_a_table + partial
 
-        own = arrays.true_before(self._seat_lanes, lambda lanes: lanes == lane)
-        earlier = arrays.true_before(self._seat_lanes, lambda lanes: lanes < lane)
+        earlier = arrays.below_so_far(self._seat_lanes, lane)
+        own = arrays.below_so_far(self._seat_lanes, lane + 1) - earlier
         return draws_between(earlier, epoch_starts, epoch_starts + sizes) + draws_between(own, epoch_starts, draws)
 
     def _members_at(self, arrays: Arrays, places: Any, groups: Any, group_pools: Any, keys: Any) -> Any:

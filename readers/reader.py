@@ -8,7 +8,6 @@ import functools
 import itertools
 import math
 import operator
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -29,8 +28,6 @@ from shardwright.readers.plan import SHUFFLE_MEMORY, ReadPlan
 from shardwright.readers.pools import pools_of
 from shardwright.readers.preparation import Preparation, tpu_dtypes
 from shardwright.storage.paths import Path, parse_size
-
-_CLOUD_STORAGE = "gs://"  # The one object store that TensorFlow reads by itself.
 
 
 def _whole_number(name: str, value: Any, least: int) -> int:
@@ -105,6 +102,7 @@ class Reader:
         self.training = bool(training)
         self.seed = operator.index(seed)
         self._mix = mix
+        cache.ask_for_exact_reads([ingredient.root for ingredient in mix.ingredients])
         if not self.training and (balance is not None or isinstance(path, Mapping)):
             raise UsageError(
                 "A mix and balance= repeat records, so they are for training=True. Evaluate each dataset by itself, "
@@ -319,7 +317,7 @@ class Reader:
         return from_graph
 
     def _paths(self) -> list[str]:
-        return cache.span_paths(self._plan.spans, direct=(_CLOUD_STORAGE,))
+        return cache.span_paths(self._plan.spans, direct=(cache.CLOUD_STORAGE,))
 
     def _require_fit_for_tpu(self) -> None:
         preparation = self._preparation
@@ -374,9 +372,7 @@ class Reader:
         start_step = _whole_number("start_step", start_step, 0)
         order = self._plan.order(index, workers)
         paths = self._paths()
-        if any(path.startswith(_CLOUD_STORAGE) for path in paths):
-            # TensorFlow would fetch 64 MB for each run, however short. It reads this setting as it is imported.
-            os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "1")
+        cache.warn_of_block_reads(paths)
 
         from shardwright.readers.tf import graph
 

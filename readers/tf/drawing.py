@@ -23,6 +23,7 @@ from shardwright.readers.tf.ops import as_is, read_runs
 _MOST_LOCAL_READS = 8
 _NEW_READ_BYTES = 1 << 16  # Starting a read on a disk costs as much as passing over this many bytes.
 _PASSING_BYTES = 1 << 10  # Passing over a record costs as much as this many bytes, beside its own.
+_REQUEST_BYTES = 2048  # About what a request to an object store and its answer take beside the data.
 _SIFTED_BYTES = 1 << 20  # How much is read before the records that nobody wants are dropped.
 _CHEAPLY_COPIED_BYTES = 2048
 
@@ -51,8 +52,8 @@ class _Tensors(Arrays):
     def take(self, values: Any, places: Any) -> Any:
         return tf.cast(tf.gather(self.table(values), places), tf.int64)
 
-    def true_before(self, table: Array, test: Callable[[Any], Any]) -> Any:
-        return tf.pad(tf.cumsum(tf.cast(test(tf.cast(self.table(table), tf.int64)), tf.int64)), [[1, 0]])
+    def below_so_far(self, table: Array, bound: Any) -> Any:
+        return tf.pad(tf.cumsum(tf.cast(tf.cast(self.table(table), tf.int64) < bound, tf.int64)), [[1, 0]])
 
     def groups(self, values: Any) -> tuple[Any, Any, Any]:
         _, groups, sizes = tf.unique_with_counts(values, tf.int64)
@@ -78,7 +79,9 @@ class Fetcher:
         self._record_bytes = plan.record_bytes
         self._reads = stream.TRAINING_READS if self._shards.is_remote else min(available_cores(), _MOST_LOCAL_READS)
         # The most records that are passed over to save a read. In a compressed shard, a read starts from the beginning.
-        gap = 0 if self._shards.is_remote else _NEW_READ_BYTES // (plan.record_bytes + _PASSING_BYTES)
+        gap = _NEW_READ_BYTES // (plan.record_bytes + _PASSING_BYTES)
+        if self._shards.is_remote:
+            gap = _REQUEST_BYTES // plan.record_bytes
         self._gaps = np.array([gap if span.shard.compression == "none" else span.records for span in plan.spans])
 
     def batches(self, windows: Any, size: int, *, fetch_ahead: bool) -> Any:
@@ -129,7 +132,7 @@ class Fetcher:
         served_by = tf.searchsorted(known[tf.newaxis], self._like(known, wanted)[tf.newaxis], side="right")[0] - 1
         starts, spans = take(entries.records, served_by), take(entries.spans, served_by)
         is_far = starts[1:] - wanted[:-1] - 1 > take(self._gaps, spans[1:])
-        is_break = is_far | (spans[1:] != spans[:-1])
+        is_break = is_far | tf.not_equal(spans[1:], spans[:-1])
         firsts = tf.where(tf.concat([[True], is_break], 0))[:, 0]
         lasts = tf.where(tf.concat([is_break, [True]], 0))[:, 0]
 

@@ -132,7 +132,7 @@ def _stream_of(
             return drawing.Drawn(fetcher, order)
         assert isinstance(order, ListedOrder)
         return drawing.Listed(fetcher, order, steps=plan.held_records // plan.batch_size)
-    files = stream.Files(stream.Shards(paths, plan.spans), plan.runs)
+    files = stream.Files(paths, plan.spans, plan.runs)
     if isinstance(order, TrainingOrder):
         return stream.Training(files, order)
     return stream.Evaluation(files, order)

@@ -69,7 +69,8 @@ class Shards:
 class Files:
     """The table of runs as constants of the graph, and the reading of them."""
 
-    def __init__(self, shards: Shards, runs: Runs) -> None:
+    def __init__(self, paths: Sequence[str], spans: Sequence[Span], runs: Runs) -> None:
+        shards = Shards(paths, spans)
         self.run_count = len(runs.lengths)
         self._shards = shards
         self._spans = tf.constant(runs.spans)
@@ -93,7 +94,7 @@ class Files:
         # Each stage costs more for a record than a copy of a small one does, so these travel run by run.
         runs, early = self._runs(sequence, start, stop)
         numbered = self._whole(runs, in_flight).enumerate()
-        return numbered.map(as_is(lambda number, run: run[early * tf.cast(number == 0, tf.int64) :])).rebatch(size)
+        return numbered.map(as_is(lambda number, run: run[early * tf.cast(number < 1, tf.int64) :])).rebatch(size)
 
     def _runs(self, sequence: Any, start: Any, stop: Any) -> tuple[Any, Any]:
         """A dataset of the runs that hold some places, and how many records of the first come before `start`."""
