@@ -110,6 +110,7 @@ def test_weights_are_exact_for_any_rank_of_target_and_predict_can_drop_the_paddi
     np.testing.assert_array_equal(model.predict(reader.dataset(), verbose=0)[: reader.records], x)
 
 
+@pytest.mark.slow
 def test_class_weight_works_on_a_distributed_dataset():
     convert(sw.Records([{"x": np.zeros(1, "f4"), "label": label} for label in (0, 1, 1, 1)]), "classes")
     train = sw.Reader("classes", batch_size=4, training=True, inputs="x", targets="label")

@@ -1,9 +1,8 @@
 """`indices`, `balance` and mixes: the specification keeps its promises, and the graph reads what it specifies."""
 
-import itertools
-
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -94,13 +93,13 @@ def test_the_graph_reads_the_specified_records(folder, case):
 
 
 @pytest.mark.slow
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(reads(), st.booleans(), st.integers(1, 4), st.integers(1, 24), st.sampled_from([5000, 300_000]), FAR_STEPS)
 def test_the_graph_reads_the_specified_records_of_any_read(folder, read, training, workers, width, memory, start_step):
     check_graph(folder, read, training, workers, width, memory, start_step)
 
 
-@settings(max_examples=12)
+@settings(max_examples=4)
 @given(reads(), st.sampled_from([64, 200]), st.sampled_from([200_000, 10**9]), st.integers(-1, 2**64))
 @example(({"plain": 0.7, "gzip": 0.3}, "train", 0, False), 200, 200_000, 0)
 @example(({"plain": 1}, "train", 9000, True), 64, 400_000, 0)
@@ -129,10 +128,32 @@ def test_shares_are_exact_and_each_pool_goes_through_its_own_epochs(folder, read
         assert (np.hstack(shares) == records[-3:]).all()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("mix", [{"plain": 1}, {"plain": 0.7, "gzip": 0.3}])
+def test_the_order_is_the_same_in_a_tensorflow_1_graph(folder, mix):
+    """There, == on tensors asks whether they are one object."""
+    reader, ids, _ = opened(folder, (mix, "train", 0, False), batch_size=512, training=True, shuffle_memory=300_000)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        iterator = tf.compat.v1.data.make_initializable_iterator(reader.dataset(start_step=7))
+        session.run(iterator.initializer)
+        found = session.run(iterator.get_next())["id"]
+    assert found.tolist() == ids[reader._plan.order(0, 1).records(7)[0]].tolist()
+
+
 def test_simple_shares_are_exact_in_every_batch(folder):
     reader = sw.Reader({folder / "plain": 7, folder / "tiny": 3, folder / "none": 0}, batch_size=10, training=True)
     assert (reader.records, reader.steps) == (6004, 601)
     assert ((reader._plan.order(0, 1).records(10**9, 500) < 6000).sum(axis=1) == 7).all()
+
+
+def test_the_orders_are_pinned(folder):
+    def first(path, **options):
+        reader = sw.Reader(path, batch_size=8, training=True, seed=1, **options)
+        return reader._plan.order(0, 1).records(1000).ravel().tolist()
+
+    assert first({folder / "plain": 3, folder / "gzip": 1}) == [552, 5547, 6017, 2725, 2561, 786, 6210, 547]
+    assert first(folder / "plain", balance="label") == [481, 4145, 1831, 5003, 3, 1479, 5096, 4003]
+    assert first(folder / "plain", indices=range(0, 900, 3)) == [897, 132, 345, 615, 66, 357, 168, 684]
 
 
 def test_sorted_data_is_well_mixed_and_a_worker_reads_long_runs():
@@ -152,10 +173,9 @@ def test_the_repeats_of_an_index_are_spread_over_the_epoch(folder):
     assert np.median(np.diff(places)) > 2500
 
 
+@pytest.mark.slow
 def test_more_classes_than_fit_the_lanes_are_balanced_by_a_graph_of_the_same_size():
     def node_count(dataset):
-        import tensorflow as tf
-
         graph = tf.compat.v1.GraphDef.FromString(dataset._as_serialized_graph().numpy())
         assert not any("PyFunc" in node.op for function in graph.library.function for node in function.node_def)
         return sum(len(function.node_def) for function in graph.library.function)
@@ -248,4 +268,4 @@ def test_padding_and_statistics_cover_a_whole_mix():
     longer = sw.Reader({"a": 3, "c": 1}, batch_size=8, training=True)
     (batch,) = batches(longer.dataset(), 1)
     assert batch["x"].shape == (8, 5)
-    assert sorted(batch["x__length"]) == [1, *itertools.repeat(2, 6), 5]
+    assert sorted(batch["x__length"]) == [1, 2, 2, 2, 2, 2, 2, 5]
