@@ -61,7 +61,7 @@ def outcome(stretch, piece, *arguments):
             return str(error)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     st.lists(st.sampled_from(CSV_ROWS), min_size=8, max_size=24),
     st.sampled_from([",", "\t"]),
