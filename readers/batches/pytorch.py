@@ -43,7 +43,7 @@ def as_tensors(batch: Any) -> Any:
     return torch.from_numpy(array)
 
 
-class _Steps(data.IterableDataset[Any]):
+class _Steps(data.IterableDataset[Any]):  # type: ignore[misc]
     """`batches(start_step, stride)` gives the NumPy batches of every `stride`-th step."""
 
     def __init__(self, batches: Callable[[int, int], Iterator[Any]], start_step: int) -> None:
@@ -56,7 +56,7 @@ class _Steps(data.IterableDataset[Any]):
         return self.batches(self.start_step + process.id, process.num_workers)
 
 
-class Loader(data.DataLoader[Any]):
+class Loader(data.DataLoader[Any]):  # type: ignore[misc]
     """A `for` gives `len(loader)` batches. In training, the next `for` goes on where the last one stopped.
 
     Attributes:
@@ -93,9 +93,10 @@ class Loader(data.DataLoader[Any]):
     def __len__(self) -> int:
         return self._length
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Any]:
         if not self._training:
-            return super().__iter__()
+            one_pass: Iterator[Any] = super().__iter__()
+            return one_pass
         return (self._next_batch() for _ in range(self._length))
 
     def _next_batch(self) -> Any:
