@@ -99,12 +99,6 @@ class Stored(Source):
         features = merged_features(schemas, context, notes)
         if not any(feature.is_image for feature in features.values()):
             self._images.require_unused()
-        in_pixels = [name for name, feature in features.items() if feature.traits.coordinates]
-        if in_pixels and self._images.resize:
-            raise UsageError(
-                f"{option('resize')} would leave {listing(in_pixels)} in the old images' pixels. Resize with a "
-                f"transform as you read, or choose the other features with {option('features')}."
-            )
         readings = {root: _reading(root, manifest, names[root], features) for root, manifest in manifests.items()}
         splits = _placed(addresses, manifests, readings)
         survey = Survey(

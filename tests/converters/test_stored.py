@@ -134,8 +134,8 @@ def test_class_ids_keep_their_meaning_where_an_opened_split_is_read_as_dicts():
     assert names("out") == ["cat", "dog", "dog", "cat"]
 
 
-def test_images_are_not_resized_away_from_their_boxes():
+def test_a_resize_moves_stored_boxes():
     schema = sw.Schema({"box": sw.Feature("float32", (None, 4), kind="boxes")}, partial=True)
     convert(sw.Records([{"x": noise(4, 4, 3), "box": [[0.0, 0.0, 4.0, 4.0]]}], images=["x"]), "a", schema=schema)
-    with pytest.raises(sw.UsageError, match="would leave box"):
-        convert(sw.Stored("a", resize=2))
+    convert(sw.Stored("a", resize=2))
+    assert sw.open("out")[0]["box"].tolist() == [[0, 0, 2, 2]]
