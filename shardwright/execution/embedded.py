@@ -8,6 +8,7 @@ survey are plain threads, so that Beam can load while they work.
 
 import signal
 import threading
+import traceback
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -88,6 +89,8 @@ class Stage:
             except Stopped:
                 pass
             except BaseException as error:
+                # Its frames hold the task's readers, which would keep the source's files open with the error.
+                traceback.clear_frames(error.__traceback__)
                 self._errors[index] = error
                 self._stop_after(index)
             finally:

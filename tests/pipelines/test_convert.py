@@ -169,6 +169,14 @@ def test_records_in_are_written_or_rejected_and_others_keep_their_split(is_shuff
     assert ids(split="val") == [i for i in ids("all", "val") if i >= 10]
 
 
+def test_an_error_that_is_kept_does_not_keep_the_source_open():
+    schema = sw.Schema({"id": sw.Feature("int64", min=10)}, partial=True)
+    with pytest.raises(sw.DataError) as kept:
+        convert(source(100), schema=schema, workers=1)
+    assert convert(source(200)).records == 200  # HDF5 would refuse to write a file that is open.
+    assert "expected at least 10" in str(kept.value)
+
+
 def test_too_many_gaps_fail_the_conversion():
     with pytest.raises(sw.DataError, match=r"at most 10\.00% missing, found 50\.00%"):
         from_dicts([{"x": 1}, {}], schema=sw.Schema({"x": sw.Feature("int64", max_missing=0.1)}))
