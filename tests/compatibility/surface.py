@@ -33,7 +33,7 @@ def _members(path, kind):
             member = getattr(kind, name)
             if not name.startswith("_") or name in _PROTOCOLS:
                 yield f"{path}.{name}"
-            if inspect.isroutine(member) and (not name.startswith("_") or name == "__init__"):
+            if inspect.isroutine(member) and callable(member) and (not name.startswith("_") or name == "__init__"):
                 yield from _arguments(f"{path}.{name}", member)
     for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
         yield f"{path}.{field.name}"
