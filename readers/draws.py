@@ -48,7 +48,7 @@ class Arrays:
 
     def mix(self, values: Any, keys: Any) -> Any:
         values, keys = np.broadcast_arrays(values, keys)
-        return hashing.mix(values, keys.astype(np.uint64)).view(np.int64)  # type: ignore[arg-type]
+        return hashing.mix(values, keys.astype(np.uint64)).view(np.int64)
 
     def repeated(self, times: int, step: Callable[[Any, Any], Any], values: Any) -> Any:
         """`values`, after `step(number, values)` for each number below `times`."""
@@ -136,7 +136,8 @@ class DrawnOrder(TrainingOrder):
 
     @functools.cached_property
     def _seat_lanes(self) -> Array:
-        return self.deal.seats % self.batch_size // self.turns_a_step
+        lanes: Array = self.deal.seats % self.batch_size // self.turns_a_step
+        return lanes
 
     def _places(self, arrays: Arrays, lane: Any, pools: Any, draws: Any, epoch_starts: Any, sizes: Any) -> Any:
         """Each draw's place in its epoch: after the earlier lanes' portions, and its own lane's earlier draws."""

@@ -6,7 +6,7 @@ in between as they pass, and gathers each batch from the rest. So the graph is t
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ _PASSING_BYTES = 1 << 10  # Passing over a record costs as much as this many byt
 _REQUEST_BYTES = 2048  # About what a request to an object store and its answer take beside the data.
 _SIFTED_BYTES = 1 << 20  # How much is read before the records that nobody wants are dropped.
 _CHEAPLY_COPIED_BYTES = 2048
+_FEWEST_TURNS_AT_ONCE = 1024
 
 
 class _Tensors(Arrays):
@@ -98,7 +99,7 @@ class Fetcher:
 
     def _divided(self, numbers: Any) -> tuple[Any, Any]:
         """The distinct numbers, ascending, in a row for each parallel read; and the place of each number among them."""
-        distinct, places = tf.unique(numbers)
+        distinct, places = tf.unique(tf.reshape(numbers, [-1]))
         count = tf.size(distinct)
         ascending = tf.math.top_k(-distinct, count).indices
         filled = tf.minimum(tf.range(ceil_divide(count, self._reads) * self._reads), count - 1)
@@ -159,6 +160,9 @@ class Drawn:
     def batches(self, start_step: Any, size: int) -> Any:
         """Batches of `size`, which divides the worker's share of a step."""
         order, own = self.order, self.order.own_lanes
+        fetched_steps = order.window // order.turns_a_step
+        if order.has_lone_records:  # Then the windows do not change the order, and short ones are slow to work out.
+            order = replace(order, window=order.window * ceil_divide(_FEWEST_TURNS_AT_ONCE, order.window))
         steps = order.window // order.turns_a_step
         start_step = tf.cast(start_step, tf.int64)
         first_window = start_step // steps
@@ -168,10 +172,12 @@ class Drawn:
 
         def by_step(number: Any, by_lane: Any) -> Any:
             rows = tf.transpose(tf.reshape(by_lane, [len(own), steps, order.turns_a_step]), [1, 0, 2])
-            return tf.reshape(rows[tf.maximum(start_step - number * steps, 0) :], [-1])
+            return tf.reshape(rows, [steps, order.share])[tf.maximum(start_step - number * steps, 0) :]
 
         lane_windows = tf.data.Dataset.range(first_window * len(own), stream.FOREVER).map(as_is(lane_window))
         windows = lane_windows.batch(len(own)).enumerate(first_window).map(as_is(by_step))
+        if fetched_steps < steps:
+            windows = windows.rebatch(fetched_steps)
         return self.fetcher.batches(windows, size, fetch_ahead=order.has_lone_records)
 
 

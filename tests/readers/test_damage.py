@@ -1,5 +1,6 @@
 """Damage that every record's checksum would pass is an error all the same, and no reason to scan the data."""
 
+import functools
 import shutil
 from pathlib import Path
 
@@ -33,13 +34,13 @@ def test_a_zeroed_stretch_of_an_index_is_an_error(training, options, stretch):
         sw.open("out")[:]
 
 
-@pytest.mark.parametrize("open_it", [lambda split: sw.Reader("out", split, batch_size=10, training=True)])
+@pytest.mark.parametrize("open_it", [sw.open, functools.partial(sw.Reader, batch_size=10, training=True)])
 def test_a_shard_that_was_copied_over_another_is_named_even_across_splits(open_it):
     train, val = equal_shards(range(1000), splits="train=0.5,val=0.5")
     shutil.copy(Path("out", train.path), Path("out", val.path))
     with pytest.raises(sw.DataError, match=f"{val.path} does not match its checksum, and looks like a copy"):
-        open_it("val")
-    open_it("train")
+        open_it("out", "val")
+    open_it("out", "train")
 
 
 def test_sound_shards_are_told_apart_by_a_few_bytes(monkeypatch):

@@ -85,8 +85,9 @@ def check_graph(folder, read, training, workers, width, memory, start_step):
         (({"plain": 0.7, "gzip": 0.25, "tiny": 0.05}, "train[1:-1]", 0, False), True, 2, 24, 200_000, 10**12 + 1),
         (({"plain": 1}, "train", 9000, True), True, 1, 32, 400_000, 100),
         (({"gzip": 1}, "train[50%:]+train[:3]", 40, False), False, 3, 2, 1500, 1),
+        (({"plain": 2, "tiny": 1}, "train", 0, False), True, 2, 64, 60_000, 61),
     ],
-    ids=["mix", "balance", "evaluation"],
+    ids=["mix", "balance", "evaluation", "lone records"],
 )
 def test_the_graph_reads_the_specified_records(folder, case):
     check_graph(folder, *case)
