@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from shardwright import storage
+from shardwright.blocks.conform import left_by_resize
 from shardwright.converters.reshape import reshaped
 from shardwright.converters.source import Context, Mapper, Source, Stepping, Survey, UserMapper
 from shardwright.converters.steps.chain import survey_steps
@@ -58,7 +59,13 @@ def context_for(options: Options, kept: Manifest | None, site: Site) -> Context:
     stepping = None
     if site.run_user_code is not None:
         stepping = Stepping(
-            survey_steps, site.run_user_code, site.durable, site.is_sample, options.splits, options.ordered
+            survey_steps,
+            site.run_user_code,
+            site.durable,
+            site.is_sample,
+            options.splits,
+            options.ordered,
+            options.split_by,
         )
     return Context(
         site.scan,
@@ -93,6 +100,7 @@ def make_plan(source: Source, options: Options, kept: Manifest | None, site: Sit
     remarks = Remarks.of(survey)
     remarks.warnings += group_warnings
     rules = settle(survey, Declared.of(options.schema, kept.schema if kept else None), options.cast, remarks.notes)
+    remarks.warnings += left_by_resize(rules.schema, rules.recipes)
     # Where bad records may be set aside and nothing else is said, a record of a new class is one of them.
     if options.new_classes:
         rules = new_classes.with_classes(rules, new_classes.unknown_classes(survey, rules, scan), remarks.notes)

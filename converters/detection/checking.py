@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from shardwright import storage
-from shardwright.blocks.coordinates import is_far_outside, is_inverted, is_outside, row_text
+from shardwright.blocks.coordinates import any_corner, is_far_outside, is_inverted, is_outside, row_text
 from shardwright.converters.detection.annotations import BOX, KEYPOINTS, Annotations, Entry, Remarks
 from shardwright.converters.detection.search import COCO, VOC, YOLO, Layout
 from shardwright.converters.imaging import HEIGHT, ORIENTATION, WIDTH
@@ -76,7 +76,7 @@ def check_objects(annotations: Annotations, headers: Array, remarks: Remarks) ->
     points = annotations.objects.get(KEYPOINTS)
     blame(~np.isfinite(boxes).all(axis=1), "{box} is not finite")
     blame(is_inverted(boxes), "{box} is inverted")
-    blame(is_far_outside(boxes[:, :2], sizes) | is_far_outside(boxes[:, 2:], sizes), "{box} is far outside {image}")
+    blame(any_corner(is_far_outside, boxes, sizes), "{box} is far outside {image}")
     if points is not None:
         blame(~np.isfinite(points).all(axis=(1, 2)), "a keypoint is not finite")
     is_good = np.array([not entry.cause for entry in entries], bool)[owners]
@@ -87,7 +87,7 @@ def check_objects(annotations: Annotations, headers: Array, remarks: Remarks) ->
             example = entries[owners[rows[0]]].image
             remarks.notes.append(f"Kept {counted(len(rows), 'object')} {what}, as in {example}.")
 
-    note(is_outside(boxes[:, :2], sizes) | is_outside(boxes[:, 2:], sizes), "whose box is a little over the edge")
+    note(any_corner(is_outside, boxes, sizes), "whose box is a little over the edge")
     note((boxes[:, :2] == boxes[:, 2:]).any(axis=1), "whose box has no area")
     if points is not None:
         is_astray = is_outside(points[..., :2], sizes[:, None]) & (points[..., 2] > 0)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.blocks.columns import Block
-from shardwright.blocks.conform import Rules, conform, stored_recipes
+from shardwright.blocks.conform import Rules, conform, left_by_resize, stored_recipes
 from shardwright.converters.shares import exact_counts
 from shardwright.converters.source import Context, Part, Rows, Survey, digest
 from shardwright.format.dtypes import Array
@@ -34,7 +34,8 @@ def conformed(survey: Survey) -> Survey:
     def part(rows: Rows) -> _ConformedPart:
         return _ConformedPart(survey.part(rows), rules)
 
-    return replace(survey, part=part, recipes=stored_recipes(survey.features))
+    warnings = [*survey.warnings, *left_by_resize(survey.features, survey.recipes)]
+    return replace(survey, part=part, recipes=stored_recipes(survey.features), warnings=warnings)
 
 
 def derived(survey: Survey, sources: Array, *, are_siblings: bool, **changes: Any) -> Survey:

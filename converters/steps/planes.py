@@ -32,9 +32,6 @@ class Plane:
 
 def candidates(features: Mapping[str, Feature]) -> list[str]:
     """The features that might have a plane."""
-    for name, feature in features.items():
-        if feature.traits.coordinates:  # They would have to move, in `Tiling.cutter`.
-            raise UsageError(f"Tiles cannot take {name!r} along, which is {feature.describe()}. Drop it first.")
     names = [name for name, feature in features.items() if _may_have_plane(feature)]
     if not any(_may_lead(features[name]) for name in names):
         found = listing([f"{name} ({feature.describe()})" for name, feature in features.items()])
@@ -43,6 +40,8 @@ def candidates(features: Mapping[str, Feature]) -> list[str]:
 
 
 def _may_have_plane(feature: Feature) -> bool:
+    if feature.traits.coordinates:
+        return False
     return len(feature.shape) > 1 and feature.dtype not in dtypes.STRINGS and feature.traits.spatial_axes != 1
 
 

@@ -8,10 +8,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column
 from shardwright.blocks.conform import Rules
+from shardwright.blocks.coordinates import first_image
 from shardwright.converters.source import Part, Rows, within
 from shardwright.converters.steps.canvases import Canvas, Record, records
 from shardwright.converters.steps.planes import Plane
 from shardwright.converters.steps.reading import concatenated, require_good, with_rejects
+from shardwright.converters.steps.tile_objects import in_tiles
 from shardwright.format.dtypes import Array
 
 _REGION_BYTES = 32_000_000
@@ -21,13 +23,17 @@ _USUAL_ITEM_BYTES = 2
 
 @dataclass(frozen=True)
 class Tiling:
-    """How records are cut. `rules` give their pictures as pixels, and `place` names the feature that is added."""
+    """How records are cut. `rules` give their pictures as pixels, and `place` names the feature that is added.
+
+    `lists` has the mates of each list of boxes, as `tile_objects` explains.
+    """
 
     size: tuple[int, int]
     step: tuple[int, int]
     planes: Mapping[str, Plane]
     rules: Rules
     place: str
+    lists: Mapping[str, Sequence[str]]
 
     def counts(self, grids: Array) -> Array:
         """How many tiles go down and across. Unless the step leaves pixels out anyway, the last reaches the edge."""
@@ -66,7 +72,7 @@ class Tiling:
     def cutter(self, record: Record, name: str, start: Array, stop: Array) -> Callable[[Array], Column]:
         """What gives a feature's column for the tiles at some corners, all between `start` and `stop` on the grid.
 
-        This is the one place that says what a tile holds of each feature: a part of its plane, or else all of it.
+        That is a part of its plane, or else all of it. `in_tiles` then moves the boxes and points.
         """
         if name not in record.canvases:
             column = record.block.columns[name]
@@ -78,6 +84,8 @@ class Tiling:
     def blocks(self, record: Record, grid: Array, first: int, numbers: Array) -> Iterator[Block]:
         """Some tiles of a record whose first tile has the position `first`."""
         names = dict.fromkeys([*record.block.columns, *record.canvases])
+        image = first_image(self.rules.schema)
+        scale = self.planes[image].scale if image in self.planes else (1, 1)
         elements = sum(np.prod(canvas.shape, dtype=float) for canvas in record.canvases.values())
         for group in self.regions(grid, numbers, elements * _USUAL_ITEM_BYTES / grid.prod()):
             corners = self.corners(grid, group)
@@ -88,7 +96,9 @@ class Tiling:
             for index in range(0, len(group), at_once):
                 some = corners[index : index + at_once]
                 columns = {name: cut(some) for name, cut in cutters.items()}
-                columns[self.place] = Column.dense(np.hstack([some, np.minimum(self.size, grid - some)]))
+                places = np.hstack([some, np.minimum(self.size, grid - some)])
+                columns = in_tiles(columns, self.rules.schema, self.lists, places * np.tile(scale, 2))
+                columns[self.place] = Column.dense(places)
                 yield Block(first + group[index : index + at_once], columns)
 
 
@@ -130,6 +140,8 @@ class TilePart:
             return
         positions, tiling = self.rows.positions(), self.tiling
         names = None if only is None else [name for name in only if name != tiling.place]
+        if any(feature.traits.coordinates for feature in tiling.rules.schema.values()):
+            names = None  # What a tile has of one feature depends on the boxes, and they on the images.
         for record in records(self.good, tiling.rules, list(tiling.planes), names):
             require_good(self.good, record.block)
             if not len(record.block):

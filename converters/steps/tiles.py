@@ -14,6 +14,7 @@ import numpy as np
 from shardwright import limits
 from shardwright.blocks.columns import offsets_of
 from shardwright.blocks.conform import Rules
+from shardwright.blocks.coordinates import possible_mates
 from shardwright.converters.source import Context, PartTask, Rows, Survey, digest
 from shardwright.converters.steps import planes as planning
 from shardwright.converters.steps import specs
@@ -21,6 +22,7 @@ from shardwright.converters.steps.canvases import records
 from shardwright.converters.steps.derived import derived
 from shardwright.converters.steps.planes import Plane
 from shardwright.converters.steps.reading import Checked, pass_tasks, pixel_rules, value_bytes
+from shardwright.converters.steps.tile_objects import Pair, lists_of_boxes, unequal_pairs
 from shardwright.converters.steps.tile_parts import TilePart, Tiling
 from shardwright.errors import DataError, UsageError, counted, listing, size_text
 from shardwright.format.dtypes import Array
@@ -38,21 +40,25 @@ class _ShapesResult:
 
     shapes: dict[str, Array]
     checked: Checked
+    unequal: set[Pair]
 
 
 def _read_shapes(task: PartTask, rules: Rules, names: Sequence[str], check: bool) -> _ShapesResult:
     positions = task.rows.positions()
     shapes = {name: np.zeros((len(positions), len(rules.schema[name].shape)), np.int64) for name in names}
-    checked = Checked()
+    checked, mates = Checked(), possible_mates(rules.schema)
+    unequal: set[Pair] = set()
     for record in records(task.part, rules, names, check=check):
         checked.add(record.block)
+        if len(record.block):
+            unequal.update(unequal_pairs(record.block.columns, mates))
         for name, canvas in record.canvases.items():
             shapes[name][np.searchsorted(positions, record.block.positions[0])] = canvas.shape
-    return _ShapesResult(shapes, checked)
+    return _ShapesResult(shapes, checked, unequal)
 
 
-def _shapes(survey: Survey, rules: Rules, context: Context) -> tuple[Array, dict[str, Array], Checked]:
-    """The positions that were read (a dry run takes a sample), the shapes by position, and the bad records."""
+def _shapes(survey: Survey, rules: Rules, context: Context) -> tuple[Array, _ShapesResult]:
+    """The positions that were read (a dry run takes a sample), and what was found, with the shapes by position."""
     assert context.stepping is not None
     names, is_sample = planning.candidates(survey.features), context.stepping.is_sample
     if is_sample:
@@ -65,12 +71,14 @@ def _shapes(survey: Survey, rules: Rules, context: Context) -> tuple[Array, dict
     shapes = {name: np.zeros((survey.count, len(survey.features[name].shape)), np.int64) for name in names}
     for name in names:
         shapes[name][read] = np.concatenate([result.shapes[name] for result in results])
-    return read, shapes, Checked.merged(result.checked for result in results)
+    unequal = {pair for result in results for pair in result.unequal}
+    return read, _ShapesResult(shapes, Checked.merged(result.checked for result in results), unequal)
 
 
 def with_tiles(survey: Survey, step: specs.Tiles, context: Context) -> Survey:
     rules = pixel_rules(survey)
-    read, shapes, checked = _shapes(survey, rules, context)
+    read, found = _shapes(survey, rules, context)
+    shapes, checked = found.shapes, found.checked
     checked.admit(survey, context, len(read))
     planes = planning.common_planes(shapes, np.setdiff1d(read, checked.positions()), survey.features)
     grids, fits = planning.grids(shapes, planes)
@@ -78,7 +86,9 @@ def with_tiles(survey: Survey, step: specs.Tiles, context: Context) -> Survey:
         checked.reasons.setdefault(position, planning.misfit(shapes, planes, position))
     checked.admit(survey, context, len(read))
 
-    tiling = Tiling(step.size, step.step, planes, rules, _free_name(survey.features))
+    uncut = {name: own for name, own in survey.features.items() if name not in planes or planes[name].axis}
+    lists = lists_of_boxes(uncut, found.unequal)
+    tiling = Tiling(step.size, step.step, planes, rules, _free_name(survey.features), lists)
     features = _features(survey.features, tiling)
     counts = np.where(fits, tiling.counts(grids).prod(axis=1), 0)
     counts[checked.positions()] = 1
@@ -102,7 +112,7 @@ def with_tiles(survey: Survey, step: specs.Tiles, context: Context) -> Survey:
         part=part,
         stamp=lambda: digest([survey.stamp(), step.describe()]),
         notes=[*survey.notes, *checked.notes(), *_plane_notes(shapes, tiling), *_edge_notes(grids[fits], tiling)],
-        warnings=[*survey.warnings, *_coordinate_warnings(survey.features, planes)],
+        warnings=[*survey.warnings, *_coordinate_warnings(survey.features, planes), *_row_warnings(found.unequal)],
         recipes=recipes,
         record=f"a tile of {survey.record or 'a record of the source'}",
     )
@@ -118,10 +128,17 @@ def _features(before: Mapping[str, Feature], tiling: Tiling) -> dict[str, Featur
     features = dict(before)
     for name, plane in tiling.planes.items():
         features[name] = _tiled(name, before[name], plane, tiling.size)
+    for name in _listed(tiling):
+        features[name] = features[name].retyped(shape=(None, *features[name].shape[1:]), max_shape=None)
     size = sum(map(value_bytes, features.values()))
     if size > limits.RECORD_BYTES:
         raise UsageError(f"A tile would take {size_text(size)}, over the limit of {size_text(limits.RECORD_BYTES)}.")
     return features | {tiling.place: Feature("int64", (4,), provenance=True)}
+
+
+def _listed(tiling: Tiling) -> list[str]:
+    """The features from which rows are dropped."""
+    return [name for boxes, mates in tiling.lists.items() for name in (boxes, *mates)]
 
 
 def _tiled(name: str, feature: Feature, plane: Plane, size: tuple[int, int]) -> Feature:
@@ -145,7 +162,7 @@ def _plane_notes(shapes: Mapping[str, Array], tiling: Tiling) -> list[str]:
         if plane.scale != (1, 1):
             height, width = np.multiply(tiling.size, plane.scale)
             notes.append(f"{name} is larger than the smallest picture, so its tiles are {height} by {width}.")
-    if whole := [name for name in shapes if name not in tiling.planes]:
+    if whole := [name for name in shapes if name not in tiling.planes and name not in _listed(tiling)]:
         notes.append(f"Each tile has all of {listing(whole)} unchanged, as the size is not that of the pictures.")
     return notes
 
@@ -153,10 +170,20 @@ def _plane_notes(shapes: Mapping[str, Array], tiling: Tiling) -> list[str]:
 def _coordinate_warnings(features: Mapping[str, Feature], planes: Mapping[str, Plane]) -> list[str]:
     copied = {name: feature for name, feature in features.items() if name not in planes}
     return [
-        f"{name} looks like {kind}, and each tile has it as it is in the whole picture. Move it by the tile's top and "
-        "left in a function after the tiles, or drop it before them."
+        f"{name} looks like {kind}, and each tile has it as it is in the whole picture. Give it the kind {kind!r} "
+        "before the tiles, or drop it there."
         for name, feature in copied.items()
-        if not feature.traits.spatial_axes and (kind := looks_like_coordinates(name, feature.dtype, feature.shape))
+        if not (feature.traits.spatial_axes or feature.traits.coordinates)
+        and (kind := looks_like_coordinates(name, feature.dtype, feature.shape))
+    ]
+
+
+def _row_warnings(unequal: set[Pair]) -> list[str]:
+    return [
+        f"{other} does not always have an entry for each box of {boxes}, so it keeps those of the boxes that a tile "
+        "drops. Correct it, or give it a name outside that prefix."
+        for boxes, other in sorted(unequal)
+        if "/" in boxes
     ]
 
 

@@ -13,9 +13,12 @@ from shardwright.blocks.checks import Fault, check_presence, check_shapes, check
 from shardwright.blocks.columns import Block, Column, same_shapes
 from shardwright.blocks.image_columns import given_sizes, prepare_column
 from shardwright.blocks.labels import UNKNOWN, ClassIds
+from shardwright.errors import option
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
+from shardwright.format.kinds import Kind
+from shardwright.format.resemblance import looks_like_coordinates
 from shardwright.images.prepare import Recipe
 
 
@@ -69,14 +72,28 @@ def conform(block: Block, rules: Rules) -> Block:
 
 
 def _resizing(block: Block, stored: Mapping[str, Column], rules: Rules) -> tuple[Array, Array] | None:
-    """The size of each record's smallest image as it came and as it is stored, if any image is resized."""
-    images = {name: feature for name, feature in rules.schema.items() if feature.traits.spatial_axes == 2}
-    resized = [name for name in images if name in block.columns and rules.recipes.get(name, Recipe()).size]
-    if not resized:
+    """The size of each record's first image as it came and as it is stored, if that is resized."""
+    name = coordinates.first_image(rules.schema)
+    if name is None or name not in block.columns or not rules.recipes.get(name, Recipe()).size:
         return None
-    after = {name: coordinates.image_sizes(stored[name], feature) for name, feature in images.items()}
-    before = after | {name: given_sizes(block.columns[name], images[name], rules.recipes[name]) for name in resized}
-    return coordinates.smallest(before), coordinates.smallest(after)
+    feature = rules.schema[name]
+    return given_sizes(block.columns[name], feature, rules.recipes[name]), coordinates.image_sizes(
+        stored[name], feature
+    )
+
+
+def left_by_resize(features: Mapping[str, Feature], recipes: Mapping[str, Recipe]) -> list[str]:
+    """A warning for each array that seems to lie on an image that is resized, and is not marked to follow it."""
+    if not any(recipe.size for recipe in recipes.values()):
+        return []
+    return [
+        f"{name} looks like {kind}, and does not follow the images when {option('resize')} changes their size. If it "
+        f"is in pixels, give it the kind {kind!r} in a schema, and pass that as {option('schema')}."
+        for name, feature in features.items()
+        if feature.traits == Kind()
+        and not feature.provenance
+        and (kind := looks_like_coordinates(name, feature.dtype, feature.shape))
+    ]
 
 
 def _is_stored_form(feature: Feature, recipe: Recipe | None) -> bool:

@@ -1,9 +1,9 @@
 """Boxes and points in columns: where they lie on their record's image, and how they follow it.
 
-They are in pixels of the record's smallest image. Sizes and corners here are x first, as the coordinates are.
+They are in pixels of the record's first image. Sizes and corners here are x first, as the coordinates are.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -32,12 +32,47 @@ def is_far_outside(corners: Array, sizes: Array) -> Array:
     return np.asarray((_overhang(corners, sizes) > slack).any(axis=-1))
 
 
+def any_corner(test: Callable[[Array, Array], Array], boxes: Array, sizes: Array) -> Array:
+    """Which boxes have a corner that passes one of the two tests above."""
+    return np.asarray(test(boxes[:, :2], sizes) | test(boxes[:, 2:], sizes))
+
+
 def is_inverted(boxes: Array) -> Array:
     return np.asarray((boxes[:, 2:] < boxes[:, :2]).any(axis=1))
 
 
 def row_text(row: Array) -> str:
     return "[" + ", ".join(f"{number:g}" for number in row.tolist()) + "]"
+
+
+def beside(boxes: str, other: str) -> bool:
+    """Whether a feature's name is under the prefix of the boxes' name or, like theirs, under none."""
+    prefix = boxes[: boxes.rfind("/") + 1]
+    return other != boxes and (other.startswith(prefix) if prefix else "/" not in other)
+
+
+def row_counts(column: Column) -> Array:
+    """The size of each record's first axis; 0 where it has no value."""
+    counts = np.zeros(len(column), np.int64)
+    if column.shapes.shape[1]:
+        counts[column.rows] = column.shapes[:, 0]
+    return counts
+
+
+def possible_mates(features: Mapping[str, Feature]) -> dict[str, list[str]]:
+    """For each list of boxes, the arrays beside it whose first axis may count them, as it does not lie in space."""
+    arrays = [
+        name for name, own in features.items() if own.shape and (own.channels_first or not own.traits.spatial_axes)
+    ]
+    lists = [name for name in arrays if features[name].traits.coordinates == "box" and len(features[name].shape) > 1]
+    return {boxes: [name for name in arrays if beside(boxes, name)] for boxes in lists}
+
+
+def unequal_rows(first: Column, second: Column) -> Array:
+    """The records that have both values, with first axes of different sizes."""
+    both = np.intersect1d(first.rows, second.rows, assume_unique=True)
+    rows: Array = both[row_counts(first)[both] != row_counts(second)[both]]
+    return rows
 
 
 def image_sizes(column: Column, feature: Feature) -> Array:
@@ -49,12 +84,10 @@ def image_sizes(column: Column, feature: Feature) -> Array:
     return sizes
 
 
-def smallest(sizes: Mapping[str, Array]) -> Array:
-    """For each record, the size of the smallest of the images that it has."""
-    stacked = np.stack(list(sizes.values()))
-    areas = stacked.prod(axis=2)
-    least: Array = stacked[np.where(areas > 0, areas, np.inf).argmin(axis=0), np.arange(stacked.shape[1])]
-    return least
+def first_image(features: Mapping[str, Feature]) -> str | None:
+    """The one in whose pixels boxes and points are. A mask counts only where there is no other."""
+    names = [name for name, feature in features.items() if feature.traits.spatial_axes == 2]
+    return min(names, key=lambda name: features[name].traits.holds_ids, default=None)
 
 
 def by_element(column: Column, feature: Feature, pairs: Array, neutral: float) -> Array:

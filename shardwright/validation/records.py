@@ -17,6 +17,7 @@ from shardwright.format.wire.framing import Frames
 from shardwright.format.wire.usual_form import IsSequenceExample, NotAnExample
 from shardwright.images import pixels
 from shardwright.images.header import Header
+from shardwright.validation import objects
 from shardwright.validation.integrity import example_at
 from shardwright.validation.report import ERROR, EXAMPLES, WARNING, Problem
 
@@ -66,6 +67,9 @@ def check_block(
             problems += reporter.problems(name, fault, ERROR)
         for fault in _not_finite(columns[name], feature, wanted):
             problems += reporter.problems(name, fault, WARNING)
+
+    for name, fault, severity in objects.findings(columns, schema):
+        problems += _Reporter(shard, frames, is_sound).problems(name, fault, severity)
 
     unknown: list[Problem] = []
     for name, entries in lists.entries.items():
@@ -144,6 +148,8 @@ def _distinct(faults: list[Fault]) -> list[Fault]:
 def _not_finite(column: Column, feature: Feature, expected: Feature) -> Iterator[Fault]:
     """NaN and infinities, where no expectation makes them an error."""
     if feature.dtype not in dtypes.FLOATS + dtypes.COMPLEX or feature.finite or expected.finite:
+        return
+    if feature.traits.coordinates == "box":  # There they are an error.
         return
     with np.errstate(all="ignore"):
         is_wrong = ~np.isfinite(column.values)

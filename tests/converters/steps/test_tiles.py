@@ -111,8 +111,8 @@ def test_a_kind_tells_the_axes_and_boxes_are_never_left_behind():
     assert_same(last["signal"], record["signal"])
     features["box"] = sw.Feature("float32", (4,), kind="boxes")
     convert(sw.Records([record | {"box": np.float32([0, 0, 1, 1])}]), "boxed", schema=sw.Schema(features))
-    with pytest.raises(sw.UsageError, match="cannot take 'box' along"):
-        convert(sw.Stored("boxed").tiles(2), "refused")
+    boxes = [tile["box"].tolist() for tile in stored(sw.Stored("boxed").tiles(4), "moved")]
+    assert boxes == [[0, 0, 1, 1], [0, 0, 0, 0]]
 
 
 LAYOUTS = {

@@ -66,6 +66,7 @@ def test_overlapping_windows_in_seeded_splits_warn_and_each_advice_ends_the_leak
     for advice, step, more in [
         ("ordered=True", 1, {"ordered": True}),
         ("step=4", 4, {}),
+        ("split_by='station'", 1, {"split_by": "station"}),
     ]:
         assert advice in warning
         convert(series(120, 8).windows(4, step, by="station"), strict=True, **options, **more)
