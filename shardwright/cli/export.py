@@ -1,14 +1,15 @@
-"""`shardwright export tfds|dali|parquet`."""
+"""`shardwright export tfds|dali|parquet|tfod`."""
 
 import click
 
+from shardwright.cli.export_tfod import tfod
 from shardwright.cli.shell import Group, say, workers_option
 from shardwright.errors import counted
 
 
-@click.group(cls=Group)
+@click.group(cls=Group, commands=[tfod])
 def export() -> None:
-    """Let TFDS or DALI read the same shards, or write Parquet."""
+    """Let TFDS or DALI read the same shards, or write them for other tools."""
 
 
 @export.command()

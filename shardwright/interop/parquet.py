@@ -1,15 +1,6 @@
-"""A dataset as Parquet files: one for each shard, named by its split as in train-00000-of-00004.parquet.
+"""A dataset as Parquet files: one for each shard, named by its split as in train-00000-of-00004.parquet."""
 
-The files are written into a hidden folder beside the output, which then takes the output's name in one step. Where a
-folder cannot be renamed, as in an object store, they are written into `.work` inside it, and move out one by one.
-`.work` goes last, and so marks an export that has not finished.
-"""
-
-import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
@@ -17,49 +8,33 @@ import pyarrow.parquet
 
 from shardwright import storage
 from shardwright.converters.stored import Address
-from shardwright.errors import UsageError, context, listing
+from shardwright.errors import context
 from shardwright.execution.runner import running
 from shardwright.execution.session import report
 from shardwright.format.arrow import arrow_schema, record_batch
-from shardwright.format.manifest import WORK, Manifest, Shard
+from shardwright.format.manifest import Manifest
 from shardwright.format.schema import Schema
+from shardwright.interop.staging import ShardExport, shard_exports, whole_folder
 from shardwright.pipelines.intact import intact_blocks
-from shardwright.storage.lock import locked
 
 _ROW_GROUP_BYTES = 32 << 20
 _OUR_FILE = re.compile(r"\w+-\d{5,}-of-\d{5,}\.parquet")
-_MOVING = "moving"  # A file in `.work`, from the first move until after the last.
-
-
-@dataclass(frozen=True)
-class _ExportTask:
-    shard: Shard
-    name: str
-
-    def where(self) -> str:
-        return self.shard.path
 
 
 def export_parquet(dataset: str, output: str, workers: int | None = None) -> dict[str, int]:
     """Write a dataset, or DATASET:SPLIT, into a new or empty folder. Gives the records of each file, by its name."""
     address = Address.parse(dataset)
     manifest = Manifest.load(address.root)
-    tasks = []
-    for split in manifest.splits if address.split is None else [manifest.split_named(address.split)]:
-        shards = [shard for shard in manifest.shards_of(split) if shard.records]
-        for number, shard in enumerate(shards):
-            tasks.append(_ExportTask(shard, f"{split}-{number:05d}-of-{len(shards):05d}.parquet"))
-    if storage.is_file(output):
-        raise UsageError(f"The output {storage.shown(output)} is a file. Name a folder.")
-    staging = _beside if _can_be_renamed(output) else _inside
-    with running(workers, in_process="memory://" in dataset + output) as runner, staging(output) as folder:
+    tasks = shard_exports(manifest, address.split, ".parquet")
+    staging = whole_folder(output, _OUR_FILE)
+    with running(workers, in_process="memory://" in dataset + output) as runner, staging as folder:
         runner.expect_bytes(sum(task.shard.bytes for task in tasks))
         write = partial(_write_file, root=address.root, schema=manifest.schema, folder=folder)
         runner.map("Exporting", write, tasks, [task.shard.records for task in tasks])
     return {task.name: task.shard.records for task in tasks}
 
 
-def _write_file(task: _ExportTask, root: str, schema: Schema, folder: str) -> None:
+def _write_file(task: ShardExport, root: str, schema: Schema, folder: str) -> None:
     with (
         storage.writer(storage.join(folder, task.name)) as file,
         pyarrow.parquet.ParquetWriter(file, arrow_schema(schema), write_page_checksum=True) as writer,
@@ -74,58 +49,3 @@ def _write_file(task: _ExportTask, root: str, schema: Schema, folder: str) -> No
             report(len(block))
         if held:
             writer.write_table(pa.Table.from_batches(held))
-
-
-def _can_be_renamed(output: str) -> bool:
-    """A folder that is there already may be a mount, a link, or some shell's working directory."""
-    return not storage.is_remote(output) and not os.path.lexists(output)
-
-
-def _require_empty(output: str, found: list[str]) -> None:
-    if found:
-        raise UsageError(f"{storage.shown(output)} already holds {listing(found, 3)}. Name a new or empty folder.")
-
-
-@contextmanager
-def _work_folder(output: str, work: str) -> Iterator[str]:
-    """An empty folder in `work`, which no other export uses meanwhile."""
-    files = storage.join(work, "parquet")
-    try:
-        with locked(output, storage.join(work, "lock"), patience=0):
-            storage.delete_tree(files)
-            try:
-                yield files
-            finally:
-                storage.delete_tree(files)
-    finally:
-        storage.delete_if_empty(work)
-
-
-@contextmanager
-def _beside(output: str) -> Iterator[str]:
-    parent, name = os.path.split(output)
-    with _work_folder(output, os.path.join(parent, f".{name}{WORK}")) as files:
-        yield files
-        storage.sync_folder(files)
-        storage.move(files, output)
-        storage.sync_folder(parent)
-
-
-@contextmanager
-def _inside(output: str) -> Iterator[str]:
-    work = storage.join(output, WORK)
-    marker = storage.join(work, _MOVING)
-    with _work_folder(output, work) as files:
-        found = [name for name in storage.names(output) if name != WORK]
-        moved = list(filter(_OUR_FILE.fullmatch, found)) if storage.is_file(marker) else []
-        _require_empty(output, [name for name in found if name not in moved])
-        for name in moved:
-            storage.delete(storage.join(output, name))
-        yield files
-        storage.write(marker, b"")
-        for name in storage.names(files):
-            storage.move(storage.join(files, name), storage.join(output, name))
-        storage.sync_folder(output)
-        for name in storage.names(work):
-            if name.startswith(_MOVING):  # Also one that a killed export had begun to write.
-                storage.delete(storage.join(work, name))
