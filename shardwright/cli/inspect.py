@@ -6,6 +6,7 @@ import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ import shardwright as sw
 from shardwright.cli.shell import Command, json_option, say, say_json, table
 
 if TYPE_CHECKING:
+    from shardwright.describe.details import Details
     from shardwright.format.manifest import Manifest
 
 
@@ -37,6 +39,7 @@ def inspect(
 ) -> None:
     """Show the splits, the schema and statistics."""
     from shardwright import storage
+    from shardwright.describe.details import measured
 
     outputs = [asked for asked in (as_json or head, print_schema, snippet, html) if asked]
     if len(outputs) > 1:
@@ -56,10 +59,11 @@ def inspect(
             say(f"Wrote {html}")
         else:
             records = list(islice(sw.Dataset(root, manifest, split or next(iter(manifest.splits))), head))
+            details = measured(root, manifest, split)
             if as_json:
-                say_json(_document(manifest, records))
+                say_json(_document(manifest, details, records))
             else:
-                say(_text(manifest, split, records))
+                say(_text(manifest, split, details, records))
 
 
 @contextmanager
@@ -85,6 +89,7 @@ def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
 
 def _page(paths: tuple[str, ...], root: str, manifest: "Manifest", split: str | None) -> str:
     from shardwright import storage
+    from shardwright.describe.details import measured
     from shardwright.describe.page import ShownProblem, render
     from shardwright.format.targets import dataset_root
 
@@ -95,15 +100,15 @@ def _page(paths: tuple[str, ...], root: str, manifest: "Manifest", split: str | 
         ShownProblem(problem.severity, problem.headline, [str(example) for example in problem.examples])
         for problem in sw.validate(checked).problems
     ]
-    return render(storage.locate(paths[0]), manifest, split, splits, problems)
+    return render(storage.locate(paths[0]), manifest, split, splits, problems, measured(root, manifest, split))
 
 
-def _text(manifest: "Manifest", split: str | None, records: list[dict[str, Any]]) -> str:
+def _text(manifest: "Manifest", split: str | None, details: "Details", records: list[dict[str, Any]]) -> str:
     from shardwright.describe import summary
 
     parts = [
         table(summary.SPLIT_HEADINGS, summary.split_rows(manifest)),
-        table(summary.FEATURE_HEADINGS, summary.feature_rows(manifest, split)),
+        table(summary.FEATURE_HEADINGS, summary.feature_rows(manifest, split, details.lines())),
     ]
     for write in manifest.writes:
         if write.rejects:
@@ -115,8 +120,10 @@ def _text(manifest: "Manifest", split: str | None, records: list[dict[str, Any]]
     return "\n\n".join(parts)
 
 
-def _document(manifest: "Manifest", records: list[dict[str, Any]]) -> dict[str, Any]:
+def _document(manifest: "Manifest", details: "Details", records: list[dict[str, Any]]) -> dict[str, Any]:
     document = {"splits": manifest.splits, **json.loads(manifest.dumps())}
+    if details.features:
+        document["details"] = asdict(details)
     if records:
         document["head"] = [{name: _plain(value) for name, value in record.items()} for record in records]
     return document

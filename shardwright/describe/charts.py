@@ -55,6 +55,10 @@ def chart(name: str, feature: Feature, values: Sequence[Any]) -> str | None:
         return _histogram(name, feature.dtype, numbers)
 
 
+def lengths(name: str, sizes: Sequence[int]) -> str:
+    return _histogram(name, "int64", np.array(sizes, np.float64))
+
+
 def _thinned(value: Any) -> Array:
     """Some evenly spaced elements. The step is odd, so as not to fall in with rows whose length is a power of two."""
     step = (1 + np.size(value) // _VALUES_A_RECORD) | 1

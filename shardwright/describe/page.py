@@ -8,13 +8,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from shardwright.blocks.coordinates import beside, first_image
 from shardwright.describe import charts, summary
-from shardwright.describe.pictures import thumbnails
-from shardwright.errors import DataError, counted
+from shardwright.describe.details import Details, length_axis
+from shardwright.describe.marks import has_marks, marks
+from shardwright.describe.pictures import Thumbnail, is_drawn, thumbnails
+from shardwright.errors import DataError, counted, listing
 from shardwright.format.feature import Feature
 from shardwright.format.hashing import mix
 from shardwright.format.manifest import Manifest
-from shardwright.format.resemblance import looks_like_picture
 from shardwright.format.statistics import Statistics
 
 Record = Mapping[str, Any]
@@ -29,6 +31,8 @@ _CAPTION_LINES = 4
 _TABLE_ROWS = 10
 _FEATURES = 60
 _PROBLEMS = 100
+# The longer side of a thumbnail, in pixels. One with boxes or points is shown at that size.
+_SIDE, _MARKED_SIDE = 192, 264
 
 _HEAD = (
     '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
@@ -51,6 +55,12 @@ td, th { padding: 4px 22px 4px 0; border-bottom: 1px solid var(--line); vertical
 .bars { display: grid; grid-template-columns: fit-content(40%) 1fr auto; gap: 1px 8px; align-items: center; }
 .bars span { overflow: hidden; text-overflow: ellipsis; white-space: nowrap; } .bars i { height: 10px; }
 .sample img { width: 128px; height: 128px; object-fit: contain; image-rendering: pixelated; margin-right: 2px; }
+.marked { display: inline-block; position: relative; overflow: hidden; vertical-align: top; margin-right: 2px; }
+.marked img { display: block; width: 100%; height: 100%; object-fit: fill; margin: 0; }
+.marked span { position: absolute; box-sizing: border-box; } .box { border: 2px solid hsl(var(--hue) 90% 60%); }
+.box span { left: -2px; padding: 0 3px; font-size: 11px; line-height: 14px; white-space: nowrap; color: #000; }
+.box span { background: hsl(var(--hue) 90% 60%); } .above { bottom: 100%; } .within { top: 0; }
+.point { width: 7px; height: 7px; margin: -3.5px; border: 1px solid #000; border-radius: 50%; background: #ff0; }
 .sample figcaption { width: 0; min-width: 100%; font-size: 12px; overflow-wrap: anywhere; }
 .error, .warning { border-left: 4px solid #c8372d; padding: 2px 10px; margin: 8px 0; }
 .warning { border-color: #d99a00; }
@@ -75,7 +85,12 @@ class ShownProblem:
 
 
 def render(
-    title: str, manifest: Manifest, split: str | None, splits: Sequence[Split], problems: Sequence[ShownProblem]
+    title: str,
+    manifest: Manifest,
+    split: str | None,
+    splits: Sequence[Split],
+    problems: Sequence[ShownProblem],
+    details: Details,
 ) -> str:
     """`splits` are the ones to take samples from, and `problems` come from a validation of the whole dataset."""
     records = list(_sample(splits))
@@ -83,11 +98,12 @@ def render(
     count = sum(manifest.splits.values())
     sections = {
         "Splits": summary.html_table(summary.SPLIT_HEADINGS, summary.split_rows(manifest)),
-        "Schema": summary.html_table(summary.FEATURE_HEADINGS, summary.feature_rows(manifest, split)),
+        "Schema": summary.html_table(summary.FEATURE_HEADINGS, summary.feature_rows(manifest, split, details.lines())),
         "Problems": _problems(problems, count),
         "Samples": _samples(records, schema),
         "Class balance": _balances(schema, statistics),
         "Histograms": _histograms(records, schema, statistics),
+        "Lengths": _lengths(records, schema),
     }
     body = "".join(f"<h2>{heading}</h2>{section}" for heading, section in sections.items() if section)
     name = escape(summary.title(os.path.basename(title), split))
@@ -143,25 +159,49 @@ def _problems(problems: Sequence[ShownProblem], records: int) -> str:
 
 def _samples(records: Sequence[Record], schema: Mapping[str, Feature]) -> str:
     """A card for each record if there are pictures, and otherwise a table."""
-    pictures = [name for name, feature in schema.items() if looks_like_picture(feature)]
-    others = [name for name, feature in schema.items() if not looks_like_picture(feature)]
+    pictures = [name for name, feature in schema.items() if is_drawn(feature)]
+    others = [name for name, feature in schema.items() if not is_drawn(feature)]
     if not pictures:
         names = others[:_FEATURES]
         rows = [[summary.shown_value(record[name], schema[name]) for name in names] for record in records[:_TABLE_ROWS]]
         return f'<div class="scroll">{summary.html_table(names, rows)}</div>'
+    if has_marks(schema):  # The picture shows the objects, so the caption is for what else there is.
+        lists = [name for name in others if schema[name].traits.coordinates]
+        others = [name for name in others if name not in lists and not _is_of_objects(name, schema[name], lists)]
     cards = _cards([_card(record, schema, others[:_CAPTION_LINES]) for record in records[:_CARDS]])
     if len(pictures) > 1:
         return _soft(f"Left to right: {', '.join(pictures)}") + cards
     return cards
 
 
+def _is_of_objects(name: str, feature: Feature, lists: Sequence[str]) -> bool:
+    return bool(feature.shape) and any("/" in own and beside(own, name) for own in lists)
+
+
+def _image(name: str, thumbnail: Thumbnail) -> str:
+    return f'<img src="{thumbnail.url}" alt="{escape(name)}" title="{escape(name)}">'
+
+
+def _marked(name: str, thumbnail: Thumbnail, drawn: str) -> str:
+    width, height = (_MARKED_SIDE * side / max(thumbnail.size) for side in thumbnail.size)
+    size = f"width:{width:.0f}px;height:{height:.0f}px"
+    return f'<span class="marked" style="{size}">{_image(name, thumbnail)}{drawn}</span>'
+
+
 def _card(record: Record, schema: Mapping[str, Feature], captioned: Sequence[str]) -> str:
-    images = "".join(
-        f'<img src="{url}" alt="{escape(name)}" title="{escape(name)}">'
-        for name, url in thumbnails(record, schema).items()
-    )
-    caption = "<br>".join(escape(f"{name}: {summary.shown_value(record[name], schema[name])}") for name in captioned)
-    return f'<figure class="sample">{images}<figcaption>{caption}</figcaption></figure>'
+    shown = thumbnails(record, schema, _MARKED_SIDE if has_marks(schema) else _SIDE)
+    flat = [name for name, thumbnail in shown.items() if not thumbnail.slice]
+    if has_marks(schema) and flat:
+        images = [name for name in flat if schema[name].traits.spatial_axes] or flat
+        first = first_image({name: schema[name] for name in images}) or images[0]
+        drawn = marks(record, schema, shown[first].size)
+        pictures = [_marked(name, thumbnail, drawn if name in images else "") for name, thumbnail in shown.items()]
+    else:
+        pictures = [_image(name, thumbnail) for name, thumbnail in shown.items()]
+    lines = list(dict.fromkeys(thumbnail.slice for thumbnail in shown.values() if thumbnail.slice))
+    lines += [f"{name}: {summary.shown_value(record[name], schema[name])}" for name in captioned]
+    caption = "<br>".join(map(escape, lines))
+    return f'<figure class="sample">{"".join(pictures)}<figcaption>{caption}</figcaption></figure>'
 
 
 def _balances(schema: Mapping[str, Feature], statistics: Statistics) -> str:
@@ -189,3 +229,17 @@ def _histograms(records: Sequence[Record], schema: Mapping[str, Feature], statis
     if len(names) > _FEATURES:
         note += f", for the first {_FEATURES} features"
     return _soft(f"{note}.") + _cards(figures)
+
+
+def _lengths(records: Sequence[Record], schema: Mapping[str, Feature]) -> str:
+    """Features of the same length in every record, such as boxes and their labels, share a histogram."""
+    alike: dict[tuple[int, ...], list[str]] = {}
+    for name, feature in list(schema.items())[:_FEATURES]:
+        axis = length_axis(feature)
+        if axis is not None and not feature.provenance:
+            lengths = tuple(record[name].shape[axis] for record in records if record[name] is not None)
+            alike.setdefault(lengths, []).append(name)
+    figures = [charts.lengths(listing(names, 3), own) for own, names in alike.items() if len(set(own)) > 1]
+    if not figures:
+        return ""
+    return _soft(f"From {counted(len(records), 'sampled record')}.") + _cards(figures)

@@ -1,20 +1,21 @@
-"""Thumbnails of a record's images for the page, with masks laid over them."""
+"""Thumbnails of a record's images and volumes for the page, with masks laid over them."""
 
 import base64
 import io
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.hashing import mix
 from shardwright.format.resemblance import channel_axis, looks_like_picture
 from shardwright.images.pixels import with_channels
 
-_SIDE = 192
 _LARGEST_PNG_SIDE = 64  # A thumbnail this small is magnified on the page, which would show a JPEG's blocks.
 _JPEG_QUALITY = 85
 _RGB, _RGBA = 3, 4
@@ -22,28 +23,67 @@ _WHITE = 255
 _COLOUR_SEED = 5
 _NEVER_DARK = 0x30  # Set in every channel of a class's colour, to tell it from the black of class 0.
 _MASK_OPACITY = 0.7
+_VOLUME_AXES = 3
 
 
-def thumbnails(record: Mapping[str, Any], features: Mapping[str, Feature]) -> dict[str, str]:
-    """A data URL for each picture of a record. Masks are laid over the first picture that is none."""
-    names = [name for name, feature in features.items() if looks_like_picture(feature) and np.size(record[name]) > 1]
-    images = {name: _picture(record[name], features[name]) for name in names if not _is_mask(features[name])}
-    under = next(iter(images.values()), None)
-    for name in names:
-        if name not in images:
-            images[name] = _overlay(record[name], under)
-    return {name: _data_url(images[name]) for name in names}
+@dataclass(frozen=True)
+class Thumbnail:
+    """`size` is the picture's own width and height, and `slice` says which part of a volume it is."""
+
+    url: str
+    size: tuple[int, int]
+    slice: str = ""
 
 
-def _is_mask(feature: Feature) -> bool:
-    """Whether each pixel is one class id. A mask in colour is shown as it is."""
-    return feature.is_image and feature.traits.holds_ids and feature.shape[2] == 1
+def is_volume(feature: Feature) -> bool:
+    is_real = feature.dtype in ("bool", *dtypes.INTEGERS, *dtypes.FLOATS)
+    return is_real and feature.traits.spatial_axes == _VOLUME_AXES
 
 
-def _picture(value: Array, feature: Feature) -> Image.Image:
-    if channel_axis(feature) == 0:
-        value = np.moveaxis(value, 0, -1)
-    pixels = np.atleast_3d(value)
+def is_drawn(feature: Feature) -> bool:
+    return looks_like_picture(feature) or is_volume(feature)
+
+
+def thumbnails(record: Mapping[str, Any], features: Mapping[str, Feature], side: int) -> dict[str, Thumbnail]:
+    """One for each picture of a record, and for a slice of each volume. Masks are laid over the first that is none."""
+    names = [name for name, feature in features.items() if is_drawn(feature) and np.size(record[name]) > 1]
+    grids = {name: _channels_last(record[name], features[name]) for name in names}
+    masks = [name for name in names if features[name].traits.holds_ids and grids[name].shape[-1] == 1]
+    volumes = [name for name in names if is_volume(features[name])]
+    share = _depth_share([grids[name] for name in volumes if name in masks])
+    slices = {}
+    for name in volumes:
+        depth = int(share * len(grids[name]))
+        slices[name] = f"slice {depth} of {len(grids[name])}"
+        grids[name] = grids[name][depth]
+    images = {name: _picture(grids[name], features[name]) for name in names if name not in masks}
+    for name in masks:
+        alike = (images[other] for other in names if other not in masks and (other in volumes) == (name in volumes))
+        images[name] = _overlay(grids[name], next(alike, None))
+    return {name: Thumbnail(_data_url(images[name], side), images[name].size, slices.get(name, "")) for name in names}
+
+
+def _channels_last(value: Array, feature: Feature) -> Array:
+    axis = channel_axis(feature)
+    if axis is not None:
+        return np.moveaxis(value, axis, -1)
+    if feature.channels_first:
+        return np.moveaxis(value, 0, -1)
+    return value[..., None] if value.ndim == (feature.traits.spatial_axes or 2) else value
+
+
+def _depth_share(masks: list[Array]) -> float:
+    """Where volumes are cut, as a share of their depth: where the first mask marks most, or else in the middle."""
+    for mask in masks:
+        marked = np.count_nonzero(mask.reshape(len(mask), -1), axis=1)
+        if marked.any():
+            return (int(marked.argmax()) + 0.5) / len(mask)
+    return 0.5
+
+
+def _picture(pixels: Array, feature: Feature) -> Image.Image:
+    if is_volume(feature) and pixels.shape[2] != _RGB:  # Its channels are modalities, not colours and alpha.
+        pixels = pixels[..., :1]
     if pixels.shape[2] > _RGBA:
         pixels = pixels[..., :_RGB]
     if not (feature.is_image and pixels.dtype == np.uint8):
@@ -60,7 +100,7 @@ def _stretched(pixels: Array) -> Array:
 
 def _overlay(mask: Array, under: Image.Image | None) -> Image.Image:
     """Each class in the colour that the first three bytes of its id's hash spell."""
-    ids = mask[..., 0]
+    ids = np.ascontiguousarray(mask[..., 0])
     hashes = mix(ids.astype(np.int64), _COLOUR_SEED)
     colours = hashes.view(np.uint8).reshape(*ids.shape, hashes.itemsize)[..., :_RGB] | _NEVER_DARK
     colours[ids == 0] = 0
@@ -70,9 +110,9 @@ def _overlay(mask: Array, under: Image.Image | None) -> Image.Image:
     return Image.blend(under, layer.resize(under.size, Image.Resampling.NEAREST), _MASK_OPACITY)
 
 
-def _data_url(image: Image.Image) -> str:
-    """This shrinks `image` in place."""
-    image.thumbnail((_SIDE, _SIDE))
+def _data_url(image: Image.Image, side: int) -> str:
+    image = image.copy()
+    image.thumbnail((side, side))
     kind = "png" if max(image.size) <= _LARGEST_PNG_SIDE else "jpeg"
     file = io.BytesIO()
     image.save(file, kind, quality=_JPEG_QUALITY)

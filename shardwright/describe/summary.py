@@ -95,19 +95,21 @@ def shown_value(value: Any, feature: Feature) -> str:
     if value is None:
         return "(missing)"
     if isinstance(value, np.ndarray):
-        elements = ", ".join(value_text(element) for element in value.flat[:_LISTED_ELEMENTS])
+        elements = ", ".join(shown_value(element, feature) for element in value.flat[:_LISTED_ELEMENTS])
         if value.size > _LISTED_ELEMENTS:
             return f"{list(value.shape)}: {elements}, ..."
         if value.ndim == 1:
             return f"[{elements}]"
         return f"{list(value.shape)}: {elements}"
     if feature.classes and 0 <= value < len(feature.classes):
-        return f"{value} ({feature.classes[value]})"
+        return f"{value} ({feature.classes[int(value)]})"
     return value_text(value)
 
 
-def feature_rows(manifest: Manifest, split: str | None = None) -> list[tuple[str, ...]]:
-    """A row for each feature, under `FEATURE_HEADINGS`."""
+def feature_rows(
+    manifest: Manifest, split: str | None = None, more: Mapping[str, Sequence[str]] | None = None
+) -> list[tuple[str, ...]]:
+    """A row for each feature, under `FEATURE_HEADINGS`. `more` has further lines on the values of some."""
     found = merged(manifest, split)
     rows: list[tuple[str, ...]] = []
     for name, feature in manifest.schema.items():
@@ -115,7 +117,8 @@ def feature_rows(manifest: Manifest, split: str | None = None) -> list[tuple[str
         missing = ""
         if summary.get("missing"):
             missing = f"{summary['missing']:,} ({summary['missing'] / summary['records']:.1%})"
-        rows.append((name, _type_text(feature), missing, "\n".join(_value_lines(feature, summary))))
+        lines = [*_value_lines(feature, summary), *(more or {}).get(name, ())]
+        rows.append((name, _type_text(feature), missing, "\n".join(lines)))
     return rows
 
 

@@ -13,6 +13,7 @@ def test_the_summary_and_the_first_records():
         "name     text      1 (50.0%)  6 to 6 bytes",
         "v        int64[?]             1 to 2, mean 1.5, sd 0.5",
         "                              shape [0] to [2]",
+        "                              length percentiles: 5% 0, 50% 0, 95% 2, 99% 2",
         "",
         "record 0",
         "  x       0.5",
