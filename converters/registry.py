@@ -5,28 +5,35 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardwright import storage
+from shardwright.converters.detection import Detection
+from shardwright.converters.files import Files
 from shardwright.converters.folders import ImageFolder
 from shardwright.converters.hdf5 import HDF5
 from shardwright.converters.lmdb import LMDB
 from shardwright.converters.pairs import ImagePairs
-from shardwright.converters.source import Source
+from shardwright.converters.source import Source, Stepped
+from shardwright.converters.steps import described as steps
 from shardwright.converters.stored import IN_PLACE, Address, Stored
 from shardwright.converters.tables import Table
 from shardwright.errors import UsageError
 from shardwright.storage.paths import Path, matches
 
-_CLASSES = (HDF5, ImagePairs, ImageFolder, Table, LMDB, Stored)
+_CLASSES = (HDF5, ImagePairs, ImageFolder, Table, LMDB, Stored, Detection, Files)
 _SOURCES: dict[str, type[Source]] = {source.kind: source for source in _CLASSES}
 # The arguments that hold the paths of a source's records, and those that hold the paths of what goes with them.
 _MAIN_PATHS, _SIDE_PATHS = ("paths", "path", "root", "images"), ("labels", "image_root")
 
 
 def is_on_record(described: Mapping[str, Any]) -> bool:
+    if described.get("kind") == Stepped.kind:
+        return not described.get(IN_PLACE) and steps.is_on_record(described, is_on_record)
     return described.get("kind") in _SOURCES and not described.get(IN_PLACE)
 
 
 def rebuilt(described: Mapping[str, Any]) -> Source:
     """The source whose `describe()` gave this."""
+    if described["kind"] == Stepped.kind:
+        return steps.rebuilt(described, rebuilt)
     arguments = {key: value for key, value in described.items() if key not in ("kind", IN_PLACE)}
     return _SOURCES[described["kind"]](**arguments)
 
@@ -44,12 +51,15 @@ def moved(described: Mapping[str, Any], place: str, *, is_only: bool) -> dict[st
 
     `is_only` tells whether this is a dataset's only source, so that `place` can mean no other.
     """
+    if described["kind"] == Stepped.kind:
+        source = moved(described["source"], place, is_only=is_only)
+        return {**described, "source": source, "steps": [_moved_step(step, place) for step in described["steps"]]}
     changed = dict(described)
     for key in changed.keys() & {*_MAIN_PATHS, *_SIDE_PATHS}:
         changed[key] = _all_under(described[key], place)
     for key in changed.keys() & _MAIN_PATHS:
         old = described[key]
-        if changed[key] != old or isinstance(old, dict):
+        if changed[key] != old or key == "images":  # One place cannot stand for those.
             continue
         urls = _urls(old)
         is_there_already = lies_at(described, place) and all(map(_exists, urls))
@@ -59,8 +69,14 @@ def moved(described: Mapping[str, Any], place: str, *, is_only: bool) -> dict[st
     return changed
 
 
+def _moved_step(step: dict[str, Any], place: str) -> dict[str, Any]:
+    return step | {"table": _under(step["table"], place)} if isinstance(step.get("table"), str) else step
+
+
 def lies_at(described: Mapping[str, Any], place: str) -> bool:
     """Whether some of a source's records are at `place`, or in that folder."""
+    if described.get("kind") == Stepped.kind:
+        return lies_at(described["source"], place)
     urls = [url for key in described.keys() & _MAIN_PATHS for url in _urls(described[key])]
     return any(url == place or url.startswith((f"{place}/", f"{place}:")) for url in urls)
 

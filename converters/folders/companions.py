@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from shardwright import storage
-from shardwright.converters import path_splits
+from shardwright.converters import formats, path_splits
 from shardwright.converters.image_names import vocabulary, words
 from shardwright.converters.image_search import Found
 from shardwright.converters.label_table.name_index import NameIndex
@@ -74,8 +74,8 @@ class Companions:
             )
         if all(unlabelled) and (annotations := self._annotations()):
             return (
-                f"Annotations such as {self._found.shown(annotations[0])} were not read. "
-                f"Pass {silence} if only the images are wanted."
+                f"Annotations such as {self._found.shown(annotations[0])} were not read. For boxes, use "
+                f"{formats.command('detection')}. Pass {silence} if only the images are wanted."
             )
         return None
 

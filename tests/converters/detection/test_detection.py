@@ -27,7 +27,7 @@ from detection_sets import (
 from PIL import Image
 
 import shardwright as sw
-from helpers import advised, cli, convert, put, save_image, stored, tree
+from helpers import advised, cli, convert, flip_bit, put, save_image, stored, tree
 
 WRITERS = [write_coco, write_voc, write_yolo]
 TRAIN = "set/annotations/instances_train2017.json"
@@ -89,6 +89,20 @@ def test_a_folder_without_annotations_is_refused():
     assert "has no annotations" in refusal()
     with pytest.raises(sw.UsageError, match="no file or folder"):
         convert(sw.Detection("nowhere"))
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_convert_images_names_this_command(write):
+    assert "`shardwright convert detection`" in cli("convert", "images", write(), "-o", "out").output
+
+
+def test_a_damaged_shard_is_rebuilt_from_a_set_that_has_moved():
+    convert(sw.Detection(write_voc() + "/Annotations", images="set/JPEGImages"))
+    before = tree("out")
+    flip_bit("out/val-g1-00000.tfrecord", 40)
+    shutil.move("set", "moved")
+    cli("repair", "out", "--source", "moved")
+    assert tree("out") == before
 
 
 def test_a_changed_annotation_is_not_taken_for_the_finished_job():
