@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import shardwright as sw
-from helpers import assert_same, batches, from_dicts
+from helpers import assert_same, batches, from_dicts, manifest
 
 GOLDEN = Path(__file__).with_name("golden")
 
@@ -29,6 +29,53 @@ def version_1_record(i):
         "image": ramp.astype(np.uint8),
         "mask": ramp[..., :1].astype(np.uint16) * 999,
     }
+
+
+def version_2_record(i):
+    ramp = np.arange(24) + i
+    return {
+        "image": ramp.reshape(2, 4, 3).astype(np.uint8),
+        "planes": ramp.reshape(3, 2, 4).astype(np.float32),
+        "plain_mask": (ramp[:8].reshape(2, 4) % 3).astype(np.uint8),
+        "scan": ramp.reshape(2, 3, 4).astype(np.int16),
+        "organs": (ramp.reshape(2, 3, 4, 1) % 2).astype(np.uint8),
+        "sound": ramp[: 2 + i].astype(np.float32) / 3,
+        "events": (ramp[: 2 + i] % 2).astype(np.int8),
+        "objects/box": np.float32([[0, 0, 4, 2], [0.5, 1, 2, 1.25], [3, 0, 4, 1]])[: i % 4],
+        "objects/label": np.int64([1, 0, 1])[: i % 4],
+        "objects/keypoints": np.float32([[[1, 1, 2], [0, 0, 0]]] * 3)[: i % 4],
+        "face": np.float32([0, 0, 1 + i / 4, 2]),
+    }
+
+
+VERSION_2_FEATURES = {
+    "image": sw.Feature("uint8", (2, 4, 3), kind="image"),
+    "planes": sw.Feature("float32", (3, 2, 4), kind="image", channels_first=True),
+    "plain_mask": sw.Feature("uint8", (2, 4), kind="mask"),
+    "scan": sw.Feature("int16", (2, 3, 4), kind="volume"),
+    "organs": sw.Feature("uint8", (2, 3, 4, 1), kind="volume_mask"),
+    "sound": sw.Feature("float32", (None,), kind="signal"),
+    "events": sw.Feature("int8", (None,), kind="signal_mask"),
+    "objects/box": sw.Feature("float32", (None, 4), kind="boxes"),
+    "objects/label": sw.Feature("int64", (None,), classes=["cat", "dog"]),
+    "objects/keypoints": sw.Feature("float32", (None, 2, 3), kind="points"),
+    "face": sw.Feature("float32", (4,), kind="boxes"),
+}
+
+
+def test_version_2_reads_validates_and_takes_more_records():
+    shutil.copytree(GOLDEN / "v2", "out")
+    assert manifest()["format_version"] == 2
+    assert sw.validate("out").ok
+    from_dicts([version_2_record(4)], append=True)
+    data = sw.open("out")
+    assert len(data) == 5
+    for name, feature in VERSION_2_FEATURES.items():
+        assert data.schema[name].describe() == feature.describe()
+        for index, record in enumerate(data):
+            assert_same(record[name], version_2_record(index)[name])
+    (batch,) = batches(sw.Reader("out", batch_size=5, training=False).dataset())
+    assert_same(batch["objects/box"][3], version_2_record(3)["objects/box"])
 
 
 def test_version_1_reads_validates_and_takes_more_records():
