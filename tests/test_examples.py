@@ -15,6 +15,7 @@ SCORES = {
     "packed_corpus": 0.98,
     "wav_clips": 0.95,
     "nifti_volumes": 0.95,
+    "coco_detector": 0.7,
     "sensor_windows": 0.98,
 }
 RUN_ELSEWHERE = ("pytorch_ddp", "jax_devices")  # By readers/test_trainers.py.
