@@ -3,6 +3,7 @@
 The Reader's word changes what transforms do with an array, and never how it is parsed.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -86,8 +87,7 @@ def row_groups(
         is_list = name in meant and meant[name].traits.coordinates == "box" and len(feature.shape) > 1
         if not is_list or any(name in group for group in groups.values()):
             continue
-        least, most = _row_counts(name, feature, statistics)
-        if prefix(name) or least != most:
+        if prefix(name) or feature.shape[0] is None:
             others = [other for other in features if other != name and not _is_plain_grid(meant.get(other))]
             groups[name] = [other for other in others if _has_rows_of(name, other, features, statistics)]
     return groups
@@ -104,16 +104,18 @@ def _has_rows_of(boxes: str, other: str, features: Mapping[str, Feature], statis
     if not is_beside or not feature.shape:
         return False
     own, others = _row_counts(boxes, features[boxes], statistics), _row_counts(other, feature, statistics)
-    # The counts rule out what cannot have a row for each box, but only where they are known of all records.
-    can_tell = not (feature.optional or features[boxes].optional) and None not in (*own, *others)
-    return own == others or (bool(prefix(boxes)) and not can_tell and feature.shape[0] is None)
+    if not prefix(boxes):
+        return own == others and feature.shape[0] is None
+    if feature.optional:  # Its counts are those of only some records.
+        return own[0] <= others[0] and others[1] <= own[1]
+    return own == others or (features[boxes].optional and feature.shape[0] is None)
 
 
-def _row_counts(name: str, feature: Feature, statistics: Statistics) -> tuple[int | None, int | None]:
-    """The least and the greatest size of the first axis. What is not known is None."""
+def _row_counts(name: str, feature: Feature, statistics: Statistics) -> tuple[float, float]:
+    """Bounds on the size of the first axis."""
     summary = statistics.get(name, {})
     if feature.shape[0] is not None:
         return feature.shape[0], feature.shape[0]
     if "min_shape" in summary:
         return summary["min_shape"][0], summary["max_shape"][0]
-    return None, feature.max_shape[0] if feature.max_shape else None
+    return 0, feature.max_shape[0] if feature.max_shape else math.inf

@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright.errors import UsageError
+from shardwright.format.names import PRESENT
 from shardwright.readers.meanings import prefix
 from shardwright.readers.tf.grids import Grid
 from shardwright.readers.tf.parsing import Tensors
@@ -18,6 +19,7 @@ from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, Roles
 
 STORED_FORMAT = "xyxy"
 _XY = 2
+_MOST_SHARE = 1.1  # A box may reach a little over the edge.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +85,15 @@ def as_floats(name: str, record: Tensors, roles: Roles) -> Any:
     return tf.cast(tensor, tf.float32)
 
 
+def check_units(name: str, roles: Roles) -> None:
+    """Coordinates that never pass 1 are shares of the image, which a crop would drop or misplace."""
+    if name not in roles.box_formats and 0 < roles.statistics.get(name, {}).get("max", 0) <= _MOST_SHARE:
+        fix = "Multiply them by the image's size in a function of your own"
+        if roles.meanings[name].traits.coordinates == "box":
+            fix = "Start with a transform such as BoxFormat('xyxy', source='rel_xyxy')"
+        roles.warn(f"Feature {name!r} is taken to be in pixels, but its values look like shares of the image. {fix}.")
+
+
 def moved_boxes(boxes: Any, motion: Motion) -> tuple[Any, Any]:
     """The boxes, and which of them are left. One that a crop leaves no area is all zeros, and zeros stay so."""
     low, high = (motion.moved(corner) for corner in tf.split(boxes, 2, axis=-1))
@@ -141,9 +152,9 @@ def with_rows(record: Tensors, boxes: str, mates: Sequence[str], is_left: Any, r
         if name != boxes:
             length = tf.shape(tensor)[0]
             fits = length == count
-            if name in roles.schema and roles.schema[name].optional:  # A missing list has no rows.
-                fits |= length == 0
-                own_rows = rows[:length]
+            if name + PRESENT in record:  # A missing list has no rows.
+                fits |= ~record[name + PRESENT]
+                own_rows = rows[: tf.where(record[name + PRESENT], count, 0)]
             check = tf.debugging.Assert(fits, [f"{name} must have a row for each of {boxes}:", length, count])
             with tf.control_dependencies([check]):
                 own_rows = tf.identity(own_rows)

@@ -9,7 +9,7 @@ from shardwright.format.kinds import BOX_COLUMNS, CHANNEL_COUNTS, POINT_COLUMNS,
 
 _LABEL_NAMES = frozenset({"label", "labels", "class", "classes", "target", "targets", "y"})
 _SMALLEST_SIDE = 8
-_COORDINATE_NAME = re.compile(r"box|point|landmark|joint|kps|kpt", re.IGNORECASE)
+_COORDINATE_NAME = re.compile(r"box|(?<!view)point|landmark|joint|kps|kpt|[xy]_?(min|max)", re.IGNORECASE)
 # A "masked_image" or an "unlabeled_image" is the image, while a bare "labeled" may be its mask.
 _MASK_NAME = re.compile(r"mask(?!ed.)|seg(?!mented.)|(?<!un)label(?!l?ed.)", re.IGNORECASE)
 _PLAIN_MASK_NAME = re.compile(r"(mask|label|seg|segmentation)s?\d*$", re.IGNORECASE)
@@ -61,6 +61,10 @@ def has_plain_mask_name(name: str) -> bool:
     return _PLAIN_MASK_NAME.search(name) is not None
 
 
+def has_coordinate_name(name: str) -> bool:
+    return _COORDINATE_NAME.search(name.rpartition("/")[2]) is not None
+
+
 def looks_like_coordinates(name: str, dtype: str, shape: Shape) -> str | None:
     """The kind, "boxes" or "points", that an array beside an image could be."""
     if dtype not in dtypes.INTEGERS + dtypes.FLOATS or len(shape) not in (1, 2, 3):
@@ -72,7 +76,7 @@ def looks_like_coordinates(name: str, dtype: str, shape: Shape) -> str | None:
         kind = "points"
     else:
         return None
-    if _COORDINATE_NAME.search(name.rpartition("/")[2]):
+    if has_coordinate_name(name):
         return kind
     if len(rows) == 1:
         return None if rows == [columns] else kind  # A square is rather a matrix.

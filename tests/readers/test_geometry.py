@@ -6,11 +6,14 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 import shardwright as sw
 from helpers import assert_same, batches, from_dicts, image_bytes, noise
 from shardwright import transforms as T
+from shardwright.readers.tf.roles import Roles
 
 pytestmark = pytest.mark.filterwarnings("error:(Feature|The images|Random):UserWarning")
 SEED = tf.constant([0, 0])
@@ -70,12 +73,11 @@ def assert_boxes_fit(batch, tolerance, image="image", box="objects/box", label="
 @pytest.mark.parametrize(
     ("transforms", "tolerance"),
     [
-        ([T.RandomCrop((20, 24)), T.RandomFlip(vertical=True)], 0),
-        ([T.RandomFlip(), T.Resize((60, 30), "bilinear")], 1),
+        pytest.param([T.RandomCrop((20, 24)), T.RandomFlip(vertical=True)], 0, marks=pytest.mark.slow),
+        pytest.param([T.RandomFlip(), T.Resize((60, 30), "bilinear")], 1, marks=pytest.mark.slow),
         ([T.RandomResizedCrop((48, 32))], 1),
-        ([T.ChannelsFirst(), T.CenterCrop(30), T.Resize(60, "nearest"), T.RandomCrop(33), T.ChannelsLast()], 0),
     ],
-    ids=["crop and flip", "resize", "resized crop", "two crops"],
+    ids=["crop and flip", "resize", "resized crop"],
 )
 def test_boxes_and_points_are_found_where_they_were_drawn(transforms, tolerance):
     store(scenes(), image=IMAGE, objects_box=BOXES, objects_middle=sw.Feature("float32", (None, 1, 3), kind="points"))
@@ -126,6 +128,7 @@ def test_labels_lose_their_rows_though_the_boxes_are_not_asked_for_and_a_fixed_l
     }
 
 
+@pytest.mark.slow
 def test_a_fixed_number_of_boxes_under_no_prefix_keep_their_rows():
     from_dicts([{"image": noise(20, 20, 3), "eyes": [[0, 0, 4, 4], [8, 8, 16, 12]], "face": [2, 6, 9, 18]}])
     batch = read(T.CenterCrop(10), T.RandomFlip(), kinds={"eyes": "boxes", "face": "boxes"})
@@ -136,6 +139,42 @@ def test_a_fixed_number_of_boxes_under_no_prefix_keep_their_rows():
     assert set(map(tuple, batch["face"].tolist())) == {(0, 1, 4, 10), (6, 1, 10, 10)}
 
 
+def test_a_list_that_some_records_lack_loses_its_rows_too():
+    image, gone, kept = noise(20, 20, 3), [0, 0, 2, 2], [8, 8, 12, 12]
+    both = {"image": image, "objects": {"box": [gone, kept], "crowd": [3, 4]}}
+    store([both, {"image": image, "objects": {"box": [kept]}}], objects_box=BOXES)
+    (batch,) = batches(sw.Reader("out", batch_size=2, training=False, transforms=T.CenterCrop(10)).dataset())
+    assert (batch["objects/crowd"].tolist(), batch["objects/crowd__length"].tolist()) == ([[4, 0], [0, 0]], [1, 0])
+
+
+def test_boxes_in_shares_of_the_image_give_a_warning_whose_advice_moves_them():
+    store([{"image": noise(20, 20, 3), "box": [[0.25, 0.25, 0.5, 0.5]]}], box=BOXES)
+    with pytest.warns(UserWarning, match=r"BoxFormat\('xyxy', source='rel_xyxy'\)"):
+        sw.Reader("out", batch_size=1, training=True, transforms=T.CenterCrop(10)).dataset()
+    assert read(T.BoxFormat("xyxy", source="rel_xyxy"), T.CenterCrop(10))["box"][0].tolist() == [[0, 0, 5, 5]]
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@given(st.lists(st.sampled_from(["crop", "flip", "double", "turn"]), min_size=1, max_size=4), st.integers(0, 999))
+def test_any_chain_of_exact_transforms_keeps_each_box_on_its_pixels(steps, seed):
+    record = {name: tf.constant(value) for name, value in scene(seed, 24, 30).items() if "middle" not in name}
+    roles, size = Roles(), np.array([24, 30])
+    record = T.BoxFormat("xyxy", features="objects/box").apply(record, SEED, roles)
+    for index, step in enumerate(steps):
+        size = {"crop": size - 4, "double": size * 2}.get(step, size)
+        transform = {
+            "crop": T.RandomCrop(size.tolist()),
+            "flip": T.RandomFlip(vertical=True),
+            "double": T.Resize(size.tolist(), "nearest"),
+            "turn": T.ChannelsFirst(),
+        }[step]
+        record = transform.apply(record, tf.constant([seed, index]), roles)
+    planes = T.ChannelsFirst().apply(record, SEED, roles)["image"].numpy()
+    listed = dict(zip(record["objects/label"].numpy(), record["objects/box"].numpy().tolist(), strict=True))
+    assert [painted(plane) for plane in planes] == [listed.get(label) for label in range(3)]
+
+
+@pytest.mark.slow
 def test_masks_of_objects_are_cropped_and_dropped_with_their_boxes():
     records = scenes(vary=False)
     for record in records:
@@ -148,6 +187,7 @@ def test_masks_of_objects_are_cropped_and_dropped_with_their_boxes():
         assert [painted(mask * 255) for mask in masks[:count]] == boxes[:count].tolist()
 
 
+@pytest.mark.slow
 def test_boxes_of_a_scaled_pair_are_in_pixels_of_the_image_that_is_named():
     records = [one | {"small": one["image"][::2, ::2]} for one in scenes(vary=False)]
     store(records, image=IMAGE, small=IMAGE, objects_box=BOXES)
@@ -160,6 +200,7 @@ def test_boxes_of_a_scaled_pair_are_in_pixels_of_the_image_that_is_named():
         read(T.RandomCrop(10), features=["small", "objects/box"])
 
 
+@pytest.mark.slow
 def test_a_flip_swaps_left_and_right_points_if_told_and_a_half_turn_does_not():
     from_dicts([{"image": noise(10, 20, 3), "face": np.float32([[5, 1], [4, 2], [7, 2]])}])
     options = {"kinds": {"face": "points"}, "count": 32}
@@ -174,6 +215,7 @@ def test_a_flip_swaps_left_and_right_points_if_told_and_a_half_turn_does_not():
     }
 
 
+@pytest.mark.slow
 def test_box_formats_are_those_of_keras():
     from keras.utils import bounding_boxes
 
@@ -186,6 +228,7 @@ def test_box_formats_are_those_of_keras():
         np.testing.assert_allclose([found, back], [expected, boxes], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_boxes_of_another_format_follow_once_they_are_converted():
     from_dicts([{"image": noise(10, 20, 3), "b": np.float32([[0.2, 0.1, 0.6, 0.5]])}])
     stored = T.BoxFormat("xyxy", source="rel_yxyx", features="b")
@@ -239,19 +282,23 @@ def test_signals_of_any_length_are_cropped_with_what_lines_up_and_an_image_besid
     np.testing.assert_allclose(halved, np.arange(5) * 2 + 0.5)
 
 
+@pytest.mark.slow
 def test_a_mask_of_varying_size_with_no_channel_follows_its_image():
     store([{"image": one["image"], "y": np.int32(one["image"][..., 0])} for one in scenes()], image=IMAGE)
     batch = read(T.RandomCrop(30), T.RandomFlip())
     assert_same(batch["y"], np.int32(batch["image"][..., 0]))
 
 
-@pytest.mark.parametrize(("name", "shape"), [("y", (2, 5, 3)), ("keypoints", (9, 17, 3)), ("y", (5, 2))])
+@pytest.mark.parametrize(
+    ("name", "shape"), [("y", (2, 5, 3)), ("keypoints", (9, 17, 3)), ("y", (5, 2)), ("xmin", (7,))]
+)
 def test_what_looks_like_points_is_left_alone_with_a_warning(name, shape):
     points = np.float32(noise(*shape))
-    with pytest.warns(UserWarning, match="looks like points"):
+    with pytest.warns(UserWarning, match="looks like (points|coordinates)"):
         assert_same(T.Resize(16)({"image": noise(32, 40, 3), name: points}, SEED)[name], points)
 
 
+@pytest.mark.slow
 def test_an_array_of_three_long_axes_gives_a_warning_whose_advice_crops_a_cube():
     from_dicts([{"scan": noise(32, 48, 40)}])
     with pytest.warns(UserWarning, match="last axis holds channels") as caught:
@@ -287,6 +334,7 @@ def test_a_wrong_kind_is_refused_at_once(kinds, message):
         sw.Reader("out", batch_size=1, training=True, kinds=kinds)
 
 
+@pytest.mark.slow
 def test_resized_crops_have_the_asked_areas_and_ratios_and_reach_every_edge():
     y, x = np.indices((60, 80), np.int32)
     from_dicts([{"y": y, "x": x}])
@@ -311,6 +359,7 @@ def test_antialiasing_gives_pillow_s_pixels():
 
 
 @pytest.mark.parametrize("crop", [T.RandomCrop((33, 16)), T.RandomResizedCrop(32, scale=(0.001, 1))], ids=repr)
+@pytest.mark.slow
 def test_a_window_of_a_file_has_the_pixels_of_the_whole_image(crop):
     forms = [{"subsampling": 0}, {"subsampling": 1}, {"subsampling": 2}, {"subsampling": 2, "progressive": True}]
     files = [image_bytes(noise(130 + i, 141 - i, 3, seed=i), "JPEG", **form) for i, form in enumerate(forms)]

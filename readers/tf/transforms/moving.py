@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from shardwright.errors import UsageError
 from shardwright.format.kinds import Shape
-from shardwright.format.resemblance import looks_like_coordinates
+from shardwright.format.resemblance import has_coordinate_name, looks_like_coordinates
 from shardwright.readers.tf import coordinates, grids
 from shardwright.readers.tf.coordinates import Motion
 from shardwright.readers.tf.grids import Grid
@@ -130,13 +130,8 @@ class Geometry(Transform):
                     f"{type(self).__name__} would move {', '.join(chosen)} and not {name!r}, whose shape is "
                     f"{tensor.shape}. Say what they are with the Reader's kinds=, as in kinds={{{name!r}: 'volume'}}."
                 )
-            kind = looks_like_coordinates(name, tensor.dtype.name, tuple(tensor.shape))
-            if kind and moves_planes:
-                roles.warn(
-                    f"Feature {name!r} looks like {kind}, and does not follow the image when that is resized, cropped "
-                    f"or flipped. If it is in pixels, pass the Reader kinds={{{name!r}: {kind!r}}}; to leave it alone, "
-                    f"kinds={{{name!r}: 'array'}}."
-                )
+            if moves_planes and (tensor.dtype.is_floating or tensor.dtype.is_integer):
+                _warn_of_coordinates(name, tensor, roles)
         for name in found.keys() - chosen.keys() if self._is_random else ():
             for other, grid in chosen.items():
                 if grid.holds_ids != found[name].holds_ids and grids.is_multiple(grid.sides, found[name].sides):
@@ -151,6 +146,7 @@ class Geometry(Transform):
         for name, motion in motions.items():
             if roles.box_formats.get(name, coordinates.STORED_FORMAT) != coordinates.STORED_FORMAT:
                 raise UsageError(f"{type(self).__name__} cannot move {name!r} in its format. Put BoxFormat after it.")
+            coordinates.check_units(name, roles)
             values = coordinates.as_floats(name, record, roles)
             if roles.meanings[name].traits.coordinates == "box":
                 changed[name], left[name] = coordinates.moved_boxes(values, motion)
@@ -163,6 +159,20 @@ class Geometry(Transform):
                 changed |= coordinates.with_rows(changed, name, mates, left[name], roles)
                 done.update(mates)
         return changed
+
+
+def _warn_of_coordinates(name: str, tensor: Any, roles: Roles) -> None:
+    if kind := looks_like_coordinates(name, tensor.dtype.name, tuple(tensor.shape)):
+        fix = f"If it is in pixels, pass the Reader kinds={{{name!r}: {kind!r}}}"
+    elif has_coordinate_name(name):
+        kind = "coordinates"
+        fix = "Make rows of boxes or points of it in a function of your own, and name those in the Reader's kinds="
+    else:
+        return
+    roles.warn(
+        f"Feature {name!r} looks like {kind}, and does not follow the image when that is resized, cropped or flipped. "
+        f"{fix}; to leave it alone, pass kinds={{{name!r}: 'array'}}."
+    )
 
 
 def _moving(name: str, tensor: Any, grid: Grid, scale: tuple[int, ...], roles: Roles) -> Moving:

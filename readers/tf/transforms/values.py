@@ -178,7 +178,7 @@ class Standardize(_Values):
         parts = [summary]
         if len(summary.get("channels", ())) == value.channel_count and _has_channels_as_stored(name, roles):
             parts = summary["channels"]
-        elif value.channel_count not in (1, None):
+        elif summary and value.channel_count not in (1, None):
             roles.warn(
                 f"The statistics of {name!r} are not by channel, so Standardize uses one mean and one deviation for "
                 "all of it. Pass mean=[...] and std=[...], or give it a kind with channels in the conversion's schema."
