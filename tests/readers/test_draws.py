@@ -141,6 +141,15 @@ def test_the_order_is_the_same_in_a_tensorflow_1_graph(folder, mix):
     assert found.tolist() == ids[reader._plan.order(0, 1).records(7)[0]].tolist()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [5000, 300_000])
+def test_larger_records_are_the_listed_ones(size):
+    convert(sw.HDF5(write_h5("a.h5", id=np.arange(24), x=np.zeros((24, size), np.uint8))), shards=2)
+    indices = [*range(12), 23, 14, 14, 16, 20]
+    found = batches(sw.Reader("out", indices=indices, features=["id"], batch_size=4, training=False).dataset())
+    assert np.concatenate([batch["id"][batch["_mask"]] for batch in found]).tolist() == indices
+
+
 def test_simple_shares_are_exact_in_every_batch(folder):
     reader = sw.Reader({folder / "plain": 7, folder / "tiny": 3, folder / "none": 0}, batch_size=10, training=True)
     assert (reader.records, reader.steps) == (6004, 601)
