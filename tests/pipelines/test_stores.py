@@ -233,3 +233,16 @@ def test_a_dataset_in_a_store_is_changed_repaired_and_exported_as_on_a_disk(emul
     assert remote_tree(f"{root}/table") == tree("table")
     assert {name.partition("/")[0] for name in remote_tree(root)} == {"dataset", "table"}
     assert "already holds" in cli("export", "parquet", "local", "-o", f"{root}/table", status=2).stderr
+
+
+@pytest.mark.parametrize("scheme", ["s3", "gs"])
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_numpy_batches_are_the_same_from_a_store(emulators, scheme, compression):
+    url = folder(scheme)
+    numbered(40, "local", shards=2, compression=compression)
+    for name, data in tree("local").items():
+        upload(f"{url}/{name}", data)
+    for training in (True, False):
+        streams = [sw.Reader(path, "train[5:]", batch_size=8, training=training).numpy() for path in (url, "local")]
+        for _ in range(5):
+            assert next(streams[0])["id"].tolist() == next(streams[1])["id"].tolist()
