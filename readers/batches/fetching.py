@@ -1,26 +1,27 @@
 """Fetch any of a plan's records from their shards, still framed, with as few reads as is sensible.
 
-Nothing is mapped into memory: a shard that is cut short is then an error rather than a signal, and what has been read
+No shard is mapped into memory: one that is cut short is then an error rather than a signal, and what has been read
 leaves memory when it is dropped.
 """
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from shardwright import limits, storage
-from shardwright.blocks.columns import binary_parts, cut, offsets_of
+from shardwright.blocks.columns import binary_parts, offsets_of
 from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
 from shardwright.format.shard_reading import read_frames
 from shardwright.format.wire import framing
 from shardwright.format.wire.compression import READ_BYTES
+from shardwright.format.wire.copying import copied_ranges
 from shardwright.format.wire.framing import Frames
 from shardwright.readers.plan import ReadPlan
 
@@ -47,20 +48,18 @@ class Fetched:
     def __len__(self) -> int:
         return len(self.places)
 
-    def copied(self, start: int, stop: int) -> "Fetched":
-        """The records from `start` up to `stop`, in memory of their own."""
-        places, offsets = self.places[start:stop], self.frames.offsets
-        starts = offsets[places]
-        frames = Frames(*binary_parts(cut(self.frames.data, starts, offsets[places + 1] - starts)))
-        return Fetched(frames, self.addresses[places], np.arange(len(places)))
+    def between(self, start: int, stop: int) -> "Fetched":
+        return Fetched(self.frames, self.addresses, self.places[start:stop])
 
 
-def interleaved(parts: Sequence[Fetched], places: Array) -> Fetched:
-    """Of some `copied` parts laid end to end, the records at `places`."""
-    offsets = offsets_of(np.concatenate([np.diff(part.frames.offsets) for part in parts]))
-    data = _memory(int(offsets[-1]))
-    np.concatenate([part.frames.data[: part.frames.offsets[-1]] for part in parts], out=data)
-    return Fetched(Frames(data, offsets), np.concatenate([part.addresses for part in parts]), places)
+def gathered(parts: Sequence[Fetched], places: Array) -> Fetched:
+    """Of some parts laid end to end, the records at `places`, in memory of their own."""
+    sources = []
+    for part in parts:
+        starts = part.frames.offsets[part.places]
+        sources.append((part.frames.data, starts, part.frames.offsets[part.places + 1] - starts))
+    addresses = np.concatenate([part.addresses[part.places] for part in parts])
+    return Fetched(Frames(*binary_parts(copied_ranges(sources))), addresses, places)
 
 
 def _memory(size: int) -> Array:
@@ -73,6 +72,12 @@ class Shards:
 
     def __init__(self, plan: ReadPlan, paths: Sequence[str]) -> None:
         self.plan, self.paths = plan, paths
+        self.is_compressed = np.array([span.shard.compression != "none" for span in plan.spans])
+        self.is_remote = np.array([storage.is_remote(path) for path in paths])
+        self._index_urls = [storage.join(span.root, span.shard.index) for span in plan.spans]
+        self._ends = np.where(
+            self.is_compressed, [index[-1] for index in plan.indexes], [span.shard.bytes for span in plan.spans]
+        )
         # From here on, only `extents` looks into the indexes.
         self.record_bytes, self.held_steps = plan.record_bytes, max(1, plan.held_records // plan.batch_size)
 
@@ -81,29 +86,56 @@ class Shards:
         url = storage.join(span.root, span.shard.path)
         return DataError(f"{storage.shown(url)}, record {address & _ROW_MASK}: {cause}.")
 
-    def extents(self, number: int, rows: Array) -> tuple[Array, Array]:
-        """The bytes at which some ascending records of a span's shard start and stop."""
-        span, index = self.plan.spans[number], self.plan.indexes[number]
-        url = storage.join(span.root, span.shard.index)
-        # A long index is mapped, and a look at a part of it that is gone would kill the process.
-        if not storage.is_remote(url) and storage.size(url) < index.nbytes:
-            raise self.error(_address(number, rows[0]), "its index has been cut short")
-        starts, stops = index[rows], index[rows + 1]
+    def extents(self, addresses: Array) -> tuple[Array, Array]:
+        """The bytes of their shards at which the records at ascending `addresses` start and stop."""
+        spans, rows = addresses >> _ROW_BITS, addresses & _ROW_MASK
+        is_in_next_span = spans[1:] != spans[:-1]
+        starts, stops = np.empty_like(rows), np.empty_like(rows)
+        for part in _parts(is_in_next_span):
+            index, url = self.plan.indexes[spans[part.start]], self._index_urls[spans[part.start]]
+            # A long index is mapped, and a look at a part of it that is gone would kill the process.
+            if not storage.is_remote(url) and storage.size(url) < index.nbytes:
+                raise self.error(addresses[part.start], "its index has been cut short")
+            starts[part], stops[part] = index[rows[part]], index[1:][rows[part]]
         lengths = stops - starts - framing.OVERHEAD
-        is_wrong = (starts < np.append(0, stops[:-1])) | (lengths < 0) | (lengths > limits.RECORD_BYTES)
-        if span.shard.compression == "none":
-            is_wrong |= stops > span.shard.bytes
+        is_wrong = (starts < rows * framing.OVERHEAD) | (stops > self._ends[spans])
+        is_wrong |= (lengths < 0) | (lengths > limits.RECORD_BYTES)
+        is_wrong[1:] |= (starts[1:] < stops[:-1]) & ~is_in_next_span
         if is_wrong.any():
-            raise self.error(_address(number, rows[is_wrong.argmax()]), "its index is damaged")
+            raise self.error(addresses[is_wrong.argmax()], "its index is damaged")
         return starts, stops
 
 
-def _address(span: int, row: int) -> int:
-    return span << _ROW_BITS | int(row)
+def _parts(is_cut: Array) -> list[slice]:
+    """The slices of a sequence that is cut after each item i for which `is_cut[i]` holds."""
+    edges = [0, *(is_cut.nonzero()[0] + 1).tolist(), len(is_cut) + 1]
+    return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+@dataclass(slots=True)
+class _Read:
+    """Ascending records of one shard that are read at once: their bytes in it, and the memory that they are to fill."""
+
+    span: int
+    addresses: Array
+    starts: Array
+    stops: Array
+    out: Array
+
+    def fill(self, read_into: Callable[[int, memoryview], int], shards: Shards) -> None:
+        start, stop = int(self.starts[0]), int(self.stops[-1])
+        has_gaps = stop - start > len(self.out)
+        buffer = _memory(stop - start) if has_gaps else self.out
+        count = read_into(start, buffer.data)
+        if count < len(buffer):
+            lost = np.searchsorted(self.stops, start + count, side="right")
+            raise shards.error(self.addresses[lost], framing.BAD_PLACE)
+        if has_gaps:
+            self.out[:] = _joined(buffer, self.starts - start, self.stops - self.starts)
 
 
 class Fetcher:
-    """Reads for one stream of records. It keeps its place in compressed shards, which cannot seek."""
+    """Reads for one stream of records, and keeps its place in compressed shards. If none is, threads may share it."""
 
     def __init__(self, shards: Shards) -> None:
         self._shards = shards
@@ -111,47 +143,60 @@ class Fetcher:
 
     def fetch(self, records: Array) -> Fetched:
         """`records` are numbers of the plan's order, in any sequence. One that is repeated is read once."""
-        spans, rows = self._shards.plan.locate(records)
+        shards = self._shards
+        spans, rows = shards.plan.locate(records)
         addresses, places = np.unique(spans.astype(np.int64) << _ROW_BITS | rows, return_inverse=True)
-        numbers, firsts = np.unique(addresses >> _ROW_BITS, return_index=True)
-        by_span = list(zip(numbers.tolist(), np.split(addresses & _ROW_MASK, firsts[1:]), strict=True))
         with storage.explained():
-            extents = [self._shards.extents(number, rows) for number, rows in by_span]
-            offsets = offsets_of(np.concatenate([stops - starts for starts, stops in extents]))
+            starts, stops = shards.extents(addresses)
+            offsets = offsets_of(stops - starts)
             data = _memory(int(offsets[-1]))
-            outs = np.split(data, offsets[firsts[1:]])
-            self._fill([_Wanted(*span, *extent, out) for span, extent, out in zip(by_span, extents, outs, strict=True)])
+            local, remote, compressed = list[_Read](), list[_Read](), list[_Read]()
+            for part in self._worth_a_read(addresses >> _ROW_BITS, starts, stops):
+                span, out = int(addresses[part.start]) >> _ROW_BITS, data[offsets[part.start] : offsets[part.stop]]
+                read = _Read(span, addresses[part], starts[part], stops[part], out)
+                if shards.is_compressed[span]:
+                    compressed.append(read)
+                elif shards.is_remote[span]:
+                    remote.append(read)
+                else:
+                    local.append(read)
+            self._read_local(local)
+            self._read_remote(remote)
+            self._inflate(compressed)
         return Fetched(Frames(data, offsets), addresses, places)
 
-    def _fill(self, by_span: list["_Wanted"]) -> None:
-        shards = self._shards
-        compressed, requests = [], []
-        for wanted in by_span:
-            path = shards.paths[wanted.number]
-            if shards.plan.spans[wanted.number].shard.compression != "none":
-                compressed.append(wanted)
-            elif storage.is_remote(path):
-                read_into = functools.partial(storage.read_into, path)
-                requests += [(part, read_into) for part in wanted.reads(_REMOTE_GAP_BYTES)]
-            else:
-                with open(path, "rb", buffering=0) as file:
-                    for part in wanted.reads(_LOCAL_GAP_BYTES):
-                        part.fill(functools.partial(_read_into, file.fileno()), shards)
-        if requests:
-            with ThreadPoolExecutor(_REMOTE_READS) as pool:
-                for request in [pool.submit(part.fill, read_into, shards) for part, read_into in requests]:
-                    request.result()
-        self._inflate(compressed)
+    def _worth_a_read(self, spans: Array, starts: Array, stops: Array) -> list[slice]:
+        """The records of a compressed shard are all one read."""
+        longest_gaps = np.where(self._shards.is_remote, _REMOTE_GAP_BYTES, _LOCAL_GAP_BYTES)
+        is_far = starts[1:] - stops[:-1] > longest_gaps[spans[1:]]
+        is_in_next_block = starts[1:] // READ_BYTES != starts[:-1] // READ_BYTES
+        can_seek = ~self._shards.is_compressed[spans[1:]]
+        return _parts((spans[1:] != spans[:-1]) | ((is_far | is_in_next_block) & can_seek))
 
-    def _inflate(self, by_span: list["_Wanted"]) -> None:
+    def _read_local(self, reads: list[_Read]) -> None:
+        for span, own in groupby(reads, lambda read: read.span):
+            with open(self._shards.paths[span], "rb", buffering=0) as file:
+                read_into = functools.partial(_read_into, file.fileno())
+                for read in own:
+                    read.fill(read_into, self._shards)
+
+    def _read_remote(self, reads: list[_Read]) -> None:
+        def request(read: _Read) -> None:
+            read.fill(functools.partial(storage.read_into, self._shards.paths[read.span]), self._shards)
+
+        if reads:
+            with ThreadPoolExecutor(_REMOTE_READS) as pool:
+                list(pool.map(request, reads))
+
+    def _inflate(self, reads: list[_Read]) -> None:
         """A stream will go on in the shard that has the most records left, so that one is read last, and stays open."""
         spans, earlier = self._shards.plan.spans, dict(self._inflating)
-        for wanted in sorted(by_span, key=lambda wanted: spans[wanted.number].stop - wanted.rows[-1]):
-            root = spans[wanted.number].root
+        for read in sorted(reads, key=lambda read: spans[read.span].stop - (read.addresses[-1] & _ROW_MASK)):
+            root = spans[read.span].root
             inflating = earlier.get(root)
-            if inflating is None or not inflating.can_reach(wanted):
-                inflating = _Inflating(self._shards, wanted.number)
-            inflating.fill(wanted)
+            if inflating is None or not inflating.can_reach(read):
+                inflating = _Inflating(self._shards, read.span)
+            inflating.fill(read)
             self._inflating[root] = inflating
 
 
@@ -162,68 +207,35 @@ def _read_into(descriptor: int, start: int, buffer: memoryview) -> int:
     return done
 
 
-@dataclass(frozen=True)
-class _Wanted:
-    """Ascending records of the shard of span `number`, their bytes in it, and the memory that they are to fill."""
-
-    number: int
-    rows: Array
-    starts: Array
-    stops: Array
-    out: Array
-
-    def reads(self, gap: int) -> Iterator["_Wanted"]:
-        """The parts that are each worth one read."""
-        is_far = self.starts[1:] - self.stops[:-1] > gap
-        is_in_next_block = np.diff(self.starts // READ_BYTES) > 0
-        edges = np.flatnonzero(np.concatenate([[True], is_far | is_in_next_block, [True]]))
-        offsets = offsets_of(self.stops - self.starts)[edges]
-        for (low, high), (start, stop) in zip(pairwise(edges.tolist()), pairwise(offsets.tolist()), strict=True):
-            part = slice(low, high)
-            yield _Wanted(self.number, self.rows[part], self.starts[part], self.stops[part], self.out[start:stop])
-
-    def fill(self, read_into: Callable[[int, memoryview], int], shards: Shards) -> None:
-        """With one read, from the first record to the last."""
-        start, stop = int(self.starts[0]), int(self.stops[-1])
-        has_gaps = stop - start > len(self.out)
-        buffer = _memory(stop - start) if has_gaps else self.out
-        count = read_into(start, buffer.data)
-        if count < len(buffer):
-            lost = self.rows[np.searchsorted(self.stops, start + count, side="right")]
-            raise shards.error(_address(self.number, lost), framing.BAD_PLACE)
-        if has_gaps:
-            self.out[:] = _joined(buffer, self.starts - start, self.stops - self.starts)
-
-
 def _joined(data: Array, starts: Array, sizes: Array) -> Array:
-    joined, offsets = binary_parts(cut(data, starts, sizes))
+    joined, offsets = binary_parts(copied_ranges([(data, starts, sizes)]))
     return joined[: offsets[-1]]
 
 
 class _Inflating:
-    """A place in a compressed shard, which can only move forward."""
+    """A place in the compressed shard of a span, which can only move forward."""
 
-    def __init__(self, shards: Shards, number: int) -> None:
-        self.number, self._shards = number, shards
-        span = shards.plan.spans[number]
-        self._coming = read_frames(span.root, replace(span.shard, path=shards.paths[number]))
+    def __init__(self, shards: Shards, span: int) -> None:
+        self._span, self._shards = span, shards
+        own = shards.plan.spans[span]
+        self._coming = read_frames(own.root, replace(own.shard, path=shards.paths[span]))
         self._frames = Frames(np.zeros(0, np.uint8), np.zeros(1, np.int64))
 
-    def can_reach(self, wanted: _Wanted) -> bool:
-        return wanted.number == self.number and bool(wanted.rows[0] >= self._frames.first)
+    def can_reach(self, read: _Read) -> bool:
+        return read.span == self._span and bool(read.addresses[0] & _ROW_MASK >= self._frames.first)
 
-    def fill(self, wanted: _Wanted) -> None:
-        done = filled = 0
-        while done < len(wanted.rows):
-            while wanted.rows[done] >= self._frames.first + len(self._frames):
+    def fill(self, read: _Read) -> None:
+        wanted, done, filled = read.addresses & _ROW_MASK, 0, 0
+        while done < len(wanted):
+            while wanted[done] >= self._frames.first + len(self._frames):
                 self._frames = next(self._coming)
             frames = self._frames
-            here = slice(done, int(np.searchsorted(wanted.rows, frames.first + len(frames))))
-            rows = wanted.rows[here] - frames.first
+            here = slice(done, int(np.searchsorted(wanted, frames.first + len(frames))))
+            rows = wanted[here] - frames.first
             sizes = frames.offsets[rows + 1] - frames.offsets[rows]
-            is_wrong = sizes != wanted.stops[here] - wanted.starts[here]
+            is_wrong = sizes != read.stops[here] - read.starts[here]
             if is_wrong.any():
-                raise self._shards.error(_address(self.number, wanted.rows[here][is_wrong][0]), framing.BAD_PLACE)
+                raise self._shards.error(read.addresses[here][is_wrong][0], framing.BAD_PLACE)
             records = _joined(frames.data, frames.offsets[rows], sizes)
-            wanted.out[filled : filled + len(records)] = records
+            read.out[filled : filled + len(records)] = records
             done, filled = here.stop, filled + len(records)

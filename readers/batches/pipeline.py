@@ -1,12 +1,12 @@
 """One worker's batches as NumPy arrays, equal to those of the graph in `tf/graph.py`.
 
 The steps are taken in groups of a few megabytes, because a block of records is decoded by columns at a cost that hardly
-depends on its length. One thread takes each group's records from `streams`. Several more check, decode and pad the
-groups, in calls that mostly release Python's lock. The caller's thread cuts them into batches, and runs any `map`.
+depends on its length. `streams` tells each group's records. Several threads fetch, check, decode and pad the groups,
+in calls that mostly release Python's lock. The caller's thread cuts them into batches, and runs any `map`.
 """
 
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -77,16 +77,14 @@ class Pipeline:
                     yield self._arranged(batch, positions)
 
     def _decoded_groups(self, steps: range, threads: int) -> Generator[_Group, None, None]:
-        with _pool(threads) as filling, _pool(1) as taking, _pool(threads) as decoding:
-            groups = streams.groups(self.shards, self.order, steps, self._group_length(), filling)
-            pending: deque[Future[_Group | None]] = deque()
-            while True:
-                while len(pending) <= threads:
-                    pending.append(decoding.submit(self._decoded_when_taken, taking.submit(next, groups, None)))
-                group = pending.popleft().result()
-                if group is None:
-                    return
-                yield group
+        with _pool(threads) as filling, _pool(threads) as decoding:
+            pending: deque[Future[_Group]] = deque()
+            for group, fetch in streams.groups(self.shards, self.order, steps, self._group_length(), filling):
+                pending.append(decoding.submit(self._decoded_group, group, fetch))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
 
     def _group_length(self) -> int:
         record_bytes = max(self.shards.record_bytes, decoded_bytes(self.preparation))
@@ -94,11 +92,8 @@ class Pipeline:
         # Windows are never longer than an epoch, and a group that took very many of them would be slow to start.
         return max(1, min(fitting, self.shards.held_steps))
 
-    def _decoded_when_taken(self, taken: "Future[tuple[range, Fetched] | None]") -> _Group | None:
-        group = taken.result()
-        if group is None:
-            return None
-        steps, fetched = group
+    def _decoded_group(self, steps: range, fetch: Callable[[], Fetched]) -> _Group:
+        fetched = fetch()
         self._check(fetched)
         try:
             return steps, self._decoded(fetched)

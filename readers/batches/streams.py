@@ -5,13 +5,14 @@ them, still serialized, and the next one is fetched in the background. A stream 
 of a loader's n processes does. It then holds only the records of those steps.
 """
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 
 import numpy as np
 
 from shardwright.format.dtypes import Array
-from shardwright.readers.batches.fetching import Fetched, Fetcher, Shards, interleaved
+from shardwright.readers.batches.fetching import Fetched, Fetcher, Shards, gathered
 from shardwright.readers.order import EvaluationOrder, TrainingOrder
 
 _LARGE_RECORD_BYTES = 1 << 16  # From here on, a read for each record costs less than a copy through a window.
@@ -19,14 +20,16 @@ _LARGE_RECORD_BYTES = 1 << 16  # From here on, a read for each record costs less
 
 def groups(
     shards: Shards, order: TrainingOrder | EvaluationOrder, steps: range, length: int, pool: Executor
-) -> Iterator[tuple[range, Fetched]]:
-    """Each `length` of `steps`, with their records in the order of the batches. `pool` fetches the windows."""
-    plan = shards.plan
-    can_seek = all(span.shard.compression == "none" for span in plan.spans)
-    if can_seek and (shards.record_bytes >= _LARGE_RECORD_BYTES or not plan.training):
+) -> Iterator[tuple[range, Callable[[], Fetched]]]:
+    """Each `length` of `steps`, with a function that gives their records in the order of the batches.
+
+    Any thread may call those functions. `pool` fetches the windows.
+    """
+    can_seek = not shards.is_compressed.any()
+    if can_seek and (shards.record_bytes >= _LARGE_RECORD_BYTES or not shards.plan.training):
         fetcher = Fetcher(shards)
         for group in _cut(steps, length):
-            yield group, fetcher.fetch(_records(order, group))
+            yield group, functools.partial(fetcher.fetch, _records(order, group))
         return
 
     if isinstance(order, TrainingOrder):
@@ -38,7 +41,7 @@ def groups(
     for group in _cut(steps, length):
         parts = [part for lane in lanes for part in lane.take(len(group) * turns)]
         by_lane = np.arange(len(group) * order.share).reshape(len(lanes), len(group), turns)
-        yield group, interleaved(parts, by_lane.transpose(1, 0, 2).reshape(-1))
+        yield group, functools.partial(gathered, parts, by_lane.transpose(1, 0, 2).reshape(-1))
 
 
 def _cut(steps: range, length: int) -> Iterator[range]:
@@ -87,7 +90,7 @@ class _Lane:
                 self._held, self._given, self._coming = self._coming.result(), 0, None
                 assert self._held is not None
             stop = min(self._given + count, len(self._held))
-            parts.append(self._held.copied(self._given, stop))
+            parts.append(self._held.between(self._given, stop))
             count, self._given = count - (stop - self._given), stop
             if self._coming is None and 2 * stop >= len(self._held):  # Any sooner, it would delay the first batch.
                 self._coming = self._pool.submit(self._fetch_next)

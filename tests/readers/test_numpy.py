@@ -5,9 +5,9 @@ import itertools
 import os
 import tempfile
 import threading
-import tracemalloc
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from batch_helpers import DTYPES, SHAPES, assert_same_batches, first, random_records
 from hypothesis import given, settings
@@ -235,14 +235,17 @@ def test_memory_follows_shuffle_memory_and_the_threads_end(monkeypatch):
     monkeypatch.setattr("shardwright.readers.batches.pipeline._GROUP_BYTES", 100_000)
     convert(sw.Records({"x": np.full(4000, i % 256, np.uint8)} for i in range(8000)))
     reader = sw.Reader("out", batch_size=16, training=True, shuffle_memory="3MB")
-    tracemalloc.start()
-    try:
-        assert sum(1 for _ in itertools.islice(reader.numpy(), reader.steps)) == reader.steps
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert 3e6 < peak < 10e6  # The data takes 32 MB.
+    before = pa.total_allocated_bytes()  # The records are held in Arrow's memory.
+    peak = max(pa.total_allocated_bytes() - before for _ in itertools.islice(reader.numpy(), reader.steps))
+    assert 2e6 < peak < 8e6  # The data takes 32 MB.
     wait_until(lambda: not any(thread.name.startswith("shardwright") for thread in threading.enumerate()), 30)
+
+
+def test_a_window_may_be_longer_than_one_of_arrow_s_buffers(datasets, monkeypatch):
+    reader = sw.Reader(datasets / "runs", batch_size=512, training=True)
+    expected = first(reader.numpy(), 3)
+    monkeypatch.setattr("shardwright.format.wire.copying._BUFFER_BITS", 10)
+    assert_same_batches(first(reader.numpy(), 3), expected)
 
 
 def test_a_batch_may_be_written_to():

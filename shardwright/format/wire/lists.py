@@ -9,6 +9,7 @@ from shardwright.blocks.columns import cut, offsets_of, ranges
 from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
 from shardwright.format.wire import varints
+from shardwright.format.wire.copying import SHORTEST_RANGE, copied_ranges
 from shardwright.format.wire.usual_form import BYTES, FLOAT, FLOAT_BYTES, INT64
 
 
@@ -57,7 +58,10 @@ class Lists:
         """The flat values of entries of one kind, and how many each entry has."""
         if kind == BYTES:
             strings = ranges(entries.starts, entries.sizes)
-            return cut(self.data, self.string_starts[strings], self.string_sizes[strings]), entries.sizes
+            starts, sizes = self.string_starts[strings], self.string_sizes[strings]
+            if len(sizes) and sizes.min() >= SHORTEST_RANGE:
+                return copied_ranges([(self.data, starts, sizes)]), entries.sizes
+            return cut(self.data, starts, sizes), entries.sizes
         if kind == INT64 and (lone := varints.lone_integers(self.data, entries.starts, entries.sizes)) is not None:
             return lone, np.ones(len(lone), np.int64)
         packed = self._packed(entries)
