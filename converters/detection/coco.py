@@ -28,6 +28,7 @@ from shardwright.converters.detection.annotations import (
 )
 from shardwright.converters.detection.search import COCO, Layout, has_sign
 from shardwright.converters.detection.texts import quoted
+from shardwright.converters.path_splits import split_of
 from shardwright.converters.source import LeftOut
 from shardwright.errors import DataError, context, listing, size_text
 from shardwright.format.dtypes import Array
@@ -77,10 +78,15 @@ def _chosen_files(layout: Layout, remarks: Remarks) -> list[str]:
     """COCO itself has several files for each split. Its instances are what is meant by its boxes."""
     contents = {}
     for name in layout.files:
-        is_named_so = "annotations" in name.lower() or len(layout.files) == 1
-        if has_sign(layout.url(name), COCO) or is_named_so:
+        seems_so = has_sign(layout.url(name), COCO) or len(layout.files) == 1
+        content = _NOTHING
+        if seems_so or "annotations" in name.lower() or split_of(os.path.basename(name)):  # It may be damaged.
             with context(layout.shown(name)):
-                contents[name] = _content(layout.url(name))
+                content = _content(layout.url(name))
+        if seems_so or content != _NOTHING:
+            contents[name] = content
+        else:
+            remarks.left_out.append(LeftOut(layout.shown(name), "JSON that is not COCO's"))
     with_objects = [name for name, content in contents.items() if content == _OBJECTS]
     if not with_objects and _NOTHING not in contents.values():
         name, content = next(iter(contents.items()))
@@ -98,8 +104,13 @@ def _chosen_files(layout: Layout, remarks: Remarks) -> list[str]:
             reason = "the file of instances was read in its place; name such files by a glob to convert them"
         if reason:
             remarks.left_out.append(LeftOut(layout.shown(name), reason))
-        else:
-            chosen.append(name)
+            continue
+        chosen.append(name)
+        if content == _NOTHING and not (matching.split_of_path(name) or "").startswith("test"):
+            remarks.warnings.append(
+                f"{layout.shown(name)} has no list of 'annotations', or an empty one, so its images have no objects. "
+                "If they are not annotated, name only the other files, or put 'test' in this one's name."
+            )
     return chosen
 
 

@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 
 from shardwright import storage
 from shardwright.converters import image_search
+from shardwright.converters.detection.texts import YAML, read_yaml
 from shardwright.converters.globs import Glob
 from shardwright.converters.image_names import vocabulary, words
 from shardwright.converters.image_search import Found
-from shardwright.errors import DataError, Placeholder, UsageError, listing, option
+from shardwright.errors import DataError, Placeholder, UsageError, context, listing, option
 from shardwright.storage.paths import natural
 
 COCO, VOC, YOLO = "COCO", "Pascal VOC", "YOLO"
 SUFFIXES = {COCO: ".json", VOC: ".xml", YOLO: ".txt"}
-YOLO_SETTINGS = (".yaml", ".yml", ".data", ".names")
+YOLO_SETTINGS = (*YAML, ".data", ".names")
 _ANNOTATION_WORDS = vocabulary("annotation annotations ann anns label labels")
 _HEAD_BYTES = 1 << 20
 _SAMPLED_FILES = 20
@@ -77,6 +78,7 @@ def formats_in(root: str, names: Sequence[str]) -> dict[str, str]:
 def layout_of(path: str, images: str | None) -> Layout:
     """`path` is a folder, a file or a glob."""
     folder, is_chosen = _choice(path)
+    folder = _stated_folder(path) or folder
     found = image_search.everything_in(folder)
     # Annotations in a folder of their own belong to the set around it, with its images, lists and class names.
     if not found.images and (around := _set_around(folder)):
@@ -85,7 +87,8 @@ def layout_of(path: str, images: str | None) -> Layout:
     chosen = [name for name in others if is_chosen(found.url(name))]
     settings = None
     if storage.is_file(path) and path.lower().endswith(YOLO_SETTINGS):
-        of_format, settings, chosen = YOLO, path[len(found.root) :].lstrip("/"), others
+        of_format, settings = YOLO, path.removeprefix(f"{found.root}/")
+        chosen = others = others if settings in others else [settings, *others]
     else:
         of_format = _format_of(path, found, chosen)
     pictures = found if images is None else image_search.in_folder(images, "detection")
@@ -112,6 +115,20 @@ def _choice(path: str) -> tuple[str, Callable[[str], bool]]:
             glob = Glob.of(path[len(folder) :].lstrip("/"))
             return folder, lambda url: url.startswith(folder) and glob.matches(url[len(folder) :].lstrip("/"))
     raise UsageError(f"There is no file or folder {storage.shown(path)}.")
+
+
+def _stated_folder(path: str) -> str | None:
+    """The set's folder, where a data.yaml that lies apart from the set names one that exists."""
+    if storage.is_remote(path) or not (storage.is_file(path) and path.lower().endswith(YAML)):
+        return None
+    with context(storage.shown(path)):
+        settings = read_yaml(path)
+    stated, train, beside = settings.get("path"), settings.get("train"), os.path.dirname(path)
+    if not isinstance(stated, str) or not isinstance(train, str) or storage.is_remote(stated):
+        return None
+    folder = storage.join(beside, stated)
+    is_apart = not os.path.exists(os.path.join(beside, train)) and os.path.exists(os.path.join(folder, train))
+    return folder if is_apart and storage.is_folder(folder) else None
 
 
 def _set_around(folder: str) -> str | None:

@@ -5,18 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import yaml
-
-from shardwright import limits, storage
 from shardwright.converters.detection.annotations import POINT_COLUMNS, distinct_names
 from shardwright.converters.detection.search import Layout
-from shardwright.converters.detection.texts import read_lines, read_text
+from shardwright.converters.detection.texts import YAML, read_lines, read_yaml
 from shardwright.converters.own_splits import SPLIT_WORDS
-from shardwright.errors import DataError, context, listing, size_text
+from shardwright.errors import DataError, context, listing
 
-_YAML = (".yaml", ".yml")
 _NAME_FILES = ("classes.txt", "_classes.txt", "labels.txt", "_darknet.labels")
-_MOST_YAML_BYTES = 1 << 20
 _DIGITS = 9
 
 
@@ -37,7 +32,7 @@ class Settings:
 
     @property
     def is_yaml(self) -> bool:
-        return self.file.lower().endswith(_YAML)
+        return self.file.lower().endswith(YAML)
 
 
 def holds_names(name: str) -> bool:
@@ -55,23 +50,6 @@ def _texts(value: Any, key: str) -> list[str]:
     if not all(isinstance(item, str) for item in items):
         raise DataError(f"Expected text or a list of texts in {key!r}.")
     return items
-
-
-def _document(url: str) -> dict[str, Any]:
-    """The base loader builds only text, lists and dicts. So it runs nothing, and a class called "no" stays text."""
-    if storage.size(url) > _MOST_YAML_BYTES:
-        raise DataError(f"It is over the limit of {size_text(_MOST_YAML_BYTES)}.")
-    text = read_text(url)
-    try:
-        depth = 0
-        for event in yaml.parse(text, yaml.BaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > limits.NESTING:
-                raise DataError(f"It nests more than {limits.NESTING} deep.")
-        document = yaml.load(text, yaml.BaseLoader)
-    except (yaml.YAMLError, ValueError, OverflowError) as error:
-        raise DataError(f"It is not valid YAML: {' '.join(str(error).split())}") from error
-    return document if isinstance(document, dict) else {}
 
 
 def _from_yaml(name: str, document: dict[str, Any]) -> Settings:
@@ -115,8 +93,8 @@ def _from_names(name: str, lines: list[str]) -> Settings:
 def _settings_in(layout: Layout, name: str) -> Settings | None:
     url = layout.url(name)
     with context(layout.shown(name)):
-        if name.lower().endswith(_YAML):
-            document = _document(url)
+        if name.lower().endswith(YAML):
+            document = read_yaml(url)
             return _from_yaml(name, document) if "names" in document or "nc" in document else None
         if name.lower().endswith(".data"):
             return _from_data(name, read_lines(url))
@@ -135,7 +113,7 @@ def _only(layout: Layout, found: Sequence[Settings], member: str, what: str) -> 
 
 def read(layout: Layout) -> Settings:
     found = []
-    for name in sorted(layout.others, key=lambda name: not name.lower().endswith(_YAML)):
+    for name in sorted(layout.others, key=lambda name: not name.lower().endswith(YAML)):
         if settings := _settings_in(layout, name):
             found.append(settings)
     names = _only(layout, found, "names", "classes").names

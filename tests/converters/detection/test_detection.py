@@ -221,6 +221,22 @@ def test_an_image_in_two_splits_stops_the_job_until_they_are_pooled():
     assert len(sw.open("out")) == 3
 
 
+def test_an_empty_file_of_a_split_is_not_passed_over():
+    put(f"{write_coco()}/annotations/counts.json", '{"images": 4}')
+    assert "Left out set/annotations/counts.json" in run("set", "--dry-run")
+    put("set/test.json", "")
+    assert "set/test.json: It is not valid JSON" in refusal()
+
+
+def test_a_file_without_annotations_is_warned_of_unless_it_is_for_testing():
+    path = f"{write_coco()}/annotations/instances_val2017.json"
+    edit_json(path, lambda document: document.pop("annotations"))
+    assert "has no list of 'annotations'" in run("set", "--strict", status=1)
+    os.rename(path, path.replace("val", "test"))
+    os.rename("set/val2017", "set/test2017")
+    run("set", "--strict")
+
+
 def test_one_file_may_be_given_another_split():
     write_coco()
     (record,) = stored(sw.Detection("set/annotations/instances_val2017.json"), split="test", strict=True)
@@ -340,6 +356,13 @@ def test_roboflows_layout():
     settings = "train: ../train/images\nval: ../val/images\ntest: ../test/images\nnc: 3\n"
     write_yolo(images="{}/images", labels="{}/labels", settings=settings)
     run("set/data.yaml", "--strict")
+    assert_holds_the_scenes()
+
+
+def test_settings_may_lie_apart_from_their_set():
+    write_yolo(settings=None)
+    put("settings/own.yaml", f"path: ../set\ntrain: images/train\nval: images/val\nnames: {CLASSES}\n")
+    run("settings/own.yaml", "--strict")
     assert_holds_the_scenes()
 
 
