@@ -85,6 +85,7 @@ def test_inspect_gives_each_column_and_percentiles_of_lengths():
     assert "sampled from" not in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 def test_a_sample_is_spread_over_the_shards_and_is_called_one(compression):
     np.savez("rows.npz", x=np.arange(60_000).reshape(-1, 2))

@@ -31,6 +31,7 @@ def parsed(pattern, spec=SPEC):
     return records
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", [None, "raw", "jpeg"])
 def test_the_boxes_lie_on_the_pixels(encoding):
     convert(sw.Detection(write_coco(), encoding=encoding))
@@ -80,6 +81,7 @@ def test_real_records_come_out_as_they_went_in(shared):
     assert Path("api/label_map.pbtxt").read_text().split() == (folder / "label_map.pbtxt").read_text().split()
 
 
+@pytest.mark.slow
 def test_a_class_name_stays_text_in_the_label_map():
     name = "café' }\nitem { id: 9"
     write_coco()
@@ -99,6 +101,7 @@ def test_an_export_is_whole_or_absent():
     assert "already holds" in cli("export", "tfod", "out:train", "-o", "set", status=2).output
 
 
+@pytest.mark.slow
 def test_what_the_api_cannot_take_is_refused():
     record = {"image": np.zeros((8, 8, 3), np.uint8), "box": np.float32([[0, 0, 4, 4]]), "label": [0, 0]}
     features = {

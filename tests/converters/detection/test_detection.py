@@ -52,6 +52,7 @@ def test_boxes_lie_on_their_pixels_and_a_clean_set_gives_no_warning(write):
     assert sw.open("out", "train").schema["objects/box"].kind == "boxes"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", WRITERS)
 def test_a_missing_image_is_a_bad_record_though_another_split_has_its_name(write):
     os.remove(min(path for path in Path(write()).rglob("*1.png")))
@@ -61,6 +62,7 @@ def test_a_missing_image_is_a_bad_record_though_another_split_has_its_name(write
     assert (len(sw.open("out", "train")), len(sw.open("out", "val"))) == (2, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("write", "folder"), [(write_voc, "JPEGImages"), (write_yolo, "images")])
 def test_images_may_lie_elsewhere(write, folder):
     shutil.move(f"{write()}/{folder}", "pictures")
@@ -91,11 +93,13 @@ def test_a_folder_without_annotations_is_refused():
         convert(sw.Detection("nowhere"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", WRITERS)
 def test_convert_images_names_this_command(write):
     assert "`shardwright convert detection`" in cli("convert", "images", write(), "-o", "out").output
 
 
+@pytest.mark.slow
 def test_a_damaged_shard_is_rebuilt_from_a_set_that_has_moved():
     convert(sw.Detection(write_voc() + "/Annotations", images="set/JPEGImages"))
     before = tree("out")
@@ -144,6 +148,7 @@ def test_a_turn_that_no_size_proves_is_warned_of(orientation, name, text):
 # COCO
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -272,6 +277,7 @@ def test_objects_with_fewer_keypoints_are_padded():
     assert record["objects/keypoints"].tolist() == [[[31, 22, 2], [40, 30, 1]], [[0, 0, 0], [0, 0, 0]]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["coco", "coco_keypoints"])
 def test_real_coco_files_equal_what_json_reads(shared, name):
     convert(sw.Detection(shared / "detection" / name), strict=True)
@@ -312,6 +318,7 @@ def test_trainval_and_the_lists_of_classes_are_no_splits():
     assert_holds_the_scenes()
 
 
+@pytest.mark.slow
 def test_annotated_images_that_no_list_has_are_taken_as_advised():
     put(f"{write_voc()}/ImageSets/Main/train.txt", "t1\nt3\n")
     message = run("set")
@@ -421,6 +428,7 @@ def test_a_polygon_gives_the_box_around_it():
     assert_holds_the_scenes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("points", "shape"), [(".5 .25 2 0 0 0", "[2, 3]"), (".5 .25 0 0", "[2, 2]")])
 def test_poses_need_their_shape_and_get_it_as_advised(points, shape):
     put("set/a.txt", f"0 .5 .5 .5 .5 {points}\n")
@@ -439,6 +447,7 @@ def test_poses_are_not_taken_for_polygons_where_the_settings_lack_their_shape():
     assert "`kpt_shape: [2, 3]`" in refusal()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["strict", "labels", "annotations"])
 def test_real_yolo_layouts(shared, layout):
     convert(sw.Detection(shared / "detection" / "yolo" / layout), strict=True)

@@ -34,6 +34,7 @@ def turned_file():
     return image_bytes(Image.fromarray(drawn(SCENE)).transpose(Image.Transpose.ROTATE_90), exif=exif)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", ["pixels", "file", "turned file", "stored", "before a function"])
 def test_a_resize_moves_boxes_and_points(given):
     image = {"file": image_bytes(drawn(SCENE)), "turned file": turned_file()}.get(given)
@@ -56,6 +57,7 @@ def test_an_unmarked_array_that_a_resize_leaves_behind_is_warned_of():
     assert warning.startswith("objects/centre looks like points")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "step"), [(16, 16), ((25, 12), 7), (64, 64)])
 def test_a_tile_has_the_boxes_that_it_shows_with_their_rows(size, step):
     masks = np.stack([drawn([one]).any(axis=2) for one in SCENE])
@@ -76,6 +78,7 @@ def test_a_tile_has_the_boxes_that_it_shows_with_their_rows(size, step):
     assert sw.validate("out").ok
 
 
+@pytest.mark.slow
 def test_with_several_images_the_boxes_are_for_the_first():
     schema = sw.Schema(FEATURES | {"small": FEATURES["image"]} | POINTS)
     convert(sw.Records([record_of(SCENE) | {"small": drawn(SCENE)[::2, ::2]}]), "in", schema=schema)
@@ -89,6 +92,7 @@ def test_tiles_of_a_resized_set():
         assert_boxes_fit_pixels(tile)
 
 
+@pytest.mark.slow
 def test_without_a_prefix_the_arrays_that_always_match_the_boxes_lose_their_rows():
     records = []
     for scene in (SCENE, SCENE[:1]):
@@ -122,6 +126,7 @@ def test_validate(change, expected):
     assert all(problem.examples[0].record == 2 for problem in problems)
 
 
+@pytest.mark.slow
 def test_objects_are_counted_by_class_exactly():
     rng, counts = np.random.default_rng(0), Counter()
     for most, options in ((40, {"shards": 3}), (3, {"append": True})):

@@ -62,6 +62,7 @@ def read_or_refuse():
         assert ((labels >= 0) & (labels < len(survey.features["objects/label"].classes))).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("write", "path"), FILES)
 @given(edits=EDITS)
 def test_mutated_bytes(write, path, edits):
