@@ -1,6 +1,7 @@
 """Functions and tasks as bytes for a worker. Lambdas, closures and the code of a script or a notebook travel whole."""
 
 import io
+import marshal
 import pickle
 import sys
 import threading
@@ -43,6 +44,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._checked = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.CodeType):  # cloudpickle would drop its file's name, which an error must give.
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, types.FunctionType | type) and value.__module__ not in self._checked:
             self._checked.add(value.__module__)
             module = sys.modules.get(value.__module__)

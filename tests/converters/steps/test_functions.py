@@ -327,3 +327,15 @@ def test_the_flags_apply_in_their_order_and_a_file_may_import_its_neighbour():
     python("-m", "shardwright", "convert", "hdf5", "a.h5", "-o", "out", *flags)
     assert ids() == [20, 21]
     assert "Did you mean 'add'" in cli("convert", "hdf5", "a.h5", "-o", "b", "--map", "code/f.py:ad", status=2).stderr
+
+
+def test_an_error_in_a_script_s_function_names_the_script_and_quotes_its_line():
+    script = """import shardwright as sw
+def invert(record):
+    return {"x": 1 / int(record["id"])}
+try:
+    sw.convert(sw.Records([{"id": 0}]).map(invert), "out")
+except sw.DataError as error:
+    print(error)
+"""
+    assert """(job.py, line 3: return {"x": 1 / int(record["id"])})""" in python(put("job.py", script))
