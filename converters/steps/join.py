@@ -19,10 +19,11 @@ from shardwright.converters.steps import specs
 from shardwright.converters.steps.derived import conformed
 from shardwright.converters.steps.keys import NO_KEY, BlockKeys, Keys, require_key
 from shardwright.converters.steps.reading import Checked, concatenated, origin, pass_tasks
-from shardwright.errors import DataError, UsageError, counted, listing, option
+from shardwright.errors import DataError, UsageError, counted, listing, option, spelled
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
+from shardwright.format.manifest import Manifest
 
 _NO_ROW = -1
 _HELD_BYTES = 32_000_000  # Of the table, by a worker at one time.
@@ -133,17 +134,36 @@ def with_join(survey: Survey, step: specs.Join, context: Context, place: int) ->
         stamp=lambda: digest([survey.stamp(), table.stamp(), step.describe()]),
         notes=[*survey.notes, *(f"{step.name}: {note}" for note in table.notes), *found.notes],
         recipes={**survey.recipes, **{name: recipe for name, recipe in table.recipes.items() if name in added}},
-        warnings=[*survey.warnings, *(f"{step.name}: {warning}" for warning in table.warnings), *found.warnings],
+        warnings=[*survey.warnings, *(_about_table(step, warning) for warning in table.warnings), *found.warnings],
         left_out=[*survey.left_out, *table.left_out],
     )
 
 
+def _table_at(url: str) -> Source:
+    # Only a join pays for loading these.
+    from shardwright.converters.stored import Stored
+    from shardwright.converters.tables import Table
+
+    if storage.is_folder(url) and Manifest.find(url):
+        return Stored(url)
+    return Table(url)
+
+
+def _about_table(step: specs.Join, message: str) -> str:
+    """What a table says of itself. Its advice must not be taken for the records, which have options of those names."""
+    if not message.startswith(step.name):
+        message = f"{step.name}: {message}"
+    how = spelled(
+        command_line="convert it with them first, and join that dataset",
+        python="give them to the sw.Table that you join",
+    )
+    return f"{message} If the table needs options for how it is read, {how}."
+
+
 def _table_survey(step: specs.Join, key: Feature, table_key: str, context: Context, place: int) -> Survey:
     """The table has folders of its own, and no splits."""
-    from shardwright.converters.tables import Table  # Only a join pays for loading it.
-
     assert context.stepping is not None
-    table: Source = Table(step.table) if isinstance(step.table, str) else step.table
+    table = _table_at(step.table) if isinstance(step.table, str) else step.table
     name, casts = f"join-{place}", dict(context.casts)
     if key.dtype in dtypes.STRINGS or key.classes:  # As a number, the cell 1.10 would match the name "1.1".
         casts[table_key] = "text"
@@ -151,7 +171,10 @@ def _table_survey(step: specs.Join, key: Feature, table_key: str, context: Conte
     own = replace(context, scratch=storage.join(context.scratch, name), casts=casts, own_splits=False)
     if table.schema is not None:
         own = replace(own, declared=table.schema, is_partial=table.schema.partial)
-    survey = table.survey(replace(own, stepping=stepping))
+    try:
+        survey = table.survey(replace(own, stepping=stepping))
+    except DataError as error:
+        raise DataError(_about_table(step, str(error))) from error
     if not survey.count:
         raise DataError(f"There is no row in {step.name}.")
     return conformed(replace(survey, features=survey.features | dict(table.schema or {})))

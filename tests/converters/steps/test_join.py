@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import column, convert, noise, put, save_image, stored, tree, write_h5
+from helpers import cli, column, convert, noise, put, save_image, stored, tree, write_h5
 from shardwright.converters.steps import join
 
 
@@ -113,3 +113,15 @@ def test_a_table_that_is_read_in_stretches_gives_the_same_bytes(monkeypatch):
 def test_a_join_that_cannot_work_is_refused(text, on, message):
     with pytest.raises(sw.UsageError, match=message):
         convert(keyed([1]).join(put("t.csv", text), on=on))
+
+
+def test_a_doubt_about_the_table_is_settled_by_joining_it_as_a_dataset():
+    command = ["convert", "table", put("a.csv", "id,n\na,0\nb,1\n"), "--join"]
+    put("t.csv", "id,age\na,3\nb,4\nTotal,7\n")
+    said = cli(*command, "t.csv", "--on", "id", "-o", "first").stderr
+    assert "convert it with them first" in " ".join(said.split())
+    assert "t.csv: t.csv" not in said
+    cli("convert", "table", "t.csv", "--skip-last", 1, "-o", "ages")
+    cli(*command, "ages", "--on", "id", "-o", "out", "--strict")
+    assert column(sw.open("out"), "age") == [3, 4]
+    assert sw.validate("out", against_source=True).ok
