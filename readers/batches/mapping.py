@@ -25,7 +25,7 @@ class Mapper:
 
     def batch(self, records: Sequence[dict[str, Any]], positions: Array) -> Arrays:
         results = [self._result(record, at) for record, at in zip(records, positions.tolist(), strict=True)]
-        arrays = {}
+        arrays: Arrays = {}
         for name in results[0]:
             values = [result[name] for result in results]
             if self._is_padded(name, values[0]):
@@ -87,11 +87,13 @@ class Mapper:
 
 def _as_array(name: str, value: Any) -> Array:
     """Strings become objects of `bytes`, as in every batch."""
-    # NumPy's own string dtypes would drop trailing NULs.
-    array = np.array(value, object) if isinstance(value, str | bytes) else np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise UsageError(f"What map gave for {name!r} is no array ({error}).") from None
     if array.dtype.kind not in "OSUT":
         return array
-    items = np.array(value, object).reshape(-1)
+    items = np.array(value, object).reshape(-1)  # NumPy's own string dtypes drop trailing NULs.
     for index, item in enumerate(items):
         if not isinstance(item, str | bytes):
             raise UsageError(f"map gave a {type(item).__name__} for {name!r}, which is no number, array or string.")

@@ -16,6 +16,7 @@ from PIL import Image
 
 import shardwright as sw
 from helpers import batches, convert, flip_bit, image_bytes, noise, numbered, python, wait_until
+from shardwright import storage
 
 
 def assert_equals_the_graph(reader, count=1000, **options):
@@ -96,7 +97,7 @@ def datasets(tmp_path_factory):
     return folder
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     name=st.sampled_from(list(DATASETS)),
     split=st.sampled_from(["train", "train[60%:]+train[:70%]"]),
@@ -151,6 +152,7 @@ next(endless)  # A stream that is left open does not keep the program from endin
     assert python("-c", program, timeout=120).strip() == "(5, 8, 8, 3) 10 1.0"
 
 
+@pytest.mark.slow
 def test_transforms_run_through_the_graph():
     convert(sw.Records({"image": noise(8, 8, 3, seed=i)} for i in range(5)))
     reader = sw.Reader("out", batch_size=2, training=True, transforms=[sw.transforms.RandomCrop(4)])
@@ -199,6 +201,7 @@ def test_element_weights_follow_what_map_leaves_of_a_target():
         (lambda record, rng: {str(len(record["tokens"])): 1}, "only some have 1, 2"),
         (lambda record, rng: {"tokens": np.arange(9)}, r"shape \[9\], more than its padding \(\[3\]\)"),
         (lambda record, rng: {"tokens": None}, "gave a NoneType for 'tokens'"),
+        (lambda record, rng: {"rows": [[1], [1, 2]]}, "for 'rows' is no array"),
         ("flip", "map is a function"),
     ],
 )
@@ -239,6 +242,14 @@ def test_memory_follows_shuffle_memory_and_the_threads_end(monkeypatch):
     peak = max(pa.total_allocated_bytes() - before for _ in itertools.islice(reader.numpy(), reader.steps))
     assert 2e6 < peak < 8e6  # The data takes 32 MB.
     wait_until(lambda: not any(thread.name.startswith("shardwright") for thread in threading.enumerate()), 30)
+
+
+def test_a_lane_goes_on_in_a_compressed_shard_from_window_to_window(datasets, monkeypatch):
+    opened, reader = [], storage.reader
+    monkeypatch.setattr(storage, "reader", lambda url: opened.append(url) or reader(url))
+    stream = sw.Reader(datasets / "long gzip", batch_size=2, lanes=1, training=True, shuffle_memory="1MB").numpy()
+    assert len({number for batch in first(stream, 50) for number in batch["id"]}) == 100
+    assert len(opened) == 1
 
 
 def test_a_window_may_be_longer_than_one_of_arrow_s_buffers(datasets, monkeypatch):

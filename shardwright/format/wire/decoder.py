@@ -46,6 +46,7 @@ def decode_record(
 def shortcuts_of(schema: Mapping[str, Feature]) -> Shortcuts:
     """The quick way to a scalar number, which most of a table's features are."""
     shortcuts = {}
+    value_of: Callable[[bytes], Any]
     for name, feature in schema.items():
         if feature.shape or feature.stored_shape:
             continue
