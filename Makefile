@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BENCH ?= build/bench
+KILLS ?= 300
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-all lint bench bench-scale constraints
+.PHONY: demo test test-all lint bench bench-scale soak constraints
 
 demo: $(VENV)/has-demo  ## Convert real digits, train on the shards, and print the accuracy.
 	$(BIN)/python examples/digits.py build/demo
@@ -27,6 +28,9 @@ bench: $(VENV)/has-test $(BENCH)/peers/installed
 bench-scale: $(VENV)/has-test
 	$(BIN)/python benchmarks/scale.py $(BENCH)
 
+soak: $(VENV)/has-test  ## Kill jobs at random moments, and compare the bytes.
+	$(BIN)/python benchmarks/soak.py build/soak $(KILLS)
+
 constraints:  ## Pin what is installed now.
 	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
@@ -43,8 +47,10 @@ $(VENV)/has-dali: $(VENV)/has-test
 	$(PIP) --no-build-isolation --no-deps nvidia-dali-tf-plugin-cuda130
 	touch $@
 
-# litdata needs PyTorch, so the peers get an environment of their own.
+# The peers get an environment of their own. litdata asks for torchvision, which these benchmarks do not use.
 $(BENCH)/peers/installed:
 	$(PYTHON) -m venv $(BENCH)/peers
-	$(BENCH)/peers/bin/python -m pip install --quiet datasets==5.2.0 litdata==0.2.76
+	$(BENCH)/peers/bin/python -m pip install --quiet torch==2.13.0 datasets==5.2.0 pylance==15.0.0 grain==0.2.19 \
+		array-record==0.10.0 h5py pillow boto3 filelock lightning-utilities obstore requests tifffile
+	$(BENCH)/peers/bin/python -m pip install --quiet --no-deps litdata==0.2.76
 	touch $@

@@ -14,7 +14,7 @@ import workloads
 from measure import heading, in_turn, row, script, verdict, warm
 
 PHOTOS, WIDTH, HEIGHT, QUALITY = 4000, 500, 375, 95
-BATCH, SIDE, ROUNDS = 32, 224, 5
+BATCH, SIDE, ROUNDS = 32, 224, 3
 MOST_BOXES = 14  # Seven on average, as in COCO.
 BUFFER = 1000
 

@@ -6,14 +6,17 @@ import shutil
 import sys
 from pathlib import Path
 
+import detection
+import loaders
 import numpy as np
+import photos
 import workloads
 from measure import HERE, SHARDWRIGHT, heading, in_turn, ratios, row, run, script, timed, verdict, warm
 
-ROUNDS, READ_ROUNDS = 3, 5
+ROUNDS = 3
 CONVERTS = ("table", "small", "large", "csv", "parquet", "pairs")
 DICTS = 500_000
-SECTIONS = ("convert", "start", "long_table", "workers", "functions", "reshard", "pack", "read", "validate", "tfds")
+CHOICES = ("mix", "subset")
 # The batches of one epoch, and the goal against the tutorial's reader.
 READS = {"table": (3907, 7), "small": (1954, 5), "large": (125, None), "pairs": (63, None)}
 
@@ -47,7 +50,9 @@ def convert(folder, *only):
 
         def commands(scale, workload=workload):
             source = warmed(folder, workload, scale)
-            names = ["usual_loop", "loop", *(["beam"] if source.suffix == ".h5" else []), "copy"]
+            names = ["loop", "copy"]
+            if source.suffix == ".h5":
+                names += ["usual_loop", "beam"]
             own = {"plain": script("plain_loop.py", source, out, 2), "ours": ours(source, out)}
             return {name: script("write_peers.py", name, source, out) for name in names} | own
 
@@ -183,13 +188,16 @@ def read(folder, *only):
         count, goal = READS[workload]
         dataset = converted(folder, workload)
         goals = {"shardwright": None, "tuned": 1.0} | ({"tutorial": goal} if goal else {})
-        commands = {peer: script("read_peers.py", peer, workload, dataset, count) for peer in goals}
-        runs = in_turn(commands, READ_ROUNDS, patience=22, by=lambda r: r.said["seconds"])
+        readers = [*goals, *CHOICES]
+        commands = {peer: script("read_peers.py", peer, workload, dataset, count) for peer in readers}
+        runs = in_turn(commands, ROUNDS, patience=22, by=lambda r: r.said["seconds"])
         own = runs["shardwright"]
         for peer, found in runs.items():
             times = (f"{found.said[key]:.1f} s" for key in ("seconds", "first"))
             ratios = ["", ""]
-            if goals[peer]:
+            if peer in CHOICES:
+                ratios[0] = verdict(found.said["seconds"] / own.said["seconds"], 1.25, at_most=True) + " as long"
+            elif goals[peer]:
                 epoch = verdict(found.said["seconds"] / own.said["seconds"], goals[peer])
                 ratios = [epoch, f"{found.seconds / own.seconds:.2f}x"]
             row(workload, peer, *times, found, f"{found.said['classes']:.1f}" if goal else "", *ratios)
@@ -238,9 +246,26 @@ def tfds(folder):
         )
 
 
+SECTIONS = {
+    "convert": convert,
+    "start": start,
+    "long_table": long_table,
+    "workers": workers,
+    "functions": functions,
+    "reshard": reshard,
+    "pack": pack,
+    "detection": detection.detection,
+    "read": read,
+    "photos": photos.photos,
+    "batches": lambda folder, *only: loaders.batches(folder, converted, *only),
+    "look_ups": lambda folder: loaders.look_ups(folder, converted),
+    "validate": validate,
+    "tfds": tfds,
+}
+
 if __name__ == "__main__":
     for package in ("shardwright", "converters", "pipelines", "readers"):  # As pip does when it installs.
         compileall.compile_dir(HERE.parent / package, quiet=1)
     for section in sys.argv[2:] or SECTIONS:
         name, *only = section.split(":")
-        globals()[name](Path(sys.argv[1]).absolute(), *only)
+        SECTIONS[name](Path(sys.argv[1]).absolute(), *only)
