@@ -132,7 +132,7 @@ class Stored(Source):
         """One dataset's features as they are to be stored. `recipes` gains those of the images that change."""
         features = {}
         for name, own in names.items():
-            features[name] = replace(manifest.schema[own], max_shape=None)
+            features[name] = replace(manifest.schema[own].writable(), max_shape=None)
             if features[name].is_image and self._images != ImageOptions():
                 features[name], recipes[name] = _changed_image(name, features[name], self._images, context)
         return features

@@ -34,6 +34,8 @@ _ALPHA_CHANNELS = 4
 
 def _refusal(feature: Feature, is_resized: bool) -> str | None:
     """Why DALI cannot read a feature, if it cannot."""
+    if not feature.is_writable:
+        return "DALI does not know its form; `shardwright convert dataset` writes a copy in ours"
     if feature.optional:
         return "it has missing values, and DALI gives no default for them"
     if feature.dtype in (*dtypes.STRINGS, *dtypes.COMPLEX, "bfloat16"):

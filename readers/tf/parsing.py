@@ -6,7 +6,8 @@ makes the feature's own dtype and shape of that.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -14,7 +15,7 @@ import tensorflow as tf
 from shardwright.format.feature import Feature
 from shardwright.format.names import LENGTH, PRESENT, SHAPE
 from shardwright.readers.preparation import batch_dtype
-from shardwright.readers.tf import jpeg
+from shardwright.readers.tf import foreign, jpeg
 
 Tensors = dict[str, Any]
 _LIST_DTYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
@@ -27,13 +28,15 @@ def tensor_dtype(feature: Feature) -> Any:
 
 
 def can_parse_batched(feature: Feature) -> bool:
-    return feature.encoding != "image" and None not in feature.shape[1:] and feature.fixed_size > 0
+    if feature.encoding == "image" or feature.is_foreign:
+        return False
+    return None not in feature.shape[1:] and feature.fixed_size > 0
 
 
 def _specs(features: Mapping[str, Feature]) -> dict[str, Any]:
     specs = {}
     for name, feature in features.items():
-        specs[name] = _spec(feature)
+        specs[feature.stored_as or name] = _spec(feature)
         if feature.stored_shape:
             rank = len(feature.shape)
             specs[name + SHAPE] = tf.io.FixedLenFeature([rank], tf.int64, default_value=[_ABSENT] * rank)
@@ -76,10 +79,16 @@ def _has_shape(value: Any, shape: Sequence[int | None]) -> bool:
 
 def parse_record(serialized: Any, features: Mapping[str, Feature]) -> tuple[Tensors, dict[str, jpeg.File]]:
     """One record, with variable axes not yet padded, and the files of those images of which a window may do."""
-    parsed = tf.io.parse_single_example(serialized, _specs(features))
-    record, files = {}, {}
+    own = {name: feature for name, feature in features.items() if not feature.is_foreign}
+    parsed = tf.io.parse_single_example(serialized, _specs(own)) if own else {}
+    others = foreign.parse(serialized, {name: feature for name, feature in features.items() if name not in own})
+    record: Tensors = {}
+    files = {}
     for name, feature in features.items():
-        stored, stored_shape = parsed[name], parsed.get(name + SHAPE)
+        if name in others:
+            record |= _foreign(name, others[name], feature)
+            continue
+        stored, stored_shape = parsed[feature.stored_as or name], parsed.get(name + SHAPE)
         if feature.optional:
             record[name + PRESENT], value = _optional(stored, stored_shape, feature)
         else:
@@ -92,6 +101,14 @@ def parse_record(serialized: Any, features: Mapping[str, Feature]) -> tuple[Tens
     return record, files
 
 
+def _foreign(name: str, lists: list[Any], feature: Feature) -> Tensors:
+    decoded = partial(foreign.value, lists, feature, tensor_dtype(feature), _raw)
+    if not feature.optional:
+        return {name: tf.ensure_shape(decoded(), feature.shape)}
+    is_present = foreign.is_present(lists, feature)
+    return {name + PRESENT: is_present, name: tf.ensure_shape(_or_blank(is_present, decoded, feature), feature.shape)}
+
+
 def _optional(stored: Any, stored_shape: Any, feature: Feature) -> tuple[Any, Any]:
     """Whether a value is present, and that value or else zeros."""
 
@@ -100,13 +117,17 @@ def _optional(stored: Any, stored_shape: Any, feature: Feature) -> tuple[Any, An
             return _value(stored, stored_shape, feature)
         return _value(stored[0], stored_shape, feature)
 
+    is_present = tf.size(stored) > 0 if stored_shape is None else stored_shape[0] > _ABSENT
+    return is_present, _or_blank(is_present, decoded, feature)
+
+
+def _or_blank(is_present: Any, decoded: Callable[[], Any], feature: Feature) -> Any:
     def blank() -> Any:
         if feature.traits.is_picture and feature.max_shape:  # It is as large as any, so that a crop still fits it.
             return _zeros(feature.max_shape, tensor_dtype(feature))
         return _zeros([size or 0 for size in feature.shape], tensor_dtype(feature))
 
-    is_present = tf.size(stored) > 0 if stored_shape is None else stored_shape[0] > _ABSENT
-    return is_present, tf.cond(is_present, decoded, blank)
+    return tf.cond(is_present, decoded, blank)
 
 
 def _value(stored: Any, stored_shape: Any, feature: Feature) -> Any:
@@ -140,7 +161,7 @@ def parse_batch(serialized: Any, features: Mapping[str, Feature], shapes: Mappin
     rows = serialized.shape[0]
     batch = {}
     for name, feature in features.items():
-        stored, shape = parsed[name], [rows, *shapes.get(name, feature.shape)]
+        stored, shape = parsed[feature.stored_as or name], [rows, *shapes.get(name, feature.shape)]
         width = math.prod(shape[1:])
         if feature.optional:
             batch[name + PRESENT] = tf.reshape(_present_rows(stored, parsed.get(name + SHAPE)), [rows])

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from shardwright import storage
+from shardwright.describe import foreign_snippet
 from shardwright.format import dtypes
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest, Shard
@@ -13,12 +14,9 @@ import tensorflow as tf
 
 FILES = [
 {files}]
-FEATURES = {{
-{specs}}}
-
+{tables}
 
 def parse(serialized):
-    record = tf.io.parse_single_example(serialized, FEATURES)
 {steps}    return record
 
 
@@ -26,18 +24,35 @@ dataset = {records}.map(parse)
 """
 _LIST_DTYPES = {"int64_list": "int64", "float_list": "float32", "bytes_list": "string"}
 _COMPRESSION_TYPES = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
-_SIGNED = {"uint32": "int32", "uint64": "int64"}  # decode_raw refuses these, so they are decoded signed and bitcast.
 
 
 def snippet(root: str, manifest: Manifest, split: str | None) -> str:
     """The program for one split, by default the first."""
     split = manifest.split_named(split or next(iter(manifest.splits)))
-    specs, steps = [], []
+    specs: dict[str, list[str]] = {"FEATURES": [], "LISTS": [], "FEATURE_LISTS": []}
+    steps = []
     for name, feature in manifest.schema.items():
-        specs += _specs(name, feature)
+        if feature.is_foreign:
+            specs["FEATURE_LISTS" if feature.is_in_feature_lists else "LISTS"] += foreign_snippet.specs(name, feature)
+            steps += foreign_snippet.steps(name, feature, tensorflow_dtype(feature))
+            continue
+        specs["FEATURES"] += _specs(feature.stored_as or name, feature)
+        if feature.stored_as:
+            steps.append(f"record[{name!r}] = record.pop({feature.stored_as!r})")
         steps += _steps(name, feature)
+    tables = "".join(f"{name} = {{\n{_indented(dict.fromkeys(lines))}}}\n" for name, lines in specs.items() if lines)
     files, records = _files(root, manifest.shards_of(split))
-    return _PROGRAM.format(files=_indented(files), specs=_indented(specs), steps=_indented(steps), records=records)
+    body = _indented(_parsing(specs) + steps)
+    return _PROGRAM.format(files=_indented(files), tables=tables, steps=body, records=records)
+
+
+def _parsing(specs: dict[str, list[str]]) -> list[str]:
+    lines = ["record = tf.io.parse_single_example(serialized, FEATURES)" if specs["FEATURES"] else "record = {}"]
+    if specs["LISTS"]:
+        lines.append("lists = tf.io.parse_single_example(serialized, LISTS)")
+    if specs["FEATURE_LISTS"]:
+        lines.append("_, steps = tf.io.parse_single_sequence_example(serialized, sequence_features=FEATURE_LISTS)")
+    return lines
 
 
 def tensorflow_dtype(feature: Feature) -> str:
@@ -117,9 +132,7 @@ def _typed(value: str, feature: Feature) -> str:
     if feature.encoding == "raw":
         if feature.optional:
             value = f"tf.strings.reduce_join({value})"
-        if dtype in _SIGNED:
-            return f"tf.bitcast(tf.io.decode_raw({value}, tf.{_SIGNED[dtype]}), tf.{dtype})"
-        return f"tf.io.decode_raw({value}, tf.{dtype})"
+        return foreign_snippet.decoded_raw(value, dtype)
     if dtype != _parsed_dtype(feature):
         return f"tf.cast({value}, tf.{dtype})"
     return value

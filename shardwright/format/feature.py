@@ -10,8 +10,16 @@ from shardwright.errors import UsageError, unknown
 from shardwright.format import dtypes
 from shardwright.format.kinds import CHANNEL_COUNTS, KINDS, Kind, Shape
 
-ENCODINGS = ("int64_list", "float_list", "bytes_list", "raw", "image")
-EXPECTATIONS = ("min", "max", "allowed", "finite", "max_missing")
+# The encodings of the lengths of a feature list's steps, each with TensorFlow's dtype for the values in those steps.
+STEP_LENGTHS = {"int64_step_lengths": "int64", "float_step_lengths": "float32", "bytes_step_lengths": "string"}
+# Other writers use these. They are read and never written, and are of format version 2.
+FOREIGN_ENCODINGS = (
+    *("feature_list", *STEP_LENGTHS, "tensor_proto"),
+    *("object_list", "object_boxes", "object_points"),
+    *("tfds_bytes", "tfds_zlib", "tfds_label"),
+)
+ENCODINGS = ("int64_list", "float_list", "bytes_list", "raw", "image", *FOREIGN_ENCODINGS)
+EXPECTATIONS = ("min", "max", "allowed", "finite", "max_missing", "min_values", "max_values")
 
 
 def shape_text(shape: Sequence[int | None]) -> str:
@@ -53,8 +61,11 @@ class Feature:
         provenance: Whether this says where a record came from. Batches leave it out unless named.
         encoding: How the value is stored; chosen from dtype and shape when left out.
         stored_shape: Whether each record also holds NAME__shape; chosen when left out.
+        stored_as: In adopted records, the name that the value has there, if that is another.
+        stored_ids: In adopted records, the number or the text that stands for each of `classes`.
         max_shape: The largest size of each axis in a dataset. A conversion fills it in.
         min, max, allowed, finite, max_missing: Expectations, which `validate` and `convert` enforce.
+        min_values, max_values: Expectations of how many elements a value has.
     """
 
     dtype: str = ""
@@ -67,15 +78,19 @@ class Feature:
     provenance: bool = False
     encoding: str = ""
     stored_shape: bool | None = None
+    stored_as: str | None = None
+    stored_ids: tuple[int | str, ...] | None = None
     max_shape: tuple[int, ...] | None = None
     min: float | None = None
     max: float | None = None
     allowed: tuple[Any, ...] | None = None
     finite: bool = False
     max_missing: float | None = None
+    min_values: int | None = None
+    max_values: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("classes", "allowed", "max_shape"):
+        for name in ("classes", "allowed", "max_shape", "stored_ids"):
             self._put(name, _as_tuple(name, getattr(self, name)))
         self._settle_kind()
         self._settle_type()
@@ -83,7 +98,9 @@ class Feature:
             self._put("optional", True)
         self._settle_storage()
         self._check_storage()
+        self._check_stored_names()
         self._check_switches()
+        self._check_counts()
         self._check_bounds()
         self._check_allowed()
 
@@ -148,17 +165,53 @@ class Feature:
             "raw": self.dtype not in dtypes.STRINGS,
             "image": self._has_file_depth and self.shape[2] in CHANNEL_COUNTS,
         }
-        if not fits[self.encoding]:
+        if not (self._fits_foreign_encoding() if self.is_foreign else fits[self.encoding]):
             raise UsageError(f"The encoding {self.encoding!r} cannot hold {self.describe()}.")
         if len(self.shape) > limits.RANK:
             raise UsageError(f"A shape may have up to {limits.RANK} axes, not {len(self.shape)}.")
-        if self.variable_axes > 1 and self.encoding != "image" and not self.stored_shape:
+        if self.variable_axes > 1 and self.needs_stored_shape and not self.stored_shape:
             raise UsageError("A feature with several variable axes needs its shape stored.")
         if self.classes is not None and len(set(self.classes)) < len(self.classes):
             raise UsageError("Class names must be distinct.")
         largest = self.max_shape
         if largest is not None and (len(largest) != len(self.shape) or not all(map(_is_size, largest))):
             raise UsageError(f"'max_shape' needs a size for each axis, not {list(largest)}.")
+
+    def _fits_foreign_encoding(self) -> bool:
+        fits_a_list = self._fits_int64 or self.dtype in ("float32", *dtypes.STRINGS)
+        has_rows = self.shape[:1] == (None,) and self.variable_axes == 1
+        fits = {
+            "feature_list": fits_a_list and (has_rows or self.shape == (None, None)),
+            **dict.fromkeys(STEP_LENGTHS, self.dtype in dtypes.INTEGERS and self.shape == (None,)),
+            "tensor_proto": not dtypes.is_time(self.dtype),
+            "object_list": fits_a_list and self.shape == (None,),
+            "object_boxes": self.traits.coordinates == "box" and has_rows,
+            "object_points": self.traits.coordinates == "point" and has_rows,
+            "tfds_bytes": self.dtype not in dtypes.STRINGS,
+            "tfds_zlib": self.dtype not in dtypes.STRINGS,
+            "tfds_label": self.dtype in dtypes.INTEGERS and not self.shape,
+        }
+        return fits[self.encoding]
+
+    def _check_stored_names(self) -> None:
+        if self.stored_as is not None and not (isinstance(self.stored_as, str) and self.stored_as):
+            raise UsageError(f"'stored_as' must be a name, not {self.stored_as!r}.")
+        if self.stored_shape and (self.is_foreign or self.stored_as):
+            raise UsageError("'stored_shape' cannot go with 'stored_as', or with another writer's encoding.")
+        ids = self.stored_ids
+        if ids is None:
+            return
+        are_alike = {type(stored) for stored in ids} in ({int}, {str})
+        if self.encoding != "object_list" or not are_alike or not len(set(ids)) == len(ids) == len(self.classes or ()):
+            raise UsageError("'stored_ids' needs the encoding 'object_list', and a number or a text for each class.")
+
+    def _check_counts(self) -> None:
+        for name in ("min_values", "max_values"):
+            count = getattr(self, name)
+            if count is not None and not (isinstance(count, int) and _is_size(count)):
+                raise UsageError(f"{name!r} must be a whole number from 0 up, not {count!r}.")
+        if self.max_values is not None and (self.min_values or 0) > self.max_values:
+            raise UsageError(f"'min_values' ({self.min_values}) is above 'max_values' ({self.max_values}).")
 
     def _check_switches(self) -> None:
         for name in ("channels_first", "optional", "provenance", "stored_shape", "finite"):
@@ -196,6 +249,26 @@ class Feature:
         return self.traits.is_picture
 
     @property
+    def is_foreign(self) -> bool:
+        """Whether its encoding is one that only other writers use."""
+        return self.encoding in FOREIGN_ENCODINGS
+
+    @property
+    def is_in_feature_lists(self) -> bool:
+        """Whether it is read from the feature lists of a SequenceExample."""
+        return self.encoding == "feature_list" or self.encoding in STEP_LENGTHS
+
+    @property
+    def is_writable(self) -> bool:
+        """Whether shardwright can write records that hold it so."""
+        return not self.is_foreign and self.stored_as is None
+
+    @property
+    def format_version(self) -> int:
+        """The first version of the format that can describe it."""
+        return self.traits.format_version if self.is_writable else max(2, self.traits.format_version)
+
+    @property
     def variable_axes(self) -> int:
         return self.shape.count(None)
 
@@ -207,7 +280,7 @@ class Feature:
     @property
     def needs_stored_shape(self) -> bool:
         """Whether the stored value alone leaves its shape, or its presence, in doubt."""
-        if self.encoding == "image":
+        if self.encoding == "image" or self.is_foreign:
             return False
         if self.variable_axes > 1:
             return True
@@ -219,8 +292,13 @@ class Feature:
 
     def retyped(self, **changes: Any) -> "Feature":
         """A copy with another dtype, shape or optionality, and the storage that suits it."""
-        encoding = "raw" if self.is_image and self.encoding == "raw" else ""
-        return replace(self, **{"encoding": encoding, "stored_shape": None, **changes})
+        encoding = "raw" if self.is_image and (self.encoding == "raw" or self.is_foreign) else ""
+        storage = {"encoding": encoding, "stored_shape": None, "stored_as": None, "stored_ids": None}
+        return replace(self, **{**storage, **changes})
+
+    def writable(self) -> "Feature":
+        """The same feature as shardwright would store it."""
+        return self if self.is_writable else self.retyped()
 
     @property
     def _type_text(self) -> str:

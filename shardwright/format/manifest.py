@@ -26,7 +26,7 @@ def check_split_name(name: str) -> None:
 
 def format_version(schema: Schema) -> int:
     """The oldest version that has all that a schema uses, so that as many releases as possible open the dataset."""
-    return max(feature.traits.format_version for feature in schema.values())
+    return max(feature.format_version for feature in schema.values())
 
 
 @dataclass(frozen=True)

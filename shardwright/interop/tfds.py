@@ -80,6 +80,8 @@ def _template(manifest: Manifest, split: str) -> str:
 
 def _refusal(feature: Feature) -> str | None:
     """Why TFDS cannot express a feature, if it cannot."""
+    if not feature.is_writable:
+        return "it is in another writer's form; `shardwright convert dataset DATASET -o NEW` writes a copy in ours"
     if feature.optional:
         return "it has missing values"
     if feature.stored_shape:

@@ -165,8 +165,11 @@ def test_a_nan_keeps_its_bits(is_packed):
 
 ONE = field(1, entry(b"a", field(3, field(1, b"\x01"))))
 REFUSED = {
-    "a SequenceExample": (ONE + field(2, entry(b"steps", field(1, b""))), usual_form.IsSequenceExample),
-    "one with no feature list": (ONE + field(2, b""), usual_form.IsSequenceExample),
+    "steps of two kinds": (
+        ONE + field(2, entry(b"steps", field(1, field(1, b"")) + field(1, field(2, b"")))),
+        usual_form.IsSequenceExample,
+    ),
+    "a feature list with a second field": (ONE + field(2, entry(b"steps", field(2, b""))), usual_form.NotAnExample),
     "another second field": (ONE + field(2, b"\x10\x01"), usual_form.NotAnExample),
     "a third field": (ONE + field(3, b""), usual_form.NotAnExample),
     "a number as the first field": (b"\x08\x01", usual_form.NotAnExample),

@@ -6,9 +6,11 @@ others, so that validation can report them all, and a reader can name the first.
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from shardwright import limits
 from shardwright.blocks.casting import as_text, cast_numbers
 from shardwright.blocks.checks import Fault, check_presence, check_shapes, element_fault
 from shardwright.blocks.columns import Column, binary_parts, offsets_of, same_shapes
@@ -17,6 +19,7 @@ from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature, shape_text
 from shardwright.format.names import SHAPE
+from shardwright.format.wire import foreign
 from shardwright.format.wire.decoder import KIND_OF_ENCODING, ONE_STRING, empty_is_missing
 from shardwright.format.wire.lists import Entries, Lists
 from shardwright.format.wire.usual_form import BYTES, INT64, KIND_NAMES, UNSET
@@ -46,7 +49,10 @@ def decode_column(
     Images stay encoded. Their headers give their shapes, and only a `check_image` looks further.
     """
     faults: list[Fault] = []
-    entries = _usable_entries(lists, name, feature, faults)
+    if feature.is_foreign:
+        column = _foreign(lists, name, feature, faults)
+        return column, [*faults, *_beyond_largest(column, feature)]
+    entries = _usable_entries(lists, feature.stored_as or name, feature, faults)
     if feature.encoding == "image":
         column = _images(lists, entries, feature, check_image, faults)
     else:
@@ -59,6 +65,44 @@ def fault_of(code: str, expected: str, found: dict[int, str]) -> Fault:
     """A fault from what was found in each of some rows."""
     texts = list(found.values())
     return Fault(code, np.array(list(found)), expected, lambda index: texts[index])
+
+
+def unpadded(lists: Lists, name: str, feature: Feature, column: Column) -> Column:
+    """The values that a column's records really hold, where its feature pads steps of unequal length."""
+    if feature.encoding != "feature_list" or feature.variable_axes == 1:
+        return column
+    values = [foreign.step_values(partial(lists.list_at, row), name, feature) for row in column.rows.tolist()]
+    return _column_of(values, feature.dtype, 1, column.present)
+
+
+def _foreign(lists: Lists, name: str, feature: Feature, faults: list[Fault]) -> Column:
+    """A record at a time. A few stored bytes can stand for a large value, so the block's total is bounded."""
+    values, rows, unusable, missing = [], [], {}, {}
+    room = limits.RECORD_BYTES + np.int64().itemsize * len(lists.data)
+    for row in sorted(set(range(lists.count)) - lists.errors.keys()):
+        try:
+            if room < 0:
+                raise DataError("records that expand beyond the limit for a record, with those before them")
+            value = foreign.value_of(partial(lists.list_at, row), name, feature)
+        except DataError as error:
+            unusable[row] = str(error)
+            continue
+        if value is not None:
+            values.append(value)
+            rows.append(row)
+            room -= value.nbytes
+        elif not feature.optional:
+            missing[row] = "no value"
+    for code, found in (("encoding", unusable), ("missing", missing)):
+        if found:
+            faults.append(fault_of(code, feature.describe(), found))
+    return _column_of(values, feature.dtype, len(feature.shape), _presence(lists, np.array(rows, np.int64)))
+
+
+def _column_of(values: list[Array], dtype: str, rank: int, present: Array | None) -> Column:
+    shapes = np.array([value.shape for value in values], np.int64).reshape(len(values), rank)
+    flat = np.concatenate([np.empty(0, dtypes.numpy_dtype(dtype)), *(value.ravel() for value in values)])
+    return Column(Column.strings(flat, dtype).values if dtype in dtypes.STRINGS else flat, shapes, present)
 
 
 def _usable_entries(lists: Lists, name: str, feature: Feature, faults: list[Fault]) -> Entries:

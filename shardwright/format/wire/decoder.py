@@ -11,7 +11,7 @@ from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.names import SHAPE
-from shardwright.format.wire import example, varints
+from shardwright.format.wire import example, foreign, varints
 from shardwright.format.wire.example import NO_VALUE, Shortcuts, ValueList
 from shardwright.format.wire.usual_form import BYTES, FLOAT, FLOAT_BYTES, INT64, KIND_NAMES, UNSET
 from shardwright.images.stored import stored_pixels
@@ -35,7 +35,7 @@ def decode_record(
     lists = example.parse(payload, shortcuts or {})
     record: dict[str, Any] = {}
     for name, feature in schema.items():
-        found = lists.get(name, NO_VALUE)
+        found = lists.get(name, NO_VALUE) if feature.stored_as is None else NO_VALUE
         try:
             record[name] = _value(lists, name, feature) if type(found) is ValueList else found
         except DataError as error:
@@ -48,7 +48,7 @@ def shortcuts_of(schema: Mapping[str, Feature]) -> Shortcuts:
     shortcuts = {}
     value_of: Callable[[bytes], Any]
     for name, feature in schema.items():
-        if feature.shape or feature.stored_shape:
+        if feature.shape or feature.stored_shape or feature.stored_as:
             continue
         if feature.encoding == "float_list":
             sizes, value_of = range(FLOAT_BYTES, FLOAT_BYTES + 1), _float
@@ -79,7 +79,9 @@ def _integer_function(dtype: str) -> Callable[[bytes], Any]:
 
 
 def _value(lists: Mapping[str, ValueList], name: str, feature: Feature) -> Any:
-    kind, parts = lists.get(name, NO_VALUE)
+    if feature.encoding not in KIND_OF_ENCODING:
+        return _foreign_value(lists, name, feature)
+    kind, parts = lists.get(feature.stored_as or name, NO_VALUE)
     if kind == UNSET or (not parts and empty_is_missing(feature)):
         if not feature.optional:
             raise DataError(f"expected {feature.describe()}, found no value")
@@ -94,6 +96,16 @@ def _value(lists: Mapping[str, ValueList], name: str, feature: Feature) -> Any:
         return _elements(feature, parts).reshape(_shape(lists, name, feature))[()]
     except ValueError as error:
         raise DataError(f"the stored value is no {feature.describe()} ({error})") from None
+
+
+def _foreign_value(lists: Mapping[str, ValueList], name: str, feature: Feature) -> Any:
+    try:
+        value = foreign.value_of(lambda stored: lists.get(stored, NO_VALUE), name, feature)
+    except DataError as error:
+        raise DataError(f"expected {feature.describe()}, found {error}") from None
+    if value is None and not feature.optional:
+        raise DataError(f"expected {feature.describe()}, found no value")
+    return None if value is None else value[()]
 
 
 def _elements(feature: Feature, parts: list[memoryview]) -> Array:

@@ -10,6 +10,7 @@ from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
 from shardwright.format.wire import varints
 from shardwright.format.wire.copying import SHORTEST_RANGE, copied_ranges
+from shardwright.format.wire.example import NO_VALUE, ValueList
 from shardwright.format.wire.usual_form import BYTES, FLOAT, FLOAT_BYTES, INT64
 
 
@@ -53,6 +54,21 @@ class Lists:
     def named(self, name: str) -> Entries:
         nothing = np.zeros(0, np.int64)
         return self.entries.get(name, Entries(nothing, nothing, nothing, nothing))
+
+    def list_at(self, row: int, name: str) -> ValueList:
+        """One record's list, as the parser of single records gives it."""
+        entries = self.entries.get(name)
+        if entries is None:
+            return NO_VALUE
+        index = entries.rows.searchsorted(row)
+        if index == len(entries.rows) or entries.rows[index] != row:
+            return NO_VALUE
+        kind, start, size = int(entries.kinds[index]), int(entries.starts[index]), int(entries.sizes[index])
+        spans = [(start, size)] if size else []
+        if kind == BYTES:
+            strings = slice(start, start + size)
+            spans = list(zip(self.string_starts[strings].tolist(), self.string_sizes[strings].tolist(), strict=True))
+        return ValueList(kind, [self.data.data[first : first + length] for first, length in spans])
 
     def values(self, entries: Entries, kind: int) -> tuple[Any, Array]:
         """The flat values of entries of one kind, and how many each entry has."""
