@@ -1,24 +1,32 @@
-"""Other people's shards: sniff them, index them, and infer their schema."""
+"""Other people's shards: sort them into splits, sniff them, index them, and observe what their records hold."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from shardwright import limits, storage
-from shardwright.errors import DataError, UsageError, context, suggestion
+from shardwright.describe.notes import tell
+from shardwright.errors import DataError, UsageError, listing
 from shardwright.execution.runner import Runner
-from shardwright.format import dtypes
-from shardwright.format.feature import Feature
 from shardwright.format.manifest import ADOPTED, Manifest, Shard, Write
-from shardwright.format.names import SHAPE
-from shardwright.format.schema import Schema
+from shardwright.format.schema import Schema, is_loose
 from shardwright.format.shards import INDEX_START, Checksummed, checksum_of, index_entries
+from shardwright.format.targets import BareShards
 from shardwright.format.wire import framing
 from shardwright.format.wire.block_parser import find_lists
 from shardwright.format.wire.framing import Frames
+from shardwright.pipelines import other_records
+from shardwright.pipelines.bare_schema import Observed, schema_of
 from shardwright.pipelines.list_inference import ListObservation
+from shardwright.pipelines.object_records import ObjectObservation
+from shardwright.pipelines.options import DEFAULT_SPLIT
+from shardwright.pipelines.tfds_folder import TfdsFolder
+from shardwright.storage.paths import Path, as_urls
+
+IS_LOOSE = "schema_is_loose"  # A key of a write's options: its schema is from a schema.pbtxt.
 
 
 @dataclass(frozen=True)
@@ -35,13 +43,11 @@ class IndexResult:
     """A bare shard, as far as it can be followed.
 
     Attributes:
-        examples: How many of its records are intact Examples. Only those are observed.
         refusal: The first reason why something in it is no Example.
     """
 
     shard: Shard
-    examples: int
-    observations: dict[str, ListObservation]
+    observed: Observed
     refusal: str | None
 
 
@@ -50,8 +56,8 @@ class _Observer:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self.records = self.examples = 0
-        self.observations: dict[str, ListObservation] = {}
+        self.records = 0
+        self.observed = Observed()
         self.refusal: str | None = None
 
     def refuse(self, reason: str) -> None:
@@ -64,30 +70,30 @@ class _Observer:
         is_example[list(lists.errors)] = False
         if lists.errors:
             row = min(lists.errors)
-            self.refuse(f"{self._name}, record {frames.first + row}: {lists.errors[row]}")
+            kind = other_records.record_kind(frames.payload(row))
+            cause = f"this is not a tf.train.Example, but {kind}" if kind else lists.errors[row]
+            self.refuse(f"{self._name}, record {frames.first + row}: {cause}")
+        observations = {}
         for name, entries in lists.entries.items():
             usable = entries.where(is_example[entries.rows])
             if len(usable.rows):
-                _merge_into(self.observations, name, ListObservation.of(lists, usable))
-        if len(self.observations) > limits.FEATURES:
+                observations[name] = ListObservation.of(lists, usable)
+        added = Observed(int(is_example.sum()), observations, ObjectObservation.of(lists, is_example))
+        self.observed = self.observed.merge(added)
+        if len(self.observed.lists) > limits.FEATURES:
             raise DataError(f"{self._name} has over {limits.FEATURES:,} features, which is the limit.")
         self.records += len(frames)
-        self.examples += int(is_example.sum())
-
-
-def _merge_into(observations: dict[str, ListObservation], name: str, observation: ListObservation) -> None:
-    if name in observations:
-        observation = observations[name].merge(observation)
-    observations[name] = observation
 
 
 def index_shard(task: IndexTask) -> IndexResult:
     """Write the index as far as the shard can be followed. Damage is for the validation that follows."""
     name = storage.shown(task.url)
     observer = _Observer(name)
-    compression = framing.sniff(storage.read(task.url, 0, framing.HEADER))
+    head = storage.read(task.url, 0, framing.HEADER)
+    compression = framing.sniff(head)
     if compression is None:
-        observer.refuse(f"{name} is not a TFRecord file, plain, gzip or zlib")
+        kind = other_records.file_kind(head)
+        observer.refuse(f"{name} is not a TFRecord file, {f'but {kind}' if kind else 'plain, gzip or zlib'}")
         compression = "none"
     with storage.reader(task.url) as file, storage.writer(task.index_url) as index:
         checksummed = Checksummed(file)
@@ -107,7 +113,7 @@ def index_shard(task: IndexTask) -> IndexResult:
         compression=compression,
         checksum=checksum_of(checksummed.crc),
     )
-    return IndexResult(shard, observer.examples, observer.observations, observer.refusal)
+    return IndexResult(shard, observer.observed, observer.refusal)
 
 
 def _indexed(file: Any, compression: str, index: BinaryIO) -> Iterator[Frames]:
@@ -117,7 +123,28 @@ def _indexed(file: Any, compression: str, index: BinaryIO) -> Iterator[Frames]:
         yield frames
 
 
-def draft(splits: Mapping[str, Sequence[str]], folder: str, given: Schema | None, runner: Runner) -> Manifest:
+def splits_of(
+    paths: Path | Iterable[Path], found: BareShards, split: str | None = None, quiet: bool = False
+) -> dict[str, list[str]]:
+    """The shards that `paths` stand for, by split. A TFDS folder has its own splits, of which `split` may name one."""
+    folder, *others = as_urls(paths)
+    tfds = None if others or not storage.is_folder(folder) else TfdsFolder.at(folder)
+    if tfds is None or not tfds.splits:
+        tell(found.notes, quiet)
+        return {split or DEFAULT_SPLIT: found.urls}
+    tfds.require_shards()
+    if unlisted := sorted(set(found.urls) - tfds.records.keys()):
+        tell([f"Skipped {listing(list(map(storage.shown, unlisted)))}, which TFDS's metadata does not list."], quiet)
+    if split is None:
+        return {name: list(shards) for name, shards in tfds.splits.items()}
+    if split not in tfds.splits and len(tfds.splits) > 1:
+        tell([f"Warning: TFDS's splits {listing(list(tfds.splits))} are all pooled in split {split}."], quiet)
+    return {split: list(tfds.splits.get(split, tfds.records))}
+
+
+def draft(
+    splits: Mapping[str, Sequence[str]], folder: str, given: Schema | None, runner: Runner, quiet: bool = False
+) -> Manifest:
     """A manifest for bare shards, with their indexes in `folder`. It has no statistics or largest shapes yet."""
     tasks: list[IndexTask] = []
     for split, urls in splits.items():
@@ -126,47 +153,16 @@ def draft(splits: Mapping[str, Sequence[str]], folder: str, given: Schema | None
     if len(tasks) > limits.SHARDS:
         raise UsageError(f"That is {len(tasks):,} shards, over the limit of {limits.SHARDS:,}.")
     results = runner.scan("Reading shards", index_shard, tasks)
-    shards = tuple(result.shard for result in results)
-    options = {"schema": given.to_json()} if given else {}
-    write = Write(0, {"kind": ADOPTED}, options, sum(shard.records for shard in shards))
-    return Manifest(_schema(results, given or {}), 1, (write,), shards)
-
-
-def _schema(results: Sequence[IndexResult], given: Mapping[str, Feature]) -> Schema:
-    observations: dict[str, ListObservation] = {}
-    for result in results:
-        for name, observation in result.observations.items():
-            _merge_into(observations, name, observation)
-    if not observations:
+    observed = functools.reduce(Observed.merge, (result.observed for result in results), Observed())
+    if not observed.lists:
         refusal = next((result.refusal for result in results if result.refusal), "The shards hold no features")
         raise DataError(f"{refusal}.")
-    examples = sum(result.examples for result in results)
-    stored_shapes = {name + SHAPE for name in observations}
-    features = {name: observations[name].feature(examples) for name in sorted(observations.keys() - stored_shapes)}
-    for name, feature in given.items():
-        if name not in features:
-            raise DataError(f"The schema has {name!r}, and the shards do not. {suggestion(name, features)}")
-        has_shape, has_kind = name + SHAPE in observations, bool(observations[name].kinds)
-        with context(f"Feature {name!r}"):
-            features[name] = _as_given(feature, features[name], has_shape, has_kind)
-    return Schema(features)
-
-
-def _as_given(given: Feature, found: Feature, has_shape: bool, has_kind: bool) -> Feature:
-    """The user's dtype and shape, with the encoding that the shards really have."""
-    encoding = _encoding(given, found.encoding if has_kind else given.encoding)
-    try:
-        return replace(given, encoding=encoding, stored_shape=has_shape and bool(given.variable_axes), max_shape=None)
-    except UsageError as error:
-        raise DataError(f"the shards hold {found.describe()}, which cannot be read as {given.describe()}.") from error
-
-
-def _encoding(given: Feature, found: str) -> str:
-    """Lists of numbers are what they are. What strings hold, the user's feature decides."""
-    if found not in ("bytes_list", "image"):
-        return found
-    if given.dtype in dtypes.STRINGS:
-        return "bytes_list"
-    if given.is_image and "image" in (found, given.encoding):
-        return "image"
-    return "raw"
+    shards = tuple(result.shard for result in results)
+    options: dict[str, Any] = {"schema": given.to_json()} if given else {}
+    if given and is_loose(given):
+        options[IS_LOOSE] = True
+    notes: list[str] = []
+    schema = schema_of(observed, {shard.path: shard.records for shard in shards}, given, notes)
+    tell(notes, quiet)
+    write = Write(0, {"kind": ADOPTED}, options, sum(shard.records for shard in shards))
+    return Manifest(schema, 1, (write,), shards)

@@ -1,11 +1,11 @@
 """The feature that suits a name in other people's Examples, which say of each value only what kind of list it is.
 
 Shapes and gaps come from `Observation`, as for any source. What is particular to Examples is here: the kind goes by a
-vote, a list of one is a single value, and strings may be text, image files or other bytes.
+vote, a list of one is a single value, and strings may be text, image files, tensors or other bytes.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,8 +15,11 @@ import pyarrow.compute as pc
 from shardwright.blocks.casting import as_text
 from shardwright.blocks.columns import Column
 from shardwright.blocks.inference import Observation
+from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
+from shardwright.format.kinds import Shape
+from shardwright.format.wire import tensor_proto
 from shardwright.format.wire.lists import Entries, Lists
 from shardwright.format.wire.usual_form import BYTES, FLOAT, INT64, KIND_NAMES, UNSET
 from shardwright.images.channels import common_channels
@@ -33,6 +36,47 @@ def _of_shapes(shapes: Array) -> Observation:
 
 
 @dataclass(frozen=True)
+class TensorObservation:
+    """What those of some strings looked like that are serialized tensors.
+
+    Attributes:
+        shapes: By dtype and rank, with None where sizes differ.
+        is_sure: Whether any has more than a dtype. Many other messages of a few bytes parse as a tensor of zeros.
+    """
+
+    count: int = 0
+    shapes: Mapping[tuple[str, int], Shape] = field(default_factory=dict)
+    is_sure: bool = False
+    is_text: bool = True
+
+    @classmethod
+    def of(cls, strings: Sequence[bytes]) -> "TensorObservation":
+        observation = cls()
+        for data in filter(tensor_proto.starts_as_tensor, strings):
+            try:
+                tensor = tensor_proto.parse(data)
+            except DataError:
+                continue
+            is_text = tensor.dtype == "bytes" and _are_text(pa.array(tensor.stored, pa.large_binary()))
+            is_sure = len(tensor.stored) > 0 or 0 in tensor.shape
+            observation = observation.merge(cls(1, {(tensor.dtype, len(tensor.shape)): tensor.shape}, is_sure, is_text))
+        return observation
+
+    def merge(self, other: "TensorObservation") -> "TensorObservation":
+        shapes = dict(self.shapes)
+        for form, shape in other.shapes.items():
+            sizes = zip(shapes.get(form, shape), shape, strict=True)
+            shapes[form] = tuple(ours if ours == theirs else None for ours, theirs in sizes)
+        return TensorObservation(
+            self.count + other.count, shapes, self.is_sure or other.is_sure, self.is_text and other.is_text
+        )
+
+    def feature(self, optional: bool) -> Feature:
+        (((dtype, _), shape),) = self.shapes.items()
+        return Feature("text" if self.is_text else dtype, shape, optional=optional, encoding="tensor_proto")
+
+
+@dataclass(frozen=True)
 class StringObservation:
     """What some strings looked like.
 
@@ -46,18 +90,21 @@ class StringObservation:
     images: Observation = field(default_factory=Observation)
     channels: frozenset[int] = frozenset()
     depths: frozenset[str] = frozenset()
+    tensors: TensorObservation = field(default_factory=TensorObservation)
 
     @classmethod
     def of(cls, strings: pa.Array) -> "StringObservation":
         if _are_text(strings):
             return cls(len(strings))
-        headers = _image_headers(strings.to_pylist())
+        items = strings.to_pylist()
+        headers = _image_headers(items)
         return cls(
             len(strings),
             is_text=False,
             images=_of_shapes(np.array([header.stored_size for header in headers], np.int64).reshape(-1, 2)),
             channels=frozenset(header.channels for header in headers),
             depths=frozenset(header.dtype for header in headers),
+            tensors=TensorObservation.of(items),
         )
 
     def merge(self, other: "StringObservation") -> "StringObservation":
@@ -67,7 +114,17 @@ class StringObservation:
             self.images.merge(other.images),
             self.channels | other.channels,
             self.depths | other.depths,
+            self.tensors.merge(other.tensors),
         )
+
+    @property
+    def are_mostly_tensors(self) -> bool:
+        return self.tensors.is_sure and self.tensors.count > self.count / 2
+
+    @property
+    def are_tensors(self) -> bool:
+        """Whether all are, with one dtype and rank."""
+        return self.tensors.is_sure and self.tensors.count == self.count and len(self.tensors.shapes) == 1
 
     @property
     def are_images(self) -> bool:
@@ -99,11 +156,14 @@ class ListObservation:
     Attributes:
         lengths: Each list as a value with one axis, whatever its kind.
         kinds: How many lists are of each kind.
+        least, most: The bounds of the integers in them.
     """
 
     lengths: Observation = field(default_factory=Observation)
     kinds: Counter[int] = field(default_factory=Counter)
     strings: StringObservation = field(default_factory=StringObservation)
+    least: int | None = None
+    most: int | None = None
 
     @classmethod
     def of(cls, lists: Lists, entries: Entries) -> "ListObservation":
@@ -113,17 +173,45 @@ class ListObservation:
                 continue
             values, lengths = lists.values(entries.where(entries.kinds == kind), kind)
             strings = StringObservation.of(values) if kind == BYTES else StringObservation()
-            observation = observation.merge(cls(_of_shapes(lengths[:, None]), Counter({kind: len(lengths)}), strings))
+            bounds = (int(values.min()), int(values.max())) if kind == INT64 and len(values) else ()
+            own = cls(_of_shapes(lengths[:, None]), Counter({kind: len(lengths)}), strings, *bounds)
+            observation = observation.merge(own)
         return observation
 
     def merge(self, other: "ListObservation") -> "ListObservation":
+        bounds = [bound for bound in (self.least, self.most, other.least, other.most) if bound is not None]
         return ListObservation(
-            self.lengths.merge(other.lengths), self.kinds + other.kinds, self.strings.merge(other.strings)
+            self.lengths.merge(other.lengths),
+            self.kinds + other.kinds,
+            self.strings.merge(other.strings),
+            min(bounds, default=None),
+            max(bounds, default=None),
         )
 
-    def feature(self, records: int) -> Feature:
+    @property
+    def _kind(self) -> int:
         """Lists of another kind than the commonest will not fit, and validation names them."""
-        kind = max(self.kinds, key=self.kinds.__getitem__, default=BYTES)
+        return max(self.kinds, key=self.kinds.__getitem__, default=BYTES)
+
+    @property
+    def _dtype(self) -> str:
+        if self._kind == BYTES and self.strings.count and self.strings.is_text:
+            return "text"
+        return _DTYPES[self._kind]
+
+    def feature_list(self, counts: "ListObservation") -> tuple[Feature, Feature | None]:
+        """For the values of a feature list's steps, given their `counts`: the feature, and the steps' lengths.
+
+        The lengths are given only where they differ, as the feature is padded then.
+        """
+        if counts.least == counts.most and counts.most != 0:
+            step = () if counts.most in (None, 1) else (counts.most,)
+            return Feature(self._dtype, (None, *step), encoding="feature_list"), None
+        lengths = Feature("int64", (None,), encoding=KIND_NAMES[self._kind].replace("_list", "_step_lengths"))
+        return Feature(self._dtype, (None, None), encoding="feature_list"), lengths
+
+    def feature(self, records: int) -> Feature:
+        kind = self._kind
         as_lists = self.lengths.feature(records)
         shape, optional = as_lists.shape, as_lists.optional
         if self.lengths.most in (None, (1,)):
@@ -131,7 +219,6 @@ class ListObservation:
             optional = optional or self.lengths.empty  # An empty list is how many writers mark a missing single value.
         if kind == BYTES and not shape and self.strings.are_images:
             return self.strings.image_feature(optional)
-        dtype = _DTYPES[kind]
-        if kind == BYTES and self.strings.count and self.strings.is_text:
-            dtype = "text"
-        return Feature(dtype, shape, optional=optional, encoding=KIND_NAMES[kind], stored_shape=False)
+        if kind == BYTES and not shape and self.strings.are_tensors:
+            return self.strings.tensors.feature(optional)
+        return Feature(self._dtype, shape, optional=optional, encoding=KIND_NAMES[kind], stored_shape=False)

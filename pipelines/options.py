@@ -11,7 +11,7 @@ from shardwright import limits
 from shardwright.errors import UsageError, option, unknown
 from shardwright.format import dtypes
 from shardwright.format.manifest import check_split_name
-from shardwright.format.schema import Schema
+from shardwright.format.schema import Schema, writable
 
 DEFAULT_SPLIT = "train"
 _EXAMPLE_SHARES = "train=0.9,val=0.1"
@@ -99,6 +99,8 @@ class Options:
     new_classes: bool = False
 
     def __post_init__(self) -> None:
+        if self.schema is not None:  # It may have been printed from adopted records.
+            object.__setattr__(self, "schema", writable(self.schema))
         self._check_combinations()
         names = self.split_names
         for name in names:

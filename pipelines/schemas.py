@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from shardwright.blocks.casting import can_cast
 from shardwright.blocks.conform import Rules
 from shardwright.converters.source import Survey
-from shardwright.errors import DataError, UsageError, option, suggestion, unknown
+from shardwright.errors import DataError, UsageError, listing, option, suggestion, unknown
 from shardwright.format import dtypes
 from shardwright.format.feature import EXPECTATIONS, Feature
-from shardwright.format.schema import Schema
+from shardwright.format.schema import Schema, fitted
 
 _LINES_SHOWN = 10
 
@@ -36,8 +36,14 @@ class Declared:
         fixed = frozenset(wanted or ())
         if stored is None:
             return cls(dict(wanted or {}), wanted is None or wanted.partial, fixed)
+        if foreign := [name for name, feature in stored.items() if not feature.is_writable]:
+            raise UsageError(
+                f"Nothing can be added to this dataset, as it has {listing(foreign, 3)} in another writer's form. "
+                "`shardwright convert dataset DATASET -o NEW` writes a copy that can be added to."
+            )
         features = dict(stored)
         if wanted is not None:
+            wanted = fitted(wanted, stored)
             expected = {name: stored[name] for name in stored if name in wanted or not wanted.partial}
             _require_same_names(expected, wanted, "The schema does not match the dataset")
             features |= {name: _with_wishes(name, stored[name], wanted[name]) for name in wanted}

@@ -34,7 +34,9 @@ class _Validation(Command):
 
 @click.command(cls=_Validation)
 @click.argument("paths", nargs=-1, required=True, metavar="DATASET|SHARD...")
-@click.option("--schema", metavar="FILE", help="Your expectations: an edited `inspect --print-schema`.")
+@click.option(
+    "--schema", metavar="FILE", help="Your expectations: an edited `inspect --print-schema`, or a schema.pbtxt."
+)
 @click.option("--against-source", is_flag=True, help="Compare every record with its source.")
 @click.option("--source", metavar="PATH", help="Do that with a source that has moved to PATH.")
 @click.option("--target", type=click.Choice(["tpu"]), help="Check that shapes and dtypes are fit for it.")
@@ -76,5 +78,7 @@ def diff(old: str, new: str, as_json: bool) -> None:
 def adopt(shards: tuple[str, ...], output: str, **options: Any) -> None:
     """Index existing TFRecords, without moving them."""
     data = sw.adopt(shards, output, **options)
-    records, features = counted(len(data), "record"), counted(len(data.schema), "feature")
-    say(f"Adopted {records} with {features} as split {data.split} of {output}")
+    features = counted(len(data.schema), "feature")
+    splits = [options["split"]] if options["split"] else list(data.splits)
+    for split in splits:
+        say(f"Adopted {counted(data.splits[split], 'record')} with {features} as split {split} of {output}")

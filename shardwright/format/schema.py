@@ -2,12 +2,14 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
 from shardwright import limits, storage
-from shardwright.errors import UsageError, context, unknown
+from shardwright.errors import UsageError, context, printable, unknown
+from shardwright.format import pbtxt
 from shardwright.format.feature import Feature
 from shardwright.format.names import check_name, flatten
 
@@ -21,6 +23,9 @@ class Schema(Mapping[str, Feature]):
     """
 
     partial = False  # Also for a schema that the first release pickled.
+    # These two are set for a schema.pbtxt, which says only roughly what a feature is (see `pbtxt`).
+    _is_loose = False
+    _unchecked: tuple[str, ...] = ()
 
     def __init__(self, features: Mapping[str, Any], *, partial: bool = False) -> None:
         if not isinstance(partial, bool):
@@ -91,26 +96,65 @@ class Schema(Mapping[str, Feature]):
         return cls(features, partial=document.get("partial", False))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Schema":
-        """Read the JSON that `shardwright inspect --print-schema` prints."""
+    def load(cls, path: str | os.PathLike[str], *, quiet: bool = False) -> "Schema":
+        """Read the JSON that `shardwright inspect --print-schema` prints, or a schema.pbtxt.
+
+        The constraints of a schema.pbtxt that do not carry over are listed on stderr, unless `quiet`.
+        """
         url = storage.locate(path)
         if not storage.is_file(url):
             raise UsageError(f"There is no schema file at {os.fspath(path)}.")
         with context(os.fspath(path)):
             try:
-                return cls.from_json(json.loads(storage.read(url), object_pairs_hook=_distinct))
+                data = storage.read(url)
+                text = data.decode(json.detect_encoding(data), "surrogatepass")
+                if not pbtxt.is_pbtxt(text):
+                    return cls.from_json(json.loads(text, object_pairs_hook=_distinct))
+                schema = loose(*pbtxt.loads(text))
             except json.JSONDecodeError as error:
                 raise UsageError(
                     f"line {error.lineno}, column {error.colno} is not valid JSON ({error.msg})."
                 ) from error
             except (UnicodeDecodeError, RecursionError) as error:
-                raise UsageError("this is not JSON in UTF-8 or UTF-16. Save it as UTF-8.") from error
+                raise UsageError("this is not JSON or pbtxt in UTF-8 or UTF-16. Save it as UTF-8.") from error
+        for line in () if quiet else unchecked(schema):
+            print(printable(f"Warning: {os.fspath(path)}: not checked: {line}."), file=sys.stderr)
+        return schema
 
 
-def as_schema(schema: "Schema | Mapping[str, Any] | str | os.PathLike[str]") -> Schema:
+def loose(features: Mapping[str, Feature], unchecked: tuple[str, ...] = ()) -> Schema:
+    """A schema of what a schema.pbtxt says, which lacks its `unchecked` constraints."""
+    schema = Schema(features)
+    schema._is_loose, schema._unchecked = True, unchecked
+    return schema
+
+
+def is_loose(schema: Schema) -> bool:
+    return schema._is_loose
+
+
+def unchecked(schema: Schema) -> tuple[str, ...]:
+    return schema._unchecked
+
+
+def fitted(schema: Schema, found: Mapping[str, Feature]) -> Schema:
+    """A loose schema with the types of the features that it meets. Any other is exact already."""
+    if not is_loose(schema):
+        return schema
+    return Schema(pbtxt.fitted(schema, found) or schema)
+
+
+def writable(schema: Schema) -> Schema:
+    """The same features as shardwright would store them."""
+    if all(feature.is_writable for feature in schema.values()):
+        return schema
+    return Schema({name: feature.writable() for name, feature in schema.items()}, partial=schema.partial)
+
+
+def as_schema(schema: "Schema | Mapping[str, Any] | str | os.PathLike[str]", quiet: bool = False) -> Schema:
     if isinstance(schema, Schema):
         return schema
-    return Schema(schema) if isinstance(schema, Mapping) else Schema.load(schema)
+    return Schema(schema) if isinstance(schema, Mapping) else Schema.load(schema, quiet=quiet)
 
 
 def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from shardwright import storage
@@ -10,7 +10,7 @@ from shardwright.describe import summary
 from shardwright.errors import listing
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import NAME, Manifest
-from shardwright.format.schema import Schema
+from shardwright.format.schema import Schema, fitted, is_loose
 from shardwright.format.statistics import Statistics
 from shardwright.storage.paths import Path
 from shardwright.validation.drift import drift
@@ -64,7 +64,13 @@ class _Side:
 
 def diff(old: Schema | Path, new: Schema | Path) -> Difference:
     """Compare two of: a dataset, one split of it as "DATASET:SPLIT", a schema file, a `Schema`."""
-    return Difference(tuple(_changes(_side(old), _side(new))))
+    before, after = _side(old), _side(new)
+    if not (is_loose(before.schema) and is_loose(after.schema)):
+        before, after = (
+            replace(before, schema=fitted(before.schema, after.schema)),
+            replace(after, schema=fitted(after.schema, before.schema)),
+        )
+    return Difference(tuple(_changes(before, after)))
 
 
 def _side(given: Schema | Path) -> _Side:
@@ -108,6 +114,8 @@ def _retyped(name: str, old: Feature, new: Feature) -> Iterator[Change]:
     if old.encoding != new.encoding and old.dtype == new.dtype:
         message = f"it was stored as {old.encoding}, and is now stored as {new.encoding}"
         yield Change("retyped", name, message, breaks=True)
+    elif (old.stored_as, old.stored_ids) != (new.stored_as, new.stored_ids):
+        yield Change("retyped", name, "the records hold it under another name, or with other ids", breaks=True)
     elif old.stored_shape and not new.stored_shape:
         yield Change("retyped", name, "its shape is no longer stored", breaks=True)
     if new.optional and not old.optional:

@@ -9,19 +9,18 @@ from contextlib import ExitStack, suppress
 from shardwright import storage
 from shardwright.converters import registry
 from shardwright.converters.source import Source
-from shardwright.describe.notes import tell
 from shardwright.errors import DataError, UsageError, option, unknown
 from shardwright.execution.runner import Runner, running
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest
-from shardwright.format.schema import Schema, as_schema
+from shardwright.format.schema import Schema, as_schema, fitted, unchecked
 from shardwright.format.targets import dataset_root, find_shards
 from shardwright.pipelines import bare_shards
 from shardwright.pipelines.replay import require_source_at
 from shardwright.storage.paths import Path, as_urls
 from shardwright.validation import against_source as sources
 from shardwright.validation import duplicates, judging
-from shardwright.validation.report import Problem, Report, grouped
+from shardwright.validation.report import WARNING, Problem, Report, grouped
 from shardwright.validation.scan import ScanResult, ScanTask, scan_shard
 
 
@@ -41,7 +40,7 @@ def validate(
     """Check every byte and every record of a dataset, or of bare shards. Problems are reported, not raised.
 
     Args:
-        schema: The user's expectations: a `Schema`, or a file as `inspect --print-schema` prints it.
+        schema: The user's expectations: a `Schema`, a file as `inspect --print-schema` prints it, or a schema.pbtxt.
         against_source: Also compare each record with its source: the one on record, or the one given.
         source: Where the source is now, if it has moved. It implies `against_source`.
         target: "tpu" to check that shapes and dtypes are fit for one.
@@ -52,7 +51,7 @@ def validate(
     if target not in (None, "tpu"):
         raise unknown("target", target, ["tpu"])
     urls = as_urls(path)
-    expected = None if schema is None else as_schema(schema)
+    expected = None if schema is None else as_schema(schema, quiet=True)
     against = _compared_with(against_source, source)
     with (
         running(workers, dask, beam_options, quiet=quiet, in_process=urls[0].startswith("memory://")) as runner,
@@ -71,14 +70,17 @@ def validate(
             if found is None:
                 manifest = Manifest.load(root or "")
             else:
-                tell(found.notes, quiet)
-                manifest = bare_shards.draft({"train": found.urls}, runner.scratch, expected, runner)
+                splits = bare_shards.splits_of(urls, found, quiet=quiet)
+                manifest = bare_shards.draft(splits, runner.scratch, expected, runner, quiet)
         except DataError as error:
             code = "manifest" if root else "unreadable"
             return Report(root or urls[0], 0, 0, (Problem(code, str(error)),))
         if isinstance(against, str):
             require_source_at(manifest, against)
-        results, problems = _check(root or "", manifest, expected or {}, against, runner, local)
+        wanted = {} if expected is None else fitted(expected, manifest.schema)
+        results, problems = _check(root or "", manifest, wanted, against, runner, local)
+    if expected is not None:
+        problems += [Problem("unchecked", f"not checked: {line}", WARNING) for line in unchecked(expected)]
     if target == "tpu":
         problems += judging.tpu_problems(manifest)
     moved_to = against if isinstance(against, str) else None

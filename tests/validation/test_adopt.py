@@ -10,12 +10,9 @@ import tensorflow as tf
 import shardwright as sw
 from helpers import SHARED, assert_same, batches, cli, column, image_bytes, noise, numbered, put, tree
 
-REFUSED = {
-    "morris_sequence_first_5.tfrecord": "not a tf.train.Example",
-    "taxi_sequence.gz": "SequenceExample",
-    "sequence_example.tfrecord": "SequenceExample",
-}
-FILES = [path for path in sorted((SHARED / "tfrecord").rglob("*")) if path.is_file()]
+REFUSED = {"morris_sequence_first_5.tfrecord": "not a tf.train.Example, but text"}
+SEQUENCES = ("taxi_sequence.gz", "sequence_example.tfrecord")  # test_sequence_examples.py has those.
+FILES = [path for path in sorted((SHARED / "tfrecord").rglob("*")) if path.is_file() and path.name not in SEQUENCES]
 
 
 def write(path, records, compression=""):

@@ -1,0 +1,172 @@
+"""The schema of other people's shards.
+
+It is made in three steps. Each name's lists give a feature. A writer that is recognised, TFDS or the Object Detection
+API, then gives better ones. The user's features go over both, with the storage that the shards really have.
+"""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from shardwright import storage
+from shardwright.errors import DataError, UsageError, context, suggestion
+from shardwright.format import dtypes, foreign_names
+from shardwright.format.feature import Feature
+from shardwright.format.foreign_names import STEP_COUNTS, STEP_VALUES
+from shardwright.format.names import SHAPE
+from shardwright.format.schema import Schema, fitted, is_loose
+from shardwright.pipelines import object_records
+from shardwright.pipelines.list_inference import ListObservation
+from shardwright.pipelines.object_records import ObjectObservation
+from shardwright.pipelines.tfds_folder import INFO, TfdsFolder
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What some intact Examples looked like. `lists` has the names that the parsers give."""
+
+    examples: int = 0
+    lists: Mapping[str, ListObservation] = field(default_factory=dict)
+    objects: ObjectObservation = field(default_factory=ObjectObservation)
+
+    def merge(self, other: "Observed") -> "Observed":
+        lists = dict(self.lists)
+        for name, observation in other.lists.items():
+            lists[name] = lists[name].merge(observation) if name in lists else observation
+        return Observed(self.examples + other.examples, lists, self.objects.merge(other.objects))
+
+    def of(self, name: str, feature: Feature) -> ListObservation:
+        """Those of the list that has a feature's values."""
+        prefix = STEP_VALUES if feature.is_in_feature_lists else ""
+        stored = next(iter(foreign_names.lists_of(feature.stored_as or name, feature)))
+        return self.lists.get(prefix + stored, ListObservation())
+
+
+def schema_of(observed: Observed, shards: Mapping[str, int], given: Schema | None, notes: list[str]) -> Schema:
+    """`shards` has the number of records of each."""
+    features = _inferred(observed)
+    remarks: list[str] = []
+    better = _by_tfds(features, observed, shards, remarks)
+    if better is None:
+        better = object_records.recognised(features, observed.objects, shards, remarks)
+    if not (features.keys() - better.keys()) & set(given or ()):  # A schema of the stored names asks for those.
+        features = better
+        notes += remarks
+    if given is not None:
+        features |= _loosely_given(given, features, observed) if is_loose(given) else _given(given, features, observed)
+    for name, feature in features.items():
+        if feature.encoding == "bytes_list" and name not in (given or ()) and not feature.shape:
+            notes += _tensor_notes(name, observed.of(name, feature))
+    return Schema(features)
+
+
+def _inferred(observed: Observed) -> dict[str, Feature]:
+    lists = observed.lists
+    stepped = [name.removeprefix(STEP_COUNTS) for name in lists if name.startswith(STEP_COUNTS)]
+    stepped = [name for name in stepped if STEP_VALUES + name in lists]
+    companions = {name + SHAPE for name in lists} | {p + name for name in stepped for p in (STEP_COUNTS, STEP_VALUES)}
+    features = {name: lists[name].feature(observed.examples) for name in lists.keys() - companions}
+    context_names = set(features)
+    for stored in sorted(stepped):
+        name = foreign_names.list_name(stored, context_names)
+        values, lengths = lists[STEP_VALUES + stored].feature_list(lists[STEP_COUNTS + stored])
+        for own, feature in ((name, values), (name + foreign_names.LENGTHS_SUFFIX, lengths)):
+            if feature is None:
+                continue
+            if own in features:
+                raise DataError(f"The feature list {stored!r} needs the name {own!r}, which another feature has.")
+            features[own] = replace(feature, stored_as=None if own == stored else stored)
+    return dict(sorted(features.items()))
+
+
+def _tensor_notes(name: str, observation: ListObservation) -> list[str]:
+    strings = observation.strings
+    if not strings.are_mostly_tensors:
+        return []
+    cause = "their dtypes or ranks differ"
+    if strings.tensors.count < strings.count:
+        cause = f"{strings.count - strings.tensors.count:,} of {strings.count:,} values are none"
+    return [f"Warning: {name} looks like serialized tensors, and stays bytes, as {cause}."]
+
+
+def _by_tfds(
+    features: Mapping[str, Feature], observed: Observed, shards: Mapping[str, int], notes: list[str]
+) -> dict[str, Feature] | None:
+    """None unless TFDS's metadata beside the shards lists them all."""
+    try:
+        tfds = TfdsFolder.at(os.path.dirname(next(iter(shards))))
+        listed = tfds.records if tfds else {}
+        if tfds is None or not shards.keys() <= listed.keys():
+            return None
+        described = tfds.described(features, observed.lists, notes)
+    except DataError as error:
+        notes.append(f"Warning: {error} The features are inferred.")
+        return None
+    for url, records in shards.items():
+        if records != listed[url]:
+            raise DataError(f"{storage.shown(url)} has {records:,} records, and its {INFO} says {listed[url]:,}.")
+    return described
+
+
+def _given(given: Mapping[str, Feature], found: Mapping[str, Feature], observed: Observed) -> dict[str, Feature]:
+    features = {}
+    for name, feature in given.items():
+        if name not in found and not (feature.is_in_feature_lists and observed.of(name, feature).kinds):
+            raise DataError(f"The schema has {name!r}, and the shards do not. {suggestion(name, found)}")
+        with context(f"Feature {name!r}"):
+            features[name] = _as_given(name, feature, found.get(name, feature), observed)
+    return features
+
+
+def _loosely_given(given: Schema, found: Mapping[str, Feature], observed: Observed) -> dict[str, Feature]:
+    """The features that a schema.pbtxt admits. The others stay as they were found, to be reported with all else."""
+    typed = dict(found)
+    for name in given.keys() & found.keys():
+        if not observed.of(name, found[name]).kinds and not found[name].is_foreign:  # No record tells its type.
+            typed[name] = replace(given[name], optional=True)
+    features = {}
+    for name, feature in fitted(given, typed).items():
+        if name not in typed or feature.dtype != typed[name].dtype:
+            continue
+        if not typed[name].optional:  # In a feature that may have gaps, an empty list would count as one.
+            feature = replace(feature, optional=False, max_missing=None)
+        with suppress(DataError):
+            features[name] = _as_given(name, feature, found[name], observed)
+    return features
+
+
+def _as_given(name: str, given: Feature, found: Feature, observed: Observed) -> Feature:
+    """The user's dtype and shape, with the storage that the shards really have."""
+    if given.is_foreign:
+        return replace(given, stored_as=given.stored_as or found.stored_as, max_shape=None)
+    seen = observed.of(name, found)
+    has_shape = name + SHAPE in observed.lists and bool(given.variable_axes)
+    try:
+        encoding = _encoding(given, found, seen) if seen.kinds or found.is_foreign else given.encoding
+        classes = given.classes or (found.classes if found.stored_ids else None)
+        return replace(
+            given,
+            encoding=encoding,
+            stored_shape=has_shape,
+            stored_as=given.stored_as or found.stored_as,
+            stored_ids=found.stored_ids,
+            classes=classes,
+            max_shape=None,
+        )
+    except UsageError as error:
+        raise DataError(f"the shards hold {found.describe()}, which cannot be read as {given.describe()}.") from error
+
+
+def _encoding(given: Feature, found: Feature, seen: ListObservation) -> str:
+    """Lists of numbers are what they are. What strings hold, the user's feature decides."""
+    if found.encoding not in ("bytes_list", "image", "raw", "tensor_proto"):
+        return found.encoding
+    is_the_stored_string = given.dtype == "bytes" and given.shape in ((), (1,))
+    if seen.strings.are_mostly_tensors and seen.lengths.most == (1,) and not is_the_stored_string:
+        return "tensor_proto"
+    if given.dtype in dtypes.STRINGS:
+        return "bytes_list"
+    if given.is_image and "image" in (found.encoding, given.encoding):
+        return "image"
+    return "raw"
