@@ -110,7 +110,9 @@ class Detection(Source):
             ids = [entry.id for entry in entries]
             described = [image_stamp, annotations.classes, ids, causes, own_splits and own_splits[0]]
             arrays = [annotations.counts, *annotations.objects.values(), *(own_splits[1:] if own_splits else ())]
-            return digest([*described, *(hashlib.blake2b(np.ascontiguousarray(a)).hexdigest() for a in arrays)])
+            return digest(
+                [*described, *(hashlib.blake2b(np.ravel(own).view(np.uint8).data).hexdigest() for own in arrays)]
+            )
 
         return Survey(
             {IMAGE: image, **features, KEY: Feature("text", provenance=True)},

@@ -65,7 +65,7 @@ def check_objects(annotations: Annotations, headers: Array, remarks: Remarks) ->
     entries, owners, boxes = annotations.entries, annotations.owners(), annotations.objects[BOX]
     sizes = headers[:, [WIDTH, HEIGHT]].astype(np.float32)[owners]
 
-    def blame(wrong: Array, fault: str) -> None:
+    def blame(wrong: Array | np.bool_, fault: str) -> None:
         rows = np.flatnonzero(wrong)
         for row in rows[np.unique(owners[rows], return_index=True)[1]].tolist():
             image = f"the {sizes[row, 0]:g}x{sizes[row, 1]:g} image"
@@ -81,7 +81,7 @@ def check_objects(annotations: Annotations, headers: Array, remarks: Remarks) ->
         blame(~np.isfinite(points).all(axis=(1, 2)), "a keypoint is not finite")
     is_good = np.array([not entry.cause for entry in entries], bool)[owners]
 
-    def note(odd: Array, what: str) -> None:
+    def note(odd: Array | np.bool_, what: str) -> None:
         rows = np.flatnonzero(odd & is_good)
         if len(rows):
             example = entries[owners[rows[0]]].image

@@ -85,7 +85,7 @@ class Tiling:
         """Some tiles of a record whose first tile has the position `first`."""
         names = dict.fromkeys([*record.block.columns, *record.canvases])
         image = first_image(self.rules.schema)
-        scale = self.planes[image].scale if image in self.planes else (1, 1)
+        scale = self.planes[image].scale if image and image in self.planes else (1, 1)
         elements = sum(np.prod(canvas.shape, dtype=float) for canvas in record.canvases.values())
         for group in self.regions(grid, numbers, elements * _USUAL_ITEM_BYTES / grid.prod()):
             corners = self.corners(grid, group)

@@ -105,7 +105,7 @@ def _roles(schema: Schema) -> _Roles:
 
 
 def label_map(classes: tuple[str, ...]) -> str:
-    escaped = (text_encoding.CEscape(name, as_utf8=True) for name in classes)
+    escaped = (text_encoding.CEscape(name.encode(), as_utf8=False) for name in classes)
     return "".join(f"item {{\n  id: {number}\n  name: '{name}'\n}}\n" for number, name in enumerate(escaped, 1))
 
 

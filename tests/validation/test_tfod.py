@@ -60,6 +60,7 @@ def test_crowds_keypoints_and_boxes_over_the_edge():
     assert [record[f"image/object/{name}"].tolist() for name in more] == [[1], [0.5, 0], [0.25, 0], [2, 0]]
 
 
+@pytest.mark.slow
 def test_real_records_come_out_as_they_went_in(shared):
     folder = shared / "detection" / "tfod"
     # One record has an object with the id 0, which is no class.
@@ -93,6 +94,7 @@ def test_a_class_name_stays_text_in_the_label_map():
     assert text_encoding.CUnescape(line.removeprefix("  name: '").removesuffix("'")).decode() == name
 
 
+@pytest.mark.slow
 def test_an_export_is_whole_or_absent():
     convert(sw.Detection(write_coco()))
     flip_bit("out/val-g1-00000.tfrecord", 40)
