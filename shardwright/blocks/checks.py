@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.blocks.columns import Column
-from shardwright.errors import listing
+from shardwright.errors import counted, listing
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature, shape_text
@@ -75,6 +75,7 @@ def check_presence(column: Column, feature: Feature) -> Iterator[Fault]:
 def check_values(column: Column, feature: Feature) -> Iterator[Fault]:
     """Class ids and the user's expectations, on a column of the feature's dtype."""
     values = column.values
+    yield from _check_counts(column, feature)
     if column.encoded or not len(values):
         return
     if feature.classes is not None:
@@ -89,6 +90,17 @@ def check_values(column: Column, feature: Feature) -> Iterator[Fault]:
     if feature.allowed is not None:
         expected = "one of " + listing([repr(value) for value in feature.allowed])
         yield from element_fault("not_allowed", column, ~_allowed(values, feature), expected)
+
+
+def _check_counts(column: Column, feature: Feature) -> Iterator[Fault]:
+    for word, bound, beyond in (("least", feature.min_values, np.less), ("most", feature.max_values, np.greater)):
+        if bound is None:
+            continue
+        counts = column.shapes.prod(axis=1)
+        wrong = np.flatnonzero(beyond(counts, bound))
+        if len(wrong):
+            found = [f"{count:,}" for count in counts[wrong].tolist()]
+            yield Fault("value_count", column.rows[wrong], f"at {word} {counted(bound, 'value')}", found.__getitem__)
 
 
 def _bound(number: float, values: Array) -> Any:

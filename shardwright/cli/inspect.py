@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 @click.option("--head", type=click.IntRange(0), default=0, metavar="N", help="Also show the first N records.")
 @json_option
 @click.option("--print-schema", is_flag=True, help="Print the schema as JSON, to edit for --schema.")
+@click.option("--pbtxt", is_flag=True, help="With --print-schema, print a schema.pbtxt for TFX's tools.")
 @click.option("--snippet", is_flag=True, help="Print a parser in plain TensorFlow.")
 @click.option("--html", metavar="FILE", help="Validate, and write a page with charts, samples and problems.")
 def inspect(
@@ -34,6 +35,7 @@ def inspect(
     head: int,
     as_json: bool,
     print_schema: bool,
+    pbtxt: bool,
     snippet: bool,
     html: str | None,
 ) -> None:
@@ -44,10 +46,14 @@ def inspect(
     outputs = [asked for asked in (as_json or head, print_schema, snippet, html) if asked]
     if len(outputs) > 1:
         raise sw.UsageError("--print-schema, --snippet and --html each go alone, without --json or --head.")
+    if pbtxt and not print_schema:
+        raise sw.UsageError("--pbtxt goes with --print-schema.")
     with storage.explained(), _opened(paths) as (root, manifest):
         if split:
             split = manifest.split_named(split)
-        if print_schema:
+        if pbtxt:
+            _print_pbtxt(manifest)
+        elif print_schema:
             click.echo(manifest.schema.dumps(), nl=False)
         elif snippet:
             from shardwright.describe.snippet import snippet as write_snippet
@@ -66,6 +72,15 @@ def inspect(
                 say(_text(manifest, split, details, records))
 
 
+def _print_pbtxt(manifest: "Manifest") -> None:
+    from shardwright.describe.notes import tell
+    from shardwright.format.pbtxt import dumps
+
+    text, unsaid = dumps(manifest.schema)
+    tell(f"A schema.pbtxt cannot say {line}." for line in unsaid)
+    click.echo(text, nl=False)
+
+
 @contextmanager
 def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
     """A dataset's folder and manifest. Bare shards get both for as long as the block lasts."""
@@ -75,15 +90,14 @@ def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
     if root := dataset_root(paths):
         yield root, Manifest.load(root)
         return
-    from shardwright.describe.notes import tell
     from shardwright.execution.runner import running
     from shardwright.interop.adopt import checked_manifest
+    from shardwright.pipelines.bare_shards import splits_of
 
-    found = find_shards(paths)
-    tell(found.notes)
+    splits = splits_of(paths, find_shards(paths))
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
         with running() as runner:
-            manifest = checked_manifest({"train": found.urls}, folder, None, runner)
+            manifest = checked_manifest(splits, folder, None, runner)
         yield folder, manifest
 
 
@@ -98,7 +112,7 @@ def _page(paths: tuple[str, ...], root: str, manifest: "Manifest", split: str | 
     splits = [sw.Dataset(root, manifest, name) for name in manifest.splits if split in (None, name)]
     problems = [
         ShownProblem(problem.severity, problem.headline, [str(example) for example in problem.examples])
-        for problem in sw.validate(checked).problems
+        for problem in sw.validate(checked, quiet=True).problems
     ]
     return render(storage.locate(paths[0]), manifest, split, splits, problems, measured(root, manifest, split))
 

@@ -11,8 +11,9 @@ from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.names import SHAPE
-from shardwright.format.wire.block_decoder import decode_column, fault_of
+from shardwright.format.wire.block_decoder import decode_column, fault_of, unpadded
 from shardwright.format.wire.block_parser import find_lists
+from shardwright.format.wire.foreign import stored_names
 from shardwright.format.wire.framing import Frames
 from shardwright.format.wire.usual_form import IsSequenceExample, NotAnExample
 from shardwright.images import pixels
@@ -22,7 +23,7 @@ from shardwright.validation.integrity import example_at
 from shardwright.validation.report import ERROR, EXAMPLES, WARNING, Problem
 
 _NO_EXAMPLES = (
-    (IsSequenceExample, "sequence_example", "records are SequenceExamples"),
+    (IsSequenceExample, "sequence_example", "records are SequenceExamples that cannot be parsed"),
     (NotAnExample, "not_example", "records are not Examples"),
 )
 
@@ -63,7 +64,8 @@ def check_block(
         columns[name], faults = decode_column(lists, name, feature, images.check)
         for fault in faults:
             is_sound[fault.rows] = False
-        for fault in _distinct([*faults, *images.faults(), *_unmet(columns[name], feature, wanted)]):
+        held = unpadded(lists, name, feature, columns[name])
+        for fault in _distinct([*faults, *images.faults(), *_unmet(columns[name], held, feature, wanted)]):
             problems += reporter.problems(name, fault, ERROR)
         for fault in _not_finite(columns[name], feature, wanted):
             problems += reporter.problems(name, fault, WARNING)
@@ -72,8 +74,9 @@ def check_block(
         problems += _Reporter(shard, frames, is_sound).problems(name, fault, severity)
 
     unknown: list[Problem] = []
+    known = {stored for name, feature in schema.items() for stored in stored_names(name, feature)}
     for name, entries in lists.entries.items():
-        if name.removesuffix(SHAPE) not in schema:
+        if name.removesuffix(SHAPE) not in known:
             fault = Fault("unknown_feature", entries.rows, "only the schema's features", lambda _: "this one too")
             unknown += reporter.problems(name, fault, WARNING)
     block = Block(frames.first + np.arange(len(frames)), columns)
@@ -129,15 +132,15 @@ class _ImageChecker:
         return [fault_of(code, expected, found) for (code, expected), found in self._found.items()]
 
 
-def _unmet(column: Column, feature: Feature, expected: Feature) -> Iterator[Fault]:
-    """The values that can be read, and are not what the stored feature or the user's allows."""
-    yield from check_values(column, feature)
+def _unmet(column: Column, held: Column, feature: Feature, expected: Feature) -> Iterator[Fault]:
+    """The values that can be read, and are not what the stored feature or the user's allows. `held` has no padding."""
+    yield from check_values(held, feature)
     if expected == feature:
         return
     if feature.optional:  # Otherwise a gap is a fault already.
         yield from check_presence(column, expected)
     yield from check_shapes(column, expected)
-    yield from check_values(column, expected)
+    yield from check_values(held, expected)
 
 
 def _distinct(faults: list[Fault]) -> list[Fault]:
