@@ -1,7 +1,8 @@
 import shutil
 
-import shardwright as sw
 from manual_samples import faces, make_model
+
+import shardwright as sw
 
 
 def set_up(run):

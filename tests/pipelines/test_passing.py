@@ -49,7 +49,7 @@ def test_a_wrong_index_is_never_followed():
     offsets = np.fromfile(index, "<u8")
     offsets[4] = offsets[5]
     offsets.tofile(index)
-    with pytest.raises(sw.DataError, match="record 3: .* does not match its index"):
+    with pytest.raises(sw.DataError, match=r"record 3: .* does not match its index"):
         convert(sw.Stored("a"))
 
 
