@@ -123,8 +123,7 @@ def _loosely_given(given: Schema, found: Mapping[str, Feature], observed: Observ
     """The features that a schema.pbtxt admits. The others stay as they were found, to be reported with all else."""
     typed = dict(found)
     for name in given.keys() & found.keys():
-        if not observed.of(name, found[name]).kinds and not found[name].is_foreign:  # No record tells its type.
-            typed[name] = replace(given[name], optional=True)
+        typed[name] = _as_tfx_sees_it(given[name], found[name], observed.of(name, found[name]), observed.examples)
     features = {}
     for name, feature in fitted(given, typed).items():
         if name not in typed or feature.dtype != typed[name].dtype:
@@ -134,6 +133,18 @@ def _loosely_given(given: Schema, found: Mapping[str, Feature], observed: Observ
         with suppress(DataError):
             features[name] = _as_given(name, feature, found[name], observed)
     return features
+
+
+def _as_tfx_sees_it(given: Feature, found: Feature, seen: ListObservation, examples: int) -> Feature:
+    if found.is_foreign:
+        return found
+    if not seen.kinds:  # No record tells its type.
+        return replace(given, optional=True)
+    demands_presence = not given.optional or given.max_missing is not None
+    if demands_presence and seen.lengths.empty and found.encoding.endswith("_list") and not found.shape:
+        # We would take an empty list for a missing single value. To TFX it is present.
+        return replace(found, shape=(None,), optional=seen.lengths.present < examples, max_shape=None)
+    return found
 
 
 def _as_given(name: str, given: Feature, found: Feature, observed: Observed) -> Feature:

@@ -57,7 +57,7 @@ class TfdsFolder:
             return None
         with _reading(url):
             splits = {re.sub(r"\W", "_", split["name"]): _shards(folder, info, split) for split in info["splits"]}
-            if len(splits) < len(info["splits"]) or len(splits) > limits.SPLITS:
+            if "" in splits or len(splits) < len(info["splits"]) or len(splits) > limits.SPLITS:
                 raise ValueError(f"it needs up to {limits.SPLITS} splits with distinct names")
         return cls(folder, info, {name: shards for name, shards in splits.items() if shards})
 

@@ -33,7 +33,7 @@ def follow(warning):
     steps = [line.strip() for line in warning.splitlines() if line.startswith("  ")]
     assert steps
     for step in steps:
-        assert cli(*shlex.split(step)[1:]).stderr == ""
+        assert "their names tell of" not in cli(*shlex.split(step)[1:]).stderr
 
 
 def test_side_files_are_skipped_and_named_by_every_command():

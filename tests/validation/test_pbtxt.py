@@ -77,6 +77,14 @@ def test_every_other_constraint_is_listed(encoding):
     assert sw.adopt(trips("b", stops=[]), "out", split="val")[2]["stops"] is None
 
 
+def test_an_empty_list_is_present_as_it_is_to_tfx():
+    lists = [tf.train.Feature(int64_list={"value": values}) for values in ([1], [])]
+    path = shard("a", [tf.train.Example(features={"feature": {"x": own}}).SerializeToString() for own in lists])
+    text = 'feature { name: "x" type: INT presence { min_fraction: 1 } %s }'
+    assert column(sw.adopt(path, "out", schema=put("schema", text % "")), "x") == [[1], []]
+    assert errors(sw.validate(path, schema=put("schema", text % "value_count { min: 1 }"))) == {("value_count", "x")}
+
+
 def test_a_conversion_takes_its_types_and_expectations():
     put("schema", "".join(SCHEMA.splitlines(keepends=True)[index] for index in (1, 2, 7)))
     cli("convert", "table", put("a.csv", "fare,pay\n1,cash\n2,card\n"), "-o", "out", "--schema", "schema")
