@@ -71,6 +71,7 @@ def check_lmdb(path):
 CHECKS = {"images": check_image, "pairs": check_pair, "lmdb": check_lmdb}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", FILES, ids=lambda path: str(path.relative_to(SHARED)))
 def test_a_real_file(path):
     check = CHECKS[path.relative_to(SHARED).parts[0]]

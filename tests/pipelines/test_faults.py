@@ -68,7 +68,7 @@ def contents(out):
         return None
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", [job if job == "new" else pytest.param(job, marks=pytest.mark.slow) for job in JOBS])
 def test_a_kill_at_any_point_leaves_the_old_or_the_new_dataset_and_resumes_to_the_same_bytes(job):
     options = {"shards": 2, **JOBS[job]}
     if job not in ("new", "shuffled"):
@@ -169,6 +169,7 @@ def test_finished_shards_are_not_written_again():
     assert len(finished & {path.stat().st_ino for path in out.glob("train-*")}) == 2
 
 
+@pytest.mark.slow
 def test_a_changed_source_or_option_is_never_mixed_in():
     out, runs = half_done()
     shutil.copytree(out, "other")
@@ -184,6 +185,7 @@ def test_a_changed_source_or_option_is_never_mixed_in():
     assert ids("unbroken") == list(range(30))
 
 
+@pytest.mark.slow
 def test_a_spill_that_a_power_cut_damaged_is_written_again():
     out, _ = half_done(shuffle=True)
     flip_bit(next(out.glob(".work/job-*/spill-0-0")), -3)

@@ -64,7 +64,8 @@ def check_keras(results):
             assert found[split]["found"] == pytest.approx(found[split]["expected"], rel=1e-4), (case, split)
 
 
-@pytest.mark.parametrize("devices", [2, pytest.param(4, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", [2, 4])
 def test_mirrored_strategy(devices):
     results = json.loads(python(JOB, "out", devices).splitlines()[-1])
     check_loops(results)

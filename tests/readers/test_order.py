@@ -43,6 +43,7 @@ def test_every_epoch_is_a_new_order_of_all_records(layout):
     assert len({tuple(epoch) for epoch in epochs}) > (1 if reader.records == 3 else 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_resumed_job_sees_the_same_batches_and_draws_at_every_step(layout):
     reader = make(layout, transforms=[draw])
@@ -54,6 +55,7 @@ def test_a_resumed_job_sees_the_same_batches_and_draws_at_every_step(layout):
     assert len(set(draws)) > 0.99 * len(draws)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_workers_parts_join_into_the_one_worker_batch(layout):
     reader = make(layout, transforms=[draw])

@@ -29,6 +29,7 @@ def service():
         yield address, [first, second]
 
 
+@pytest.mark.slow
 def test_workers_in_other_processes_send_the_local_batches_once_each(service):
     convert(sw.HDF5(write_h5("a.h5", id=range(50), image=noise(50, 3, 6, 6))), shards=3)
     options = {"batch_size": 8, "target": "tpu", "transforms": [T.RandomCrop(4)], "shuffle_memory": 1000}

@@ -34,4 +34,5 @@ def test_the_result_of_indexing_comes_back_from_a_cluster_unchanged(damaged):
     result = index_shard(IndexTask(os.path.abspath(f"out/{damaged.shards[0].path}"), os.path.abspath("index"), "train"))
     returned = results.loads(results.dumps(result))
     assert returned == result
-    assert returned.observations["photo"].feature(returned.examples).describe() == "uint8[4, ?, 3] image"
+    seen = returned.observed
+    assert seen.lists["photo"].feature(seen.examples).describe() == "uint8[4, ?, 3] image"

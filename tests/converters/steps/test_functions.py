@@ -177,6 +177,7 @@ def fails_on_seven(record):
     return record
 
 
+@pytest.mark.slow
 def test_an_exception_makes_a_bad_record_with_its_origin_and_line():
     message = r"a.h5, record 7: fails_on_seven raised ValueError: unlucky \(.*test_functions.py, line \d+: raise Value"
     with pytest.raises(sw.DataError, match=message):
@@ -247,6 +248,7 @@ class Counting:
         return {"id": record["id"] + self.start}
 
 
+@pytest.mark.slow
 def test_a_class_is_built_once_on_each_worker_and_what_cannot_be_sent_is_explained():
     convert(numbers().map(functools.partial(Counting, 5)), workers=2)
     assert ids() == list(range(5, 105))
@@ -280,6 +282,7 @@ sw.convert(sw.HDF5("a.h5").map(scale), "out", workers=1)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("factor", "calls"), [(2, 50), (3, 100)])
 def test_a_killed_script_runs_its_function_again_only_for_unfinished_tasks_or_if_it_has_changed(factor, calls):
     numbers()
