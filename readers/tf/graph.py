@@ -63,7 +63,10 @@ class Batches:
             dataset = self._one_pass(start_step)
             count = (self._last_step - start_step) * self._replicas
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
-        return dataset.prefetch(_PREFETCHED_STEPS * self._replicas).with_options(_options())
+        options = _options()
+        if self._preparation.transforms:  # Whole records keep the cores busy, so dividing an op among them only costs.
+            options.threading.max_intra_op_parallelism = 1
+        return dataset.prefetch(_PREFETCHED_STEPS * self._replicas).with_options(options)
 
     def _repeated(self, start_step: int) -> Any:
         passes = self._one_pass(0).repeat()

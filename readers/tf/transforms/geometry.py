@@ -277,7 +277,7 @@ class RandomFlip(Geometry):
         axes = tf.where(mirrored)[:, 0]
         results = []
         for moving in movings:
-            values = tf.ensure_shape(tf.reverse(moving.values, axes + moving.first_axis), moving.values.shape)
+            values = _reversed(moving.values, axes + moving.first_axis)
             sides = moving.sides()
             results.append((values, Motion(old=sides, new=sides, mirrored=mirrored)))
         return results
@@ -303,6 +303,12 @@ class RandomFlip(Geometry):
                     f"swap={{{name!r}: []}} if there are none."
                 )
         return changed
+
+
+def _reversed(values: Any, axes: Any) -> Any:
+    # Given no axis, TensorFlow's op would still copy the values, and more slowly than it mirrors them.
+    mirrored = tf.cond(tf.size(axes) > 0, lambda: tf.reverse(values, axes), lambda: values)
+    return tf.ensure_shape(mirrored, values.shape)
 
 
 def _swapped(name: str, count: int | None, pairs: Sequence[tuple[int, int]]) -> list[int]:
