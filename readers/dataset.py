@@ -35,7 +35,7 @@ from shardwright.storage.paths import Path
 
 # Decoding by columns has a cost for each feature, and copies the records. It pays for so many records, up to this size.
 _FEWEST_AT_ONCE = 96
-_LARGEST_AT_ONCE = 16_000
+_LARGEST_AT_ONCE = 1_000
 
 
 class Dataset:
