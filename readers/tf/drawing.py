@@ -5,6 +5,7 @@ them. Fetching knows nothing of pools: it sorts the distinct numbers, joins near
 in between as they pass, and gathers each batch from the rest. So the graph is the same for two pools and for 10,000.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +18,7 @@ from shardwright.format.dtypes import Array
 from shardwright.readers.draw_plan import DrawPlan
 from shardwright.readers.draws import Arrays, DrawnOrder, ListedOrder
 from shardwright.readers.order import PADDING_RECORD, ceil_divide
+from shardwright.readers.plan import LARGE_RECORD_BYTES
 from shardwright.readers.tf import stream
 from shardwright.readers.tf.ops import as_is, read_runs
 
@@ -27,6 +29,7 @@ _REQUEST_BYTES = 2048  # About what a request to an object store and its answer 
 _SIFTED_BYTES = 1 << 20  # How much is read before the records that nobody wants are dropped.
 _CHEAPLY_COPIED_BYTES = 2048
 _FEWEST_TURNS_AT_ONCE = 1024
+_LARGE_RECORDS_A_TURN = 8
 
 
 class _Tensors(Arrays):
@@ -84,9 +87,14 @@ class Fetcher:
         if self._shards.is_remote:
             gap = _REQUEST_BYTES // plan.record_bytes
         self._gaps = np.array([gap if span.shard.compression == "none" else span.records for span in plan.spans])
+        can_seek = not (self._shards.is_remote or self._shards.is_compressed)
+        has_own_entries = plan.pools.members is not None or len(plan.entries.records) == plan.record_count
+        self._reads_in_order = can_seek and has_own_entries and plan.record_bytes >= LARGE_RECORD_BYTES
 
     def batches(self, windows: Any, size: int, *, fetch_ahead: bool) -> Any:
         """The records of a dataset of their numbers, each element of which is a whole number of batches of `size`."""
+        if self._reads_in_order:
+            return self._in_order(windows, size)
 
         def gathered(records: Any, picks: Any) -> Any:
             rows = tf.data.Dataset.from_tensor_slices(tf.reshape(picks, [-1, size]))
@@ -96,6 +104,25 @@ class Fetcher:
         if fetch_ahead:
             fetched = fetched.prefetch(1)
         return fetched.flat_map(as_is(lambda records, picks: gathered(tf.reshape(records, [-1]), picks)))
+
+    def _in_order(self, windows: Any, size: int) -> Any:
+        """Large records on a disk are read as they are due, since sifting and gathering would each copy them."""
+        entries, take = self._entries, self.tensors.take
+        known = self.tensors.table(entries.records)
+        at_once = math.gcd(size, _LARGE_RECORDS_A_TURN)
+
+        def located(numbers: Any) -> Any:
+            own = tf.searchsorted(known[tf.newaxis], self._like(known, tf.reshape(numbers, [1, -1])))[0]
+            columns = take(entries.spans, own), take(entries.offsets, own), take(entries.ends, own)
+            return tf.data.Dataset.from_tensor_slices(tuple(tf.reshape(column, [-1, at_once]) for column in columns))
+
+        def read(spans: Any, offsets: Any, ends: Any) -> Any:
+            return read_runs(self._shards.reads(spans, offsets, tf.ones_like(offsets), ends - offsets))
+
+        records = windows.flat_map(as_is(located)).interleave(
+            as_is(read), self._reads, block_length=at_once, num_parallel_calls=self._reads, deterministic=True
+        )
+        return records.batch(size, drop_remainder=True)
 
     def _divided(self, numbers: Any) -> tuple[Any, Any]:
         """The distinct numbers, ascending, in a row for each parallel read; and the place of each number among them."""

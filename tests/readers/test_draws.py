@@ -93,6 +93,24 @@ def test_the_graph_reads_the_specified_records(folder, case):
     check_graph(folder, *case)
 
 
+@pytest.mark.parametrize(
+    ("path", "options"),
+    [
+        ({"out": 0.7, "out/": 0.3}, {"training": True}),
+        ("out", {"training": True, "balance": "label"}),
+        ("out", {"training": False, "indices": [29, 3, 3, 17, 0, 4, 5] * 3}),
+    ],
+    ids=["mix", "balance", "evaluation"],
+)
+def test_large_records_come_as_specified_too(path, options):
+    ids = np.arange(32)
+    convert(sw.HDF5(write_h5("a.h5", id=ids, label=label_of(ids), x=np.zeros((32, 70_000), np.uint8))), shards=3)
+    reader = sw.Reader(path, "train[2:]", batch_size=12, features=["id"], **options)
+    steps = 9 if reader.training else 1
+    found = batches(reader.dataset(worker=(1, 2), start_step=1), steps)
+    assert [batch["id"].tolist() for batch in found] == (reader._plan.order(1, 2).records(1, steps) % 30 + 2).tolist()
+
+
 @pytest.mark.slow
 @settings(max_examples=10)
 @given(reads(), st.booleans(), st.integers(1, 4), st.integers(1, 24), st.sampled_from([5000, 300_000]), FAR_STEPS)
