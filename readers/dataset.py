@@ -33,9 +33,10 @@ from shardwright.readers.selection import Selection, select
 from shardwright.readers.values import BadValue, elements, values_of
 from shardwright.storage.paths import Path
 
-# Decoding by columns has a cost for each feature, and copies the records. It pays for so many records, up to this size.
+# Decoding by columns has a cost for each feature, and copies the records. It pays for so many records, if their features
+# are no larger than this on average.
 _FEWEST_AT_ONCE = 96
-_LARGEST_AT_ONCE = 1_000
+_LARGEST_FEATURE_BYTES = 500
 
 
 class Dataset:
@@ -167,7 +168,8 @@ class Dataset:
     @functools.cached_property
     def _has_small_records(self) -> bool:
         shards = [span.shard for span in self._selection.spans]
-        return sum(shard.bytes for shard in shards) < _LARGEST_AT_ONCE * sum(shard.records for shard in shards)
+        values = len(self._manifest.schema) * sum(shard.records for shard in shards)
+        return sum(shard.bytes for shard in shards) < _LARGEST_FEATURE_BYTES * values
 
     def _place(self, index: SupportsIndex) -> tuple[Shard, int]:
         """A record's shard, and its number there."""
