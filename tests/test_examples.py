@@ -21,9 +21,8 @@ SCORES = {
 RUN_ELSEWHERE = ("pytorch_ddp", "jax_devices")  # By readers/test_trainers.py.
 
 
-@pytest.mark.parametrize(
-    "name", [name if name == "digits" else pytest.param(name, marks=pytest.mark.slow) for name in SCORES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SCORES)
 def test_an_example_learns(name):
     assert SCORES[name] < float(python(ROOT / "examples" / f"{name}.py", "work").split()[-1]) <= 1
 

@@ -25,5 +25,6 @@ def test_every_released_name_argument_and_flag_is_still_there():
     assert sorted(set(released) - set(lines)) == []
 
 
+@pytest.mark.slow
 def test_a_program_against_the_first_release_runs():
     assert python(HERE / "program.py").splitlines()[-1] == "done"

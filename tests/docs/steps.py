@@ -58,3 +58,6 @@ def check(run):
     assert np.count_nonzero(column(sw.open("packed"), "tokens_segment")) == 5 * sum(range(40))
     assert [len(sw.open(name)) for name in ("joined", "stretches", "cut")] == [2, 12, 20]
     assert column(sw.open("rows"), "tokens") == column(sw.open("packed"), "tokens")
+
+
+SLOW = True

@@ -166,6 +166,7 @@ class FreshInterpreterRunner(beam.runners.PipelineRunner):
         return beam.runners.runner.PipelineResult("DONE")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "stages"), [("hdf5", 2), ("pairs", 2), ("table", 2)])
 def test_every_stage_runs_from_its_portable_form_in_a_fresh_interpreter(name, stages, monkeypatch):
     monkeypatch.setitem(sys.modules, "elsewhere", types.SimpleNamespace(Runner=FreshInterpreterRunner))

@@ -118,6 +118,7 @@ def test_a_listing_of_over_a_thousand_objects(emulators, scheme):
     assert (result.records, result.schema["label"].classes) == (1005, ("0", "1"))
 
 
+@pytest.mark.slow
 def test_the_reader_caches_s3_shards_by_checksum_for_several_processes(emulators):
     root = folder("s3")
     numbered(40, root, shards=4)

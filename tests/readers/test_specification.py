@@ -40,6 +40,7 @@ def stacked(found, name):
     return [batch[name].tolist() for batch in found]
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     name=st.sampled_from(list(DATASETS)),

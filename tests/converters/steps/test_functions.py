@@ -257,6 +257,7 @@ def test_a_class_is_built_once_on_each_worker_and_what_cannot_be_sent_is_explain
         convert(numbers().map(Counting(5)), "other")
 
 
+@pytest.mark.slow
 def test_a_dry_run_calls_the_function_on_a_sample():
     result = convert(
         numbers(10_000).filter(lambda record: log(1) or record["id"] < 5000), splits="a=0.999,b=0.001", dry_run=True
