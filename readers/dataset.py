@@ -33,8 +33,8 @@ from shardwright.readers.selection import Selection, select
 from shardwright.readers.values import BadValue, elements, values_of
 from shardwright.storage.paths import Path
 
-# Decoding by columns has a cost for each feature, and copies the records. It pays for so many records, if their features
-# are no larger than this on average.
+# Decoding by columns has a cost for each feature, and copies the records. It pays for so many records, if their
+# features are no larger than this on average.
 _FEWEST_AT_ONCE = 96
 _LARGEST_FEATURE_BYTES = 500
 
