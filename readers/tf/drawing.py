@@ -3,6 +3,7 @@
 The graph works out the record numbers of a worker's next window, in the order in which they are due, and then fetches
 them. Fetching knows nothing of pools: it sorts the distinct numbers, joins near ones into one read, drops the records
 in between as they pass, and gathers each batch from the rest. So the graph is the same for two pools and for 10,000.
+Large records on a disk skip all that, and are read one by one as they are due.
 """
 
 import math
