@@ -1,17 +1,16 @@
 """S3 and Cloud Storage, on emulators that these tests start on loopback."""
 
-import http.client
-import http.server
+# ruff: noqa: F811
+
+import itertools
 import os
 import subprocess
 import sys
-import threading
-import uuid
 from pathlib import Path
 
-import fsspec
 import numpy as np
 import pytest
+from emulators import emulators, folder, proxy, remote_tree, upload  # noqa: F401
 
 import shardwright as sw
 from helpers import (
@@ -19,71 +18,16 @@ from helpers import (
     cli,
     convert,
     flip_bit,
-    free_port,
     ids,
     image_bytes,
-    is_listening,
     noise,
     numbered,
     tree,
-    wait_until,
     write_h5,
 )
 from shardwright.pipelines.workspace import workspace
 from shardwright.readers.tf import stream
-from shardwright.storage import lock, remote
-
-GCS = """
-import sys, time
-from gcp_storage_emulator.server import create_server
-create_server("127.0.0.1", int(sys.argv[1]), in_memory=True, default_bucket="bucket").start()
-time.sleep(3600)
-"""
-
-
-@pytest.fixture(scope="module")
-def emulators():
-    ports = {"s3": free_port(), "gs": free_port()}
-    commands = [["-m", "moto.server", "-H", "127.0.0.1", "-p", str(ports["s3"])], ["-c", GCS, str(ports["gs"])]]
-    servers = [subprocess.Popen([sys.executable, *command], stderr=subprocess.DEVNULL) for command in commands]
-    settings = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3']}",
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": "test",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{ports['gs']}",
-        "NO_GCE_CHECK": "true",
-        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
-        "FSSPEC_GS_TOKEN": "anon",
-    }
-    try:
-        with pytest.MonkeyPatch.context() as patch:
-            for name, value in settings.items():
-                patch.setenv(name, value)
-            for protocol in ("gs", "gcs"):
-                patch.setitem(fsspec.config.conf, protocol, {"token": "anon"})
-            wait_until(lambda: all(map(is_listening, ports.values())))
-            fsspec.filesystem("s3").mkdir("bucket")
-            yield ports
-    finally:
-        for server in servers:
-            server.kill()
-            server.wait()
-
-
-def folder(scheme):
-    return f"{scheme}://bucket/{uuid.uuid4().hex}"
-
-
-def upload(url, data):
-    remote.filesystem(url).pipe_file(url, data)
-    return url
-
-
-def remote_tree(url):
-    store = remote.filesystem(url)
-    return {name.partition(url.rpartition("/")[2] + "/")[2]: store.cat_file(name) for name in store.find(url)}
+from shardwright.storage import lock
 
 
 @pytest.mark.parametrize("scheme", ["s3", "gs"])
@@ -167,40 +111,13 @@ def test_gs_paths_go_to_tensorflow_with_reads_in_flight_and_the_same_order(emula
     assert not Path("cache").exists()
 
 
-def test_transient_errors_are_retried(emulators, monkeypatch):
-    count = iter(range(10**6))
-
-    class Flaky(http.server.BaseHTTPRequestHandler):
-        """Fails two requests in seven with a status that the S3 client does not retry by itself."""
-
-        def forward(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            if next(count) % 7 in (0, 1):
-                self.send_error(507)
-                return
-            behind = http.client.HTTPConnection("127.0.0.1", emulators["s3"])
-            behind.request(self.command, self.path, body, {k: v for k, v in self.headers.items() if k != "Expect"})
-            answer = behind.getresponse()
-            self.send_response_only(answer.status)
-            for header in answer.getheaders():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(answer.read())
-
-        protocol_version = "HTTP/1.1"
-        do_GET = do_PUT = do_HEAD = do_DELETE = do_POST = forward
-
-        def log_message(self, *arguments):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Flaky) as proxy:
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": f"http://127.0.0.1:{proxy.server_port}"})
-        monkeypatch.setattr(remote, "_PAUSES", (0.001,) * 5)
-        root = folder("s3")
-        numbered(9, root, shards=2, workers=1)
-        assert ids(root) == list(range(9))
-        proxy.shutdown()
+@pytest.mark.parametrize("scheme", ["s3", "gs"])
+def test_transient_errors_are_retried(proxy, scheme):
+    count = itertools.count()
+    proxy.fault = lambda request: 507 if next(count) % 7 == 0 else None
+    root = folder(scheme)
+    numbered(9, root, shards=2, workers=1)
+    assert ids(root) == list(range(9))
     assert next(count) > 30
 
 
