@@ -19,6 +19,10 @@ class DataError(Error):
     """The data, or the storage that holds it, has a problem. The command line exits with 1."""
 
 
+class StorageError(DataError):
+    """A store or a disk failed, or refused access. That tells nothing about the data, so no record is bad for it."""
+
+
 class UsageError(Error):
     """The command or the call is wrong. The command line exits with 2."""
 

@@ -1,5 +1,6 @@
 """Files on disks and in object stores, by path or URL."""
 
+from shardwright.storage.failures import raise_if_disk_failed, watched
 from shardwright.storage.files import (
     delete,
     delete_if_empty,
@@ -39,6 +40,7 @@ __all__ = [
     "locate",
     "move",
     "names",
+    "raise_if_disk_failed",
     "read",
     "read_ahead",
     "read_into",
@@ -48,6 +50,7 @@ __all__ = [
     "stamp",
     "sync_folder",
     "walk",
+    "watched",
     "write",
     "writer",
 ]
