@@ -9,7 +9,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 .PHONY: demo test test-all lint bench bench-scale soak constraints
 
 demo: $(VENV)/has-demo  ## Convert real digits, train on the shards, and print the accuracy.
-	$(BIN)/python examples/digits.py build/demo
+	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/digits.py build/demo
 
 test: $(VENV)/has-test  ## The quick tests.
 	$(PYTEST) -m "not slow"

@@ -7,12 +7,21 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import tensorflow as tf
+from google.protobuf import text_format
+from tensorflow.core.framework import full_type_pb2
 
 from shardwright.errors import UsageError
+from shardwright.readers.tf.quiet import drop_buffer_notice
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _CHANGED = (AttributeError, TypeError)
 _TESTED_VERSION = "2.22"
+# The op leaves the inner product out of its own type, and `batch` then logs that "type inference failed".
+_DATASET_OF_STRINGS = text_format.Parse(
+    "type_id: TFT_PRODUCT args { type_id: TFT_DATASET args { type_id: TFT_PRODUCT "
+    "args { type_id: TFT_TENSOR args { type_id: TFT_STRING } } } }",
+    full_type_pb2.FullTypeDef(),
+)
 
 
 def as_is(function: Function) -> Function:
@@ -30,11 +39,17 @@ def open_whole_run(path: Any, compression: Any, buffer_size: Any, offset: Any, l
     return _records_from(path, compression, buffer_size, offset).batch(length).take(1)
 
 
+def _open_nothing() -> None:
+    tf.raw_ops.TFRecordDatasetV2(filenames="", compression_type="", buffer_size=0, byte_offsets=0)
+
+
 def _records_from(path: Any, compression: Any, buffer_size: Any, offset: Any) -> Any:
     try:
+        drop_buffer_notice(_open_nothing)
         variant = tf.raw_ops.TFRecordDatasetV2(
             filenames=path, compression_type=compression, buffer_size=buffer_size, byte_offsets=offset
         )
+        variant.op.experimental_set_type(_DATASET_OF_STRINGS)
     except _CHANGED as error:
         # tf.data.TFRecordDataset cannot seek. Skipping up to each run would read a shard hundreds of times an epoch.
         raise UsageError(
