@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from shardwright.errors import DataError, Error, UsageError
+from shardwright.errors import DataError, Error, StorageError, UsageError
 
 if TYPE_CHECKING:
     from shardwright import transforms
@@ -99,6 +99,7 @@ __all__ = [
     "Rows",
     "Schema",
     "Source",
+    "StorageError",
     "Stored",
     "Survey",
     "Table",
