@@ -3,27 +3,33 @@
 Every `python` block of a page runs in one namespace, and every `shardwright` line of an `sh` block must exit with 0, or
 with N if its comment says "exits with N". Each page starts in an empty folder.
 
+A block marked `python title="NAME.py"` is saved under that name instead, and a line `python NAME.py ...` runs it.
+A `text` block right after another block is what that block, or its last command, must print.
+
 What a page takes for granted comes from `tests/docs/NAME.py`, if there is one, for `docs/NAME.md` or `README.md`
 (as `readme`). All of its parts may be left out:
 
     SLOW = True                  the page runs in `make test-all` only
     NEEDS = ["nvidia.dali"]      the page is skipped without these modules
+    VARYING = r"loss \\S+"       what may differ from the output that the page shows
     def set_up(run): ...         makes files in the current folder, and fills in the `Run`
     def before_each(code): ...   is called before each block or command, for instance to clear `out/`
     def check(run): ...          asserts what the page's code has left behind
 """
 
+import io
+import itertools
 import re
 import runpy
 import shlex
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import click
 from markdown_it import MarkdownIt
 
-from helpers import ROOT, cli
+from helpers import ROOT, cli, python
 from shardwright.cli import main
 
 SET_UPS = ROOT / "tests" / "docs"
@@ -34,20 +40,36 @@ _SHELL_OPERATORS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>"}
 
 @dataclass(frozen=True)
 class Example:
-    """A Python block, or one command of a shell block. `line` counts from 1."""
+    """A Python block, or one command of a shell block.
+
+    Attributes:
+        line: Counted from 1.
+        shown: What the page says that it prints, if it does.
+        file: The name under which the reader saves it, if it is a script.
+    """
 
     page: Path
     line: int
     language: str
     code: str
+    shown: str | None = None
+    file: str | None = None
 
     @property
     def place(self):
         return f"{self.page.name}, line {self.line}"
 
     @property
+    def is_command(self):
+        return self.language == "sh" and self.code.split()[0] == "shardwright"
+
+    @property
+    def runs_script(self):
+        return self.language == "sh" and bool(re.match(r"python \w+\.py\b", self.code))
+
+    @property
     def is_other_program(self):
-        return self.language == "sh" and self.code.split()[0] != "shardwright"
+        return self.language == "sh" and not self.is_command and not self.runs_script
 
 
 @dataclass
@@ -57,25 +79,33 @@ class Run:
     Attributes:
         names: The namespace of its Python blocks.
         replacements: Text to change before it runs, such as a fixed port for that of the set-up's own server.
+        printed: What each example has printed.
         cleanup: Closed when the page is done.
     """
 
     names: dict = field(default_factory=lambda: {"__name__": "__main__"})
     replacements: dict = field(default_factory=dict)
+    printed: list = field(default_factory=list)
     cleanup: ExitStack = field(default_factory=ExitStack)
 
 
 def examples(page):
-    for token in MarkdownIt().parse(page.read_text()):
+    tokens = MarkdownIt().parse(page.read_text())
+    for token, following in itertools.pairwise([*tokens, None]):
         if token.type != "fence":
             continue
-        language, first_line = token.info.strip(), token.map[0] + 2
+        language, _, options = token.info.strip().partition(" ")
+        first_line = token.map[0] + 2
         assert language not in _MISNAMED_LANGUAGES, f"{page.name}, line {first_line}: mark the block python or sh"
+        shown = following.content if following and following.info == "text" else None
         if language == "python":
-            yield Example(page, first_line, language, token.content)
+            title = re.fullmatch(r'title="(\w+\.py)"', options)
+            yield Example(page, first_line, language, token.content, shown, title[1] if title else None)
         elif language == "sh":
-            for offset, command in _commands(token.content):
+            *earlier, (last_offset, last_command) = _commands(token.content)
+            for offset, command in earlier:
                 yield Example(page, first_line + offset, language, command)
+            yield Example(page, first_line + last_offset, language, last_command, shown)
 
 
 def _commands(block):
@@ -86,7 +116,7 @@ def _commands(block):
 
 def set_up_of(page):
     path = SET_UPS / f"{page.stem.lower()}.py"
-    return runpy.run_path(path) if path.exists() else {}
+    return runpy.run_path(str(path)) if path.exists() else {}
 
 
 def outside_hosts(code):
@@ -97,7 +127,7 @@ def outside_hosts(code):
 
 
 def _arguments(command):
-    """What follows `shardwright`, and the file to which the output is redirected, if any."""
+    """What follows the program's name, and the file to which the output is redirected, if any."""
     words, output = shlex.split(command, comments=True)[1:], None
     if words[-2:-1] == [">"]:
         words, output = words[:-2], words[-1]
@@ -142,12 +172,29 @@ def _run_example(example, run, set_up):
     assert not outside_hosts(code), "this names another host: list it in CANNOT_RUN, or replace the host in a set-up"
     if "before_each" in set_up:
         set_up["before_each"](code)
+    printed = _execute(example, code, run.names)
+    run.printed.append(printed)
+    if example.shown is not None:
+        varying = set_up.get("VARYING")
+        found, shown = (re.sub(varying, "...", text) if varying else text for text in (printed, example.shown))
+        assert found == shown, f"the page shows:\n{example.shown}\nbut it prints:\n{printed}"
+
+
+def _execute(example, code, names):
+    """Do with the code what a reader would, and give what it prints."""
+    if example.file:
+        Path(example.file).write_text(code)
+        return ""
     if example.language == "python":
-        # With the page's own name and line numbers, tracebacks and AutoGraph find the source.
-        exec(compile("\n" * (example.line - 1) + code, example.page, "exec"), run.names)
-        return
+        with redirect_stdout(io.StringIO()) as printed:
+            # With the page's own name and line numbers, tracebacks and AutoGraph find the source.
+            exec(compile("\n" * (example.line - 1) + code, example.page, "exec"), names)
+        return printed.getvalue()
     words, output = _arguments(code)
+    if example.runs_script:
+        return python(*words)
     stated = re.search(r"#.*exits with (\d+)", code)
     result = cli(*words, status=int(stated[1]) if stated else 0)
     if output is not None:
         Path(output).write_text(result.stdout)
+    return result.stderr + result.stdout  # A command tells of its work before it gives the result.
