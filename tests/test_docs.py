@@ -1,5 +1,6 @@
 """The manual names only what exists, and all that does, and its examples run. `manual.py` tells how to add a page."""
 
+import codeop
 import re
 import socket
 from pathlib import Path
@@ -8,6 +9,7 @@ import click
 import manual
 import pytest
 
+import shardwright as sw
 from helpers import ROOT, put
 from shardwright.cli import main
 
@@ -47,6 +49,17 @@ def test_the_documented_flags_are_the_real_ones():
     assert documented - OF_OTHER_PROGRAMS - {"--help"} == flags(main) - {"--version"}
 
 
+def test_the_python_reference_has_every_public_name_once():
+    public = [*(set(sw.__all__) - {"transforms"}), *(f"transforms.{name}" for name in sw.transforms.__all__)]
+    listed = re.findall(r"^::: shardwright\.(\S+)", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(public)
+
+
+def test_the_table_of_commands_has_them_all():
+    listed = re.findall(r"^\| `(\w+)", (ROOT / "docs" / "commands.md").read_text(), re.MULTILINE)
+    assert listed == list(main.commands)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     text = page.read_text()
@@ -62,7 +75,7 @@ def test_every_example_is_well_formed_whether_it_runs_or_not(page):
     for example in manual.examples(page):
         if example.language == "python":
             compile(example.code, example.place, "exec")
-        elif not example.is_other_program:
+        elif example.is_command:
             manual.parse_command(example.code)
 
 
@@ -121,6 +134,24 @@ def test_blocks_share_names_and_files_and_a_command_may_span_lines_and_be_redire
 def test_a_broken_example_fails_with_its_page_and_line(block, error):
     with pytest.raises(error, match=r"page\.md, line 4"):
         run_text(f"Text.\n\n```{block}\n```\n")
+
+
+@pytest.mark.parametrize("block", ["python\nprint('shardwright')", "sh\nshardwright --version"])
+def test_output_that_a_page_shows_must_be_the_real_one(block):
+    with pytest.raises(AssertionError, match="but it prints"):
+        run_text(f"```{block}\n```\n\n```text\nSomething else\n```\n")
+
+
+def test_the_tutorial_can_be_pasted_at_python_s_prompt():
+    """There, a blank line ends an indented block, and nothing else does."""
+    blocks = [example for example in manual.examples(ROOT / "docs" / "tutorial.md") if example.language == "python"]
+    for example in (block for block in blocks if not block.file):
+        pending = []
+        for line in [*example.code.splitlines(), ""]:
+            pending.append(line)
+            if codeop.compile_command("\n".join(pending), example.place):
+                pending = []
+        assert pending == []
 
 
 @pytest.mark.parametrize("command", ["serve --hots here", "serve --port many", "convert hdf a.h5 -o out"])

@@ -1,0 +1,87 @@
+site_name: shardwright
+site_description: Write, check and read sharded TFRecords.
+site_dir: build/site
+use_directory_urls: false  # So the pages also open straight from the disk.
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__/
+not_in_nav: |
+  repository/
+watch: [README.md, examples, shardwright]
+
+nav:
+  - Home: index.md
+  - Tutorial: tutorial.md
+  - Recipes: recipes.md
+  - Examples: repository/examples.md
+  - Writing a dataset:
+      - Converting: converting.md
+      - Sources: sources.md
+      - HDF5, netCDF and MAT: hdf5.md
+      - Tables: tables.md
+      - Images and LMDB: images.md
+      - Detection: detection.md
+      - Your own steps: steps.md
+      - Large conversions: scale.md
+  - Reading a dataset:
+      - Batches: reading.md
+      - Transforms: transforms.md
+      - NumPy, PyTorch and JAX: loaders.md
+      - Distributed training: distributed.md
+      - DALI: dali.md
+  - Keeping a dataset:
+      - Inspecting and validating: validating.md
+      - Changing: changing.md
+      - Other people's records: foreign.md
+  - Reference:
+      - Python: api.md
+      - Commands: commands.md
+      - The stored format: format.md
+      - Limits: limits.md
+      - Benchmarks: benchmarks.md
+      - Developing: developing.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false  # Web fonts would need the network.
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.integrate]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate}
+extra_css: [site.css]
+
+markdown_extensions:
+  - attr_list
+  - mkdocs-click
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            allow_inspection: false  # The source is only parsed, so TensorFlow is never imported.
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}  # A line may name several.
+            docstring_section_style: list
+            filters: ["!^_"]
+            heading_level: 3
+            line_length: 100
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_labels: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
