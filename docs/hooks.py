@@ -38,6 +38,13 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     return _FOR_THE_SITE.sub(r"\1", markdown)
 
 
+def on_page_content(html: str, page: Page, **_: object) -> str:
+    """A docstring names a page as `docs/NAME.md`, which becomes a link."""
+    if page.file.src_uri != "api.md":
+        return html
+    return re.sub(r"docs/(\w+)\.md", r'<a href="\1.html">\g<0></a>', html)
+
+
 def _target(folder: Path, link: str) -> Path:
     return Path(os.path.normpath(folder / link))
 

@@ -50,6 +50,8 @@ def convert(
     """Write a source as sharded TFRecords. After a kill or a failure, the same call resumes.
 
     Args:
+        source: The data, such as `sw.HDF5("a.h5")`, `sw.Table("a.csv")` or `sw.Records(dicts)`.
+        output: The dataset's folder, or an s3:// or gs:// URL.
         split: The split to write; "train" by default. A new name adds a split to an existing dataset.
         splits: Shares by name, such as {"train": 0.9, "val": 0.1}. Counts are exact, and members seeded.
         own_splits: True to take the splits from the source's own names, and False to pool them with no warning.
@@ -58,6 +60,7 @@ def convert(
         stratify: A feature whose values keep their shares in each split; True for the only label.
         ordered: Make `splits` consecutive ranges in the order of the source, as for a time series.
         shuffle: Store the records in a seeded, uniform order. By default only image folders are.
+        seed: The seed of `splits` and `shuffle`.
         shards, shard_size: The number of shards of each split, or their size, such as "128MB".
         compression: "gzip" for smaller shards that mix less well and read more slowly.
         cast: Dtypes by feature. Floats may round; any other change of a value is a bad record.
@@ -74,6 +77,13 @@ def convert(
         beam_options: Flags for Beam, such as "--runner=DataflowRunner".
         dry_run: Find the schema and the plan, and write nothing.
         quiet: Print neither progress nor how the source was read. The result has all of that.
+
+    Returns:
+        What was written. Print it for a summary.
+
+    Raises:
+        DataError: The source cannot be read, or has more bad records than `skip_bad` allows.
+        UsageError: The options are wrong, or `output` holds a split that they neither replace nor add to.
     """
     if not isinstance(source, Source):
         raise UsageError(

@@ -88,6 +88,7 @@ def delete(
     """Delete records from every split. Only the shards that hold one are written again.
 
     Args:
+        path: The dataset.
         where: A value, or several, by feature. A record goes if each of these features has one of its values. A label
             takes class names, a list matches by any of its elements, and None matches a gap.
         keys: In place of `where`, a file with a value of `key` on each line. A first line may name another feature.
@@ -95,6 +96,10 @@ def delete(
         strict: Change nothing if there is a warning, as for a value that matches no record.
         workers: How many to run. By default one for each core.
         quiet: Show no progress bar.
+
+    Returns:
+        A summary to print. Its `records` counts those that went, `splits` and `left` what each split lost and still
+            has, and `unmatched` lists the values that no record had.
     """
     root = storage.locate(path)
     if (keys is None) == (not where) or not isinstance(where or {}, Mapping):

@@ -51,6 +51,7 @@ class ReadDataset(beam.PTransform[Any, Any]):
     """Each record of a split once, as `shardwright.open` gives it, in no defined order.
 
     Args:
+        path: The dataset.
         split: It may be left out where there is only one.
         features: The features to read; by default all.
     """

@@ -17,12 +17,17 @@ class Conversion:
     """What `convert` wrote or, in a dry run, would write.
 
     Attributes:
-        splits, shards: The records and the shards that this conversion added to each split.
+        path: The dataset's folder.
+        schema: The features of its records.
+        splits: The number of records that this conversion added to each split.
+        shards: The number of shards that it added to each split.
         bytes: Their size; an estimate before compression in a dry run.
-        rejects: The path of the file that lists the `rejected` records, if there are any.
+        rejected: How many bad records were set aside.
+        rejects: The path of the file that lists them, if there are any.
         notes: What was left out, skipped or normalised.
         warnings: Each doubt about how to read the source: what was assumed, and the option for the other reading.
-        record, splitting: What one record is, and what decided its split, in words.
+        record: What one record is, in words.
+        splitting: What decided a record's split, in words.
         removed: The splits of the dataset that was there which are replaced or deleted, with their records.
     """
 
@@ -43,6 +48,7 @@ class Conversion:
 
     @property
     def records(self) -> int:
+        """How many were added to all splits."""
         return sum(self.splits.values())
 
     @property

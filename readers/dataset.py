@@ -42,7 +42,9 @@ _LARGEST_FEATURE_BYTES = 500
 class Dataset:
     """A split, or slices of splits, as a read-only sequence of dicts. It pickles, so loaders can send it to workers.
 
-    A dataset of several splits may be opened without naming one, to see its `schema` and `splits`.
+    `sw.open` makes one. `len(data)` counts its records, and `data[i]` is a dict of NumPy values, `str` and `bytes`,
+    with None for a missing value. A dataset of several splits may be opened without naming one, to see its
+    `schema` and `splits`.
     """
 
     def __init__(self, root: str, manifest: Manifest, split: str | None, features: Sequence[str] | None = None) -> None:
@@ -71,6 +73,7 @@ class Dataset:
 
     @property
     def split(self) -> str:
+        """The split or the slices that were opened."""
         return self._selection.name
 
     @property
@@ -232,9 +235,10 @@ def _decoded_together(features: Mapping[str, Feature], payloads: list[memoryview
 
 
 def open(path: Path, split: str | None = None, *, features: Sequence[str] | None = None) -> Dataset:
-    """Open a dataset for look-ups.
+    """Open a dataset for look-ups, as in `sw.open("faces/", "train")[17]`. For batches, use a `Reader`.
 
     Args:
+        path: The dataset's folder or URL.
         split: A split, or slices such as "train[:80%]+val". It may be left out where there is only one.
         features: The features that a record has. The others are not decoded.
     """

@@ -33,6 +33,7 @@ class ImageFolder(Source):
     Folders that are named like train, val and test become the splits, and the folders in them the classes.
 
     Args:
+        root: The folder that holds the images, at any depth.
         class_level: Which folder of an image's path is its class: 1 is the first under `root`, -1 the one that
             holds the image, and 0 none. The names at several levels are joined by "/".
         class_from_name: Take each class from the file's name without its number, as in cat.0.jpg.

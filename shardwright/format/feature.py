@@ -47,9 +47,9 @@ def _as_tuple(name: str, items: Any) -> tuple[Any, ...] | None:
 
 @dataclass(frozen=True)
 class Feature:
-    """The type of one named value of a record.
+    """The type of one named value of a record, such as `Feature("uint8", (None, None, 3), kind="image")`.
 
-    Attributes:
+    Args:
         dtype: A NumPy dtype or its name, "bfloat16", "text" or "bytes".
         shape: The size of each axis; None where it varies between records.
         kind: "array", "label" (ids into `classes`), "image", "mask", "volume", "volume_mask", "signal",
@@ -64,8 +64,11 @@ class Feature:
         stored_as: In adopted records, the name that the value has there, if that is another.
         stored_ids: In adopted records, the number or the text that stands for each of `classes`.
         max_shape: The largest size of each axis in a dataset. A conversion fills it in.
-        min, max, allowed, finite, max_missing: Expectations, which `validate` and `convert` enforce.
-        min_values, max_values: Expectations of how many elements a value has.
+        min, max: The bounds of its elements. `validate` and `convert` enforce these, and the following.
+        allowed: The only values that may occur.
+        finite: Whether NaN and infinity are forbidden.
+        max_missing: The share of a split's records that may lack it, from 0 to 1.
+        min_values, max_values: The bounds of how many elements a value has.
     """
 
     dtype: str = ""

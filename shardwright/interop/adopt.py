@@ -75,9 +75,11 @@ def adopt(
 
     Args:
         shards: Files, globs or a folder; plain, gzip or zlib. A TFDS folder brings its own splits and features.
+        output: The folder for the manifest and the indexes. The shards stay where they are.
         split: Their split; "train" by default. A new name adds a split to an adopted dataset.
         schema: Features that replace the inferred ones, such as a dtype and shape for raw bytes.
         overwrite: Replace the dataset or, with `split`, that split. Adopted shards are never deleted.
+        workers: How many to run. By default one for each core.
         quiet: Show no progress bar, note or warning.
     """
     paths = as_urls(shards)

@@ -63,7 +63,12 @@ class _Side:
 
 
 def diff(old: Schema | Path, new: Schema | Path) -> Difference:
-    """Compare two of: a dataset, one split of it as "DATASET:SPLIT", a schema file, a `Schema`."""
+    """Compare two of: a dataset, one split of it as "DATASET:SPLIT", a schema file, a `Schema`.
+
+    Returns:
+        A summary to print. It is `compatible` if a reader of `old` can read `new`. Each of its `changes` has a
+            `feature`, a `message` and a `kind`: "added", "removed", "retyped" or "drift".
+    """
     before, after = _side(old), _side(new)
     if not (is_loose(before.schema) and is_loose(after.schema)):
         before, after = (

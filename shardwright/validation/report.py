@@ -31,7 +31,18 @@ class Example:
 
 @dataclass(frozen=True)
 class Problem:
-    """One kind of thing that is wrong. `code` is stable (docs/validating.md); `message` is for people."""
+    """One kind of thing that is wrong.
+
+    Attributes:
+        code: A stable name for programs, such as "truncated_shard". docs/validating.md lists them.
+        message: The same for people. Its wording may change.
+        severity: "error" or "warning".
+        feature: The feature that it concerns, if there is one.
+        split: Likewise, the split.
+        count: How often it was found.
+        unit: What `count` counts, such as "record" or "shard".
+        examples: The first few, each with its `detail`, `shard`, `record` and `offset`.
+    """
 
     code: str
     message: str
@@ -80,9 +91,14 @@ def grouped(problems: Iterable[Problem]) -> list[Problem]:
 
 @dataclass(frozen=True)
 class Report:
-    """What `validate` found. It is `ok` if there is no error; warnings do not count.
+    """What `validate` found. Print it to see what the command shows.
 
-    `advice` tells how to repair damaged shards and indexes, where there are any.
+    Attributes:
+        path: What was checked.
+        records: How many records were read.
+        shards: How many shards there are.
+        problems: All that is wrong, errors first.
+        advice: How to repair damaged shards and indexes, where there are any.
     """
 
     path: str
@@ -93,17 +109,21 @@ class Report:
 
     @property
     def errors(self) -> list[Problem]:
+        """The problems that fail the check."""
         return [problem for problem in self.problems if problem.severity == ERROR]
 
     @property
     def warnings(self) -> list[Problem]:
+        """The problems that do not."""
         return [problem for problem in self.problems if problem.severity == WARNING]
 
     @property
     def ok(self) -> bool:
+        """Whether there is no error."""
         return not self.errors
 
     def to_json(self) -> dict[str, Any]:
+        """The report as the command prints it for programs."""
         problems = [asdict(problem) | {"examples": list(map(asdict, problem.examples))} for problem in self.problems]
         return {
             "version": JSON_VERSION,

@@ -58,7 +58,12 @@ def _method(name: str) -> str:
 
 
 class Resize(_Sized):
-    """Resize with antialiasing, to the same dtype and within the input's range. Masks use nearest neighbour."""
+    """Resize with antialiasing, to the same dtype and within the input's range. Masks use nearest neighbour.
+
+    Args:
+        size: A number for all spatial axes, or (height, width), (depth, height, width) or (length,).
+        method: "bicubic", "bilinear", "nearest", "area", "lanczos3" or "lanczos5".
+    """
 
     def __init__(self, size: int | Sequence[int], method: str = "bicubic", *, features: Names = None) -> None:
         super().__init__(size, features=features)
@@ -155,14 +160,14 @@ class _Crop(_Window):
 
 
 class CenterCrop(_Crop):
-    """Take the middle."""
+    """Take the middle of all images of a record. `size` is given as for `Resize`."""
 
     def _corner(self, room: Any, seed: Any) -> Any:
         return room // 2
 
 
 class RandomCrop(_Crop):
-    """Take one random window from all images of a record."""
+    """Take one random window from all images of a record. `size` is given as for `Resize`."""
 
     _is_random = True
 
@@ -182,8 +187,10 @@ class RandomResizedCrop(_Window):
     """Take a random window, and resize it to `size`, in the same dtype. The window is drawn as torchvision draws it.
 
     Args:
+        size: A number for both sides, or (height, width).
         scale: The least and greatest share of the image's area.
         ratio: The least and greatest width over height.
+        method: As for `Resize`.
         antialias: Whether to smooth an image that shrinks, which is slower.
     """
 
@@ -238,6 +245,7 @@ class RandomFlip(Geometry):
     """Mirror half of the records along each chosen axis, with all their images alike. A signal's is `horizontal`.
 
     Args:
+        horizontal, vertical, depth: The axes. Each has a draw of its own.
         swap: By the name of some points, the pairs of them that are each other's mirror image, such as the eyes.
     """
 

@@ -72,6 +72,11 @@ class Normalize(_Values):
     """Map images to float32 from `low` to `high`, then subtract `mean` and divide by `std`, by channel.
 
     The input's range is its integer dtype's, or `source`. Floats without a `source` are only standardised.
+
+    Args:
+        low, high: What the least and the greatest value of that range become.
+        source: The input's range, such as (0, 4095) for 12 bits in a uint16.
+        mean, std: A number, or one for each channel, on the scale of `low` to `high`.
     """
 
     def __init__(
