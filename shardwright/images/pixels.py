@@ -10,7 +10,7 @@ import numpy as np
 from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature, shape_text
-from shardwright.images import quick
+from shardwright.images import jpeg_scans, quick
 from shardwright.images.channels import GREY, GREY_ALPHA, RGB, RGBA
 from shardwright.images.header import Header, decoding, header_of, open_image, pnm_peak
 
@@ -80,16 +80,19 @@ def _deep_colour_pnm(data: bytes, image: Any) -> Array:
 
 
 def check(data: bytes, header: Header) -> None:
-    """Decode the whole file, as cheaply as its format allows."""
+    """Decode the whole of a JPEG or a PNG, as cheaply as its format allows."""
     _require_whole(data, header)
     with decoding():
         if header.format == "PNG":
             imagecodecs.png_decode(data)
-            return
-        image = open_image(data)
-        image.draft("L", (1, 1))  # Of a JPEG, every coefficient is still read, but most arithmetic is not done.
-        image.decodermaxblock = len(data)
-        image.load()
+        else:
+            jpeg_scans.require_whole(data)
+
+
+def check_unless_decoding_does(data: bytes, header: Header) -> None:
+    """For a file that is decoded anyway. Decoding lets a damaged JPEG pass, so that stored ones keep opening."""
+    if header.format == "JPEG":
+        check(data, header)
 
 
 def with_channels(pixels: Array, channels: int) -> Array:

@@ -58,12 +58,14 @@ def from_file(data: bytes, feature: Feature, recipe: Recipe, notes: list[str]) -
         notes.append("is a JPEG, whose compression may have altered its class ids")
     if _can_keep(data, header, feature, recipe):
         if has_expectations(feature):
+            pixels.check_unless_decoding_does(data, header)
             _check(pixels.stored(data, feature), feature)
         else:
             pixels.check(data, header)
         notes += _channel_notes(header.channels, channels)
         return data, (header.height, header.width, channels)
     as_ids = is_mask and channels == GREY
+    pixels.check_unless_decoding_does(data, header)
     image = oriented(pixels.decode(data, header, ids=as_ids), header.orientation)
     if header.orientation != UPRIGHT:
         notes.append("turned upright by its EXIF orientation")

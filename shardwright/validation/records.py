@@ -124,6 +124,7 @@ class _ImageChecker:
         if not self._needs_pixels:
             pixels.check(data, header)
             return
+        pixels.check_unless_decoding_does(data, header)
         image = Column.dense(pixels.stored(data, self._feature)[None])
         for fault in (*check_values(image, self._feature), *check_values(image, self._expected)):
             self._found.setdefault((fault.code, fault.expected), {})[row] = fault.found(0)
