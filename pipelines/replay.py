@@ -72,7 +72,7 @@ class Replay:
         is_accepted = np.ones(write.records, bool)
         try:
             is_accepted[[json.loads(line)["position"] for line in lines]] = False
-        except (ValueError, KeyError, TypeError, IndexError):
+        except (ValueError, KeyError, TypeError, IndexError, RecursionError):
             raise DataError(f"{write.rejects} is damaged.") from None
         return cls(manifest, write, options, plan, is_accepted)
 

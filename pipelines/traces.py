@@ -43,7 +43,7 @@ def blanked_rejects(root: str, write: Write, mentions: Mentions) -> tuple[bytes,
         try:
             rejected = Rejected(**json.loads(line))
             is_quoted = any(mentions.within(f"{_NUMBERED_PLACE.sub('', rejected.origin)}\n{rejected.reason}"))
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             raise DataError(f"{write.rejects} is damaged, so it cannot be cleared of these values.") from None
         if is_quoted:
             count += 1

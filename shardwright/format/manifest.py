@@ -7,9 +7,10 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from shardwright import storage
-from shardwright.errors import DataError, Error, UsageError, listing, option, spelled, unknown
+from shardwright.errors import DataError, Error, StorageError, UsageError, listing, option, spelled, unknown
 from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics, settled
+from shardwright.format.summary_checks import check_statistics
 from shardwright.format.wire.framing import COMPRESSIONS
 
 NAME = "manifest.json"
@@ -157,11 +158,13 @@ class Manifest:
                 except (FileNotFoundError, NotADirectoryError):
                     return None
             return cls._parse(json.loads(text))
+        except StorageError:
+            raise
         except Error as error:
             raise DataError(f"{storage.shown(url)}: {error}") from error
         except KeyError as error:
             raise DataError(f"{storage.shown(url)} is damaged: the key {error} is missing.") from error
-        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             raise DataError(f"{storage.shown(url)} is damaged: {error}.") from error
 
     @classmethod
@@ -173,12 +176,14 @@ class Manifest:
                 f"its format version is {document['format_version']!r}, and this shardwright reads up to "
                 f"version {FORMAT_VERSIONS[-1]}. Upgrade shardwright."
             )
+        schema, statistics = Schema.from_json(document["schema"], strict=False), document.get("statistics", {})
+        check_statistics(statistics, schema)
         manifest = cls(
-            Schema.from_json(document["schema"], strict=False),
+            schema,
             int(document["generation"]),
             tuple(_build(Write, entry) for entry in document["writes"]),
             tuple(_build(Shard, entry) for entry in document["shards"]),
-            document.get("statistics", {}),
+            statistics,
         )
         manifest._check_shards()
         return manifest

@@ -1,0 +1,36 @@
+"""Wrong values in a manifest give a message that names them."""
+
+import json
+
+import pytest
+
+import shardwright as sw
+from helpers import cli, from_dicts, manifest, noise, put
+
+WRONG = {
+    "m2": [-1.0, "1", float("nan"), 10**400],
+    "mean": ["a", [], float("inf")],
+    "values": [0, -1, 1.5, None],
+    "min": [None, {}],
+    "records": ["3", -1, True],
+    "missing": [4],
+    "sampled": [0],
+    "weight": [-1, "x"],
+    "classes": [[], {"a": 1}, {"1": "x"}, {"1": 0}],
+    "channels": [{}, [1], [{"m2": 1.0}]],
+    "max_shape": [[1], [1, 1, 1], "x", [-1, 2, 3]],
+}
+
+
+def test_wrong_statistics():
+    from_dicts([{"x": noise(4 + number, 4, 3)} for number in range(3)])
+    sound = manifest()
+    summary = sound["statistics"]["train"]["x"]
+    changed = [summary | {key: value} for key, values in WRONG.items() for value in values]
+    lacking = [{key: summary[key] for key in summary if key != absent} for absent in ("records", "m2", "min_shape")]
+    for statistics in [[], {"train": 1}, *({"train": {"x": each}} for each in [*changed, *lacking, None])]:
+        put("out/manifest.json", json.dumps(sound | {"statistics": statistics}))
+        with pytest.raises(sw.DataError, match=r"manifest\.json is damaged: the statistics"):
+            sw.open("out")
+    put("out/manifest.json", json.dumps(sound | {"statistics": {"train": {"x": summary | {"m2": -1}}}}))
+    assert "the statistics of 'x' in split 'train' have -1 for 'm2'" in cli("inspect", "out", status=1).output
