@@ -205,6 +205,7 @@ class Context:
         is_partial: Whether the records may have features beyond those `declared`.
         new_classes: Whether a declared label may get class names that it lacks.
         names_splits: Whether the user has named the splits to write.
+        guard: Keeps a crash of the source's tasks out of the driver; see `guarding`.
     """
 
     map: Mapper
@@ -219,6 +220,7 @@ class Context:
     new_classes: bool = False
     names_splits: bool = False
     stepping: Stepping | None = None
+    guard: Callable[[Callable[[], bool] | None], None] | None = None
 
     def wanted_dtype(self, name: str) -> str | None:
         return self.declared[name].dtype if name in self.declared else self.casts.get(name)

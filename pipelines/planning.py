@@ -1,5 +1,6 @@
 """From a source and the user's options to a plan: survey it, settle the schema, and assign the splits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,6 +31,7 @@ class Site:
         run_user_code, durable: What steps need (see `Stepping`); None where there can be none.
         is_sample: Whether steps may make do with a few records.
         scan_here: A `scan` that stays on this machine, where the usual one would launch a pipeline on a cluster.
+        guard: See `Runner.guard`.
     """
 
     scan: Mapper
@@ -38,13 +40,13 @@ class Site:
     durable: str = ""
     is_sample: bool = False
     scan_here: Mapper | None = None
+    guard: Callable[[Callable[[], bool] | None], None] | None = None
 
     @classmethod
     def of(cls, runner: Runner, durable: str = "", *, is_sample: bool = False) -> "Site":
         durable = durable or storage.join(runner.scratch, "steps")
-        return cls(
-            runner.scan, runner.scratch, partial(runner.map, isolated=True), durable, is_sample, runner.here().scan
-        )
+        run_user_code = partial(runner.map, isolated=True)
+        return cls(runner.scan, runner.scratch, run_user_code, durable, is_sample, runner.here().scan, runner.guard)
 
     def scan_of(self, survey: Survey) -> Mapper:
         """For a pass over one feature. The driver reads a small source in less time than a launch takes."""
@@ -79,6 +81,7 @@ def context_for(options: Options, kept: Manifest | None, site: Site) -> Context:
         new_classes=options.new_classes,
         names_splits=options.names_its_splits,
         stepping=stepping,
+        guard=site.guard,
     )
 
 

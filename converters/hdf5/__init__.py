@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from shardwright import storage
-from shardwright.converters import formats
+from shardwright.converters import formats, guarding
 from shardwright.converters.hdf5.arrays import survey_arrays
 from shardwright.converters.hdf5.choices import Choices
 from shardwright.converters.hdf5.groups import survey_files, survey_groups
@@ -79,6 +79,7 @@ class HDF5(Source):
 
     def survey(self, context: Context) -> Survey:
         urls, choices = self._files(), self._choices
+        guarding.guard(self, urls, context)
         if choices.per_file:
             survey = survey_files(urls, choices, context)
         elif choices.per_group is not None and choices.axis is None:

@@ -11,6 +11,7 @@ import hdf5plugin  # noqa: F401 (importing it registers its filters, on every wo
 from shardwright import storage
 from shardwright.converters import formats
 from shardwright.errors import DataError, missing_extra
+from shardwright.execution import watch
 
 PLAIN, MATLAB, NETCDF = "plain", "matlab", "netcdf"
 MATLAB_TWIN = "_MATLAB_twin"  # The attribute that marks the twin of an older MAT-file.
@@ -85,11 +86,12 @@ def open_file(file: File, *, raw: bool = False) -> Iterator[OpenFile]:
 
 @contextmanager
 def open_root(url: str) -> Iterator[Any]:
-    with ExitStack() as stack:
+    with watch.reading(storage.shown(url)), ExitStack() as stack:
         source = stack.enter_context(storage.reader(url)) if storage.is_remote(url) else url
         try:
             root = stack.enter_context(h5py.File(source, "r"))
         except OSError as error:
+            storage.raise_if_disk_failed(error, storage.shown(url))
             raise _not_opened(url, error) from error
         yield root
 
@@ -114,6 +116,7 @@ def structure() -> Iterator[None]:
     try:
         yield
     except DAMAGE as error:
+        storage.raise_if_disk_failed(error, "the HDF5 file")
         raise DataError(f"its structure is damaged ({error}).") from error
 
 

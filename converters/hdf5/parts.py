@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from shardwright import storage
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject
 from shardwright.converters.hdf5 import files
 from shardwright.converters.hdf5.fields import BadRows, Field, Reader, Reading
 from shardwright.converters.source import Rows, within
 from shardwright.errors import context as naming
+from shardwright.execution import watch
 from shardwright.format.dtypes import Array
 
 _SLAB_BYTES = 96 << 20
@@ -49,7 +51,7 @@ class ArraysPart:
             rows = within(positions, run.start, run.stop) - run.start
             if len(rows):
                 with files.open_root(run.url) as root, naming(run.shown), ExitStack() as stack:
-                    yield from _RunReader(root, fields, run.start, stack).blocks(rows)
+                    yield from watch.unwatched_between(_RunReader(root, fields, run.start, stack).blocks(rows))
 
     def origin(self, position: int) -> str:
         run = next(run for run in self.runs if position < run.stop)
@@ -96,6 +98,7 @@ class _RunReader:
                 with naming(field.path):
                     columns.update(read(rows))
             except OSError as error:
+                storage.raise_if_disk_failed(error, self._root.filename)
                 return self._rejected(rows, f"{field.path} cannot be read ({error})")
             except BadRows as error:
                 return self._rejected(rows, str(error))

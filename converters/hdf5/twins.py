@@ -15,6 +15,7 @@ from shardwright.converters.hdf5 import files, mat5, netcdf3
 from shardwright.converters.hdf5.files import File
 from shardwright.converters.source import Context
 from shardwright.errors import context as naming
+from shardwright.execution import watch
 
 _HEAD_BYTES = 128
 
@@ -56,7 +57,7 @@ def _make_twin(source: File) -> None:
         raise files.Damaged.at(source.url, "it changed while it was being read")
     with _on_disk(source.url) as path, files.scratch_file(source.twin) as root:
         try:
-            with naming(source.shown):
+            with naming(source.shown), watch.reading(source.shown):
                 copy(path, root)
         except files.Unparsed as error:
             raise files.Damaged.at(source.url, f"it is damaged or cut off ({error})") from error

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from shardwright import storage
-from shardwright.converters import path_splits
+from shardwright.converters import guarding, path_splits
 from shardwright.converters.image_files import KEY
 from shardwright.converters.imaging import ImageOptions, Size
 from shardwright.converters.lmdb import caffe, keys
@@ -76,13 +76,9 @@ class LMDB(Source):
         }
 
     def survey(self, context: Context) -> Survey:
-        database = self._database()
-        with database.transaction() as transaction:
-            anchors = Anchors.of(transaction)
-            if not anchors.count:
-                raise DataError(f"{storage.shown(database.path)} has no entries.")
-            reading = decide(transaction, anchors, self._values, context)
-            splits = _own_splits(transaction, reading, context)
+        database = Database.at(self._url, self._name)
+        guarding.guard(self, [database.path], context)
+        reading, splits = guarding.apart(partial(self._decide, database), context)
 
         def part(rows: Rows) -> LMDBPart:
             own = reading.anchors.keys[rows.start // ANCHOR_STEP : (rows.stop - 1) // ANCHOR_STEP + 1]
@@ -118,9 +114,16 @@ class LMDB(Source):
             left_out=reading.left_out,
         )
 
-    def _database(self) -> Database:
-        database = Database.at(self._url, self._name)
-        names = database.inner_names()
+    def _decide(self, database: Database, context: Context) -> tuple[Reading, tuple[list[str], Array] | None]:
+        self._check_name(database.inner_names())
+        with database.transaction() as transaction:
+            anchors = Anchors.of(transaction)
+            if not anchors.count:
+                raise DataError(f"{storage.shown(database.path)} has no entries.")
+            reading = decide(transaction, anchors, self._values, context)
+            return reading, _own_splits(transaction, reading, context)
+
+    def _check_name(self, names: Sequence[str]) -> None:
         if self._name is not None and self._name not in names:
             raise unknown("database", self._name, names)
         if self._name is None and names and self._values.form is None:
@@ -128,7 +131,6 @@ class LMDB(Source):
                 f"{storage.shown(self._url)} keeps its entries in named databases: {listing(names)}. Choose one, as "
                 f"in {option('database', names[0])}."
             )
-        return database
 
 
 def _own_splits(transaction: Any, reading: Reading, context: Context) -> tuple[list[str], Array] | None:

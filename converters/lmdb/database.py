@@ -10,6 +10,7 @@ from typing import Any
 from shardwright import storage
 from shardwright.converters import formats
 from shardwright.errors import DataError, UsageError, missing_extra
+from shardwright.execution import watch
 
 _MOST_DATABASES = 128
 
@@ -86,7 +87,7 @@ class Database:
     def transaction(self) -> Iterator[Any]:
         lmdb = _library()
         try:
-            with _shared(self.path) as shared:
+            with watch.reading(storage.shown(self.path)), _shared(self.path) as shared:
                 handle = None if self.name is None else _handle(shared, self.name)
                 with shared.environment.begin(db=handle) as transaction:
                     yield transaction
@@ -103,7 +104,7 @@ class Database:
                 return []
             keys = list(transaction.cursor().iternext(values=False))
         names = []
-        with _shared(self.path) as shared:
+        with watch.reading(storage.shown(self.path)), _shared(self.path) as shared:
             for key in keys:
                 try:
                     if b"\0" not in key:

@@ -13,6 +13,7 @@ from shardwright.converters.lmdb.database import Database
 from shardwright.converters.lmdb.keys import ANCHOR_STEP, Field
 from shardwright.converters.source import Rows
 from shardwright.errors import DataError
+from shardwright.execution import watch
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class LMDBPart:
 
     def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
         positions, packer = self.rows.positions(), Packer()
-        for batch in batched(self._records(positions.tolist())):
+        for batch in watch.unwatched_between(batched(self._records(positions.tolist()))):
             block = packer.pack(batch, 0)
             rejects = tuple(replace(reject, position=int(positions[reject.position])) for reject in block.rejects)
             yield replace(block, positions=positions[block.positions], rejects=rejects)

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardwright import storage
-from shardwright.errors import DataError, Error, UsageError, missing_extra, spelled
+from shardwright.errors import DataError, Error, StorageError, UsageError, missing_extra, spelled
 from shardwright.execution import results
 from shardwright.execution.sending import packed, unpacked
 from shardwright.execution.session import Progress
 from shardwright.execution.stage import Sequel, Work
+from shardwright.storage import failures
 
 _MARKER = "open"
 _POLL_SECONDS = 1
@@ -25,6 +26,7 @@ class _Outcome:
     result: Any = None
     error: str | None = None
     is_usage_error: bool = False
+    is_storage_error: bool = False
 
 
 def run_stage(
@@ -94,6 +96,8 @@ def _finish(index: int, folder: str, work: Work, *arguments: Any) -> _Outcome:
         raise DataError(f"This worker does not see {folder}. The output must be on storage that every worker shares.")
     try:
         outcome = _Outcome(work(*arguments))
+    except StorageError as error:
+        outcome = _Outcome(error=str(error), is_storage_error=True)
     except Error as error:
         outcome = _Outcome(error=str(error), is_usage_error=isinstance(error, UsageError))
     storage.write(storage.join(folder, str(index)), results.dumps(outcome), sync=False)
@@ -105,6 +109,8 @@ def _result(folder: str, index: int) -> Any:
     if not storage.is_file(url):
         raise DataError(f"The Beam runner ended without running task {index}. The same command resumes.")
     outcome: _Outcome = results.loads(storage.read(url))
+    if outcome.is_storage_error:
+        raise StorageError(outcome.error)
     if outcome.error is not None:
         raise UsageError(outcome.error) if outcome.is_usage_error else DataError(outcome.error)
     return outcome.result
@@ -113,9 +119,10 @@ def _result(folder: str, index: int) -> Any:
 def _watch(folder: str, weights: Sequence[int], progress: Progress, finished: threading.Event) -> None:
     shown = 0
     while not finished.wait(_POLL_SECONDS):
-        now = sum(weights[int(name)] for name in storage.names(folder) if name.isdigit())
-        progress.advance(now - shown)
-        shown = now
+        with failures.tolerated(retry=False):
+            now = sum(weights[int(name)] for name in storage.names(folder) if name.isdigit())
+            progress.advance(now - shown)
+            shown = now
 
 
 def runner_name(beam_options: Sequence[str]) -> str:

@@ -20,6 +20,7 @@ from shardwright.execution.session import Progress, Stopped, listener
 from shardwright.execution.stage import Work
 
 _STAGES: dict[str, "Stage"] = {}  # Beam copies what its elements hold, so they hold only a key to this.
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 
 
 class Stage:
@@ -136,7 +137,7 @@ class Stage:
         except Died as death:
             if index > self._last:
                 raise Stopped from None
-            raise _death_error(death.status, self._tasks[index]) from None
+            raise _death_error(death, self._tasks[index]) from None
         except Stopped:
             worker.kill()
             raise
@@ -165,9 +166,15 @@ def _drain(slot: int, keys: Sequence[str]) -> None:
             stage.drain(slot)
 
 
-def _death_error(status: int, task: Any) -> DataError:
-    """A task tells what it reads by a method `where`, or by its `url`."""
-    where = task.where() if hasattr(task, "where") else getattr(task, "url", "")
+def _death_error(death: Died, task: Any) -> DataError:
+    """A task tells what it reads by a method `where`, or by its `url`. That may open a file, which must be sound."""
+    status = death.status
+    if status is None:
+        return DataError(f"{death.file} is damaged: the library that reads it went into an endless loop.")
+    if death.file and -status in _CRASHES:
+        name = signal.Signals(-status).name
+        return DataError(f"{death.file} is most likely damaged: the library that reads it crashed with {name}.")
+    where = death.file or (task.where() if hasattr(task, "where") else getattr(task, "url", ""))
     doing = f" while it worked on {where}" if where else ""
     if status == -signal.SIGKILL:
         return DataError(

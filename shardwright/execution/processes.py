@@ -18,8 +18,8 @@ from typing import Any
 
 from shardwright.cores import available_cores
 from shardwright.errors import is_command_line
-from shardwright.execution import own_process, worker
-from shardwright.execution.worker import Advanced, Failed, Finished, Order
+from shardwright.execution import own_process, watch, worker
+from shardwright.execution.worker import Advanced, Failed, Finished, Order, Reading
 
 # Nothing of the user's script runs in a new interpreter, so it needs no `if __name__ == "__main__"`.
 _START = """
@@ -41,11 +41,16 @@ _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class Died(Exception):
-    """A worker's process ended in the middle of a task. `status` is its exit status, or minus its signal."""
+    """A worker's process ended in the middle of a task.
 
-    def __init__(self, status: int) -> None:
-        super().__init__(status)
-        self.status = status
+    Attributes:
+        status: Its exit status, or minus its signal. None if it was stuck, and was ended for that.
+        file: What a C library was reading, if it was.
+    """
+
+    def __init__(self, status: int | None, file: str) -> None:
+        super().__init__(status, file)
+        self.status, self.file = status, file
 
 
 class Unsendable(Exception):
@@ -67,20 +72,38 @@ class Worker:
         for descriptor in theirs:
             os.close(descriptor)
 
-    def run(self, work: bytes, task: bytes, on_progress: Callable[[int], None]) -> Any:
+    def run(
+        self, work: bytes, task: bytes, on_progress: Callable[[int], None], meanwhile: Callable[[], None] = lambda: None
+    ) -> Any:
         """The result of a pickled function on a packed task. It raises what the function raised."""
+        file = ""
         try:
             self._orders.send(Order(task, None if work is self._work else work))
-            while isinstance(reply := self._replies.recv(), Advanced):
-                on_progress(reply.records)
+            meanwhile()
+            while isinstance(reply := self._next_reply(file), Advanced | Reading):
+                if isinstance(reply, Reading):
+                    file = reply.file
+                else:
+                    on_progress(reply.records)
         except (EOFError, OSError):
-            raise Died(self.kill()) from None
+            raise Died(self.kill(), file) from None
         self._work = None if isinstance(reply, Failed) and not reply.has_run else work
         if isinstance(reply, Finished):
             return reply.result
         if not reply.has_run:
             raise Unsendable(f"{type(reply.error).__name__}: {reply.error}") from reply.error
         raise reply.error
+
+    def _next_reply(self, file: str) -> Any:
+        looks = watch.Watch(self._pid)
+        while file and not self._replies.poll(watch.LOOK_SECONDS):
+            if looks.is_stuck():
+                self.kill()
+                raise Died(None, file)
+            with self._reaping:
+                if self._status is None:
+                    os.kill(self._pid, watch.KNOCK)
+        return self._replies.recv()
 
     def kill(self) -> int:
         """End the process if it still runs, and give its status. Any thread may call this."""
@@ -128,25 +151,45 @@ def _fork(descriptors: tuple[int, int, int], workers: list[Worker]) -> int:
 
 
 class Pool:
-    """Up to `size` workers, which start when they are first wanted and serve all stages of a job."""
+    """Up to `size` workers, which start when they are first wanted and serve all stages of a job.
+
+    Attributes:
+        is_required: Whether tasks may crash, so that not even a lone one runs in the driver.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.workers: list[Worker] = []
+        self.is_required = False
+        self._reserve: list[Worker] = []
         self._lock = threading.Lock()
         self._is_closed = False
 
-    def start(self, *, fork: bool = False) -> None:
+    def fork(self) -> None:
+        """Start the workers by forking. A lone one would gain no time, so it is held back until `start`."""
+        forked = self.workers if self.size > 1 else self._reserve
+        for _ in range(self.size):
+            forked.append(Worker(forked, self._threads, fork=True))
+
+    def start(self) -> None:
         """Returns at once. The workers load their modules meanwhile."""
         with self._lock:
             while len(self.workers) < self.size and not self._is_closed:
-                self.workers.append(Worker(self.workers, max(1, available_cores() // self.size), fork))
+                self.workers.append(self._reserve.pop() if self._reserve else Worker([], self._threads, fork=False))
+
+    @property
+    def has_processes(self) -> bool:
+        return bool(self.workers or self._reserve)
+
+    @property
+    def _threads(self) -> int:
+        return max(1, available_cores() // self.size)
 
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
-            while self.workers:
-                ended = self.workers.pop()
+            while self.workers or self._reserve:
+                ended = (self.workers or self._reserve).pop()
                 ended.kill()
                 ended.close_pipes()
 

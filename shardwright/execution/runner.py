@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from shardwright import storage
 from shardwright.cores import default_workers
 from shardwright.errors import UsageError, option
-from shardwright.execution import cluster, own_process, processes
+from shardwright.execution import cluster, own_process, processes, rehearsal
 from shardwright.execution.embedded import Stage
 from shardwright.execution.processes import Pool
 from shardwright.execution.progress import progress_bar
@@ -57,17 +58,27 @@ class Runner:
         if size > LARGE_BYTES:
             self.expect_much_work()
 
+    def guard(self, trial: Callable[[], bool] | None) -> None:
+        """Tasks may crash, so from now on they run in processes, unless `trial` of them proves harmless."""
+        if not self.may_start:
+            return
+        if trial is None or self.pool.has_processes or not rehearsal.is_harmless(trial, self._load_beam_now):
+            self.pool.is_required = True
+            self.pool.start()
+
+    @storage.watched()
     def scan(self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-        """`map` for a survey, whose progress is in tasks. A lone task runs right here."""
+        """`map` for a survey, whose progress is in tasks. A lone task runs on this machine."""
         self.progress.start(label, len(tasks), "tasks")
-        if len(tasks) <= 1:
+        if len(tasks) <= 1 and not self.pool.is_required:
             return [function(task) for task in tasks]
-        if not self.is_embedded:
+        if len(tasks) > 1 and not self.is_embedded:
             return self._on_cluster(function, tasks, [1] * len(tasks))
         stage = Stage(Work(function), tasks, self.pool, self.progress, counts_tasks=True, isolated=False)
         with self._starting_if_long():
             return stage.on_threads(self._load_beam)
 
+    @storage.watched()
     def map(
         self,
         label: str,
@@ -105,6 +116,7 @@ class Runner:
         """A launch may take minutes. But DaskRunner would run the first stage again for each later task."""
         return not self.is_embedded and self.dask is None and "dask" not in cluster.runner_name(self.beam_options)
 
+    @storage.watched()
     def map_with_sequel(
         self, label: str, function: Callable[[Task], Any], tasks: Sequence[Task], records: Sequence[int], sequel: Sequel
     ) -> list[Any]:
@@ -134,7 +146,11 @@ class Runner:
 
     def _load_beam(self) -> None:
         """Only while processes do the work: threads would wait for the GIL, and may be importing the same modules."""
-        if self.will_write and self.pool.workers:
+        if self.pool.workers:
+            self._load_beam_now()
+
+    def _load_beam_now(self) -> None:
+        if self.will_write:
             _import_beam()
 
 
@@ -160,9 +176,9 @@ def running(
     runner = Runner(dask, beam_options, pool=Pool(workers or default_workers()), may_start=not in_process)
     own_process.spare_arrow_pandas()
     try:
-        if runner.may_start and runner.is_embedded and runner.pool.size > 1 and processes.can_fork():
-            runner.pool.start(fork=True)  # Before the progress bar starts its thread, and before any lock is taken.
-        with progress_bar(quiet) as runner.progress:
+        if runner.may_start and runner.is_embedded and processes.can_fork():
+            runner.pool.fork()  # Before the progress bar starts its thread, and before any lock is taken.
+        with progress_bar(quiet) as runner.progress, storage.watched():
             yield runner
     finally:
         runner.pool.close()

@@ -16,7 +16,7 @@ class Work:
     command_line: bool = field(default_factory=is_command_line)
 
     def __call__(self, *arguments: Any) -> Any:
-        with addressing(self.command_line), storage.explained():
+        with addressing(self.command_line), storage.watched(), storage.explained():
             return self.function(*arguments)
 
 

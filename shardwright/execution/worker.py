@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from shardwright.errors import Error
-from shardwright.execution import sending
+from shardwright.execution import sending, watch
 from shardwright.execution.session import listener
 
 
@@ -27,6 +27,13 @@ class Order:
 @dataclass(frozen=True)
 class Advanced:
     records: int
+
+
+@dataclass(frozen=True)
+class Reading:
+    """See `watch.reading`."""
+
+    file: str
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,7 @@ def _die_with_driver(lifeline_fd: int) -> None:
 
 def _serve(orders: Connection, replies: Connection) -> NoReturn:
     listener.set(lambda records: replies.send(Advanced(records)))
+    watch.answer_to(lambda file: replies.send(Reading(file)))
     work: Any = None
     while True:
         order: Order = orders.recv()

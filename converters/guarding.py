@@ -1,0 +1,51 @@
+"""For a source whose C library a damaged file can crash, or send round in circles: keep that out of the driver.
+
+Such a source calls `guard` before it opens a file, and from then on opens files only in tasks, for which `apart` is a
+short way. It wraps each use of its library in `watch.reading`, so that the error names the file.
+"""
+
+import operator
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from shardwright import storage
+from shardwright.converters.source import Context, Rows, Source
+
+Result = TypeVar("Result")
+_SMALL_BYTES, _FEW_FILES = 64_000_000, 200
+
+
+def guard(source: Source, urls: Sequence[str], context: Context) -> None:
+    """Have the job's tasks run in processes, unless the source is small and proves harmless."""
+    if context.guard is None:
+        return
+    if len(urls) > _FEW_FILES or any(map(storage.is_remote, urls)) or sum(map(storage.size, urls)) > _SMALL_BYTES:
+        context.guard(None)
+        return
+    with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
+        context.guard(partial(_read_if_small, source, replace(_sendable(context), scratch=scratch)))
+
+
+def apart(function: Callable[[Context], Result], context: Context) -> Result:
+    """`function(context)` as a lone task, which never goes to a cluster, so that its result need only pickle."""
+    return context.map("Reading the layout", operator.call, [partial(function, _sendable(context))])[0]
+
+
+def _read_if_small(source: Source, context: Context) -> bool:
+    survey = source.survey(context)
+    if survey.size > _SMALL_BYTES:
+        return False
+    for _ in survey.part(Rows.span(0, survey.count)).blocks():
+        pass
+    return True
+
+
+def _sendable(context: Context) -> Context:
+    return replace(context, map=_in_turn, guard=None, stepping=None)
+
+
+def _in_turn(label: str, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+    return [function(task) for task in tasks]
