@@ -31,7 +31,7 @@ def _file(path: str) -> bytes:
         if not storage.is_file(url):
             raise DataError(f"there is no file {path[:200]!r}")
         return storage.read(url)
-    except (PermissionError, ValueError) as error:
+    except ValueError as error:
         raise DataError(f"cannot read {path[:200]!r} ({error})") from error
 
 

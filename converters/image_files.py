@@ -18,13 +18,13 @@ from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject
 from shardwright.converters.image_labels import LabelIds
 from shardwright.converters.imaging import UNREADABLE, as_row
 from shardwright.converters.source import Context, Rows, digest, scan_spans
-from shardwright.errors import DataError, size_text, spelled
+from shardwright.errors import DataError, StorageError, size_text, spelled
 from shardwright.format.dtypes import Array
 from shardwright.images.header import read_header
 from shardwright.images.large import LargeTiff
 
 KEY = "key"
-_FILE_ERRORS = (FileNotFoundError, PermissionError, IsADirectoryError, DataError)
+_FILE_ERRORS = (FileNotFoundError, IsADirectoryError, DataError)
 _RECORDS_A_BLOCK = 4096
 _FILE_BYTES_A_BLOCK = BLOCK_BYTES // 4  # Small files may grow much when they are stored as pixels.
 _SEPARATOR = "\0"
@@ -86,6 +86,7 @@ def _header_row(url: str, size: int, is_tiled: bool) -> tuple[int, ...]:
                 raise DataError(f"the file is over the limit of {size_text(limits.RECORD_BYTES)}")
             return as_row(read_header(file), size)
         except DataError as error:
+            storage.raise_if_disk_failed(error, storage.shown(url))
             file.seek(0)
             tiff = LargeTiff.of(file, size)
             if tiff is None:
@@ -109,6 +110,7 @@ def _headers(task: PackedListing, is_tiled: bool) -> _HeadersResult:
             stamps.append((name, size, token))
             rows[index] = _header_row(url, size, is_tiled)
         except _FILE_ERRORS as error:
+            storage.raise_if_disk_failed(error, storage.shown(url))
             causes[index] = _cause(error)
     return _HeadersResult(np.array(rows, np.int32), causes, digest(stamps))
 
@@ -194,6 +196,8 @@ class FilePart:
                     raise DataError(self.causes[row])
                 loaded[row] = [self._read(name, row) for name in wanted]
                 size += sum(map(len, loaded[row]))
+            except StorageError:
+                raise
             except _FILE_ERRORS as error:
                 rejects.append(Reject(position, _cause(error)))
             if size >= _FILE_BYTES_A_BLOCK or len(loaded) >= _RECORDS_A_BLOCK:

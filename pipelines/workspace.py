@@ -3,7 +3,7 @@
 A dataset is whatever its manifest names, so a commit has one moment at which it happens:
 
 1. Write the journal, which lists the files to move and those that become obsolete.
-2. Move the new files beside the old ones. No manifest names them yet.
+2. Move the new files beside the old ones. No manifest names them yet. A store copies them, many at once.
 3. Replace the manifest. This is that moment.
 4. Delete the obsolete files, the job's folder, and last the journal.
 
@@ -16,7 +16,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 
@@ -27,6 +27,8 @@ from shardwright.format.manifest import Manifest
 from shardwright.storage.lock import locked
 
 _OURS = re.compile(r"(job|scratch|stream)-[0-9a-f]{24,32}|steps|commit\.json\.\w+\.partial")
+_STAGED_NAME = re.compile(r"\w[\w.-]*")
+_FINGERPRINT = re.compile(r"[0-9a-f]{64}")
 
 
 def _fingerprint(data: bytes) -> str:
@@ -60,15 +62,28 @@ class Journal:
     def load(cls, url: str) -> "Journal":
         try:
             entries = json.loads(storage.read(url))
-            job = Request(**entries["job"]) if entries["job"] else None
-            journal = cls(
-                job, entries["folder"], entries["manifest"], dict(entries["moves"]), list(entries["obsolete"])
-            )
-            if _OURS.fullmatch(journal.folder):
+            job = None if entries["job"] is None else Request(**entries["job"])
+            journal = cls(job, entries["folder"], entries["manifest"], entries["moves"], entries["obsolete"])
+            if journal._is_sound():
                 return journal
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             pass
-        raise DataError(f"{storage.shown(url)} is damaged, or is not shardwright's. Move it away.")
+        raise DataError(
+            f"{storage.shown(url)} is damaged, or is not shardwright's. Move it away.\n"
+            "It was the note of a job that ended during its commit. The dataset, if there is one, is whole, but may "
+            "already have that job's records: look before you append them again."
+        )
+
+    def _is_sound(self) -> bool:
+        if not isinstance(self.moves, dict) or not isinstance(self.obsolete, list):
+            return False
+        texts = [*self.moves.values(), *self.obsolete, *(vars(self.job).values() if self.job else ())]
+        return (
+            all(isinstance(text, str) for text in texts)
+            and all(_STAGED_NAME.fullmatch(name) for name in self.moves.values())
+            and _OURS.fullmatch(self.folder) is not None
+            and _FINGERPRINT.fullmatch(self.manifest) is not None
+        )
 
 
 class Workspace:
@@ -93,8 +108,20 @@ class Workspace:
         return storage.join(self._work, name)
 
     def _manifest_now(self) -> str | None:
-        url = storage.join(self.root, manifests.NAME)
-        return _fingerprint(storage.read(url)) if storage.is_file(url) else None
+        try:
+            return _fingerprint(storage.read(storage.join(self.root, manifests.NAME)))
+        except FileNotFoundError:
+            return None
+
+    def _present(self) -> set[str]:
+        """The names in the dataset's folders."""
+        present = set(storage.names(self.root))
+        for folder in present & {"index", "rejects"}:
+            present.update(f"{folder}/{name}" for name in storage.names(storage.join(self.root, folder)))
+        return present
+
+    def _urls(self, names: Iterable[str]) -> list[str]:
+        return [storage.join(self.root, name) for name in names]
 
     def _recover(self) -> Journal | None:
         if not storage.is_file(self._journal):
@@ -105,24 +132,27 @@ class Workspace:
         if journal.manifest == self._manifest_seen:
             self._delete(set(journal.obsolete) - named)
             return journal
-        for name, staged in journal.moves.items():
-            url = storage.join(self.root, name)
-            if name not in named and manifests.is_own_name(name) and storage.is_file(url):
-                storage.move(url, storage.join(self.folder(journal.folder), os.path.basename(staged)))
+        moved = sorted(filter(manifests.is_own_name, (self._present() & journal.moves.keys()) - named))
+        staged = [storage.join(self.folder(journal.folder), journal.moves[name]) for name in moved]
+        storage.place(list(zip(self._urls(moved), staged, strict=True)), self._confirm_lock)
+        if storage.is_remote(self.root):
+            self._confirm_lock()
+            storage.delete_all(self._urls(moved))
         storage.delete(self._journal)
         return None
 
     def _delete(self, names: set[str]) -> None:
-        has_dali_indexes = bool(names) and storage.is_folder(storage.join(self.root, "dali"))
-        for name in filter(manifests.is_own_name, names):
-            storage.delete(storage.join(self.root, name))
-            if has_dali_indexes and name.startswith("index/"):
-                storage.delete(storage.join(self.root, f"dali/{os.path.basename(name)}"))
+        own = sorted(filter(manifests.is_own_name, names))
+        if own and storage.is_folder(storage.join(self.root, "dali")):
+            own += [f"dali/{os.path.basename(name)}" for name in own if name.startswith("index/")]
+        storage.delete_all(self._urls(own))
         storage.delete_if_empty(storage.join(self.root, "rejects"))
 
     def sweep(self, keep: str = "", kinds: tuple[str, ...] = ("job", "scratch", "commit")) -> list[str]:
         """Delete what earlier jobs left, except the folder `keep`, and tell what that was."""
-        spared = (keep, os.path.basename(self.scratch))
+        return self._clear(kinds, spared=(keep, os.path.basename(self.scratch)))
+
+    def _clear(self, kinds: tuple[str, ...], spared: tuple[str, ...]) -> list[str]:
         found = [n for n in storage.names(self._work) if _OURS.fullmatch(n) and n.startswith(kinds) and n not in spared]
         for name in found:
             if name.endswith(".partial"):
@@ -148,28 +178,37 @@ class Workspace:
         """Make `manifest` the dataset. `moves` maps each new file to its name in the work folder `folder`."""
         self._require_unchanged()
         self._require_free(moves)
-        staged = storage.join(self.folder(folder), manifests.NAME)
         text = manifest.dumps()
-        storage.write(staged, text)
         obsolete = (old.files(own=True) if old else set()) - manifest.files()
         journal = Journal(job, folder, _fingerprint(text), dict(moves), sorted(obsolete))
         storage.write(self._journal, json.dumps(asdict(journal)).encode())
         storage.sync_folder(self._work)
-        for name, source in moves.items():
-            storage.move(storage.join(self.folder(folder), source), storage.join(self.root, name))
+        staged = [storage.join(self.folder(folder), source) for source in moves.values()]
+        storage.place(list(zip(staged, self._urls(moves), strict=True)), self._confirm_lock)
         for sub in ("index", "rejects", "."):
             storage.sync_folder(storage.join(self.root, sub))
-        self._confirm_lock()
-        storage.move(staged, storage.join(self.root, manifests.NAME))
-        storage.sync_folder(self.root)
+        self._replace_manifest(folder, text)
         self._delete(obsolete)
         self.finish(folder)
+
+    def _replace_manifest(self, folder: str, text: bytes) -> None:
+        url = storage.join(self.root, manifests.NAME)
+        if storage.is_remote(url):
+            self._confirm_lock()
+            with storage.writer(url, before_retry=self._confirm_lock) as file:
+                file.write(text)
+            return
+        staged = storage.join(self.folder(folder), manifests.NAME)  # So a kill leaves no partial file in the dataset.
+        storage.write(staged, text)
+        self._confirm_lock()
+        storage.move(staged, url)
+        storage.sync_folder(self.root)
 
     def put_back(self, names: Sequence[str]) -> None:
         """Replace files that the manifest names by those of the same base names in `scratch`."""
         self._require_unchanged()
-        for name in names:
-            storage.move(storage.join(self.scratch, os.path.basename(name)), storage.join(self.root, name))
+        staged = [storage.join(self.scratch, os.path.basename(name)) for name in names]
+        storage.place(list(zip(staged, self._urls(names), strict=True)), self._confirm_lock)
         for sub in ("index", "."):
             storage.sync_folder(storage.join(self.root, sub))
 
@@ -179,10 +218,7 @@ class Workspace:
             raise DataError(f"{storage.shown(self.root)} was changed by another job meanwhile. Run this one again.")
 
     def _require_free(self, moves: Mapping[str, str]) -> None:
-        present = set(storage.names(self.root))
-        for folder in ("index", "rejects"):
-            present.update(f"{folder}/{name}" for name in storage.names(storage.join(self.root, folder)))
-        if taken := sorted(present & moves.keys()):
+        if taken := sorted(self._present() & moves.keys()):
             raise UsageError(
                 f"{storage.shown(self.root)} has files that no manifest lists, under names that are needed: "
                 f"{listing(taken)}. Move them away and run the same command again."
@@ -190,11 +226,20 @@ class Workspace:
 
     def finish(self, folder: str) -> None:
         """Forget a committed job. The journal goes last, as it is what tells a rerun that all is done."""
-        storage.delete_tree(self.scratch)
-        storage.delete_tree(self.folder(folder))
-        storage.delete_tree(self.durable)
-        self.sweep()  # Not the folders of streams: they write without the lock, so they may be alive.
-        storage.delete(self._journal)
+        # Not the folders of other streams: they write without the lock, so they may be alive.
+        self._clear(("job", "scratch", "commit", "steps", folder), spared=())
+        with storage.tolerated():  # The job has succeeded, and to report a failure would invite a second append.
+            storage.delete(self._journal)
+
+    def tidy(self) -> None:
+        """What is left if this fails goes with the next job."""
+        with storage.tolerated():
+            for name in filter(_OURS.fullmatch, storage.names(self._work)):
+                if self.folder(name) == self.scratch:
+                    storage.delete_tree(self.scratch)
+                elif name.startswith("job"):
+                    self.resume(name)  # Workers that were stopped could not clean up.
+                storage.delete_if_empty(self.folder(name))
 
 
 @contextmanager
@@ -210,11 +255,7 @@ def workspace(root: str, patience: float = 0) -> Iterator[Workspace]:
             try:
                 yield space
             finally:
-                storage.delete_tree(space.scratch)
-                for name in filter(_OURS.fullmatch, storage.names(work)):
-                    if name.startswith("job"):
-                        space.resume(name)  # Workers that were stopped could not clean up.
-                    storage.delete_if_empty(space.folder(name))
+                space.tidy()
     finally:
         storage.delete_if_empty(work)
         if is_new:

@@ -22,7 +22,7 @@ import fsspec
 import pytest
 
 from helpers import free_port, is_listening, wait_until
-from shardwright.storage import remote
+from shardwright.storage import remote, requests
 
 GCS = """
 import sys, time
@@ -204,7 +204,7 @@ def proxy(emulators, monkeypatch):
     monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoints["s3"], "config_kwargs": once})
     for protocol in ("gs", "gcs"):
         monkeypatch.setitem(fsspec.config.conf, protocol, {"token": "anon", "endpoint_url": endpoints["gs"]})
-    monkeypatch.setattr(remote, "_PAUSES", (0.001,) * 5)
+    monkeypatch.setattr(requests, "_PAUSES", (0.001,) * 5)
     hasty = types.SimpleNamespace(**{**vars(asyncio), "sleep": lambda seconds: asyncio.sleep(0)})
     monkeypatch.setattr("gcsfs.retry.asyncio", hasty)
     monkeypatch.setattr("s3fs.core.asyncio", hasty)

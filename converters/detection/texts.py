@@ -20,7 +20,7 @@ def read_bytes(url: str) -> bytes:
         if size > _MOST_BYTES:
             raise DataError(f"the file is over the limit of {size_text(_MOST_BYTES)}")
         return storage.read(url)
-    except (FileNotFoundError, PermissionError) as error:
+    except FileNotFoundError as error:
         raise DataError(error.strerror or "the file cannot be read") from error
 
 

@@ -95,6 +95,7 @@ def _record(one: Block, rules: Rules, arrays: Sequence[str], stack: ExitStack, c
             try:
                 canvases[name] = _opened(os.fsdecode(urls.values[0].as_py()), name, rules, stack, notes, check)
             except DataError as error:
+                storage.raise_if_disk_failed(error, os.fsdecode(urls.values[0].as_py()))
                 raise DataError(f"feature {name!r}: {error}") from error
             changes.update(f"{name}: {note}" for note in notes)
     rest = {name: feature for name, feature in rules.schema.items() if name not in canvases}

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from shardwright import storage
 
 SUFFIXES = (".jpg", ".png", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".JPG", ".PNG", ".JPEG")
-UNREADABLE = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError, ValueError)
+UNREADABLE = (FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError)
 _MOST_FOLDERS = 50
 
 
 def read(folder: str, path: str) -> bytes:
-    """Raises one of UNREADABLE."""
+    """Raises one of UNREADABLE where the path is at fault."""
     if storage.is_remote(path) and not path.startswith(("s3://", "gs://")):
         raise ValueError("only files, s3:// and gs:// are read; download it first")
     url = storage.join(folder, path)
@@ -54,9 +54,11 @@ def folder_with(folder: str, paths: Sequence[str]) -> str | None:
     children = _subfolders(folder)
     grandchildren = [inner for child in children for inner in _subfolders(child)][:_MOST_FOLDERS]
     parent = os.path.dirname(folder)
-    return next(
-        (near for near in (*children, *grandchildren, parent, *_subfolders(parent)) if has_any(near, paths)), None
-    )
+    for near in (*children, *grandchildren, parent, *_subfolders(parent)):
+        with storage.tolerated():  # It may be somebody else's.
+            if has_any(near, paths):
+                return near
+    return None
 
 
 def _subfolders(folder: str) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardwright.blocks.columns import Block, Column, offsets_of
 from shardwright.describe.summary import number
-from shardwright.errors import DataError, counted
+from shardwright.errors import DataError, StorageError, counted
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
@@ -89,6 +89,8 @@ def _sample(root: str, shards: Sequence[Shard], features: Mapping[str, Feature])
     for shard, start, stop in _runs(shards):
         try:
             yield from read_blocks(root, shard, features, start, stop)
+        except StorageError:
+            raise
         except (DataError, OSError):
             continue
 

@@ -13,7 +13,7 @@ from shardwright.describe import charts, summary
 from shardwright.describe.details import Details, length_axis
 from shardwright.describe.marks import has_marks, marks
 from shardwright.describe.pictures import Thumbnail, is_drawn, thumbnails
-from shardwright.errors import DataError, counted, listing
+from shardwright.errors import DataError, StorageError, counted, listing
 from shardwright.format.feature import Feature
 from shardwright.format.hashing import mix
 from shardwright.format.manifest import Manifest
@@ -133,6 +133,8 @@ def _sample(splits: Sequence[Split]) -> Iterator[Record]:
         which = int(np.searchsorted(ends, position, side="right"))
         try:
             record = splits[which][position - ends[which]]  # Counted from that split's end.
+        except StorageError:
+            raise
         except DataError:
             continue
         yield record

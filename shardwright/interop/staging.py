@@ -88,12 +88,10 @@ def _inside(output: str, our_file: re.Pattern[str]) -> Iterator[str]:
         found = [name for name in storage.names(output) if name != WORK]
         moved = list(filter(our_file.fullmatch, found)) if storage.is_file(marker) else []
         _require_empty(output, [name for name in found if name not in moved])
-        for name in moved:
-            storage.delete(storage.join(output, name))
+        storage.delete_all([storage.join(output, name) for name in moved])
         yield files
         storage.write(marker, b"")
-        for name in storage.names(files):
-            storage.move(storage.join(files, name), storage.join(output, name))
+        storage.place([(storage.join(files, name), storage.join(output, name)) for name in storage.names(files)])
         storage.sync_folder(output)
         for name in storage.names(work):
             if name.startswith(_MOVING):  # Also one that a killed export had begun to write.

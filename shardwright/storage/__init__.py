@@ -1,8 +1,9 @@
 """Files on disks and in object stores, by path or URL."""
 
-from shardwright.storage.failures import raise_if_disk_failed, watched
+from shardwright.storage.failures import raise_if_disk_failed, tolerated, watched
 from shardwright.storage.files import (
     delete,
+    delete_all,
     delete_if_empty,
     delete_tree,
     explained,
@@ -14,6 +15,7 @@ from shardwright.storage.files import (
     locate,
     move,
     names,
+    place,
     read,
     read_ahead,
     read_into,
@@ -29,6 +31,7 @@ from shardwright.storage.files import (
 
 __all__ = [
     "delete",
+    "delete_all",
     "delete_if_empty",
     "delete_tree",
     "explained",
@@ -40,6 +43,7 @@ __all__ = [
     "locate",
     "move",
     "names",
+    "place",
     "raise_if_disk_failed",
     "read",
     "read_ahead",
@@ -49,6 +53,7 @@ __all__ = [
     "size",
     "stamp",
     "sync_folder",
+    "tolerated",
     "walk",
     "watched",
     "write",

@@ -16,9 +16,11 @@ from typing import TypeVar
 from shardwright.errors import StorageError
 
 _Failure = TypeVar("_Failure", bound=StorageError)
-# What the operating system says about a path, rather than about itself.
-ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG})
-_NO_FAILURES = ABSENT | {None, errno.EISDIR, errno.EEXIST, errno.EINVAL, errno.EOVERFLOW}
+# With these the system tells of a path, or of an offset that a damaged file gave, and not of itself.
+_NO_FAILURES = frozenset(
+    {None, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP, errno.ENAMETOOLONG}
+    | {errno.EINVAL, errno.EOVERFLOW}
+)
 
 
 class Denied(StorageError, PermissionError):
@@ -95,11 +97,16 @@ def tolerated(*, retry: bool = True) -> Iterator[None]:
         yield
 
 
-def of_disk(error: BaseException, path: str) -> StorageError | None:
-    """Notes and gives the failure that an exception stands for. None if it is about the path or the file's content."""
+def is_of_disk(error: BaseException) -> bool:
+    """Whether an exception is the system's failure, rather than its word on a path or a library's on some content."""
+    return isinstance(error, OSError) and error.errno not in _NO_FAILURES
+
+
+def note_of_disk(error: BaseException, path: str) -> StorageError | None:
+    """Note and give the failure that an exception stands for, if it does."""
     if isinstance(error, StorageError):
         return noted(error)
-    if not isinstance(error, OSError) or error.errno in _NO_FAILURES:
+    if not isinstance(error, OSError) or not is_of_disk(error):
         return None
     kind = Denied if isinstance(error, PermissionError) else StorageError
     return noted(kind(f"{path}: {error.strerror}."))
@@ -109,6 +116,6 @@ def raise_if_disk_failed(error: BaseException, path: str) -> None:
     """For handlers of a library that reads from a disk by itself. The causes of `error` count too."""
     cause: BaseException | None = error
     while cause is not None:
-        if failure := of_disk(cause, path):
+        if failure := note_of_disk(cause, path):
             raise failure
         cause = cause.__cause__

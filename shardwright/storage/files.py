@@ -1,18 +1,23 @@
-"""Files by URL. A plain path is served by the operating system, anything else by fsspec."""
+"""Files by URL. A plain path is served by the operating system, anything else by fsspec.
+
+A file that is not there is a FileNotFoundError, or a plain no. A failure is never that: a store's is a StorageError, a
+disk's stays an OSError until `explained` meets it, and both are noted for the job (see `failures`).
+"""
 
 import errno
 import glob as local_glob
 import itertools
 import os
 import shutil
+import stat
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from shardwright.errors import DataError
-from shardwright.storage import remote
+from shardwright.errors import DataError, StorageError
+from shardwright.storage import failures, remote
 from shardwright.storage.walking import DiskWalk, Skipped
 
 
@@ -42,16 +47,27 @@ def join(root: str, name: str) -> str:
     return os.path.normpath(os.path.join(root, name))
 
 
+def _mode(path: str) -> int:
+    """0 where there is nothing. `os.path.isfile` would say so also of a failing disk."""
+    try:
+        return os.stat(path).st_mode
+    except ValueError:  # No path has such characters.
+        return 0
+    except OSError as error:
+        failures.raise_if_disk_failed(error, shown(path))
+        return 0
+
+
 def is_file(url: str) -> bool:
     if is_remote(url):
-        return bool(remote.call(url, "isfile"))
-    return os.path.isfile(url)
+        return remote.is_file(url)
+    return stat.S_ISREG(_mode(url))
 
 
 def is_folder(url: str) -> bool:
     if is_remote(url):
-        return bool(remote.call(url, "isdir"))
-    return os.path.isdir(url)
+        return remote.is_folder(url)
+    return stat.S_ISDIR(_mode(url))
 
 
 def size(url: str) -> int:
@@ -61,8 +77,12 @@ def size(url: str) -> int:
 def stamp(url: str) -> tuple[int, str]:
     """A file's size, and a token that changes when it is written again."""
     if is_remote(url):
-        return remote.stamp(remote.call(url, "info"))
-    status = os.stat(url)
+        return remote.stamp(remote.info(url))
+    try:
+        status = os.stat(url)
+    except OSError as error:
+        failures.note_of_disk(error, shown(url))
+        raise
     return status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
@@ -71,7 +91,15 @@ def read(url: str, start: int = 0, stop: int | None = None) -> bytes:
     if is_remote(url):
         if stop is not None and stop <= start:
             return b""
-        return bytes(remote.call(url, "cat_file", start=start or None, end=stop))
+        return remote.read(url, start, stop)
+    try:
+        return _read_disk(url, start, stop)
+    except OSError as error:
+        failures.note_of_disk(error, shown(url))
+        raise
+
+
+def _read_disk(url: str, start: int, stop: int | None) -> bytes:
     if stop is None:
         with open(url, "rb", buffering=0) as file:
             if start:
@@ -108,21 +136,26 @@ def read_ahead(url: str, start: int, stop: int) -> None:
 
 def reader(url: str, known_size: int | None = None) -> BinaryIO:
     """An open, seekable file. `known_size` spares a store one request."""
-    if not is_remote(url):
+    if is_remote(url):
+        return remote.reader(url, size(url) if known_size is None else known_size)
+    try:
         return open(url, "rb")
-    if known_size is None:
-        known_size = size(url)
-    return remote.reader(url, known_size)
+    except OSError as error:
+        failures.note_of_disk(error, shown(url))
+        raise
 
 
 @contextmanager
-def writer(url: str, *, sync: bool = True) -> Iterator[BinaryIO]:
-    """A file that appears at `url` whole, when the block ends without an error, or not at all."""
+def writer(url: str, *, sync: bool = True, before_retry: Callable[[], None] = lambda: None) -> Iterator[BinaryIO]:
+    """A file that appears at `url` whole, when the block ends without an error, or not at all.
+
+    `before_retry` may raise, so that an upload that has failed is not tried again.
+    """
     if is_remote(url):
         with tempfile.NamedTemporaryFile() as staged:
             with open(staged.name, "wb") as file:
                 yield file
-            remote.upload(staged.name, url)
+            remote.upload(staged.name, url, before_retry)
         return
     os.makedirs(os.path.dirname(url), exist_ok=True)
     partial = f"{url}.{uuid.uuid4().hex[:12]}.partial"
@@ -132,6 +165,7 @@ def writer(url: str, *, sync: bool = True) -> Iterator[BinaryIO]:
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
+        failures.raise_if_failed()
         os.replace(partial, url)
     finally:
         with suppress(FileNotFoundError):
@@ -145,11 +179,25 @@ def write(url: str, data: bytes, *, sync: bool = True) -> None:
 
 def move(source: str, target: str) -> None:
     if is_remote(source):
-        remote.call(source, "cp_file", target)
+        remote.copy(source, target)
         delete(source)
     else:
+        failures.raise_if_failed()
         os.makedirs(os.path.dirname(target), exist_ok=True)
         os.replace(source, target)
+
+
+def place(targets: Sequence[tuple[str, str]], confirm: Callable[[], None] = lambda: None) -> None:
+    """Bring the first file of each pair to the second URL.
+
+    A disk renames. A store can only copy, which is done in parallel, and there the originals are left to the caller.
+    As that may take long, `confirm` is called now and then, and before each retry. It raises to stop the copies.
+    """
+    if not targets or not is_remote(targets[0][0]):
+        for source, target in targets:
+            move(source, target)
+        return
+    remote.copy_all(targets, confirm)
 
 
 def sync_folder(url: str) -> None:
@@ -164,19 +212,30 @@ def sync_folder(url: str) -> None:
 
 def delete(url: str) -> None:
     """A file that is not there is no error."""
-    with suppress(FileNotFoundError):
-        if is_remote(url):
-            remote.call(url, "rm_file")
-        else:
+    if is_remote(url):
+        remote.delete(url)
+    else:
+        with suppress(FileNotFoundError):
             os.remove(url)
 
 
-def delete_tree(url: str) -> None:
-    if is_remote(url):
-        for name in walk(url):
-            delete(join(url, name))
+def delete_all(urls: Sequence[str]) -> None:
+    """Files of one disk or one bucket, in no order."""
+    if urls and is_remote(urls[0]):
+        remote.delete_all(urls)
     else:
+        for url in urls:
+            delete(url)
+
+
+def delete_tree(url: str) -> None:
+    if not is_remote(url):
         shutil.rmtree(url, ignore_errors=True)
+    elif failures.has_failed():  # A job that is ending with that failure still tries to tidy up.
+        with failures.tolerated():
+            delete_tree(url)
+    else:
+        delete_all([join(url, name) for name in walk(url)])
 
 
 def delete_if_empty(url: str) -> None:
@@ -187,9 +246,9 @@ def delete_if_empty(url: str) -> None:
 
 def names(url: str) -> list[str]:
     """The entries of a folder; none if it does not exist."""
+    if is_remote(url):
+        return sorted(entry["name"].rstrip("/").rpartition("/")[2] for entry in remote.entries(url))
     try:
-        if is_remote(url):
-            return sorted(name.rstrip("/").rpartition("/")[2] for name in remote.call(url, "ls", detail=False))
         return sorted(os.listdir(url))
     except (FileNotFoundError, NotADirectoryError):
         return []
@@ -211,7 +270,7 @@ def walk(
 
 def _walk_store(url: str, ignore: Callable[[str], bool]) -> Iterator[str]:
     prefix = (url.partition("://")[2] + "/").lstrip("/")
-    for found in remote.call(url, "find"):
+    for found in remote.find(url):
         name = found.lstrip("/").removeprefix(prefix)
         paths = itertools.accumulate(name.split("/"), "{}/{}".format)
         if not found.endswith("/") and not any(map(ignore, paths)):
@@ -221,8 +280,25 @@ def _walk_store(url: str, ignore: Callable[[str], bool]) -> Iterator[str]:
 def glob(pattern: str) -> list[str]:
     if is_remote(pattern):
         scheme = pattern.partition("://")[0]
-        return [f"{scheme}://{name.lstrip('/')}" for name in remote.call(pattern, "glob")]
+        return [f"{scheme}://{name.lstrip('/')}" for name in remote.glob(pattern)]
+    _require_listable(pattern)
     return local_glob.glob(pattern, recursive=True)
+
+
+def _require_listable(pattern: str) -> None:
+    """The standard library's glob passes over a folder that it cannot list, as if nothing in it matched."""
+    parts = pattern.split("/")
+    for depth, part in enumerate(parts):
+        if not local_glob.has_magic(part):
+            continue
+        above = parts[: depth + 1] if part == "**" else parts[:depth]
+        for folder in local_glob.iglob("/".join([*above, ""]), recursive=True):
+            try:
+                with os.scandir(folder) as entries:
+                    next(entries, None)
+            except OSError as error:
+                if not folder.endswith("/lost+found/"):  # Only root may list this one, at the top of each disk.
+                    failures.raise_if_disk_failed(error, shown(folder))
 
 
 @contextmanager
@@ -230,16 +306,18 @@ def explained() -> Iterator[None]:
     """Turn the operating system's errors into ours, with the file and what to do."""
     try:
         yield
-    except BrokenPipeError:
+    except (BrokenPipeError, StorageError):
         raise
     except OSError as error:
         where = ""
         if isinstance(error.filename, str | bytes):
             where = f"{shown(os.fsdecode(error.filename))}: "
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise DataError(
+            raise StorageError(
                 f"{where}The disk is full ({error.strerror}). An existing dataset is unchanged.\n"
                 "Free some space and run the same command again: it resumes."
             ) from error
         reason = error.strerror or f"{type(error).__name__}: {error}"
+        if failures.is_of_disk(error):
+            raise failures.noted(StorageError(f"{where}{reason}.")) from error
         raise DataError(f"{where}{reason}.") from error

@@ -1,8 +1,9 @@
 """One job at a time on an output: a file lock on a disk, a renewed lease on an object store.
 
 The operating system frees a file lock when its job dies. A store has no such thing, so there the lock is a small
-object that starts with its holder's token. The holder keeps rewriting the rest of it, and another job takes over
-only after it has watched the object stay the same.
+object that holds its owner's token, and is written once. The owner keeps rewriting a second object, the pulse, and
+another job takes over only after it has watched both stay the same. A renewal that arrives late can therefore never
+take the lock back, and a job that still finds its token there has held the lock all along.
 """
 
 import fcntl
@@ -19,6 +20,7 @@ from shardwright.storage import remote
 
 RENEW_SECONDS = 2.0
 _MISSED_RENEWALS = 5
+_STALE_RENEWALS = 2
 _RETRY_SECONDS = 0.5
 
 
@@ -73,52 +75,89 @@ def _file_lock(root: str, path: str) -> Iterator[Callable[[], None]]:
                 storage.delete(path)
 
 
-def _holder(url: str) -> bytes | None:
+def _content(url: str) -> bytes | None:
     try:
         return storage.read(url)
     except FileNotFoundError:
         return None
 
 
-def _clear_dead_lease(root: str, url: str) -> None:
-    """A lease that has not changed for several renewals is a dead job's. No clocks are compared."""
-    before = _holder(url)
-    if before is None:
-        return
-    for _ in range(_MISSED_RENEWALS):
-        time.sleep(RENEW_SECONDS)
-        if _holder(url) not in (before, None):
-            raise _busy(root)
-    storage.delete(url)
+class _Lease:
+    def __init__(self, root: str, url: str) -> None:
+        self._root, self._url, self._pulse = root, url, f"{url}.pulse"
+        self._token = uuid.uuid4().hex.encode()
+        self._renewed_at = time.monotonic()
+        self._renewing = threading.Lock()  # Cloud Storage refuses writes to one object that come close together.
+
+    def take(self) -> None:
+        self._clear_if_dead()
+        self._renewed_at = time.monotonic()
+        with suppress(FileExistsError):
+            remote.put(self._url, self._token, mode="create")
+        if not self._is_held():
+            raise _busy(self._root)
+
+    def _clear_if_dead(self) -> None:
+        """A lease that has not changed for several renewals is a dead job's. No clocks are compared."""
+        holder = _content(self._url)
+        if holder is None:
+            return
+        pulse = _content(self._pulse)
+        for _ in range(_MISSED_RENEWALS):
+            time.sleep(RENEW_SECONDS)
+            now = _content(self._url)
+            if now is None:
+                return
+            if now != holder or _content(self._pulse) not in (pulse, None):
+                raise _busy(self._root)
+        storage.delete(self._url)
+
+    def _is_held(self) -> bool:
+        return _content(self._url) == self._token
+
+    def _renew(self) -> None:
+        with self._renewing:
+            started = time.monotonic()
+            if started - self._renewed_at >= RENEW_SECONDS:
+                remote.put(self._pulse, uuid.uuid4().hex.encode())
+                self._renewed_at = started
+
+    def keep_alive(self, released: threading.Event) -> None:
+        """A renewal that fails is not retried, since the next one is due soon."""
+        while not released.wait(RENEW_SECONDS):
+            with storage.tolerated(retry=False):
+                if not self._is_held():
+                    return
+                self._renew()
+
+    def confirm(self) -> None:
+        """Raise if the lease is lost. One whose renewals have failed is renewed, lest it be lost the next moment."""
+        if time.monotonic() - self._renewed_at > _STALE_RENEWALS * RENEW_SECONDS and self._is_held():
+            self._renew()
+        if not self._is_held():
+            raise DataError(
+                f"Another job has taken over {storage.shown(self._root)}, because this one did not renew its lease in "
+                "time. Run this one again when that has ended."
+            )
+
+    def release(self) -> None:
+        """If this fails, the lease runs out by itself."""
+        with storage.tolerated():
+            if self._is_held():
+                storage.delete(self._pulse)
+                storage.delete(self._url)
 
 
 @contextmanager
 def _lease(root: str, url: str) -> Iterator[Callable[[], None]]:
-    token = uuid.uuid4().hex.encode()
-
-    def confirm() -> None:
-        if not (_holder(url) or b"").startswith(token):
-            raise _busy(root)
-
-    _clear_dead_lease(root, url)
-    with suppress(FileExistsError):
-        remote.call(url, "pipe_file", token, mode="create")
-    confirm()
+    lease = _Lease(root, url)
+    lease.take()
     released = threading.Event()
-
-    def renew() -> None:
-        with suppress(DataError, OSError):
-            while not released.wait(RENEW_SECONDS):
-                confirm()
-                remote.call(url, "pipe_file", token + uuid.uuid4().hex.encode())
-
-    renewer = threading.Thread(target=renew, daemon=True)
+    renewer = threading.Thread(target=lease.keep_alive, args=(released,), daemon=True)
     renewer.start()
     try:
-        yield confirm
+        yield lease.confirm
     finally:
         released.set()
         renewer.join()
-        with suppress(DataError):
-            confirm()
-            storage.delete(url)
+        lease.release()

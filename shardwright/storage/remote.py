@@ -1,19 +1,34 @@
-"""Object stores through fsspec, with retries."""
+"""Object stores through fsspec.
 
+Its `isfile`, `isdir`, `glob` and `rm` hide some failures, and so would turn an outage into a missing file. What is here
+is built from the methods that raise, each sent through `requests.send`.
+"""
+
+import functools
 import io
-import time
-from collections.abc import Callable
+import logging
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from contextvars import copy_context
+from http import HTTPStatus
 from typing import Any, BinaryIO, TypeVar
 
-from shardwright.errors import DataError, UsageError, missing_extra
+from shardwright.errors import UsageError, missing_extra
+from shardwright.storage import failures
+from shardwright.storage.requests import in_parallel, send, status_of
 
 _T = TypeVar("_T")
 _EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")}  # The package, and our extra.
-_PAUSES = (0.2, 0.5, 1.0, 2.0, 4.0)  # Seconds before each new try.
-# These are the store's answer, and another try would get the same.
-_FINAL = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
 _VERSION_KEYS = ("ETag", "generation", "etag", "mtime", "created")  # Each store has its own; the surest come first.
 _BUFFER_BYTES = 1 << 20
+_S3_WHOLE_COPY_BYTES = 150 << 20  # s3fs copies a larger object in parts, so that no request times out.
+_S3_KEYS_A_DELETE = 1000
+_COPIES_A_BATCH = 256
+_WILDCARD = re.compile(r"[*?[]")
+
+# It logs a traceback for each failed request, which Python would print where logging is not set up.
+logging.getLogger("gcsfs").addHandler(logging.NullHandler())
 
 
 def filesystem(url: str) -> Any:
@@ -32,34 +47,172 @@ def filesystem(url: str) -> Any:
         raise UsageError(f"{url}: {error}") from error
 
 
-def _lacks_credentials(error: Exception) -> bool:
-    """The clients are optional, so their exception classes can be known only by name."""
-    return "Credentials" in type(error).__name__
+def _is_s3(url: str) -> bool:
+    return url.startswith(("s3://", "s3a://"))
 
 
-def _retried(url: str, action: Callable[[], _T]) -> _T:
-    pauses = iter(_PAUSES)
-    while True:
+def _bucket_and_key(url: str) -> tuple[str, str]:
+    bucket, _, key = url.partition("://")[2].partition("/")
+    return bucket, key
+
+
+def _about_object(store: Any, url: str, action: Callable[[], _T]) -> _T:
+    """S3 answers 403 for a missing key unless the whole bucket may be listed. Listing that key tells them apart."""
+    try:
+        return action()
+    except PermissionError as error:
+        bucket, key = _bucket_and_key(url)
+        if not _is_s3(url) or not key:
+            raise
         try:
-            return action()
-        except _FINAL as error:
-            raise type(error)(error.errno, error.strerror or type(error).__name__, url) from error
-        except Exception as error:  # Each store's client has exception classes of its own.
-            pause = next(pauses, None)
-            if pause is None or _lacks_credentials(error):
-                raise DataError(f"{url}: the store failed with {type(error).__name__}: {error}") from error
-            time.sleep(pause)
+            listed = store.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)
+        except PermissionError:
+            raise error from error.__cause__
+        if any(entry["Key"] == key for entry in listed.get("Contents", ())):
+            raise
+        raise FileNotFoundError(url) from error
 
 
-def call(url: str, method: str, *arguments: Any, **options: Any) -> Any:
-    """Call a method of the URL's file system, again after a pause where it fails."""
-    action = getattr(filesystem(url), method)
-    return _retried(url, lambda: action(url, *arguments, **options))
-
-
-def upload(path: str, url: str) -> None:
+def info(url: str) -> dict[str, Any]:
     store = filesystem(url)
-    _retried(url, lambda: store.put_file(path, url))
+    return dict(send(url, "look up", lambda: _about_object(store, url, lambda: store.info(url))))
+
+
+def is_file(url: str) -> bool:
+    try:
+        return bool(info(url)["type"] == "file")
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def is_folder(url: str) -> bool:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        found = info(url)
+        if found["type"] == "directory" or found["size"]:  # An empty object may be the marker of a folder.
+            return bool(found["type"] == "directory")
+    if not _is_s3(url):
+        return False
+    store = filesystem(url)
+    return bool(send(url, "list", lambda: store.isdir(url)))  # s3fs's own hides no failure.
+
+
+def read(url: str, start: int, stop: int | None) -> bytes:
+    """As on a disk, there are no bytes past the end, and to ask for them is no error."""
+    store = filesystem(url)
+    first = start if start or _is_s3(url) else None  # Without a range, s3fs would first ask for the size.
+
+    def get() -> bytes:
+        try:
+            return bytes(store.cat_file(url, start=first, end=stop))
+        except Exception as error:
+            if status_of(error) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                return b""
+            raise
+
+    return send(url, "read", lambda: _about_object(store, url, get))
+
+
+def entries(url: str) -> list[dict[str, Any]]:
+    """What fsspec tells of each entry of a folder; none if it does not exist."""
+    store = filesystem(url)
+    try:
+        return list(send(url, "list", lambda: store.ls(url, detail=True)))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def find(url: str, *, folders: bool = False) -> list[str]:
+    """The paths of all that is under a folder. They start with the bucket."""
+    store = filesystem(url)
+    return list(send(url, "list", lambda: store.find(url, withdirs=folders)))
+
+
+def glob(pattern: str) -> list[str]:
+    """The paths that match. They start with the bucket."""
+    if _is_s3(pattern):
+        return _s3_glob(pattern)
+    store = filesystem(pattern)
+    return list(send(pattern, "list", lambda: store.glob(pattern)))
+
+
+def _s3_glob(pattern: str) -> list[str]:
+    """Level by level, as s3fs does. But that passes over a folder whose listing fails."""
+    from fsspec.utils import glob_translate
+
+    scheme, _, path = pattern.partition("://")
+    bucket, *parts = path.split("/")
+    found = [bucket]
+    for depth, part in enumerate(parts, 1):
+        urls = [f"{scheme}://{folder}" for folder in found]
+        if "**" in part:
+            below = in_parallel(functools.partial(find, folders=True), urls)
+            return sorted(filter(re.compile(glob_translate(path)).match, set().union(*below)))
+        is_last = depth == len(parts)
+        if not is_last and not _WILDCARD.search(part):
+            found = [f"{folder}/{part}" for folder in found]
+            continue
+        listed = [entry for listing in in_parallel(entries, urls) for entry in listing]
+        paths = {entry["name"].rstrip("/") for entry in listed if is_last or entry["type"] == "directory"}
+        found = sorted(filter(re.compile(glob_translate("/".join([bucket, *parts[:depth]]))).match, paths))
+    return found if parts else []
+
+
+def upload(path: str, url: str, before_retry: Callable[[], None]) -> None:
+    store = filesystem(url)
+    send(url, "write", lambda: store.put_file(path, url), before_retry)
+
+
+def put(url: str, data: bytes, **options: Any) -> None:
+    store = filesystem(url)
+    send(url, "write", lambda: store.pipe_file(url, data, **options))
+
+
+def copy(source: str, target: str, size: int | None = None, before_retry: Callable[[], None] = lambda: None) -> None:
+    """A known `size` spares S3 one request."""
+    store = filesystem(source)
+    if _is_s3(source) and size is not None and size <= _S3_WHOLE_COPY_BYTES:
+        bucket, key = _bucket_and_key(target)
+        original = dict(zip(("Bucket", "Key"), _bucket_and_key(source), strict=True))
+        action = functools.partial(store.call_s3, "copy_object", Bucket=bucket, Key=key, CopySource=original)
+    else:
+        action = functools.partial(store.cp_file, source, target)
+    send(source, "copy", action, before_retry)
+
+
+def copy_all(targets: Sequence[tuple[str, str]], confirm: Callable[[], None]) -> None:
+    """Each pair is a source and its target. `confirm` is called between batches, and before each retry."""
+    folders = {source.rpartition("/")[0] for source, _ in targets if _is_s3(source)}
+    sizes = {entry["name"]: entry["size"] for folder in folders for entry in entries(folder)}
+    for start in range(0, len(targets), _COPIES_A_BATCH):
+        if start:
+            confirm()
+        batch = targets[start : start + _COPIES_A_BATCH]
+        in_parallel(lambda pair: copy(*pair, sizes.get(pair[0].partition("://")[2]), confirm), batch)
+
+
+def delete(url: str) -> None:
+    store = filesystem(url)
+    with suppress(FileNotFoundError):
+        send(url, "delete", lambda: store.rm_file(url))
+
+
+def delete_all(urls: Sequence[str]) -> None:
+    """The files are all in one bucket."""
+    failures.raise_if_failed()
+    for start in range(0, len(urls), _S3_KEYS_A_DELETE):
+        some = urls[start : start + _S3_KEYS_A_DELETE]
+        if not (_is_s3(some[0]) and _deleted_together(some)):
+            in_parallel(delete, some)
+
+
+def _deleted_together(urls: Sequence[str]) -> bool:
+    """Whether one request has deleted them all. Some stores that speak S3 lack it, and it may fail for single keys."""
+    store, bucket = filesystem(urls[0]), _bucket_and_key(urls[0])[0]
+    keys = {"Objects": [{"Key": _bucket_and_key(url)[1]} for url in urls], "Quiet": True}
+    with failures.tolerated(retry=False):
+        answer = send(urls[0], "delete", lambda: store.call_s3("delete_objects", Bucket=bucket, Delete=keys))
+        return not answer.get("Errors")
+    return False
 
 
 def stamp(info: dict[str, Any]) -> tuple[int, str]:
@@ -77,6 +230,7 @@ class _Ranges(io.RawIOBase):
     def __init__(self, url: str, size: int) -> None:
         self._url, self._size = url, size
         self._position = 0
+        self._context = copy_context()  # Arrow reads on threads of its own, whose failures are the opener's too.
 
     def readable(self) -> bool:
         return True
@@ -93,7 +247,7 @@ class _Ranges(io.RawIOBase):
         stop = min(self._position + len(buffer), self._size)
         if stop <= self._position:
             return 0
-        data = call(self._url, "cat_file", start=self._position, end=stop)
+        data = self._context.copy().run(read, self._url, self._position, stop)
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
