@@ -61,6 +61,7 @@ def repair(
     """Rebuild the shards and indexes that are damaged or missing: all of them, or else none.
 
     Args:
+        path: The dataset.
         source: Where the source is now, if it has moved; or the source itself, if the manifest cannot build it again.
         workers: How many to run. By default one for each core.
         quiet: Show no progress bar.

@@ -197,6 +197,10 @@ class WriteDataset(beam.PTransform[Any, Any]):
 
     The order of the records is not defined. So `splits` go by a hash of each record's values, which makes their members
     the same on any runner. The keywords are those of `shardwright.convert`.
+
+    Args:
+        output: The dataset's folder or URL, which every worker must see.
+        schema: What the dicts must fit. It is not inferred here; `sw.Schema.infer` makes one from a sample.
     """
 
     def __init__(

@@ -40,6 +40,7 @@ def validate(
     """Check every byte and every record of a dataset, or of bare shards. Problems are reported, not raised.
 
     Args:
+        path: A dataset, or TFRecord files by their names, a glob or their folder.
         schema: The user's expectations: a `Schema`, a file as `inspect --print-schema` prints it, or a schema.pbtxt.
         against_source: Also compare each record with its source: the one on record, or the one given.
         source: Where the source is now, if it has moved. It implies `against_source`.
