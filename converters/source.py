@@ -37,7 +37,9 @@ class Rows:
     """Ascending positions in a source, in a form small enough to send with a task.
 
     Attributes:
-        start, stop, count: The first position, the one after the last, and how many there are.
+        start: The first position.
+        stop: The one after the last.
+        count: How many there are.
         bits: Which of that range are among them, as a compressed bitmap; None if all are.
     """
 
@@ -60,6 +62,7 @@ class Rows:
         return cls(start, stop, len(positions), zlib.compress(np.packbits(chosen).tobytes(), 1))
 
     def positions(self) -> Array:
+        """All of them, as an array."""
         if self.bits is None:
             return np.arange(self.start, self.stop)
         return np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(self.bits), np.uint8))) + self.start
@@ -126,6 +129,8 @@ class Survey:
     """What a source holds.
 
     Attributes:
+        features: The type of each value of a record, by name.
+        count: The number of records.
         size: About how many bytes the values of all records take.
         part: Gives the `Part` that reads some rows.
         stamp: Gives a token that changes when the source does.
@@ -197,6 +202,7 @@ class Context:
     """What a conversion lends to a source while it is surveyed.
 
     Attributes:
+        map: Runs a function over tasks, on the job's workers.
         scratch: A folder that every worker sees, and that is deleted afterwards.
         declared: The features of the user's schema, or of the dataset that is added to.
         budget: How many of a number of records may be rejected.

@@ -30,6 +30,7 @@ class LMDB(Source):
     Entries with keys such as image-000000001 and label-000000001 make one record, with a feature for each name.
 
     Args:
+        path: The database's folder or file, on a local or mounted disk.
         channel_order: How bare colour pixels are stored: "bgr", as Caffe's tools write them, or "rgb".
             They are always read back as RGB.
         names: A feature name for each tensor of a Caffe2 record.

@@ -20,6 +20,9 @@ class Schema(Mapping[str, Feature]):
     """The features of a dataset, as a read-only dict. Nested dicts are flattened with "/".
 
     A `partial` schema names only some features. A conversion finds the others itself, and `validate` lets them be.
+
+    Args:
+        features: A `Feature` for each name, as in {"label": sw.Feature("int64", classes=["cat", "dog"])}.
     """
 
     partial = False  # Also for a schema that the first release pickled.
@@ -78,11 +81,12 @@ class Schema(Mapping[str, Feature]):
         return start + '  "features": {\n' + ",\n".join(lines) + "\n  }\n}\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the JSON of `dumps` to a file, for `load` or for a conversion's `schema`."""
         storage.write(storage.locate(path), self.dumps().encode())
 
     @classmethod
     def from_json(cls, document: Any, *, strict: bool = True) -> "Schema":
-        """With `strict`, as for a file that a person typed, an unknown key is an error."""
+        """From parsed JSON. With `strict`, as for a file that a person typed, an unknown key is an error."""
         document = _checked(document, ("features", "partial"), "features", strict)
         if "features" not in document:
             raise UsageError("the key 'features' is missing.")
