@@ -36,6 +36,7 @@ _UNREADABLE = {
     b"BZh91AY": "it is packed with bzip2. Unpack it first",
     b"\xfd7zXZ": "it is packed with xz. Unpack it first",
     b"\x28\xb5\x2f\xfd": "it is packed with zstd. Unpack it first",
+    b"ARROW1\0\0": "it is an Arrow file. Pass pyarrow.feather.read_table(PATH) to sw.Table, or save that as Parquet",
     b"SQLite format 3": "it is an SQLite database. Export a table as CSV or Parquet",
 }
 _PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04\x95", b"\x80\x05\x95")
