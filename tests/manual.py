@@ -1,7 +1,8 @@
 """Runs the code blocks of the manual's pages, as a reader who follows a page from top to bottom would.
 
 Every `python` block of a page runs in one namespace, and every `shardwright` line of an `sh` block must exit with 0, or
-with N if its comment says "exits with N". Each page starts in an empty folder.
+with N if its comment says "exits with N", or with 1 if the page shows it to print "FAILED". Each page starts
+in an empty folder.
 
 A block marked `python title="NAME.py"` is saved under that name instead, and a line `python NAME.py ...` runs it.
 A `text` block right after another block is what that block, or its last command, must print.
@@ -66,6 +67,12 @@ class Example:
     @property
     def runs_script(self):
         return self.language == "sh" and bool(re.match(r"python \w+\.py\b", self.code))
+
+    @property
+    def status(self):
+        if stated := re.search(r"#.*exits with (\d+)", self.code):
+            return int(stated[1])
+        return 1 if "FAILED" in (self.shown or "") else 0
 
     @property
     def is_other_program(self):
@@ -193,8 +200,7 @@ def _execute(example, code, names):
     words, output = _arguments(code)
     if example.runs_script:
         return python(*words)
-    stated = re.search(r"#.*exits with (\d+)", code)
-    result = cli(*words, status=int(stated[1]) if stated else 0)
+    result = cli(*words, status=example.status)
     if output is not None:
         Path(output).write_text(result.stdout)
     return result.stderr + result.stdout  # A command tells of its work before it gives the result.
