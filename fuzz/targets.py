@@ -65,7 +65,10 @@ _ON_DATASETS = [
 _WITH_SOURCE = [*_ON_DATASETS, "validate data --against-source --workers 1"]
 _APPEND = "convert table a.npz -o data --append --workers 1"
 _NETCDF, _MAT = _convert("hdf5 a.nc", "--per-file"), _convert("hdf5 a.mat", "--per-file", "--feature s")
-_WITH_SCHEMA = ["validate data --schema {} --workers 1", *_convert("table a.jsonl --label label --skip-bad 1 --schema {}")]
+_WITH_SCHEMA = [
+    "validate data --schema {} --workers 1",
+    *_convert("table a.jsonl --label label --skip-bad 1 --schema {}"),
+]
 
 TARGETS = {
     "hdf5": Target(seeds.hdf5, _convert("hdf5 a.h5", "--per-file", "--label label")),
@@ -143,6 +146,8 @@ def act(action: str) -> str:
         return _digest(IN_PYTHON[action]())
     try:
         status = main(shlex.split(action), standalone_mode=False)
+    except SystemExit as end:
+        status = end.code
     except click.UsageError as error:
         raise AssertionError("The action is no valid command.") from error
     if status:
