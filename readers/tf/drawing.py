@@ -109,11 +109,10 @@ class Fetcher:
     def _in_order(self, windows: Any, size: int) -> Any:
         """Large records on a disk are read as they are due, since sifting and gathering would each copy them."""
         entries, take = self._entries, self.tensors.take
-        known = self.tensors.table(entries.records)
         at_once = math.gcd(size, _LARGE_RECORDS_A_TURN)
 
         def located(numbers: Any) -> Any:
-            own = tf.searchsorted(known[tf.newaxis], self._like(known, tf.reshape(numbers, [1, -1])))[0]
+            own = self._entries_of(tf.reshape(numbers, [-1]))
             columns = take(entries.spans, own), take(entries.offsets, own), take(entries.ends, own)
             return tf.data.Dataset.from_tensor_slices(tuple(tf.reshape(column, [-1, at_once]) for column in columns))
 
@@ -157,8 +156,7 @@ class Fetcher:
     def _joined(self, wanted: Any) -> tuple[Any, Any]:
         """The reads for some ascending numbers, and the place of each number among all records that those give."""
         entries, take = self._entries, self.tensors.take
-        known = self.tensors.table(entries.records)
-        served_by = tf.searchsorted(known[tf.newaxis], self._like(known, wanted)[tf.newaxis], side="right")[0] - 1
+        served_by = self._entries_of(wanted)
         starts, spans = take(entries.records, served_by), take(entries.spans, served_by)
         is_far = starts[1:] - wanted[:-1] - 1 > take(self._gaps, spans[1:])
         is_break = is_far | tf.not_equal(spans[1:], spans[:-1])
@@ -172,10 +170,12 @@ class Fetcher:
         own_reads = tf.cumsum(tf.concat([[0], tf.cast(is_break, tf.int32)], 0))
         return reads, wanted + take(tf.cumsum(lengths, exclusive=True) - first_records, own_reads)
 
-    @staticmethod
-    def _like(table: Any, numbers: Any) -> Any:
-        """The numbers in a table's dtype. Any that is too large for it comes after all of the table anyway."""
-        return tf.cast(tf.minimum(numbers, table.dtype.max), table.dtype)
+    def _entries_of(self, numbers: Any) -> Any:
+        """The entry that serves each of some record numbers."""
+        known = self.tensors.table(self._entries.records)
+        # A number that is too large for the table's dtype comes after all of the table anyway.
+        numbers = tf.cast(tf.minimum(numbers, known.dtype.max), known.dtype)
+        return tf.searchsorted(known[tf.newaxis], numbers[tf.newaxis], side="right")[0] - 1
 
 
 @dataclass(frozen=True)
