@@ -1,13 +1,26 @@
-"""Shards in object stores: local copies where TensorFlow cannot read the store, and its setting where it can."""
+"""Shards in object stores, and what is kept of them on the local disk. `cache_space.py` holds that to a limit.
+
+**Ranges.** An uncompressed shard is fetched a range of records at a time. Each range is written at its own offset into
+files with holes, which are the shard cut into segments. Nothing notes which ranges are there: a hole, a write that a
+kill cut short and a damaged byte all fail the records' own checksums, and whoever finds that fetches them again.
+
+**Copies.** A compressed shard cannot seek, and DALI and other machines need plain files. For these a shard is copied
+whole, and checked against the manifest. A shared lock on the copy keeps it from being evicted while it is read.
+
+File names follow from a shard's URL, size and checksum, and those of ranges also from the object's version. So what is
+left of an earlier dataset at the same URL is never found.
+"""
 
 import fcntl
 import hashlib
-import itertools
 import os
-import sys
+import uuid
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import BinaryIO
 
 from crc32c import crc32c
 
@@ -16,83 +29,186 @@ from shardwright.blocks.columns import BLOCK_BYTES
 from shardwright.errors import DataError, spelled
 from shardwright.format.manifest import Shard
 from shardwright.format.shards import checksum_of
-from shardwright.readers.selection import Span
+from shardwright.readers.cache_space import COPIES, RANGES, STAMP_SUFFIX, Space, cache_folder, locked, opened
 
-CLOUD_STORAGE = "gs://"  # The one object store that TensorFlow reads by itself.
-_BLOCK_SETTING = "GCS_READ_CACHE_BLOCK_SIZE_MB"
+__all__ = ["CachedShard", "cache_folder", "cache_name", "shard_paths"]
+
+_SEGMENT_BYTES = 16 << 20  # What is evicted at once.
+_PAGE_BYTES = 4096  # What a disk takes for a write, however short.
 _COPIES_AT_ONCE = 8
 _NAME_LENGTH = 32
 
-
-def ask_for_exact_reads(urls: Sequence[str]) -> None:
-    """TensorFlow would fetch a block of 64 MiB for each run, however short. It takes this setting as it is imported."""
-    if "tensorflow" not in sys.modules and any(url.startswith(CLOUD_STORAGE) for url in urls):
-        os.environ.setdefault(_BLOCK_SETTING, "0")
+_held_copies: dict[str, BinaryIO] = {}  # Others open these by path, at any time, so they stay until this process ends.
 
 
-def warn_of_block_reads(urls: Sequence[str]) -> None:
-    if _BLOCK_SETTING not in os.environ and any(url.startswith(CLOUD_STORAGE) for url in urls):
+def cache_name(url: str, shard: Shard, *version: str) -> str:
+    """A name that changes with the shard's contents, so that a stale copy is never found."""
+    return hashlib.sha256(ascii([url, shard.bytes, shard.checksum, *version]).encode()).hexdigest()[:_NAME_LENGTH]
+
+
+@dataclass(frozen=True)
+class CachedShard:
+    """One version of a shard in a store. Where the cache cannot be written, everything comes from the store."""
+
+    url: str
+    shard: Shard
+    name: str
+    space: Space
+
+    @classmethod
+    def of(cls, url: str, shard: Shard, space: Space) -> "CachedShard":
+        with storage.explained():
+            size, version = storage.stamp(url)
+        if size != shard.bytes:
+            raise DataError(f"{url} has {size:,} bytes, and the manifest says {shard.bytes:,}. {_advice()}")
+        return cls(url, shard, cache_name(url, shard, version), space)
+
+    def read_kept(self, start: int, buffer: memoryview) -> int:
+        """Like `storage.read_into`, from the disk. The caller must check the records, for there may be holes."""
+        if self.space.limit == 0:
+            return 0
+        done = 0
+        with suppress(OSError):
+            for path, offset, part in self._segments(start, buffer):
+                with open(path, "rb") as file:
+                    file.seek(offset)
+                    if file.readinto(part) < len(part):
+                        break
+                done += len(part)
+                os.utime(path)
+        return done
+
+    def fetch(self, start: int, buffer: memoryview) -> int:
+        """Like `storage.read_into`, and what comes is kept."""
+        count = storage.read_into(self.url, start, buffer)
+        if self.space.limit != 0:
+            with _optional(self.space):
+                self._keep(start, buffer[:count])
+        return count
+
+    @contextmanager
+    def turn_to_fetch(self, start: int) -> Iterator[None]:
+        """Wait for whoever is fetching the range at `start`. A loader's processes all want the same ones at once."""
+        with ExitStack() as stack:
+            if self.space.limit != 0:
+                path = os.path.join(self.space.folder, "fetching", f"{self.name}-{start}")
+                with _optional(self.space):
+                    stack.enter_context(locked(path))
+                    stack.callback(storage.delete, path)
+            yield
+
+    @contextmanager
+    def whole(self) -> Iterator[str]:
+        """The path of a copy, or the shard's own URL if there is no room for one."""
+        copy = None
+        if self.space.limit != 0:
+            with _optional(self.space):
+                copy = _held_copy(self.url, self.shard, self.space, past_limit=False)
+        if copy is None:
+            yield self.url
+            return
+        with copy:
+            yield _copy_path(self.url, self.shard, self.space)
+
+    def _keep(self, start: int, data: memoryview) -> None:
+        pages = (start + len(data) - 1) // _PAGE_BYTES - start // _PAGE_BYTES + 1
+        with self.space.claim(pages * _PAGE_BYTES) as is_granted:
+            if is_granted:
+                for path, offset, part in self._segments(start, data):
+                    with opened(path) as file:
+                        file.seek(offset)
+                        file.write(part)
+
+    def _segments(self, start: int, buffer: memoryview) -> Iterator[tuple[str, int, memoryview]]:
+        """For each segment that a range touches, its file, the offset in that, and its part of `buffer`."""
+        while len(buffer):
+            number, offset = divmod(start, _SEGMENT_BYTES)
+            length = _SEGMENT_BYTES - offset
+            yield os.path.join(self.space.folder, RANGES, f"{self.name}-{number}"), offset, buffer[:length]
+            start, buffer = start + length, buffer[length:]
+
+
+@contextmanager
+def _optional(space: Space) -> Iterator[None]:
+    """A full or read-only disk need not stop a job. The errors of a store name its URL, and pass."""
+    try:
+        yield
+    except OSError as error:
+        if storage.is_remote(str(error.filename)):
+            raise
         warnings.warn(
-            f"TensorFlow fetches 64 MiB from {CLOUD_STORAGE} for every read, far more than is used. "
-            f"Set the environment variable {_BLOCK_SETTING}=0 before TensorFlow is imported.",
-            stacklevel=4,
+            f"The cache at {space.folder} cannot be written ({error.strerror}), so every epoch is fetched again. "
+            "Set $SHARDWRIGHT_CACHE to another folder.",
+            stacklevel=1,
         )
 
 
-def cache_folder(*names: str) -> str:
-    """A path inside the cache."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    root = os.environ.get("SHARDWRIGHT_CACHE") or os.path.join(home, "shardwright")
-    return os.path.join(os.path.abspath(root), *names)
-
-
-def cache_name(url: str, shard: Shard) -> str:
-    """A name that changes with the shard's contents, so that a stale copy is never found."""
-    return hashlib.sha256(ascii([url, shard.bytes, shard.checksum]).encode()).hexdigest()[:_NAME_LENGTH]
-
-
-def shard_paths(root: str, shards: Sequence[Shard], direct: tuple[str, ...] = ()) -> list[str]:
-    """A path for each shard: its own if it is local or starts with one of `direct`, else a copy's."""
+def shard_paths(root: str, shards: Sequence[Shard]) -> list[str]:
+    """A local path for each shard. Those in a store are copied now, whatever the cache's limit."""
 
     def path(shard: Shard) -> str:
         url = storage.join(root, shard.path)
-        if not storage.is_remote(url) or url.startswith(direct):
+        if not storage.is_remote(url):
             return url
+        space = Space.from_environment()
         with storage.explained():
-            return _cached(url, shard)
+            copy = _held_copy(url, shard, space, past_limit=True)
+        assert copy is not None
+        own = _copy_path(url, shard, space)
+        with _held_copies.get(own) or ExitStack():  # An earlier hold is closed.
+            _held_copies[own] = copy
+        return own
 
     with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
         return list(pool.map(path, shards))
 
 
-def span_paths(spans: Sequence[Span], direct: tuple[str, ...] = ()) -> list[str]:
-    """`shard_paths` for spans, which may be of several datasets."""
-    by_root = itertools.groupby(spans, lambda span: span.root)
-    return [path for root, own in by_root for path in shard_paths(root, [span.shard for span in own], direct)]
+def _copy_path(url: str, shard: Shard, space: Space) -> str:
+    return os.path.join(space.folder, COPIES, cache_name(url, shard) + ".tfrecord")
 
 
-def _cached(url: str, shard: Shard) -> str:
-    path = cache_folder("shards", cache_name(url, shard) + ".tfrecord")
-    os.makedirs(os.path.dirname(path), exist_ok=True)
+def _held_copy(url: str, shard: Shard, space: Space, *, past_limit: bool) -> BinaryIO | None:
+    """A checked copy, which stays for as long as this file is open. None if there is no room."""
+    path = _copy_path(url, shard, space)
     # The lock file also holds the stamp of the copy that passed its checksum. A touched copy is fetched again.
-    with open(path + ".lock", "a+") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        lock.seek(0)
-        if os.path.isfile(path) and lock.read() == str(storage.stamp(path)):
-            return path
-        _copy_checked(url, shard, path)
-        lock.truncate(0)
-        lock.write(str(storage.stamp(path)))
-    return path
+    with locked(path + STAMP_SUFFIX) as stamp, ExitStack() as stack:
+        copy: BinaryIO | None = None
+        with suppress(FileNotFoundError):
+            found = stack.enter_context(open(path, "rb"))
+            fcntl.flock(found, fcntl.LOCK_SH)
+            if stamp.read() == str(storage.stamp(path)).encode():
+                copy = found
+        if copy is None:
+            stack.close()
+            partial = f"{path}.{uuid.uuid4().hex}.partial"
+            with space.claim(shard.bytes, past_limit=past_limit) as is_granted:
+                if not is_granted:
+                    return None
+                copy = stack.enter_context(opened(partial))
+                stack.callback(storage.delete, partial)
+                fcntl.flock(copy, fcntl.LOCK_SH)
+                copy.truncate(shard.bytes)
+            _copy_checked(url, shard, copy)
+            os.replace(partial, path)
+        os.utime(path)
+        stamp.seek(0)
+        stamp.write(str(storage.stamp(path)).encode())
+        stamp.truncate()
+        stack.pop_all()
+        return copy
 
 
-def _copy_checked(url: str, shard: Shard, path: str) -> None:
-    with storage.reader(url) as source, storage.writer(path) as copy:
-        crc = 0
+def _copy_checked(url: str, shard: Shard, copy: BinaryIO) -> None:
+    crc = 0
+    with storage.reader(url) as source:
         while data := source.read(BLOCK_BYTES):
             crc = crc32c(data, crc)
             copy.write(data)
-        expected = shard.checksum.get("crc32c")
-        if copy.tell() != shard.bytes or expected not in (None, checksum_of(crc)["crc32c"]):
-            validate = spelled(command_line="`shardwright validate`", python="sw.validate(path)")
-            raise DataError(f"{url} does not match its checksum in the manifest. Run {validate}.")
+    copy.flush()
+    os.fsync(copy.fileno())
+    if copy.tell() != shard.bytes or shard.checksum.get("crc32c") not in (None, checksum_of(crc)["crc32c"]):
+        raise DataError(f"{url} does not match its checksum in the manifest. {_advice()}")
+
+
+def _advice() -> str:
+    return f"Run {spelled(command_line='`shardwright validate`', python='sw.validate(path)')}."

@@ -101,10 +101,17 @@ class ReadPlan:
 
     @functools.cached_property
     def runs(self) -> Runs:
+        return self.runs_cut_at([])
+
+    def runs_cut_at(self, records: Sequence[int]) -> Runs:
+        """The runs, with one more edge before each of `records`. Only evaluation's order stays the same for that."""
+        cut_spans, cut_rows = self.locate(np.array([record for record in records if record < self.record_count], int))
         longest = max(self._wanted_run_length(), math.ceil(self.record_count / MOST_RUNS))
         spans, offsets, lengths, sizes = [], [], [], []
         for number, span in enumerate(self.spans):
             edges = _run_edges(span, longest)
+            if number in cut_spans and span.shard.compression == "none":
+                edges = np.union1d(edges, cut_rows[cut_spans == number])
             starts, ends = self.extents(number, edges[:-1], edges[1:])
             spans.append(np.full(len(edges) - 1, number, np.int32))
             offsets.append(starts)

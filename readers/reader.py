@@ -15,7 +15,6 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from shardwright.errors import UsageError, counted, unknown
-from shardwright.readers import cache
 from shardwright.readers.batches.fetching import Shards
 from shardwright.readers.batches.mapping import RecordFunction
 from shardwright.readers.batches.pipeline import Pipeline
@@ -102,7 +101,6 @@ class Reader:
         self.training = bool(training)
         self.seed = operator.index(seed)
         self._mix = mix
-        cache.ask_for_exact_reads([ingredient.root for ingredient in mix.ingredients])
         if not self.training and (balance is not None or isinstance(path, Mapping)):
             raise UsageError(
                 "A mix and balance= repeat records, so they are for training=True. Evaluate each dataset by itself, "
@@ -300,7 +298,7 @@ class Reader:
 
     def _pipeline(self, worker: tuple[int, int], preparation: Preparation, function: RecordFunction | None) -> Pipeline:
         order = self._plan.order(*self._checked_worker(worker))
-        return Pipeline(Shards(self._plan, self._paths()), order, preparation, function)
+        return Pipeline(Shards(self._plan), order, preparation, function)
 
     def _arrays(self, worker: tuple[int, int], function: RecordFunction | None) -> Callable[[int, int], Iterator[Any]]:
         """A function that gives a worker's NumPy batches, of every n-th step from a first one."""
@@ -315,9 +313,6 @@ class Reader:
             return (batch for batch in itertools.islice(batches, 0, None, stride))  # Keras takes only a generator.
 
         return from_graph
-
-    def _paths(self) -> list[str]:
-        return cache.span_paths(self._plan.spans, direct=(cache.CLOUD_STORAGE,))
 
     def _require_fit_for_tpu(self) -> None:
         preparation = self._preparation
@@ -371,11 +366,9 @@ class Reader:
         index, workers = self._checked_worker(worker)
         start_step = _whole_number("start_step", start_step, 0)
         order = self._plan.order(index, workers)
-        paths = self._paths()
-        cache.warn_of_block_reads(paths)
 
         from shardwright.readers.tf import graph
 
         preparation = preparation or self._measured_preparation
-        batches = graph.Batches(self._plan, order, paths, preparation, replicas=replicas, service=service)
+        batches = graph.Batches(self._plan, order, preparation, replicas=replicas, service=service)
         return batches.dataset(start_step, repeat=repeat)

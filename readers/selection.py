@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from shardwright import storage
 from shardwright.errors import UsageError, counted
 from shardwright.format import statistics
 from shardwright.format.dtypes import Array
@@ -35,6 +36,10 @@ class Span:
     @property
     def records(self) -> int:
         return self.stop - self.start
+
+    @property
+    def url(self) -> str:
+        return storage.join(self.root, self.shard.path)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """Fetch any of a plan's records from their shards, still framed, with as few reads as is sensible.
 
 No shard is mapped into memory: one that is cut short is then an error rather than a signal, and what has been read
-leaves memory when it is dropped.
+leaves memory when it is dropped. A shard in a store is read from `readers/cache.py`, which fetches what it lacks.
 """
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
@@ -20,17 +20,20 @@ from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
 from shardwright.format.shard_reading import read_frames
 from shardwright.format.wire import framing
+from shardwright.format.wire.bulk_check import are_intact
 from shardwright.format.wire.compression import READ_BYTES
 from shardwright.format.wire.copying import copied_ranges
 from shardwright.format.wire.framing import Frames
+from shardwright.readers.cache import CachedShard
+from shardwright.readers.cache_space import Space
 from shardwright.readers.plan import ReadPlan
 
 _ROW_BITS = 40  # A record's address is its span's number, above its own number in the shard.
 _ROW_MASK = (1 << _ROW_BITS) - 1
-# Reading through a gap of up to so many bytes costs less than a second read.
-_LOCAL_GAP_BYTES = 1 << 13
-_REMOTE_GAP_BYTES = 1 << 19
+_GAP_BYTES = 1 << 13  # Reading through a gap of up to so many bytes costs less than a second read.
+_REMOTE_GAP_SHARE = 0.4  # The gaps that are fetched from a store add at most this much to the records.
 _REMOTE_READS = 16
+_QUEUED_READS = 256  # Python waits for these as it exits.
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,18 @@ class Fetched:
     def between(self, start: int, stop: int) -> "Fetched":
         return Fetched(self.frames, self.addresses, self.places[start:stop])
 
+    def only(self, picks: Array) -> "Fetched":
+        """The records at `picks`. If they are few, the others leave memory."""
+        chosen = Fetched(self.frames, self.addresses, self.places[picks])
+        if len(picks) >= len(self):
+            return chosen
+        return gathered([chosen], np.arange(len(picks)))
+
+    def in_order(self) -> Array:
+        """The framed records, back to back as they were asked for."""
+        starts = self.frames.offsets[self.places]
+        return _joined(self.frames.data, starts, self.frames.offsets[self.places + 1] - starts)
+
 
 def gathered(parts: Sequence[Fetched], places: Array) -> Fetched:
     """Of some parts laid end to end, the records at `places`, in memory of their own."""
@@ -68,12 +83,13 @@ def _memory(size: int) -> Array:
 
 
 class Shards:
-    """A plan, and for each of its spans the path at which the shard is read."""
+    """A plan, and the shards of its spans."""
 
-    def __init__(self, plan: ReadPlan, paths: Sequence[str]) -> None:
-        self.plan, self.paths = plan, paths
+    def __init__(self, plan: ReadPlan) -> None:
+        self.plan, self.paths = plan, [span.url for span in plan.spans]
         self.is_compressed = np.array([span.shard.compression != "none" for span in plan.spans])
-        self.is_remote = np.array([storage.is_remote(path) for path in paths])
+        self.is_remote = np.array([storage.is_remote(path) for path in self.paths])
+        self.cached = self._cached_shards()
         self._index_urls = [storage.join(span.root, span.shard.index) for span in plan.spans]
         self._ends = np.where(
             self.is_compressed, [index[-1] for index in plan.indexes], [span.shard.bytes for span in plan.spans]
@@ -81,9 +97,25 @@ class Shards:
         # From here on, only `extents` looks into the indexes.
         self.record_bytes, self.held_steps = plan.record_bytes, max(1, plan.held_records // plan.batch_size)
 
+    def _cached_shards(self) -> dict[int, CachedShard]:
+        """By span, those in a store."""
+        remote = np.flatnonzero(self.is_remote).tolist()
+        if not remote:
+            return {}
+        space = Space.from_environment()
+        with ThreadPoolExecutor(_REMOTE_READS) as pool:
+            found = pool.map(lambda span: CachedShard.of(self.paths[span], self.plan.spans[span].shard, space), remote)
+            return dict(zip(remote, found, strict=True))
+
+    def check(self, fetched: Fetched) -> None:
+        with_good_headers = len(fetched.frames.up_to_bad_header())
+        if with_good_headers < len(fetched.frames):
+            raise self.error(int(fetched.addresses[with_good_headers]), framing.BAD_PLACE)
+        if not are_intact(fetched.frames, in_place=True):
+            raise self.error(int(fetched.addresses[fetched.frames.damaged()[0]]), framing.BAD_CHECKSUM)
+
     def error(self, address: int, cause: str) -> DataError:
-        span = self.plan.spans[address >> _ROW_BITS]
-        url = storage.join(span.root, span.shard.path)
+        url = self.paths[address >> _ROW_BITS]
         return DataError(f"{storage.shown(url)}, record {address & _ROW_MASK}: {cause}.")
 
     def extents(self, addresses: Array) -> tuple[Array, Array]:
@@ -123,15 +155,39 @@ class _Read:
     out: Array
 
     def fill(self, read_into: Callable[[int, memoryview], int], shards: Shards) -> None:
+        count = self._filled(read_into)
+        if count < len(self.addresses):
+            raise shards.error(self.addresses[count], framing.BAD_PLACE)
+
+    def fill_from_cache(self, cached: CachedShard) -> bool:
+        """False unless every record is there, and intact."""
+        if self._filled(cached.read_kept) < len(self.addresses):
+            return False
+        frames = Frames(self.out, offsets_of(self.stops - self.starts))
+        return len(frames.up_to_bad_header()) == len(frames) and are_intact(frames, in_place=True)
+
+    def requests(self) -> Iterator["_Read"]:
+        """This read in parts that fetch little in vain. It is cut at its longest gaps."""
+        gaps = self.starts[1:] - self.stops[:-1]
+        by_length = np.argsort(gaps, kind="stable")
+        is_cut = np.empty(len(gaps), bool)
+        is_cut[by_length] = np.cumsum(gaps[by_length]) > _REMOTE_GAP_SHARE * len(self.out)
+        offsets = offsets_of(self.stops - self.starts)
+        for part in _parts(is_cut):
+            out = self.out[offsets[part.start] : offsets[part.stop]]
+            yield _Read(self.span, self.addresses[part], self.starts[part], self.stops[part], out)
+
+    def _filled(self, read_into: Callable[[int, memoryview], int]) -> int:
+        """How many of the records there are. Unless that is all, `out` holds nothing of use."""
         start, stop = int(self.starts[0]), int(self.stops[-1])
         has_gaps = stop - start > len(self.out)
         buffer = _memory(stop - start) if has_gaps else self.out
         count = read_into(start, buffer.data)
         if count < len(buffer):
-            lost = np.searchsorted(self.stops, start + count, side="right")
-            raise shards.error(self.addresses[lost], framing.BAD_PLACE)
+            return int(np.searchsorted(self.stops, start + count, side="right"))
         if has_gaps:
             self.out[:] = _joined(buffer, self.starts - start, self.stops - self.starts)
+        return len(self.addresses)
 
 
 class Fetcher:
@@ -167,8 +223,7 @@ class Fetcher:
 
     def _worth_a_read(self, spans: Array, starts: Array, stops: Array) -> list[slice]:
         """The records of a compressed shard are all one read."""
-        longest_gaps = np.where(self._shards.is_remote, _REMOTE_GAP_BYTES, _LOCAL_GAP_BYTES)
-        is_far = starts[1:] - stops[:-1] > longest_gaps[spans[1:]]
+        is_far = starts[1:] - stops[:-1] > _GAP_BYTES
         is_in_next_block = starts[1:] // READ_BYTES != starts[:-1] // READ_BYTES
         can_seek = ~self._shards.is_compressed[spans[1:]]
         return _parts((spans[1:] != spans[:-1]) | ((is_far | is_in_next_block) & can_seek))
@@ -182,11 +237,17 @@ class Fetcher:
 
     def _read_remote(self, reads: list[_Read]) -> None:
         def request(read: _Read) -> None:
-            read.fill(functools.partial(storage.read_into, self._shards.paths[read.span]), self._shards)
+            cached = self._shards.cached[read.span]
+            with cached.turn_to_fetch(int(read.starts[0])):
+                if not read.fill_from_cache(cached):
+                    read.fill(cached.fetch, self._shards)
 
-        if reads:
+        missing = [read for read in reads if not read.fill_from_cache(self._shards.cached[read.span])]
+        requests = [part for read in missing for part in read.requests()]
+        if requests:
             with ThreadPoolExecutor(_REMOTE_READS) as pool:
-                list(pool.map(request, reads))
+                for start in range(0, len(requests), _QUEUED_READS):
+                    list(pool.map(request, requests[start : start + _QUEUED_READS]))
 
     def _inflate(self, reads: list[_Read]) -> None:
         """A stream will go on in the shard that has the most records left, so that one is read last, and stays open."""
@@ -212,13 +273,21 @@ def _joined(data: Array, starts: Array, sizes: Array) -> Array:
     return joined[: offsets[-1]]
 
 
+def _all_frames(shards: Shards, span: int) -> Iterator[Frames]:
+    own = shards.plan.spans[span]
+    if not shards.is_remote[span]:
+        yield from read_frames(own.root, own.shard)
+        return
+    with shards.cached[span].whole() as path:
+        yield from read_frames(own.root, replace(own.shard, path=path))
+
+
 class _Inflating:
     """A place in the compressed shard of a span, which can only move forward."""
 
     def __init__(self, shards: Shards, span: int) -> None:
         self._span, self._shards = span, shards
-        own = shards.plan.spans[span]
-        self._coming = read_frames(own.root, replace(own.shard, path=shards.paths[span]))
+        self._coming = _all_frames(shards, span)
         self._frames = Frames(np.zeros(0, np.uint8), np.zeros(1, np.int64))
 
     def can_reach(self, read: _Read) -> bool:

@@ -5,10 +5,8 @@ depends on its length. `streams` tells each group's records. Several threads fet
 in calls that mostly release Python's lock. The caller's thread cuts them into batches, and runs any `map`.
 """
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +16,8 @@ from shardwright.cores import available_cores
 from shardwright.errors import UsageError
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
-from shardwright.format.wire import framing
 from shardwright.format.wire.block_decoder import decode_columns
 from shardwright.format.wire.block_parser import find_lists
-from shardwright.format.wire.bulk_check import are_intact
 from shardwright.readers.batches import streams
 from shardwright.readers.batches.arrays import Arrays, decoded_bytes, padded_arrays, unpadded_records
 from shardwright.readers.batches.fetching import Fetched, Shards
@@ -33,7 +29,6 @@ from shardwright.readers.values import BadValue
 
 _GROUP_BYTES = 4 << 20
 _MOST_THREADS = 8  # Each holds a group, and more would only wait for Python's lock.
-_FOREVER = 1 << 62
 
 _Group = tuple[range, Any]  # Some steps, and their records in some form.
 
@@ -62,11 +57,11 @@ class Pipeline:
 
     def batches(self, start_step: int, stride: int = 1) -> Iterator[Any]:
         """The batches of every `stride`-th step. The cores are shared with those who make the other steps."""
-        last_step = self.order.steps if isinstance(self.order, EvaluationOrder) else _FOREVER
-        steps, size = range(start_step, last_step, stride), self.order.share
+        steps, size = streams.steps_from(self.order, start_step, stride), self.order.share
         mapper = Mapper(self.function, self.preparation) if self.function else None
         threads = max(1, min(available_cores() // stride, _MOST_THREADS))
-        with closing(self._decoded_groups(steps, threads)) as groups:
+        groups = streams.processed(self.shards, self.order, steps, self._group_length(), threads, self._decoded_group)
+        with closing(groups):
             for group, decoded in groups:
                 for number, step in enumerate(group):
                     rows, positions = slice(number * size, (number + 1) * size), self.order.positions(step)[0]
@@ -76,36 +71,17 @@ class Pipeline:
                         batch = self._finished(mapper.batch(decoded[rows], positions))
                     yield self._arranged(batch, positions)
 
-    def _decoded_groups(self, steps: range, threads: int) -> Generator[_Group, None, None]:
-        with _pool(threads) as filling, _pool(threads) as decoding:
-            pending: deque[Future[_Group]] = deque()
-            for group, fetch in streams.groups(self.shards, self.order, steps, self._group_length(), filling):
-                pending.append(decoding.submit(self._decoded_group, group, fetch))
-                if len(pending) > threads:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-
     def _group_length(self) -> int:
         record_bytes = max(self.shards.record_bytes, decoded_bytes(self.preparation))
         fitting = _GROUP_BYTES // (record_bytes * self.order.share)
         # Windows are never longer than an epoch, and a group that took very many of them would be slow to start.
         return max(1, min(fitting, self.shards.held_steps))
 
-    def _decoded_group(self, steps: range, fetch: Callable[[], Fetched]) -> _Group:
-        fetched = fetch()
-        self._check(fetched)
+    def _decoded_group(self, steps: range, fetched: Fetched) -> _Group:
         try:
             return steps, self._decoded(fetched)
         except BadValue as error:
             raise self.shards.error(int(fetched.addresses[fetched.places[error.row]]), str(error)) from None
-
-    def _check(self, fetched: Fetched) -> None:
-        with_good_headers = len(fetched.frames.up_to_bad_header())
-        if with_good_headers < len(fetched.frames):
-            raise self.shards.error(int(fetched.addresses[with_good_headers]), framing.BAD_PLACE)
-        if not are_intact(fetched.frames, in_place=True):
-            raise self.shards.error(int(fetched.addresses[fetched.frames.damaged()[0]]), framing.BAD_CHECKSUM)
 
     def _decoded(self, fetched: Fetched) -> Arrays | list[dict[str, Any]]:
         """The finished arrays of a group, or its records if `map` has yet to see them."""
@@ -139,13 +115,3 @@ class Pipeline:
 
 def _type_of(array: Array) -> ValueType:
     return ValueType("string" if array.dtype.hasobject else array.dtype.name, array.shape[1:])
-
-
-@contextmanager
-def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
-    """Threads that are not waited for at the end: an abandoned stream may be collected by one of them."""
-    pool = ThreadPoolExecutor(threads, "shardwright")
-    try:
-        yield pool
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

@@ -6,8 +6,11 @@ of a loader's n processes does. It then holds only the records of those steps.
 """
 
 import functools
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,9 +19,51 @@ from shardwright.readers.batches.fetching import Fetched, Fetcher, Shards, gathe
 from shardwright.readers.order import EvaluationOrder, TrainingOrder
 
 _LARGE_RECORD_BYTES = 1 << 16  # From here on, a read for each record costs less than a copy through a window.
+_FOREVER = 1 << 62
+_T = TypeVar("_T")
+_Wanted = tuple[Array, Array | None]  # Records to fetch, and the places of those to give out. None stands for all.
 
 
-def groups(
+def steps_from(order: TrainingOrder | EvaluationOrder, start_step: int, stride: int = 1) -> range:
+    return range(start_step, order.steps if isinstance(order, EvaluationOrder) else _FOREVER, stride)
+
+
+def processed(
+    shards: Shards,
+    order: TrainingOrder | EvaluationOrder,
+    steps: range,
+    length: int,
+    threads: int,
+    work: Callable[[range, Fetched], _T],
+) -> Generator[_T, None, None]:
+    """What `work` makes of each `length` of `steps` and their checked records. Each thread is one group ahead."""
+
+    def process(group: range, fetch: Callable[[], Fetched]) -> _T:
+        fetched = fetch()
+        shards.check(fetched)
+        return work(group, fetched)
+
+    with _pool(threads) as filling, _pool(threads) as working:
+        pending: deque[Future[_T]] = deque()
+        for group, fetch in _groups(shards, order, steps, length, filling):
+            pending.append(working.submit(process, group, fetch))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+@contextmanager
+def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads that are not waited for at the end: an abandoned stream may be collected by one of them."""
+    pool = ThreadPoolExecutor(threads, "shardwright")
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _groups(
     shards: Shards, order: TrainingOrder | EvaluationOrder, steps: range, length: int, pool: Executor
 ) -> Iterator[tuple[range, Callable[[], Fetched]]]:
     """Each `length` of `steps`, with a function that gives their records in the order of the batches.
@@ -33,10 +78,11 @@ def groups(
         return
 
     if isinstance(order, TrainingOrder):
-        lanes = [_Lane(Fetcher(shards), _windows(order, lane, steps), pool) for lane in order.own_lanes]
+        lanes = [_Lane(Fetcher(shards), _windows(shards, order, lane, steps), pool) for lane in order.own_lanes]
     else:  # A subset may come in any order, so a pass through a compressed shard must serve many steps.
         held_steps = max(1, shards.held_steps // steps.step)
-        lanes = [_Lane(Fetcher(shards), (_records(order, held) for held in _cut(steps, held_steps)), pool)]
+        windows = ((_records(order, held), None) for held in _cut(steps, held_steps))
+        lanes = [_Lane(Fetcher(shards), windows, pool)]
     turns = order.share // len(lanes)
     for group in _cut(steps, length):
         parts = [part for lane in lanes for part in lane.take(len(group) * turns)]
@@ -53,7 +99,7 @@ def _records(order: TrainingOrder | EvaluationOrder, steps: range) -> Array:
     return order.records(steps[0], steps[-1] + 1 - steps[0])[:: steps.step].reshape(-1)
 
 
-def _windows(order: TrainingOrder, lane: int, steps: range) -> Iterator[Array]:
+def _windows(shards: Shards, order: TrainingOrder, lane: int, steps: range) -> Iterator[_Wanted]:
     """Window by window, the records that a lane gives to `steps`."""
     turn = steps.start * order.turns_a_step
     while True:
@@ -61,25 +107,29 @@ def _windows(order: TrainingOrder, lane: int, steps: range) -> Iterator[Array]:
         picks = window.picks[turn - window.first_turn :]
         steps_on = np.arange(turn, turn + len(picks)) // order.turns_a_step - steps.start
         wanted = picks[steps_on % steps.step == 0]
-        if len(wanted):
-            yield window.records[wanted]
+        if len(wanted) and shards.is_remote.any() and not order.has_lone_records:
+            # Some picks lie all over a window, and would take a request each. The cache gives other processes the rest.
+            yield window.records, wanted
+        elif len(wanted):
+            yield window.records[wanted], None
         turn += len(picks)
 
 
 class _Lane:
     """Gives out the records of one window after another."""
 
-    def __init__(self, fetcher: Fetcher, windows: Iterator[Array], pool: Executor) -> None:
+    def __init__(self, fetcher: Fetcher, windows: Iterator[_Wanted], pool: Executor) -> None:
         self._fetcher, self._windows, self._pool = fetcher, windows, pool
         self._held: Fetched | None = None
         self._given = 0
         self._coming: Future[Fetched | None] | None = pool.submit(self._fetch_next)
 
     def _fetch_next(self) -> Fetched | None:
-        records = next(self._windows, None)
+        records, picks = next(self._windows, (None, None))
         if records is None:
             return None
-        return self._fetcher.fetch(records)
+        fetched = self._fetcher.fetch(records)
+        return fetched if picks is None else fetched.only(picks)
 
     def take(self, count: int) -> list[Fetched]:
         """The next `count` records, in a part for each window."""

@@ -1,23 +1,23 @@
 """One worker's whole tf.data graph.
 
-`stream` or `drawing` gives batches of serialized records. Each gets the position of its first record, from which follow
-the seeds of the transforms and the rows that are padding. `preparing` makes tensors of them, and `outputs` gives them
-their form. With a service, all of that runs on the service's workers, a stretch of steps at a time.
+`stream`, `drawing` or `relayed` gives batches of serialized records. Each gets the position of its first record, from
+which follow the seeds of the transforms and the rows that are padding. `preparing` makes tensors of them, and `outputs`
+gives them their form. With a service, all of that runs on the service's workers, a stretch of steps at a time.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from shardwright.cores import available_cores
+from shardwright.readers import routes
 from shardwright.readers.draw_plan import DrawPlan
 from shardwright.readers.draws import DrawnOrder, ListedOrder
-from shardwright.readers.order import EvaluationOrder, TrainingOrder
+from shardwright.readers.order import PADDING_RECORD, EvaluationOrder, TrainingOrder
 from shardwright.readers.plan import ReadPlan
 from shardwright.readers.preparation import Preparation
-from shardwright.readers.tf import drawing, preparing, stream
+from shardwright.readers.tf import drawing, preparing, relayed, stream
 from shardwright.readers.tf.ops import as_is
 from shardwright.readers.tf.outputs import TENSORFLOW
 from shardwright.readers.tf.service import served
@@ -36,7 +36,6 @@ class Batches:
         self,
         plan: ReadPlan,
         order: TrainingOrder | EvaluationOrder,
-        paths: Sequence[str],
         preparation: Preparation,
         *,
         replicas: int,
@@ -48,7 +47,7 @@ class Batches:
         self._replicas = replicas
         self._service = service
         self._size = order.share // replicas
-        self._stream = _stream_of(plan, order, paths)
+        self._stream = _stream_of(plan, order, is_served=service is not None)
         self._last_step = order.steps if isinstance(order, EvaluationOrder) else stream.FOREVER // order.batch_size
 
     def dataset(self, start_step: int, *, repeat: bool) -> Any:
@@ -127,18 +126,24 @@ class Batches:
 
 
 def _stream_of(
-    plan: ReadPlan, order: TrainingOrder | EvaluationOrder, paths: Sequence[str]
-) -> stream.Training | stream.Evaluation | drawing.Drawn | drawing.Listed:
+    plan: ReadPlan, order: TrainingOrder | EvaluationOrder, *, is_served: bool
+) -> stream.Training | stream.Evaluation | drawing.Drawn | drawing.Listed | relayed.Relayed:
+    if not is_served and routes.needs_relay(plan):
+        if relayed.can_reach_relay():
+            return relayed.Relayed(plan, order)
+        routes.warn_of_other_machine(plan)
+    paths = routes.own_paths(plan)
     if isinstance(plan, DrawPlan):
         fetcher = drawing.Fetcher(plan, paths)
         if isinstance(order, DrawnOrder):
             return drawing.Drawn(fetcher, order)
         assert isinstance(order, ListedOrder)
         return drawing.Listed(fetcher, order, steps=plan.held_records // plan.batch_size)
-    files = stream.Files(paths, plan.spans, plan.runs)
     if isinstance(order, TrainingOrder):
-        return stream.Training(files, order)
-    return stream.Evaluation(files, order)
+        return stream.Training(stream.Files(paths, plan.spans, plan.runs), order)
+    # A run is read from its start, so this worker's range and the record that pads it get runs of their own.
+    runs = plan.runs_cut_at([PADDING_RECORD + 1, order.own_records.start, order.own_records.stop])
+    return stream.Evaluation(stream.Files(paths, plan.spans, runs), order)
 
 
 def _options() -> Any:

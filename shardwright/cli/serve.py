@@ -57,6 +57,9 @@ def serve(host: str, port: int, workers: int, dispatcher: str | None) -> None:
     """Run a tf.data service, to decode off the training host."""
     if host in _ALL_INTERFACES:  # Clients are told the workers' host, so it must be one that they can dial.
         host = socket.gethostname()
+    from shardwright.readers.routes import BLOCK_SETTING
+
+    os.environ.setdefault(BLOCK_SETTING, "0")  # TensorFlow takes this as it is imported.
     with _native_logs_hidden():
         from shardwright.readers.tf import service
 

@@ -3,9 +3,6 @@
 # ruff: noqa: F811
 
 import itertools
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +11,8 @@ from emulators import emulators, folder, proxy, remote_tree, upload  # noqa: F40
 
 import shardwright as sw
 from helpers import (
-    batches,
     cli,
     convert,
-    flip_bit,
     ids,
     image_bytes,
     noise,
@@ -26,7 +21,6 @@ from helpers import (
     write_h5,
 )
 from shardwright.pipelines.workspace import workspace
-from shardwright.readers.tf import stream
 from shardwright.storage import lock
 
 
@@ -60,55 +54,6 @@ def test_a_listing_of_over_a_thousand_objects(emulators, scheme):
         upload(f"{root}/{index % 2}/{index}.png", png)
     result = convert(sw.ImageFolder(root), workers=4)
     assert (result.records, result.schema["label"].classes) == (1005, ("0", "1"))
-
-
-@pytest.mark.slow
-def test_the_reader_caches_s3_shards_by_checksum_for_several_processes(emulators):
-    root = folder("s3")
-    numbered(40, root, shards=4)
-    numbered(40, "local", shards=4)
-    program = (
-        f"import shardwright.format.manifest as m, shardwright.readers.cache as c; c.shard_paths({root!r}, "
-        f"m.Manifest.load({root!r}).shards)"
-    )
-    assert [job.wait() for job in [subprocess.Popen([sys.executable, "-c", program]) for _ in range(3)]] == [0] * 3
-    copies = {path: path.stat().st_ino for path in Path("cache/shards").glob("*.tfrecord")}
-
-    def read(path):
-        return [batch["id"].tolist() for batch in batches(sw.Reader(path, batch_size=8, training=True).dataset(), 6)]
-
-    assert read(root) == read("local")
-    assert len(copies) == 4
-    assert copies == {path: path.stat().st_ino for path in copies}
-    flip_bit(next(iter(copies)), 20)
-    assert read(root) == read("local")
-    for path in copies:
-        path.unlink()
-    flip_bit("local/train-g1-00001.tfrecord", 20)
-    upload(f"{root}/train-g1-00001.tfrecord", Path("local/train-g1-00001.tfrecord").read_bytes())
-    with pytest.raises(sw.DataError, match=r"00001\.tfrecord does not match its checksum"):
-        read(root)
-
-
-def test_gs_paths_go_to_tensorflow_with_reads_in_flight_and_the_same_order(emulators, monkeypatch):
-    """TensorFlow's gs:// has a fixed endpoint, so its paths are turned into file:// ones before any graph is built."""
-    root, given, files = folder("gs"), [], stream.Files
-    monkeypatch.delenv("GCS_READ_CACHE_BLOCK_SIZE_MB", raising=False)
-    for out in (root, "local"):
-        numbered(3000, out, shards=2)
-
-    def redirected(paths, *rest):
-        given.extend(paths)
-        return files([path.replace(root, f"file://{os.getcwd()}/local") for path in paths], *rest)
-
-    monkeypatch.setattr(stream, "Files", redirected)
-    for training in (True, False):
-        theirs, ours = (
-            sw.Reader(path, batch_size=512, training=training).dataset(start_step=1) for path in (root, "local")
-        )
-        np.testing.assert_equal(batches(theirs, 8), batches(ours, 8))
-    assert given[0] == f"{root}/train-g1-00000.tfrecord"
-    assert not Path("cache").exists()
 
 
 @pytest.mark.parametrize("scheme", ["s3", "gs"])

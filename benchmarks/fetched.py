@@ -1,0 +1,140 @@
+"""The bytes of shards that a worker fetches from a bucket for each byte that it uses, as a Markdown table.
+
+No store is contacted. "Relay" counts what the read plan asks of a file system that stands in for one, with the cache
+off. That is the way of `dataset()`, `numpy()` and `torch()`. "TensorFlow" is calculated from the reads that the graph
+would hand to TensorFlow's own gs:// client, started with GCS_READ_CACHE_BLOCK_SIZE_MB=0.
+"""
+
+import itertools
+import os
+import tempfile
+from unittest import mock
+
+import fsspec
+import numpy as np
+import tensorflow as tf
+from fsspec.implementations.local import LocalFileSystem
+
+import shardwright as sw
+from shardwright.readers import routes
+from shardwright.readers.draw_plan import DrawPlan
+from shardwright.readers.order import PADDING_RECORD, _permutation, _subkey
+from shardwright.readers.tf import graph
+
+SIZES = {"40 B": (40_000, 40), "3 kB": (8000, 3000), "70 kB": (800, 70_000), "1 MB": (160, 1_100_000)}
+SIZES["20 MB"] = (32, 20_000_000)
+BATCH = 8
+EPOCHS = 3
+MOST_STEPS = 1500
+
+
+class Counted(LocalFileSystem):
+    """counted:///a/b is the local file /a/b. `ranges` gains the name and the length of each read."""
+
+    protocol = "counted"
+    ranges = []  # noqa: RUF012 (fsspec makes the instances)
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return path.removeprefix("counted://")
+
+    def cat_file(self, path, start=None, end=None, **options):
+        data = super().cat_file(path, start, end, **options)
+        self.ranges.append((path, len(data)))
+        return data
+
+    @classmethod
+    def shard_bytes(cls):
+        return sum(size for path, size in cls.ranges if ".tfrecord" in path)
+
+
+fsspec.register_implementation("counted", Counted, clobber=True)
+
+
+def write(folder, count, size):
+    """A dataset of records of one length, and its URL."""
+    sw.convert(sw.Records({"x": np.zeros(size, np.uint8)} for _ in range(count)), folder, shards=2, quiet=True)
+    return "counted://" + os.path.abspath(folder)
+
+
+def reads(url, count, size):
+    """By name, a Reader and a worker."""
+    half = np.random.default_rng(0).random(count) < 0.5
+    tenth = np.random.default_rng(0).permutation(count)[: max(BATCH, count // 10)]
+    training = {"batch_size": BATCH, "training": True, "shuffle_memory": count * size // 16}
+    evaluation = {"batch_size": BATCH, "training": False}
+    return {
+        "training": (sw.Reader(url, **training), (0, 1)),
+        "training, worker 3 of 8": (sw.Reader(url, **training), (3, 8)),
+        "evaluation, worker 7 of 8": (sw.Reader(url, "train[3:]", **evaluation), (7, 8)),
+        "slice": (sw.Reader(url, "train[30%:60%]", **evaluation), (0, 1)),
+        "half of the records": (sw.Reader(url, indices=half, **training), (3, 8)),
+        "a tenth, evaluated": (sw.Reader(url, indices=tenth, **evaluation), (0, 1)),
+        "mix": (sw.Reader({url: 7, url + "/": 3}, **training), (3, 8)),
+    }
+
+
+def _record_bytes(reader):
+    shard = reader._plan.spans[0].shard
+    return shard.bytes / shard.records
+
+
+def through_relay(reader, worker):
+    """What is fetched ahead, and then not used, counts too."""
+    steps = reader.steps
+    if reader.training:
+        steps = max(200, min(EPOCHS * steps, MOST_STEPS))
+        steps = min(steps, int(2e9 / _record_bytes(reader) / BATCH * worker[1]))
+    with mock.patch.dict(os.environ, SHARDWRIGHT_CACHE_SIZE="0"):
+        batches = reader.numpy(worker=worker)
+    Counted.ranges.clear()
+    used = sum(len(batch["x"]) for batch in itertools.islice(batches, steps))
+    batches.close()
+    return Counted.shard_bytes() / (used * _record_bytes(reader))
+
+
+def by_tensorflow(reader, worker):
+    """For a first epoch, or a first window of draws. A read takes 1 byte to seek, and then whole buffers."""
+    plan = reader._plan
+    order = plan.order(*worker)
+    with mock.patch.object(routes, "own_paths", lambda plan: ["file:///none"] * len(plan.spans)):
+        stream = graph._stream_of(plan, order, is_served=True)
+    if isinstance(plan, DrawPlan):
+        wanted = order.records(0, min(plan.held_records // BATCH, MOST_STEPS if plan.training else reader.steps))
+        rows, _ = stream.fetcher._divided(tf.constant(wanted))
+        parts, used = [stream.fetcher._joined(row)[0] for row in rows], wanted.size
+    else:
+        if plan.training:
+            sequence = _permutation(len(order.run_lengths), _subkey(order.runs_key, 0))
+            edges = np.cumsum([0, *order._turns_before(plan.record_count)])
+            ranges = [edges[lane : lane + 2] for lane in order.own_lanes]
+        else:
+            sequence = np.arange(stream.files.run_count)
+            ranges = [(order.own_records.start, order.own_records.stop)]
+            if len(order.own_records) < order.steps * order.share:
+                ranges.append((PADDING_RECORD, PADDING_RECORD + 1))
+        parts = [stream.files._runs(sequence, *tf.constant(np.array(places)))[0] for places in ranges]
+        used = sum(stop - start for start, stop in ranges)
+    fetched = 0
+    for part in parts:
+        for _, _, buffers, _, lengths in part.batch(10**6).as_numpy_iterator():
+            fetched += (1 + np.ceil(lengths * _record_bytes(reader) / buffers) * buffers).sum()
+    return fetched / (used * _record_bytes(reader))
+
+
+def main():
+    rows = {}
+    for count, size in SIZES.values():
+        with tempfile.TemporaryDirectory() as folder:
+            for name, (reader, worker) in reads(write(folder + "/data", count, size), count, size).items():
+                way = "TensorFlow, only on other machines" if isinstance(reader._plan, DrawPlan) else "TensorFlow"
+                rows.setdefault((name, "relay"), []).append(through_relay(reader, worker))
+                rows.setdefault((name, way), []).append(by_tensorflow(reader, worker))
+    print("| Read | Way | " + " | ".join(SIZES) + " |")
+    print("|---|---|" + "--:|" * len(SIZES))
+    for (name, way), ratios in rows.items():
+        print(f"| {name} | {way} | " + " | ".join(f"{ratio:.2f}" for ratio in ratios) + " |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,188 @@
+"""Fetch records for graphs, which cannot read most stores and may not call Python. `tf/relayed.py` is the other side.
+
+Threads run the streams of `batches/`, as for `numpy()`, and a graph talks to them through files in a private folder:
+
+1. An iterator draws a token. To ask for the group of steps from STEP on, it makes an empty file STREAM_TOKEN_STEP.ask.
+2. A thread writes those records to STREAM_TOKEN_STEP.tfrecord, or else a message to STREAM_TOKEN_STEP.error.
+3. Whatever happened, the thread deletes the question. The graph has been polling for that, and reads the answer.
+4. The iterator's next question shows that it is done with this answer, which is then deleted.
+
+No side ever blocks on the other, so an iterator can be dropped, and the process can end, at any moment. Nobody tells
+us when an iterator is dropped, so idle ones are forgotten. That is safe, since a stream can start again at any step.
+"""
+
+import atexit
+import functools
+import os
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shardwright.errors import Error
+from shardwright.format.dtypes import Array
+from shardwright.readers.batches import streams
+from shardwright.readers.batches.fetching import Fetched, Shards
+from shardwright.readers.order import EvaluationOrder, TrainingOrder
+from shardwright.readers.plan import ReadPlan
+
+QUESTION, RECORDS, ERROR = ".ask", ".tfrecord", ".error"
+SEPARATOR = "_"
+_SIGN_OF_LIFE = "open-while-the-process-that-built-the-dataset-runs"  # TensorFlow's error quotes this name.
+_GROUP_BYTES = 8 << 20
+_MOST_GROUP_STEPS = 32  # So that a slow model does not look like a dropped iterator.
+_GROUPS_AHEAD = 4
+_IDLE_SECONDS = 300
+_MOST_ITERATORS = 4  # Of one stream, that keep their windows.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05  # Seconds between two looks for questions.
+_PAUSE_GROWTH = 1.1
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One worker's records, in groups of `length` steps."""
+
+    shards: Shards
+    order: TrainingOrder | EvaluationOrder
+
+    @property
+    def length(self) -> int:
+        fitting = _GROUP_BYTES // (self.shards.record_bytes * self.order.share)
+        # The groups that are made ahead must not keep the first one waiting for a second window.
+        return max(1, min(fitting, _MOST_GROUP_STEPS, self.shards.held_steps // (2 * _GROUPS_AHEAD)))
+
+    def groups(self, start_step: int) -> Iterator[Array]:
+        """The bytes of a TFRecord file for each group."""
+
+        def in_order(steps: range, fetched: Fetched) -> Array:
+            return fetched.in_order()
+
+        steps = streams.steps_from(self.order, start_step)
+        return streams.processed(self.shards, self.order, steps, self.length, _GROUPS_AHEAD, in_order)
+
+
+@dataclass
+class _Iterator:
+    """What is kept for an iterator of a graph between two questions. `groups` goes on at `step`."""
+
+    answer: str = ""
+    step: int = 0
+    groups: Iterator[Array] | None = None
+    last_used: float = field(default_factory=time.monotonic)
+
+    def delete_answer(self) -> None:
+        if self.answer:
+            for suffix in (RECORDS, ERROR):
+                with suppress(OSError):
+                    os.remove(self.answer + suffix)
+
+
+class Relay:
+    """The folder of one process, and the thread that watches it.
+
+    Attributes:
+        sign_of_life: A file that exists for as long as questions are answered.
+    """
+
+    def __init__(self) -> None:
+        self.folder = tempfile.mkdtemp(prefix="shardwright-relay-")
+        self.sign_of_life = os.path.join(self.folder, _SIGN_OF_LIFE)
+        self._streams: dict[str, Stream] = {}  # A graph may outlive all Python objects around it, so these stay.
+        self._waiting: dict[tuple[str, str], _Iterator] = {}  # By stream and token, in the order of their last use.
+        self._lock = threading.Lock()
+        Path(self.sign_of_life).touch()
+        atexit.register(self._close, os.getpid())
+        threading.Thread(target=self._watch, name="shardwright-relay", daemon=True).start()
+
+    def add(self, plan: ReadPlan, order: TrainingOrder | EvaluationOrder) -> tuple[str, Stream]:
+        """How the paths of the questions for an order start, and its stream."""
+        label = f"{id(plan)}-{order.worker}-{order.workers}"  # The stream holds the plan, so no other gets its id.
+        if label not in self._streams:
+            self._streams.setdefault(label, Stream(Shards(plan), order))
+        return os.path.join(self.folder, label), self._streams[label]
+
+    def _close(self, owner: int) -> None:
+        if os.getpid() == owner:
+            with suppress(OSError):
+                os.remove(self.sign_of_life)
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _watch(self) -> None:
+        seen: set[str] = set()
+        pause = _SHORTEST_PAUSE
+        while True:
+            time.sleep(pause)
+            pause = min(pause * _PAUSE_GROWTH, _LONGEST_PAUSE)
+            try:
+                asked = {name for name in os.listdir(self.folder) if name.endswith(QUESTION)}
+            except OSError:  # The process may be out of file descriptors for a moment.
+                continue
+            for name in asked - seen:
+                self._start_answer(name.removesuffix(QUESTION))
+            if asked:
+                pause = _SHORTEST_PAUSE
+            seen = asked
+            self._forget_idle()
+
+    def _start_answer(self, name: str) -> None:
+        try:
+            threading.Thread(target=self._answer, args=[name], name="shardwright-relay", daemon=True).start()
+        except RuntimeError as error:  # No thread starts while Python shuts down.
+            self._finish(name, error)
+
+    def _answer(self, name: str) -> None:
+        failure = None
+        try:
+            self._write_records(name)
+        except BaseException as error:  # Nothing may leave the graph waiting.
+            failure = error
+        self._finish(name, failure)
+
+    def _write_records(self, name: str) -> None:
+        label, token, step = name.split(SEPARATOR)
+        stream = self._streams[label]
+        with self._lock:
+            iterator = self._waiting.pop((label, token), _Iterator())
+        iterator.delete_answer()
+        groups = iterator.groups
+        if groups is None or iterator.step != int(step):
+            groups = stream.groups(int(step))
+        data = next(groups)
+        path = os.path.join(self.folder, name)
+        with open(path + RECORDS, "wb") as file:
+            file.write(data.data)
+        with self._lock:
+            self._waiting[label, token] = _Iterator(path, int(step) + stream.length, groups)
+            rivals = [rival for key, rival in self._waiting.items() if key[0] == label]
+            for rival in rivals[:-_MOST_ITERATORS]:
+                rival.groups = None
+
+    def _finish(self, name: str, failure: BaseException | None) -> None:
+        path = os.path.join(self.folder, name)
+        if failure is not None:
+            _Iterator(path).delete_answer()
+            message = str(failure) if isinstance(failure, Error) else f"{type(failure).__name__}: {failure}"
+            with suppress(OSError), open(path + ERROR, "w", encoding="utf-8", errors="replace") as file:
+                file.write(message)
+        with suppress(OSError):
+            os.remove(path + QUESTION)
+
+    def _forget_idle(self) -> None:
+        with self._lock:
+            for key, iterator in list(self._waiting.items()):
+                if time.monotonic() - iterator.last_used > _IDLE_SECONDS:
+                    self._waiting.pop(key).delete_answer()
+
+
+@functools.cache
+def _relay_of(process: int) -> Relay:
+    return Relay()
+
+
+def own_relay() -> Relay:
+    """A forked child has none of its parent's threads, and so needs a relay of its own."""
+    return _relay_of(os.getpid())
