@@ -50,6 +50,7 @@ class Reader:
         split: A name, or slices and unions such as "train[:80%]+val".
         batch_size: The global batch, over all replicas.
         training: True for an endless, shuffled stream; False for every record once, in order, padded.
+        seed: The seed of the order and of random transforms. With the step, it fixes each batch.
         indices: The numbers of the records to read. One that is repeated is read that often.
         balance: A feature, each value of which then comes equally often in training.
         features: The features to read. By default all but provenance, or those in `inputs` and `targets`.
@@ -159,6 +160,7 @@ class Reader:
         """The batches of `dataset()` as NumPy arrays. Without `transforms`, TensorFlow is not needed.
 
         Args:
+            worker, start_step: As for `dataset`.
             map: `fn(record, rng) -> record`, run in Python on each record before it is padded. The NumPy generator
                 is seeded by the record's position, so a resumed job draws the same.
         """
@@ -179,6 +181,7 @@ class Reader:
         A `for` over it gives `steps` batches. In training, the next `for` goes on where the last one stopped.
 
         Args:
+            start_step, map: As for `numpy`. The loader's `step` is what to save for `start_step`.
             workers: The loader's processes. The batches are the same for any number.
             worker: (rank, world size). By default they come from `torch.distributed`.
             options: Passed to the DataLoader, such as `pin_memory=True`.
@@ -197,7 +200,12 @@ class Reader:
         )
 
     def distribute(self, strategy: Any, *, start_step: int = 0, service: str | None = None) -> Any:
-        """A distributed dataset for `fit`, `evaluate` or a custom loop. It never ends, so pass `steps` along."""
+        """A distributed dataset for `fit`, `evaluate` or a custom loop. It never ends, so pass `steps` along.
+
+        Args:
+            strategy: A `tf.distribute.Strategy`, whose number of replicas must divide `batch_size`.
+            start_step, service: As for `dataset`.
+        """
         from shardwright.readers.tf.strategy import distributed
 
         self._require_divisible(strategy.num_replicas_in_sync, "replicas")
@@ -224,7 +232,18 @@ class Reader:
         threads: int | None = None,
         size: int | tuple[int, int] | None = None,
     ) -> DaliReader:
-        """The same shards through NVIDIA DALI, in DALI's own order. `size` resizes images."""
+        """The same shards through NVIDIA DALI, in DALI's own order. docs/dali.md tells what it can read.
+
+        Args:
+            device: "cpu" or "gpu": where images are decoded and batches are kept.
+            device_id: The GPU's number.
+            worker: (i, n) for worker i of n's range of the records.
+            threads: How many DALI may use on the CPU.
+            size: Resize images to this, as those of varying size need.
+
+        Returns:
+            An object whose `dataset()` serves Keras, and whose `pipeline()` is DALI's own.
+        """
         if self._preparation.transforms:
             raise UsageError("transforms run in TensorFlow's graph, so DALI cannot apply them. Use dali(size=...).")
         spans = self._plan.spans
