@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 from crc32c import crc32c
 
-from shardwright.blocks.casting import as_text
 from shardwright.blocks.columns import Block, binary_parts
 from shardwright.blocks.inference import Observation, merge_observations
 from shardwright.converters.imaging import ImageOptions, headers_of, image_feature
@@ -16,8 +15,6 @@ from shardwright.converters.source import Context, Part, PartTask, Rows
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.images.prepare import Recipe
-
-_FIRST_STRINGS = 8
 
 
 @dataclass
@@ -85,8 +82,11 @@ def _crc(strings: pa.Array) -> int:
 
 
 def _are_text(strings: pa.Array) -> bool:
-    # Telling which strings are not text is slow, and the first few nearly always settle it.
-    return not as_text(strings[:_FIRST_STRINGS])[1].any() and not as_text(strings)[1].any()
+    try:
+        strings.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
-from crc32c import crc32c
 
 from shardwright import storage
 from shardwright.blocks import block_files
@@ -60,12 +59,11 @@ def save(
 
     `observed` stands in for what the block holds, where the source's own values were different.
     """
-    data = memoryview(block_files.dumps(block))
     with storage.writer(url, sync=False) as file:
-        file.write(data)
+        crc = block_files.dump(block, file)
     storage.write(f"{url}.labels", results.dumps(labels), sync=False)
     rejects = [(str(labels[reject.position]), reject.reason) for reject in block.rejects]
-    return SpooledBlock(url, len(labels), prefix, rejects, observed or Observations.of(block, images), crc32c(data))
+    return SpooledBlock(url, len(labels), prefix, rejects, observed or Observations.of(block, images), crc)
 
 
 def delete(url: str) -> None:

@@ -108,15 +108,21 @@ def scatter(task: SourceTask, job: Job, buckets: Buckets) -> WriteResult:
     held: dict[int, list[_Keyed]] = {}
     size = 0
 
+    def hold(records: Encoded) -> int:
+        added = 0
+        for bucket, keyed in _by_bucket(records, buckets, job.seed):
+            held.setdefault(bucket, []).append(keyed)
+            added += keyed.nbytes
+        return added
+
     def spill() -> None:
         name = f"spill-{task.number}-{len(result.files)}"
         result.files[name] = _write_spill(job.url(name), held, buckets.count)
         held.clear()
 
     for records in encoded(task, job, result):
-        for bucket, keyed in _by_bucket(records, buckets, job.seed):
-            held.setdefault(bucket, []).append(keyed)
-            size += keyed.nbytes
+        size += hold(records)
+        del records  # It would still be there while the next block is encoded.
         if size >= BUCKET_BYTES:
             spill()
             size = 0
@@ -129,7 +135,9 @@ def _by_bucket(records: Encoded, buckets: Buckets, seed: int) -> Iterator[tuple[
     frames, keys = records.frames, shuffle_keys(records.positions, seed)
     order = np.argsort(keys)
     keys, sizes = keys[order], np.diff(frames.offsets)[order]
-    data, offsets = binary_parts(cut(frames.data, frames.offsets[order], sizes))
+    data, offsets = frames.data, frames.offsets
+    if len(frames) > 1 or sizes[0] < BLOCK_BYTES:  # A large record by itself needs no copy.
+        data, offsets = binary_parts(cut(data, offsets[order], sizes))
     bounds = np.append(np.searchsorted(keys, buckets.lows[records.split]), len(keys))
     first = buckets.first(records.split)
     for bucket in np.flatnonzero(np.diff(bounds)).tolist():
@@ -214,7 +222,10 @@ def _sorted(segments: Sequence[_Segment]) -> Iterator[Frames]:
     order = np.argsort(np.concatenate(keys))
     all_starts, all_sizes = np.concatenate(starts), np.concatenate(sizes)
     for rows in np.array_split(order, min(len(order), math.ceil(len(data) / BLOCK_BYTES))):
-        yield Frames(*binary_parts(cut(data, all_starts[rows], all_sizes[rows])))
+        if len(rows) == 1:
+            yield Frames(data, all_starts[rows] + offsets_of(all_sizes[rows]))
+        else:
+            yield Frames(*binary_parts(cut(data, all_starts[rows], all_sizes[rows])))
 
 
 def _read_segment(segment: _Segment, into: Array) -> _Keyed:

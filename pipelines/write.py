@@ -19,8 +19,8 @@ from shardwright.format import statistics
 from shardwright.format.dtypes import Array
 from shardwright.format.shards import ShardWriter, shard_writer
 from shardwright.format.statistics import Statistics
-from shardwright.format.wire.framing import Frames
-from shardwright.format.wire.storing import framed
+from shardwright.format.wire.framing import Frames, frame
+from shardwright.format.wire.storing import encoded_block
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.passing import Passing, passed_frames
 from shardwright.pipelines.plan import Plan, SourceTask
@@ -157,20 +157,25 @@ def _encoded_blocks(blocks: Iterator[Block], task: SourceTask, job: Job, result:
     for block, shares in _by_split(blocks, task):
         rejects: list[Reject] = list(block.rejects)
         result.changes.update(block.notes)
-        for split, share in shares.items():
-            good, frames = framed(share, job.rules)
-            rejects += good.rejects
-            result.changes.update(good.notes)
-            if len(good):
-                measured = measure(job.rules.schema, good, job.counts[split])
-                result.statistics[split] = statistics.merge([result.statistics.get(split, {}), measured])
-                yield Encoded(split, good.positions, frames)
+        for split in shares:
+            yield from _encoded_share(shares[split], split, job, result, rejects)
         for reject in sorted(rejects, key=lambda reject: reject.position):
             result.rejects.append(Rejected(int(reject.position), task.part.origin(reject.position), reject.reason))
         if len(result.rejects) > job.budget:
             examples = [str(rejected) for rejected in result.rejects[:_EXAMPLES]]
             raise too_many(examples, len(result.rejects), job.budget, exact=False)
         report(len(block) + len(block.rejects))
+
+
+def _encoded_share(share: Block, split: int, job: Job, result: WriteResult, rejects: list[Reject]) -> Iterator[Encoded]:
+    """The share's good records, if any. They are measured before they are framed, as both may take a copy."""
+    good, records = encoded_block(share, job.rules)
+    rejects += good.rejects
+    result.changes.update(good.notes)
+    if len(good):
+        measured = measure(job.rules.schema, good, job.counts[split])
+        result.statistics[split] = statistics.merge([result.statistics.get(split, {}), measured])
+        yield Encoded(split, good.positions, frame(records))
 
 
 def _by_split(blocks: Iterator[Block], task: SourceTask) -> Iterator[tuple[Block, dict[int, Block]]]:
@@ -194,6 +199,7 @@ def write_shards(task: SourceTask, job: Job) -> WriteResult:
         writers = {place.split: job.open_shard(stack, place) for place in places}
         for records in encoded(task, job, result):
             writers[records.split].add(records.frames)
+            del records  # It would still be there while the next block is encoded.
     for place in places:
         result.add_shard(place, writers[place.split])
     return result

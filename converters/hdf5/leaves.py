@@ -69,7 +69,7 @@ class Leaf:
     def _numbers(self, records: Array) -> Array:
         if records.dtype.names:
             return as_complex(records)
-        if self.feature.dtype == "bool":
+        if self.feature.dtype == "bool" and (records.dtype != bool or records.view(np.uint8).max(initial=0) > 1):
             return np.not_equal(records, 0)
         if dtypes.is_supported(records.dtype.name):
             return records

@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from shardwright import limits
+from shardwright import limits, storage
 from shardwright.blocks.columns import Column
 from shardwright.converters.hdf5 import lock, matlab, tree
 from shardwright.converters.hdf5.attributes import KEY, PREFIX, attributes_of
@@ -85,6 +85,7 @@ class WholeReader:
                     size = member.id.get_storage_size() if isinstance(member, h5py.Dataset) else 0
                     self._met.leave_out(LeftOut(name, str(error), size))
                 except OSError as error:
+                    storage.raise_if_disk_failed(error, name)
                     return DataError(f"{name} cannot be read ({error})")
         if KEY in values:
             raise UsageError(

@@ -108,19 +108,24 @@ class _Flattener:
     def _column(self, name: str, array: pa.Array, levels: list[Array]) -> Column:
         present = levels[0] != _NULL_LIST if levels else _valid(array)
         shapes = np.zeros((len(present), len(levels)), np.int64)
-        owners = np.arange(len(present))  # The row of each list of a level, and at last of each value.
+        owners = np.arange(len(present))  # The row of each list of a level.
         unfit = np.zeros(len(present), bool)
         for axis, lengths in enumerate(levels):
+            if axis:
+                owners = np.repeat(owners, np.maximum(levels[axis - 1], 0))
             shapes[owners, axis] = lengths
             if axis:
                 unfit[owners[(lengths == _NULL_LIST) | (lengths != shapes[owners, axis])]] = True
-            owners = np.repeat(owners, np.maximum(lengths, 0))
+        counts = np.maximum(levels[-1], 0) if levels else 1  # The values of each of `owners`.
         if levels:
-            unfit[owners[~_valid(array)]] = True
+            if array.null_count:
+                unfit[np.repeat(owners, counts)[~_valid(array)]] = True
             self._reject(name, unfit)
             present &= ~unfit
         is_whole = present.all()
-        values = _values(name, array if is_whole else array.filter(present[owners]), name in self._wanted.as_text)
+        if not is_whole:
+            array = array.filter(np.repeat(present[owners], counts))
+        values = _values(name, array, name in self._wanted.as_text)
         return Column(values, shapes[present], None if is_whole else present)
 
     def _reject(self, name: str, unfit: Array) -> None:

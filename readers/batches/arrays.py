@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.blocks.columns import Column
+from shardwright.blocks.columns import SLICE_ELEMENTS, Column
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature, shape_text
@@ -128,7 +128,7 @@ def _padded(column: Column, feature: Feature, shape: tuple[int, ...]) -> Array:
         return padded
     if not feature.variable_axes:
         padded[rows] = flat.reshape(len(rows), *shape)
-    elif len(shape) == 1:
+    elif len(shape) == 1 and shape[0] <= SLICE_ELEMENTS:
         lengths = np.zeros(count, np.int64)
         lengths[rows] = column.shapes[:, 0]
         padded[np.arange(shape[0]) < lengths[:, np.newaxis]] = flat

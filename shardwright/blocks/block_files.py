@@ -4,16 +4,20 @@ The file is a table of one row, in which each cell holds one of the block's arra
 as their bytes, since Arrow has no complex or bfloat16 type. The names and dtypes are in the table's metadata.
 """
 
+import io
 import json
 from collections.abc import Collection
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
+from crc32c import crc32c
 
 from shardwright.blocks.columns import Block, Column, Reject, same_shapes
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
+
+_GATHERED_BYTES = 1 << 16
 
 
 def _cell(values: Any) -> pa.Array:
@@ -25,8 +29,23 @@ def _cell(values: Any) -> pa.Array:
     return pa.Array.from_buffers(pa.large_list(values.type), 1, [None, offsets], children=[values])
 
 
-def dumps(block: Block) -> pa.Buffer:
-    """Everything but the block's notes."""
+class _Checksummed(io.RawIOBase):
+    """A file whose bytes are checksummed as they are written."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.crc = file, 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.crc = crc32c(data, self.crc)
+        self._file.write(data)
+        return len(data)
+
+
+def dump(block: Block, file: BinaryIO) -> int:
+    """Write everything but the block's notes, and give the checksum of that."""
     cells = {"positions": _cell(block.positions.astype(np.int64, copy=False))}
     columns = {}
     for name, column in block.columns.items():
@@ -41,10 +60,14 @@ def dumps(block: Block) -> pa.Buffer:
     rejects = [(reject.position, reject.reason) for reject in block.rejects]
     metadata = {"block": json.dumps({"columns": columns, "rejects": rejects})}
     table = pa.RecordBatch.from_arrays(list(cells.values()), list(cells), metadata=metadata)
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
+    checked = _Checksummed(file)
+    # Small arrays are gathered on their way to Python, and large ones go to the file as they are.
+    with (
+        pa.output_stream(checked, buffer_size=_GATHERED_BYTES) as sink,
+        pa.ipc.new_stream(sink, table.schema) as writer,
+    ):
         writer.write_batch(table)
-    return sink.getvalue()
+    return checked.crc
 
 
 def loads(data: bytes, only: Collection[str] | None = None) -> Block:

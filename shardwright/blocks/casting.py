@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.blocks.checks import Fault, element_fault
-from shardwright.blocks.columns import Column
+from shardwright.blocks.columns import SLICE_ELEMENTS, Column, slices
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 
@@ -75,6 +75,8 @@ def as_text(strings: pa.Array) -> tuple[pa.Array, Array]:
 def cast_numbers(values: Array, dtype: str, *, rounding: bool = False) -> tuple[Array, Array]:
     """The values as `dtype`, and which of them changed."""
     target = dtypes.numpy_dtype(dtype)
+    if values.ndim == 1 and len(values) > SLICE_ELEMENTS:
+        return _cast_in_slices(values, dtype, rounding)
     if values.dtype.name == "bfloat16":
         values = values.astype(np.float32)
     with np.errstate(all="ignore"):
@@ -87,6 +89,15 @@ def cast_numbers(values: Array, dtype: str, *, rounding: bool = False) -> tuple[
         if values.dtype.kind in "mM" and dtype == "int64":
             return cast, np.zeros(len(values), bool)
         return cast, _changed(values, cast, dtype)
+
+
+def _cast_in_slices(values: Array, dtype: str, rounding: bool) -> tuple[Array, Array]:
+    cast, wrong = np.empty(len(values), dtypes.numpy_dtype(dtype)), np.zeros(len(values), bool)
+    for some in slices(len(values)):
+        cast[some], changed = cast_numbers(values[some], dtype, rounding=rounding)
+        if changed.any():  # Zeros take no memory until they are written to.
+            wrong[some] = changed
+    return cast, wrong
 
 
 def _changed(values: Array, cast: Array, dtype: str) -> Array:

@@ -7,7 +7,7 @@ a record's place in the block, and an "element" is a place in the values.
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,6 +17,13 @@ import pyarrow as pa
 from shardwright.format.dtypes import Array
 
 BLOCK_BYTES = 8 << 20
+SLICE_ELEMENTS = 1 << 20
+_LONG_RANGE = 1 << 10  # From here on, a Python call for a range costs less than an index for each of its elements.
+
+
+def slices(count: int) -> Iterator[slice]:
+    """One record may be far larger than a block should be. Work that takes memory for each element goes by these."""
+    return (slice(start, start + SLICE_ELEMENTS) for start in range(0, count, SLICE_ELEMENTS))
 
 
 def offsets_of(sizes: Array) -> Array:
@@ -167,8 +174,19 @@ class Column:
             values = self.values.reshape(len(self.shapes), size).take(rows, axis=0).reshape(-1)
         else:
             sizes = self.sizes
-            values = self.values.take(ranges(offsets_of(sizes)[rows], sizes[rows]))
+            values = _taken_ranges(self.values, offsets_of(sizes)[rows], sizes[rows])
         return Column(values, shapes, present, self.encoded)
+
+    def first(self, count: int) -> "Column":
+        """The first records, or the column itself if it has no others."""
+        return self if count >= len(self) else self.take(np.arange(count))
+
+
+def _taken_ranges(values: Any, starts: Array, sizes: Array) -> Any:
+    if isinstance(values, np.ndarray) and sizes.sum() > _LONG_RANGE * len(sizes):
+        spans = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
+        return np.concatenate([values[start:stop] for start, stop in spans])
+    return values.take(ranges(starts, sizes))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.blocks.columns import same_shapes
+from shardwright.blocks.columns import BLOCK_BYTES, same_shapes
 from shardwright.blocks.values import PYTHON_SCALARS, Typed, are_python_numbers, require_unicode, typed
 from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
@@ -89,7 +89,9 @@ def _arrays(arrays: list[Array]) -> Gathered | None:
         table = np.array(shapes, np.int64)
     else:
         return None
-    return Gathered(typed(np.concatenate(arrays, axis=None)), table, is_literal=False)
+    is_block_by_itself = len(arrays) == 1 and arrays[0].nbytes >= BLOCK_BYTES
+    elements = arrays[0].ravel() if is_block_by_itself else np.concatenate(arrays, axis=None)
+    return Gathered(typed(elements), table, is_literal=False)
 
 
 def _lists(lists: list[list[Any]]) -> Gathered | None:

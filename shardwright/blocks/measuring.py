@@ -3,12 +3,12 @@
 import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pyarrow.compute as pc
 
-from shardwright.blocks.columns import Block, Column
+from shardwright.blocks.columns import SLICE_ELEMENTS, Block, Column, slices
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
@@ -20,6 +20,7 @@ from shardwright.images import pixels
 # A split's sample has about this many values of a feature, and yet at least about this many records.
 _SAMPLED_VALUES = 4_000_000
 _SAMPLED_RECORDS = 64
+_SUMMED_TOGETHER = 8  # NumPy cuts a sum in halves at a multiple of this.
 
 
 def measure(schema: Mapping[str, Feature], block: Block, total: int) -> Statistics:
@@ -44,7 +45,8 @@ def _sampled(name: str, feature: Feature, column: Column, draws: Array, total: i
     if not len(column.shapes):
         return {"weighed_records": 0, "pooled": True}
     sample_size = min(total, _sample_size(column, feature))
-    sample = column.take(np.flatnonzero(draws < sample_size))
+    is_drawn = draws < sample_size
+    sample = column if is_drawn.all() else column.take(np.flatnonzero(is_drawn))
     stands_for = total / sample_size
     summary: Summary = {"sampled": len(sample.shapes)}
     summary.update(scaled(describe(name, feature, sample), stands_for))
@@ -84,10 +86,20 @@ def describe(name: str, feature: Feature, column: Column) -> Summary:
     if planes := _channels(column, feature):
         summary["channels"] = [_numbers(plane, feature.dtype) for plane in planes]
     if looks_like_label(name, feature) or _is_mask_of_ids(feature, values):
-        ids, counts = np.unique(values, return_counts=True)
-        names = [str(int(class_id)) for class_id in ids]
-        summary["classes"] = capped(dict(zip(names, counts.tolist(), strict=True)))
+        summary["classes"] = _class_counts(values)
     return summary
+
+
+def _class_counts(values: Array) -> dict[str, int] | None:
+    counts: Counter[str] = Counter()
+    found = None
+    for some in slices(len(values)):
+        ids, own = np.unique(values[some], return_counts=True)
+        counts.update(dict(zip([str(int(class_id)) for class_id in ids], own.tolist(), strict=True)))
+        found = capped(counts)
+        if found is None:
+            break
+    return found
 
 
 def _channels(column: Column, feature: Feature) -> list[Array]:
@@ -131,28 +143,71 @@ def _describe_files(name: str, feature: Feature, files: list[bytes]) -> Summary:
 def _numbers(values: Array, dtype: str) -> Summary:
     """The bounds and moments of the finite values, and the counts of the others."""
     summary: Summary = {}
-    if dtypes.is_time(dtype):
-        values = values[~np.isnat(values)].view(np.int64)
-    elif dtype in dtypes.FLOATS + dtypes.COMPLEX:
-        with np.errstate(all="ignore"):
-            if dtype in ("float16", "bfloat16"):
-                values = values.astype(np.float32)
-            finite = np.isfinite(values)
-        if not finite.all():
-            nan = int(np.isnan(values).sum())
-            summary = {"nan": nan, "inf": len(values) - int(finite.sum()) - nan}
-            values = values[finite]
-    if dtype in dtypes.COMPLEX or not len(values):
-        return summary
     with np.errstate(all="ignore"):
-        wide = values.astype(np.float64)
-        mean = float(wide.mean())
-        wide -= mean
-        spread = float(np.square(wide, out=wide).sum())
+        if dtypes.is_time(dtype):
+            values = _where(np.isfinite, values).view(np.int64)
+        elif dtype in dtypes.FLOATS + dtypes.COMPLEX:
+            finite = _where(np.isfinite, values)
+            if len(finite) < len(values):
+                nan = _count(np.isnan, values)
+                summary = {"nan": nan, "inf": len(values) - len(finite) - nan}
+            values = finite
+        if dtype in dtypes.COMPLEX or not len(values):
+            return summary
+        mean, spread = _moments(values)
     summary["values"] = len(values)
-    # Adding 0 turns a bool into an integer, and -0.0 into 0.0.
-    summary["min"] = values.min().item() + 0
-    summary["max"] = values.max().item() + 0
+    summary["min"], summary["max"] = _bounds(values)
     summary["mean"] = finite_or_none(mean)
     summary["m2"] = finite_or_none(spread)
     return summary
+
+
+def _count(holds: Callable[[Array], Array], values: Array) -> int:
+    return sum(int(np.count_nonzero(holds(values[some]))) for some in slices(len(values)))
+
+
+def _where(holds: Callable[[Array], Array], values: Array) -> Array:
+    """`values[holds(values)]`, with no mask of all values, and no copy where it holds for all."""
+    count = _count(holds, values)
+    if count == len(values):
+        return values
+    kept, done = np.empty(count, values.dtype), 0
+    for some in slices(len(values)):
+        own = values[some][holds(values[some])]
+        kept[done : done + len(own)] = own
+        done += len(own)
+    return kept
+
+
+def _bounds(values: Array) -> tuple[float, float]:
+    lows, highs = [], []
+    for some in slices(len(values)):
+        own = values[some]
+        if own.itemsize < np.float32().itemsize and own.dtype.kind not in "biu":
+            own = own.astype(np.float32)  # Half floats compare slowly.
+        lows.append(own.min().item())
+        highs.append(own.max().item())
+    return min(lows) + 0, max(highs) + 0  # Adding 0 turns a bool into an integer, and -0.0 into 0.0.
+
+
+def _moments(values: Array) -> tuple[float, float]:
+    """The mean, and the sum of the squared distances from it."""
+
+    def squares(wide: Array) -> float:
+        wide -= mean
+        return float(np.square(wide, out=wide).sum())
+
+    if len(values) <= SLICE_ELEMENTS:  # One wide copy serves both sums.
+        wide = values.astype(np.float64)
+        mean = float(wide.mean())
+        return mean, squares(wide)
+    mean = _in_halves(lambda wide: float(wide.sum()), values) / len(values)
+    return mean, _in_halves(squares, values)
+
+
+def _in_halves(total: Callable[[Array], float], values: Array) -> float:
+    """A sum over the values as float64. It is cut where NumPy cuts its own, so it has the same rounding errors."""
+    if len(values) <= SLICE_ELEMENTS:
+        return total(values.astype(np.float64))
+    half = len(values) // 2 // _SUMMED_TOGETHER * _SUMMED_TOGETHER
+    return _in_halves(total, values[:half]) + _in_halves(total, values[half:])

@@ -6,6 +6,7 @@ which the last ends. `shard_reading` reads a shard in order.
 
 import functools
 import io
+import itertools
 import os
 import tempfile
 import threading
@@ -100,9 +101,15 @@ class ShardWriter:
         start, stop = int(frames.offsets[0]), int(frames.offsets[-1])
         self.index.write(index_entries(frames, self.inflated))
         self.records += len(frames)
-        self.inflated += stop - start
         data = frames.data[start:stop].data
-        self.emit(self.compressor.compress(data) if self.compressor else data)
+        if self.compressor:
+            # A cut at a multiple of deflate's window leaves the compressed bytes as they would be without it.
+            cuts = range(BLOCK_BYTES - self.inflated % BLOCK_BYTES, len(data), BLOCK_BYTES)
+            for low, high in itertools.pairwise([0, *cuts, len(data)]):
+                self.emit(self.compressor.compress(data[low:high]))
+        else:
+            self.emit(data)
+        self.inflated += len(data)
 
     def emit(self, data: bytes | memoryview) -> None:
         self.file.write(data)

@@ -73,9 +73,9 @@ class ValueObservation:
         classes, hashes = self.classes, self.hashes
         if looks_like_label(name, feature) and len(classes) <= _MOST_CLASSES:
             classes = classes.union(map(int, np.unique(column.values).tolist()))
-        for count in (min(_FIRST_LOOK, len(column)), len(column)):
+        for count in (_FIRST_LOOK, len(column)):
             if len(hashes) < 2:
-                distinct = np.unique(duplicates.value_hashes(column.take(np.arange(count))))
+                distinct = np.unique(duplicates.value_hashes(column.first(count)))
                 hashes = hashes.union(distinct[:2].tolist())
         return ValueObservation(self.missing + len(column) - len(column.shapes), classes, hashes)
 

@@ -160,7 +160,7 @@ def _images(lists: Lists, entries: Entries, feature: Feature, check: ImageCheck 
 def _shaped(lists: Lists, entries: Entries, name: str, feature: Feature, faults: list[Fault]) -> Column:
     """The values as they are stored, of the entries that have as many as their shape needs."""
     kind = KIND_OF_ENCODING[feature.encoding]
-    values, counts = lists.values(entries, kind)
+    values, counts = lists.values(entries, kind, feature.dtype if feature.dtype in dtypes.INTEGERS else "int64")
     per_element, noun = 1, "values"
     if feature.encoding == "raw":
         counts = np.diff(binary_parts(values)[1])
@@ -214,7 +214,7 @@ def _typed(column: Column, feature: Feature, faults: list[Fault]) -> Column:
         faults += element_fault("dtype", column, wrong, "UTF-8 text")
     elif dtypes.is_time(feature.dtype):
         values = values.view(feature.dtype)
-    elif feature.encoding == "int64_list" and feature.dtype != "int64":
+    elif feature.encoding == "int64_list" and values.dtype != dtypes.numpy_dtype(feature.dtype):
         values, wrong = cast_numbers(values, feature.dtype)
         faults += element_fault("dtype", column, wrong, f"a value that {feature.dtype} holds")
     return replace(column, values=values)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from shardwright.blocks.columns import BLOCK_BYTES
 from shardwright.errors import DataError
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
@@ -119,6 +120,10 @@ def _elements(feature: Feature, parts: list[memoryview]) -> Array:
             strings[:] = [bytes(part) for part in parts]
         return strings
     if feature.encoding == "int64_list":
+        if len(parts) == 1 and len(parts[0]) > BLOCK_BYTES:
+            narrow = varints.narrow_integers(np.frombuffer(parts[0], np.uint8), np.zeros(0, np.int64), dtype)
+            if narrow is not None:
+                return narrow[0]
         wide = varints.integers(b"".join(parts))
         values = wide.astype(dtype, copy=False)
         if values is not wide and (values.astype(np.int64) != wide).any():

@@ -3,11 +3,12 @@
 Each function makes one level of the usual form (see `usual_form`) for all records at once, as a `Rope`.
 """
 
+import io
 from collections.abc import Mapping
 
 import numpy as np
 
-from shardwright.blocks.columns import Column, binary_parts, offsets_of
+from shardwright.blocks.columns import SLICE_ELEMENTS, Column, binary_parts, offsets_of, slices
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.names import SHAPE
@@ -53,8 +54,23 @@ def _feature(feature: Feature, column: Column) -> Rope:
 
 
 def _integers(column: Column) -> Rope:
-    numbers = varints(column.values.astype(np.int64, copy=False))
-    return _packed(_by_record(numbers, column)).field(tag_of(INT64))
+    if len(column.values) > SLICE_ELEMENTS:
+        body = _varints_in_slices(column)
+    else:
+        body = _by_record(varints(column.values.astype(np.int64, copy=False)), column)
+    return _packed(body).field(tag_of(INT64))
+
+
+def _varints_in_slices(column: Column) -> Rope:
+    """The varints of each record. Making one takes some forty bytes, so only a slice of them is made at a time."""
+    edges = offsets_of(column.sizes)
+    packed, offsets = io.BytesIO(), np.zeros_like(edges)
+    for some in slices(len(column.values)):
+        data, own = varints(column.values[some].astype(np.int64, copy=False)).joined()
+        ending = slice(*np.searchsorted(edges, [some.start, some.stop], side="right"))
+        offsets[ending] = packed.tell() + own[edges[ending] - some.start]
+        packed.write(data[: own[-1]].data)
+    return Rope.ragged(np.frombuffer(packed.getvalue(), np.uint8), offsets)
 
 
 def _by_record(elements: Rope, column: Column) -> Rope:
@@ -68,7 +84,7 @@ def _by_record(elements: Rope, column: Column) -> Rope:
 def _raw(column: Column) -> Rope:
     """The bytes that each record's elements have in memory."""
     values = column.values
-    if values.dtype == bool:  # A bool read from a file may be any non-zero byte.
+    if values.dtype == bool and values.view(np.uint8).max(initial=0) > 1:  # In a file, any byte but 0 is true.
         values = values.view(np.uint8) != 0
     data = np.ascontiguousarray(values).view(np.uint8)
     if column.uniform is not None:

@@ -10,6 +10,7 @@ header the file cannot be followed without an index.
 """
 
 import functools
+import io
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -166,29 +167,38 @@ def sniff(head: bytes) -> str | None:
 def scan(file: BinaryIO, compression: str) -> Iterator[Frames]:
     """The records of a file, some megabytes at a time, or `Damage`. Headers are checked; payloads are not yet."""
     first = base = 0  # The number and the byte of the first record that is not given yet.
-    pending: list[bytes] = []  # What has been read from that byte on.
+    pending = io.BytesIO()  # What has been read from that byte on. It grows in place, and gives its value uncopied.
     held = needed = 0
     try:
         for data in inflated(file, compression):
-            pending.append(data)
+            if held:
+                pending.write(data)
+            else:
+                pending = _holding(data)
             held += len(data)
-            if held < needed:  # A record that takes many reads is joined only once.
+            if held < needed:
                 continue
-            buffer = b"".join(pending)
+            buffer = pending.getvalue()
             frames = Frames(np.frombuffer(buffer, np.uint8), _follow_lengths(buffer), first, base).up_to_bad_header()
             if len(frames):
                 yield frames
             end = int(frames.offsets[-1])
             first, base = first + len(frames), base + end
             rest = buffer[end:]
-            pending = [rest] if rest else []  # The join of a lone part makes no copy.
-            held, needed = len(rest), _bytes_needed(rest, first, base)
+            del buffer, frames  # A large record must be gone before the next one is read.
+            pending, held, needed = _holding(rest), len(rest), _bytes_needed(rest, first, base)
     except StreamCutOff as error:
         raise CutOff(f"the {compression} stream is damaged ({error})", first, base) from error
     except STREAM_ERRORS as error:
         raise Damage(f"the {compression} stream is damaged ({error})", first, base) from error
     if held:
         raise CutOff("the file is cut off inside a record", first, base)
+
+
+def _holding(data: bytes) -> io.BytesIO:
+    stream = io.BytesIO(data)
+    stream.seek(0, io.SEEK_END)
+    return stream
 
 
 def _follow_lengths(buffer: bytes) -> Array:

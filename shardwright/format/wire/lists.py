@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.blocks.columns import cut, offsets_of, ranges
+from shardwright.blocks.columns import BLOCK_BYTES, binary_array, cut, offsets_of, ranges
 from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
 from shardwright.format.wire import varints
@@ -70,11 +70,16 @@ class Lists:
             spans = list(zip(self.string_starts[strings].tolist(), self.string_sizes[strings].tolist(), strict=True))
         return ValueList(kind, [self.data.data[first : first + length] for first, length in spans])
 
-    def values(self, entries: Entries, kind: int) -> tuple[Any, Array]:
-        """The flat values of entries of one kind, and how many each entry has."""
+    def values(self, entries: Entries, kind: int, dtype: str = "int64") -> tuple[Any, Array]:
+        """The flat values of entries of one kind, and how many each entry has.
+
+        Integers are int64, but very many come as `dtype` if they all fit that.
+        """
         if kind == BYTES:
             strings = ranges(entries.starts, entries.sizes)
             starts, sizes = self.string_starts[strings], self.string_sizes[strings]
+            if len(sizes) == 1 and sizes[0] > BLOCK_BYTES:
+                return binary_array(self._uncopied(starts[0], sizes[0]), offsets_of(sizes)), entries.sizes
             if len(sizes) and sizes.min() >= SHORTEST_RANGE:
                 return copied_ranges([(self.data, starts, sizes)]), entries.sizes
             return cut(self.data, starts, sizes), entries.sizes
@@ -83,6 +88,10 @@ class Lists:
         packed = self._packed(entries)
         if kind == FLOAT:
             return packed.view("<f4"), entries.sizes // FLOAT_BYTES
+        if len(packed) > BLOCK_BYTES:
+            narrow = varints.narrow_integers(packed, offsets_of(entries.sizes), np.dtype(dtype))
+            if narrow is not None:
+                return narrow[0], np.diff(narrow[1])
         stops = varints.stops_of(packed)
         has_one_each = len(stops) == len(entries.sizes) and entries.sizes.all()
         if has_one_each:
@@ -91,7 +100,13 @@ class Lists:
             counts = np.diff(np.searchsorted(stops, offsets_of(entries.sizes), side="right"))
         return varints.integers_at(packed, stops), counts
 
+    def _uncopied(self, start: int, size: int) -> memoryview:
+        """A large value by itself. Whoever would write to it makes the copy."""
+        return self.data.data[start : start + size].toreadonly()
+
     def _packed(self, entries: Entries) -> Array:
         """The bytes of the entries' numbers, back to back."""
+        if len(entries.sizes) == 1 and entries.sizes[0] > BLOCK_BYTES:
+            return np.frombuffer(self._uncopied(entries.starts[0], entries.sizes[0]), np.uint8)
         _, _, buffer = cut(self.data, entries.starts, entries.sizes).buffers()
         return np.frombuffer(buffer or b"", np.uint8, int(entries.sizes.sum()))

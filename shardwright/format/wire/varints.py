@@ -4,9 +4,11 @@ Every byte but a number's last has its top bit set. A negative int64 is written 
 takes ten bytes.
 """
 
+from typing import Any
+
 import numpy as np
 
-from shardwright.blocks.columns import words
+from shardwright.blocks.columns import SLICE_ELEMENTS, slices, words
 from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
 
@@ -104,6 +106,29 @@ def integers_at(packed: Array, stops: Array) -> Array:
     for done in range(_WORD, min(LONGEST, int(sizes.max())), _WORD):
         values |= _digits(word_at[starts + done], sizes - done).astype(np.uint64) << done * BITS
     return values.view(np.int64)
+
+
+def narrow_integers(packed: Array, edges: Array, dtype: np.dtype[Any]) -> tuple[Array, Array] | None:
+    """The values of very many varints as `dtype`, and how many end by each of the ascending `edges`.
+
+    Only a slice of them is ever 64 bits wide. None if one is too long, or does not fit.
+    """
+    values = np.empty(sum(np.count_nonzero(packed[some] < MORE) for some in slices(len(packed))), dtype)
+    before = np.zeros_like(edges)
+    start = done = 0
+    while start < len(packed):
+        stops = stops_of(packed[start : start + SLICE_ELEMENTS])
+        if not len(stops) or np.diff(stops, prepend=0).max() > LONGEST:
+            return None
+        stop = start + int(stops[-1])
+        wide, own = integers_at(packed[start:stop], stops), values[done : done + len(stops)]
+        own[:] = wide.astype(dtype, copy=False)
+        if (own.astype(np.int64, copy=False) != wide).any():
+            return None
+        ending = slice(*np.searchsorted(edges, [start, stop], side="right"))
+        before[ending] = done + np.searchsorted(stops, edges[ending] - start, side="right")
+        start, done = stop, done + len(stops)
+    return values, before
 
 
 def lone_integers(data: Array, starts: Array, sizes: Array) -> Array | None:
