@@ -11,7 +11,7 @@ from shardwright.converters import spool
 from shardwright.converters.given_images import image_value
 from shardwright.converters.imaging import ImageOptions
 from shardwright.converters.source import Context, Survey, digest, too_many
-from shardwright.errors import DataError, UsageError
+from shardwright.errors import DataError, StorageError, UsageError
 from shardwright.errors import context as naming
 from shardwright.format.dtypes import Array
 from shardwright.format.names import flatten
@@ -39,7 +39,7 @@ class DictSpooler:
         pictures = dict.fromkeys(self._images, False) | {n: feature.traits.holds_ids for n, feature in declared.items()}
         if pictures:
             records = (_with_images(record, pictures) for record in records)
-        return batched(records)
+        return batched(records, {*pictures, *self._context.declared, *self._context.casts})
 
     def pack(self, batch: Sequence[Any]) -> Block:
         return self._packer.pack(batch, 0)
@@ -78,6 +78,8 @@ def _with_images(record: Any, pictures: Mapping[str, bool]) -> Any:
         for name in pictures.keys() & flat.keys():
             with naming(f"feature {name!r}"):
                 flat[name] = image_value(flat[name], pictures[name])
+    except StorageError:
+        raise
     except DataError as error:
         return error
     return flat

@@ -1,6 +1,7 @@
 """The stated limits (docs/limits.md). Input past one is refused before it is read."""
 
 RECORD_BYTES = 1 << 30
+ROW_BYTES = 256 << 20
 FILLED_BYTES = 1 << 26  # What padding, or the repeating of a tensor's last value, may add to another writer's value.
 FEATURES = 20_000
 NESTING = 32

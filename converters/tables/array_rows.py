@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shardwright import storage
-from shardwright.blocks.columns import BLOCK_BYTES, Block
+from shardwright.blocks.columns import Block, block_bytes
 from shardwright.converters import own_splits
 from shardwright.converters.source import Context, LeftOut
 from shardwright.converters.tables import npy
@@ -194,7 +194,7 @@ def _blocks(task: ArraysTask) -> Iterator[NumberedBlock]:
             with reading(url):
                 npy.require_small(row_bytes)
                 opened[url] = stack.enter_context(npy.open_arrays(url))
-        step = max(1, BLOCK_BYTES // (row_bytes + _ROW_OVERHEAD))
+        step = max(1, block_bytes(len(task.members)) // (row_bytes + _ROW_OVERHEAD))
         for start in range(0, count, step):
             stop, columns = min(count, start + step), {}
             for member in task.members:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright import limits
-from shardwright.blocks.columns import BLOCK_BYTES, Block, Column
+from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, offsets_of
 from shardwright.converters.tables.wanted import Wanted
 from shardwright.errors import DataError, option
 from shardwright.format.dtypes import Array
@@ -36,16 +36,27 @@ def block_of(table: pa.Table | pa.RecordBatch, wanted: Wanted) -> Block:
 
 def in_slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """The batch, cut so that no slice grows far beyond a block's size when its dictionaries are spelled out."""
-    sizes = []
-    for array in batch.columns:
-        if types.is_dictionary(array.type) and is_strings(array.type.value_type) and len(array.dictionary):
-            lengths = pc.binary_length(array.dictionary.cast(pa.large_binary()))
-            if (pc.max(lengths).as_py() or 0) > _SHORT_STRING_BYTES:
-                sizes.append(lengths.take(array.indices).fill_null(0).to_numpy())
+    sizes = [own for own in map(_spelled_bytes, batch.columns) if own is not None]
     blocks = np.cumsum(np.sum(sizes, axis=0)) // BLOCK_BYTES
     starts = np.flatnonzero(np.diff(blocks)) + 1
     for start, stop in itertools.pairwise([0, *starts.tolist(), len(batch)]):
         yield batch.slice(start, stop - start)
+
+
+def _spelled_bytes(array: pa.Array) -> Array | None:
+    """What each row takes from dictionaries of long strings, at any depth. None if the array has no such dictionary."""
+    kind, sizes = array.type, None
+    if types.is_dictionary(kind) and is_strings(kind.value_type) and len(array.dictionary):
+        lengths = pc.binary_length(array.dictionary.cast(pa.large_binary()))
+        if (pc.max(lengths).as_py() or 0) > _SHORT_STRING_BYTES:
+            sizes = lengths.take(array.indices).fill_null(0).to_numpy()
+    elif types.is_struct(kind):
+        members = [own for own in map(_spelled_bytes, array.flatten()) if own is not None]
+        sizes = np.sum(members, axis=0) if members else None
+    elif hasattr(kind, "value_field") and (items := _spelled_bytes(array.flatten())) is not None:
+        counts = pc.list_value_length(array).fill_null(0).to_numpy()
+        sizes = np.diff(offsets_of(items)[offsets_of(counts)])
+    return sizes
 
 
 def is_strings(kind: pa.DataType) -> bool:

@@ -5,6 +5,7 @@ Nothing is guessed here. What the rows show beyond the sample goes into `RowCoun
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,17 +14,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject, same_shapes
+from shardwright import limits
+from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject, block_bytes, same_shapes
 from shardwright.converters.tables import endings, parsing, quoting
 from shardwright.converters.tables.dialect import USUAL_COMMENT, Dialect
 from shardwright.converters.tables.doubts import excerpt
 from shardwright.converters.tables.row_counts import RowCounts
 from shardwright.converters.tables.syntax import UNQUOTED
 from shardwright.converters.tables.tasks import NumberedBlock
-from shardwright.converters.tables.text import ROW_BYTES, WHOLE, BadCut, Piece, text_before, whole_lines
+from shardwright.converters.tables.text import WHOLE, BadCut, HeldText, Piece, text_before, whole_lines
 from shardwright.converters.tables.tidying import COMMENT_MARKER, MISQUOTED_MARKER, Tidied, Tidier
 from shardwright.errors import DataError, option, size_text
 from shardwright.format.dtypes import Array
+
+_ENDING_MARKS = (b'"', b"'")  # Without one, a row that is inside quotes stays there.
 
 
 @dataclass(frozen=True)
@@ -80,22 +84,30 @@ class DelimitedReader:
             raise BadCut
 
     def _tidied(self) -> Iterator[Tidied]:
-        size = BLOCK_BYTES // 2
-        held = self._unfinished_row(text_before(self._url, self._encoding, size, self._piece)[0])
-        to_skip, unfinished, self.taken_over = self._dialect.start, len(held), len(held)
-        for data in whole_lines(self._url, self._encoding, size, self._piece):
-            held, to_skip = held + data[to_skip:], max(0, to_skip - len(data))
-            # Trying a long row again for each stretch would take quadratic time.
-            if held.endswith((b"\n", b"\r")) and len(held) >= 2 * unfinished:
-                tidied = self._tidier.tidy(held, is_last=False)
-                held, unfinished = tidied.rest, len(tidied.rest)
-                if tidied.data:
-                    yield tidied
-            if len(held) > ROW_BYTES:
-                raise DataError(
-                    f"after row {self.last_row} a row goes on for over {size_text(ROW_BYTES)}, which is the limit. "
-                    f"If a quote there is plain text, pass {option('quoting', UNQUOTED)}."
-                )
+        # Both sizes divide a piece.
+        size = BLOCK_BYTES // 2 if block_bytes(len(self._dialect.names)) == BLOCK_BYTES else 2 * BLOCK_BYTES
+        start = self._unfinished_row(text_before(self._url, self._encoding, size, self._piece)[0])
+        to_skip, unfinished, self.taken_over = self._dialect.start, len(start), len(start)
+        may_end = True
+        with closing(HeldText(start)) as row:
+            for data in whole_lines(self._url, self._encoding, size, self._piece):
+                fresh, to_skip = data[to_skip:], max(0, to_skip - len(data))
+                row.add(fresh)
+                may_end = may_end or any(mark in fresh for mark in _ENDING_MARKS)
+                # Trying a long row again for each stretch would take quadratic time.
+                if may_end and fresh.endswith((b"\n", b"\r")) and len(row) >= 2 * unfinished:
+                    tidied = self._tidier.tidy(row.take(), is_last=False)
+                    row.add(tidied.rest)
+                    unfinished = len(tidied.rest)
+                    may_end = unfinished < size or b"\\" in tidied.rest[-2:]
+                    if tidied.data:
+                        yield tidied
+                if len(row) > limits.ROW_BYTES:
+                    raise DataError(
+                        f"after row {self.last_row} a row goes on for over {size_text(limits.ROW_BYTES)}, which is the "
+                        f"limit. If a quote there is plain text, pass {option('quoting', UNQUOTED)}."
+                    )
+            held = row.take()
         if not self._piece.is_last:
             self.left_over = len(held)
             if to_skip:

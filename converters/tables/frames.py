@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.blocks.columns import BLOCK_BYTES
+from shardwright.blocks.columns import block_bytes
 from shardwright.converters.tables.arrow import block_of, in_slices
 from shardwright.converters.tables.hub import HubColumns, with_class_names
 from shardwright.converters.tables.tasks import NumberedBlock, SpooledTable, Target
@@ -33,7 +33,7 @@ def spool_frame(frame: Any, scratch: str, wanted: Wanted) -> SpooledTable:
 
     def blocks() -> Iterator[NumberedBlock]:
         row = 0
-        step = max(1, BLOCK_BYTES * len(table) // max(1, table.nbytes))
+        step = max(1, block_bytes(table.num_columns) * len(table) // max(1, table.nbytes))
         for start in range(0, len(table), step):
             for batch in table.slice(start, step).combine_chunks().to_batches():
                 for rows in in_slices(batch):

@@ -1,6 +1,8 @@
 """JSON Lines. Arrow reads a stretch where it can do so exactly; Python reads the others, line by line."""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +11,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from shardwright import limits
-from shardwright.blocks.columns import BLOCK_BYTES, Block
+from shardwright.blocks.columns import BLOCK_BYTES, Block, block_bytes
 from shardwright.blocks.inference import Observation
 from shardwright.blocks.packing import Packer
 from shardwright.converters.tables.arrow import block_of
@@ -25,6 +27,8 @@ Form = tuple[str, str, int]  # A key, the family of its values' dtype, and their
 _MOST_BRACKETS = 2000
 _EXACT_INTEGERS = 2.0**53
 _PROBED_LINES = 32
+_KEY = re.compile(rb'"([^"\n]*+)"\s*+:')
+_WINDOW_BYTES, _WINDOW_STEP = 2048, 32  # Keys are counted in one of so many windows first.
 _BLANKS = b" \t\x1a"
 
 
@@ -39,8 +43,7 @@ class JsonLinesReader:
         self.advice: str | None = None
 
     def blocks(self) -> Iterator[NumberedBlock]:
-        for data in whole_lines(self._url, self._encoding, BLOCK_BYTES, self._piece):
-            lines = data.splitlines()
+        for lines in self._stretches():
             indexes = [index for index, line in enumerate(lines) if line.strip(_BLANKS)]
             filled = [lines[index] for index in indexes]
             self.blank_lines += len(lines) - len(filled)
@@ -51,6 +54,18 @@ class JsonLinesReader:
             if filled:
                 yield NumberedBlock(self._block(filled), "line", np.array(indexes) + self.last_line + 1)
             self.last_line += len(lines)
+
+    def _stretches(self) -> Iterator[list[bytes]]:
+        lines: list[bytes] = []
+        size = 0
+        for data in whole_lines(self._url, self._encoding, BLOCK_BYTES, self._piece):
+            lines += data.splitlines()
+            size += BLOCK_BYTES
+            if size >= block_bytes(len(self.forms)):
+                yield lines
+                lines, size = [], 0
+        if lines:
+            yield lines
 
     def _block(self, lines: list[bytes]) -> Block:
         block = _by_arrow(lines, self._wanted)
@@ -107,6 +122,8 @@ def _by_arrow(lines: list[bytes], wanted: Wanted) -> Block | None:
     if wanted.as_text or not all(map(_is_safe_for_arrow, lines)) or _has_ever_new_keys(lines):
         return None
     data = b"\n".join(lines)
+    if _has_too_many_keys(data):
+        return None
 
     def read(schema: pa.Schema | None) -> pa.Table:
         sizes = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
@@ -146,6 +163,14 @@ def _has_ever_new_keys(lines: list[bytes]) -> bool:
             known.update(record)
             with_new_keys += 1
     return 4 * with_new_keys > 3 * len(probed)
+
+
+def _has_too_many_keys(data: bytes) -> bool:
+    """For new keys that are too rare for a look at some lines to meet, or that are all in one line."""
+    starts = range(0, len(data), _WINDOW_BYTES * _WINDOW_STEP)
+    sampled = Counter(key for start in starts for key in _KEY.findall(data, start, start + _WINDOW_BYTES))
+    rare = sum(count == 1 for count in sampled.values())
+    return 2 * rare * _WINDOW_STEP > limits.FEATURES and len(set(_KEY.findall(data))) > limits.FEATURES
 
 
 def _without_times(kind: pa.DataType) -> pa.DataType:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet
 
-from shardwright import storage
-from shardwright.blocks.columns import BLOCK_BYTES
+from shardwright import limits, storage
+from shardwright.blocks.columns import block_bytes
 from shardwright.converters.source import Context
 from shardwright.converters.tables.arrow import block_of, in_slices, is_strings
 from shardwright.converters.tables.files import reading
@@ -17,13 +17,16 @@ from shardwright.converters.tables.findings import TableBlock
 from shardwright.converters.tables.hub import HubColumns, with_class_names
 from shardwright.converters.tables.tasks import NumberedBlock, SpooledTable, Target
 from shardwright.converters.tables.wanted import Wanted
-from shardwright.errors import DataError
+from shardwright.errors import DataError, option, size_text
 
 _TASK_BYTES = 64 << 20
 _OFFSET_BYTES = 8
 # A column that is no larger than this holds little but its dictionary and an index for each value.
 _DICTIONARY_BYTES, _INDEX_BYTES = 2 << 20, 2
 _SHORT_VALUES_BYTES = 256
+_WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 12}
+_PROBED_ROWS = 16
+_MOST_GROWTH = 8  # A block is sized by the file's bytes, unless its values take so many times as much.
 _MOST_MILLISECONDS = np.iinfo(np.int64).max // 10**6  # That nanoseconds can hold.
 
 
@@ -56,6 +59,7 @@ def spool_files(urls: Sequence[str], targets: Sequence[Target], wanted: Wanted, 
     for url, target in zip(urls, targets, strict=True):
         with reading(url), _opened(url) as file:
             described = HubColumns.of(file.schema_arrow)
+            _require_limits(file, wanted, context)
             runs = _runs(file.metadata)
         tables[url] = SpooledTable(url, target.shown, [], classes=described.classes, images=described.images)
         classes = {name: names for name, names in described.classes.items() if name in wanted.by_name}
@@ -87,6 +91,38 @@ def _opened(url: str, **options: Any) -> Iterator[Any]:
             raise DataError(f"it is damaged ({error}).") from error  # Arrow's way to report a bad page.
 
 
+def _require_limits(file: Any, wanted: Wanted, context: Context) -> None:
+    """Refuse what the footer shows to be too much. An option that could still make it fit leaves that for later."""
+    metadata = file.metadata
+    if wanted.columns is not None or wanted.as_text:
+        return
+    if metadata.num_columns > limits.FEATURES:
+        raise DataError(
+            f"it has {metadata.num_columns:,} columns, over the limit of {limits.FEATURES:,} features. "
+            f"{option('features', {'values': '*'})} makes one array of them."
+        )
+    if context.budget(metadata.num_rows):
+        return
+    is_cast = bool(context.casts or context.declared)
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        if group.num_rows > _PROBED_ROWS:  # To look at every group of a wide file would take long.
+            continue
+        chunks = map(group.column, range(group.num_columns))
+        size = sum(_least_bytes(chunk, is_cast) for chunk in chunks) / max(1, group.num_rows)
+        if size > limits.RECORD_BYTES:
+            raise DataError(
+                f"a row takes {size_text(size)} or more, over the limit of {size_text(limits.RECORD_BYTES)}."
+            )
+
+
+def _least_bytes(chunk: Any, is_cast: bool) -> int:
+    """An integer may be stored in one byte, and so may a float that is cast."""
+    if chunk.physical_type == "BYTE_ARRAY":
+        return int(chunk.total_uncompressed_size)
+    width = _WIDTHS[chunk.physical_type] if chunk.physical_type in ("FLOAT", "DOUBLE") and not is_cast else 1
+    return int(chunk.num_values * width)
+
+
 def _runs(metadata: Any) -> list[tuple[int, list[int]]]:
     """The first row and the row groups of each task."""
     runs: list[tuple[int, list[int]]] = []
@@ -110,7 +146,9 @@ def _spool(task: ParquetTask) -> ParquetResult:
         with _opened(
             task.url, metadata=metadata, read_dictionary=coded, coerce_int96_timestamp_unit=task.int96_unit
         ) as file:
-            return ParquetResult(task.target.save(_blocks(file, task), task.wanted))
+            blocks = task.target.save(_blocks(file, task), task.wanted)
+    pyarrow.default_memory_pool().release_unused()  # Arrow would keep several times the largest row.
+    return ParquetResult(blocks)
 
 
 def _is_beyond_nanoseconds(file: Any, task: ParquetTask) -> bool:
@@ -129,10 +167,12 @@ def _is_beyond_nanoseconds(file: Any, task: ParquetTask) -> bool:
 def _coded_columns(file: Any, task: ParquetTask) -> list[str]:
     """The string columns that may be far larger than the file says, since a dictionary holds each value once."""
     strings = {field.name for field in file.schema_arrow if is_strings(field.type)}
+    nested = tuple(f"{field.name}." for field in file.schema_arrow if pyarrow.types.is_nested(field.type))
     coded = set()
     for group in map(file.metadata.row_group, task.row_groups):
         for column in map(group.column, range(group.num_columns)):
-            if column.path_in_schema in strings and column.has_dictionary_page:
+            is_member = column.physical_type == "BYTE_ARRAY" and column.path_in_schema.startswith(nested)
+            if (is_member or column.path_in_schema in strings) and column.has_dictionary_page:
                 most = _DICTIONARY_BYTES + _INDEX_BYTES * column.num_values
                 if column.total_uncompressed_size < most and _dictionary_bytes(column) > _SHORT_VALUES_BYTES:
                     coded.add(column.path_in_schema)
@@ -145,10 +185,36 @@ def _dictionary_bytes(column: Any) -> int:
     return int(column.data_page_offset - column.dictionary_page_offset + saved)
 
 
-def _blocks(file: Any, task: ParquetTask) -> Iterator[NumberedBlock]:
+def _batch_rows(file: Any, task: ParquetTask) -> int:
     groups = [file.metadata.row_group(index) for index in task.row_groups]
-    row_bytes = sum(group.total_byte_size for group in groups) / max(1, sum(group.num_rows for group in groups))
-    batch_rows = max(1, int(BLOCK_BYTES / (row_bytes + _OFFSET_BYTES * file.metadata.num_columns)))
+    rows, columns = max(1, sum(group.num_rows for group in groups)), file.metadata.num_columns
+    row_bytes = sum(group.total_byte_size for group in groups) / rows + _OFFSET_BYTES * columns
+    unpacked = max((_unpacked_bytes(file, index) for index in task.row_groups), default=0)
+    if unpacked > _MOST_GROWTH * row_bytes:
+        row_bytes = unpacked
+    return max(1, int(block_bytes(columns) / row_bytes))
+
+
+def _unpacked_bytes(file: Any, index: int) -> float:
+    """About what a row of a group takes in memory. Runs, dictionaries and shared prefixes take next to none on disk."""
+    group, size, prefixed = file.metadata.row_group(index), 0, []
+    for number in range(group.num_columns):
+        chunk = group.column(number)
+        if chunk.physical_type == "FIXED_LEN_BYTE_ARRAY":
+            size += chunk.num_values * file.schema.column(number).length
+        else:
+            size += chunk.num_values * _WIDTHS.get(chunk.physical_type, 1)
+        if chunk.physical_type == "BYTE_ARRAY" and "DELTA_BYTE_ARRAY" in chunk.encodings:
+            prefixed.append(chunk.path_in_schema)
+    row_bytes: float = size / max(1, group.num_rows)
+    if prefixed and group.num_rows:  # Only the strings themselves tell how long they are.
+        first = next(file.iter_batches(_PROBED_ROWS, [index], prefixed, use_threads=False))
+        row_bytes += first.nbytes / len(first)
+    return row_bytes
+
+
+def _blocks(file: Any, task: ParquetTask) -> Iterator[NumberedBlock]:
+    batch_rows = _batch_rows(file, task)
     names = list(filter(task.wanted.takes, file.schema_arrow.names))
     row = task.first_row + 1
     for batch in file.iter_batches(batch_rows, list(task.row_groups), names, use_threads=False):

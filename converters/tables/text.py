@@ -2,18 +2,21 @@
 
 import codecs
 import re
+import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from typing import IO
 
+from shardwright import limits
 from shardwright.converters.tables.doubts import Doubt, FileRemarks
 from shardwright.converters.tables.files import open_bytes
 from shardwright.converters.tables.sample import Sample
 from shardwright.errors import DataError, Placeholder, option, size_text
 
-ROW_BYTES = 256 << 20
 WINDOWS = "cp1252"
 _SAMPLE_BYTES = 1 << 20
+_HELD_BYTES = 32 << 20
 _LOOK_BACK_BYTES = 1 << 17
 _ONE_BYTE_ENCODINGS = ("ascii", "cp125", "iso8859-")  # What the names of their codecs start with.
 _FEWEST_SAMPLE_LINES, _AMPLE_LINES = 4, 1000
@@ -64,23 +67,61 @@ def text_before(url: str, encoding: str, size: int, piece: Piece) -> tuple[bytes
     raise BadCut
 
 
+class HeldText:
+    """The start of a line or a row. A long one waits in a temporary file, since it may turn out to be too long."""
+
+    def __init__(self, start: bytes) -> None:
+        self._parts, self._size = [start], len(start)
+        self._file: IO[bytes] | None = None
+
+    def __len__(self) -> int:
+        return self._size
+
+    def add(self, data: bytes) -> None:
+        self._parts.append(data)
+        self._size += len(data)
+        if self._size > _HELD_BYTES:
+            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
+            self._file.writelines(self._parts)
+            self._parts.clear()
+
+    def take(self, end: bytes | memoryview = b"") -> bytes:
+        """All of it, with `end` behind it. Nothing is held after this."""
+        if self._file is None:
+            whole = b"".join([*self._parts, end])
+        else:
+            self._file.write(end)
+            self._file.seek(0)
+            whole = self._file.read()
+        self.close()
+        return whole
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+        self._parts, self._size, self._file = [], 0, None
+
+
 def whole_lines(url: str, encoding: str, size: int, piece: Piece = WHOLE) -> Generator[bytes, None, None]:
     """The text in stretches of about `size` bytes that end where a line does. Raises UnicodeError."""
-    held = [text_before(url, encoding, size, piece)[1]]
-    held_bytes = len(held[0])
-    is_first = piece.is_first
-    for data in _as_utf8(url, encoding, size, piece):
-        # A carriage return at the very end may be half of a line end.
-        end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
-        if end:
-            yield _checked(b"".join([*held, memoryview(data)[:end]]), is_first)
-            held, held_bytes, is_first = [], 0, False
-        held.append(data[end:])
-        held_bytes += len(data) - end
-        if held_bytes > ROW_BYTES:
-            raise DataError(f"it has a line of over {size_text(ROW_BYTES)}, which is the limit.")
-    if held_bytes and piece.is_last:
-        yield _checked(b"".join(held), is_first)
+    start, is_first = text_before(url, encoding, size, piece)[1], piece.is_first
+    for data in _at_line_ends(start, _as_utf8(url, encoding, size, piece), is_last=piece.is_last):
+        yield _checked(data, is_first)
+        is_first = False
+
+
+def _at_line_ends(start: bytes, stretches: Iterator[bytes], *, is_last: bool) -> Iterator[bytes]:
+    with closing(HeldText(start)) as held:
+        for data in stretches:
+            # A carriage return at the very end may be half of a line end.
+            end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+            if end:
+                yield held.take(memoryview(data)[:end])
+            held.add(data[end:])
+            if len(held) > limits.ROW_BYTES:
+                raise DataError(f"it has a line of over {size_text(limits.ROW_BYTES)}, which is the limit.")
+        if held and is_last:
+            yield held.take()
 
 
 def _as_utf8(url: str, encoding: str, size: int, piece: Piece) -> Iterator[bytes]:
@@ -131,7 +172,8 @@ def _check_windows_lines(url: str, advice: str) -> bool:
     first_utf8 = first_other = 0
     seems_foreign = False
     with open_bytes(url) as file:
-        for number, line in enumerate(iter(lambda: file.readline(ROW_BYTES), b""), 1):
+        stretches = _at_line_ends(b"", iter(lambda: file.read(_SAMPLE_BYTES), b""), is_last=True)
+        for number, line in enumerate((line for data in stretches for line in data.splitlines()), 1):
             if line.isascii():
                 continue
             if _is_valid(line, "utf-8"):

@@ -7,16 +7,16 @@ which few values need more than the dict's own copy.
 
 import functools
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from shardwright import limits
-from shardwright.blocks.columns import BLOCK_BYTES
+from shardwright.blocks.columns import BLOCK_BYTES, block_bytes
 from shardwright.blocks.values import PYTHON_SCALARS, are_python_numbers
-from shardwright.errors import DataError
+from shardwright.errors import DataError, size_text
 from shardwright.format import dtypes
 from shardwright.format.names import flatten
 
@@ -61,16 +61,18 @@ def _form(classes: tuple[type, ...]) -> _Form:
     return _Form(fixed_size, tuple(strings), tuple(others))
 
 
-def batched(records: Iterable[Any]) -> Iterator[list[Any]]:
+def batched(records: Iterable[Any], shrinking: Container[str] = ()) -> Iterator[list[Any]]:
     """Lists of a few megabytes of flat, copied records. A generator may reuse its buffers.
 
-    A record that cannot be read keeps its place in the list, as a `DataError`.
+    A record that cannot be read keeps its place in the list, as a `DataError`. So does one that is over the limit,
+    for which an element of the `shrinking` features counts as one byte, since they may be stored in another form.
     """
     batch: list[Any] = []
     size = values = 0
     names: list[str] = []
     classes: list[type] = []
     form = _form(())
+    most_size, most_values = BLOCK_BYTES, _BATCH_VALUES
     for record in records:
         if type(record) is dict and list(record) == names and list(map(type, record.values())) == classes:
             flat = record.copy()
@@ -82,17 +84,36 @@ def batched(records: Iterable[Any]) -> Iterator[list[Any]]:
                 continue
             names, classes = list(flat), list(map(type, flat.values()))
             form = _form(tuple(classes))
+            most_size, most_values = block_bytes(len(names)), block_bytes(len(names), _BATCH_VALUES)
         size += form.fixed_size
         if form.strings or form.others:
             size += _detach(flat, names, form)
         batch.append(flat)
         values += len(flat) + 1
-        if size >= BLOCK_BYTES or values >= _BATCH_VALUES:
+        if size >= most_size or values >= most_values:
+            if size > limits.RECORD_BYTES:
+                batch[-1] = _within_limit(flat, shrinking)
             yield batch
             batch, size, values = [], 0, 0
             names = []  # A batch's first record names its columns, so its own names must be checked.
     if batch:
         yield batch
+
+
+def _within_limit(flat: dict[str, Any], shrinking: Container[str]) -> dict[str, Any] | DataError:
+    size = sum(_least_bytes(value, name in shrinking) for name, value in flat.items())
+    if size > limits.RECORD_BYTES:
+        return DataError(f"it takes {size_text(size)}, over the limit of {size_text(limits.RECORD_BYTES)}")
+    return flat
+
+
+def _least_bytes(value: Any, may_shrink: bool, depth: int = 0) -> int:
+    if isinstance(value, np.ndarray):
+        may_be_varints = value.ndim == 1 and value.dtype.kind in "iumM"
+        return value.size if may_shrink or may_be_varints or value.dtype.kind in "OSUT" else value.nbytes
+    if isinstance(value, list | tuple) and depth <= limits.RANK:
+        return sum(_least_bytes(item, may_shrink, depth + 1) for item in value)
+    return len(value) if isinstance(value, str | bytes) else 1
 
 
 def _flat_copy(record: Any) -> dict[str, Any]:
@@ -122,7 +143,8 @@ def _detach(flat: dict[str, Any], names: list[str], form: _Form) -> int:
 def _snapshot(value: Any, depth: int = 0) -> tuple[Any, int]:
     """A copy that later changes to `value` do not reach, and about how many bytes it takes."""
     if isinstance(value, np.ndarray):
-        return value.copy(), value.nbytes + _ARRAY_OVERHEAD
+        is_huge = value.nbytes > limits.RECORD_BYTES  # It ends its batch, and is most likely refused.
+        return value if is_huge else value.copy(), value.nbytes + _ARRAY_OVERHEAD
     if isinstance(value, list | tuple) and depth <= limits.RANK:
         if value and type(value[0]) in (int, float) and are_python_numbers(value):
             return list(value), len(value) * _FIXED_SIZES[type(value[0])]

@@ -18,7 +18,13 @@ from shardwright.format.dtypes import Array
 
 BLOCK_BYTES = 8 << 20
 SLICE_ELEMENTS = 1 << 20
+_WIDE_FEATURES = 4096
 _LONG_RANGE = 1 << 10  # From here on, a Python call for a range costs less than an index for each of its elements.
+
+
+def block_bytes(features: int, usual: int = BLOCK_BYTES) -> int:
+    """Each column of a block has a fixed cost. Unless very wide blocks grow with their width, time is its square."""
+    return max(usual, usual * features // _WIDE_FEATURES)
 
 
 def slices(count: int) -> Iterator[slice]:

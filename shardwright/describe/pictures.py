@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,7 @@ _COLOUR_SEED = 5
 _NEVER_DARK = 0x30  # Set in every channel of a class's colour, to tell it from the black of class 0.
 _MASK_OPACITY = 0.7
 _VOLUME_AXES = 3
+_DRAWN_PIXELS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -56,11 +58,13 @@ def thumbnails(record: Mapping[str, Any], features: Mapping[str, Feature], side:
         depth = int(share * len(grids[name]))
         slices[name] = f"slice {depth} of {len(grids[name])}"
         grids[name] = grids[name][depth]
+    sizes = {name: (grid.shape[1], grid.shape[0]) for name, grid in grids.items()}
+    grids = {name: _thinned(grid) for name, grid in grids.items()}
     images = {name: _picture(grids[name], features[name]) for name in names if name not in masks}
     for name in masks:
         alike = (images[other] for other in names if other not in masks and (other in volumes) == (name in volumes))
         images[name] = _overlay(grids[name], next(alike, None))
-    return {name: Thumbnail(_data_url(images[name], side), images[name].size, slices.get(name, "")) for name in names}
+    return {name: Thumbnail(_data_url(images[name], side), sizes[name], slices.get(name, "")) for name in names}
 
 
 def _channels_last(value: Array, feature: Feature) -> Array:
@@ -70,6 +74,12 @@ def _channels_last(value: Array, feature: Feature) -> Array:
     if feature.channels_first:
         return np.moveaxis(value, 0, -1)
     return value[..., None] if value.ndim == (feature.traits.spatial_axes or 2) else value
+
+
+def _thinned(grid: Array) -> Array:
+    """Drawing takes many bytes for each pixel, and a thumbnail needs only some of them."""
+    step = max(1, math.isqrt(grid.shape[0] * grid.shape[1] // _DRAWN_PIXELS))
+    return grid[::step, ::step]
 
 
 def _depth_share(masks: list[Array]) -> float:

@@ -50,10 +50,10 @@ class _Inflater(io.RawIOBase):
         return 0
 
 
-def inflated(file: BinaryIO, compression: str) -> Iterator[bytes]:
+def inflated(file: BinaryIO, compression: str, size: int = READ_BYTES) -> Iterator[bytes]:
     """The file's plain bytes, some megabytes at a time. What precedes damage is given before the error."""
     if compression == "none":
-        while data := file.read(READ_BYTES):
+        while data := file.read(size):
             yield data
         return
     stream = gzip.GzipFile(fileobj=file) if compression == "gzip" else io.BufferedReader(_Inflater(file))
@@ -61,7 +61,7 @@ def inflated(file: BinaryIO, compression: str) -> Iterator[bytes]:
     try:
         while data := stream.read1(_INFLATED_BYTES):
             held += data
-            if len(held) >= READ_BYTES:
+            if len(held) >= size:
                 yield bytes(held)
                 held.clear()
     except STREAM_ERRORS:

@@ -69,7 +69,7 @@ def test_a_new_key_in_every_line_is_refused_by_the_limit():
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
 def test_an_endless_line_is_refused_by_the_limit(name, monkeypatch):
-    monkeypatch.setattr("shardwright.converters.tables.text.ROW_BYTES", 1 << 20)
+    monkeypatch.setattr("shardwright.limits.ROW_BYTES", 1 << 20)
     assert "a line of over 1.0 MB, which is the limit" in said(put(name, gzip.compress(b"x" * (10 << 20), 1)))
 
 
