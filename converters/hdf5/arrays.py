@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from shardwright import limits, storage
-from shardwright.converters import own_splits
+from shardwright.converters import guarding, own_splits
 from shardwright.converters.hdf5 import files, matlab, remarks
 from shardwright.converters.hdf5.attributes import PREFIX
 from shardwright.converters.hdf5.choices import Choices
@@ -30,11 +30,11 @@ from shardwright.images.prepare import Recipe
 
 
 def survey_arrays(sources: Sequence[File], choices: Choices, context: Context) -> Survey:
-    segments = Segmenter(sources, choices, context).segments()
+    segments = guarding.apart(lambda own: Segmenter(sources, choices, own).segments(), context)
     warnings = remarks.layout_warnings(segments, choices)
     splits = _splits(segments, context, warnings)
     runs = with_common_classes(_runs(segments))
-    images = set() if choices.raw else _image_leaves(runs, context)
+    images = set() if choices.raw else guarding.apart(partial(_image_leaves, runs), context)
     if not images:
         choices.images.require_unused()
     runs = _changed(runs, lambda field: field.with_images(images) if isinstance(field, DatasetField) else field)

@@ -9,12 +9,12 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.blocks.packing import Packer, batched
-from shardwright.converters import spool
+from shardwright.converters import guarding, spool
 from shardwright.converters.hdf5 import files, remarks, twins
 from shardwright.converters.hdf5.attributes import KEY
 from shardwright.converters.hdf5.choices import Choices, closed_names
 from shardwright.converters.hdf5.files import File, OpenFile
-from shardwright.converters.hdf5.matching import matching
+from shardwright.converters.hdf5.matching import Matches, matching
 from shardwright.converters.hdf5.split_views import splits_by_path
 from shardwright.converters.hdf5.wholes import Met, Wanted, WholeReader
 from shardwright.converters.scanning import scan
@@ -94,9 +94,8 @@ def _read(task: _GroupsTask | _FilesTask, wanted: Wanted) -> _ReadResult:
 def survey_groups(sources: Sequence[File], pattern: str, choices: Choices, context: Context) -> Survey:
     tasks: list[_GroupsTask] = []
     met = Met()
-    for source in sources:
-        with files.open_file(source) as file, naming(source.shown), files.structure():
-            matches = matching(file, pattern)
+    found = guarding.apart(lambda _: [_matches(source, pattern) for source in sources], context)
+    for source, matches in zip(sources, found, strict=True):
         met.linked |= matches.linked
         for item in [] if choices.features else matches.left_out:
             met.leave_out(item)
@@ -107,6 +106,11 @@ def survey_groups(sources: Sequence[File], pattern: str, choices: Choices, conte
     place = sources[0].shown if len(sources) == 1 else counted(len(sources), "file")
     survey = _survey(tasks, "groups", paths, [source.url for source in sources], met, choices, context)
     return replace(survey, record=f"a group {pattern} of {place}")
+
+
+def _matches(source: File, pattern: str) -> Matches:
+    with files.open_file(source) as file, naming(source.shown), files.structure():
+        return matching(file, pattern)
 
 
 def survey_files(urls: Sequence[str], choices: Choices, context: Context) -> Survey:
