@@ -36,6 +36,7 @@ _GZIP_LEVEL = 3
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS  # The 16 asks zlib for gzip's header and trailer.
 _EARLY_WRITE_BYTES = 1 << 18
 _OPEN_SHARDS = 128
+_USED_FOR_INDEX = 4  # An index is fetched whole once look-ups have used so many times its size.
 _PROBED_PLACES = (1.0, 0.0, 0.5)  # The end comes first, because it holds the checksum of the whole last record.
 _PROBE_BYTES = 4096
 _PROBES_AT_ONCE = 32
@@ -144,6 +145,18 @@ def read_index(root: str, shard: Shard) -> Array:
     return np.asarray(data).view("<i8")
 
 
+def read_entries(root: str, shard: Shard, start: int, stop: int) -> Array:
+    """The part of the index for the records from `start` up to `stop`. From a store, no more is fetched."""
+    url = storage.join(root, shard.index)
+    if storage.is_remote(url):
+        is_last = stop == shard.records  # Then all that follows is read, so an index that is too long is noticed.
+        with storage.explained():
+            data = storage.read(url, start * _ENTRY_BYTES, None if is_last else (stop + 1) * _ENTRY_BYTES)
+        if len(data) == (stop + 1 - start) * _ENTRY_BYTES:
+            return np.frombuffer(data, "<i8")
+    return read_index(root, shard)[start : stop + 1]
+
+
 def record_extents(root: str, shard: Shard, index: Array, starts: Array, stops: Array) -> tuple[Array, Array]:
     """The bytes at which some ranges of records start and end, if the index can be right about them.
 
@@ -223,11 +236,24 @@ class _OpenShard:
     """One shard, ready for look-ups. A compressed one is inflated into a temporary file as far as needed."""
 
     def __init__(self, root: str, shard: Shard) -> None:
-        self.url, self.offsets = storage.join(root, shard.path), read_index(root, shard)
+        self.url, self._root, self._shard = storage.join(root, shard.path), root, shard
+        self._offsets = None if storage.is_remote(storage.join(root, shard.index)) else read_index(root, shard)
+        self._look_ups = 0
         self._compression = shard.compression
         self._inflated: BinaryIO | None = None
         self._inflated_bytes = 0
         self._lock = threading.Lock()
+
+    def extent(self, record: int) -> list[int]:
+        """The bytes at which a record starts and stops."""
+        if self._offsets is None:
+            shard = self._shard
+            self._look_ups += 1
+            if self._look_ups * shard.bytes / shard.records < _USED_FOR_INDEX * _ENTRY_BYTES * shard.records:
+                return list(map(int, read_entries(self._root, shard, record, record + 1)))
+            self._offsets = read_index(self._root, shard)
+        extent: list[int] = self._offsets[record : record + 2].tolist()
+        return extent
 
     def read(self, start: int, stop: int) -> bytes:
         if self._compression == "none":
@@ -270,7 +296,7 @@ class Lookup:
     def payload(self, shard: Shard, record: int) -> memoryview:
         """The serialized Example of a record, checked."""
         opened = self._opened(shard)
-        start, stop = opened.offsets[record : record + 2].tolist()
+        start, stop = opened.extent(record)
         try:
             if not 0 <= start < stop <= start + framing.OVERHEAD + limits.RECORD_BYTES:
                 raise DataError("its index is damaged")
