@@ -23,6 +23,7 @@ _NUMBER_LIKE_SHARE = 0.4
 _BOOLEAN = "^(?i:true|false)$"
 _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _ADDRESS = rf"^{_OCTET}(\.{_OCTET}){{3}}$"
+_SIGNED_INTEGER = r"^[-+]?\d+$"
 _TELEPHONE = r"^\+\d{7,}$"
 _THREE_DIGIT_ITEMS = r"^([1-9]\d\d([, ][1-9]\d\d)+|\d{1,3})$"
 _SURE_DECIMAL = re.compile(r"-?(0\.\d+|\d+\.(\d{1,2}|\d{4,}))([eE].*)?")  # Its point cannot mark thousands.
@@ -170,6 +171,8 @@ def _note_integers(found: CellObservation, values: Array) -> None:
 
 def _add_numbers(found: CellObservation, cells: pa.Array, floats: Array | None) -> None:
     """`floats` are the values, if all cells are plain numbers."""
+    if floats is not None and _may_have_plus(cells) and _all_match(cells, _SIGNED_INTEGER):
+        floats = None  # Arrow reads +5 only as a float.
     for mark in MARKS:
         if parse.read_numbers(cells[:_HEAD], mark, integer=False)[1].any():
             continue
