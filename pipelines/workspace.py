@@ -194,8 +194,7 @@ class Workspace:
     def _replace_manifest(self, folder: str, text: bytes) -> None:
         url = storage.join(self.root, manifests.NAME)
         if storage.is_remote(url):
-            self._confirm_lock()
-            with storage.writer(url, before_retry=self._confirm_lock) as file:
+            with storage.writer(url, confirm=self._confirm_lock) as file:
                 file.write(text)
             return
         staged = storage.join(self.folder(folder), manifests.NAME)  # So a kill leaves no partial file in the dataset.

@@ -146,16 +146,16 @@ def reader(url: str, known_size: int | None = None) -> BinaryIO:
 
 
 @contextmanager
-def writer(url: str, *, sync: bool = True, before_retry: Callable[[], None] = lambda: None) -> Iterator[BinaryIO]:
+def writer(url: str, *, sync: bool = True, confirm: Callable[[], None] | None = None) -> Iterator[BinaryIO]:
     """A file that appears at `url` whole, when the block ends without an error, or not at all.
 
-    `before_retry` may raise, so that an upload that has failed is not tried again.
+    On a store, `confirm` is called before each try of the upload, and raises if the job has lost its lease.
     """
     if is_remote(url):
         with tempfile.NamedTemporaryFile() as staged:
             with open(staged.name, "wb") as file:
                 yield file
-            remote.upload(staged.name, url, before_retry)
+            remote.upload(staged.name, url, confirm)
         return
     os.makedirs(os.path.dirname(url), exist_ok=True)
     partial = f"{url}.{uuid.uuid4().hex[:12]}.partial"

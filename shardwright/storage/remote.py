@@ -7,6 +7,7 @@ is built from the methods that raise, each sent through `requests.send`.
 import functools
 import io
 import logging
+import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -25,6 +26,8 @@ _BUFFER_BYTES = 1 << 20
 _S3_WHOLE_COPY_BYTES = 150 << 20  # s3fs copies a larger object in parts, so that no request times out.
 _S3_KEYS_A_DELETE = 1000
 _COPIES_A_BATCH = 256
+_CONFIRMED_SECONDS = 5.0  # For at least so long, no job can take over a lease that has just been confirmed.
+_SLOWEST_BYTES_A_SECOND = 250_000
 _WILDCARD = re.compile(r"[*?[]")
 
 # It logs a traceback for each failed request, which Python would print where logging is not set up.
@@ -157,9 +160,20 @@ def _s3_glob(pattern: str) -> list[str]:
     return found if parts else []
 
 
-def upload(path: str, url: str, before_retry: Callable[[], None]) -> None:
+def upload(path: str, url: str, confirm: Callable[[], None] | None) -> None:
+    """With `confirm`, that is called before each try, and a try is cancelled before a lease could have run out.
+
+    Otherwise the client's own retries might still bring the file in after another job has taken over.
+    """
     store = filesystem(url)
-    send(url, "write", lambda: store.put_file(path, url), before_retry)
+    if confirm is None:
+        send(url, "write", lambda: store.put_file(path, url))
+        return
+    limit = {}
+    if store.async_impl:
+        limit["timeout"] = _CONFIRMED_SECONDS + os.path.getsize(path) / _SLOWEST_BYTES_A_SECOND
+    confirm()
+    send(url, "write", lambda: store.put_file(path, url, **limit), confirm)
 
 
 def put(url: str, data: bytes, **options: Any) -> None:

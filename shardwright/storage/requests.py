@@ -43,8 +43,9 @@ def _failure(url: str, verb: str, error: Exception, tries: int) -> StorageError:
     status = status_of(error)
     label = type(error).__name__ if status is None else f"HTTP {status}"
     detail = " ".join(str(getattr(error, "strerror", None) or error).split())[:_CAUSE_CHARACTERS]
+    cause = f"{label}: {detail.rstrip('.')}" if detail else label
     times = "" if tries == 1 else f" {tries} times"
-    text = f"{url}: a request to {verb} it failed{times} ({label}: {detail})."
+    text = f"{url}: a request to {verb} it failed{times} ({cause})."
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) or _lacks_credentials(error):
         return failures.Denied(f"{text}\nCheck the URL, the credentials and what they permit, and try again.")
     return StorageError(f"{text}\nThis is a failure of the store or the network. Try again when it is over.")
