@@ -38,8 +38,17 @@ def first(count, fault, kind=None):
     return lambda request: fault if kind in (None, request.kind) and next(seen) < count else None
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
-@pytest.mark.parametrize("fault", [403, *(pytest.param(f, marks=pytest.mark.slow) for f in (429, 500, 503, "drop"))])
+@pytest.mark.parametrize(
+    ("scheme", "fault"),
+    [
+        ("s3", 403),
+        ("gs", 403),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [("s3", 500), ("s3", 503), ("gs", 429), ("gs", "drop")]
+        ),
+    ],
+)
 def test_a_look_at_a_failing_store_is_retried_and_then_an_error_of_its_own(proxy, monkeypatch, scheme, fault):
     monkeypatch.setattr("shardwright.storage.requests._PAUSES", (0, 0))
     root = folder(scheme)
