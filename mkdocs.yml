@@ -29,6 +29,7 @@ nav:
       - Transforms: transforms.md
       - NumPy, PyTorch and JAX: loaders.md
       - Distributed training: distributed.md
+      - Training from a bucket: stores.md
       - DALI: dali.md
   - Keeping a dataset:
       - Inspecting and validating: validating.md
