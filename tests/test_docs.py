@@ -20,6 +20,7 @@ OF_OTHER_PROGRAMS = {
     "--region",
     "--only-binary",
     "--no-deps",
+    "--no-cache-dir",
     "--no-build-isolation",
     "--nthreads",
     "--wheel",
@@ -28,7 +29,7 @@ OF_OTHER_PROGRAMS = {
 NOT_RUN_YET = []
 # An example that matches one of these patterns is not run, for the reason given. Its flags or syntax are still checked.
 CANNOT_RUN = {
-    r"^(make|pip|python -m build) ": "it installs or builds, which test_install.py covers",
+    r"^(\w+=1 )?(make|pip|python -m build) ": "it installs or builds, which test_install.py covers",
     r"^dask ": "it never ends; the page's set-up starts a cluster on a free port",
     r"--runner=DataflowRunner": "Dataflow needs an account",
     r"\b10\.0\.0\.\d": "it needs other machines; readers/test_service.py runs the service on loopback",
