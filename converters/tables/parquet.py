@@ -165,18 +165,21 @@ def _is_beyond_nanoseconds(file: Any, task: ParquetTask) -> bool:
 
 
 def _coded_columns(file: Any, task: ParquetTask) -> list[str]:
-    """The string columns that may be far larger than the file says, since a dictionary holds each value once."""
+    """The string columns to read as dictionaries. Arrow cannot read nested ones so across row groups."""
     strings = {field.name for field in file.schema_arrow if is_strings(field.type)}
-    nested = tuple(f"{field.name}." for field in file.schema_arrow if pyarrow.types.is_nested(field.type))
     coded = set()
     for group in map(file.metadata.row_group, task.row_groups):
         for column in map(group.column, range(group.num_columns)):
-            is_member = column.physical_type == "BYTE_ARRAY" and column.path_in_schema.startswith(nested)
-            if (is_member or column.path_in_schema in strings) and column.has_dictionary_page:
-                most = _DICTIONARY_BYTES + _INDEX_BYTES * column.num_values
-                if column.total_uncompressed_size < most and _dictionary_bytes(column) > _SHORT_VALUES_BYTES:
-                    coded.add(column.path_in_schema)
+            if column.path_in_schema in strings and _is_coded(column):
+                coded.add(column.path_in_schema)
     return sorted(coded)
+
+
+def _is_coded(column: Any) -> bool:
+    """Whether its strings may be far larger than the file says, since a dictionary holds each value once."""
+    most = _DICTIONARY_BYTES + _INDEX_BYTES * column.num_values
+    is_small = column.has_dictionary_page and column.total_uncompressed_size < most
+    return bool(is_small and _dictionary_bytes(column) > _SHORT_VALUES_BYTES)
 
 
 def _dictionary_bytes(column: Any) -> int:
@@ -197,19 +200,22 @@ def _batch_rows(file: Any, task: ParquetTask) -> int:
 
 def _unpacked_bytes(file: Any, index: int) -> float:
     """About what a row of a group takes in memory. Runs, dictionaries and shared prefixes take next to none on disk."""
-    group, size, prefixed = file.metadata.row_group(index), 0, []
+    group, size, probed = file.metadata.row_group(index), 0, []
     for number in range(group.num_columns):
         chunk = group.column(number)
         if chunk.physical_type == "FIXED_LEN_BYTE_ARRAY":
             size += chunk.num_values * file.schema.column(number).length
         else:
             size += chunk.num_values * _WIDTHS.get(chunk.physical_type, 1)
-        if chunk.physical_type == "BYTE_ARRAY" and "DELTA_BYTE_ARRAY" in chunk.encodings:
-            prefixed.append(chunk.path_in_schema)
+        if chunk.physical_type == "BYTE_ARRAY":
+            is_nested = chunk.path_in_schema != file.schema.column(number).name
+            if "DELTA_BYTE_ARRAY" in chunk.encodings or (is_nested and _is_coded(chunk)):
+                probed.append(chunk.path_in_schema)
     row_bytes: float = size / max(1, group.num_rows)
-    if prefixed and group.num_rows:  # Only the strings themselves tell how long they are.
-        first = next(file.iter_batches(_PROBED_ROWS, [index], prefixed, use_threads=False))
-        row_bytes += first.nbytes / len(first)
+    if probed and group.num_rows:  # Only the strings themselves tell how long they are.
+        first = next(file.iter_batches(_PROBED_ROWS, [index], probed, use_threads=False))
+        if first.nbytes > _SHORT_VALUES_BYTES * len(first):
+            row_bytes += first.nbytes / len(first)
     return row_bytes
 
 
