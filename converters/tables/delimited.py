@@ -84,8 +84,8 @@ class DelimitedReader:
             raise BadCut
 
     def _tidied(self) -> Iterator[Tidied]:
-        # Both sizes divide a piece.
-        size = BLOCK_BYTES // 2 if block_bytes(len(self._dialect.names)) == BLOCK_BYTES else 2 * BLOCK_BYTES
+        is_wide = block_bytes(len(self._dialect.names), BLOCK_BYTES) > BLOCK_BYTES
+        size = 2 * BLOCK_BYTES if is_wide else BLOCK_BYTES // 2  # Both divide a piece.
         start = self._unfinished_row(text_before(self._url, self._encoding, size, self._piece)[0])
         to_skip, unfinished, self.taken_over = self._dialect.start, len(start), len(start)
         may_end = True

@@ -61,7 +61,7 @@ class JsonLinesReader:
         for data in whole_lines(self._url, self._encoding, BLOCK_BYTES, self._piece):
             lines += data.splitlines()
             size += BLOCK_BYTES
-            if size >= block_bytes(len(self.forms)):
+            if size >= block_bytes(len(self.forms), BLOCK_BYTES):
                 yield lines
                 lines, size = [], 0
         if lines:
