@@ -5,7 +5,6 @@ off. That is the way of `dataset()`, `numpy()` and `torch()`. "TensorFlow" is ca
 would hand to TensorFlow's own gs:// client, started with GCS_READ_CACHE_BLOCK_SIZE_MB=0.
 """
 
-import itertools
 import os
 import tempfile
 from unittest import mock
@@ -17,15 +16,20 @@ from fsspec.implementations.local import LocalFileSystem
 
 import shardwright as sw
 from shardwright.readers import routes
+from shardwright.readers.batches.fetching import Fetcher, Shards
 from shardwright.readers.draw_plan import DrawPlan
 from shardwright.readers.order import PADDING_RECORD, _permutation, _subkey
+from shardwright.readers.relay import Stream
 from shardwright.readers.tf import graph
 
-SIZES = {"40 B": (40_000, 40), "3 kB": (8000, 3000), "70 kB": (800, 70_000), "1 MB": (160, 1_100_000)}
-SIZES["20 MB"] = (32, 20_000_000)
+SIZES = {  # The number of records, and the bytes of each.
+    "40 B": (40_000, 40),
+    "3 kB": (8000, 3000),
+    "70 kB": (800, 70_000),
+    "1 MB": (64, 1_100_000),
+    "20 MB": (16, 20_000_000),
+}
 BATCH = 8
-EPOCHS = 3
-MOST_STEPS = 1500
 
 
 class Counted(LocalFileSystem):
@@ -61,13 +65,13 @@ def reads(url, count, size):
     """By name, a Reader and a worker."""
     half = np.random.default_rng(0).random(count) < 0.5
     tenth = np.random.default_rng(0).permutation(count)[: max(BATCH, count // 10)]
-    training = {"batch_size": BATCH, "training": True, "shuffle_memory": count * size // 16}
+    training = {"batch_size": BATCH, "training": True, "shuffle_memory": count * size // 2}
     evaluation = {"batch_size": BATCH, "training": False}
     return {
         "training": (sw.Reader(url, **training), (0, 1)),
         "training, worker 3 of 8": (sw.Reader(url, **training), (3, 8)),
-        "evaluation, worker 7 of 8": (sw.Reader(url, "train[3:]", **evaluation), (7, 8)),
-        "slice": (sw.Reader(url, "train[30%:60%]", **evaluation), (0, 1)),
+        "evaluation, worker 7 of 8": (sw.Reader(url, "train[1:]", **evaluation), (7, 8)),
+        "slice": (sw.Reader(url, "train[25%:75%]", **evaluation), (0, 1)),
         "half of the records": (sw.Reader(url, indices=half, **training), (3, 8)),
         "a tenth, evaluated": (sw.Reader(url, indices=tenth, **evaluation), (0, 1)),
         "mix": (sw.Reader({url: 7, url + "/": 3}, **training), (3, 8)),
@@ -80,16 +84,21 @@ def _record_bytes(reader):
 
 
 def through_relay(reader, worker):
-    """What is fetched ahead, and then not used, counts too."""
-    steps = reader.steps
-    if reader.training:
-        steps = max(200, min(EPOCHS * steps, MOST_STEPS))
-        steps = min(steps, int(2e9 / _record_bytes(reader) / BATCH * worker[1]))
+    """For the groups of one pass in evaluation, and for one window of each of the worker's lanes in training."""
+    plan = reader._plan
+    order = plan.order(*worker)
     with mock.patch.dict(os.environ, SHARDWRIGHT_CACHE_SIZE="0"):
-        batches = reader.numpy(worker=worker)
+        stream = Stream(Shards(plan), order)
+    if plan.training:
+        windows = [order.window_at(lane, 0) for lane in order.own_lanes]
+        wanted, used = [window.records for window in windows], sum(len(window.records) for window in windows)
+    else:
+        starts = range(0, order.steps, stream.length)
+        wanted = [order.records(start, min(stream.length, order.steps - start)).reshape(-1) for start in starts]
+        used = sum(len(np.unique(records)) for records in wanted)
     Counted.ranges.clear()
-    used = sum(len(batch["x"]) for batch in itertools.islice(batches, steps))
-    batches.close()
+    for records in wanted:
+        Fetcher(stream.shards).fetch(records)
     return Counted.shard_bytes() / (used * _record_bytes(reader))
 
 
@@ -100,7 +109,7 @@ def by_tensorflow(reader, worker):
     with mock.patch.object(routes, "own_paths", lambda plan: ["file:///none"] * len(plan.spans)):
         stream = graph._stream_of(plan, order, is_served=True)
     if isinstance(plan, DrawPlan):
-        wanted = order.records(0, min(plan.held_records // BATCH, MOST_STEPS if plan.training else reader.steps))
+        wanted = order.records(0, min(plan.held_records // BATCH, reader.steps))
         rows, _ = stream.fetcher._divided(tf.constant(wanted))
         parts, used = [stream.fetcher._joined(row)[0] for row in rows], wanted.size
     else:

@@ -130,11 +130,11 @@ class CachedShard:
 
 @contextmanager
 def _optional(space: Space) -> Iterator[None]:
-    """A full or read-only disk need not stop a job. The errors of a store name its URL, and pass."""
+    """A full or read-only disk need not stop a job. The errors of a store pass."""
     try:
         yield
     except OSError as error:
-        if storage.is_remote(str(error.filename)):
+        if isinstance(error, DataError) or storage.is_remote(str(error.filename)):
             raise
         warnings.warn(
             f"The cache at {space.folder} cannot be written ({error.strerror}), so every epoch is fetched again. "

@@ -38,7 +38,7 @@ _MOST_GROUP_STEPS = 32  # So that a slow model does not look like a dropped iter
 _GROUPS_AHEAD = 4
 _IDLE_SECONDS = 300
 _MOST_ITERATORS = 4  # Of one stream, that keep their windows.
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05  # Seconds between two looks for questions.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02  # Seconds between two looks for questions.
 _PAUSE_GROWTH = 1.1
 
 
@@ -123,7 +123,7 @@ class Relay:
                 continue
             for name in asked - seen:
                 self._start_answer(name.removesuffix(QUESTION))
-            if asked:
+            if asked != seen:  # After an answer, the next question is near.
                 pause = _SHORTEST_PAUSE
             seen = asked
             self._forget_idle()

@@ -8,6 +8,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
@@ -162,6 +163,11 @@ class _Read:
     def fill_from_cache(self, cached: CachedShard) -> bool:
         """False unless every record is there, and intact."""
         if self._filled(cached.read_kept) < len(self.addresses):
+            return False
+        if len(self.addresses) == 1:  # For a lone record, setting up arrays would cost more than its checksum.
+            with suppress(DataError):
+                framing.unframe(self.out.tobytes())
+                return True
             return False
         frames = Frames(self.out, offsets_of(self.stops - self.starts))
         return len(frames.up_to_bad_header()) == len(frames) and are_intact(frames, in_place=True)

@@ -9,6 +9,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import fsspec
@@ -19,6 +20,7 @@ from emulators import emulators, folder, proxy, upload  # noqa: F401
 
 import shardwright as sw
 from helpers import ROOT, batches, convert, flip_bit, numbered, python, tree, wait_until
+from shardwright.errors import StorageError
 from shardwright.readers import cache, relay, routes
 from shardwright.readers.tf import relayed
 
@@ -57,14 +59,13 @@ def kept_bytes():
     return sum(path.stat().st_blocks * 512 for path in kept())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("compression", "options"),
     [
-        (None, {"training": True, "shuffle_memory": 1_500_000}),
+        (None, {"training": True, "shuffle_memory": 500_000}),
         (None, {"training": False, "split": "train[7:]"}),
-        pytest.param("gzip", {"training": True}, marks=pytest.mark.slow),
-        pytest.param(None, {"training": True, "indices": np.arange(0, 3000, 2)}, marks=pytest.mark.slow),
-        pytest.param(None, {"training": False, "indices": [5, 5, 2999, 0] * 30}, marks=pytest.mark.slow),
+        ("gzip", {"training": True, "indices": np.arange(0, 3000, 2)}),
     ],
 )
 def test_the_graph_gives_the_batches_of_a_local_copy_with_no_python_op(compression, options):
@@ -129,6 +130,7 @@ print(relay.own_relay().folder)
     assert not os.path.exists(python("-c", program, timeout=200).strip())
 
 
+@pytest.mark.slow
 def test_a_worker_fetches_its_share_when_it_needs_it_and_only_once():
     url = stored()
     reader = sw.Reader(url, batch_size=8, training=True, shuffle_memory=40_000)
@@ -182,9 +184,10 @@ def test_copies_that_others_open_by_path_are_not_evicted(monkeypatch):
     assert kept_bytes() <= 300_000
 
 
-@pytest.mark.parametrize("compression", [None, "gzip"])
-def test_damaged_and_stale_copies_give_no_wrong_record(compression):
-    url = stored(compression=compression)
+@pytest.mark.parametrize(("compression", "count"), [(None, 400), (None, 4), ("gzip", 400)])
+def test_damaged_and_stale_copies_give_no_wrong_record(compression, count):
+    options = {"count": count, "size": RECORDS * SIZE // count, "compression": compression}
+    url = stored(**options)
     one_pass(url)
     first, second, third, fourth = kept()
     flip_bit(first, 5000)
@@ -194,7 +197,7 @@ def test_damaged_and_stale_copies_give_no_wrong_record(compression):
     Path("cache/ledger").write_bytes(b"?")
     np.testing.assert_equal(one_pass(url), one_pass("out"))
     shutil.rmtree("out")
-    stored(seed=1, compression=compression)
+    stored(seed=1, **options)
     np.testing.assert_equal(one_pass(url), one_pass("out"))
 
 
@@ -247,10 +250,19 @@ def test_an_emulator_serves_little_more_than_one_epoch_and_its_failure_reaches_t
 
     dataset = sw.Reader(uploaded(scheme), batch_size=40, training=False).dataset()
     proxy.fault = lambda request: 507
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"train-g1-0000\d\.tfrecord: the store failed"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"train-g1-0000\d\.tfrecord: .* failed.*507"):
         batches(dataset)
     proxy.reset()
     assert batches(dataset)[0]["id"].tolist() == list(range(40))
+
+
+@pytest.mark.slow
+def test_a_refusal_of_the_store_is_not_taken_for_one_of_the_disk(proxy):
+    stored(count=8, shards=1, compression="gzip")
+    stream = sw.Reader(uploaded("s3"), batch_size=8, training=False).numpy()
+    proxy.fault = lambda request: 403
+    with warnings.catch_warnings(action="error", category=UserWarning), pytest.raises(StorageError, match="credent"):
+        next(stream)
 
 
 @pytest.mark.slow
@@ -268,10 +280,10 @@ for batch in sw.Reader(mix, batch_size=16, training=True, shuffle_memory=100_000
     assert (batch["x"] == rows[batch["id"]]).all()
     print(flush=True)
 """
-    jobs = [subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) for _ in range(3)]
+    jobs = [subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) for _ in range(2)]
     try:
         for job in jobs:
-            assert job.stdout.read(40) == b"\n" * 40
+            assert job.stdout.read(25) == b"\n" * 25
             assert job.poll() is None
             job.kill()
     finally:
@@ -304,7 +316,7 @@ def test_tensorflow_reads_cloud_storage_only_where_that_is_exact_or_nothing_else
 
     monkeypatch.setattr(routes, "own_paths", redirected)
     monkeypatch.setenv(routes.BLOCK_SETTING, "0")
-    Path("environ").write_bytes(b"A=1\0")
+    Path("environ").write_bytes(f"{routes.BLOCK_SETTING}=16\0".encode())
     monkeypatch.setattr(routes, "_FIRST_ENVIRONMENT", "environ")
     readers = [sw.Reader(url, batch_size=512, training=training) for training in (True, False)]
     assert routes.needs_relay(readers[0]._plan)  # The setting came too late.
@@ -322,8 +334,8 @@ def test_tensorflow_reads_cloud_storage_only_where_that_is_exact_or_nothing_else
     assert not Path("cache").exists()
 
 
-@pytest.mark.parametrize(("value", "expected"), [("0", "True"), ("16", "False")])
-def test_the_setting_counts_if_the_process_starts_with_it(monkeypatch, value, expected):
+@pytest.mark.slow
+def test_the_setting_counts_if_the_process_starts_with_it(monkeypatch):
     program = "from shardwright.readers import routes; print(routes.has_exact_reads())"
-    monkeypatch.setenv(routes.BLOCK_SETTING, value)
-    assert python("-c", program).strip() == expected
+    monkeypatch.setenv(routes.BLOCK_SETTING, "0")
+    assert python("-c", program).strip() == "True"

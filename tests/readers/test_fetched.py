@@ -10,14 +10,8 @@ from shardwright.readers import routes
 from shardwright.readers.draw_plan import DrawPlan
 
 
-@pytest.mark.parametrize(
-    ("count", "size"),
-    [
-        pytest.param(4000, 40, marks=pytest.mark.slow),
-        pytest.param(1600, 3000, marks=pytest.mark.slow),
-        pytest.param(160, 70_000, marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "size"), [(10_000, 40), (2400, 3000), (16, 1_100_000)])
 def test_a_worker_fetches_little_more_than_it_uses(count, size):
     fetched = types.SimpleNamespace(**runpy.run_path(ROOT / "benchmarks/fetched.py"))
     ratios = {}
@@ -26,4 +20,4 @@ def test_a_worker_fetches_little_more_than_it_uses(count, size):
         ratios[name] = fetched.through_relay(reader, worker)
         if not isinstance(reader._plan, DrawPlan):
             ratios[name + ", by TensorFlow"] = fetched.by_tensorflow(reader, worker)
-    assert {name: ratio for name, ratio in ratios.items() if not 0.8 < ratio <= 1.5} == {}
+    assert {name: ratio for name, ratio in ratios.items() if not 0.99 < ratio <= 1.5} == {}
