@@ -76,7 +76,8 @@ def _parts(value: Any) -> Iterator[Any]:
     name = value.__name__ if isinstance(value, types.ModuleType) else value.__module__ or ""
     module = sys.modules.get(name)
     path = value.__code__.co_filename if isinstance(value, types.FunctionType) else getattr(module, "__file__", None)
-    is_users = is_users_file(path) if path else name == "__main__"
+    # Under a launcher such as cProfile, the module __main__ is the launcher's, and the classes in it are the user's.
+    is_users = name == "__main__" or (path is not None and is_users_file(path))
     if not is_users:
         yield name, getattr(value, "__qualname__", "")
         yield str(vars(sys.modules.get(name.partition(".")[0], sys)).get("__version__"))

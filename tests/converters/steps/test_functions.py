@@ -1,5 +1,6 @@
 """map, filter, flat_map and map_batches, on real worker processes."""
 
+import cProfile
 import functools
 import json
 import os
@@ -311,7 +312,9 @@ def f(r): return [g() + K['a'] for _ in r]
 @pytest.mark.parametrize(
     ("old", "new"), [("'a': 1", "'a': 5"), ("return 2", "return 5"), ("n=3", "n=5"), (" + ", " - ")]
 )
-def test_a_change_to_what_a_function_uses_is_noticed_and_a_moved_line_is_not(old, new):
+def test_a_change_to_what_a_function_uses_is_noticed_and_a_moved_line_is_not(monkeypatch, old, new):
+    monkeypatch.setitem(sys.modules, "__main__", cProfile)
+
     def of(code):
         names = {"__name__": "__main__"}
         exec(compile(code, "script.py", "exec"), names)
