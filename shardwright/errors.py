@@ -73,9 +73,12 @@ def printable(text: str) -> str:
 
 
 def missing_extra(package: str, extra: str) -> UsageError:
-    return UsageError(
-        f"This needs {package}, which is not installed. In the shardwright checkout, run: pip install '.[{extra}]'"
-    )
+    from importlib import metadata  # Slow to import.
+
+    command = f"pip install '.[{extra}]'"
+    if not any(metadata.distributions(name="tensorflow")):  # Another build of it, or none, must stay as it is.
+        command = f"SHARDWRIGHT_NO_TENSORFLOW=1 {command}"
+    return UsageError(f"This needs {package}, which is not installed. In the shardwright checkout, run: {command}")
 
 
 @contextmanager
