@@ -1,0 +1,34 @@
+"""The dependencies. They are here because an extra can only add one, and TensorFlow must be possible to leave out."""
+
+import os
+
+from setuptools import setup
+
+# tensorflow, tensorflow-cpu and tensorflow-tpu all install the same folder, so one would overwrite the other.
+TENSORFLOW = "tensorflow>=2.18,<3"
+LIBRARIES = [
+    "apache-beam>=2.66",
+    "click>=8.2",
+    "cloudpickle>=3",
+    "crc32c>=2.7",
+    "defusedxml>=0.7",
+    "fsspec>=2025.3.2",  # Before that, a forked child hangs.
+    "h5py>=3.11",
+    "hdf5plugin>=4.4",
+    "ijson>=3.2.0.post0",
+    "imagecodecs>=2024.9.22",
+    "ml-dtypes>=0.4",
+    "numpy>=2.0.1",
+    "pillow>=11",
+    "protobuf>=5.28.3",
+    "pyarrow>=17",
+    "pyyaml>=6",
+    "rich>=13",
+    "simplejpeg>=1.8",
+    "tifffile>=2024.8.10",
+]
+
+if os.environ.get("SHARDWRIGHT_NO_TENSORFLOW", "") in ("", "0"):
+    setup(install_requires=[*LIBRARIES, TENSORFLOW])
+else:
+    setup(install_requires=LIBRARIES)
