@@ -118,9 +118,8 @@ class DaliReader:
 
     def dataset(self) -> Any:
         """A `DALIDataset` with static shapes, in the form of the Reader's own batches."""
-        import tensorflow as tf
-
         try:
+            import tensorflow as tf
             from nvidia.dali.plugin.tf import DALIDataset
         except ImportError as error:
             raise UsageError("This needs DALI's TensorFlow plugin; docs/dali.md tells how to install it.") from error
@@ -194,7 +193,7 @@ class DaliReader:
             from nvidia import dali
             from nvidia.dali import tfrecord
         except ImportError as error:
-            raise missing_extra("NVIDIA DALI", "dali") from error
+            raise missing_extra("NVIDIA DALI", "dali-cuda12") from error
         shards = [shard for shard in self.shards if shard.records]
         index, workers = self.worker
         fitting = _SHUFFLE_BYTES * self.records // sum(shard.bytes for shard in shards)
