@@ -2,25 +2,38 @@ PYTHON ?= python3
 VENV ?= .venv
 BENCH ?= build/bench
 KILLS ?= 300
+MINUTES ?= 20
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+OLDEST := build/oldest
+PACKAGING := pyproject.toml setup.cfg setup.py
+INSTALL := -m pip install --quiet --no-compile
+PIP := $(BIN)/python $(INSTALL) --constraint constraints.txt
+PYTEST := -m pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-all lint bench bench-scale soak constraints
+# Python compiles each module as it is first imported, and the many processes of the tests must not do that again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-all test-oldest lint docs bench bench-scale fuzz soak constraints
 
 demo: $(VENV)/has-demo  ## Convert real digits, train on the shards, and print the accuracy.
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/digits.py build/demo
 
 test: $(VENV)/has-test  ## The quick tests.
-	$(PYTEST) -m "not slow"
+	$(BIN)/python $(PYTEST) -m "not slow"
 
 test-all: $(VENV)/has-dali $(VENV)/has-trainers  ## Also clusters, DALI, PyTorch, JAX, a browser, the examples and installs.
-	$(PYTEST)
+	$(BIN)/python $(PYTEST)
+
+test-oldest: $(OLDEST)/has-test  ## The quick tests, with every dependency at its floor, beside tensorflow-cpu.
+	$(OLDEST)/bin/python $(PYTEST) -m "not slow"
 
 lint: $(VENV)/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/has-docs  ## The manual as a site, in build/site.
+	PATH="$(abspath $(BIN)):$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 bench: $(VENV)/has-test $(BENCH)/peers/installed
 	PEERS_PYTHON=$(abspath $(BENCH))/peers/bin/python $(BIN)/python benchmarks/run.py $(BENCH)
@@ -28,17 +41,27 @@ bench: $(VENV)/has-test $(BENCH)/peers/installed
 bench-scale: $(VENV)/has-test
 	$(BIN)/python benchmarks/scale.py $(BENCH)
 
+fuzz: $(VENV)/has-test  ## Damage valid inputs at random, and look for tracebacks, crashes and hangs.
+	$(BIN)/python -m fuzz build/fuzz $$(($(MINUTES) * 60))
+
 soak: $(VENV)/has-test  ## Kill jobs at random moments, and compare the bytes.
 	$(BIN)/python benchmarks/soak.py build/soak $(KILLS)
 
-constraints:  ## Pin what is installed now.
+constraints: | $(OLDEST)/has-test  ## Pin what is installed now.
 	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+	$(OLDEST)/bin/python -m pip freeze --exclude-editable > constraints-oldest.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/has-demo $(VENV)/has-test $(VENV)/has-trainers: $(VENV)/has-%: pyproject.toml setup.cfg constraints.txt | $(BIN)/python
+$(addprefix $(VENV)/has-,demo test trainers docs): $(VENV)/has-%: $(PACKAGING) constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[$*]'
+	touch $@
+
+$(OLDEST)/has-test: $(PACKAGING) constraints-oldest.txt
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python $(INSTALL) --constraint constraints-oldest.txt tensorflow-cpu
+	SHARDWRIGHT_NO_TENSORFLOW=1 $(OLDEST)/bin/python $(INSTALL) --constraint constraints-oldest.txt --editable '.[test]'
 	touch $@
 
 # DALI's plugin is compiled against the installed TensorFlow, which takes g++ and some minutes. pip keeps the wheel.
