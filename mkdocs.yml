@@ -12,6 +12,7 @@ watch: [README.md, examples, shardwright]
 
 nav:
   - Home: index.md
+  - Installing: install.md
   - Tutorial: tutorial.md
   - Recipes: recipes.md
   - Examples: repository/examples.md
