@@ -7,7 +7,6 @@ import gc
 import importlib
 import itertools
 import json
-import logging
 import os
 import re
 import shutil
@@ -22,7 +21,6 @@ from random import Random
 from fuzz import cases, mutations, targets
 from fuzz.cases import Case
 from fuzz.targets import TARGETS
-from shardwright.execution import own_process
 
 _SOUND = "sound.json"
 
@@ -63,7 +61,7 @@ class Fuzzer:
         sound = json.loads((folder / _SOUND).read_text())
         self._digests[name] = sound["digests"]
         for module in sound["modules"]:
-            with contextlib.suppress(ImportError), own_process.optional_libraries_hidden():
+            with contextlib.suppress(ImportError):
                 importlib.import_module(module)
 
     def _write_case(self, name: str, number: int, folder: Path) -> Case:
@@ -119,8 +117,6 @@ def main() -> int:
     if options.workers < 1:
         parser.error("--workers is a number from 1 up")
 
-    own_process.claim()
-    logging.disable(logging.WARNING)  # Beam's, as it is imported.
     print(f"Seed {options.seed}")
     fuzzer = Fuzzer(options.dir.absolute(), options.seed)
     for name in TARGETS:

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import shardwright as sw
 from fuzz import targets
-from shardwright.execution import own_process
+from shardwright.execution import embedded, own_process, runner
 
 _CPU_SECONDS = 30  # For each process. shardwright takes about a third of it to notice an endless read.
 _SECONDS = 300
@@ -64,6 +64,7 @@ def _be_child(function: Callable[[], None], folder: Path) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS + 1))
         signal.alarm(_SECONDS)
         own_process.claim()  # As the command line does, so that its workers are forks too.
+        _leave_out_beam()
         function()
     except BaseException:
         traceback.print_exc()
@@ -71,6 +72,12 @@ def _be_child(function: Callable[[], None], folder: Path) -> NoReturn:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(0)
+
+
+def _leave_out_beam() -> None:
+    """It would take half of a case's time, and on one machine it only starts threads and never sees the data."""
+    embedded.Stage.on_beam = lambda stage, flags: stage.on_threads(lambda: None)
+    runner._import_beam = lambda: None
 
 
 def fault(case: Case, folder: Path, status: int, usage: resource.struct_rusage) -> str | None:
