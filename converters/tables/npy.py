@@ -20,6 +20,7 @@ from shardwright.format.dtypes import Array
 
 LONE = ""  # The name of the one array of an .npy file.
 _HEADER_BYTES = 1 << 20
+_MOST_VALUES, _MOST_EMPTY_PLACES = 1 << 63, 1 << 31
 _SUFFIX = ".npy"
 
 
@@ -39,6 +40,13 @@ class ArrayHeader:
     def size(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def is_possible(self) -> bool:
+        """A false size shows when the bytes run out. But an empty array has none, and could claim any shape."""
+        if any(type(length) is not int or length < 0 for length in self.shape) or self.dtype.shape:
+            return False
+        return math.prod(filter(None, self.shape)) < (_MOST_VALUES if self.size else _MOST_EMPTY_PLACES)
+
     def __str__(self) -> str:
         return f"{'records' if self.dtype.names else self.dtype.name}{list(self.shape)}"
 
@@ -53,9 +61,9 @@ class ArrayStream:
         read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
         try:
             self.header = ArrayHeader(*read_header(stream, max_header_size=_HEADER_BYTES))
-        except (tokenize.TokenError, SyntaxError, TypeError, RecursionError) as error:
-            raise DataError("its header is damaged.") from error
-        if min(self.header.shape, default=0) < 0:
+        except (tokenize.TokenError, SyntaxError, TypeError, IndexError, RecursionError, MemoryError) as error:
+            raise DataError("its header is damaged.") from error  # Python's parser raises the last two on deep nests.
+        if not self.header.is_possible:
             raise DataError("its header is damaged.")
 
     def rows(self, start: int, stop: int) -> Array:

@@ -119,7 +119,9 @@ class Schema(Mapping[str, Feature]):
                 raise UsageError(
                     f"line {error.lineno}, column {error.colno} is not valid JSON ({error.msg})."
                 ) from error
-            except (UnicodeDecodeError, RecursionError) as error:
+            except RecursionError as error:
+                raise UsageError("it nests too deep to be a schema.") from error
+            except UnicodeDecodeError as error:
                 raise UsageError("this is not JSON or pbtxt in UTF-8 or UTF-16. Save it as UTF-8.") from error
         for line in () if quiet else unchecked(schema):
             print(printable(f"Warning: {os.fspath(path)}: not checked: {line}."), file=sys.stderr)
