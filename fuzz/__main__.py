@@ -57,7 +57,9 @@ class Fuzzer:
         folder.mkdir(parents=True)
         os.waitpid(cases.start(partial(_write_seed, name), folder), 0)
         if not (folder / _SOUND).exists():
-            sys.exit(f"{(folder / cases.LOG).read_text()[-3000:]}\nThe valid input of {name} fails.")
+            self.faults[f"{name}: the valid input fails"] += 1
+            print(f"{name}: the valid input fails\n    see {folder / cases.LOG}", flush=True)
+            return
         sound = json.loads((folder / _SOUND).read_text())
         self._digests[name] = sound["digests"]
         for module in sound["modules"]:
@@ -76,6 +78,8 @@ class Fuzzer:
 
     def run(self, seconds: float, workers: int) -> None:
         """The targets take turns, and each has at least one."""
+        if not self._digests:
+            return
         gc.freeze()  # Else each child would go through all the modules, and so copy their memory.
         end = time.monotonic() + seconds
         turns = ((name, number) for number in itertools.count() for name in self._digests)
