@@ -1,13 +1,20 @@
 """`make bench-scale`: time and memory as a source grows tenfold. `scale.py FOLDER [SECTION...]`; it needs 45 GB."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
 
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
 import workloads
 from measure import SHARDWRIGHT, heading, in_turn, row, run, script, verdict, warm
 
 LARGE = workloads.SHAPES["large"]
+WIDE_ROWS = 100
 # The command, the sources' suffix and writer, and the smaller count.
 GROWTH = {
     "HDF5, 1.3 to 13 GB": ("hdf5", ".h5", lambda path, rows: workloads.write_arrays(path, rows, LARGE), 6_600),
@@ -68,6 +75,71 @@ def start(folder):
     shutil.rmtree(out)
 
 
+def write_wide(path, columns):
+    values = {f"c{index}": np.arange(WIDE_ROWS) + index for index in range(columns)}
+    if path.suffix == ".h5":
+        with h5py.File(path, "w") as file:
+            file.update(values)
+    elif path.suffix == ".jsonl":
+        path.write_text("".join(json.dumps(record) + "\n" for record in pa.table(values).to_pylist()))
+    else:
+        (pyarrow.csv.write_csv if path.suffix == ".csv" else pyarrow.parquet.write_table)(pa.table(values), path)
+
+
+def write_record(path, megabytes):
+    record = np.resize(np.random.default_rng(0).integers(0, 16, 999_983, np.uint8), (1, megabytes, 1_000_000))
+    if path.suffix == ".h5":
+        with h5py.File(path, "w") as file:
+            file["data"] = record
+    else:
+        np.save(path, record)
+
+
+def write_coded(path, rows):
+    texts = pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), ["x" * 20_000])
+    pyarrow.parquet.write_table(pa.table({"text": texts}), path, store_schema=False)
+
+
+def converted(folder, suffix, write, size, *flags):
+    source, out = workloads.made(folder / f"{write.__name__}-{size}{suffix}", write, size), folder / "out"
+    command = ["hdf5", source, "--axis", 0] if suffix == ".h5" else ["table", source]
+    return run([*SHARDWRIGHT, "convert", *command, "-o", out, "--workers", 1, *flags], out)
+
+
+def width(folder, sizes=(2_000, 20_000)):
+    heading(f"{WIDE_ROWS} wide rows", "source", *(f"{size:,} columns" for size in sizes), "time per column")
+    for title, suffix in {"CSV": ".csv", "Parquet": ".parquet", "JSON Lines": ".jsonl", "HDF5": ".h5"}.items():
+        small, large = (converted(folder, suffix, write_wide, size) for size in sizes)
+        row(title, small, large, verdict(large.seconds / small.seconds * sizes[0] / sizes[1], 1.3, at_most=True))
+
+
+def record(folder, sizes=(100, 300)):
+    heading("One uint8 record", "job", *(f"{size} MB" for size in sizes), "memory for each further byte")
+    out, runs = folder / "out", {}
+    for size in sizes:
+        found = {
+            "HDF5, `--shuffle`": converted(folder, ".h5", write_record, size, "--shuffle"),
+            "HDF5, gzip": converted(folder, ".h5", write_record, size, "--compression", "gzip"),
+            "npy": converted(folder, ".npy", write_record, size),
+            "`validate`": run([*SHARDWRIGHT, "validate", out, "--workers", 1]),
+            "`inspect --head`": run([*SHARDWRIGHT, "inspect", out, "--head", 1]),
+        }
+        for title, one in found.items():
+            runs.setdefault(title, []).append(one)
+    for title, (small, large) in runs.items():
+        row(title, small, large, verdict((large.peak - small.peak) / (sizes[1] - sizes[0]), 3, at_most=True))
+
+
+def dictionary(folder, sizes=(5_000, 50_000)):
+    heading("Dictionary-encoded Parquet, one 20 kB string", *(f"{size:,} rows" for size in sizes), "memory")
+    small, large = (converted(folder, ".parquet", write_coded, size) for size in sizes)
+    row(small, large, verdict(large.peak / small.peak, 1.3, at_most=True))
+
+
+SECTIONS = {section.__name__: section for section in (growth, width, record, dictionary, gzip, start)}
+
 if __name__ == "__main__":
-    for section in sys.argv[2:] or ("growth", "gzip", "start"):
-        globals()[section](Path(sys.argv[1]).absolute())
+    if len(sys.argv) < 2 or not SECTIONS.keys() >= set(sys.argv[2:]):
+        sys.exit(f"Usage: scale.py FOLDER [SECTION...]. The sections are {', '.join(SECTIONS)}.")
+    for name in sys.argv[2:] or SECTIONS:
+        SECTIONS[name](Path(sys.argv[1]).absolute())
