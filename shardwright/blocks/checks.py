@@ -58,6 +58,8 @@ def check_shapes(column: Column, feature: Feature) -> Iterator[Fault]:
     shapes = column.shapes
     if shapes.shape[1] != len(feature.shape):
         wrong = np.arange(len(shapes))
+    elif not feature.shape:
+        return
     else:
         fixed_axes = [axis for axis, size in enumerate(feature.shape) if size is not None]
         fixed_sizes = [feature.shape[axis] for axis in fixed_axes]
