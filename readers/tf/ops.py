@@ -81,3 +81,32 @@ def read_runs(runs: Any) -> Any:
         return runs.flat_map(as_is(open_run))
     opened = tf.data.experimental.from_variant(variant, tf.data.DatasetSpec(tf.TensorSpec([], tf.string)))
     return opened.flat_map(as_is(lambda records: records))
+
+
+def random_token() -> Any:
+    """An int64 that no seed fixes. The usual random ops repeat themselves under a seed, or are refused without one."""
+    try:
+        return tf.raw_ops.NonDeterministicInts(shape=tf.constant([], tf.int64))
+    except _CHANGED as error:
+        raise _cannot_relay("NonDeterministicInts") from error
+
+
+def slowed(numbers: Any, microseconds: int) -> Any:
+    """A dataset of int64 scalars, with a sleep before each. Dropping the iterator ends the sleep."""
+    try:
+        variant = tf.raw_ops.SleepDataset(
+            input_dataset=tf.data.experimental.to_variant(numbers),
+            sleep_microseconds=microseconds,
+            output_types=[tf.int64],
+            output_shapes=[[]],
+        )
+    except _CHANGED as error:
+        raise _cannot_relay("SleepDataset") from error
+    return tf.data.experimental.from_variant(variant, numbers.element_spec)
+
+
+def _cannot_relay(op: str) -> UsageError:
+    return UsageError(
+        f"TensorFlow {tf.__version__} cannot be handed records from a store: it lacks the op {op}. "
+        f"Install TensorFlow {_TESTED_VERSION}, or upgrade shardwright."
+    )

@@ -12,7 +12,7 @@ from shardwright.readers import relay
 from shardwright.readers.batches.streams import steps_from
 from shardwright.readers.order import EvaluationOrder, TrainingOrder
 from shardwright.readers.plan import ReadPlan
-from shardwright.readers.tf.ops import as_is, open_run
+from shardwright.readers.tf.ops import as_is, open_run, random_token, slowed
 
 _BUFFER_BYTES = 1 << 18
 _QUICK_POLLS, _QUICK_MICROSECONDS = 50, 1000
@@ -55,7 +55,7 @@ class Relayed:
             return self._answer(name).flat_map(as_is(lambda path: _records(path, count).batch(size, True)))
 
         def one_iterator(first: Any) -> Any:
-            token = _random_token()
+            token = random_token()
             return tf.data.Dataset.range(first, last_step, length).flat_map(as_is(lambda step: group(token, step)))
 
         groups = tf.data.Dataset.from_tensors(tf.cast(start_step, tf.int64)).flat_map(as_is(one_iterator))
@@ -67,8 +67,8 @@ class Relayed:
         with tf.control_dependencies([tf.io.read_file(self._sign_of_life) + name]):
             asked = tf.io.write_file(path + relay.QUESTION, "")
         with tf.control_dependencies([asked]):
-            quick = _slowed(tf.data.Dataset.range(_QUICK_POLLS), _QUICK_MICROSECONDS)
-        polls = quick.concatenate(_slowed(tf.data.Dataset.range(_SLOW_POLLS), _SLOW_MICROSECONDS))
+            quick = slowed(tf.data.Dataset.range(_QUICK_POLLS), _QUICK_MICROSECONDS)
+        polls = quick.concatenate(slowed(tf.data.Dataset.range(_SLOW_POLLS), _SLOW_MICROSECONDS))
 
         def is_over(poll: Any) -> Any:
             return tf.equal(poll, _SLOW_POLLS - 1) | ~_exists(pattern + relay.QUESTION)
@@ -86,19 +86,3 @@ class Relayed:
 
 def _records(path: Any, count: Any) -> Any:
     return open_run(path, "", tf.constant(_BUFFER_BYTES, tf.int64), tf.constant(0, tf.int64), count)
-
-
-def _random_token() -> Any:
-    """A number that no seed fixes."""
-    return tf.raw_ops.NonDeterministicInts(shape=tf.constant([], tf.int64))
-
-
-def _slowed(dataset: Any, microseconds: int) -> Any:
-    """`dataset` of int64 scalars, with a sleep before each."""
-    variant = tf.raw_ops.SleepDataset(
-        input_dataset=tf.data.experimental.to_variant(dataset),
-        sleep_microseconds=microseconds,
-        output_types=[tf.int64],
-        output_shapes=[[]],
-    )
-    return tf.data.experimental.from_variant(variant, dataset.element_spec)
