@@ -24,6 +24,7 @@ from shardwright.readers.tf import stream
 from shardwright.readers.tf.ops import as_is, read_runs
 
 _MOST_LOCAL_READS = 8
+_FEWEST_RECORDS_A_ROW = 4  # Rows are filled up with a record that is fetched again for each.
 _NEW_READ_BYTES = 1 << 16  # Starting a read on a disk costs as much as passing over this many bytes.
 _PASSING_BYTES = 1 << 10  # Passing over a record costs as much as this many bytes, beside its own.
 _REQUEST_BYTES = 2048  # About what a request to an object store and its answer take beside the data.
@@ -77,12 +78,14 @@ class _Tensors(Arrays):
 class Fetcher:
     """Reads any of the chosen records of a plan by their numbers."""
 
-    def __init__(self, plan: DrawPlan, paths: Sequence[str]) -> None:
+    def __init__(self, plan: DrawPlan, paths: Sequence[str], workers: int) -> None:
         self.tensors = _Tensors()
         self._entries = plan.entries
         self._shards = stream.Shards(paths, plan.spans)
         self._record_bytes = plan.record_bytes
-        self._reads = stream.TRAINING_READS if self._shards.is_remote else min(available_cores(), _MOST_LOCAL_READS)
+        self._reads = min(available_cores(), _MOST_LOCAL_READS)
+        if self._shards.is_remote:
+            self._reads = max(1, min(stream.TRAINING_READS, plan.held_records // workers // _FEWEST_RECORDS_A_ROW))
         # The most records that are passed over to save a read. In a compressed shard, a read starts from the beginning.
         gap = _NEW_READ_BYTES // (plan.record_bytes + _PASSING_BYTES)
         if self._shards.is_remote:

@@ -134,7 +134,7 @@ def _stream_of(
         routes.warn_of_other_machine(plan)
     paths = routes.own_paths(plan)
     if isinstance(plan, DrawPlan):
-        fetcher = drawing.Fetcher(plan, paths)
+        fetcher = drawing.Fetcher(plan, paths, order.workers)
         if isinstance(order, DrawnOrder):
             return drawing.Drawn(fetcher, order)
         assert isinstance(order, ListedOrder)
