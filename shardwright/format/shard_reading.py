@@ -17,7 +17,7 @@ from shardwright.errors import DataError, counted
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Shard
-from shardwright.format.shards import read_index
+from shardwright.format.shards import read_entries
 from shardwright.format.wire import framing
 from shardwright.format.wire.block_decoder import decode_columns
 from shardwright.format.wire.block_parser import find_lists
@@ -73,7 +73,7 @@ def read_frames(
     elif start == stop:
         return
     elif shard.compression == "none":
-        unchecked = _by_index(url, read_index(root, shard)[start : stop + 1], start)
+        unchecked = _by_index(url, read_entries(root, shard, start, stop), start)
     else:
         unchecked = _within(_whole(url, shard), start, stop)
     with storage.explained():

@@ -339,3 +339,13 @@ def test_the_setting_counts_if_the_process_starts_with_it(monkeypatch):
     program = "from shardwright.readers import routes; print(routes.has_exact_reads())"
     monkeypatch.setenv(routes.BLOCK_SETTING, "0")
     assert python("-c", program).strip() == "True"
+
+
+def test_look_ups_and_slices_fetch_only_their_part_of_an_index():
+    url = stored(count=2000, size=40, shards=1)
+    record_bytes = shard_bytes() / 2000
+    for split, read in (("train", lambda data: data[1990:]), ("train[1000:1010]", list), ("train[-10:]", list)):
+        data = sw.open(url, split)
+        Counted.ranges.clear()
+        np.testing.assert_equal(read(data), read(sw.open("out", split)))
+        assert sum(size for _, size in Counted.ranges) <= 1.5 * 10 * record_bytes
