@@ -42,13 +42,13 @@ class ShardReading:
         self._wrong_entry: Example | None = None
         self._has_corrupt_records = False
 
-    def frames(self) -> Iterator[tuple[Frames, Array]]:
+    def frames(self, features: int = 1) -> Iterator[tuple[Frames, Array]]:
         """Some records at a time, with the rows whose payload is damaged."""
         index = self._index()
         try:
             with storage.reader(storage.join(self._root, self._shard.path)) as file:
                 checksummed = Checksummed(file)
-                yield from self._follow(checksummed, index)
+                yield from self._follow(checksummed, index, features)
                 checksummed.drain()
         except OSError as error:
             if error.errno != errno.EIO:  # A bad sector is a fault of this shard, which `repair` mends.
@@ -69,9 +69,9 @@ class ShardReading:
         self.problems.append(_index_problem(Example(detail, self.name)))
         return None
 
-    def _follow(self, file: Any, index: Array | None) -> Iterator[tuple[Frames, Array]]:
+    def _follow(self, file: Any, index: Array | None, features: int) -> Iterator[tuple[Frames, Array]]:
         try:
-            for frames in framing.scan(file, self._shard.compression):
+            for frames in framing.scan(file, self._shard.compression, features):
                 damaged = frames.damaged()
                 if len(damaged):
                     self._add_corrupt(frames, damaged)

@@ -97,7 +97,7 @@ def scan_shard(task: ScanTask) -> ScanResult:
     observations = dict.fromkeys(task.schema, ValueObservation())
     measured: Statistics = {}
     hashes, numbers, checks = [], [], [np.zeros(0, np.uint32)]
-    for frames, damaged in reading.frames():
+    for frames, damaged in reading.frames(len(task.schema)):
         checked = check_block(reading.name, frames, damaged, task.schema, task.expected)
         problems += checked.problems
         room = max(0, _MOST_PROBLEMS - len(problems))
