@@ -9,6 +9,8 @@ from contextvars import ContextVar
 _on_command_line = ContextVar("on_command_line", default=False)
 # Python takes a list where the command line repeats a flag, so these few names differ.
 _FLAGS = {"features": "feature", "names": "name"}
+# As docs/limits.md spells them.
+_STATED_LIMITS: dict[float, str] = {1 << 26: "64 MiB", 1 << 28: "256 MiB", 1 << 30: "1 GiB", 1 << 31: "2 GiB"}
 
 
 class Error(Exception):
@@ -60,6 +62,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def size_text(size: float) -> str:
+    if size in _STATED_LIMITS:
+        return _STATED_LIMITS[size]
     for unit in ("B", "kB", "MB", "GB"):
         if size < 1000:
             return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
