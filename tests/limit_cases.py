@@ -13,11 +13,15 @@ import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import scipy.io
 from crc32c import crc32c
 from PIL import Image
 
 import shardwright as sw
 from helpers import cli, image_bytes, noise, put, write_h5
+from shardwright.format.wire.framing import frame
+from shardwright.format.wire.rope import Rope
+from shardwright.format.wire.usual_form import _MESSAGES, message_class
 
 GIB = 1 << 30
 LARGE = 60_000_000  # The bytes of a large record.
@@ -119,6 +123,23 @@ def huge_frame():
     return lambda: sw.adopt("in.tfrecord", "out", workers=1, quiet=True)
 
 
+def huge_padding():
+    """A SequenceExample with one step of 30,000 values, and as many that are empty."""
+    example = message_class(_MESSAGES, "Example")()
+    steps = example.feature_lists.entries.add(name=b"x").list.steps
+    steps.add().int64_list.value.extend([1] * 30_000)
+    for _ in range(30_000):
+        steps.add().int64_list.SetInParent()
+    put("in.tfrecord", frame(Rope.constant(1, example.SerializeToString())).data.tobytes())
+    return lambda: sw.adopt("in.tfrecord", "out", workers=1, quiet=True)
+
+
+def huge_matlab_variable():
+    scipy.io.savemat("in.mat", {"x": np.zeros((3, 5))})
+    put("in.mat", Path("in.mat").read_bytes().replace(struct.pack("<2i", 3, 5), struct.pack("<2i", 100_000, 50_000)))
+    return converting(sw.HDF5("in.mat"))
+
+
 def huge_from_a_step():
     return converting(sw.Records([{"x": 1}]).map(lambda _: {"x": np.broadcast_to(np.uint8(0), (2 << 30, 2))}))
 
@@ -154,6 +175,8 @@ refused("a step's record", RECORD_LIMIT, huge_from_a_step)
 refused("a packed row", RECORD_LIMIT, lambda: converting(sw.Records([{"x": [1]}, {"x": [1, 2]}]).pack("x", GIB)))
 refused("an image file", RECORD_LIMIT, lambda: huge_image(image_bytes(noise(4, 4)), 2 * GIB))
 refused("a frame's length", RECORD_LIMIT, huge_frame)
+refused("padding", r"limit of (64 MiB|67\.1 MB)", huge_padding)
+refused("a MATLAB variable", r"limit of (2 GiB|2\.1 GB)", huge_matlab_variable)
 refused("pixels", "limit of 134,217,728 pixels", many_pixels)
 refused("a JSON line", ROW_LIMIT, table("in.jsonl.gz", endless(b'{"a": "', b"a")), 100)
 refused("a CSV line", ROW_LIMIT, table("in.csv.gz", endless(b"a,b\n1,", b"a")), 100)

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from shardwright import limits
-from shardwright.errors import DataError
+from shardwright.errors import DataError, size_text
 from shardwright.format import dtypes, foreign_names
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import STEP_LENGTHS, Feature, shape_text
@@ -96,7 +96,8 @@ def _feature_list(record: Record, name: str, feature: Feature) -> Array:
         return values.reshape(len(lengths), *feature.shape[1:])
     shape = (len(lengths), int(lengths.max(initial=0)))
     if (shape[0] * shape[1] - len(values)) * values.itemsize > limits.FILLED_BYTES:
-        raise DataError(f"steps so unequal that their padding to {shape_text(shape)} is over the limit")
+        limit = size_text(limits.FILLED_BYTES)
+        raise DataError(f"steps so unequal that their padding to {shape_text(shape)} is over the limit of {limit}")
     padded = np.empty(shape, values.dtype)
     padded.fill(tensor_proto.zero(feature.dtype))
     padded[np.arange(shape[1]) < lengths[:, None]] = values

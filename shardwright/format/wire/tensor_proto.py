@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from shardwright import limits
-from shardwright.errors import DataError
+from shardwright.errors import DataError, size_text
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import shape_text
@@ -126,7 +126,8 @@ def parse(data: bytes | memoryview) -> Tensor:
     if len(stored) > size:
         raise _refusal(f"it has {len(stored):,} values for the shape {shape_text(shape)}")
     if (size - len(stored)) * stored.itemsize > limits.FILLED_BYTES:
-        raise _refusal(f"{len(stored):,} values are to fill the shape {shape_text(shape)}, which is over the limit")
+        limit = size_text(limits.FILLED_BYTES)
+        raise _refusal(f"{len(stored):,} values are to fill the shape {shape_text(shape)}, over the limit of {limit}")
     return Tensor(dtype, shape, stored)
 
 
