@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright import storage
@@ -44,10 +45,10 @@ def _read_keys(task: PartTask, name: str, feature: Feature) -> _KeysResult:
     return result
 
 
-def _keys(survey: Survey, name: str, context: Context) -> tuple[Keys, Checked]:
+def _keys(survey: Survey, name: str, context: Context, *, are_distinct: bool) -> tuple[Keys, Checked]:
     work = partial(_read_keys, name=name, feature=survey.features[name])
     results = context.map(f"Reading {name}", work, pass_tasks(conformed(survey)))
-    keys = Keys.merged([block for result in results for block in result.keys], survey.count)
+    keys = Keys.merged([block for result in results for block in result.keys], survey.count, are_distinct=are_distinct)
     return keys, Checked.merged(result.checked for result in results)
 
 
@@ -203,10 +204,11 @@ class _Matches:
 
 def _match(survey: Survey, table: Survey, step: specs.Join, context: Context) -> _Matches:
     key, table_key = step.keys(survey.features)
-    keys, checked = _keys(survey, key, context)
-    table_keys, table_checked = _keys(table, table_key, context)
+    keys, checked = _keys(survey, key, context, are_distinct=False)
+    table_keys, table_checked = _keys(table, table_key, context, are_distinct=True)
     table_checked.admit(table, context)
     in_table = pc.index_in(keys.spellings, table_keys.spellings).fill_null(NO_KEY).to_numpy()
+    pa.default_memory_pool().release_unused()
     # Each of these arrays has a last entry for NO_KEY, which is -1.
     codes = np.append(in_table, NO_KEY)[keys.codes]
     keyed_rows = np.flatnonzero(table_keys.codes != NO_KEY)
@@ -238,7 +240,7 @@ def _match(survey: Survey, table: Survey, step: specs.Join, context: Context) ->
 
 def _examples(keys: Keys) -> str:
     codes = np.unique(keys.codes[keys.codes != NO_KEY])[:_SHOWN]
-    return ", ".join(keys.shown(code) for code in codes.tolist()) or "no value"
+    return ", ".join(dict.fromkeys(map(keys.shown, codes.tolist()))) or "no value"
 
 
 def _unused_notes(table: Survey, matches: Array, checked: Checked, name: str) -> list[str]:

@@ -78,21 +78,27 @@ def _float_text(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Keys:
-    """`codes` has each position's index into the distinct `spellings`, or NO_KEY."""
+    """`codes` has each position's index into the `spellings`, or NO_KEY."""
 
     codes: Array
     spellings: pa.Array
 
     @classmethod
-    def merged(cls, blocks: Sequence[BlockKeys], count: int) -> "Keys":
+    def merged(cls, blocks: Sequence[BlockKeys], count: int, *, are_distinct: bool = True) -> "Keys":
+        """Unless `are_distinct`, each block keeps its own spellings, which spares some 90 bytes a key."""
         spellings = [binary_array(block.data, block.offsets) for block in blocks]
-        coded = pc.dictionary_encode(pa.concat_arrays([pa.array([], pa.large_binary()), *spellings]))
-        renumbered, start = coded.indices.to_numpy(), 0
+        kept, start = pa.concat_arrays([pa.array([], pa.large_binary()), *spellings]), 0
+        if are_distinct:
+            coded = pc.dictionary_encode(kept)
+            kept, renumbered = coded.dictionary, coded.indices.to_numpy()
+            pa.default_memory_pool().release_unused()  # The hash table, and each smaller one that it grew from.
+        else:
+            renumbered = np.arange(len(kept), dtype=np.int32)
         codes = np.full(count, NO_KEY, np.int32)
         for block, own in zip(blocks, spellings, strict=True):
             codes[block.positions] = renumbered[start + block.codes]
             start += len(own)
-        return cls(codes, coded.dictionary)
+        return cls(codes, kept)
 
     def are_exact(self, feature: Feature) -> bool:
         """Whether no other key could have been rounded to one of these."""

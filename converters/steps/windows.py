@@ -93,8 +93,9 @@ class _Runs:
     def ends(self, size: int, step: int) -> Array:
         """The place in `order` of each window's last record, ascending."""
         counts = np.maximum(0, (self.sizes - size) // step + 1)
-        numbers = ranges(np.zeros_like(counts), counts)
-        ends: Array = np.repeat(self.starts + size - 1, counts) + numbers * step
+        ends: Array = ranges(np.zeros_like(counts), counts)
+        ends *= step
+        ends += np.repeat(self.starts + size - 1, counts)
         return ends
 
 
@@ -102,6 +103,16 @@ def _first_new(ends: Array, size: int) -> Array:
     """For windows that end at ascending places, the first place of each that the one before does not cover."""
     firsts: Array = np.maximum(ends - size + 1, np.append(0, ends[:-1] + 1))
     return firsts
+
+
+def _new_records(runs: _Runs, ends: Array, bad: Array) -> tuple[Array, Array]:
+    """The position that each new record stands for, and the place in `order` where it ends, or -1 for a bad one."""
+    places = np.full(len(runs.order), -1)  # By position.
+    places[runs.order[ends]] = ends
+    is_new = places >= 0
+    is_new[bad] = True
+    places = places[is_new]
+    return np.flatnonzero(is_new), places
 
 
 def with_windows(survey: Survey, step: specs.Windows, context: Context) -> Survey:
@@ -120,10 +131,8 @@ def with_windows(survey: Survey, step: specs.Windows, context: Context) -> Surve
         ends = runs.ends(step.size, step.step)
         _require_windows(source, runs, ends, step, context)
         notes += _coverage_notes(runs, ends, step) + _order_notes(source, series, step)
-    end_places = np.full(survey.count, -1)  # By position. A bad record ends no window.
-    end_places[runs.order[ends]] = ends
-    sources = np.sort(np.concatenate([runs.order[ends], checked.positions()]))
-    places, order = end_places[sources], runs.order
+    sources, places = _new_records(runs, ends, checked.positions())
+    order = runs.order
 
     def part(rows: Rows) -> WindowPart:
         positions = rows.positions()
@@ -193,7 +202,8 @@ def _require_windows(source: Survey, runs: _Runs, ends: Array, step: specs.Windo
 
 def _coverage_notes(runs: _Runs, ends: Array, step: specs.Windows) -> list[str]:
     total = int(runs.sizes.sum())
-    left = total - int((ends - _first_new(ends, step.size) + 1).sum())
+    gaps = np.diff(ends, prepend=-1)  # Each window covers what is new since the one before, up to its size.
+    left = total - int(np.minimum(gaps, step.size, out=gaps).sum())
     if not left:
         return []
     where = "at the end of a series or a split, or before a bad record"
