@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
-from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject
+from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject, block_bytes
 from shardwright.converters.hdf5 import files
 from shardwright.converters.hdf5.fields import BadRows, Field, Reader, Reading
 from shardwright.converters.source import Rows, within
@@ -66,7 +66,7 @@ class _RunReader:
     def blocks(self, rows: Array) -> Iterator[Block]:
         readers = self._readers(rows, self._stack)
         overhead = sum(len(name) + _FEATURE_OVERHEAD for field in self._fields for name in field.features())
-        most = max(1, BLOCK_BYTES // (self._record_bytes + overhead))
+        most = max(1, block_bytes(len(self._fields)) // (self._record_bytes + overhead))
         # The size of variable-length values is unknown until some are read, so such blocks start small.
         varies = any(field.varies_in_size for field in self._fields)
         step = 1 if varies else most

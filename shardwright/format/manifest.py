@@ -22,7 +22,7 @@ ADOPTED_COPY = "adopted_copy"  # The dataset's own copies of adopted shards, les
 
 def check_split_name(name: str) -> None:
     if not isinstance(name, str) or not re.fullmatch(r"\w{1,64}", name):
-        raise UsageError(f"A split's name is made of letters, digits and underscores, unlike {name!r}.")
+        raise UsageError(f"A split's name is made of up to 64 letters, digits and underscores, unlike {name!r}.")
 
 
 def format_version(schema: Schema) -> int:
