@@ -13,9 +13,9 @@ from typing import NoReturn
 
 import shardwright as sw
 from fuzz import targets
-from shardwright.execution import embedded, own_process, runner
+from shardwright.execution import embedded, own_process, runner, watch
 
-_CPU_SECONDS = 30  # For each process. shardwright takes about a third of it to notice an endless read.
+_CPU_SECONDS = 10  # For each process.
 _SECONDS = 300
 _MOST_RESIDENT_BYTES = 1_500_000_000
 _CAPS = {resource.RLIMIT_DATA: 4_000_000_000, resource.RLIMIT_FSIZE: 500_000_000, resource.RLIMIT_CORE: 0}
@@ -64,7 +64,7 @@ def _be_child(function: Callable[[], None], folder: Path) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS + 1))
         signal.alarm(_SECONDS)
         own_process.claim()  # As the command line does, so that its workers are forks too.
-        _leave_out_beam()
+        _hurry()
         function()
     except BaseException:
         traceback.print_exc()
@@ -74,10 +74,11 @@ def _be_child(function: Callable[[], None], folder: Path) -> NoReturn:
         os._exit(0)
 
 
-def _leave_out_beam() -> None:
-    """It would take half of a case's time, and on one machine it only starts threads and never sees the data."""
+def _hurry() -> None:
+    """Beam would take half of a case's time, and on one machine it only starts threads and never sees the data."""
     embedded.Stage.on_beam = lambda stage, flags: stage.on_threads(lambda: None)
     runner._import_beam = lambda: None
+    watch._PATIENCE_SECONDS, watch._SLOWEST_BYTES_A_SECOND = 1, float("inf")
 
 
 def fault(case: Case, folder: Path, status: int, usage: resource.struct_rusage) -> str | None:
