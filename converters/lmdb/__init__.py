@@ -118,6 +118,7 @@ class LMDB(Source):
     def _decide(self, database: Database, context: Context) -> tuple[Reading, tuple[list[str], Array] | None]:
         self._check_name(database.inner_names())
         with database.transaction() as transaction:
+            database.require_sound(transaction)
             anchors = Anchors.of(transaction)
             if not anchors.count:
                 raise DataError(f"{storage.shown(database.path)} has no entries.")

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from shardwright import storage
@@ -93,8 +94,23 @@ class Database:
                     yield transaction
         except lmdb.Error as error:
             cause = str(error).removeprefix(f"{self.path}: ")
+            if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError):
+                raise DataError(f"{storage.shown(self.path)} is damaged ({cause}).") from error
             advice = formats.redirection(self.path, "lmdb") or "LevelDB and MiniDB are other formats"
             raise DataError(f"{storage.shown(self.path)} cannot be read as LMDB ({cause}): {advice}.") from error
+
+    def require_sound(self, transaction: Any) -> None:
+        """LMDB has no checksums. A changed key shows in that a search misses it, and a changed page in the count."""
+        stated, seeker, count = transaction.stat()["entries"], transaction.cursor(), 0
+        for count, key in enumerate(transaction.cursor().iternext(values=False), 1):
+            if count > stated:
+                break
+            if not key or not seeker.set_key(key):
+                raise DataError(f"{storage.shown(self.path)} is damaged: the key {key[:40]!r} is out of order.")
+        if count != stated:
+            raise DataError(
+                f"{storage.shown(self.path)} is damaged: it does not have the {stated:,} entries it claims."
+            )
 
     def inner_names(self) -> list[str]:
         """The named databases of the file. Each is an entry of the main one, whose value is only bookkeeping."""
@@ -102,7 +118,7 @@ class Database:
         with Database(self.path).transaction() as transaction:
             if transaction.stat()["entries"] > _MOST_DATABASES:
                 return []
-            keys = list(transaction.cursor().iternext(values=False))
+            keys = list(islice(transaction.cursor().iternext(values=False), _MOST_DATABASES))
         names = []
         with watch.reading(storage.shown(self.path)), _shared(self.path) as shared:
             for key in keys:
