@@ -1,15 +1,21 @@
 """Damaged inputs that once gave a traceback, a crash or no end. Most were found by the fuzzer."""
 
+import contextlib
 import io
+import itertools
 import struct
 import zipfile
 from pathlib import Path
 
+import h5py
+import lmdb
+import numpy as np
 import pytest
 from detection_sets import write_coco
 
 import shardwright as sw
 from helpers import cli, convert, put, write_h5
+from shardwright.converters.source import Context, Rows
 
 DEEP = {"lists": "[" * 1500 + "]" * 1500, "objects": '{"a":' * 1500 + "1" + "}" * 1500}
 
@@ -80,3 +86,74 @@ def test_a_damaged_npy_header(data):
     for path in (put("a.npy", data), put("a.npz", zipped("x.npy", data))):
         refused(sw.Table(path), path)
         refused(sw.Table(path, per_file=True), path)
+
+
+def hdf5(members, name="a.h5"):
+    """`members` has datasets by their paths, and attributes as "PATH@NAME". A .mat gets MATLAB's header."""
+    with h5py.File(name, "w", userblock_size=512) as file:
+        for key, value in members.items():
+            path, _, attribute = key.partition("@")
+            if attribute:
+                file[path].attrs[attribute] = value
+            elif value is not None:
+                file[path] = value
+    if name.endswith(".mat"):
+        put(name, b"MATLAB 7.3" + Path(name).read_bytes()[10:])
+    return name
+
+
+def ends_cleanly(source):
+    """With records, or with a message."""
+    with contextlib.suppress(sw.Error):
+        survey = source.survey(Context(lambda label, function, tasks: list(map(function, tasks)), str(Path.cwd())))
+        list(survey.part(Rows.span(0, survey.count)).blocks())
+
+
+SPARSE = {"m/jc": [0, 1, 2], "m/ir": [0, 1], "m/data": [1.0, 2.0], "m@MATLAB_sparse": 2}
+CHARS = {"t": np.ones((2, 3), "u2"), "t@MATLAB_class": "char", "t@MATLAB_empty": 0}
+COLUMNS = {"c/codes": [0, 1], "c/categories": ["a", "b"], "c@encoding-type": "categorical"}
+COLUMNS |= {"n/values": [1, 2], "n/mask": [False, True], "n@encoding-type": "nullable-integer"}
+CSR = {"X/indptr": [0, 1, 2], "X/indices": [0, 1], "X/data": [1.0, 2.0], "X@shape": [2, 2]}
+ODD = [0, "a", h5py.Empty("f4"), np.zeros(0), ["a", "b"], [-1, 2], [np.nan, 0.5], np.ones((2, 2), int)]
+
+
+@pytest.mark.parametrize(
+    ("name", "members"),
+    [("a.mat", SPARSE), ("a.mat", CHARS), ("a.h5", COLUMNS), ("a.h5", CSR)],
+    ids=["sparse", "char", "columns", "csr"],
+)
+def test_any_value_where_a_convention_expects_a_certain_one(name, members):
+    for key, value in itertools.product(members, ODD):
+        hdf5(members | {key: value}, name)
+        ends_cleanly(sw.HDF5(name))
+        if name.endswith(".mat"):
+            ends_cleanly(sw.HDF5(name, per_file=True))
+
+
+def test_names_that_are_not_utf8():
+    with h5py.File("a.h5", "w") as file:
+        file["g/x"], file[b"g/caf\xe9"], file["g"].attrs[b"\xb0C"] = [1, 2], [3, 4], 7
+    result = convert(sw.HDF5("a.h5", per_group="*"))
+    assert list(result.schema) == ["attrs/\\xb0C", "x", "key"]
+    assert "its name is not UTF-8" in result.reading
+
+
+def test_a_type_that_h5py_cannot_make_sense_of():
+    data = Path(write_h5("a.h5", x=np.array([b"abc", b"def"]))).read_bytes()
+    text_type = b"\x13\x01\0\0\x03\0\0\0"
+    put("a.h5", data.replace(text_type, b"\x13\xf1" + text_type[2:]))  # Its character set is now 15.
+    with pytest.raises(sw.DataError, match=r"a\.h5"):
+        convert(sw.HDF5("a.h5"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [(b"key-1", b"zey-1", "out of order"), (struct.pack("<QQ", 0, 3), struct.pack("<QQ", 0, 4), "the 4 entries")],
+    ids=["key", "count"],
+)
+def test_a_changed_lmdb(old, new, message):
+    with lmdb.open("a.lmdb", subdir=False, lock=False) as environment, environment.begin(write=True) as transaction:
+        for number in range(3):
+            transaction.put(b"key-%d" % number, b"value")
+    put("a.lmdb", Path("a.lmdb").read_bytes().replace(old, new))
+    refused(sw.LMDB("a.lmdb"), rf"a\.lmdb is damaged.*{message}")

@@ -9,7 +9,8 @@ import numpy as np
 
 from shardwright.blocks.columns import Column
 from shardwright.converters.hdf5.datasets import DatasetField, DatasetVariable
-from shardwright.converters.hdf5.fields import BadRows, Field, Outline, Reader, Reading, Variable
+from shardwright.converters.hdf5.fields import BadRows, Field, Outline, Reader, Reading, Unreadable, Variable
+from shardwright.converters.hdf5.files import text_attribute
 from shardwright.converters.hdf5.slabs import Slabs
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
@@ -21,7 +22,7 @@ _OF_GENES = ("var", "varm", "varp", "raw/var", "raw/varm", "raw.var", "raw.varm"
 
 
 def is_anndata(root: Any) -> bool:
-    return "obs" in root and "var" in root and ("X" in root or root.attrs.get("encoding-type") == "anndata")
+    return "obs" in root and "var" in root and ("X" in root or text_attribute(root, "encoding-type") == "anndata")
 
 
 def with_dimensions(outline: Outline) -> Outline:
@@ -84,6 +85,13 @@ class _Column(Variable):
 
 
 class CategoryVariable(_Column):
+    def outline(self) -> Outline:
+        outline, codes = super().outline(), self.values.dataset
+        is_list = isinstance(self.meanings, h5py.Dataset) and len(self.meanings.shape or ()) == 1
+        if len(outline.shape) != 1 or codes.dtype.kind not in "iu" or not is_list:
+            raise Unreadable("it is categorical, and its codes are no list of integers or its categories no list")
+        return outline
+
     def field(self, name: str, axis: int) -> CategoryField:
         stored = self.meanings[()].tolist()
         names = tuple(item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in stored)
@@ -117,6 +125,17 @@ class NullableField(Field):
 
 
 class NullableVariable(_Column):
+    def outline(self) -> Outline:
+        outline, mask = super().outline(), self.meanings
+        if (
+            len(outline.shape) != 1
+            or outline.members != 1
+            or mask.shape != outline.shape
+            or mask.dtype.kind not in "biu"
+        ):
+            raise Unreadable("it is a column with gaps, and its mask does not fit its values")
+        return outline
+
     def field(self, name: str, axis: int) -> NullableField:
         values = self.values.field(name, axis)
         return NullableField(name, self.path, values.length, values.record_bytes, values, f"{self.path}/mask")

@@ -7,7 +7,7 @@ import numpy as np
 
 from shardwright.blocks.columns import Column
 from shardwright.converters.hdf5.fields import Field, Reader, Reading
-from shardwright.converters.hdf5.files import MATLAB_TWIN, attribute
+from shardwright.converters.hdf5.files import MATLAB_TWIN, attribute, name_text
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
@@ -21,8 +21,8 @@ _BOOKKEEPING = ("_NCProperties", "_nc3_strict", MATLAB_TWIN)
 def attributes_of(node: Any, *, lists_of_text: bool = False) -> dict[str, Any]:
     """The attributes that are numbers or text, by their features' names."""
     values = {}
-    for name in node.attrs:
-        value = attribute(node, name)
+    for stored_name in node.attrs:
+        name, value = name_text(stored_name), attribute(node, stored_name)
         array = np.asarray(value)
         if name in _BOOKKEEPING:
             continue

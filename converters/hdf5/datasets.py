@@ -10,7 +10,7 @@ import numpy as np
 
 from shardwright.blocks.columns import Column
 from shardwright.converters.hdf5.fields import Field, Outline, Reader, Reading, Unreadable, Variable
-from shardwright.converters.hdf5.files import MATLAB, NETCDF, attribute
+from shardwright.converters.hdf5.files import MATLAB, NETCDF, attribute, is_matlab_empty, text_attribute
 from shardwright.converters.hdf5.leaves import IMAGE, NUMBER, Leaf, leaves_of
 from shardwright.converters.hdf5.packing import Packing
 from shardwright.converters.hdf5.slabs import Slabs
@@ -138,7 +138,7 @@ class DatasetVariable(Variable):
         dataset = self.dataset
         leaves = tuple(leaves_of(name, dataset.dtype, shape, self.casts, self.convention == MATLAB))
         first = leaves[0]
-        if self.convention == MATLAB and attribute(dataset, "MATLAB_class") == "logical":
+        if self.convention == MATLAB and text_attribute(dataset, "MATLAB_class") == "logical":
             return (replace(first, feature=first.feature.retyped(dtype="bool")),)
         if self.convention == NETCDF and dataset.dtype.kind in "iuf":
             packing = Packing.of(dataset)
@@ -160,14 +160,14 @@ def require_readable(dataset: Any, convention: str) -> None:
         dataset.dtype  # noqa: B018 (it raises for time types and quad floats)
     except (TypeError, ValueError) as error:
         raise Unreadable(f"h5py has no type for it ({error}). Store it as plain integers or floats") from error
-    if dataset.shape is None or attribute(dataset, "MATLAB_empty"):
+    if dataset.shape is None or is_matlab_empty(dataset):
         raise Unreadable("it is empty")
     if is_bare_dimension(dataset):
         raise Unreadable("it is a netCDF dimension with no values")
-    if attribute(dataset, "PSEUDOATOM") == "object":
+    if text_attribute(dataset, "PSEUDOATOM") == "object":
         raise Unreadable("it holds pickles, which are never loaded")
     if convention == MATLAB:
-        matlab_class = attribute(dataset, "MATLAB_class")
+        matlab_class = text_attribute(dataset, "MATLAB_class")
         if matlab_class not in (None, *MATLAB_NUMBERS):
             raise Unreadable(matlab_object(matlab_class))
     require_filters(dataset)

@@ -1,5 +1,6 @@
 """Open an HDF5 file, and tell which convention wrote it."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Any
 
 import h5py
 import hdf5plugin  # noqa: F401 (importing it registers its filters, on every worker)
+import numpy as np
 
 from shardwright import storage
 from shardwright.converters import formats
@@ -17,6 +19,8 @@ PLAIN, MATLAB, NETCDF = "plain", "matlab", "netcdf"
 MATLAB_TWIN = "_MATLAB_twin"  # The attribute that marks the twin of an older MAT-file.
 # h5py's errors where a file's structure is damaged.
 DAMAGE = (OSError, RuntimeError, KeyError, UnicodeDecodeError)
+# Others that it raises on a damaged type or shape. They count only where h5py itself raised them.
+_MISFITS = (TypeError, ValueError, IndexError, OverflowError, AttributeError, AssertionError, MemoryError)
 _GZIP = b"\x1f\x8b"
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SMALLEST_USER_BLOCK = 512
@@ -90,10 +94,21 @@ def open_root(url: str) -> Iterator[Any]:
         source = stack.enter_context(storage.reader(url)) if storage.is_remote(url) else url
         try:
             root = stack.enter_context(h5py.File(source, "r"))
-        except OSError as error:
+        except (*DAMAGE, *_MISFITS) as error:
             storage.raise_if_disk_failed(error, storage.shown(url))
             raise _not_opened(url, error) from error
-        yield root
+        try:
+            yield root
+        except (*DAMAGE, *_MISFITS) as error:
+            if not is_from_h5py(error):
+                raise
+            storage.raise_if_disk_failed(error, storage.shown(url))
+            raise Damaged.at(url, f"its structure is damaged ({error})") from error
+
+
+def is_from_h5py(error: BaseException) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return str(frame.f_globals.get("__name__")).startswith("h5py.")
 
 
 def described(url: str, root: Any, *, raw: bool) -> OpenFile:
@@ -120,7 +135,7 @@ def structure() -> Iterator[None]:
         raise DataError(f"its structure is damaged ({error}).") from error
 
 
-def _not_opened(url: str, error: OSError) -> DataError:
+def _not_opened(url: str, error: Exception) -> DataError:
     if _has_signature(url):
         return Damaged.at(url, f"it cannot be opened ({error})")
     if redirection := formats.redirection(url, "hdf5"):
@@ -154,3 +169,22 @@ def attribute(node: Any, name: str) -> Any:
     except (OSError, TypeError, ValueError):
         return None
     return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def text_attribute(node: Any, name: str) -> str | None:
+    """For an attribute in which a convention keeps one word. Any other value is given as it prints."""
+    value = attribute(node, name)
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    return None if value is None else str(value)
+
+
+def is_matlab_empty(dataset: Any) -> bool:
+    """Such a dataset holds the shape of an array that has no values."""
+    value = np.asarray(attribute(dataset, "MATLAB_empty"))
+    return value.dtype.kind in "biuf" and bool(value.any())
+
+
+def name_text(name: str | bytes) -> str:
+    """h5py gives a name that is not UTF-8 as bytes."""
+    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name

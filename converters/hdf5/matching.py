@@ -9,7 +9,7 @@ import h5py
 
 from shardwright.converters.hdf5 import tree
 from shardwright.converters.hdf5.attributes import attributes_of
-from shardwright.converters.hdf5.files import OpenFile
+from shardwright.converters.hdf5.files import OpenFile, name_text
 from shardwright.converters.source import LeftOut
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.storage.paths import natural
@@ -35,7 +35,7 @@ def matching(file: OpenFile, pattern: str) -> Matches:
             if not isinstance(group, h5py.Group):
                 beside.append(parent)
                 continue
-            for name in (name for name in group if not name.startswith("#")):
+            for name in (name for name in map(name_text, group) if not name.startswith("#")):
                 side = paths if fnmatch.fnmatchcase(name, step) else beside
                 side.append(f"{parent}/{name}".lstrip("/"))
     if not paths:

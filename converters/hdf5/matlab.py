@@ -22,8 +22,8 @@ from shardwright.blocks.packing import Packer
 from shardwright.converters.hdf5 import lock, sparse
 from shardwright.converters.hdf5.datasets import MATLAB_NUMBERS, matlab_object, require_filters
 from shardwright.converters.hdf5.fields import BadRows, Field, Outline, Reader, Reading, Unreadable, Variable
-from shardwright.converters.hdf5.files import attribute
-from shardwright.converters.hdf5.leaves import as_complex
+from shardwright.converters.hdf5.files import is_matlab_empty, text_attribute
+from shardwright.converters.hdf5.leaves import MATLAB_COMPLEX, as_complex
 from shardwright.errors import size_text
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
@@ -34,11 +34,11 @@ Values = dict[str, Array]  # By feature. Text is an array of objects.
 
 
 def is_text(dataset: Any) -> bool:
-    return bool(attribute(dataset, "MATLAB_class") == "char")
+    return text_attribute(dataset, "MATLAB_class") == "char"
 
 
 def holds_entries(dataset: Any) -> bool:
-    if attribute(dataset, "MATLAB_empty"):
+    if is_matlab_empty(dataset):
         return False
     return is_text(dataset) or h5py.check_ref_dtype(dataset.dtype) is not None
 
@@ -57,9 +57,10 @@ class EntryReader:
             return self._group_values(name, node, depth)
         if not isinstance(node, h5py.Dataset):
             raise BadRows("an entry is neither an array nor a struct")
-        matlab_class = attribute(node, "MATLAB_class")
-        if attribute(node, "MATLAB_empty"):
+        matlab_class = text_attribute(node, "MATLAB_class")
+        if is_matlab_empty(node):
             return {name: _texts([""])} if matlab_class == "char" else {}
+        _require_array(node)
         self._spend(node.nbytes)
         if matlab_class == "char":
             return {name: _texts(_lines(node[()]))}
@@ -68,17 +69,20 @@ class EntryReader:
             return _together(name, [self.values("", node.file[each], depth + 1) for each in references])
         if matlab_class not in (None, *MATLAB_NUMBERS):
             raise BadRows(matlab_object(matlab_class))
+        if node.dtype.kind not in "biufc" and node.dtype.names != MATLAB_COMPLEX:
+            raise BadRows(f"an entry is stored as {node.dtype}, which MATLAB never writes")
         numbers = node[()].T
-        if matlab_class == "logical":
+        if matlab_class == "logical" and not numbers.dtype.names:
             return {name: numbers != 0}
         return {name: as_complex(numbers) if numbers.dtype.names else numbers}
 
     def _group_values(self, name: str, group: Any, depth: int) -> Values:
         if "MATLAB_sparse" in group.attrs:
             matrix = sparse.matlab_matrix(name, group, raw=False)
+            matrix.outline()  # It checks that the parts fit together.
             self._spend(matrix.field(name, 0).record_bytes * matrix.shape[0])
             return {name: matrix.whole()}
-        matlab_class = attribute(group, "MATLAB_class")
+        matlab_class = text_attribute(group, "MATLAB_class")
         if matlab_class not in (None, "struct"):
             raise BadRows(matlab_object(matlab_class))
         values: Values = {}
@@ -90,6 +94,16 @@ class EntryReader:
         self._size += size
         if self._size > limits.RECORD_BYTES:
             raise BadRows(f"it is over the limit of {size_text(limits.RECORD_BYTES)} for a record")
+
+
+def _require_array(dataset: Any) -> None:
+    """MATLAB stores text as 16-bit codes, and even one character or one cell as an array."""
+    is_char = is_text(dataset)
+    needs_axes = is_char or h5py.check_ref_dtype(dataset.dtype) is not None
+    if dataset.shape is None:
+        raise BadRows("an entry has no shape")
+    if (needs_axes and not (dataset.shape and dataset.size)) or (is_char and dataset.dtype.kind not in "iu"):
+        raise BadRows("it is not stored as MATLAB stores text or cells")
 
 
 def _lines(codes: Array) -> list[str]:
@@ -217,11 +231,12 @@ class EntryVariable(Variable):
 
     def outline(self) -> Outline:
         require_filters(self.dataset)
-        shape = tuple(self.dataset.shape[axis] for axis in self._stored_axes())
-        longest = shape.index(max(shape))
-        field = self.field(self.path, longest)
         records = []
         try:
+            _require_array(self.dataset)
+            shape = tuple(self.dataset.shape[axis] for axis in self._stored_axes())
+            longest = shape.index(max(shape))
+            field = self.field(self.path, longest)
             for row in range(min(_PROBED_ENTRIES, field.length)):
                 records.append(_forms(field.records(self.dataset, np.array([row]))[0]))
         except BadRows as error:

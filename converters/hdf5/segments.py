@@ -95,7 +95,8 @@ class Segmenter:
             layout = self._layout(file, view)
             constants = self._constants({}, attributes_of(file.root), layout)
             main = view.variables.named[layout.main_name].datasets()[0]
-            attributes = tuple(name for name in (*file.root.attrs, *main.attrs) if not named & {name, PREFIX + name})
+            names = map(files.name_text, (*file.root.attrs, *main.attrs))
+            attributes = tuple(name for name in names if not named & {name, PREFIX + name})
             yield Segment(source, "", split, layout, constants, file.convention, outlines, attributes, warnings)
 
     def _outlined(self, source: File, file: OpenFile) -> tuple[Outlined, dict[str, str] | None]:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import h5py
 import numpy as np
 
 from shardwright.blocks.columns import Column, ranges
@@ -25,6 +26,7 @@ from shardwright.format.feature import Feature
 
 _SHAPE_ATTRIBUTES = ("shape", "h5sparse_shape")
 _FORMAT_ATTRIBUTES = ("encoding-type", "h5sparse_format", "format")
+_LONGEST_AXIS = 1 << 32
 
 
 @dataclass(frozen=True)
@@ -135,9 +137,11 @@ class SparseVariable(Variable):
         for dataset in self.datasets():
             require_filters(dataset)
         indptr, *entries = self.datasets()
+        if not all(0 <= length < _LONGEST_AXIS for length in self.shape):
+            raise Unreadable(f"it is a sparse matrix of the shape {self.shape}")
         if len(indptr) != self.shape[self.line_axis] + 1:
             raise Unreadable(f"it is a sparse matrix whose indptr does not fit its shape {self.shape}")
-        if any(len(dataset) < indptr[-1] for dataset in entries):
+        if any(len(dataset) < indptr[-1] for dataset in entries) or (len(entries) < 2 and indptr[-1]):
             raise Unreadable("it is a sparse matrix with fewer values than its indptr counts")
         if not dtypes.is_supported(self._dtype):
             raise Unreadable(f"it is a sparse matrix of {self._dtype}, which TensorFlow has no type for")
@@ -171,9 +175,25 @@ def matlab_matrix(path: str, group: Any, raw: bool) -> SparseVariable:
         return f"{group.name}/{name}" if name in group else None
 
     trio = Trio(f"{group.name}/jc", member("ir"), member("data"))
-    shape = (int(group.attrs["MATLAB_sparse"]), len(group["jc"]) - 1)
-    is_logical = files.attribute(group, "MATLAB_class") == "logical"
+    rows = np.ravel(files.attribute(group, "MATLAB_sparse"))
+    is_whole = "jc" in group and all(_is_part(group[name], name) for name in ("jc", "ir", "data") if name in group)
+    if not is_whole or not len(group["jc"]) or rows.shape != (1,) or not _are_lengths(rows):
+        raise BadRows(f"{path} is not stored as MATLAB stores a sparse matrix.")
+    shape = (int(rows[0]), len(group["jc"]) - 1)
+    is_logical = files.text_attribute(group, "MATLAB_class") == "logical"
     return SparseVariable(path, group.file, trio, shape, 1, raw, is_logical)
+
+
+def _is_part(node: Any, name: str) -> bool:
+    if not isinstance(node, h5py.Dataset) or len(node.shape or ()) != 1:
+        return False
+    if name == "data":
+        return node.dtype.kind in "biuf" or node.dtype.names == MATLAB_COMPLEX
+    return node.dtype.kind in "iu"
+
+
+def _are_lengths(value: Any) -> bool:
+    return np.asarray(value).dtype.kind in "iuf" and bool(np.isfinite(value).all())
 
 
 def find_matrix(
@@ -219,5 +239,5 @@ def _stated(root: Any, datasets: Mapping[str, Any], prefix: str, parts: list[str
     if f"{prefix}format" in datasets and datasets[f"{prefix}format"].shape == ():
         form += str(datasets[f"{prefix}format"][()])
         parts.append(f"{prefix}format")
-    shapes = [shape for shape in stated if np.shape(shape) == (2,) and np.asarray(shape).dtype.kind in "iuf"]
+    shapes = [shape for shape in stated if np.shape(shape) == (2,) and _are_lengths(shape)]
     return list(map(int, shapes[0])) if shapes else [], form

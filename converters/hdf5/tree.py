@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 
 from shardwright.converters import formats
-from shardwright.converters.hdf5.files import DAMAGE, OpenFile
+from shardwright.converters.hdf5.files import DAMAGE, OpenFile, name_text
 from shardwright.converters.source import LeftOut
 from shardwright.errors import DataError
 
@@ -37,7 +37,7 @@ class Tree:
 class _Member:
     path: str
     parent: Any
-    name: str
+    name: str | bytes
 
 
 def walk(file: OpenFile, group: Any) -> Tree:
@@ -49,6 +49,9 @@ def walk(file: OpenFile, group: Any) -> Tree:
     while pending or links:
         if pending:
             member = pending.pop()
+            if isinstance(member.name, bytes):
+                tree.left_out.append(LeftOut(member.path, "its name is not UTF-8"))
+                continue
             if not isinstance(member.parent.get(member.name, getlink=True), h5py.HardLink):
                 links.append(member)
                 continue
@@ -77,12 +80,12 @@ def walk(file: OpenFile, group: Any) -> Tree:
 
 def _members(group: Any, prefix: str) -> list[_Member]:
     """Last first, as they are taken from the end."""
-    return [_Member(f"{prefix}{name}", group, name) for name in reversed(list(group))]
+    return [_Member(f"{prefix}{name_text(name)}", group, name) for name in reversed(list(group))]
 
 
 def _followed(file: OpenFile, member: _Member, tree: Tree) -> Any:
     """Where a link leads; None if it is dead."""
-    node = find(file, member.parent, member.name)
+    node = find(file, member.parent, name_text(member.name))
     if node is not None:
         if node.file.id != file.root.id:
             tree.linked.add(os.path.abspath(node.file.filename))

@@ -59,7 +59,10 @@ def _make_twin(source: File) -> None:
         try:
             with naming(source.shown), watch.reading(source.shown):
                 copy(path, root)
-        except files.Unparsed as error:
+        except (files.Unparsed, ValueError, *files.DAMAGE) as error:
+            if not isinstance(error, files.Unparsed) and not files.is_from_h5py(error):  # It refuses odd names.
+                raise
+            storage.raise_if_disk_failed(error, source.shown)
             raise files.Damaged.at(source.url, f"it is damaged or cut off ({error})") from error
 
 
