@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from shardwright.blocks.columns import block_bytes
+
 COMPRESSIONS = ("none", "gzip", "zlib")
 STREAM_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 READ_BYTES = 4 << 20  # Small enough that the arrays which describe a block stay in the cache.
@@ -50,8 +52,9 @@ class _Inflater(io.RawIOBase):
         return 0
 
 
-def inflated(file: BinaryIO, compression: str, size: int = READ_BYTES) -> Iterator[bytes]:
+def inflated(file: BinaryIO, compression: str, features: int = 1) -> Iterator[bytes]:
     """The file's plain bytes, some megabytes at a time. What precedes damage is given before the error."""
+    size = block_bytes(features, READ_BYTES)
     if compression == "none":
         while data := file.read(size):
             yield data

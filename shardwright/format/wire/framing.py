@@ -20,11 +20,11 @@ import numpy as np
 from crc32c import crc32c
 
 from shardwright import limits
-from shardwright.blocks.columns import block_bytes, words
+from shardwright.blocks.columns import words
 from shardwright.errors import DataError, size_text
 from shardwright.format.dtypes import Array
 from shardwright.format.wire.compression import COMPRESSIONS as COMPRESSIONS
-from shardwright.format.wire.compression import READ_BYTES, STREAM_ERRORS, StreamCutOff, compression_of, inflated
+from shardwright.format.wire.compression import STREAM_ERRORS, StreamCutOff, compression_of, inflated
 from shardwright.format.wire.rope import Rope
 
 _LENGTH = struct.Struct("<Q")
@@ -170,7 +170,7 @@ def scan(file: BinaryIO, compression: str, features: int = 1) -> Iterator[Frames
     pending = io.BytesIO()  # What has been read from that byte on. It grows in place, and gives its value uncopied.
     held = needed = 0
     try:
-        for data in inflated(file, compression, block_bytes(features, READ_BYTES)):
+        for data in inflated(file, compression, features):
             if held:
                 pending.write(data)
             else:
