@@ -26,8 +26,8 @@ from shardwright.format.wire.usual_form import _MESSAGES, message_class
 GIB = 1 << 30
 LARGE = 60_000_000  # The bytes of a large record.
 FIXED_MB = 60  # What a job may take whatever its input is.
-RECORD_LIMIT = r"limit of (1 GiB|1\.1 GB)"
-ROW_LIMIT = r"over (256 MiB|268\.4 MB), which is the limit"
+RECORD_LIMIT = "limit of 1 GiB"
+ROW_LIMIT = "over 256 MiB, which is the limit"
 
 
 @dataclass(frozen=True)
@@ -175,8 +175,8 @@ refused("a step's record", RECORD_LIMIT, huge_from_a_step)
 refused("a packed row", RECORD_LIMIT, lambda: converting(sw.Records([{"x": [1]}, {"x": [1, 2]}]).pack("x", GIB)))
 refused("an image file", RECORD_LIMIT, lambda: huge_image(image_bytes(noise(4, 4)), 2 * GIB))
 refused("a frame's length", RECORD_LIMIT, huge_frame)
-refused("padding", r"limit of (64 MiB|67\.1 MB)", huge_padding)
-refused("a MATLAB variable", r"limit of (2 GiB|2\.1 GB)", huge_matlab_variable)
+refused("padding", "limit of 64 MiB", huge_padding)
+refused("a MATLAB variable", "limit of 2 GiB", huge_matlab_variable)
 refused("pixels", "limit of 134,217,728 pixels", many_pixels)
 refused("a JSON line", ROW_LIMIT, table("in.jsonl.gz", endless(b'{"a": "', b"a")), 100)
 refused("a CSV line", ROW_LIMIT, table("in.csv.gz", endless(b"a,b\n1,", b"a")), 100)
@@ -201,8 +201,8 @@ refused("nesting in JSON", "limit of 32", table("in.jsonl", text(lambda: ['{"a":
 refused("axes", "16 axes", records(lambda: [{"x": np.zeros((1,) * 17)}]))
 refused("shards", "limit of 100,000", table("in.npy", partial(np.save, arr=np.zeros(100_001)), shard_size=1))
 refused("splits", "100 distinct", table("in.npy", partial(np.save, arr=np.arange(100_000)), split_column="data"))
-refused("a split's name", "split's name", records(lambda: [{"x": 1}], split="a" * 65))
-refused("an XML file", r"64 MiB|67\.1 MB", huge_annotations("annotations/a.xml", GIB), 100)
+refused("a split's name", "up to 64", records(lambda: [{"x": 1}], split="a" * 65))
+refused("an XML file", "64 MiB", huge_annotations("annotations/a.xml", GIB), 100)
 refused("a data.yaml", r"1 MiB|1\.0 MB", huge_annotations("data.yaml", GIB, **{"labels/a.txt": "0 0.5 0.5 0.5 0.5"}))
 
 
