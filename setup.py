@@ -8,7 +8,7 @@ from setuptools import setup
 TENSORFLOW = "tensorflow>=2.18,<3"
 LIBRARIES = [
     "apache-beam>=2.66",
-    "click>=8.2",
+    "click>=8.2.1",
     "cloudpickle>=3",
     "crc32c>=2.7",
     "defusedxml>=0.7",
