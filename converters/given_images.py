@@ -30,7 +30,7 @@ def _file(path: str) -> bytes:
             raise DataError(f"cannot read {path!r}: only files, s3:// and gs:// are read, so download it first")
         if not storage.is_file(url):
             raise DataError(f"there is no file {path[:200]!r}")
-        return storage.read(url)
+        return storage.read_sample(url)
     except ValueError as error:
         raise DataError(f"cannot read {path[:200]!r} ({error})") from error
 

@@ -80,7 +80,7 @@ def _cause(error: Exception) -> str:
 
 
 def _header_row(url: str, size: int, is_tiled: bool) -> tuple[int, ...]:
-    with storage.reader(url, size) as file:
+    with storage.sample_reader(url, size) as file:
         try:
             if size > limits.RECORD_BYTES:
                 raise DataError(f"the file is over the limit of {size_text(limits.RECORD_BYTES)}")

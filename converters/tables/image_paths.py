@@ -20,7 +20,7 @@ def read(folder: str, path: str) -> bytes:
     found = _located(folder, path)
     if found is None and not storage.is_remote(url) and os.path.exists(url):
         raise ValueError("it is not a file")
-    return storage.read(found or url)
+    return storage.read_sample(found or url)
 
 
 def _located(folder: str, path: str) -> str | None:

@@ -21,6 +21,10 @@ from shardwright.storage import failures, remote
 from shardwright.storage.walking import DiskWalk, Skipped
 
 
+class _DeniedSample(DataError, ValueError):
+    """Like any path that is at fault, and unlike a failure of the storage, this is a ValueError."""
+
+
 def is_remote(url: str) -> bool:
     return "://" in url
 
@@ -143,6 +147,31 @@ def reader(url: str, known_size: int | None = None) -> BinaryIO:
     except OSError as error:
         failures.note_of_disk(error, shown(url))
         raise
+
+
+def sample_reader(url: str, known_size: int | None = None) -> BinaryIO:
+    """`reader`, for the file of one record. If a disk denies just that file, the record is bad, and the job goes on."""
+    if is_remote(url):
+        return reader(url, known_size)
+    try:
+        return open(url, "rb")
+    except PermissionError as error:
+        raise _DeniedSample(error.strerror) from None
+    except OSError as error:
+        failures.note_of_disk(error, shown(url))
+        raise
+
+
+def read_sample(url: str) -> bytes:
+    """The whole of such a file."""
+    if is_remote(url):
+        return read(url)
+    with sample_reader(url) as file:
+        try:
+            return file.read()
+        except OSError as error:
+            failures.note_of_disk(error, shown(url))
+            raise
 
 
 @contextmanager

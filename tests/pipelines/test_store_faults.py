@@ -99,7 +99,7 @@ def test_no_failed_request_for_a_source_makes_a_bad_record(proxy, monkeypatch, n
     assert tree("out") == tree("clean")
 
 
-@pytest.mark.parametrize(("place", "code"), [("read", errno.EIO), ("open", errno.EACCES), ("open", errno.EMFILE)])
+@pytest.mark.parametrize(("place", "code"), [("read", errno.EIO), ("open", errno.EMFILE)])
 def test_a_failing_disk_makes_no_bad_record(monkeypatch, place, code):
     made, real = sources(), open
 
@@ -118,6 +118,21 @@ def test_a_failing_disk_makes_no_bad_record(monkeypatch, place, code):
     for name in ("images", "paths", "dicts"):
         with pytest.raises(StorageError, match=os.strerror(code)):
             convert(made[name][0](os.path.abspath("in")), skip_bad=2, workers=1)
+
+
+def test_an_image_that_may_not_be_read_is_a_bad_record(monkeypatch):
+    made, real = sources(), open
+
+    def opened(path, *arguments, **options):
+        if str(path).endswith("1.png"):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+        return real(path, *arguments, **options)
+
+    monkeypatch.setattr(builtins, "open", opened)
+    for name in ("images", "paths", "dicts"):
+        convert(made[name][0](os.path.abspath("in")), name, skip_bad=2, workers=1)
+        assert len(sw.open(name)) == 2
+        assert os.strerror(errno.EACCES).encode() in b"".join(tree(f"{name}/rejects").values())
 
 
 @pytest.mark.slow
