@@ -9,7 +9,7 @@ from shardwright.blocks.conform import left_by_resize
 from shardwright.converters.reshape import reshaped
 from shardwright.converters.source import Context, Mapper, Source, Stepping, Survey, UserMapper
 from shardwright.converters.steps.chain import survey_steps
-from shardwright.errors import DataError
+from shardwright.errors import DataError, option
 from shardwright.execution.runner import Runner
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest
@@ -111,8 +111,14 @@ def make_plan(source: Source, options: Options, kept: Manifest | None, site: Sit
         raise new_classes.refusal(unknown)
     plan = Plan.make(survey, rules, splitting.assign(survey, rules, options, scan, remarks), options, remarks)
     for name, count in zip(plan.names, plan.counts, strict=True):
-        if not count:
-            remarks.notes.append(f"No group fell into split {name}.")
+        if count:
+            continue
+        said = f"No group fell into split {name}."
+        # An append, or the sample of a dry run, need not reach every split.
+        if options.split_by and not options.append and survey.scale == 1:
+            remarks.warnings.append(f"{said} Give it a larger share, or try another {option('seed')}.")
+        else:
+            remarks.notes.append(said)
     if options.strict:
         remarks.require_no_warning()
     return plan

@@ -200,3 +200,11 @@ def test_the_advice_to_skip_bad_records_keeps_all_the_others():
     command = ["convert", "table", put("a.csv", "id,x\n0,1\n1\n2,3\n3,4\n4,5\n"), "-o", "out"]
     cli(*command, *advised(cli(*command, status=1).stderr, "--skip-bad"))
     assert ids() == [0, 2, 3, 4]
+
+
+def test_a_split_that_gets_no_group_is_warned_of_but_not_in_an_append():
+    source = sw.Records([{"patient": 7, "id": i} for i in range(4)])
+    options = {"splits": "train=0.5,val=0.5", "split_by": "patient"}
+    (warning,) = convert(source, **options).warnings
+    assert warning.startswith("No group fell into split")
+    assert not convert(source, append=True, **options).warnings
