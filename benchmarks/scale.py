@@ -108,8 +108,11 @@ def converted(folder, suffix, write, size, *flags):
 
 def width(folder, sizes=(2_000, 20_000)):
     heading(f"{WIDE_ROWS} wide rows", "source", *(f"{size:,} columns" for size in sizes), "time per column")
-    for title, suffix in {"CSV": ".csv", "Parquet": ".parquet", "JSON Lines": ".jsonl", "HDF5": ".h5"}.items():
-        small, large = (converted(folder, suffix, write_wide, size) for size in sizes)
+    # Each shard pays for each column, and the wider table gets more shards unless it is told otherwise.
+    sources = {"CSV": ".csv", "Parquet": ".parquet", "JSON Lines": ".jsonl", "HDF5": ".h5"}
+    jobs = {f"{title}, `--shards 1`": (suffix, "--shards", 1) for title, suffix in sources.items()}
+    for title, (suffix, *flags) in (jobs | {"Parquet": (".parquet",)}).items():
+        small, large = (converted(folder, suffix, write_wide, size, *flags) for size in sizes)
         row(title, small, large, verdict(large.seconds / small.seconds * sizes[0] / sizes[1], 1.3, at_most=True))
 
 
