@@ -156,5 +156,7 @@ def _deep_tiff(file: BinaryIO) -> Header | None:
         if page.dtype is None or page.dtype.kind not in "iuf" or page.photometric > tifffile.PHOTOMETRIC.RGB:
             raise DataError(f"a {bits}-bit {page.photometric.name} TIFF is not supported; save it as RGB or grey")
         orientation = int(page.tags.valueof(ORIENTATION_TAG, UPRIGHT))
-        height, width = turned_size(page.imagelength, page.imagewidth, orientation)
-        return Header("TIFF", height, width, bands, page.dtype.name, "", orientation, animated=tiff.pages.is_multipage)
+        height, width = turned_size(int(page.imagelength), int(page.imagewidth), orientation)
+        return Header(
+            "TIFF", height, width, int(bands), page.dtype.name, "", orientation, animated=tiff.pages.is_multipage
+        )

@@ -29,7 +29,7 @@ class LargeTiff:
 
     def __init__(self, file: BinaryIO, tiff: Any) -> None:
         self._file, self._page = file, tiff.pages.first
-        self._planes, _, self.height, self.width, self._bands = self._page.shaped
+        self._planes, _, self.height, self.width, self._bands = map(int, self._page.shaped)
         self._stored_dtype = tiff.byteorder + self._page.dtype.char if self._page.dtype else None
 
     @classmethod
@@ -61,6 +61,7 @@ class LargeTiff:
         is_plain = page.compression == _UNCOMPRESSED and page.predictor == 1 and page.fillorder == 1
         return bool(is_plain and not page.is_tiled and page.bitspersample == 8 * page.dtype.itemsize)
 
+    @decoding()
     def header(self) -> Header:
         page = self._page
         is_known = page.photometric in (_BLACK_IS_ZERO, _COLOUR, _PALETTE)
@@ -76,17 +77,27 @@ class LargeTiff:
                 f"it is compressed in pieces of {size_text(segment_bytes)}, over the limit of "
                 f"{size_text(_LARGEST_SEGMENT_BYTES)}; save it as a tiled TIFF"
             )
+        self._require_all_pixels()
         if page.photometric == _PALETTE:
             return Header("TIFF", self.height, self.width, RGB, "uint8", "P")
         dtype = "uint8" if page.dtype.kind == "b" else page.dtype.name
         return Header("TIFF", self.height, self.width, self._planes * self._bands, dtype, "")
 
+    def _require_all_pixels(self) -> None:
+        """A damaged width or height makes a small image look huge, and millions of tiles would be planned for it."""
+        (height, width), sizes = self._segment, self._page.databytecounts
+        segments = self._planes * math.ceil(self.height / height) * math.ceil(self.width / width)
+        plain_bytes = self._planes * self.height * self.width * self._bands * self._page.dtype.itemsize
+        is_short = self._has_plain_rows and all(sizes) and sum(sizes) < plain_bytes
+        if len(sizes) < segments or is_short or max(self.height, self.width) > np.iinfo(np.int32).max:
+            raise DataError(f"it claims {self.width}x{self.height} pixels, and does not hold them")
+
     def check(self) -> None:
         """Decode every segment."""
         with decoding():
+            self._require_all_pixels()
             ends = np.add(self._page.dataoffsets, self._page.databytecounts)
-            down, across = map(math.ceil, np.divide((self.height, self.width), self._segment))
-            if len(ends) < self._planes * down * across or ends.max() > self._file.seek(0, 2):
+            if ends.max() > self._file.seek(0, 2):
                 raise DataError("the image is cut off")
             if not self._has_plain_rows:
                 for _ in self._segments(slice(0, self.height), slice(0, self.width)):
