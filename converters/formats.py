@@ -1,6 +1,7 @@
 """What a file is by its first bytes, so that a source that cannot read it can name the one that does."""
 
 import os
+import traceback
 
 from shardwright import storage
 from shardwright.errors import spelled
@@ -46,6 +47,12 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".npz", ".xlsx", ".xlsm"
 def command(kind: str) -> str:
     """A kind of source, as the reader of a message would type it."""
     return spelled(command_line=f"`shardwright convert {kind}`", python=f"sw.{_CLASSES[kind]}")
+
+
+def raised_by(library: str, error: BaseException) -> bool:
+    """For a parser whose errors on a damaged file have the classes of bugs: whether this one came out of it."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(module.partition(".")[0] == library for module in modules)
 
 
 def redirection(url: str, kind: str) -> str | None:

@@ -11,6 +11,7 @@ import h5py
 import lmdb
 import numpy as np
 import pytest
+import tifffile
 from detection_sets import write_coco
 
 import shardwright as sw
@@ -157,3 +158,27 @@ def test_a_changed_lmdb(old, new, message):
             transaction.put(b"key-%d" % number, b"value")
     put("a.lmdb", Path("a.lmdb").read_bytes().replace(old, new))
     refused(sw.LMDB("a.lmdb"), rf"a\.lmdb is damaged.*{message}")
+
+
+@pytest.mark.parametrize(
+    ("offset", "byte"),
+    [(6, 255), (8, 1), (8, 32), (10, 9), (10, 12), (10, 14), (67, 255)],
+    ids=["version", "password", "patch", "method", "bzip2", "lzma", "offset"],
+)
+def test_an_odd_zip_directory(offset, byte):
+    data = bytearray(zipped("x.npy", npy((2, 2))))
+    data[data.index(b"PK\1\2") + offset] = byte
+    refused(sw.Table(put("a.npz", data)), r"a\.npz")
+
+
+@pytest.mark.parametrize("tag", [256, 257, 277], ids=["width", "height", "bands"])
+@pytest.mark.parametrize("entry", [(3, 2, 0x80008), (4, 1, 2**30), (4, 1, 2**32 - 1)], ids=["two", "huge", "largest"])
+def test_a_tiff_with_a_wrong_size(tag, entry):
+    """An entry is a type, a count and a value."""
+    tifffile.imwrite("a.tif", np.ones((8, 12), "u2"), metadata=None)
+    data = bytearray(Path("a.tif").read_bytes())
+    start = data.index(struct.pack("<H", tag), 10) + 2
+    data[start : start + 10] = struct.pack("<HII", *entry)
+    put("in/a/a.tif", data)
+    refused(sw.ImageFolder("in"), r"a\.tif")
+    refused(sw.ImageFolder("in").tiles(4), r"a\.tif")

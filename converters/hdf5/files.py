@@ -1,6 +1,5 @@
 """Open an HDF5 file, and tell which convention wrote it."""
 
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -100,15 +99,10 @@ def open_root(url: str) -> Iterator[Any]:
         try:
             yield root
         except (*DAMAGE, *_MISFITS) as error:
-            if not is_from_h5py(error):
+            if not formats.raised_by("h5py", error):
                 raise
             storage.raise_if_disk_failed(error, storage.shown(url))
             raise Damaged.at(url, f"its structure is damaged ({error})") from error
-
-
-def is_from_h5py(error: BaseException) -> bool:
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    return str(frame.f_globals.get("__name__")).startswith("h5py.")
 
 
 def described(url: str, root: Any, *, raw: bool) -> OpenFile:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from shardwright import storage
+from shardwright.converters import formats
 from shardwright.converters.hdf5 import files, mat5, netcdf3
 from shardwright.converters.hdf5.files import File
 from shardwright.converters.source import Context
@@ -60,7 +61,7 @@ def _make_twin(source: File) -> None:
             with naming(source.shown), watch.reading(source.shown):
                 copy(path, root)
         except (files.Unparsed, ValueError, *files.DAMAGE) as error:
-            if not isinstance(error, files.Unparsed) and not files.is_from_h5py(error):  # It refuses odd names.
+            if not isinstance(error, files.Unparsed) and not formats.raised_by("h5py", error):  # It refuses odd names.
                 raise
             storage.raise_if_disk_failed(error, source.shown)
             raise files.Damaged.at(source.url, f"it is damaged or cut off ({error})") from error

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 import re
 import zipfile
 import zlib
@@ -49,6 +50,11 @@ def damage_explained() -> Iterator[None]:
         yield
     except _DAMAGE as error:
         raise DataError(f"it is damaged or cut off ({error}).") from error
+    except (RuntimeError, OSError, lzma.LZMAError) as error:  # A password, an unknown method, or a wrong offset.
+        if not formats.raised_by("zipfile", error):
+            raise
+        storage.raise_if_disk_failed(error, "the archive")
+        raise DataError(f"it cannot be unzipped ({error}).") from error
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """manifest.json: the only word on which files make up a dataset."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -191,10 +192,15 @@ class Manifest:
     def _check_shards(self) -> None:
         if not self.shards or len({shard.path for shard in self.shards}) < len(self.shards):
             raise ValueError("it lists no shard, or one twice")
+        for path in self.files():
+            if not path or b"\0" in os.fsencode(path):
+                raise ValueError(f"no file can be named {path!r}")
         writes = {write.id for write in self.writes}
         for shard in self.shards:
             if shard.compression not in COMPRESSIONS:
                 raise unknown("compression", shard.compression, COMPRESSIONS)
+            if not all(isinstance(value, str) for value in shard.checksum.values()):
+                raise ValueError(f"the checksum of {shard.path} is no text")
             if shard.write not in writes:
                 raise ValueError(f"{shard.path} belongs to no write")
 

@@ -34,3 +34,12 @@ def test_wrong_statistics():
             sw.open("out")
     put("out/manifest.json", json.dumps(sound | {"statistics": {"train": {"x": summary | {"m2": -1}}}}))
     assert "the statistics of 'x' in split 'train' have -1 for 'm2'" in cli("inspect", "out", status=1).output
+
+
+@pytest.mark.parametrize("wrong", [{"checksum": {"crc32c": {}}}, {"path": "\0"}, {"index": "\ud800"}, {"path": ""}])
+def test_a_wrong_shard(wrong):
+    from_dicts([{"x": 1}])
+    document = manifest()
+    document["shards"][0] |= wrong
+    put("out/manifest.json", json.dumps(document))
+    assert "manifest.json is damaged" in cli("validate", "out", status=1).output
