@@ -55,6 +55,11 @@ def shard_counts(counts: list[int], record_bytes: float, options: Options) -> li
     return planned
 
 
+def check_shard_limit(survey: Survey, schema: Mapping[str, Feature], options: Options) -> None:
+    """Refuse before the splits are dealt, which looks at every position. Several splits never need fewer shards."""
+    shard_counts([survey.count], stored_size(survey, schema) / survey.count, options)
+
+
 def edges(count: int, shards: int) -> list[int]:
     """The rank at which each shard starts, and the last ends."""
     return [count * shard // shards for shard in range(shards + 1)]

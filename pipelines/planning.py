@@ -16,7 +16,7 @@ from shardwright.format.manifest import Manifest
 from shardwright.pipelines import new_classes, splitting
 from shardwright.pipelines.existing import check_groups
 from shardwright.pipelines.options import Options
-from shardwright.pipelines.plan import Plan
+from shardwright.pipelines.plan import Plan, check_shard_limit
 from shardwright.pipelines.remarks import Remarks
 from shardwright.pipelines.schemas import Declared, settle
 
@@ -103,6 +103,7 @@ def make_plan(source: Source, options: Options, kept: Manifest | None, site: Sit
     remarks = Remarks.of(survey)
     remarks.warnings += group_warnings
     rules = settle(survey, Declared.of(options.schema, kept.schema if kept else None), options.cast, remarks.notes)
+    check_shard_limit(survey, rules.schema, options)
     remarks.warnings += left_by_resize(rules.schema, rules.recipes)
     # Where bad records may be set aside and nothing else is said, a record of a new class is one of them.
     if options.new_classes:

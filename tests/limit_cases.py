@@ -86,6 +86,12 @@ def declared(**options):
     return converting(sw.HDF5("in.h5", **options))
 
 
+def countless_rows():
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("x", (1 << 40,), "i8", chunks=(1000,))
+    return converting(sw.HDF5("in.h5"), splits="train=0.9,val=0.1")
+
+
 def endless(start, repeated):
     """5 GB of text in a gzip file."""
     member = partial(gzip.compress, compresslevel=1)
@@ -200,6 +206,7 @@ refused("nesting", "32", records(lambda: [nested(500)]))
 refused("nesting in JSON", "limit of 32", table("in.jsonl", text(lambda: ['{"a":' * 99_000 + "1" + "}" * 99_000])))
 refused("axes", "16 axes", records(lambda: [{"x": np.zeros((1,) * 17)}]))
 refused("shards", "limit of 100,000", table("in.npy", partial(np.save, arr=np.zeros(100_001)), shard_size=1))
+refused("shards of declared rows", "limit of 100,000", countless_rows)
 refused("splits", "100 distinct", table("in.npy", partial(np.save, arr=np.arange(100_000)), split_column="data"))
 refused("a split's name", "up to 64", records(lambda: [{"x": 1}], split="a" * 65))
 refused("an XML file", "64 MiB", huge_annotations("annotations/a.xml", GIB), 100)
