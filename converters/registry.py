@@ -1,6 +1,7 @@
 """The sources that a manifest can name, built again from what it records."""
 
 import os
+import reprlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,19 +16,20 @@ from shardwright.converters.source import Source, Stepped
 from shardwright.converters.steps import described as steps
 from shardwright.converters.stored import IN_PLACE, Address, Stored
 from shardwright.converters.tables import Table
-from shardwright.errors import UsageError
+from shardwright.errors import DataError, UsageError
 from shardwright.storage.paths import Path, matches
 
 _CLASSES = (HDF5, ImagePairs, ImageFolder, Table, LMDB, Stored, Detection, Files)
 _SOURCES: dict[str, type[Source]] = {source.kind: source for source in _CLASSES}
 # The arguments that hold the paths of a source's records, and those that hold the paths of what goes with them.
 _MAIN_PATHS, _SIDE_PATHS = ("paths", "path", "root", "images"), ("labels", "image_root")
+_LISTS_OF_TEXT = ("paths", "features", "label", "image", "mask", "picture", "names", "exclude")
 
 
 def is_on_record(described: Mapping[str, Any]) -> bool:
     if described.get("kind") == Stepped.kind:
         return not described.get(IN_PLACE) and steps.is_on_record(described, is_on_record)
-    return described.get("kind") in _SOURCES and not described.get(IN_PLACE)
+    return str(described.get("kind")) in _SOURCES and not described.get(IN_PLACE)
 
 
 def rebuilt(described: Mapping[str, Any]) -> Source:
@@ -35,6 +37,10 @@ def rebuilt(described: Mapping[str, Any]) -> Source:
     if described["kind"] == Stepped.kind:
         return steps.rebuilt(described, rebuilt)
     arguments = {key: value for key, value in described.items() if key not in ("kind", IN_PLACE)}
+    for key in _LISTS_OF_TEXT:
+        value = arguments.get(key)
+        if isinstance(value, list) and not all(isinstance(item, str) for item in value):
+            raise DataError(f"The manifest is damaged: its source's {key!r} is {reprlib.repr(value)}.")
     return _SOURCES[described["kind"]](**arguments)
 
 

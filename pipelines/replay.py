@@ -5,7 +5,9 @@ less the rejects, in the order of the source or of their shuffle keys, less the 
 """
 
 import json
+import reprlib
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +19,17 @@ from shardwright.execution.runner import Runner
 from shardwright.format.dtypes import Array
 from shardwright.format.manifest import Manifest, Shard, Write
 from shardwright.pipelines.deletions import DELETED, deleted_ranks
-from shardwright.pipelines.options import Options
+from shardwright.pipelines.options import Options, parse_casts, parse_shapes, parse_shares
 from shardwright.pipelines.plan import Plan
 from shardwright.pipelines.planning import Site, make_plan
 from shardwright.pipelines.splitting import shuffle_keys
+
+_OPTION_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("splits", "cast", "reshape"), dict),
+    **dict.fromkeys(("split_by", "split_column"), str),
+    **dict.fromkeys(("seed", "shard_size"), int),
+    "stratify": str | bool,
+}
 
 
 class OtherCount(DataError):
@@ -46,6 +55,18 @@ def require_source_at(manifest: Manifest, place: str) -> None:
         )
 
 
+def _recorded_options(manifest: Manifest, write: Write) -> Options:
+    """They are checked as a user's are, since a manifest may have been edited."""
+    given = dict(write.options)
+    for key, parse in (("splits", parse_shares), ("cast", parse_casts), ("reshape", parse_shapes)):
+        if isinstance(given.get(key), dict):
+            given[key] = parse(given[key])
+    for key, kind in _OPTION_TYPES.items():
+        if key in given and not isinstance(given[key], kind):
+            raise DataError(f"The manifest is damaged: its option {key!r} is {reprlib.repr(given[key])}.")
+    return Options(**given, schema=manifest.schema, skip_bad="100%")
+
+
 def reject_lines(root: str, write: Write) -> list[bytes]:
     return storage.read(storage.join(root, write.rejects)).splitlines() if write.rejects else []
 
@@ -62,7 +83,7 @@ class Replay:
 
     @classmethod
     def of(cls, root: str, manifest: Manifest, write: Write, source: Source, runner: Runner) -> "Replay":
-        options = Options(**write.options, schema=manifest.schema, skip_bad="100%")
+        options = _recorded_options(manifest, write)
         scratch = storage.join(runner.scratch, f"write-{write.id}")
         with storage.explained():
             plan = make_plan(source, options, None, Site.of(replace(runner, scratch=scratch)))

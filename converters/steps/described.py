@@ -7,14 +7,25 @@ from shardwright.converters.source import Source
 from shardwright.converters.steps import specs
 
 Described = Mapping[str, Any]
-_WITHOUT_CODE = (specs.Join.method, specs.Windows.method, specs.Tiles.method, specs.Pack.method)
+# The steps without code, and the keys that each needs.
+_KEYS = {
+    specs.Join.method: {"table", "on"},
+    specs.Windows.method: {"size", "stride"},
+    specs.Tiles.method: {"size", "stride"},
+    specs.Pack.method: {"name", "length"},
+}
+
+
+def _is_step(step: Any) -> bool:
+    """Whether it is one without code, and whole."""
+    return isinstance(step, Mapping) and str(step.get("step")) in _KEYS and step.keys() >= _KEYS[step["step"]]
 
 
 def is_on_record(described: Described, source_is_on_record: Callable[[Described], bool]) -> bool:
-    steps = described["steps"]
-    tables = [step["table"] for step in steps if isinstance(step.get("table"), Mapping)]
-    if not all(step["step"] in _WITHOUT_CODE for step in steps):
+    steps = described.get("steps")
+    if not isinstance(described.get("source"), Mapping) or not isinstance(steps, list) or not all(map(_is_step, steps)):
         return False
+    tables = [step["table"] for step in steps if isinstance(step.get("table"), Mapping)]
     return all(map(source_is_on_record, [described["source"], *tables]))
 
 

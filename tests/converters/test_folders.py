@@ -184,6 +184,8 @@ def test_classes_inside_sources_are_taken_by_their_level():
     assert paste(IN, told(*IN), "--class-level 2") == by_parts(paths, label=1)
     with pytest.raises(sw.UsageError, match="class_level= finds no class"):
         convert(sw.ImageFolder("in", class_level=3), "none")
+    convert(sw.ImageFolder("in", class_level=[1, 2]), "both")
+    assert not sw.validate("both", against_source=True).problems
 
 
 def test_splits_with_different_wrappers_count_levels_from_the_image():

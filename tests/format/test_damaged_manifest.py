@@ -5,7 +5,7 @@ import json
 import pytest
 
 import shardwright as sw
-from helpers import cli, from_dicts, manifest, noise, put
+from helpers import cli, convert, from_dicts, manifest, noise, put
 
 WRONG = {
     "m2": [-1.0, "1", float("nan"), 10**400],
@@ -43,3 +43,14 @@ def test_a_wrong_shard(wrong):
     document["shards"][0] |= wrong
     put("out/manifest.json", json.dumps(document))
     assert "manifest.json is damaged" in cli("validate", "out", status=1).output
+
+
+def test_a_wrong_record_of_a_write():
+    convert(sw.Table(put("a.csv", "x\n1\n2\n")), splits="train=0.5,val=0.5")
+    sound = manifest()
+    (write,) = sound["writes"]
+    sources = [{"kind": []}, {"label": [1]}, {"kind": "steps"}, {"kind": "steps", "source": {}, "steps": [{}]}]
+    options = [{"splits": "a"}, {"splits": {"train": None}}, {"splits": {"train": 2, "val": -1}}, {"seed": "\ud800"}]
+    for key, change in [*(("source", each) for each in sources), *(("options", each) for each in options)]:
+        put("out/manifest.json", json.dumps(sound | {"writes": [write | {key: write[key] | change}]}))
+        assert [problem.code for problem in sw.validate("out", against_source=True).problems] == ["source"]
