@@ -1,6 +1,6 @@
 """What users' runs depend on, as functions of the public API: shards' bytes, splits, shuffles and batches.
 
-`python behaviour.py > behaviour.json` wrote the pinned values with the first release installed. They never change.
+`python behaviour.py` pins each new case in behaviour.json, before the release that brings it. A pin never changes.
 The inputs come from a hash and from uncompressed files, so that no library's version has a say in them.
 """
 
@@ -12,6 +12,7 @@ import struct
 import tempfile
 import zlib
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import h5py
@@ -179,6 +180,15 @@ def order(*, count=1000, filler=0, compression=None, workers=1, start_step=0, st
     return [summary([batch["id"] for batch in data.take(steps).as_numpy_iterator()]) for data in datasets]
 
 
+def chosen(datasets="a", split="train", **options):
+    """The ids that the second of two workers reads from a part of one dataset, or from a mix."""
+    for name, ids in (("a", range(1500)), ("b", range(2000, 2400))):
+        records = [{"id": i, "label": i * i % 7} for i in ids]
+        sw.convert(sw.Records(records), name, shards=3, splits="train=0.8,val=0.2", quiet=True)
+    reader = sw.Reader(datasets, split, batch_size=32, training=True, seed=3, shuffle_memory="40kB", **options)
+    return summary([batch["id"] for batch in islice(reader.numpy(worker=(1, 2)), 120)])
+
+
 def draws(name, **options):
     """The pixels that random transforms give, and the seeds that a user's function gets."""
     records = [{"image": noise(12, 10, 3, seed=i), "mask": noise(12, 10, seed=i) % 4} for i in range(20)]
@@ -187,6 +197,7 @@ def draws(name, **options):
         "crop": [sw.transforms.RandomCrop(6)],
         "flip": [sw.transforms.RandomFlip(vertical=True)],
         "chain": [sw.transforms.RandomCrop((8, 7)), sw.transforms.RandomFlip(), sw.transforms.ChannelsFirst()],
+        "resized": [sw.transforms.RandomResizedCrop(5, method="nearest")],
         "function": [sw.transforms.CenterCrop(4), lambda record, seed: record | {"seed": seed}],
     }[name]
     reader = sw.Reader("out", batch_size=8, training=True, seed=5, transforms=transforms)
@@ -213,6 +224,7 @@ CASES = {
     "splits: stratified": partial(members, splits=THREE_WAYS, stratify=True, seed=2),
     "splits: by text": partial(members, splits=THREE_WAYS, split_by="patient", seed=2),
     "splits: by number": partial(members, splits=THREE_WAYS, split_by="id"),
+    "splits: ordered": partial(members, splits=THREE_WAYS, ordered=True),
     "shuffle: one shard": partial(members, shuffle=True),
     "shuffle: splits and shards": partial(members, splits=THREE_WAYS, shuffle=True, shards=3, seed=7),
     "order: one window": partial(order, count=3000, steps=200),
@@ -226,6 +238,11 @@ CASES = {
     "order: resumed far on": partial(order, count=6000, shuffle_memory="150kB", start_step=10**9),
     "order: batch larger than the split": partial(order, count=11, steps=4),
     "order: evaluation": partial(order, training=False, workers=2),
+    "order: a slice and a union": partial(chosen, split="train[10%:70%]+val"),
+    "order: indices": partial(chosen, indices=[*range(0, 1200, 3), 6, 6]),
+    "order: balanced": partial(chosen, balance="label"),
+    "order: a mix": partial(chosen, {"a": 0.7, "b": 0.3}),
+    "draws: resized crop": partial(draws, "resized"),
     "draws: crop": partial(draws, "crop"),
     "draws: flip": partial(draws, "flip"),
     "draws: chain, second worker, resumed": partial(draws, "chain", worker=(1, 2), start_step=3),
@@ -233,9 +250,10 @@ CASES = {
 }
 
 if __name__ == "__main__":
-    values = {}
-    for title, case in CASES.items():
+    pinned = Path(__file__).absolute().with_suffix(".json")
+    values = json.loads(pinned.read_text())
+    for title in [title for title in CASES if title not in values]:
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
-            values[title] = case()
-    print(json.dumps(values, indent=1))
+            values[title] = CASES[title]()
+    pinned.write_text(json.dumps(values, indent=1) + "\n")

@@ -1,11 +1,11 @@
 """The public names, arguments and flags, as lines of text.
 
-`python surface.py > surface.txt` wrote the list with the first release installed. Add the lines of each later release,
-and never take one away.
+Before a release, `python surface.py` adds the new lines to surface.txt. None is ever taken away.
 """
 
 import dataclasses
 import inspect
+from pathlib import Path
 
 import click
 
@@ -18,7 +18,8 @@ _PROTOCOLS = ("__call__", "__getitem__", "__iter__", "__len__")
 def _arguments(path, function):
     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
         place = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else f"position {position}"
-        default = "required" if parameter.default is parameter.empty else f"default {parameter.default!r}"
+        value = "a function" if inspect.isfunction(parameter.default) else repr(parameter.default)
+        default = "required" if parameter.default is parameter.empty else f"default {value}"
         yield f"{path}({parameter.name}): {place}, {default}"
 
 
@@ -68,4 +69,5 @@ def lines():
 
 
 if __name__ == "__main__":
-    print("\n".join(lines()))
+    released = Path(__file__).with_suffix(".txt")
+    released.write_text("\n".join(sorted({*released.read_text().splitlines(), *lines()})) + "\n")
