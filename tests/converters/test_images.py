@@ -134,7 +134,7 @@ def huge_png():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (image_bytes(noise(64, 64, 3), "JPEG")[:-300], "truncated"),
+        (image_bytes(noise(64, 64, 3), "JPEG")[:-300], "cut off"),
         (image_bytes(RGB)[:-14] + b"\0" + image_bytes(RGB)[-13:], "checksum"),
         (b"", "empty"),
         (b"<html>404</html>", "not an image"),
