@@ -5,7 +5,10 @@ import os
 from setuptools import setup
 
 # tensorflow, tensorflow-cpu and tensorflow-tpu all install the same folder, so one would overwrite the other.
-TENSORFLOW = "tensorflow>=2.18,<3"
+TENSORFLOW = [
+    "tensorflow>=2.18,<3",
+    "keras>=3.9",  # Before that, `fit` refuses what `distribute` gives.
+]
 LIBRARIES = [
     "apache-beam>=2.66",
     "click>=8.2.1",
@@ -29,6 +32,6 @@ LIBRARIES = [
 ]
 
 if os.environ.get("SHARDWRIGHT_NO_TENSORFLOW", "") in ("", "0"):
-    setup(install_requires=[*LIBRARIES, TENSORFLOW])
+    setup(install_requires=LIBRARIES + TENSORFLOW)
 else:
     setup(install_requires=LIBRARIES)
