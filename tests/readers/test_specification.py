@@ -104,7 +104,7 @@ def specified(*, count=1000, filler=0, compression=None, workers=1, start_step=0
     return [behaviour.summary(order.records(start_step, steps)) for order in orders]
 
 
-@pytest.mark.parametrize("case", [case for case in PINNED if case.startswith("order:")])
+@pytest.mark.parametrize("case", [case for case in PINNED if behaviour.CASES[case].func is behaviour.order])
 def test_the_specification_gives_the_released_orders(case):
     assert specified(**behaviour.CASES[case].keywords) == PINNED[case]
 
