@@ -103,6 +103,7 @@ def test_every_public_name_loads():
     assert all(getattr(sw, name) for name in sw.__all__)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("action", "absent"),
     [

@@ -71,6 +71,7 @@ def busy_job():
     return job, psutil.Process(job.pid).children()
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_killed_is_named_with_its_rows_and_the_job_resumes():
     job, workers = busy_job()
     assert [worker.net_connections() for worker in workers] == [[], []]
@@ -142,6 +143,7 @@ def test_little_memory_leaves_one_worker(tmp_path):
     assert default_workers(tmp_path) == 1
 
 
+@pytest.mark.slow
 def test_the_command_line_spares_optional_libraries_and_a_function_may_still_use_them():
     write_h5("a.h5", id=[1, 2])
     loaded = subprocess.run(

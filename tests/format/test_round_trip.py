@@ -62,7 +62,11 @@ def unpadded(batch, row, name, feature):
     return batch[name][(row, *map(slice, shape))]
 
 
-@pytest.mark.parametrize("dtype", [*NUMERIC.split(), "text", "bytes", "datetime64[ms]"])
+QUICK = ["bool", "int8", "uint64", "bfloat16", "float32", "complex128", "text", "bytes", "datetime64[ms]"]
+SLOW = [pytest.param(dtype, marks=pytest.mark.slow) for dtype in NUMERIC.split() if dtype not in QUICK]
+
+
+@pytest.mark.parametrize("dtype", QUICK + SLOW)
 def test_values_come_back_exactly(dtype):
     records = make(dtype, SHAPES | PER_RECORD)
     data = from_dicts(records)

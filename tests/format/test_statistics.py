@@ -79,6 +79,7 @@ def assert_moments(summary, arrays, rel=1e-9):
     assert statistics.deviation(summary) == pytest.approx(np.nanstd(values), rel=rel)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_weights", [True, False], ids=["with weights", "without"])
 @pytest.mark.parametrize("options", [{"append": True}, {"split": "val"}], ids=["appended", "split"])
 def test_a_sparse_sample_and_a_dense_one_weigh_by_what_they_stand_for(options, has_weights):

@@ -220,6 +220,7 @@ def mutated(data, edits):
     return bytes(data)
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(RECORD.map(lambda record: record | {"strings": [b"ab"]}), EDITS, st.booleans())
 def test_a_mutated_example_gives_an_error_or_what_protobuf_gives(record, edits, in_place):

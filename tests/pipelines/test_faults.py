@@ -20,10 +20,13 @@ from shardwright.pipelines.write import Job, ShardPlace
 
 # Forks a job for each n, which gets SIGKILL just before its n-th change to the file system.
 KILLER = """
-import json, os, shutil, signal, sys
+import dataclasses, json, os, shutil, signal, sys
 import shardwright as sw, shardwright.execution.beam
 from shardwright.interop.parquet import export_parquet
-job, step, _ = eval("lambda out: " + sys.argv[1]), int(sys.argv[2]), (sw.convert, sw.delete, sw.repair, sw.HDF5)
+class HDF5(sw.HDF5):  # Else each job would spend most of its time on starting a process to try the file in.
+    def survey(self, context):
+        return super().survey(dataclasses.replace(context, guard=None))
+job, step, _ = eval("lambda out: " + sys.argv[1]), int(sys.argv[2]), (sw.convert, sw.delete, sw.repair)
 for point in range(1, 1000, step):
     if os.path.exists("old"):
         shutil.copytree("old", f"killed-{point}")
@@ -58,7 +61,7 @@ def killed(job, step=1):
 
 def killed_runs(options, step=1):
     write_h5("a.h5", id=np.arange(100, 130))
-    return killed(f"sw.convert(sw.HDF5('a.h5'), out, workers=1, quiet=True, **{options!r})", step)
+    return killed(f"sw.convert(HDF5('a.h5'), out, workers=1, quiet=True, **{options!r})", step)
 
 
 def contents(out):
@@ -68,7 +71,8 @@ def contents(out):
         return None
 
 
-@pytest.mark.parametrize("job", [job if job == "new" else pytest.param(job, marks=pytest.mark.slow) for job in JOBS])
+@pytest.mark.slow
+@pytest.mark.parametrize("job", JOBS)
 def test_a_kill_at_any_point_leaves_the_old_or_the_new_dataset_and_resumes_to_the_same_bytes(job):
     options = {"shards": 2, **JOBS[job]}
     if job not in ("new", "shuffled"):
@@ -204,6 +208,7 @@ def test_a_task_whose_spill_another_has_deleted_gives_the_same_advice():
 COMMAND = [sys.executable, "-m", "shardwright", "convert", "hdf5", "a.h5", "-o", "out"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_signal_to_the_command_line_with_two_workers(number):
     write_h5("a.h5", x=noise(600, 100_000) // 8)

@@ -194,6 +194,7 @@ def test_a_job_that_has_lost_its_lease_does_not_commit(proxy, monkeypatch, schem
     assert remote.read(f"{root}/.work/lock", 0, None) == b"a rival"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", SLOW_GS)
 def test_a_commit_copies_in_parallel_and_writes_the_manifest_last(proxy, scheme):
     together = threading.Barrier(8)

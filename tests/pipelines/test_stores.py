@@ -24,6 +24,7 @@ from shardwright.pipelines.workspace import workspace
 from shardwright.storage import lock
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["s3", "gs"])
 def test_sources_and_datasets_live_in_a_store(emulators, scheme):
     root = folder(scheme)
@@ -66,6 +67,7 @@ def test_transient_errors_are_retried(proxy, scheme):
     assert next(count) > 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["s3", "gs"])
 def test_a_lease_turns_a_second_job_away_and_a_dead_job_s_is_taken_over(emulators, scheme, monkeypatch):
     monkeypatch.setattr(lock, "RENEW_SECONDS", 0.3)

@@ -87,6 +87,7 @@ def test_keras_still_needs_our_strategy():
         assert "PerReplica" in results["keras"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "dtype", "outputs", "loss"),
     [

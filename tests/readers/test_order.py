@@ -69,6 +69,7 @@ def test_workers_parts_join_into_the_one_worker_batch(layout):
         np.testing.assert_equal(joined, whole)
 
 
+@pytest.mark.slow
 def test_other_worker_counts_still_read_each_record_once_and_lanes_make_them_agree():
     reader = make("lone records", batch_size=15)
     parts = [read(reader, 3, worker=(i, 3)) for i in range(3)]

@@ -229,6 +229,7 @@ with multiprocessing.get_context("spawn").Pool(2) as pool:
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", LOADERS)
 def test_other_loaders_take_an_opened_dataset_into_worker_processes(loader):
     if importlib.util.find_spec(loader) is None:

@@ -46,6 +46,7 @@ def test_workers_in_other_processes_send_the_local_batches_once_each(service):
     assert held.dataset(service=service[0]).element_spec == held.dataset().element_spec
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("ss"), reason="needs ss, from iproute2")
 def test_it_warns_and_its_sockets_take_loopback_only(service):
     for process in service[1]:

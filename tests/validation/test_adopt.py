@@ -46,6 +46,7 @@ def check_against_protobuf(paths):
     assert sw.validate("out").ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
 def test_a_real_file_equals_protobuf_s_reading_or_is_refused_whole(path):
     if path.name not in REFUSED:
@@ -56,6 +57,7 @@ def test_a_real_file_equals_protobuf_s_reading_or_is_refused_whole(path):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_a_feature_with_no_kind_in_one_real_shard_takes_its_type_from_the_others(shared):
     check_against_protobuf(sorted((shared / "tfrecord/tfx/taxi_eval").iterdir()))
     assert sw.open("out").schema["company"].dtype == "text"

@@ -83,6 +83,7 @@ def test_damage_is_named_by_shard_record_and_byte_and_the_rest_is_still_checked(
     assert list(problem) == ["code", "message", "severity", "feature", "split", "count", "unit", "examples"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 def test_any_flipped_bit_of_a_shard_or_an_index_is_found(compression):
     from_dicts([{"x": [1, 2], "s": "a"}, {"x": [], "s": "b"}], compression=compression)

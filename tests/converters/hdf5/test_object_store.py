@@ -24,6 +24,7 @@ def uploaded():
     return root
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{}, {"features": ["y"]}, {"features": ["soft"]}, {"features": ["g/x"]}, {"per_file": True}, {"per_group": "g"}],
@@ -40,6 +41,7 @@ def test_a_link_to_another_file_is_refused_and_works_from_a_disk(emulators, opti
     assert [7, 8] in [np.ravel(column(data, name)).tolist() for name in data.schema]
 
 
+@pytest.mark.slow
 def test_virtual_and_external_values_are_refused_and_the_file_s_own_are_read(emulators):
     write_h5("b.h5", x=[7, 8])
     put("x.bin", b"ab")
@@ -56,6 +58,7 @@ def test_virtual_and_external_values_are_refused_and_the_file_s_own_are_read(emu
     assert column(stored(sw.HDF5(url, features=["soft"])), "soft") == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_twin_and_a_transposed_matrix_live_in_the_store_s_scratch(emulators):
     values = scipy.sparse.random(20, 6, 0.3, "csc", random_state=0)
     write_mat("a.mat", "7", X=values, y=np.ones((20, 1)))

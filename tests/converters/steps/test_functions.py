@@ -188,6 +188,7 @@ def test_an_exception_makes_a_bad_record_with_its_origin_and_line():
     assert json.loads(Path(result.rejects).read_text())["origin"] == "a.h5, record 7"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "function", "message"),
     [

@@ -44,6 +44,7 @@ def test_a_real_npz_file_reads_as_numpy_reads_it(path):
         assert_same(np.stack([record[name] for record in records]), array)
 
 
+@pytest.mark.slow
 @files("parquet")
 def test_a_real_parquet_file_reads_as_arrow_reads_it(path):
     if path.name == "nested_lists.snappy.parquet":
