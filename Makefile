@@ -7,6 +7,8 @@ BIN := $(VENV)/bin
 OLDEST := build/oldest
 PACKAGING := pyproject.toml setup.cfg setup.py
 INSTALL := -m pip install --quiet --no-compile
+# The pip that comes with Python 3.11 takes over twice as long for these installs.
+NEW_PIP := $(INSTALL) pip==26.2.1
 PIP := $(BIN)/python $(INSTALL) --constraint constraints.txt
 PYTEST := -m pytest --numprocesses 2 --dist worksteal
 
@@ -53,6 +55,7 @@ constraints: | $(OLDEST)/has-test  ## Pin what is installed now.
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python $(NEW_PIP)
 
 $(addprefix $(VENV)/has-,demo test trainers docs): $(VENV)/has-%: $(PACKAGING) constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[$*]'
@@ -60,6 +63,7 @@ $(addprefix $(VENV)/has-,demo test trainers docs): $(VENV)/has-%: $(PACKAGING) c
 
 $(OLDEST)/has-test: $(PACKAGING) constraints-oldest.txt
 	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python $(NEW_PIP)
 	$(OLDEST)/bin/python $(INSTALL) --constraint constraints-oldest.txt tensorflow-cpu
 	SHARDWRIGHT_NO_TENSORFLOW=1 $(OLDEST)/bin/python $(INSTALL) --constraint constraints-oldest.txt --editable '.[test]'
 	touch $@

@@ -20,7 +20,7 @@ reader = sw.Reader("out", batch_size=3, training=False)
 print(sw.open("out")[2]["x"], next(reader.numpy())["x"])
 """
 READ = OPEN + 'assert all(getattr(sw, name) for name in sw.__all__); print(next(iter(reader.dataset()))["x"].numpy())'
-PIP = ["env/bin/python", "-m", "pip"]
+PIP = [sys.executable, "-m", "pip", "--python", "env/bin/python"]
 
 
 def run(*command, status=0, **settings):
@@ -41,7 +41,7 @@ def install(package, **settings):
 @pytest.mark.slow
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
 def test_a_git_url_installs_without_tensorflow_and_a_wheel_with_it(tmp_path):
-    run(sys.executable, "-m", "venv", "env")
+    run(sys.executable, "-m", "venv", "--without-pip", "env")
     write_h5("a.h5", x=[5, 6, 7])
     install(f"git+{ROOT.resolve().as_uri()}", SHARDWRIGHT_NO_TENSORFLOW="1")
     assert run("env/bin/python", "-c", OPEN).strip() == "7 [5 6 7]"
