@@ -1,5 +1,6 @@
 """`Reader.numpy()` gives the batches of `dataset()`, without TensorFlow."""
 
+import gc
 import glob
 import itertools
 import os
@@ -233,15 +234,21 @@ def test_damage_after_the_start_is_an_error_that_names_the_record(damage, messag
         first(stream, reader.steps)
 
 
+def our_threads():
+    return {thread for thread in threading.enumerate() if thread.name.startswith("shardwright")}
+
+
 @pytest.mark.slow
 def test_memory_follows_shuffle_memory_and_the_threads_end(monkeypatch):
     monkeypatch.setattr("shardwright.readers.batches.pipeline._GROUP_BYTES", 100_000)
     convert(sw.Records({"x": np.full(4000, i % 256, np.uint8)} for i in range(8000)))
     reader = sw.Reader("out", batch_size=16, training=True, shuffle_memory="3MB")
+    gc.collect()
+    others = our_threads()  # The relay of an earlier test runs on.
     before = pa.total_allocated_bytes()  # The records are held in Arrow's memory.
     peak = max(pa.total_allocated_bytes() - before for _ in itertools.islice(reader.numpy(), reader.steps))
     assert 2e6 < peak < 8e6  # The data takes 32 MB.
-    wait_until(lambda: not any(thread.name.startswith("shardwright") for thread in threading.enumerate()), 30)
+    wait_until(lambda: our_threads() <= others, 30)
 
 
 def test_a_lane_goes_on_in_a_compressed_shard_from_window_to_window(datasets, monkeypatch):
