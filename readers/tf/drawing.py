@@ -202,8 +202,8 @@ class Drawn:
             return order.window_records(self.fetcher.tensors, own.start + count % len(own), count // len(own))
 
         def by_step(number: Any, by_lane: Any) -> Any:
-            rows = tf.transpose(tf.reshape(by_lane, [len(own), steps, order.turns_a_step]), [1, 0, 2])
-            return tf.reshape(rows, [steps, order.share])[tf.maximum(start_step - number * steps, 0) :]
+            lanes = tf.unstack(tf.reshape(by_lane, [len(own), steps, order.turns_a_step]))  # A transpose would log.
+            return tf.concat(lanes, axis=1)[tf.maximum(start_step - number * steps, 0) :]
 
         lane_windows = tf.data.Dataset.range(first_window * len(own), stream.FOREVER).map(as_is(lane_window))
         windows = lane_windows.batch(len(own)).enumerate(first_window).map(as_is(by_step))

@@ -1,7 +1,8 @@
 """Keeps the Reader from adding to TensorFlow's log.
 
-The first TFRecord file that a process opens makes TensorFlow log its buffer size, whatever that is, and only a setting
-from before its import could prevent it. So we open nothing once, and take that one line out of the standard error.
+TensorFlow logs two lines once in a process, and only a setting from before its import could prevent them: its buffer
+size, at the first TFRecord file, and with oneDNN on, an "error" at the first transpose of a type that oneDNN lacks.
+So we do each on next to nothing, and take that one line out of the standard error.
 """
 
 import contextlib
@@ -13,16 +14,31 @@ from collections.abc import Callable, Iterator
 import tensorflow as tf
 
 _STANDARD_ERROR = 2
-_NOTICE = b"tf_record_dataset_op.cc"
+_BUFFER_NOTICE = b"tf_record_dataset_op.cc"
+_TRANSPOSE_NOTICE = b"oneDNN supports DT_UINT8"
 
 
 @functools.cache
 def drop_buffer_notice(open_nothing: Callable[[], object]) -> None:
+    _drop(_BUFFER_NOTICE, open_nothing)
+
+
+@functools.cache
+def drop_transpose_notice() -> None:
+    _drop(_TRANSPOSE_NOTICE, _transpose_a_byte)
+
+
+def _transpose_a_byte() -> None:
+    with tf.device("CPU:0"):
+        tf.transpose(tf.constant([[0]], tf.uint8))
+
+
+def _drop(notice: bytes, cause: Callable[[], object]) -> None:
     with tf.init_scope():
         if not tf.executing_eagerly():  # Nothing can run yet, so a v1 Session logs the line.
             return
-        with contextlib.suppress(OSError), _without_lines_of(_NOTICE):
-            open_nothing()
+        with contextlib.suppress(OSError), _without_lines_of(notice):
+            cause()
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ READ = """
 import sys, tensorflow as tf, shardwright as sw
 tf.zeros(1) + 1
 print("TensorFlow has started.", file=sys.stderr, flush=True)
-crop = {"transforms": [sw.transforms.RandomCrop(4)]}
+crop = {"transforms": [sw.transforms.RandomCrop(4), sw.transforms.ChannelsFirst()]}
 for options in ({}, {"indices": [1, 5, 9]}, {"balance": "label"}, crop):
     next(iter(sw.Reader("out", batch_size=4, training=True, **options).dataset()))
 for options in ({}, {"indices": [1, 5, 9]}):
@@ -24,9 +24,9 @@ for options in ({}, {"indices": [1, 5, 9]}):
 @pytest.mark.slow
 def test_reading_logs_nothing():
     from_dicts([{"image": noise(8, 8, 3), "label": i % 3} for i in range(50)])
-    environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "0"}
+    environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_ENABLE_ONEDNN_OPTS": "1"}
     done = subprocess.run([sys.executable, "-c", READ], env=environment, capture_output=True, text=True, check=True)
-    assert done.stderr.endswith("TensorFlow has started.\n")
+    assert done.stderr.split("TensorFlow has started.\n")[1] == ""
 
 
 def test_other_lines_are_passed_on(capfd):

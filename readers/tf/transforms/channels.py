@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from shardwright.format.kinds import Shape
 from shardwright.readers.tf import grids
+from shardwright.readers.tf.quiet import drop_transpose_notice
 from shardwright.readers.tf.roles import Layout, Roles
 from shardwright.readers.tf.transforms.base import Record, Transform
 
@@ -19,6 +20,8 @@ def rolled(shape: Shape, *, to_front: bool) -> Shape:
 
 
 def channels_moved(values: Any, *, to_front: bool) -> Any:
+    if values.dtype not in (tf.float32, tf.float64):
+        drop_transpose_notice()
     return tf.transpose(values, rolled(tuple(range(values.shape.rank)), to_front=to_front))
 
 
