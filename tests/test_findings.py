@@ -18,7 +18,8 @@ import shardwright as sw
 from helpers import cli, convert, put, write_h5
 from shardwright.converters.source import Context, Rows
 
-DEEP = {"lists": "[" * 1500 + "]" * 1500, "objects": '{"a":' * 1500 + "1" + "}" * 1500}
+DEPTH = 20_000  # Python 3.13 parses 10,000 levels of JSON.
+DEEP = {"lists": "[" * DEPTH + "]" * DEPTH, "objects": '{"a":' * DEPTH + "1" + "}" * DEPTH}
 
 
 def refused(source, message, **options):
@@ -50,6 +51,13 @@ def test_deep_json_in_every_file_that_is_read(deep):
     assert "is damaged" in cli("delete", "out", "--where", "x=1", status=1).output
     put("out/manifest.json", deep)
     assert "manifest.json is damaged" in cli("inspect", "out", status=1).output
+
+
+@pytest.mark.parametrize("axes", [17, 33, 64])
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, list], ids=["array", "lists", "list of arrays"])
+@pytest.mark.parametrize("before", [[], [{"x": 1}]], ids=["first", "second"])
+def test_a_value_with_too_many_axes(axes, form, before):
+    refused(sw.Records([*before, {"x": form(np.zeros([1] * axes))}]), r"x.*the limit of 16")
 
 
 def npy(shape, descr="'<f4'", fortran=False, end="}"):

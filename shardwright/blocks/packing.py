@@ -114,7 +114,7 @@ class Packer:
         if name in self._declared and self._declared[name].is_image and classes != {bytes}:
             return None  # Fitting may add an axis to each, and they are few.
         found = gathered(values, classes)
-        if found is None:
+        if found is None or found.shapes.shape[1] > limits.RANK:
             return None
         try:
             elements = self._fitted(name, found.elements, found.shapes.shape[1], found.is_literal)

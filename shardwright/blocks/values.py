@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from shardwright import limits
 from shardwright.blocks.checks import value_text
 from shardwright.errors import DataError, listing
 from shardwright.format import dtypes
@@ -77,10 +78,16 @@ def _can_stack(items: list[Any]) -> bool:
     """Whether the items are NumPy values of one dtype and shape."""
     if not all(isinstance(item, np.ndarray | np.number) for item in items):
         return False
-    return len({(item.dtype, item.shape) for item in items}) == 1
+    return len({(item.dtype, item.shape) for item in items}) == 1 and items[0].ndim <= limits.RANK
+
+
+def _require_few_axes(array: Array) -> None:
+    if array.ndim > limits.RANK:
+        raise DataError(f"it has more than the limit of {limits.RANK} axes")
 
 
 def _from_array(array: Array) -> Typed:
+    _require_few_axes(array)
     if array.dtype.kind == "S":
         return Typed("bytes", array.astype(object))
     if array.dtype.kind in "UT":
@@ -103,6 +110,7 @@ def _all_are(classes: set[type], *bases: type) -> bool:
 
 
 def _from_objects(items: Array) -> Typed:
+    _require_few_axes(items)
     classes = set(map(type, items.flat))
     if not classes:
         return Typed(None, items)

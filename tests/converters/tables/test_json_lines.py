@@ -82,4 +82,5 @@ def test_text_among_numbers_is_settled_by_a_flag_and_loses_no_line():
 @pytest.mark.parametrize("depth", [100, 900, 1500, 100_000])
 @pytest.mark.parametrize(("opening", "closing"), [('{"a":', "}"), ("[", "]")])
 def test_deep_nesting_is_refused_by_the_limit(opening, closing, depth):
-    assert "the limit of 32" in said(put("a.jsonl", '{"a":' + opening * depth + "1" + closing * depth + "}\n"))
+    message = said(put("a.jsonl", '{"a":' + opening * depth + "1" + closing * depth + "}\n"))
+    assert "the limit of 32" in message or "the limit of 16 axes" in message
