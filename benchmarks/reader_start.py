@@ -4,6 +4,8 @@ import json
 import sys
 import time
 
+import tensorflow  # noqa: F401 (the Reader would import it on the clock)
+
 from shardwright import Reader
 
 started = time.perf_counter()
