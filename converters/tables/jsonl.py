@@ -29,6 +29,7 @@ _EXACT_INTEGERS = 2.0**53
 _PROBED_LINES = 32
 _KEY = re.compile(rb'"([^"\n]*+)"\s*+:')
 _WINDOW_BYTES, _WINDOW_STEP = 2048, 32  # Keys are counted in one of so many windows first.
+_WIDTH_BYTES = 1 << 20
 _BLANKS = b" \t\x1a"
 
 
@@ -61,7 +62,7 @@ class JsonLinesReader:
         for data in whole_lines(self._url, self._encoding, BLOCK_BYTES, self._piece):
             lines += data.splitlines()
             size += BLOCK_BYTES
-            if size >= block_bytes(len(self.forms), BLOCK_BYTES):
+            if size >= block_bytes(len(self.forms) or _first_width(lines), BLOCK_BYTES):
                 yield lines
                 lines, size = [], 0
         if lines:
@@ -84,6 +85,12 @@ class JsonLinesReader:
         # The packer goes by the first value of each key, so it must also see those that Arrow has read.
         self._packer.pack([_record(lines[row], self._wanted) for row in sorted(firsts)], 0)
         return block
+
+
+def _first_width(lines: list[bytes]) -> int:
+    """About how many columns there are, before any line has been parsed."""
+    keys = {key for line in lines[:1] for key in _KEY.findall(line, 0, _WIDTH_BYTES)}
+    return min(len(keys), limits.FEATURES)
 
 
 def one_document_doubt(columns: Mapping[str, Observation]) -> Doubt | None:

@@ -1,6 +1,7 @@
 import datetime
 import gzip
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,9 @@ from table_helpers import choices, contents, read, said, table
 
 import shardwright as sw
 from helpers import put
+from shardwright.converters.tables.jsonl import JsonLinesReader
+from shardwright.converters.tables.text import WHOLE
+from shardwright.converters.tables.wanted import Wanted
 
 ROWS = [
     {"id": 1, "at": "2024-01-01", "box": {"w": 0.1}, "tags": ["a"], "parts": [{"k": 1}, {"k": 2}], "grid": [[1, 2]]},
@@ -84,3 +88,11 @@ def test_text_among_numbers_is_settled_by_a_flag_and_loses_no_line():
 def test_deep_nesting_is_refused_by_the_limit(opening, closing, depth):
     message = said(put("a.jsonl", '{"a":' + opening * depth + "1" + closing * depth + "}\n"))
     assert "the limit of 32" in message or "the limit of 16 axes" in message
+
+
+def test_the_first_block_of_a_wide_file_is_as_long_as_the_others(monkeypatch):
+    monkeypatch.setattr("shardwright.converters.tables.jsonl.BLOCK_BYTES", 1000)
+    monkeypatch.setattr("shardwright.blocks.columns._WIDE_FEATURES", 2)
+    line = ("{" + ", ".join(f'"{key}": 1' for key in "abcdefghij") + "}").ljust(99) + "\n"
+    reader = JsonLinesReader(os.path.abspath(put("a.jsonl", line * 100)), "utf-8", Wanted(), WHOLE)
+    assert [len(numbered.block) for numbered in reader.blocks()] == [50, 50]
