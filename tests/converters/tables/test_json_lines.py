@@ -87,7 +87,7 @@ def test_text_among_numbers_is_settled_by_a_flag_and_loses_no_line():
 @pytest.mark.parametrize(("opening", "closing"), [('{"a":', "}"), ("[", "]")])
 def test_deep_nesting_is_refused_by_the_limit(opening, closing, depth):
     message = said(put("a.jsonl", '{"a":' + opening * depth + "1" + closing * depth + "}\n"))
-    assert "the limit of 32" in message or "the limit of 16 axes" in message
+    assert "the limit of 32" in message or (opening == "[" and "the limit of 16 axes" in message)
 
 
 def test_the_first_block_of_a_wide_file_is_as_long_as_the_others(monkeypatch):
