@@ -5,7 +5,7 @@ KILLS ?= 300
 MINUTES ?= 20
 BIN := $(VENV)/bin
 OLDEST := build/oldest
-PACKAGING := pyproject.toml setup.cfg setup.py
+PACKAGING := pyproject.toml setup.py
 INSTALL := -m pip install --quiet --no-compile
 # The pip that comes with Python 3.11 takes over twice as long for these installs.
 NEW_PIP := $(INSTALL) pip==26.2.1

@@ -1,8 +1,8 @@
-"""The dependencies. They are here because an extra can only add one, and TensorFlow must be possible to leave out."""
+"""The packages, and the dependencies: an extra can only add one, and TensorFlow must be possible to leave out."""
 
 import os
 
-from setuptools import setup
+from setuptools import find_packages, setup
 
 # tensorflow, tensorflow-cpu and tensorflow-tpu all install the same folder, so one would overwrite the other.
 TENSORFLOW = [
@@ -11,6 +11,7 @@ TENSORFLOW = [
 ]
 LIBRARIES = [
     "apache-beam>=2.66",
+    "cftime>=1.6.4",
     "click>=8.2.1",
     "cloudpickle>=3",
     "crc32c>=2.7",
@@ -31,7 +32,17 @@ LIBRARIES = [
     "tifffile>=2024.8.10",
 ]
 
-if os.environ.get("SHARDWRIGHT_NO_TENSORFLOW", "") in ("", "0"):
-    setup(install_requires=LIBRARIES + TENSORFLOW)
-else:
-    setup(install_requires=LIBRARIES)
+# These top-level folders install inside the package. The symlinks in shardwright/ lead to them.
+FOLDERS = {"shardwright": "shardwright"} | {
+    f"shardwright.{name}": name for name in ("converters", "pipelines", "readers")
+}
+
+with_tensorflow = os.environ.get("SHARDWRIGHT_NO_TENSORFLOW", "") in ("", "0")
+setup(
+    install_requires=LIBRARIES + TENSORFLOW if with_tensorflow else LIBRARIES,
+    package_dir=FOLDERS,
+    packages=sorted(
+        {*FOLDERS, *(f"{package}.{name}" for package, folder in FOLDERS.items() for name in find_packages(folder))}
+    ),
+    package_data={"shardwright": ["py.typed"]},
+)

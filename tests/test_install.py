@@ -59,7 +59,7 @@ def test_a_git_url_installs_without_tensorflow_and_a_wheel_with_it(tmp_path):
 
 def test_the_oldest_pins_are_the_floors():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    optional = [line for name in ("lmdb", "mat", "excel", "pbtxt", "s3", "gcs") for line in extras[name]]
+    optional = [line for name in ("lmdb", "mat", "zarr", "excel", "pbtxt", "s3", "gcs") for line in extras[name]]
     required = re.findall(r'"([\w-]+>=[^"]+)"', (ROOT / "setup.py").read_text())
     assert len(required) > 15
     lines = (ROOT / "constraints-oldest.txt").read_text().replace("tensorflow_cpu", "tensorflow").splitlines()

@@ -1,7 +1,6 @@
 """Imports run one way, and each use loads only what it needs."""
 
 import ast
-import configparser
 import graphlib
 import json
 import os
@@ -16,7 +15,7 @@ from helpers import ROOT, numbered, python, write_h5
 PACKAGE = ROOT / "shardwright"
 # A module may import from its own layer and from those listed before it. The longest prefix gives its layer.
 LAYERS = [
-    ["cores", "errors", "limits"],
+    ["cores", "errors", "limits", "questions"],
     ["storage"],
     [f"format.{name}" for name in ("dtypes", "feature", "hashing", "kinds", "names", "resemblance", "statistics")],
     ["images", "blocks"],
@@ -60,10 +59,6 @@ def is_under(name, prefixes):
     return any(f"{name}.".startswith(f"shardwright.{prefix}.") for prefix in prefixes)
 
 
-def is_released_path(name):
-    return (ast.get_docstring(MODULES[name]) or "").startswith("A released path of")
-
-
 def layer(name):
     if name == "shardwright":
         return len(LAYERS) - 1
@@ -72,10 +67,10 @@ def layer(name):
 
 def test_imports_run_one_way():
     wrong = []
-    for name in filter(lambda name: not is_released_path(name), MODULES):
+    for name in MODULES:
         for other in filter(MODULES.__contains__, imports(name)):
             is_barred = any(is_under(name, [own]) and is_under(other, barred) for own, barred in NEVER.items())
-            if is_barred or layer(other) > layer(name) or is_released_path(other):
+            if is_barred or layer(other) > layer(name):
                 wrong.append(f"{name} imports {other}")
     assert wrong == []
 
@@ -90,13 +85,6 @@ def test_only_its_owners_import_a_heavy_library(library):
     users = [name for name in MODULES if any(other.partition(".")[0] == library for other in imports(name))]
     assert users
     assert [name for name in users if not is_under(name, OWNERS[library])] == []
-
-
-def test_every_package_is_installed():
-    config = configparser.ConfigParser()
-    config.read(ROOT / "setup.cfg")
-    found = {name for name in MODULES if (ROOT / name.replace(".", "/")).is_dir()}
-    assert set(config["options"]["packages"].split()) == found
 
 
 def test_every_public_name_loads():

@@ -25,7 +25,6 @@ class Schema(Mapping[str, Feature]):
         features: A `Feature` for each name, as in {"label": sw.Feature("int64", classes=["cat", "dog"])}.
     """
 
-    partial = False  # Also for a schema that the first release pickled.
     # These two are set for a schema.pbtxt, which says only roughly what a feature is (see `pbtxt`).
     _is_loose = False
     _unchecked: tuple[str, ...] = ()

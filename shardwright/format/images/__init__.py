@@ -1,1 +1,0 @@
-"""A released path of `shardwright.images`."""

@@ -1,5 +1,0 @@
-"""A released path of `shardwright.images.prepare`."""
-
-from shardwright.images.prepare import Recipe
-
-__all__ = ["Recipe"]
