@@ -59,6 +59,10 @@ class Feature:
         optional: Whether a record may lack the value.
         classes: The names of a label's ids, in order.
         provenance: Whether this says where a record came from. Batches leave it out unless named.
+        columns: The names of the entries of its last axis, such as the columns of a table behind it.
+        units: What its numbers count, such as "K".
+        groups: Whether records that share its value belong together, and so stay in one split.
+        swap: For points, the pairs that change places in a mirror, such as the left and the right eye.
         encoding: How the value is stored; chosen from dtype and shape when left out.
         stored_shape: Whether each record also holds NAME__shape; chosen when left out.
         stored_as: In adopted records, the name that the value has there, if that is another.
@@ -79,6 +83,10 @@ class Feature:
     optional: bool = False
     classes: tuple[str, ...] | None = None
     provenance: bool = False
+    columns: tuple[str, ...] | None = None
+    units: str | None = None
+    groups: bool = False
+    swap: tuple[tuple[int, int], ...] | None = None
     encoding: str = ""
     stored_shape: bool | None = None
     stored_as: str | None = None
@@ -93,7 +101,7 @@ class Feature:
     max_values: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("classes", "allowed", "max_shape", "stored_ids"):
+        for name in ("classes", "columns", "swap", "allowed", "max_shape", "stored_ids"):
             self._put(name, _as_tuple(name, getattr(self, name)))
         self._settle_kind()
         self._settle_type()
@@ -102,6 +110,7 @@ class Feature:
         self._settle_storage()
         self._check_storage()
         self._check_stored_names()
+        self._settle_meaning()
         self._check_switches()
         self._check_counts()
         self._check_bounds()
@@ -208,6 +217,18 @@ class Feature:
         if self.encoding != "object_list" or not are_alike or not len(set(ids)) == len(ids) == len(self.classes or ()):
             raise UsageError("'stored_ids' needs the encoding 'object_list', and a number or a text for each class.")
 
+    def _settle_meaning(self) -> None:
+        if self.units is not None and not isinstance(self.units, str):
+            raise UsageError(f"'units' must be text, not {self.units!r}.")
+        names = self.columns
+        if names is not None and (self.shape[-1:] != (len(names),) or not all(isinstance(n, str) for n in names)):
+            raise UsageError(f"'columns' needs a name for each entry of the last axis of {self._type_text}.")
+        if self.swap is not None:
+            pairs = tuple(_as_tuple("swap", pair) or () for pair in self.swap)
+            if self.traits.coordinates != "point" or not all(len(p) == 2 and all(map(_is_size, p)) for p in pairs):
+                raise UsageError(f"'swap' is for points, and lists pairs of their numbers, unlike {self.swap!r}.")
+            self._put("swap", pairs)
+
     def _check_counts(self) -> None:
         for name in ("min_values", "max_values"):
             count = getattr(self, name)
@@ -217,7 +238,7 @@ class Feature:
             raise UsageError(f"'min_values' ({self.min_values}) is above 'max_values' ({self.max_values}).")
 
     def _check_switches(self) -> None:
-        for name in ("channels_first", "optional", "provenance", "stored_shape", "finite"):
+        for name in ("channels_first", "optional", "provenance", "groups", "stored_shape", "finite"):
             if not isinstance(getattr(self, name), bool):
                 raise UsageError(f"{name!r} must be true or false, not {getattr(self, name)!r}.")
 
@@ -297,6 +318,8 @@ class Feature:
         """A copy with another dtype, shape or optionality, and the storage that suits it."""
         encoding = "raw" if self.is_image and (self.encoding == "raw" or self.is_foreign) else ""
         storage = {"encoding": encoding, "stored_shape": None, "stored_as": None, "stored_ids": None}
+        if changes.get("shape", self.shape)[-1:] != self.shape[-1:]:
+            changes = {"columns": None, **changes}
         return replace(self, **{**storage, **changes})
 
     def writable(self) -> "Feature":

@@ -24,6 +24,10 @@ def _label_needs(dtype: str, shape: Shape, class_count: int) -> str | None:
     return None if dtype in dtypes.INTEGERS and class_count else "an integer dtype and a list of classes"
 
 
+def _json_needs(dtype: str, shape: Shape, class_count: int) -> str | None:
+    return None if dtype == "text" and not shape else "one text"
+
+
 def _boxes_need(dtype: str, shape: Shape, class_count: int) -> str | None:
     if dtype == "float32" and len(shape) in (1, 2) and shape[-1] == BOX_COLUMNS:
         return None
@@ -48,6 +52,7 @@ class Kind:
         spatial_axes: For a *grid* of values, how many of its axes lie in space or time. One more holds channels.
         geometry: How a resize treats the values of a grid; None for all else.
         coordinates: What each row along the last axis marks on the record's image, in pixels.
+        holds_json: The value is any nesting of lists and dicts, which is stored as JSON text.
         usual_shape: That of a feature that gives none. Its dtype is then float32 unless it gives one.
         format_version: The first version of the format that has this kind.
     """
@@ -59,6 +64,7 @@ class Kind:
     spatial_axes: int = 0
     geometry: Literal["interpolate", "nearest"] | None = None
     coordinates: Literal["box", "point"] | None = None
+    holds_json: bool = False
     usual_shape: Shape | None = None
     format_version: int = 1
 
@@ -93,4 +99,5 @@ KINDS = {
     "signal_mask": Kind(holds_ids=True, spatial_axes=1, geometry="nearest", format_version=2),
     "boxes": Kind(needs=_boxes_need, coordinates="box", usual_shape=(None, BOX_COLUMNS), format_version=2),
     "points": Kind(needs=_points_need, coordinates="point", usual_shape=(None, 2), format_version=2),
+    "json": Kind(needs=_json_needs, holds_json=True, format_version=3),
 }

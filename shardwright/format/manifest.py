@@ -16,7 +16,7 @@ from shardwright.format.wire.framing import COMPRESSIONS
 
 NAME = "manifest.json"
 WORK = ".work"
-FORMAT_VERSIONS = (1, 2)
+FORMAT_VERSIONS = (1, 2, 3)
 ADOPTED = "adopted"
 ADOPTED_COPY = "adopted_copy"  # The dataset's own copies of adopted shards, less some deleted records.
 

@@ -85,7 +85,7 @@ def test_unknown_manifest_keys_are_ignored():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 1', '"format_version": 3', "format version is 3"),
+        ('"format_version": 1', '"format_version": 99', "format version is 99"),
         ('"int64_list"', '"zstd"', "Unknown encoding 'zstd'"),
         ('"records": 3', '"records": "3"', "damaged"),
         ('"shards": [', '"shards": [[', "damaged"),
