@@ -19,6 +19,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.blocks.columns import Block
+from shardwright.converters.decisions import Decisions
 from shardwright.converters.steps import specs
 from shardwright.errors import DataError, Placeholder, UsageError, counted, listing, option
 from shardwright.format.dtypes import Array
@@ -212,6 +213,7 @@ class Context:
         new_classes: Whether a declared label may get class names that it lacks.
         names_splits: Whether the user has named the splits to write.
         guard: Keeps a crash of the source's tasks out of the driver; see `guarding`.
+        decisions: Where the source says what it takes on evidence, and what it has to ask.
     """
 
     map: Mapper
@@ -227,6 +229,7 @@ class Context:
     names_splits: bool = False
     stepping: Stepping | None = None
     guard: Callable[[Callable[[], bool] | None], None] | None = None
+    decisions: Decisions = field(default_factory=Decisions)
 
     def wanted_dtype(self, name: str) -> str | None:
         return self.declared[name].dtype if name in self.declared else self.casts.get(name)

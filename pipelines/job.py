@@ -10,6 +10,7 @@ from dataclasses import replace
 from importlib import metadata
 
 from shardwright import storage
+from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Source, digest
 from shardwright.converters.stored import as_recorded, reads_its_output
 from shardwright.errors import DataError
@@ -84,7 +85,7 @@ def _is_done(
     if reads_its_output(source, root):  # Its own commit has changed the stamp.
         return True
     added_to = old if len(old.writes) > 1 else None
-    return survey_of(source, options, added_to, site).stamp() == committed.stamp
+    return survey_of(source, options, added_to, site, Decisions()).stamp() == committed.stamp
 
 
 def _job_folder(space: Workspace, plan: Plan, request: str, stamp: str) -> str:

@@ -6,6 +6,7 @@ from functools import partial
 
 from shardwright import storage
 from shardwright.blocks.conform import left_by_resize
+from shardwright.converters.decisions import Decisions
 from shardwright.converters.reshape import reshaped
 from shardwright.converters.source import Context, Mapper, Source, Stepping, Survey, UserMapper
 from shardwright.converters.steps.chain import survey_steps
@@ -53,7 +54,7 @@ class Site:
         return self.scan_here if self.scan_here and survey.size < _SMALL_SOURCE_BYTES else self.scan
 
 
-def context_for(options: Options, kept: Manifest | None, site: Site) -> Context:
+def context_for(options: Options, kept: Manifest | None, site: Site, decisions: Decisions) -> Context:
     declared = Declared.of(options.schema, kept.schema if kept else None)
     features = dict(declared.features)
     for name in options.reshape.keys() & features.keys():  # The source sees its values before they are reshaped.
@@ -82,12 +83,17 @@ def context_for(options: Options, kept: Manifest | None, site: Site) -> Context:
         names_splits=options.names_its_splits,
         stepping=stepping,
         guard=site.guard,
+        decisions=decisions,
     )
 
 
-def survey_of(source: Source, options: Options, kept: Manifest | None, site: Site) -> Survey:
-    context = context_for(options, kept, site)
-    survey = source.survey(context)
+def survey_of(source: Source, options: Options, kept: Manifest | None, site: Site, decisions: Decisions) -> Survey:
+    context = context_for(options, kept, site, decisions)
+    try:
+        survey = source.survey(context)
+    except DataError:
+        decisions.require_answers()  # The reading that the source went on with may be the cause.
+        raise
     if not survey.count:
         raise DataError("The source has no records.")
     if not survey.features:
@@ -98,7 +104,9 @@ def survey_of(source: Source, options: Options, kept: Manifest | None, site: Sit
 def make_plan(source: Source, options: Options, kept: Manifest | None, site: Site) -> Plan:
     """`kept` is what stays of the dataset that is written to."""
     group_warnings = check_groups(kept, options)
-    survey = survey_of(source, options, kept, site)
+    decisions = Decisions()
+    survey = survey_of(source, options, kept, site, decisions)
+    decisions.require_answers()
     scan = site.scan_of(survey)
     remarks = Remarks.of(survey)
     remarks.warnings += group_warnings
@@ -120,6 +128,8 @@ def make_plan(source: Source, options: Options, kept: Manifest | None, site: Sit
             remarks.warnings.append(f"{said} Give it a larger share, or try another {option('seed')}.")
         else:
             remarks.notes.append(said)
+    remarks.notes[:0] = map(str, decisions.taken)
     if options.strict:
+        decisions.require_no_change()
         remarks.require_no_warning()
     return plan

@@ -71,7 +71,12 @@ class Splits:
 def assign(survey: Survey, rules: Rules, options: Options, scan: Mapper, remarks: Remarks) -> Splits:
     if options.split_column:
         return _from_column(options.split_column, survey, rules, scan)
-    if survey.splits is not None and options.own_splits is not False:
+    has_lone_split = survey.splits is not None and len(survey.splits[0]) == 1
+    if (
+        survey.splits is not None
+        and options.own_splits is not False
+        and not (has_lone_split and options.names_its_splits)
+    ):
         if options.names_its_splits:
             raise UsageError(
                 f"The source has its own splits ({listing(survey.splits[0])}). Leave out "

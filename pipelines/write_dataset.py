@@ -17,6 +17,7 @@ from shardwright.blocks.checks import value_text
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column
 from shardwright.blocks.conform import Rules
 from shardwright.converters import spool
+from shardwright.converters.decisions import Decisions
 from shardwright.converters.dicts import DictSpooler
 from shardwright.converters.source import Context, Rows, Source, Survey, digest
 from shardwright.errors import DataError, option
@@ -123,7 +124,7 @@ class _Stream:
         return kept_part(self.root, Manifest.find(self.root), self.options)
 
     def save(self, records: list[Any]) -> Iterator[tuple[int, spool.SpooledBlock]]:
-        spooler = DictSpooler(context_for(self.options, None, Site(_in_turn, self.folder)))
+        spooler = DictSpooler(context_for(self.options, None, Site(_in_turn, self.folder)), Decisions())
         for batch in spooler.batches(records):
             block, origins = spooler.pack(batch), [""] * len(batch)
             for reject in block.rejects:

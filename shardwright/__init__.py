@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from shardwright.errors import DataError, Error, StorageError, UsageError
+from shardwright.questions import AmbiguityError
 
 if TYPE_CHECKING:
     from shardwright import transforms
@@ -75,6 +76,7 @@ _HOMES = {
 __all__ = [
     "HDF5",
     "LMDB",
+    "AmbiguityError",
     "Block",
     "Column",
     "Context",

@@ -137,6 +137,14 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def asked(*arguments):
+    """The commands that a stopped command prints, by their meanings, each as the arguments for `cli`."""
+    said = cli(*arguments, status=2).stderr
+    commands = re.findall(r"^  If (.*):\n    shardwright (.*)$", said, re.MULTILINE)
+    assert commands, said
+    return {meaning: shlex.split(command) for meaning, command in commands}
+
+
 def advised(message, *flags):
     """The arguments that a message advises for each of `flags`, as a user would paste them into a shell."""
     options = [option for command in main.commands["convert"].commands.values() for option in command.params]

@@ -5,13 +5,16 @@ import logging
 import os
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
 
+from shardwright.cli.commands import with_answers
 from shardwright.errors import Error, UsageError, addressing, printable
+from shardwright.questions import answered_by_commands
 
-_VERBOSE = "shardwright.verbose"
+_VERBOSE, _ARGUMENTS = "shardwright.verbose", "shardwright.arguments"
 
 
 def _verbose_option() -> click.Option:
@@ -38,8 +41,17 @@ class Command(click.Command):
         super().__init__(*arguments, **options)
         self.params.append(_verbose_option())
 
+    def make_context(
+        self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
+    ) -> click.Context:
+        arguments = list(args)  # The parser uses them up.
+        context = super().make_context(info_name, args, parent, **extra)
+        context.meta[_ARGUMENTS] = arguments
+        return context
+
     def invoke(self, context: click.Context) -> Any:
-        with addressing(command_line=True):
+        writer = partial(with_answers, context, context.meta[_ARGUMENTS])
+        with addressing(command_line=True), answered_by_commands(writer):
             return self._invoke(context)
 
     def _invoke(self, context: click.Context) -> Any:
