@@ -124,7 +124,7 @@ class _Stream:
         return kept_part(self.root, Manifest.find(self.root), self.options)
 
     def save(self, records: list[Any]) -> Iterator[tuple[int, spool.SpooledBlock]]:
-        spooler = DictSpooler(context_for(self.options, None, Site(_in_turn, self.folder)), Decisions())
+        spooler = DictSpooler(context_for(self.options, None, Site(_in_turn, self.folder), Decisions()))
         for batch in spooler.batches(records):
             block, origins = spooler.pack(batch), [""] * len(batch)
             for reject in block.rejects:
