@@ -10,7 +10,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.blocks.columns import Block, Column
-from shardwright.converters.image_names import as_key
+from shardwright.converters.images.names import as_key
 from shardwright.converters.own_splits import SPLIT_WORDS, by_path, in_order
 from shardwright.converters.source import Context, Rows, Source, Survey, file_stamps
 from shardwright.errors import UsageError, counted

@@ -16,8 +16,8 @@ from shardwright.converters.detection import checking, coco, search, splits, voc
 from shardwright.converters.detection.annotations import BOX, KEYPOINTS, LABEL, PREFIX, Annotations, Remarks
 from shardwright.converters.detection.part import DetectionPart
 from shardwright.converters.detection.search import Layout
-from shardwright.converters.image_files import KEY, FileRecords, Listing, read_headers
-from shardwright.converters.image_names import as_key
+from shardwright.converters.images.names import as_key
+from shardwright.converters.images.records import KEY, FileRecords, Listing, read_headers
 from shardwright.converters.imaging import ImageOptions, Size, image_feature
 from shardwright.converters.source import Context, Rows, Source, Survey, digest
 from shardwright.errors import DataError, UsageError, option

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from shardwright.converters.detection.annotations import Entry, Remarks
 from shardwright.converters.detection.search import Layout
-from shardwright.converters.image_names import MASK_WORDS, as_key, stem, words
+from shardwright.converters.images.names import MASK_WORDS, as_key, stem, words
 from shardwright.converters.path_splits import split_of
 from shardwright.errors import DataError, Placeholder, listing, option
 

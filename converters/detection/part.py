@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardwright.blocks.columns import Block, Column
-from shardwright.converters.image_files import FilePart
+from shardwright.converters.images.records import FilePart
 
 
 @dataclass(frozen=True)

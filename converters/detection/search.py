@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from shardwright import storage
-from shardwright.converters import image_search
 from shardwright.converters.detection.texts import YAML, read_yaml
-from shardwright.converters.globs import Glob
-from shardwright.converters.image_names import vocabulary, words
-from shardwright.converters.image_search import Found
+from shardwright.converters.images import search as image_search
+from shardwright.converters.images.names import vocabulary, words
+from shardwright.converters.images.search import Found
+from shardwright.converters.listing import Glob, through_links
 from shardwright.errors import DataError, Placeholder, UsageError, context, listing, option
 from shardwright.storage.paths import natural
 
@@ -97,7 +97,7 @@ def layout_of(path: str, images: str | None) -> Layout:
             f"{storage.shown(found.root)} has {of_format} annotations, and no images. "
             f"Name their folder with {option('images', Placeholder('DIR'))}."
         )
-    linked, skipped = image_search.through_links(pictures.images, pictures.skipped, lambda name: True)
+    linked, skipped = through_links(pictures.images, pictures.skipped, lambda name: True)
     pictures = replace(pictures, images=sorted([*pictures.images, *linked], key=natural), skipped=skipped)
     files = [name for name in chosen if name.lower().endswith(SUFFIXES[of_format])]
     return Layout(of_format, found.root, files, others, pictures, images is not None, settings)

@@ -12,8 +12,8 @@ from shardwright.converters.detection import matching, splits
 from shardwright.converters.detection.annotations import BOX, LABEL, Annotations, Entry, Remarks
 from shardwright.converters.detection.search import VOC, Layout, has_sign
 from shardwright.converters.detection.texts import quoted, read_bytes
-from shardwright.converters.image_files import Listing, PackedListing
-from shardwright.converters.image_names import stem
+from shardwright.converters.images.names import stem
+from shardwright.converters.images.records import Listing, PackedListing
 from shardwright.converters.own_splits import SPLIT_WORDS
 from shardwright.converters.source import Context, LeftOut, scan_spans
 from shardwright.errors import DataError, listing, option

@@ -25,8 +25,8 @@ from shardwright.converters.detection.annotations import (
 from shardwright.converters.detection.search import YOLO, Layout, has_sign
 from shardwright.converters.detection.texts import quoted, read_lines
 from shardwright.converters.detection.yolo_settings import Settings
-from shardwright.converters.image_files import Listing, PackedListing
-from shardwright.converters.image_names import stem
+from shardwright.converters.images.names import stem
+from shardwright.converters.images.records import Listing, PackedListing
 from shardwright.converters.own_splits import SPLIT_WORDS
 from shardwright.converters.source import Context, LeftOut, scan_spans
 from shardwright.errors import DataError, counted

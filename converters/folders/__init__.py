@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
-from shardwright.converters import image_search, path_splits
+from shardwright.converters import path_splits
 from shardwright.converters.folders import copies
 from shardwright.converters.folders.reader import FolderReader
 from shardwright.converters.folders.reading import ClassOptions, Reading, declared_classes
 from shardwright.converters.folders.tree import Tree, shown
-from shardwright.converters.image_files import KEY, FileRecords, Listing, read_headers
-from shardwright.converters.image_labels import Labels
-from shardwright.converters.image_names import as_key
-from shardwright.converters.image_search import Found
+from shardwright.converters.images import search as image_search
+from shardwright.converters.images.names import as_key
+from shardwright.converters.images.records import KEY, FileRecords, Labels, Listing, read_headers
+from shardwright.converters.images.search import Found
 from shardwright.converters.imaging import ImageOptions, Size, are_large, as_list, image_feature
 from shardwright.converters.label_table.options import TableOptions
 from shardwright.converters.source import Context, LeftOut, Source, Survey, digest

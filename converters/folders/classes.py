@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from shardwright.converters.folders.split_folders import rest_of
 from shardwright.converters.folders.tree import Folder, Tree, shown
-from shardwright.converters.image_names import GENERIC_WORDS, is_generic, stem, words
+from shardwright.converters.images.names import GENERIC_WORDS, is_generic, stem, words
 from shardwright.converters.own_splits import SPLIT_WORDS, split_in
 from shardwright.errors import listing
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from shardwright import storage
 from shardwright.converters import formats, path_splits
-from shardwright.converters.image_names import vocabulary, words
-from shardwright.converters.image_search import Found
+from shardwright.converters.images.names import vocabulary, words
+from shardwright.converters.images.search import Found
 from shardwright.converters.label_table.name_index import NameIndex
 from shardwright.converters.source import LeftOut
 from shardwright.errors import counted, listing, option

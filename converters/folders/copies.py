@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from shardwright.converters.folders.tree import Folder, Tree
-from shardwright.converters.image_files import Listing
+from shardwright.converters.images.records import Listing
 from shardwright.converters.own_splits import split_in
 from shardwright.storage import read
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from shardwright.converters.folders.classes import ClassFolders, in_file_name
 from shardwright.converters.folders.split_folders import rest_of
 from shardwright.converters.folders.tree import Folder, Tree, patterns, shown
-from shardwright.converters.image_names import GENERIC_WORDS, MASK_WORDS, is_generic, vocabulary, words
+from shardwright.converters.images.names import GENERIC_WORDS, MASK_WORDS, is_generic, vocabulary, words
 from shardwright.converters.own_splits import SPLIT_WORDS
 from shardwright.converters.path_splits import Splits
 from shardwright.errors import listing, option

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardwright.converters.folders.tree import Folder, Tree, patterns, shown
-from shardwright.converters.image_names import GENERIC_WORDS, MASK_WORDS, stem, vocabulary, words
+from shardwright.converters.images.names import GENERIC_WORDS, MASK_WORDS, stem, vocabulary, words
 from shardwright.converters.own_splits import SPLIT_WORDS
 from shardwright.converters.pairs.advice import Pairing, Side, pairing
 from shardwright.converters.path_splits import are_several, by_folder

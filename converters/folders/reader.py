@@ -14,8 +14,8 @@ from shardwright.converters.folders.companions import Companions
 from shardwright.converters.folders.reading import ClassOptions, Reading, declared_classes
 from shardwright.converters.folders.split_folders import SplitFolders
 from shardwright.converters.folders.tree import Folder, Tree, patterns, shown
-from shardwright.converters.image_labels import LABEL, Labels, Names
-from shardwright.converters.image_search import Found
+from shardwright.converters.images.records import LABEL, Labels, Names
+from shardwright.converters.images.search import Found
 from shardwright.converters.label_table import TableLabels
 from shardwright.converters.label_table.name_index import NameIndex
 from shardwright.converters.own_splits import SPLIT_WORDS, pooled_warning

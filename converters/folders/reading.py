@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from shardwright.converters.image_labels import LABEL, Labels
+from shardwright.converters.images.records import LABEL, Labels
 from shardwright.converters.label_table.options import TableOptions
 from shardwright.converters.path_splits import Splits
 from shardwright.converters.source import Context, LeftOut

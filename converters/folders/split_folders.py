@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from shardwright.converters.folders.tree import Folder, Tree
-from shardwright.converters.image_names import GENERIC_WORDS, vocabulary, words
+from shardwright.converters.images.names import GENERIC_WORDS, vocabulary, words
 from shardwright.converters.own_splits import SPLIT_WORDS, split_in
 
 # Beside train and test, these are splits too. By themselves they are no evidence.

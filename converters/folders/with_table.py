@@ -7,7 +7,7 @@ from shardwright.converters import label_table
 from shardwright.converters.folders.reading import ClassOptions, Reading
 from shardwright.converters.folders.split_folders import SplitFolders
 from shardwright.converters.folders.tree import Folder, Tree, shown
-from shardwright.converters.image_labels import LABEL, Names
+from shardwright.converters.images.records import LABEL, Names
 from shardwright.converters.label_table import TableLabels
 from shardwright.converters.source import Context
 from shardwright.errors import listing, option

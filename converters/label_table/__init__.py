@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shardwright import storage
-from shardwright.converters.image_labels import Labels, Names
+from shardwright.converters.images.records import Labels, Names
 from shardwright.converters.label_table.columns import row_labels, split_column
 from shardwright.converters.label_table.name_index import NameIndex
 from shardwright.converters.label_table.options import TableOptions

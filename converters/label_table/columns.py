@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 from shardwright.converters.formats import command
-from shardwright.converters.image_files import KEY
-from shardwright.converters.image_labels import LABEL, Labels, Names
-from shardwright.converters.image_names import words
+from shardwright.converters.images.names import words
+from shardwright.converters.images.records import KEY, LABEL, Labels, Names
 from shardwright.converters.label_table.options import TableOptions
 from shardwright.converters.label_table.rows import Cells
 from shardwright.converters.own_splits import SPLIT_WORDS, split_in

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from shardwright.converters.image_names import as_key, stem
+from shardwright.converters.images.names import as_key, stem
 from shardwright.converters.path_splits import split_of
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from shardwright import storage
-from shardwright.converters.image_names import stem, vocabulary, words
+from shardwright.converters.images.names import stem, vocabulary, words
 from shardwright.converters.label_table.name_index import NameIndex
 from shardwright.converters.source import Context
 from shardwright.converters.tables.text_table import TextTable

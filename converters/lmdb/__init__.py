@@ -7,7 +7,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.converters import guarding, path_splits
-from shardwright.converters.image_files import KEY
+from shardwright.converters.images.records import KEY
 from shardwright.converters.imaging import ImageOptions, Size
 from shardwright.converters.lmdb import caffe, keys
 from shardwright.converters.lmdb.database import Database

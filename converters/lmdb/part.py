@@ -7,7 +7,7 @@ from typing import Any
 from shardwright import storage
 from shardwright.blocks.columns import Block
 from shardwright.blocks.packing import Packer, batched
-from shardwright.converters.image_files import KEY
+from shardwright.converters.images.records import KEY
 from shardwright.converters.lmdb import caffe
 from shardwright.converters.lmdb.database import Database
 from shardwright.converters.lmdb.keys import ANCHOR_STEP, Field

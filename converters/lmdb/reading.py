@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from shardwright.converters.image_files import KEY
+from shardwright.converters.images.records import KEY
 from shardwright.converters.lmdb import caffe, keys
 from shardwright.converters.lmdb.keys import BOOKKEEPING_KEYS, COUNT_KEYS, Anchors, Field
 from shardwright.converters.lmdb.part import Layout, PerEntry, PerNumber

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.converters import path_splits
-from shardwright.converters.image_files import KEY, FileRecords, Listing, read_headers
+from shardwright.converters.images.records import KEY, FileRecords, Listing, read_headers
 from shardwright.converters.imaging import ImageOptions, Size, are_large, as_list, image_feature
 from shardwright.converters.own_splits import pooled_warning
 from shardwright.converters.pairs import masks, sizes

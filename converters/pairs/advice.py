@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from shardwright import storage
-from shardwright.converters.globs import Glob
-from shardwright.converters.image_names import stem, words
+from shardwright.converters.images.names import stem, words
+from shardwright.converters.listing import Glob
 from shardwright.errors import spelled
 
 _TOKEN = re.compile(r"[0-9]+|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|.", re.DOTALL)
@@ -84,7 +84,7 @@ def pairing(sides: Mapping[str, Side]) -> Pairing | None:
     for (name, side), cut, known in zip(sides.items(), chosen, cuts, strict=True):
         pattern = _pattern(side, cut)
         glob = Glob.of(pattern)
-        keys.append({glob.key(path) for path in side.paths if glob.matches(path)})
+        keys.append({glob.wildcards(path) for path in side.paths if glob.matches(path)})
         places[name] = _shown(side, pattern)
         other_kinds += [_shown(side, _pattern(side, kind)) for kind in known if _is_other_kind(kind, cut)]
     pairs = len(set.intersection(*keys))

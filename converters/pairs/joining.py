@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shardwright import storage
-from shardwright.converters import image_search
-from shardwright.converters.image_files import Listing
-from shardwright.converters.image_names import as_key, stem
-from shardwright.converters.image_search import Found, through_links
+from shardwright.converters.images import search as image_search
+from shardwright.converters.images.records import Listing
+from shardwright.converters.images.search import Found
+from shardwright.converters.listing import through_links
 from shardwright.converters.pairs.advice import Pairing, Side, pairing
 from shardwright.converters.source import Context, LeftOut
 from shardwright.errors import DataError, counted, listing, option
@@ -49,7 +49,7 @@ class _Place:
 
 
 def _key(found: Found, name: str) -> str:
-    return as_key(found.glob.key(name) if found.glob else stem(name))
+    return found.key(name)
 
 
 def join(named_places: Mapping[str, str], context: Context, *, matched_only: bool) -> Joined:

@@ -7,8 +7,8 @@ which lie in flat regions. The more values there are, the more other evidence is
 import numpy as np
 
 from shardwright import storage
-from shardwright.converters.image_files import Listing
-from shardwright.converters.image_names import MASK_WORDS, words
+from shardwright.converters.images.names import MASK_WORDS, words
+from shardwright.converters.images.records import Listing
 from shardwright.converters.imaging import CHANNELS, PALETTE
 from shardwright.errors import DataError, counted, option
 from shardwright.format.dtypes import Array

@@ -11,7 +11,7 @@ import numpy as np
 from shardwright import storage
 from shardwright.blocks.columns import Block, Reject
 from shardwright.blocks.conform import Rules, conform
-from shardwright.converters.image_files import large_column
+from shardwright.converters.images.records import large_column
 from shardwright.converters.source import Part
 from shardwright.converters.steps.reading import presence
 from shardwright.errors import DataError

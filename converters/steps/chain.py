@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from shardwright.converters.image_files import TilingContext
+from shardwright.converters.images.records import TilingContext
 from shardwright.converters.source import Context, Stepped, Survey, digest
 from shardwright.converters.steps import specs
 from shardwright.converters.steps.derived import conformed

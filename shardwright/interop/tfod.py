@@ -18,7 +18,7 @@ from shardwright.blocks import coordinates
 from shardwright.blocks.checks import check_values
 from shardwright.blocks.columns import Block, Column
 from shardwright.blocks.image_columns import prepare_column
-from shardwright.converters.image_names import stem
+from shardwright.converters.images.names import stem
 from shardwright.converters.stored import Address
 from shardwright.errors import DataError, UsageError, counted, listing, option
 from shardwright.execution.runner import running

@@ -1,0 +1,1 @@
+"""Sources that are image files: folders, pairs and tables of labels, and what all of them share."""
