@@ -5,7 +5,7 @@ transform keeps that up to date as it changes a record. Nothing of it is in the 
 """
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,6 +55,7 @@ class Roles:
         row_groups: For a list of boxes, the tensors that have a row for each box.
         box_formats: Of the boxes that are no longer in the stored one.
         rescaled: The tensors that the statistics no longer describe.
+        altered: The tensors that a user's function has made or changed, which they may or may not describe.
         files: The image files that tensors are decoded from.
     """
 
@@ -69,6 +70,7 @@ class Roles:
     row_groups: dict[str, list[str]] = field(default_factory=dict)
     box_formats: dict[str, str] = field(default_factory=dict)
     rescaled: set[str] = field(default_factory=set)
+    altered: set[str] = field(default_factory=set)
     files: Mapping[str, File] = field(default_factory=dict)
     statistics: Statistics = field(default_factory=dict)
     split_statistics: Mapping[str, Statistics] = field(default_factory=dict)
@@ -112,8 +114,9 @@ class Roles:
             if name in bounds:
                 bounds[name] = change(bounds[name])
 
-    def forget_changed(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
-        """Drop what may not hold after a user's function, which can resize anything and move any axis."""
+    def forget_changed(self, before: Mapping[str, Any], after: Mapping[str, Any], kept: Collection[str] = ()) -> None:
+        """Drop what may not hold after a user's function, which can change any value, size or axis but of `kept`."""
+        self.altered |= after.keys() - kept
         self.smallest.clear()
         for name in before.keys() & after.keys():
             old, new = before[name].shape, after[name].shape

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from shardwright.errors import unknown
 from shardwright.readers.outputs import names_in
-from shardwright.readers.preparation import BuiltIn
+from shardwright.readers.preparation import BuiltIn, Preparation, batch_dtype
 from shardwright.readers.tf.roles import Roles
 
 Record = dict[str, Any]
@@ -31,6 +31,17 @@ class Transform(BuiltIn, ABC):
     def apply(self, record: Record, seed: Any, roles: Roles) -> Record:
         """The changed record. What the transform learns or changes about its tensors goes into `roles`."""
 
+    def check_alone(self, roles: Roles) -> None:
+        """Ask what this transform leaves open, whatever the record is by then."""
+
+    def check_stored(self, specs: Record, roles: Roles) -> bool:
+        """Ask what it leaves open about a record as it is stored, of which `specs` are the types.
+
+        Returns:
+            Whether the next transform can be judged by the same types.
+        """
+        return False
+
     def _named(self, record: Record) -> list[str]:
         """`features`, which must all be in the record."""
         for name in self.features or ():
@@ -42,3 +53,17 @@ class Transform(BuiltIn, ABC):
         public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         settings = ", ".join(f"{name}={value!r}" for name, value in public.items() if value is not None)
         return f"{type(self).__name__}({settings})"
+
+
+def check_transforms(preparation: Preparation) -> None:
+    """Ask the questions that need no trace. The others come when the first graph is built.
+
+    This runs no op: that would start TensorFlow's runtime, after which no devices or strategy can be set up.
+    """
+    roles = Roles.of(preparation, {})
+    specs = {name: tf.TensorSpec(one.shape, batch_dtype(one)) for name, one in preparation.features.items()}
+    is_as_stored = True
+    for transform in preparation.transforms:
+        if isinstance(transform, Transform):
+            transform.check_alone(roles)
+        is_as_stored = is_as_stored and isinstance(transform, Transform) and transform.check_stored(specs, roles)
