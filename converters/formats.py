@@ -1,19 +1,119 @@
-"""What a file is by its first bytes, so that a source that cannot read it can name the one that does."""
+"""The one place that tells a format by its content, for every source.
 
+Suffixes lie, so a source asks `format_of` what it has been given. Where it cannot read that, `redirection` says what
+can.
+"""
+
+import bz2
+import gzip
+import io
+import lzma
 import os
+import re
 import traceback
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import pyarrow as pa
 
 from shardwright import storage
-from shardwright.errors import spelled
+from shardwright.errors import DataError, context, spelled
 from shardwright.format import manifest
 from shardwright.format.wire import framing
 from shardwright.images.header import looks_like_image
+from shardwright.storage.text import encoding_of
 
-_HEAD_BYTES = 4096
-_HDF5 = b"\x89HDF\r\n\x1a\n"
-_HDF5_OFFSETS = (0, 512, 1024, 2048)  # A user block may come first.
-_LMDB, _LMDB_OFFSET = b"\xde\xc0\xef\xbe", 16
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file or folder.
+
+    Attributes:
+        name: What follows "it is" in a message.
+        kinds: The kinds of source that read it, the usual one first.
+        advice: What to do where none does. Without any, the user's own function has to read it.
+    """
+
+    name: str
+    kinds: tuple[str, ...] = ()
+    advice: str = ""
+
+
+HDF5 = Format("HDF5", ("hdf5",))
+MAT5 = Format("a MAT-file", ("hdf5",))  # One of version 7.3 is HDF5.
+NETCDF3 = Format("netCDF-3", ("hdf5",))
+ZARR = Format("a Zarr store", ("hdf5",))
+NPY = Format("a NumPy array", ("table", "hdf5"))
+NPZ = Format("an archive of NumPy arrays", ("table", "hdf5"))
+PARQUET = Format("Parquet", ("table",))
+ARROW = Format("an Arrow file", ("table",))  # Also called Feather.
+ARROW_STREAM = Format("an Arrow stream", ("table",))
+WORKBOOK = Format("a workbook", ("table",))
+JSON = Format("JSON", ("table",))  # One document, or one on each line.
+TEXT = Format("delimited text", ("table",))
+LMDB = Format("an LMDB", ("lmdb",))
+IMAGE = Format("an image, so name its folder", ("images",))
+TFRECORDS = Format("a file of TFRecords")
+DATASET = Format("a shardwright dataset", ("dataset",))
+FOLDER = Format("a folder")
+BINARY = Format("neither UTF-8 text nor of a known format")
+LIBSVM = Format("in the format of libsvm")
+XML = Format("XML or a web page")
+
+_UNPACK = "Unpack it first"
+_ZIP = Format("a ZIP archive", advice=_UNPACK)
+_TAR = Format("a tar archive", advice=_UNPACK)
+_VIDEO = Format("a video")
+_SOUND = Format("a sound file")
+_NIFTI = Format("NIfTI")
+_PICKLE = Format("a pickle, which is never loaded", advice="Load it yourself, and pass its records to sw.Records")
+# Each pattern is matched at the start of a file, and the first that fits decides.
+_SIGNATURES = {
+    rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n\x1a\n": HDF5,  # A user block may come first.
+    rb"MATLAB .{0,16}MAT-file": MAT5,
+    rb"CDF[\x01\x02]": NETCDF3,
+    rb"CDF\x05": Format("netCDF in the CDF-5 format", advice="Convert it with `nccopy -k nc4 OLD NEW`"),
+    rb"\x0e\x03\x13\x01": Format("HDF4", advice="Convert it with `h4toh5`"),
+    rb"\x93NUMPY": NPY,
+    rb"PAR1(?![,;\t\w])": PARQUET,
+    rb"ARROW1\0\0|FEA1\0": ARROW,
+    rb"\xff\xff\xff\xff...\0[\x04-\x40]\0\0\0": ARROW_STREAM,
+    rb"\xd0\xcf\x11\xe0": WORKBOOK,
+    rb"PK\x03\x04": _ZIP,
+    rb".{16}\xde\xc0\xef\xbe": LMDB,
+    rb"version https://git-lfs": Format("a Git LFS pointer", advice="Fetch the file with `git lfs pull`"),
+    rb"SQLite format 3\0": Format("an SQLite database", advice="Export a table as CSV or Parquet"),
+    rb"\x80[\x02\x03]|\x80[\x04\x05]\x95": _PICKLE,
+    rb".{257}ustar[\0 ]": _TAR,
+    rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07": Format("an archive", advice=_UNPACK),
+    rb".{128}DICM\x02\0": Format("DICOM"),
+    rb".{344}n[+i]1\0|.{4}n[+i]2\0\r\n": _NIFTI,
+    rb"PIEH..\0\0": Format("optical flow in the .flo format"),
+    rb"\0...ftyp(?!avi[fs]|hei[cx]|mif1|M4A)|\x1a\x45\xdf\xa3|RIFF....AVI ": _VIDEO,
+    rb"RIFF....WAVE|fLaC\0|OggS\0|ID3[\x02-\x04]\0": _SOUND,
+}
+_MATCHERS = [(re.compile(pattern, re.DOTALL).match, found) for pattern, found in _SIGNATURES.items()]
+_UNPACKERS: dict[bytes, Callable[[BinaryIO], Any]] = {
+    b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
+    b"\xfd7zXZ": lzma.LZMAFile,
+    b"\x28\xb5\x2f\xfd": lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd")),
+    **{b"BZh%d1AY&SY" % level: bz2.BZ2File for level in range(1, 10)},
+}
+_STREAMED = (TEXT, JSON, NPY)  # The other formats are not read from start to end, so they cannot be read packed.
+_HEAD_BYTES, _MAGIC_BYTES = 4096, 10
+_WORKBOOK_MEMBERS = frozenset({"xl/workbook.xml", "xl/workbook.bin", "content.xml"})
+_ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
+_JSON_START = re.compile(r'\{\s*["}]|\[\s*(\{\s*["}]|\[|\]\s*\Z)|\[\s*("|-?\d)[^\]]*,[^\]]*(\]\s*(\[|\Z)|\Z)')
+_XML_START = re.compile(r"<(\?xml|!doctype|html|table)\b", re.IGNORECASE)
+# A clock's time looks like one such pair, but has two digits after its colon.
+_LIBSVM_LINE = re.compile(r"[-+]?\d[\d.,]*( +qid:\d+)?(?!( \d\d?:\d\d)+\s*$)( +\d+:[-+\d.eE]+)+ *(#.*)?$", re.MULTILINE)
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _CLASSES = {
+    "dataset": "Stored",
     "detection": "Detection",
     "hdf5": "HDF5",
     "table": "Table",
@@ -21,32 +121,45 @@ _CLASSES = {
     "pairs": "ImagePairs",
     "lmdb": "LMDB",
 }
-# What a file that starts so is, and the kind of source that reads it.
-_READABLE = {
-    b"MATLAB ": ("a MAT-file", "hdf5"),
-    b"CDF\x01": ("netCDF-3", "hdf5"),
-    b"CDF\x02": ("netCDF-3", "hdf5"),
-    b"PAR1": ("Parquet", "table"),
-    b"\x93NUMPY": ("a NumPy array", "table"),
-    b"\xd0\xcf\x11\xe0": ("an Excel workbook", "table"),
-}
-_UNREADABLE = {
-    b"CDF\x05": "it is netCDF in the CDF-5 format. Convert it with `nccopy -k nc4 OLD NEW`",
-    b"\x0e\x03\x13\x01": "it is HDF4. Convert it with `h4toh5`",
-    b"version https://git-lfs": "it is a Git LFS pointer. Fetch the file with `git lfs pull`",
-    b"BZh91AY": "it is packed with bzip2. Unpack it first",
-    b"\xfd7zXZ": "it is packed with xz. Unpack it first",
-    b"\x28\xb5\x2f\xfd": "it is packed with zstd. Unpack it first",
-    b"ARROW1\0\0": "it is an Arrow file. Pass pyarrow.feather.read_table(PATH) to sw.Table, or save that as Parquet",
-    b"SQLite format 3": "it is an SQLite database. Export a table as CSV or Parquet",
-}
-_PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04\x95", b"\x80\x05\x95")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".npz", ".xlsx", ".xlsm", ".xlsb", ".ods")
 
 
-def command(kind: str) -> str:
-    """A kind of source, as the reader of a message would type it."""
-    return spelled(command_line=f"`shardwright convert {kind}`", python=f"sw.{_CLASSES[kind]}")
+def is_packed(url: str) -> bool:
+    return storage.read(url, 0, _MAGIC_BYTES).startswith(tuple(_UNPACKERS))
+
+
+@contextmanager
+def open_unpacked(url: str) -> Iterator[BinaryIO]:
+    """A file, or its content if it is packed with gzip, bzip2, xz or zstd."""
+    with storage.reader(url) as file:
+        head = file.read(_MAGIC_BYTES)
+        file.seek(0)
+        unpack = next((unpack for magic, unpack in _UNPACKERS.items() if head.startswith(magic)), None)
+        yield unpack(file) if unpack else file
+
+
+@contextmanager
+def damage_explained() -> Iterator[None]:
+    """Turn what the libraries raise on a damaged file into our error."""
+    try:
+        yield
+    except (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError) as error:
+        if isinstance(error, MemoryError):
+            raise
+        raise DataError(f"it is damaged or cut off ({error}).") from error
+    except (RuntimeError, OSError) as error:
+        if raised_by("zipfile", error):  # A password, an unknown method, or a wrong offset.
+            storage.raise_if_disk_failed(error, "the archive")
+            raise DataError(f"it cannot be unzipped ({error}).") from error
+        if type(error) in (OSError, gzip.BadGzipFile) and getattr(error, "errno", None) is None:
+            raise DataError(f"it is damaged or cut off ({error}).") from error  # As Arrow and bz2 report it.
+        raise
+
+
+@contextmanager
+def reading(url: str) -> Iterator[None]:
+    """Name the file in any error, and turn those of the libraries into ours."""
+    with context(storage.shown(url)), damage_explained():
+        yield
 
 
 def raised_by(library: str, error: BaseException) -> bool:
@@ -55,60 +168,104 @@ def raised_by(library: str, error: BaseException) -> bool:
     return any(module.partition(".")[0] == library for module in modules)
 
 
-def redirection(url: str, kind: str) -> str | None:
-    """What a file or folder is and what to do with it, if that is known and it is not for a source of `kind`.
+def head_of(url: str) -> bytes:
+    """The first bytes of a file's content."""
+    with open_unpacked(url) as file:
+        return file.read(_HEAD_BYTES)
 
-    The text follows "FILE: " in a message, and has no full stop.
-    """
-    if storage.is_folder(url):
-        return _for_folder(url, kind)
-    if not storage.is_file(url):
-        return None
-    head = storage.read(url, 0, _HEAD_BYTES)
-    for magic, text in _UNREADABLE.items():
-        if head.startswith(magic):
-            return text
+
+def format_of(url: str, text_encoding: str | None = None) -> Format:
+    """What a file or a folder is. A damaged archive is a `DataError`, which names the file."""
+    if not storage.is_file(url) and storage.is_folder(url):
+        return _format_of_folder(url)
+    with reading(url):
+        head = head_of(url)
+        found = next((found for match, found in _MATCHERS if match(head)), None)
+        if found is None:
+            return _format_without_signature(url, head, text_encoding)
+        if (found.kinds or found is _ZIP) and found not in _STREAMED and is_packed(url):
+            return Format(f"{found.name}, but packed", advice=_UNPACK)
+        return _format_of_zip(url) if found is _ZIP else found
+
+
+def _format_of_folder(url: str) -> Format:
+    if storage.is_file(storage.join(url, manifest.NAME)) and storage.is_folder(storage.join(url, "index")):
+        return DATASET
+    if storage.is_file(storage.join(url, "data.mdb")):
+        return LMDB
+    return ZARR if any(storage.is_file(storage.join(url, name)) for name in _ZARR_FILES) else FOLDER
+
+
+def _format_of_zip(url: str) -> Format:
+    with storage.reader(url) as file, zipfile.ZipFile(file) as archive:
+        names = set(archive.namelist())
+    if any(name.endswith(".npy") for name in names):
+        return NPZ
+    if any(name.endswith("/data.pkl") for name in names):  # As torch.save writes it.
+        return _PICKLE
+    return _ZIP if _WORKBOOK_MEMBERS.isdisjoint(names) else WORKBOOK
+
+
+def _format_without_signature(url: str, head: bytes, text_encoding: str | None) -> Format:
     if len(head) > framing.HEADER and framing.sniff(head) == "none":
-        return f"it holds TFRecords already. Use {spelled(command_line='`shardwright adopt`', python='sw.adopt')}"
-    if head.startswith(_PICKLES):
-        return "it is a pickle, which is never loaded. Load it yourself, and pass its records to sw.Records"
-    found = _readable(url, head)
-    if found is None or found[1] == kind:
-        return None
-    return f"it is {found[0]}. Use {command(found[1])}"
-
-
-def _readable(url: str, head: bytes) -> tuple[str, str] | None:
-    for magic, found in _READABLE.items():
-        if head.startswith(magic):
-            is_text = magic == b"MATLAB " and b"MAT-file" not in head[:32]
-            return None if is_text else found
-    if any(head.startswith(_HDF5, offset) for offset in _HDF5_OFFSETS):
-        return "HDF5", "hdf5"
-    if head.startswith(_LMDB, _LMDB_OFFSET):
-        return "an LMDB", "lmdb"
+        return TFRECORDS
     if looks_like_image(head):
-        return "an image, so name its folder", "images"
-    if url.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES):
-        return "a table", "table"
-    return None
+        return IMAGE
+    text = head.decode(encoding_of(head, text_encoding), errors="replace").lstrip()
+    if "\0" in text:
+        return BINARY
+    if _JSON_START.match(text) or _plain_name(url).endswith((".jsonl", ".ndjson")):
+        return JSON
+    if _XML_START.match(text):
+        return XML
+    return LIBSVM if _LIBSVM_LINE.match(text) else TEXT
+
+
+def _plain_name(url: str) -> str:
+    return re.sub(r"\.(gz|bz2|xz|zst)$", "", url.lower())
+
+
+def command(kind: str) -> str:
+    """A kind of source, as the reader of a message would type it."""
+    return spelled(command_line=f"`shardwright convert {kind}`", python=f"sw.{_CLASSES[kind]}")
+
+
+def advice_for(found: Format) -> str:
+    """What a file is and what to do with it. The text follows "FILE: " in a message, and has no full stop."""
+    if found is TFRECORDS:
+        return f"it holds TFRecords already. Use {spelled(command_line='`shardwright adopt`', python='sw.adopt')}"
+    if found.kinds:
+        return f"it is {found.name}. Use {command(found.kinds[0])}"
+    own = spelled(command_line="`shardwright convert files --map`", python="sw.Files(...).map")
+    if found.advice == _UNPACK:
+        return f"it is {found.name}. {_UNPACK}, or read it with a function of your own, through {own}"
+    return f"it is {found.name}. " + (found.advice or f"Read it with a function of your own, through {own}")
+
+
+def redirection(url: str, kind: str) -> str | None:
+    """`advice_for` a file or a folder, if its format is known and it is not for a source of `kind`."""
+    found = _known_format(url)
+    if found is FOLDER:
+        return _for_folder(url, kind)
+    return None if found is None or kind in found.kinds else advice_for(found)
+
+
+def _known_format(url: str) -> Format | None:
+    """Any text can be read as a table, but only one that is called so is known to be one."""
+    try:
+        found = format_of(url) if storage.is_file(url) or storage.is_folder(url) else BINARY
+    except DataError:
+        return None
+    is_other_text = found in (TEXT, JSON, XML) and not _plain_name(url).endswith(_TABLE_SUFFIXES)
+    return None if found is BINARY or is_other_text else found
 
 
 def _for_folder(url: str, kind: str) -> str | None:
-    """Goes by the first visible file under the folder."""
-    if storage.is_file(storage.join(url, manifest.NAME)) and storage.is_folder(storage.join(url, "index")):
-        return "it is a shardwright dataset already. Read it with sw.open or sw.Reader"
-    if storage.is_file(storage.join(url, "data.mdb")):
-        return None if kind == "lmdb" else f"it is an LMDB. Use {command('lmdb')}"
+    """Goes by the first visible file of a known format under the folder."""
     for name in storage.walk(url):
-        path = storage.join(url, name)
-        if os.path.basename(name).startswith(".") or not storage.is_file(path):
-            continue
-        found = _readable(path, storage.read(path, 0, _HEAD_BYTES))
-        if found is None:
-            continue
-        if found[1] == "images":
+        found = None if os.path.basename(name).startswith(".") else _known_format(storage.join(url, name))
+        if found is IMAGE:
             return None if kind in ("images", "pairs") else f"it is a folder of images. Use {command('images')}"
-        pattern = storage.shown(url) + ("/**/*" if "/" in name else "/*") + os.path.splitext(name)[1]
-        return f"it is a folder with files such as {name}. Use {command(found[1])} on {pattern!r}"
+        if found is not None and found is not FOLDER:
+            return None if kind in found.kinds else f"it is a folder with files such as {name}: {advice_for(found)}"
     return None
