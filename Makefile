@@ -69,9 +69,11 @@ $(OLDEST)/has-test: $(PACKAGING) constraints-oldest.txt
 	touch $@
 
 # DALI's plugin is compiled against the installed TensorFlow, which takes g++ and some minutes. pip keeps the wheel.
+# It needs CUDA's headers, of which TensorFlow has a copy.
 $(VENV)/has-dali: $(VENV)/has-test
 	$(PIP) --only-binary :all: nvidia-dali-cuda130 setuptools wheel
-	$(PIP) --no-build-isolation --no-deps nvidia-dali-tf-plugin-cuda130
+	CPATH="$$(echo $(abspath $(VENV))/lib/python*/site-packages/tensorflow/include/third_party/gpus/cuda/include)" \
+		$(PIP) --no-build-isolation --no-deps nvidia-dali-tf-plugin-cuda130
 	touch $@
 
 # The peers get an environment of their own. litdata asks for torchvision, which these benchmarks do not use.
