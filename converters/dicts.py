@@ -1,11 +1,13 @@
 """Dicts from the user's code as a survey. They stream by only once, so they are spooled."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from shardwright.blocks.columns import Block
+from shardwright.blocks.json_values import kept_whole
+from shardwright.blocks.labels import find_classes
 from shardwright.blocks.packing import Packer, batched
 from shardwright.converters import spool
 from shardwright.converters.given_images import image_value
@@ -38,8 +40,8 @@ class DictSpooler:
         declared = {name: feature for name, feature in self._held.items() if feature.traits.is_picture}
         pictures = dict.fromkeys(self._images, False) | {n: feature.traits.holds_ids for n, feature in declared.items()}
         if pictures:
-            records = (_with_images(record, pictures) for record in records)
-        return batched(records, {*pictures, *self._context.declared, *self._context.casts})
+            records = (_with_images(record, pictures, self._packer.whole) for record in records)
+        return batched(records, {*pictures, *self._context.declared, *self._context.casts}, whole=self._packer.whole)
 
     def pack(self, batch: Sequence[Any]) -> Block:
         return self._packer.pack(batch, 0)
@@ -64,17 +66,23 @@ class DictSpooler:
             if name in features or self._is_closed:
                 has_gaps = name not in features or features[name].optional
                 features[name] = replace(declared, optional=declared.optional or has_gaps)
+        for name, feature in features.items():
+            if feature.traits.holds_json and name not in self._context.declared:
+                self._context.decisions.take(kept_whole(name))
+        for name, spellings in self._packer.spellings.items():
+            for change in find_classes(spellings, self._held[name].classes or ()).changes(name):
+                self._context.decisions.take(change, changes_data=True)
         stamp = digest(block.crc for block in blocks)
         size = sum(spooled.observed.sizes.values())
         return Survey(features, spooled.count, size, spooled.part, lambda: stamp, recipes=recipes)
 
 
-def _with_images(record: Any, pictures: Mapping[str, bool]) -> Any:
+def _with_images(record: Any, pictures: Mapping[str, bool], whole: Container[str]) -> Any:
     """`pictures` tells of each whether it holds class ids. A record that cannot be read becomes its error."""
     if not isinstance(record, Mapping):
         return record
     try:
-        flat = flatten(record)
+        flat = flatten(record, whole=whole)
         for name in pictures.keys() & flat.keys():
             with naming(f"feature {name!r}"):
                 flat[name] = image_value(flat[name], pictures[name])

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright import storage
+from shardwright.blocks import json_values
 from shardwright.blocks.columns import Block, offsets_of
 from shardwright.describe import summary
 from shardwright.errors import DataError, UsageError, context, counted
@@ -43,8 +44,8 @@ class Dataset:
     """A split, or slices of splits, as a read-only sequence of dicts. It pickles, so loaders can send it to workers.
 
     `sw.open` makes one. `len(data)` counts its records, and `data[i]` is a dict of NumPy values, `str` and `bytes`,
-    with None for a missing value. A dataset of several splits may be opened without naming one, to see its
-    `schema` and `splits`.
+    with lists and dicts for a `json` feature, and None for a missing value. A dataset of several splits may be opened
+    without naming one, to see its `schema` and `splits`.
     """
 
     def __init__(self, root: str, manifest: Manifest, split: str | None, features: Sequence[str] | None = None) -> None:
@@ -54,6 +55,7 @@ class Dataset:
         if self._names == []:
             raise UsageError("No feature is chosen. Name some with features=[...].")
         self._features = {name: manifest.schema.require(name) for name in self._names or manifest.schema}
+        self._nested = [name for name, feature in self._features.items() if feature.traits.holds_json]
         self._selected: Selection | None = None
         self._ends = [0]  # The records before each span, and then all of them.
         if split is not None or len(manifest.splits) == 1:
@@ -138,7 +140,7 @@ class Dataset:
         """
         self.schema.require(name)
         feature = self._selection.schema[name]
-        is_regular = not (feature.optional or feature.variable_axes)
+        is_regular = not (feature.optional or feature.variable_axes or feature.traits.holds_json)
         if is_regular:
             found = np.empty((len(self), *map(int, feature.max_shape or ())), dtypes.numpy_dtype(feature.dtype))
         else:
@@ -159,7 +161,7 @@ class Dataset:
         return found
 
     def to_arrow(self) -> pa.Table:
-        """All records as a table in memory. A gap is a null, a label is its id, and an image file stays encoded."""
+        """All records as a table in memory. A gap is a null, a label is its id; image files and JSON stay encoded."""
         batches = [record_batch(self._features, block) for _, block in self._blocks(self._features)]
         return pa.Table.from_batches(batches, arrow_schema(self._features))
 
@@ -194,7 +196,10 @@ class Dataset:
 
     def _decoded(self, shard: Shard, row: int, payload: memoryview) -> dict[str, Any]:
         try:
-            return decode_record(self._features, payload, self._shortcuts)
+            record = decode_record(self._features, payload, self._shortcuts)
+            if self._nested:
+                json_values.parse_in_place(record, self._nested)
+            return record
         except DataError:
             with context(self._where(shard, row)):
                 raise

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from shardwright.blocks import json_values
 from shardwright.blocks.columns import Column, offsets_of
 from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
@@ -28,7 +29,7 @@ def elements(column: Column) -> Array:
 
 
 def values_of(column: Column, feature: Feature) -> list[Any]:
-    """NumPy values, `str` and `bytes`, with None for a gap."""
+    """NumPy values, `str`, `bytes`, and the lists and dicts of JSON, with None for a gap."""
     found = _present_values(column, feature)
     if column.present is None:
         return found
@@ -39,11 +40,20 @@ def values_of(column: Column, feature: Feature) -> list[Any]:
 def _present_values(column: Column, feature: Feature) -> list[Any]:
     if column.encoded:
         return [picture(column, index, feature) for index in range(len(column.shapes))]
+    if feature.traits.holds_json:
+        return [_nested(text, row) for text, row in zip(column.values.to_pylist(), column.rows.tolist(), strict=True)]
     flat, shape = elements(column), column.uniform
     if shape is not None:
         return list(flat.reshape(len(column.shapes), *shape))
     pieces = np.split(flat, offsets_of(column.sizes)[1:-1])
     return [piece.reshape(shape) for piece, shape in zip(pieces, column.shapes.tolist(), strict=False)]
+
+
+def _nested(text: str, row: int) -> Any:
+    try:
+        return json_values.loads(text)
+    except DataError as error:
+        raise BadValue(str(error), row) from None
 
 
 def picture(column: Column, index: int, feature: Feature, out: Array | None = None) -> Array:

@@ -5,7 +5,7 @@ these classes, and whether it is provenance. A mark follows a value through a fu
 leaves the value alone.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, repeat
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from shardwright.blocks import json_values
 from shardwright.blocks.columns import Block, Column, offsets_of
 from shardwright.converters.steps.lazy import Lazy, Record, loaded, unloaded
 from shardwright.errors import DataError, context
@@ -72,6 +73,8 @@ def _present_values(column: Column, mark: Feature | None) -> Iterator[Any]:
         return (
             StoredImage(file, tuple(shape), mark) for file, shape in zip(files, column.shapes.tolist(), strict=True)
         )
+    if column.dtype == "text" and (column.given == "json" or (mark is not None and mark.traits.holds_json)):
+        return map(json_values.loads, column.values.to_pylist())
     values = column.values
     if column.dtype is None:  # Only empty lists.
         values = np.zeros(0, np.float32)
@@ -108,6 +111,12 @@ def _must_stay_the_same(mark: Feature) -> bool:
     return mark.traits.names_classes or mark.traits.coordinates is not None
 
 
+def marks_in(marked: Marked) -> Marks:
+    """Also of the columns that an earlier function made JSON."""
+    columns = marked.block.columns
+    return {**marked.marks, **{name: Feature(kind="json") for name in columns if columns[name].given == "json"}}
+
+
 def given_values(record: dict[str, Any], marks: Marks) -> dict[str, Given]:
     given = {}
     for name, mark in marks.items():
@@ -118,14 +127,22 @@ def given_values(record: dict[str, Any], marks: Marks) -> dict[str, Given]:
 
 
 class Marking:
-    """Follows marks through one function. `marks` has each name so far, with None unless all its values agree."""
+    """Follows marks through one function. `marks` has each name so far, with None unless all its values agree.
 
-    def __init__(self) -> None:
+    `whole` are the features that are declared as JSON.
+    """
+
+    def __init__(self, whole: Collection[str] = ()) -> None:
+        self._whole = whole
         self.marks: dict[str, Feature | None] = {}
 
     def restored(self, output: Mapping[str, Any], given: Mapping[str, Given]) -> tuple[dict[str, Any], dict[str, Any]]:
         """A function's record with its images as files again, and the shapes of those. Raises DataError."""
-        record, shapes, marks = flatten(unloaded(output)), {}, {}
+        record = unloaded(output)
+        nested = {name: source.value for name, source in given.items() if source.mark.traits.holds_json}
+        if nested:
+            record = {name: _still_json(name, value, nested) for name, value in record.items()}
+        record, shapes, marks = flatten(record, whole=self._whole), {}, {}
         for name, value in record.items():
             if value is None:
                 continue
@@ -146,6 +163,18 @@ class Marking:
         return record, shapes
 
 
+def _still_json(name: str, value: Any, nested: Mapping[str, Any]) -> Any:
+    """What was given as JSON stays whole under any name, and so does a new dict in its place.
+
+    Any other new value, such as the tokens of a chat, is an array if it fits one.
+    """
+    if isinstance(value, list | dict):
+        is_json = any(value is own for own in nested.values()) or (name in nested and isinstance(value, dict))
+    else:
+        is_json = value is not None and value is nested.get(name)
+    return json_values.JsonValue(value) if is_json else value
+
+
 def _any_is_picture(*marks: Feature | None) -> bool:
     return any(mark is not None and mark.traits.is_picture for mark in marks)
 
@@ -156,12 +185,16 @@ def _described(mark: Feature | None) -> str:
 
 def _follow(name: str, value: Any, given: Mapping[str, Given]) -> tuple[Feature | None, Any]:
     """The mark of a value that a function gave, and the value to store."""
+    if isinstance(value, json_values.JsonValue):
+        return None, value  # Its column tells that it is JSON.
     for source in given.values():  # The very object, under any name.
+        if source.mark.traits.holds_json:
+            continue
         if isinstance(source.value, StoredImage) and source.value.is_untouched(value):
             return source.mark, source.value
         if value is source.value and not source.mark.provenance and _is_same(value, source):
             return source.mark, value
-    if name not in given:
+    if name not in given or given[name].mark.traits.holds_json:
         return None, value
     source = given[name]
     if source.mark.traits.is_picture:

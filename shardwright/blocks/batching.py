@@ -15,6 +15,7 @@ import numpy as np
 
 from shardwright import limits
 from shardwright.blocks.columns import BLOCK_BYTES, block_bytes
+from shardwright.blocks.json_values import JsonValue
 from shardwright.blocks.values import PYTHON_SCALARS, are_python_numbers
 from shardwright.errors import DataError, size_text
 from shardwright.format import dtypes
@@ -23,6 +24,7 @@ from shardwright.format.names import flatten
 _BATCH_VALUES = 200_000
 # Rough sizes in memory, in bytes.
 _ARRAY_OVERHEAD = 100
+_DICT = 200
 _UNKNOWN_OBJECT = 32
 _NUMPY_NUMBERS = [np.dtype(name).type(1) for name in ("bool", *dtypes.INTEGERS, "float32", "float64")]
 _FIXED_SIZES: dict[type, int] = {type(number): sys.getsizeof(number) for number in (True, 1, 1.0, *_NUMPY_NUMBERS)}
@@ -61,11 +63,14 @@ def _form(classes: tuple[type, ...]) -> _Form:
     return _Form(fixed_size, tuple(strings), tuple(others))
 
 
-def batched(records: Iterable[Any], shrinking: Container[str] = ()) -> Iterator[list[Any]]:
+def batched(
+    records: Iterable[Any], shrinking: Container[str] = (), *, whole: Container[str] = ()
+) -> Iterator[list[Any]]:
     """Lists of a few megabytes of flat, copied records. A generator may reuse its buffers.
 
     A record that cannot be read keeps its place in the list, as a `DataError`. So does one that is over the limit,
     for which an element of the `shrinking` features counts as one byte, since they may be stored in another form.
+    A dict under a name in `whole` is one value, and is not flattened.
     """
     batch: list[Any] = []
     size = values = 0
@@ -78,7 +83,7 @@ def batched(records: Iterable[Any], shrinking: Container[str] = ()) -> Iterator[
             flat = record.copy()
         else:
             try:
-                flat = _flat_copy(record)
+                flat = _flat_copy(record, whole)
             except DataError as error:
                 batch.append(error)
                 continue
@@ -87,7 +92,11 @@ def batched(records: Iterable[Any], shrinking: Container[str] = ()) -> Iterator[
             most_size, most_values = block_bytes(len(names)), block_bytes(len(names), _BATCH_VALUES)
         size += form.fixed_size
         if form.strings or form.others:
-            size += _detach(flat, names, form)
+            try:
+                size += _detach(flat, names, form)
+            except DataError as error:
+                batch.append(error)
+                continue
         batch.append(flat)
         values += len(flat) + 1
         if size >= most_size or values >= most_values:
@@ -116,7 +125,7 @@ def _least_bytes(value: Any, may_shrink: bool, depth: int = 0) -> int:
     return len(value) if isinstance(value, str | bytes) else 1
 
 
-def _flat_copy(record: Any) -> dict[str, Any]:
+def _flat_copy(record: Any, whole: Container[str]) -> dict[str, Any]:
     """A new dict with no nesting, whose values are still the record's own."""
     has_plain_names = type(record) is dict and _PLAIN_NAMES.issuperset(map(type, record))
     if has_plain_names and _PLAIN_VALUES.issuperset(map(type, record.values())):
@@ -125,7 +134,7 @@ def _flat_copy(record: Any) -> dict[str, Any]:
         raise record
     if not isinstance(record, Mapping):
         raise DataError(f"expected a dict of features, found {type(record).__name__}")
-    return flatten(record)
+    return flatten(record, whole=whole)
 
 
 def _detach(flat: dict[str, Any], names: list[str], form: _Form) -> int:
@@ -135,7 +144,10 @@ def _detach(flat: dict[str, Any], names: list[str], form: _Form) -> int:
         size += flat[names[place]].__sizeof__()  # What `sys.getsizeof` gives, in a third of its time.
     for place in form.others:
         name = names[place]
-        flat[name], taken = _snapshot(flat[name])
+        try:
+            flat[name], taken = _snapshot(flat[name])
+        except DataError as error:
+            raise DataError(f"feature {name!r}: {error}") from None
         size += taken
     return size
 
@@ -145,13 +157,23 @@ def _snapshot(value: Any, depth: int = 0) -> tuple[Any, int]:
     if isinstance(value, np.ndarray):
         is_huge = value.nbytes > limits.RECORD_BYTES  # It ends its batch, and is most likely refused.
         return value if is_huge else value.copy(), value.nbytes + _ARRAY_OVERHEAD
-    if isinstance(value, list | tuple) and depth <= limits.RANK:
+    if depth > limits.NESTING:
+        raise DataError(f"lists and dicts may nest {limits.NESTING} deep, and these go deeper")
+    if isinstance(value, list | tuple):
         if value and type(value[0]) in (int, float) and are_python_numbers(value):
             return list(value), len(value) * _FIXED_SIZES[type(value[0])]
         if PYTHON_SCALARS.issuperset(map(type, value)):
             return list(value), sum(map(sys.getsizeof, value))
         copies = [_snapshot(item, depth + 1) for item in value]
         return [item for item, _ in copies], sum(size for _, size in copies)
+    if isinstance(value, str):
+        return value, value.__sizeof__()
+    if isinstance(value, Mapping):
+        copies = [_snapshot(item, depth + 1) for item in value.values()]
+        return dict(zip(value, (item for item, _ in copies), strict=True)), sum(size for _, size in copies) + _DICT
+    if isinstance(value, JsonValue):
+        inner, size = _snapshot(value.value)
+        return JsonValue(inner), size
     if isinstance(value, bytearray | memoryview):
         return bytes(value), len(value)
     if isinstance(value, np.generic):

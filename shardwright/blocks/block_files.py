@@ -52,11 +52,15 @@ def dump(block: Block, file: BinaryIO) -> int:
         shape = column.uniform
         count, rank = column.shapes.shape
         columns[name] = {"dtype": column.dtype, "count": count, "rank": rank, "encoded": column.encoded}
+        if column.given is not None:
+            columns[name]["given"] = column.given
         cells[f"values {name}"] = _cell(column.values)
         sizes = column.shapes if shape is None else shape  # A shape that all records have is stored once.
         cells[f"shapes {name}"] = _cell(np.array(sizes, np.int64))
         if column.present is not None:
             cells[f"present {name}"] = _cell(column.present)
+        if column.literals is not None:
+            cells[f"literals {name}"] = _cell(column.literals)
     rejects = [(reject.position, reject.reason) for reject in block.rejects]
     metadata = {"block": json.dumps({"columns": columns, "rejects": rejects})}
     table = pa.RecordBatch.from_arrays(list(cells.values()), list(cells), metadata=metadata)
@@ -94,6 +98,7 @@ def loads(data: bytes, only: Collection[str] | None = None) -> Block:
         else:
             shapes = sizes.reshape(entry["count"], entry["rank"])
         present = numbers(f"present {name}", "bool") if f"present {name}" in cells else None
-        columns[name] = Column(values, shapes, present, entry["encoded"])
+        literals = numbers(f"literals {name}", "uint8") if f"literals {name}" in cells else None
+        columns[name] = Column(values, shapes, present, entry["encoded"], entry.get("given"), literals)
     rejects = tuple(Reject(position, reason) for position, reason in described["rejects"])
     return Block(numbers("positions", "int64"), columns, rejects)

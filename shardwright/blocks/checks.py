@@ -1,5 +1,6 @@
 """Check columns against their features: the same rules for a conversion and for validation."""
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -80,6 +81,8 @@ def check_values(column: Column, feature: Feature) -> Iterator[Fault]:
     yield from _check_counts(column, feature)
     if column.encoded or not len(values):
         return
+    if feature.traits.holds_json and column.given != "json":
+        yield from element_fault("json", column, ~np.array(list(map(_is_json, values.to_pylist()))), "JSON")
     if feature.classes is not None:
         count = len(feature.classes)
         yield from element_fault("label", column, (values < 0) | (values >= count), f"a class id from 0 to {count - 1}")
@@ -92,6 +95,14 @@ def check_values(column: Column, feature: Feature) -> Iterator[Fault]:
     if feature.allowed is not None:
         expected = "one of " + listing([repr(value) for value in feature.allowed])
         yield from element_fault("not_allowed", column, ~_allowed(values, feature), expected)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _check_counts(column: Column, feature: Feature) -> Iterator[Fault]:

@@ -9,7 +9,7 @@ import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -98,12 +98,17 @@ class Column:
         shapes: A row for each present record.
         present: Which records have a value; None if all do.
         encoded: Whether `values` holds an image file for each record instead of its elements.
+        given: What the values were, where they were Python's: any "values"; some "lists", which become JSON if
+            other records do not suit them; or values that are held here as "json" text.
+        literals: Where integers or bools were widened to join the others, each element's `values.LITERAL_TYPES`.
     """
 
     values: Any
     shapes: Array
     present: Array | None = None
     encoded: bool = False
+    given: Literal["values", "lists", "json"] | None = None
+    literals: Array | None = None
 
     @classmethod
     def dense(cls, array: Array, present: Array | None = None) -> "Column":
@@ -166,6 +171,7 @@ class Column:
 
     def take(self, rows: Array) -> "Column":
         """The records at `rows`, in that order."""
+        literals = None if self.literals is None else Column(self.literals, self.shapes, self.present).take(rows).values
         present = None
         if self.present is not None:
             present = self.present[rows]
@@ -181,7 +187,7 @@ class Column:
         else:
             sizes = self.sizes
             values = _taken_ranges(self.values, offsets_of(sizes)[rows], sizes[rows])
-        return Column(values, shapes, present, self.encoded)
+        return Column(values, shapes, present, self.encoded, self.given, literals)
 
     def first(self, count: int) -> "Column":
         """The first records, or the column itself if it has no others."""

@@ -12,7 +12,8 @@ from shardwright.blocks.casting import cast_column, empty_values
 from shardwright.blocks.checks import Fault, check_presence, check_shapes, check_values, element_fault, has_expectations
 from shardwright.blocks.columns import Block, Column, same_shapes
 from shardwright.blocks.image_columns import given_sizes, prepare_column
-from shardwright.blocks.labels import UNKNOWN, ClassIds
+from shardwright.blocks.json_values import as_json
+from shardwright.blocks.labels import GAP, ClassIds
 from shardwright.errors import option
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
@@ -62,6 +63,11 @@ def conform(block: Block, rules: Rules) -> Block:
             for row, reason in unusable.items():
                 reasons.setdefault(row, f"feature {name!r}: {reason}")
             notes.update({f"{name}: {change}": count for change, count in changes.items()})
+        elif feature.traits.holds_json:
+            unfit: dict[int, str] = {}
+            columns[name] = as_json(column, unfit)
+            reasons = {row: f"feature {name!r}: {reason}" for row, reason in unfit.items()} | reasons
+            blame(reasons, name, check_values(columns[name], feature))
         else:
             columns[name], faults = _typed(column, feature, name, rules)
             if feature.traits.coordinates and (sizes := _resizing(block, columns, rules)):
@@ -122,11 +128,20 @@ def _typed(column: Column, feature: Feature, name: str, rules: Rules) -> tuple[C
     if feature.classes is not None and column.dtype == "text":
         class_ids = ClassIds(feature.classes)
         ids = class_ids.of(column.values)
-        if (ids == UNKNOWN).any():
-            faults += element_fault("label", column, ids == UNKNOWN, class_ids.expected)
-        column = replace(column, values=ids)
+        is_gap = (ids == GAP) & (feature.optional and not column.shapes.shape[1])
+        faults += element_fault("label", column, (ids < 0) & ~is_gap, class_ids.expected)
+        column = _without(replace(column, values=ids), is_gap)
     column, cast_faults = cast_column(with_rank(column, feature), feature.dtype, rounding=name in rules.rounded)
     return column, faults + cast_faults
+
+
+def _without(column: Column, is_gap: Array) -> Column:
+    """A column of scalars, in which some are missing."""
+    if not is_gap.any():
+        return column
+    present = np.zeros(len(column), bool)
+    present[column.rows[~is_gap]] = True
+    return Column(column.values[~is_gap], same_shapes(int(present.sum()), ()), present)
 
 
 def with_rank(column: Column, feature: Feature) -> Column:

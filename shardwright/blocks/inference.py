@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from shardwright.blocks.columns import Column
+from shardwright.blocks.json_values import has_json_form
 from shardwright.format import dtypes
 from shardwright.format.feature import Feature
 
@@ -16,6 +17,9 @@ class Observation:
         present: How many records had a value.
         least, most: The bounds of each axis; None while only empty lists were seen.
         empty: Whether an empty list was among them.
+        has_lists: Whether some were Python's lists, which become JSON if other values do not suit them.
+        are_mixed: Whether some do not suit the first, though JSON holds both.
+        is_json: Whether they fit no array.
     """
 
     present: int = 0
@@ -23,13 +27,18 @@ class Observation:
     least: tuple[int, ...] | None = None
     most: tuple[int, ...] | None = None
     empty: bool = False
+    has_lists: bool = False
+    are_mixed: bool = False
+    is_json: bool = False
 
     @classmethod
     def of(cls, column: Column) -> "Observation":
         present = len(column.shapes)
         if not present:
             return cls(0, column.dtype)
-        shapes = column.shapes
+        if column.given == "json":
+            return cls(present, "text", (), (), is_json=True)
+        shapes, has_lists = column.shapes, column.given == "lists"
         if column.uniform is not None:
             shapes = shapes[:1]
         # An empty list says nothing of the inner axes, so the bounds come from the other values.
@@ -38,13 +47,17 @@ class Observation:
         has_empty = len(filled) < len(shapes)
         if not len(filled):
             if column.dtype is None:
-                return cls(present, empty=True)
+                return cls(present, empty=True, has_lists=has_lists)
             filled = shapes
         least, most = tuple(filled.min(axis=0).tolist()), tuple(filled.max(axis=0).tolist())
-        return cls(present, column.dtype, least, most, has_empty)
+        return cls(present, column.dtype, least, most, has_empty, has_lists)
 
     def merge(self, other: "Observation") -> "Observation":
-        """Where the two disagree in family or rank, the first stands, and the other's records will not fit."""
+        """Where two disagree in family or rank and cannot be JSON, the first stands, and the other will not fit."""
+        present, has_lists = self.present + other.present, self.has_lists or other.has_lists
+        are_mixed = self.are_mixed or other.are_mixed or self._disagrees_with(other)
+        if self.is_json or other.is_json or (are_mixed and has_lists):
+            return Observation(present, "text", (), (), is_json=True)
         least, most = self.least, self.most
         if least is None or most is None:
             least, most = other.least, other.most
@@ -52,10 +65,21 @@ class Observation:
             least = tuple(map(min, least, other.least))
             most = tuple(map(max, most, other.most))
         dtype = _merged_dtype(self.dtype, other.dtype)
-        return Observation(self.present + other.present, dtype, least, most, self.empty or other.empty)
+        return Observation(present, dtype, least, most, self.empty or other.empty, has_lists, are_mixed)
+
+    def _disagrees_with(self, other: "Observation") -> bool:
+        """Whether no array holds the values of both, though JSON does."""
+        if not (self.present and other.present and has_json_form(self.dtype) and has_json_form(other.dtype)):
+            return False
+        if self.least is None or other.least is None:  # Empty lists suit all but scalars.
+            return () in (self.least, other.least)
+        families = {dtypes.family(dtype) for dtype in (self.dtype, other.dtype) if dtype}
+        return len(self.least) != len(other.least) or len(families) > 1
 
     def feature(self, records: int) -> Feature:
         """A feature with no value at all is text if it is a scalar and float32 if it is a list."""
+        if self.is_json:
+            return Feature("text", kind="json", optional=self.present < records)
         shape = self._shape()
         dtype = self.dtype
         if dtype is None:

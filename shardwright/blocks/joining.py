@@ -1,6 +1,7 @@
 """Typed values, each of its own dtype and shape, joined into one column."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,7 +21,7 @@ def joined(values: dict[int, Typed], errors: dict[int, str]) -> Column:
     leader, rank = _leading_form(values)
     sharing = _sharing_dtypes(values, leader)
     common = functools.reduce(dtypes.promote, sorted(sharing)) if sharing else None
-    elements, shapes = [], []
+    elements, shapes, kept = [], [], []
     for row, value in values.items():
         dtype, array = value.dtype, value.array
         if dtype is None and rank and array.ndim == rank:
@@ -40,7 +41,11 @@ def joined(values: dict[int, Typed], errors: dict[int, str]) -> Column:
             array = cast
         elements.append(array.reshape(-1))
         shapes.append(array.shape)
-    return _column(elements, common, np.array(shapes, np.int64).reshape(len(shapes), rank))
+        kept.append(value)
+    column = _column(elements, common, np.array(shapes, np.int64).reshape(len(shapes), rank))
+    if kept and (len(sharing) > 1 or any(value.literals is not None for value in kept)):
+        return replace(column, literals=np.concatenate([value.flat_literals() for value in kept]))
+    return column
 
 
 def _leading_form(values: dict[int, Typed]) -> tuple[str | None, int]:

@@ -4,7 +4,8 @@
 is typed (`values`), fitted to what the feature is declared or was first seen to be (here), and joined with the
 others (`joining`). A value that fails a step makes its record a reject, and the rest go on.
 
-Where a feature's values all have one form, as they mostly do, they take these steps together (`gathering`).
+Where a feature's values all have one form, as they mostly do, they take these steps together (`gathering`). Where
+they are lists that fit no array, they are kept whole (`json_values`).
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,7 +24,8 @@ from shardwright.blocks.columns import Block, Column
 from shardwright.blocks.gathering import gathered
 from shardwright.blocks.inference import Observation, merge_observations
 from shardwright.blocks.joining import joined
-from shardwright.blocks.labels import UNKNOWN, ClassIds
+from shardwright.blocks.json_values import JsonValue, dumps, has_json_form, json_column
+from shardwright.blocks.labels import GAP, ClassIds
 from shardwright.blocks.values import Typed, form_text, typed
 from shardwright.errors import DataError, listing
 from shardwright.format import dtypes
@@ -40,12 +42,20 @@ class _FirstValue:
     dtype: str
     rank: int
 
+    def suits(self, dtype: str | None, rank: int) -> bool:
+        return rank == self.rank and dtype is not None and dtypes.family(dtype) == dtypes.family(self.dtype)
+
 
 class Packer:
     """Turns batches of flat records into blocks.
 
     `declared` features are taken at their word, and with `closed` no other name is allowed. For any other
-    feature, the first value sets the family and the rank, and a later one that differs is rejected.
+    feature, the first value sets the family and the rank, and a later one that differs is rejected, unless the feature
+    has lists that JSON holds: then the block's column is JSON, and `Observation` makes the whole feature so.
+
+    Attributes:
+        whole: The features that are declared as JSON, for `batched`.
+        spellings: For each declared label, the names that were given and are not exactly those of its classes.
     """
 
     def __init__(self, declared: Mapping[str, Feature] | None = None, *, closed: bool = False) -> None:
@@ -55,6 +65,9 @@ class Packer:
             name: ClassIds(feature.classes) for name, feature in self._declared.items() if feature.classes
         }
         self._first: dict[str, _FirstValue] = {}
+        self._with_lists: set[str] = set()
+        self.whole = {name for name, feature in self._declared.items() if feature.traits.holds_json}
+        self.spellings: dict[str, set[str]] = {name: set() for name in self._class_ids}
 
     def pack(self, records: Sequence[Any], start: int) -> Block:
         """The block of some flat dicts and `DataError`s, whose positions count from `start`."""
@@ -95,9 +108,56 @@ class Packer:
     def _column(self, name: str, values: list[Any], errors: dict[int, str]) -> Column:
         """The column of a value or None for each row. A value that cannot be in it gets an entry in `errors`."""
         classes = set(map(type, values))
+        is_json = name in self.whole
+        if JsonValue in classes:
+            is_json |= name not in self._declared and any(map(_is_nested_json, values))
+            values = [value.value if type(value) is JsonValue else value for value in values]
+            classes = set(map(type, values))
+            self._with_lists.add(name)
+        if is_json:
+            return json_column(values, errors)
+        if name in self._class_ids and not self._declared[name].shape and str in classes:
+            values = self._with_gaps(name, values)
+            classes = set(map(type, values))
+        if list in classes:
+            self._with_lists.add(name)
+        column = self._array_column(name, values, classes, errors)
+        if name in self._declared:
+            return replace(column, given="values")
+        if errors and name in self._with_lists and self._need_json(name, [values[row] for row in errors]):
+            errors.clear()
+            return json_column(values, errors)
+        return replace(column, given="lists" if name in self._with_lists else "values")
+
+    def _with_gaps(self, name: str, values: list[Any]) -> list[Any]:
+        """A label's values, with None for words such as NA."""
+        given = {value for value in values if type(value) is str}
+        gaps = {text for text in given if self._class_ids[name].id_of(text) == GAP}
+        self.spellings[name] |= gaps
+        return [None if type(value) is str and value in gaps else value for value in values] if gaps else values
+
+    def _need_json(self, name: str, misfits: list[Any]) -> bool:
+        """Whether JSON holds a value that no array does, or both one that is unlike the first, and the first."""
+        first = self._first.get(name)
+        for value in misfits:
+            try:
+                dumps(value, takes_arrays=False)
+            except DataError:
+                continue
+            try:
+                found = typed(value)
+            except DataError:
+                if isinstance(value, list):
+                    return True
+                continue
+            if first is None or (has_json_form(first.dtype) and not first.suits(found.dtype, found.array.ndim)):
+                return True
+        return False
+
+    def _array_column(self, name: str, values: list[Any], classes: set[type], errors: dict[int, str]) -> Column:
         present = np.ones(len(values), bool)
         if NoneType in classes:
-            classes.remove(NoneType)
+            classes = classes - {NoneType}
             present = np.array([value is not None for value in values])
             values = [value for value in values if value is not None]
         column = self._all_at_once(name, values, classes)
@@ -145,7 +205,7 @@ class Packer:
             if name not in self._first:
                 self._first[name] = _FirstValue(value.dtype, rank)
             first = self._first[name]
-            if rank != first.rank or dtypes.family(first.dtype) != dtypes.family(value.dtype):
+            if not first.suits(value.dtype, rank):
                 raise _misfit(f"{form_text(first.dtype, first.rank)}, as in the records before it", value, rank)
             return value
         if feature.is_image:
@@ -157,10 +217,16 @@ class Packer:
             raise _misfit(feature.describe(), value, rank)
         if feature.classes and value.dtype == "text":
             # Records may mix names and ids, which could not share a column, so this cannot be left to `conform`.
-            return _as_ids(value.array, self._class_ids[name])
+            ids = _as_ids(value.array, self._class_ids[name])
+            self.spellings[name].update(text for text in set(value.array.flat) if text not in self._class_ids[name])
+            return ids
         if is_literal and value.dtype == "float64" and feature.dtype == "float32":
             return _as_float32(value)
         return value
+
+
+def _is_nested_json(value: Any) -> bool:
+    return type(value) is JsonValue and isinstance(value.value, list | dict)
 
 
 def _misfit(expected: str, value: Typed, rank: int) -> DataError:
@@ -171,8 +237,8 @@ def _misfit(expected: str, value: Typed, rank: int) -> DataError:
 
 def _as_ids(names: Array, class_ids: ClassIds) -> Typed:
     ids = class_ids.of(Column.strings(names.ravel(), "text").values).reshape(names.shape)
-    if (ids == UNKNOWN).any():
-        raise DataError(f"expected {class_ids.expected}, found {names[ids == UNKNOWN][0]!r}")
+    if (ids < 0).any():
+        raise DataError(f"expected {class_ids.expected}, found {names[ids < 0][0]!r}")
     return Typed("int64", ids)
 
 

@@ -16,6 +16,7 @@ from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 
 PYTHON_SCALARS = frozenset({bool, int, float, str, bytes})
+LITERAL_TYPES = (float, int, bool)
 _INT64_MIN, _INT64_MAX, _UINT64_MAX = -(2**63), 2**63 - 1, 2**64 - 1
 _FLOAT_RANGE = 2**1023  # `float` may overflow on an integer from here on.
 _RAGGED = "expected a rectangular array, found nested lists of unequal length"
@@ -23,10 +24,32 @@ _RAGGED = "expected a rectangular array, found nested lists of unequal length"
 
 @dataclass(frozen=True, slots=True)
 class Typed:
-    """A value as an array. Strings are Python objects in it. The dtype is None for an empty list."""
+    """A value as an array. Strings are Python objects in it. The dtype is None for an empty list.
+
+    Where the elements were of several types, `literals` has the place of each one's in LITERAL_TYPES.
+    """
 
     dtype: str | None
     array: Array
+    literals: Array | None = None
+
+    def flat_literals(self) -> Array:
+        if self.literals is not None:
+            return self.literals
+        return np.full(self.array.size, _literal(self.array.dtype.type), np.uint8)
+
+
+@functools.cache
+def _literal(element_class: type) -> int:
+    if issubclass(element_class, bool | np.bool_):
+        return LITERAL_TYPES.index(bool)
+    return LITERAL_TYPES.index(int if issubclass(element_class, int | np.integer) else float)
+
+
+def _with_literals(value: Typed, items: Array, classes: set[type]) -> Typed:
+    if len(set(map(_literal, classes))) == 1:
+        return value
+    return Typed(value.dtype, value.array, np.fromiter(map(_literal, map(type, items.flat)), np.uint8, items.size))
 
 
 def typed(value: Any) -> Typed:
@@ -122,9 +145,9 @@ def _from_objects(items: Array) -> Typed:
     if _all_are(classes, bool, np.bool_):
         return Typed("bool", items.astype(bool))
     if _all_are(classes, int, np.integer):
-        return _from_integers(items)
+        return _with_literals(_from_integers(items), items, classes)
     if _all_are(classes, int, float, complex, np.number):
-        return _from_mixed_numbers(items, classes)
+        return _with_literals(_from_mixed_numbers(items, classes), items, classes)
     if classes == {datetime.date}:
         return _from_array(items.astype("datetime64[D]"))
     if _all_are(classes, datetime.date):

@@ -53,13 +53,15 @@ class Feature:
         dtype: A NumPy dtype or its name, "bfloat16", "text" or "bytes".
         shape: The size of each axis; None where it varies between records.
         kind: "array", "label" (ids into `classes`), "image", "mask", "volume", "volume_mask", "signal",
-            "signal_mask", "boxes" or "points". Boxes are float32 [?, 4] by default, and points float32 [?, 2].
+            "signal_mask", "boxes", "points" or "json" (any nested value, as text). Boxes are float32 [?, 4] by
+            default, and points float32 [?, 2].
         channels_first: Whether the channels of an image, volume, signal or mask are its first axis, not its last.
             One that has only its spatial axes has no channels.
         optional: Whether a record may lack the value.
         classes: The names of a label's ids, in order.
         provenance: Whether this says where a record came from. Batches leave it out unless named.
         columns: The names of the entries of its last axis, such as the columns of a table behind it.
+        axes: What each axis runs over, such as "level: 500, 850"; "" where that is unknown.
         units: What its numbers count, such as "K".
         groups: Whether records that share its value belong together, and so stay in one split.
         swap: For points, the pairs that change places in a mirror, such as the left and the right eye.
@@ -84,6 +86,7 @@ class Feature:
     classes: tuple[str, ...] | None = None
     provenance: bool = False
     columns: tuple[str, ...] | None = None
+    axes: tuple[str, ...] | None = None
     units: str | None = None
     groups: bool = False
     swap: tuple[tuple[int, int], ...] | None = None
@@ -101,7 +104,7 @@ class Feature:
     max_values: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("classes", "columns", "swap", "allowed", "max_shape", "stored_ids"):
+        for name in ("classes", "columns", "axes", "swap", "allowed", "max_shape", "stored_ids"):
             self._put(name, _as_tuple(name, getattr(self, name)))
         self._settle_kind()
         self._settle_type()
@@ -131,9 +134,12 @@ class Feature:
     def _settle_type(self) -> None:
         usual_shape = KINDS[self.kind].usual_shape
         if isinstance(self.dtype, str) and not self.dtype:
-            if usual_shape is None:
-                raise UsageError("'dtype' is missing: only boxes and points can do without.")
-            self._put("dtype", "float32")
+            if KINDS[self.kind].holds_json:
+                self._put("dtype", "text")
+            elif usual_shape is not None:
+                self._put("dtype", "float32")
+            else:
+                raise UsageError("'dtype' is missing: only boxes, points and json can do without.")
         self._put("dtype", dtypes.canonical(self.dtype))
         self._put("shape", _as_shape(self.shape) or usual_shape or ())
 
@@ -223,6 +229,8 @@ class Feature:
         names = self.columns
         if names is not None and (self.shape[-1:] != (len(names),) or not all(isinstance(n, str) for n in names)):
             raise UsageError(f"'columns' needs a name for each entry of the last axis of {self._type_text}.")
+        if self.axes is not None and [type(axis) for axis in self.axes] != [str] * len(self.shape):
+            raise UsageError(f"'axes' needs a text for each axis of {self._type_text}.")
         if self.swap is not None:
             pairs = tuple(_as_tuple("swap", pair) or () for pair in self.swap)
             if self.traits.coordinates != "point" or not all(len(p) == 2 and all(map(_is_size, p)) for p in pairs):
@@ -320,6 +328,10 @@ class Feature:
         storage = {"encoding": encoding, "stored_shape": None, "stored_as": None, "stored_ids": None}
         if changes.get("shape", self.shape)[-1:] != self.shape[-1:]:
             changes = {"columns": None, **changes}
+        if changes.get("shape", self.shape) != self.shape:
+            changes = {"axes": None, **changes}
+        if self.traits.holds_json and (changes.get("shape") or changes.get("dtype", "text") != "text"):
+            changes = {"kind": "array", **changes}
         return replace(self, **{**storage, **changes})
 
     def writable(self) -> "Feature":
@@ -338,6 +350,8 @@ class Feature:
             return f"{self._type_text} {self.kind} of {len(self.classes or ())} classes"
         if self.kind == "array":
             return self._type_text
+        if self.traits.holds_json and self._type_text == "text":
+            return self.kind
         if self.channels_first:
             return f"{self._type_text} {self.kind} with channels first"
         return f"{self._type_text} {self.kind}"

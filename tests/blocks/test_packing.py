@@ -93,7 +93,7 @@ def test_the_usual_forms_are_taken_together(value):
     assert found.shapes.tolist() == [list(np.shape(value))] * 3
 
 
-@pytest.mark.parametrize("stray", [np.ma.array(3, mask=True), Fraction(1, 2), None, "3", [3], 2**64], ids=repr)
+@pytest.mark.parametrize("stray", [np.ma.array(3, mask=True), Fraction(1, 2), b"3", np.arange(2)], ids=repr)
 def test_a_stray_among_tokens_rejects_its_record_alone(stray):
     (batch,) = batched([{"x": [1, 2]}, {"x": [1, stray, 2]}, {"x": [3]}])
     block = Packer().pack(batch, 0)
