@@ -158,11 +158,11 @@ class DaliReader:
 
         index, workers = self.worker
         order = EvaluationOrder(
-            run_lengths=np.array([self.records]), batch_size=self.batch_size, worker=index, workers=workers
+            run_lengths=np.array([self.records]), batch_size=self.batch_size, worker=index, workers=workers, pad=True
         )
 
         def marked(step: Any, batch: dict[str, Any]) -> Any:
-            positions = order.first_position(step) + tf.range(order.share, dtype=tf.int64)
+            positions = order.position_at(step, 0, tf.range(order.share, dtype=tf.int64))
             is_real = tf.ensure_shape(order.is_real(positions), [order.share])
             return self.outputs.for_evaluation(batch, is_real, order.weight, TENSORFLOW)
 

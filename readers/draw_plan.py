@@ -46,7 +46,7 @@ class DrawPlan(ReadPlan):
         if self.training:
             _ = self._deal  # It refuses a share that is too small, which a Reader must do as it is built.
 
-    def order(self, worker: int, workers: int) -> DrawnOrder | ListedOrder:
+    def order(self, worker: int, workers: int, replicas: int = 1) -> DrawnOrder | ListedOrder:
         if not self.training:
             assert self.pools.members is not None
             return ListedOrder(
@@ -55,6 +55,8 @@ class DrawPlan(ReadPlan):
                 batch_size=self.batch_size,
                 worker=worker,
                 workers=workers,
+                replicas=replicas,
+                pad=self.pad,
             )
         lanes = self.lane_count(workers)
         return DrawnOrder(
@@ -64,6 +66,7 @@ class DrawPlan(ReadPlan):
             batch_size=self.batch_size,
             worker=worker,
             workers=workers,
+            replicas=replicas,
             lanes=lanes,
             window=self.held_records // lanes,
             seed=self.seed,

@@ -56,12 +56,18 @@ class ReadPlan:
     seed: int
     shuffle_memory: int
     lanes: int | None
+    pad: bool
 
-    def order(self, worker: int, workers: int) -> TrainingOrder | EvaluationOrder:
-        """The order of one worker. `workers` must divide the batch size."""
+    def order(self, worker: int, workers: int, replicas: int = 1) -> TrainingOrder | EvaluationOrder:
+        """The order of one worker. The replicas of all workers must divide the batch size."""
         if not self.training:
             return EvaluationOrder(
-                run_lengths=self.runs.lengths, batch_size=self.batch_size, worker=worker, workers=workers
+                run_lengths=self.runs.lengths,
+                batch_size=self.batch_size,
+                worker=worker,
+                workers=workers,
+                replicas=replicas,
+                pad=self.pad,
             )
         lanes = self.lane_count(workers)
         return TrainingOrder(
@@ -69,6 +75,7 @@ class ReadPlan:
             batch_size=self.batch_size,
             worker=worker,
             workers=workers,
+            replicas=replicas,
             lanes=lanes,
             window=math.ceil(self.held_records / lanes),
             seed=self.seed,

@@ -10,8 +10,10 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields, replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from shardwright.errors import UsageError, counted, unknown
@@ -22,6 +24,7 @@ from shardwright.readers.dali import DaliReader, require_resizable
 from shardwright.readers.draw_plan import DrawPlan
 from shardwright.readers.measuring import measured, with_element_weights
 from shardwright.readers.mix import Mix
+from shardwright.readers.order import PADDING_ADVICE, EvaluationOrder
 from shardwright.readers.outputs import Outputs, Selection, names_in
 from shardwright.readers.plan import SHUFFLE_MEMORY, ReadPlan
 from shardwright.readers.pools import pools_of
@@ -49,7 +52,9 @@ class Reader:
         path: A dataset, or a mix of several with their weights: {"a/": 0.7, "b/": 0.3}.
         split: A name, or slices and unions such as "train[:80%]+val".
         batch_size: The global batch, over all replicas.
-        training: True for an endless, shuffled stream; False for every record once, in order, padded.
+        training: True for an endless, shuffled stream; False for every record once, in order. Batches at the end may
+            then be short.
+        pad: Fill evaluation's last batches with rows that have `_mask` false and weight 0, so that shapes are static.
         seed: The seed of the order and of random transforms. With the step, it fixes each batch.
         indices: The numbers of the records to read. One that is repeated is read that often.
         balance: A feature, each value of which then comes equally often in training.
@@ -78,6 +83,7 @@ class Reader:
         *,
         batch_size: int,
         training: bool,
+        pad: bool = False,
         seed: int = 0,
         indices: ArrayLike | None = None,
         balance: str | None = None,
@@ -100,6 +106,7 @@ class Reader:
         self.schema = mix.agreed_schema()
         self.batch_size = _whole_number("batch_size", batch_size, 1)
         self.training = bool(training)
+        self.pad = bool(pad)
         self.seed = operator.index(seed)
         self._mix = mix
         if not self.training and (balance is not None or isinstance(path, Mapping)):
@@ -206,9 +213,11 @@ class Reader:
             strategy: A `tf.distribute.Strategy`, whose number of replicas must divide `batch_size`.
             start_step, service: As for `dataset`.
         """
-        from shardwright.readers.tf.strategy import distributed
+        from shardwright.readers.tf.strategy import distributed, runs_on_tpu
 
         self._require_divisible(strategy.num_replicas_in_sync, "replicas")
+        if runs_on_tpu(strategy):
+            self._require_full_batches("A TPU")
         return distributed(
             strategy, lambda context: self._for_context(context, start_step=start_step, service=service, repeat=True)
         )
@@ -252,6 +261,7 @@ class Reader:
                 "DALI reads whole shards of one dataset, so it takes no slice inside a shard, no indices=, no balance= "
                 "and no mix. Use dataset() or numpy()."
             )
+        self._require_full_batches("DALI")
         if size is not None:
             require_resizable(self._preparation)
         return DaliReader(
@@ -290,10 +300,22 @@ class Reader:
             seed=self.seed,
             shuffle_memory=memory,
             lanes=lanes,
+            pad=self.pad,
         )
         if indices is None and balance is None and len(self._mix.ingredients) == 1:
             return plan
-        return DrawPlan(**vars(plan), pools=pools_of(self._mix, indices, balance, training=self.training))
+        return self._drawing(plan, indices, balance)
+
+    def _drawing(self, plan: ReadPlan, indices: Any, balance: str | None) -> DrawPlan:
+        quantities = {field.name: getattr(plan, field.name) for field in fields(plan)}
+        return DrawPlan(**quantities, pools=pools_of(self._mix, indices, balance, training=self.training))
+
+    @functools.cached_property
+    def _listed_plan(self) -> DrawPlan:
+        """The plan in a form that can give a worker any of the records, and not only a range."""
+        if isinstance(self._plan, DrawPlan):
+            return self._plan
+        return self._drawing(self._plan, np.arange(self.records), None)
 
     @functools.cached_property
     def _measured_preparation(self) -> Preparation:
@@ -345,6 +367,26 @@ class Reader:
             tpu_dtypes(types)
         if self.training:
             preparation.outputs.require_no_mask()
+        self._require_full_batches("A TPU")
+
+    def _require_full_batches(self, taker: str) -> None:
+        if not (self.training or self.pad) and self.records % self.batch_size:
+            raise UsageError(
+                f"{taker} takes only full batches, and batch_size={self.batch_size} does not divide "
+                f"{counted(self.records, 'record')}. Pass pad=True to the Reader. {PADDING_ADVICE}"
+            )
+
+    def _require_even_first_step(self, order: EvaluationOrder) -> None:
+        """Keras's `evaluate` builds the model on the mean of the replicas' first batches."""
+        if order.is_first_step_even or self._preparation.outputs.targets is None:
+            return
+        replicas = order.workers * order.replicas
+        smaller = self.records - self.records % replicas
+        advice = f"Use batch_size={smaller}, or pass pad=True" if smaller > replicas else "Pass pad=True"
+        raise UsageError(
+            f"The {self.records} records are less than one batch, which {replicas} replicas cannot share equally, as "
+            f"Keras needs for a first step. {advice}. {PADDING_ADVICE}"
+        )
 
     def _require_divisible(self, count: int, what: str) -> None:
         if self.batch_size % count:
@@ -369,7 +411,9 @@ class Reader:
         self._require_divisible(replicas, "replicas")
         if replicas % workers:
             raise UsageError("Every worker must have the same number of replicas.")
-        return self._dataset((context.input_pipeline_id, workers), replicas=replicas // workers, **options)
+        return self._dataset(
+            (context.input_pipeline_id, workers), replicas=replicas // workers, for_strategy=True, **options
+        )
 
     def _dataset(
         self,
@@ -379,15 +423,22 @@ class Reader:
         start_step: int = 0,
         service: str | None = None,
         repeat: bool = False,
+        for_strategy: bool = False,
         preparation: Preparation | None = None,
     ) -> Any:
         """One worker's batches, `replicas` of them to a step."""
         index, workers = self._checked_worker(worker)
         start_step = _whole_number("start_step", start_step, 0)
-        order = self._plan.order(index, workers)
+        # Keras's `predict` joins the workers' outputs step by step, and they must come out in stored order.
+        by_step = for_strategy and workers > 1 and not (self.training or self.pad)
+        plan = self._listed_plan if by_step else self._plan
+        order = plan.order(index, workers, replicas)
+        if for_strategy and isinstance(order, EvaluationOrder):
+            order = replace(order, by_step=by_step)
+            self._require_even_first_step(order)
 
         from shardwright.readers.tf import graph
 
         preparation = preparation or self._measured_preparation
-        batches = graph.Batches(self._plan, order, preparation, replicas=replicas, service=service)
+        batches = graph.Batches(plan, order, preparation, service=service)
         return batches.dataset(start_step, repeat=repeat)

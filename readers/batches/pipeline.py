@@ -64,12 +64,17 @@ class Pipeline:
         with closing(groups):
             for group, decoded in groups:
                 for number, step in enumerate(group):
-                    rows, positions = slice(number * size, (number + 1) * size), self.order.positions(step)[0]
+                    count = self._row_count(step)
+                    rows = slice(number * size, number * size + count)
                     if mapper is None:
                         batch = {name: array[rows] for name, array in decoded.items()}
                     else:
-                        batch = self._finished(mapper.batch(decoded[rows], positions))
-                    yield self._arranged(batch, positions)
+                        batch = self._finished(mapper.batch(decoded[rows], self.order.positions(step)[0, :count]))
+                    yield self._arranged(batch, step, count)
+
+    def _row_count(self, step: int) -> int:
+        order = self.order
+        return order.share if isinstance(order, TrainingOrder) or order.is_static else order.real_rows(step)
 
     def _group_length(self) -> int:
         record_bytes = max(self.shards.record_bytes, decoded_bytes(self.preparation))
@@ -106,11 +111,11 @@ class Pipeline:
         widened = tpu_dtypes({name: types[name] for name in arrays})
         return {name: arrays[name].astype(dtypes.numpy_dtype(dtype), copy=False) for name, dtype in widened.items()}
 
-    def _arranged(self, batch: Arrays, positions: Array) -> Any:
+    def _arranged(self, batch: Arrays, step: int, count: int) -> Any:
         outputs = self.preparation.outputs
         if isinstance(self.order, TrainingOrder):
             return outputs.for_training(batch)
-        return outputs.for_evaluation(batch, self.order.is_real(positions), self.order.weight)
+        return outputs.for_evaluation(batch, np.arange(count) < self.order.real_rows(step), self.order.weight)
 
 
 def _type_of(array: Array) -> ValueType:

@@ -214,7 +214,7 @@ class Drawn:
 
 @dataclass(frozen=True)
 class Listed:
-    """One worker's own range of the listed records, and then its padding, `steps` steps at a time."""
+    """One worker's part of the listed records, in full batches, `steps` steps at a time."""
 
     fetcher: Fetcher
     order: ListedOrder
@@ -225,8 +225,9 @@ class Listed:
         order = self.order
 
         def window(step: Any) -> Any:
-            stop = tf.minimum(step + self.steps, order.steps)
-            positions = tf.range(order.first_position(step), order.first_position(stop))
+            steps = tf.range(step, tf.minimum(step + self.steps, order.steps))[:, tf.newaxis, tf.newaxis]
+            replicas, rows = tf.range(order.replicas, dtype=tf.int64), tf.range(size, dtype=tf.int64)
+            positions = tf.reshape(order.position_at(steps, replicas[:, tf.newaxis], rows), [-1])
             real = tf.where(order.is_real(positions), positions, tf.constant(PADDING_RECORD, tf.int64))
             return self.fetcher.tensors.take(order.listed, real)
 

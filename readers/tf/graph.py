@@ -1,8 +1,8 @@
 """One worker's whole tf.data graph.
 
-`stream`, `drawing` or `relayed` gives batches of serialized records. Each gets the position of its first record, from
-which follow the seeds of the transforms and the rows that are padding. `preparing` makes tensors of them, and `outputs`
-gives them their form. With a service, all of that runs on the service's workers, a stretch of steps at a time.
+`stream`, `drawing` or `relayed` gives batches of serialized records. Each gets its number, from which follow the
+seeds of the transforms and the rows that are padding. `preparing` makes tensors of them, and `outputs` gives them their
+form. With a service, all of that runs on the service's workers.
 """
 
 import math
@@ -14,7 +14,7 @@ from shardwright.cores import available_cores
 from shardwright.readers import routes
 from shardwright.readers.draw_plan import DrawPlan
 from shardwright.readers.draws import DrawnOrder, ListedOrder
-from shardwright.readers.order import PADDING_RECORD, EvaluationOrder, TrainingOrder
+from shardwright.readers.order import EvaluationOrder, TrainingOrder
 from shardwright.readers.plan import ReadPlan
 from shardwright.readers.preparation import Preparation
 from shardwright.readers.tf import drawing, preparing, relayed, stream
@@ -26,11 +26,14 @@ _PREFETCHED_STEPS = 2
 _MOST_PARSED_AT_ONCE = 16
 # Each stretch starts like a resumed job, by filling its windows, so it must be long enough to repay that.
 _WINDOWS_A_STRETCH = 4
-_EVALUATION_STRETCH_BYTES = 64_000_000
+_LOST_BATCHES = (
+    "The service ended before it had sent every record of the evaluation, so one of its workers has died or cannot be "
+    "reached. Evaluate again."
+)
 
 
 class Batches:
-    """Builds the dataset of one worker, whose share of each step is divided among its `replicas`."""
+    """Builds the dataset of one worker, which has a batch for each of its replicas at each step."""
 
     def __init__(
         self,
@@ -38,15 +41,14 @@ class Batches:
         order: TrainingOrder | EvaluationOrder,
         preparation: Preparation,
         *,
-        replicas: int,
         service: str | None,
     ) -> None:
         self._plan = plan
         self._order = order
         self._preparation = preparation
-        self._replicas = replicas
+        self._replicas = order.replicas
         self._service = service
-        self._size = order.share // replicas
+        self._size = order.rows
         self._stream = _stream_of(plan, order, is_served=service is not None)
         self._last_step = order.steps if isinstance(order, EvaluationOrder) else stream.FOREVER // order.batch_size
 
@@ -76,53 +78,64 @@ class Batches:
     def _one_pass(self, start_step: int) -> Any:
         if self._service is None:
             return self._prepared(self._serialized(start_step))
-        steps = self._steps_a_stretch()
+        if self._plan.training:
+            steps = math.ceil(_WINDOWS_A_STRETCH * self._plan.held_records / self._plan.batch_size)
+            return served(self._in_stretches(start_step, steps), self._service)
+        # The service interleaves stretches as they come, and predictions must keep the stored order. So there is one.
+        batches = self._in_stretches(start_step, self._last_step)
+        count = (self._last_step - start_step) * self._replicas
+        return served(batches, self._service).concatenate(_failing(batches, _LOST_BATCHES)).take(count)
+
+    def _in_stretches(self, start_step: int, steps: int) -> Any:
+        """The service deals each stretch of `steps` steps to one of its workers."""
         starts = tf.data.Dataset.range(start_step, self._last_step, steps)
         stretches = starts.flat_map(as_is(lambda start: self._serialized(start).take(steps * self._replicas)))
-        return served(self._prepared(stretches), self._service)
-
-    def _steps_a_stretch(self) -> int:
-        plan = self._plan
-        if plan.training:
-            return math.ceil(_WINDOWS_A_STRETCH * plan.held_records / plan.batch_size)
-        return math.ceil(_EVALUATION_STRETCH_BYTES / plan.record_bytes / plan.batch_size)
+        return self._prepared(stretches)
 
     def _serialized(self, start_step: Any) -> Any:
-        """Pairs of a batch's first position and its serialized records."""
-
-        def placed(count: Any, serialized: Any) -> tuple[Any, Any]:
-            step, replica = start_step + count // self._replicas, count % self._replicas
-            return self._order.first_position(step) + replica * self._size, serialized
-
-        batches = self._stream.batches(start_step, self._size).enumerate()
-        if self._plan.training and not self._preparation.transforms:
-            return batches  # Nothing looks at these positions, so a count stands in for them, and saves a stage.
-        return batches.map(as_is(placed))
+        """Pairs of a batch's number among all of this worker's, and its serialized records."""
+        return self._stream.batches(start_step, self._size).enumerate(start_step * self._replicas)
 
     def _prepared(self, batches: Any) -> Any:
         preparation = self._preparation
 
-        def whole_batch(first_position: Any, serialized: Any) -> Any:
-            return self._arranged(self._positions(first_position), preparing.prepared_batch(preparation, serialized))
+        def whole_batch(number: Any, serialized: Any) -> Any:
+            return self._arranged(self._positions(number), preparing.prepared_batch(preparation, serialized))
 
         def one_record(position: Any, serialized: Any) -> tuple[Any, Any]:
             return position, preparing.prepared_record(preparation, serialized, position)
 
         if preparing.can_prepare_batches(preparation):
             return batches.map(as_is(whole_batch), num_parallel_calls=min(available_cores(), _MOST_PARSED_AT_ONCE))
-        records = batches.map(as_is(lambda first, serialized: (self._positions(first), serialized))).unbatch()
+        records = batches.map(as_is(lambda number, serialized: (self._positions(number), serialized))).unbatch()
         records = records.map(as_is(one_record), num_parallel_calls=tf.data.AUTOTUNE)
         batches = records.batch(self._size, drop_remainder=True)
         return batches.map(as_is(lambda positions, batch: self._arranged(positions, batch)))
 
-    def _positions(self, first: Any) -> Any:
-        return tf.ensure_shape(first + tf.range(self._size, dtype=tf.int64), [self._size])
+    def _positions(self, number: Any) -> Any:
+        rows = tf.range(self._size, dtype=tf.int64)
+        positions = self._order.position_at(number // self._replicas, number % self._replicas, rows)
+        return tf.ensure_shape(positions, [self._size])
 
     def _arranged(self, positions: Any, batch: dict[str, Any]) -> Any:
         outputs = self._preparation.outputs
         if isinstance(self._order, TrainingOrder):
             return outputs.for_training(batch, TENSORFLOW)
-        return outputs.for_evaluation(batch, self._order.is_real(positions), self._order.weight, TENSORFLOW)
+        arranged = outputs.for_evaluation(batch, self._order.is_real(positions), self._order.weight, TENSORFLOW)
+        if self._order.is_static:
+            return arranged
+        count = positions[-1] - positions[0] + 1  # The rows that fill a short batch repeat its last position.
+        return tf.nest.map_structure(lambda value: value[:count], arranged)
+
+
+def _failing(like: Any, message: str) -> Any:
+    """A dataset of the same type as `like`, which raises an error as soon as it is read."""
+
+    def fail(is_fine: Any) -> Any:
+        with tf.control_dependencies([tf.debugging.Assert(is_fine, [message])]):
+            return like.take(tf.cast(is_fine, tf.int64))
+
+    return tf.data.Dataset.from_tensors(False).flat_map(as_is(fail))
 
 
 def _stream_of(
@@ -141,8 +154,7 @@ def _stream_of(
         return drawing.Listed(fetcher, order, steps=plan.held_records // plan.batch_size)
     if isinstance(order, TrainingOrder):
         return stream.Training(stream.Files(paths, plan.spans, plan.runs), order)
-    # A run is read from its start, so this worker's range and the record that pads it get runs of their own.
-    runs = plan.runs_cut_at([PADDING_RECORD + 1, order.own_records.start, order.own_records.stop])
+    runs = plan.runs_cut_at(stream.Evaluation.edges(order))
     return stream.Evaluation(stream.Files(paths, plan.spans, runs), order)
 
 

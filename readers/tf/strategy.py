@@ -22,6 +22,10 @@ def require_synchronous(strategy: Any = None) -> None:
         )
 
 
+def runs_on_tpu(strategy: Any) -> bool:
+    return isinstance(strategy, tf.distribute.TPUStrategy | tf.distribute.experimental.TPUStrategy)
+
+
 def distributed(strategy: Any, build: Callable[[Any], Any]) -> Any:
     """The distributed form of the datasets that `build(input_context)` gives."""
     require_synchronous(strategy)

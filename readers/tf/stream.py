@@ -195,20 +195,49 @@ class Training:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One worker's own range of the records, and then its padding."""
+    """One worker's own range of the records, in full batches. The rows that the range does not fill repeat a record."""
 
     files: Files
     order: EvaluationOrder
 
+    @staticmethod
+    def edges(order: EvaluationOrder) -> list[int]:
+        """The records at which reads start and stop. A run is read from its start, so the runs are cut there."""
+        other = PADDING_RECORD + 1 if order.fills_in_turn else _first_record(order, _full_steps(order))
+        return [other, order.own_records.start, order.own_records.stop]
+
     def batches(self, start_step: Any, size: int) -> Any:
         """Batches of `size`, which divides the worker's share of a step."""
-        order, as_stored = self.order, tf.range(self.files.run_count)
-        start = order.first_position(tf.cast(start_step, tf.int64))
-        real_stop = tf.constant(order.own_records.stop, tf.int64)
-        real = self.files.read(as_stored, tf.minimum(start, real_stop), real_stop, _EVALUATION_READS)
+        start_step = tf.cast(start_step, tf.int64)
+        if self.order.fills_in_turn:
+            return self._filled_in_turn(start_step, size)
+        order, full_steps = self.order, _full_steps(self.order)
+        edge, stop = _first_record(order, full_steps), order.own_records.stop
+        full = self._read(_first_record(order, start_step), edge).batch(size, drop_remainder=True)
 
-        missing = tf.maximum(order.first_position(order.steps) - tf.maximum(start, real_stop), 0)
-        filler_start = tf.constant(PADDING_RECORD, tf.int64)
-        filler = self.files.read(as_stored, filler_start, filler_start + tf.minimum(missing, 1), in_flight=1)
+        picks = order.positions(full_steps, order.steps - full_steps).reshape(-1, size) - edge
+        rows = tf.data.Dataset.from_tensor_slices(picks).skip(tf.maximum(start_step - full_steps, 0) * order.replicas)
+        rest = self._read(edge, stop).batch(stop - edge)
+        return full.concatenate(rest.flat_map(as_is(lambda held: rows.map(as_is(lambda row: tf.gather(held, row))))))
+
+    def _filled_in_turn(self, start_step: Any, size: int) -> Any:
+        order = self.order
+        start, stop = _first_record(order, start_step), order.own_records.stop
+        missing = tf.maximum(_first_record(order, order.steps) - tf.maximum(start, stop), 0)
+        filler = self._read(PADDING_RECORD, PADDING_RECORD + tf.minimum(missing, 1), in_flight=1)
         padding = filler.flat_map(as_is(lambda record: tf.data.Dataset.from_tensors(record).repeat(missing)))
-        return real.concatenate(padding).batch(size, drop_remainder=True)
+        return self._read(start, stop).concatenate(padding).batch(size, drop_remainder=True)
+
+    def _read(self, start: Any, stop: Any, in_flight: int = _EVALUATION_READS) -> Any:
+        start, stop = (tf.convert_to_tensor(record, tf.int64) for record in (start, stop))
+        return self.files.read(tf.range(self.files.run_count), tf.minimum(start, stop), stop, in_flight)
+
+
+def _full_steps(order: EvaluationOrder) -> int:
+    """Only the last two steps can have short batches."""
+    return max(0, order.steps - 2)
+
+
+def _first_record(order: EvaluationOrder, step: Any) -> Any:
+    """Where the worker's share of a step starts, if all batches before it are full."""
+    return order.own_records.start + step * order.share

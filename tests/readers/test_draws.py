@@ -64,7 +64,7 @@ def with_position(record, seed):
 
 def check_graph(folder, read, training, workers, width, memory, start_step):
     training = training or read[3] or len(read[0]) > 1
-    options = {"batch_size": workers * width, "shuffle_memory": memory, "transforms": [with_position]}
+    options = {"batch_size": workers * width, "pad": True, "shuffle_memory": memory, "transforms": [with_position]}
     reader, ids, chosen = opened(folder, read, training=training, **options)
     worker = (start_step % workers, workers)
     order = reader._plan.order(*worker)

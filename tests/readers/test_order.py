@@ -117,7 +117,7 @@ def test_large_records_are_read_one_by_one_and_the_run_table_does_not_grow_with_
 )
 def test_evaluation_counts_each_record_once_in_stored_order(count, workers, compression):
     numbered(count, shards=1 if workers > 3 else 4, compression=compression)
-    reader = sw.Reader("out", batch_size=12, training=False)
+    reader = sw.Reader("out", batch_size=12, training=False, pad=True)
     parts = [batches(reader.dataset(worker=(i, workers))) for i in range(workers)]
     assert {len(part) for part in parts} == {reader.steps}
     assert np.concatenate([batch["id"][batch["_mask"]] for part in parts for batch in part]).tolist() == list(

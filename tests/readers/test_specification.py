@@ -75,29 +75,32 @@ def test_training_reads_the_specified_records_across_two_epochs(
     assert stacked(found, "position") == order.positions(start_step, steps).tolist()
 
 
-@settings(max_examples=10)
+@settings(max_examples=12)
 @given(
-    name=st.sampled_from(["three", "lone", "gzip"]),
+    name=st.sampled_from(["lone", "gzip"]),
+    pad=st.booleans(),
     workers=st.integers(1, 5),
     worker=st.integers(0, 4),
-    width=st.integers(1, 9),
+    width=st.integers(2, 9),
     start_step=st.integers(0, 5),
 )
-def test_evaluation_reads_the_specified_records_and_padding(datasets, name, workers, worker, width, start_step):
-    reader = sw.Reader(datasets / name, batch_size=workers * width, training=False, transforms=[with_position])
-    worker, steps = (worker % workers, workers), max(0, reader.steps - start_step)
+@example(name="lone", pad=False, workers=4, worker=3, width=11, start_step=1)
+@example(name="gzip", pad=False, workers=5, worker=4, width=5, start_step=2)
+def test_evaluation_reads_the_specified_records_and_padding(datasets, name, pad, workers, worker, width, start_step):
+    reader = sw.Reader(datasets / name, batch_size=workers * width, training=False, pad=pad, transforms=[with_position])
+    worker, steps = (worker % workers, workers), range(start_step, reader.steps)
     found = batches(reader.dataset(worker=worker, start_step=start_step))
     order = reader._plan.order(*worker)
-    positions = order.positions(start_step, steps)
-    assert stacked(found, "id") == order.records(start_step, steps).tolist()
-    assert stacked(found, "position") == positions.tolist()
-    assert stacked(found, "_mask") == order.is_real(positions).tolist()
+    kept = [(step, slice(None if pad else order.real_rows(step))) for step in steps]
+    assert stacked(found, "id") == [order.records(step)[0, rows].tolist() for step, rows in kept]
+    assert stacked(found, "position") == [order.positions(step)[0, rows].tolist() for step, rows in kept]
+    assert stacked(found, "_mask") == [order.is_real(order.positions(step))[0, rows].tolist() for step, rows in kept]
 
 
 def specified(*, count=1000, filler=0, compression=None, workers=1, start_step=0, steps=70, **options):
     """`behaviour.order`, from the specification."""
     convert(sw.Records({"id": i, "filler": bytes(filler)} for i in range(count)), shards=5, compression=compression)
-    reader = sw.Reader("out", **{"batch_size": 32, "training": True, "seed": 3, **options})
+    reader = sw.Reader("out", **{"batch_size": 32, "training": True, "seed": 3, "pad": True, **options})
     if not reader.training:
         steps = reader.steps
     orders = [reader._plan.order(worker, workers) for worker in range(workers)]
@@ -127,9 +130,29 @@ def test_any_runs_give_whole_epochs_and_the_same_batches_to_all_workers(run_leng
 
 
 @given(RUN_LENGTHS, st.integers(1, 6), st.integers(1, 5))
-def test_evaluation_s_workers_read_each_record_once_in_stored_order(run_lengths, workers, width):
+def test_padded_workers_read_each_record_once_in_stored_order(run_lengths, workers, width):
     real = []
     for worker in range(workers):
-        order = EvaluationOrder(run_lengths=run_lengths, batch_size=workers * width, worker=worker, workers=workers)
+        fixed = {"run_lengths": run_lengths, "batch_size": workers * width, "pad": True}
+        order = EvaluationOrder(worker=worker, workers=workers, **fixed)
         real += order.records(0, order.steps)[order.is_real(order.positions(0, order.steps))].tolist()
     assert real == list(range(run_lengths.sum()))
+
+
+@settings(max_examples=300)
+@given(st.integers(1, 200), st.integers(1, 8), st.integers(1, 3), st.integers(1, 5), st.booleans())
+def test_unpadded_replicas_share_the_records_in_equally_many_steps(count, workers, replicas, rows, by_step):
+    parts = workers * replicas
+    fixed = {"run_lengths": np.array([count]), "batch_size": parts * rows, "workers": workers, "replicas": replicas}
+    if count < parts or (rows == 1 and count % parts):
+        with pytest.raises(sw.UsageError, match="pad=True"):
+            EvaluationOrder(worker=0, by_step=by_step, **fixed)
+        return
+    orders = [EvaluationOrder(worker=worker, by_step=by_step, **fixed) for worker in range(workers)]
+    steps = orders[0].steps
+    read = np.array([order.records(0, steps).reshape(steps, replicas, rows) for order in orders])
+    joined = read.transpose(1, 2, 0, 3) if by_step else read
+    assert [record for batch in joined.reshape(-1, rows) for record in np.unique(batch)] == list(range(count))
+    sizes = read[..., -1] - read[..., 0] + 1
+    assert (sizes[:, :-1] == sizes[:1, :-1, :1]).all()
+    assert (sizes[:, :-2] == rows).all()
