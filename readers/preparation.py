@@ -15,6 +15,7 @@ from shardwright.format.kinds import Shape
 from shardwright.format.names import LENGTH, MASK, PRESENT, SHAPE
 from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics
+from shardwright.readers.fits import Fits
 from shardwright.readers.meanings import Meaning, meanings, row_groups
 from shardwright.readers.outputs import Outputs, names_in
 from shardwright.readers.padding import pad_scalar
@@ -123,6 +124,7 @@ class Preparation:
         masks: The arrays that the user says are masks.
         kinds: What the user says that arrays are.
         statistics: Those of the split that is read.
+        fits: The means and deviations of any split, whether it is read or not.
         split_statistics: Those of each split of the dataset.
         warned: The warnings that were given. A graph is traced several times, and each is given once.
     """
@@ -140,6 +142,7 @@ class Preparation:
     schema: Mapping[str, Feature] = field(default_factory=dict)
     unasked: Sequence[str] = ()
     pad_to: Mapping[str, Any] = field(default_factory=dict)
+    fits: Fits | None = None
     split_statistics: Mapping[str, Statistics] = field(default_factory=dict)
     warned: set[str] = field(default_factory=set)
 
@@ -156,6 +159,7 @@ class Preparation:
         masks: Sequence[str],
         kinds: Mapping[str, Any],
         statistics: Statistics,
+        fits: Fits,
         split_statistics: Mapping[str, Statistics],
         seed: int,
         for_tpu: bool,
@@ -191,6 +195,7 @@ class Preparation:
             masks=masks,
             kinds=kinds,
             statistics=statistics,
+            fits=fits,
             split_statistics=split_statistics,
             seed=seed,
             for_tpu=for_tpu,
@@ -243,7 +248,7 @@ class Preparation:
             if value.shape is not None and None not in value.shape:
                 continue
             if name in self.features and self.features[name].traits.is_picture:
-                fix = "Add sw.transforms.Resize(size), CenterCrop(size) or RandomCrop(size) to transforms=[...]"
+                fix = "End transforms=[...] with sw.transforms.Resize(size), CenterCrop(size) or RandomCrop(size)"
             else:
                 fix = f"Pass pad_to={{{name!r}: N}}, or end the transform that makes it with tf.ensure_shape"
             shape = "unknown" if value.shape is None else shape_text(value.shape)

@@ -22,13 +22,14 @@ from shardwright.readers.batches.mapping import RecordFunction
 from shardwright.readers.batches.pipeline import Pipeline
 from shardwright.readers.dali import DaliReader, require_resizable
 from shardwright.readers.draw_plan import DrawPlan
+from shardwright.readers.fits import Fits
 from shardwright.readers.measuring import measured, with_element_weights
 from shardwright.readers.mix import Mix
 from shardwright.readers.order import PADDING_ADVICE, EvaluationOrder
 from shardwright.readers.outputs import Outputs, Selection, names_in
 from shardwright.readers.plan import SHUFFLE_MEMORY, ReadPlan
 from shardwright.readers.pools import pools_of
-from shardwright.readers.preparation import Preparation, tpu_dtypes
+from shardwright.readers.preparation import BuiltIn, Preparation, tpu_dtypes
 from shardwright.storage.paths import Path, parse_size
 
 
@@ -132,11 +133,16 @@ class Reader:
             masks=masks,
             kinds=kinds or {},
             statistics=mix.statistics,
+            fits=Fits(mix, has_indices=indices is not None),
             split_statistics=mix.split_statistics,
             seed=self.seed,
             for_tpu=target == "tpu",
         )
         mix.require_agreement(preparation.features)
+        if any(isinstance(transform, BuiltIn) for transform in transforms):  # These have imported TensorFlow.
+            from shardwright.readers.tf.transforms.base import check_transforms
+
+            check_transforms(preparation)
         self._preparation = with_element_weights(preparation, element_weights, training=self.training)
         mix.require_sound_shards()
         self._plan = self._planned(indices, balance, shuffle_memory, lanes)

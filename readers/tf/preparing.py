@@ -118,8 +118,13 @@ def _transformed(preparation: Preparation, record: Tensors, position: Any, roles
 
 
 def _user_result(transform: Callable[[Any, Any], Any], record: Tensors, seed: Any, roles: Roles) -> Tensors:
+    kept: set[str] = set()
+
     def function(record: Tensors, seed: Any) -> Any:
-        return transform(dict(record), seed)
+        result = transform(dict(record), seed)
+        if isinstance(result, Mapping):
+            kept.update([name for name, value in record.items() if result.get(name) is value])
+        return result
 
     result = tf.function(function)(record, seed)  # Inside this, AutoGraph lets the user's code branch on tensors.
     if not isinstance(result, Mapping):
@@ -128,7 +133,7 @@ def _user_result(transform: Callable[[Any, Any], Any], record: Tensors, seed: An
     if varying and roles.longest:
         longest = _longest_results(tf.function(function), record, seed, roles)
         roles.longest |= {name: longest[name] for name in varying if name in longest}
-    roles.forget_changed(record, result)
+    roles.forget_changed(record, result, kept)
     return dict(result)
 
 
