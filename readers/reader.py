@@ -196,14 +196,15 @@ class Reader:
         Args:
             start_step, map: As for `numpy`. The loader's `step` is what to save for `start_step`.
             workers: The loader's processes. The batches are the same for any number.
-            worker: (rank, world size). By default they come from `torch.distributed`.
+            worker: (rank, world size). By default they come from `torch.distributed`, at the first batch.
             options: Passed to the DataLoader, such as `pin_memory=True`.
         """
         from shardwright.readers.batches import pytorch
 
         start_step, workers = _whole_number("start_step", start_step, 0), _whole_number("workers", workers, 0)
-        return pytorch.Loader(
-            self._arrays(pytorch.own_worker() if worker is None else worker, map),
+        epochs = pytorch.Epochs(
+            functools.partial(self._arrays, function=map),
+            worker=worker,
             steps=self.steps,
             training=self.training,
             start_step=start_step,
@@ -211,6 +212,7 @@ class Reader:
             has_own_threads=bool(self._preparation.transforms),
             options=options,
         )
+        return pytorch.Loader(epochs)
 
     def distribute(self, strategy: Any, *, start_step: int = 0, service: str | None = None) -> Any:
         """A distributed dataset for `fit`, `evaluate` or a custom loop. It never ends, so pass `steps` along.

@@ -1,7 +1,8 @@
-"""The batches as a PyTorch DataLoader. Only this module imports PyTorch.
+"""The batches as a PyTorch DataLoader, also under Lightning and Accelerate. Only this module imports PyTorch.
 
-A DataLoader asks its processes for a batch each, in turn. So process i of n makes the steps i, i + n, i + 2n and so on,
-and the batches are the same for any n.
+Trainers take a DataLoader apart, and build another around its `dataset`. So all that matters lies in that dataset, an
+`Epochs`: the step, the rank, and an inner DataLoader with the processes. That asks its processes for a batch each, in
+turn. Process i of n makes the steps i, i + n, i + 2n and so on, and so the batches are the same for any n.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -17,12 +18,14 @@ try:
 except ImportError as error:
     raise UsageError("reader.torch() needs PyTorch, which is not installed. Run: pip install torch") from error
 
+Worker = tuple[int, int]
+Batches = Callable[[int, int], Iterator[Any]]  # The NumPy batches of every n-th step, from a first one.
 # The Reader has decided all that these would.
 _SETTLED = ("batch_size", "shuffle", "sampler", "batch_sampler", "num_workers", "drop_last", "in_order", "collate_fn")
 _OF_PROCESSES = ("prefetch_factor", "persistent_workers", "multiprocessing_context", "timeout")
 
 
-def own_worker() -> tuple[int, int]:
+def own_worker() -> Worker:
     """This process's rank and the world's size."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
@@ -43,10 +46,14 @@ def as_tensors(batch: Any) -> Any:
     return torch.from_numpy(array)
 
 
-class _Steps(data.IterableDataset[Any]):  # type: ignore[misc]
-    """`batches(start_step, stride)` gives the NumPy batches of every `stride`-th step."""
+def _unchanged(batch: Any) -> Any:
+    return batch
 
-    def __init__(self, batches: Callable[[int, int], Iterator[Any]], start_step: int) -> None:
+
+class _Steps(data.IterableDataset[Any]):  # type: ignore[misc]
+    """What each process of the inner DataLoader makes."""
+
+    def __init__(self, batches: Batches, start_step: int) -> None:
         self.batches, self.start_step = batches, start_step
 
     def __iter__(self) -> Iterator[Any]:
@@ -56,17 +63,23 @@ class _Steps(data.IterableDataset[Any]):  # type: ignore[misc]
         return self.batches(self.start_step + process.id, process.num_workers)
 
 
-class Loader(data.DataLoader[Any]):  # type: ignore[misc]
-    """A `for` gives `len(loader)` batches. In training, the next `for` goes on where the last one stopped.
+class Epochs(data.IterableDataset[Any]):  # type: ignore[misc]
+    """A worker's batches as tensors, an epoch at a time.
+
+    Args:
+        batches_of: Gives the batches of a worker.
+        worker: None to ask `torch.distributed` as each epoch starts, since Lightning starts its processes late.
+        options: For the inner DataLoader.
 
     Attributes:
-        step: In training, the step of the next batch. It is the `start_step` with which to resume.
+        step: In training, the step of the next batch; in evaluation, that of the first.
     """
 
     def __init__(
         self,
-        batches: Callable[[int, int], Iterator[Any]],
+        batches_of: Callable[[Worker], Batches],
         *,
+        worker: Worker | None,
         steps: int,
         training: bool,
         start_step: int,
@@ -83,29 +96,102 @@ class Loader(data.DataLoader[Any]):  # type: ignore[misc]
             workers, options = 0, {name: value for name, value in options.items() if name not in _OF_PROCESSES}
         if training:  # Its processes stay anyway, and after a failure they must start anew.
             options = {**options, "persistent_workers": False}
-        self._steps = _Steps(batches, start_step)
-        super().__init__(self._steps, batch_size=None, num_workers=workers, collate_fn=as_tensors, **options)
-        self.step = start_step
-        self._training = training
+        self.step, self.training = start_step, training
         self._length = steps if training else max(0, steps - start_step)
+        self._batches_of, self._given_worker = batches_of, worker
+        self._options = {**options, "batch_size": None, "num_workers": workers, "collate_fn": as_tensors}
+        self._worker: Worker | None = None
         self._endless: Iterator[Any] | None = None
+        self._find_worker()  # Wrong arguments fail now, and not at the first batch.
 
     def __len__(self) -> int:
         return self._length
 
     def __iter__(self) -> Iterator[Any]:
-        if not self._training:
-            one_pass: Iterator[Any] = super().__iter__()
-            return one_pass
-        return (self._next_batch() for _ in range(self._length))
+        """The present epoch from its start. A DataLoader that a trainer has built around this skips what is done."""
+        if self.training:
+            self.seek(self.step - self.step % self._length)
+        return self.take(self._length)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_endless": None, "_worker": None, "_inner": None}
+
+    def seek(self, step: int) -> None:
+        if step != self.step:
+            self.step, self._endless = step, None
+
+    def take(self, count: int) -> Iterator[Any]:
+        """The next `count` batches of training, or all of evaluation."""
+        self._find_worker()
+        if self.training:
+            yield from (self._next_batch() for _ in range(count))
+        else:
+            yield from self._inner
+
+    def _find_worker(self) -> None:
+        worker = self._given_worker or own_worker()
+        if worker == self._worker:
+            return
+        # Without a generator of its own, a DataLoader draws from the model's, and a resumed run once more than others.
+        options = {"generator": torch.Generator().manual_seed(hash((torch.initial_seed(), *worker, self.step)))}
+        self._inner = data.DataLoader(_Steps(self._batches_of(worker), self.step), **options | self._options)
+        self._worker, self._endless = worker, None
 
     def _next_batch(self) -> Any:
         if self._endless is None:
-            self._steps.start_step = self.step
-            self._endless = super().__iter__()
+            self._inner.dataset.start_step = self.step
+            self._endless = iter(self._inner)
         # A process that has failed gives no more batches, and the others would go on without its steps.
         endless, self._endless = self._endless, None
         batch = next(endless)
         self._endless = endless
         self.step += 1
         return batch
+
+
+class Loader(data.DataLoader[Any]):  # type: ignore[misc]
+    """A `for` gives `len(loader)` batches. In training, the next `for` goes on where the last one stopped."""
+
+    use_stateful_dataloader = True  # Accelerate's `save_state` and `load_state` then take its state along.
+
+    def __init__(self, dataset: Epochs, **options: Any) -> None:
+        """Lightning's `predict` builds it again, with the `options` that it finds among the attributes."""
+        super().__init__(dataset, **{"batch_size": None, "collate_fn": _unchanged} | options)
+        self._is_accelerated = self._is_restored = False
+
+    @property
+    def step(self) -> int:
+        """In training, the step of the next batch. It is the `start_step` with which to resume."""
+        return int(self.dataset.step)
+
+    def state_dict(self) -> dict[str, int]:
+        """What a checkpoint keeps. It is the same on every rank, and serves any number of them."""
+        return {"step": self.step}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        if self.dataset.training:
+            self.dataset.seek(int(state["step"]))
+            self._is_restored = True
+
+    def __iter__(self) -> Iterator[Any]:
+        count, is_restored, self._is_restored = len(self), self._is_restored, False
+        if not self._is_accelerated:
+            yield from self.dataset.take(count)
+            return
+        from accelerate import PartialState
+        from accelerate.utils import send_to_device
+
+        if is_restored:  # Accelerate's own loaders first finish the epoch of the checkpoint.
+            count -= self.step % count
+        for batch in self.dataset.take(count):
+            yield send_to_device(batch, PartialState().device)
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """`accelerator.prepare` asks this, and then does not divide the batches again. It still expects them moved."""
+        self._is_accelerated = True
+        return True
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, value: bool) -> None:
+        self._is_accelerated = value

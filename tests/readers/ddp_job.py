@@ -34,7 +34,7 @@ def run(rank, processes, first_step):
     evaluation = sw.Reader("out", batch_size=16, training=False)
     total = torch.zeros(())
     for batch in evaluation.torch():
-        total += (model(batch["x"])[:, 0] - batch["y"]).square()[batch["_mask"]].sum().detach()
+        total += (model(batch["x"])[:, 0] - batch["y"]).square().sum().detach()
     dist.all_reduce(total)
     torch.save({"loss": total / evaluation.records, **model.state_dict()}, f"{rank}.pt")
     dist.destroy_process_group()

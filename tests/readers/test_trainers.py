@@ -3,12 +3,15 @@
 import importlib.util
 import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import ROOT, convert, python
+from helpers import ROOT, convert, free_port, python
 
 pytestmark = pytest.mark.slow
 
@@ -38,6 +41,43 @@ def test_two_pytorch_processes_evaluate_exactly_and_resume_as_one(line):
     os.remove("0.pt")
     python(ROOT / "tests/readers/ddp_job.py", 1, 5)
     torch.testing.assert_close(torch.load("0.pt"), first)
+
+
+def on_two_processes(trainer):
+    """What each rank found. Their sockets are on loopback."""
+    shared = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    shared |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, ROOT / "tests/readers/trainer_jobs.py", trainer]
+    # The stores of PyTorch and JAX listen on every interface, so they get a network that has only loopback.
+    starts = " ".join(f'RANK={rank} LOCAL_RANK={rank} timeout 500 "$@" &' for rank in (0, 1))
+    isolated = ["unshare", "--user", "--map-root-user", "--net", "sh", "-c", f"ip link set lo up; {starts} wait", "sh"]
+    done = subprocess.run([*isolated, *command], env=os.environ | shared, capture_output=True, text=True, check=False)
+    assert os.path.exists("0.json") and os.path.exists("1.json"), done.stderr[-6000:]
+    return [json.loads(Path(f"{rank}.json").read_text()) for rank in (0, 1)]
+
+
+@pytest.mark.parametrize("trainer", ["accelerate", "lightning", "jax"])
+def test_a_trainer_on_two_processes_sees_each_record_once_and_resumes_as_if_unbroken(trainer):
+    require(trainer)
+    times = np.datetime64("2040-01-01", "ms") + np.arange(len(X))  # Their numbers need over 32 bits.
+    records = [{"id": i, "x": X[i], "y": Y[i], "when": times[i]} for i in range(len(X))]
+    convert(sw.Records(records[:40]), shards=3)
+    convert(sw.Records(records[40:]), split="val")
+    ranks = on_two_processes(trainer)
+
+    first, second = (runs.pop("None") for runs in ranks)
+    steps = np.concatenate([first["seen"], second["seen"]], axis=1)
+    assert np.sort(steps.reshape(3, 40)).tolist() == [list(range(40))] * 3
+    assert sorted(first["evaluated"] + second["evaluated"]) == list(range(40, 53))
+    errors = X[40:] @ first["weights"][:3] + first["weights"][3] - Y[40:]
+    assert first["loss"] == pytest.approx(np.mean(errors**2), rel=1e-4)
+    assert first["loss"] < Y.var() / 2
+    if trainer == "jax":
+        assert first["latest"] == times[-1].astype(np.int64)
+    for whole, resumed_runs in zip((first, second), ranks, strict=True):
+        for name, resumed in resumed_runs.items():
+            assert resumed["seen"] == whole["seen"][5 if name == "5" else 7 :], name
+            assert resumed["weights"] == whole["weights"], name
 
 
 @pytest.mark.parametrize(
