@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import Any, SupportsIndex, overload
+from typing import Any, SupportsIndex, TypeVar, overload
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from shardwright import storage
 from shardwright.blocks import json_values
 from shardwright.blocks.columns import Block, offsets_of
 from shardwright.describe import summary
-from shardwright.errors import DataError, UsageError, context, counted
+from shardwright.errors import DataError, Placeholder, UsageError, context, counted
 from shardwright.format import dtypes
 from shardwright.format.arrow import arrow_schema, record_batch
 from shardwright.format.dtypes import Array
@@ -29,8 +29,11 @@ from shardwright.format.wire.block_decoder import decode_columns
 from shardwright.format.wire.block_parser import lists_between
 from shardwright.format.wire.decoder import decode_record, shortcuts_of
 from shardwright.format.wire.example import Shortcuts
+from shardwright.questions import Answer
+from shardwright.readers.changes import unchanged, watches_of
 from shardwright.readers.outputs import names_in
 from shardwright.readers.selection import Selection, select
+from shardwright.readers.slices import require_fair
 from shardwright.readers.values import BadValue, elements, values_of
 from shardwright.storage.paths import Path
 
@@ -38,6 +41,7 @@ from shardwright.storage.paths import Path
 # features are no larger than this on average.
 _FEWEST_AT_ONCE = 96
 _LARGEST_FEATURE_BYTES = 500
+Read = TypeVar("Read")
 
 
 class Dataset:
@@ -62,6 +66,7 @@ class Dataset:
             self._selected = select(root, manifest, split)
             self._ends += accumulate(span.records for span in self._selected.spans)
         self._lookup = Lookup(root)
+        self._watches = watches_of(self._selected.spans if self._selected else ())
 
     @property
     def schema(self) -> Schema:
@@ -129,7 +134,7 @@ class Dataset:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for span in self._selection.spans:
-            for frames in read_frames(self.path, span.shard, span.start, span.stop):
+            for frames in self._unchanged(read_frames(self.path, span.shard, span.start, span.stop)):
                 for row in range(len(frames)):
                     yield self._decoded(span.shard, frames.first + row, frames.payload(row))
 
@@ -167,8 +172,14 @@ class Dataset:
 
     def _blocks(self, features: Mapping[str, Feature]) -> Iterator[tuple[Shard, Block]]:
         for span in self._selection.spans:
-            for block in read_blocks(self.path, span.shard, features, span.start, span.stop):
+            for block in self._unchanged(read_blocks(self.path, span.shard, features, span.start, span.stop)):
                 yield span.shard, block
+
+    def _unchanged(self, reads: Iterator[Read]) -> Iterator[Read]:
+        with unchanged(self._watches):
+            for read in reads:
+                self._watches[0].check()
+                yield read
 
     @functools.cached_property
     def _has_small_records(self) -> bool:
@@ -189,10 +200,12 @@ class Dataset:
 
     def _payload(self, shard: Shard, row: int) -> memoryview:
         try:
-            return self._lookup.payload(shard, row)
-        except OSError:
-            with storage.explained():
+            payload = self._lookup.payload(shard, row)
+        except (DataError, OSError):
+            with unchanged(self._watches), storage.explained():
                 raise
+        self._watches[0].check()
+        return payload
 
     def _decoded(self, shard: Shard, row: int, payload: memoryview) -> dict[str, Any]:
         try:
@@ -252,4 +265,7 @@ def open(path: Path, split: str | None = None, *, features: Sequence[str] | None
     data = Dataset(root, manifest, split, features)
     if data._selected is not None:
         require_distinct(root, [span.shard for span in data._selected.spans], manifest.shards)
+    if split and "%" in split:  # A share is meant as a sample, while record numbers are a way to look around.
+        literal = Answer("just those records are meant", {"split": Placeholder("'NAME[FIRST:STOP]'")})
+        require_fair(root, manifest, data._selection, (), [literal])
     return data

@@ -14,7 +14,9 @@ from shardwright.format.manifest import Manifest
 from shardwright.format.schema import Schema
 from shardwright.format.shards import require_distinct, require_whole
 from shardwright.format.statistics import Statistics
+from shardwright.questions import Answer
 from shardwright.readers.selection import Selection, Span, joined_statistics, select
+from shardwright.readers.slices import require_fair
 from shardwright.storage.paths import Path
 
 # What may differ between the datasets of a mix, or is compared by a rule of its own.
@@ -90,6 +92,11 @@ class Mix:
             shards = [span.shard for span in ingredient.selection.spans]
             require_whole(ingredient.root, shards)
             require_distinct(ingredient.root, shards, ingredient.manifest.shards)
+
+    def require_fair_slices(self, targets: Sequence[str]) -> None:
+        for each in self.ingredients:
+            literal = Answer("just those records are meant", {"indices": range(each.selection.records)})
+            require_fair(each.root, each.manifest, each.selection, targets, [literal] if each.share == 1 else [])
 
     def agreed_schema(self) -> Schema:
         if len(self.disagreements) == len(self.schema):

@@ -145,6 +145,8 @@ class Reader:
             check_transforms(preparation)
         self._preparation = with_element_weights(preparation, element_weights, training=self.training)
         mix.require_sound_shards()
+        if indices is None:
+            mix.require_fair_slices(names_in(targets))
         self._plan = self._planned(indices, balance, shuffle_memory, lanes)
         self.records = self._plan.record_count
         self.steps = math.ceil(self.records / self.batch_size)

@@ -12,12 +12,14 @@ import tensorflow as tf
 
 from shardwright.cores import available_cores
 from shardwright.readers import routes
+from shardwright.readers.changes import watches_of
 from shardwright.readers.draw_plan import DrawPlan
 from shardwright.readers.draws import DrawnOrder, ListedOrder
 from shardwright.readers.order import EvaluationOrder, TrainingOrder
 from shardwright.readers.plan import ReadPlan
 from shardwright.readers.preparation import Preparation
 from shardwright.readers.tf import drawing, preparing, relayed, stream
+from shardwright.readers.tf.changes import while_unchanged
 from shardwright.readers.tf.ops import as_is
 from shardwright.readers.tf.outputs import TENSORFLOW
 from shardwright.readers.tf.service import served
@@ -50,6 +52,8 @@ class Batches:
         self._service = service
         self._size = order.rows
         self._stream = _stream_of(plan, order, is_served=service is not None)
+        is_relayed = isinstance(self._stream, relayed.Relayed)  # The relay keeps watch itself.
+        self._watches = [] if is_relayed else watches_of(filter(routes.is_read_in_place, plan.spans))
         self._last_step = order.steps if isinstance(order, EvaluationOrder) else stream.FOREVER // order.batch_size
 
     def dataset(self, start_step: int, *, repeat: bool) -> Any:
@@ -94,7 +98,8 @@ class Batches:
 
     def _serialized(self, start_step: Any) -> Any:
         """Pairs of a batch's number among all of this worker's, and its serialized records."""
-        return self._stream.batches(start_step, self._size).enumerate(start_step * self._replicas)
+        batches = while_unchanged(self._stream.batches(start_step, self._size), self._watches)
+        return batches.enumerate(start_step * self._replicas)
 
     def _prepared(self, batches: Any) -> Any:
         preparation = self._preparation

@@ -140,7 +140,7 @@ def caffe_lmdb():
         for i in range(20):
             datum = b"\x08\x03\x10\x04\x18\x05\x22\x3c" + noise(3, 4, 5, seed=i).tobytes() + bytes([0x28, i % 5])
             transaction.put(b"%08d" % i, datum)
-    return sw.LMDB("db")
+    return sw.LMDB("db", channel_order="bgr")
 
 
 def dicts():
