@@ -43,7 +43,7 @@ if __name__ == "__main__":
     path = Path(sys.argv[1], "digits")
     write_dataset(path)
     train = sw.Reader(path, "train", batch_size=64, training=True)
-    test = sw.Reader(path, "test", batch_size=64, training=False)
+    test = sw.Reader(path, "test", batch_size=64, training=False, pad=True)
 
     weights = jax.device_put(jnp.zeros((64, 10)), jax.NamedSharding(BY_ROWS.mesh, jax.P()))
     for batch in itertools.islice(train.numpy(), 15 * train.steps):

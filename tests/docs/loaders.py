@@ -1,7 +1,7 @@
 from manual_samples import faces
 
 SLOW = True
-NEEDS = ["torch"]
+NEEDS = ["torch", "jax"]
 
 
 def set_up(run):
@@ -11,6 +11,7 @@ def set_up(run):
 def check(run):
     names = run.names
     assert len(names["data"]) == names["data"].splits["train"]
-    assert sum(map(len, names["labels"])) == names["val"].records
+    assert sum(map(len, names["labels"])) == names["val"].records == names["seen"]
     assert names["resumed"].step == 3 * names["train"].steps
     assert names["batch"]["image"].max() <= 1
+    names["jax"].config.update("jax_enable_x64", False)  # Other tests run in this process.
