@@ -89,6 +89,13 @@ def row_groups(
             continue
         if prefix(name) or feature.shape[0] is None:
             others = [other for other in features if other != name and not _is_plain_grid(meant.get(other))]
+            # An array elsewhere may belong to boxes of its own prefix, or be said to stay.
+            taken = {prefix(other) for other in meant if meant[other].traits.coordinates}
+            others = [
+                other
+                for other in others
+                if _is_beside(name, other) or not (prefix(other) in taken or meant.get(other) == Meaning(Kind()))
+            ]
             groups[name] = [other for other in others if _has_rows_of(name, other, features, statistics)]
     return groups
 
@@ -98,13 +105,16 @@ def _is_plain_grid(meaning: Meaning | None) -> bool:
     return meaning is not None and meaning.traits.spatial_axes > 0 and not meaning.channels_first
 
 
+def _is_beside(boxes: str, other: str) -> bool:
+    return other.startswith(prefix(boxes)) if prefix(boxes) else not prefix(other)
+
+
 def _has_rows_of(boxes: str, other: str, features: Mapping[str, Feature], statistics: Statistics) -> bool:
     feature = features[other]
-    is_beside = other.startswith(prefix(boxes)) if prefix(boxes) else not prefix(other)
-    if not is_beside or not feature.shape:
+    if not feature.shape:
         return False
     own, others = _row_counts(boxes, features[boxes], statistics), _row_counts(other, feature, statistics)
-    if not prefix(boxes):
+    if not (prefix(boxes) and _is_beside(boxes, other)):
         return own == others and feature.shape[0] is None
     if feature.optional:  # Its counts are those of only some records.
         return own[0] <= others[0] and others[1] <= own[1]

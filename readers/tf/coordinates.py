@@ -12,14 +12,23 @@ import tensorflow as tf
 
 from shardwright.errors import UsageError
 from shardwright.format.names import PRESENT
+from shardwright.format.resemblance import has_coordinate_name, has_corner_name, looks_like_coordinates
+from shardwright.questions import Answer, Question, ask
 from shardwright.readers.meanings import prefix
 from shardwright.readers.tf.grids import Grid
 from shardwright.readers.tf.parsing import Tensors
-from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, Roles
+from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, Roles, as_kind, by_using
 
 STORED_FORMAT = "xyxy"
 _XY = 2
 _MOST_SHARE = 1.1  # A box may reach a little over the edge.
+_MOST_VISIBILITY = 2
+_LAYOUTS = {
+    "xyxy": "xmin, ymin, xmax, ymax",
+    "yxyx": "ymin, xmin, ymax, xmax",
+    "xywh": "xmin, ymin, width, height",
+    "center_xywh": "the centre's x and y, width, height",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,28 +62,25 @@ def image_of(name: str, found: Mapping[str, Grid], roles: Roles) -> str:
     """The grid in whose pixels some boxes or points are: the one that the user named, or else the first image."""
     candidates = [other for other, grid in found.items() if grid.layout.spatial_axes > SIGNAL_AXES]
     named = roles.meanings[name].image
+    kind = "boxes" if roles.meanings[name].traits.coordinates == "box" else "points"
     declared = [other for other, meaning in roles.meanings.items() if meaning.is_image]
     image = named or next(iter(declared), None)
     if image not in candidates:
         if named or image in roles.unread or not candidates:
+            naming = {name: {"kind": kind, "image": "NAME"}}
             raise UsageError(
                 f"Feature {name!r} is in pixels of {image or 'an image'!r}, which is not among the images that are "
-                f"read. Add it to the Reader's features=[...], or name another with kinds={_naming(name, roles)}."
+                f"read. Add it to the Reader's features=[...], or name another with kinds={naming}."
             )
         in_order = [other for other in (*roles.schema, *candidates) if other in candidates]
         image = min(in_order, key=lambda other: found[other].holds_ids)
-    sizes = {found[other].sides[-PLANE_AXES:] for other in candidates if not found[other].holds_ids}
-    if not named and len(sizes) > 1:
-        roles.warn(
-            f"The images differ in size, and {name!r} is taken to be in pixels of the first, {image!r}. "
-            f"Say which it is with the Reader's kinds={_naming(name, roles, image)}."
+    images = [other for other in candidates if not found[other].holds_ids]
+    if not named and len({found[other].sides[-PLANE_AXES:] for other in images}) > 1:
+        raise ask(
+            f"The images differ in size, and nothing says in whose pixels {name!r} is.",
+            *(as_kind(f"in those of {other!r}", name, kind, image=other) for other in images),
         )
     return image
-
-
-def _naming(name: str, roles: Roles, image: str = "NAME") -> str:
-    kind = "boxes" if roles.meanings[name].traits.coordinates == "box" else "points"
-    return str({name: {"kind": kind, "image": image}})
 
 
 def as_floats(name: str, record: Tensors, roles: Roles) -> Any:
@@ -85,13 +91,52 @@ def as_floats(name: str, record: Tensors, roles: Roles) -> Any:
     return tf.cast(tensor, tf.float32)
 
 
-def check_units(name: str, roles: Roles) -> None:
+def _are_shares(name: str, roles: Roles, most: float = _MOST_SHARE) -> bool:
+    return 0 < roles.stored_summary(name).get("max", 0) <= most
+
+
+def _converting(name: str, format: str) -> Answer:
+    units = "shares of the image" if format.startswith("rel_") else "pixels"
+    return by_using(
+        f"its rows are {_LAYOUTS[format.removeprefix('rel_')]}, in {units}",
+        f"BoxFormat({STORED_FORMAT!r}, source={format!r}, features={name!r}) as the first transform",
+    )
+
+
+def check_units(name: str, tensor: Any, roles: Roles) -> None:
     """Coordinates that never pass 1 are shares of the image, which a crop would drop or misplace."""
-    if name not in roles.box_formats and 0 < roles.statistics.get(name, {}).get("max", 0) <= _MOST_SHARE:
-        fix = "Multiply them by the image's size in a function of your own"
-        if roles.meanings[name].traits.coordinates == "box":
-            fix = "Start with a transform such as BoxFormat('xyxy', source='rel_xyxy')"
-        roles.warn(f"Feature {name!r} is taken to be in pixels, but its values look like shares of the image. {fix}.")
+    if roles.meanings[name].traits.coordinates == "box":
+        if name not in roles.box_formats and _are_shares(name, roles):
+            raise ask(
+                f"Boxes are moved in pixels, but the values of {name!r} look like shares of the image.",
+                *(_converting(name, f"rel_{format}") for format in _LAYOUTS),
+                _converting(name, STORED_FORMAT),
+            )
+    elif _are_shares(name, roles, _MOST_SHARE if tensor.shape[-1] == _XY else _MOST_VISIBILITY):
+        raise UsageError(
+            f"Points are moved in pixels, but the values of {name!r} are shares of the image. Multiply them by its "
+            "width and height in a function of your own, as the first transform."
+        )
+
+
+def unmarked_question(name: str, tensor: Any, roles: Roles) -> Question | None:
+    """The question about a tensor of no kind, if it could be coordinates that have to follow the image."""
+    if not (tensor.dtype.is_floating or tensor.dtype.is_integer) or tensor.shape.rank is None:
+        return None
+    stays = as_kind("it is to stay as it is", name, "array")
+    kind = looks_like_coordinates(name, tensor.dtype.name, tuple(tensor.shape))
+    text = f"Feature {name!r} looks like {kind or 'coordinates'}, which have to follow the image when that moves."
+    if kind == "boxes" and _are_shares(name, roles):
+        return Question(text, [*(_converting(name, f"rel_{format}") for format in _LAYOUTS), stays])
+    if kind == "boxes":
+        corners = as_kind(f"its rows are {_LAYOUTS[STORED_FORMAT]}, in pixels", name, kind)
+        return Question(text, [corners, *(_converting(name, one) for one in _LAYOUTS if one != STORED_FORMAT), stays])
+    if kind:
+        return Question(text, [as_kind("its rows are x, y and perhaps a visibility, in pixels", name, kind), stays])
+    if has_coordinate_name(name) if tensor.shape.rank else has_corner_name(name):
+        fix = "For that, replace it by rows of boxes or points in a function of your own, and name those in kinds=."
+        return Question(f"{text} {fix}", [stays])
+    return None
 
 
 def moved_boxes(boxes: Any, motion: Motion) -> tuple[Any, Any]:
@@ -131,12 +176,16 @@ def row_mates(boxes: str, record: Tensors, roles: Roles) -> list[str] | None:
         if not is_beside or name in mates or name in roles.layouts:
             continue
         is_made = not is_stored or name not in roles.schema
-        if is_made and tensor.shape[0] == record[boxes].shape[0]:
+        rows, count = tensor.shape[0], record[boxes].shape[0]
+        if is_made and (
+            rows == count or (rows is None and not roles.is_plain_array(name))
+        ):  # `with_rows` checks this in each record.
             mates.append(name)
-        elif tensor.shape[0] is None:
-            roles.warn(
-                f"Feature {name!r} does not have a row for each of {boxes!r}, so it keeps all its rows when a crop "
-                "drops a box. If they must match, leave it out with the Reader's features=[...]."
+        elif rows is None and not roles.is_plain_array(name):
+            raise ask(
+                f"A crop drops boxes from {boxes!r}, and cannot drop the same rows from {name!r}, because some records "
+                "do not have one for each box.",
+                as_kind("its rows do not belong to the boxes", name, "array"),
             )
     return mates
 

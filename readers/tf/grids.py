@@ -2,7 +2,8 @@
 
 What the schema or the user says decides. The other tensors are judged by their shapes, from the most axes down, so that
 each can be held against those already found: an array that *lines up* with a grid is one too. Only whether integers
-are class ids may rest on a name. Where a guess could be wrong, the warning gives the `kinds` that settle it.
+are class ids may rest on a name. A grid that could as well be something else carries a question, which a transform
+raises if it is about to change that grid.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,10 +13,13 @@ from typing import Any
 from shardwright.errors import UsageError, unknown
 from shardwright.format.kinds import Shape
 from shardwright.format.resemblance import channel_axes, has_mask_name, has_plain_mask_name, looks_like_coordinates
-from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, VOLUME_AXES, Layout, Roles, bounded
+from shardwright.questions import Answer, Question
+from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, VOLUME_AXES, Layout, Roles, as_kind, bounded
 
 _CHANNEL_COUNTS = (1, 2, 3, 4)  # An array may have two, as optical flow does, though no image file has.
 _SMALLEST_SIDE = 8
+_MOST_BANDS = 16  # Of a satellite's image.
+_DARKEST_IMAGE = 32  # The greatest value of any picture reaches this.
 KIND_NAMES = {SIGNAL_AXES: "signal", PLANE_AXES: "image", VOLUME_AXES: "volume"}
 
 
@@ -26,13 +30,14 @@ class Grid:
     layout: Layout
     sides: Shape
     holds_ids: bool
+    question: Question | None
 
 
 def find(
     record: Mapping[str, Any], roles: Roles, features: Sequence[str] | None = None, *, to_move: bool = False
 ) -> dict[str, Grid]:
     """The grids of a record, or just `features`. With `to_move`, all that must move with them counts too."""
-    search = _Search(record, roles, to_move)
+    search = _Search(record, roles, to_move, features or ())
     layouts = search.layouts
     for name in features or ():
         if name not in record:
@@ -40,7 +45,9 @@ def find(
         if name not in layouts:
             layouts[name] = _own_layout(name, record[name])
     names = features or [name for name in record if name in layouts]
-    return {name: Grid(layouts[name], search.sides(name), search.holds_ids(name)) for name in names}
+    return {
+        name: Grid(layouts[name], search.sides(name), search.holds_ids(name), search.question(name)) for name in names
+    }
 
 
 def require_some(grids: Mapping[str, Grid], record: Mapping[str, Any]) -> None:
@@ -77,10 +84,12 @@ def is_multiple(one: Shape, other: Shape) -> bool:
 class _Search:
     """Finds the `layouts` of a record's grids."""
 
-    def __init__(self, record: Mapping[str, Any], roles: Roles, to_move: bool) -> None:
+    def __init__(self, record: Mapping[str, Any], roles: Roles, to_move: bool, named: Sequence[str]) -> None:
         self._record = record
         self._roles = roles
         self._to_move = to_move
+        self._named = named
+        self._questions: dict[str, Question] = {}
         self.layouts: dict[str, Layout] = {}
         self._open: list[str] = []
         for name, tensor in record.items():
@@ -173,12 +182,19 @@ class _Search:
             return Layout(PLANE_AXES, channels_first=True)
         lines_up = any(is_multiple(shape[:PLANE_AXES], sides) for sides in clear)
         is_declared = name in self._roles.meanings
-        if self._to_move and not (lines_up or is_declared or shape[-1] in _CHANNEL_COUNTS):
-            volume = "volume_mask" if self._is_named_mask(name) else "volume"
-            self._roles.warn(
-                f"Feature {name!r} has the shape {self._record[name].shape}, and is taken for an image whose last axis "
-                f"holds channels. Say what it is with the Reader's kinds={{{name!r}: {volume!r}}}, or 'image', or "
-                "{'kind': 'image', 'channels_first': True}."
+        bands = shape[-1]
+        has_bands = bands is not None and bands <= _MOST_BANDS and all(not side or side > bands for side in shape[:-1])
+        if self._to_move and not (lines_up or is_declared or has_bands or bands in _CHANNEL_COUNTS):
+            is_mask = self._is_named_mask(name) or name in self._roles.masks
+            volume, image = ("volume_mask", "mask") if is_mask else ("volume", "image")
+            answers = [as_kind("it is a volume", name, volume)]
+            if self._record[name].shape[-1] is not None:
+                answers.append(as_kind("its last axis holds channels", name, image))
+            if self._record[name].shape[0] is not None:
+                answers.append(as_kind("its first axis holds channels", name, image, channels_first=True))
+            self._questions[name] = Question(
+                f"Feature {name!r} has the shape {self._record[name].shape}, which leaves its spatial axes open.",
+                [*answers, as_kind("it is to stay as it is", name, "array")],
             )
         return Layout(PLANE_AXES, None)
 
@@ -193,11 +209,23 @@ class _Search:
             is_known = self._record[name].shape.is_fully_defined() or (self._to_move and None not in shape)
             if is_known and shape in images:
                 self.layouts[name] = Layout(PLANE_AXES)
-            elif self._to_move and _is_large(shape) and any(is_multiple(shape, sides) for sides in images):
-                self._roles.warn(
-                    f"Feature {name!r} has the proportions of the image, and is not moved with it. Say what it is with "
-                    f"the Reader's kinds={{{name!r}: 'mask'}}, or 'image', or 'array' to leave it alone."
+            elif self._to_move and self._may_belong_to_image(name, images):
+                self.layouts[name] = Layout(PLANE_AXES)
+                self._questions[name] = Question(
+                    f"Feature {name!r} has the shape {self._record[name].shape}. That is not the image's, and yet it "
+                    "may have to move with the image.",
+                    [
+                        as_kind("it holds the image's class ids", name, "mask"),
+                        as_kind("it holds other values of the image, such as depths", name, "image"),
+                        as_kind("it is to stay as it is", name, "array"),
+                    ],
                 )
+
+    def _may_belong_to_image(self, name: str, images: Sequence[Shape]) -> bool:
+        shape = self._shape(name)
+        if not images or not _is_large(shape) or name in self._named:
+            return False
+        return has_mask_name(name) or any(is_multiple(shape, sides) for sides in images)
 
     def _find_signals(self) -> None:
         lengths = [sides for sides in self._found(SIGNAL_AXES) if None not in sides]
@@ -229,22 +257,42 @@ class _Search:
             return not said
         return self._has_channels(name) and not self._is_named_mask(name)
 
+    def _has_few_values(self, name: str) -> bool:
+        """Whether a grid is one plane of whole numbers that are too small for a picture."""
+        tensor, summary = self._record[name], self._roles.stored_summary(name)
+        axis = self.layouts[name].channel_axis(tensor.shape.rank)
+        is_one_plane = axis is None or tensor.shape[axis] == 1
+        is_small = -1 <= summary.get("min", 0) <= summary.get("max", _DARKEST_IMAGE) < _DARKEST_IMAGE
+        return bool(tensor.dtype.is_integer and is_one_plane and is_small)
+
+    def _is_mask_by_content(self, name: str) -> bool:
+        if not self._record[name].dtype.is_integer:
+            return False
+        if not self._has_channels(name) and any(map(self._is_sure_of_values, self.layouts)):
+            return True
+        return self._has_few_values(name) and not all(map(self._has_few_values, self.layouts))
+
     def holds_ids(self, name: str) -> bool:
         said = self._is_said_to_hold_ids(name)
         if said is not None:
             return said
-        tensor, layout = self._record[name], self.layouts[name]
-        if tensor.dtype.is_integer and not self._has_channels(name) and any(map(self._is_sure_of_values, self.layouts)):
-            return True
-        if not self._is_named_mask(name):
-            return False
-        if not has_plain_mask_name(name) and (len(self.layouts) == 1 or _has_colour(tensor, layout)):
-            kind = KIND_NAMES[layout.spatial_axes]
-            self._roles.warn(
-                f"Feature {name!r} is taken for a mask by its name, so its values are not scaled or interpolated. If "
-                f"it is none, pass the Reader kinds={{{name!r}: {kind!r}}}; if it is one, masks=[{name!r}]."
-            )
-        return True
+        return self._is_mask_by_content(name) or self._is_named_mask(name)
+
+    def question(self, name: str) -> Question | None:
+        if name in self._questions:
+            return self._questions[name]
+        is_settled = self._is_said_to_hold_ids(name) is not None or self._is_mask_by_content(name)
+        if is_settled or not self._is_named_mask(name) or has_plain_mask_name(name):
+            return None
+        if len(self.layouts) > 1 and not _has_colour(self._record[name], self.layouts[name]):
+            return None
+        return Question(
+            f"Only its name suggests that {name!r} is a mask, whose values are never scaled or interpolated.",
+            [
+                Answer("it holds class ids", {"masks": [name]}),
+                as_kind("it does not", name, KIND_NAMES[self.layouts[name].spatial_axes]),
+            ],
+        )
 
 
 def _is_large(shape: Shape) -> bool:

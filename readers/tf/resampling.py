@@ -12,7 +12,7 @@ METHODS = ("bicubic", "bilinear", "nearest", "area", "lanczos3", "lanczos5")
 _SMALL_UNSIGNED = (tf.uint8, tf.uint16)
 
 
-def resized(values: Any, size: Sequence[int], method: str, *, antialias: bool) -> Any:
+def resized(values: Any, size: Sequence[Any], method: str, *, antialias: bool) -> Any:
     if method == "nearest":
         return _nearest(values, size)
     if values.dtype.is_complex:
@@ -28,17 +28,17 @@ def resized(values: Any, size: Sequence[int], method: str, *, antialias: bool) -
     return tf.cast(result, values.dtype)
 
 
-def _nearest(values: Any, size: Sequence[int]) -> Any:
+def _nearest(values: Any, size: Sequence[Any]) -> Any:
     """By index, because TensorFlow's own op lacks some dtypes."""
     for axis, new in enumerate(size, values.shape.rank - 1 - len(size)):
-        old = tf.shape(values, tf.int64)[axis]
+        old, count = tf.shape(values, tf.int64)[axis], tf.cast(new, tf.int64)
         # The centre of new pixel i lies at (i + 1/2) * old / new. Doubling keeps that in integers.
-        doubled_centres = 2 * tf.range(new, dtype=tf.int64) + 1
-        values = tf.gather(values, doubled_centres * old // (2 * new), axis=axis)
+        doubled_centres = 2 * tf.range(count) + 1
+        values = tf.gather(values, doubled_centres * old // (2 * count), axis=axis)
     return values
 
 
-def _interpolated(floats: Any, size: Sequence[int], method: str, antialias: bool) -> Any:
+def _interpolated(floats: Any, size: Sequence[Any], method: str, antialias: bool) -> Any:
     """TensorFlow resizes only planes. A signal is a plane of one column, and so is a volume along its depth."""
     if len(size) > SIGNAL_AXES:
         floats = tf.image.resize(floats, size[-PLANE_AXES:], method, antialias=antialias)

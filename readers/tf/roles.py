@@ -4,14 +4,15 @@ A transform sees bare tensors. `Roles` starts with what the schema, the statisti
 transform keeps that up to date as it changes a record. Nothing of it is in the graph.
 """
 
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from shardwright.format.feature import Feature
 from shardwright.format.kinds import KINDS, Shape
-from shardwright.format.statistics import Statistics
+from shardwright.format.statistics import Statistics, Summary
+from shardwright.questions import Answer, OtherSource, Question
+from shardwright.readers.fits import Fits
 from shardwright.readers.meanings import Meaning, row_groups
 from shardwright.readers.preparation import Preparation
 from shardwright.readers.tf.jpeg import File
@@ -56,6 +57,8 @@ class Roles:
         box_formats: Of the boxes that are no longer in the stored one.
         rescaled: The tensors that the statistics no longer describe.
         altered: The tensors that a user's function has made or changed, which they may or may not describe.
+        sized: The grids that a resize or a crop has changed. For one that the first of those made square, though it
+            was not, the question that a crop then raises.
         files: The image files that tensors are decoded from.
     """
 
@@ -71,10 +74,10 @@ class Roles:
     box_formats: dict[str, str] = field(default_factory=dict)
     rescaled: set[str] = field(default_factory=set)
     altered: set[str] = field(default_factory=set)
+    sized: dict[str, Question | None] = field(default_factory=dict)
     files: Mapping[str, File] = field(default_factory=dict)
     statistics: Statistics = field(default_factory=dict)
-    split_statistics: Mapping[str, Statistics] = field(default_factory=dict)
-    warned: set[str] = field(default_factory=set)
+    fits: Fits | None = None
 
     @classmethod
     def of(cls, preparation: Preparation, files: Mapping[str, File]) -> "Roles":
@@ -88,8 +91,7 @@ class Roles:
             row_groups=row_groups(schema, meanings, preparation.statistics),
             files=files,
             statistics=preparation.statistics,
-            split_statistics=preparation.split_statistics,
-            warned=preparation.warned,
+            fits=preparation.fits,
         )
         for name, meaning in meanings.items():
             if meaning.traits.spatial_axes:
@@ -103,10 +105,13 @@ class Roles:
                 roles.longest[name] = feature.max_shape
         return roles
 
-    def warn(self, text: str) -> None:
-        if text not in self.warned:
-            self.warned.add(text)
-            warnings.warn(text, stacklevel=2)
+    def stored_summary(self, name: str) -> Summary:
+        """The statistics of a tensor whose values are still the stored ones."""
+        return {} if name in self.altered | self.rescaled else self.statistics.get(name, {})
+
+    def is_plain_array(self, name: str) -> bool:
+        """Whether the user has said that transforms are to leave a tensor alone."""
+        return name in self.meanings and self.meanings[name].traits == KINDS["array"]
 
     def reshape(self, name: str, change: Callable[[Shape], Shape]) -> None:
         """Follow a change to a tensor's shape in all its bounds."""
@@ -114,7 +119,7 @@ class Roles:
             if name in bounds:
                 bounds[name] = change(bounds[name])
 
-    def forget_changed(self, before: Mapping[str, Any], after: Mapping[str, Any], kept: Collection[str] = ()) -> None:
+    def forget_changed(self, before: Mapping[str, Any], after: Mapping[str, Any], kept: Collection[str]) -> None:
         """Drop what may not hold after a user's function, which can change any value, size or axis but of `kept`."""
         self.altered |= after.keys() - kept
         self.smallest.clear()
@@ -139,6 +144,16 @@ class Roles:
             for name, meaning in self.meanings.items()
             if meaning.traits.coordinates and name in record
         }
+
+
+def as_kind(meaning: str, name: str, kind: str, **more: Any) -> Answer:
+    """The answer that tells the Reader what a feature is."""
+    return Answer(meaning, {"kinds": {name: {"kind": kind, **more} if more else kind}})
+
+
+def by_using(meaning: str, code: str) -> Answer:
+    """The answer that changes the list of transforms."""
+    return Answer(meaning, source=OtherSource((), code))
 
 
 def bounded(tensor: Any, bounds: Shape | None) -> Shape:

@@ -10,6 +10,7 @@ from shardwright.format.kinds import BOX_COLUMNS, CHANNEL_COUNTS, POINT_COLUMNS,
 _LABEL_NAMES = frozenset({"label", "labels", "class", "classes", "target", "targets", "y"})
 _SMALLEST_SIDE = 8
 _COORDINATE_NAME = re.compile(r"box|(?<!view)point|landmark|joint|kps|kpt|[xy]_?(min|max)", re.IGNORECASE)
+_CORNER_NAME = re.compile(r"(?<![a-z])[xy]_?(min|max)$", re.IGNORECASE)
 # A "masked_image" or an "unlabeled_image" is the image, while a bare "labeled" may be its mask.
 _MASK_NAME = re.compile(r"mask(?!ed.)|seg(?!mented.)|(?<!un)label(?!l?ed.)", re.IGNORECASE)
 _PLAIN_MASK_NAME = re.compile(r"(mask|label|seg|segmentation)s?\d*$", re.IGNORECASE)
@@ -63,6 +64,10 @@ def has_plain_mask_name(name: str) -> bool:
 
 def has_coordinate_name(name: str) -> bool:
     return _COORDINATE_NAME.search(name.rpartition("/")[2]) is not None
+
+
+def has_corner_name(name: str) -> bool:
+    return _CORNER_NAME.search(name) is not None
 
 
 def looks_like_coordinates(name: str, dtype: str, shape: Shape) -> str | None:

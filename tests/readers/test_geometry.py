@@ -1,21 +1,18 @@
 """Geometry moves all that belongs together. Boxes and points are drawn, transformed, and found again in the pixels."""
 
-import ast
-import re
-
 import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from transform_helpers import answers, answers_in
 
 import shardwright as sw
 from helpers import assert_same, batches, from_dicts, image_bytes, noise
 from shardwright import transforms as T
 from shardwright.readers.tf.roles import Roles
 
-pytestmark = pytest.mark.filterwarnings("error:(Feature|The images|Random):UserWarning")
 SEED = tf.constant([0, 0])
 BOXES = sw.Feature(kind="boxes")
 IMAGE = sw.Feature("uint8", (None, None, 3), kind="image")
@@ -28,10 +25,6 @@ def read(*transforms, count=8, **options):
 def store(records, **declared):
     schema = sw.Schema({name.replace("_", "/"): feature for name, feature in declared.items()}, partial=True)
     return from_dicts(records, schema=schema)
-
-
-def advised_kinds(message):
-    return ast.literal_eval(re.search(r"kinds=(\{[^{}]*(\{[^{}]*\})?\})", str(message))[1])
 
 
 def scene(seed, height, width):
@@ -102,17 +95,14 @@ def test_boxes_and_points_are_found_where_they_were_drawn(transforms, tolerance)
     assert (counts.sum() < 64 * 1.5) == is_cropped
 
 
-def test_unmarked_boxes_give_one_warning_whose_advice_moves_them_with_their_labels():
+def test_unmarked_boxes_draw_a_question_whose_answer_moves_them_with_their_labels():
     records = [
         {"image": one["image"], "boxes": np.int64(one["objects/box"]), "ids": one["objects/label"], "words": [7] * 5}
         for one in scenes(vary=False)
     ]
     from_dicts(records)
-    reader = sw.Reader("out", batch_size=1, training=True, transforms=[T.RandomCrop(20), T.RandomFlip()])
-    with pytest.warns(UserWarning, match="looks like boxes") as caught:
-        reader.dataset(), reader.dataset()
-    (warning,) = [one.message for one in caught if "boxes" in str(one.message)]
-    batch = read(T.RandomCrop(20), T.RandomFlip(), count=32, kinds=advised_kinds(warning))
+    options = answers(T.RandomCrop(20), T.RandomFlip())["its rows are xmin, ymin, xmax, ymax, in pixels"]
+    batch = read(T.RandomCrop(20), T.RandomFlip(), count=32, **options)
     assert_boxes_fit(batch, 0, box="boxes", label="ids")
     assert (batch["words"] == 7).all()
 
@@ -147,11 +137,103 @@ def test_a_list_that_some_records_lack_loses_its_rows_too():
     assert (batch["objects/crowd"].tolist(), batch["objects/crowd__length"].tolist()) == ([[4, 0], [0, 0]], [1, 0])
 
 
-def test_boxes_in_shares_of_the_image_give_a_warning_whose_advice_moves_them():
-    store([{"image": noise(20, 20, 3), "box": [[0.25, 0.25, 0.5, 0.5]]}], box=BOXES)
-    with pytest.warns(UserWarning, match=r"BoxFormat\('xyxy', source='rel_xyxy'\)"):
-        sw.Reader("out", batch_size=1, training=True, transforms=T.CenterCrop(10)).dataset()
-    assert read(T.BoxFormat("xyxy", source="rel_xyxy"), T.CenterCrop(10))["box"][0].tolist() == [[0, 0, 5, 5]]
+@pytest.mark.parametrize("unit", [1, 20], ids=["pixels", "shares"])
+def test_each_answer_about_unmarked_boxes_reads_their_rows_as_it_says(unit):
+    from_dicts([{"image": noise(20, 20, 3), "box": np.float32([[6, 4, 10, 8]]) / unit}])
+    *formats, stays = answers(T.Resize(40)).values()
+    expected = [[6, 4, 10, 8], [4, 6, 8, 10], [6, 4, 16, 12], [1, 0, 11, 8]]
+    for answer, corners in zip(formats, expected, strict=True):
+        batch = read(T.Resize(40), **answer) if isinstance(answer, dict) else read(answer, T.Resize(40))
+        np.testing.assert_allclose(batch["box"][0, 0], np.multiply(corners, 2), atol=1e-4)
+    assert_same(read(T.Resize(40), **stays)["box"][0], np.float32([[6, 4, 10, 8]]) / unit)
+
+
+def test_marked_coordinates_in_shares_of_the_image_stop_a_crop():
+    points = sw.Feature("float32", (1, 3), kind="points")
+    store([{"image": noise(20, 20, 3), "box": [[0.25, 0.25, 0.5, 0.5]], "p": [[0.5, 0.5, 2]]}], box=BOXES, p=points)
+    shares, *_, pixels = answers(T.CenterCrop(10), features=["image", "box"]).values()
+    assert read(shares, T.CenterCrop(10), features=["image", "box"])["box"][0].tolist() == [[0, 0, 5, 5]]
+    assert read(pixels, T.Resize(40), features=["image", "box"])["box"][0].tolist() == [[0.5, 0.5, 1, 1]]
+    with pytest.raises(sw.UsageError, match="Multiply them"):
+        read(T.CenterCrop(10), features=["image", "p"])
+    batch = read(lambda one, seed: one | {"p": one["p"] * [20, 20, 1]}, T.CenterCrop(10), features=["image", "p"])
+    assert batch["p"][0].tolist() == [[5, 5, 2]]
+
+
+def test_rows_under_another_prefix_go_with_their_boxes_and_rows_that_do_not_match_draw_a_question():
+    image, gone, kept = noise(20, 20, 3), [0, 0, 2, 2], [8, 8, 12, 12]
+    records = [
+        {"image": image, "objects": {"box": [gone, kept], "tag": [1]}, "labels": [3, 4]},
+        {"image": image, "objects": {"box": [kept], "tag": [1, 2, 3]}, "labels": [5]},
+    ]
+    store(records, objects_box=BOXES)
+    with pytest.raises(sw.AmbiguityError) as caught:
+        read(T.CenterCrop(10))
+    (options,) = answers_in(caught.value).values()
+    batch = read(T.CenterCrop(10), count=2, **options)
+    assert sorted(zip(batch["labels"][:, 0], batch["objects/tag__length"], strict=True)) == [(4, 1), (5, 3)]
+
+
+def test_a_resize_of_the_shorter_side_keeps_proportions_and_all_else_follows():
+    records = [
+        scene(seed, *size) for seed, size in zip((1, 2, 3, 7), [(20, 60), (60, 20), (16, 16), (50, 31)], strict=True)
+    ]
+    for record in records:
+        record["mask"] = record["image"][..., :1] // 255 * 7
+    points = sw.Feature("float32", (None, 1, 3), kind="points")
+    store(
+        records,
+        image=IMAGE,
+        objects_box=BOXES,
+        objects_middle=points,
+        mask=sw.Feature("uint8", (None, None, 1), kind="mask"),
+    )
+    steps = [T.Resize(shorter=32), T.CenterCrop(28)]
+    reader = sw.Reader("out", batch_size=4, training=False, transforms=steps)
+    (batch,) = batches(reader.dataset())
+    assert_same(next(iter(reader.numpy()))["image"], batch["image"])
+    assert_boxes_fit(batch, 1.01)
+    for row, (record, (height, width)) in enumerate(
+        zip(records, [(32, 96), (96, 32), (32, 32), (51, 32)], strict=True)
+    ):
+        top, left = (height - 28) // 2, (width - 28) // 2
+        window = np.s_[top : top + 28, left : left + 28]
+        image = np.int32(Image.fromarray(record["image"]).resize((width, height), Image.Resampling.BICUBIC))
+        mask = np.array(Image.fromarray(record["mask"][..., 0]).resize((width, height), Image.Resampling.NEAREST))
+        assert np.quantile(np.abs(batch["image"][row] - image[window]), 0.95) <= 2  # Pillow clips between its passes.
+        assert_same(batch["mask"][row, ..., 0], mask[window])
+    with pytest.raises(sw.UsageError, match=r"can be as small as \[32, 32\]"):
+        read(T.Resize(shorter=32), T.CenterCrop(33))
+    with pytest.raises(sw.UsageError, match="CenterCrop"):
+        read(T.Resize(shorter=32))
+
+
+@given(st.integers(4, 30), st.integers(4, 30), st.integers(1, 40), st.booleans())
+def test_a_resize_of_the_shorter_side_keeps_a_scaled_pair_in_step(height, width, shorter, channels_first):
+    record = {"low": noise(height + 1, width + 1, 3), "high": noise(2 * height + 2, 2 * width + 2, 3)}
+    if channels_first:
+        record = {name: pixels.transpose(2, 0, 1) for name, pixels in record.items()}
+    resized = T.Resize(shorter=shorter, method="nearest")(record, SEED)
+    low, high = (np.array(resized[name].shape[1:] if channels_first else resized[name].shape[:2]) for name in record)
+    assert low.tolist() == [int(shorter * side / min(height + 1, width + 1)) for side in (height + 1, width + 1)]
+    assert high.tolist() == (2 * low).tolist()
+
+
+def test_arrays_whose_shorter_side_is_resized_are_padded_to_their_new_size():
+    from_dicts([{"x": np.float32(noise(*size, 3))} for size in [(8, 16), (12, 8)]])
+    batch = read(T.Resize(shorter=16), count=2)
+    assert batch["x"].shape == (2, 24, 32, 3)
+    assert sorted(batch["x__shape"].tolist()) == [[16, 32, 3], [24, 16, 3]]
+
+
+def test_one_number_before_a_crop_draws_a_question_unless_the_images_are_square():
+    image = np.zeros((20, 60, 3), np.uint8)
+    image[5:15, 25:35] = 255
+    from_dicts([{"image": image, "square": image[:, 20:40]}])
+    kept, squashed = answers(T.Resize(40), T.CenterCrop(32), features=["image"]).values()
+    assert painted(read(kept, T.CenterCrop(32), features=["image"])["image"][0, ..., 0]) == [6, 6, 26, 26]
+    assert painted(read(squashed, T.CenterCrop(32), features=["image"])["image"][0, ..., 0]) == [13, 6, 19, 26]
+    assert read(T.Resize(40), T.CenterCrop(32), features=["square"])["square"].shape == (8, 32, 32, 3)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
@@ -192,10 +274,8 @@ def test_boxes_of_a_scaled_pair_are_in_pixels_of_the_image_that_is_named():
     records = [one | {"small": one["image"][::2, ::2]} for one in scenes(vary=False)]
     store(records, image=IMAGE, small=IMAGE, objects_box=BOXES)
     options = {"features": ["small", "image", "objects/box", "objects/label"]}
-    with pytest.warns(UserWarning, match="pixels of the first, 'image'") as caught:
-        sw.Reader("out", batch_size=1, training=True, transforms=T.RandomCrop(10), **options).dataset()
-    (warning,) = [one.message for one in caught if "pixels" in str(one.message)]
-    assert_boxes_fit(read(T.RandomCrop(10), T.RandomFlip(), count=32, kinds=advised_kinds(warning), **options), 0)
+    named = answers(T.RandomCrop(10), **options)["in those of 'image'"]
+    assert_boxes_fit(read(T.RandomCrop(10), T.RandomFlip(), count=32, **named, **options), 0)
     with pytest.raises(sw.UsageError, match="in pixels of 'image', which is not among"):
         read(T.RandomCrop(10), features=["small", "objects/box"])
 
@@ -204,8 +284,11 @@ def test_boxes_of_a_scaled_pair_are_in_pixels_of_the_image_that_is_named():
 def test_a_flip_swaps_left_and_right_points_if_told_and_a_half_turn_does_not():
     from_dicts([{"image": noise(10, 20, 3), "face": np.float32([[5, 1], [4, 2], [7, 2]])}])
     options = {"kinds": {"face": "points"}, "count": 32}
-    with pytest.warns(UserWarning, match=r"swap=\{'face'"):
-        read(T.RandomFlip(), **options)
+    unpaired = answers(T.RandomFlip(), kinds={"face": "points"})["none are"]
+    assert {tuple(face.ravel()) for face in read(unpaired, **options)["face"]} == {
+        (5, 1, 4, 2, 7, 2),
+        (15, 1, 16, 2, 13, 2),
+    }
     batch = read(T.RandomFlip(vertical=True, swap={"face": [(1, 2)]}), **options)
     assert {tuple(face.ravel()) for face in batch["face"]} == {
         (5, 1, 4, 2, 7, 2),
@@ -213,6 +296,13 @@ def test_a_flip_swaps_left_and_right_points_if_told_and_a_half_turn_does_not():
         (5, 9, 7, 8, 4, 8),
         (15, 9, 16, 8, 13, 8),
     }
+
+
+def test_a_flip_takes_the_pairs_of_points_from_the_schema():
+    face = sw.Feature("float32", (3, 2), kind="points", swap=[(1, 2)])
+    store([{"image": noise(10, 20, 3), "face": [[5, 1], [4, 2], [7, 2]]}], face=face)
+    found = {tuple(face.ravel()) for face in read(T.RandomFlip(), count=32)["face"]}
+    assert found == {(5, 1, 4, 2, 7, 2), (15, 1, 13, 2, 16, 2)}
 
 
 @pytest.mark.slow
@@ -261,7 +351,7 @@ def test_a_volume_is_resized_along_all_its_axes_or_only_in_its_planes():
     assert_same(doubled["mask"], np.uint8(z // 4 * 9))
     assert [value.shape for value in T.Resize((3, 5))(record, SEED).values()] == [(8, 3, 5, 1), (8, 3, 5)]
     assert T.RandomResizedCrop(4)(record, SEED)["mask"].shape == (8, 4, 4)
-    with pytest.warns(UserWarning, match="volume_mask"), pytest.raises(sw.UsageError, match="mask and not 'image'"):
+    with pytest.raises(sw.UsageError, match="mask and not 'image'"):
         T.RandomFlip()(record | {"image": np.zeros((2, 8, 12, 10, 1))}, SEED)
 
 
@@ -290,21 +380,40 @@ def test_a_mask_of_varying_size_with_no_channel_follows_its_image():
 
 
 @pytest.mark.parametrize(
-    ("name", "shape"), [("y", (2, 5, 3)), ("keypoints", (9, 17, 3)), ("y", (5, 2)), ("xmin", (7,))]
+    ("name", "shape"), [("y", (2, 5, 3)), ("keypoints", (9, 17, 3)), ("y", (5, 2)), ("xmin", (7,)), ("xmin", ())]
 )
-def test_what_looks_like_points_is_left_alone_with_a_warning(name, shape):
+def test_what_looks_like_points_draws_a_question(name, shape):
     points = np.float32(noise(*shape))
-    with pytest.warns(UserWarning, match="looks like (points|coordinates)"):
-        assert_same(T.Resize(16)({"image": noise(32, 40, 3), name: points}, SEED)[name], points)
+    from_dicts([{"image": noise(32, 40, 3), name: points}])
+    *moves, stays = answers(T.Resize((16, 20))).values()
+    assert_same(read(T.Resize((16, 20)), **stays)[name][0], points)
+    assert len(moves) == (name != "xmin")
+    for options in moves:
+        assert_same(read(T.Resize((16, 20)), **options)[name][0][..., :2], points[..., :2] / 2)
 
 
-@pytest.mark.slow
-def test_an_array_of_three_long_axes_gives_a_warning_whose_advice_crops_a_cube():
-    from_dicts([{"scan": noise(32, 48, 40)}])
-    with pytest.warns(UserWarning, match="last axis holds channels") as caught:
-        assert read(T.RandomCrop(16), count=1)["scan"].shape == (1, 16, 16, 40)
-    kinds = advised_kinds(next(one.message for one in caught if "scan" in str(one.message)))
-    assert read(T.RandomCrop(16), count=1, kinds=kinds)["scan"].shape == (1, 16, 16, 16)
+def test_an_array_of_three_long_axes_draws_a_question_and_one_of_a_few_bands_does_not():
+    from_dicts([{"scan": noise(32, 48, 40), "bands": noise(20, 20, 13)}])
+    options = {"features": ["scan"], "count": 1}
+    *moves, _ = answers(T.RandomCrop(16), features=["scan"]).values()
+    shapes = [read(T.RandomCrop(16), **options, **kinds)["scan"].shape[1:] for kinds in moves]
+    assert shapes == [(16, 16, 16), (16, 16, 40), (32, 16, 16)]
+    assert read(T.RandomCrop(16, features="bands"))["bands"].shape == (8, 16, 16, 13)
+
+
+def test_a_plane_of_another_size_draws_a_question():
+    ids = noise(8, 10)
+    from_dicts([{"image": ids.repeat(2, 0).repeat(2, 1)[..., None].repeat(3, 2), "y": ids}])
+    *moves, stays = answers(T.RandomFlip()).values()
+    for options in moves:
+        batch = read(T.RandomFlip(), **options)
+        assert_same(batch["y"], batch["image"][:, ::2, ::2, 0])
+    assert (read(T.RandomFlip(), **stays)["y"] == ids).all()
+
+
+def test_small_whole_numbers_beside_an_image_are_class_ids_whatever_their_name():
+    from_dicts([{"x": noise(8, 8), "y": noise(8, 8, 1) % 2 * 9}])
+    assert np.unique(read(T.Resize(13), kinds={"x": "image"})["y"]).tolist() == [0, 9]
 
 
 def test_planes_that_line_up_with_an_image_by_their_last_axes_have_their_channels_first():
@@ -313,9 +422,14 @@ def test_planes_that_line_up_with_an_image_by_their_last_axes_have_their_channel
     assert_same(cropped["heat"][8], np.float32(cropped["image"][..., 0]))
 
 
-def test_to_move_an_image_at_random_without_its_mask_gives_a_warning():
-    with pytest.warns(UserWarning, match="moves 'image' and not 'mask'"):
-        T.RandomFlip(features="image")({"image": noise(8, 8, 3), "mask": noise(8, 8)}, SEED)
+@pytest.mark.parametrize("move", [T.RandomFlip(features="image"), T.CenterCrop(4, features="image")], ids=repr)
+def test_to_move_an_image_without_its_mask_draws_a_question(move):
+    image = noise(8, 8, 3)
+    from_dicts([{"image": image, "mask": image[..., 0]}])
+    together, stays = answers(move).values()
+    batch = read(together)
+    assert_same(batch["mask"], batch["image"][..., 0])
+    assert (read(move, **stays)["mask"] == image[..., 0]).all()
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
+from transform_helpers import answers, answers_in
 
 import shardwright as sw
 from helpers import assert_same, batches, convert, from_dicts, noise, save_image
 from shardwright import transforms as T
+from shardwright.readers import fits
 
 
 def read(*transforms, count=1, **options):
@@ -98,11 +100,10 @@ def test_a_name_makes_a_mask_only_if_it_says_that_the_array_is_one(name, is_mask
     assert (scaled[name].dtype == tf.uint8) == is_mask
 
 
-def test_a_lone_picture_with_a_mask_s_name_gives_a_warning_whose_advice_scales_it():
+def test_a_lone_picture_with_a_mask_s_name_draws_a_question():
     from_dicts([{"segway": noise(4, 5, 3)}])
-    with pytest.warns(UserWarning, match=r"kinds=\{'segway': 'image'\}"):
-        assert read(T.Normalize())["segway"].dtype == np.uint8
-    assert read(T.Normalize(), kinds={"segway": "image"})["segway"].dtype == np.float32
+    dtypes = [read(T.Normalize(), **options)["segway"].dtype for options in answers(T.Normalize()).values()]
+    assert dtypes == [np.uint8, np.float32]
 
 
 def test_normalize_sends_a_mean_in_stored_units_to_standardize():
@@ -129,6 +130,70 @@ def test_standardize_scales_every_split_as_train_by_channel():
     assert_same(batch["mask"], train[..., 0])
     with pytest.raises(sw.UsageError, match="scaled already"):
         sw.Reader("out", "val", batch_size=6, training=False, transforms=[T.Normalize(), T.Standardize()]).dataset()
+
+
+def evaluated(transforms, split=None, name="x", **options):
+    reader = sw.Reader(
+        "out", split, batch_size=len(sw.open("out", split)), training=False, transforms=transforms, **options
+    )
+    return batches(reader.dataset())[0][name]
+
+
+def standardized(values, fitted_on, axis=0):
+    spread = np.nanstd(fitted_on, axis)
+    return (values - np.nanmean(fitted_on, axis)) / np.where(spread < 1e-12, 1, spread)
+
+
+def test_standardize_scales_each_column_of_a_table_by_itself():
+    rows = np.random.default_rng(0).normal([40, 5e4, 0.1], [10, 2e4, 0], (50, 3)).round(2)
+    np.savetxt("a.csv", rows, "%.2f", ",", header="age,income,same", comments="")
+    convert(sw.Table("a.csv", features={"x": "*"}))
+    np.testing.assert_allclose(evaluated(T.Standardize(features="x")), standardized(rows, rows), atol=1e-5)
+
+
+def test_standardize_asks_whether_a_plane_has_columns():
+    values = np.random.default_rng(0).normal([0, 100, 5], [1, 30, 2], (4, 10, 3))
+    values[0, 0, 0] = np.nan
+    from_dicts([{"x": x} for x in values])
+    columns, whole = answers(T.Standardize()).values()
+    np.testing.assert_allclose(evaluated(T.Standardize(), **columns), standardized(values, values, (0, 1)), atol=1e-5)
+    np.testing.assert_allclose(evaluated(T.Standardize(), **whole), standardized(values, values, None), atol=1e-5)
+
+
+def test_standardize_on_a_slice_asks_and_can_leave_out_what_is_held_out():
+    values = np.float64([[i, i * i] for i in range(10)])
+    from_dicts([{"x": x} for x in values])
+    found = answers(T.Standardize(features="x"), split="train[:80%]")
+    for meaning, fitted_on in [("you train on 'train[:80%]'", values[:8]), ("all of 'train' may count", values)]:
+        np.testing.assert_allclose(evaluated(found[meaning], "train[80%:]"), standardized(values[8:], fitted_on), 1e-5)
+    assert "all of 'train' may count" in answers(T.Standardize(features="x"), indices=[1, 2])
+
+
+def test_standardize_asks_where_no_split_is_train():
+    from_dicts([{"x": 1.0}, {"x": 3.0}], split="test")
+    assert evaluated(answers(T.Standardize(features="x"))["you train on 'test'"]).tolist() == [-1, 1]
+    with pytest.raises(sw.UsageError, match="tset"):
+        sw.Reader("out", batch_size=1, training=True, transforms=T.Standardize(split="tset", features="x"))
+
+
+def test_standardize_asks_after_a_function_only_if_that_touches_the_feature():
+    def shifted(record, seed):
+        return record | {"x": record["x"] + 1}
+
+    from_dicts([{"x": 1.0, "y": 1.0}, {"x": 3.0, "y": 3.0}])
+    assert evaluated([shifted, T.Standardize(features="y")], name="y").tolist() == [-1, 1]
+    with pytest.raises(sw.AmbiguityError) as caught:
+        evaluated([shifted, T.Standardize(features="x")])
+    assert evaluated([shifted, next(iter(answers_in(caught.value).values()))]).tolist() == [0, 2]
+
+
+def test_a_large_split_is_sampled_from_end_to_end_and_a_mix_goes_by_its_shares(monkeypatch):
+    monkeypatch.setattr(fits, "_SAMPLE_BYTES", 20_000)
+    from_dicts([{"x": np.float32([i, 0])} for i in range(4000)], shards=3)
+    from_dicts([{"x": np.float32([0, 4])}], "other")
+    np.testing.assert_allclose(evaluated(T.Standardize(features="x"))[[0, -1], 0], [-(3**0.5), 3**0.5], atol=0.04)
+    mix = sw.Reader({"out": 3, "other": 1}, batch_size=8, training=True, transforms=T.Standardize(features="x"))
+    np.testing.assert_allclose(np.unique(batches(mix.dataset(), 1)[0]["x"][:, 1]), [-(3**-0.5), 3**0.5], 1e-5)
 
 
 def sentences(**options):

@@ -7,9 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright.errors import unknown
+from shardwright.questions import Answer
 from shardwright.readers.outputs import names_in
 from shardwright.readers.preparation import BuiltIn, Preparation, batch_dtype
-from shardwright.readers.tf.roles import Roles
+from shardwright.readers.tf.roles import Roles, by_using
 
 Record = dict[str, Any]
 Names = str | Sequence[str] | None
@@ -49,10 +50,20 @@ class Transform(BuiltIn, ABC):
                 raise unknown("feature", name, record)
         return list(self.features or ())
 
+    def _settings(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def _call(self, **changes: Any) -> str:
+        settings = self._settings() | changes
+        arguments = ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None)
+        return f"{type(self).__name__}({arguments})"
+
+    def _instead(self, meaning: str, **changes: Any) -> Answer:
+        """The answer that gives this transform other arguments."""
+        return by_using(meaning, self._call(**changes))
+
     def __repr__(self) -> str:
-        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        settings = ", ".join(f"{name}={value!r}" for name, value in public.items() if value is not None)
-        return f"{type(self).__name__}({settings})"
+        return self._call()
 
 
 def check_transforms(preparation: Preparation) -> None:

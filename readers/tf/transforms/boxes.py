@@ -30,15 +30,22 @@ class BoxFormat(Transform):
         self.format = format
         self.source = source
 
-    def apply(self, record: Record, seed: Any, roles: Roles) -> Record:
+    def _boxes(self, record: Record, roles: Roles) -> list[str]:
         marked = [name for name, what in roles.coordinates(record).items() if what == "box"]
         if not (self.features or marked):
             raise UsageError(f"No feature is boxes, among {', '.join(record)}. Name them with features=[...].")
         for name in self._named(record):
             if name not in marked:
                 roles.mark_as_boxes(name)
+        return self.features or marked
+
+    def check_stored(self, specs: Record, roles: Roles) -> bool:
+        roles.box_formats |= dict.fromkeys(self._boxes(specs, roles), self.format)
+        return True
+
+    def apply(self, record: Record, seed: Any, roles: Roles) -> Record:
         changed = dict(record)
-        for name in self.features or marked:
+        for name in self._boxes(record, roles):
             source = self.source or roles.box_formats.get(name, STORED_FORMAT)
             boxes = as_floats(name, record, roles)
             if source != self.format:

@@ -2,18 +2,20 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from shardwright.errors import UsageError, unknown
+from shardwright.errors import Placeholder, UsageError, unknown
+from shardwright.format.kinds import Shape
+from shardwright.questions import Question, ask, ask_all
 from shardwright.readers.tf import resampling
 from shardwright.readers.tf.coordinates import Motion
 from shardwright.readers.tf.grids import Grid
-from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, VOLUME_AXES, Roles
+from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, VOLUME_AXES, Roles, bounded
 from shardwright.readers.tf.transforms.base import Names, Record
-from shardwright.readers.tf.transforms.moving import Geometry, Moving
+from shardwright.readers.tf.transforms.moving import Geometry, Moving, Plan
 
 _FLIP_CHANCE = 0.5
 _ATTEMPTS = 10  # As torchvision makes, to find a window that fits.
@@ -31,6 +33,9 @@ class _Sized(Geometry):
             raise UsageError(f"A size is a number, (height, width), (depth, height, width) or (length,), not {size!r}.")
         self.size = tuple(map(int, sides))
 
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"size": self.size[0] if self._is_one_number else self.size}
+
     def _asked_axes(self) -> int | None:
         return None if self._is_one_number else len(self.size)
 
@@ -40,15 +45,14 @@ class _Sized(Geometry):
     def _size_of(self, moving: Moving) -> list[int]:
         return [side * scale for side, scale in zip(self._unit_size(len(moving.scale)), moving.scale, strict=True)]
 
-    def _with_static_shape(self, moving: Moving, values: Any) -> Any:
-        shape = moving.values.shape
-        return tf.ensure_shape(values, [*shape[: moving.first_axis], *self._size_of(moving), shape[-1]])
+    def _with_shape(self, moving: Moving, values: Any, size: Sequence[Any]) -> Any:
+        shape, sides = moving.values.shape, [None if tf.is_tensor(side) else side for side in size]
+        return tf.ensure_shape(values, [*shape[: moving.first_axis], *sides, shape[-1]])
 
-    def _resized(self, moving: Moving, values: Any, method: str, *, antialias: bool) -> Any:
+    def _resized(self, moving: Moving, values: Any, size: Sequence[Any], method: str, *, antialias: bool) -> Any:
         if moving.holds_ids:
             method = "nearest"
-        values = resampling.resized(values, self._size_of(moving), method, antialias=antialias)
-        return self._with_static_shape(moving, values)
+        return self._with_shape(moving, resampling.resized(values, size, method, antialias=antialias), size)
 
 
 def _method(name: str) -> str:
@@ -63,20 +67,88 @@ class Resize(_Sized):
     Args:
         size: A number for all spatial axes, or (height, width), (depth, height, width) or (length,).
         method: "bicubic", "bilinear", "nearest", "area", "lanczos3" or "lanczos5".
+        shorter: In place of `size`, that of the shorter side. Images keep their proportions, so a crop must follow
+            where those differ. The longer side is rounded down, as torchvision does.
     """
 
-    def __init__(self, size: int | Sequence[int], method: str = "bicubic", *, features: Names = None) -> None:
-        super().__init__(size, features=features)
+    _keeps_alignment = True
+
+    def __init__(
+        self,
+        size: int | Sequence[int] | None = None,
+        method: str = "bicubic",
+        *,
+        shorter: int | None = None,
+        features: Names = None,
+    ) -> None:
+        if size is None and shorter is not None and not isinstance(shorter, Sequence):
+            super().__init__((shorter, shorter), features=features)
+        elif size is not None and shorter is None:
+            super().__init__(size, features=features)
+        else:
+            raise UsageError("Resize takes a size, as in Resize((224, 224)), or one number as in Resize(shorter=256).")
+        self.shorter = None if shorter is None else self.size[0]
         self.method = _method(method)
 
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | ({"size": None} if self.shorter else {})
+
+    def _plan(self, record: Record, roles: Roles) -> Plan:
+        plan = super()._plan(record, roles)
+        for name, grid in plan.grids.items():
+            least = grid.layout.sides(bounded(record[name], roles.smallest.get(name)))
+            is_square = None not in least and len({*least, *grid.sides}) == 1
+            squashes = self._is_one_number and grid.layout.spatial_axes == PLANE_AXES and not is_square
+            roles.sized.setdefault(name, self._squashing_question(name) if squashes else None)
+        return plan
+
+    def _squashing_question(self, name: str) -> Question:
+        """Elsewhere one number before a crop means the shorter side, and here it means both."""
+        return Question(
+            f"Resize({self.size[0]}) would squash {name!r} into a square before it is cropped.",
+            [
+                self._instead("images are to keep their proportions", size=None, shorter=self.size[0]),
+                self._instead("they are to be squashed", size=self.size),
+            ],
+        )
+
     def _moved(self, movings: list[Moving], seed: Any) -> list[tuple[Any, Motion]]:
-        return [
-            (
-                self._resized(moving, moving.values, self.method, antialias=True),
-                Motion(old=moving.sides(), new=self._size_of(moving)),
-            )
-            for moving in movings
+        results = []
+        for moving in movings:
+            size = self._proportional_size(moving) if self.shorter else self._size_of(moving)
+            values = self._resized(moving, moving.values, size, self.method, antialias=True)
+            results.append((values, Motion(old=moving.sides(), new=size)))
+        return results
+
+    def _proportional_size(self, moving: Moving) -> list[Any]:
+        """Numbers if the grid's sides are static, and otherwise tensors."""
+        is_static = None not in moving.static_sides
+        sides: Any = moving.static_sides if is_static else tf.unstack(moving.sides())
+        units = [side // scale for side, scale in zip(sides, moving.scale, strict=True)]
+        least = min(units) if is_static else tf.minimum(*units)
+        return [unit * self.shorter // least * scale for unit, scale in zip(units, moving.scale, strict=True)]
+
+    def _update_bounds(self, moving: Moving, roles: Roles) -> None:
+        if not self.shorter or None not in moving.static_sides:
+            return
+        name, layout = moving.name, roles.layouts[moving.name]
+        known = roles.largest.get(name) or roles.longest.get(name) or roles.smallest.get(name)
+        if known is None:
+            return
+        first = len(known) - PLANE_AXES if layout.channels_first else layout.spatial_axes - PLANE_AXES
+
+        def with_sides(shape: Shape, sides: Sequence[int]) -> Shape:
+            return (*shape[:first], *sides, *shape[first + PLANE_AXES :])
+
+        # No image is taller than one of the greatest height and the least width, or wider than the reverse.
+        most = [(side or 1) // scale for side, scale in zip(known[first:], moving.scale, strict=False)]
+        least = [max(1, (side or 1) // scale) for side, scale in zip(moving.least, moving.scale, strict=True)]
+        tallest = [
+            max(self.shorter, self.shorter * side // other) * scale
+            for side, other, scale in zip(most, least[::-1], moving.scale, strict=True)
         ]
+        roles.reshape(name, lambda shape: with_sides(shape, tallest))
+        roles.smallest[name] = with_sides(roles.smallest.get(name, (None,) * len(known)), self._size_of(moving))
 
 
 def _opened(moving: Moving) -> tuple[Any, Callable[[Any, Any], Any]]:
@@ -95,6 +167,13 @@ class _Window(_Sized):
     """Takes one window from all grids."""
 
     _drops_boxes = True
+
+    def _plan(self, record: Record, roles: Roles) -> Plan:
+        plan = super()._plan(record, roles)
+        for name in plan.grids:
+            if question := roles.sized.setdefault(name, None):
+                raise ask_all([question])
+        return plan
 
     def _moved(self, movings: list[Moving], seed: Any) -> list[tuple[Any, Motion]]:
         opened = [_opened(moving) for moving in movings]
@@ -124,7 +203,7 @@ class _Window(_Sized):
             if any(side is not None and side < need for side, need in zip(moving.least, needed, strict=True)):
                 raise UsageError(
                     f"{type(self).__name__} needs {needed} pixels of {moving.name!r}, which can be as small as "
-                    f"{list(moving.least)}. Put a Resize before it, or crop less."
+                    f"{list(moving.least)}. Put a Resize before it, such as Resize(shorter=N), or crop less."
                 )
         message = f"To be cropped, {[moving.name for moving in movings]} must line up and be large enough "
         message += "(or pass features=):"
@@ -156,7 +235,7 @@ class _Crop(_Window):
         """The start of the crop along each axis, from 0 to its entry in `room`."""
 
     def _finished(self, moving: Moving, values: Any, motion: Motion) -> tuple[Any, Motion]:
-        return self._with_static_shape(moving, values), motion
+        return self._with_shape(moving, values, self._size_of(moving)), motion
 
 
 class CenterCrop(_Crop):
@@ -168,8 +247,6 @@ class CenterCrop(_Crop):
 
 class RandomCrop(_Crop):
     """Take one random window from all images of a record. `size` is given as for `Resize`."""
-
-    _is_random = True
 
     def _corner(self, room: Any, seed: Any) -> Any:
         return tf.random.stateless_uniform(room.shape, seed, 0, tf.int32.max, tf.int32) % (room + 1)
@@ -193,8 +270,6 @@ class RandomResizedCrop(_Window):
         method: As for `Resize`.
         antialias: Whether to smooth an image that shrinks, which is slower.
     """
-
-    _is_random = True
 
     def __init__(
         self,
@@ -237,7 +312,7 @@ class RandomResizedCrop(_Window):
 
     def _finished(self, moving: Moving, values: Any, motion: Motion) -> tuple[Any, Motion]:
         values = tf.ensure_shape(values, [*moving.values.shape[: moving.first_axis], None, None, None])
-        resized = self._resized(moving, values, self.method, antialias=self.antialias)
+        resized = self._resized(moving, values, self._size_of(moving), self.method, antialias=self.antialias)
         return resized, Motion(corner=motion.corner, old=motion.old, new=self._size_of(moving))
 
 
@@ -247,9 +322,8 @@ class RandomFlip(Geometry):
     Args:
         horizontal, vertical, depth: The axes. Each has a draw of its own.
         swap: By the name of some points, the pairs of them that are each other's mirror image, such as the eyes.
+            By default those of the schema.
     """
-
-    _is_random = True
 
     def __init__(
         self,
@@ -290,26 +364,42 @@ class RandomFlip(Geometry):
             results.append((values, Motion(old=sides, new=sides, mirrored=mirrored)))
         return results
 
-    def _followed(self, record: Record, motions: Mapping[str, Motion], roles: Roles) -> Record:
-        changed = super()._followed(record, motions, roles)
-        points = [name for name in motions if roles.meanings[name].traits.coordinates == "point"]
-        for name in self.swap or ():
+    def _plan(self, record: Record, roles: Roles) -> Plan:
+        plan = super()._plan(record, roles)
+        self._point_orders(record, plan.followers, roles)
+        return plan
+
+    def _point_orders(self, record: Record, followers: Iterable[str], roles: Roles) -> dict[str, list[int]]:
+        """The order in a mirror, for those points of which some change places."""
+        points = [name for name in followers if roles.meanings[name].traits.coordinates == "point"]
+        given = dict(self.swap or {})
+        for name in given:
             if name not in points and name not in roles.unread:
                 raise unknown("points in swap", name, points)
+        orders = {}
         for name in points:
-            count = changed[name].shape[-2] if changed[name].shape.rank > 1 else 1
-            if name in (self.swap or ()):
-                order = _swapped(name, count, (self.swap or {})[name])
-                vertical, horizontal = tf.unstack(motions[name].mirrored)
-                # Two flips are a half turn, which keeps left and right.
-                swapped = tf.gather(changed[name], order, axis=changed[name].shape.rank - 2)
-                changed[name] = tf.where(vertical != horizontal, swapped, changed[name])
-            elif count not in (None, 1):
-                roles.warn(
-                    f"RandomFlip mirrors each point of {name!r} and keeps their order, so a left eye stays in the left "
-                    f"eye's row. Give the pairs that change places, as in swap={{{name!r}: [(1, 2)]}}, or "
-                    f"swap={{{name!r}: []}} if there are none."
+            count = record[name].shape[-2] if (record[name].shape.rank or 0) > 1 else 1
+            stored = roles.schema.get(name)
+            pairs = given.get(name, stored.swap if stored and stored.shape[-2:-1] == (count,) else None)
+            if pairs:
+                orders[name] = _swapped(name, count, pairs)
+            elif pairs is None and count not in (None, 1):
+                some = [(Placeholder("LEFT"), Placeholder("RIGHT")), Placeholder("...")]
+                raise ask(
+                    f"A mirror turns a left eye into a right one, and nothing says which of the {count} points of "
+                    f"{name!r} are such pairs.",
+                    self._instead("some are, by their numbers from 0", swap=given | {name: some}),
+                    self._instead("none are", swap=given | {name: []}),
                 )
+        return orders
+
+    def _followed(self, record: Record, motions: Mapping[str, Motion], roles: Roles) -> Record:
+        changed = super()._followed(record, motions, roles)
+        for name, order in self._point_orders(changed, motions, roles).items():
+            vertical, horizontal = tf.unstack(motions[name].mirrored)
+            # Two flips are a half turn, which keeps left and right.
+            swapped = tf.gather(changed[name], order, axis=changed[name].shape.rank - 2)
+            changed[name] = tf.where(vertical != horizontal, swapped, changed[name])
         return changed
 
 

@@ -16,12 +16,12 @@ import tensorflow as tf
 
 from shardwright.errors import UsageError
 from shardwright.format.kinds import Shape
-from shardwright.format.resemblance import has_coordinate_name, looks_like_coordinates
+from shardwright.questions import Question, ask_all
 from shardwright.readers.tf import coordinates, grids
 from shardwright.readers.tf.coordinates import Motion
 from shardwright.readers.tf.grids import Grid
 from shardwright.readers.tf.jpeg import File
-from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, VOLUME_AXES, Layout, Roles, bounded
+from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, VOLUME_AXES, Layout, Roles, as_kind, bounded
 from shardwright.readers.tf.transforms.base import Record, Transform
 from shardwright.readers.tf.transforms.channels import channels_moved
 
@@ -57,37 +57,73 @@ class Moving:
         return tf.constant(self.static_sides)
 
 
+@dataclass(frozen=True)
+class Plan:
+    """What a transform is about to move.
+
+    Attributes:
+        axes: The number of spatial axes that it acts on.
+        followers: For each tensor of boxes or points, the grid that it follows.
+    """
+
+    grids: Mapping[str, Grid]
+    axes: int
+    followers: Mapping[str, str]
+
+
 class Geometry(Transform):
-    _is_random = False
+    _keeps_alignment = False  # Whether a grid that it leaves behind still covers the same scene.
+
+    def check_stored(self, specs: Record, roles: Roles) -> bool:
+        self._plan(specs, roles)
+        return True
 
     def apply(self, record: Record, seed: Any, roles: Roles) -> Record:
+        plan = self._plan(record, roles)
+        chosen = plan.grids
+        sides = {name: _sides_for_scale(name, record[name], grid, roles)[-plan.axes :] for name, grid in chosen.items()}
+        scales = _scales(sides)
+        movings = [_moving(name, record[name], chosen[name], scales[name], roles) for name in chosen]
+        changed, motions = dict(record), {}
+        for moving, (values, motion) in zip(movings, self._moved(movings, seed), strict=True):
+            name = moving.name
+            changed[name] = _laid_out_like(record[name], values, chosen[name].layout)
+            motions[name] = motion
+            self._update_bounds(moving, roles)
+        return self._followed(changed, {name: motions[image] for name, image in plan.followers.items()}, roles)
+
+    def _plan(self, record: Record, roles: Roles) -> Plan:
+        """All that is decided and asked, which needs only the dtypes and shapes of `record`."""
         marks = roles.coordinates(record)
         named = [name for name in self.features or () if name not in marks]
         found = grids.find(record, roles, to_move=True)
         chosen = grids.find(record, roles, named, to_move=True) if named else self._fitting(found)
         grids.require_some(chosen, record)
         found |= chosen
+        questions = [grid.question for grid in chosen.values() if grid.question]
+        if questions := questions + self._left_behind(record, found, chosen, roles):
+            raise ask_all(questions)
         axes = self._axis_count(chosen)
-        self._check_left_behind(record, found, chosen, roles)
-
         for name, grid in chosen.items():  # A crop can give a shape that tells the layout differently.
             roles.layouts[name] = Layout(grid.layout.spatial_axes, bool(grid.layout.channels_first))
-        scales = _scales({name: _sides_for_scale(name, record[name], chosen[name], roles)[-axes:] for name in chosen})
-        movings = [_moving(name, record[name], chosen[name], scales[name], roles) for name in chosen]
-        changed, motions = dict(record), {}
-        for name, (values, motion) in zip(chosen, self._moved(movings, seed), strict=True):
-            changed[name] = _laid_out_like(record[name], values, chosen[name].layout)
-            motions[name] = motion
-        if axes == SIGNAL_AXES:
-            return changed
-        followers = {name: coordinates.image_of(name, found, roles) for name in marks}
-        followers = {name: image for name, image in followers.items() if image in chosen}
-        if followers and axes == VOLUME_AXES:
+        images = {} if axes == SIGNAL_AXES else {name: coordinates.image_of(name, found, roles) for name in marks}
+        followers = {name: image for name, image in images.items() if image in chosen}
+        for name in followers:
+            self._check_follower(name, record, axes, roles)
+        return Plan(chosen, axes, followers)
+
+    def _check_follower(self, name: str, record: Record, axes: int, roles: Roles) -> None:
+        if axes == VOLUME_AXES:
             raise UsageError(
-                f"{next(iter(followers))!r} has an x and a y, and cannot follow a volume along its depth. Give "
+                f"{name!r} has an x and a y, and cannot follow a volume along its depth. Give "
                 f"{type(self).__name__} only a height and a width, or move the coordinates in a function of your own."
             )
-        return self._followed(changed, {name: motions[image] for name, image in followers.items()}, roles)
+        if roles.box_formats.get(name, coordinates.STORED_FORMAT) != coordinates.STORED_FORMAT:
+            raise UsageError(f"{type(self).__name__} cannot move {name!r} in its format. Put BoxFormat after it.")
+        coordinates.check_units(name, record[name], roles)
+
+    def _update_bounds(self, moving: Moving, roles: Roles) -> None:
+        """Tell `roles` the new bounds of a grid whose size has changed, and still varies."""
 
     @abstractmethod
     def _moved(self, movings: list[Moving], seed: Any) -> list[tuple[Any, Motion]]:
@@ -117,36 +153,41 @@ class Geometry(Transform):
                 )
         return axes
 
-    def _check_left_behind(
+    def _left_behind(
         self, record: Record, found: Mapping[str, Grid], chosen: Mapping[str, Grid], roles: Roles
-    ) -> None:
+    ) -> list[Question]:
+        """A question for each tensor that does not move, and may have to."""
         moves_planes = any(grid.layout.spatial_axes > SIGNAL_AXES for grid in chosen.values())
         moves_only_masks = all(grid.holds_ids for grid in chosen.values())
+        questions = []
         for name, tensor in record.items():
-            if name in found or name in roles.meanings or not tensor.shape.rank:
+            if name in found or name in roles.meanings:
                 continue
-            if tensor.shape.rank > VOLUME_AXES and moves_only_masks and not self.features:
+            if (tensor.shape.rank or 0) > VOLUME_AXES and moves_only_masks and not self.features:
                 raise UsageError(
                     f"{type(self).__name__} would move {', '.join(chosen)} and not {name!r}, whose shape is "
                     f"{tensor.shape}. Say what they are with the Reader's kinds=, as in kinds={{{name!r}: 'volume'}}."
                 )
-            if moves_planes and (tensor.dtype.is_floating or tensor.dtype.is_integer):
-                _warn_of_coordinates(name, tensor, roles)
-        for name in found.keys() - chosen.keys() if self._is_random else ():
-            for other, grid in chosen.items():
-                if grid.holds_ids != found[name].holds_ids and grids.is_multiple(grid.sides, found[name].sides):
-                    roles.warn(
-                        f"{type(self).__name__} moves {other!r} and not {name!r}, so the mask no longer fits. Name "
-                        f"both in its features=[...], or pass the Reader kinds={{{name!r}: 'array'}}."
-                    )
+            if moves_planes and (question := coordinates.unmarked_question(name, tensor, roles)):
+                questions.append(question)
+        for name, left in found.items():
+            if name in chosen or self._keeps_alignment or roles.is_plain_array(name):
+                continue
+            partners = [
+                other
+                for other, grid in chosen.items()
+                if grid.holds_ids != left.holds_ids and grids.is_multiple(grid.sides, left.sides)
+            ]
+            if partners:
+                text = f"{type(self).__name__} would move {partners[0]!r} and not {name!r}, so the mask would not fit."
+                together = self._instead("they belong together", features=[*chosen, name])
+                questions.append(Question(text, [together, as_kind(f"{name!r} is to stay as it is", name, "array")]))
+        return questions
 
     def _followed(self, record: Record, motions: Mapping[str, Motion], roles: Roles) -> Record:
         """The record, with each of some boxes and points moved as its image did."""
         changed, left = dict(record), {}
         for name, motion in motions.items():
-            if roles.box_formats.get(name, coordinates.STORED_FORMAT) != coordinates.STORED_FORMAT:
-                raise UsageError(f"{type(self).__name__} cannot move {name!r} in its format. Put BoxFormat after it.")
-            coordinates.check_units(name, roles)
             values = coordinates.as_floats(name, record, roles)
             if roles.meanings[name].traits.coordinates == "box":
                 changed[name], left[name] = coordinates.moved_boxes(values, motion)
@@ -159,20 +200,6 @@ class Geometry(Transform):
                 changed |= coordinates.with_rows(changed, name, mates, left[name], roles)
                 done.update(mates)
         return changed
-
-
-def _warn_of_coordinates(name: str, tensor: Any, roles: Roles) -> None:
-    if kind := looks_like_coordinates(name, tensor.dtype.name, tuple(tensor.shape)):
-        fix = f"If it is in pixels, pass the Reader kinds={{{name!r}: {kind!r}}}"
-    elif has_coordinate_name(name):
-        kind = "coordinates"
-        fix = "Make rows of boxes or points of it in a function of your own, and name those in the Reader's kinds="
-    else:
-        return
-    roles.warn(
-        f"Feature {name!r} looks like {kind}, and does not follow the image when that is resized, cropped or flipped. "
-        f"{fix}; to leave it alone, pass kinds={{{name!r}: 'array'}}."
-    )
 
 
 def _moving(name: str, tensor: Any, grid: Grid, scale: tuple[int, ...], roles: Roles) -> Moving:

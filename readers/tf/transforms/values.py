@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardwright.errors import UsageError, listing, unknown
+from shardwright.errors import Placeholder, UsageError
 from shardwright.format import dtypes
+from shardwright.format.feature import shape_text
 from shardwright.format.names import PRESENT
-from shardwright.format.resemblance import channel_axis
-from shardwright.format.statistics import Statistics, deviation
+from shardwright.questions import ask, ask_all
 from shardwright.readers.tf import grids
-from shardwright.readers.tf.roles import Layout, Roles
+from shardwright.readers.tf.roles import PLANE_AXES, Roles, as_kind
 from shardwright.readers.tf.transforms.base import Names, Record, Transform
 
 _WIDEST_PIXEL_BYTES = 2  # Pixels fill the range of 8 or 16 bits. Wider integers seldom fill theirs.
@@ -46,23 +46,37 @@ class _Value:
         return tf.reshape(tf.cast(numbers, dtype), self.by_channel)
 
 
+def _has_columns(name: str, record: Record, roles: Roles) -> bool:
+    columns = roles.schema[name].columns if name in roles.schema else None
+    return columns is not None and record[name].shape[-1:] == [len(columns)]
+
+
 class _Values(Transform):
+    def check_stored(self, specs: Record, roles: Roles) -> bool:
+        self._values(specs, roles)
+        return True
+
     def apply(self, record: Record, seed: Any, roles: Roles) -> Record:
-        """Changes the named features, of any shape, or else the grids that hold no ids."""
+        return record | {value.name: self._changed(value, roles) for value in self._values(record, roles)}
+
+    def _values(self, record: Record, roles: Roles) -> list[_Value]:
+        """The named features, of any shape, or else the grids that hold no ids."""
         found = grids.find(record, roles)
         names = self._named(record)
         if not names:
             grids.require_some(found, record)
+            if questions := [grid.question for grid in found.values() if grid.question]:
+                raise ask_all(questions)
             names = [name for name, grid in found.items() if not grid.holds_ids]
-        changed = dict(record)
+        values = []
         for name in names:
             rank = record[name].shape.rank
             has_channels = name not in found or rank > found[name].layout.spatial_axes
             by_channel = [-1] if rank else []
             if name in found and has_channels and found[name].layout.channels_first:
                 by_channel += [1] * (rank - 1)
-            changed[name] = self._changed(_Value(name, record, by_channel, has_channels), roles)
-        return changed
+            values.append(_Value(name, record, by_channel, has_channels or _has_columns(name, record, roles)))
+        return values
 
     @abstractmethod
     def _changed(self, value: _Value, roles: Roles) -> Any: ...
@@ -137,10 +151,12 @@ class Normalize(_Values):
 
 
 class Standardize(_Values):
-    """Map images, volumes and signals, or `features`, to float32 with the mean 0 and the deviation 1, by channel.
+    """Map images, volumes and signals, or `features`, to float32 with the mean 0 and the deviation 1.
+
+    Each channel of a grid, and each entry of a vector, has a mean and a deviation of its own.
 
     Args:
-        split: The one whose statistics are used, whichever is read. By default "train", or the only one.
+        split: The split or the slice whose statistics are used, whichever is read. By default "train".
         mean, std: Numbers in the stored units, to use in place of the statistics.
     """
 
@@ -159,6 +175,48 @@ class Standardize(_Values):
         self.mean = mean
         self.std = std
 
+    @property
+    def _is_fitted(self) -> bool:
+        return self.mean is None and self.std is None
+
+    def check_alone(self, roles: Roles) -> None:
+        fits = roles.fits
+        if fits is None or not self._is_fitted:
+            return
+        if self.split is not None:
+            fits.require(self.split)
+        elif _TRAINING_SPLIT not in fits.splits:
+            raise ask(
+                f"Standardize scales all data as the training data is scaled, and there is no split "
+                f"{_TRAINING_SPLIT!r}.",
+                *(self._instead(f"you train on {split!r}", split=split) for split in fits.splits),
+                self._instead("you train on another dataset", mean=Placeholder("ITS_MEAN"), std=Placeholder("ITS_STD")),
+            )
+        elif fits.reads_part_of(_TRAINING_SPLIT):
+            own = [] if fits.has_indices else [self._instead(f"you train on {fits.read!r}", split=fits.read)]
+            raise ask(
+                f"Only a part of {_TRAINING_SPLIT!r} is read, and the statistics of all of it would draw on records "
+                "that are held out. Give the Readers of training and of validation the same split=.",
+                *own,
+                self._instead("you train on another slice", split=Placeholder("THAT_SLICE")),
+                self._instead(f"all of {_TRAINING_SPLIT!r} may count", split=_TRAINING_SPLIT),
+            )
+
+    def _values(self, record: Record, roles: Roles) -> list[_Value]:
+        values = super()._values(record, roles)
+        for value in values if self._is_fitted else ():
+            name, feature = value.name, roles.schema.get(value.name)
+            if feature is None or value.has_channels or name in roles.meanings or feature.dtype == "uint8":
+                continue
+            if len(feature.shape) == PLANE_AXES and feature.shape[-1] not in (None, 1, feature.shape[0]):
+                raise ask(
+                    f"Feature {name!r} has the shape {shape_text(feature.shape)}, as a grey image has, and as rows of "
+                    "several measurements have.",
+                    as_kind("each column has a scale of its own", name, "signal"),
+                    as_kind("all its values have one scale", name, "image"),
+                )
+        return values
+
     def _changed(self, value: _Value, roles: Roles) -> Any:
         name, dtype = value.name, value.tensor.dtype
         if not (dtype.is_integer or dtype.is_floating or dtype.is_bool):
@@ -174,47 +232,37 @@ class Standardize(_Values):
         return floats
 
     def _moments(self, value: _Value, roles: Roles) -> tuple[Any, Any]:
-        if self.mean is not None or self.std is not None:
+        if not self._is_fitted:
             return (0 if self.mean is None else self.mean), (1 if self.std is None else self.std)
-        name = value.name
+        name, found = value.name, None
         if name in roles.rescaled:
             raise UsageError(f"Feature {name!r} is scaled already, so its statistics do not fit. Scale it once.")
-        summary = self._statistics(roles).get(name, {})
-        parts = [summary]
-        if len(summary.get("channels", ())) == value.channel_count and _has_channels_as_stored(name, roles):
-            parts = summary["channels"]
-        elif summary and value.channel_count not in (1, None):
-            roles.warn(
-                f"The statistics of {name!r} are not by channel, so Standardize uses one mean and one deviation for "
-                "all of it. Pass mean=[...] and std=[...], or give it a kind with channels in the conversion's schema."
-            )
-        if any(part.get("mean") is None or deviation(part) is None for part in parts):
+        if roles.fits and name in roles.schema:
+            if name in roles.altered and self.split is None:
+                raise ask(
+                    f"Standardize has the statistics of {name!r} as it is stored, and a function before changes it.",
+                    self._instead("the function keeps the scale, as added noise does", split=_TRAINING_SPLIT),
+                    self._instead("it does not", mean=Placeholder("THE_MEAN"), std=Placeholder("THE_STD")),
+                )
+            found = roles.fits.moments(name, self.split or _TRAINING_SPLIT, _stored_channel_axis(value, roles))
+        if found is None:
             raise UsageError(f"There is no mean and deviation of {name!r}. Pass Standardize(mean=..., std=...).")
-        return [part["mean"] for part in parts], [deviation(part) or 1 for part in parts]
-
-    def _statistics(self, roles: Roles) -> Statistics:
-        splits = roles.split_statistics
-        if not splits:
-            return {}
-        if self.split is None and _TRAINING_SPLIT not in splits and len(splits) > 1:
-            raise UsageError(
-                f"This dataset has no split {_TRAINING_SPLIT!r}. Name the one that all are scaled by, among "
-                f"{listing(list(splits))}, with Standardize(split=...)."
-            )
-        split = self.split or (_TRAINING_SPLIT if _TRAINING_SPLIT in splits else next(iter(splits)))
-        if split not in splits:
-            raise unknown("split", split, splits)
-        return splits[split]
+        return found[0], [spread or 1 for spread in found[1]]
 
 
-def _has_channels_as_stored(name: str, roles: Roles) -> bool:
-    """Whether the axis that the statistics took for channels is the one that the Reader was told of."""
-    meaning = roles.meanings.get(name)
-    if meaning is None or not meaning.traits.spatial_axes:
-        return True
-    feature = roles.schema[name]
-    layout = Layout(meaning.traits.spatial_axes, meaning.channels_first)
-    return layout.channel_axis(len(feature.shape)) == channel_axis(feature)
+def _stored_channel_axis(value: _Value, roles: Roles) -> int | None:
+    """Where the channels that a tensor has by now are in the stored feature. None if it has but one."""
+    count, shape = value.channel_count, roles.schema[value.name].shape
+    if count in (1, None):
+        return None
+    meaning = roles.meanings.get(value.name)
+    for axis in (0,) if meaning and meaning.channels_first else (len(shape) - 1, 0):
+        if shape and shape[axis] == count:
+            return axis
+    raise UsageError(
+        f"Feature {value.name!r} has {count} channels by now, and is stored as {shape_text(shape)}. Put Standardize "
+        "first, or pass Standardize(mean=..., std=...)."
+    )
 
 
 class Cast(_Values):
