@@ -64,18 +64,20 @@ def accelerate_run(resume):
 def lightning_run(resume):
     import lightning
     import torch
+    import torchmetrics
 
     class Model(lightning.LightningModule):
         def __init__(self):
             super().__init__()
-            self.linear, self.seen = linear(), []
+            self.linear, self.loss, self.seen = linear(), torchmetrics.MeanMetric(), []
 
         def training_step(self, batch):
             self.seen.append(batch["id"].tolist())
             return errors(self.linear, batch).mean()
 
         def validation_step(self, batch):
-            self.log("loss", errors(self.linear, batch).mean(), sync_dist=True)
+            self.loss.update(errors(self.linear, batch))
+            self.log("loss", self.loss)
 
         def predict_step(self, batch):
             return batch["id"].tolist()
