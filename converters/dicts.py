@@ -5,13 +5,15 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from shardwright.blocks.columns import Block
 from shardwright.blocks.json_values import kept_whole
 from shardwright.blocks.labels import find_classes
 from shardwright.blocks.packing import Packer, batched
 from shardwright.converters import spool
 from shardwright.converters.given_images import image_value
-from shardwright.converters.imaging import ImageOptions
+from shardwright.converters.imaging import ImageOptions, are_masks, image_feature, is_named_like_masks
 from shardwright.converters.source import Context, Survey, digest, too_many
 from shardwright.errors import DataError, StorageError, UsageError
 from shardwright.errors import context as naming
@@ -38,7 +40,8 @@ class DictSpooler:
 
     def batches(self, records: Iterable[Any]) -> Iterator[list[Any]]:
         declared = {name: feature for name, feature in self._held.items() if feature.traits.is_picture}
-        pictures = dict.fromkeys(self._images, False) | {n: feature.traits.holds_ids for n, feature in declared.items()}
+        pictures = {name: is_named_like_masks(name) for name in self._images}
+        pictures |= {name: feature.traits.holds_ids for name, feature in declared.items()}
         if pictures:
             records = (_with_images(record, pictures, self._packer.whole) for record in records)
         return batched(records, {*pictures, *self._context.declared, *self._context.casts}, whole=self._packer.whole)
@@ -61,7 +64,15 @@ class DictSpooler:
                 raise UsageError(f"No record has the image feature {name!r}.")
         if not self._images:
             self._options.require_unused()
-        features, recipes = spooled.observed.infer(self._options, self._context)
+        observed, recipes = spooled.observed, {}
+        features = {name: seen.feature(observed.records) for name, seen in observed.features.items()}
+        for name, tables in observed.headers.items():
+            headers = np.concatenate(tables)
+            is_mask = are_masks(name, headers, spooled.part, spooled.count, self._context)
+            image, recipes[name], observed.sizes[name] = image_feature(
+                name, headers, self._options, self._context, mask=is_mask
+            )
+            features[name] = replace(image, optional=features[name].optional)
         for name, declared in self._held.items():  # Of these, only gaps can be news.
             if name in features or self._is_closed:
                 has_gaps = name not in features or features[name].optional

@@ -2,31 +2,40 @@
 
 import functools
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from shardwright import limits
 from shardwright.blocks.columns import Column
-from shardwright.converters.source import Context
-from shardwright.errors import DataError, UsageError, listing, option, unknown
+from shardwright.converters.source import Context, Part, Rows, Survey
+from shardwright.errors import DataError, UsageError, counted, listing, option, spelled, unknown
+from shardwright.errors import context as naming
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
-from shardwright.format.kinds import CHANNEL_COUNTS
-from shardwright.images.channels import RGB, RGBA, common_channels
+from shardwright.format.kinds import CHANNEL_COUNTS, Kind
+from shardwright.format.resemblance import has_mask_name, looks_like_coordinates
+from shardwright.images import pixels
+from shardwright.images.channels import GREY, RGB, RGBA, WITH_ALPHA, common_channels
 from shardwright.images.header import Header, header_of
 from shardwright.images.orientation import UPRIGHT
 from shardwright.images.prepare import Recipe
+from shardwright.questions import Answer
 
 # A table of headers has a row for each image, with these columns. An unreadable image has a height of 0.
-HEIGHT, WIDTH, CHANNELS, DTYPE, PALETTE, BYTES, ORIENTATION = _COLUMNS = range(7)
+HEIGHT, WIDTH, CHANNELS, DTYPE, PALETTE, BYTES, ORIENTATION, PAGES, ANIMATED = _COLUMNS = range(9)
 UNREADABLE: tuple[int, ...] = (0,) * len(_COLUMNS)
 _JPEG_CHANNELS = (1, RGB)
 _PNG_DTYPES = ("uint8", "uint16")
 _ENCODINGS = ("raw", "png", "jpeg")
+_PAGES = ("first", "channels")
+_MASK_NAME = re.compile(r"(^|[^a-z])(ann|annot|annotations?|gt|ground_?truth|trimaps?)\d*$", re.IGNORECASE)
+_MOST_IDS = 160  # ADE20K has 150 classes.
+_SAMPLED_MASKS = 6
 # About how large a file is, as a share of its pixels' bytes.
 _JPEG_SHARE, _PNG_SHARE = 0.2, 0.6
 
@@ -48,23 +57,41 @@ class ImageOptions:
     channels: int | None = None
     resize: tuple[int, int] | None = None
     encoding: str | None = None
+    shorter_side: int | None = None
+    pages: str | None = None
 
     @classmethod
-    def parse(cls, channels: int | None, resize: Size | None, encoding: str | None) -> "ImageOptions":
+    def parse(
+        cls,
+        channels: int | None = None,
+        resize: Size | None = None,
+        encoding: str | None = None,
+        shorter_side: int | None = None,
+        pages: str | None = None,
+    ) -> "ImageOptions":
         if channels is not None and channels not in CHANNEL_COUNTS:
             raise UsageError(f"{option('channels')} is 1, 3 or 4, not {channels!r}.")
         if encoding is not None and encoding not in _ENCODINGS:
             raise unknown("image encoding", encoding, _ENCODINGS)
-        return cls(channels, None if resize is None else _parse_size(resize), encoding)
+        if shorter_side is not None and (type(shorter_side) is not int or shorter_side < 1):
+            raise UsageError(f"{option('shorter_side')} is a number of pixels from 1 up, not {shorter_side!r}.")
+        if shorter_side is not None and resize is not None:
+            raise UsageError(f"Pass {option('resize')} or {option('shorter_side')}, and not both.")
+        if pages is not None and pages not in _PAGES:
+            raise unknown(f"value of {option('pages')}", pages, _PAGES)
+        if pages == "channels" and channels is not None:
+            raise UsageError(
+                f"With {option('pages', pages)}, the files tell the channels. Leave out {option('channels')}."
+            )
+        return cls(channels, None if resize is None else _parse_size(resize), encoding, shorter_side, pages)
 
     def arguments(self) -> dict[str, Any]:
-        resize = None if self.resize is None else list(self.resize)
-        return {"channels": self.channels, "resize": resize, "encoding": self.encoding}
+        given = asdict(self) | {"resize": self.resize and list(self.resize)}
+        return {keyword: value for keyword, value in given.items() if value is not None}
 
     def require_unused(self) -> None:
-        if self != ImageOptions():
-            options = f"{option('channels')}, {option('resize')} and {option('encoding')}"
-            raise UsageError(f"{options} apply to image files, and this source has none.")
+        if given := list(map(option, self.arguments())):
+            raise UsageError(f"Options for images ({listing(given)}) apply to image files, and this source has none.")
 
 
 def _parse_size(size: Size) -> tuple[int, int]:
@@ -79,14 +106,24 @@ def _parse_size(size: Size) -> tuple[int, int]:
 def as_row(header: Header, size: int) -> tuple[int, ...]:
     """The row of a table of headers, for a file of `size` bytes."""
     code = dtypes.NAMES.index(header.dtype)
-    return header.height, header.width, header.channels, code, header.mode == "P", size, header.orientation
+    return (
+        header.height,
+        header.width,
+        header.channels,
+        code,
+        header.mode == "P",
+        size,
+        header.orientation,
+        header.pages,
+        header.animated,
+    )
 
 
 def are_large(headers: Array) -> Array:
     """Which images of a table of headers are too large to be decoded whole."""
     layers = np.maximum(1, headers[:, CHANNELS] // RGBA)
-    pixels = headers[:, [HEIGHT, WIDTH]].prod(axis=1, dtype=float) * layers
-    large: Array = (pixels > limits.PIXELS) | (headers[:, BYTES] > limits.RECORD_BYTES)
+    counts = headers[:, [HEIGHT, WIDTH]].prod(axis=1, dtype=float) * layers
+    large: Array = (counts > limits.PIXELS) | (headers[:, BYTES] > limits.RECORD_BYTES)
     return large
 
 
@@ -99,10 +136,64 @@ def headers_of(column: Column) -> Array:
                 rows.append(as_row(header_of(data), len(data)))
             except DataError:
                 rows.append(UNREADABLE)
-    elif column.dtype in dtypes.INTEGERS + dtypes.FLOATS and column.shapes.shape[1] == 3:
-        code, width = dtypes.NAMES.index(column.dtype), column.values.itemsize
-        rows = [(h, w, c, code, 0, h * w * c * width, UPRIGHT) for h, w, c in column.shapes.tolist()]
+    elif column.dtype in ("bool", *dtypes.INTEGERS, *dtypes.FLOATS) and column.shapes.shape[1] == 3:
+        code, width = dtypes.NAMES.index("uint8" if column.dtype == "bool" else column.dtype), column.values.itemsize
+        rows = [(h, w, c, code, 0, h * w * c * width, UPRIGHT, 1, 0) for h, w, c in column.shapes.tolist()]
     return np.array(rows, np.int32).reshape(-1, len(_COLUMNS))
+
+
+def headers_like(feature: Feature) -> Array:
+    """The table of a small and a large image of a stored feature. They differ along just the axes that vary."""
+    height, width, channels = feature.shape
+    sides = (1, np.iinfo(np.int16).max)
+    return np.array(
+        [as_row(Header("", height or side, width or side, channels or 0, feature.dtype, ""), 0) for side in sides]
+    )
+
+
+def is_named_like_masks(name: str) -> bool:
+    return has_mask_name(name) or _MASK_NAME.search(name) is not None
+
+
+def are_masks(name: str, headers: Array, part: Callable[[Rows], Part], count: int, context: Context) -> bool:
+    """Whether the images of a feature hold class ids: they are named so, and have a palette or few greys.
+
+    It matters because a picture's palette is looked up, and its values are scaled and interpolated. `part` reads
+    the source's `count` records, of which a few are looked at.
+    """
+    if name in context.declared:
+        return context.declared[name].traits.holds_ids
+    headers = headers[headers[:, HEIGHT] > 0]
+    is_palette = headers[:, PALETTE] != 0
+    are_whole = all(dtypes.NAMES[code] in dtypes.INTEGERS for code in np.unique(headers[:, DTYPE]))
+    if not (
+        len(headers) and is_named_like_masks(name) and are_whole and (is_palette | (headers[:, CHANNELS] == GREY)).all()
+    ):
+        return False
+    if not is_palette.any():
+        rows = Rows.of(np.unique(np.linspace(0, count - 1, _SAMPLED_MASKS).astype(np.int64)))
+        ids: set[int] = set()
+        for values in _sampled_values(part(rows), name):
+            if values is None or len(ids := ids.union(np.unique(values).tolist())) > _MOST_IDS:
+                return False
+    context.decisions.take(
+        f"Took {name} for masks, whose class ids are never scaled or interpolated. If they are pictures, give "
+        f"them the kind 'image' in {option('schema')}."
+    )
+    return True
+
+
+def _sampled_values(part: Part, name: str) -> Iterator[Array | None]:
+    """None for a JPEG, whose compression leaves no exact ids."""
+    for block in part.blocks([name]):
+        column = block.columns.get(name)
+        if column is not None and isinstance(column.values, np.ndarray):
+            yield column.values
+        elif column is not None and column.dtype == "bytes":
+            for data in column.values.to_pylist():
+                with suppress(DataError):  # It becomes a bad record when it is written.
+                    header = header_of(data)
+                    yield None if header.format == "JPEG" else pixels.decode(data, header, ids=True)
 
 
 def image_feature(
@@ -112,12 +203,22 @@ def image_feature(
     headers = headers[headers[:, HEIGHT] > 0]
     if not len(headers):
         raise DataError(f"Feature {name!r} has no readable image.")
+    headers = _with_pages(name, headers, options, context)
     declared = context.declared.get(name)
     if declared is not None and declared.is_image:
         channels, dtype = declared.shape[2] or 0, declared.dtype
     else:
-        channels = _channels(headers, options, mask)
-        dtype = context.casts.get(name) or _dtype(name, headers, mask)
+        is_stack = options.pages == "channels" and (headers[:, PAGES] > 1).any()
+        channels = int(np.bincount(headers[:, CHANNELS]).argmax()) if is_stack else _channels(headers, options, mask)
+        dtype = context.casts.get(name) or _dtype(name, headers, mask, context)
+        has_alpha = np.isin(headers[:, CHANNELS], WITH_ALPHA)
+        if has_alpha.any() and channels < RGBA and not (mask or is_stack) and options.channels is None:
+            context.decisions.take(
+                f"Only {has_alpha.sum():,} of {counted(len(headers), 'image')} of {name} can be transparent, so none "
+                "is stored with alpha, and what is transparent is laid on white.",
+                other=Answer("alpha is wanted", {"channels": RGBA}),
+                changes_data=True,
+            )
     codec = options.encoding
     if mask and codec == "jpeg":
         codec = "png"
@@ -125,20 +226,61 @@ def image_feature(
     is_declared_raw = declared is not None and declared.encoding == "raw"
     is_raw = codec == "raw" or is_declared_raw or not _fits_png(dtype, channels)
 
-    sizes = np.array([options.resize]) if options.resize else headers[:, [HEIGHT, WIDTH]]
+    recipe = Recipe(options.resize, shorter_side=options.shorter_side, stacks_pages=options.pages == "channels")
+    sizes = _stored_sizes(headers, recipe)
     shape = (_fixed(sizes[:, 0]), _fixed(sizes[:, 1]), channels)
     feature = Feature(dtype, shape, kind="mask" if mask else "image", encoding="raw" if is_raw else "image")
     pixel_count = float(sizes.prod(axis=1, dtype=float).mean()) * len(headers)
     pixel_bytes = pixel_count * channels * dtypes.numpy_dtype(dtype).itemsize
     if is_raw:
-        return feature, Recipe(options.resize), pixel_bytes
+        return feature, recipe, pixel_bytes
     if codec == "jpeg":
         size = pixel_bytes * _JPEG_SHARE
     elif codec or options.resize:
         size = pixel_bytes * _PNG_SHARE
     else:
-        size = float(headers[:, BYTES].sum(dtype=np.int64))
-    return feature, Recipe(options.resize, codec=codec), size
+        shrinkage = (sizes / headers[:, [HEIGHT, WIDTH]]).prod(axis=1)
+        size = float(headers[:, BYTES] @ shrinkage)
+    return feature, replace(recipe, codec=codec), size
+
+
+def _stored_sizes(headers: Array, recipe: Recipe) -> Array:
+    if recipe.size:
+        return np.array([recipe.size])
+    sizes = headers[:, [HEIGHT, WIDTH]]
+    if not recipe.shorter_side:
+        return sizes
+    distinct, inverse = np.unique(sizes, axis=0, return_inverse=True)
+    shrunk: Array = np.array([recipe.size_of(height, width) for height, width in distinct.tolist()])[inverse]
+    return shrunk
+
+
+def _with_pages(name: str, headers: Array, options: ImageOptions, context: Context) -> Array:
+    """The headers of what is read of files that have several pages or frames."""
+    pages, several = headers[:, PAGES], int(np.count_nonzero(headers[:, ANIMATED]))
+    if options.pages == "channels":
+        if not (pages > 1).any() and several:
+            raise UsageError(f"{option('pages', 'channels')} is for TIFFs, and {name} has animations.")
+        headers = headers.copy()
+        headers[:, CHANNELS] *= pages
+    if not several or options.pages is not None:
+        return headers
+    some, first = f"Of the images of {name}, {several:,}", Answer("the first is the image", {"pages": "first"})
+    own_code = f"To read them in another way, use {spelled(command_line='convert files --map', python='sw.Files')}."
+    if (pages > 1).any():
+        answers = [first]
+        if len(np.unique(pages * headers[:, CHANNELS])) == 1:
+            answers.append(Answer("they are its channels, or the slices of a stack", {"pages": "channels"}))
+        context.decisions.ask(
+            f"{some} of {len(headers):,} have several pages, up to {pages.max():,}. {own_code}", *answers
+        )
+    elif 2 * several > len(headers):
+        context.decisions.ask(f"{some} of {len(headers):,} have several frames. {own_code}", first)
+    else:
+        context.decisions.take(
+            f"{some} of {len(headers):,} are animated, and give their first frame.", first.options, changes_data=True
+        )
+    return headers
 
 
 def _fixed(sides: Array) -> int | None:
@@ -171,12 +313,40 @@ def _channels(headers: Array, options: ImageOptions, mask: bool) -> int:
     return common_channels(counts, can_rewrite=True)
 
 
-def _dtype(name: str, headers: Array, mask: bool) -> str:
+def _dtype(name: str, headers: Array, mask: bool, context: Context) -> str:
     found = [dtypes.NAMES[code] for code in np.unique(headers[:, DTYPE])]
     widest = functools.reduce(dtypes.promote, found)
-    if len(found) > 1 and not mask and found != ["uint8", "uint16"]:
-        raise DataError(
-            f"The images of {name!r} mix {listing(found)}, whose scales differ. "
-            f"Convert them apart, or pass {option('cast', {name: widest})} to keep each value as it is."
+    if len(found) == 1 or mask:
+        return widest
+    if found == ["uint8", "uint16"]:
+        context.decisions.take(
+            f"The images of {name} have 8 and 16 bits, so all are stored with 16, at the same brightness.",
+            other=Answer("8 bits are enough", {"cast": {name: "uint8"}}),
+        )
+    else:
+        context.decisions.ask(
+            f"The images of {name} mix {listing(found)}, whose scales may differ. If they do, convert them apart.",
+            Answer("all have one scale", {"cast": {name: widest}}),
         )
     return widest
+
+
+def with_kinds(survey: Survey, kinds: Mapping[str, str], context: Context) -> Survey:
+    """The survey with the kinds that the user gives. It asks about arrays that a resize may leave behind."""
+    features = dict(survey.features)
+    for name in kinds.keys() & features.keys():
+        with naming(f"{option('kind')}: feature {name!r}"):
+            dtype = context.casts.get(name, features[name].dtype)
+            features[name] = features[name].retyped(kind=kinds[name], dtype=dtype)
+    if any(recipe.resizes for recipe in survey.recipes.values()):
+        for name, feature in features.items():
+            if name in kinds or name in context.declared or feature.traits != Kind() or feature.provenance:
+                continue
+            if kind := looks_like_coordinates(name, feature.dtype, feature.shape):
+                form = "xmin, ymin, xmax, ymax" if kind == "boxes" else "x, y"
+                context.decisions.ask(
+                    f"The images are resized, and {name} looks like {kind}.",
+                    Answer(f"it holds {form} in their pixels", {"kind": {name: kind}, "cast": {name: "float32"}}),
+                    Answer("it does not depend on their size", {"kind": {name: "array"}}),
+                )
+    return replace(survey, features=features)

@@ -30,7 +30,8 @@ class Records(Source):
         names: The feature name of each item, where records or batches are tuples. None skips an item.
         schema: What the records must fit. Without one here or in `convert`, it is inferred from all of them.
         images: The features that hold images: all files (bytes or paths), or all pixels (arrays or Pillow images).
-        channels, resize, encoding: How those images are stored.
+            Palette or grey ones with a name such as `mask` are masks.
+        channels, resize, shorter_side, encoding, pages: How those images are stored.
     """
 
     kind = "records"
@@ -44,7 +45,9 @@ class Records(Source):
         images: Sequence[str] = (),
         channels: int | None = None,
         resize: Size | None = None,
+        shorter_side: int | None = None,
         encoding: str | None = None,
+        pages: str | None = None,
     ) -> None:
         is_collection = isinstance(records, Iterable) or hasattr(records, "__getitem__")
         if isinstance(records, Mapping | str | bytes) or not (is_collection or callable(records)):
@@ -57,7 +60,7 @@ class Records(Source):
         if names is not None:
             self._names = [names] if isinstance(names, str) else list(names)
         self._images = [images] if isinstance(images, str) else list(images)
-        self._options = ImageOptions.parse(channels, resize, encoding)
+        self._options = ImageOptions.parse(channels, resize, encoding, shorter_side, pages)
         self.schema = None if schema is None else as_schema(schema)
 
     def arguments(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardwright import limits, storage
 from shardwright.blocks.conform import stored_recipes
-from shardwright.converters.imaging import ImageOptions, Size, image_feature
+from shardwright.converters.imaging import ImageOptions, Size, headers_like, image_feature
 from shardwright.converters.merging import merged_features
 from shardwright.converters.own_splits import split_in
 from shardwright.converters.source import Context, Source, Stepped, Survey, digest, file_stamps, named_choices
@@ -190,11 +190,7 @@ def _is_same_folder(first: str, second: str) -> bool:
 def _changed_image(name: str, feature: Feature, options: ImageOptions, context: Context) -> tuple[Feature, Recipe]:
     if feature.encoding == "raw" and options.encoding is None:
         options = replace(options, encoding="raw")
-    # The headers of two images that differ along just the axes that vary.
-    height, width, channels = feature.shape
-    code = dtypes.NAMES.index(feature.dtype)
-    headers = np.array([(height or size, width or size, channels, code, 0, 0) for size in (1, 2)])
-    changed, recipe, _ = image_feature(name, headers, options, context, mask=feature.traits.holds_ids)
+    changed, recipe, _ = image_feature(name, headers_like(feature), options, context, mask=feature.traits.holds_ids)
     kept = {key: getattr(feature, key) for key in ("optional", "provenance", *EXPECTATIONS)}
     return replace(changed, **kept), recipe
 

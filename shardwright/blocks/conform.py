@@ -80,7 +80,7 @@ def conform(block: Block, rules: Rules) -> Block:
 def _resizing(block: Block, stored: Mapping[str, Column], rules: Rules) -> tuple[Array, Array] | None:
     """The size of each record's first image as it came and as it is stored, if that is resized."""
     name = coordinates.first_image(rules.schema)
-    if name is None or name not in block.columns or not rules.recipes.get(name, Recipe()).size:
+    if name is None or name not in block.columns or not rules.recipes.get(name, Recipe()).resizes:
         return None
     feature = rules.schema[name]
     return given_sizes(block.columns[name], feature, rules.recipes[name]), coordinates.image_sizes(
@@ -90,7 +90,7 @@ def _resizing(block: Block, stored: Mapping[str, Column], rules: Rules) -> tuple
 
 def left_by_resize(features: Mapping[str, Feature], recipes: Mapping[str, Recipe]) -> list[str]:
     """A warning for each array that seems to lie on an image that is resized, and is not marked to follow it."""
-    if not any(recipe.size for recipe in recipes.values()):
+    if not any(recipe.resizes for recipe in recipes.values()):
         return []
     return [
         f"{name} looks like {kind}, and does not follow the images when {option('resize')} changes their size. If it "

@@ -48,7 +48,8 @@ def prepare_column(column: Column, feature: Feature, recipe: Recipe) -> tuple[Co
             if is_files:
                 value, new_shape = from_file(item, feature, recipe, changes)
             else:
-                value, new_shape = from_pixels(np.atleast_3d(item.reshape(shape)), feature, recipe, changes)
+                image = np.atleast_3d(item.reshape(shape))
+                value, new_shape = from_pixels(image, feature, recipe, changes, may_have_alpha=True)
         except DataError as error:
             reasons[row] = str(error)
             continue

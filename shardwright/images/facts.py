@@ -13,6 +13,8 @@ class Header:
         channels: 1 grey, 2 grey and alpha, 3 colour, 4 colour and alpha; more in a multi-band TIFF.
         mode: Pillow's name for how the pixels are stored; "" where tifffile reads them.
         orientation: The EXIF turn that is still to be applied to decoded pixels; 1 for none.
+        animated: Whether it has further frames or pages.
+        pages: How many a TIFF has, less its thumbnails and overviews.
     """
 
     format: str
@@ -23,6 +25,7 @@ class Header:
     mode: str
     orientation: int = UPRIGHT
     animated: bool = False
+    pages: int = 1
 
     @property
     def stored_size(self) -> tuple[int, int]:

@@ -3,6 +3,8 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
 from typing import Any, BinaryIO
 
 from PIL import Image, UnidentifiedImageError
@@ -18,6 +20,7 @@ from shardwright.images.orientation import ORIENTATION_TAG, ORIENTATIONS, UPRIGH
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP", "PPM")
 JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+MOST_PAGES = 4096  # Of a TIFF. No more are looked at.
 _HEAD_BYTES = 4096
 # By Pillow's mode. Any other is read as RGB.
 _CHANNELS = {
@@ -27,6 +30,7 @@ _CHANNELS = {
 }
 _ORIENTATION_SOURCES = frozenset({"exif", "xmp", "Raw profile type exif"})  # Keys of Pillow's `info`.
 _PEAK_OF_8_BITS = 255
+_OVERVIEW_SHARE = 0.6  # Of the first page's sides. The levels of a pyramid halve them, or more.
 
 
 def looks_like_image(head: bytes) -> bool:
@@ -91,10 +95,7 @@ def _by_library(file: BinaryIO, head: bytes) -> Header:
     file.seek(0)
     with decoding():
         if head.startswith(TIFF):
-            header = _deep_tiff(file)
-            if header is not None:
-                return header
-            file.seek(0)
+            return _tiff(file, head)
         return _pillow(Image.open(file, formats=FORMATS), head)
 
 
@@ -110,7 +111,7 @@ def _pillow(image: Any, head: bytes) -> Header:
     elif file_format == "PPM":
         dtype = _pnm_dtype(image)
     orientation = _orientation(image)
-    animated = file_format != "JPEG" and getattr(image, "is_animated", False)
+    animated = file_format not in ("JPEG", "TIFF") and getattr(image, "is_animated", False)
     height, width = turned_size(image.height, image.width, orientation)
     return Header(file_format, height, width, channels, dtype, image.mode, orientation, animated)
 
@@ -140,23 +141,39 @@ def pnm_peak(image: Any) -> int:
     return _PEAK_OF_8_BITS
 
 
-def _deep_tiff(file: BinaryIO) -> Header | None:
-    """The header of a TIFF that Pillow would narrow or refuse."""
+def _tiff(file: BinaryIO, head: bytes) -> Header:
     import tifffile
 
     with tifffile.TiffFile(file, name="image") as tiff:
-        page = tiff.pages.first
-        bands, bits = page.samplesperpixel, page.bitspersample
-        if isinstance(bits, tuple):  # Bands of unequal depth, such as 5, 6 and 5 bits.
-            return None
-        is_shallow = bits <= 8 and page.sampleformat == tifffile.SAMPLEFORMAT.UINT
-        is_multiband = page.photometric == tifffile.PHOTOMETRIC.MINISBLACK and bands > GREY_ALPHA
-        if is_shallow and not is_multiband:
-            return None
-        if page.dtype is None or page.dtype.kind not in "iuf" or page.photometric > tifffile.PHOTOMETRIC.RGB:
-            raise DataError(f"a {bits}-bit {page.photometric.name} TIFF is not supported; save it as RGB or grey")
-        orientation = int(page.tags.valueof(ORIENTATION_TAG, UPRIGHT))
-        height, width = turned_size(int(page.imagelength), int(page.imagewidth), orientation)
-        return Header(
-            "TIFF", height, width, int(bands), page.dtype.name, "", orientation, animated=tiff.pages.is_multipage
-        )
+        header, pages = _deep_tiff(tiff.pages.first), len(full_pages(tiff))
+    file.seek(0)
+    return replace(header or _pillow(Image.open(file, formats=FORMATS), head), animated=pages > 1, pages=pages)
+
+
+def full_pages(tiff: Any) -> list[Any]:
+    """The pages of an open TIFF that are images of their own, unlike its thumbnails, overviews and transparency."""
+    first = tiff.pages.first
+    height, width = first.imagelength * _OVERVIEW_SHARE, first.imagewidth * _OVERVIEW_SHARE
+    return [first] + [
+        page
+        for page in islice(tiff.pages, 1, MOST_PAGES + 1)
+        if not (page.is_reduced or page.is_mask or (page.imagelength < height and page.imagewidth < width))
+    ]
+
+
+def _deep_tiff(page: Any) -> Header | None:
+    """The header of a TIFF that Pillow would narrow or refuse."""
+    import tifffile
+
+    bands, bits = page.samplesperpixel, page.bitspersample
+    if isinstance(bits, tuple):  # Bands of unequal depth, such as 5, 6 and 5 bits.
+        return None
+    is_shallow = bits <= 8 and page.sampleformat == tifffile.SAMPLEFORMAT.UINT
+    is_multiband = page.photometric == tifffile.PHOTOMETRIC.MINISBLACK and bands > GREY_ALPHA
+    if is_shallow and not is_multiband:
+        return None
+    if page.dtype is None or page.dtype.kind not in "iuf" or page.photometric > tifffile.PHOTOMETRIC.RGB:
+        raise DataError(f"a {bits}-bit {page.photometric.name} TIFF is not supported; save it as RGB or grey")
+    orientation = int(page.tags.valueof(ORIENTATION_TAG, UPRIGHT))
+    height, width = turned_size(int(page.imagelength), int(page.imagewidth), orientation)
+    return Header("TIFF", height, width, int(bands), page.dtype.name, "", orientation)

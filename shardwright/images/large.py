@@ -123,7 +123,7 @@ class LargeTiff:
         if page.photometric == _PALETTE and not ids:
             colours: Array = (page.colormap.T >> 8).astype(np.uint8)  # A palette has 16 bits a colour.
             return colours.take(samples[..., 0], axis=0)
-        if page.photometric == _WHITE_IS_ZERO:
+        if page.photometric == _WHITE_IS_ZERO and not ids:
             samples = (2**page.bitspersample - 1) - samples
         if not ids and samples.shape[2] == GREY and page.bitspersample < 8:
             samples = samples * np.uint8(255 // (2**page.bitspersample - 1))

@@ -7,16 +7,18 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
+from shardwright import limits
 from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature, shape_text
 from shardwright.images import jpeg_scans, quick
 from shardwright.images.channels import GREY, GREY_ALPHA, RGB, RGBA
-from shardwright.images.header import Header, decoding, header_of, open_image, pnm_peak
+from shardwright.images.header import MOST_PAGES, Header, decoding, full_pages, header_of, open_image, pnm_peak
 
 _MODES = {GREY: "L", GREY_ALPHA: "LA", RGB: "RGB", RGBA: "RGBA"}
 _LUMA = np.array([[19595], [38470], [7471]]) / 65536  # The weights of ITU-R 601, as Pillow rounds them.
 _PEAK_OF_8_BITS, _PEAK_OF_16_BITS = 255, 65535
+_BITS_TAG, _PHOTOMETRIC_TAG, _WHITE_IS_ZERO = 258, 262, 0
 # libpng warns of every interlaced file and odd colour profile, and then decodes it rightly.
 logging.getLogger("imagecodecs").addFilter(lambda record: not record.getMessage().startswith("PNG warning"))
 
@@ -43,9 +45,28 @@ def _tiff(data: bytes) -> Array:
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
-        page = tiff.pages.first
-        # The axes are planes, depth, height, width and bands. A file has several planes or several bands.
-        planes: Array = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+        return _page(tiff.pages.first)
+
+
+def stacked_pages(data: bytes, header: Header) -> Array:
+    """The samples of all pages of a TIFF as they are stored, with the channels of one page after another."""
+    import tifffile
+
+    if (
+        header.pages > MOST_PAGES
+        or header.pages * header.channels * header.height * header.width > limits.PIXELS * RGBA
+    ):
+        raise DataError(f"its pages are over the limit of {MOST_PAGES:,}, or of {limits.PIXELS * RGBA:,} values")
+    with decoding(), tifffile.TiffFile(io.BytesIO(data)) as tiff:
+        pages = full_pages(tiff)
+        if len({(page.shape, page.dtype) for page in pages}) > 1:
+            raise DataError("its pages differ in size or depth, so they cannot be its channels")
+        return np.concatenate([_page(page) for page in pages], axis=2)
+
+
+def _page(page: Any) -> Array:
+    # The axes are planes, depth, height, width and bands. A file has several planes or several bands.
+    planes: Array = page.asarray(squeeze=False, maxworkers=1)[:, 0]
     if len(planes) == 1:
         interleaved: Array = planes[0]
         return interleaved
@@ -54,19 +75,35 @@ def _tiff(data: bytes) -> Array:
 
 def _pillow(data: bytes, header: Header, ids: bool) -> Array:
     image = open_image(data)
-    if header.format == "PPM" and header.dtype == "uint16" and header.channels == RGB:
-        return _deep_colour_pnm(data, image)
-    if ids and image.mode == "1":
-        is_set: Array = np.array(image) != 0  # Pillow's true is the byte 255.
-        return is_set
-    if header.dtype != "uint8" or (ids and image.mode == "P"):
+    if ids and image.mode == "P":
         return np.array(image)
-    wanted = _MODES[header.channels]
-    pixels = np.array(image if image.mode == wanted else image.convert(wanted))
-    if ids and header.format == "PNG" and image.mode == "L" and quick.png_bits(data) < 8:
-        stretch = _PEAK_OF_8_BITS // (2 ** quick.png_bits(data) - 1)  # Pillow spreads the samples over 8 bits.
-        pixels = pixels // stretch
-    return pixels
+    peak = _stored_peak(data, header, image) if ids else None
+    if header.format == "PPM" and header.dtype == "uint16" and header.channels == RGB:
+        pixels = _deep_colour_pnm(data, image)
+    elif header.dtype != "uint8":
+        pixels = np.array(image)
+    else:
+        wanted = _MODES[header.channels]
+        pixels = np.array(image if image.mode == wanted else image.convert(wanted))
+    if peak is None:
+        return pixels
+    # Pillow gives brightness: it spreads the samples over all 8 or 16 bits, and white is the largest.
+    white = np.iinfo(header.dtype).max
+    if header.format == "TIFF" and image.tag_v2.get(_PHOTOMETRIC_TAG) == _WHITE_IS_ZERO:
+        pixels = white - pixels
+    return pixels if peak == white else np.rint(pixels * (peak / white))
+
+
+def _stored_peak(data: bytes, header: Header, image: Any) -> int | None:
+    """The largest sample that a file can hold, where Pillow may give other numbers than it has."""
+    if image.mode == "1":
+        return 1
+    if header.format == "PPM":
+        return pnm_peak(image) if header.dtype != "float32" and image.tile[0].codec_name != "raw" else None
+    if image.mode == "L" and header.format in ("PNG", "TIFF"):
+        bits: int = quick.png_bits(data) if header.format == "PNG" else image.tag_v2[_BITS_TAG][0]
+        return (1 << bits) - 1
+    return None
 
 
 def _deep_colour_pnm(data: bytes, image: Any) -> Array:
@@ -109,6 +146,19 @@ def with_channels(pixels: Array, channels: int) -> Array:
     if channels == RGB:
         return colour.copy()
     return np.concatenate([colour, _alpha(pixels)], axis=2)
+
+
+def is_opaque(pixels: Array) -> bool:
+    """For whole numbers, of which the last channel is alpha."""
+    return bool(pixels[..., -1].min() == np.iinfo(pixels.dtype).max)
+
+
+def on_white(pixels: Array) -> Array:
+    """Such pixels without their alpha, as a viewer shows them on a white page."""
+    white = np.iinfo(pixels.dtype).max
+    colour, alpha = pixels[..., :-1].astype(np.uint32), pixels[..., -1:].astype(np.uint32)
+    shown: Array = (colour * alpha + white * (white - alpha) + white // 2) // white
+    return shown.astype(pixels.dtype)
 
 
 def _luma(colour: Array) -> Array:

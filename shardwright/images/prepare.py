@@ -6,7 +6,7 @@ ways give the stored bytes and the shape, and add a note for each change, of whi
 """
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import imagecodecs
 import numpy as np
@@ -35,6 +35,8 @@ class Recipe:
 
     Attributes:
         size: The height and width to resize to.
+        shorter_side: What the shorter side of a larger image is shrunk to.
+        stacks_pages: Whether the pages of a TIFF are its channels.
         part: (i, n) to take the i-th of n images that stand side by side.
         codec: "png" or "jpeg" to force a format; None keeps good files and writes others as PNG.
         narrow: Whether the user asked for fewer bits.
@@ -46,16 +48,29 @@ class Recipe:
     codec: str | None = None
     narrow: bool = False
     stored: tuple[str, int | None] | None = None
+    shorter_side: int | None = None
+    stacks_pages: bool = False
+
+    @property
+    def resizes(self) -> bool:
+        return self.size is not None or self.shorter_side is not None
+
+    def size_of(self, height: int, width: int) -> tuple[int, int]:
+        """The size at which an image is stored."""
+        side, shorter = self.shorter_side, min(height, width)
+        if side is not None and shorter > side:
+            return (height * side + shorter // 2) // shorter, (width * side + shorter // 2) // shorter
+        return self.size or (height, width)
 
 
 def from_file(data: bytes, feature: Feature, recipe: Recipe, notes: list[str]) -> tuple[bytes, tuple[int, ...]]:
     """The stored bytes and the shape of an image file."""
     header = header_of(data)
     is_mask, channels = feature.traits.holds_ids, feature.shape[2] or 0
+    if recipe.stacks_pages and header.pages > 1:
+        return from_pixels(pixels.stacked_pages(data, header), feature, recipe, notes)
     if header.animated:
         notes.append("only the first frame kept")
-    if is_mask and header.format == "JPEG":
-        notes.append("is a JPEG, whose compression may have altered its class ids")
     if _can_keep(data, header, feature, recipe):
         if has_expectations(feature):
             pixels.check_unless_decoding_does(data, header)
@@ -75,7 +90,10 @@ def from_file(data: bytes, feature: Feature, recipe: Recipe, notes: list[str]) -
         notes.append(_MODE_NOTES[header.mode])
     if header.format not in ("JPEG", "PNG") and feature.encoding == "image":
         notes.append(f"{header.format} stored as {(recipe.codec or 'png').upper()}")
-    return from_pixels(image, feature, recipe, notes)
+    if recipe.shorter_side and header.format == "JPEG" and feature.dtype == "uint8" and channels != RGBA:
+        recipe = replace(recipe, codec=recipe.codec or "jpeg")
+    # The fourth band of a scientific TIFF is as likely infrared.
+    return from_pixels(image, feature, recipe, notes, may_have_alpha=bool(header.mode))
 
 
 def _can_keep(data: bytes, header: Header, feature: Feature, recipe: Recipe) -> bool:
@@ -93,13 +111,18 @@ def _can_keep(data: bytes, header: Header, feature: Feature, recipe: Recipe) -> 
         return False
     if feature.traits.holds_ids and quick.png_bits(data) < 8:  # A decoder would spread the ids over 8 bits.
         return False
-    return channels != RGBA or header.channels in WITH_ALPHA
+    if channels == RGBA:
+        return header.channels in WITH_ALPHA
+    # TensorFlow would drop alpha, and show the colour that it hides.
+    return (
+        header.channels not in WITH_ALPHA or feature.traits.holds_ids or pixels.is_opaque(pixels.decode(data, header))
+    )
 
 
 def _asks_for_change(recipe: Recipe, header: Header) -> bool:
     return (
         recipe.part is not None
-        or recipe.size not in (None, (header.height, header.width))
+        or recipe.size_of(header.height, header.width) != (header.height, header.width)
         or recipe.codec not in (None, header.format.lower())
     )
 
@@ -113,13 +136,15 @@ def _channel_notes(have: int, channels: int) -> list[str]:
     if channels < RGB <= have:
         notes.append("colour turned into grey")
     if have in WITH_ALPHA and channels != RGBA:
-        notes.append(f"alpha dropped ({option('channels', RGBA)} keeps it)")
+        notes.append("alpha dropped")
     if have in (GREY, RGB) and channels == RGBA:
         notes.append("opaque alpha added")
     return notes
 
 
-def from_pixels(image: Array, feature: Feature, recipe: Recipe, notes: list[str]) -> tuple[bytes, tuple[int, ...]]:
+def from_pixels(
+    image: Array, feature: Feature, recipe: Recipe, notes: list[str], *, may_have_alpha: bool = False
+) -> tuple[bytes, tuple[int, ...]]:
     """The stored bytes and the shape of an array of height x width x channels."""
     is_mask, channels = feature.traits.holds_ids, feature.shape[2] or 0
     if image.ndim != 3 or not image.size or image.dtype.kind not in "biuf":
@@ -128,11 +153,16 @@ def from_pixels(image: Array, feature: Feature, recipe: Recipe, notes: list[str]
         image = _cut_out(image, *recipe.part)
     if is_mask and channels == GREY and image.shape[2] >= RGB:
         image = _grey_mask(image)
+    loses_alpha = may_have_alpha and not is_mask and image.shape[2] in WITH_ALPHA and channels in (GREY, RGB)
+    if loses_alpha and image.dtype in (np.uint8, np.uint16) and not pixels.is_opaque(image):
+        image = pixels.on_white(image)
+        notes.append("laid on white")
     notes += _channel_notes(image.shape[2], channels)
     image = pixels.with_channels(_with_dtype(image, feature, recipe, notes), channels)
-    if recipe.size is not None and recipe.size != image.shape[:2]:
+    size = recipe.size_of(*image.shape[:2])
+    if size != image.shape[:2]:
         resize = _resized_by_nearest if is_mask else _resized_smoothly
-        image = resize(image, *recipe.size)
+        image = resize(image, *size)
         notes.append("resized")
     _check(image, feature)
     if feature.encoding != "image":
@@ -171,7 +201,7 @@ def _with_dtype(image: Array, feature: Feature, recipe: Recipe, notes: list[str]
         return image
     is_brightness = not feature.traits.holds_ids
     if is_brightness and have == "uint8" and wanted == "uint16":
-        notes.append(f"widened from 8 to 16 bits, times {_WIDENING} ({_narrowing_option()} narrows the others instead)")
+        notes.append(f"widened from 8 to 16 bits, times {_WIDENING}")
         return image.astype(np.uint16) * np.uint16(_WIDENING)
     if is_brightness and have == "uint16" and wanted == "uint8":
         if not recipe.narrow:
