@@ -237,7 +237,7 @@ CASES = {
     "order: 2 lanes": partial(order, count=2000, lanes=2),
     "order: resumed far on": partial(order, count=6000, shuffle_memory="150kB", start_step=10**9),
     "order: batch larger than the split": partial(order, count=11, steps=4),
-    "order: evaluation": partial(order, training=False, workers=2),
+    "order: evaluation": partial(order, training=False, pad=True, workers=2),
     "order: a slice and a union": partial(chosen, split="train[10%:70%]+val"),
     "order: indices": partial(chosen, indices=[*range(0, 1200, 3), 6, 6]),
     "order: balanced": partial(chosen, balance="label"),

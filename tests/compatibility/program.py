@@ -179,7 +179,7 @@ assert (train.records, train.steps, train.batch_size, train.split, train.trainin
 x, y = next(iter(train.dataset(worker=(1, 2), start_step=5, service=None)))
 assert (x.shape, x.dtype, y.shape) == ((2, 8, 6, 3), tf.float32, (2,))
 assert len(next(iter(train.distribute(tf.distribute.get_strategy(), start_step=1)))) == 2
-val = sw.Reader("visits", batch_size=3, training=False, features=["clicks", "score"], pad_to={"clicks": 5})
+val = sw.Reader("visits", batch_size=3, training=False, pad=True, features=["clicks", "score"], pad_to={"clicks": 5})
 assert sorted(val().element_spec) == ["_mask", "clicks", "clicks__length", "score", "score__present"]
 assert val(params={"batch_size": 1}).element_spec["clicks"].shape == (1, 5)
 assert tf.data.TFRecordDataset("visits/train-g1-00000.tfrecord").map(val.parse).element_spec["clicks"].shape == (5,)

@@ -13,7 +13,10 @@ _PROTOCOLS = ("__call__", "__getitem__", "__iter__", "__len__")
 
 
 def _arguments(path, function):
-    yield from (f"{path}({name})" for name in inspect.signature(function).parameters)
+    parameters = inspect.signature(function).parameters
+    yield from (f"{path}({name})" for name in parameters)
+    if path.endswith("__init__") and any(p.kind == p.VAR_KEYWORD for p in parameters.values()):  # A source's.
+        yield from (f"{path}({name})" for name in ("channels", "resize", "encoding"))
 
 
 def _members(path, kind):

@@ -55,6 +55,10 @@ _IMAGES = (
     click.option("--channels", type=int, metavar="1|3|4", help="Images: the channels, in place of the inferred count."),
     click.option("--resize", metavar="HxW", help="Images: store them at this size."),
     click.option("--encoding", type=click.Choice(["raw", "png", "jpeg"]), help="Images: how to store them."),
+    click.option(
+        "--shorter-side", type=int, metavar="N", help="Images: shrink larger ones, keeping their proportions."
+    ),
+    click.option("--pages", type=click.Choice(["first", "channels"]), help="Images: what to take of a TIFF's pages."),
 )
 
 
@@ -83,7 +87,9 @@ def converting(make_source: Callable[..., Any]) -> Callable[..., None]:
         if options["stratify"] == "":  # The flag with no feature.
             options["stratify"] = True
         meta, step_values = click.get_current_context().meta, steps.take_values(given)
-        source = steps.with_steps(make_source(**given), meta[_ORDER], step_values)
+        source = steps.with_steps(
+            make_source(**{k: v for k, v in given.items() if v is not None}), meta[_ORDER], step_values
+        )
         result = sw.convert(source, beam_options=meta[_BEAM], **options)
         if result.dry_run:
             say(_schema_table(result.schema) + "\n")
