@@ -1,7 +1,7 @@
 """The manifest that results from a write, and the names that its files get."""
 
 import json
-import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 
@@ -16,10 +16,10 @@ from shardwright.pipelines.existing import kept_part
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.staging import Staged
 from shardwright.pipelines.workspace import Request, Workspace
+from shardwright.pipelines.write import Rejected
 
 SUFFIXES = {"none": ".tfrecord", "gzip": ".tfrecord.gz"}
 _STAGED_REJECTS = "rejects"
-_NUMBERED = re.compile(r"-g(\d+)-(\d+)\.idx$")
 
 
 def commit(
@@ -34,7 +34,7 @@ def commit(
     rejects = None
     if staged.rejects:
         rejects = f"rejects/{shard_name('write', generation, write_id)}.jsonl"
-        lines = "".join(json.dumps(asdict(rejected)) + "\n" for rejected in staged.rejects)
+        lines = "".join(_reject_line(rejected) + "\n" for rejected in staged.rejects)
         storage.write(storage.join(space.folder(staged.folder), _STAGED_REJECTS), lines.encode())
         moves[rejects] = _STAGED_REJECTS
     records = sum(shard.records for shard in shards) + len(staged.rejects)
@@ -50,8 +50,17 @@ def commit(
     return manifest
 
 
+def _reject_line(rejected: Rejected) -> str:
+    """A reason may quote a cell that holds a signed URL."""
+    origin, reason = storage.without_secrets(rejected.origin), storage.without_secrets(rejected.reason)
+    return json.dumps(asdict(replace(rejected, origin=origin, reason=reason)))
+
+
 def _generation(old: Manifest | None, options: Options) -> int:
-    """Files that replace others get new names, so that the old dataset stays whole until the commit."""
+    """Every commit that removes a shard raises the generation, and new files get the newest. So no name comes back.
+
+    The old dataset then stays whole until the commit, and a running Reader never finds other records under a name.
+    """
     if old is None:
         return 1
     return old.generation + 1 if options.overwrite or options.replace else old.generation
@@ -64,13 +73,12 @@ def _named_shards(
     count = len(kept) + len(staged.shards)
     if count > limits.SHARDS:
         raise UsageError(f"The dataset would have {count:,} shards, over the limit of {limits.SHARDS:,}.")
-    shards, numbering = [], _numbering(kept)
+    shards, numbers = [], _next_numbers(kept)
     moves: dict[str, str] = {}
     for shard in staged.shards:
         split = staged.splits[shard.place.split]
-        own_generation, number = numbering.get(split, (generation, 0))
-        numbering[split] = (own_generation, number + 1)
-        stem = shard_name(split, own_generation, number)
+        stem = shard_name(split, generation, numbers[split])
+        numbers[split] += 1
         path, index = stem + SUFFIXES[compression], f"index/{stem}.idx"
         shards.append(
             Shard(path, index, split, write_id, shard.records, shard.bytes, compression, checksum_of(shard.crc))
@@ -79,21 +87,16 @@ def _named_shards(
     return shards, moves
 
 
-def _numbering(shards: Iterable[Shard]) -> dict[str, tuple[int, int]]:
-    """The generation and the next number of each split."""
-    numbering = {}
+def _next_numbers(shards: Iterable[Shard]) -> Counter[str]:
+    numbers: Counter[str] = Counter()
     for shard in shards:
-        if match := _NUMBERED.search(shard.index):
-            numbering[shard.split] = (int(match[1]), int(match[2]) + 1)
-    return numbering
+        numbers[shard.split] = max(numbers[shard.split], shard_number(shard) + 1)
+    return numbers
 
 
 def shard_number(shard: Shard) -> int:
     """The number in the names of its files, which no other shard of its split has."""
-    match = _NUMBERED.search(shard.index)
-    if match is None:
-        raise DataError(f"The manifest names {shard.index}, which is no file that shardwright wrote.")
-    return int(match[2])
+    return int(shard.index.rpartition("-")[2].partition(".")[0])
 
 
 def with_largest_shapes(schema: Schema, measured: Iterable[Statistics], stored: Schema | None = None) -> Schema:

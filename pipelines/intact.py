@@ -33,6 +33,9 @@ def intact_frames(root: str, shard: Shard) -> Iterator[Frames]:
         raise _not_intact(root, shard, " is missing") from None
     except Damage as damage:
         raise _not_intact(root, shard, f", record {damage.record}: {damage}") from None
+    except OSError as error:  # A network disk that is away fails just as a bad sector does, so neither is damage.
+        storage.raise_if_disk_failed(error, storage.shown(storage.join(root, shard.path)))
+        raise
     if not has_checksum(shard, checksummed.size, checksummed.crc):
         raise _not_intact(root, shard, " does not match its checksum in the manifest")
 

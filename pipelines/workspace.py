@@ -9,6 +9,9 @@ A dataset is whatever its manifest names, so a commit has one moment at which it
 
 Wherever a job dies, the next one reads the journal. If the manifest is the journal's, it does step 4. If not, it takes
 the moved files back, so that the dead job can resume.
+
+On a store, a job that has lost its lease may still have copies on their way, to the very names that its successor
+uses. So a commit first deletes the files of other jobs, after which those copies can only fail.
 """
 
 import hashlib
@@ -24,11 +27,13 @@ from shardwright import storage
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.format import manifest as manifests
 from shardwright.format.manifest import Manifest
+from shardwright.storage import credentials
 from shardwright.storage.lock import locked
 
 _OURS = re.compile(r"(job|scratch|stream)-[0-9a-f]{24,32}|steps|commit\.json\.\w+\.partial")
 _STAGED_NAME = re.compile(r"\w[\w.-]*")
 _FINGERPRINT = re.compile(r"[0-9a-f]{64}")
+_TFDS_INFO, _TFDS_KEYS = "dataset_info.json", {"name", "version", "fileFormat", "splits"}  # TFDS itself writes more.
 
 
 def _fingerprint(data: bytes) -> str:
@@ -100,6 +105,7 @@ class Workspace:
         self._work = storage.join(root, manifests.WORK)
         self._journal = storage.join(self._work, "commit.json")
         self._manifest_seen = self._manifest_now()
+        self._undone: tuple[str, ...] = ()  # The folder of a commit that was taken back.
         self.committed = self._recover()
         self.durable = self.folder("steps")
         self.scratch = self.folder(f"scratch-{uuid.uuid4().hex}")
@@ -139,6 +145,7 @@ class Workspace:
             self._confirm_lock()
             storage.delete_all(self._urls(moved))
         storage.delete(self._journal)
+        self._undone = (journal.folder,)
         return None
 
     def _delete(self, names: set[str]) -> None:
@@ -176,7 +183,10 @@ class Workspace:
         job: Request | None = None,
     ) -> None:
         """Make `manifest` the dataset. `moves` maps each new file to its name in the work folder `folder`."""
+        _require_no_secret(manifest)
         self._require_unchanged()
+        if storage.is_remote(self.root):
+            self._clear(("job", "scratch", *self._undone), spared=(folder, os.path.basename(self.scratch)))
         self._require_free(moves)
         text = manifest.dumps()
         obsolete = (old.files(own=True) if old else set()) - manifest.files()
@@ -187,6 +197,7 @@ class Workspace:
         storage.place(list(zip(staged, self._urls(moves), strict=True)), self._confirm_lock)
         for sub in ("index", "rejects", "."):
             storage.sync_folder(storage.join(self.root, sub))
+        storage.delete_all(self._urls(_tfds_metadata(self.root, old)))
         self._replace_manifest(folder, text)
         self._delete(obsolete)
         self.finish(folder)
@@ -241,6 +252,26 @@ class Workspace:
                 storage.delete_if_empty(self.folder(name))
 
 
+def _tfds_metadata(root: str, old: Manifest | None) -> list[str]:
+    """What `export tfds` wrote for the old shards. TFDS would go on with their list, and the old names of classes."""
+    if old is None:
+        return []
+    try:
+        is_ours = set(json.loads(storage.read(storage.join(root, _TFDS_INFO)))) == _TFDS_KEYS
+    except (FileNotFoundError, ValueError, TypeError, RecursionError):
+        return []
+    labels = [f"{name.replace('/', '.')}.labels.txt" for name, feature in old.schema.items() if feature.classes]
+    return [*labels, "features.json", _TFDS_INFO] if is_ours else []
+
+
+def _require_no_secret(manifest: Manifest) -> None:
+    if hidden := [shard.path for shard in manifest.shards if credentials.is_hidden(shard.path)]:
+        raise UsageError(
+            f"Readers would need the password or the query of {hidden[0]}, and a manifest never holds one. "
+            "Download the shards, or keep the credentials in fsspec's configuration."
+        )
+
+
 @contextmanager
 def workspace(root: str, patience: float = 0) -> Iterator[Workspace]:
     """Lock an output, waiting up to `patience` seconds for another job to end."""
@@ -248,6 +279,9 @@ def workspace(root: str, patience: float = 0) -> Iterator[Workspace]:
         raise UsageError(f"The output {storage.shown(root)} is a file. Name a folder.")
     is_new = not storage.is_remote(root) and not os.path.exists(root)
     work = storage.join(root, manifests.WORK)
+    storage.require_no_links(work, deep=True)
+    for name in ("index", "rejects", "dali"):
+        storage.require_no_links(storage.join(root, name))
     try:
         with locked(root, storage.join(work, "lock"), patience) as confirm:
             space = Workspace(root, confirm)

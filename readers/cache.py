@@ -1,4 +1,4 @@
-"""Shards in object stores, and what is kept of them on the local disk. `cache_space.py` holds that to a limit.
+"""Shards in object stores, and what is kept of them on the local disk. `cache_space` holds that to a limit.
 
 **Ranges.** An uncompressed shard is fetched a range of records at a time. Each range is written at its own offset into
 files with holes, which are the shard cut into segments. Nothing notes which ranges are there: a hole, a write that a
@@ -12,7 +12,6 @@ left of an earlier dataset at the same URL is never found.
 """
 
 import fcntl
-import hashlib
 import os
 import uuid
 import warnings
@@ -29,21 +28,29 @@ from shardwright.blocks.columns import BLOCK_BYTES
 from shardwright.errors import DataError, spelled
 from shardwright.format.manifest import Shard
 from shardwright.format.shards import checksum_of
-from shardwright.readers.cache_space import COPIES, RANGES, STAMP_SUFFIX, Space, cache_folder, locked, opened
+from shardwright.storage.cache_space import (
+    COPIES,
+    RANGES,
+    STAMP_SUFFIX,
+    Space,
+    cache_folder,
+    locked,
+    opened,
+    shard_name,
+)
 
 __all__ = ["CachedShard", "cache_folder", "cache_name", "shard_paths"]
 
 _SEGMENT_BYTES = 16 << 20  # What is evicted at once.
 _PAGE_BYTES = 4096  # What a disk takes for a write, however short.
 _COPIES_AT_ONCE = 8
-_NAME_LENGTH = 32
 
 _held_copies: dict[str, BinaryIO] = {}  # Others open these by path, at any time, so they stay until this process ends.
 
 
 def cache_name(url: str, shard: Shard, *version: str) -> str:
     """A name that changes with the shard's contents, so that a stale copy is never found."""
-    return hashlib.sha256(ascii([url, shard.bytes, shard.checksum, *version]).encode()).hexdigest()[:_NAME_LENGTH]
+    return shard_name(url, shard.contents, *version)
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ class Relay:
 
     def add(self, plan: ReadPlan, order: TrainingOrder | EvaluationOrder) -> tuple[str, Stream]:
         """How the paths of the questions for an order start, and its stream."""
-        label = f"{id(plan)}-{order.worker}-{order.workers}"  # The stream holds the plan, so no other gets its id.
+        label = f"{id(plan)}-{order.label}"  # The stream holds the plan, so no other gets its id.
         if label not in self._streams:
             self._streams.setdefault(label, Stream(Shards(plan), order))
         return os.path.join(self.folder, label), self._streams[label]

@@ -8,20 +8,24 @@ import atexit
 import functools
 import http.client
 import http.server
+import ipaddress
 import json
+import ssl
 import subprocess
 import sys
 import threading
 import time
 import types
 import uuid
+from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import fsspec
 import pytest
 
-from helpers import free_port, is_listening, wait_until
+from helpers import free_port, is_listening, put, wait_until
 from shardwright.storage import remote, requests
 
 GCS = """
@@ -57,7 +61,6 @@ def emulators():
         "AWS_EC2_METADATA_DISABLED": "true",
         "STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{ports['gs']}",
         "NO_GCE_CHECK": "true",
-        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
         "FSSPEC_GS_TOKEN": "anon",
     }
     with pytest.MonkeyPatch.context() as patch:
@@ -194,6 +197,32 @@ def _proxy():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         endpoints[scheme] = f"http://127.0.0.1:{server.server_port}"
     return shared, endpoints
+
+
+@contextmanager
+def cloud_storage_over_tls():
+    """The environment in which a new process reaches gs:// by https, as it does the real service."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=loopback")
+    pem = serialization.Encoding.PEM
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(2120, 1, 1))
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    certificate = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path = put("loopback.pem", certificate.public_bytes(pem) + private)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(path)
+    with _Server(("127.0.0.1", 0), _Handler) as server:
+        server.proxy, server.scheme = Proxy(), "gs"
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield {"STORAGE_EMULATOR_HOST": f"https://127.0.0.1:{server.server_port}", "SSL_CERT_FILE": path}
+        finally:
+            server.shutdown()
 
 
 @pytest.fixture

@@ -26,9 +26,9 @@ from shardwright.format.wire.compression import READ_BYTES
 from shardwright.format.wire.copying import copied_ranges
 from shardwright.format.wire.framing import Frames
 from shardwright.readers.cache import CachedShard
-from shardwright.readers.cache_space import Space
 from shardwright.readers.changes import unchanged, watches_of
 from shardwright.readers.plan import ReadPlan
+from shardwright.storage.cache_space import Space
 
 _ROW_BITS = 40  # A record's address is its span's number, above its own number in the shard.
 _ROW_MASK = (1 << _ROW_BITS) - 1

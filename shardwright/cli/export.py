@@ -4,7 +4,7 @@ import click
 
 from shardwright.cli.export_tfod import tfod
 from shardwright.cli.shell import Group, say, workers_option
-from shardwright.errors import counted
+from shardwright.errors import counted, printable
 
 
 @click.group(cls=Group, commands=[tfod])
@@ -36,7 +36,7 @@ def dali(dataset: str, output: str | None) -> None:
     with storage.explained():
         pairs = export_dali(storage.locate(dataset), output and storage.locate(output))
     for shard, index in pairs:
-        click.echo(f"{storage.shown(shard)}\t{storage.shown(index)}")
+        click.echo("\t".join(printable(storage.shown(path)).replace("\n", "\\n") for path in (shard, index)))
 
 
 @export.command()
@@ -50,4 +50,4 @@ def parquet(dataset: str, output: str, workers: int | None) -> None:
 
     with storage.explained():
         files = export_parquet(storage.locate(dataset), storage.locate(output), workers)
-    say(f"Wrote {counted(sum(files.values()), 'record')} in {counted(len(files), 'file')} to {output}")
+    say(f"Wrote {counted(sum(files.values()), 'record')} in {counted(len(files), 'file')} to {storage.shown(output)}")

@@ -20,4 +20,4 @@ def tfod(dataset: str, output: str, workers: int | None) -> None:
         exported = export_tfod(storage.locate(dataset), storage.locate(output), workers)
     tell(f"Note: {note}" for note in exported.notes)
     records, shards = counted(sum(exported.files.values()), "record"), counted(len(exported.files), "shard")
-    say(f"Wrote {records} in {shards}, and a label map, to {output}")
+    say(f"Wrote {records} in {shards}, and a label map, to {storage.shown(output)}")

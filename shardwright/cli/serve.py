@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import sys
 import tempfile
 import threading
@@ -13,10 +12,10 @@ import click
 
 from shardwright.cli.shell import Command, is_verbose, say
 from shardwright.errors import counted
+from shardwright.questions import Answer, ask
 
 _STDERR = 2
 _LAST_PORT = 65535
-_ALL_INTERFACES = ("0.0.0.0", "::")
 
 
 @contextmanager
@@ -36,11 +35,12 @@ def _native_logs_hidden() -> Iterator[None]:
 
 
 @click.command(cls=Command)
+@click.option("--trusted-network", is_flag=True, help="Required: whoever can reach the service may use your files.")
 @click.option(
     "--host",
     default="127.0.0.1",
     show_default=True,
-    help="The name by which others reach this machine. Any but loopback opens the ports on all interfaces.",
+    help="The one address to listen on, by which others reach this machine; 0.0.0.0 for all.",
 )
 @click.option(
     "--port",
@@ -53,10 +53,14 @@ def _native_logs_hidden() -> Iterator[None]:
     "--workers", type=click.IntRange(0), default=1, show_default=True, help="Workers to start here. One uses all cores."
 )
 @click.option("--dispatcher", metavar="ADDRESS", help="Join this dispatcher instead of starting one.")
-def serve(host: str, port: int, workers: int, dispatcher: str | None) -> None:
+def serve(trusted_network: bool, host: str, port: int, workers: int, dispatcher: str | None) -> None:
     """Run a tf.data service, to decode off the training host."""
-    if host in _ALL_INTERFACES:  # Clients are told the workers' host, so it must be one that they can dial.
-        host = socket.gethostname()
+    if not trusted_network:
+        raise ask(
+            f"TensorFlow's service has no authentication. Whoever can reach {host}, as every user of this machine "
+            "can, could read and write files as you.",
+            Answer("you trust them all", {"trusted_network": True}),
+        )
     from shardwright.readers.routes import BLOCK_SETTING
 
     os.environ.setdefault(BLOCK_SETTING, "0")  # TensorFlow takes this as it is imported.
@@ -64,8 +68,6 @@ def serve(host: str, port: int, workers: int, dispatcher: str | None) -> None:
         from shardwright.readers.tf import service
 
         running = service.start(host, port, workers, dispatcher)
-    reach = "any user of this machine" if service.is_loopback(host) else "anyone who can reach this machine"
-    click.echo(f"Warning: the service has no authentication, so {reach} can read and write files as you.", err=True)
     stopped = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopped.set())

@@ -6,6 +6,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import addressing, is_command_line
+from shardwright.storage import credentials
 
 
 @dataclass(frozen=True)
@@ -14,8 +15,10 @@ class Work:
 
     function: Callable[..., Any]
     command_line: bool = field(default_factory=is_command_line)
+    secrets: dict[str, credentials.Secret] = field(default_factory=credentials.known, repr=False)
 
     def __call__(self, *arguments: Any) -> Any:
+        credentials.learn(self.secrets)
         with addressing(self.command_line), storage.watched(), storage.explained():
             return self.function(*arguments)
 

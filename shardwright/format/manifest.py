@@ -13,17 +13,21 @@ from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics, settled
 from shardwright.format.summary_checks import check_statistics
 from shardwright.format.wire.framing import COMPRESSIONS
+from shardwright.storage import credentials
 
 NAME = "manifest.json"
 WORK = ".work"
 FORMAT_VERSIONS = (1, 2, 3)
 ADOPTED = "adopted"
 ADOPTED_COPY = "adopted_copy"  # The dataset's own copies of adopted shards, less some deleted records.
+_SPLIT_NAME_BYTES = 200  # A file's name has 255 at most, and we add up to 50 to a split's.
 
 
 def check_split_name(name: str) -> None:
     if not isinstance(name, str) or not re.fullmatch(r"\w{1,64}", name):
         raise UsageError(f"A split's name is made of up to 64 letters, digits and underscores, unlike {name!r}.")
+    if (size := len(name.encode())) > _SPLIT_NAME_BYTES:
+        raise UsageError(f"A split's name may take {_SPLIT_NAME_BYTES} bytes in UTF-8, and {name!r} takes {size}.")
 
 
 def format_version(schema: Schema) -> int:
@@ -43,6 +47,11 @@ class Shard:
     bytes: int
     compression: str
     checksum: dict[str, str]
+
+    @property
+    def contents(self) -> tuple[int, dict[str, str]]:
+        """What tells its bytes from those of another shard."""
+        return self.bytes, self.checksum
 
 
 @dataclass(frozen=True)
@@ -182,11 +191,12 @@ class Manifest:
         manifest = cls(
             schema,
             int(document["generation"]),
-            tuple(_build(Write, entry) for entry in document["writes"]),
+            tuple(_build(Write, _with_urls_hidden(entry)) for entry in document["writes"]),
             tuple(_build(Shard, entry) for entry in document["shards"]),
             statistics,
         )
         manifest._check_shards()
+        manifest._check_names()
         return manifest
 
     def _check_shards(self) -> None:
@@ -203,6 +213,33 @@ class Manifest:
                 raise ValueError(f"the checksum of {shard.path} is no text")
             if shard.write not in writes:
                 raise ValueError(f"{shard.path} belongs to no write")
+
+    def _check_names(self) -> None:
+        """Jobs make the names of new files from these, so none may lead out of the folder."""
+        if self.generation < 0:
+            raise ValueError(f"its generation is {self.generation}")
+        for split in self.splits:
+            if not re.fullmatch(r"\w+", split):
+                raise ValueError(f"no split can be named {split!r}")
+        adopted = {write.id for write in self.writes if write.source.get("kind") == ADOPTED}
+        own = [write.rejects for write in self.writes if write.rejects] + [shard.index for shard in self.shards]
+        for shard in self.shards:
+            if shard.write not in adopted:
+                own.append(shard.path)
+            elif ".." in shard.path.split("/") and not storage.is_remote(shard.path):
+                raise ValueError(f"the path {shard.path!r} leads out of its folder")
+        for path in own:
+            if not is_own_name(path):
+                raise ValueError(f"it names {path!r}, which is no file that shardwright writes into a dataset's folder")
+
+
+def _with_urls_hidden(node: Any) -> Any:
+    """Version 0.1 stored a source's URL with its password. That is shown nowhere, and goes with the next commit."""
+    if isinstance(node, dict):
+        return {key: _with_urls_hidden(member) for key, member in node.items()}
+    if isinstance(node, list):
+        return [_with_urls_hidden(member) for member in node]
+    return credentials.hide(node) if isinstance(node, str) and storage.is_remote(node) else node
 
 
 def _build(entry_class: Any, entry: dict[str, Any]) -> Any:

@@ -59,6 +59,7 @@ def _require_empty(output: str, found: list[str]) -> None:
 def _work_folder(output: str, work: str) -> Iterator[str]:
     """An empty folder in `work`, which no other export uses meanwhile."""
     files = storage.join(work, "files")
+    storage.require_no_links(work, deep=True)
     try:
         with locked(output, storage.join(work, "lock"), patience=0):
             storage.delete_tree(files)

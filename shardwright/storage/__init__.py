@@ -1,5 +1,6 @@
 """Files on disks and in object stores, by path or URL."""
 
+from shardwright.storage.credentials import without_secrets
 from shardwright.storage.failures import raise_if_disk_failed, tolerated, watched
 from shardwright.storage.files import (
     delete,
@@ -21,6 +22,7 @@ from shardwright.storage.files import (
     read_into,
     read_sample,
     reader,
+    require_no_links,
     sample_reader,
     shown,
     size,
@@ -52,6 +54,7 @@ __all__ = [
     "read_into",
     "read_sample",
     "reader",
+    "require_no_links",
     "sample_reader",
     "shown",
     "size",
@@ -60,6 +63,7 @@ __all__ = [
     "tolerated",
     "walk",
     "watched",
+    "without_secrets",
     "write",
     "writer",
 ]

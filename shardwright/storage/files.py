@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from shardwright.errors import DataError, StorageError
-from shardwright.storage import failures, remote
+from shardwright.storage import credentials, failures, remote
 from shardwright.storage.walking import DiskWalk, Skipped
 
 
@@ -30,16 +30,17 @@ def is_remote(url: str) -> bool:
 
 
 def locate(path: str | os.PathLike[str]) -> str:
-    """An absolute path or URL, which means the same on every worker."""
+    """An absolute path or URL, which means the same on every worker, and holds no secret (see `credentials`)."""
     text = os.fspath(path).removeprefix("file://")
     if is_remote(text):
-        return text.rstrip("/")
+        hidden = credentials.hide(text)
+        return hidden if credentials.was_given(hidden) else text.rstrip("/")
     return os.path.abspath(os.path.expanduser(text))
 
 
 def shown(url: str) -> str:
     """The short form of a path, for messages."""
-    return url.removeprefix(os.getcwd() + os.sep)
+    return credentials.without_secrets(url) if is_remote(url) else url.removeprefix(os.getcwd() + os.sep)
 
 
 def join(root: str, name: str) -> str:
@@ -81,7 +82,7 @@ def size(url: str) -> int:
 def stamp(url: str) -> tuple[int, str]:
     """A file's size, and a token that changes when it is written again."""
     if is_remote(url):
-        return remote.stamp(remote.info(url))
+        return remote.stamp(url)
     try:
         status = os.stat(url)
     except OSError as error:
@@ -273,6 +274,19 @@ def delete_if_empty(url: str) -> None:
             os.rmdir(url)
 
 
+def require_no_links(url: str, *, deep: bool = False) -> None:
+    """For a folder in which a job writes and deletes: through a link it would do so to somebody's other files."""
+    if is_remote(url):
+        return
+    below = (os.path.join(folder, name) for folder, folders, files in os.walk(url) for name in (*folders, *files))
+    for path in itertools.chain([url], below if deep else ()):
+        if os.path.islink(path):
+            raise DataError(
+                f"{shown(path)} is a link to {os.readlink(path)}, and files there could be replaced or deleted. "
+                "Put a copy in place of the link, and run this again."
+            )
+
+
 def names(url: str) -> list[str]:
     """The entries of a folder; none if it does not exist."""
     if is_remote(url):
@@ -298,9 +312,8 @@ def walk(
 
 
 def _walk_store(url: str, ignore: Callable[[str], bool]) -> Iterator[str]:
-    prefix = (url.partition("://")[2] + "/").lstrip("/")
     for found in remote.find(url):
-        name = found.lstrip("/").removeprefix(prefix)
+        name = found.removeprefix(f"{url}/")
         paths = itertools.accumulate(name.split("/"), "{}/{}".format)
         if not found.endswith("/") and not any(map(ignore, paths)):
             yield name
@@ -308,8 +321,7 @@ def _walk_store(url: str, ignore: Callable[[str], bool]) -> Iterator[str]:
 
 def glob(pattern: str) -> list[str]:
     if is_remote(pattern):
-        scheme = pattern.partition("://")[0]
-        return [f"{scheme}://{name.lstrip('/')}" for name in remote.glob(pattern)]
+        return remote.glob(pattern)
     _require_listable(pattern)
     return local_glob.glob(pattern, recursive=True)
 

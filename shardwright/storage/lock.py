@@ -4,9 +4,13 @@ The operating system frees a file lock when its job dies. A store has no such th
 object that holds its owner's token, and is written once. The owner keeps rewriting a second object, the pulse, and
 another job takes over only after it has watched both stay the same. A renewal that arrives late can therefore never
 take the lock back, and a job that still finds its token there has held the lock all along.
+
+Several jobs may see a lease die. Each tries to create one more object, which is named after the dead token, and only
+the job that succeeds, the heir, writes its token over the dead one. An heir that dies before that gets an heir in turn.
 """
 
 import fcntl
+import hashlib
 import os
 import threading
 import time
@@ -90,27 +94,55 @@ class _Lease:
         self._renewing = threading.Lock()  # Cloud Storage refuses writes to one object that come close together.
 
     def take(self) -> None:
-        self._clear_if_dead()
+        dead = self._dead_tokens()
         self._renewed_at = time.monotonic()
-        with suppress(FileExistsError):
-            remote.put(self._url, self._token, mode="create")
+        if dead:
+            self._inherit(dead)
+        else:
+            self._create(self._url)
         if not self._is_held():
             raise _busy(self._root)
 
-    def _clear_if_dead(self) -> None:
+    def _create(self, url: str) -> None:
+        with suppress(FileExistsError):
+            remote.put(url, self._token, mode="create")
+
+    def _heir_of(self, token: bytes) -> str:
+        return f"{self._url}.heir-{hashlib.sha256(token).hexdigest()[:32]}"
+
+    def _tokens(self) -> list[bytes]:
+        """The holder's token, then that of its heir, and so on."""
+        tokens: list[bytes] = []
+        token = _content(self._url)
+        while token is not None and token not in tokens:
+            tokens.append(token)
+            token = _content(self._heir_of(token))
+        return tokens
+
+    def _dead_tokens(self) -> list[bytes]:
         """A lease that has not changed for several renewals is a dead job's. No clocks are compared."""
-        holder = _content(self._url)
-        if holder is None:
-            return
+        tokens = self._tokens()
+        if not tokens:
+            return []
         pulse = _content(self._pulse)
         for _ in range(_MISSED_RENEWALS):
             time.sleep(RENEW_SECONDS)
-            now = _content(self._url)
-            if now is None:
-                return
-            if now != holder or _content(self._pulse) not in (pulse, None):
+            now = self._tokens()
+            if not now:
+                return []
+            if now != tokens or _content(self._pulse) not in (pulse, None):
                 raise _busy(self._root)
-        storage.delete(self._url)
+        return tokens
+
+    def _inherit(self, dead: list[bytes]) -> None:
+        claims = [self._heir_of(token) for token in dead]
+        self._create(claims[-1])
+        if _content(claims[-1]) != self._token:
+            return
+        if _content(self._url) == dead[0]:  # Else a quicker heir has taken the lock, and cleared its claim away.
+            remote.put(self._url, self._token)
+        for claim in claims:
+            storage.delete(claim)
 
     def _is_held(self) -> bool:
         return _content(self._url) == self._token

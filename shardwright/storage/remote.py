@@ -5,29 +5,34 @@ is built from the methods that raise, each sent through `requests.send`.
 """
 
 import functools
+import hashlib
+import importlib
 import io
 import logging
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from http import HTTPStatus
 from typing import Any, BinaryIO, TypeVar
 
-from shardwright.errors import UsageError, missing_extra
-from shardwright.storage import failures
-from shardwright.storage.requests import in_parallel, send, status_of
+from shardwright.errors import DataError, UsageError, missing_extra
+from shardwright.storage import credentials, failures
+from shardwright.storage.requests import failure, in_parallel, send, status_of
 
 _T = TypeVar("_T")
 _EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")}  # The package, and our extra.
-_VERSION_KEYS = ("ETag", "generation", "etag", "mtime", "created")  # Each store has its own; the surest come first.
+# Each store has its own; the surest come first.
+_VERSION_KEYS = ("ETag", "generation", "etag", "mtime", "modificationTime", "modify", "Last-Modified", "created")
+_GRPC_SETTING = "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"
 _BUFFER_BYTES = 1 << 20
 _S3_WHOLE_COPY_BYTES = 150 << 20  # s3fs copies a larger object in parts, so that no request times out.
 _S3_KEYS_A_DELETE = 1000
 _COPIES_A_BATCH = 256
 _CONFIRMED_SECONDS = 5.0  # For at least so long, no job can take over a lease that has just been confirmed.
 _SLOWEST_BYTES_A_SECOND = 250_000
+_ABSENT_ON_THE_WEB = [HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN, HTTPStatus.GONE, HTTPStatus.BAD_REQUEST]
 _WILDCARD = re.compile(r"[*?[]")
 
 # It logs a traceback for each failed request, which Python would print where logging is not set up.
@@ -35,19 +40,48 @@ logging.getLogger("gcsfs").addHandler(logging.NullHandler())
 
 
 def filesystem(url: str) -> Any:
-    """The fsspec file system for a URL's scheme."""
+    """The fsspec file system for a URL's scheme and host."""
     import fsspec
 
-    scheme = url.partition("://")[0]
+    scheme, host = url.partition("://")[0], credentials.reveal(url, _top(url))
+    options = {"use_listings_cache": False}  # A cached listing would hide what another job or worker has written.
     try:
-        # A cached listing would hide what another job or worker has written.
-        return fsspec.filesystem(scheme, use_listings_cache=False)
+        if scheme in ("gs", "gcs") and _GRPC_SETTING not in os.environ:
+            # By default gcsfs takes a subclass that opens a gRPC channel, which crashes any child that is forked later.
+            return importlib.import_module("gcsfs.core").GCSFileSystem(**options)
+        if credentials.is_web(url):  # One client serves all hosts.
+            return fsspec.filesystem(scheme, **options)
+        if "::" in host:
+            raise ValueError("fsspec's chains of file systems are not read")
+        # Without the path, in which fsspec would take "::" for a chain, and "#1" for a version.
+        return fsspec.url_to_fs(host, **options)[0]
     except ImportError as error:
         if scheme in _EXTRAS:
             raise missing_extra(*_EXTRAS[scheme]) from error
         raise UsageError(f"{url}: {error}") from error
     except ValueError as error:
-        raise UsageError(f"{url}: {error}") from error
+        raise UsageError(credentials.without_secrets(f"{url}: {error}", url)) from None
+    except Exception as error:  # Some file systems connect as they are made.
+        raise failures.noted(failure(url, "reach", error, tries=1)) from None
+
+
+def _top(url: str) -> str:
+    return "/".join(url.split("/")[:3])
+
+
+def _opened(url: str) -> tuple[Any, str]:
+    """The file system of a URL, and the path by which that knows it."""
+    store = filesystem(url)
+    return store, store._strip_protocol(credentials.reveal(url))
+
+
+def _as_urls(names: Iterable[str], near: str) -> list[str]:
+    """The URLs of paths that the file system of `near` has listed. Some keep the host in a path, and some do not."""
+    store, top = filesystem(near), _top(near)
+    start = store._strip_protocol(credentials.reveal(near, f"{top}/x")).partition("?")[0].removesuffix("x").lstrip("/")
+    scheme = near.partition("://")[0]
+    paths = (name.lstrip("/") for name in names)
+    return [f"{top}/{path[len(start) :]}" if path.startswith(start) else f"{scheme}://{path}" for path in paths]
 
 
 def _is_s3(url: str) -> bool:
@@ -77,8 +111,21 @@ def _about_object(store: Any, url: str, action: Callable[[], _T]) -> _T:
 
 
 def info(url: str) -> dict[str, Any]:
-    store = filesystem(url)
-    return dict(send(url, "look up", lambda: _about_object(store, url, lambda: store.info(url))))
+    store, path = _opened(url)
+
+    def look_up() -> Any:
+        try:
+            return store.info(path)
+        except FileNotFoundError as error:  # For a web server, fsspec says so after any failure.
+            if not credentials.is_web(url) or not isinstance(error.__cause__, Exception):
+                raise
+            # Many servers forbid a folder, or a file beside a signed one, whether or not it is there.
+            absent = [HTTPStatus.NOT_FOUND] if credentials.was_given(url) else _ABSENT_ON_THE_WEB
+            if status_of(error.__cause__) in absent:
+                raise
+            raise error.__cause__ from None
+
+    return dict(send(url, "look up", lambda: _about_object(store, url, look_up)))
 
 
 def is_file(url: str) -> bool:
@@ -101,41 +148,45 @@ def is_folder(url: str) -> bool:
 
 def read(url: str, start: int, stop: int | None) -> bytes:
     """As on a disk, there are no bytes past the end, and to ask for them is no error."""
-    store = filesystem(url)
+    store, path = _opened(url)
     first = start if start or _is_s3(url) else None  # Without a range, s3fs would first ask for the size.
 
     def get() -> bytes:
         try:
-            return bytes(store.cat_file(url, start=first, end=stop))
+            data = bytes(store.cat_file(path, start=first, end=stop))
         except Exception as error:
             if status_of(error) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 return b""
             raise
+        return data[start:stop] if stop is not None and len(data) > stop - start else data  # The server has no ranges.
 
     return send(url, "read", lambda: _about_object(store, url, get))
 
 
 def entries(url: str) -> list[dict[str, Any]]:
     """What fsspec tells of each entry of a folder; none if it does not exist."""
-    store = filesystem(url)
+    store, path = _opened(url)
     try:
-        return list(send(url, "list", lambda: store.ls(url, detail=True)))
+        return list(send(url, "list", lambda: store.ls(path, detail=True)))
     except (FileNotFoundError, NotADirectoryError):
         return []
 
 
-def find(url: str, *, folders: bool = False) -> list[str]:
-    """The paths of all that is under a folder. They start with the bucket."""
-    store = filesystem(url)
-    return list(send(url, "list", lambda: store.find(url, withdirs=folders)))
+def find(url: str) -> list[str]:
+    """The URLs of all files under a folder."""
+    return _as_urls(_found_paths(url, folders=False), url)
+
+
+def _found_paths(url: str, *, folders: bool) -> list[str]:
+    store, path = _opened(url)
+    return list(send(url, "list", lambda: store.find(path, withdirs=folders)))
 
 
 def glob(pattern: str) -> list[str]:
-    """The paths that match. They start with the bucket."""
-    if _is_s3(pattern):
-        return _s3_glob(pattern)
-    store = filesystem(pattern)
-    return list(send(pattern, "list", lambda: store.glob(pattern)))
+    """The URLs that match."""
+    store, path = _opened(pattern)
+    found = _s3_glob(pattern) if _is_s3(pattern) else send(pattern, "list", lambda: store.glob(path))
+    return _as_urls(found, pattern)
 
 
 def _s3_glob(pattern: str) -> list[str]:
@@ -148,7 +199,7 @@ def _s3_glob(pattern: str) -> list[str]:
     for depth, part in enumerate(parts, 1):
         urls = [f"{scheme}://{folder}" for folder in found]
         if "**" in part:
-            below = in_parallel(functools.partial(find, folders=True), urls)
+            below = in_parallel(functools.partial(_found_paths, folders=True), urls)
             return sorted(filter(re.compile(glob_translate(path)).match, set().union(*below)))
         is_last = depth == len(parts)
         if not is_last and not _WILDCARD.search(part):
@@ -165,31 +216,31 @@ def upload(path: str, url: str, confirm: Callable[[], None] | None) -> None:
 
     Otherwise the client's own retries might still bring the file in after another job has taken over.
     """
-    store = filesystem(url)
+    store, target = _opened(url)
     if confirm is None:
-        send(url, "write", lambda: store.put_file(path, url))
+        send(url, "write", lambda: store.put_file(path, target))
         return
     limit = {}
     if store.async_impl:
         limit["timeout"] = _CONFIRMED_SECONDS + os.path.getsize(path) / _SLOWEST_BYTES_A_SECOND
     confirm()
-    send(url, "write", lambda: store.put_file(path, url, **limit), confirm)
+    send(url, "write", lambda: store.put_file(path, target, **limit), confirm)
 
 
 def put(url: str, data: bytes, **options: Any) -> None:
-    store = filesystem(url)
-    send(url, "write", lambda: store.pipe_file(url, data, **options))
+    store, path = _opened(url)
+    send(url, "write", lambda: store.pipe_file(path, data, **options))
 
 
 def copy(source: str, target: str, size: int | None = None, before_retry: Callable[[], None] = lambda: None) -> None:
     """A known `size` spares S3 one request."""
-    store = filesystem(source)
+    store, path = _opened(source)
     if _is_s3(source) and size is not None and size <= _S3_WHOLE_COPY_BYTES:
         bucket, key = _bucket_and_key(target)
         original = dict(zip(("Bucket", "Key"), _bucket_and_key(source), strict=True))
         action = functools.partial(store.call_s3, "copy_object", Bucket=bucket, Key=key, CopySource=original)
     else:
-        action = functools.partial(store.cp_file, source, target)
+        action = functools.partial(store.cp_file, path, _opened(target)[1])
     send(source, "copy", action, before_retry)
 
 
@@ -205,9 +256,9 @@ def copy_all(targets: Sequence[tuple[str, str]], confirm: Callable[[], None]) ->
 
 
 def delete(url: str) -> None:
-    store = filesystem(url)
+    store, path = _opened(url)
     with suppress(FileNotFoundError):
-        send(url, "delete", lambda: store.rm_file(url))
+        send(url, "delete", lambda: store.rm_file(path))
 
 
 def delete_all(urls: Sequence[str]) -> None:
@@ -229,13 +280,17 @@ def _deleted_together(urls: Sequence[str]) -> bool:
     return False
 
 
-def stamp(info: dict[str, Any]) -> tuple[int, str]:
-    """A file's size and version, from what fsspec's `info` gives."""
-    size = int(info["size"])
+def stamp(url: str, found: dict[str, Any] | None = None) -> tuple[int, str]:
+    """A file's size and version. `found` is what `info` gives for it, if that is at hand."""
+    found = found or info(url)
+    if found["size"] is None:
+        raise DataError(f"{credentials.without_secrets(url)}: the server does not tell its size. Download it first.")
     for key in _VERSION_KEYS:
-        if info.get(key):
-            return size, str(info[key])
-    return size, ""
+        if found.get(key):
+            return int(found["size"]), str(found[key])
+    # A hidden query may choose the file, and nothing else would tell one from another.
+    query = credentials.reveal(url).partition("?")[2] if credentials.is_hidden(url) else ""
+    return int(found["size"]), query and hashlib.sha256(os.fsencode(query)).hexdigest()[:8]
 
 
 class _Ranges(io.RawIOBase):

@@ -10,7 +10,7 @@ from http import HTTPStatus
 from typing import TypeVar
 
 from shardwright.errors import StorageError
-from shardwright.storage import failures
+from shardwright.storage import credentials, failures
 
 _T = TypeVar("_T")
 _Item = TypeVar("_Item")
@@ -28,24 +28,25 @@ _ANSWERS = {
 
 
 def status_of(error: Exception) -> int | None:
-    """The HTTP status behind an exception of s3fs or gcsfs. They are optional, so their classes are not at hand."""
+    """The HTTP status behind an exception of s3fs, gcsfs or aiohttp. They are optional, so we lack their classes."""
     response = getattr(error.__cause__, "response", None)
     if isinstance(response, dict):
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     elif isinstance(error, PermissionError) or str(error).startswith("Forbidden"):
         status = HTTPStatus.FORBIDDEN
     else:
-        status = getattr(error, "code", None)
+        status = getattr(error, "status", None) or getattr(error, "code", None)
     return int(status) if isinstance(status, int) else None
 
 
-def _failure(url: str, verb: str, error: Exception, tries: int) -> StorageError:
+def failure(url: str, verb: str, error: Exception, tries: int) -> StorageError:
     status = status_of(error)
     label = type(error).__name__ if status is None else f"HTTP {status}"
-    detail = " ".join(str(getattr(error, "strerror", None) or error).split())[:_CAUSE_CHARACTERS]
+    said = credentials.without_secrets(str(getattr(error, "strerror", None) or error), url)
+    detail = " ".join(said.split())[:_CAUSE_CHARACTERS]
     cause = f"{label}: {detail.rstrip('.')}" if detail else label
     times = "" if tries == 1 else f" {tries} times"
-    text = f"{url}: a request to {verb} it failed{times} ({cause})."
+    text = f"{credentials.without_secrets(url)}: a request to {verb} it failed{times} ({cause})."
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) or _lacks_credentials(error):
         return failures.Denied(f"{text}\nCheck the URL, the credentials and what they permit, and try again.")
     return StorageError(f"{text}\nThis is a failure of the store or the network. Try again when it is over.")
@@ -65,13 +66,14 @@ def send(url: str, verb: str, action: Callable[[], _T], before_retry: Callable[[
         try:
             return action()
         except Exception as error:  # Each store's client has exception classes of its own.
+            cause = None if credentials.is_hidden(url) else error  # A traceback would quote the secret.
             code = next((code for kind, code in _ANSWERS.items() if isinstance(error, kind)), None)
             # To a write, "not found" means that the bucket or the upload is gone, and says nothing of the file.
             if code and (verb, code) != ("write", errno.ENOENT):
-                raise OSError(code, os.strerror(code), url) from error
+                raise OSError(code, os.strerror(code), url) from cause
             deadline = deadline or time.monotonic() + _PATIENCE_SECONDS
             if tries > len(pauses) or time.monotonic() > deadline or _lacks_credentials(error):
-                raise failures.noted(_failure(url, verb, error, tries)) from error
+                raise failures.noted(failure(url, verb, error, tries)) from cause
         time.sleep(pauses[tries - 1])
         before_retry()
 

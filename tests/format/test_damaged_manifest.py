@@ -5,7 +5,7 @@ import json
 import pytest
 
 import shardwright as sw
-from helpers import cli, convert, from_dicts, manifest, noise, put
+from helpers import cli, convert, from_dicts, manifest, noise, numbered, put, tree
 
 WRONG = {
     "m2": [-1.0, "1", float("nan"), 10**400],
@@ -43,6 +43,38 @@ def test_a_wrong_shard(wrong):
     document["shards"][0] |= wrong
     put("out/manifest.json", json.dumps(document))
     assert "manifest.json is damaged" in cli("validate", "out", status=1).output
+
+
+@pytest.mark.parametrize(
+    ("part", "wrong"),
+    [
+        ("shards", {"split": "../mine/train"}),
+        ("shards", {"split": "/mine"}),
+        ("shards", {"split": ""}),
+        ("shards", {"path": "../mine/train-g1-00000.tfrecord"}),
+        ("shards", {"index": "/mine/train-g1-00000.idx"}),
+        ("shards", {"index": "index/manifest.json"}),
+        ("writes", {"rejects": "../mine/write-g1-00000.jsonl"}),
+    ],
+)
+def test_a_name_that_leads_out_of_the_folder_is_refused_as_the_manifest_is_loaded(part, wrong):
+    for out in ("out", "mine"):
+        numbered(3, out)
+    document = manifest()
+    document[part][0] |= wrong
+    put("out/manifest.json", json.dumps(document))
+    before = tree(".")
+    for command in (["delete", "out", "--where", "id=1"], ["export", "parquet", "out", "-o", "p"], ["inspect", "out"]):
+        assert "manifest.json is damaged" in cli(*command, status=1).stderr
+    assert tree(".") == before
+
+
+def test_a_split_s_name_fits_in_the_name_of_every_file_or_is_refused_at_once():
+    longest = "\U00020000" * 50
+    numbered(1, split=longest, compression="gzip")
+    cli("export", "parquet", "out", "-o", "table")
+    with pytest.raises(sw.UsageError, match=r"may take 200 bytes in UTF-8, and .* takes 204"):
+        numbered(1, "other", split=longest + longest[0])
 
 
 def test_a_wrong_record_of_a_write():

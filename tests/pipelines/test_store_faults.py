@@ -11,6 +11,7 @@ import shutil
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ import pytest
 from emulators import emulators, folder, proxy, remote_tree, upload  # noqa: F401
 
 import shardwright as sw
-from helpers import cli, convert, ids, noise, numbered, put, save_image, tree, write_h5
+from helpers import cli, convert, ids, noise, numbered, put, save_image, tree, wait_until, write_h5
 from shardwright.errors import StorageError
 from shardwright.execution.runner import running
 from shardwright.storage import lock, remote
@@ -192,6 +193,32 @@ def test_a_job_that_has_lost_its_lease_does_not_commit(proxy, monkeypatch, schem
         numbered(4, root, overwrite=True, workers=1)
     assert ids(root) == [0, 1, 2]
     assert remote.read(f"{root}/.work/lock", 0, None) == b"a rival"
+
+
+@pytest.mark.slow
+def test_a_copy_that_arrives_after_the_lease_was_lost_does_not_replace_the_next_job_s_shard(proxy):
+    numbered(3, "old")
+    root, held_up, go_on = uploaded("old"), threading.Event(), threading.Event()
+    late = []
+
+    def delay(request):
+        if request.kind == "copy" and request.target.endswith(".tfrecord") and not held_up.is_set():
+            late.append(request)
+            held_up.set()
+            go_on.wait(60)
+        if request.kind == "put" and request.target.endswith("manifest.json"):
+            go_on.set()
+            wait_until(lambda: late[0].status)
+
+    proxy.fault = delay
+    with ThreadPoolExecutor() as pool:
+        loser = pool.submit(numbered, 2, root, start=10, overwrite=True, workers=1)
+        held_up.wait()
+        wait_until(lambda: any(request.kind == "copy" and request.status for request in proxy.requests))
+        remote.delete(f"{root}/.work/lock")  # It would run out.
+        sw.delete(root, {"id": 1}, workers=1)
+        assert isinstance(loser.exception(), sw.DataError)
+    assert ids(root) == [0, 2]
 
 
 @pytest.mark.slow

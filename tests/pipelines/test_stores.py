@@ -3,11 +3,12 @@
 # ruff: noqa: F811
 
 import itertools
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
-from emulators import emulators, folder, proxy, remote_tree, upload  # noqa: F401
+from emulators import cloud_storage_over_tls, emulators, folder, proxy, remote_tree, upload  # noqa: F401
 
 import shardwright as sw
 from helpers import (
@@ -17,6 +18,7 @@ from helpers import (
     image_bytes,
     noise,
     numbered,
+    python,
     tree,
     write_h5,
 )
@@ -111,3 +113,25 @@ def test_numpy_batches_are_the_same_from_a_store(emulators, scheme, compression)
         streams = [sw.Reader(path, "train[5:]", batch_size=8, training=training).numpy() for path in (url, "local")]
         for _ in range(5):
             assert next(streams[0])["id"].tolist() == next(streams[1])["id"].tolist()
+
+
+LOADERS = """
+import sys
+import shardwright as sw
+from torch.utils.data import DataLoader
+
+reader = sw.Reader(sys.argv[1], batch_size=4, training=False)
+assert [i for batch in reader.torch(workers=2) for i in batch["id"].tolist()] == list(range(16))
+loader = DataLoader(sw.open(sys.argv[1]), batch_size=4, num_workers=2)
+assert [i for batch in loader for i in batch["id"].tolist()] == list(range(16))
+"""
+
+
+@pytest.mark.slow
+def test_a_loader_s_processes_read_cloud_storage_with_gcsfs_at_its_defaults(emulators):
+    """Over plain http gcsfs opens no gRPC channel, and so would not show that one crashes a forked child."""
+    pytest.importorskip("torch")
+    url = folder("gs")
+    numbered(16, url, shards=2, workers=1)
+    with cloud_storage_over_tls() as settings:
+        python("-c", LOADERS, url, env=os.environ | settings, timeout=200)

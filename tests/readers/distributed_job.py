@@ -30,10 +30,10 @@ def make_strategy(name):
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * int(name))
         return tf.distribute.MirroredStrategy([device.name for device in tf.config.list_logical_devices("CPU")])
     strategy = sw.MultiWorkerStrategy() if name == "fixed" else tf.distribute.MultiWorkerMirroredStrategy()
-    from shardwright.readers.tf.service import restrict_to_loopback
+    from shardwright.readers.tf.service import listen_only_on
 
     config = json.loads(os.environ["TF_CONFIG"])
-    restrict_to_loopback(int(config["cluster"]["worker"][config["task"]["index"]].rpartition(":")[2]))
+    listen_only_on("127.0.0.1", int(config["cluster"]["worker"][config["task"]["index"]].rpartition(":")[2]))
     return strategy
 
 

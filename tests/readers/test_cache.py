@@ -349,3 +349,29 @@ def test_look_ups_and_slices_fetch_only_their_part_of_an_index():
         Counted.ranges.clear()
         np.testing.assert_equal(read(data), read(sw.open("out", split)))
         assert sum(size for _, size in Counted.ranges) <= 1.5 * 10 * record_bytes
+
+
+def open_to_others(folder):
+    """The files that another user could read, going by the modes of all that leads to them."""
+    found = []
+    for path in Path(folder).iterdir() if Path(folder).stat().st_mode & 0o011 else ():
+        if path.is_dir():
+            found += open_to_others(path)
+        elif path.stat().st_mode & 0o044:
+            found.append(path.name)
+    return found
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_only_its_owner_can_read_the_cache_also_one_that_was_open(compression):
+    url = stored(count=40, compression=compression)
+    one_pass(url)
+    assert kept()
+    assert [path for path in (Path("cache"), *Path("cache").rglob("*")) if path.stat().st_mode & 0o077] == []
+    for unrelated in ([], ["notes.txt"]):
+        for name in unrelated:
+            Path("cache", name).touch()
+        for path in (Path("cache"), *Path("cache").rglob("*")):
+            path.chmod(0o755)
+        one_pass(url)
+        assert set(open_to_others("cache")) - {"ledger"} == set(unrelated)

@@ -1,5 +1,5 @@
 import re
-import shutil
+import socket
 import subprocess
 import sys
 from collections import Counter
@@ -9,13 +9,13 @@ import psutil
 import pytest
 
 import shardwright as sw
-from helpers import batches, convert, noise, write_h5
+from helpers import asked, batches, cli, convert, noise, write_h5
 from shardwright import transforms as T
 
 
 @contextmanager
 def serving(*flags):
-    command = [sys.executable, "-m", "shardwright", "serve", *flags]
+    command = [sys.executable, "-m", "shardwright", "serve", "--trusted-network", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield process, re.search(r"grpc://\S+", process.stdout.readline())[0]
@@ -25,7 +25,10 @@ def serving(*flags):
 
 @pytest.fixture(scope="module")
 def service():
-    with serving("--port", "0") as (first, address), serving("--dispatcher", address) as (second, _):
+    with (
+        serving("--port", "0") as (first, address),
+        serving("--host", "127.0.0.2", "--dispatcher", address) as (second, _),
+    ):
         yield address, [first, second]
 
 
@@ -47,11 +50,19 @@ def test_workers_in_other_processes_send_the_local_batches_once_each(service):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("ss"), reason="needs ss, from iproute2")
-def test_it_warns_and_its_sockets_take_loopback_only(service):
-    for process in service[1]:
-        assert "no authentication" in process.stderr.readline()
-        ports = [c.laddr.port for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"]
-        table = subprocess.run(["ss", "-Hltn"], capture_output=True, text=True, check=True).stdout
-        assert ports
-        assert all(f"%lo:{port} " in table for port in ports)
+def test_it_listens_on_the_named_address_alone(service):
+    for process, host, other in zip(service[1], ("127.0.0.1", "127.0.0.2"), ("127.0.0.2", "127.0.0.1"), strict=True):
+        places = [c.laddr for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"]
+        assert {place.ip for place in places} == {host}
+        for place in places:
+            socket.create_connection(place).close()
+            with pytest.raises(ConnectionRefusedError):
+                socket.create_connection((other, place.port))
+
+
+def test_it_starts_only_once_the_network_is_trusted_and_never_on_a_port_in_use():
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as rival:
+        port = rival.getsockname()[1]
+        (command,) = asked("serve", "--port", port).values()
+        assert command == ["serve", "--port", str(port), "--trusted-network"]
+        assert f"Port {port} of 127.0.0.1 is in use" in cli(*command, status=1).stderr

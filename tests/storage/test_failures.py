@@ -6,6 +6,7 @@ import errno
 import itertools
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -117,7 +118,7 @@ def test_a_glob_on_s3_matches_as_fsspec_s_does_and_skips_no_folder(proxy):
         "z/*",
     ):
         url = f"{root}/{pattern}"
-        assert remote.glob(url) == sorted(remote.filesystem(url).glob(url)), pattern
+        assert remote.glob(url) == [f"s3://{path}" for path in sorted(remote.filesystem(url).glob(url))], pattern
     proxy.fault = lambda request: 500 if "/c/" in request.target else None
     with pytest.raises(StorageError, match=f"{root}/c: a request to list"):
         storage.glob(f"{root}/*/*.bin")
@@ -197,6 +198,47 @@ def test_a_lease_is_renewed_again_after_renewals_have_failed(proxy, monkeypatch,
         wait_until(lambda: sum(request.status == 403 for request in proxy.requests) > 15)
         proxy.reset()
         wait_until(lambda: sum(request.kind == "put" for request in proxy.requests) > 1)
+        confirm()
+    assert remote_tree(root) == {}
+
+
+def test_of_two_jobs_that_see_a_lease_die_one_starts(proxy, monkeypatch):
+    """One is held up at its first change, until the other has the lock."""
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.02)
+    root, held_up, taken = folder("s3"), threading.Event(), threading.Event()
+    upload(f"{root}/lock", b"a job that was killed")
+
+    def delay(request):
+        if request.kind in ("put", "delete") and not held_up.is_set():
+            held_up.set()
+            taken.wait()
+
+    def start():
+        with lease(root):
+            pass
+
+    proxy.fault = delay
+    with ThreadPoolExecutor() as pool:
+        slower = pool.submit(start)
+        held_up.wait()
+        with lease(root) as confirm:
+            taken.set()
+            with pytest.raises(DataError, match="Another job is writing"):
+                slower.result()
+            confirm()
+    assert remote_tree(root) == {}
+
+
+def test_a_job_that_dies_as_it_takes_a_lease_over_is_taken_over(proxy, monkeypatch):
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.02)
+    root = folder("s3")
+    upload(f"{root}/lock", b"a job that was killed")
+    proxy.fault = lambda request: 403 if request.kind == "put" and request.target.endswith("/lock") else None
+    with pytest.raises(StorageError), lease(root):
+        pass
+    proxy.reset()
+    assert len(remote_tree(root)) == 2
+    with lease(root) as confirm:
         confirm()
     assert remote_tree(root) == {}
 
