@@ -1,18 +1,21 @@
 """The sources that a manifest can name, built again from what it records."""
 
+import inspect
 import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shardwright import storage
+from shardwright.converters.decisions import with_options
 from shardwright.converters.detection import Detection
 from shardwright.converters.files import Files
 from shardwright.converters.folders import ImageFolder
 from shardwright.converters.hdf5 import HDF5
+from shardwright.converters.imaging import ImageOptions
 from shardwright.converters.lmdb import LMDB
 from shardwright.converters.pairs import ImagePairs
-from shardwright.converters.source import Source, Stepped
+from shardwright.converters.source import Source, Stepped, named_choices
 from shardwright.converters.steps import described as steps
 from shardwright.converters.stored import IN_PLACE, Address, Stored
 from shardwright.converters.tables import Table
@@ -23,6 +26,7 @@ _CLASSES = (HDF5, ImagePairs, ImageFolder, Table, LMDB, Stored, Detection, Files
 _SOURCES: dict[str, type[Source]] = {source.kind: source for source in _CLASSES}
 # The arguments that hold the paths of a source's records, and those that hold the paths of what goes with them.
 _MAIN_PATHS, _SIDE_PATHS = ("paths", "path", "root", "images"), ("labels", "image_root")
+_RETIRED = ("partitions", "repeated_headers")  # Arguments that stored writes may have, and no source takes.
 _LISTS_OF_TEXT = ("paths", "features", "label", "image", "mask", "picture", "names", "exclude")
 
 
@@ -36,12 +40,55 @@ def rebuilt(described: Mapping[str, Any]) -> Source:
     """The source whose `describe()` gave this."""
     if described["kind"] == Stepped.kind:
         return steps.rebuilt(described, rebuilt)
-    arguments = {key: value for key, value in described.items() if key not in ("kind", IN_PLACE)}
+    arguments = {key: value for key, value in described.items() if key not in ("kind", IN_PLACE, *_RETIRED)}
     for key in _LISTS_OF_TEXT:
         value = arguments.get(key)
         if isinstance(value, list) and not all(isinstance(item, str) for item in value):
             raise DataError(f"The manifest is damaged: its source's {key!r} is {reprlib.repr(value)}.")
     return _SOURCES[described["kind"]](**arguments)
+
+
+def with_decided(described: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """The description of a source that is told those of the decided `options` that are its own."""
+    if described["kind"] == Stepped.kind:
+        return {**described, "source": with_decided(described["source"], options)}
+    keywords = {*inspect.signature(_SOURCES[described["kind"]]).parameters, *ImageOptions().arguments()}
+    own = {keyword: value for keyword, value in options.items() if keyword in keywords}
+    if isinstance(own.get("features"), list) and isinstance(described.get("features"), Mapping):
+        own["features"] = named_choices(own["features"])
+    return with_options(described, own)
+
+
+def told(source: Source, options: Mapping[str, Any]) -> Source:
+    """The same for a source that the user gives. Its paths stay, since it may have moved."""
+    base = source.base if isinstance(source, Stepped) else source
+    options = {key: value for key, value in options.items() if key not in (*_MAIN_PATHS, *_SIDE_PATHS)}
+    if type(base) not in _CLASSES or (described := with_decided(base.describe(), options)) == base.describe():
+        return source
+    result = rebuilt(described)
+    result.schema = base.schema
+    for step in source.steps if isinstance(source, Stepped) else ():
+        result = Stepped(result, step)
+    return result
+
+
+def is_there(described: Mapping[str, Any]) -> bool:
+    """Whether something is at each of the paths of a source's records."""
+    if described.get("kind") == Stepped.kind:
+        return is_there(described["source"])
+    return all(_exists(url) for key in described.keys() & _MAIN_PATHS for url in _urls(described[key]))
+
+
+def as_given(source: Source | Sequence[Source] | Path | None) -> list[Source] | str | None:
+    """What a user gives in place of the sources on record: some sources, or the URL to which they have moved."""
+    if source is None:
+        return None
+    if isinstance(source, str | os.PathLike):
+        return new_place(source)
+    sources = [source] if isinstance(source, Source) else list(source)
+    if not all(isinstance(item, Source) for item in sources):
+        raise UsageError("Expected a path, a source, or a list of sources such as Table(path) or Records(dicts).")
+    return sources
 
 
 def new_place(path: Path) -> str:

@@ -126,6 +126,21 @@ class LeftOut:
 
 
 @dataclass(frozen=True)
+class Overlap:
+    """How windows share records.
+
+    Attributes:
+        reach: How many of the windows after one share records with it.
+        series: The features that tell their series apart.
+        is_shuffled: Whether they have lost the order in which they were made.
+    """
+
+    reach: int
+    series: tuple[str, ...] = ()
+    is_shuffled: bool = False
+
+
+@dataclass(frozen=True)
 class Survey:
     """What a source holds.
 
@@ -139,10 +154,12 @@ class Survey:
         recipes: What is done to the images of each feature that has some.
         splits: The source's own splits: their names, and each record's index into them.
         record: What one record is, as a phrase: "a row of trips.csv".
-        warnings: Sentences on each real doubt: what was assumed, and the exact option for the other reading.
-        left_out: If these are larger than `size`, the conversion warns of it.
-        parents: For each record, an ascending number that it shares with those that must stay in its split.
-        ordered: Each record's index into the ordered shares, where a step has had to settle that itself.
+        left_out: If these are larger than `size`, the conversion asks.
+        parents: For each record, a number that it shares with those that must stay in its split, such as its copies.
+            Groups that should outlast this write, such as episodes, are a feature with `groups=True` instead.
+        groups: For each record, a hash of its group, which steps carry along even if they drop the feature.
+        is_divided: Whether `splits` are those to be written, as where a step has had to settle them beforehand.
+        overlap, has_siblings: Whether the records are overlapping windows, and whether some were made of one record.
         scale: How many records the whole source has for each one here, where this is only a sample.
         most_before: The most records that there were before any step. A share of bad records may count these.
     """
@@ -160,7 +177,10 @@ class Survey:
     warnings: Sequence[str] = ()
     left_out: Sequence[LeftOut] = ()
     parents: Array | None = None
-    ordered: Array | None = None
+    groups: Array | None = None
+    is_divided: bool = False
+    overlap: Overlap | None = None
+    has_siblings: bool = False
     scale: float = 1
     most_before: int = 0
 
@@ -177,6 +197,25 @@ class UserMapper(Protocol):
         """A `Mapper` for the user's own code. Tasks report their `records`; `done` were finished by an earlier run."""
 
 
+class Splitting(Protocol):
+    """What steps need of whatever settles the splits."""
+
+    def examine(self, survey: Survey, later: Sequence[specs.Step]) -> Survey:
+        """Take the splits and the groups that the records' features tell, before the `later` steps can drop those."""
+
+    def series_features(self, survey: Survey, step: specs.Windows) -> tuple[str, ...]:
+        """The features whose values no window may span."""
+
+    def time_breaks(self, survey: Survey, series: Array) -> Array | None:
+        """Whether each record is older than the one before it in its series."""
+
+    def divide_early(self, survey: Survey, series: Array | None = None, overlap: Overlap | None = None) -> Survey:
+        """Settle the splits now, unless the records that a step makes of several can be dealt one by one."""
+
+    def deals(self, survey: Survey) -> bool:
+        """Whether the records are still to be dealt to several splits."""
+
+
 @dataclass(frozen=True)
 class Stepping:
     """What a conversion lends to the steps of a source.
@@ -185,17 +224,14 @@ class Stepping:
         survey: Surveys a source with steps. The steps need other sources, so this module cannot import them.
         durable: A folder that every worker sees, and that a killed job finds again.
         is_sample: Whether a few records will do, as in a dry run.
-        shares, is_ordered: The splits that are asked for by share, and whether they are consecutive.
-        split_by: The feature whose values each stay in one split, if there is one.
+        splitting: None for a table that is joined, which has no splits.
     """
 
     survey: Callable[["Stepped", "Context"], Survey]
     map: UserMapper
     durable: str
     is_sample: bool = False
-    shares: Mapping[str, float] | None = None
-    is_ordered: bool = False
-    split_by: str | None = None
+    splitting: Splitting | None = None
 
 
 @dataclass(frozen=True)
@@ -212,6 +248,13 @@ class Context:
         is_partial: Whether the records may have features beyond those `declared`.
         new_classes: Whether a declared label may get class names that it lacks.
         names_splits: Whether the user has named the splits to write.
+        deals_splits: Whether records will be dealt to splits at random, so that copies are worth finding.
+        fixed: Those of `declared` that the user's schema names.
+        split_by: The feature that the user splits by, which a source should not leave out.
+        kinds: The kinds that the user gives to some arrays.
+        feeds_function: Whether a function of the user's makes new records from the source's.
+        cast_by_user: The features that the user has given a dtype, which `casts` may lack before a step.
+        stored_splits: The splits that the dataset has already, and that may therefore get no record.
         guard: Keeps a crash of the source's tasks out of the driver; see `guarding`.
         decisions: Where the source says what it takes on evidence, and what it has to ask.
     """
@@ -227,6 +270,13 @@ class Context:
     is_partial: bool = False
     new_classes: bool = False
     names_splits: bool = False
+    deals_splits: bool = False
+    fixed: frozenset[str] = frozenset()
+    split_by: str | None = None
+    kinds: Mapping[str, str] = field(default_factory=dict)
+    feeds_function: bool = False
+    cast_by_user: frozenset[str] = frozenset()
+    stored_splits: frozenset[str] = frozenset()
     stepping: Stepping | None = None
     guard: Callable[[Callable[[], bool] | None], None] | None = None
     decisions: Decisions = field(default_factory=Decisions)
@@ -324,7 +374,10 @@ class Source(ABC):
         return Stepped(self, specs.Join(table, on))
 
     def windows(self, size: int, step: int = 1, by: str | Sequence[str] | None = None) -> "Source":
-        """Stack each `size` consecutive records that share their value of `by`, starting anew every `step`."""
+        """Stack each `size` consecutive records that share their value of `by`, starting anew every `step`.
+
+        Without `by`, windows stay within the source's own groups; with `by="none"`, all records are one series.
+        """
         names = tuple(by) if isinstance(by, list | tuple) else (by,)
         return Stepped(self, specs.Windows(size, step, () if by is None else names))
 

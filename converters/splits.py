@@ -1,4 +1,4 @@
-"""The one rule that finds splits in names, for every source.
+"""The one rule that finds splits in names, for every source, and the names of features that may group records.
 
 A source gives the paths of its parts: files, HDF5 datasets, sheets. The outermost name in a path that holds a split's
 word decides, after the folders that all paths share. So train/val_fold/a.csv beside test/b.csv is in train, and a
@@ -19,6 +19,7 @@ from shardwright.errors import listing
 from shardwright.format.dtypes import Array
 from shardwright.questions import Answer
 
+NO_GROUPS = "none"  # In place of a feature: the records are independent, whatever they look like.
 TRAINING_WORDS = ("train", "training", "trainval")
 SPLIT_WORDS = (*TRAINING_WORDS, "val", "valid", "validation", "dev", "eval", "evaluation", "test", "testing")
 # Beside those, these are splits too. By themselves they are no evidence.
@@ -30,6 +31,12 @@ _ANY_WORD = re.compile("|".join(_ALL_WORDS), re.IGNORECASE)
 # What may stand beside a split's word in a name that says nothing else, as in test_images or val2017.csv.
 _FILLER = re.compile(r"(?:[\W\d_]|set|data|split|images?|imgs?|files?|\.\w+$)*", re.IGNORECASE)
 _STRAY_SHARE = 0.01
+_PEOPLE = "patient|subject|participant|person|speaker|user|customer|client|author|writer"
+_ID = r"[_ .-]?(id|no|nr|num|number|name|key|code|index)"
+_PERSON_NAME = re.compile(rf"(.*/)?({_PEOPLE})({_ID})?", re.IGNORECASE)
+_SERIES_NAME = re.compile(rf"(.*/)?(episode|session|recording|station|sensor|video)({_ID})?", re.IGNORECASE)
+_ID_NAME = re.compile(r"(.*[/_ .-])?(?i:u?u?id)|.*[a-z](Id|ID)")
+_CATEGORY_NAME = re.compile(r"class|categor|label|type|target|kind|status|token", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,20 @@ def split_in(name: str, words: tuple[str, ...] = SPLIT_WORDS) -> SplitName | Non
     for word, _ in reversed(found):
         rest = rest[: word.start()] + rest[word.end() :].lstrip("_- ")
     return SplitName(found[0][1], re.sub(r"[_\- ]+(?=\.|$)", "", rest))
+
+
+def names_people(feature: str) -> bool:
+    return _PERSON_NAME.fullmatch(feature) is not None
+
+
+def names_an_entity(feature: str) -> bool:
+    """Whether a feature is named for something of which one has many records, such as a patient or an episode."""
+    return names_people(feature) or _SERIES_NAME.fullmatch(feature) is not None
+
+
+def names_an_id(feature: str) -> bool:
+    """Whether a feature is named so that records with one value of it may belong together."""
+    return names_an_entity(feature) or bool(_ID_NAME.fullmatch(feature) and not _CATEGORY_NAME.search(feature))
 
 
 def in_order(splits: Iterable[str]) -> list[str]:

@@ -10,12 +10,13 @@ import numpy as np
 
 from shardwright import limits, storage
 from shardwright.blocks.conform import stored_recipes
-from shardwright.converters.imaging import ImageOptions, Size, headers_like, image_feature
+from shardwright.converters.decisions import Decided
+from shardwright.converters.imaging import ImageOptions, headers_like, image_feature
 from shardwright.converters.merging import merged_features
-from shardwright.converters.own_splits import split_in
-from shardwright.converters.source import Context, Source, Stepped, Survey, digest, file_stamps, named_choices
+from shardwright.converters.source import Context, Overlap, Source, Stepped, Survey, digest, file_stamps, named_choices
+from shardwright.converters.steps.derived import with_key_as_groups
 from shardwright.converters.stored_parts import PlacedShard, Reading, StoredParts, StoredSplit
-from shardwright.errors import UsageError, listing, option, unknown
+from shardwright.errors import UsageError, listing, unknown
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import EXPECTATIONS, Feature
@@ -59,7 +60,7 @@ class Stored(Source):
         paths: Datasets, or single splits as "DATASET:SPLIT". Several are merged in this order.
         features: The features to take, as names, "NEW=OLD" strings or {new: old}. By default, all.
         label: Features of names or numbers that become class labels.
-        channels, resize, encoding: How images are stored, where that is to change.
+        channels, resize, encoding, shorter_side, pages: How images are stored, where that is to change.
     """
 
     kind = "dataset"
@@ -70,21 +71,20 @@ class Stored(Source):
         *,
         features: Mapping[str, str] | Iterable[str] | None = None,
         label: str | Sequence[str] | None = None,
-        channels: int | None = None,
-        resize: Size | None = None,
-        encoding: str | None = None,
+        **images: Any,
     ) -> None:
         self._urls = as_urls(paths)
         self._features = named_choices(features)
         self._labels = [label] if isinstance(label, str) else list(label or ())
-        self._images = ImageOptions.parse(channels, resize, encoding)
+        self._images = ImageOptions.parse(**images)
 
     def arguments(self) -> dict[str, Any]:
         chosen = {"features": self._features, "label": self._labels or None}
         return {"paths": self._urls, **chosen, **self._images.arguments()}
 
-    def reads(self, root: str) -> bool:
-        return any(_is_same_folder(Address.parse(url).root, root) for url in self._urls)
+    def splits_read(self, root: str) -> list[str | None]:
+        """The splits that it takes from the dataset at `root`. None stands for all."""
+        return [address.split for address in map(Address.parse, self._urls) if _is_same_folder(address.root, root)]
 
     def survey(self, context: Context) -> Survey:
         addresses = [Address.parse(url) for url in self._urls]
@@ -111,7 +111,8 @@ class Stored(Source):
             recipes or _stored_recipes(features, schemas.values()),
             record=f"a record of {listing([storage.shown(str(address)) for address in addresses], 3)}",
         )
-        return self._with_labels(_with_splits(survey, splits, context), context)
+        survey = _with_kinship(_with_splits(survey, splits, context), splits)
+        return self._with_labels(survey, context)
 
     def _chosen(self, manifests: Mapping[str, Manifest]) -> dict[str, dict[str, str]]:
         """For each dataset, the features to take from it, with what they are called there."""
@@ -168,10 +169,14 @@ class Stored(Source):
         return with_labels(survey, self._labels, context)
 
 
+def splits_read(source: Source, root: str) -> list[str | None]:
+    base = source.base if isinstance(source, Stepped) else source
+    return base.splits_read(root) if isinstance(base, Stored) else []
+
+
 def reads_its_output(source: Source, root: str) -> bool:
     """Whether writing to `root` changes `source` itself."""
-    base = source.base if isinstance(source, Stepped) else source
-    return isinstance(base, Stored) and base.reads(root)
+    return bool(splits_read(source, root))
 
 
 def as_recorded(source: Source, root: str) -> dict[str, Any]:
@@ -248,28 +253,38 @@ def _stamp(addresses: Sequence[Address]) -> str:
 
 
 def _with_splits(survey: Survey, splits: Sequence[StoredSplit], context: Context) -> Survey:
-    """The datasets' own splits, unless the user asks for others."""
     names = list(dict.fromkeys(split.name for split in splits))
     if context.own_splits is False:
         return survey
-    if context.names_splits:
-        return replace(survey, warnings=_pooling_warnings(names))
     if len(names) > limits.SPLITS:
         raise UsageError(f"A conversion may write up to {limits.SPLITS} splits, not {len(names)}.")
     indexes = np.array([names.index(split.name) for split in splits], np.uint8)
     return replace(survey, splits=(names, np.repeat(indexes, [split.stop - split.start for split in splits])))
 
 
-def _is_test(split: str) -> bool:
-    found = split_in(split)
-    return found is not None and found.split in ("test", "testing")
-
-
-def _pooling_warnings(names: Sequence[str]) -> list[str]:
-    tests, others = [name for name in names if _is_test(name)], [name for name in names if not _is_test(name)]
-    if not tests or not others:
-        return []
-    return [
-        f"Split {listing(tests)} was pooled with {listing(others)}, so a model may be trained on its records. Take "
-        f"only some splits, as in DATASET:{others[0]}, or pass {option('own_splits', False)} if pooling is right."
-    ]
+def _with_kinship(survey: Survey, splits: Sequence[StoredSplit]) -> Survey:
+    """The survey with what the datasets' writes tell of records that belong together."""
+    features, overlaps, has_siblings = dict(survey.features), [], False
+    for split in splits:
+        new_names = {own: name for name, own in split.shards[0].reading.names.items()}
+        used = {placed.shard.write for placed in split.shards}
+        for write in (write for write in split.manifest.writes if write.id in used):
+            decided = Decided.of(write)
+            if decided.groups in new_names:
+                name = new_names[decided.groups]
+                features[name] = replace(features[name], groups=not features[name].shape)
+            elif decided.groups or decided.has_siblings:
+                has_siblings = True
+            if decided.overlap:
+                series = tuple(new_names.get(own, own) for own in decided.series)
+                overlaps.append(Overlap(decided.overlap, series, decided.is_shuffled))
+        # The feature that groups them may have been left out.
+        has_siblings |= any(feature.groups for feature in split.manifest.schema.values())
+    if "tile" in features and has_siblings:
+        features = with_key_as_groups(features)
+    overlap = None
+    if overlaps:
+        is_shuffled = any(own.is_shuffled or own.series != overlaps[0].series for own in overlaps)
+        overlap = Overlap(max(own.reach for own in overlaps), overlaps[0].series, is_shuffled)
+    has_siblings &= not any(feature.groups for feature in features.values())
+    return replace(survey, features=features, overlap=overlap, has_siblings=has_siblings)

@@ -11,7 +11,7 @@ from shardwright.errors import UsageError, option, printable
 from shardwright.execution.runner import running
 from shardwright.format.schema import Schema, as_schema
 from shardwright.pipelines import job
-from shardwright.pipelines.options import Options, parse_casts, parse_shapes, parse_shares
+from shardwright.pipelines.options import Options, parse_casts, parse_kinds, parse_shapes, parse_shares, parse_starts
 from shardwright.pipelines.result import Conversion
 from shardwright.storage.paths import Path, parse_size
 
@@ -22,6 +22,7 @@ def convert(
     *,
     split: str | None = None,
     splits: Mapping[str, float] | str | None = None,
+    split_at: Mapping[str, Any] | str | None = None,
     own_splits: bool | None = None,
     split_column: str | None = None,
     split_by: str | None = None,
@@ -34,12 +35,14 @@ def convert(
     compression: str | None = None,
     cast: Mapping[str, Any] | Sequence[str] | None = None,
     reshape: Mapping[str, Sequence[int] | str] | Sequence[str] | None = None,
+    kind: Mapping[str, str] | Sequence[str] | None = None,
     schema: Schema | Path | None = None,
     skip_bad: int | str = 0,
     strict: bool = False,
     overwrite: bool = False,
     replace: bool = False,
     append: bool = False,
+    again: bool = False,
     new_classes: bool = False,
     workers: int | None = None,
     dask: str | None = None,
@@ -52,25 +55,29 @@ def convert(
     Args:
         source: The data, such as `sw.HDF5("a.h5")`, `sw.Table("a.csv")` or `sw.Records(dicts)`.
         output: The dataset's folder, or an s3:// or gs:// URL.
-        split: The split to write; "train" by default. A new name adds a split to an existing dataset.
-        splits: Shares by name, such as {"train": 0.9, "val": 0.1}. Counts are exact, and members seeded.
-        own_splits: True to take the splits from the source's own names, and False to pool them with no warning.
+        split: The split to write: by default the source's own, or "train". A new name adds one to a dataset.
+        splits: Shares by name, such as {"train": 0.9, "val": 0.1}. They divide the source's train, if it has others.
+        split_at: In place of shares, the time at which each split after train starts, such as {"val": "2021-11-01"}.
+        own_splits: False to pool the splits that the source has, and True to keep them where that is in doubt.
         split_column: A feature whose value is each record's split.
-        split_by: A feature whose equal values stay in one split. Counts are then approximate.
+        split_by: A feature whose equal values stay in one split, or "none" if the records are independent whatever
+            they look like. With `split_at`, the feature that holds the time.
         stratify: A feature whose values keep their shares in each split; True for the only label.
-        ordered: Make `splits` consecutive ranges in the order of the source, as for a time series.
-        shuffle: Store the records in a seeded, uniform order. By default only image folders are.
+        ordered: Make `splits` consecutive ranges of each series, as for forecasting.
+        shuffle: Store the records in a seeded, uniform order. By default image folders are, and gzip of sorted labels.
         seed: The seed of `splits` and `shuffle`.
         shards, shard_size: The number of shards of each split, or their size, such as "128MB".
         compression: "gzip" for smaller shards that mix less well and read more slowly.
         cast: Dtypes by feature. Floats may round; any other change of a value is a bad record.
         reshape: Shapes by feature, such as {"image": (28, 28, 1)}. Text such as "0 12 255" is read as numbers.
+        kind: By feature, whether an array holds "boxes" or "points" that follow their image, or is a plain "array".
         schema: A `Schema`, or its file, that every record must fit. A partial one names only some features.
         skip_bad: How many bad records to set aside in a rejects file: a number, or a share such as "1%".
-        strict: Stop on any warning, before anything is committed.
+        strict: Change nothing on evidence: stop where a row would be skipped, spellings merged and the like.
         overwrite: Replace the dataset or, with `split`, that split.
         replace: Replace the splits that this call writes, and keep the others.
-        append: Add the records to splits that may already exist.
+        append: Add the records to splits that may already exist, by the dataset's rules for splits and groups.
+        again: Append the records even if the dataset has them already.
         new_classes: Give class names that the dataset lacks the next ids.
         workers: How many to run on this machine. By default one for each core, as far as there is memory.
         dask: The address of a Dask scheduler to run on.
@@ -84,6 +91,7 @@ def convert(
     Raises:
         DataError: The source cannot be read, or has more bad records than `skip_bad` allows.
         UsageError: The options are wrong, or `output` holds a split that they neither replace nor add to.
+        AmbiguityError: The source can be read or split in several ways. The message has the options for each.
     """
     if not isinstance(source, Source):
         raise UsageError(
@@ -92,9 +100,10 @@ def convert(
     options = Options(
         split=split,
         splits=None if splits is None else parse_shares(splits),
+        split_at=None if split_at is None else parse_starts(split_at),
         split_by=split_by,
         stratify=stratify,
-        shuffle=source.shuffles_by_default if shuffle is None else bool(shuffle),
+        shuffle=(source.shuffles_by_default or None) if shuffle is None else bool(shuffle),
         seed=operator.index(seed),
         shards=shards,
         shard_size=None if shard_size is None else parse_size(shard_size, option("shard_size")),
@@ -108,6 +117,8 @@ def convert(
         split_column=split_column,
         ordered=ordered,
         reshape=parse_shapes(reshape),
+        kind=parse_kinds(kind),
+        again=again,
         strict=strict,
         replace=replace,
         new_classes=new_classes,

@@ -1,12 +1,18 @@
-"""What a write keeps of the dataset that is there already."""
+"""What a write keeps of the dataset that is there already: its splits, its rules for them, and its records."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from shardwright import storage
+from shardwright.converters.decisions import Decided
+from shardwright.converters.splits import NO_GROUPS
 from shardwright.errors import Placeholder, UsageError, counted, listing, option
-from shardwright.format.manifest import Manifest
+from shardwright.format.manifest import Manifest, Write
+from shardwright.format.shards import checksum_of
 from shardwright.pipelines.options import Options
+from shardwright.pipelines.splitting import share_bounds
+from shardwright.pipelines.staging import Staged
+from shardwright.questions import Answer, ask
 
 
 def kept_part(
@@ -65,19 +71,66 @@ def removed_splits(old: Manifest | None, kept: Manifest | None) -> dict[str, int
     return {split: count for split, count in (old.splits if old else {}).items() if split not in staying}
 
 
-def check_groups(kept: Manifest | None, options: Options) -> list[str]:
-    """A group stays in one split across appends only while they are split alike. Gives warnings."""
-    grouped = [write.options for write in kept.writes if write.options.get("split_by")] if kept else []
-    for before in grouped:
-        shares = ",".join(f"{name}={share!r}" for name, share in before["splits"].items())
-        same = f"{option('splits', shares)} {option('split_by', before['split_by'])} {option('seed', before['seed'])}"
-        if before["split_by"] == options.split_by:
-            same_shares = list(before["splits"].items()) == list((options.splits or {}).items())
-            if not same_shares or before["seed"] != options.seed:
-                raise UsageError(f"Groups would cross splits. Repeat the first write's {same}.")
-        elif options.append and options.split_by not in (write["split_by"] for write in grouped):
-            return [
-                f"The dataset keeps each {before['split_by']} in one split, and this append does not, so one may be "
-                f"in several. To keep them together, append with {same}."
-            ]
-    return []
+def require_no_loss(root: str, old: Manifest | None, read: Sequence[str | None], options: Options) -> None:
+    """For a write that reads some splits of the very dataset that it overwrites. The others would be gone for good."""
+    if old is None or not read or None in read or not options.overwrite or options.split:
+        return
+    lost = {split: count for split, count in old.splits.items() if split not in read}
+    if not lost:
+        return
+    answers = [Answer("the result is a dataset of its own", {"output": f"{storage.shown(root)}-new"})]
+    if not (options.names_its_splits and lost.keys() & set(options.split_names)):
+        answers.insert(0, Answer("that is to stay", {"replace": True}, without=["overwrite"]))
+    raise ask(f"{option('overwrite', True)} would delete {splits_text(lost)}, which the source leaves out.", *answers)
+
+
+def with_stored_rules(options: Options, kept: Manifest | None) -> Options:
+    """An append is split as the dataset was, and a group that is there already must come to the same split."""
+    earlier = [Options.of(write) for write in kept.writes if not write.is_foreign] if kept else []
+    ruled = [before for before in earlier if before.splits or before.split_at or before.split_column]
+    if kept is None or not ruled:
+        return options
+    last = ruled[-1]
+    if options.append and not options.names_its_splits and not options.split_column and not options.own_splits:
+        rule = {keyword: getattr(last, keyword) for keyword in ("splits", "split_at", "split_column", "stratify")}
+        rule |= {"ordered": last.ordered, "split_by": options.split_by or last.split_by}
+        options = replace(options, **rule, seed=options.seed or last.seed, is_inherited=True)
+    grouped = [before for before in ruled if before.decided.bounds or before.group_feature]
+    if not grouped or options.split_by == NO_GROUPS:
+        return options
+    before = next((before for before in grouped if before.decided.groups == options.split_by), grouped[-1])
+    name, shares = before.decided.groups, before.splits or {}
+    is_added_to_its_splits = options.append and not shares.keys().isdisjoint(options.split_names)
+    if options.split_by != name and not is_added_to_its_splits:
+        return options
+    is_alike = list(shares.items()) == list((options.splits or {}).items()) and options.seed in (0, before.seed)
+    if is_alike and options.split_by in (None, name) and not options.stratify and not options.ordered:
+        decided = Decided(groups=name, case=before.decided.case, bounds=before.decided.bounds or share_bounds(shares))
+        return replace(options, split_by=before.split_by, seed=before.seed, decided=decided)
+    same = {"splits": ",".join(f"{split}={share!r}" for split, share in shares.items()), "seed": before.seed}
+    holding = Answer(
+        "that is to hold", {**same, "split_by": name}, without=["split", "split_at", "stratify", "ordered"]
+    )
+    raise ask(
+        f"The dataset keeps each {name} in one split, and with these options one could come to be in several.",
+        options.fitted(holding),
+        Answer(f"each {name} here is a new one", {"split_by": NO_GROUPS}),
+    )
+
+
+def earlier_copy(old: Manifest | None, staged: Staged, options: Options) -> Write | None:
+    """The write that has brought the very records that are to be appended, unless they are wanted again."""
+    if old is None or not options.append or options.again:
+        return None
+    checksums = sorted(str(checksum_of(shard.crc)) for shard in staged.shards)
+    for write in old.writes:
+        own = [shard for shard in old.shards if shard.write == write.id]
+        # A write without a digest is told by its shards.
+        is_same = Decided.of(write).content == staged.content or sorted(str(s.checksum) for s in own) == checksums
+        if is_same and any(shard.records for shard in own):
+            return write
+    return None
+
+
+def with_content(options: Options, staged: Staged) -> Options:
+    return replace(options, decided=replace(options.decided, content=staged.content))

@@ -10,18 +10,17 @@ from dataclasses import replace
 from importlib import metadata
 
 from shardwright import storage
-from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Source, digest
-from shardwright.converters.stored import as_recorded, reads_its_output
-from shardwright.errors import DataError
+from shardwright.converters.stored import as_recorded, reads_its_output, splits_read
+from shardwright.errors import DataError, option
 from shardwright.execution.runner import Runner
 from shardwright.format.manifest import Manifest
 from shardwright.pipelines import staging
 from shardwright.pipelines.commit import commit
-from shardwright.pipelines.existing import kept_part, removed_splits
+from shardwright.pipelines.existing import earlier_copy, kept_part, removed_splits, require_no_loss, with_content
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import Plan, shard_counts
-from shardwright.pipelines.planning import Site, make_plan, survey_of
+from shardwright.pipelines.planning import Planner, Site
 from shardwright.pipelines.result import Conversion
 from shardwright.pipelines.stages import write_all
 from shardwright.pipelines.workspace import Request, Workspace, workspace
@@ -30,15 +29,14 @@ from shardwright.pipelines.write import Job
 
 def dry_run(source: Source, root: str, options: Options, runner: Runner) -> Conversion:
     old = Manifest.find(root)
-    kept = kept_part(root, old, options)
     with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
         here = replace(runner.here(), scratch=scratch, will_write=False)
-        plan = make_plan(source, options, kept, Site.of(here, is_sample=True))
+        plan = _make_plan(source, root, old, options, Site.of(here, is_sample=True))
     counts, shards, scale = plan.counts, plan.shards, plan.survey.scale
     if scale != 1:
-        plan.remarks.notes.append("The steps ran on a sample, so the counts and the types are estimates.")
+        plan.notes.append("The steps ran on a sample, so the counts and the types are estimates.")
         counts = [round(count * scale) for count in counts]
-        if options.splits:
+        if options.splits and list(options.splits) == plan.names:
             counts = [round(share * plan.survey.count * scale) for share in options.splits.values()]
         shards = shard_counts(counts, plan.record_bytes, options)
     by_split = [dict(zip(plan.names, numbers, strict=True)) for numbers in (counts, shards)]
@@ -59,21 +57,33 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
             space.finish(space.committed.folder)
             note = "An earlier run had committed all of this; only its work files were left."
             return replace(_written(root, old), notes=(note,))
-        kept = kept_part(root, old, options)
         space.sweep(kinds=("scratch",))
-        plan = make_plan(source, options, kept, site)
+        plan = _make_plan(source, root, old, options, site)
         if plan.is_large:
             runner.expect_much_work()
         stamp = plan.survey.stamp()
-        job = Job.of(plan, _job_folder(space, plan, request, stamp), options)
-        results = write_all(plan, job, options, runner)
+        job = Job.of(plan, _job_folder(space, plan, request, stamp))
+        results = write_all(plan, job, runner)
         staged = staging.staged(job, as_recorded(source, root), results)
-        plan.remarks.notes += staging.image_notes(results)
+        plan.notes.extend(staging.image_notes(results))
         if plan.survey.stamp() != stamp:
             space.sweep()
             raise DataError("The source changed while it was being converted. Run the command again.")
-        manifest = commit(space, staged, old, options, Request(request, stamp))
+        if old and (write := earlier_copy(old, staged, options)):
+            space.sweep()
+            note = (
+                f"The dataset has these very records, from write {write.id}. {option('again', True)} adds them again."
+            )
+            return Conversion(root, old.schema, {}, {}, 0, notes=(note,), record=plan.survey.record)
+        manifest = commit(space, staged, old, with_content(plan.options, staged), Request(request, stamp))
         return _described(_written(root, manifest), plan, old, options)
+
+
+def _make_plan(source: Source, root: str, old: Manifest | None, options: Options, site: Site) -> Plan:
+    require_no_loss(root, old, splits_read(source, root), options)
+    plan = Planner(options, kept_part(root, old, options), site).plan(source)
+    kept_part(root, old, options, plan.names)  # The source may bring further splits, which the dataset has too.
+    return plan
 
 
 def _is_done(
@@ -85,19 +95,19 @@ def _is_done(
     if reads_its_output(source, root):  # Its own commit has changed the stamp.
         return True
     added_to = old if len(old.writes) > 1 else None
-    return survey_of(source, options, added_to, site, Decisions()).stamp() == committed.stamp
+    return Planner(options, added_to, site).survey(source).stamp() == committed.stamp
 
 
 def _job_folder(space: Workspace, plan: Plan, request: str, stamp: str) -> str:
     """The URL of this job's folder, made ready. The folders of other unfinished jobs are deleted."""
     # These libraries decide stored bytes, so shards from before an upgrade are not mixed with later ones.
     versions = [metadata.version(name) for name in ("shardwright", "pillow", "pyarrow")]
-    name = "job-" + digest([request, stamp, plan.schema.to_json(), plan.counts, plan.shards, versions])
+    name = "job-" + digest(
+        [request, stamp, plan.options.recorded(), plan.schema.to_json(), plan.counts, plan.shards, versions]
+    )
     swept = space.sweep(keep=name)
     if any(other.startswith("job") for other in swept) and not space.committed:
-        plan.remarks.notes.append(
-            "The source or the options have changed since the unfinished run, so this one started over."
-        )
+        plan.notes.append("The source or the options have changed since the unfinished run, so this one started over.")
     space.resume(name)
     return space.folder(name)
 
@@ -115,8 +125,7 @@ def _written(root: str, manifest: Manifest) -> Conversion:
 def _described(result: Conversion, plan: Plan, old: Manifest | None, options: Options) -> Conversion:
     return replace(
         result,
-        notes=tuple(plan.remarks.notes),
-        warnings=tuple(plan.remarks.warnings),
+        notes=tuple(plan.notes),
         record=plan.survey.record,
         splitting=plan.splitting,
         removed=removed_splits(old, kept_part(result.path, old, options, plan.names)),

@@ -8,14 +8,15 @@ import pyarrow.compute as pc
 
 from shardwright import limits
 from shardwright.blocks.conform import Rules
+from shardwright.blocks.labels import find_classes
+from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Mapper, Part, Survey, scan_spans
 from shardwright.errors import DataError, listing, option
 from shardwright.format import dtypes
 from shardwright.format.schema import Schema
-from shardwright.storage.paths import sorted_classes
 
 
-def unknown_classes(survey: Survey, rules: Rules, scan: Mapper) -> dict[str, list[str]]:
+def unknown_classes(survey: Survey, rules: Rules, scan: Mapper, decisions: Decisions) -> dict[str, list[str]]:
     """The names that some record has and its label lacks, by feature, in the order in which they get their ids."""
     unknown = {}
     for name, feature in rules.schema.items():
@@ -26,8 +27,12 @@ def unknown_classes(survey: Survey, rules: Rules, scan: Mapper) -> dict[str, lis
         if found.dtype == "text" or not known.issuperset(found.classes or ()):
             parts = [survey.part(rows) for rows in scan_spans(survey.count)]
             used = set[str]().union(*scan(f"Reading {name}", partial(_used, name=name, classes=found.classes), parts))
-            if new := used - known:
-                unknown[name] = [label for label in found.classes or sorted_classes(new) if label in new]
+            classes = find_classes(used, feature.classes, has_gaps=not feature.shape)
+            for change in classes.changes(name):
+                decisions.take(change, changes_data=True)
+            if classes.new:
+                own = [label for label in found.classes or () if label in classes.new]
+                unknown[name] = list(dict.fromkeys([*own, *classes.new]))
     return unknown
 
 

@@ -2,28 +2,38 @@
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import reprlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
 from shardwright import limits
-from shardwright.errors import UsageError, option, unknown
+from shardwright.converters.decisions import DECIDED, Decided, with_options
+from shardwright.converters.splits import NO_GROUPS
+from shardwright.errors import DataError, UsageError, option, unknown
 from shardwright.format import dtypes
-from shardwright.format.manifest import check_split_name
+from shardwright.format.manifest import Write, check_split_name
 from shardwright.format.schema import Schema, writable
+from shardwright.questions import Answer
 
 DEFAULT_SPLIT = "train"
 _EXAMPLE_SHARES = "train=0.9,val=0.1"
+_KINDS = ("boxes", "points", "array")
 _COMPRESSIONS = ("none", "gzip")
 # At most one option of each group may be given.
 _EXCLUSIVE = (
-    ("split", "splits", "own_splits", "split_column"),
+    ("split", "splits", "split_at"),
+    ("split", "split_column"),
+    ("own_splits", "split_column"),
     ("split_by", "stratify", "ordered"),
     ("shards", "shard_size"),
     ("overwrite", "append", "replace"),
 )
-_RECORDED = ("split", "splits", "split_by", "stratify", "ordered", "split_column", "shuffle", "shards", "shard_size")
+_RECORDED = (
+    *("split", "splits", "split_at", "split_by", "stratify", "ordered", "split_column"),
+    *("shuffle", "shards", "shard_size", "cast", "reshape", "kind"),
+)
 
 
 def parse_pairs(given: Any, keyword: str, example: str) -> dict[str, Any]:
@@ -51,6 +61,21 @@ def parse_shares(splits: Any) -> dict[str, float]:
     return shares
 
 
+def parse_starts(split_at: Any) -> dict[str, str]:
+    starts = {name: str(time) for name, time in parse_pairs(split_at, "split_at", "val=2021-11-01").items()}
+    if not starts or DEFAULT_SPLIT in starts:
+        raise UsageError(f"{option('split_at')} takes the start of each split after train, as in val=2021-11-01.")
+    return starts
+
+
+def parse_kinds(kind: Any) -> dict[str, str]:
+    kinds = parse_pairs(kind or {}, "kind", "corners=points")
+    for name in kinds.values():
+        if name not in _KINDS:
+            raise unknown(f"kind in {option('kind')}", name, _KINDS)
+    return kinds
+
+
 def parse_casts(cast: Any) -> dict[str, str]:
     pairs = parse_pairs(cast or {}, "cast", "price=float32")
     return {name: dtypes.canonical(dtype) for name, dtype in pairs.items()}
@@ -72,31 +97,56 @@ def parse_shapes(reshape: Any) -> dict[str, list[int]]:
     return shapes
 
 
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "splits": parse_shares,
+    "split_at": parse_starts,
+    "cast": parse_casts,
+    "reshape": parse_shapes,
+    "kind": parse_kinds,
+}
+_RECORDED_TYPES: dict[str, Any] = {
+    **dict.fromkeys(_PARSERS, dict),
+    **dict.fromkeys(("split_by", "split_column"), str),
+    **dict.fromkeys(("seed", "shard_size"), int),
+    "stratify": str | bool,
+}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """See `shardwright.convert` for the meaning of each."""
+    """See `shardwright.convert` for the meaning of each, but for these.
+
+    Attributes:
+        decided: What is settled so far: by a plan, by the write that is replayed, or by those that are added to.
+        is_inherited: Whether the splits are those of the dataset that is added to, and not the user's.
+    """
 
     split: str | None = None
     splits: Mapping[str, float] | None = None
+    split_at: Mapping[str, str] | None = None
     own_splits: bool | None = None
     split_column: str | None = None
     split_by: str | None = None
     stratify: str | bool | None = None
     ordered: bool = False
-    shuffle: bool = False
+    shuffle: bool | None = None
     seed: int = 0
     shards: int | None = None
     shard_size: int | None = None
     compression: str = "none"
     cast: Mapping[str, str] = field(default_factory=dict)
     reshape: Mapping[str, list[int]] = field(default_factory=dict)
+    kind: Mapping[str, str] = field(default_factory=dict)
     schema: Schema | None = None
     skip_bad: int | str = 0
     strict: bool = False
     overwrite: bool = False
     replace: bool = False
     append: bool = False
+    again: bool = False
     new_classes: bool = False
+    decided: Decided = field(default_factory=Decided)
+    is_inherited: bool = False
 
     def __post_init__(self) -> None:
         if self.schema is not None:  # It may have been printed from adopted records.
@@ -117,24 +167,36 @@ class Options:
             )
 
     def _check_combinations(self) -> None:
+        given = {**vars(self), "split_by": self.group_feature}
         for group in _EXCLUSIVE:
-            given = [option(keyword) for keyword in group if getattr(self, keyword)]
-            if len(given) > 1:
-                raise UsageError(f"{given[0]} and {given[1]} exclude each other.")
+            clashing = [option(keyword) for keyword in group if given[keyword]]
+            if len(clashing) > 1:
+                raise UsageError(f"{clashing[0]} and {clashing[1]} exclude each other.")
         for keyword in ("split_by", "stratify", "ordered"):
-            if getattr(self, keyword) and not self.splits:
+            if given[keyword] and not self.splits:
                 raise UsageError(f"{option(keyword)} needs shares, as in {option('splits', _EXAMPLE_SHARES)}.")
+        if self.again and not self.append:
+            raise UsageError(f"{option('again', True)} needs {option('append', True)}.")
+
+    @property
+    def group_feature(self) -> str | None:
+        """The feature by which the user groups records. With `split_at`, `split_by` names the time instead."""
+        return None if self.split_at or self.split_by == NO_GROUPS else self.split_by
 
     @property
     def names_its_splits(self) -> bool:
         """Whether the user has named the splits. If not, the source may have some of its own."""
-        return bool(self.split or self.splits)
+        return bool(self.split or self.splits or self.split_at)
 
     @property
     def split_names(self) -> list[str]:
         if self.splits:
             return list(self.splits)
-        return [DEFAULT_SPLIT if self.split is None else self.split]
+        return [DEFAULT_SPLIT if self.split is None else self.split, *(self.split_at or ())]
+
+    def fitted(self, answer: Answer) -> Answer:
+        """The answer, less its advice to leave out what was not given."""
+        return replace(answer, without=[keyword for keyword in answer.without if getattr(self, keyword, True)])
 
     def budget(self, count: int) -> int:
         """How many of `count` records may be rejected."""
@@ -142,8 +204,21 @@ class Options:
         return int(Fraction(text[:-1]) * count / 100) if text.endswith("%") else int(text)
 
     def recorded(self) -> dict[str, Any]:
-        """What decides the stored bytes, for the manifest. `Options(**recorded)` decides the same."""
-        given = {name: getattr(self, name) for name in (*_RECORDED, "cast", "reshape") if getattr(self, name)}
+        """What decides the stored bytes, for the manifest."""
+        given = {name: getattr(self, name) for name in _RECORDED if getattr(self, name)}
         if self.own_splits is not None:
             given["own_splits"] = self.own_splits
-        return given | {"seed": self.seed, "compression": self.compression}
+        return given | {"seed": self.seed, "compression": self.compression, DECIDED: self.decided.to_json()}
+
+    @classmethod
+    def of(cls, write: Write) -> "Options":
+        """Those of a past write. They are checked as a user's are, since a manifest may have been edited."""
+        decided, keywords = Decided.of(write), {*_RECORDED, "own_splits", "seed", "compression"}
+        given = {key: value for key, value in with_options(write.options, decided.options).items() if key in keywords}
+        for key, kind in _RECORDED_TYPES.items():
+            if key in given and not isinstance(given[key], kind):
+                raise DataError(f"The manifest is damaged: its option {key!r} is {reprlib.repr(given[key])}.")
+        for key, parse in _PARSERS.items():
+            if key in given:
+                given[key] = parse(given[key])
+        return cls(**{"shuffle": False, **given}, decided=decided)

@@ -62,7 +62,7 @@ def _keeps_its_bytes(split: StoredSplit, rules: Rules) -> bool:
 
 def _holds(wanted: Feature, stored: Feature) -> bool:
     """Whether every value of `stored` is also one of `wanted`, in the same form."""
-    loosened = replace(stored, optional=stored.optional or wanted.optional, max_shape=None)
+    loosened = replace(stored, optional=stored.optional or wanted.optional, groups=wanted.groups, max_shape=None)
     if stored.classes and wanted.classes and wanted.classes[: len(stored.classes)] == stored.classes:
         loosened = replace(loosened, classes=wanted.classes)
     if stored.encoding == wanted.encoding == "image":

@@ -17,8 +17,7 @@ from shardwright.format.feature import Feature
 from shardwright.format.schema import Schema
 from shardwright.format.wire import framing
 from shardwright.pipelines.options import Options
-from shardwright.pipelines.remarks import Remarks
-from shardwright.pipelines.splitting import Splits, members
+from shardwright.pipelines.splitting import members
 
 SHARD_BYTES = 128_000_000
 _SMALL_SHARD_BYTES, _SMALL_SHARDS = 4_000_000, 16
@@ -89,7 +88,10 @@ class SourceTask:
 
 @dataclass(frozen=True)
 class Plan:
-    """`assignment` holds each source position's index into `names`, `counts` and `shards`."""
+    """`assignment` holds each source position's index into `names`, `counts` and `shards`.
+
+    `options` are the user's with all that was settled, and `splitting` tells a person what decided the splits.
+    """
 
     survey: Survey
     rules: Rules
@@ -98,16 +100,18 @@ class Plan:
     counts: list[int]
     shards: list[int]
     record_bytes: float
-    remarks: Remarks
+    options: Options
+    notes: list[str]
     splitting: str
 
     @classmethod
-    def make(cls, survey: Survey, rules: Rules, splits: Splits, options: Options, remarks: Remarks) -> "Plan":
-        names, assignment = splits.names, splits.assignment
+    def make(cls, survey: Survey, rules: Rules, options: Options, notes: list[str], splitting: str) -> "Plan":
+        assert survey.splits is not None
+        names, assignment = survey.splits
         counts = [sum(map(len, members(assignment, split))) for split in range(len(names))]
         record_bytes = stored_size(survey, rules.schema) / survey.count
         shards = shard_counts(counts, record_bytes, options)
-        return cls(survey, rules, names, assignment, counts, shards, record_bytes, remarks, splits.how)
+        return cls(survey, rules, names, assignment, counts, shards, record_bytes, options, notes, splitting)
 
     @property
     def size(self) -> float:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from shardwright import storage
+from shardwright.blocks import json_values
 from shardwright.errors import DataError
 from shardwright.execution.beam import Metrics, beam
 from shardwright.format.manifest import Manifest, Shard
@@ -36,10 +37,12 @@ def _tasks(shards: Sequence[Shard]) -> Iterator[_ReadTask]:
 
 def _read(task: _ReadTask, root: str, schema: Schema) -> Iterator[dict[str, Any]]:
     counter = Metrics.counter("shardwright", "records_read")
+    nested = [name for name, feature in schema.items() if feature.traits.holds_json]
     for frames in read_frames(root, task.shard, task.start, task.stop):
         for row in range(len(frames)):
             try:
                 record = decode_record(schema, frames.payload(row))
+                json_values.parse_in_place(record, nested)
             except DataError as error:
                 shown = storage.shown(storage.join(root, task.shard.path))
                 raise DataError(f"{shown}, record {frames.first + row}: {error}") from error

@@ -30,7 +30,7 @@ from shardwright.format.shards import INDEX_START, Checksummed, index_entries, s
 from shardwright.format.wire.framing import Frames
 from shardwright.format.wire.storing import framed
 from shardwright.pipelines.intact import NotIntact, has_checksum, intact_frames
-from shardwright.pipelines.replay import OtherCount, Replay, recorded_source, require_source_at
+from shardwright.pipelines.replay import UNRECORDED, OtherCount, Replay, Unrecorded, require_source_at, sources_by_write
 from shardwright.pipelines.splitting import shuffle_keys
 from shardwright.pipelines.workspace import workspace
 from shardwright.storage.paths import Path
@@ -56,18 +56,23 @@ class Repair:
 
 
 def repair(
-    path: Path, source: Source | Path | None = None, *, workers: int | None = None, quiet: bool = False
+    path: Path,
+    source: Source | Sequence[Source] | Path | None = None,
+    *,
+    workers: int | None = None,
+    quiet: bool = False,
 ) -> Repair:
     """Rebuild the shards and indexes that are damaged or missing: all of them, or else none.
 
     Args:
         path: The dataset.
-        source: Where the source is now, if it has moved; or the source itself, if the manifest cannot build it again.
+        source: Where the source is now, if it has moved; or the source itself, if the manifest cannot build it again;
+            or a list with the sources of several writes.
         workers: How many to run. By default one for each core.
         quiet: Show no progress bar.
     """
     root = storage.locate(path)
-    given = source if source is None or isinstance(source, Source) else registry.new_place(source)
+    given = registry.as_given(source)
     with running(workers, quiet=quiet, in_process="memory://" in f"{root}{given!r}") as runner, storage.explained():
         manifest = Manifest.load(root)  # Before the lock, which would make a folder where there is no dataset.
         if isinstance(given, str):
@@ -152,13 +157,20 @@ class _RebuildTask(PartTask):
 
 
 def _rebuild_all(
-    root: str, manifest: Manifest, damaged: Sequence[Shard], given: Source | str | None, runner: Runner
+    root: str, manifest: Manifest, damaged: Sequence[Shard], given: list[Source] | str | None, runner: Runner
 ) -> None:
     """Stage every damaged shard with its index, or tell why not."""
     reasons = []
+    sources = sources_by_write(manifest, given) if isinstance(given, list) and damaged else {}
     for write in manifest.writes:
         shards = [shard for shard in damaged if shard.write == write.id]
-        if shards and (reason := _rebuild_write(root, manifest, write, shards, given, runner)):
+        if not shards:
+            continue
+        own = sources.get(write.id, given if isinstance(given, str) else None)
+        reason = _rebuild_write(root, manifest, write, shards, own, runner)
+        # Sources that look alike, such as lists of dicts, are told apart by the bytes that they give.
+        others = [source for source in sources.values() if source is not own] if reason and obstacle(write) else []
+        if reason and all(_rebuild_write(root, manifest, write, shards, other, runner) for other in others):
             reasons.append(f"{listing([storage.shown(shard.path) for shard in shards], _LISTED)}: {reason}")
     if reasons:
         title = f"{storage.shown(root)} has {counted(len(damaged), 'damaged or missing shard')}, and was left as it is."
@@ -170,32 +182,29 @@ def _rebuild_write(
 ) -> str | None:
     """Gives the reason, if some of the shards cannot be staged."""
     reason = obstacle(write)
-    # Of several writes, those that are on record need no other source.
-    takes_given = reason is not None or len(manifest.writes) == 1
     if write.is_foreign or (reason and not isinstance(given, Source)):
         return reason
     original = f"Name the original with {option('source', Placeholder('PATH'))}."
     try:
-        if isinstance(given, Source) and takes_given:
-            source = given
-        else:
-            source = recorded_source(manifest, write, given if isinstance(given, str) else None)
-        replay = Replay.of(root, manifest, write, source, runner)
+        replay = Replay.of(root, manifest, write, given, runner)
         tasks = list(_tasks(replay, shards))
         rebuild = partial(_rebuild, rules=replay.plan.rules, scratch=runner.scratch)
         failures = runner.map("Rebuilding", rebuild, tasks, [task.shard.records for task in tasks])
+    except Unrecorded as error:
+        return f"its write {error} Repair it with that release, or convert it again."
     except OtherCount as error:
         return f"the source has changed: it {error}. {original}"
     except (Error, TypeError) as error:
         moved = f"If it has moved, say where with {option('source', Placeholder('PATH'))}."
         return f"the source cannot be read as it was. {error}\n{moved}"
     if failure := next(filter(None, failures), None):
-        return f"{failure} {original}"
+        doubt = "" if replay.is_sure else f" Or it is read otherwise: its write {UNRECORDED}."
+        return f"{failure}{doubt} {original}"
     return None
 
 
 def _tasks(replay: Replay, shards: Sequence[Shard]) -> Iterator[_RebuildTask]:
-    seed = replay.options.seed if replay.options.shuffle else None
+    seed = replay.plan.options.seed if replay.plan.options.shuffle else None
     wanted = {shard.path for shard in shards}
     for split in dict.fromkeys(shard.split for shard in shards):
         for shard, positions in replay.placed(split):

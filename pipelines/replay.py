@@ -1,11 +1,14 @@
 """A past write, planned again from its source, to tell from which position each stored record came.
 
-A plan follows from the source and the recorded options alone. So a split holds the positions that are assigned to it,
-less the rejects, in the order of the source or of their shuffle keys, less the deleted ranks.
+A plan follows from the source, the recorded options and what was decided, and never from the defaults of the day. So a
+split holds the positions that are assigned to it, less the rejects, in the order of the source or of their shuffle
+keys, less the deleted ranks.
+
+A write of release 0.1 kept no decisions. For it, readings are tried until one gives its numbers of records.
 """
 
 import json
-import reprlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,35 +16,59 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.converters import registry
+from shardwright.converters.decisions import DECIDED, Decided, Decisions, with_options
 from shardwright.converters.source import Source
-from shardwright.errors import DataError, UsageError
+from shardwright.errors import DataError, Error, StorageError, UsageError, counted
 from shardwright.execution.runner import Runner
 from shardwright.format.dtypes import Array
 from shardwright.format.manifest import Manifest, Shard, Write
 from shardwright.pipelines.deletions import DELETED, deleted_ranks
-from shardwright.pipelines.options import Options, parse_casts, parse_shapes, parse_shares
+from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import Plan
-from shardwright.pipelines.planning import Site, make_plan
+from shardwright.pipelines.planning import Planner, Site
 from shardwright.pipelines.splitting import shuffle_keys
+from shardwright.questions import AmbiguityError, answered_by_commands
 
-_OPTION_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("splits", "cast", "reshape"), dict),
-    **dict.fromkeys(("split_by", "split_column"), str),
-    **dict.fromkeys(("seed", "shard_size"), int),
-    "stratify": str | bool,
-}
+_MOST_READINGS = 8
+UNRECORDED = "was made by a release that did not record how it read its source"
 
 
 class OtherCount(DataError):
     """The source, or one of its splits, has not as many records as it had."""
 
 
-def recorded_source(manifest: Manifest, write: Write, moved_to: str | None) -> Source:
-    """The source of a write that `registry.is_on_record`, from where it was or from where it has `moved_to`."""
-    described = {key: value for key, value in write.source.items() if key != DELETED}
-    if moved_to is not None:
-        described = registry.moved(described, moved_to, is_only=len(manifest.writes) == 1)
-    return registry.rebuilt(described)
+class Unrecorded(DataError):
+    """No reading of the source gives what a write stored that kept no decisions. The source may well be the same."""
+
+
+def _described(write: Write) -> dict[str, Any]:
+    return {key: value for key, value in write.source.items() if key != DELETED}
+
+
+def sources_by_write(manifest: Manifest, sources: Sequence[Source]) -> dict[int, Source]:
+    """The write that each source stands for: one that has its very description, or else the next in turn.
+
+    Unless there is a source for every write, those that the manifest can build again need none.
+    """
+    writes = [write for write in manifest.writes if not write.is_foreign and write.source.get("kind") != "beam"]
+    if len(sources) < len(writes):
+        writes = [write for write in writes if not registry.is_on_record(write.source)]
+    found: dict[int, Source] = {}
+    others = []
+    for source in sources:
+        described = json.loads(json.dumps(source.describe()))
+        same = [write.id for write in writes if write.id not in found and _described(write) == described]
+        if same:
+            found[same[0]] = source
+        else:
+            others.append(source)
+    left = [write.id for write in writes if write.id not in found]
+    if len(others) > len(left):
+        raise UsageError(
+            f"This dataset has {counted(len(manifest.writes), 'write')}. Give a source for each, in their order, or "
+            "only for those that the manifest cannot build again."
+        )
+    return found | dict(zip(left, others, strict=False))
 
 
 def require_source_at(manifest: Manifest, place: str) -> None:
@@ -55,55 +82,42 @@ def require_source_at(manifest: Manifest, place: str) -> None:
         )
 
 
-def _recorded_options(manifest: Manifest, write: Write) -> Options:
-    """They are checked as a user's are, since a manifest may have been edited."""
-    given = dict(write.options)
-    for key, parse in (("splits", parse_shares), ("cast", parse_casts), ("reshape", parse_shapes)):
-        if isinstance(given.get(key), dict):
-            given[key] = parse(given[key])
-    for key, kind in _OPTION_TYPES.items():
-        if key in given and not isinstance(given[key], kind):
-            raise DataError(f"The manifest is damaged: its option {key!r} is {reprlib.repr(given[key])}.")
-    return Options(**given, schema=manifest.schema, skip_bad="100%")
-
-
 def reject_lines(root: str, write: Write) -> list[bytes]:
     return storage.read(storage.join(root, write.rejects)).splitlines() if write.rejects else []
 
 
 @dataclass(frozen=True)
 class Replay:
-    """`is_accepted` tells for each position whether it was written, and not set aside."""
+    """A write and its plan.
+
+    Attributes:
+        is_accepted: For each position, whether it was written, and not set aside.
+        is_sure: Whether the source is read as it was, so that any difference is a change of the source.
+    """
 
     manifest: Manifest
     write: Write
-    options: Options
     plan: Plan
     is_accepted: Array
+    is_sure: bool
 
     @classmethod
-    def of(cls, root: str, manifest: Manifest, write: Write, source: Source, runner: Runner) -> "Replay":
-        options = _recorded_options(manifest, write)
-        scratch = storage.join(runner.scratch, f"write-{write.id}")
-        with storage.explained():
-            plan = make_plan(source, options, None, Site.of(replace(runner, scratch=scratch)))
-            lines = reject_lines(root, write)
-        if plan.survey.count != write.records:
-            raise OtherCount(f"has {plan.survey.count:,} records, and had {write.records:,} when it was converted")
-        is_accepted = np.ones(write.records, bool)
-        try:
-            is_accepted[[json.loads(line)["position"] for line in lines]] = False
-        except (ValueError, KeyError, TypeError, IndexError, RecursionError):
-            raise DataError(f"{write.rejects} is damaged.") from None
-        return cls(manifest, write, options, plan, is_accepted)
+    def of(cls, root: str, manifest: Manifest, write: Write, given: Source | str | None, runner: Runner) -> "Replay":
+        """`given` is the source, or where the one on record has moved to, or None for that one where it was."""
+        with storage.explained(), answered_by_commands(lambda answers: ""):  # No flag of this command answers.
+            return _Readings(root, manifest, write, given, runner).replay()
+
+    @property
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(shard.split for shard in self.manifest.shards if shard.write == self.write.id))
 
     def placed(self, split: str) -> list[tuple[Shard, Array]]:
         """The write's shards of a split, each with the positions of its records in stored order."""
         positions = np.zeros(0, np.int64)
         if split in self.plan.names:
             positions = np.flatnonzero((self.plan.assignment == self.plan.names.index(split)) & self.is_accepted)
-        if self.options.shuffle:
-            positions = positions[np.argsort(shuffle_keys(positions, self.options.seed))]
+        if self.plan.options.shuffle:
+            positions = positions[np.argsort(shuffle_keys(positions, self.plan.options.seed))]
         shards = [shard for shard in self.manifest.shards_of(split) if shard.write == self.write.id]
         ends = np.cumsum([shard.records for shard in shards])
         deleted = deleted_ranks(self.write, split)
@@ -111,3 +125,75 @@ class Replay:
         if len(positions) != ends[-1]:
             raise OtherCount(f"gives it {len(positions):,} records, and it has {ends[-1]:,}")
         return list(zip(shards, np.split(positions, ends[:-1]), strict=True))
+
+
+class _Readings:
+    """The ways to read the source of one write. Each is the options that are added to the recorded ones."""
+
+    def __init__(self, root: str, manifest: Manifest, write: Write, given: Source | str | None, runner: Runner) -> None:
+        self._root, self._manifest, self._write, self._given, self._runner = root, manifest, write, given, runner
+        self._decided = Decided.of(write)
+        self._readings: list[Mapping[str, Any]] = [self._decided.options]
+        self._is_plain = True
+
+    def replay(self) -> Replay:
+        if DECIDED in self._write.options:
+            return self._replay(self._decided.options, 0)
+        errors = []
+        for number, reading in enumerate(self._readings):  # Each that fails may add others.
+            if number == _MOST_READINGS:
+                break
+            try:
+                replay = self._replay(reading, number)
+                for split in replay.splits:
+                    replay.placed(split)
+                return replace(replay, is_sure=self._is_plain)
+            except StorageError:
+                raise
+            except (Error, TypeError) as error:
+                errors.append(error)
+        if (self._is_plain and isinstance(errors[0], OtherCount)) or not registry.is_there(self._source({}).describe()):
+            raise errors[0]
+        reason = f"it {errors[0]}." if isinstance(errors[0], OtherCount) else errors[0]
+        raise Unrecorded(f"{UNRECORDED}, and this one reads that otherwise, unless it has changed: {reason}")
+
+    def _source(self, reading: Mapping[str, Any]) -> Source:
+        if isinstance(self._given, Source):
+            return registry.told(self._given, reading)
+        described = registry.with_decided(_described(self._write), reading)
+        if self._given is not None:
+            described = registry.moved(described, self._given, is_only=len(self._manifest.writes) == 1)
+        return registry.rebuilt(described)
+
+    def _replay(self, reading: Mapping[str, Any], number: int) -> Replay:
+        write = self._write
+        decided = replace(self._decided, options=dict(reading)).to_json()
+        options = Options.of(replace(write, options=write.options | {DECIDED: decided}))
+        scratch = storage.join(self._runner.scratch, f"write-{write.id}-{number}")
+        site = Site.of(replace(self._runner, scratch=scratch))
+        planner = Planner(replace(options, schema=self._manifest.schema, skip_bad="100%"), None, site, is_replay=True)
+        try:
+            plan = planner.plan(self._source(reading))
+        except AmbiguityError as error:
+            raise DataError(" ".join(question.text for question in error.questions)) from None
+        finally:
+            self._add_readings(reading, planner.decisions)
+        if plan.survey.count != write.records:
+            self._is_plain &= set(plan.names) <= set(self._manifest.splits)
+            raise OtherCount(f"has {plan.survey.count:,} records, and had {write.records:,} when it was converted")
+        is_accepted = np.ones(write.records, bool)
+        try:
+            is_accepted[[json.loads(line)["position"] for line in reject_lines(self._root, write)]] = False
+        except (ValueError, KeyError, TypeError, IndexError, RecursionError):
+            raise DataError(f"{write.rejects} is damaged.") from None
+        return Replay(self._manifest, write, plan, is_accepted, is_sure=True)
+
+    def _add_readings(self, reading: Mapping[str, Any], decisions: Decisions) -> None:
+        """The other side of all that was taken or asked. Release 0.1 pooled the splits of most sources."""
+        self._is_plain &= not decisions.taken and not decisions.questions
+        answers = [answer for question in decisions.questions for answer in question.answers]
+        answers += [decision.other for decision in decisions.taken if decision.other]
+        others = [answer.options for answer in answers if not answer.source]
+        for other in others if "own_splits" in self._write.options else [{"own_splits": False}, *others]:
+            if (joined := with_options(reading, other)) not in self._readings:
+                self._readings.append(joined)

@@ -24,8 +24,7 @@ class Conversion:
         bytes: Their size; an estimate before compression in a dry run.
         rejected: How many bad records were set aside.
         rejects: The path of the file that lists them, if there are any.
-        notes: What was left out, skipped or normalised.
-        warnings: Each doubt about how to read the source: what was assumed, and the option for the other reading.
+        notes: What was taken on evidence, left out or normalised.
         record: What one record is, in words.
         splitting: What decided a record's split, in words.
         removed: The splits of the dataset that was there which are replaced or deleted, with their records.
@@ -41,7 +40,6 @@ class Conversion:
     notes: tuple[str, ...] = ()
     dry_run: bool = False
     _: KW_ONLY
-    warnings: tuple[str, ...] = ()
     record: str = ""
     splitting: str = ""
     removed: dict[str, int] = field(default_factory=dict)
@@ -53,17 +51,17 @@ class Conversion:
 
     @property
     def reading(self) -> str:
-        """How the source was read, for a person to check: the record, its features, the splits, notes, warnings."""
+        """How the source was read, for a person to check: the record, its features, the splits and the notes."""
         lines = [f"One record is {self.record}, with:" if self.record else "Each record has:"]
         lines += _feature_lines(self.schema)
         if self.splitting:
             lines.append(f"Splits: {listing(list(self.splits))} ({self.splitting}).")
         lines += [f"Note: {note}" for note in self.notes]
-        if self.warnings:
-            lines += ["", *(f"Warning: {warning}" for warning in self.warnings), ""]
         return "\n".join(lines)
 
     def __str__(self) -> str:
+        if not self.splits:
+            return f"Added nothing to {storage.shown(self.path)}, which has these records already"
         size = size_text(self.bytes)
         if self.dry_run:
             lines = [f"Would write {counted(self.records, 'record')} (about {size}) to {storage.shown(self.path)}"]

@@ -12,7 +12,6 @@ from shardwright.errors import counted
 from shardwright.execution.runner import Runner
 from shardwright.execution.stage import Sequel
 from shardwright.pipelines import shuffle, staging
-from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import Plan, SourceTask, edges
 from shardwright.pipelines.write import Job, ShardPlace, WriteResult, write_shards
 
@@ -61,19 +60,19 @@ class _Stage:
         return [results[task.name] for task in self._tasks]
 
 
-def write_all(plan: Plan, job: Job, options: Options, runner: Runner) -> list[WriteResult]:
-    if options.shuffle:
+def write_all(plan: Plan, job: Job, runner: Runner) -> list[WriteResult]:
+    if plan.options.shuffle:
         return _shuffled(plan, job, runner)
     tasks = [_NamedTask(f"write-{task.number}", task.rows.count, task) for task in plan.shard_tasks()]
-    return _Stage("Writing", tasks, job, plan.remarks.notes).run(partial(write_shards, job=job), runner)
+    return _Stage("Writing", tasks, job, plan.notes).run(partial(write_shards, job=job), runner)
 
 
 def _shuffled(plan: Plan, job: Job, runner: Runner) -> list[WriteResult]:
     buckets = shuffle.Buckets.of(plan, job.seed)
     ranges = plan.range_tasks(shuffle.scatter_task_count(plan.size))
     tasks = [_NamedTask(f"scatter-{task.number}", task.rows.count, task) for task in ranges]
-    scattering = _Stage("Shuffling", tasks, job, plan.remarks.notes)
-    gathering = _Stage("Writing", _gather_tasks(plan), job, plan.remarks.notes)
+    scattering = _Stage("Shuffling", tasks, job, plan.notes)
+    gathering = _Stage("Writing", _gather_tasks(plan), job, plan.notes)
     scatter = partial(shuffle.scatter, job=job, buckets=buckets)
     if scattering.left and gathering.left and runner.takes_sequels:
         earlier = [name for result in scattering.earlier.values() for name in _spills(result)]

@@ -23,6 +23,7 @@ class Staged:
     Attributes:
         source: What the manifest is to say of where the records came from.
         splits: The names of the splits, by the numbers that the shards have for them.
+        content: See `Decided.content`.
     """
 
     folder: str
@@ -32,6 +33,7 @@ class Staged:
     shards: Sequence[StagedShard]
     statistics: Mapping[str, Statistics]
     rejects: Sequence[Rejected]
+    content: str = ""
 
 
 def checked_rejects(job: Job, results: Sequence[WriteResult]) -> list[Rejected]:
@@ -57,7 +59,9 @@ def staged(job: Job, source: dict[str, Any], results: Sequence[WriteResult]) -> 
         if job.counts[split]:
             parts = [result.statistics.get(split, {}) for result in results]
             measured[name] = statistics.merge([*parts, job.passing.statistics.get(split, {})])
-    return Staged(os.path.basename(job.folder), Schema(job.rules.schema), source, job.names, shards, measured, rejects)
+    content = f"{sum(result.content for result in results) % 2**64:016x}"
+    folder, schema = os.path.basename(job.folder), Schema(job.rules.schema)
+    return Staged(folder, schema, source, job.names, shards, measured, rejects, content)
 
 
 def image_notes(results: Sequence[WriteResult]) -> list[str]:

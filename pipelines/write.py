@@ -17,11 +17,11 @@ from shardwright.execution import results
 from shardwright.execution.session import report
 from shardwright.format import statistics
 from shardwright.format.dtypes import Array
+from shardwright.format.hashing import mix
 from shardwright.format.shards import ShardWriter, shard_writer
 from shardwright.format.statistics import Statistics
 from shardwright.format.wire.framing import Frames, frame
 from shardwright.format.wire.storing import encoded_block
-from shardwright.pipelines.options import Options
 from shardwright.pipelines.passing import Passing, passed_frames
 from shardwright.pipelines.plan import Plan, SourceTask
 
@@ -70,6 +70,7 @@ class WriteResult:
         statistics: By the split's number.
         changes: How many images were normalised, by what was done to them.
         files: The size of each file that it left, by name.
+        content: The sum of a hash of each record that it encoded.
     """
 
     statistics: dict[int, Statistics] = field(default_factory=dict)
@@ -77,6 +78,7 @@ class WriteResult:
     rejects: list[Rejected] = field(default_factory=list)
     shards: list[StagedShard] = field(default_factory=list)
     files: dict[str, int] = field(default_factory=dict)
+    content: int = 0
 
     def add_shard(self, place: ShardPlace, closed: ShardWriter) -> None:
         self.shards.append(StagedShard(place, closed.records, closed.size, closed.crc))
@@ -103,7 +105,8 @@ class Job:
     passing: Passing = field(default_factory=Passing)
 
     @classmethod
-    def of(cls, plan: Plan, folder: str, options: Options) -> "Job":
+    def of(cls, plan: Plan, folder: str) -> "Job":
+        options = plan.options
         budget = options.budget(max(plan.survey.count, plan.survey.most_before))
         passing = Passing.of(plan)
         return cls(folder, plan.rules, plan.names, plan.counts, budget, options.compression, options.seed, passing)
@@ -141,6 +144,13 @@ class Encoded:
 
 def encoded(task: SourceTask, job: Job, result: WriteResult) -> Iterator[Encoded]:
     """The task's good records, by block and split. `result` gains their statistics, and the rejects."""
+    for records in _encoded_or_passed(task, job, result):
+        result.content = (result.content + int(mix(records.frames.checks, 0).sum())) % 2**64
+        yield records
+        del records  # It would still be there while the next block is encoded.
+
+
+def _encoded_or_passed(task: SourceTask, job: Job, result: WriteResult) -> Iterator[Encoded]:
     if not job.passing.targets or not isinstance(task.part, StoredPart):
         yield from _encoded_blocks(task.part.blocks(), task, job, result)
         return

@@ -29,10 +29,10 @@ from shardwright.format.schema import Schema, as_schema
 from shardwright.format.wire.storing import framed
 from shardwright.pipelines import staging
 from shardwright.pipelines.commit import commit
-from shardwright.pipelines.existing import kept_part
+from shardwright.pipelines.existing import earlier_copy, kept_part, with_content, with_stored_rules
 from shardwright.pipelines.options import Options, parse_shares
 from shardwright.pipelines.plan import SourceTask
-from shardwright.pipelines.planning import Site, context_for, make_plan
+from shardwright.pipelines.planning import Planner, Site, context_for
 from shardwright.pipelines.schemas import Declared
 from shardwright.pipelines.splitting import by_hash
 from shardwright.pipelines.workspace import workspace
@@ -90,10 +90,11 @@ class _Spooled(Source):
     def survey(self, context: Context) -> Survey:
         spooled = spool.Spool(self._blocks)
         survey = replace(DictSpooler(context).survey(self._blocks), part=lambda rows: _StreamPart(spooled.part(rows)))
-        if not self._options.splits or self._options.split_by:
+        if not self._options.splits or self._options.decided.groups or self._options.group_feature:
             return survey
         checks = np.frombuffer(b"".join(storage.read(f"{block.url}.checks") for block in self._blocks), np.uint32)
-        return replace(survey, ordered=by_hash(checks, self._options.splits, self._options.seed))
+        assignment = by_hash(checks, self._options.splits, self._options.seed, may_be_empty=self._options.append)
+        return replace(survey, splits=(self._options.split_names, assignment), is_divided=True)
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class _StreamTask:
 
     task: SourceTask
     job: Job
+    options: Options
     source: dict[str, Any]
     spooled: list[str]
 
@@ -132,7 +134,7 @@ class _Stream:
                 values = record if isinstance(record, dict) else {}
                 origins[reject.position] = _shown({name: value_text(value) for name, value in values.items()})
             url = storage.join(self.folder, uuid.uuid4().hex)
-            if self.options.splits and not self.options.split_by:
+            if self.options.splits and not self.options.group_feature:
                 storage.write(f"{url}.checks", self._checks(block).tobytes(), sync=False)
             yield 0, spooler.save(url, block, "", origins)
 
@@ -148,11 +150,12 @@ class _Stream:
         if not blocks:
             raise DataError("The PCollection has no records.")
         source = _Spooled(blocks, self.options)
-        plan = make_plan(source, self.options, self._kept(), Site(_in_turn, self.folder))
-        job = Job.of(plan, storage.join(self.root, f"{WORK}/{source.name}"), self.options)
+        plan = Planner(self.options, self._kept(), Site(_in_turn, self.folder)).plan(source)
+        job = Job.of(plan, storage.join(self.root, f"{WORK}/{source.name}"))
         for task in plan.shard_tasks():
             assert isinstance(task.part, _StreamPart)
-            yield _StreamTask(task, job, source.describe(), [block.url for block in task.part.spooled.placed])
+            urls = [block.url for block in task.part.spooled.placed]
+            yield _StreamTask(task, job, plan.options, source.describe(), urls)
 
     def write(self, task: _StreamTask) -> tuple[int, _StreamResult]:
         written = write_shards(task.task, task.job)
@@ -174,10 +177,12 @@ class _Stream:
             old = Manifest.find(self.root)
             if old and any(write.source == source for write in old.writes):  # The runner tried this step again.
                 space.finish(staged.folder)
+            elif earlier_copy(old, staged, self.options):
+                storage.delete_tree(job.folder)
             else:
                 kept = kept_part(self.root, old, self.options)  # Another split may have come since the plan.
                 schema = Schema(Declared.of(staged.schema, kept.schema if kept else None).features)
-                commit(space, replace(staged, schema=schema), old, self.options)
+                commit(space, replace(staged, schema=schema), old, with_content(results[0].task.options, staged))
             for result in results:
                 for url in result.task.spooled:
                     spool.delete(url)
@@ -219,8 +224,12 @@ class WriteDataset(beam.PTransform[Any, Any]):
         skip_bad: int | str = 0,
         overwrite: bool = False,
         append: bool = False,
+        again: bool = False,
     ) -> None:
         super().__init__()
+        schema = as_schema(schema)
+        if splits and not split_by:
+            split_by = next((name for name, feature in schema.items() if feature.groups), None)
         self._options = Options(
             split=split,
             splits=None if splits is None else parse_shares(splits),
@@ -230,13 +239,15 @@ class WriteDataset(beam.PTransform[Any, Any]):
             shards=shards,
             shard_size=None if shard_size is None else parse_size(shard_size, option("shard_size")),
             compression=(compression or "none").lower(),
-            schema=as_schema(schema),
+            schema=schema,
             own_splits=False,
             overwrite=overwrite,
             append=append,
+            again=again,
         )
         self._root = storage.locate(output)
         kept = kept_part(self._root, Manifest.find(self._root), self._options)
+        self._options = with_stored_rules(self._options, kept)
         Declared.of(self._options.schema, kept.schema if kept else None)  # Fail now, not when all is spooled.
 
     def default_label(self) -> str:

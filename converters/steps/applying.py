@@ -16,7 +16,7 @@ from shardwright.blocks.packing import Packer, batched
 from shardwright.converters.steps import specs
 from shardwright.converters.steps.lazy import Lazy, Record, checksum, loaded, unloaded
 from shardwright.converters.steps.user_code import FAILURES, blamed
-from shardwright.converters.steps.values import Given, Marked, Marking, given_values, records_of
+from shardwright.converters.steps.values import Given, Marked, Marking, given_values, marks_in, records_of
 from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
@@ -71,7 +71,8 @@ class Application:
         effects: Effects,
     ) -> None:
         self._step, self._function, self._split_of, self._effects = step, function, split_of, effects
-        self._packer, self._marking = Packer(declared), Marking()
+        self._packer = Packer(declared)
+        self._marking = Marking(self._packer.whole)
         self._rejects: list[Reject] = []
         self._call = 0
         self._failed_calls: set[int] = set()
@@ -113,8 +114,9 @@ class Application:
     def _inputs(self, blocks: Iterable[Marked]) -> Iterator[_Input]:
         for marked in blocks:
             self._rejects += marked.block.rejects
+            marks = marks_in(marked)
             for position, record in zip(marked.block.positions.tolist(), records_of(marked), strict=True):
-                yield _Input(position, record, given_values(record, marked.marks) if marked.marks else {})
+                yield _Input(position, record, given_values(record, marks) if marks else {})
 
     def _mapped(self, item: _Input) -> _Output:
         try:
@@ -216,7 +218,7 @@ class Application:
                 origins.append((position, call, shapes))
                 yield record
 
-        for batch in batched(records()):
+        for batch in batched(records(), whole=self._packer.whole):
             positions, calls, shapes = zip(*(origins.popleft() for _ in batch), strict=True)
             block = self._packer.pack(batch, 0)
             marks = {name: mark for name, mark in self._marking.marks.items() if mark and name in block.columns}

@@ -109,7 +109,7 @@ def _record(one: Block, rules: Rules, arrays: Sequence[str], stack: ExitStack, c
 
 def _opened(url: str, name: str, rules: Rules, stack: ExitStack, notes: list[str], check: bool) -> InFile:
     recipe = rules.recipes.get(name, Recipe())
-    if recipe.size or recipe.part:
+    if recipe.resizes or recipe.part:
         raise DataError("a TIFF of this size cannot be resized or cut apart before it is tiled")
     size = storage.size(url)
     tiff = LargeTiff.of(stack.enter_context(storage.reader(url, size)), size)

@@ -147,8 +147,7 @@ def with_functions(
 
 
 def _splits(survey: Survey, rows: Rows) -> Array | None:
-    assignment = survey.splits[1] if survey.splits else survey.ordered
-    return None if assignment is None else assignment[rows.positions()]
+    return None if survey.splits is None else survey.splits[1][rows.positions()]
 
 
 def _folder(durable: str, place: int, token: str, notes: list[str]) -> str:

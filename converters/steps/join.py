@@ -15,16 +15,18 @@ import pyarrow.compute as pc
 
 from shardwright import storage
 from shardwright.blocks.columns import Block
+from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Context, Part, PartTask, Rows, Source, Survey, digest
 from shardwright.converters.steps import specs
 from shardwright.converters.steps.derived import conformed
 from shardwright.converters.steps.keys import NO_KEY, BlockKeys, Keys, require_key
 from shardwright.converters.steps.reading import Checked, concatenated, origin, pass_tasks
-from shardwright.errors import DataError, UsageError, counted, listing, option, spelled
+from shardwright.errors import DataError, UsageError, counted, listing, spelled
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest
+from shardwright.questions import AmbiguityError, Answer
 
 _NO_ROW = -1
 _HELD_BYTES = 32_000_000  # Of the table, by a worker at one time.
@@ -113,7 +115,7 @@ def with_join(survey: Survey, step: specs.Join, context: Context, place: int) ->
     if table.scale == 1:
         found = _match(survey, table, step, context)
     else:  # A sample of the table lacks most keys, and any row will do for an estimate.
-        found = _Matches(np.zeros(survey.count, np.int64), Checked(), [], [])
+        found = _Matches(np.zeros(survey.count, np.int64), Checked(), [])
     matches, checked = found.rows, found.checked
     row_bytes = table.size / table.count
 
@@ -133,9 +135,8 @@ def with_join(survey: Survey, step: specs.Join, context: Context, place: int) ->
         size=survey.size + survey.count * row_bytes,
         part=part,
         stamp=lambda: digest([survey.stamp(), table.stamp(), step.describe()]),
-        notes=[*survey.notes, *(f"{step.name}: {note}" for note in table.notes), *found.notes],
+        notes=[*survey.notes, *(_named(step, note) for note in table.notes), *found.notes],
         recipes={**survey.recipes, **{name: recipe for name, recipe in table.recipes.items() if name in added}},
-        warnings=[*survey.warnings, *(_about_table(step, warning) for warning in table.warnings), *found.warnings],
         left_out=[*survey.left_out, *table.left_out],
     )
 
@@ -150,15 +151,17 @@ def _table_at(url: str) -> Source:
     return Table(url)
 
 
+def _named(step: specs.Join, message: str) -> str:
+    return message if message.startswith(step.name) else f"{step.name}: {message}"
+
+
 def _about_table(step: specs.Join, message: str) -> str:
     """What a table says of itself. Its advice must not be taken for the records, which have options of those names."""
-    if not message.startswith(step.name):
-        message = f"{step.name}: {message}"
     how = spelled(
         command_line="convert it with them first, and join that dataset",
         python="give them to the sw.Table that you join",
     )
-    return f"{message} If the table needs options for how it is read, {how}."
+    return f"{_named(step, message)} If the table needs options for how it is read, {how}."
 
 
 def _table_survey(step: specs.Join, key: Feature, table_key: str, context: Context, place: int) -> Survey:
@@ -168,14 +171,20 @@ def _table_survey(step: specs.Join, key: Feature, table_key: str, context: Conte
     name, casts = f"join-{place}", dict(context.casts)
     if key.dtype in dtypes.STRINGS or key.classes:  # As a number, the cell 1.10 would match the name "1.1".
         casts[table_key] = "text"
-    stepping = replace(context.stepping, durable=storage.join(context.stepping.durable, name), shares=None)
+    stepping = replace(context.stepping, durable=storage.join(context.stepping.durable, name), splitting=None)
     own = replace(context, scratch=storage.join(context.scratch, name), casts=casts, own_splits=False)
+    own = replace(own, deals_splits=False, kinds={}, decisions=Decisions(is_replay=context.decisions.is_replay))
     if table.schema is not None:
         own = replace(own, declared=table.schema, is_partial=table.schema.partial)
     try:
         survey = table.survey(replace(own, stepping=stepping))
+        own.decisions.require_answers()
+    except AmbiguityError as error:
+        raise UsageError(_about_table(step, " ".join(question.text for question in error.questions))) from None
     except DataError as error:
         raise DataError(_about_table(step, str(error))) from error
+    for decision in own.decisions.taken:  # Their options are not those of the records.
+        context.decisions.take(_named(step, decision.text), changes_data=decision.changes_data)
     if not survey.count:
         raise DataError(f"There is no row in {step.name}.")
     return conformed(replace(survey, features=survey.features | dict(table.schema or {})))
@@ -199,7 +208,6 @@ class _Matches:
     rows: Array
     checked: Checked
     notes: list[str]
-    warnings: list[str]
 
 
 def _match(survey: Survey, table: Survey, step: specs.Join, context: Context) -> _Matches:
@@ -228,14 +236,15 @@ def _match(survey: Survey, table: Survey, step: specs.Join, context: Context) ->
         found = counted(row_counts[codes[position]], "row") if row_counts[codes[position]] else "no row"
         checked.reasons[position] = f"{step.name} has {found} with the {table_key} {keys.shown(keys.codes[position])}"
     checked.admit(survey, context)
-    warnings = []
-    if not keys.are_exact(survey.features[key]) or not table_keys.are_exact(table.features[table_key]):
-        warnings.append(
-            f"The join matches {key} as a floating-point number, so 1.10 is 1.1, and a long one may have lost digits. "
-            f"If the source has it as text, pass {option('cast', {key: 'text'})} to match it as it is spelled."
+    are_exact = keys.are_exact(survey.features[key]) and table_keys.are_exact(table.features[table_key])
+    if not are_exact and key not in context.cast_by_user:
+        context.decisions.ask(
+            f"The join has {key} as a floating-point number, so 1.10 is 1.1, and a long one may have lost digits.",
+            Answer("it is a name, to be matched as it is spelled", {"cast": {key: "text"}}),
+            Answer("it is a number", {"cast": {key: survey.features[key].dtype}}),
         )
     notes = _unused_notes(table, rows, table_checked, step.name) if survey.scale == 1 else []
-    return _Matches(rows, checked, notes, warnings)
+    return _Matches(rows, checked, notes)
 
 
 def _examples(keys: Keys) -> str:

@@ -19,14 +19,7 @@ from shardwright import limits
 from shardwright.blocks.columns import offsets_of, ranges
 from shardwright.converters.source import Context, LeftOut, PartTask, Rows, Survey, digest
 from shardwright.converters.steps import specs
-from shardwright.converters.steps.derived import (
-    conformed,
-    derived,
-    is_seeded,
-    settled_splits,
-    split_changes,
-    with_ordered_splits,
-)
+from shardwright.converters.steps.derived import conformed, derived, split_changes
 from shardwright.converters.steps.pack_parts import POSITION, SEGMENT, Packing, PackPart, Pieces
 from shardwright.converters.steps.reading import Checked, pass_tasks, value_bytes
 from shardwright.errors import DataError, UsageError, counted, size_text, unknown
@@ -106,21 +99,22 @@ def best_fit(sizes: Array, length: int) -> Array:
 
 
 def _pools(survey: Survey, lengths: Array, length: int, *, are_dealt: bool) -> Array:
-    """The ascending number of each record's pool. Pools that are dealt to splits are small, and hold whole parents."""
+    """The number of each record's pool. Pools that are dealt to splits are small, and hold whole parents."""
     before = offsets_of(lengths)
     tokens = max(_POOL_TOKENS, _FEWEST_POOL_ROWS * length)
     if are_dealt:
         tokens = max(1, min(_FEWEST_POOL_ROWS * length, before[-1] // _FEWEST_DEALT_POOLS))
     pools: Array = before[:-1] // tokens
     if are_dealt and survey.parents is not None:
-        return pools[np.searchsorted(survey.parents, survey.parents)]
+        _, firsts, owners = np.unique(survey.parents, return_index=True, return_inverse=True)
+        return pools[firsts[owners]]
     return pools
 
 
 def _families(survey: Survey, lengths: Array, length: int, pools: Array) -> Array:
     """For each record, the position of the last sequence of its family."""
     rests, lasts = lengths % length, np.arange(survey.count)
-    order = np.lexsort([pools, *settled_splits(survey)])
+    order = np.lexsort([pools] if survey.splits is None else [pools, survey.splits[1]])
     order = order[rests[order] > 0]
     cuts = np.flatnonzero((np.diff(pools[order]) != 0) | split_changes(survey, order)) + 1
     for start, stop in pairwise([0, *cuts.tolist(), len(order)]):
@@ -148,13 +142,16 @@ def _pieces(lengths: Array, length: int, families: Array, bad: Array) -> tuple[P
 
 def with_pack(survey: Survey, step: specs.Pack, context: Context) -> Survey:
     _require_sequences(survey.features, step.name)
-    source = with_ordered_splits(conformed(survey), context)
+    assert context.stepping is not None
+    source, splitting = conformed(survey), context.stepping.splitting
+    if splitting:
+        source = splitting.divide_early(source)
     lengths, names, checked = _lengths(source, step.name, context)
     if not lengths.any():
         raise DataError(f"Feature {step.name!r} is empty in every record, so there is nothing to pack.")
     features = _features(survey.features, names, step)
     # Siblings may land in any row of their pool, so then it is whole pools that go to a split.
-    are_dealt = survey.parents is not None and is_seeded(source, context)
+    are_dealt = survey.parents is not None and splitting is not None and splitting.deals(source)
     pools = _pools(source, lengths, step.length, are_dealt=are_dealt)
     families = _families(source, lengths, step.length, pools)
     pieces, sources = _pieces(lengths, step.length, families, checked.positions())
@@ -186,7 +183,9 @@ def with_pack(survey: Survey, step: specs.Pack, context: Context) -> Survey:
     )
     if survey.scale != 1:  # The rows of a sample are emptier than those of the whole source will be.
         packed = replace(packed, scale=max(survey.scale * filled, 1 + 1 / len(sources)), notes=survey.notes)
-    return replace(packed, parents=pools[sources] if are_dealt else sources)
+    has_siblings = survey.has_siblings or survey.groups is not None or bool((lengths > step.length).any())
+    parents = pools[sources] if are_dealt else sources
+    return replace(packed, parents=parents, groups=None, has_siblings=has_siblings)
 
 
 def _require_sequences(features: Mapping[str, Feature], name: str) -> None:

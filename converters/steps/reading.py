@@ -13,6 +13,7 @@ import pyarrow as pa
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject, same_shapes
 from shardwright.blocks.conform import Rules, conform
 from shardwright.converters.source import Context, Part, PartTask, Rows, Survey, spans, too_many
+from shardwright.converters.steps.derived import coordinate_names
 from shardwright.errors import DataError, counted
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
@@ -139,7 +140,7 @@ def pixel_rules(survey: Survey) -> Rules:
     for name, feature in survey.features.items():
         if feature.encoding == "image":
             features[name] = feature.retyped(encoding="raw")
-    return Rules(features, recipes=survey.recipes)
+    return Rules(features, coordinate_names(features), survey.recipes)
 
 
 def decoded(survey: Survey) -> Survey:

@@ -124,6 +124,11 @@ class Windows(Step):
         for name in self.by:
             _require_name("What windows go by", name)
 
+    @property
+    def overlap(self) -> int:
+        """How many of the windows after one share records with it."""
+        return (self.size - 1) // self.step
+
     def arguments(self) -> dict[str, Any]:
         return {"size": self.size, "stride": self.step, "by": list(self.by) or None}
 

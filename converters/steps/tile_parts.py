@@ -19,13 +19,15 @@ from shardwright.format.dtypes import Array
 _REGION_BYTES = 32_000_000
 _INDEX_BYTES = 64  # For each tile of a block.
 _USUAL_ITEM_BYTES = 2
+PARENT = "tile_parent"
 
 
 @dataclass(frozen=True)
 class Tiling:
     """How records are cut. `rules` give their pictures as pixels, and `place` names the feature that is added.
 
-    `lists` has the mates of each list of boxes, as `tile_objects` explains.
+    `lists` has the mates of each list of boxes, as `tile_objects` explains. With `adds_parent`, each tile gets the
+    position of its record as PARENT.
     """
 
     size: tuple[int, int]
@@ -34,6 +36,7 @@ class Tiling:
     rules: Rules
     place: str
     lists: Mapping[str, Sequence[str]]
+    adds_parent: bool
 
     def counts(self, grids: Array) -> Array:
         """How many tiles go down and across. Unless the step leaves pixels out anyway, the last reaches the edge."""
@@ -99,6 +102,8 @@ class Tiling:
                 places = np.hstack([some, np.minimum(self.size, grid - some)])
                 columns = in_tiles(columns, self.rules.schema, self.lists, places * np.tile(scale, 2))
                 columns[self.place] = Column.dense(places)
+                if self.adds_parent:
+                    columns[PARENT] = Column.dense(np.repeat(record.block.positions, len(some)).astype(np.int64))
                 yield Block(first + group[index : index + at_once], columns)
 
 
@@ -139,7 +144,7 @@ class TilePart:
         if self.good is None:
             return
         positions, tiling = self.rows.positions(), self.tiling
-        names = None if only is None else [name for name in only if name != tiling.place]
+        names = None if only is None else [name for name in only if name in tiling.rules.schema]
         if any(feature.traits.coordinates for feature in tiling.rules.schema.values()):
             names = None  # What a tile has of one feature depends on the boxes, and they on the images.
         for record in records(self.good, tiling.rules, list(tiling.planes), names):

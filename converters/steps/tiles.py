@@ -15,20 +15,21 @@ from shardwright import limits
 from shardwright.blocks.columns import offsets_of
 from shardwright.blocks.conform import Rules
 from shardwright.blocks.coordinates import possible_mates
+from shardwright.converters.kinds import ask_about_coordinates
 from shardwright.converters.source import Context, PartTask, Rows, Survey, digest
 from shardwright.converters.steps import planes as planning
 from shardwright.converters.steps import specs
 from shardwright.converters.steps.canvases import records
-from shardwright.converters.steps.derived import derived
+from shardwright.converters.steps.derived import derived, with_key_as_groups
 from shardwright.converters.steps.planes import Plane
 from shardwright.converters.steps.reading import Checked, pass_tasks, pixel_rules, value_bytes
 from shardwright.converters.steps.tile_objects import Pair, lists_of_boxes, unequal_pairs
-from shardwright.converters.steps.tile_parts import TilePart, Tiling
+from shardwright.converters.steps.tile_parts import PARENT, TilePart, Tiling
 from shardwright.errors import DataError, UsageError, counted, listing, size_text
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
-from shardwright.format.resemblance import looks_like_coordinates
 from shardwright.images.prepare import Recipe
+from shardwright.questions import Answer
 
 _SAMPLE = 32
 _PNG_SHARE = 0.6  # About how large a PNG is, as a share of its pixels' bytes.
@@ -75,7 +76,11 @@ def _shapes(survey: Survey, rules: Rules, context: Context) -> tuple[Array, _Sha
     return read, _ShapesResult(shapes, Checked.merged(result.checked for result in results), unequal)
 
 
-def with_tiles(survey: Survey, step: specs.Tiles, context: Context) -> Survey:
+def with_tiles(survey: Survey, step: specs.Tiles, context: Context, outer: Context) -> Survey:
+    """A feature marks the tiles of one record as a group: one that the records have, or else PARENT.
+
+    `outer` tells what is declared of the records that come out of the last step.
+    """
     rules = pixel_rules(survey)
     read, found = _shapes(survey, rules, context)
     shapes, checked = found.shapes, found.checked
@@ -87,9 +92,16 @@ def with_tiles(survey: Survey, step: specs.Tiles, context: Context) -> Survey:
     checked.admit(survey, context, len(read))
 
     uncut = {name: own for name, own in survey.features.items() if name not in planes or planes[name].axis}
+    _require_entries(found.unequal, outer)
+    ask_about_coordinates(
+        {name: own for name, own in uncut.items() if name not in planes}, outer, "move with each tile"
+    )
     lists = lists_of_boxes(uncut, found.unequal)
-    tiling = Tiling(step.size, step.step, planes, rules, _free_name(survey.features), lists)
-    features = _features(survey.features, tiling)
+    marked = with_key_as_groups(survey.features)
+    may_add_parent = outer.is_partial or PARENT in outer.declared
+    adds_parent = may_add_parent and not any(feature.groups for feature in marked.values())
+    tiling = Tiling(step.size, step.step, planes, rules, _free_name(survey.features), lists, adds_parent)
+    features = _features(marked, tiling)
     counts = np.where(fits, tiling.counts(grids).prod(axis=1), 0)
     counts[checked.positions()] = 1
     sources, firsts = np.repeat(np.arange(survey.count), counts), offsets_of(counts)
@@ -112,7 +124,6 @@ def with_tiles(survey: Survey, step: specs.Tiles, context: Context) -> Survey:
         part=part,
         stamp=lambda: digest([survey.stamp(), step.describe()]),
         notes=[*survey.notes, *checked.notes(), *_plane_notes(shapes, tiling), *_edge_notes(grids[fits], tiling)],
-        warnings=[*survey.warnings, *_coordinate_warnings(survey.features, planes), *_row_warnings(found.unequal)],
         recipes=recipes,
         record=f"a tile of {survey.record or 'a record of the source'}",
     )
@@ -133,7 +144,10 @@ def _features(before: Mapping[str, Feature], tiling: Tiling) -> dict[str, Featur
     size = sum(map(value_bytes, features.values()))
     if size > limits.RECORD_BYTES:
         raise UsageError(f"A tile would take {size_text(size)}, over the limit of {size_text(limits.RECORD_BYTES)}.")
-    return features | {tiling.place: Feature("int64", (4,), provenance=True)}
+    features[tiling.place] = Feature("int64", (4,), provenance=True)
+    if tiling.adds_parent:
+        features[PARENT] = Feature("int64", provenance=True, groups=True)
+    return features
 
 
 def _listed(tiling: Tiling) -> list[str]:
@@ -167,24 +181,14 @@ def _plane_notes(shapes: Mapping[str, Array], tiling: Tiling) -> list[str]:
     return notes
 
 
-def _coordinate_warnings(features: Mapping[str, Feature], planes: Mapping[str, Plane]) -> list[str]:
-    copied = {name: feature for name, feature in features.items() if name not in planes}
-    return [
-        f"{name} looks like {kind}, and each tile has it as it is in the whole picture. Give it the kind {kind!r} "
-        "before the tiles, or drop it there."
-        for name, feature in copied.items()
-        if not (feature.traits.spatial_axes or feature.traits.coordinates)
-        and (kind := looks_like_coordinates(name, feature.dtype, feature.shape))
-    ]
-
-
-def _row_warnings(unequal: set[Pair]) -> list[str]:
-    return [
-        f"{other} does not always have an entry for each box of {boxes}, so it keeps those of the boxes that a tile "
-        "drops. Correct it, or give it a name outside that prefix."
-        for boxes, other in sorted(unequal)
-        if "/" in boxes
-    ]
+def _require_entries(unequal: set[Pair], context: Context) -> None:
+    for boxes, other in sorted(unequal):
+        if "/" in boxes and other not in context.kinds and other not in context.declared:
+            context.decisions.ask(
+                f"{other} does not always have an entry for each box of {boxes}, so it cannot lose those of the boxes "
+                "that a tile drops. Correct it, if it is about them.",
+                Answer("each tile is to have all of it", {"kind": {other: "array"}}),
+            )
 
 
 def _edge_notes(grids: Array, tiling: Tiling) -> list[str]:

@@ -1,7 +1,8 @@
 """`windows`: records that each hold some consecutive records of a series.
 
 A *series* is the records with one value of `by`, in the source's order; several may be interleaved. A series is cut
-into *runs* at each bad record and wherever the split changes, and the windows slide along each run.
+into *runs* at each bad record and wherever the split changes or time steps back,
+ and the windows slide along each run.
 
 Each new record stands for one position of the source: a window for that of its last record, and a reject for its own.
 They are numbered in that order, so a worker reads the source once, and holds only the records of unfinished windows.
@@ -16,15 +17,17 @@ import numpy as np
 
 from shardwright import limits
 from shardwright.blocks.columns import ranges
-from shardwright.converters.source import Context, PartTask, Rows, Survey, digest
+from shardwright.converters.source import Context, Overlap, PartTask, Rows, Survey, digest
+from shardwright.converters.splits import NO_GROUPS
 from shardwright.converters.steps import specs
-from shardwright.converters.steps.derived import asked_shares, derived, is_seeded, split_changes, with_ordered_splits
+from shardwright.converters.steps.derived import derived, split_changes
 from shardwright.converters.steps.keys import NO_KEY, BlockKeys, Keys, require_key
 from shardwright.converters.steps.reading import Checked, decoded, pass_tasks, value_bytes
 from shardwright.converters.steps.window_parts import PRESENT, Windowing, WindowPart
-from shardwright.errors import DataError, UsageError, counted, listing, option, size_text
+from shardwright.errors import DataError, UsageError, counted, listing, size_text
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
+from shardwright.questions import Answer
 
 
 @dataclass(frozen=True)
@@ -58,14 +61,16 @@ def _series(survey: Survey, by: Sequence[str], context: Context) -> tuple[Array,
         for position in np.flatnonzero(keys.codes == NO_KEY).tolist():
             checked.reasons.setdefault(position, f"feature {name!r} has no value, so the record is in no series")
         has_none |= keys.codes == NO_KEY
-        if index == 0:
-            series = keys.codes
-        else:
-            pairs = series.astype(np.int64) * len(keys.spellings) + keys.codes
-            series = np.unique(pairs, return_inverse=True)[1].astype(np.int32)
+        series = _within(keys.codes, series) if index else keys.codes
     series[has_none] = NO_KEY
     checked.admit(survey, context)
     return series, checked
+
+
+def _within(series: Array, outer: Array) -> Array:
+    """Series that are also told apart by the numbers `outer`."""
+    pairs = outer.astype(np.int64) * (int(series.max()) + 2) + series
+    return np.where(series == NO_KEY, NO_KEY, np.unique(pairs, return_inverse=True)[1]).astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -77,12 +82,14 @@ class _Runs:
     sizes: Array
 
     @classmethod
-    def of(cls, survey: Survey, series: Array, bad: Array) -> "_Runs":
+    def of(cls, survey: Survey, series: Array, bad: Array, breaks: Array | None) -> "_Runs":
         order = np.argsort(series, kind="stable")
         is_bad = np.zeros(survey.count, bool)
         is_bad[bad] = True
         is_bad = is_bad[order]
         is_cut = (np.diff(series[order]) != 0) | is_bad[1:] | is_bad[:-1] | split_changes(survey, order)
+        if breaks is not None:
+            is_cut |= breaks[order[1:]]
         strays = np.flatnonzero(series == NO_KEY)
         if len(strays):  # Such a record may be missing from any series, so it cuts them all.
             is_cut |= np.diff(np.searchsorted(strays, order)) != 0
@@ -116,12 +123,26 @@ def _new_records(runs: _Runs, ends: Array, bad: Array) -> tuple[Array, Array]:
 
 
 def with_windows(survey: Survey, step: specs.Windows, context: Context) -> Survey:
+    assert context.stepping is not None
+    splitting, described = context.stepping.splitting, step.describe()
+    if is_one_series := step.by == (NO_GROUPS,) and NO_GROUPS not in survey.features:
+        step = replace(step, by=())
+    elif splitting:
+        step = replace(step, by=splitting.series_features(survey, step))
     for name in step.by:
         require_key(name, survey.features, "to make windows by")
-    source = with_ordered_splits(decoded(survey), context)
+    source = decoded(survey)
     features = _features(source.features, step)
     series, checked = _series(source, step.by, context)
-    runs = _Runs.of(source, series, checked.positions())
+    overlap, breaks = Overlap(step.overlap, step.by), None
+    if splitting and not is_one_series:
+        if source.groups is not None:  # A function may have dropped their feature.
+            series = _within(series, np.unique(source.groups, return_inverse=True)[1])
+        breaks = splitting.time_breaks(survey, series)
+    if splitting:
+        divided = splitting.divide_early(survey, series, overlap)
+        source = replace(source, splits=divided.splits, is_divided=divided.is_divided, stamp=divided.stamp)
+    runs = _Runs.of(source, series, checked.positions(), breaks)
     windowing = Windowing(source.features, step.size, step.by, is_sample=survey.scale != 1)
     notes, scale = [*survey.notes, *checked.notes(), *_gap_notes(source.features, step)], survey.scale
     if windowing.is_sample:
@@ -130,7 +151,7 @@ def with_windows(survey: Survey, step: specs.Windows, context: Context) -> Surve
     else:
         ends = runs.ends(step.size, step.step)
         _require_windows(source, runs, ends, step, context)
-        notes += _coverage_notes(runs, ends, step) + _order_notes(source, series, step)
+        notes += _coverage_notes(runs, ends, step)
     sources, places = _new_records(runs, ends, checked.positions())
     order = runs.order
 
@@ -149,15 +170,14 @@ def with_windows(survey: Survey, step: specs.Windows, context: Context) -> Surve
 
     record_bytes = max(survey.size / survey.count, sum(map(value_bytes, source.features.values())))
     return derived(
-        replace(source, scale=scale),
+        replace(source, scale=scale, overlap=overlap if overlap.reach else source.overlap),
         sources,
         are_siblings=False,
         features=features,
         size=record_bytes * step.size * len(ends),
         part=part,
-        stamp=lambda: digest([source.stamp(), step.describe()]),
+        stamp=lambda: digest([source.stamp(), described]),
         notes=notes,
-        warnings=[*survey.warnings, *_overlap_warnings(source, runs, ends, step, context)],
         record=f"a window of {step.size:,}, each {survey.record or 'a record of the source'}",
     )
 
@@ -191,13 +211,19 @@ def _require_windows(source: Survey, runs: _Runs, ends: Array, step: specs.Windo
             f"No window of {step.size:,} fits: the longest run within one series and split has "
             f"{counted(int(runs.sizes.max()), 'record')}."
         )
-    if source.ordered is None:
+    if source.splits is None or not source.is_divided:
         return
-    filled = set(np.unique(source.ordered[runs.order[ends]]).tolist())
-    for index, name in enumerate(asked_shares(source, context)):
-        if index not in filled:
-            records = counted(int((source.ordered == index).sum()), "record")
-            raise UsageError(f"Split {name!r} would be empty: no window of {step.size:,} fits into its {records}.")
+    names, assignment = source.splits
+    filled = set(np.unique(assignment[runs.order[ends]]).tolist())
+    for index, name in enumerate(names):
+        count = int((assignment == index).sum())
+        if index in filled or not count or name in context.stored_splits:
+            continue
+        text = f"Split {name!r} would be empty: no window of {step.size:,} fits into its {counted(count, 'record')}."
+        if not step.by or source.groups is not None:
+            raise UsageError(text)
+        whole = Answer(f"each {step.by[0]} may go to one split", {"split_by": step.by[0]}, without=["ordered"])
+        raise context.decisions.stop(text, whole)
 
 
 def _coverage_notes(runs: _Runs, ends: Array, step: specs.Windows) -> list[str]:
@@ -218,33 +244,3 @@ def _gap_notes(features: Mapping[str, Feature], step: specs.Windows) -> list[str
         return []
     masks = listing([name + PRESENT for name in names])
     return [f"In a window, a missing value of {listing(names)} is NaN, 0 or empty text, and is false in {masks}."]
-
-
-def _order_notes(source: Survey, series: Array, step: specs.Windows) -> list[str]:
-    """A file that is sorted by series and then by time is not split by time."""
-    if source.ordered is None or not step.by:
-        return []
-    known = series != NO_KEY
-    late = len(np.setdiff1d(series[known], series[known & (source.ordered == 0)]))
-    if not late:
-        return []
-    return [
-        f"The ordered splits follow the source's order, so the first lacks {counted(late, 'value')} of "
-        f"{listing(step.by)}. To split every series by time, sort the source by time."
-    ]
-
-
-def _overlap_warnings(source: Survey, runs: _Runs, ends: Array, step: specs.Windows, context: Context) -> list[str]:
-    assert context.stepping is not None
-    if step.step >= step.size or not is_seeded(source, context) or context.stepping.split_by in step.by:
-        return []
-    may_part = np.diff(ends) < step.size
-    if source.parents is not None:
-        may_part &= np.diff(source.parents[runs.order[ends]]) != 0
-    if not may_part.any() and source.scale == 1:
-        return []
-    by_series = f"{option('split_by', step.by[0])} to keep each series whole, " if step.by else ""
-    return [
-        f"The windows overlap, so a seeded split puts the same records into several splits. Pass {by_series}"
-        f"{option('ordered', True)} to split by time, or {option('step', step.size)} for windows that do not overlap."
-    ]

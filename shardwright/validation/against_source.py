@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,8 +11,9 @@ import numpy as np
 from shardwright.blocks.checks import value_text
 from shardwright.blocks.conform import Rules
 from shardwright.converters import registry
+from shardwright.converters.decisions import DECIDED
 from shardwright.converters.source import Rows, Source
-from shardwright.errors import DataError, Error, Placeholder, UsageError, option
+from shardwright.errors import DataError, Error, Placeholder, option
 from shardwright.execution.runner import Runner
 from shardwright.execution.session import report
 from shardwright.format.dtypes import Array
@@ -22,7 +23,7 @@ from shardwright.format.shards import Lookup
 from shardwright.format.wire.decoder import decode_record
 from shardwright.format.wire.storing import framed
 from shardwright.pipelines.plan import SourceTask
-from shardwright.pipelines.replay import OtherCount, Replay, recorded_source
+from shardwright.pipelines.replay import UNRECORDED, OtherCount, Replay, Unrecorded, sources_by_write
 from shardwright.validation.report import EXAMPLES, WARNING, Example, Problem
 
 _BAD = -1  # In place of the checksum of a record that would be rejected.
@@ -30,18 +31,19 @@ _TASKS = 32
 
 
 def compare(
-    root: str, manifest: Manifest, checks: Mapping[str, str], given: Source | str | None, runner: Runner
+    root: str, manifest: Manifest, checks: Mapping[str, str], given: list[Source] | str | None, runner: Runner
 ) -> Iterator[Problem]:
-    """`checks` gives, by shard, the file with its records' checksums. `given` is the source, or where it is now."""
-    if isinstance(given, Source) and len(manifest.writes) > 1:
-        raise UsageError("This dataset was written in several steps, so one source cannot stand for it.")
+    """`checks` gives, by shard, the file with its records' checksums. `given` are the sources, or where they are."""
+    sources = sources_by_write(manifest, given) if isinstance(given, list) else {}
     for write in manifest.writes:
-        if not isinstance(given, Source) and not registry.is_on_record(write.source):
+        if write.id not in sources and not registry.is_on_record(write.source):
             yield _not_on_record(write)
             continue
         try:
-            source = given if isinstance(given, Source) else recorded_source(manifest, write, given)
-            replay = Replay.of(root, manifest, write, source, runner)
+            own = sources.get(write.id, given if isinstance(given, str) else None)
+            replay = Replay.of(root, manifest, write, own, runner)
+        except Unrecorded as error:
+            yield Problem("source_unrecorded", f"write {write.id} was not compared. It {error}", WARNING)
         except OtherCount as error:
             yield Problem("source_count", f"the source of write {write.id} {error}")
         except (Error, TypeError) as error:
@@ -55,7 +57,7 @@ def _not_on_record(write: Write) -> Problem:
     kind = write.source.get("kind")
     message = f"write {write.id} has no source on record ({kind}), so it was not compared"
     if kind != "beam" and not write.is_foreign:
-        message += "; pass it as sw.validate(path, against_source=source)"
+        message += "; pass it as sw.validate(path, against_source=[source, ...])"
     return Problem("source", message)
 
 
@@ -86,7 +88,7 @@ class _Comparison:
         if write.rejects:
             message = f"records of the source were set aside; see {write.rejects}"
             yield Problem("rejected", message, WARNING, count=write.rejected, unit="record")
-        for split in dict.fromkeys(shard.split for shard in self.replay.manifest.shards if shard.write == write.id):
+        for split in self.replay.splits:
             try:
                 yield from self._split_problems(split, wanted)
             except OtherCount as error:
@@ -104,7 +106,14 @@ class _Comparison:
                 examples = tuple(self._difference(shard, row, int(own[row])) for row in wrong[:examples_left])
                 examples_left -= len(examples)
                 message = "records differ from their source"
-                yield Problem("source_value", message, split=split, count=len(wrong), unit="record", examples=examples)
+                problem = Problem(
+                    "source_value", message, split=split, count=len(wrong), unit="record", examples=examples
+                )
+                # That most records differ is rather another reading than an edit.
+                if not self.replay.is_sure or (DECIDED not in self.replay.write.options and 2 * len(wrong) > len(own)):
+                    message = f"records differ from what their source gives today. Their write {UNRECORDED}"
+                    problem = replace(problem, code="source_unrecorded", message=message, severity=WARNING)
+                yield problem
 
     def _difference(self, shard: Shard, record: int, position: int) -> Example:
         part = self.replay.plan.survey.part(Rows.span(position, position + 1))

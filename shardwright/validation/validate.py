@@ -28,7 +28,7 @@ def validate(
     path: Path | Iterable[Path],
     *,
     schema: Schema | Path | None = None,
-    against_source: bool | Source = False,
+    against_source: bool | Source | Sequence[Source] = False,
     source: Path | None = None,
     target: str | None = None,
     workers: int | None = None,
@@ -42,7 +42,7 @@ def validate(
     Args:
         path: A dataset, or TFRecord files by their names, a glob or their folder.
         schema: The user's expectations: a `Schema`, a file as `inspect --print-schema` prints it, or a schema.pbtxt.
-        against_source: Also compare each record with its source: the one on record, or the one given.
+        against_source: Also compare each record with its source: the one on record, or those given, one a write.
         source: Where the source is now, if it has moved. It implies `against_source`.
         target: "tpu" to check that shapes and dtypes are fit for one.
         workers, dask, beam_options: Where to run, as for `convert`.
@@ -90,22 +90,22 @@ def validate(
     return Report(root or urls[0], records, len(manifest.shards), tuple(grouped(problems)), advice)
 
 
-def _compared_with(against_source: bool | Source, source: Path | Source | None) -> bool | Source | str:
-    """False, True for the source on record, another source, or the URL to which the one on record has moved."""
-    if source is None:
-        return against_source
-    if isinstance(against_source, Source):
+def _compared_with(against_source: bool | Source | Sequence[Source], source: Path | None) -> bool | list[Source] | str:
+    """False, True for the sources on record, other sources, or the URL to which those on record have moved."""
+    if isinstance(against_source, bool | None):
+        return registry.as_given(source) or bool(against_source)
+    if source is not None:
         raise UsageError(
             f"{option('source')} tells where the source on record is, so it cannot go with another source."
         )
-    return source if isinstance(source, Source) else registry.new_place(source)
+    return registry.as_given(against_source) or True
 
 
 def _check(
     root: str,
     manifest: Manifest,
     expected: Mapping[str, Feature],
-    against: bool | Source | str,
+    against: bool | list[Source] | str,
     runner: Runner,
     local: str,
 ) -> tuple[list[ScanResult], list[Problem]]:
@@ -134,7 +134,7 @@ def _check(
     if hashes:
         problems += duplicates.across_splits(manifest.shards, list(_fetched(hashes, local).values()))
     if against:
-        given = against if isinstance(against, Source | str) else None
+        given = against if isinstance(against, list | str) else None
         problems += sources.compare(root, manifest, _fetched(checks, local), given, runner)
     return results, problems
 

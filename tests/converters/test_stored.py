@@ -7,7 +7,22 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import advised, cli, column, convert, flip_bit, ids, image_bytes, manifest, noise, numbered, put, stored
+from helpers import (
+    advised,
+    asked,
+    cli,
+    column,
+    convert,
+    flip_bit,
+    ids,
+    image_bytes,
+    manifest,
+    noise,
+    numbered,
+    put,
+    stored,
+    tree,
+)
 
 
 def shard_bytes(out, split="train"):
@@ -34,7 +49,7 @@ def test_resharding_and_recompressing_keep_splits_schema_and_every_record_s_byte
     pets("a", ["cat", "dog"], count=30, splits="train=0.7,val=0.3", shards=4)
     cli("convert", "dataset", "a", "-o", "b", "--shards", 3, "--compression", "gzip")
     result = convert(sw.Stored("b"), "c", shards=5)
-    assert (result.shards, result.warnings) == ({"train": 5, "val": 5}, ())
+    assert result.shards == {"train": 5, "val": 5}
     for out in ("b", "c"):
         assert manifest(out)["schema"] == manifest("a")["schema"]
         assert [shard_bytes(out, split) for split in ("train", "val")] == [shard_bytes("a"), shard_bytes("a", "val")]
@@ -64,15 +79,42 @@ def test_a_merge_tells_how_schemas_disagree_and_its_advice_works():
     assert list(sw.open("out")) == [{"id": 1, "x": 5}, {"id": 2, "x": 1 << 40}]
 
 
-def test_named_splits_pool_the_stored_ones_and_warn_only_of_a_test_split():
-    numbered(20, "a", splits="train=0.5,val=0.25,test=0.25")
-    result = convert(sw.Stored("a"), splits="train=0.9,val=0.1")
-    assert result.splits == {"train": 18, "val": 2}
-    assert "Split test was pooled with train, val" in result.warnings[0]
-    assert convert(sw.Stored(["a:train", "a:val"]), "b", split="all").warnings == ()
-    assert ids("b") == ids("a", "train") + ids("a", "val")
-    assert convert(sw.Stored("a"), "c", splits="train=0.9,val=0.1", own_splits=False).warnings == ()
-    assert convert(sw.Stored("a:test"), "d").splits == {"test": 5}
+def test_new_splits_divide_only_train_and_ask_about_a_split_that_is_there():
+    numbered(40, "a", splits="train=0.5,val=0.25,test=0.25")
+    assert convert(sw.Stored("a"), "b", splits="train=0.9,dev=0.1").splits == {
+        "train": 18,
+        "dev": 2,
+        "val": 10,
+        "test": 10,
+    }
+    assert ids("b", "test") == ids("a", "test")
+    found = []
+    for command in asked(
+        "convert", "dataset", "a", "--splits", "train=0.9,val=0.1", "-o", "out", "--overwrite"
+    ).values():
+        cli(*command)
+        found.append(sw.open("out").splits)
+        assert sw.validate("out", against_source=True).ok
+    assert found == [
+        {"train": 20, "val": 10, "test": 10},
+        {"train": 27, "val": 3, "test": 10},
+        {"train": 36, "val": 4},
+    ]
+    convert(sw.Stored(["a:train", "a:val"]), "c", split="all", own_splits=False)
+    assert ids("c") == ids("a", "train") + ids("a", "val")
+    assert convert(sw.Stored("a:test"), "d").splits == {"test": 10}
+
+
+def test_overwriting_a_dataset_from_one_of_its_splits_asks_about_the_others():
+    numbered(20, "d", splits="train=0.5,test=0.5")
+    test, before = ids("d", "test"), tree("d")
+    keep, apart = asked(
+        "convert", "dataset", "d:train", "-o", "d", "--splits", "train=0.8,val=0.2", "--overwrite"
+    ).values()
+    cli(*apart)
+    assert (sw.open("d-new").splits, tree("d")) == ({"train": 8, "val": 2}, before)
+    cli(*keep)
+    assert (sw.open("d").splits, ids("d", "test")) == ({"test": 10, "train": 8, "val": 2}, test)
 
 
 def test_features_are_chosen_renamed_labelled_and_added_and_images_are_changed():
@@ -130,7 +172,7 @@ def test_class_ids_keep_their_meaning_where_an_opened_split_is_read_as_dicts():
         schema = sw.Schema({"label": sw.Feature("int64", classes=classes)}, partial=True)
         convert(sw.Records([{"x": noise(4, 4, 3), "label": name} for name in classes]), out, schema=schema)
     convert(sw.Records(sw.open("a"), images=["x"]))
-    convert(sw.Records(sw.open("b"), images=["x"]), append=True)
+    convert(sw.Records(sw.open("b"), images=["x"]), append=True, again=True)
     assert names("out") == ["cat", "dog", "dog", "cat"]
 
 

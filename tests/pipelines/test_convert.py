@@ -81,7 +81,7 @@ def test_a_group_stays_in_one_split_across_appends():
     train, val = (set(column(sw.open("out", split), "patient")) for split in options["splits"])
     assert not train & val
     assert 70 < len(val) < 130
-    with pytest.raises(sw.UsageError, match="Groups would cross splits"):
+    with pytest.raises(sw.UsageError, match="keeps each patient in one split"):
         convert(sw.Records([{"patient": "p1"}]), seed=1, **options)
 
 

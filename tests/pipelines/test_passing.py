@@ -26,7 +26,7 @@ def test_a_merge_carries_exact_statistics_over_and_a_resplit_counts_anew():
     convert(sw.Stored(["a", "b"]), "merged", shards=2, shuffle=True)
     assert manifest("merged")["statistics"]["val"] == manifest("a")["statistics"]["val"]
     assert sorted(ids("merged", "train")) == sorted(ids("a", "train") + ids("b"))
-    convert(sw.Stored(["a", "b"]), "resplit", splits="train=0.75,val=0.25", ordered=True)
+    convert(sw.Stored(["a", "b"]), "resplit", splits="train=0.75,val=0.25", ordered=True, own_splits=False)
     for out in ("merged", "resplit"):
         assert sw.validate(out, against_source=True).ok
         for split, found in manifest(out)["statistics"].items():

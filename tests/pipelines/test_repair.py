@@ -100,7 +100,7 @@ def test_a_source_that_has_moved(kind, moved):
 
 def test_a_place_that_holds_no_source_is_not_passed_over():
     for name in ("a.h5", "b.h5"):
-        convert(sw.HDF5(write_h5(name, id=np.arange(2))), append=True)
+        convert(sw.HDF5(write_h5(name, id=np.arange(2))), append=True, again=True)
     write_h5("c.h5", id=[7, 8])
     for command in ("validate", "repair"):
         assert "none of this dataset's sources" in cli(command, "out", "--source", "c.h5", status=2).stderr

@@ -1,7 +1,5 @@
 """The options with which a user says what the splits, the shapes and the classes are, and what is said back."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -29,22 +27,19 @@ def test_a_conversion_ends_by_saying_how_it_read_the_source():
     ]
 
 
-def test_a_column_of_splits_is_warned_of_and_both_pieces_of_advice_work():
+def test_a_column_of_splits_is_taken_unless_it_is_to_be_pooled():
     command = ["convert", "table", put("a.csv", FACES), "--strict"]
-    said = cli(*command, "-o", "out", status=1).stderr
-    assert not Path("out").exists()
-    cli(*command, "-o", "out", *advised(said, "--split-column"))
+    said = cli(*command, "-o", "out").stderr
     assert sw.open("out").splits == {"Training": 2, "PrivateTest": 1, "PublicTest": 1}
     assert column(sw.open("out", "PublicTest"), "emotion") == [1]
     assert sw.validate("out", against_source=True).ok
     cli(*command, "-o", "pooled", *advised(said, "--no-own-splits"))
     assert sw.open("pooled").splits == {"train": 4}
     assert convert(sw.Table("a.csv"), "own", own_splits=True).splits == sw.open("out").splits
-    assert "\n\nWarning: Feature Usage names splits" in cli(*command[:3], "-o", "warned").stderr
 
 
-def test_a_column_that_is_only_named_like_a_split_gives_no_warning():
-    assert convert(sw.Records([{"mode": mode} for mode in ("train", "bus", "car")])).warnings == ()
+def test_a_column_that_is_only_named_like_a_split_is_a_feature():
+    assert convert(sw.Records([{"mode": mode} for mode in ("train", "bus", "car")])).splits == {"train": 3}
 
 
 @pytest.mark.parametrize(
@@ -86,7 +81,7 @@ def test_ordered_splits_are_consecutive_ranges(is_shuffled):
 def test_text_of_pixels_becomes_an_array_and_takes_appends():
     command = ["convert", "table", put("a.csv", FACES), "-o", "out", "--no-own-splits", "--reshape", "pixels=2x2x1"]
     cli(*command, "--cast", "pixels=uint8")
-    cli(*command, "--append")
+    cli(*command, "--append", "--again")
     for index in (1, 5):
         assert_same(sw.open("out")[index]["pixels"], np.uint8([5, 6, 7, 255]).reshape(2, 2, 1))
     assert sw.validate("out", against_source=True).ok
@@ -187,24 +182,7 @@ def test_writing_some_splits_again_names_the_split_that_would_go():
     assert "Deleted test (2 records)" in cli(*command, "--overwrite").stdout
 
 
-def test_an_append_that_forgets_the_groups_is_warned_of():
-    command = ["convert", "hdf5", write_h5("a.h5", patient=np.arange(90) % 30), "-o", "out"]
-    cli(*command, "--splits", "train=0.7,val=0.3", "--split-by", "patient", "--seed", 4)
-    said = cli(*command, "--append", "--splits", "train=0.7,val=0.3", "--strict", status=1).stderr
-    cli(*command, "--append", "--strict", *advised(said, "--splits", "--split-by", "--seed"))
-    train, val = (set(column(sw.open("out", split), "patient")) for split in ("train", "val"))
-    assert (train & val, sum(sw.open("out").splits.values())) == (set(), 180)
-
-
 def test_the_advice_to_skip_bad_records_keeps_all_the_others():
     command = ["convert", "table", put("a.csv", "id,x\n0,1\n1\n2,3\n3,4\n4,5\n"), "-o", "out"]
     cli(*command, *advised(cli(*command, status=1).stderr, "--skip-bad"))
     assert ids() == [0, 2, 3, 4]
-
-
-def test_a_split_that_gets_no_group_is_warned_of_but_not_in_an_append():
-    source = sw.Records([{"patient": 7, "id": i} for i in range(4)])
-    options = {"splits": "train=0.5,val=0.5", "split_by": "patient"}
-    (warning,) = convert(source, **options).warnings
-    assert warning.startswith("No group fell into split")
-    assert not convert(source, append=True, **options).warnings

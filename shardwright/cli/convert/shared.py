@@ -17,15 +17,16 @@ _SHARED = (
         "-o", "--output", required=True, metavar="OUT", help="The dataset's folder, or an s3:// or gs:// URL."
     ),
     click.option("--split", metavar="NAME", help="The split to write (train). A new name adds one to a dataset."),
-    click.option("--splits", metavar="train=0.9,val=0.1", help="Seeded splits with exact counts."),
+    click.option("--splits", metavar="train=0.9,val=0.1", help="Seeded splits; of train, if the source has splits."),
+    click.option("--split-at", metavar="val=DATE,test=DATE", help="Or start each split after train at this time."),
     click.option("--ordered", is_flag=True, help="Make those splits consecutive ranges, as for a time series."),
     click.option("--split-column", metavar="FEATURE", help="Take each record's split from this feature."),
-    click.option("--split-by", metavar="FEATURE", help="Keep records with one value of FEATURE in one split."),
+    click.option("--split-by", metavar="FEATURE|none", help="Keep each value of FEATURE in one split, or none."),
     click.option(
         "--stratify", is_flag=False, flag_value="", metavar="[FEATURE]", help="Keep class shares in each split."
     ),
     click.option(
-        "--own-splits/--no-own-splits", default=None, help="Take train, val and test from the source's own names."
+        "--own-splits/--no-own-splits", default=None, help="Keep the source's own splits (default), or pool them."
     ),
     click.option("--shuffle/--no-shuffle", default=None, help="Store in a seeded random order (default for images)."),
     click.option("--seed", type=int, default=0, metavar="N", help="The seed of splits and the shuffle (0)."),
@@ -40,12 +41,14 @@ _SHARED = (
     click.option(
         "--reshape", multiple=True, metavar="NAME=28x28x1", help="Give a feature, or text of numbers, a shape."
     ),
+    click.option("--kind", multiple=True, metavar="NAME=KIND", help="Mark an array as boxes, points or array."),
     click.option("--schema", metavar="FILE", help="A schema that every record must fit."),
     click.option("--skip-bad", default="0", metavar="N|N%", help="Set up to this many bad records aside."),
-    click.option("--strict", is_flag=True, help="Stop on any warning, before anything is committed."),
+    click.option("--strict", is_flag=True, help="Change nothing on evidence, such as a row or a spelling."),
     click.option("--overwrite", is_flag=True, help="Replace the dataset or, with --split, that split."),
     click.option("--replace", is_flag=True, help="Replace the splits that are written, and keep the others."),
     click.option("--append", is_flag=True, help="Add records to splits that exist."),
+    click.option("--again", is_flag=True, help="Append them even if the dataset has them already."),
     click.option("--new-classes", is_flag=True, help="Give classes that the dataset lacks the next ids."),
     workers_option,
     click.option("--dask", metavar="ADDRESS", help="Run on this Dask scheduler."),

@@ -19,7 +19,7 @@ OPTIONS = (
     click.option("--tiles", multiple=True, metavar="SIZE", help="Step: cut pictures into tiles, as 256 or 256x512."),
     click.option("--windows", multiple=True, type=int, metavar="N", help="Step: stack each N consecutive records."),
     click.option("--step", multiple=True, metavar="N", help="The distance between tiles (their size) or windows (1)."),
-    click.option("--by", multiple=True, metavar="FEATURE", help="Keep each window within one value of FEATURE."),
+    click.option("--by", multiple=True, metavar="FEATURE|none", help="Keep each window within one value of FEATURE."),
     click.option("--pack", multiple=True, metavar="NAME=N", help="Step: fill rows of N with the sequences of NAME."),
 )
 STEPS = ("map", "filter", "flat_map", "join", "tiles", "windows", "pack")

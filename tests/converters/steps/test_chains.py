@@ -58,7 +58,7 @@ def test_a_stopped_job_resumes_to_the_same_bytes_and_an_append_adds_the_same_rec
         convert(source, **options)
     assert any(note.startswith("Resumed") for note in convert(source, **options).notes)
     assert tree("out") == tree("whole")
-    convert(source, append=True, **options)
+    convert(source, append=True, again=True, **options)
     assert len(sw.open("out")) == 2 * whole.records
     assert tree("out")["train-g1-00003.tfrecord"] == tree("whole")["train-g1-00000.tfrecord"]
 

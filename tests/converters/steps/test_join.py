@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import cli, column, convert, noise, put, save_image, stored, tree, write_h5
+from helpers import asked, cli, column, convert, noise, put, save_image, stored, tree, write_h5
 from shardwright.converters.steps import join
 
 
@@ -67,12 +67,15 @@ def test_missing_and_doubled_keys_are_bad_records_and_unused_rows_are_noted():
     assert any("did not use 3 rows of t.csv" in note for note in result.notes)
 
 
-def test_keys_that_may_have_been_rounded_get_a_warning_whose_advice_works():
-    source = sw.Table(put("a.csv", "id,n\n1.1,0\n2.5,1\n")).join(table("1.10", "2.5"), on="id")
-    assert "cast={'id': 'text'}" in convert(source).warnings[0]
-    assert rows(source, cast={"id": "text"}, skip_bad=1, strict=True) == {1: 1}
-    rounded = keyed(np.float32([2**24 + 1])).join(table(2**24), on="id")
-    assert "lost digits" in convert(rounded, dry_run=True, overwrite=True).warnings[0]
+def test_keys_that_may_have_been_rounded_are_asked_about():
+    put("a.csv", "id,n\n1.1,0\n2.5,1\n")
+    command = ["convert", "table", "a.csv", "--join", put("t.csv", "id,row\n1.10,0\n2.5,1\n"), "--on", "id"]
+    name, number = asked(*command, "-o", "out", "--overwrite", "--skip-bad", 1).values()
+    for answer, expected in ((name, [1]), (number, [0, 1])):
+        cli(*answer)
+        assert column(sw.open("out"), "row") == expected
+    with pytest.raises(sw.AmbiguityError, match="lost digits"):
+        convert(keyed(np.float32([2**24 + 1])).join(table(2**24), on="id"), "rounded")
 
 
 def test_names_do_not_match_stems_until_a_function_makes_them():
@@ -99,6 +102,7 @@ def test_a_table_that_is_read_in_stretches_gives_the_same_bytes(monkeypatch):
     order = np.random.default_rng(0).permutation(200)
     vectors = sw.HDF5(write_h5("v.h5", id=order, vector=noise(200, 50)))
     source, options = keyed(np.arange(300) % 200).join(vectors, on="id"), {"splits": "a=0.7,b=0.3", "shuffle": True}
+    options["split_by"] = "none"
     convert(source, **options)
     assert all((noise(200, 50)[order == record["id"]] == record["vector"]).all() for record in sw.open("out", "a"))
     monkeypatch.setattr(join, "_HELD_BYTES", 500)
@@ -117,11 +121,11 @@ def test_a_join_that_cannot_work_is_refused(text, on, message):
 
 def test_a_doubt_about_the_table_is_settled_by_joining_it_as_a_dataset():
     command = ["convert", "table", put("a.csv", "id,n\na,0\nb,1\n"), "--join"]
-    put("t.csv", "id,age\na,3\nb,4\nTotal,7\n")
-    said = cli(*command, "t.csv", "--on", "id", "-o", "first").stderr
+    put("t.csv", "id,age,town\na,3,Köln\nb,4,Ulm\n".encode("cp1252"))
+    said = cli(*command, "t.csv", "--on", "id", "-o", "first", status=2).stderr
     assert "convert it with them first" in " ".join(said.split())
     assert "t.csv: t.csv" not in said
-    cli("convert", "table", "t.csv", "--skip-last", 1, "-o", "ages")
+    cli("convert", "table", "t.csv", "--text-encoding", "cp1252", "-o", "ages")
     cli(*command, "ages", "--on", "id", "-o", "out", "--strict")
     assert column(sw.open("out"), "age") == [3, 4]
     assert sw.validate("out", against_source=True).ok

@@ -9,7 +9,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import assert_same, column, convert, image_bytes, noise, put, python, save_image, stored, write_h5
+from helpers import (
+    asked,
+    assert_same,
+    cli,
+    column,
+    convert,
+    image_bytes,
+    noise,
+    put,
+    python,
+    save_image,
+    stored,
+    write_h5,
+)
 from shardwright import limits
 from shardwright.converters.steps import tile_parts
 
@@ -70,12 +83,26 @@ def test_pairs_are_cut_alike_at_their_scales_and_each_image_stays_in_one_split()
 
 def test_arrays_are_cut_along_the_axes_that_they_share_and_the_rest_is_copied():
     bands, mask, table = noise(2, 5, 12, 16), noise(2, 12, 16, seed=1), noise(2, 3, 4)
-    result = convert(sw.HDF5(write_h5("a.h5", bands=bands, mask=mask, table=table)).tiles((6, 8)))
+    result = convert(sw.HDF5(write_h5("a.h5", bands=bands, mask=mask, table=table)).tiles((6, 8)), kind=["table=array"])
     last = sw.open("out")[7]
     for name, expected in {"bands": bands[1, :, 6:, 8:], "mask": mask[1, 6:, 8:], "table": table[1]}.items():
         assert_same(last[name], expected)
     assert any("all of table" in note for note in result.notes)
-    assert [warning.split(",")[0] for warning in result.warnings] == ["table looks like boxes"]
+
+
+def test_an_array_that_looks_like_boxes_is_asked_about_before_tiles_or_a_resize():
+    convert(sw.Records([{"image": noise(16, 16, 3), "bbox": np.float64([[9.1, 9, 12, 13]])}], images=["image"]), "a")
+    boxes, plain = asked("convert", "dataset", "a", "--tiles", 8, "-o", "out", "--overwrite").values()
+    cli(*boxes)
+    assert [len(record["bbox"]) for record in sw.open("out")] == [0, 0, 0, 1]
+    assert sw.open("out")[3]["bbox"][0].tolist() == pytest.approx([1.1, 1, 4, 5], abs=1e-5)
+    cli(*plain)
+    assert column(sw.open("out"), "bbox") == [[[9.1, 9, 12, 13]]] * 4
+    boxes, plain = asked("convert", "dataset", "a", "--resize", 8, "-o", "out", "--overwrite").values()
+    for command, scale in ((boxes, 0.5), (plain, 1)):
+        cli(*command)
+        assert sw.open("out")[0]["bbox"][0] == pytest.approx(np.multiply([9.1, 9, 12, 13], scale))
+        assert sw.validate("out", against_source=True).ok
 
 
 def test_a_damaged_image_is_one_bad_record_and_a_dry_run_counts_the_tiles():

@@ -60,19 +60,6 @@ def test_no_window_crosses_the_source_s_own_splits_or_a_split_column():
     assert ids("out", "test") == ids("by", "test") == [[4, 5, 6], [5, 6, 7]]
 
 
-def test_overlapping_windows_in_seeded_splits_warn_and_each_advice_ends_the_leak():
-    options = {"splits": "a=0.5,b=0.5", "overwrite": True}
-    (warning,) = convert(series(120, 8).windows(4, by="station"), **options).warnings
-    for advice, step, more in [
-        ("ordered=True", 1, {"ordered": True}),
-        ("step=4", 4, {}),
-        ("split_by='station'", 1, {"split_by": "station"}),
-    ]:
-        assert advice in warning
-        convert(series(120, 8).windows(4, step, by="station"), strict=True, **options, **more)
-        assert not np.intersect1d(ids("out", "a"), ids("out", "b")).size
-
-
 def test_a_bad_record_is_set_aside_once_and_no_window_spans_it():
     source = series(12, 2).map(lambda record: record | {"x": 1 / (int(record["id"]) - 6)}).windows(2, by="station")
     with pytest.raises(sw.DataError, match=r"a.h5, record 6: .*ZeroDivisionError"):
