@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import click
 
+from shardwright import storage
 from shardwright.errors import addressing, option
 from shardwright.questions import Answer
 
@@ -26,7 +27,8 @@ def with_answers(context: click.Context, arguments: Sequence[str], answers: Sequ
         replaced += [found for own in added if (found := _option(command, own[0][0])) and not found.multiple]
         flags = [flag for flag in flags if _option(command, flag[0]) not in replaced]
         flags += [flag for own in added for flag in own if flag not in flags]
-    return shlex.join(["shardwright", *path, *positional, *(word for flag in flags for word in flag), *arguments[cut:]])
+    words = ["shardwright", *path, *positional, *(word for flag in flags for word in flag), *arguments[cut:]]
+    return shlex.join(map(storage.without_secrets, words))
 
 
 def _option(command: click.Command, word: str) -> click.Option | None:

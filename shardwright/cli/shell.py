@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from shardwright import storage
 from shardwright.cli.commands import with_answers
 from shardwright.errors import Error, UsageError, addressing, printable
 from shardwright.questions import answered_by_commands
@@ -64,7 +65,7 @@ class Command(click.Command):
             with warnings.catch_warnings(action="ignore"):
                 return super().invoke(context)
         except Error as error:
-            click.echo(f"Error: {printable(str(error))}", err=True)
+            click.echo(f"Error: {printable(storage.without_secrets(str(error)))}", err=True)
             context.exit(2 if isinstance(error, UsageError) else 1)
         except KeyboardInterrupt:
             advice = " The same command resumes." if self.resumes else ""

@@ -166,6 +166,7 @@ def stored(make_source):
 
 def members(count=500, **options):
     """The ids of each split, in stored order."""
+    options.setdefault("split_by", "none")
     records = [{"id": i, "label": i * i % 5, "patient": f"p{i % 37}"} for i in range(count)]
     result = sw.convert(sw.Records(records), "out", quiet=True, **options)
     return {split: summary([record["id"] for record in sw.open("out", split)]) for split in result.splits}
