@@ -5,9 +5,8 @@ DALI is imported for a pipeline, and TensorFlow only for `dataset()`.
 
 import math
 import os
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,14 @@ from shardwright.errors import UsageError, missing_extra, unknown
 from shardwright.format import dtypes, resemblance
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Shard
+from shardwright.format.shard_reading import read_frames
+from shardwright.questions import Answer, Question, ask_all
 from shardwright.readers import cache, dali_index
+from shardwright.readers.mix import Ingredient
 from shardwright.readers.order import EvaluationOrder
-from shardwright.readers.outputs import Outputs
+from shardwright.readers.outputs import Outputs, names_in
 from shardwright.readers.preparation import Preparation, batch_dtype
+from shardwright.readers.slices import require_fair
 
 _SHUFFLE_BYTES = 256_000_000
 _MOST_SHUFFLED = 10_000
@@ -53,26 +56,55 @@ def _refusal(feature: Feature, is_resized: bool) -> str | None:
 def require_resizable(preparation: Preparation) -> None:
     """DALI resizes stored images and masks, and nothing that belongs with them."""
     advice = "Leave it out with features=[...], or use dataset() with transforms=[Resize(size)]."
+    meanings, questions = preparation.meanings, []
     for name, feature in preparation.features.items():
-        meaning = preparation.meanings.get(name)
-        if meaning is None:
-            if kind := resemblance.looks_like_coordinates(name, feature.dtype, feature.shape):
-                warnings.warn(f"dali(size=...) does not move {name!r}, which looks like {kind}. {advice}", stacklevel=3)
-        elif meaning.traits.coordinates or (meaning.traits.geometry and not feature.traits.is_picture):
+        if feature.traits.is_picture:
+            continue
+        meaning = meanings.get(name)
+        if name in preparation.masks or (meaning and (meaning.traits.coordinates or meaning.traits.geometry)):
             raise UsageError(f"dali(size=...) would resize the images and leave {name!r} behind. {advice}")
+        if meaning is None and _may_belong_to_an_image(name, feature):
+            stays = Answer("it is to stay as it is", {"kinds": {**preparation.kinds, name: "array"}})
+            questions.append(Question(f"dali(size=...) cannot move {name!r} with the images. {advice}", [stays]))
+    if questions:
+        raise ask_all(questions)
+
+
+def _may_belong_to_an_image(name: str, feature: Feature) -> bool:
+    if resemblance.looks_like_picture(feature):
+        return True
+    if feature.shape:
+        kind = resemblance.looks_like_coordinates(name, feature.dtype, feature.shape)
+        return kind is not None or resemblance.has_coordinate_name(name)
+    return resemblance.has_corner_name(name)
+
+
+def mask_names(preparation: Preparation) -> set[str]:
+    """What holds class ids, by the schema or by the user's word."""
+    return {name for name, meaning in preparation.meanings.items() if meaning.traits.holds_ids} | set(preparation.masks)
+
+
+def require_mixed(source: "DaliReader", ingredient: Ingredient) -> None:
+    """DALI only shuffles neighbouring records, so from sorted ones it makes batches of one class."""
+    if not source.training or source.shuffled_records >= source.records:
+        return
+    # Like a slice, a buffer holds a part of each write, and how small that part is does not matter.
+    parts = tuple(replace(span, stop=span.start + 1) for span in ingredient.selection.spans)
+    buffer = replace(ingredient.selection, name="the buffer in which DALI shuffles", spans=parts)
+    require_fair(ingredient.root, ingredient.manifest, buffer, names_in(source.outputs.targets), [])
 
 
 @dataclass(frozen=True, kw_only=True)
 class DaliReader:
     """What `Reader.dali` gives: a DALI `pipeline()`, or a `dataset()` for Keras.
 
-    Each worker keeps to its own range of the records. In training DALI shuffles that within a buffer,
-    so shuffle the dataset as it is converted. DALI checks no checksums.
+    Each worker keeps to its own range of the records. In training DALI shuffles that within a buffer.
     """
 
     root: str
     shards: Sequence[Shard]
     features: Mapping[str, Feature]
+    masks: Collection[str]
     outputs: Outputs
     batch_size: int
     training: bool
@@ -112,6 +144,13 @@ class DaliReader:
     def steps(self) -> int:
         return math.ceil(self.records / self.batch_size)
 
+    @property
+    def shuffled_records(self) -> int:
+        """How many records a worker holds at once."""
+        _, workers = self.worker
+        fitting = _SHUFFLE_BYTES * self.records // sum(shard.bytes for shard in self.shards)
+        return max(1, min(fitting, _MOST_SHUFFLED, self.records // workers))
+
     def pipeline(self) -> Any:
         """A new `nvidia.dali.Pipeline`, whose `run()` gives this worker's share of a batch, in the order of `names`."""
         return self._pipeline(self.names)
@@ -130,7 +169,8 @@ class DaliReader:
         device = "/cpu:0"
         if self.training:
             # tf.data has no map on a GPU, so DALI's outputs are put in their final form at once.
-            structure = self.outputs.for_training(structure)
+            # Nothing that DALI reads has padding or gaps, so there is nothing to weigh.
+            structure = replace(self.outputs, weighs_training=False).for_training(structure)
             if self.device == "gpu":
                 device = f"/gpu:{self._gpu}"
         specs = tf.nest.flatten(structure)
@@ -150,16 +190,13 @@ class DaliReader:
         return dataset.with_options(options)
 
     def _one_pass(self, batches: Any) -> Any:
-        """Evaluation's `steps` batches, with their padding marked. DALI divides the records as the Reader does."""
+        """Evaluation's `steps` batches, with their padding marked."""
         import tensorflow as tf
 
         from shardwright.readers.tf.ops import as_is
         from shardwright.readers.tf.outputs import TENSORFLOW
 
-        index, workers = self.worker
-        order = EvaluationOrder(
-            run_lengths=np.array([self.records]), batch_size=self.batch_size, worker=index, workers=workers, pad=True
-        )
+        order = self._order
 
         def marked(step: Any, batch: dict[str, Any]) -> Any:
             positions = order.position_at(step, 0, tf.range(order.share, dtype=tf.int64))
@@ -168,6 +205,14 @@ class DaliReader:
 
         batches = batches.take(self.steps).enumerate().map(as_is(marked))
         return batches.apply(tf.data.experimental.assert_cardinality(self.steps))
+
+    @property
+    def _order(self) -> EvaluationOrder:
+        """DALI divides the records among the workers as a padded evaluation does."""
+        index, workers = self.worker
+        return EvaluationOrder(
+            run_lengths=np.array([self.records]), batch_size=self.batch_size, worker=index, workers=workers, pad=True
+        )
 
     @property
     def _share(self) -> int:
@@ -196,11 +241,12 @@ class DaliReader:
             raise missing_extra("NVIDIA DALI", "dali-cuda12") from error
         shards = [shard for shard in self.shards if shard.records]
         index, workers = self.worker
-        fitting = _SHUFFLE_BYTES * self.records // sum(shard.bytes for shard in shards)
+        paths = cache.shard_paths(self.root, shards)
+        self._check_own_shards(shards, paths)
         pipeline = dali.Pipeline(seed=self.seed % _SEED_LIMIT, **self._placement())
         with pipeline:
             parsed = dali.fn.readers.tfrecord(
-                path=cache.shard_paths(self.root, shards),
+                path=paths,
                 index_path=[self._index_path(shard) for shard in shards],
                 features={name: _spec(tfrecord, feature) for name, feature in self.features.items()},
                 shard_id=index,
@@ -208,12 +254,28 @@ class DaliReader:
                 stick_to_shard=True,
                 pad_last_batch=not self.training,
                 random_shuffle=self.training,
-                initial_fill=max(1, min(fitting, _MOST_SHUFFLED, self.records // workers)),
+                initial_fill=self.shuffled_records,
                 tensor_init_bytes=_FIRST_BUFFER_BYTES,
                 name="Reader",
             )
-            pipeline.set_outputs(*(self._decoded(dali, parsed[name], self.features[name]) for name in names))
+            pipeline.set_outputs(*(self._decoded(dali, parsed[name], name) for name in names))
         return pipeline
+
+    def _check_own_shards(self, shards: Sequence[Shard], paths: Sequence[str]) -> None:
+        """DALI verifies no checksums, so each version of a file is read once for that, and noted in the cache."""
+        own, first = self._order.own_records, 0
+        for shard, path in zip(shards, paths, strict=True):
+            is_own, first = first < own.stop and own.start < first + shard.records, first + shard.records
+            if not is_own:
+                continue
+            url = storage.join(self.root, shard.path)
+            with storage.explained():
+                _, version = storage.stamp(url)
+            note = cache.cache_folder("dali", cache.cache_name(url, shard, version) + ".checked")
+            if not os.path.exists(note):
+                for _frames in read_frames(self.root, replace(shard, path=path)):
+                    pass
+                storage.write(note, b"", sync=False)
 
     def _index_path(self, shard: Shard) -> str:
         path = cache.cache_folder("dali", cache.cache_name(storage.join(self.root, shard.path), shard) + ".idx")
@@ -221,7 +283,8 @@ class DaliReader:
             dali_index.write_index(self.root, shard, path)
         return path
 
-    def _decoded(self, dali: Any, stored: Any, feature: Feature) -> Any:
+    def _decoded(self, dali: Any, stored: Any, name: str) -> Any:
+        feature = self.features[name]
         if feature.encoding == "image":
             value = _image(dali, stored, feature, self.device)
         else:
@@ -229,7 +292,7 @@ class DaliReader:
             if self.device == "gpu":
                 value = value.gpu()
         if self.size and feature.traits.is_picture:
-            return _resized(dali, value, feature, self.size)
+            return _resized(dali, value, self.size, is_mask=name in self.masks)
         return value
 
 
@@ -268,8 +331,8 @@ def _array(dali: Any, stored: Any, feature: Feature) -> Any:
     return dali.fn.cast(stored, dtype=dtype)
 
 
-def _resized(dali: Any, pixels: Any, feature: Feature, size: tuple[int, int]) -> Any:
+def _resized(dali: Any, pixels: Any, size: tuple[int, int], *, is_mask: bool) -> Any:
     pixels = dali.fn.reshape(pixels, layout="HWC")
-    if feature.traits.geometry == "nearest":
+    if is_mask:
         return dali.fn.resize(pixels, size=list(size), interp_type=dali.types.INTERP_NN, antialias=False)
     return dali.fn.resize(pixels, size=list(size), interp_type=dali.types.INTERP_CUBIC, antialias=True)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shardwright.errors import UsageError, unknown
-from shardwright.format.names import MASK
+from shardwright.format.names import MASK, PRESENT
 from shardwright.readers.padding import companions
 from shardwright.readers.weights import NUMPY, Elements, Library, weighed
 
@@ -36,7 +36,7 @@ class Outputs:
     """A Reader's `inputs` and `targets`. With neither, a batch is a dict.
 
     Attributes:
-        elements: The targets that are weighed element by element, because they hold padding or gaps.
+        elements: The targets whose gaps, or whose padding too, weigh 0.
         weighs_training: Whether training batches have weights too.
     """
 
@@ -67,6 +67,10 @@ class Outputs:
                 raise unknown("feature", name, record)
         kept = self.names + [companion for name in self.elements for companion in companions(name)]
         return {name: value for name, value in record.items() if name in kept}
+
+    def presence_in(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        """The marks of gaps in the inputs and targets. They outlive a function that returns only the values."""
+        return {name + PRESENT: record[name + PRESENT] for name in self.names if name + PRESENT in record}
 
     def require_no_mask(self) -> None:
         if MASK in self.names:

@@ -26,7 +26,7 @@ def real_elements(values: Mapping[str, Any], name: str, variable_axes: Sequence[
     """
     shape = tuple(values[name].shape)
     sizes = {}
-    if name + LENGTH in values:
+    if variable_axes and name + LENGTH in values:
         sizes[variable_axes[0]] = values[name + LENGTH]
     elif name + SHAPE in values:
         sizes = {axis: values[name + SHAPE][..., axis] for axis in variable_axes}

@@ -107,6 +107,17 @@ def pools_of(mix: Mix, indices: Any, balance: str | None, *, training: bool) -> 
     return Pools(np.concatenate(class_sizes), np.concatenate(members), shares, list(map(len, class_sizes)))
 
 
+def records_with(mix: Mix, name: str, indices: Any) -> tuple[Array, int]:
+    """The numbers of those among `indices`, or among all records, that have a feature; and the count of the others."""
+    selection = mix.ingredients[0].selection
+    records = np.arange(selection.records) if indices is None else _checked_indices(indices, selection.records)
+    has_value = np.zeros(selection.records, bool)
+    for first, column in _columns(selection.spans, records, name, selection.schema[name]):
+        has_value[first + column.rows] = True
+    kept = records[has_value[records]]
+    return kept, len(records) - len(kept)
+
+
 def _layered(indices: Array) -> Array:
     """Each index once in stored order, then those that come a second time, and so on. Repeats thus share no run."""
     ordered = np.sort(indices)

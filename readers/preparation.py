@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from shardwright.errors import UsageError
 from shardwright.format import dtypes, tpu
 from shardwright.format.feature import Feature, shape_text
@@ -15,10 +17,13 @@ from shardwright.format.kinds import Shape
 from shardwright.format.names import LENGTH, MASK, PRESENT, SHAPE
 from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics
+from shardwright.questions import Answer, ask
 from shardwright.readers.fits import Fits
 from shardwright.readers.meanings import Meaning, meanings, row_groups
 from shardwright.readers.outputs import Outputs, names_in
 from shardwright.readers.padding import pad_scalar
+
+_NO_CLASS = -1
 
 
 def batch_dtype(feature: Feature) -> str:
@@ -120,13 +125,11 @@ class Preparation:
         unasked: The boxes that are parsed only so that a crop can drop the rows that belong to them.
         padded_shapes: The shape to which each feature is padded if no transform runs.
         pad_to: The sizes that the user gave, which apply to a value as the transforms leave it.
-        pad_values: What stands in a feature's padding and gaps, where that is not zero.
+        pad_values: What stands in a feature's padding and gaps, where the user has said.
         masks: The arrays that the user says are masks.
         kinds: What the user says that arrays are.
         statistics: Those of the split that is read.
         fits: The means and deviations of any split, whether it is read or not.
-        split_statistics: Those of each split of the dataset.
-        warned: The warnings that were given. A graph is traced several times, and each is given once.
     """
 
     features: Mapping[str, Feature]
@@ -143,8 +146,6 @@ class Preparation:
     unasked: Sequence[str] = ()
     pad_to: Mapping[str, Any] = field(default_factory=dict)
     fits: Fits | None = None
-    split_statistics: Mapping[str, Statistics] = field(default_factory=dict)
-    warned: set[str] = field(default_factory=set)
 
     @classmethod
     def of(
@@ -160,7 +161,6 @@ class Preparation:
         kinds: Mapping[str, Any],
         statistics: Statistics,
         fits: Fits,
-        split_statistics: Mapping[str, Statistics],
         seed: int,
         for_tpu: bool,
     ) -> "Preparation":
@@ -196,7 +196,6 @@ class Preparation:
             kinds=kinds,
             statistics=statistics,
             fits=fits,
-            split_statistics=split_statistics,
             seed=seed,
             for_tpu=for_tpu,
         )
@@ -219,13 +218,41 @@ class Preparation:
             return (0,)
         return variable_axes(self.features[name].shape)
 
+    def has_gaps(self, name: str) -> bool:
+        """Whether some records of the splits that are read lack a stored feature, as far as the statistics tell."""
+        is_optional = name in self.features and self.features[name].optional
+        return is_optional and self.statistics.get(name, {}).get("missing") != 0
+
     def pad_scalars(self, types: Mapping[str, ValueType]) -> dict[str, Any]:
         """`pad_values`, each in the dtype that its feature has among `types`, which are those of a padded record."""
         scalars = {}
-        for name, value in self.pad_values.items():
+        for name, value in {**self._label_pad_values(types), **self.pad_values}.items():
             if name in types:
                 scalars[name] = pad_scalar(name, value, types[name].dtype)
         return scalars
+
+    def _label_pad_values(self, types: Mapping[str, ValueType]) -> dict[str, int]:
+        """Dict batches have no weights, so a label's gaps and padding must not look like class 0."""
+        if self.outputs.names:  # Keras refuses a negative id, even at weight 0.
+            return {}
+        values = {}
+        for name, feature in self.features.items():
+            if not feature.traits.names_classes or name not in types or name in self.pad_values:
+                continue
+            found = types[name]
+            # A transform may have made one-hot rows of it.
+            holds_ids = found.dtype == feature.dtype or len(found.shape or ()) == len(feature.shape)
+            if not holds_ids or not (self.has_gaps(name) or name + LENGTH in types or name + SHAPE in types):
+                continue
+            if found.dtype in dtypes.INTEGERS and np.iinfo(found.dtype).min == 0:
+                unused = {**self.pad_values, name: int(np.iinfo(found.dtype).max)}
+                raise ask(
+                    f"The label {name!r} has gaps or padding, and as {found.dtype} it cannot hold the usual -1 there.",
+                    Answer("an id that no class has is to stand there", {"pad_value": unused}),
+                )
+            if found.dtype in dtypes.INTEGERS + dtypes.FLOATS:
+                values[name] = _NO_CLASS
+        return values
 
     @property
     def meanings(self) -> dict[str, Meaning]:

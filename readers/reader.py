@@ -8,6 +8,8 @@ import functools
 import itertools
 import math
 import operator
+import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
@@ -16,19 +18,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shardwright.errors import UsageError, counted, unknown
+from shardwright.errors import DataError, UsageError, counted, unknown
 from shardwright.readers.batches.fetching import Shards
 from shardwright.readers.batches.mapping import RecordFunction
+from shardwright.readers.batches.passes import across_forks, one_pass
 from shardwright.readers.batches.pipeline import Pipeline
-from shardwright.readers.dali import DaliReader, require_resizable
+from shardwright.readers.dali import DaliReader, mask_names, require_mixed, require_resizable
 from shardwright.readers.draw_plan import DrawPlan
 from shardwright.readers.fits import Fits
-from shardwright.readers.measuring import measured, with_element_weights
+from shardwright.readers.gaps import lone_target_with_gaps, measured, with_weights
 from shardwright.readers.mix import Mix
 from shardwright.readers.order import PADDING_ADVICE, EvaluationOrder
 from shardwright.readers.outputs import Outputs, Selection, names_in
 from shardwright.readers.plan import SHUFFLE_MEMORY, ReadPlan
-from shardwright.readers.pools import pools_of
+from shardwright.readers.pools import pools_of, records_with
 from shardwright.readers.preparation import BuiltIn, Preparation, tpu_dtypes
 from shardwright.storage.paths import Path, parse_size
 
@@ -63,9 +66,10 @@ class Reader:
         inputs, targets: Each a name, a list (for a dict) or a tuple of names, to get (x, y) for Keras.
         transforms: Functions `fn(record, seed) -> record`, run in the graph on each record.
         pad_to: The length of a variable feature, by name. By default its longest in the dataset.
-        pad_value: What stands in a feature's padding and gaps, by name. By default 0 or "".
-        element_weights: Whether the padding and gaps of targets weigh 0. By default they do in evaluation, and
-            training batches have no weights.
+        pad_value: What stands in a feature's padding and gaps, by name. By default 0 or "", and -1 for the labels
+            of dict batches.
+        element_weights: For targets that vary in size, which need it stated: True for a weight for each element, and
+            False where the model masks the padding itself. Gaps weigh 0 either way.
         masks: Arrays that transforms must treat as class ids, beyond those that the schema marks.
         kinds: What arrays are, by name, where the schema does not say so. docs/transforms.md lists the kinds.
         target: "tpu" to widen dtypes to those that a TPU takes, and to refuse the rest.
@@ -75,6 +79,7 @@ class Reader:
     Attributes:
         records: The number of records that are chosen.
         steps: The steps of one pass over them.
+        left_out: The number of records that evaluation leaves out, because they lack its only target.
     """
 
     def __init__(
@@ -134,7 +139,6 @@ class Reader:
             kinds=kinds or {},
             statistics=mix.statistics,
             fits=Fits(mix, has_indices=indices is not None),
-            split_statistics=mix.split_statistics,
             seed=self.seed,
             for_tpu=target == "tpu",
         )
@@ -143,10 +147,14 @@ class Reader:
             from shardwright.readers.tf.transforms.base import check_transforms
 
             check_transforms(preparation)
-        self._preparation = with_element_weights(preparation, element_weights, training=self.training)
+        self._element_weights = element_weights
+        self._preparation = with_weights(preparation, element_weights, training=self.training, may_trace=False)
         mix.require_sound_shards()
         if indices is None:
             mix.require_fair_slices(names_in(targets))
+        self.left_out = 0
+        if not self.training and (name := lone_target_with_gaps(preparation)) is not None:
+            indices = self._without_gaps(name, indices)
         self._plan = self._planned(indices, balance, shuffle_memory, lanes)
         self.records = self._plan.record_count
         self.steps = math.ceil(self.records / self.batch_size)
@@ -159,14 +167,19 @@ class Reader:
 
         return preparing.untransformed_record(self._preparation, serialized)
 
-    def dataset(self, *, worker: tuple[int, int] = (0, 1), start_step: int = 0, service: str | None = None) -> Any:
+    def dataset(self, *, worker: tuple[int, int] | None = None, start_step: int = 0, service: str | None = None) -> Any:
         """A `tf.data.Dataset` of batches.
 
         Args:
-            worker: (i, n) for worker i of n's share of each global batch.
+            worker: (i, n) for worker i of n's share of each global batch. By default there is only one.
             start_step: The first step. What follows is exactly what an unbroken run would have seen.
             service: The address of a `shardwright serve`, which then reads and decodes.
         """
+        if worker is None:
+            from shardwright.readers.tf.strategy import require_lone_worker
+
+            require_lone_worker()
+            worker = (0, 1)
         return self._dataset(worker, start_step=start_step, service=service)
 
     def numpy(
@@ -180,7 +193,8 @@ class Reader:
                 is seeded by the record's position, so a resumed job draws the same.
         """
         start_step = _whole_number("start_step", start_step, 0)
-        return self._arrays(worker, map)(start_step, 1)
+        batches = self._arrays(worker, map)
+        return batches(start_step, 1) if self.training else one_pass(batches, range(start_step, self.steps))
 
     def torch(
         self,
@@ -274,10 +288,11 @@ class Reader:
         self._require_full_batches("DALI")
         if size is not None:
             require_resizable(self._preparation)
-        return DaliReader(
+        source = DaliReader(
             root=self.path,
             shards=[span.shard for span in spans],
             features=self._preparation.features,
+            masks=mask_names(self._preparation),
             outputs=self._preparation.outputs,
             batch_size=self.batch_size,
             training=self.training,
@@ -288,6 +303,8 @@ class Reader:
             threads=threads,
             size=(size, size) if isinstance(size, int) else size,
         )
+        require_mixed(source, self._mix.ingredients[0])
+        return source
 
     def __repr__(self) -> str:
         mode = "training" if self.training else "evaluation"
@@ -296,6 +313,23 @@ class Reader:
             f"<shardwright.Reader {self.path if len(shares) == 1 else shares!r}, split {self.split!r}, {mode}, "
             f"{counted(self.steps, 'step')} of {self.batch_size}>"
         )
+
+    def _without_gaps(self, name: str, indices: Any) -> Any:
+        """`indices`, less the records that lack a feature."""
+        kept, self.left_out = records_with(self._mix, name, indices)
+        if not len(kept):
+            raise DataError(
+                f"No record of {self.split!r} has the target {name!r}, so there is nothing to evaluate. To predict it, "
+                "leave out targets=."
+            )
+        if not self.left_out:
+            return indices
+        print(
+            f"Evaluation of {self.split!r} leaves out {counted(self.left_out, 'record')} with no {name!r}, and reads "
+            f"{len(kept):,}. A Reader without targets= reads all.",
+            file=sys.stderr,
+        )
+        return kept
 
     def _planned(self, indices: Any, balance: str | None, shuffle_memory: int | str, lanes: int | None) -> ReadPlan:
         memory = parse_size(shuffle_memory, "shuffle_memory")
@@ -335,8 +369,12 @@ class Reader:
         def read(trial: Preparation) -> Any:
             return self._dataset((0, 1), preparation=trial).as_numpy_iterator()
 
+        def weigh() -> Preparation:
+            weighed = with_weights(self._preparation, self._element_weights, training=self.training, may_trace=True)
+            return measured(weighed, read, records=self.records, training=self.training)
+
         with ThreadPoolExecutor(1) as pool:  # A new thread runs eagerly, also while the caller builds a graph.
-            return pool.submit(measured, self._preparation, read, records=self.records, training=self.training).result()
+            return pool.submit(weigh).result()
 
     def _measured_in_python(self, function: RecordFunction | None) -> Preparation:
         return measured(
@@ -360,8 +398,17 @@ class Reader:
             raise UsageError("transforms run in TensorFlow's graph, and map runs without it. Use only one of the two.")
 
         def from_graph(start_step: int, stride: int) -> Iterator[Any]:
-            batches = self._dataset(worker, start_step=start_step).as_numpy_iterator()
-            return (batch for batch in itertools.islice(batches, 0, None, stride))  # Keras takes only a generator.
+            owner, batches = os.getpid(), self._dataset(worker, start_step=start_step).as_numpy_iterator()
+
+            def start(step: int) -> Iterator[Any]:
+                if os.getpid() != owner:
+                    raise UsageError(
+                        "transforms run in TensorFlow, which does not survive a fork. Start the process with "
+                        "multiprocessing's 'spawn', and call numpy() in there."
+                    )
+                return itertools.islice(batches, 0, None, stride)
+
+            return across_forks(start, start_step, stride)
 
         return from_graph
 

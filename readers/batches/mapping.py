@@ -35,10 +35,11 @@ class Mapper:
         return arrays
 
     def _result(self, record: dict[str, Any], position: int) -> Arrays:
+        presence = self._preparation.outputs.presence_in(record)
         returned = self._function(record, np.random.default_rng([self._key, position]))
         if not isinstance(returned, Mapping):
             raise UsageError(f"map must return the record as a dict, and it gave {type(returned).__name__}.")
-        result = {name: _as_array(name, value) for name, value in returned.items()}
+        result = {name: _as_array(name, value) for name, value in {**presence, **returned}.items()}
         self._require_like_the_first(result)
         return result
 

@@ -22,6 +22,7 @@ from shardwright.readers.batches import streams
 from shardwright.readers.batches.arrays import Arrays, decoded_bytes, padded_arrays, unpadded_records
 from shardwright.readers.batches.fetching import Fetched, Shards
 from shardwright.readers.batches.mapping import Mapper, RecordFunction
+from shardwright.readers.batches.passes import across_forks
 from shardwright.readers.order import EvaluationOrder, TrainingOrder
 from shardwright.readers.padding import real_elements
 from shardwright.readers.preparation import Preparation, ValueType, tpu_dtypes
@@ -57,6 +58,9 @@ class Pipeline:
 
     def batches(self, start_step: int, stride: int = 1) -> Iterator[Any]:
         """The batches of every `stride`-th step. The cores are shared with those who make the other steps."""
+        return across_forks(lambda step: self._batches(step, stride), start_step, stride)
+
+    def _batches(self, start_step: int, stride: int) -> Iterator[Any]:
         steps, size = streams.steps_from(self.order, start_step, stride), self.order.share
         mapper = Mapper(self.function, self.preparation) if self.function else None
         threads = max(1, min(available_cores() // stride, _MOST_THREADS))

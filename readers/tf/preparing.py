@@ -8,6 +8,7 @@ import tensorflow as tf
 from shardwright.errors import UsageError, unknown
 from shardwright.format import hashing
 from shardwright.format.kinds import Shape
+from shardwright.format.names import PRESENT
 from shardwright.readers.padding import companions, real_elements
 from shardwright.readers.preparation import Preparation, ValueType, asked_shape, tpu_dtypes, variable_axes
 from shardwright.readers.tf import parsing
@@ -53,12 +54,16 @@ def untransformed_record(preparation: Preparation, serialized: Any) -> Tensors:
 
 
 def trace(preparation: Preparation) -> PaddedAxes:
-    """Build the graph for one record, and so raise whatever is wrong with it. Nothing is read."""
+    """Build the graph for one record, and so raise whatever is wrong with it. Nothing is read.
+
+    A value that a transform has marked with a `__present` of its own is in the result even if no axis is padded.
+    """
     found: PaddedAxes = {}
 
     def prepare(position: Any, serialized: Any) -> Tensors:
         record, axes = _padded_record(preparation, serialized, position)
-        found.update(axes)
+        stored = {name for name, feature in preparation.features.items() if feature.optional}
+        found.update({name: () for name in record if name + PRESENT in record and name not in stored} | axes)
         return _finished(preparation, record, axes)
 
     tf.data.Dataset.from_tensors("").enumerate().map(as_is(prepare))
@@ -72,7 +77,7 @@ def _stored_axes(preparation: Preparation) -> PaddedAxes:
 def _padded_record(preparation: Preparation, serialized: Any, position: Any) -> tuple[Tensors, PaddedAxes]:
     record, files = parsing.parse_record(serialized, preparation.features)
     roles = Roles.of(preparation, files)
-    record = _transformed(preparation, record, position, roles)
+    record = preparation.outputs.presence_in(record) | _transformed(preparation, record, position, roles)
     padded_axes = {}
     for name, value in list(record.items()):
         if padding := _padding(preparation, name, value, roles):

@@ -6,7 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright.errors import UsageError
+from shardwright.questions import Answer, ask
 
+_TRAINING_JOBS = ("chief", "worker")
 _ASYNCHRONOUS = (
     tf.distribute.experimental.ParameterServerStrategy,
     tf.compat.v1.distribute.experimental.ParameterServerStrategy,
@@ -19,6 +21,21 @@ def require_synchronous(strategy: Any = None) -> None:
         raise UsageError(
             "ParameterServerStrategy tells every worker that it is the only one, so all would read the same batches. "
             "Use sw.MultiWorkerStrategy()."
+        )
+
+
+def require_lone_worker() -> None:
+    """Keras distributes a plain dataset by itself, and with auto-sharding off every worker then gets all of it."""
+    resolver = tf.distribute.get_strategy().cluster_resolver or tf.distribute.cluster_resolver.TFConfigClusterResolver()
+    if runs_on_tpu(tf.distribute.get_strategy()) or resolver.task_type not in _TRAINING_JOBS:
+        return
+    jobs = resolver.cluster_spec().as_dict()
+    workers = sum(len(jobs.get(job, ())) for job in _TRAINING_JOBS)
+    if workers > 1:
+        raise ask(
+            f"This process is one of {workers} workers, and dataset() would give each of them the same records. To "
+            "divide the records among them, use reader.distribute(strategy).",
+            Answer("this process is to read all records by itself", {"worker": (0, 1)}),
         )
 
 

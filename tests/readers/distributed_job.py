@@ -59,7 +59,7 @@ def make_model(targets):
     }
     model = keras.Model({"x": x} if isinstance(targets, list) else x, arranged(targets, outputs))
     metric = "accuracy" if targets == "ids" else "mae"
-    model.compile("sgd", arranged(targets, LOSSES), weighted_metrics=[metric] if isinstance(targets, str) else None)
+    model.compile("sgd", arranged(targets, LOSSES), metrics=[metric] if isinstance(targets, str) else None)
     return model
 
 
@@ -85,9 +85,9 @@ def by_numpy(model, targets, data):
 
 
 def keras_results(strategy, path, targets):
-    def reader(split, training):
+    def reader(split, training, pad=False):
         inputs = ["x"] if isinstance(targets, list) else "x"
-        return sw.Reader(path, split, batch_size=BATCH, training=training, inputs=inputs, targets=targets)
+        return sw.Reader(path, split, batch_size=BATCH, training=training, pad=pad, inputs=inputs, targets=targets)
 
     with strategy.scope():
         model = make_model(targets)
@@ -95,16 +95,35 @@ def keras_results(strategy, path, targets):
     results = {"before": by_numpy(model, targets, sw.open(path, "train"))[0]}
     model.fit(train.distribute(strategy), steps_per_epoch=train.steps, epochs=2, verbose=0, shuffle=False)
     for split in ("train", "tiny"):
-        held = reader(split, False)
+        held = reader(split, False, pad=split == "tiny")
         expected = by_numpy(model, targets, sw.open(path, split))
         found = model.evaluate(held.distribute(strategy), steps=held.steps, verbose=0)
-        results[split] = {"found": np.ravel(found)[: len(expected)].tolist(), "expected": expected}
+        count = 1 if held.pad else len(expected)  # Of padded batches, only the loss is exact with plain metrics.
+        results[split] = {"found": np.ravel(found)[:count].tolist(), "expected": expected[:count]}
+    return results
+
+
+def plain_results(strategy, path):
+    """By the number of records: the accuracy, the true positives and the predictions of a model that echoes ids."""
+    with strategy.scope():
+        model = keras.Sequential([keras.Input(()), keras.layers.Reshape([1])])
+        hits = keras.metrics.TruePositives()
+        model.compile(loss="mae", metrics=[keras.metrics.BinaryAccuracy(), hits])
+    results = {}
+    for count in (4, 9, 17, 21):
+        scored, echoed = (
+            sw.Reader(path, f"train[:{count}]", batch_size=BATCH, training=False, inputs=name, targets="odd")
+            for name in ("third", "id")
+        )
+        _, accuracy, hits = model.evaluate(scored.distribute(strategy), steps=scored.steps, verbose=0)
+        predicted = model.predict(echoed.distribute(strategy), steps=echoed.steps, verbose=0)
+        results[count] = [accuracy, hits, predicted[:, 0].tolist()]
     return results
 
 
 def custom_loop(strategy, path, training):
     """The ids of each global batch, with -1 for padding, and the weight that a plain loop learns."""
-    reader = sw.Reader(path, "train", batch_size=BATCH, training=training, features=["id", "x", "value"])
+    reader = sw.Reader(path, "train", batch_size=BATCH, training=training, pad=True, features=["id", "x", "value"])
     with strategy.scope():
         weight = tf.Variable(0.0, aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA)
 
@@ -130,6 +149,7 @@ def main(path, name):
         results["indivisible"] = str(error)
     try:
         results["keras"] = {case: keras_results(strategy, path, targets) for case, targets in TARGETS.items()}
+        results["plain"] = plain_results(strategy, path)
     except ValueError as error:
         results["keras"] = str(error)
     print(json.dumps(results))

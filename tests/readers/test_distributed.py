@@ -22,6 +22,7 @@ def _dataset(_own_folder):
         x = rng.normal(size=(count, 4, 5, 3)).astype(np.float32)
         records = [
             {"id": i, "x": v, "value": v.mean() + 1, "image": v * 2, "ids": v.argmax(-1)[..., None]}
+            | {"odd": i % 2, "third": float(i % 3 == 0)}
             for i, v in enumerate(x)
         ]
         convert(sw.Records(records), split=split, shards=1)
@@ -62,6 +63,11 @@ def check_keras(results):
         assert found["train"]["expected"][0] < found["before"], case
         for split in ("train", "tiny"):
             assert found[split]["found"] == pytest.approx(found[split]["expected"], rel=1e-4), (case, split)
+    for count, (accuracy, hits, predicted) in results["plain"].items():
+        ids = np.arange(int(count))
+        odd, third = ids % 2 == 1, ids % 3 == 0
+        assert (accuracy, hits) == pytest.approx((np.mean(odd == third), np.sum(odd & third))), count
+        assert predicted == ids.tolist()
 
 
 @pytest.mark.slow
@@ -104,7 +110,7 @@ def test_weights_are_exact_for_any_rank_of_target_and_predict_can_drop_the_paddi
     rng = np.random.default_rng(0)
     x, y = rng.random((5, *outputs), np.float32), rng.integers(0, 2, (5, *shape)).astype(dtype)
     from_dicts([{"x": a, "y": b} for a, b in zip(x, y, strict=True)], "ranks")
-    reader = sw.Reader("ranks", batch_size=4, training=False, inputs="x", targets="y")
+    reader = sw.Reader("ranks", batch_size=4, training=False, pad=True, inputs="x", targets="y")
     model = keras.Sequential([keras.Input(outputs), keras.layers.Identity()])
     model.compile(loss=loss, weighted_metrics=[loss])
     expected = float(np.mean(keras.losses.get(loss)(y, x)))

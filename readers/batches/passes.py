@@ -1,0 +1,70 @@
+"""A worker's NumPy batches as the iterator that a user holds: it outlives a fork, and Keras can start it anew."""
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+# The streams that a forked process took over. Closing one would wait for locks that no thread here will release.
+_inherited: list[Iterator[Any]] = []
+
+
+def across_forks(start: Callable[[int], Iterator[Any]], step: int, stride: int) -> Iterator[Any]:
+    """The batches of `start(step)`. A forked process has none of a stream's threads, so it starts one of its own."""
+    while True:
+        owner, batches = os.getpid(), start(step)
+        for batch in batches:
+            try:
+                yield batch
+            finally:
+                if os.getpid() != owner:
+                    _inherited.append(batches)
+            step += stride
+            if os.getpid() != owner:
+                break
+        else:
+            return
+
+
+class OnePass:
+    """An iterator over the batches of some steps, which also gives each by its number."""
+
+    def __init__(self, batches: Callable[[int, int], Iterator[Any]], steps: range) -> None:
+        super().__init__()
+        self._batches, self._steps = batches, steps
+        self._coming, self._next = batches(steps.start, 1), 0
+        self._lock = threading.Lock()  # Keras may still be fetching ahead for one epoch as it starts the next.
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __iter__(self) -> "OnePass":
+        return self
+
+    def __next__(self) -> Any:
+        batch = next(self._coming)
+        self._next += 1
+        return batch
+
+    def __getitem__(self, number: int) -> Any:
+        with self._lock:
+            if number != self._next or number >= len(self):
+                self._coming, self._next = self._batches(self._steps[number], 1), number
+            return next(self)
+
+
+def one_pass(batches: Callable[[int, int], Iterator[Any]], steps: range) -> Iterator[Any]:
+    """`batches(first_step, stride)` as an iterator that Keras can validate on in every epoch.
+
+    Of a spent generator, Keras replays the first two batches in silence. A `PyDataset` it reads anew. Whoever has not
+    imported Keras is spared that import.
+    """
+    base = getattr(getattr(sys.modules.get("keras"), "utils", None), "PyDataset", object)
+    return _derived_from(base)(batches, steps)
+
+
+@functools.cache
+def _derived_from(base: type) -> type[OnePass]:
+    return cast(type[OnePass], type(OnePass.__name__, (OnePass, base), {}))
