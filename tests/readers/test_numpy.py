@@ -45,7 +45,8 @@ def test_every_type_of_feature_comes_as_from_the_graph(types, training, with_pad
     "options",
     [
         {"training": False, "inputs": "f0", "targets": "f1"},
-        {"training": False, "inputs": ["f0", "f2__length", "_mask"], "targets": ("f2", "f3")},
+        {"training": False, "inputs": ["f0", "f2__length", "_mask"], "targets": ("f2", "f3"), "element_weights": True},
+        {"training": False, "inputs": "f0", "targets": "f3", "pad": True},
         {"training": False, "inputs": ("f0", "f3__present"), "pad_to": {"f2": 9}},
         {"training": True, "inputs": "f0", "targets": ["f2"], "element_weights": True, "pad_value": {"f2": -1}},
         {"training": True, "target": "tpu", "pad_to": {"f2": 9}},
@@ -114,7 +115,7 @@ def test_the_records_are_the_specified_ones(
 ):
     count, size, _ = DATASETS[name]
     options = {"batch_size": workers * width, "shuffle_memory": int(held_share * count * (size + 125))}
-    reader = sw.Reader(datasets / name, split, training=training, features=["id"], **options)
+    reader = sw.Reader(datasets / name, split, training=training, pad=True, features=["id"], **options)
     worker = (workers - 1, workers)
     steps = min(reader.steps + 2, 150) if training else max(0, reader.steps - start_step)
     stored = sw.open(datasets / name, split).column("id")
@@ -144,7 +145,7 @@ def test_tensorflow_is_not_needed():
 import sys
 sys.modules["tensorflow"] = sys.modules["apache_beam"] = None
 import shardwright as sw
-reader = sw.Reader("out", batch_size=5, training=False, inputs="image", targets="tags")
+reader = sw.Reader("out", batch_size=5, training=False, inputs="image", targets="tags", element_weights=True)
 for x, y, weight in reader.numpy():
     print(x.shape, y.sum(), round(weight.mean(), 3))
 endless = sw.Reader("out", batch_size=5, training=True).numpy()
@@ -187,7 +188,7 @@ def test_map_sees_unpadded_records_and_draws_by_position():
 
 def test_element_weights_follow_what_map_leaves_of_a_target():
     convert(sw.Records({"x": i, "y": np.ones(i + 2, np.int64)} for i in range(6)))
-    reader = sw.Reader("out", batch_size=4, training=False, inputs="x", targets="y")
+    reader = sw.Reader("out", batch_size=4, training=False, pad=True, inputs="x", targets="y", element_weights=True)
     weights = [weight for _, _, weight in reader.numpy(map=lambda record, rng: record | {"y": record["y"][:1]})]
     assert np.count_nonzero(weights) == 6
     assert np.mean(weights) == pytest.approx(1)

@@ -171,7 +171,10 @@ def test_for_a_tpu_batches_are_static_pure_graph_and_compile_once(training):
     records = [{"image": noise(3, 6, 6), "small": np.int16(-i), "half": np.float16([0.1] * (i % 3))} for i in range(7)]
     from_dicts(records)
     source = reader(
-        training=training, target="tpu", transforms=[T.ChannelsLast, T.Resize(4), T.RandomFlip(), T.Normalize(-1, 1)]
+        training=training,
+        pad=True,
+        target="tpu",
+        transforms=[T.ChannelsLast, T.Resize(4), T.RandomFlip(), T.Normalize(-1, 1)],
     )
     dataset = source.dataset()
     assert {name: spec.dtype.name for name, spec in dataset.element_spec.items()} == {
