@@ -97,6 +97,25 @@ def write_voc(root="set", **options):
     return root
 
 
+def write_table(root="set", header="filename,width,height,class,xmin,ymin,xmax,ymax", row=None):
+    """`row` formats a line, and a scene with no objects has one with only its name."""
+    row = row or "{name}.png,60,40,{label},{left},{top},{right},{bottom}"
+    for split, own in SCENES.items():
+        lines = [header] if header else []
+        for name, objects in own.items():
+            save_image(f"{root}/images/{split}/{name}.png", drawn(objects))
+            for label, (left, top, right, bottom) in objects:
+                box = {"left": left, "top": top, "right": right, "bottom": bottom, "w": right - left, "h": bottom - top}
+                shares = {"sl": left / WIDTH, "st": top / HEIGHT, "sr": right / WIDTH, "sb": bottom / HEIGHT}
+                centre = {"cx": (left + right) / 2, "cy": (top + bottom) / 2}
+                lines.append(row.format(name=name, label=label, **box, **shares, **centre))
+            if not objects:
+                delimiter = ";" if ";" in row else ","
+                lines.append(row.split(delimiter)[0].format(name=name) + delimiter * (header or row).count(delimiter))
+        put(f"{root}/{split}_labels.csv", "\n".join(lines) + "\n")
+    return root
+
+
 def yolo_text(objects, width=WIDTH, height=HEIGHT):
     lines = []
     for label, (left, top, right, bottom) in objects:

@@ -1,32 +1,50 @@
-"""Images with boxes: COCO, Pascal VOC and YOLO.
+"""Images with boxes: COCO, Pascal VOC, YOLO and tables.
 
-`search` finds the files and their format. That format's module reads them into `Annotations`, with `matching` for the
-images and `splits` for the splits. `checking` then holds them against the images' headers.
+`layout` finds the files, their format and their images. That format's module reads them into `annotations`, and `boxes`
+then holds those against the images' headers.
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from shardwright import limits, storage
-from shardwright.blocks.columns import Column
-from shardwright.converters.detection import checking, coco, search, splits, voc, yolo
-from shardwright.converters.detection.annotations import BOX, KEYPOINTS, LABEL, PREFIX, Annotations, Remarks
-from shardwright.converters.detection.part import DetectionPart
-from shardwright.converters.detection.search import Layout
+from shardwright.blocks.columns import Block, Column
+from shardwright.converters.detection import boxes, coco, table, voc, yolo
+from shardwright.converters.detection.annotations import (
+    BOX,
+    CORNERS,
+    EXAMPLES,
+    KEYPOINTS,
+    LABEL,
+    PREFIX,
+    Annotations,
+    splits_of,
+    with_unannotated_settled,
+    without_repeats,
+)
+from shardwright.converters.detection.layout import COCO, TABLE, VOC, Layout, by_folder, layout_of
 from shardwright.converters.images.names import as_key
-from shardwright.converters.images.records import KEY, FileRecords, Listing, read_headers
-from shardwright.converters.imaging import ImageOptions, Size, image_feature
-from shardwright.converters.source import Context, Rows, Source, Survey, digest
-from shardwright.errors import DataError, UsageError, option
+from shardwright.converters.images.records import KEY, FilePart, FileRecords, Listing, read_headers
+from shardwright.converters.imaging import ImageOptions, image_feature
+from shardwright.converters.source import Context, LeftOut, Rows, Source, Survey, digest
+from shardwright.converters.splits import assignment
+from shardwright.errors import DataError, UsageError, counted, listing, option
 from shardwright.format.feature import Feature
 from shardwright.storage.paths import Path
 
 IMAGE, IMAGE_ID = "image", "image_id"
-_KINDS = {BOX: "boxes", KEYPOINTS: "points"}
+_KINDS = {BOX: "boxes", KEYPOINTS: "points", CORNERS: "points"}
 _OWN_IDS = ("id", "category_id")
+_CHOICES: dict[str, Sequence[Any]] = {
+    "unannotated": ("empty", "skip"),
+    "first_pixel": (0, 1),
+    "box_format": tuple(boxes.BOX_FORMATS),
+    "drawn_on": ("shown", "stored"),
+}
 
 
 class Detection(Source):
@@ -35,10 +53,14 @@ class Detection(Source):
     What else the format has for each object, such as `crowd`, `difficult` or `keypoints`, is under `objects/` too.
 
     Args:
-        path: A set in the format of COCO, Pascal VOC or YOLO: its folder, or some of its annotations by a file or glob.
+        path: A set in the format of COCO, Pascal VOC or YOLO, or with a table of boxes: its folder, or some of its
+            annotations by a file or a glob.
         images: The folder of the images, if they are not in the set's.
-        first_pixel: For Pascal VOC, whether pixels count from 0 or from 1, where the files leave that in doubt.
-        channels, resize, encoding: How images are stored. Boxes and keypoints follow a resize.
+        unannotated: Whether images that have no annotations show no objects ("empty"), or are left out ("skip").
+        first_pixel: For Pascal VOC, whether pixels count from 0 or from 1.
+        box_format: For a table, whether its boxes are "xyxy", "xywh" or "center_xywh".
+        drawn_on: Where EXIF turns an image, whether its boxes are for it as it is "shown", or as it is "stored".
+        channels, resize, encoding, shorter_side, pages: How images are stored. Boxes and keypoints follow a resize.
     """
 
     kind = "detection"
@@ -49,35 +71,39 @@ class Detection(Source):
         path: Path,
         *,
         images: Path | None = None,
+        unannotated: str | None = None,
         first_pixel: int | None = None,
-        channels: int | None = None,
-        resize: Size | None = None,
-        encoding: str | None = None,
+        box_format: str | None = None,
+        drawn_on: str | None = None,
+        **options: Any,
     ) -> None:
-        if first_pixel not in (None, 0, 1):
-            raise UsageError(f"{option('first_pixel')} is 0 or 1, not {first_pixel!r}.")
+        self._chosen: dict[str, Any] = dict(
+            zip(_CHOICES, (unannotated, first_pixel, box_format, drawn_on), strict=True)
+        )
+        for keyword, value in self._chosen.items():
+            if value not in (None, *_CHOICES[keyword]):
+                raise UsageError(f"{option(keyword)} is {' or '.join(map(str, _CHOICES[keyword]))}, not {value!r}.")
         self._path = storage.locate(path)
         self._images = None if images is None else storage.locate(images)
-        self._first_pixel = first_pixel
-        self._options = ImageOptions.parse(channels, resize, encoding)
+        self._options = ImageOptions.parse(**options)
 
     def arguments(self) -> dict[str, Any]:
-        own = {"path": self._path, "images": self._images, "first_pixel": self._first_pixel}
-        return own | self._options.arguments()
+        return {"path": self._path, "images": self._images} | self._chosen | self._options.arguments()
 
-    def _annotations(self, layout: Layout, context: Context, remarks: Remarks) -> Annotations:
-        if layout.format == search.VOC:
-            return voc.read(layout, self._first_pixel, context, remarks)
-        if self._first_pixel is not None:
-            raise UsageError(f"{option('first_pixel')} applies to Pascal VOC, and this is {layout.format}.")
-        if layout.format == search.COCO:
-            return coco.read(layout, remarks)
-        return yolo.read(layout, context, remarks)
+    def _annotations(self, layout: Layout) -> Annotations:
+        for keyword, its_format in (("first_pixel", VOC), ("box_format", TABLE)):
+            if self._chosen[keyword] is not None and layout.format is not its_format:
+                raise UsageError(f"{option(keyword)} applies to {its_format.name}, and this is {layout.format.name}.")
+        if layout.format is VOC:
+            return voc.read(layout, self._chosen["first_pixel"])
+        if layout.format is TABLE:
+            return table.read(layout, self._chosen["box_format"])
+        return coco.read(layout) if layout.format is COCO else yolo.read(layout)
 
     def survey(self, context: Context) -> Survey:
-        layout = search.layout_of(self._path, self._images)
-        remarks = Remarks(left_out=layout.images.left_out())
-        annotations = splits.without_repeats(self._annotations(layout, context, remarks), context, remarks)
+        layout = layout_of(self._path, self._images, context)
+        annotations = without_repeats(self._annotations(layout), layout)
+        annotations = with_unannotated_settled(annotations, layout, self._chosen["unannotated"])
         entries = annotations.entries
         if not entries:
             raise DataError(f"The annotations of {storage.shown(self._path)} name no images.")
@@ -86,11 +112,8 @@ class Detection(Source):
         (headers,), image_stamp = read_headers([files], causes, context)
         for position, cause in causes.items():
             entries[position].blame(cause)
-        annotations = checking.in_pixels(annotations, headers)
-        checking.check_sizes(annotations, headers, remarks)
-        checking.check_objects(annotations, headers, remarks)
-        checking.remark_on_unnamed(entries, layout, remarks)
-        checking.admit(entries, layout, context)
+        annotations = boxes.in_pixels(annotations, headers, layout, self._chosen["drawn_on"])
+        boxes.admit(entries, layout)
 
         causes = {position: entry.cause for position, entry in enumerate(entries) if entry.cause}
         keys = [as_key(entry.image) for entry in entries]
@@ -99,12 +122,12 @@ class Detection(Source):
         features, columns = _object_features(annotations, context), _columns(annotations)
         if IMAGE_ID in columns:
             features[IMAGE_ID] = Feature(columns[IMAGE_ID].dtype or "", provenance=True)
-        own_splits = splits.for_survey(entries, context)
+        own_splits = assignment(splits) if (splits := splits_of(entries)) else None
 
-        def part(rows: Rows) -> DetectionPart:
+        def part(rows: Rows) -> "_Part":
             positions = rows.positions()
-            origins = [checking.origin_of(entries[position], layout) for position in positions.tolist()]
-            return DetectionPart(records.part(rows), {n: own.take(positions) for n, own in columns.items()}, origins)
+            origins = [boxes.origin_of(entries[position], layout) for position in positions.tolist()]
+            return _Part(records.part(rows), {n: own.take(positions) for n, own in columns.items()}, origins)
 
         def stamp() -> str:
             ids = [entry.id for entry in entries]
@@ -115,17 +138,44 @@ class Detection(Source):
             )
 
         return Survey(
-            {IMAGE: image, **features, KEY: Feature("text", provenance=True)},
-            len(entries),
-            size + sum(map(len, keys)) + sum(values.nbytes for values in annotations.objects.values()),
-            part,
-            stamp,
-            remarks.notes,
-            {IMAGE: recipe},
-            own_splits,
-            record=f"an image of {storage.shown(self._path)}, read as {layout.format}",
-            warnings=remarks.warnings,
-            left_out=remarks.left_out,
+            features={IMAGE: image, **features, KEY: Feature("text", provenance=True)},
+            count=len(entries),
+            size=size + sum(map(len, keys)) + sum(values.nbytes for values in annotations.objects.values()),
+            part=part,
+            stamp=stamp,
+            notes=boxes.oddities(annotations, headers),
+            recipes={IMAGE: recipe},
+            splits=own_splits,
+            record=f"an image of {storage.shown(self._path)}, read as {layout.format.name}",
+            left_out=[*dict.fromkeys(layout.left_out), *_unused_images(files.names, layout)],
+        )
+
+
+@dataclass(frozen=True)
+class _Part:
+    """The blocks of image files, with their objects. `columns` and `origins` have a row for each of the files' rows."""
+
+    files: FilePart
+    columns: Mapping[str, Column]
+    origins: Sequence[str]
+
+    def origin(self, position: int) -> str:
+        return self.origins[int(np.searchsorted(self.files.rows.positions(), position))]
+
+    def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
+        positions = self.files.rows.positions()
+        wanted = {name: column for name, column in self.columns.items() if only is None or name in only}
+        for block in self.files.blocks(only):
+            rows = np.searchsorted(positions, block.positions)
+            yield replace(block, columns=block.columns | {name: column.take(rows) for name, column in wanted.items()})
+
+
+def _unused_images(used: Sequence[str], layout: Layout) -> Iterator[LeftOut]:
+    taken = set(used)
+    for folder, own in by_folder(image for image in layout.images.images if image not in taken).items():
+        names = listing([image.rpartition("/")[2] for image in own], EXAMPLES)
+        yield LeftOut(
+            f"{counted(len(own), 'image')} in {layout.images.shown(folder)} ({names})", "in no annotation or split"
         )
 
 
@@ -143,6 +193,7 @@ def _object_features(annotations: Annotations, context: Context) -> dict[str, Fe
             kind=_KINDS.get(name, "array"),
             classes=tuple(classes) if name == LABEL else None,
             provenance=name in _OWN_IDS,
+            swap=annotations.swaps.get(name),
         )
         for name, values in annotations.objects.items()
     }

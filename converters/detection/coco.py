@@ -6,16 +6,19 @@ for each list, and an annotation goes straight into arrays.
 
 import math
 import os
+import re
 from array import array
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TextIO
 
+import ijson
 import numpy as np
 
-from shardwright import limits
+from shardwright import limits, storage
 from shardwright.blocks.columns import ranges
-from shardwright.converters.detection import json_stream, matching
 from shardwright.converters.detection.annotations import (
     BOX,
     KEYPOINTS,
@@ -23,16 +26,17 @@ from shardwright.converters.detection.annotations import (
     POINT_COLUMNS,
     Annotations,
     Entry,
-    Remarks,
+    Pairs,
     distinct_names,
+    quoted,
+    split_by_names,
 )
-from shardwright.converters.detection.search import COCO, Layout, has_sign
-from shardwright.converters.detection.texts import quoted
-from shardwright.converters.path_splits import split_of
+from shardwright.converters.detection.layout import COCO, Layout, split_words
 from shardwright.converters.source import LeftOut
 from shardwright.errors import DataError, context, listing, size_text
 from shardwright.format.dtypes import Array
 from shardwright.format.kinds import BOX_COLUMNS
+from shardwright.storage.text import decoded
 
 Id = int | str
 _OBJECTS, _NOTHING = "objects", "no annotations"
@@ -43,6 +47,51 @@ _READ_IMAGE_KEYS = frozenset({"id", "file_name", "width", "height"})
 _MOST_UNREAD_KEYS = 100
 _MOST_PADDING = 4  # How many times as large as its keypoints their padded array may be, once it is large.
 _ID_DIGITS = 18  # As many as always fit 64 bits.
+_NOT_STRUCTURAL = bytes(set(range(256)) - set(b'[]{}"'))
+_STEPS = np.zeros(256, np.int64)
+_STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
+_NAME_PARTS = re.compile(r"(?i:left|right)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
+_MIRRORED = {"left": "right", "right": "left", "l": "r", "r": "l"}
+
+
+class _Guarded:
+    """Text as UTF-8 for the parser, which refuses deep nesting: its memory grows with the square of the depth."""
+
+    def __init__(self, text: TextIO) -> None:
+        self._text = text
+        self._depth = 0
+        self._quotes = 0
+        self._escape = b""  # A backslash that ended the last chunk.
+
+    def read(self, size: int) -> bytes:
+        chunk = self._text.read(size).encode()
+        bare = self._escape + chunk
+        if b"\\" in bare:
+            bare = bare.replace(b"\\\\", b"").replace(b'\\"', b"")
+        self._escape = b"\\" if bare.endswith(b"\\") else b""
+        marks = np.frombuffer(bare.translate(None, _NOT_STRUCTURAL), np.uint8)
+        if len(marks):
+            quotes = self._quotes + np.cumsum(marks == ord('"'))
+            depths = self._depth + np.cumsum(np.where(quotes & 1, 0, _STEPS[marks]))
+            if depths.max() > limits.NESTING:
+                raise DataError(f"It nests more than {limits.NESTING} deep.")
+            self._quotes, self._depth = int(quotes[-1]), int(depths[-1])
+        return chunk
+
+
+def items(url: str, key: str) -> Generator[dict[str, Any], None, None]:
+    """The objects in the list that the file's outermost object has at `key`."""
+    with storage.reader(url) as file, decoded(file) as text:
+        try:
+            for number, item in enumerate(ijson.items(_Guarded(text), f"{key}.item", use_float=True), 1):
+                if not isinstance(item, dict):
+                    raise DataError(f"Item {number:,} of {key!r} is no JSON object.")
+                yield item
+        except UnicodeError as error:
+            raise DataError("It is not UTF-8. Save it as UTF-8.") from error
+        except ijson.JSONError as error:
+            detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+            raise DataError(f"It is not valid JSON: {' '.join(detail.split('(right here)')[0].split())}") from error
 
 
 def _as_id(value: Any) -> Id | None:
@@ -67,107 +116,119 @@ def _numbers(value: Any) -> list[float] | None:
 
 
 def _content(url: str) -> str:
-    with closing(json_stream.items(url, "annotations")) as annotations:
+    with closing(items(url, "annotations")) as annotations:
         first = next(annotations, None)
     if first is None:
         return _NOTHING
     return next((what for key, what in _OTHER_CONTENT.items() if key in first and "bbox" not in first), _OBJECTS)
 
 
-def _chosen_files(layout: Layout, remarks: Remarks) -> list[str]:
-    """COCO itself has several files for each split. Its instances are what is meant by its boxes."""
+def _chosen_files(layout: Layout) -> dict[str, str]:
+    """What each holds. COCO itself has several files for each split, of which the instances are meant."""
     contents = {}
     for name in layout.files:
-        seems_so = has_sign(layout.url(name), COCO) or len(layout.files) == 1
+        seems_so = len(layout.files) == 1 or COCO.is_in(layout.url(name))
         content = _NOTHING
-        if seems_so or "annotations" in name.lower() or split_of(os.path.basename(name)):  # It may be damaged.
+        if seems_so or "annotations" in name.lower() or split_words(os.path.basename(name)):  # It may be damaged.
             with context(layout.shown(name)):
                 content = _content(layout.url(name))
         if seems_so or content != _NOTHING:
             contents[name] = content
         else:
-            remarks.left_out.append(LeftOut(layout.shown(name), "JSON that is not COCO's"))
+            layout.left_out.append(LeftOut(layout.shown(name), "JSON that is not COCO's"))
     with_objects = [name for name, content in contents.items() if content == _OBJECTS]
     if not with_objects and _NOTHING not in contents.values():
         name, content = next(iter(contents.items()))
         raise DataError(f"{layout.shown(name)} holds {content}, not boxes. Name a file of instances or of keypoints.")
     instances = [name for name in with_objects if os.path.basename(name).startswith("instances")]
-    taken = {(os.path.dirname(name), matching.split_of_path(name)) for name in instances}
-    chosen = []
-    for name, content in contents.items():
-        reason = None
+    taken = [(os.path.dirname(name), split_words(name)) for name in instances]
+    for name, content in list(contents.items()):
         if content in _OTHER_CONTENT.values():
             reason = f"it holds {content}, not boxes"
         elif content == _NOTHING and with_objects and os.path.basename(name).startswith("image_info"):
             reason = "it has no annotations; name it alone to convert its images"
-        elif name not in instances and (os.path.dirname(name), matching.split_of_path(name)) in taken:
+        elif name not in instances and (os.path.dirname(name), split_words(name)) in taken:
             reason = "the file of instances was read in its place; name such files by a glob to convert them"
-        if reason:
-            remarks.left_out.append(LeftOut(layout.shown(name), reason))
+        else:
             continue
-        chosen.append(name)
-        if content == _NOTHING and not (matching.split_of_path(name) or "").startswith("test"):
-            remarks.warnings.append(
-                f"{layout.shown(name)} has no list of 'annotations', or an empty one, so its images have no objects. "
-                "If they are not annotated, name only the other files, or put 'test' in this one's name."
-            )
-    return chosen
+        layout.left_out.append(LeftOut(layout.shown(name), reason))
+        del contents[name]
+    return contents
 
 
-def _categories(url: str) -> dict[Id, str]:
-    """The names, in the order of their ids."""
-    names: dict[Id, str] = {}
-    for category in json_stream.items(url, "categories"):
-        key, name = _as_id(category.get("id")), category.get("name")
+@dataclass(frozen=True)
+class _Category:
+    file: str
+    id: Id
+    name: str
+    parent: str
+    keypoints: Sequence[str]
+
+
+def _categories(layout: Layout, file: str) -> list[_Category]:
+    """In the order of their ids."""
+    found: dict[Id, _Category] = {}
+    for category in items(layout.url(file), "categories"):
+        key, name, points = _as_id(category.get("id")), category.get("name"), category.get("keypoints")
         if key is None or not isinstance(name, str | int):
             raise DataError(f"A category needs an id and a name: {quoted(category)}.")
-        if names.setdefault(key, str(name)) != str(name):
-            raise DataError(f"The categories {names[key]!r} and {name!r} both have the id {key}.")
-        if len(names) > limits.CLASSES:
+        points = list(map(str, points)) if isinstance(points, list) else []
+        if found.setdefault(
+            key, _Category(file, key, str(name), str(category.get("supercategory")), points)
+        ).name != str(name):
+            raise DataError(f"The categories {found[key].name!r} and {name!r} both have the id {key}.")
+        if len(found) > limits.CLASSES:
             raise DataError(f"It has more than the limit of {limits.CLASSES:,} categories.")
-    return distinct_names({key: names[key] for key in sorted(names, key=lambda key: (isinstance(key, str), key))})
+    return sorted(found.values(), key=lambda category: (isinstance(category.id, str), category.id))
+
+
+def _mirrored_pairs(names: Sequence[str]) -> Pairs | None:
+    """The keypoints whose names differ only in left and right. None unless there are some, and all have a partner."""
+    parts = [tuple(part.lower() for part in _NAME_PARTS.findall(name)) for name in names]
+    numbers = {own: number for number, own in enumerate(parts)}
+    partners = [numbers.get(tuple(_MIRRORED.get(part, part) for part in own), -1) for own in parts]
+    if -1 in partners or len(numbers) < len(names):
+        return None
+    return tuple((number, partner) for number, partner in enumerate(partners) if number < partner) or None
 
 
 class _Reader:
     """Gathers the entries and the objects of some files."""
 
-    def __init__(self, layout: Layout, remarks: Remarks) -> None:
+    def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._remarks = remarks
-        self._index = matching.ImageIndex(layout, by_stem=False)
         self._entries: list[Entry] = []
-        self._classes: dict[str, int] = {}
-        self._categories: dict[str, dict[Id, str]] = {}
+        self._categories: list[_Category] = []
         self._unread: dict[str, set[str]] = {"annotations": set(), "images": set()}
-        # Each has a value for every object. The owner is its entry, and the place its number in the file.
+        # Each has a value for every object. The owner is its entry, and the place its number in the file, and the
+        # label its category among those of all files.
         self._integers = {name: array("q") for name in ("owner", "place", LABEL, "id", "category_id")}
         self._crowds, self._boxes = array("b"), array("f")
         self._points, self._point_counts = array("f"), array("i")
         self._without_numbers: set[str] = set()  # The ids that are not all whole numbers.
 
     def add(self, name: str) -> None:
-        url, origin = self._layout.url(name), self._layout.shown(name)
-        with context(origin):
-            categories = self._categories[origin] = _categories(url)
+        with context(self._layout.shown(name)):
+            categories = _categories(self._layout, name)
+            labels = {category.id: number for number, category in enumerate(categories, len(self._categories))}
+            self._categories += categories
             owners = self._add_images(name)
-            labels = {key: self._classes.setdefault(text, len(self._classes)) for key, text in categories.items()}
-            for number, annotation in enumerate(json_stream.items(url, "annotations"), 1):
+            for number, annotation in enumerate(items(self._layout.url(name), "annotations"), 1):
                 image_id = _as_id(annotation.get("image_id"))
                 if image_id is None:
                     raise DataError(f"Annotation number {number:,} has no image_id: {quoted(annotation)}.")
                 if image_id not in owners:
                     owners[image_id] = len(self._entries)
                     cause = f"annotation number {number:,} is for it, and it is not among the file's images"
-                    split = matching.split_of_path(name)
-                    self._entries.append(Entry(origin, f"image {image_id}", split=split, cause=cause, id=image_id))
+                    self._entries.append(Entry(name, f"image {image_id}", cause=cause, id=image_id))
                 if cause := self._add_object(annotation, owners[image_id], number, labels):
                     self._entries[owners[image_id]].blame(f"annotation number {number:,}: {cause}")
 
     def _add_images(self, name: str) -> dict[Id, int]:
         """Gives the entry of each id."""
         owners: dict[Id, int] = {}
-        origin, split, start = self._layout.shown(name), matching.split_of_path(name), len(self._entries)
-        for image in json_stream.items(self._layout.url(name), "images"):
+        start = len(self._entries)
+        for image in items(self._layout.url(name), "images"):
             key, file_name = _as_id(image.get("id")), image.get("file_name") or image.get("coco_url")
             if key is None or not isinstance(file_name, str):
                 raise DataError(f"An image needs an id and a file_name: {quoted(image)}.")
@@ -176,12 +237,11 @@ class _Reader:
             owners[key] = len(self._entries)
             sides = _numbers([image.get("width"), image.get("height")])
             size = (sides[0], sides[1]) if sides and all(sides) else None
-            self._entries.append(Entry(origin, file_name, split=split, size=size, id=key))
+            self._entries.append(Entry(name, file_name, size=size, id=key))
             self._note_unread("images", image, _READ_IMAGE_KEYS)
         entries = self._entries[start:]
-        found = self._index.find([entry.name for entry in entries], name, self._remarks)
-        for entry, images in zip(entries, found, strict=True):
-            matching.settle(entry, images)
+        for entry, images in zip(entries, self._layout.find([entry.name for entry in entries], name), strict=True):
+            entry.settle(images)
         return owners
 
     def _note_unread(self, where: str, item: Mapping[str, Any], read: frozenset[str]) -> None:
@@ -229,28 +289,39 @@ class _Reader:
         if size > max(limits.RECORD_BYTES // _MOST_PADDING, _MOST_PADDING * given.nbytes):
             raise DataError(f"One object has {most:,} keypoints. To give all as many would take {size_text(size)}.")
         if len(given) < len(counts) * most:
-            self._remarks.notes.append(f"Objects with fewer than {most} keypoints have the others as 0, 0, 0.")
+            self._layout.context.decisions.take(f"Objects with fewer than {most} keypoints have the others as 0, 0, 0.")
             padded = np.zeros((len(counts) * most, POINT_COLUMNS), np.float32)
             padded[ranges(np.arange(len(counts)) * most, counts)] = given
             given = padded
         points: Array = given.reshape(len(counts), most, POINT_COLUMNS)[order]
         return points
 
-    def _remark(self) -> None:
-        for where, keys in self._unread.items():
-            self._remarks.left_out += [LeftOut(key, f"keys of the {where} that are not read") for key in sorted(keys)]
-        for name in sorted(self._without_numbers):
-            self._remarks.left_out.append(LeftOut(f"the annotations' {name}", "not always a whole number"))
-        (first, expected), *others = self._categories.items()
-        for origin, categories in others:
-            if clashes := [key for key, name in categories.items() if expected.get(key, name) != name]:
-                key = clashes[0]
-                self._remarks.warnings.append(
-                    f"Category {key} is {expected[key]!r} in {first} and {categories[key]!r} in {origin}. Classes were "
-                    "joined by their names. If the ids are what counts, give them the same names in all files."
-                )
-            elif odd := sorted(set(categories.values()) ^ set(expected.values())):
-                self._remarks.notes.append(f"Only one of {first} and {origin} has the classes {listing(odd)}.")
+    def _classes(self, used: set[int]) -> tuple[list[str], Array]:
+        """The classes, which are joined between files by name, and the class of each category.
+
+        Some tools list the parent of all categories as one of them.
+        """
+        files: dict[str, dict[int, _Category]] = {}
+        for number, category in enumerate(self._categories):
+            files.setdefault(category.file, {})[number] = category
+        in_use = {(self._categories[number].id, self._categories[number].name) for number in used}
+        classes: dict[str, int] = {}
+        labels = np.zeros(len(self._categories), np.int64)
+        for own in files.values():
+            parents = Counter(category.parent for category in own.values())
+            for number, one in list(own.items()):
+                is_root = one.parent != one.name and 0 < parents[one.name] == len(own) - 1
+                if is_root and (one.id, one.name) not in in_use:
+                    text = f"Left out the category {one.name!r}, which is the parent of all others, and has no object."
+                    self._layout.context.decisions.take(text)
+                    del own[number]
+                    break
+            names = distinct_names({category.id: category.name for category in own.values()})
+            labels[list(own)] = [classes.setdefault(name, len(classes)) for name in names.values()]
+        if len({tuple((one.id, one.name) for one in own.values()) for own in files.values() if own}) > 1:
+            text = f"The categories of {listing(list(files), 3)} differ, so they were joined by their names."
+            self._layout.context.decisions.take(text)
+        return list(classes), labels
 
     def annotations(self) -> Annotations:
         owners = np.frombuffer(self._integers.pop("owner"), np.int64)
@@ -259,26 +330,37 @@ class _Reader:
         def ordered(name: str) -> Array:
             return np.frombuffer(self._integers.pop(name), np.int64)[order]
 
+        categories = ordered(LABEL)
+        classes, labels = self._classes(set(np.unique(categories).tolist()))
         objects = {
             BOX: np.frombuffer(self._boxes, np.float32).reshape(-1, BOX_COLUMNS)[order],
-            LABEL: ordered(LABEL),
+            LABEL: labels[categories],
             "crowd": np.frombuffer(self._crowds, np.bool_)[order],
         }
+        swaps = {}
         if self._points:
             objects[KEYPOINTS] = self._keypoints(order)
+            count = objects[KEYPOINTS].shape[1]
+            pairs = {_mirrored_pairs(one.keypoints[:count]) for one in self._categories if one.keypoints}
+            swaps[KEYPOINTS] = pairs.pop() if len(pairs) == 1 else None
         objects |= {name: ordered(name) for name in ("id", "category_id") if name not in self._without_numbers}
-        self._remark()
+        left_out = self._layout.left_out
+        for where, keys in self._unread.items():
+            left_out += [LeftOut(key, f"keys of the {where} that are not read") for key in sorted(keys)]
+        left_out += [
+            LeftOut(f"the annotations' {n}", "not always a whole number") for n in sorted(self._without_numbers)
+        ]
         counts = np.bincount(owners, minlength=len(self._entries))
-        return Annotations(self._entries, counts, objects, ordered("place"), "annotation number", list(self._classes))
+        return Annotations(self._entries, counts, objects, ordered("place"), "annotation number", classes, swaps=swaps)
 
 
-def _training_first(files: Sequence[str]) -> list[str]:
-    """So that its order of the classes is the one that is kept."""
-    return sorted(files, key=lambda name: not (matching.split_of_path(name) or "").startswith("train"))
-
-
-def read(layout: Layout, remarks: Remarks) -> Annotations:
-    reader = _Reader(layout, remarks)
-    for name in _training_first(_chosen_files(layout, remarks)):
-        reader.add(name)
-    return reader.annotations()
+def read(layout: Layout) -> Annotations:
+    reader, contents = _Reader(layout), _chosen_files(layout)
+    for name in sorted(contents, key=lambda name: not split_words(name) & split_words("train")):
+        reader.add(name)  # Training comes first, so that its order of the classes is the one that is kept.
+    annotations = reader.annotations()
+    split_by_names(annotations.entries, layout, by_files=True)
+    for entry in annotations.entries:
+        if contents[entry.file] == _NOTHING and not entry.cause:
+            entry.file = ""
+    return annotations

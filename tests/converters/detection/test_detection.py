@@ -18,8 +18,10 @@ from detection_sets import (
     coco_document,
     drawn,
     edit_json,
+    seen,
     voc_text,
     write_coco,
+    write_table,
     write_voc,
     write_yolo,
     yolo_text,
@@ -27,15 +29,27 @@ from detection_sets import (
 from PIL import Image
 
 import shardwright as sw
-from helpers import advised, cli, convert, flip_bit, put, save_image, stored, tree
+from helpers import advised, asked, batches, cli, convert, flip_bit, put, save_image, stored, tree
 
-WRITERS = [write_coco, write_voc, write_yolo]
+WRITERS = [write_coco, write_voc, write_yolo, write_table]
 TRAIN = "set/annotations/instances_train2017.json"
 SCENE = SCENES["train"]["1"]
 
 
 def run(*arguments, status=0):
     return cli("convert", "detection", *arguments, "-o", "out", status=status).output
+
+
+def outcomes(*arguments):
+    """Runs each command that a question prints, and gives its meaning while `out` holds the result."""
+    for meaning, command in asked("convert", "detection", *arguments, "-o", "out").items():
+        shutil.rmtree("out", ignore_errors=True)
+        cli(*command)
+        yield meaning
+
+
+def sizes():
+    return sw.open("out").splits
 
 
 def refusal(path="set", **options):
@@ -46,7 +60,7 @@ def refusal(path="set", **options):
 
 
 @pytest.mark.parametrize("write", WRITERS)
-def test_boxes_lie_on_their_pixels_and_a_clean_set_gives_no_warning(write):
+def test_boxes_lie_on_their_pixels_and_a_clean_set_asks_nothing(write):
     run(write(), "--strict")
     assert_holds_the_scenes()
     assert sw.open("out", "train").schema["objects/box"].kind == "boxes"
@@ -78,23 +92,40 @@ def test_jpeg_files_are_stored_untouched():
     assert any(Path("set/a.jpg").read_bytes() in data for data in tree("out").values())
 
 
-def test_several_formats_are_told_apart_as_advised():
-    put(f"{write_voc()}/JPEGImages/t1.txt", yolo_text(SCENE))
-    assert "'set/**/*.xml' for Pascal VOC" in run("set", status=1)
-    run("set/**/*.xml")
-    assert_holds_the_scenes()
+def test_several_formats_draw_a_question():
+    put(f"{write_voc()}/JPEGImages/t1.txt", yolo_text(SCENE[:1]))
+    for name in ("t2", "t3", "v1"):
+        put(f"set/JPEGImages/{name}.txt", "")
+    found = {meaning: sum(len(one["objects/box"]) for one in sw.open("out", "train")) for meaning in outcomes("set")}
+    assert found == {"Pascal VOC is meant": 3, "YOLO is meant": 1}
+
+
+def test_kitti_is_sent_to_a_function_of_the_user_s():
+    save_image("set/image_2/000000.png", drawn([]))
+    put("set/label_2/000000.txt", "Car 0.00 0 -1.57 5.4 6.4 29.7 18.2 2.85 2.63 12.34 0.47 1.49 69.44 -1.56\n")
+    message = run("set", status=2)
+    assert "KITTI" in message and "convert files --map" in message
+
+
+@pytest.mark.parametrize("path", ["set/labels/train/1.txt", "set/labels/train/[1].txt"])
+def test_images_whose_labels_are_not_named_are_not_taken_for_empty(path):
+    write_yolo(settings=None)
+    run(path)
+    assert sizes() == {"train": 2}
+    for record in sw.open("out"):
+        assert_boxes_fit_pixels(record)
 
 
 def test_a_folder_without_annotations_is_refused():
     save_image("set/a.png", drawn([]))
     put("set/notes.txt", "Taken in 2020")
     assert "has no annotations" in refusal()
-    with pytest.raises(sw.UsageError, match="no file or folder"):
+    with pytest.raises(sw.UsageError, match="nowhere matches no file"):
         convert(sw.Detection("nowhere"))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize("write", WRITERS[:3])
 def test_convert_images_names_this_command(write):
     assert "`shardwright convert detection`" in cli("convert", "images", write(), "-o", "out").output
 
@@ -117,11 +148,14 @@ def test_a_changed_annotation_is_not_taken_for_the_finished_job():
 
 
 def turned(orientation):
-    """Stores the scene so that EXIF shows it upright."""
-    undo = {3: Image.Transpose.ROTATE_180, 6: Image.Transpose.ROTATE_90}[orientation]
+    """Stores the scene so that EXIF shows it upright, and gives its objects as they lie in the stored pixels."""
+    undo = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_90"}
+    undo |= {7: "TRANSVERSE", 8: "ROTATE_270"}
     exif = Image.Exif()
     exif[0x0112] = orientation
-    save_image("set/1.png", Image.fromarray(drawn(SCENE)).transpose(undo), exif=exif)
+    image = Image.fromarray(drawn(SCENE)).transpose(Image.Transpose[undo[orientation]])
+    save_image("set/1.png", image, exif=exif)
+    return [(name, list(map(int, box))) for name, box in seen(np.array(image)).items()]
 
 
 def test_a_stated_size_proves_that_boxes_are_for_the_turned_image():
@@ -130,19 +164,35 @@ def test_a_stated_size_proves_that_boxes_are_for_the_turned_image():
     assert_boxes_fit_pixels(stored(sw.Detection("set"), strict=True)[0])
 
 
-def test_a_size_that_is_stated_for_the_unturned_image_is_bad():
-    turned(6)
-    put("set/1.xml", voc_text("1.png", [("red", (0, 0, 5, 5))], width=HEIGHT, height=WIDTH))
-    assert "stated to be 40x60, and is 60x40 once its EXIF orientation is applied" in refusal()
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+def test_boxes_and_points_for_the_unturned_size_are_turned_with_their_image(orientation):
+    document = coco_document({"1": turned(orientation)}, width=HEIGHT, height=WIDTH)
+    for annotation in document["annotations"]:
+        x, y, width, height = annotation["bbox"]
+        annotation["keypoints"] = [x + width / 2, y + height / 2, 2, 0, 0, 0]
+    put("set/boxes.json", json.dumps(document))
+    (record,) = stored(sw.Detection("set"))
+    assert_boxes_fit_pixels(record)
+    for box, points in zip(record["objects/box"], record["objects/keypoints"], strict=True):
+        assert points.tolist() == [[*(box[:2] + box[2:]) / 2, 2], [0, 0, 0]]
 
 
-@pytest.mark.parametrize(
-    ("orientation", "name", "text"), [(6, "1.txt", yolo_text(SCENE)), (3, "1.xml", voc_text("", SCENE))]
-)
-def test_a_turn_that_no_size_proves_is_warned_of(orientation, name, text):
-    turned(orientation)
-    put(f"set/{name}", text)
-    assert "EXIF turns 1 annotated image" in convert(sw.Detection("set")).warnings[0]
+@pytest.mark.parametrize("orientation", [2, 3, 4])
+def test_a_turn_that_no_size_proves_draws_a_question(orientation):
+    objects = turned(orientation)
+    put("set/1.xml", voc_text("", objects, extra="<source><database>Unknown</database></source>"))
+    found = [sorted(sw.open("out")[0]["objects/box"].tolist()) for _ in outcomes("set")]
+    assert found == [sorted(list(box) for _, box in own) for own in (objects, SCENE)]
+
+
+def test_yolo_s_boxes_are_for_the_turned_image_unless_the_user_says_otherwise():
+    objects = turned(6)
+    put("set/1.txt", yolo_text(SCENE))
+    message = run("set")
+    assert_boxes_fit_pixels(sw.open("out")[0])
+    put("set/1.txt", yolo_text(objects, width=HEIGHT, height=WIDTH))
+    run("set", "--overwrite", *advised(message, "--drawn-on"))
+    assert_boxes_fit_pixels(sw.open("out")[0])
 
 
 # COCO
@@ -213,17 +263,50 @@ def test_classes_are_joined_by_name_where_the_ids_of_splits_differ():
         document["annotations"][0]["category_id"] = 1
 
     edit_json("set/annotations/instances_val2017.json", renumber)
-    assert "Category 1 is 'blue'" in convert(sw.Detection("set")).warnings[0]
+    assert "joined by their names" in run("set")
     assert_holds_the_scenes()
 
 
-def test_an_image_in_two_splits_stops_the_job_until_they_are_pooled():
+def test_an_image_in_two_splits_draws_a_question():
     write_coco(scenes={"train": SCENES["train"]})
     put("set/annotations/instances_val.json", json.dumps(coco_document({"2": SCENES["train"]["2"]})))
-    message = run("set", status=1)
-    assert "The splits share 1 image: train2017/2.png (train and val)" in message
-    run("set", *advised(message, "--no-own-splits"))
-    assert len(sw.open("out")) == 3
+    assert [sizes() for _ in outcomes("set")] == [{"train": 2, "val": 1}, {"train": 3}]
+
+
+@pytest.mark.parametrize(("parent", "is_used"), [("shapes", False), ("red", False), ("shapes", True)])
+def test_the_parent_of_all_categories_is_no_class_unless_it_has_objects(parent, is_used):
+    def add_parent(document):
+        for category in document["categories"]:
+            category["supercategory"] = parent
+        document["categories"].append({"id": 0, "name": parent, "supercategory": "none"})
+
+    for path in Path(write_coco(), "annotations").iterdir():
+        edit_json(path, add_parent)
+    if is_used:
+        edit_json(TRAIN, lambda document: document["annotations"][0].update(category_id=0))
+        assert stored(sw.Detection("set")).schema["objects/label"].classes == ("shapes", *CLASSES)
+    else:
+        run("set")
+        assert_holds_the_scenes()
+
+
+@pytest.mark.parametrize(
+    ("names", "swap"),
+    [
+        (["nose", "left_eye", "right_eye"], ((1, 2),)),
+        (["RShoulder", "neck", "LShoulder"], ((0, 2),)),
+        (["leftear", "rightear", "tail"], ((0, 1),)),
+        (["1", "2", "3"], None),
+        (["left_eye", "right_eye", "left_ear"], None),
+    ],
+)
+def test_the_names_of_keypoints_tell_their_pairs(names, swap):
+    document = coco_document({"1": SCENE})
+    document["categories"][0]["keypoints"] = names
+    document["annotations"][0]["keypoints"] = [1, 1, 2] * 3
+    put("set/boxes.json", json.dumps(document))
+    save_image("set/1.png", drawn(SCENE))
+    assert stored(sw.Detection("set")).schema["objects/keypoints"].swap == swap
 
 
 def test_an_empty_file_of_a_split_is_not_passed_over():
@@ -233,10 +316,11 @@ def test_an_empty_file_of_a_split_is_not_passed_over():
     assert "set/test.json: It is not valid JSON" in refusal()
 
 
-def test_a_file_without_annotations_is_warned_of_unless_it_is_for_testing():
+def test_a_file_without_annotations_draws_a_question_unless_it_is_for_testing():
     path = f"{write_coco()}/annotations/instances_val2017.json"
     edit_json(path, lambda document: document.pop("annotations"))
-    assert "has no list of 'annotations'" in run("set", "--strict", status=1)
+    assert [sizes() for _ in outcomes("set")] == [{"train": 3, "val": 1}, {"train": 3}]
+    shutil.rmtree("out")
     os.rename(path, path.replace("val", "test"))
     os.rename("set/val2017", "set/test2017")
     run("set", "--strict")
@@ -252,8 +336,12 @@ def test_images_that_could_be_in_two_folders_need_to_be_named():
     put("set/boxes.json", json.dumps(coco_document({"1": SCENE})))
     save_image("set/day/1.png", drawn(SCENE))
     save_image("set/night/1.png", drawn([]))
-    run("set", *advised(run("set", status=1), "--images"))
-    assert_boxes_fit_pixels(sw.open("out")[0])
+    assert [sw.open("out")[0]["image"].any() for _ in outcomes("set")] == [True, False]
+
+
+def test_the_images_of_another_split_are_not_taken_unasked():
+    shutil.rmtree(f"{write_coco()}/val2017")
+    assert list(outcomes("set/annotations/instances_val2017.json")) == ["they are in set/train2017"]
 
 
 def test_names_may_be_paths_of_another_machine_and_ids_may_be_text():
@@ -264,7 +352,7 @@ def test_names_may_be_paths_of_another_machine_and_ids_may_be_text():
     put("set/boxes.json", json.dumps(document).encode("utf-16"))
     save_image("set/shots/1.png", drawn(SCENE))
     save_image("set/shots/2.png", drawn(SCENE))
-    assert "Left out 1 image that no annotation or split names: shots/2.png" in run("set")
+    assert "1 image in set/shots (2.png)" in run("set")
     assert_boxes_fit_pixels(sw.open("out")[0])
     assert sw.open("out")[0]["image_id"] == "first"
 
@@ -302,10 +390,15 @@ def test_the_original_voc_counts_pixels_from_1():
     assert_holds_the_scenes()
 
 
-def test_boxes_that_start_at_1_are_in_doubt_until_the_option_settles_it():
+def test_boxes_that_start_at_1_draw_a_question():
     write_voc(first=1)
-    assert "--first-pixel 1" in run("set", "--strict", status=1)
-    run("set", "--first-pixel", 1, "--strict")
+    found = [sw.open("out", "val")[0]["objects/box"].tolist() for _ in outcomes("set")]
+    assert found == [[[23, 3, 50, 12]], [[22, 2, 50, 12]]]
+
+
+def test_spellings_of_one_class_are_merged():
+    put(f"{write_voc()}/Annotations/v1.xml", voc_text("v1.png", [("Green", SCENES["val"]["1"][0][1])]))
+    assert "'Green' for 'green'" in run("set")
     assert_holds_the_scenes()
 
 
@@ -327,13 +420,16 @@ def test_annotated_images_that_no_list_has_are_taken_as_advised():
     assert len(sw.open("out")) == 4
 
 
-def test_an_image_without_xml_is_left_out_until_it_gets_an_empty_one():
+def test_lists_that_leave_out_most_images_draw_a_question():
+    os.remove(f"{write_voc()}/ImageSets/Main/train.txt")
+    assert [sum(sizes().values()) for _ in outcomes("set")] == [1, 4]
+
+
+def test_an_image_without_xml_draws_a_question():
     put("set/a.xml", voc_text("old name.png", SCENE))
     save_image("set/a.png", drawn(SCENE))
     save_image("set/b.png", drawn([]))
-    assert "<annotation/>" in run("set", "--strict", status=1)
-    put("set/b.xml", "<annotation/>")
-    assert sorted(len(record["objects/box"]) for record in stored(sw.Detection("set"), strict=True)) == [0, 2]
+    assert [sorted(len(record["objects/box"]) for record in sw.open("out")) for _ in outcomes("set")] == [[0, 2], [2]]
 
 
 @pytest.mark.parametrize("entity", ['"aaaaaaaaaa"', 'SYSTEM "secret.txt"'])
@@ -347,6 +443,7 @@ def test_entities_are_never_expanded(entity, encoding):
 
 def test_real_voc_files_equal_what_elementtree_reads_without_the_parts(shared):
     root = shared / "detection" / "voc"
+    assert len(asked("convert", "detection", root, "-o", "out")) == 2
     assert "<part>" in run(root, "--first-pixel", 0, "--strict")
     objects = ElementTree.parse(root / "Annotations" / "2007_000001.xml").findall("object")
     data = sw.open("out", "train")
@@ -389,9 +486,61 @@ def test_without_settings_folders_are_the_splits_and_ids_the_names():
     assert len(sw.open("out", "train")) == 3
 
 
-def test_a_split_whose_labels_are_all_missing_is_warned_of():
-    shutil.rmtree(f"{write_yolo()}/labels/val")
-    assert "1 image in split val" in convert(sw.Detection("set")).warnings[0]
+@pytest.mark.parametrize("settings", [None, "train: images/train\nval: images/val\n"])
+def test_a_split_whose_labels_are_all_missing_draws_a_question(settings):
+    shutil.rmtree(f"{write_yolo(settings=settings)}/labels/val")
+    assert [sizes() for _ in outcomes("set")] == [{"train": 3, "val": 1}, {"train": 3}]
+
+
+def test_settings_that_do_not_fit_the_folders_lose_no_image():
+    run(write_yolo(settings="train: images/train\nval: images/holdout_2\n"))
+    assert_holds_the_scenes()
+
+
+@pytest.mark.parametrize(("name", "text"), [("autosplit_{}.txt", "./images/{}\n"), ("{}.csv", "img,label\n{},x.txt\n")])
+def test_lists_that_are_named_for_splits_give_them(name, text):
+    for split, image in (("train", "a"), ("test", "b")):
+        save_image(f"set/images/{image}.png", drawn(SCENE))
+        put(f"set/labels/{image}.txt", yolo_text(SCENE))
+        put(f"set/{name.format(split)}", text.format(f"{image}.png"))
+    put("set/notes.json", '{"categories": [{"id": 0, "name": "blue"}]}')
+    put("set/val_notes.txt", "To be done.")
+    run("set")
+    assert [sw.open("out", split)[0]["key"] for split in sizes()] == ["images/a.png", "images/b.png"]
+
+
+def test_a_val_that_is_train_itself_is_no_split():
+    shutil.rmtree(write_yolo(settings="train: images/train\nval: images/train\n") + "/labels/val")
+    run("set")
+    assert sizes() == {"train": 3}
+
+
+def test_settings_that_disagree_draw_a_question():
+    put(f"{write_yolo()}/classes.txt", "a\nb\nc\n")
+    found = [sw.open("out").schema["objects/label"].classes for _ in outcomes("set")]
+    assert found == [tuple(CLASSES), ("a", "b", "c")]
+
+
+@pytest.mark.parametrize("has_settings", [True, False])
+def test_an_oriented_box_keeps_its_corners(has_settings):
+    put("set/a.txt", "0 .5 -.25 .75 .25 .5 .75 .25 .25\n")
+    save_image("set/a.png", drawn([]))
+    if has_settings:
+        put("set/data.yaml", "names: [ship]\n")
+    (record,) = stored(sw.Detection("set"), strict=True)
+    assert record["objects/corners"].tolist() == [[[30, -10], [45, 10], [30, 30], [15, 10]]]
+    assert record["objects/box"].tolist() == [[15, 0, 45, 30]]
+
+
+@pytest.mark.slow
+def test_a_flip_needs_no_option_where_the_settings_pair_the_keypoints():
+    put("set/a.txt", "0 .5 .5 .5 .5 .5 .25 2 .25 .5 2 .7 .5 1\n")
+    put("set/data.yaml", "names: [face]\nkpt_shape: [3, 3]\nflip_idx: [0, 2, 1]\n")
+    save_image("set/a.png", drawn([]))
+    convert(sw.Detection("set"))
+    reader = sw.Reader("out", batch_size=16, training=True, transforms=sw.transforms.RandomFlip())
+    found = {tuple(points.round().ravel()) for points in batches(reader.dataset(), 1)[0]["objects/keypoints"]}
+    assert found == {(30, 10, 2, 15, 20, 2, 42, 20, 1), (30, 10, 2, 18, 20, 1, 45, 20, 2)}
 
 
 def test_names_stay_text_and_their_ids_may_have_gaps():
@@ -454,3 +603,52 @@ def test_real_yolo_layouts(shared, layout):
     data = sw.open("out", "train")
     np.testing.assert_allclose(data[0]["objects/box"], [[0, 2, 4, 4], [3, 3, 5, 6]], atol=1e-4)
     assert [data.schema["objects/label"].classes[label] for label in data[0]["objects/label"]] == ["label_2", "label_4"]
+
+
+# Tables
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("ImageID,LabelName,XMin,XMax,YMin,YMax", "{name},{label},{sl},{sr},{st},{sb}"),
+        ("image_path;x_min;y_min;x_max;y_max;Label", "C:\\shots\\{name}.png;{left};{top};{right};{bottom};{label}"),
+        ("image,label,bbox_x,bbox_y,bbox_width,bbox_height", "{name}.png,{label},{left},{top},{w},{h}"),
+        ("file,category,x_center,y_center,w,h", "{name}.png,{label},{cx},{cy},{w},{h}"),
+        ("file,class,x,y,width,height", "{name}.png,{label},{left},{top},{w},{h}"),
+        ("image_id,width,height,bbox,class", '{name},60,40,"[{left}, {top}, {w}, {h}]",{label}'),
+        (None, "{name}.png,{left},{top},{right},{bottom},{label}"),
+    ],
+)
+def test_the_usual_spellings_of_a_table(header, row):
+    run(write_table(header=header, row=row), "--strict")
+    assert_holds_the_scenes()
+
+
+def test_four_numbers_that_fit_in_several_ways_draw_a_question():
+    put("set/boxes.csv", 'image,bbox\na.png,"[10, 10, 20, 16]"\n')
+    save_image("set/a.png", drawn([]))
+    found = [sw.open("out")[0]["objects/box"].tolist() for _ in outcomes("set")]
+    assert found == [[[10, 10, 20, 16]], [[10, 10, 30, 26]], [[0, 2, 20, 18]]]
+
+
+def test_a_column_gives_the_splits_and_an_image_that_no_row_names_draws_a_question():
+    put("set/boxes.csv", "file,class,x1,y1,x2,y2,split\na.png,cat,0,0,5,5,train\nb.png,cat,0,0,5,5,Test\n")
+    for name in "abc":
+        save_image(f"set/{name}.png", drawn([]))
+    assert [sizes() for _ in outcomes("set")] == [{"train": 2, "test": 1}, {"train": 1, "test": 1}]
+
+
+def test_a_table_of_all_boxes_beside_those_of_the_splits_draws_one_question():
+    put("set/all.csv", "file,class,x1,y1,x2,y2\na.png,cat,0,0,5,5\nb.png,cat,0,0,5,5\n")
+    for split, name in (("train", "a"), ("test", "b")):
+        put(f"set/{split}.csv", f"file,class,x1,y1,x2,y2\n{name}.png,cat,0,0,5,5\n")
+        save_image(f"set/{name}.png", drawn([]))
+    assert [sizes() for _ in outcomes("set")] == [{"train": 1, "test": 1}, {"train": 2}]
+
+
+def test_a_table_s_faults_are_told():
+    put(f"{write_table()}/val_labels.csv", "filename,class,xmin,ymin,xmax,ymax\n1.png,red,1,2,x,4\n")
+    assert "set/val_labels.csv, set/images/val/1.png: box 1: expected a class and four numbers" in refusal()
+    put("set/val_labels.csv", "filename,class,side\n1.png,red,1\n")
+    assert "has the columns filename, class, side" in refusal("set/val_labels.csv")

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from detection_sets import SCENES, coco_document, write_coco, write_voc, write_yolo
+from detection_sets import SCENES, coco_document, write_coco, write_table, write_voc, write_yolo
 from hypothesis import given
 from hypothesis import strategies as st
 
 import shardwright as sw
 from helpers import put
-from shardwright.converters.detection import json_stream
+from shardwright.converters.detection import coco
 from shardwright.converters.source import Context, Rows
 
 TRAIN = "set/annotations/instances_train2017.json"
@@ -22,6 +22,7 @@ FILES = [
     (write_voc, "set/ImageSets/Main/train.txt"),
     (write_yolo, "set/labels/train/1.txt"),
     (write_yolo, "set/data.yaml"),
+    (write_table, "set/train_labels.csv"),
 ]
 PIECES = [
     b"",
@@ -52,7 +53,7 @@ def read_or_refuse():
     context = Context(lambda label, function, tasks: list(map(function, tasks)), "scratch", budget=lambda count: count)
     try:
         survey = sw.Detection("set").survey(context)
-    except sw.DataError:
+    except (sw.DataError, sw.AmbiguityError):
         return
     survey.stamp()
     for block in survey.part(Rows.span(0, survey.count)).blocks():
@@ -118,4 +119,4 @@ def test_a_small_file_takes_little_memory(write, path, text, message):
 def test_brackets_and_quotes_in_text_are_no_nesting():
     items = [{"counts": '\\"[[[{' * (number % 7), "name": "é\\"} for number in range(8000)]
     put("a.json", json.dumps({"annotations": items}))
-    assert list(json_stream.items("a.json", "annotations")) == items
+    assert list(coco.items("a.json", "annotations")) == items
