@@ -14,6 +14,7 @@ from shardwright.converters.source import Context, Part, Rows, Survey, digest, t
 from shardwright.converters.steps import specs
 from shardwright.converters.steps.applying import Effects
 from shardwright.converters.steps.derived import derived
+from shardwright.converters.steps.module_state import ModuleState
 from shardwright.converters.steps.values import Marks
 from shardwright.errors import DataError, counted
 from shardwright.format import dtypes
@@ -40,10 +41,11 @@ class FunctionResult:
 
 @dataclass(frozen=True)
 class Functions:
-    """What all tasks share. `key` is the digest of the steps, and `budget` how many records may be bad at most."""
+    """What all tasks share. `started` is a time in nanoseconds, and `budget` how many records may be bad at most."""
 
     steps: Sequence[specs.FunctionStep]
-    key: str
+    state: ModuleState
+    started: int
     marks: Marks
     declared: Mapping[str, Feature]
     budget: int
@@ -99,7 +101,7 @@ def output_survey(survey: Survey, found: Sequence[FunctionResult], functions: Fu
             )
         if before.traits.coordinates and not features[name].traits.coordinates:
             notes.append(f"The steps changed the values of {name}, so it is a plain array. A schema marks it again.")
-    token = digest([functions.key, *(block.crc for block in spooled.blocks)])
+    token = digest(block.crc for block in spooled.blocks)
     return derived(
         survey,
         sources,

@@ -3,11 +3,13 @@
 Nobody knows what a function gives until it has run, and it must run only once. So each task reads some of the source,
 passes it through all functions that follow one another, and spools what comes out into a folder that outlives a kill.
 That spool is the new source. The folder is named by a digest of the source and the functions, and a task that has
-finished leaves its result there.
+finished leaves its result there, with the stamps of the files that the functions have imported or read.
 """
 
 import math
+import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,17 +23,21 @@ from shardwright.converters import spool
 from shardwright.converters.source import Context, Part, Rows, Stepping, Survey, digest, spans, too_many, where
 from shardwright.converters.steps import specs, user_code
 from shardwright.converters.steps.applying import Application, Effects
-from shardwright.converters.steps.fingerprint import fingerprint
+from shardwright.converters.steps.fingerprint import Walk, fingerprint, installed
 from shardwright.converters.steps.function_output import FunctionResult, Functions, merge_marks, output_survey
+from shardwright.converters.steps.module_state import ModuleState
+from shardwright.converters.steps.opened_files import are_unchanged, noting_files
 from shardwright.converters.steps.values import Marked, marks_of
 from shardwright.errors import counted, listing
 from shardwright.execution import results
 from shardwright.execution.session import report
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
+from shardwright.format.manifest import WORK
 
 _TASKS, _TASK_BYTES = 64, 32_000_000
 _SAMPLE, _FLAT_MAP_SAMPLE = 256, 4
+_RAN_AGAIN = "The source, a function or what it uses may have changed since the unfinished run, so the steps ran again."
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,14 @@ class _FunctionTask:
 
 
 def _run(task: _FunctionTask, functions: Functions) -> FunctionResult:
+    with noting_files(functions.started, task.url.rpartition(WORK)[0] + WORK) as files:
+        functions.state.take_on()
+        result = _spool_output(task, functions)
+    storage.write(f"{task.url}.done", results.dumps((result, files)), sync=False)
+    return result
+
+
+def _spool_output(task: _FunctionTask, functions: Functions) -> FunctionResult:
     effects, sources = Effects(), [np.zeros(0, np.int64)]
     blocks: list[spool.SpooledBlock] = []
     problems: list[str] = []
@@ -63,9 +77,7 @@ def _run(task: _FunctionTask, functions: Functions) -> FunctionResult:
         sources.append(from_positions)
         filled = [name for name, column in block.columns.items() if len(column.shapes)]
         merge_marks(marks, {name: marked.marks.get(name) for name in filled})
-    result = FunctionResult(blocks, np.concatenate(sources), marks, effects)
-    storage.write(f"{task.url}.done", results.dumps(result), sync=False)
-    return result
+    return FunctionResult(blocks, np.concatenate(sources), marks, effects)
 
 
 def _through_steps(task: _FunctionTask, functions: Functions, effects: Effects) -> Iterator[Marked]:
@@ -79,7 +91,7 @@ def _through_steps(task: _FunctionTask, functions: Functions, effects: Effects) 
     last = max((i for i, step in enumerate(functions.steps) if not isinstance(step, specs.Filter)), default=None)
     blocks = read()
     for index, step in enumerate(functions.steps):
-        function = user_code.ready(step.function, f"{functions.key}:{index}")
+        function = user_code.ready(step.function, f"{functions.state.job}:{index}")
         declared = functions.declared if index == last else {}
         blocks = Application(step, function, declared, lambda position: splits.get(position, 0), effects)(blocks)
     return blocks
@@ -97,13 +109,13 @@ def _renumbered(block: Block) -> tuple[Block, Array]:
     return Block(numbers[: len(block)], block.columns, tuple(rejects)), positions[order]
 
 
-def _earlier_result(url: str) -> FunctionResult | None:
-    """Nothing here is synced, so after a power cut a file may be there and be wrong."""
+def _earlier_result(url: str) -> tuple[FunctionResult, dict[str, str]] | None:
+    """With the stamps of its files. Nothing here is synced, so after a power cut a file may be there and be wrong."""
     try:
-        result = results.loads(storage.read(f"{url}.done"))
+        result, files = results.loads(storage.read(f"{url}.done"))
         if isinstance(result, FunctionResult) and all(_is_whole(block) for block in result.blocks):
-            return result
-    except (FileNotFoundError, ValueError):
+            return result, files
+    except (FileNotFoundError, ValueError, TypeError):
         pass
     return None
 
@@ -126,16 +138,19 @@ def with_functions(
     survey: Survey, steps: Sequence[specs.FunctionStep], context: Context, stepping: Stepping, place: int
 ) -> Survey:
     """`survey` must be conformed. `place` is the number of the first of `steps` in their chain."""
-    key = fingerprint([(step.describe(), user_code.loaded(step.function)) for step in steps])
+    started = time.time_ns()
+    packages = {user_code.own_package(step.function) for step in steps} - {""}
+    walk = Walk([(step.describe(), user_code.loaded(step.function)) for step in steps], packages)
+    state = ModuleState.of(walk, lambda compare, large: stepping.map("Comparing modules", compare, [large], [1], 0)[0])
     held = {
         name: feature
         for name, feature in context.declared.items()
         if name not in context.reshaped and not (context.new_classes and feature.classes)
     }
-    functions = Functions(steps, key, marks_of(survey.features), held, context.budget(sys.maxsize))
+    functions = Functions(steps, state, started, marks_of(survey.features), held, context.budget(sys.maxsize))
     inputs = [survey.stamp(), survey.count, fingerprint([survey.features, survey.recipes, survey.splits, held])]
     notes = list(survey.notes)
-    folder = _folder(stepping.durable, place, digest([key, *inputs]), notes)
+    folder = _folder(stepping.durable, place, digest([walk.fingerprint, installed(), *inputs]), notes)
     tasks = [
         _FunctionTask(storage.join(folder, str(number)), rows, survey.part(rows), _splits(survey, rows))
         for number, rows in enumerate(_task_rows(survey, steps, stepping.is_sample))
@@ -155,18 +170,28 @@ def _folder(durable: str, place: int, token: str, notes: list[str]) -> str:
     for other in storage.names(durable):
         if other.startswith(f"{place}-") and other != name:
             storage.delete_tree(storage.join(durable, other))
-            notes.append("The source or a function has changed since the unfinished run, so the steps ran again.")
+            notes.append(_RAN_AGAIN)
     return storage.join(durable, name)
+
+
+def _finished(tasks: Sequence[_FunctionTask], notes: list[str]) -> dict[str, FunctionResult]:
+    """The results of an earlier run, by URL. A file that one task has read may serve all, so all or none count."""
+    folder = tasks[0].url.rpartition("/")[0]
+    names, found = set(storage.names(folder)), {}
+    for task in tasks:
+        if f"{os.path.basename(task.url)}.done" in names and (earlier := _earlier_result(task.url)):
+            found[task.url], files = earlier
+            if not are_unchanged(files):
+                storage.delete_tree(folder)
+                notes.append(_RAN_AGAIN)
+                return {}
+    return found
 
 
 def _run_tasks(
     tasks: Sequence[_FunctionTask], functions: Functions, stepping: Stepping, notes: list[str]
 ) -> list[FunctionResult]:
-    names = set(storage.names(tasks[0].url.rpartition("/")[0]))
-    found = {}
-    for task in tasks:
-        if f"{task.url.rpartition('/')[2]}.done" in names and (earlier := _earlier_result(task.url)):
-            found[task.url] = earlier
+    found = _finished(tasks, notes)
     label = listing([step.name for step in functions.steps], 3)
     if found:
         notes.append(f"Resumed: {len(found):,} of {counted(len(tasks), 'task')} were already done ({label}).")

@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import threading
 import traceback
+import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -82,6 +83,13 @@ def _names_in(path: str, stamp: object) -> dict[str, Any]:
 
 def loaded(function: Callable[..., Any]) -> Callable[..., Any]:
     return function.load() if isinstance(function, InFile) else function
+
+
+def own_package(function: Callable[..., Any]) -> str:
+    """The package that a step's function was written in, which is the user's even where it is installed."""
+    function = getattr(function, "func", function)
+    package = str(function.__module__).partition(".")[0] if isinstance(function, types.FunctionType | type) else ""
+    return "" if package in sys.stdlib_module_names or package == "shardwright" else package
 
 
 def ready(function: Callable[..., Any], key: str) -> Callable[..., Any]:

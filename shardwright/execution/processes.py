@@ -146,6 +146,8 @@ def _fork(descriptors: tuple[int, int, int], workers: list[Worker]) -> int:
         os.setsid()
         for each in workers:
             each.close_pipes()
+        if "numpy.random" in sys.modules:  # Else all workers would draw the same numbers.
+            sys.modules["numpy.random"].seed()
         worker.serve(*descriptors)
     return pid
 
