@@ -1,62 +1,44 @@
-"""Files of any kind, as records that name them. A step then reads each."""
+"""Files of any kind, as records that hold their bytes, or that name them for a function to read."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from shardwright import storage
-from shardwright.blocks.columns import Block, Column
+from shardwright import limits, storage
+from shardwright.converters.images.classes import ClassFolders, Tree
 from shardwright.converters.images.names import as_key
-from shardwright.converters.own_splits import SPLIT_WORDS, by_path, in_order
-from shardwright.converters.source import Context, Rows, Source, Survey, file_stamps
-from shardwright.errors import UsageError, counted
+from shardwright.converters.images.records import (
+    KEY,
+    LABEL,
+    FileRecords,
+    LabelIds,
+    Labels,
+    Listing,
+    PackedListing,
+    Values,
+    declared_classes,
+    find_copies,
+    may_add,
+)
+from shardwright.converters.listing import list_files
+from shardwright.converters.source import Context, Source, Survey, digest, scan_spans
+from shardwright.converters.splits import assignment, find_splits
+from shardwright.errors import counted, size_text
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
-from shardwright.storage.paths import Path, as_urls, expand, natural, sorted_classes
+from shardwright.storage.paths import Path, as_urls
 
-_NO_CLASS = -1
-_RECORDS_A_BLOCK = 4096
-
-
-@dataclass(frozen=True)
-class _FilesPart:
-    """`labels` has a class id for each row, or is None if the source has no classes."""
-
-    rows: Rows
-    root: str
-    names: Sequence[str]
-    labels: Array | None
-
-    def origin(self, position: int) -> str:
-        row = int(np.searchsorted(self.rows.positions(), position))
-        return storage.shown(f"{self.root}/{self.names[row]}")
-
-    def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
-        positions = self.rows.positions()
-        for start in range(0, len(positions), _RECORDS_A_BLOCK):
-            some = slice(start, start + _RECORDS_A_BLOCK)
-            paths = [f"{self.root}/{name}" for name in self.names[some]]
-            texts = [os.fsencode(path).decode(errors="replace") for path in paths]
-            columns = {
-                "path": Column.strings(texts, "text"),
-                "key": Column.strings([as_key(name) for name in self.names[some]], "text"),
-            }
-            if self.labels is not None:
-                has_class = self.labels[some] != _NO_CLASS
-                columns["label"] = Column.dense(self.labels[some][has_class], has_class)
-            unspelled = [row for row, path in enumerate(paths) if path != texts[row]]
-            yield Block(positions[some], columns).without(dict.fromkeys(unspelled, "its path is not UTF-8; rename it"))
+PATH, DATA = "path", "data"
+_MISSING = -1
 
 
 class Files(Source):
     """A record for each file: its `path`, its `key` (the path under the folder that all share), and a `label`.
 
-    The label is the file's top folder, if there is one. Top folders that are all named like train, val or test become
-    the splits, and the folders in them the classes.
+    Splits and classes come from the folders' names, as for images. Unless a function follows, which opens the files
+    itself, each record also has its file's bytes as `data`.
 
     Args:
         paths: Files, globs (`**` goes into any depth) or folders. They are taken in natural order.
@@ -71,91 +53,61 @@ class Files(Source):
         return {"paths": self._urls}
 
     def survey(self, context: Context) -> Survey:
-        notes: list[str] = []
-        warnings: list[str] = []
-        urls = self._files(notes)
-        root = _shared_folder([_fixed_folder(url) for url in self._urls])
-        names = [url[len(root) + 1 :] for url in urls]
-        folders = _without_wrappers([name.split("/")[:-1] for name in names])
-        splits = _split_folders(folders)
-        if splits is None:
-            splits = by_path(names, [1] * len(names), context, warnings)
-        else:
-            folders = [own[1:] for own in folders]
+        found = list_files(self._urls)
+        files = Listing(found.root or "/", found.names)
+        named = find_splits(found.names, context, found.root)
+        context.decisions.require_answers()
+        tasks = [files.packed(range(rows.start, rows.stop)) for rows in scan_spans(len(found.names))]
+        results = context.map("Measuring files", _sizes, tasks)
+        sizes, token = np.concatenate([own for own, _ in results]), digest(stamp for _, stamp in results)
 
-        classes = sorted_classes({as_key(own[0]) for own in folders if own})
-        ids = {name: index for index, name in enumerate(classes)}
-        labels = np.array([ids[as_key(own[0])] if own else _NO_CLASS for own in folders], np.int64)
-        features = dict.fromkeys(("path", "key"), Feature("text", provenance=True))
-        if classes:
-            unlabelled = int((labels == _NO_CLASS).sum())
-            features["label"] = Feature("int64", classes=tuple(classes), optional=unlabelled > 0)
-            if unlabelled:
+        paths = [os.fsencode(url).decode(errors="replace") for url in found.urls]
+        causes = {row: "its path is not UTF-8; rename it" for row, url in enumerate(found.urls) if url != paths[row]}
+        causes |= dict.fromkeys(np.flatnonzero(sizes == _MISSING).tolist(), "it is a link that leads nowhere")
+        has_data = not context.feeds_function and may_add(DATA, context)
+        if has_data:
+            cause = f"the file is over the limit of {size_text(limits.RECORD_BYTES)}"
+            causes |= dict.fromkeys(np.flatnonzero(sizes > limits.RECORD_BYTES).tolist(), cause)
+        features = {DATA: Feature("bytes")} if has_data else {}
+        features |= dict.fromkeys((PATH, KEY), Feature("text", provenance=True))
+        columns: dict[str, LabelIds | Values] = {PATH: Values([(path,) for path in paths])}
+        labels, notes = _labels(Tree(found.names, named), context), []
+        if labels.classes():
+            features[LABEL], columns[LABEL] = labels.feature(list(causes)), labels.ids()
+            if unlabelled := labels.values.count(None):
                 notes.append(f"There is no label for {counted(unlabelled, 'file')} outside the class folders.")
-
-        def part(rows: Rows) -> _FilesPart:
-            positions = rows.positions()
-            own = [names[position] for position in positions.tolist()]
-            return _FilesPart(rows, root, own, labels[positions] if classes else None)
-
+        records = FileRecords({DATA: files}, list(map(as_key, found.names)), causes, columns, reads_files=has_data)
+        records.admit(context)
         return Survey(
             features,
-            len(urls),
-            sum(map(len, urls)) + sum(map(len, names)),
-            part,
-            lambda: file_stamps(urls),
-            notes,
-            splits=splits,
-            record=f"a file under {storage.shown(root) or '/'}",
-            warnings=warnings,
+            len(paths),
+            2 * sum(map(len, paths)) + (int(sizes.sum()) if has_data else 0),
+            records.part,
+            lambda: token,
+            notes=notes,
+            splits=assignment(named.splits) if named else None,
+            record=f"a file under {storage.shown(files.root)}",
+            left_out=found.left_out(),
+            parents=find_copies(files, sizes, context),
         )
 
-    def _files(self, notes: list[str]) -> list[str]:
-        """A folder stands for what `FOLDER/**/*` matches, so hidden files are left out."""
-        found: set[str] = set()
-        hidden = 0
-        for url in self._urls:
-            if not storage.is_folder(url):
-                found.update(expand([url]))
-                continue
-            names = list(storage.walk(url))
-            visible = [name for name in names if "/." not in f"/{name}"]
-            if not visible:
-                raise UsageError(f"{storage.shown(url)} holds no file.")
-            hidden += len(names) - len(visible)
-            found.update(storage.join(url, name) for name in visible)
-        if hidden:
-            notes.append(f"Left out {counted(hidden, 'hidden file')}.")
-        return sorted(found, key=natural)
+
+def _labels(tree: Tree, context: Context) -> Labels:
+    """A lone folder is a class here, since a function counts on `label` however few classes it is given."""
+    folders = ClassFolders(tree, declared_classes(context))
+    if not folders.names:
+        folders = ClassFolders(tree, [place.folder[-1] for place in tree.places if place.folder])
+    folders.unify_spellings(context.decisions)
+    values = [None if name is None else (name,) for name in tree.by_file(folders.names)]
+    return Labels(values).settled(LABEL, context, has_gaps=False) if folders.names else Labels(values)
 
 
-def _fixed_folder(url: str) -> str:
-    """The deepest folder that holds all that a path or a glob names."""
-    if storage.is_folder(url):
-        return url.rstrip("/")
-    folder = url.rpartition("/")[0]
-    while re.search(r"[*?[]", folder) and not storage.is_folder(folder):
-        folder = folder.rpartition("/")[0]
-    return folder
-
-
-def _shared_folder(folders: Sequence[str]) -> str:
-    start = os.path.commonprefix([f"{folder}/" for folder in folders])  # noqa: RUF071 (commonpath would fold "//")
-    if "/" not in start:
-        raise UsageError("The files must all be on this machine, or all in one kind of store.")
-    return start.rpartition("/")[0]
-
-
-def _without_wrappers(folders: list[list[str]]) -> list[list[str]]:
-    """A folder that holds all the others, as an archive makes one, is no class."""
-    while all(len(own) > 1 and own[0] == folders[0][0] for own in folders) and not _split_folders(folders):
-        folders = [own[1:] for own in folders]
-    return folders
-
-
-def _split_folders(folders: Sequence[Sequence[str]]) -> tuple[list[str], Array] | None:
-    tops = [own[0].lower() if own else "" for own in folders]
-    if not set(tops) <= set(SPLIT_WORDS):
-        return None
-    names = in_order(tops)
-    return names, np.array([names.index(top) for top in tops], np.uint8)
+def _sizes(task: PackedListing) -> tuple[Array, str]:
+    files = task.unpacked()
+    stamps = []
+    for index in range(len(files.names)):
+        try:
+            stamps.append(storage.stamp(files.url(index)))
+        except FileNotFoundError:
+            stamps.append((_MISSING, ""))
+    return np.array([size for size, _ in stamps], np.int64), digest([task.names, stamps])

@@ -10,11 +10,11 @@ from shardwright import storage
 from shardwright.converters.decisions import with_options
 from shardwright.converters.detection import Detection
 from shardwright.converters.files import Files
-from shardwright.converters.folders import ImageFolder
 from shardwright.converters.hdf5 import HDF5
+from shardwright.converters.images.folders import ImageFolder
+from shardwright.converters.images.pairs import ImagePairs
 from shardwright.converters.imaging import ImageOptions
 from shardwright.converters.lmdb import LMDB
-from shardwright.converters.pairs import ImagePairs
 from shardwright.converters.source import Source, Stepped, named_choices
 from shardwright.converters.steps import described as steps
 from shardwright.converters.stored import IN_PLACE, Address, Stored

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from shardwright.blocks.columns import Block, Column, Reject
     from shardwright.converters.detection import Detection
     from shardwright.converters.files import Files
-    from shardwright.converters.folders import ImageFolder
     from shardwright.converters.hdf5 import HDF5
+    from shardwright.converters.images.folders import ImageFolder
+    from shardwright.converters.images.pairs import ImagePairs
     from shardwright.converters.lmdb import LMDB
-    from shardwright.converters.pairs import ImagePairs
     from shardwright.converters.records import Records
     from shardwright.converters.source import Context, LeftOut, Part, Rows, Source, Survey
     from shardwright.converters.stored import Stored
@@ -46,8 +46,8 @@ _HOMES = {
     "Feature": "format.feature",
     "Detection": "converters.detection",
     "Files": "converters.files",
-    "ImageFolder": "converters.folders",
-    "ImagePairs": "converters.pairs",
+    "ImageFolder": "converters.images.folders",
+    "ImagePairs": "converters.images.pairs",
     "LeftOut": "converters.source",
     "MultiWorkerStrategy": "readers.tf.strategy",
     "Part": "converters.source",

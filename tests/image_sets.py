@@ -1,11 +1,11 @@
-"""Build folders of images, and follow the advice that converting them gives."""
+"""Build folders of images, and answer the questions that converting them raises."""
 
 import re
 import shlex
 import zlib
 
 import shardwright as sw
-from helpers import advised, cli, manifest, noise, save_image
+from helpers import asked, cli, manifest, noise, save_image
 
 
 def pixels_for(path):
@@ -55,19 +55,16 @@ def found(feature="label"):
     return records
 
 
-def follow(arguments, message, *flags):
-    """Convert with the flags that a message advises, which must leave no doubt."""
-    said(*arguments, *advised(message, *flags), "--strict")
-    return found()
+def answers(*arguments):
+    """The commands that a conversion's question prints, in their order."""
+    return list(asked("convert", *arguments, "-o", "out", "--overwrite", "--no-shuffle").values())
 
 
-def paste(arguments, message, advice):
-    """The same for one of several pieces of advice."""
-    assert advice in message
-    said(*arguments, *shlex.split(advice), "--strict")
-    return found()
+def outcome(command, feature="label"):
+    cli(*command)
+    return found(feature)
 
 
-def run_named_command(message):
-    """Run the whole command that a message names."""
-    said(*shlex.split(re.search(r"`shardwright convert (.*?)`", message)[1]), "--strict")
+def outcomes(*arguments):
+    """What each answer to a conversion's question gives."""
+    return list(map(outcome, answers(*arguments)))

@@ -7,28 +7,33 @@ A TIFF beyond the limit of pixels is bad too, unless tiles are cut next. Then a 
 """
 
 import functools
+import hashlib
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject
+from shardwright.blocks.labels import GAP, find_classes
 from shardwright.converters.imaging import UNREADABLE, as_row
 from shardwright.converters.source import Context, Rows, digest, scan_spans
-from shardwright.errors import DataError, StorageError, size_text, spelled
+from shardwright.errors import DataError, StorageError, counted, size_text, spelled
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.images.header import read_header
 from shardwright.images.large import LargeTiff
 from shardwright.storage.paths import sorted_classes
 
-KEY, LABEL = "key", "label"
+IMAGE, KEY, LABEL = "image", "key", "label"
 _MISSING = -1
 _FILE_ERRORS = (FileNotFoundError, IsADirectoryError, DataError)
 _RECORDS_A_BLOCK = 4096
 _FILE_BYTES_A_BLOCK = BLOCK_BYTES // 4  # Small files may grow much when they are stored as pixels.
+_COMPARED_BYTES = 4096
 _SEPARATOR = "\0"
 _MOST_COUNTED_BYTES = 2**31 - 1  # What a table of headers can hold.
 
@@ -173,6 +178,26 @@ class Labels:
     is_list: bool = False
     order: Names | None = None
 
+    def settled(self, name: str, context: Context, *, has_gaps: bool) -> "Labels":
+        """With one spelling for each class, and None for cells such as NA."""
+        if self.order is not None:
+            return self
+        distinct = Counter(self.values)
+        spellings: Counter[str] = Counter()
+        for value, count in distinct.items():
+            spellings.update(dict.fromkeys(value or (), count))
+        found = find_classes(spellings, declared_classes(context, name), has_gaps=has_gaps and not self.is_list)
+        for text in found.changes(name):
+            context.decisions.take(text, changes_data=True)
+        renamed: dict[Names | None, Names | None] = {None: None}
+        for value in distinct.keys() - {None}:
+            names = tuple(dict.fromkeys(found.names[found.ids[own]] for own in value or () if found.ids[own] != GAP))
+            renamed[value] = names if names or self.is_list else None
+        return Labels([renamed[value] for value in self.values], self.is_list, found.names or None)
+
+    def pick(self, indexes: Iterable[int | None]) -> "Labels":
+        return replace(self, values=[None if index is None else self.values[index] for index in indexes])
+
     def classes(self) -> Names:
         if self.order is not None:
             return self.order
@@ -191,22 +216,103 @@ class Labels:
         return distinct.take(np.fromiter(map(codes.__getitem__, self.values), np.int64, len(self.values)))
 
     def feature(self, bad: Sequence[int]) -> Feature:
-        """The records at `bad` are not stored, so they need no label."""
-        is_missing = np.array([value is None for value in self.values], bool)
-        is_missing[list(bad)] = False
         shape = (None,) if self.is_list else ()
-        return Feature("int64", shape, classes=self.classes() or None, optional=bool(is_missing.any()))
+        return Feature("int64", shape, classes=self.classes() or None, optional=_has_gaps(self.values, bad))
+
+
+def may_add(name: str, context: Context) -> bool:
+    """A whole schema, as of a dataset that is added to, says which features there are. None is found beyond those."""
+    return not context.declared or context.is_partial or name in context.declared
+
+
+def declared_classes(context: Context, name: str = LABEL) -> Names:
+    return tuple(context.declared[name].classes or ()) if name in context.declared else ()
+
+
+@dataclass(frozen=True)
+class Values:
+    """A feature of text or numbers, such as captions: a tuple of them for each record, or None where it has none."""
+
+    values: Sequence[tuple[Any, ...] | None]
+    dtype: str = "text"
+    is_list: bool = False
+
+    def pick(self, indexes: Iterable[int | None]) -> "Values":
+        return replace(self, values=[None if index is None else self.values[index] for index in indexes])
+
+    def take(self, rows: Array) -> "Values":
+        return self.pick(rows.tolist())
+
+    def column(self) -> Column:
+        present = np.array([value is not None for value in self.values], bool)
+        items = [item for value in self.values for item in value or ()]
+        flat = Column.strings(items, "text") if self.dtype == "text" else Column.dense(np.array(items, self.dtype))
+        if not self.is_list:
+            return Column(flat.values, flat.shapes, present)
+        sizes = np.array([len(value) for value in self.values if value is not None], np.int64)
+        return Column(flat.values, sizes[:, None], present)
+
+    def feature(self, bad: Sequence[int]) -> Feature:
+        return Feature(self.dtype, (None,) if self.is_list else (), optional=_has_gaps(self.values, bad))
+
+
+def _has_gaps(values: Sequence[object], bad: Sequence[int]) -> bool:
+    """The records at `bad` are not stored, so they need no value."""
+    return bool(np.delete(np.array([value is None for value in values], bool), list(bad)).any())
+
+
+def find_copies(files: Listing, sizes: Array, context: Context) -> Array | None:
+    """`Survey.parents` that keep equal files in one split, where splits are drawn.
+
+    Only files of equal size are read. Uncompressed ones all have one size, so a piece of each is compared first.
+    """
+    if not context.deals_splits:
+        return None
+    groups = np.where(sizes > 0, sizes, -1 - np.arange(len(sizes)))
+    for is_whole in (False, True):
+        _, inverse, counts = np.unique(groups, return_inverse=True, return_counts=True)
+        alike = np.flatnonzero(counts[inverse] > 1)
+        if is_whole:
+            alike = alike[sizes[alike] > _COMPARED_BYTES]
+        cuts = [alike[rows.start : rows.stop] for rows in scan_spans(len(alike))]
+        tasks = [(files.packed(own.tolist()), sizes[own], is_whole) for own in cuts]
+        groups = groups.astype(np.int64)
+        if tasks:
+            groups[alike] = np.concatenate(context.map("Comparing files", _content_hashes, tasks))
+    _, firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)
+    if len(firsts) == len(groups):
+        return None
+    copies = counted(len(groups) - len(firsts), "file")
+    context.decisions.take(f"Found {copies} with the same bytes as another. Equal files stay in one split.")
+    parents: Array = firsts[inverse]
+    return parents
+
+
+def _content_hashes(task: tuple[PackedListing, Array, bool]) -> Array:
+    packed, sizes, is_whole = task
+    files, hashes = packed.unpacked(), []
+    for index, size in enumerate(sizes.tolist()):
+        start, stop = (0, size) if is_whole else (max(0, (size - _COMPARED_BYTES) // 2), (size + _COMPARED_BYTES) // 2)
+        hasher = hashlib.blake2b(b"%d " % size, digest_size=8)
+        for at in range(start, min(stop, size), BLOCK_BYTES):
+            hasher.update(storage.read(files.url(index), at, min(stop, size, at + BLOCK_BYTES)))
+        hashes.append(hasher.digest())
+    return np.frombuffer(b"".join(hashes), np.int64)
 
 
 @dataclass(frozen=True)
 class FileRecords:
-    """All records of a source: by feature, their files and their labels, and which files are large TIFFs."""
+    """All records of a source: by feature, their files and their other values, and which files are large TIFFs.
+
+    Without `reads_files`, the files only tell where a record came from.
+    """
 
     images: Mapping[str, Listing]
     keys: Sequence[str]
     causes: Mapping[int, str]
-    labels: Mapping[str, LabelIds] = field(default_factory=dict)
+    labels: Mapping[str, LabelIds | Values] = field(default_factory=dict)
     large: Mapping[str, Array] = field(default_factory=dict)
+    reads_files: bool = True
 
     def origin(self, index: int) -> str:
         shown = [files.shown(index) for files in self.images.values() if files.names[index]]
@@ -226,6 +332,7 @@ class FileRecords:
             {row: self.causes[position] for row, position in enumerate(picked) if position in self.causes},
             {name: ids.take(positions) for name, ids in self.labels.items()},
             {name: is_large[positions] for name, is_large in self.large.items() if is_large[positions].any()},
+            self.reads_files,
         )
 
 
@@ -237,8 +344,9 @@ class FilePart:
     images: Mapping[str, PackedListing]
     keys: str
     causes: Mapping[int, str]
-    labels: Mapping[str, LabelIds]
+    labels: Mapping[str, LabelIds | Values]
     large: Mapping[str, Array]
+    reads_files: bool
 
     @functools.cached_property
     def _records(self) -> FileRecords:
@@ -253,7 +361,7 @@ class FilePart:
         return self._records.origin(int(np.searchsorted(self._positions, position)))
 
     def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
-        wanted = {name: files for name, files in self._records.images.items() if only is None or name in only}
+        wanted = [name for name in self.images if self.reads_files and (only is None or name in only)]
         loaded: dict[int, list[bytes]] = {}
         rejects: list[Reject] = []
         size = 0
@@ -268,10 +376,10 @@ class FilePart:
             except _FILE_ERRORS as error:
                 rejects.append(Reject(position, _cause(error)))
             if size >= _FILE_BYTES_A_BLOCK or len(loaded) >= _RECORDS_A_BLOCK:
-                yield self._block(list(wanted), loaded, rejects)
+                yield self._block(wanted, loaded, rejects)
                 loaded, rejects, size = {}, [], 0
         if loaded or rejects:
-            yield self._block(list(wanted), loaded, rejects)
+            yield self._block(wanted, loaded, rejects)
 
     def _read(self, name: str, row: int) -> bytes:
         if name in self.large and self.large[name][row]:

@@ -1,24 +1,26 @@
 """LMDB databases of Caffe Datums, Caffe2 TensorProtos, image files with or without labels, or plain bytes."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from shardwright import storage
-from shardwright.converters import guarding, path_splits
+from shardwright.converters import guarding
+from shardwright.converters.decisions import Decisions
 from shardwright.converters.images.records import KEY
-from shardwright.converters.imaging import ImageOptions, Size
-from shardwright.converters.lmdb import caffe, keys
+from shardwright.converters.imaging import ImageOptions
+from shardwright.converters.lmdb import caffe
 from shardwright.converters.lmdb.database import Database
-from shardwright.converters.lmdb.keys import ANCHOR_STEP, Anchors
-from shardwright.converters.lmdb.part import LMDBPart, PerNumber
-from shardwright.converters.lmdb.reading import Reading, ValueOptions, decide
-from shardwright.converters.own_splits import pooled_warning
+from shardwright.converters.lmdb.entries import ANCHOR_STEP, Anchors, LMDBPart, PerNumber, record_keys
+from shardwright.converters.lmdb.layout import Reading, ValueOptions, decide
 from shardwright.converters.scanning import scan
 from shardwright.converters.source import Context, Rows, Source, Survey, file_stamps, scan_spans
-from shardwright.errors import DataError, UsageError, listing, option, unknown
+from shardwright.converters.splits import assignment, find_splits
+from shardwright.errors import DataError, UsageError, listing, unknown
 from shardwright.format.dtypes import Array
+from shardwright.questions import Answer, OtherSource
 from shardwright.storage.paths import Path
 
 _CHANNEL_ORDERS = ("bgr", "rgb")
@@ -32,11 +34,12 @@ class LMDB(Source):
     Args:
         path: The database's folder or file, on a local or mounted disk.
         channel_order: How bare colour pixels are stored: "bgr", as Caffe's tools write them, or "rgb".
-            They are always read back as RGB.
+            No record tells, so it is asked. They are always read back as RGB.
         names: A feature name for each tensor of a Caffe2 record.
         values: Take each entry for a record, and its value for a "datum", "tensors", an "image" or "bytes".
         database: Which database to read, in a file that has named ones.
-        channels, resize, encoding: How images are stored. Bare pixels stay raw unless `encoding` is given.
+        storing: `channels`, `resize`, `shorter_side`, `encoding` and `pages` say how images are stored. Bare
+            pixels stay raw unless `encoding` is given.
     """
 
     kind = "lmdb"
@@ -45,19 +48,17 @@ class LMDB(Source):
         self,
         path: Path,
         *,
-        channel_order: str = "bgr",
+        channel_order: str | None = None,
         names: Sequence[str] | None = None,
         values: str | None = None,
         database: str | None = None,
-        channels: int | None = None,
-        resize: Size | None = None,
-        encoding: str | None = None,
+        **storing: Any,
     ) -> None:
         self._url = storage.locate(path)
         self._name = database
-        self._values = ValueOptions(values, channel_order.lower(), tuple(names or ()))
-        self._options = ImageOptions.parse(channels, resize, encoding)
-        if self._values.channel_order not in _CHANNEL_ORDERS:
+        self._values = ValueOptions(values, channel_order and channel_order.lower(), tuple(names or ()))
+        self._options = ImageOptions.parse(**storing)
+        if self._values.channel_order not in (None, *_CHANNEL_ORDERS):
             raise unknown("channel order", channel_order, _CHANNEL_ORDERS)
         if values is not None and values not in caffe.FORMS:
             raise unknown("kind of value", values, caffe.FORMS)
@@ -77,9 +78,14 @@ class LMDB(Source):
         }
 
     def survey(self, context: Context) -> Survey:
+        self._require_one_file(context)
         database = Database.at(self._url, self._name)
         guarding.guard(self, [database.path], context)
+        names = guarding.apart(partial(_inner_names, database), context)
+        database = replace(database, name=self._chosen(names, context))
         reading, splits = guarding.apart(partial(self._decide, database), context)
+        context.decisions.questions += reading.decisions.questions
+        context.decisions.require_answers()
 
         def part(rows: Rows) -> LMDBPart:
             own = reading.anchors.keys[rows.start // ANCHOR_STEP : (rows.stop - 1) // ANCHOR_STEP + 1]
@@ -107,50 +113,62 @@ class LMDB(Source):
             sum(observed.sizes.values()),
             part,
             partial(file_stamps, [database.path]),
-            reading.notes,
-            recipes,
-            splits,
+            notes=reading.notes,
+            recipes=recipes,
+            splits=splits,
             record=record,
-            warnings=reading.warnings,
             left_out=reading.left_out,
         )
 
     def _decide(self, database: Database, context: Context) -> tuple[Reading, tuple[list[str], Array] | None]:
-        self._check_name(database.inner_names())
         with database.transaction() as transaction:
             database.require_sound(transaction)
             anchors = Anchors.of(transaction)
             if not anchors.count:
                 raise DataError(f"{storage.shown(database.path)} has no entries.")
             reading = decide(transaction, anchors, self._values, context)
-            return reading, _own_splits(transaction, reading, context)
+            own_context = replace(context, decisions=reading.decisions)
+            return reading, _own_splits(transaction, reading, self._url, own_context)
 
-    def _check_name(self, names: Sequence[str]) -> None:
-        if self._name is not None and self._name not in names:
-            raise unknown("database", self._name, names)
-        if self._name is None and names and self._values.form is None:
-            raise DataError(
-                f"{storage.shown(self._url)} keeps its entries in named databases: {listing(names)}. Choose one, as "
-                f"in {option('database', names[0])}."
+    def _require_one_file(self, context: Context) -> None:
+        if not os.path.isdir(self._url) or os.path.isfile(os.path.join(self._url, "data.mdb")):
+            return
+        folders = [storage.join(self._url, name) for name in sorted(storage.names(self._url))]
+        if inner := [storage.shown(own) for own in folders if os.path.isfile(os.path.join(own, "data.mdb"))]:
+            raise context.decisions.stop(
+                f"{storage.shown(self._url)} is no LMDB, but holds some. Convert each by itself.",
+                *(Answer(f"{own} is meant", source=OtherSource(["lmdb", own], f"sw.LMDB({own!r})")) for own in inner),
             )
 
-
-def _own_splits(transaction: Any, reading: Reading, context: Context) -> tuple[list[str], Array] | None:
-    """From keys such as train/0001 and test_0001."""
-    if context.own_splits is None and reading.sampled:
-        sampled = _splits_of(reading.sampled)
-        if path_splits.are_several(sampled) and all(sampled):
-            reading.warnings.append(pooled_warning("keys", filter(None, sampled)))
-    if not context.own_splits:
-        return None
-    splits = _splits_of(list(keys.record_keys(transaction, reading.layout.is_record)))
-    if not all(splits):
-        raise DataError(
-            f"{option('own_splits', True)} needs train, val or test in every key. Name the database's split with "
-            f"{option('split')}, or make some with {option('splits')}."
-        )
-    return path_splits.for_survey(splits)
+    def _chosen(self, names: Sequence[str], context: Context) -> str | None:
+        """The database to read, of a file's named ones; None for the main one."""
+        if self._name is not None and self._name not in names:
+            raise unknown("database", self._name, names)
+        if self._name is not None or not names:
+            return self._name
+        if len(names) > 1:
+            raise context.decisions.stop(
+                f"{storage.shown(self._url)} keeps its entries in several databases.",
+                *(Answer(f"{name} is meant", {"database": name}) for name in names),
+            )
+        context.decisions.take(f"Read {names[0]}, the file's only named database.", {"database": names[0]})
+        return names[0]
 
 
-def _splits_of(record_keys: Sequence[bytes]) -> path_splits.Splits:
-    return path_splits.named_by([key.decode(errors="replace") for key in record_keys])
+def _inner_names(database: Database, context: Context) -> list[str]:
+    return database.inner_names()
+
+
+def _own_splits(transaction: Any, reading: Reading, url: str, context: Context) -> tuple[list[str], Array] | None:
+    """From keys such as train/0001 and test_0001, or else from a name such as val_lmdb."""
+
+    def texts(keys: Iterable[bytes]) -> list[str]:
+        return [key.decode(errors="replace") for key in keys]
+
+    named = None
+    if reading.sampled and find_splits(texts(reading.sampled), replace(context, decisions=Decisions())):
+        named = find_splits(texts(record_keys(transaction, reading.layout.is_record)), context)
+    if named:
+        return assignment(named.splits)
+    named = find_splits([os.path.basename(url.removesuffix("/data.mdb"))], context)
+    return assignment(named.splits, reading.anchors.count) if named else None

@@ -78,11 +78,8 @@ class Database:
         path = url if os.path.isfile(url) else os.path.join(url, "data.mdb")
         if os.path.isfile(path):
             return cls(path, name)
-        title = f"There is no LMDB at {storage.shown(url)}"
-        folders = [storage.join(url, folder) for folder in storage.names(url)]
-        if inner := [storage.shown(f) for f in folders if os.path.isfile(os.path.join(f, "data.mdb"))]:
-            raise UsageError(f"{title}, but there are some inside it: {', '.join(inner)}. Convert each by itself.")
-        raise UsageError(f"{title}: {formats.redirection(url, 'lmdb') or 'it has no data.mdb'}.")
+        advice = formats.redirection(url, "lmdb") or "it has no data.mdb"
+        raise UsageError(f"There is no LMDB at {storage.shown(url)}: {advice}.")
 
     @contextmanager
     def transaction(self) -> Iterator[Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import lmdb
 import numpy as np
 import pytest
-from image_sets import follow, found, said, told
+from image_sets import answers, found, outcomes, said
 
 import shardwright as sw
 from helpers import assert_same, cli, column, convert, image_bytes, noise, stored
@@ -47,13 +47,15 @@ def database(values, keys=None):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
-def test_bare_datums_are_bgr_unless_told_otherwise(dtype):
+def test_bare_datums_ask_for_their_channel_order(dtype):
     database([datum(PIXELS.transpose(2, 0, 1).astype(dtype), -1)])
-    assert "--channel-order rgb" in cli("convert", "lmdb", "db", "-o", "out").stderr
+    bgr, rgb = answers("lmdb", "db")
+    cli(*bgr)
     record = sw.open("out")[0]
     assert_same(record["image"], PIXELS[..., ::-1].astype(dtype))
     assert (record["label"], record["key"]) == (-1, "00000000_name")
-    assert_same(stored(sw.LMDB("db", channel_order="rgb"), "rgb")[0]["image"], PIXELS.astype(dtype))
+    cli(*rgb)
+    assert_same(sw.open("out")[0]["image"], PIXELS.astype(dtype))
 
 
 @pytest.mark.parametrize(
@@ -66,7 +68,7 @@ def test_bare_datums_are_bgr_unless_told_otherwise(dtype):
     ids=["encoded datum", "encoded tensor", "raw tensor"],
 )
 def test_an_image_and_its_label(value):
-    record = stored(sw.LMDB(database([value])))[0]
+    record = stored(sw.LMDB(database([value]), channel_order="bgr"))[0]
     assert_same(record["image"], PIXELS)
     assert_same(record["label"][()].astype(int), 7)
 
@@ -164,44 +166,46 @@ def test_images_of_two_prefixes_stay_a_record_each():
     assert list(found()) == [key.decode() for key in keys]
 
 
-def test_pickles_stay_bytes_with_a_warning():
+def test_pickles_stay_bytes():
     values = [pickle.dumps((PIXELS, index)) for index in range(3)]
     database(values)
-    message = told(*DB)
-    assert "pickles" in message
-    follow(DB, message, "--values")
+    assert "pickles, which are never loaded" in said(*DB)
     assert column(sw.open("out"), "value") == values
 
 
-@pytest.mark.parametrize(("images_first", "status"), [(True, 1), (False, 0)])
-def test_a_mix_of_values_is_kept_as_bytes_on_advice(images_first, status):
+@pytest.mark.parametrize("images_first", [True, False])
+def test_a_mix_of_values_is_kept_as_bytes_on_request(images_first):
     images, texts = [image_bytes(PIXELS)] * 20, [b"a caption"] * 20
     values = images + texts if images_first else texts + images
     database(values)
-    message = said(*DB, status=status)
-    assert "mix" in message
-    assert "--skip-bad" not in message
-    follow(DB, message, "--values")
+    (command,) = answers(*DB)
+    cli(*command)
     assert column(sw.open("out"), "value") == values
 
 
-def test_a_named_database_must_be_chosen():
-    with lmdb.open("db", max_dbs=2) as environment:
-        handle = environment.open_db(b"photos")
-        with environment.begin(write=True, db=handle) as transaction:
-            transaction.put(b"1", image_bytes(PIXELS))
-    follow(DB, said(*DB, status=1), "--database")
-    assert_same(sw.open("out")[0]["image"], PIXELS)
+def test_one_named_database_is_read_and_one_of_several_is_chosen():
+    def add(name):
+        with lmdb.open("db", max_dbs=2) as environment:
+            handle = environment.open_db(name)
+            with environment.begin(write=True, db=handle) as transaction:
+                transaction.put(name + b"1", image_bytes(PIXELS))
+
+    add(b"photos")
+    assert_same(stored(sw.LMDB("db"))[0]["image"], PIXELS)
+    add(b"scans")
+    assert [list(own) for own in outcomes(*DB)] == [["photos1"], ["scans1"]]
 
 
-def test_splits_in_the_keys_are_pooled_with_a_warning():
+def test_the_keys_or_the_database_s_name_tell_the_splits():
     entries(dict.fromkeys([b"test/1", b"train/1", b"train/2"], image_bytes(PIXELS)))
-    message = said(*DB)
-    assert found() == follow(DB, message, "--no-own-splits")
-    assert [key for key, (split, _) in follow(DB, message, "--own-splits").items() if split == "test"] == ["test/1"]
+    said(*DB)
+    assert [key for key, (split, _) in found().items() if split == "test"] == ["test/1"]
+    Path("db").rename("other")
+    Path(database([b"a"])).rename("cifar_val_lmdb")
+    assert convert(sw.LMDB("cifar_val_lmdb"), "val").splits == {"val": 1}
 
 
 def test_other_sources_name_their_command(shared):
-    assert "basicsr/gt.lmdb" in said("lmdb", shared / "lmdb/basicsr", status=2)
+    assert [list(own) for own in outcomes("lmdb", shared / "lmdb/basicsr")] == [["baboon", "comic"]] * 2
     assert "convert images" in said("lmdb", shared / "images/exif", status=2)
     assert "convert hdf5" in said("lmdb", shared / "hdf5/caffe/sample_data.h5", status=1)

@@ -12,7 +12,7 @@ from shardwright.cli.convert.shared import Conversion, converting
 @click.argument("paths", nargs=-1, required=True, metavar="GLOB...")
 @converting
 def files(paths: tuple[str, ...], **image_options: Any) -> Any:
-    """Files of any kind, for --map to read: records of path, key and label."""
+    """Files of any kind: their bytes or, for --map to read, their paths."""
     from shardwright.converters.imaging import ImageOptions
 
     ImageOptions.parse(**image_options).require_unused()

@@ -12,6 +12,9 @@ from shardwright.cli.convert.shared import Conversion, converting
 @click.argument("places", nargs=-1, required=True, metavar="NAME=DIR_OR_GLOB...")
 @click.option("--mask", multiple=True, metavar="NAME", help="An image of class ids, which are kept exactly.")
 @click.option("--picture", multiple=True, metavar="NAME", help="An ordinary picture, though it looks like a mask.")
+@click.option(
+    "--palette", type=click.Choice(["ids", "colours"]), help="What tells the classes of masks with a palette."
+)
 @click.option("--side-by-side", is_flag=True, help="Cut each file into the names, left to right; give all one folder.")
 @click.option("--any-size", is_flag=True, help="Let a record's images differ in size in any way.")
 @click.option("--matched-only", is_flag=True, help="Leave out the files that have no partner.")
@@ -37,16 +40,19 @@ def pairs(places: tuple[str, ...], **given: Any) -> Any:
 )
 @click.option("--class-from-name", is_flag=True, help="Take the class from names such as cat.0.jpg.")
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Leave out these files or folders under DIR.")
-@click.option("--labels", multiple=True, metavar="FILE", help="A table of file names and classes.")
+@click.option("--labels", multiple=True, metavar="FILE", help="A table of file names and classes, if it is not found.")
+@click.option("--no-labels", is_flag=True, help="Read no table or text file beside the images.")
 @click.option("--label-column", multiple=True, metavar="COLUMN", help="Its column of classes; several are features.")
+@click.option("--feature", "features", multiple=True, metavar="COLUMN", help="A column to keep as numbers or text.")
 @click.option("--multi-label/--no-multi-label", default=None, help="Make the label a list of classes.")
 @click.option("--label-separator", metavar="TEXT", help="What stands between the classes in a cell.")
-@click.option("--header-row", type=int, metavar="N", help="The table's header, counted from 1; 0 if it has none.")
 @click.option("--matched-only", is_flag=True, help="Leave out images with no row, and rows with no image.")
 @converting
-def images(**given: Any) -> Any:
-    """A folder of images: one folder a class, or flat."""
-    return sw.ImageFolder(**given)
+def images(labels: tuple[str, ...], no_labels: bool, **given: Any) -> Any:
+    """A folder of images: one folder a class, or flat, with labels or captions beside them."""
+    if labels and no_labels:
+        raise sw.UsageError("Pass either --labels or --no-labels.")
+    return sw.ImageFolder(labels=False if no_labels else labels, **given)
 
 
 @click.command(cls=Conversion)
@@ -54,8 +60,7 @@ def images(**given: Any) -> Any:
 @click.option(
     "--channel-order",
     type=click.Choice(["bgr", "rgb"], case_sensitive=False),
-    default="bgr",
-    help="How bare pixels are stored (bgr).",
+    help="How bare colour pixels are stored.",
 )
 @click.option("--name", "names", multiple=True, metavar="NAME", help="Caffe2: the name of each tensor, in order.")
 @click.option(

@@ -1,17 +1,17 @@
 """The classes and splits of a folder of images."""
 
 import os
-import re
 import shlex
 import shutil
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from image_sets import follow, found, make, paste, pixels_for, run_named_command, said, told
+from image_sets import answers, found, make, outcome, outcomes, pixels_for, said
 
 import shardwright as sw
-from helpers import advised, assert_same, column, convert, noise, put, save_image, stored
+from helpers import asked, assert_same, cli, column, convert, noise, put, save_image, stored
 
 RGB = noise(6, 8, 3)
 
@@ -36,12 +36,9 @@ def test_class_and_split_folders_with_their_clutter():
     result = convert(sw.ImageFolder("in"))
     assert result.splits == {"train": 3, "val": 1, "test": 1}
     assert result.schema["label"].classes == ("cat", "chien é [x]")
-    assert result.notes[0] == "Ignored 1 file in in, not images: README.md."
-    assert result.warnings == ()
+    assert "Ignored 1 file in in, not images: README.md." in result.notes
     assert sorted(column(sw.open("out", "train"), "label")) == [0, 0, 1]
     assert (column(sw.open("out", "val"), "label"), column(sw.open("out", "test"), "label")) == ([1], [None])
-    with pytest.raises(sw.UsageError, match="its own splits"):
-        convert(sw.ImageFolder("in"), "again", splits={"a": 0.5, "b": 0.5})
     with pytest.raises(sw.UsageError, match="already holds"):
         convert(sw.ImageFolder("in/val"), split="val")
 
@@ -138,14 +135,40 @@ LAYOUTS = {
     "face masks": {"with_mask/{0,1}.jpg": ("train", "with_mask"), "without_mask/{0,1}.jpg": ("train", "without_mask")},
     "some subfolders": {"cat/{1,old/2,new/3}.jpg": ("train", "cat"), "dog/1.jpg": ("train", "dog")},
     "weather": {f"{name}/1.jpg": ("train", name) for name in ("clear", "cloudy", "rain")},
+    "splits inside the classes": {
+        f"{name}/{split}/1.png": (split, name) for name in ("cat", "dog") for split in ("train", "test")
+    },
+    "a folder for each class and split": {
+        f"{name}_{split}/1.png": (split, name) for name in ("cat", "dog") for split in ("train", "val")
+    },
+    "splits at different depths": {
+        "plants/plants/train/rust/1.jpg": ("train", "rust"),
+        "plants/plants/train/scab/1.jpg": ("train", "scab"),
+        "plants/plants/valid/rust/1.jpg": ("valid", "rust"),
+        "test/test/AppleScab1.jpg": ("test", None),
+    },
+    "a second folder for training": {
+        "train{,_extra}/a/1.png": ("train", "a"),
+        "train{,_extra}/b/1.png": ("train", "b"),
+        "test/a/1.png": ("test", "a"),
+    },
+    "one folder": {"img_align_celeba/1.png": ("train", None)},
+    "parts": {"HAM_images_part_{1,2}/1.png": ("train", None)},
+    "classes in folds": {"fold_{0,1}/all/1.png": ("train", "all"), "fold_{0,1}/hem/1.png": ("train", "hem")},
+    "classes in names": {
+        "train/cat.{0,1}.jpg": ("train", "cat"),
+        "train/Maine_Coon_{0,1}.jpg": ("train", "Maine_Coon"),
+        "test1/{1,2}.jpg": ("test", None),
+    },
+    "splits in names": {"images/Train_{0,1}.jpg": ("train", None), "images/Test_{0,1}.jpg": ("test", None)},
     "a camera's": {"{IMG,DSC}_{1,2,3}.jpg": ("train", None)},
 }
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_a_layout_with_one_reading_needs_no_flag_and_gives_no_warning(name):
+def test_a_layout_with_one_reading_needs_no_flag(name):
     expected = {path: place for text, place in LAYOUTS[name].items() for path in make(text)}
-    said(*IN, "--strict")
+    said(*IN)
     assert found() == expected
 
 
@@ -165,109 +188,73 @@ def test_one_split_s_doubled_folder_can_be_given_a_name():
 
 def test_a_class_of_the_dataset_is_never_taken_for_a_wrapper():
     make("{cat,data}/1.png")
-    convert(sw.ImageFolder("in"))
+    convert(sw.ImageFolder("in", class_level=1))
     make("data/{old,new}/1.png", "more")
-    assert not convert(sw.ImageFolder("more"), split="val").warnings
+    convert(sw.ImageFolder("more"), split="val")
     assert found()["data/old/1.png"] == ("val", "data")
 
 
-def test_omniglot_s_characters_are_classes_only_within_their_alphabet():
+def test_omniglot_s_characters_may_be_classes_within_their_alphabet():
     paths = make("{Greek,Latin}/character0{1,2}/1.png")
-    message = said(*IN)
-    assert found() == by_parts(paths, label=0) == paste(IN, message, "--class-level 1")
-    assert "--class-level 2 for classes such as character01" not in message
-    assert follow(IN, message, "--class-level") == {path: ("train", path.removesuffix("/1.png")) for path in paths}
-
-
-def test_classes_inside_sources_are_taken_by_their_level():
-    paths = make("{web,lab}/{cat,dog}/1.png")
-    assert paste(IN, told(*IN), "--class-level 2") == by_parts(paths, label=1)
+    both = {path: ("train", path.removesuffix("/1.png")) for path in paths}
+    assert outcomes(*IN) == [by_parts(paths, label=1), both, by_parts(paths, label=0)]
+    assert not sw.validate("out", against_source=True).problems
     with pytest.raises(sw.UsageError, match="class_level= finds no class"):
         convert(sw.ImageFolder("in", class_level=3), "none")
-    convert(sw.ImageFolder("in", class_level=[1, 2]), "both")
-    assert not sw.validate("both", against_source=True).problems
 
 
-def test_splits_with_different_wrappers_count_levels_from_the_image():
+def test_as_many_classes_under_other_names_are_confirmed_by_a_level_from_the_image():
     paths = make("train/train/{cat,dog}/1.png val/{cat,hound}/1.png")
-    message = told(*IN)
-    assert "val has classes that train lacks (hound)" in message
-    assert follow(IN, message, "--class-level") == by_parts(paths, split=0, label=-2)
+    assert "val has hound where train has dog" in said(*IN, status=2)
+    assert outcomes(*IN) == [by_parts(paths, split=0, label=-2)]
 
 
-def test_splits_beside_another_folder_stop_the_job():
+def test_a_folder_called_test_among_classes_is_a_split_a_class_or_unwanted():
+    paths = make("{cat,dog}/1.png")
+    (test,) = make("test/1.png")
+    classes = by_parts(paths, label=0)
+    assert outcomes(*IN) == [classes | {test: ("test", None)}, classes | {test: ("train", "test")}, classes]
+
+
+def test_images_beside_the_split_folders_are_for_training_or_unwanted():
+    paths = make("{train,test}/1.png")
+    make("cover.png")
+    training, pooled, without = answers(*IN)
+    assert outcome(training) == by_parts(paths, split=0) | {"cover.png": ("train", None)}
+    assert outcome(without) == by_parts(paths, split=0)
+    assert len(outcome(list(asked(*pooled).values())[-1])) == 3
+
+
+def test_mvtec_s_masks_can_be_left_out():
     paths = make("bottle/{train/good,test/good,test/broken}/000.png")
-    masks = make("bottle/ground_truth/broken/000_mask.png")
-    message = said(*IN, status=1)
-    assert follow(IN, message, "--exclude") == by_parts(paths, split=1, label=2)
-    assert follow(IN, message, "--class-level") == by_parts(paths + masks, label=1)
-    assert follow(IN, message, "--no-own-splits") == by_parts(paths + masks, label=2)
-
-
-def test_splits_inside_the_classes_are_pooled_with_a_warning():
-    paths = make("{cat,dog}/{train,test}/1.png")
-    message = said(*IN)
-    assert found() == by_parts(paths, label=0) == follow(IN, message, "--no-own-splits")
-    assert follow(IN, message, "--own-splits") == by_parts(paths, split=1, label=0)
-
-
-def test_all_of_mvtec_is_read_by_following_each_piece_of_advice():
-    paths = make("{bottle,cable}/{train/good,test/good,test/bent}/0.png")
-    make("{bottle,cable}/ground_truth/bent/0_mask.png")
-    arguments = (*IN, *advised(told(*IN), "--own-splits"))
-    assert follow(arguments, said(*arguments, status=1), "--matched-only") == by_parts(paths, split=1, label=0)
-
-
-def test_two_classes_that_are_named_like_splits_stay_classes_with_a_warning():
-    paths = make("{bullet_train,test_tube}/1.png")
-    message = said(*IN)
-    assert found() == by_parts(paths, label=0) == follow(IN, message, "--no-own-splits")
-    assert sorted(follow(IN, message, "--own-splits").values()) == [("test", None), ("train", None)]
+    make("bottle/ground_truth/broken/000_mask.png")
+    (command,) = (command for command in answers(*IN) if "--exclude" in command)
+    assert outcome(command) == by_parts(paths, split=1, label=2)
 
 
 @pytest.mark.parametrize(
-    ("wanted", "unwanted", "split", "label"),
-    [
-        ("{0,1,2}/a.png", "test/b.png", None, 0),
-        ("images/{cat,dog}/1.png", "docs/figure.png", None, 1),
-        ("{cat,dog}/1.png", "augmented/{cat,dog}/1.png", None, 0),
-        ("{train,test}/{apple,pear}/1.png", "test-multiple_fruits/1.png", 0, 1),
-        ("{benign,malignant}/{a,b}.png", "{benign,malignant}/{a,b}_mask.png", None, 0),
-    ],
+    ("odd", "rest"), [("images/{cat,dog}/1.png", "docs/figure.png"), ("augmented/{cat,dog}/1.png", "{cat,dog}/1.png")]
 )
-def test_files_that_may_not_belong_get_a_warning_that_excludes_them(wanted, unwanted, split, label):
-    paths, others = make(wanted), make(unwanted)
-    message = said(*IN)
-    assert set(found()) == {*paths, *others}
-    assert found() == follow(IN, message, "--class-level" if split is None else "--own-splits")
-    assert follow(IN, message, "--exclude") == by_parts(paths, split, label)
+def test_a_folder_of_classes_among_others_is_taken_alone_or_left_out(odd, rest):
+    odd, rest = make(odd), make(rest)
+    alone, without, none, as_read = outcomes(*IN)
+    assert alone == by_parts(odd, label=1)
+    assert without == by_parts(rest, label=0 if len(rest) > 1 else None)
+    assert (none, as_read) == (by_parts(odd + rest), by_parts(odd + rest, label=0))
 
 
 @pytest.mark.parametrize("count", [1, 6])
 def test_images_beside_the_class_folders_are_not_blamed_on_bad_data(count):
     paths = make("{cat,dog}/1.png")
     strays = make(" ".join(f"preview{number}.png" for number in range(count)))
-    message = said(*IN, status=1)
-    assert "--skip-bad" not in message
-    assert follow(IN, message, "--exclude") == by_parts(paths, label=0)
-    assert follow(IN, message, "--class-level") == by_parts(paths + strays)
+    assert outcomes(*IN) == [by_parts(paths, label=0), by_parts(paths + strays)]
     assert convert(sw.ImageFolder("in"), "lenient", skip_bad=count).rejected == count
 
 
-def test_images_beside_the_split_folders_are_excluded_or_pooled():
-    paths = make("{train,test}/1.png")
-    make("cover.png")
-    message = said(*IN, status=1)
-    assert follow(IN, message, "--exclude") == by_parts(paths, split=0)
-    assert len(follow(IN, message, "--no-own-splits")) == 3
-
-
-@pytest.mark.parametrize("text", ["img_align_celeba/1.png", "HAM_images_part_{1,2}/1.png"])
-def test_folders_that_are_only_parts_get_a_warning(text):
-    paths = make(text)
-    message = said(*IN)
-    assert found() == by_parts(paths, label=0) == paste(IN, message, "--class-level 1")
-    assert paste(IN, message, "--class-level 0") == by_parts(paths)
+def test_a_further_test_folder_with_no_classes_can_be_left_out():
+    paths = make("{train,test}/{apple,pear}/1.png")
+    make("test-multiple_fruits/1.png")
+    assert outcome(answers(*IN)[0]) == by_parts(paths, split=0, label=1)
 
 
 @pytest.mark.parametrize(
@@ -276,22 +263,34 @@ def test_folders_that_are_only_parts_get_a_warning(text):
 def test_an_archive_s_copy_of_itself_is_left_out(text, copy):
     paths = make(text)
     make(text, f"in/{copy}")
-    assert f"Left out {copy}/: a copy" in said(*IN, "--strict")
+    assert f"Left out {copy}/: a copy" in said(*IN)
     assert set(found()) == set(paths)
+    assert "a copy" in said(*IN, "--strict", status=1)
 
 
-def test_classes_in_file_names_are_offered():
-    make("train/{cat,Maine_Coon}.{0,1}.jpg test1/{1,2}.jpg")
-    message = said(*IN)
-    assert set(found().values()) == {("train", None), ("test", None)}
-    assert found() == follow(IN, message, "--class-level")
-    taken = follow(IN, message, "--class-from-name")
-    assert (taken["train/Maine_Coon.1.jpg"], taken["test1/2.jpg"]) == (("train", "Maine_Coon"), ("test", None))
+def test_equal_files_stay_in_one_split():
+    for index in range(30):
+        # These are all of one size, and differ only in their last row.
+        pixels = np.zeros((64, 64, 3), np.uint8)
+        pixels[-1] = index
+        save_image(f"in/{index}.bmp", pixels)
+        save_image(f"in/{index} (copy).bmp", pixels)
+    assert "30 files with the same bytes" in said(*IN, "--splits", "train=0.5,val=0.5")
+    splits = {key: split for key, (split, _) in found().items()}
+    assert [splits[f"{index}.bmp"] for index in range(30)] == [splits[f"{index} (copy).bmp"] for index in range(30)]
+    assert list(splits.values()).count("val") == 30
 
 
-def test_splits_in_file_names_are_offered():
-    make("images/{Train,Test}_{0,1}.jpg")
-    assert follow(IN, told(*IN), "--own-splits")["images/Test_1.jpg"] == ("test", None)
+def test_photos_and_depth_maps_in_one_folder():
+    photos, maps = make("{1,2}_a.png"), {f"{n}_b.png": noise(4, 4, seed=n, dtype=np.uint16) for n in (1, 2)}
+    for name, depth in maps.items():
+        save_image(f"in/{name}", depth)
+    pairs, *others = answers(*IN)
+    cli(*pairs)
+    for record, photo, depth in zip(sw.open("out"), photos, maps.values(), strict=True):
+        assert_same(record["image"], pixels_for(photo))
+        assert_same(record["depth"][..., 0], depth)
+    assert [set(outcome(command)) for command in others] == [set(photos), set(maps), {*photos, *maps}]
 
 
 @pytest.mark.parametrize(
@@ -305,17 +304,15 @@ def test_splits_in_file_names_are_offered():
     ],
     ids=["Food-101", "CUB"],
 )
-def test_splits_in_lists_beside_the_images_are_offered(lists):
+def test_splits_in_lists_beside_the_images_are_taken(lists):
     paths = make("images/{pie,soup}/{1,2}.jpg")
     for name, text in lists.items():
         put(f"in/{name}", text)
     expected = by_parts(paths, label=1) | {"images/soup/2.jpg": ("test", "soup")}
-    assert follow(IN, told(*IN), "--own-splits") == expected
-
-
-def test_own_splits_where_there_are_none_is_an_error():
-    make("{cat,dog}/1.png")
-    assert "finds no split for cat/1.png" in said(*IN, "--own-splits", status=1)
+    said(*IN)
+    assert found() == expected
+    said(*IN, "--no-labels")
+    assert found() == by_parts(paths, label=1)
 
 
 @pytest.mark.parametrize(
@@ -331,42 +328,38 @@ def test_own_splits_where_there_are_none_is_an_error():
 )
 def test_images_beside_their_masks_name_the_command_for_pairs(pictures, masks, splits):
     pictures, masks = make(pictures), make(masks)
-    message = said(*IN, status=1)
-    run_named_command(message)
+    pairs, alone, _ = answers(*IN)
+    cli(*pairs)
     records = [record for split in splits for record in sw.open("out", split)]
     assert {record["mask"].tobytes() for record in records} == {pixels_for(path).tobytes() for path in masks}
-    assert set(follow((*IN, "--no-own-splits"), message, "--exclude")) == set(pictures)
-    assert len(follow((*IN, "--no-own-splits"), message, "--class-level")) == 2 * len(pictures)
+    assert set(outcome(alone)) == set(pictures)
 
 
 @pytest.mark.parametrize(
     "text", ["{blur,sharp}/{1,2}.png", "HR/{1,2}.png LR_bicubic/X2/{1,2}x2.png", "{1,2}{,_mask}.png"]
 )
-def test_what_may_be_pairs_gets_a_warning_with_the_command(text):
-    make(text)
-    message = said(*IN)
-    assert found() == follow(IN, message, "--class-level")
-    run_named_command(message)
-    assert column(sw.open("out"), "key") == ["1", "2"]
+def test_what_may_be_pairs_is_paired_halved_or_taken_whole(text):
+    paths = make(text)
+    pairs, half, whole = outcomes(*IN)
+    assert (list(pairs), len(half), set(whole)) == (["1", "2"], 2, set(paths))
 
 
-def test_a_voc_root_names_its_pairs_and_its_images(shared):
-    arguments = ("images", shared / "detection/voc")
-    message = said(*arguments, status=1)
-    run_named_command(message)
-    assert "SegmentationClass/*.png" in message
-    assert column(sw.open("out"), "key") == ["2007_000001"]
-    said(*arguments, *advised(message, "--exclude"))
-    assert found() == by_parts(["JPEGImages/2007_000001.jpg", "JPEGImages/2007_000002.jpg"])
+def test_a_voc_root_gives_its_pairs_its_boxes_or_its_images(shared):
+    *pairs, alone, _ = answers("images", shared / "detection/voc")
+    assert "SegmentationClass/*.png" in pairs[0][3]
+    assert [list(outcome(command)) for command in pairs] == [["2007_000001"]] * 2
+    while "--no-labels" not in alone:
+        alone = list(asked(*alone).values())[-1]
+    assert outcome(alone) == by_parts(["JPEGImages/2007_000001.jpg", "JPEGImages/2007_000002.jpg"])
 
 
-@pytest.mark.parametrize("root", ["yolo/labels", "yolo/annotations", "yolo/strict", "coco"])
-def test_boxes_that_are_not_read_get_a_warning_and_no_false_class(shared, root):
-    arguments = ("images", shared / "detection" / root)
-    message = said(*arguments)
-    assert "were not read" in message
-    assert found() == follow(arguments, message, "--class-level")
-    assert "label" not in sw.open("out").schema
+@pytest.mark.parametrize("root", ["yolo/labels", "yolo/annotations", "coco"])
+def test_boxes_are_not_dropped_unasked(shared, root):
+    boxes, without = answers("images", shared / "detection" / root)
+    cli(*boxes)
+    assert "objects/box" in sw.open("out", "train").schema
+    cli(*without)
+    assert list(sw.open("out", "train").schema) == ["image", "key"]
 
 
 def test_linked_folders_pipes_and_loops_give_each_file_once():
@@ -392,10 +385,10 @@ def test_links_to_files_that_are_excluded_are_read():
     assert "--exclude al matches nothing" in said(*IN, "--exclude", "al", status=2)
 
 
-def test_a_folder_that_is_mostly_other_data_gets_a_warning():
+def test_a_folder_that_is_mostly_other_data():
     make("preview.png")
-    put("in/scans/1.nii.gz", bytes(10_000))
-    assert list(follow(IN, told(*IN), "--exclude")) == ["preview.png"]
+    put("in/scans/1.nii.gz", bytes(10))
+    assert [list(own) for own in outcomes(*IN)] == [["preview.png"], ["scans/1.nii.gz"]]
 
 
 def test_other_sources_name_their_command(shared):
@@ -413,15 +406,20 @@ PATHS = st.builds(
 )
 
 
-@given(st.sets(PATHS, min_size=1, max_size=6), st.sampled_from([None, True, False]))
-def test_any_tree_gives_every_image_or_an_error_that_names_an_option(paths, own_splits):
+@given(st.sets(PATHS, min_size=1, max_size=6))
+def test_any_tree_gives_every_image_or_a_question_whose_answers_lead_to_a_dataset(paths):
     shutil.rmtree("in", ignore_errors=True)
     make(shlex.join(paths))
-    try:
-        result = convert(sw.ImageFolder("in"), own_splits=own_splits, dry_run=True)
-    except sw.DataError as error:
-        message = str(error)
-    else:
-        message = None
-        assert result.records == len(paths)
-    assert message is None or re.search(r"(exclude|matched_only|splits)=", message)
+    options, is_whole = {}, True
+    for _ in range(6):
+        try:
+            result = convert(sw.ImageFolder("in", **options), dry_run=True)
+        except sw.AmbiguityError as error:
+            answer = next(own for own in reversed(error.questions[0].answers) if not own.source)
+            exclude = options.get("exclude", []) + answer.options.get("exclude", [])
+            options |= {**answer.options, "exclude": exclude}
+            is_whole = not exclude
+        else:
+            assert result.records == len(paths) if is_whole else 0 < result.records < len(paths)
+            return
+    pytest.fail(f"the questions do not end: {options}")

@@ -1,4 +1,4 @@
-"""sw.Files lists files for a function to read."""
+"""sw.Files stores files, or lists them for a function to read."""
 
 import os
 from pathlib import Path
@@ -7,6 +7,7 @@ import pytest
 
 import shardwright as sw
 from helpers import cli, column, convert, put, stored
+from shardwright import limits
 
 
 def make(*names):
@@ -24,7 +25,35 @@ def test_each_file_comes_once_in_natural_order_with_its_class(given):
     data = stored(sw.Files(given))
     assert column(data, "key") == ["cat/2.wav", "cat/10.wav", "dog/1.wav"]
     assert [Path(path).read_text() for path in column(data, "path")] == column(data, "key")
+    assert column(data, "data") == [b"cat/2.wav", b"cat/10.wav", b"dog/1.wav"]
     assert labels(data) == ["cat", "cat", "dog"]
+
+
+def test_a_function_gets_no_bytes_but_a_filter_keeps_them():
+    make("a.x")
+    assert list(convert(sw.Files("in").map(dict)).schema) == ["path", "key"]
+    assert column(stored(sw.Files("in").filter(bool), "kept"), "data") == [b"a.x"]
+
+
+def test_a_file_over_the_limit_is_refused_unread():
+    make("a.x")
+    os.truncate("in/a.x", limits.RECORD_BYTES + 1)
+    with pytest.raises(sw.DataError, match=r"a\.x: the file is over the limit"):
+        convert(sw.Files("in"))
+
+
+@pytest.mark.parametrize("pattern", ["{name}/{split}/1.x", "{name}/{split}_1.x"])
+def test_splits_inside_the_classes_are_kept(pattern):
+    make(*(pattern.format(name=name, split=split) for name in ("cat", "dog") for split in ("train", "test")))
+    convert(sw.Files("in"))
+    assert labels(sw.open("out", "test")) == ["cat", "dog"]
+
+
+def test_equal_files_stay_in_one_split():
+    for index in range(40):
+        put(f"in/{index}.x", f"{index // 2:02d}")
+    convert(sw.Files("in"), splits="train=0.5,val=0.5")
+    assert len(set(column(sw.open("out", "val"), "data"))) == 10
 
 
 @pytest.mark.parametrize(

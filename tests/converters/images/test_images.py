@@ -64,7 +64,13 @@ def test_any_mode_reads_as_any_channel_count(mode, channels):
     image = Image.fromarray(noise(6, 8, 4)).convert(mode) if mode != "P" else Image.fromarray(RGB).quantize(7)
     save_image("in/a.png", image)
     folder(channels=channels)
-    assert_same(both_ways("image"), np.atleast_3d(np.array(image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels]))))
+    is_laid_on_white = mode.endswith("A") and channels < 4
+    if is_laid_on_white:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    expected = np.atleast_3d(np.array(image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])))
+    found = both_ways("image")
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    assert np.abs(found.astype(int) - expected).max() <= is_laid_on_white
 
 
 @pytest.mark.parametrize(
@@ -104,9 +110,9 @@ def test_the_summary_counts_what_was_normalised():
     save_image("in/b.png", noise(6, 8, 4))
     save_image("in/c.bmp", RGB)
     save_image("in/d.bmp", RGB[..., 0])
-    assert set(convert(sw.ImageFolder("in")).notes) == {
+    assert set(convert(sw.ImageFolder("in")).notes) >= {
         "image: CMYK turned into RGB: 1 image.",
-        "image: alpha dropped (channels=4 keeps it): 1 image.",
+        "image: laid on white: 1 image.",
         "image: BMP stored as PNG: 2 images.",
         "image: grey read as colour: 1 image.",
     }

@@ -1,13 +1,12 @@
 """Images that are joined by name."""
 
 import os
-import shlex
 import unicodedata
 from pathlib import Path
 
 import numpy as np
 import pytest
-from image_sets import follow, found, make, pixels_for, said, told
+from image_sets import answers, found, make, outcomes, pixels_for, said
 from PIL import Image
 
 import shardwright as sw
@@ -74,29 +73,39 @@ def test_sizes_are_compared_upright_and_resize_keeps_the_scale():
 AB = ("pairs", "a=a", "b=b")
 
 
-def advised_globs(message):
-    return shlex.split(next(line for line in message.splitlines() if line.startswith("  ")))
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("000{1,2}.png", "X2/000{1,2}x2.png"),
+        ("img_{1,2}.png", "gt_{1,2}.bmp"),
+        ("2{1,2}_training.png", "2{1,2}_manual1.png"),
+        ("'a b'/{x,y}/'ISIC (1)'.png", "{x,y}/'ISIC (1)_seg'.png"),
+        ("1_in.png 2_in.bmp", "1_out.bmp 2_out.png"),
+        ("{baby,fern}.png", "{baby,fern}x4.png"),
+        ("fern.png", "fernx4.png"),
+        ("{baby,fern}.png", "small{baby,fern}.png"),
+        ("{u,v}_train/1.png", "{u,v}_train/1_b.png"),
+    ],
+)
+def test_names_that_differ_by_a_prefix_or_a_suffix_are_paired(first, second):
+    pairs = list(zip(make(first, "a"), make(second, "b"), strict=True))
+    said(*AB, "--strict")
+    for record, paths in zip(sw.open("out"), pairs, strict=True):
+        assert_same([record["a"], record["b"]], list(map(pixels_for, paths)))
+    assert sw.validate("out", against_source=True).ok
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "unwanted"),
-    [
-        ("000{1,2}.png", "X2/000{1,2}x2.png", ""),
-        ("img_{1,2}.png", "gt_{1,2}.bmp", ""),
-        ("2{1,2}_training.png", "2{1,2}_manual1.png", ""),
-        ("'a b'/{x,y}/'ISIC (1)'.png", "{x,y}/'ISIC (1)_seg'.png", ""),
-        ("1_in.png 2_in.bmp", "1_out.bmp 2_out.png", ""),
-        ("{u,v}/c_1_left.png", "{u,v}/c_1_gt_labelIds.png", "{u,v}/c_1_gt_{color,instanceIds}.png"),
-    ],
+    "kinds", [["{}_gt_labelIds.png", "{}_gt_color.png", "{}_gt_instanceIds.png"], ["X2/{}x2.png", "X4/{}x4.png"]]
 )
-def test_the_globs_that_an_error_advises_pair_the_right_files(first, second, unwanted):
-    pairs = list(zip(make(first, "a"), make(second, "b"), strict=True))
-    make(unwanted, "b")
-    message = said(*AB, status=1)
-    said("pairs", *advised_globs(message), "--strict")
-    for record, paths in zip(sw.open("out"), pairs, strict=True):
-        assert_same([record["a"], record["b"]], list(map(pixels_for, paths)))
-    assert ("color.png" in message) == bool(unwanted)
+def test_several_kinds_of_partner_are_each_an_answer(kinds):
+    make("c_{1,2}.png", "a")
+    expected = [[pixels_for(*make(kind.format(f"c_{n}"), "b")).tobytes() for n in (1, 2)] for kind in kinds]
+    taken = []
+    for command in answers(*AB):
+        cli(*command)
+        taken.append([record["b"].tobytes() for record in sw.open("out")])
+    assert (taken[0], sorted(taken)) == (expected[0], sorted(expected))
 
 
 def test_unrelated_names_are_never_paired():
@@ -104,10 +113,10 @@ def test_unrelated_names_are_never_paired():
     assert "never paired by their order" in said("pairs", "a=in/a", "b=in/b", status=1)
 
 
-def test_real_cityscapes_is_read_by_following_the_advice(shared):
+def test_real_cityscapes_needs_no_flag(shared):
     root = shared / "layouts/cityscapes"
-    globs = advised_globs(said("pairs", f"image={root}/leftImg8bit", f"ids={root}/gtFine", status=1))
-    follow(("pairs", *globs), told("pairs", *globs), "--mask", "--own-splits")
+    said("pairs", f"image={root}/leftImg8bit", f"ids={root}/gtFine")
+    assert sw.open("out", "val").schema["ids"].kind == "mask"
     for split in ("train", "val", "test"):
         files = sorted((root / "gtFine" / split).rglob("*.png"))
         for record, file in zip(sw.open("out", split), files, strict=True):
@@ -116,24 +125,30 @@ def test_real_cityscapes_is_read_by_following_the_advice(shared):
 
 
 @pytest.mark.parametrize("text", ["{train,test}/city/1.png", "{train,test}_1.png"])
-def test_splits_in_the_paths_are_pooled_with_a_warning(text):
+def test_splits_in_the_paths_are_kept(text):
     make(text, "a")
     make(text, "b")
-    message = said(*AB)
-    assert found() == follow(AB, message, "--no-own-splits")
-    assert all(key.startswith(split) for key, (split, _) in follow(AB, message, "--own-splits").items())
+    said(*AB)
+    assert [key.startswith(split) for key, (split, _) in found().items()] == [True, True]
 
 
-def test_own_splits_needs_a_split_in_every_path():
-    make("{a,b}/{train,other}/1.png", ".")
-    assert "no such word in other/1.png" in said(*AB, "--own-splits", status=1)
+def test_the_folder_around_the_pairs_may_name_their_split():
+    make("test/{a,b}/1.png", ".")
+    assert convert(sw.ImagePairs({"a": "test/a", "b": "test/b"})).splits == {"test": 1}
+
+
+def test_equal_pictures_stay_in_one_split_whatever_their_masks():
+    for index in range(40):
+        save_image(f"a/{index}.png", noise(4, 4, 3, seed=index // 2))
+        save_image(f"b/{index}.png", np.zeros((4, 4), np.uint8))
+    convert(sw.ImagePairs({"mask": "b", "image": "a"}), splits="train=0.5,val=0.5")
+    keys = list(map(int, column(sw.open("out", "val"), "key")))
+    assert (len(keys), {key ^ 1 for key in keys}) == (20, set(keys))
 
 
 def test_many_orphans_are_the_layout_and_no_bad_data():
     make("a/{1,2,3,4}.png b/{1,2}.png", ".")
-    message = said(*AB, status=1)
-    assert "--skip-bad" not in message
-    assert list(follow(AB, message, "--matched-only")) == ["1", "2"]
+    assert [list(own) for own in outcomes(*AB)] == [["1", "2"]]
     assert convert(sw.ImagePairs({"a": "a", "b": "b"}), "lenient", skip_bad=2).rejected == 2
 
 
@@ -167,9 +182,9 @@ def regions(values):
     return np.array(values, np.uint8).repeat(32, 0).repeat(32, 1)
 
 
-def with_palette(ids):
+def with_palette(ids, seed=0):
     image = Image.fromarray(ids)
-    image.putpalette(noise(256, 3).tobytes())
+    image.putpalette(noise(256, 3, seed=seed).tobytes())
     return image
 
 
@@ -178,18 +193,56 @@ def with_palette(ids):
     [(regions([[0, 255]]), False), (regions(np.arange(20).reshape(4, 5)), True), (noise(8, 8) % 3, False)],
     ids=["black and white", "palette", "tiny"],
 )
-def test_images_that_look_like_masks_get_a_warning(ids, has_palette):
+def test_images_that_look_like_masks_are_masks(ids, has_palette):
     save_image("a/1.png", noise(*ids.shape, 3))
     save_image("b/1.png", with_palette(ids) if has_palette else ids)
-    message = told(*AB)
-    follow(AB, message, "--picture")
-    assert sw.open("out").schema["b"].kind == "image"
-    follow(AB, message, "--mask")
+    assert "--picture b" in said(*AB)
+    assert sw.open("out").schema["b"].kind == "mask"
     assert_same(sw.open("out")[0]["b"][..., 0], ids)
+    said(*AB, "--picture", "b")
+    assert sw.open("out").schema["b"].kind == "image"
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels", "kind"),
+    [
+        ("mask", noise(32, 32), "mask"),
+        ("gt", noise(32, 32), "image"),
+        ("with_mask", noise(32, 32, 3), "image"),
+        ("mask", regions([[0, 1]])[:, 16:48].astype(np.float32) + 0.5, "image"),
+    ],
+)
+def test_a_name_makes_masks_only_of_grey_whole_numbers(name, pixels, kind):
+    save_image("a/1.png", noise(32, 32, 3))
+    save_image("b/1.tif", pixels)
+    assert convert(sw.ImagePairs({"a": "a", name: "b"})).schema[name].kind == kind
+
+
+def test_palettes_that_disagree_give_colours_or_ids():
+    ids = regions([[0, 1]])
+    masks = [with_palette(ids, seed) for seed in (0, 0, 1)]
+    for index, mask in enumerate(masks):
+        save_image(f"a/{index}.png", noise(*ids.shape, 3))
+        save_image(f"b/{index}.png", mask)
+    colours, indexes = answers(*AB, "--mask", "b")
+    cli(*colours)
+    assert_same([record["b"] for record in sw.open("out")], [np.array(mask.convert("RGB")) for mask in masks])
+    cli(*indexes)
+    assert_same([record["b"][..., 0] for record in sw.open("out")], [ids] * 3)
+
+
+def test_palettes_may_differ_where_no_pixel_points():
+    for index, palette in enumerate([[0, 0, 0, 9, 0, 0], [0, 0, 0, 9, 0, 0, 0, 9, 0]]):
+        mask = Image.fromarray(regions([[0, index + 1]]))
+        mask.putpalette(palette)
+        save_image(f"a/{index}.png", noise(32, 64, 3))
+        save_image(f"b/{index}.png", mask)
+    said(*AB)
+    assert [record["b"].max() for record in sw.open("out")] == [1, 2]
 
 
 @pytest.mark.parametrize("form", ["grey", "palette", "16 colours", "gradient", "blank"])
-def test_photos_and_ordinary_grey_images_get_none(shared, form):
+def test_photos_and_ordinary_grey_images_are_pictures(shared, form):
     photo = Image.open(shared / "images/pillow/hopper.png")
     images = {
         "grey": photo.convert("L"),
@@ -200,4 +253,4 @@ def test_photos_and_ordinary_grey_images_get_none(shared, form):
     }
     save_image("a/1.png", photo)
     save_image("b/1.png", images[form])
-    assert convert(sw.ImagePairs({"a": "a", "b": "b"})).warnings == ()
+    assert convert(sw.ImagePairs({"a": "a", "b": "b"})).schema["b"].kind == "image"

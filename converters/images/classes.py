@@ -1,0 +1,339 @@
+"""Which folders, or which parts of file names, are classes.
+
+Within each split, the class is the outermost folder whose name varies. The split's own folder does not count, and
+neither do the wrappers that archives leave around the data. All of this goes by folder, not by file.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shardwright.converters.decisions import Decisions
+from shardwright.converters.images.names import GENERIC_WORDS, MASK_WORDS, as_key, is_generic, stem, vocabulary, words
+from shardwright.converters.splits import SPLIT_WORDS, TRAINING_WORDS, NamedSplits, in_order, split_in
+from shardwright.errors import listing
+from shardwright.questions import Answer
+
+Folder = tuple[str, ...]  # The names from the root down. The root itself is ().
+_Level = tuple[int, str]  # A folder's depth, from 1, and its name.
+
+_PART_WORDS = GENERIC_WORDS | vocabulary("part parts batch fold shard chunk")
+# Other generic words may well name a class: photo beside sketch, or unknown.
+_CONTAINER_WORDS = vocabulary("image images img imgs data dataset files unlabeled unlabelled")
+# What cameras and scripts call their files.
+_NO_CLASS_WORDS = GENERIC_WORDS.union(
+    MASK_WORDS,
+    SPLIT_WORDS,
+    vocabulary("dsc dscn dscf pxl gopr dji mvimg im p frame scan screenshot sample file tile page slice copy"),
+)
+_NUMBERED = re.compile(r"(.*?[^\W\d_])[ ._(-]*\d+\)?")
+_SHORTEST_SINGULAR = 3
+_MOST_SPELLED = 4
+
+
+def shown(folders: Iterable[Folder]) -> str:
+    return listing(["".join(f"{name}/" for name in folder) for folder in folders], _MOST_SPELLED)
+
+
+def exclusions(unwanted: Iterable[str], wanted: Iterable[str]) -> list[str]:
+    """A few globs that leave out some files and none of the others: their outermost folders, wherever that will do."""
+    kept = set(wanted)
+    for folder in {path.rpartition("/")[0] for path in kept}:
+        while folder and folder not in kept:
+            kept.add(folder)
+            folder = folder.rpartition("/")[0]
+    tops: dict[str, None] = {}
+    for path in unwanted:
+        while (parent := path.rpartition("/")[0]) and parent not in kept:
+            path = parent
+        tops[path] = None
+    if len(tops) <= _MOST_SPELLED:
+        return list(tops)
+    kept_names = {(path.count("/"), path.rpartition("/")[2]) for path in kept}
+    for widen in (_any_file, _any_number, str):
+        globs = {(top.count("/"), widen(top.rpartition("/")[2])) for top in tops}
+        if len(globs) <= _MOST_SPELLED and not any(_matches_any(glob, kept_names) for glob in globs):
+            return sorted("*/" * depth + name for depth, name in globs)
+    return list(tops)
+
+
+def _any_file(name: str) -> str:
+    return name if stem(name) == name else "*" + name[len(stem(name)) :]
+
+
+def _any_number(name: str) -> str:
+    """7_depth.png gives *_depth.png."""
+    return re.sub(r"^.*\d(?=.*\.)|^.*(?=[_.-][^_.-]+\.\w+$)", "*", name, count=1)
+
+
+def _matches_any(glob: _Level, names: Iterable[_Level]) -> bool:
+    depth, pattern = glob
+    is_match = re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL).fullmatch
+    return any(own == depth and is_match(name) for own, name in names)
+
+
+@dataclass(frozen=True)
+class Place:
+    """The files of one folder that lie in one split. `split_depth` is that of the folder that names it, or 0."""
+
+    folder: Folder
+    split: str
+    split_depth: int
+
+    @classmethod
+    def of(cls, folder: str, split: str, rest: str) -> "Place":
+        """`rest` is the folder without its split's word."""
+        names = tuple(folder.split("/")) if folder else ()
+        for depth, name in enumerate(names if folder != rest else (), 1):
+            found = split_in(name, (split,))
+            if found and "/".join(filter(None, [*names[: depth - 1], found.rest, *names[depth:]])) == rest:
+                return cls(names, split, depth)
+        return cls(names, split, 0)
+
+    @property
+    def split_rest(self) -> str:
+        """What the name of the split's folder says further: "A" for trainA, and nothing for train_images2."""
+        found = split_in(self.folder[self.split_depth - 1], (self.split,)) if self.split_depth else None
+        return found.rest if found and not words(found.rest) <= _PART_WORDS else ""
+
+    def depth(self, level: int) -> int:
+        return level if level >= 0 else len(self.folder) + 1 + level
+
+
+class Tree:
+    """The places of some files. Where they have no splits, each place's split is ""."""
+
+    def __init__(self, paths: Sequence[str], named: NamedSplits | None) -> None:
+        self.paths = paths
+        folders = [path.rpartition("/")[0] for path in paths]
+        rests = [rest.rpartition("/")[0] for rest in named.rests] if named else folders
+        keys = list(zip(folders, named.splits if named else [""] * len(paths), rests, strict=True))
+        numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+        self.places = [Place.of(*key) for key in numbers]
+        self._numbers = [numbers[key] for key in keys]
+        self.splits = in_order(place.split for place in self.places)
+
+    def by_file(self, values: Mapping[Place, str]) -> list[str | None]:
+        own = [values.get(place) for place in self.places]
+        return [own[number] for number in self._numbers]
+
+    def has_classes_for_splits(self, levels: Sequence[int], declared: Collection[str]) -> bool:
+        """Whether the user or the schema says that the folders that are named like splits are classes."""
+        named = [place for place in self.places if place.split_depth]
+        return bool(named) and all(
+            place.split_depth in map(place.depth, levels) or place.folder[place.split_depth - 1] in declared
+            for place in named
+        )
+
+    def excluding(self, places: Collection[Place]) -> dict[str, Any]:
+        """The option that leaves out the files of some places."""
+        marks = self.by_file(dict.fromkeys(places, "out"))
+        unwanted = [path for path, mark in zip(self.paths, marks, strict=True) if mark]
+        return {"exclude": exclusions(unwanted, set(self.paths).difference(unwanted))}
+
+
+class ClassFolders:
+    """The classes of a tree, on evidence or at the `levels` that the user gives.
+
+    Attributes:
+        names: The class of each place that has one.
+    """
+
+    def __init__(self, tree: Tree, declared: Collection[str], levels: Sequence[int] = ()) -> None:
+        self.tree = tree
+        self._declared = declared
+        self._found = self._on_evidence()
+        names = self._at(levels) if levels else {place: name for place, (_, name) in self._found.items()}
+        self.names = {place: as_key(name) for place, name in names.items()}
+
+    def _on_evidence(self) -> dict[Place, _Level]:
+        tree = self.tree
+        # The A of trainA is a class if there is a testA too. The "extra" of train_extra is none.
+        uses = Counter(rest for rest, _ in {(place.split_rest, place.split) for place in tree.places} if rest)
+        rests = {rest for rest, count in uses.items() if count > 1 or len(tree.splits) == 1}
+        branches: dict[str, dict[Place, list[_Level]]] = {split: {} for split in tree.splits}
+        for place in tree.places:
+            levels = list(enumerate(place.folder, 1))
+            if depth := place.split_depth:
+                levels[depth - 1 : depth] = [(depth, place.split_rest)] if place.split_rest in rests else []
+            branches[place.split][place] = levels
+        found: dict[str, dict[Place, _Level]] = {}
+        for split in tree.splits * 2:  # A split with one folder learns from the others whether that is a class.
+            known = {name for other, own in found.items() if other != split for _, name in own.values()}
+            found[split] = _class_levels(branches[split], set(map(_bare, known.union(self._declared))))
+        return {place: level for own in found.values() for place, level in own.items()}
+
+    def _at(self, levels: Sequence[int]) -> dict[Place, str]:
+        names = {}
+        for place in self.tree.places:
+            depths = list(map(place.depth, levels))
+            if all(0 < depth <= len(place.folder) and depth != place.split_depth for depth in depths):
+                names[place] = "/".join(place.folder[depth - 1] for depth in depths)
+        # The level that holds train's classes may hold just a wrapper in test.
+        labelled = {place.split for place in self._found}
+        return {place: name for place, name in names.items() if place.split in labelled} or names
+
+    def level(self, below: int = 0) -> int:
+        """The level of the class folders, or of those some levels `below` them, as the user would give it."""
+        depths = {depth for depth, _ in self._found.values()}
+        if len(depths) <= 1:
+            return depths.pop() + below if depths else 0
+        # The splits have different wrappers, so only a count from the files is the same for all.
+        place, (depth, _) = next(iter(self._found.items()))
+        return depth + below - len(place.folder) - 1
+
+    def as_read(self) -> dict[str, Any]:
+        return {"class_level": [self.level()]}
+
+    def class_folder(self, place: Place) -> Folder:
+        return place.folder[: self._found[place][0]]
+
+    def class_folders(self) -> list[Folder]:
+        return list(dict.fromkeys(map(self.class_folder, self._found)))
+
+    def _by_split(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {split: set() for split in self.tree.splits}
+        for place, name in self.names.items():
+            found[place.split].add(name)
+        return {split: names for split, names in found.items() if names}
+
+    def unify_spellings(self, decisions: Decisions) -> None:
+        """Train's Cat and test's cats are one class, unless some split has both."""
+        spellings: dict[str, list[str]] = {}
+        distinct: set[str] = set()
+        for names in self._by_split().values():
+            distinct.update(bare for bare, count in Counter(map(_bare, names)).items() if count > 1)
+            for name in sorted(names):
+                spellings.setdefault(_bare(name), []).append(name)
+        renamed = {
+            name: first
+            for bare, (first, *others) in spellings.items()
+            for name in others
+            if name != first and bare not in distinct and name not in self._declared
+        }
+        if renamed:
+            self.names = {place: renamed.get(name, name) for place, name in self.names.items()}
+            changes = listing([f"{old} for {new}" for old, new in renamed.items()], _MOST_SPELLED)
+            decisions.take(f"The splits spell their classes differently. Took {changes}.", changes_data=True)
+
+    def say_wrappers(self, decisions: Decisions) -> None:
+        """Only the innermost folder of files that have no class could have been meant as one."""
+        labelled = {place.split for place in self.names}
+        places = [place for place in self.tree.places if place.split not in labelled]
+        folders = [place.folder for place in places if len(place.folder) > place.split_depth]
+        if folders and not labelled:
+            other = Answer("that is the class", {"class_level": [-1]})
+            decisions.take(f"Took {shown(dict.fromkeys(folders))} for no class.", self.as_read(), other=other)
+
+    def require_one_reading(self, decisions: Decisions) -> None:
+        """Ask where the classes may be other folders than those that were found."""
+        question = self._mixed() or self._divided() or self._renamed()
+        if question:
+            text, *answers = question
+            as_read = Answer(f"the classes are {listing(sorted(set(self.names.values())), 3)}", self.as_read())
+            raise decisions.stop(text, *answers, as_read)
+
+    def _inside(self, place: Place) -> list[_Level]:
+        """The folders below a place's class, but for its split's."""
+        levels = list(enumerate(place.folder, 1))[self._found[place][0] :]
+        return [level for level in levels if level[0] != place.split_depth]
+
+    def _mixed(self) -> list[Any]:
+        """Some of the classes are none: images/ beside docs/, or augmented/ with all the others' names inside it."""
+        classes = set(self.names.values())
+        inner: dict[str, set[str]] = {name: set() for name in classes}
+        for place, name in self.names.items():
+            inner[name].update(own for _, own in self._inside(place)[:1])
+        odd = {
+            name
+            for name, own in inner.items()
+            if (words(name) and words(name) <= _CONTAINER_WORDS)
+            or (len(own) > 1 and own & classes - {name})
+            or (len(own) > 1 and (is_generic(name) or name.lower() in TRAINING_WORDS) and not all(inner.values()))
+        }
+        if not odd or odd == classes:
+            return []
+        places = {place for place, name in self.names.items() if name in odd}
+        folders = shown(sorted(set(map(self.class_folder, places))))
+        return [
+            f"{folders} does not look like a class, and lies beside {listing(sorted(classes - odd), 3)}.",
+            Answer(f"only {folders} is wanted", self.tree.excluding(self.names.keys() - places)),
+            Answer(f"{folders} is not wanted", self.tree.excluding(places)),
+            Answer("no folder is a class", {"class_level": [0]}),
+        ]
+
+    def _divided(self) -> list[Any]:
+        """Most classes are divided further, as an alphabet is into characters."""
+        insides = {place: self._inside(place) for place in self._found}
+        for index in reversed(range(min(map(len, insides.values()), default=0))):
+            inner = {(self.names[place], *(name for _, name in own[: index + 1])) for place, own in insides.items()}
+            sizes = Counter(names[:-1] for names in inner)
+            last = {names[-1] for names in inner}
+            if sum(size > 1 for size in sizes.values()) * 2 <= len(sizes) or _are_parts(last):
+                continue
+            place, own = next(iter(insides.items()))
+            depth, name = own[index]
+            level = self.level(depth - self._found[place][0])
+            answers = [Answer(f"the classes are such as {name}", {"class_level": [level]})]
+            if len(last) < len(inner):
+                both = f"the classes are such as {self.names[place]}/{name}"
+                answers.append(Answer(both, {"class_level": [self.level(), level]}))
+            return [f"The folders that may be classes are divided further, as in {shown([place.folder])}.", *answers]
+        return []
+
+    def _renamed(self) -> list[Any]:
+        """A split may lack some classes, or have more. As many under other names may be the same ones."""
+        by_split = self._by_split()
+        first, known = next(iter(by_split.items()), ("", set()))
+        for split, names in by_split.items():
+            if names != known and len(names) == len(known):
+                return [
+                    f"Split {split} has {listing(sorted(names - known), 3)} where {first} has "
+                    f"{listing(sorted(known - names), 3)}. If those are the same classes, name their folders alike."
+                ]
+        return []
+
+
+def _class_levels(branch: Mapping[Place, Sequence[_Level]], known: set[str]) -> dict[Place, _Level]:
+    """The outermost level whose names vary. A lone name is a class only if it is `known` as one."""
+
+    def names_at(index: int) -> set[str]:
+        return {levels[index][1] for levels in branch.values() if len(levels) > index}
+
+    index = 0
+    while names := names_at(index):
+        are_known = known.issuperset(map(_bare, names))
+        if len(names) > 1 and (are_known or not _are_parts(names)):
+            break
+        if are_known and known.isdisjoint(map(_bare, names_at(index + 1))):
+            break
+        index += 1
+    return {place: levels[index] for place, levels in branch.items() if len(levels) > index}
+
+
+def _are_parts(names: Collection[str]) -> bool:
+    """Whether folders only divide the files, as images_part_1 and images_part_2 do."""
+    found = {words(name) for name in names}
+    return len(found) == 1 and bool(found.pop() & _PART_WORDS)
+
+
+def _bare(name: str) -> str:
+    """A class's name without case, punctuation, plural or split."""
+    found = split_in(name)
+    letters = re.sub(r"[ _-]", "", as_key(found.rest if found and found.rest else name).casefold())
+    return letters.removesuffix("s") if len(letters) > _SHORTEST_SINGULAR else letters
+
+
+def class_in_name(path: str) -> str | None:
+    """The class of cat.0.jpg or Maine_Coon_12.jpg: the name without its number."""
+    match = _NUMBERED.fullmatch(stem(path.rpartition("/")[2]))
+    return as_key(match[1]) if match else None
+
+
+def could_be_classes(names: Counter[str]) -> bool:
+    """For what `class_in_name` gives, with the number of files of each."""
+    if not 1 < len(names) <= names.total() // 2:
+        return False
+    return not any(words(name) <= _NO_CLASS_WORDS or re.search(r"\d", name) for name in names)

@@ -1,0 +1,354 @@
+"""A folder of images: one folder a class, or flat, with or without tables of labels.
+
+The evidence is weighed in this order: the user's options, the folders' names, the files' names, and the files that lie
+beside the images. An answer about the layout changes all that follows from it, so such a question stops at once.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from shardwright import storage
+from shardwright.converters.decisions import Decisions
+from shardwright.converters.images import classes, labels
+from shardwright.converters.images.classes import ClassFolders, Tree, exclusions
+from shardwright.converters.images.label_columns import ColumnOptions
+from shardwright.converters.images.label_tables import NameIndex
+from shardwright.converters.images.labels import Images, TableReader
+from shardwright.converters.images.names import as_key, vocabulary
+from shardwright.converters.images.pairing import Side, find_pairing, pairs_among
+from shardwright.converters.images.records import (
+    IMAGE,
+    KEY,
+    LABEL,
+    FileRecords,
+    Labels,
+    Listing,
+    declared_classes,
+    find_copies,
+    may_add,
+    read_headers,
+)
+from shardwright.converters.images.search import Found, in_folder
+from shardwright.converters.imaging import BYTES, CHANNELS, DTYPE, ImageOptions, are_large, as_list, image_feature
+from shardwright.converters.source import Context, Source, Survey, digest
+from shardwright.converters.splits import TRAINING_WORDS, NamedSplits, assignment, find_splits, split_in
+from shardwright.errors import UsageError, counted, option
+from shardwright.format import dtypes
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature
+from shardwright.images.channels import GREY, RGB
+from shardwright.questions import Answer, OtherSource
+from shardwright.storage.paths import Path
+
+_DATA_SUFFIXES = vocabulary(
+    ".npy .npz .h5 .hdf5 .nc .nii .mha .nrrd .svs .mp4 .avi .mov .wav .flac .dng .cr2 .nef .svg"
+)
+_COMPARED_FILES = 32
+_NAMED_SHARE = 0.8
+
+
+class ImageFolder(Source):
+    """Records of `image`, `key` (the file's path under `root`) and, where there are classes, `label`.
+
+    Folders that are named like train, val and test become the splits, and the folders in them the classes. Without
+    such folders, labels and captions come from the files' names, or from the tables and text files beside them.
+
+    Args:
+        root: The folder that holds the images, at any depth.
+        class_level: Which folder of an image's path is its class: 1 is the first under `root`, -1 the one that
+            holds the image, and 0 none. The names at several levels are joined by "/".
+        class_from_name: Take each class from the file's name without its number, as in cat.0.jpg.
+        exclude: Globs for the files and folders under `root` that are not wanted.
+        labels: A table, or several, with a column of file names, used in place of class folders. False reads no
+            file beside the images.
+        label_column: The table's column of classes. With several, each is a feature of its own name.
+        features: Its columns to keep as numbers or text.
+        multi_label: Make `label` a list of classes, from 0/1 columns, several rows or several classes in a cell.
+        label_separator: What stands between the classes in a cell.
+        matched_only: Leave out the images that no table or list names, and the rows that name no image.
+        storing: `channels`, `resize`, `shorter_side`, `encoding` and `pages` say how images are stored.
+    """
+
+    kind = "images"
+    shuffles_by_default = True
+
+    def __init__(
+        self,
+        root: Path,
+        *,
+        class_level: int | Sequence[int] | None = None,
+        class_from_name: bool = False,
+        exclude: str | Sequence[str] | None = None,
+        labels: Path | Sequence[Path] | Literal[False] | None = None,
+        label_column: str | Sequence[str] | None = None,
+        features: str | Sequence[str] | None = None,
+        multi_label: bool | None = None,
+        label_separator: str | None = None,
+        matched_only: bool = False,
+        **storing: Any,
+    ) -> None:
+        self._root = storage.locate(root)
+        self._exclude = [pattern.removeprefix("./").rstrip("/") for pattern in as_list(exclude)]
+        self._options = ImageOptions.parse(**storing)
+        paths = [labels] if isinstance(labels, str | os.PathLike) else labels or ()
+        self._tables = [storage.locate(path) for path in paths]
+        self._reads_files = labels is not False
+        self._columns = ColumnOptions(as_list(label_column), as_list(features), multi_label, label_separator)
+        self._levels = as_list(class_level)
+        self._from_name = bool(class_from_name)
+        self._matched_only = matched_only
+        if not all(isinstance(level, int) for level in self._levels):
+            raise UsageError(f"{option('class_level')} is a whole number or a list of them, not {class_level!r}.")
+        if self._levels and class_from_name:
+            raise UsageError(f"Pass either {option('class_level')} or {option('class_from_name', True)}.")
+
+    def arguments(self) -> dict[str, Any]:
+        tables = self._tables[0] if len(self._tables) == 1 else self._tables or None
+        return {
+            "root": self._root,
+            "class_level": list(self._levels) or None,
+            "class_from_name": self._from_name or None,
+            "exclude": self._exclude or None,
+            "labels": tables if self._reads_files else False,
+            **self._columns.arguments(),
+            "matched_only": self._matched_only or None,
+            **self._options.arguments(),
+        }
+
+    def survey(self, context: Context) -> Survey:
+        found = self._without_copy(in_folder(self._root, self.kind, self._exclude), context)
+        _require_mostly_images(found, context)
+        named, folders = self._layout(found, context)
+        index = NameIndex(list(map(as_key, found.images)))
+        splits = named.splits if named else [""] * len(found.images)
+        images = Images(found, index, folders.tree.by_file(folders.names), folders.as_read(), splits)
+        are_named = self._take_file_names(images, named.rests if named else found.images, context)
+        self._read_files(images, folders, context)
+        if not any(name == LABEL or isinstance(own, Labels) for name, own in images.features.items()):
+            self._take_classes(images, folders, context, are_named=are_named)
+        if not images.features and not self._has_classes and may_add(LABEL, context):
+            if self._reads_files:
+                labels.require_no_annotations(images, context)
+            folders.say_wrappers(context.decisions)
+        context.decisions.require_answers()
+        return self._surveyed(images, context)
+
+    @property
+    def _has_classes(self) -> bool:
+        """Whether the user has said where in the paths the classes are."""
+        return bool(self._levels or self._from_name)
+
+    def _without_copy(self, found: Found, context: Context) -> Found:
+        copy = _copy_of_itself(found, declared_classes(context))
+        if copy is None:
+            return found
+        text = f"Left out {copy}/: a copy of the folders beside it."
+        context.decisions.take(text, {"exclude": [copy]}, changes_data=True)
+        return replace(found, images=[name for name in found.images if not name.startswith(f"{copy}/")])
+
+    def _layout(self, found: Found, context: Context) -> tuple[NamedSplits | None, ClassFolders]:
+        """The splits and the classes that the paths tell."""
+        declared, trial = declared_classes(context), Decisions()
+        named = find_splits(found.images, replace(context, decisions=trial), self._root)
+        tree = Tree(found.images, named)
+        if tree.has_classes_for_splits(self._levels, declared):
+            named, tree, trial = None, Tree(found.images, None), Decisions()
+        folders = ClassFolders(tree, declared, self._levels)
+        if any(self._levels) and not folders.names:
+            raise UsageError(f"{option('class_level')} finds no class in paths such as {found.images[0]}.")
+        is_declared = bool(folders.names) and set(folders.names.values()) <= set(declared)
+        if not (self._has_classes or self._tables or is_declared) and may_add(LABEL, context):
+            _require_no_pairs(found, folders, context)
+        if named and trial.questions:
+            # Beside train/ and test/, the rest may not belong. Beside cat/ and dog/, test/ may not.
+            unnamed = {path for path, rest in zip(found.images, named.rests, strict=True) if path == rest}
+            pairs = zip(found.images, named.splits, strict=True)
+            has_training = any(split in TRAINING_WORDS and path not in unnamed for path, split in pairs)
+            unwanted = [path for path in found.images if (path in unnamed) == has_training]
+            globs = exclusions(unwanted, set(found.images).difference(unwanted))
+            (question,) = trial.questions
+            without = Answer(f"{', '.join(globs[:4])} does not belong", {"exclude": globs})
+            raise context.decisions.stop(question.text, *question.answers, without)
+        return named, folders
+
+    def _take_file_names(self, images: Images, paths: Sequence[str], context: Context) -> bool:
+        """Whether names such as cat.0.jpg give the classes. Those of a contest's test set are bare numbers."""
+        if not self._from_name:
+            sample = paths[:: len(paths) // 200 | 1]
+            is_open = not self._levels and not any(images.classes) and may_add(LABEL, context)
+            if not is_open or len(set(map(classes.class_in_name, sample)) - {None}) < 2:
+                return False
+        names = list(map(classes.class_in_name, paths))
+        counts = Counter(filter(None, names))
+        if self._from_name and not counts:
+            raise UsageError(f"{option('class_from_name', True)} finds no class in names such as {paths[0]}.")
+        if not self._from_name:
+            labelled = {split for split, name in zip(images.splits, names, strict=True) if name}
+            share = counts.total() / sum(split in labelled for split in images.splits)
+            is_declared = counts.keys() <= set(declared_classes(context))
+            if share < _NAMED_SHARE or not (is_declared or classes.could_be_classes(counts)):
+                return False
+        images.classes, images.as_read = names, {"class_from_name": True}
+        return True
+
+    def _read_files(self, images: Images, folders: ClassFolders, context: Context) -> None:
+        wants_labels = not self._has_classes and may_add(LABEL, context)
+        reader = TableReader(images, self._columns, self._matched_only, wants_labels, context)
+        if self._tables:
+            reader.read_given(self._tables)
+        elif self._reads_files:
+            # A file in a class's folder, such as a list of its boxes, does not speak for the set.
+            inside = tuple("/".join(folder) + "/" for folder in folders.class_folders())
+            others = images.found.others
+            reader.read_found([name for name in others if "metadata." in name or not name.startswith(inside)])
+        given = [keyword for keyword, value in self._columns.arguments().items() if value is not None]
+        if given and not images.read:
+            raise UsageError(f"{option(given[0])} needs a table. Name one with {option('labels')}.")
+        if self._reads_files:
+            labels.read_text_files(images, context)
+
+    def _take_classes(self, images: Images, folders: ClassFolders, context: Context, *, are_named: bool) -> None:
+        """Those of the paths. An image that has none, in a split whose others have one, is a stray."""
+        if not are_named:
+            folders.unify_spellings(context.decisions)
+            images.classes = folders.tree.by_file(folders.names)
+            if not self._levels and not set(folders.names.values()) <= set(declared_classes(context)):
+                folders.require_one_reading(context.decisions)
+        elif not self._from_name:
+            text = f"Took the classes from the files' names, such as {images.found.images[0]}."
+            context.decisions.take(text, images.as_read, other=Answer("they are no classes", {"class_level": [0]}))
+        labelled = {split for split, name in zip(images.splits, images.classes, strict=True) if name}
+        strays = [
+            index
+            for index, (split, name) in enumerate(zip(images.splits, images.classes, strict=True))
+            if not name and split in labelled and index not in images.unwanted
+        ]
+        where = "with no class in its name" if are_named else "beside the class folders"
+        if len(strays) > context.budget(len(images.splits)):
+            paths = [images.found.images[index] for index in strays]
+            given = ["class_level"] * bool(self._levels) + ["class_from_name"] * self._from_name
+            raise context.decisions.stop(
+                f"{paths[0]} is an image {where} ({counted(len(paths), 'such image')}).",
+                Answer("those are not wanted", {"exclude": exclusions(paths, set(images.found.images) - set(paths))}),
+                Answer("there are no classes", {"class_level": [0]}, without=given),
+            )
+        images.causes.update(dict.fromkeys(strays, f"it is an image {where}"))
+        if labelled or LABEL in context.declared:
+            shared = {name: (name,) for name in set(images.classes) if name}
+            own = Labels([shared[name] if name else None for name in images.classes])
+            images.features = {LABEL: own.settled(LABEL, context, has_gaps=False), **images.features}
+
+    def _surveyed(self, images: Images, context: Context) -> Survey:
+        """The wanted images are the first records. A table's rows that have no image follow, as bad ones."""
+        wanted = [index for index in range(len(images.splits)) if index not in images.unwanted]
+        lone = images.lone_rows
+        files = Listing(self._root, [images.found.images[index] for index in wanted] + [""] * len(lone))
+        keys = [images.index.keys[index] for index in wanted] + list(lone)
+        causes = {position: images.causes[index] for position, index in enumerate(wanted) if index in images.causes}
+        causes.update(enumerate(lone.values(), len(wanted)))
+        values = {name: own.pick([*wanted, *[None] * len(lone)]) for name, own in images.features.items()}
+        splits = [images.splits[index] for index in wanted + wanted[:1] * len(lone)]
+
+        (headers,), stamp = read_headers([files], causes, context)
+        columns = {name: own.ids() if isinstance(own, Labels) else own for name, own in values.items()}
+        records = FileRecords({IMAGE: files}, keys, causes, columns, {IMAGE: are_large(headers)})
+        records.admit(context)
+        good = np.delete(np.arange(len(keys)), list(causes))
+        if context.wanted_dtype(IMAGE) is None:
+            _require_one_kind(files, headers, good, context)
+        image, recipe, size = image_feature(IMAGE, headers[good], self._options, context)
+        features = {IMAGE: image, **{name: own.feature(list(causes)) for name, own in values.items()}}
+        unread = [name for name in images.found.others if images.found.url(name) not in images.read]
+        token = digest([stamp, splits, *(own.values for own in values.values())])
+        return Survey(
+            features | {KEY: Feature("text", provenance=True)},
+            len(keys),
+            size + sum(map(len, keys)),
+            records.part,
+            lambda: token,
+            notes=replace(images.found, others=unread).notes(),
+            recipes={IMAGE: recipe},
+            splits=assignment(splits) if any(splits) else None,
+            record=f"an image under {storage.shown(self._root)}",
+            left_out=images.left_out + images.found.left_out(),
+            parents=find_copies(files, headers[:, BYTES], context),
+        )
+
+
+def _copy_of_itself(found: Found, declared: Sequence[str]) -> str | None:
+    """The second copy that many archives hold, as flowers/flowers/daisy beside flowers/daisy.
+
+    It has the paths of all the images outside it, and in a sample their bytes too.
+    """
+    names = found.images
+    start = os.path.commonprefix([names[0], names[-1]]).rfind("/") + 1  # noqa: RUF071 (the rest is cut off)
+    tops = Counter(name[: name.find("/", start) + 1] for name in names)
+    for top in [top for top, count in tops.items() if count * 2 == len(names) and len(top) > start]:
+        name = top[start:-1]
+        if name in declared or (len(tops) == 2 and split_in(name)):
+            continue
+        copies = [path for path in names if path.startswith(top)]
+        originals = [path for path in names if not path.startswith(top)]
+        (inner, own), (outer, others) = _below_shared(copies), _below_shared(originals)
+        if inner.count("/") > outer.count("/") and own == others and any("/" in path for path in own):
+            pairs = list(zip(copies, originals, strict=True))[:: len(copies) // _COMPARED_FILES + 1]
+            if all(storage.read(found.url(one)) == storage.read(found.url(two)) for one, two in pairs):
+                return top[:-1]
+    return None
+
+
+def _below_shared(paths: Sequence[str]) -> tuple[str, list[str]]:
+    start = os.path.commonprefix(list(paths)).rfind("/") + 1  # noqa: RUF071 (the rest is cut off)
+    return paths[0][:start], [path[start:] for path in paths]
+
+
+def _require_mostly_images(found: Found, context: Context) -> None:
+    """Images may be only the previews of arrays, volumes or films."""
+    suffixes = Counter(os.path.splitext(name.removesuffix(".gz"))[1] for name in found.others)
+    for suffix, count in suffixes.items():
+        if suffix.lower() in _DATA_SUFFIXES and count >= len(found.images) and not context.declared:
+            glob = f"**/*{suffix}*"
+            place = storage.shown(found.url(glob))
+            raise context.decisions.stop(
+                f"Beside {counted(len(found.images), 'image')} there are {counted(count, f'{suffix} file')}.",
+                Answer("only the images are wanted", {"exclude": [glob]}),
+                Answer("those files are wanted", source=OtherSource(["files", place], f"sw.Files({place!r})")),
+            )
+
+
+def _require_no_pairs(found: Found, folders: ClassFolders, context: Context) -> None:
+    pairing = pairs_among(found.root, found.images)
+    if pairing is None:
+        return
+    (first, _), (second, others) = pairing.sides.items()
+    globs = exclusions(others.paths, set(found.images).difference(others.paths))
+    answers = [*pairing.answers(), Answer(f"the files of {second} are not wanted", {"exclude": globs})]
+    raise context.decisions.stop(
+        f"The files pair up as {first} and {second}, such as {found.shown(others.paths[0])}.",
+        *answers,
+        Answer("each file is an image of its own", folders.as_read()),
+    )
+
+
+def _require_one_kind(files: Listing, headers: Array, good: Array, context: Context) -> None:
+    """Photos and depth maps have nothing in common, though both could be stored as colour of 16 bits."""
+    is_deep = headers[good, DTYPE] != dtypes.NAMES.index("uint8")
+    maps = [files.names[index] for index in good[is_deep & (headers[good, CHANNELS] == GREY)].tolist()]
+    if not maps or not (~is_deep & (headers[good, CHANNELS] >= RGB)).any():
+        return
+    deep = set(maps)
+    photos = [name for name in files.names if name and name not in deep]
+    pairing = find_pairing({IMAGE: Side(files.root, photos), "depth": Side(files.root, maps)})
+    answers = pairing.answers() if pairing and pairing.pairs * 2 >= len(photos) else []
+    answers.append(Answer("only the photos are wanted", {"exclude": exclusions(maps, photos)}))
+    answers.append(Answer("only the maps are wanted", {"exclude": exclusions(photos, maps)}))
+    if all(dtypes.NAMES[code] in ("uint8", "uint16") for code in np.unique(headers[good, DTYPE])):
+        answers.append(Answer("all are pictures of one kind", {"cast": {IMAGE: "uint16"}}))
+    raise context.decisions.stop(
+        f"There are colour photos of 8 bits, such as {photos[0]}, and grey maps of more, such as {maps[0]}.", *answers
+    )

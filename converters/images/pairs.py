@@ -1,0 +1,373 @@
+"""Two or more aligned images a record, joined by name."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardwright import storage
+from shardwright.converters.images import masks
+from shardwright.converters.images.pairing import Side, find_pairing
+from shardwright.converters.images.records import KEY, FileRecords, Listing, find_copies, read_headers
+from shardwright.converters.images.search import Found, at_place
+from shardwright.converters.imaging import (
+    BYTES,
+    HEIGHT,
+    PALETTE,
+    WIDTH,
+    ImageOptions,
+    are_large,
+    as_list,
+    image_feature,
+)
+from shardwright.converters.listing import Glob, through_links
+from shardwright.converters.source import Context, Source, Survey
+from shardwright.converters.splits import assignment, find_splits
+from shardwright.errors import DataError, UsageError, counted, listing, option, spelled, unknown
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature
+from shardwright.images.channels import RGB
+from shardwright.questions import Answer
+from shardwright.storage.paths import Path, natural
+
+_STRAY_ORPHANS = 5
+_STRAY_SHARE = 0.1
+
+
+class ImagePairs(Source):
+    """Images that belong together, such as blurred and sharp, or a photo and its mask.
+
+    Args:
+        images: A folder or a glob for each feature. Files are joined by their path under the folder, or by
+            what the wildcards match, without the extension. That name is stored as `key`.
+        mask: The features that hold class ids, which are kept exactly. By default, those that look so.
+        picture: The features that are ordinary pictures, though they look like masks.
+        palette: What tells the classes of masks with a palette: their "ids" or their "colours".
+        side_by_side: Each file holds all the features, left to right. Give them all the same folder.
+        any_size: Let the images of a record differ in size in any way.
+        matched_only: Leave out the files that have no partner.
+        storing: `channels`, `resize`, `shorter_side`, `encoding` and `pages` say how images are stored. A size is
+            that of the smallest feature.
+    """
+
+    kind = "pairs"
+
+    def __init__(
+        self,
+        images: Mapping[str, Path],
+        *,
+        mask: str | Sequence[str] | None = None,
+        picture: str | Sequence[str] | None = None,
+        palette: str | None = None,
+        side_by_side: bool = False,
+        any_size: bool = False,
+        matched_only: bool = False,
+        **storing: Any,
+    ) -> None:
+        if not isinstance(images, Mapping) or len(images) < 2 or KEY in images:
+            example = spelled(command_line="blur=blur/ sharp=sharp/", python="{'blur': 'blur/', 'sharp': 'sharp/'}")
+            raise UsageError(f"Name two or more images, as in {example}. The name {KEY!r} is taken.")
+        if palette not in (None, *masks.PALETTE_MEANINGS):
+            raise unknown("meaning of a palette", palette, masks.PALETTE_MEANINGS)
+        self._places = {name: storage.locate(place) for name, place in images.items()}
+        self._masks = as_list(mask)
+        self._pictures = as_list(picture)
+        self._palette = palette
+        self._side_by_side = side_by_side
+        self._any_size = any_size
+        self._matched_only = matched_only
+        self._options = ImageOptions.parse(**storing)
+        self._check_names()
+
+    def _check_names(self) -> None:
+        for keyword, names in (("mask", self._masks), ("picture", self._pictures)):
+            for name in names:
+                if name not in self._places:
+                    raise unknown(f"image in {option(keyword)}:", name, self._places)
+        if both := [name for name in self._masks if name in self._pictures]:
+            raise UsageError(f"{option('mask', both[0])} and {option('picture', both[0])} contradict each other.")
+        distinct = len(set(self._places.values()))
+        if self._side_by_side and distinct > 1:
+            raise UsageError(f"{option('side_by_side', True)} needs the same folder or glob for every name.")
+        if not self._side_by_side and distinct < len(self._places):
+            raise UsageError(
+                f"Two names have the same folder or glob. Pass {option('side_by_side', True)} if each file holds "
+                "all the images, or give each name a glob of its own, such as 'set/*_LR.png'."
+            )
+
+    def arguments(self) -> dict[str, Any]:
+        return {
+            "images": self._places,
+            "mask": self._masks or None,
+            "picture": self._pictures or None,
+            "palette": self._palette,
+            "side_by_side": self._side_by_side or None,
+            "any_size": self._any_size or None,
+            "matched_only": self._matched_only or None,
+            **self._options.arguments(),
+        }
+
+    def survey(self, context: Context) -> Survey:
+        names = list(self._places)
+        distinct = names[:1] if self._side_by_side else names
+        places = _joined({name: self._places[name] for name in distinct}, context)
+        notes = [note for place in places for note in place.found.notes()]
+        keys = self._keys(places, notes, context)
+        causes = _causes(places, keys)
+        listings = [Listing(place.found.root, [place.files.get(key, "") for key in keys]) for place in places]
+        splits = _own_splits(listings, keys, context)
+        tables, stamp = read_headers(listings, causes, context)
+        large = [are_large(table) for table in tables]
+        if self._side_by_side:
+            large, listings = large * len(names), listings * len(names)
+            tables = [_cut_apart(tables[0], len(names), causes)] * len(names)
+        headers, files = dict(zip(names, tables, strict=True)), dict(zip(names, listings, strict=True))
+        scales = dict.fromkeys(names, _SAME) if self._any_size else _common_scales(headers, causes)
+        records = FileRecords(files, keys, causes, large=dict(zip(names, large, strict=True)))
+        records.admit(context)
+
+        good = np.delete(np.arange(len(keys)), list(causes))
+        features, recipes, size = {}, {}, 0.0
+        for index, name in enumerate(names):
+            own = headers[name][good]
+            is_mask = self._is_mask(name, files[name], headers[name], good, context)
+            if is_mask and self._palette == masks.COLOURS:
+                own[:, PALETTE] = 0
+            options = _at_scale(self._options, scales[name], min(scales.values()))
+            features[name], recipes[name], taken = image_feature(name, own, options, context, mask=is_mask)
+            size += taken
+            if self._side_by_side:
+                recipes[name] = replace(recipes[name], part=(index, len(names)))
+            if is_mask and features[name].shape[2] == RGB:
+                notes.append(f"The masks of {name} are in colour, so they hold colours and not class ids.")
+            elif is_mask and self._palette is None:
+                masks.require_one_palette(name, files[name], good[own[:, PALETTE] != 0], context)
+        # Masks are no sign of a copy: all empty ones are equal.
+        picture = next((name for name in names if not features[name].traits.holds_ids), None)
+        return Survey(
+            features | {KEY: Feature("text", provenance=True)},
+            len(keys),
+            size,
+            records.part,
+            lambda: stamp,
+            notes=notes,
+            recipes=recipes,
+            splits=splits,
+            record=self._record(),
+            left_out=list(dict.fromkeys(item for place in places for item in place.found.left_out())),
+            parents=None if picture is None else find_copies(files[picture], headers[picture][:, BYTES], context),
+        )
+
+    def _keys(self, places: Sequence["_Place"], notes: list[str], context: Context) -> list[str]:
+        common, every = _common_keys(places), _all_keys(places)
+        orphans = sorted(every - common, key=natural)
+        if orphans and self._matched_only:
+            notes.append(f"Left out {counted(len(orphans), 'name')} with no partner: {listing(orphans, 5)}.")
+        elif len(orphans) > context.budget(len(every)) and not _are_strays(len(orphans), len(common)):
+            holder = next(place for place in places if orphans[0] in place.files)
+            lacker = next(place for place in places if orphans[0] not in place.files)
+            raise context.decisions.stop(
+                f"{holder.found.shown(holder.files[orphans[0]])} has no partner in {storage.shown(lacker.place)} "
+                f"({len(orphans):,} such names: {listing(orphans, 3)}). Add the files, if they are missing.",
+                Answer(f"the {counted(len(common), 'complete record')} will do", {"matched_only": True}),
+            )
+        return sorted(common if self._matched_only else every, key=natural)
+
+    def _is_mask(self, name: str, files: Listing, headers: Array, good: Array, context: Context) -> bool:
+        if name in self._masks or name in self._pictures:
+            return name in self._masks
+        if name in context.declared:
+            return context.declared[name].traits.holds_ids
+        # A file with several parts has one mode for them all, which is a picture's.
+        evidence = None if self._side_by_side else masks.evidence_of_masks(name, files, headers, good)
+        if evidence:
+            other = Answer("they are pictures", {"picture": [name]})
+            text = f"Took the images of {name} for masks, whose values are kept exactly: {evidence}."
+            context.decisions.take(text, {"mask": [name]}, other=other)
+        return bool(evidence)
+
+    def _record(self) -> str:
+        places = [storage.shown(place) for place in self._places.values()]
+        if self._side_by_side:
+            return f"a file of {places[0]}, cut into {listing(list(self._places))}"
+        return f"the images of one name in {' and '.join(places)}"
+
+
+def _own_splits(listings: Sequence[Listing], keys: Sequence[str], context: Context) -> tuple[list[str], Array] | None:
+    """By the first feature's paths, from the folder that holds all features, as test/ holds blur/ and sharp/."""
+    roots = [f"{files.root}/" for files in listings]
+    root = os.path.commonprefix(roots).rpartition("/")[0]  # noqa: RUF071 (commonpath would fold "//")
+    start = roots[0][len(root) + 1 :].rstrip("/").rpartition("/")[2]
+    # A record that lacks its first file is bad, and has only its key to go by.
+    paths = [f"{start}/{name or key}".lstrip("/") for name, key in zip(listings[0].names, keys, strict=True)]
+    named = find_splits(paths, context, root)
+    return assignment(named.splits) if named else None
+
+
+@dataclass(frozen=True)
+class _Place:
+    """`files` has the file of each key, and `doubles` a second one for the keys that have several."""
+
+    place: str
+    found: Found
+    files: dict[str, str]
+    doubles: dict[str, str]
+
+    @classmethod
+    def of(cls, place: str, found: Found) -> "_Place":
+        files: dict[str, str] = {}
+        doubles: dict[str, str] = {}
+        for name in sorted(found.images):
+            key = found.key(name)
+            if files.setdefault(key, name) != name:
+                doubles.setdefault(key, name)
+        return cls(place, found, files, doubles)
+
+    def changed(self, **changes: Any) -> "_Place":
+        return self.of(self.place, replace(self.found, **changes))
+
+
+def _common_keys(places: Sequence[_Place]) -> set[str]:
+    return set(places[0].files).intersection(*(place.files for place in places[1:]))
+
+
+def _all_keys(places: Sequence[_Place]) -> set[str]:
+    return {key for place in places for key in place.files}
+
+
+def _are_strays(orphans: int, pairs: int) -> bool:
+    """Whether orphans are few enough to be an accident, and not the way that the folders are laid out."""
+    if orphans > _STRAY_ORPHANS:
+        return orphans <= _STRAY_SHARE * pairs
+    return orphans == 1 or orphans < pairs
+
+
+def _joined(named: Mapping[str, str], context: Context) -> list[_Place]:
+    """The places, with keys under which their files pair up."""
+    places = [_Place.of(place, at_place(place)) for place in named.values()]
+    if len(_common_keys(places)) < len(_all_keys(places)):
+        places = [_with_needed_links(place, places) for place in places]
+        places = [_without_others_files(place, places) for place in places]
+    pairs = len(_common_keys(places))
+    orphans = len(_all_keys(places)) - pairs
+    if pairs and (not orphans or _are_strays(orphans, pairs)):
+        return places
+    sides = [Side(place.found.root, place.found.images) for place in places]
+    found = find_pairing(dict(zip(named, sides, strict=True)))
+    if found is None or found.pairs <= pairs:
+        if pairs:
+            return places
+        firsts = " and ".join(place.found.shown(place.found.images[0]) for place in places)
+        raise DataError(
+            f"No name is common to the images, such as {firsts}. Files are never paired by their order. Give "
+            "partners the same name, but for a prefix or a suffix."
+        )
+    if found.unmatched or found.orphans > found.pairs:
+        text = f"The names differ, and {counted(found.pairs, 'pair')} can be made of some of the files."
+        raise context.decisions.stop(text, *found.answers())
+    globs = " and ".join(map(storage.shown, found.places().values()))
+    context.decisions.take(f"The names differ, so {globs} are paired by their wildcards.", {"images": found.places()})
+    return [place.changed(glob=Glob.of(own)) for place, own in zip(places, found.patterns.values(), strict=True)]
+
+
+def _with_needed_links(place: _Place, places: Sequence[_Place]) -> _Place:
+    """Records may share an image through links, as several noisy shots share their clean one."""
+    found = place.found
+    lacking = _all_keys(places) - place.files.keys()
+    added, skipped = through_links(found.images, found.skipped, lambda name: found.key(name) in lacking)
+    return place.changed(images=[*found.images, *added], skipped=skipped)
+
+
+def _without_others_files(place: _Place, places: Sequence[_Place]) -> _Place:
+    """*.png also matches what *_mask.png does. Such a file has no partner, and belongs to the narrower place."""
+    found, common = place.found, _common_keys(places)
+    narrower = [other.found for other in places if len(other.found.images) < len(found.images)]
+    taken = {other.url(name) for other in narrower for name in other.images}
+    own = [name for name in found.images if found.key(name) in common or found.url(name) not in taken]
+    return place.changed(images=own)
+
+
+def _causes(places: Sequence[_Place], keys: Sequence[str]) -> dict[int, str]:
+    causes: dict[int, str] = {}
+    for place in places:
+        for position, key in enumerate(keys):
+            if key in place.doubles:
+                causes.setdefault(position, f"{place.found.shown(place.doubles[key])} has the same name, {key!r}")
+            elif key not in place.files:
+                causes.setdefault(position, f"no partner in {storage.shown(place.place)}")
+    return causes
+
+
+class _Scale(NamedTuple):
+    """An image's size over that of its record's first image."""
+
+    height: Fraction
+    width: Fraction
+
+    def __str__(self) -> str:
+        if self == _SAME:
+            return "the same size"
+        if self.height == self.width:
+            return f"a scale of {self.width}"
+        return f"a scale of {self.width} by {self.height}"
+
+
+_SAME = _Scale(Fraction(1), Fraction(1))
+
+
+def _cut_apart(headers: Array, parts: int, causes: dict[int, str]) -> Array:
+    """The headers of one part of each side-by-side image. Those that do not divide are added to `causes`."""
+    for index in np.flatnonzero(headers[:, WIDTH] % parts).tolist():
+        causes.setdefault(index, f"its width, {headers[index, WIDTH]}, does not cut into {parts} equal parts")
+    cut = headers.copy()
+    cut[:, [WIDTH, BYTES]] //= parts
+    return cut
+
+
+def _common_scales(headers: Mapping[str, Array], causes: dict[int, str]) -> dict[str, _Scale]:
+    """Each feature's scale, as most records have it. The other records are added to `causes`."""
+    first_name, first = next(iter(headers.items()))
+    scales = {}
+    for name, own in headers.items():
+        good = np.delete(np.arange(len(own)), list(causes))
+        both = np.hstack([own[good][:, [HEIGHT, WIDTH]], first[good][:, [HEIGHT, WIDTH]]])
+        distinct, inverse = np.unique(both, axis=0, return_inverse=True)
+        found = [_Scale(Fraction(h, first_h), Fraction(w, first_w)) for h, w, first_h, first_w in distinct.tolist()]
+        scales[name] = _commonest(found, np.bincount(inverse).tolist())
+        is_odd = np.array([scale != scales[name] for scale in found], bool)[inverse]
+        for index in good[is_odd].tolist():
+            causes[index] = (
+                f"{first_name} is {_size(first[index])} and {name} is {_size(own[index])}, "
+                f"where pairs have {scales[name]} ({option('any_size', True)} allows this)"
+            )
+    return scales
+
+
+def _commonest(scales: list[_Scale], counts: list[int]) -> _Scale:
+    votes: Counter[_Scale] = Counter()
+    for scale, count in zip(scales, counts, strict=True):
+        votes[scale] += count
+    # A stretch along one axis is a scale only where several records agree on it.
+    fair = [scale for scale, count in votes.items() if scale.height == scale.width or count > 1]
+    return max(fair, key=lambda scale: (votes[scale], scale == _SAME), default=_SAME)
+
+
+def _size(header: Array) -> str:
+    return f"{header[WIDTH]}x{header[HEIGHT]}"
+
+
+def _at_scale(options: ImageOptions, own: _Scale, smallest: _Scale) -> ImageOptions:
+    """How to store one feature, if the smallest is stored as `options` say."""
+    taller, wider = own.height / smallest.height, own.width / smallest.width
+    if options.resize:
+        return replace(options, resize=(round(options.resize[0] * taller), round(options.resize[1] * wider)))
+    if options.shorter_side and (taller, wider) != (1, 1):
+        raise UsageError(
+            f"{option('shorter_side')} would round the sizes of each feature by themselves, and pairs would lose "
+            f"their scale. Use {option('resize')}, which keeps it."
+        )
+    return options
