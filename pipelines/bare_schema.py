@@ -8,18 +8,22 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from shardwright import storage
-from shardwright.errors import DataError, UsageError, context, suggestion
+from shardwright.converters.decisions import Decisions
+from shardwright.errors import DataError, StorageError, UsageError, context, suggestion
 from shardwright.format import dtypes, foreign_names
 from shardwright.format.feature import Feature
 from shardwright.format.foreign_names import STEP_COUNTS, STEP_VALUES
 from shardwright.format.names import SHAPE
-from shardwright.format.schema import Schema, fitted, is_loose
+from shardwright.format.schema import Schema, fitted, is_loose, loose
 from shardwright.pipelines import object_records
 from shardwright.pipelines.list_inference import ListObservation
 from shardwright.pipelines.object_records import ObjectObservation
 from shardwright.pipelines.tfds_folder import INFO, TfdsFolder
+
+_IS_LOOSE = "schema_is_loose"  # A key of a write's options: its schema is from a schema.pbtxt.
 
 
 @dataclass(frozen=True)
@@ -43,21 +47,45 @@ class Observed:
         return self.lists.get(prefix + stored, ListObservation())
 
 
-def schema_of(observed: Observed, shards: Mapping[str, int], given: Schema | None, notes: list[str]) -> Schema:
+@dataclass(frozen=True)
+class Given:
+    """What the user says of some shards. The manifest keeps it, for the splits that are adopted later."""
+
+    schema: Schema | None = None
+    label_map: str | None = None
+
+    def recorded(self) -> dict[str, Any]:
+        options: dict[str, Any] = {"label_map": self.label_map} if self.label_map else {}
+        if self.schema is not None:
+            options["schema"] = self.schema.to_json()
+        if self.schema is not None and is_loose(self.schema):
+            options[_IS_LOOSE] = True
+        return options
+
+    def or_recorded(self, options: Mapping[str, Any]) -> "Given":
+        schema = self.schema
+        if schema is None and "schema" in options:
+            schema = Schema.from_json(options["schema"], strict=False)
+            schema = loose(schema) if options.get(_IS_LOOSE) else schema
+        return Given(schema, self.label_map or options.get("label_map"))
+
+
+def schema_of(observed: Observed, shards: Mapping[str, int], wishes: Given, decisions: Decisions) -> Schema:
     """`shards` has the number of records of each."""
-    features = _inferred(observed)
-    remarks: list[str] = []
-    better = _by_tfds(features, observed, shards, remarks)
+    features, given = _inferred(observed), wishes.schema
+    if_recognised = Decisions()
+    better = _by_tfds(features, observed, shards, if_recognised)
     if better is None:
-        better = object_records.recognised(features, observed.objects, shards, remarks)
+        better = object_records.recognised(features, observed.objects, shards, wishes.label_map, if_recognised)
     if not (features.keys() - better.keys()) & set(given or ()):  # A schema of the stored names asks for those.
         features = better
-        notes += remarks
+        decisions.taken += if_recognised.taken
+        decisions.questions += if_recognised.questions
     if given is not None:
         features |= _loosely_given(given, features, observed) if is_loose(given) else _given(given, features, observed)
     for name, feature in features.items():
         if feature.encoding == "bytes_list" and name not in (given or ()) and not feature.shape:
-            notes += _tensor_notes(name, observed.of(name, feature))
+            _say_why_bytes(name, observed.of(name, feature), decisions)
     return Schema(features)
 
 
@@ -80,18 +108,18 @@ def _inferred(observed: Observed) -> dict[str, Feature]:
     return dict(sorted(features.items()))
 
 
-def _tensor_notes(name: str, observation: ListObservation) -> list[str]:
+def _say_why_bytes(name: str, observation: ListObservation, decisions: Decisions) -> None:
     strings = observation.strings
     if not strings.are_mostly_tensors:
-        return []
+        return
     cause = "their dtypes or ranks differ"
     if strings.tensors.count < strings.count:
         cause = f"{strings.count - strings.tensors.count:,} of {strings.count:,} values are none"
-    return [f"Warning: {name} looks like serialized tensors, and stays bytes, as {cause}."]
+    decisions.take(f"{name} has serialized tensors, and stays bytes, as {cause}.")
 
 
 def _by_tfds(
-    features: Mapping[str, Feature], observed: Observed, shards: Mapping[str, int], notes: list[str]
+    features: Mapping[str, Feature], observed: Observed, shards: Mapping[str, int], decisions: Decisions
 ) -> dict[str, Feature] | None:
     """None unless TFDS's metadata beside the shards lists them all."""
     try:
@@ -99,9 +127,11 @@ def _by_tfds(
         listed = tfds.records if tfds else {}
         if tfds is None or not shards.keys() <= listed.keys():
             return None
-        described = tfds.described(features, observed.lists, notes)
+        described = tfds.described(features, observed.lists, decisions)
+    except StorageError:
+        raise
     except DataError as error:
-        notes.append(f"Warning: {error} The features are inferred.")
+        decisions.take(f"{error} So the features are the plain lists that the records hold.")
         return None
     for url, records in shards.items():
         if records != listed[url]:

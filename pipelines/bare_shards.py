@@ -1,32 +1,35 @@
 """Other people's shards: sort them into splits, sniff them, index them, and observe what their records hold."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from shardwright import limits, storage
-from shardwright.describe.notes import tell
+from shardwright.converters.decisions import Decisions
+from shardwright.converters.source import Context
+from shardwright.converters.splits import find_splits, in_order
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.execution.runner import Runner
 from shardwright.format.manifest import ADOPTED, Manifest, Shard, Write
-from shardwright.format.schema import Schema, is_loose
 from shardwright.format.shards import INDEX_START, Checksummed, checksum_of, index_entries
 from shardwright.format.targets import BareShards
 from shardwright.format.wire import framing
 from shardwright.format.wire.block_parser import find_lists
 from shardwright.format.wire.framing import Frames
 from shardwright.pipelines import other_records
-from shardwright.pipelines.bare_schema import Observed, schema_of
+from shardwright.pipelines.bare_schema import Given, Observed, schema_of
 from shardwright.pipelines.list_inference import ListObservation
 from shardwright.pipelines.object_records import ObjectObservation
 from shardwright.pipelines.options import DEFAULT_SPLIT
 from shardwright.pipelines.tfds_folder import TfdsFolder
+from shardwright.questions import Answer
 from shardwright.storage.paths import Path, as_urls
 
-IS_LOOSE = "schema_is_loose"  # A key of a write's options: its schema is from a schema.pbtxt.
+_POOL = "all"  # A split of this name is meant to hold the shards of all others.
 
 
 @dataclass(frozen=True)
@@ -124,26 +127,93 @@ def _indexed(file: Any, compression: str, index: BinaryIO) -> Iterator[Frames]:
 
 
 def splits_of(
-    paths: Path | Iterable[Path], found: BareShards, split: str | None = None, quiet: bool = False
+    paths: Path | Iterable[Path],
+    found: BareShards,
+    decisions: Decisions,
+    split: str | None = None,
+    own_splits: bool | None = None,
 ) -> dict[str, list[str]]:
-    """The shards that `paths` stand for, by split. A TFDS folder has its own splits, of which `split` may name one."""
-    folder, *others = as_urls(paths)
-    tfds = None if others or not storage.is_folder(folder) else TfdsFolder.at(folder)
-    if tfds is None or not tfds.splits:
-        tell(found.notes, quiet)
-        return {split or DEFAULT_SPLIT: found.urls}
-    tfds.require_shards()
-    if unlisted := sorted(set(found.urls) - tfds.records.keys()):
-        tell([f"Skipped {listing(list(map(storage.shown, unlisted)))}, which TFDS's metadata does not list."], quiet)
+    """The shards that `paths` stand for, by split. Of several splits of their own, `split` may choose one."""
+    for note in found.notes:
+        decisions.take(note)
+    is_pooled = own_splits is False or split == _POOL
+    own = _tfds_splits(as_urls(paths), found.urls, decisions)
+    if own is None:
+        own = _named_splits(found.urls, False if is_pooled else own_splits, decisions)
+    urls = [url for shards in own.values() for url in shards]
+    if is_pooled or (split is not None and len(own) == 1):
+        return {split or DEFAULT_SPLIT: urls}
     if split is None:
-        return {name: list(shards) for name, shards in tfds.splits.items()}
-    if split not in tfds.splits and len(tfds.splits) > 1:
-        tell([f"Warning: TFDS's splits {listing(list(tfds.splits))} are all pooled in split {split}."], quiet)
-    return {split: list(tfds.splits.get(split, tfds.records))}
+        return own
+    pooled = Answer(f"all of them are to be in {split}", {"own_splits": False})
+    if split not in own:
+        raise decisions.stop(
+            f"These shards have the splits {listing(list(own))}, and none is {split}.",
+            Answer("they are to keep their own splits", without=["split"]),
+            pooled,
+        )
+    decisions.take(f"Of the splits {listing(list(own))}, took only the shards of {split}.", other=pooled)
+    return {split: own[split]}
+
+
+def splits_to_look_at(paths: Path | Iterable[Path], found: BareShards, decisions: Decisions) -> dict[str, list[str]]:
+    """For a command that writes nothing, and so need not ask: where the names leave a doubt, there is one split."""
+    trial = Decisions()
+    splits_of(paths, found, trial)
+    return splits_of(paths, found, decisions, own_splits=False if trial.questions else None)
+
+
+def remarks(decisions: Decisions) -> list[str]:
+    """What such a command says. It has none of the options that select other readings."""
+    return [entry.text for entry in decisions.taken] + [question.text for question in decisions.questions]
+
+
+def _tfds_splits(paths: Sequence[str], urls: Sequence[str], decisions: Decisions) -> dict[str, list[str]] | None:
+    """None unless these are a folder of TFDS, or some of the shards that its metadata lists."""
+    if len(paths) == 1 and storage.is_folder(paths[0]):
+        tfds = TfdsFolder.at(paths[0])
+        if tfds is None or not tfds.splits:
+            return None
+        tfds.require_shards()
+        if unlisted := sorted(set(urls) - tfds.records.keys()):
+            decisions.take(
+                f"Skipped {listing(list(map(storage.shown, unlisted)))}, which TFDS's metadata does not list."
+            )
+        return {split: list(shards) for split, shards in tfds.splits.items()}
+    try:
+        tfds = TfdsFolder.at(os.path.dirname(urls[0]))
+    except DataError:  # It is said where the features are inferred.
+        return None
+    given = set(urls)
+    if tfds is None or not given <= tfds.records.keys():
+        return None
+    return {split: own for split, shards in tfds.splits.items() if (own := [url for url in shards if url in given])}
+
+
+def _named_splits(urls: Sequence[str], own_splits: bool | None, decisions: Decisions) -> dict[str, list[str]]:
+    root = os.path.commonprefix([os.path.dirname(url) + "/" for url in urls]).rpartition("/")[0]  # noqa: RUF071 (URLs)
+    context = Context(_no_tasks, "", own_splits=own_splits, decisions=decisions)
+    named = find_splits([url[len(root) + 1 :] for url in urls], context, root)
+    if named is None:
+        return {DEFAULT_SPLIT: list(urls)}
+    splits: dict[str, list[str]] = {split: [] for split in in_order(named.splits)}
+    for url, split in zip(urls, named.splits, strict=True):
+        splits[split].append(url)
+    if len(splits) > 1 and own_splits is None:
+        decisions.take(
+            f"The shards' names tell the splits {listing(list(splits))}.",
+            other=Answer("they are one split", {"own_splits": False}),
+        )
+    return splits
+
+
+def _no_tasks(label: str, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+    """Names are all that is looked at, so no worker is needed."""
+    return list(map(function, tasks))
 
 
 def draft(
-    splits: Mapping[str, Sequence[str]], folder: str, given: Schema | None, runner: Runner, quiet: bool = False
+    splits: Mapping[str, Sequence[str]], folder: str, given: Given, runner: Runner, decisions: Decisions
 ) -> Manifest:
     """A manifest for bare shards, with their indexes in `folder`. It has no statistics or largest shapes yet."""
     tasks: list[IndexTask] = []
@@ -158,11 +228,6 @@ def draft(
         refusal = next((result.refusal for result in results if result.refusal), "The shards hold no features")
         raise DataError(f"{refusal}.")
     shards = tuple(result.shard for result in results)
-    options: dict[str, Any] = {"schema": given.to_json()} if given else {}
-    if given and is_loose(given):
-        options[IS_LOOSE] = True
-    notes: list[str] = []
-    schema = schema_of(observed, {shard.path: shard.records for shard in shards}, given, notes)
-    tell(notes, quiet)
-    write = Write(0, {"kind": ADOPTED}, options, sum(shard.records for shard in shards))
+    schema = schema_of(observed, {shard.path: shard.records for shard in shards}, given, decisions)
+    write = Write(0, {"kind": ADOPTED}, given.recorded(), sum(shard.records for shard in shards))
     return Manifest(schema, 1, (write,), shards)

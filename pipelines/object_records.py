@@ -5,19 +5,26 @@ A record without objects often has none of these lists.
 """
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from shardwright import limits, storage
-from shardwright.errors import DataError, listing
+from shardwright.blocks.labels import ClassIds
+from shardwright.converters.decisions import Decisions
+from shardwright.errors import DataError, StorageError, UsageError, context, listing
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.foreign_names import IMAGE, OBJECT, POINTS, SIDES
 from shardwright.format.wire.lists import Lists
 from shardwright.format.wire.usual_form import BYTES, FLOAT, INT64, message_class
+from shardwright.questions import Answer
+from shardwright.storage.text import read_text
 
+NO_MAP = "none"
+_ITEM = re.compile(r"^\s*item\b", re.MULTILINE)
 _ID, _TEXT = f"{OBJECT}class/label", f"{OBJECT}class/text"
 _RENAMED = {
     IMAGE: "image",
@@ -113,58 +120,97 @@ def _classes(lists: Lists, is_example: Array) -> frozenset[tuple[int | None, str
     return frozenset([*((own, None) for own in ids.tolist()), *((None, text) for text in texts)])
 
 
-def parse_label_map(data: bytes) -> dict[int, str]:
-    """The name of each id. It is empty for text that is something else, such as a schema."""
+@dataclass(frozen=True)
+class LabelMap:
+    """The name of each id, and its `name`, where that is a code and its `display_name` is taken."""
+
+    names: Mapping[int, str] = field(default_factory=dict)
+    codes: Mapping[int, str] = field(default_factory=dict, compare=False)
+
+    def agrees(self, own: int, text: str) -> bool:
+        """Whether a record's text is a way to write the map's class."""
+        return text in (self.codes[own], str(own)) or ClassIds([self.names[own]]).id_of(text) == 0
+
+
+def parse_label_map(text: str) -> LabelMap:
+    """It is empty for text that is something else, such as a schema."""
     from google.protobuf import text_format
 
     try:
-        empty = message_class(_LABEL_MAP, "Map")()
-        items = text_format.Parse(data.decode("utf-8-sig"), empty, allow_unknown_field=True).item
+        items = text_format.Parse(text, message_class(_LABEL_MAP, "Map")(), allow_unknown_field=True).item
     except (text_format.ParseError, ValueError, RecursionError) as error:
-        raise DataError(f"it is no label map in UTF-8 ({str(error)[:200]})") from None
+        if not _ITEM.search(text):
+            return LabelMap()
+        raise DataError(f"it is no valid label map ({str(error)[:200]})") from None
     # COCO's map has codes such as /m/01g317 as its names.
     is_displayed = len({item.display_name for item in items} - {""}) == len(items)
     names = {item.id: item.display_name if is_displayed else item.name for item in items}
     if len(names) < len(items) or not all(item.HasField("id") and isinstance(names[item.id], str) for item in items):
         raise DataError("each item of a label map needs an id of its own, and a name in UTF-8")
-    return names
+    return LabelMap(dict(sorted(names.items())), {item.id: str(item.name) for item in items})
 
 
-def _label_map(urls: Iterable[str], notes: list[str]) -> dict[int, str]:
-    """The one beside the shards."""
+def _read_label_map(url: str) -> LabelMap:
+    text = read_text(url)
+    with context(storage.shown(url)):
+        return parse_label_map(text)
+
+
+def _given_label_map(url: str) -> LabelMap:
+    if url == NO_MAP:
+        return LabelMap()
+    if not storage.is_file(url) or storage.size(url) > _LARGEST_MAP_BYTES or not (found := _read_label_map(url)).names:
+        raise UsageError(f"There is no label map at {storage.shown(url)}.")
+    return found
+
+
+def _label_map_beside(shards: Iterable[str], seen: ObjectObservation, decisions: Decisions) -> LabelMap:
+    """The one in the shards' folder, where the records bear it out."""
+    by_records = Answer("the records' own names and ids are the classes", {"label_map": NO_MAP})
     maps = {}
-    for folder in dict.fromkeys(map(os.path.dirname, urls)):
+    for folder in dict.fromkeys(map(os.path.dirname, shards)):
         for url in (storage.join(folder, name) for name in storage.names(folder) if name.endswith(".pbtxt")):
             try:
                 if storage.is_file(url) and storage.size(url) <= _LARGEST_MAP_BYTES:
-                    maps[storage.shown(url)] = parse_label_map(storage.read(url))
+                    maps[storage.shown(url)] = _read_label_map(url)
+            except StorageError:
+                raise
             except DataError as error:
-                notes.append(f"Warning: {storage.shown(url)} is passed over: {error}.")
-    maps = {url: names for url, names in maps.items() if names}
-    first = next(iter(maps.values()), {})
-    if any(names != first for names in maps.values()):
-        notes.append(
-            f"Warning: The label maps {listing(list(maps))} differ, so none is used. Keep one beside the shards."
-        )
-        return {}
-    source = next(iter(maps), "the records, as no label map (*.pbtxt) is beside them")
-    notes.append(f"The class names are from {source}.")
-    return first
+                decisions.ask(f"{str(error).rstrip('.')}. If it names the classes, mend it.", by_records)
+    maps = {path: found for path, found in maps.items() if found.names}
+    if not maps:
+        decisions.take("The class names are from the records, as no label map (*.pbtxt) is beside them.")
+        return LabelMap()
+    fitting = [path for path, found in maps.items() if not _conflict(found, seen)]
+    if fitting and all(maps[path] == maps[fitting[0]] for path in fitting):
+        decisions.take(f"The class names are from {fitting[0]}.", other=by_records)
+        return maps[fitting[0]]
+    path, first = next(iter(maps.items()))
+    text = f"The label maps {listing(fitting)} differ." if fitting else f"{path} {_conflict(first, seen)}."
+    by_maps = (Answer(f"{path} names the classes", {"label_map": path}) for path in fitting or maps)
+    decisions.ask(text, *by_maps, by_records)
+    return LabelMap()
 
 
-def _label(seen: ObjectObservation, label_map: dict[int, str], notes: list[str]) -> Feature:
+def _conflict(label_map: LabelMap, seen: ObjectObservation) -> str | None:
+    """What speaks against a map. Ids that it lacks may mean that all are off by one, unless texts confirm others."""
+    texts = {(own, text) for own, text in seen.classes if own is not None and own in label_map.names and text}
+    if others := sorted(f"{own} is {text!r}" for own, text in texts if not label_map.agrees(own, text)):
+        return f"has other names than the records, in which {listing(others, 3)}"
+    lacking = sorted({own for own, _ in seen.classes if own is not None} - label_map.names.keys())
+    if lacking and all(text == str(own) for own, text in texts):
+        return f"lacks {listing(lacking)}, which the records have, so its ids may not be theirs"
+    return None
+
+
+def _label(seen: ObjectObservation, label_map: LabelMap, decisions: Decisions) -> Feature:
     """The label map's classes in the order of their ids, and then those that only the records have."""
-    mapped = dict(sorted(label_map.items()))
+    mapped = label_map.names
     names: dict[int | str, str]
     if seen.values_per_box(_ID) == 1:
         stored_as, texts = _ID, {own: text for own, text in sorted(seen.classes, key=str) if text}
         ids = sorted({own for own, _ in seen.classes if own is not None} - mapped.keys())
         names = {own: mapped.get(own) or texts.get(own, str(own)) for own in (*mapped, *ids)}
-        others = sorted(
-            f"{own} is {text!r}" for own, text in seen.classes if own is not None and text and text != names[own]
-        )
-        if others:
-            notes.append(f"Warning: The records give some classes other names: there, {listing(others, 3)}.")
     else:
         stored_as = _TEXT
         found = sorted({text for _, text in seen.classes if text is not None})
@@ -172,9 +218,7 @@ def _label(seen: ObjectObservation, label_map: dict[int, str], notes: list[str])
     known = len(mapped) if stored_as == _ID else len(set(mapped.values()))
     if mapped and len(names) > known:
         lacking = listing([repr(own) for own in list(names)[known:]])
-        notes.append(
-            f"Warning: The label map lacks {lacking}, which the records have. Each is a class after the map's."
-        )
+        decisions.take(f"The label map lacks {lacking}, which the records have. Each is a class after the map's.")
     if len(names) > limits.CLASSES:
         raise DataError(f"The objects have over {limits.CLASSES:,} classes, which is the limit.")
     classes = list(names.values())
@@ -185,7 +229,8 @@ def _label(seen: ObjectObservation, label_map: dict[int, str], notes: list[str])
     )
 
 
-def _doubt(features: Mapping[str, Feature], seen: ObjectObservation) -> str | None:
+def _departure(features: Mapping[str, Feature], seen: ObjectObservation) -> str | None:
+    """How some records with the API's names are not as it defines them."""
     if not features[IMAGE].is_image or features[IMAGE].optional:
         return f"not every {IMAGE} is a JPEG or a PNG"
     if any(seen.values_per_box(side) != 1 for side in SIDES):
@@ -198,18 +243,23 @@ def _doubt(features: Mapping[str, Feature], seen: ObjectObservation) -> str | No
 
 
 def recognised(
-    features: dict[str, Feature], seen: ObjectObservation, urls: Iterable[str], notes: list[str]
+    features: dict[str, Feature],
+    seen: ObjectObservation,
+    urls: Iterable[str],
+    label_map: str | None,
+    decisions: Decisions,
 ) -> dict[str, Feature]:
     """The features as they are, unless they are the API's."""
     if not (seen.boxes and {IMAGE, *SIDES} <= features.keys() and {_ID, _TEXT} & features.keys()):
         return features
-    if doubt := _doubt(features, seen):
-        notes.append(f"Warning: These records keep the Object Detection API's own features, as {doubt}.")
+    if departure := _departure(features, seen):
+        decisions.take(f"These records keep the Object Detection API's own features, as {departure}.")
         return features
-    notes.append(
+    decisions.take(
         "These are the Object Detection API's records. They give image, objects/box in pixels, and objects/label."
     )
-    label = _label(seen, _label_map(urls, notes), notes)
+    names = _given_label_map(label_map) if label_map else _label_map_beside(urls, seen, decisions)
+    label = _label(seen, names, decisions)
     found = {
         "image": replace(features[IMAGE], stored_as=IMAGE),
         "objects/box": Feature(kind="boxes", encoding="object_boxes"),
@@ -233,15 +283,16 @@ def recognised(
         if is_aligned:
             name = name.replace(OBJECT, "objects/")
             feature = Feature("bytes" if feature.is_image else feature.dtype, (None,), encoding="object_list")
-        if stored.startswith(OBJECT) and not is_aligned:
+        elif stored.startswith(OBJECT):
             name = stored
-            unmoved += [name] if any(seen.per_box.get(stored, ())) else []
-        elif stored == f"{OBJECT}mask":
-            unmoved.append(name)
         while name in found or (name != stored and name in features):
             name = f"other/{name}"
-        is_about_the_file = stored.removeprefix("image/") in _ABOUT_THE_FILE
-        found[name] = replace(feature, stored_as=None if name == stored else stored, provenance=is_about_the_file)
+        is_unmoved = stored == f"{OBJECT}mask" or (not is_aligned and any(seen.per_box.get(stored, ())))
+        unmoved += [name] if is_unmoved else []
+        is_left_out = is_unmoved or stored.removeprefix("image/") in _ABOUT_THE_FILE
+        found[name] = replace(feature, stored_as=None if name == stored else stored, provenance=is_left_out)
     if unmoved:
-        notes.append(f"Warning: A crop, a flip or a resize will not move {listing(unmoved)} with the image.")
+        decisions.take(
+            f"Batches have {listing(unmoved)} only where named, as no transform can move them with the image."
+        )
     return found

@@ -13,11 +13,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shardwright import limits, storage
+from shardwright.converters.decisions import Decisions
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.format import dtypes, foreign_names
 from shardwright.format.feature import Feature
 from shardwright.format.kinds import Shape
 from shardwright.pipelines.list_inference import ListObservation
+from shardwright.storage.text import read_text
 
 INFO = "dataset_info.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -49,7 +51,7 @@ class TfdsFolder:
         if not storage.is_file(url):
             return None
         try:
-            info = json.loads(storage.read(url))
+            info = json.loads(read_text(url))
         except (ValueError, RecursionError) as error:
             raise DataError(f"{storage.shown(url)} is not valid JSON: {error}.") from error
         # Other libraries have a file of this name too.
@@ -76,15 +78,15 @@ class TfdsFolder:
             raise DataError(f"{INFO} lists shards that are missing: {listing(absent, 3)}.")
 
     def described(
-        self, inferred: Mapping[str, Feature], seen: Mapping[str, ListObservation], notes: list[str]
+        self, inferred: Mapping[str, Feature], seen: Mapping[str, ListObservation], decisions: Decisions
     ) -> dict[str, Feature]:
         """The inferred features, with the metadata's in their place."""
         url = storage.join(self.url, "features.json")
         features, left = dict(inferred), []
         with _reading(url):
-            top = json.loads(storage.read(url)) if storage.is_file(url) else self.info.get("features", {})
+            top = json.loads(read_text(url)) if storage.is_file(url) else self.info.get("features", {})
             if not top.keys() & {"featuresDict", "sequence", "translation"}:
-                notes.append("Warning: TFDS's description of the features is absent or too old, so they are inferred.")
+                decisions.take("TFDS's description of the features is absent or too old, so they are inferred.")
                 return features
             for leaf in _leaves(top, "", "", ()):
                 try:
@@ -98,9 +100,9 @@ class TfdsFolder:
                     features.pop(stored, None)
                 features[leaf.name] = feature
                 if leaf.key == "boundingBox":
-                    notes.append(f"{leaf.name} has TFDS's boxes as they are stored, so no transform moves them.")
+                    decisions.take(f"{leaf.name} is an array of ymin, xmin, ymax, xmax in shares, as TFDS stores it.")
         if left:
-            notes.append(f"Warning: These are read as the plain lists in which TFDS stores them: {listing(left)}.")
+            decisions.take(f"These are read as the plain lists in which TFDS stores them: {listing(left)}.")
         return dict(sorted(features.items()))
 
 
@@ -219,7 +221,7 @@ def _label(leaf: _Leaf, folder: str, ids: Feature, seen: ListObservation) -> Fea
         return ids
     classes = [str(number) for number in range(count)]
     if storage.is_file(url):
-        classes = [line.strip() for line in storage.read(url).decode().split("\n") if line.strip()]
+        classes = [line.strip() for line in read_text(url).split("\n") if line.strip()]
     if len(classes) != count:
         raise DataError(f"{storage.shown(url)} has {len(classes):,} names, and the metadata says {count:,}.")
     label = replace(ids, classes=tuple(classes))

@@ -90,14 +90,19 @@ def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
     if root := dataset_root(paths):
         yield root, Manifest.load(root)
         return
+    from shardwright.converters.decisions import Decisions
+    from shardwright.describe.notes import tell
     from shardwright.execution.runner import running
     from shardwright.interop.adopt import checked_manifest
-    from shardwright.pipelines.bare_shards import splits_of
+    from shardwright.pipelines.bare_schema import Given
+    from shardwright.pipelines.bare_shards import remarks, splits_to_look_at
 
-    splits = splits_of(paths, find_shards(paths))
+    decisions = Decisions()
+    splits = splits_to_look_at(paths, find_shards(paths), decisions)
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
         with running() as runner:
-            manifest = checked_manifest(splits, folder, None, runner)
+            manifest = checked_manifest(splits, folder, Given(), runner, decisions)
+        tell(remarks(decisions))
         yield folder, manifest
 
 
@@ -151,6 +156,8 @@ def _plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, list):
         return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, float) and not math.isfinite(value):

@@ -37,7 +37,7 @@ def bars(name: str, counts: Mapping[str, int]) -> str:
 
 def chart(name: str, feature: Feature, values: Sequence[Any]) -> str | None:
     """The chart that suits some records' values; None if none would tell anything."""
-    if not values or feature.dtype in ("bytes", *dtypes.COMPLEX):
+    if not values or feature.dtype in ("bytes", *dtypes.COMPLEX) or feature.traits.holds_json:
         return None
     elements = np.concatenate([_thinned(value) for value in values])
     if feature.dtype in ("text", "bool"):

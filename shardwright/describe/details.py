@@ -61,7 +61,7 @@ def _column_names(feature: Feature) -> Sequence[str]:
     is_plain = feature.dtype in dtypes.INTEGERS + dtypes.FLOATS and not feature.traits.spatial_axes
     if not (is_vectors and is_plain) or feature.traits.holds_ids or not 1 < (feature.shape[-1] or 0) <= _MOST_COLUMNS:
         return ()
-    return [f"column {index}" for index in range(feature.shape[-1] or 0)]
+    return feature.columns or [f"column {index}" for index in range(feature.shape[-1] or 0)]
 
 
 def _runs(shards: Sequence[Shard]) -> Iterator[tuple[Shard, int, int]]:

@@ -1,4 +1,4 @@
-"""Notes and warnings for the person who runs a job."""
+"""Notes for the person who runs a job."""
 
 import sys
 from collections.abc import Iterable

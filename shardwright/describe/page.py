@@ -144,8 +144,10 @@ def _sample(splits: Sequence[Split]) -> Iterator[Record]:
 
 
 def _bytes_of(value: Any) -> int:
-    if isinstance(value, bytes):
+    if isinstance(value, bytes | str):
         return len(value)
+    if isinstance(value, list | dict):
+        return sum(map(_bytes_of, value.values() if isinstance(value, dict) else value)) + len(value)
     return int(getattr(value, "nbytes", 0))
 
 

@@ -39,6 +39,8 @@ def snippet(root: str, manifest: Manifest, split: str | None) -> str:
         specs["FEATURES"] += _specs(feature.stored_as or name, feature)
         if feature.stored_as:
             steps.append(f"record[{name!r}] = record.pop({feature.stored_as!r})")
+        if feature.traits.holds_json:
+            steps.append(f"# record[{name!r}] is JSON text.")
         steps += _steps(name, feature)
     tables = "".join(f"{name} = {{\n{_indented(dict.fromkeys(lines))}}}\n" for name, lines in specs.items() if lines)
     files, records = _files(root, manifest.shards_of(split))

@@ -1,5 +1,6 @@
 """A manifest's schema and statistics as rows of text, for a terminal, a page or a notebook."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.blocks.checks import value_text
-from shardwright.errors import counted, size_text
+from shardwright.errors import counted, listing, size_text
 from shardwright.format import dtypes, statistics
 from shardwright.format.feature import Feature, shape_text
 from shardwright.format.kinds import Kind
@@ -20,6 +21,7 @@ SPLIT_HEADINGS = ("split", "records", "shards", "size")
 _LISTED_CLASSES = 5  # Of more, only the commonest few and the rarest are named.
 _COMMONEST_CLASSES = 3
 _LISTED_ELEMENTS = 6
+_SHOWN_JSON = 200  # Characters.
 
 
 def number(value: float | None) -> str:
@@ -67,6 +69,19 @@ def _value_lines(feature: Feature, summary: Summary) -> Iterator[str]:
         yield f"(values sampled from {counted(sampled, 'record')})"
 
 
+def _meaning_lines(feature: Feature) -> Iterator[str]:
+    if feature.units:
+        yield f"units: {feature.units}"
+    if feature.columns:
+        yield f"columns: {listing(feature.columns)}"
+    if feature.axes and any(feature.axes):
+        yield f"axes: {'; '.join(axis or '?' for axis in feature.axes)}"
+    if feature.swap:
+        yield f"a mirror swaps {listing([f'{first} with {second}' for first, second in feature.swap])}"
+    if feature.groups:
+        yield "groups the records: those that share a value are in one split"
+
+
 def _overview(feature: Feature, summary: Summary) -> str | None:
     if classes := class_counts(feature, summary):
         return _balance(classes)
@@ -94,6 +109,9 @@ def shown_value(value: Any, feature: Feature) -> str:
     """A value in a few words."""
     if value is None:
         return "(missing)"
+    if feature.traits.holds_json:
+        text = json.dumps(value, ensure_ascii=False)
+        return text if len(text) <= _SHOWN_JSON else text[: _SHOWN_JSON - len("...")] + "..."
     if isinstance(value, np.ndarray):
         elements = ", ".join(shown_value(element, feature) for element in value.flat[:_LISTED_ELEMENTS])
         if value.size > _LISTED_ELEMENTS:
@@ -117,12 +135,14 @@ def feature_rows(
         missing = ""
         if summary.get("missing"):
             missing = f"{summary['missing']:,} ({summary['missing'] / summary['records']:.1%})"
-        lines = [*_value_lines(feature, summary), *(more or {}).get(name, ())]
+        lines = [*_value_lines(feature, summary), *_meaning_lines(feature), *(more or {}).get(name, ())]
         rows.append((name, _type_text(feature), missing, "\n".join(lines)))
     return rows
 
 
 def _type_text(feature: Feature) -> str:
+    if feature.traits.holds_json:
+        return feature.kind
     text = feature.dtype
     if feature.shape:
         text += shape_text(feature.shape)

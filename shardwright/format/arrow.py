@@ -3,8 +3,9 @@
     batches = (record_batch(features, block) for block in read_blocks(root, shard, features))
     table = pa.Table.from_batches(batches, arrow_schema(features))
 
-A gap is a null, and each axis is a list. Labels are their ids, and image files are structs of `bytes` and `path`. The
-schema's metadata has the class names and tells which columns are images, as Hugging Face's `datasets` writes them.
+A gap is a null, and each axis is a list. Labels are their ids, JSON is text, and image files are structs of `bytes` and
+`path`. The schema's metadata has the class names and tells which columns are images, as Hugging Face's `datasets`
+writes them.
 
 Where Arrow lacks a dtype, a wider one stands in. A complex number is a last axis of its two parts. NaT is a null.
 """

@@ -267,8 +267,9 @@ def dumps(features: Mapping[str, Feature]) -> tuple[str, tuple[str, ...]]:
 def _describe(entry: Any, name: str, feature: Feature, left: _Left) -> None:
     if feature.kind != "array":
         left.add("the class names" if feature.classes else "the kind", name)
-    if feature.provenance:
-        left.add("provenance", name)
+    for key in ("provenance", "columns", "axes", "units", "groups", "swap"):
+        if getattr(feature, key):
+            left.add(key, name)
     if feature.encoding not in ("feature_list", "tensor_proto") and (feature.is_foreign or feature.stored_as):
         left.add("the form in the records", name)
     if feature.encoding != "feature_list" and (not feature.optional or feature.max_missing is not None):

@@ -8,10 +8,11 @@ from dataclasses import fields
 from typing import Any
 
 from shardwright import limits, storage
-from shardwright.errors import UsageError, context, printable, unknown
+from shardwright.errors import DataError, StorageError, UsageError, context, printable, unknown
 from shardwright.format import pbtxt
 from shardwright.format.feature import Feature
 from shardwright.format.names import check_name, flatten
+from shardwright.storage.text import read_text
 
 _KEYS = tuple(field.name for field in fields(Feature))
 
@@ -107,10 +108,14 @@ class Schema(Mapping[str, Feature]):
         url = storage.locate(path)
         if not storage.is_file(url):
             raise UsageError(f"There is no schema file at {os.fspath(path)}.")
+        try:
+            text = read_text(url)
+        except StorageError:
+            raise
+        except DataError as error:
+            raise UsageError(str(error)) from error
         with context(os.fspath(path)):
             try:
-                data = storage.read(url)
-                text = data.decode(json.detect_encoding(data), "surrogatepass")
                 if not pbtxt.is_pbtxt(text):
                     return cls.from_json(json.loads(text, object_pairs_hook=_distinct))
                 schema = loose(*pbtxt.loads(text))
@@ -120,10 +125,8 @@ class Schema(Mapping[str, Feature]):
                 ) from error
             except RecursionError as error:
                 raise UsageError("it nests too deep to be a schema.") from error
-            except UnicodeDecodeError as error:
-                raise UsageError("this is not JSON or pbtxt in UTF-8 or UTF-16. Save it as UTF-8.") from error
         for line in () if quiet else unchecked(schema):
-            print(printable(f"Warning: {os.fspath(path)}: not checked: {line}."), file=sys.stderr)
+            print(printable(f"Of {os.fspath(path)}, this does not carry over: {line}."), file=sys.stderr)
         return schema
 
 
@@ -140,6 +143,13 @@ def is_loose(schema: Schema) -> bool:
 
 def unchecked(schema: Schema) -> tuple[str, ...]:
     return schema._unchecked
+
+
+def rounded(schema: Schema | None) -> list[str]:
+    """The features that a schema.pbtxt declares as FLOAT. That is float32, to which TFX rounds any number."""
+    if schema is None or not is_loose(schema):
+        return []
+    return [name for name, feature in schema.items() if feature.dtype == "float32"]
 
 
 def fitted(schema: Schema, found: Mapping[str, Feature]) -> Schema:

@@ -2,21 +2,22 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from shardwright import storage
+from shardwright.converters.decisions import Decisions
 from shardwright.describe.notes import tell
-from shardwright.errors import DataError, UsageError
+from shardwright.errors import DataError, UsageError, listing, option
 from shardwright.execution.runner import Runner, running
 from shardwright.format import statistics
-from shardwright.format.manifest import ADOPTED, Manifest, shard_name
-from shardwright.format.schema import Schema, as_schema, fitted, loose
+from shardwright.format.manifest import ADOPTED, Manifest, check_split_name, shard_name
+from shardwright.format.schema import Schema, as_schema, fitted
 from shardwright.format.targets import find_shards
-from shardwright.interop.split_names import mixed_splits_warning
 from shardwright.pipelines import bare_shards
-from shardwright.pipelines.commit import kept_part, require_few_gaps, with_largest_shapes
-from shardwright.pipelines.options import Options
+from shardwright.pipelines.bare_schema import Given
+from shardwright.pipelines.commit import require_few_gaps, with_largest_shapes
+from shardwright.pipelines.object_records import NO_MAP
 from shardwright.pipelines.workspace import workspace
 from shardwright.readers.dataset import Dataset
 from shardwright.storage.paths import Path, as_urls
@@ -29,16 +30,18 @@ _ANNOTATIONS = ("inverted", "outside")  # The codes for odd boxes, in records th
 
 
 def checked_manifest(
-    splits: Mapping[str, Sequence[str]], folder: str, given: Schema | None, runner: Runner, quiet: bool = False
+    splits: Mapping[str, Sequence[str]], folder: str, given: Given, runner: Runner, decisions: Decisions
 ) -> Manifest:
     """A whole manifest for bare shards, with their indexes in `folder`, if every record can be read."""
-    manifest = bare_shards.draft(splits, folder, given, runner, quiet)
-    if given is not None:
-        _require_none(schema_problems(manifest.schema, fitted(given, manifest.schema)))
+    manifest = bare_shards.draft(splits, folder, given, runner, decisions)
+    if given.schema is not None:
+        _require_none(schema_problems(manifest.schema, fitted(given.schema, manifest.schema)))
     results = runner.map("Checking", scan_shard, _scan_tasks(manifest), [shard.records for shard in manifest.shards])
     problems = grouped(problem for result in results for problem in result.problems)
     _require_none(problem for problem in problems if problem.code not in _ANNOTATIONS)
-    tell((f"Warning: {problem.headline}" for problem in problems if problem.code in _ANNOTATIONS), quiet)
+    for problem in problems:
+        if problem.code in _ANNOTATIONS:
+            decisions.take(f"The boxes are as the records have them, and `validate` finds this: {problem.headline}")
     measured: dict[str, statistics.Statistics] = {split: {} for split in splits}
     for shard, result in zip(manifest.shards, results, strict=True):
         measured[shard.split] = statistics.merge([measured[shard.split], result.statistics])
@@ -66,7 +69,9 @@ def adopt(
     output: Path,
     *,
     split: str | None = None,
+    own_splits: bool | None = None,
     schema: Schema | Path | None = None,
+    label_map: Path | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     quiet: bool = False,
@@ -74,60 +79,66 @@ def adopt(
     """Make a dataset at `output` of existing TFRecord files of Examples or SequenceExamples, and open it.
 
     Args:
-        shards: Files, globs or a folder; plain, gzip or zlib. A TFDS folder brings its own splits and features.
+        shards: Files, globs or a folder; plain, gzip or zlib. TFDS's bring their own features.
         output: The folder for the manifest and the indexes. The shards stay where they are.
-        split: Their split; "train" by default. A new name adds a split to an adopted dataset.
+        split: Their split. By default it is the one that each shard's name tells, or else "train". Where they tell
+            several, it chooses one. A new split is added to an adopted dataset.
+        own_splits: False puts all shards into one split, whatever their names.
         schema: Features that replace the inferred ones, such as a dtype and shape for raw bytes.
+        label_map: For the Object Detection API's records, the file that names the classes, in place of the one
+            beside them; "none" for the names in the records.
         overwrite: Replace the dataset or, with `split`, that split. Adopted shards are never deleted.
         workers: How many to run. By default one for each core.
-        quiet: Show no progress bar, note or warning.
+        quiet: Show no progress bar or note.
     """
     paths = as_urls(shards)
-    root, options = storage.locate(output), Options(split=split, overwrite=overwrite)
-    given = None if schema is None else as_schema(schema, quiet)
+    root, decisions = storage.locate(output), Decisions()
+    if split is not None:
+        check_split_name(split)
+    if label_map is not None and label_map != NO_MAP:
+        label_map = storage.locate(label_map)
+    given = Given(None if schema is None else as_schema(schema, quiet), label_map)
     with (
         running(workers, quiet=quiet, in_process="memory://" in f"{root}{shards}") as runner,
         storage.explained(),
         workspace(root) as space,
     ):
         old = Manifest.find(root)
-        kept = kept_part(root, old, options)
-        splits = _kept_shards(root, kept)  # The schema must hold all splits, so they are all read again.
-        if given is None:
-            given = _schema_on_record(kept)
-        added = bare_shards.splits_of(paths, find_shards(paths), split, quiet)
-        splits |= added
+        added = bare_shards.splits_of(paths, find_shards(paths), decisions, split, own_splits)
+        decisions.require_answers()
+        kept = _kept_shards(root, None if overwrite and split is None else old, added, overwrite)
+        if kept and old is not None:
+            given = given.or_recorded(old.writes[0].options)
+        splits = kept | added  # The schema must hold all splits, so they are all read again.
         _require_distinct(splits)
         folder = f"job-{uuid.uuid4().hex}"
         try:
-            manifest = checked_manifest(splits, space.folder(folder), given, runner, quiet)
+            manifest = checked_manifest(splits, space.folder(folder), given, runner, decisions)
+            decisions.require_answers()
         except BaseException:
             storage.delete_tree(space.folder(folder))
             raise
         generation = old.generation + 1 if old else 1
         manifest, moves = _placed(root, manifest, generation)
         space.commit(folder, manifest, moves, old)
-        name = next(iter(added)) if len(added) == 1 else None
-        if name and (warning := mixed_splits_warning(root, manifest, name, schema)):
-            tell([f"Warning: {warning}"], quiet)
-    return Dataset(root, manifest, name)
+    tell(map(str, decisions.taken), quiet)
+    return Dataset(root, manifest, next(iter(added)) if len(added) == 1 else None)
 
 
-def _kept_shards(root: str, kept: Manifest | None) -> dict[str, list[str]]:
+def _kept_shards(root: str, old: Manifest | None, added: Collection[str], overwrite: bool) -> dict[str, list[str]]:
     """The files of the splits that stay."""
-    if kept is None:
+    if old is None:
         return {}
-    if any(write.source.get("kind") != ADOPTED for write in kept.writes):
+    if not overwrite and (taken := [split for split in old.splits if split in added]):
+        raise UsageError(
+            f"{storage.shown(root)} already holds {listing(taken)}. {option('split')} with a new name adds a split. "
+            f"{option('overwrite', True)} replaces the whole dataset or, with {option('split')}, that split."
+        )
+    kept = {split: old.shards_of(split) for split in old.splits if split not in added}
+    adopted = {write.id for write in old.writes if write.source.get("kind") == ADOPTED}
+    if any(shard.write not in adopted for shards in kept.values() for shard in shards):
         raise UsageError(f"{storage.shown(root)} holds converted shards. Adopt into a folder of its own.")
-    return {split: [storage.join(root, shard.path) for shard in kept.shards_of(split)] for split in kept.splits}
-
-
-def _schema_on_record(kept: Manifest | None) -> Schema | None:
-    """The features that the user gave for the splits that stay."""
-    if kept is None or "schema" not in kept.writes[0].options:
-        return None
-    schema = Schema.from_json(kept.writes[0].options["schema"], strict=False)
-    return loose(schema) if kept.writes[0].options.get(bare_shards.IS_LOOSE) else schema
+    return {split: [storage.join(root, shard.path) for shard in shards] for split, shards in kept.items()}
 
 
 def _require_distinct(splits: Mapping[str, Sequence[str]]) -> None:

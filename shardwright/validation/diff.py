@@ -114,7 +114,9 @@ def _changes(old: _Side, new: _Side) -> Iterator[Change]:
 
 def _retyped(name: str, old: Feature, new: Feature) -> Iterator[Change]:
     if (old.dtype, old.shape, old.kind) != (new.dtype, new.shape, new.kind):
-        breaks = old.dtype != new.dtype or not _admits(old.shape, new.shape)
+        breaks = (old.dtype, old.traits.holds_json) != (new.dtype, new.traits.holds_json) or not _admits(
+            old.shape, new.shape
+        )
         yield Change("retyped", name, f"{old.describe()} is now {new.describe()}", breaks)
     if old.encoding != new.encoding and old.dtype == new.dtype:
         message = f"it was stored as {old.encoding}, and is now stored as {new.encoding}"
@@ -129,9 +131,27 @@ def _retyped(name: str, old: Feature, new: Feature) -> Iterator[Change]:
         yield Change("retyped", name, "it is no longer missing anywhere")
     if old.classes and new.classes and old.classes != new.classes:
         yield from _other_classes(name, old.classes, new.classes)
+    yield from _other_meaning(name, old, new)
     varies_alike = old.variable_axes and old.shape == new.shape
     if varies_alike and old.max_shape and new.max_shape and old.max_shape != new.max_shape:
         yield Change("retyped", name, f"its largest shape went from {list(old.max_shape)} to {list(new.max_shape)}")
+
+
+def _other_meaning(name: str, old: Feature, new: Feature) -> Iterator[Change]:
+    """Numbers that mean something else break a reader, though it parses them. What only one side says does not."""
+    for key in ("columns", "axes", "units", "swap"):
+        before, after = getattr(old, key), getattr(new, key)
+        if before != after:
+            message = f"its {key} went from {_meaning_text(before)} to {_meaning_text(after)}"
+            yield Change("retyped", name, message, breaks=before is not None and after is not None)
+    if old.groups != new.groups:
+        yield Change("retyped", name, f"it {'now' if new.groups else 'no longer'} groups the records")
+
+
+def _meaning_text(meaning: str | Sequence[Any] | None) -> str:
+    if meaning is None:
+        return "none"
+    return repr(meaning) if isinstance(meaning, str) else f"[{listing(list(map(repr, meaning)))}]"
 
 
 def _admits(old: Sequence[int | None], new: Sequence[int | None]) -> bool:

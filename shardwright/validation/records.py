@@ -36,12 +36,14 @@ class CheckedBlock:
         block: All the records. What it holds for one that is not sound means nothing.
         sound: The rows that fit the stored schema, whether or not they meet the expectations.
         unknown: A warning for each name that the schema lacks.
+        unpadded: For each feature whose steps are padded, the values that the records hold.
     """
 
     block: Block
     sound: Array
     problems: list[Problem]
     unknown: list[Problem]
+    unpadded: dict[str, Column]
 
 
 def check_block(
@@ -57,7 +59,7 @@ def check_block(
     is_example[list(errors)] = False
     reporter = _Reporter(shard, frames, is_example)
 
-    columns, is_sound = {}, is_example.copy()
+    columns, without_padding, is_sound = {}, {}, is_example.copy()
     for name, feature in schema.items():
         wanted = expected.get(name, feature)
         images = _ImageChecker(feature, wanted)
@@ -65,6 +67,8 @@ def check_block(
         for fault in faults:
             is_sound[fault.rows] = False
         held = unpadded(lists, name, feature, columns[name])
+        if held is not columns[name]:
+            without_padding[name] = held
         for fault in _distinct([*faults, *images.faults(), *_unmet(columns[name], held, feature, wanted)]):
             problems += reporter.problems(name, fault, ERROR)
         for fault in _not_finite(columns[name], feature, wanted):
@@ -80,7 +84,7 @@ def check_block(
             fault = Fault("unknown_feature", entries.rows, "only the schema's features", lambda _: "this one too")
             unknown += reporter.problems(name, fault, WARNING)
     block = Block(frames.first + np.arange(len(frames)), columns)
-    return CheckedBlock(block, np.flatnonzero(is_sound), problems, unknown)
+    return CheckedBlock(block, np.flatnonzero(is_sound), problems, unknown, without_padding)
 
 
 def _no_examples(shard: str, frames: Frames, errors: Mapping[int, Exception]) -> Iterator[Problem]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from shardwright import storage
-from shardwright.blocks.columns import Block, Column
+from shardwright.blocks.columns import Column
 from shardwright.blocks.measuring import measure
 from shardwright.execution.session import report
 from shardwright.format import statistics
@@ -17,7 +17,7 @@ from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics
 from shardwright.validation import duplicates
 from shardwright.validation.integrity import ShardReading
-from shardwright.validation.records import check_block
+from shardwright.validation.records import CheckedBlock, check_block
 from shardwright.validation.report import Problem, grouped
 
 _MOST_PROBLEMS = 1000  # A shard with this many gets no more warnings of unknown names, as each record may have its own.
@@ -112,7 +112,7 @@ def scan_shard(task: ScanTask) -> ScanResult:
         if task.checks:
             checks.append(frames.checks)
         if task.place and len(block):
-            measured = statistics.merge([measured, _measure(task.schema, block, task.place)])
+            measured = statistics.merge([measured, _measure(task.schema, checked, task.place)])
         report(len(frames))
     if task.hashes and hashes:
         duplicates.save(task.hashes, np.concatenate(hashes), np.concatenate(numbers))
@@ -124,5 +124,12 @@ def scan_shard(task: ScanTask) -> ScanResult:
     )
 
 
-def _measure(schema: Schema, block: Block, place: Place) -> Statistics:
-    return measure(schema, replace(block, positions=block.positions + place.first), place.split_records)
+def _measure(schema: Schema, checked: CheckedBlock, place: Place) -> Statistics:
+    """Of the sound records. Padding counts for a feature's shape, and is none of its values."""
+    block = replace(checked.block, positions=checked.block.positions + place.first)
+    measured = measure(schema, block.take(checked.sound), place.split_records)
+    flat = {name: Feature(schema[name].dtype, (None,)) for name in checked.unpadded}
+    held = replace(block, columns=checked.unpadded).take(checked.sound)
+    for name, summary in measure(flat, held, place.split_records).items():
+        measured[name] = summary | {key: measured[name][key] for key in ("min_shape", "max_shape") if key in summary}
+    return measured

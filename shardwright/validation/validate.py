@@ -8,7 +8,9 @@ from contextlib import ExitStack, suppress
 
 from shardwright import storage
 from shardwright.converters import registry
+from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Source
+from shardwright.describe.notes import tell
 from shardwright.errors import DataError, UsageError, option, unknown
 from shardwright.execution.runner import Runner, running
 from shardwright.format.feature import Feature
@@ -16,6 +18,7 @@ from shardwright.format.manifest import Manifest
 from shardwright.format.schema import Schema, as_schema, fitted, unchecked
 from shardwright.format.targets import dataset_root, find_shards
 from shardwright.pipelines import bare_shards
+from shardwright.pipelines.bare_schema import Given
 from shardwright.pipelines.replay import require_source_at
 from shardwright.storage.paths import Path, as_urls
 from shardwright.validation import against_source as sources
@@ -71,8 +74,10 @@ def validate(
             if found is None:
                 manifest = Manifest.load(root or "")
             else:
-                splits = bare_shards.splits_of(urls, found, quiet=quiet)
-                manifest = bare_shards.draft(splits, runner.scratch, expected, runner, quiet)
+                decisions = Decisions()
+                splits = bare_shards.splits_to_look_at(urls, found, decisions)
+                manifest = bare_shards.draft(splits, runner.scratch, Given(expected), runner, decisions)
+                tell(bare_shards.remarks(decisions), quiet)
         except DataError as error:
             code = "manifest" if root else "unreadable"
             return Report(root or urls[0], 0, 0, (Problem(code, str(error)),))
