@@ -27,7 +27,9 @@ def _file(path: str) -> bytes:
     try:
         url = storage.locate(path)
         if storage.is_remote(url) and not url.startswith(("s3://", "gs://")):
-            raise DataError(f"cannot read {path!r}: only files, s3:// and gs:// are read, so download it first")
+            raise DataError(
+                f"cannot read {storage.shown(url)!r}: only files, s3:// and gs:// are read, so download it first"
+            )
         if not storage.is_file(url):
             raise DataError(f"there is no file {path[:200]!r}")
         return storage.read_sample(url)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
@@ -11,14 +11,13 @@ import numpy as np
 
 from shardwright import limits
 from shardwright.blocks.columns import Column
-from shardwright.converters.source import Context, Part, Rows, Survey
+from shardwright.converters.source import Context, Part, Rows
 from shardwright.errors import DataError, UsageError, counted, listing, option, spelled, unknown
-from shardwright.errors import context as naming
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
-from shardwright.format.kinds import CHANNEL_COUNTS, Kind
-from shardwright.format.resemblance import has_mask_name, looks_like_coordinates
+from shardwright.format.kinds import CHANNEL_COUNTS
+from shardwright.format.resemblance import has_mask_name
 from shardwright.images import pixels
 from shardwright.images.channels import GREY, RGB, RGBA, WITH_ALPHA, common_channels
 from shardwright.images.header import Header, header_of
@@ -329,24 +328,3 @@ def _dtype(name: str, headers: Array, mask: bool, context: Context) -> str:
             Answer("all have one scale", {"cast": {name: widest}}),
         )
     return widest
-
-
-def with_kinds(survey: Survey, kinds: Mapping[str, str], context: Context) -> Survey:
-    """The survey with the kinds that the user gives. It asks about arrays that a resize may leave behind."""
-    features = dict(survey.features)
-    for name in kinds.keys() & features.keys():
-        with naming(f"{option('kind')}: feature {name!r}"):
-            dtype = context.casts.get(name, features[name].dtype)
-            features[name] = features[name].retyped(kind=kinds[name], dtype=dtype)
-    if any(recipe.resizes for recipe in survey.recipes.values()):
-        for name, feature in features.items():
-            if name in kinds or name in context.declared or feature.traits != Kind() or feature.provenance:
-                continue
-            if kind := looks_like_coordinates(name, feature.dtype, feature.shape):
-                form = "xmin, ymin, xmax, ymax" if kind == "boxes" else "x, y"
-                context.decisions.ask(
-                    f"The images are resized, and {name} looks like {kind}.",
-                    Answer(f"it holds {form} in their pixels", {"kind": {name: kind}, "cast": {name: "float32"}}),
-                    Answer("it does not depend on their size", {"kind": {name: "array"}}),
-                )
-    return replace(survey, features=features)

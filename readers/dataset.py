@@ -158,7 +158,7 @@ class Dataset:
                 rows[...] = elements(column).reshape(rows.shape)
                 continue
             try:
-                for row, value in enumerate(values_of(column, feature)):
+                for row, value in enumerate(values_of(column, feature, parse_json=True)):
                     rows[row] = value
             except BadValue as error:
                 where = self._where(shard, int(block.positions[error.row]))
@@ -246,7 +246,7 @@ def _decoded_together(features: Mapping[str, Feature], payloads: list[memoryview
     if causes:
         return None
     try:
-        by_feature = [values_of(columns[name], feature) for name, feature in features.items()]
+        by_feature = [values_of(columns[name], feature, parse_json=True) for name, feature in features.items()]
     except BadValue:
         return None
     return [dict(zip(features, values, strict=True)) for values in zip(*by_feature, strict=True)]

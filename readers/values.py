@@ -28,9 +28,11 @@ def elements(column: Column) -> Array:
     return strings
 
 
-def values_of(column: Column, feature: Feature) -> list[Any]:
-    """NumPy values, `str`, `bytes`, and the lists and dicts of JSON, with None for a gap."""
+def values_of(column: Column, feature: Feature, *, parse_json: bool = False) -> list[Any]:
+    """NumPy values, `str` and `bytes`, with None for a gap. JSON is text, as in batches, unless `parse_json`."""
     found = _present_values(column, feature)
+    if parse_json and feature.traits.holds_json:
+        found = list(map(_nested, found, column.rows.tolist()))
     if column.present is None:
         return found
     remaining = iter(found)
@@ -40,8 +42,6 @@ def values_of(column: Column, feature: Feature) -> list[Any]:
 def _present_values(column: Column, feature: Feature) -> list[Any]:
     if column.encoded:
         return [picture(column, index, feature) for index in range(len(column.shapes))]
-    if feature.traits.holds_json:
-        return [_nested(text, row) for text, row in zip(column.values.to_pylist(), column.rows.tolist(), strict=True)]
     flat, shape = elements(column), column.uniform
     if shape is not None:
         return list(flat.reshape(len(column.shapes), *shape))

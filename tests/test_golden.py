@@ -1,6 +1,7 @@
 """A dataset of each format version, as it was written, opens whole for ever. Never write these again."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +62,43 @@ VERSION_2_FEATURES = {
     "objects/keypoints": sw.Feature("float32", (None, 2, 3), kind="points"),
     "face": sw.Feature("float32", (4,), kind="boxes"),
 }
+
+
+def version_3_record(i):
+    call = {
+        "role": "assistant",
+        "tool_calls": [{"name": "wetter", "arguments": {"ort": "Köln", "tage": i, "ab": None}}],
+    }
+    return {
+        "chat": [{"role": "user", "content": f'"Frage"\n{i}'}, call][: i % 3],
+        "any": [{"a": {}}, None, "text", 2**70, [1, 1.0, True]][i],
+        "patient": f"p{i // 2}",
+        "weather": np.float32([270 + i, 280]),
+        "eyes": np.float32([[1, i], [3, i]]),
+    }
+
+
+VERSION_3_FEATURES = {
+    "chat": sw.Feature(kind="json"),
+    "any": sw.Feature(kind="json", optional=True),
+    "patient": sw.Feature("text", groups=True),
+    "weather": sw.Feature("float32", (2,), columns=["low", "high"], axes=["bound"], units="K"),
+    "eyes": sw.Feature("float32", (2, 2), kind="points", swap=[[0, 1]]),
+}
+
+
+def test_version_3_reads_validates_and_takes_more_records():
+    shutil.copytree(GOLDEN / "v3", "out")
+    assert manifest()["format_version"] == 3
+    assert sw.validate("out").ok
+    from_dicts([version_3_record(4)], append=True)
+    data = sw.open("out")
+    for name, feature in VERSION_3_FEATURES.items():
+        assert replace(data.schema[name], max_shape=None) == feature
+        assert [repr(record[name]) for record in data] == [repr(version_3_record(i)[name]) for i in range(5)]
+    (batch,) = batches(sw.Reader("out", batch_size=5, training=False).dataset())
+    assert batch["chat"][1] == rb'[{"role":"user","content":"\"Frage\"\n1"}]'
+    assert batch["any"][4] == b"[1,1.0,true]"
 
 
 def test_version_2_reads_validates_and_takes_more_records():

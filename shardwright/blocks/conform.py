@@ -14,12 +14,9 @@ from shardwright.blocks.columns import Block, Column, same_shapes
 from shardwright.blocks.image_columns import given_sizes, prepare_column
 from shardwright.blocks.json_values import as_json
 from shardwright.blocks.labels import GAP, ClassIds
-from shardwright.errors import option
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
-from shardwright.format.kinds import Kind
-from shardwright.format.resemblance import looks_like_coordinates
 from shardwright.images.prepare import Recipe
 
 
@@ -86,20 +83,6 @@ def _resizing(block: Block, stored: Mapping[str, Column], rules: Rules) -> tuple
     return given_sizes(block.columns[name], feature, rules.recipes[name]), coordinates.image_sizes(
         stored[name], feature
     )
-
-
-def left_by_resize(features: Mapping[str, Feature], recipes: Mapping[str, Recipe]) -> list[str]:
-    """A warning for each array that seems to lie on an image that is resized, and is not marked to follow it."""
-    if not any(recipe.resizes for recipe in recipes.values()):
-        return []
-    return [
-        f"{name} looks like {kind}, and does not follow the images when {option('resize')} changes their size. If it "
-        f"is in pixels, give it the kind {kind!r} in a schema, and pass that as {option('schema')}."
-        for name, feature in features.items()
-        if feature.traits == Kind()
-        and not feature.provenance
-        and (kind := looks_like_coordinates(name, feature.dtype, feature.shape))
-    ]
 
 
 def _is_stored_form(feature: Feature, recipe: Recipe | None) -> bool:

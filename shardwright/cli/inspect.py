@@ -84,7 +84,8 @@ def _print_pbtxt(manifest: "Manifest") -> None:
 @contextmanager
 def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
     """A dataset's folder and manifest. Bare shards get both for as long as the block lasts."""
-    from shardwright.format.manifest import Manifest
+    from shardwright import storage
+    from shardwright.format.manifest import NAME, Manifest
     from shardwright.format.targets import dataset_root, find_shards
 
     if root := dataset_root(paths):
@@ -103,6 +104,7 @@ def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
         with running() as runner:
             manifest = checked_manifest(splits, folder, Given(), runner, decisions)
         tell(remarks(decisions))
+        storage.write(storage.join(folder, NAME), manifest.dumps(), sync=False)  # Readers watch it.
         yield folder, manifest
 
 

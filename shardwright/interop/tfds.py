@@ -8,11 +8,12 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.describe.snippet import tensorflow_dtype
-from shardwright.errors import DataError, option, spelled
+from shardwright.errors import DataError, UsageError, option, spelled
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest
 
 _MODULE = "tensorflow_datasets.core.features"
+_KEYS = {"name", "version", "fileFormat", "splits"}
 
 
 def export_tfds(root: str, names: Sequence[str] = ()) -> list[str]:
@@ -20,6 +21,7 @@ def export_tfds(root: str, names: Sequence[str] = ()) -> list[str]:
     manifest = Manifest.load(root)
     features = {name: manifest.schema.require(name) for name in names or manifest.schema}
     _require_expressible(features)
+    _require_none_of_theirs(storage.join(root, "dataset_info.json"))
     files = {
         "dataset_info.json": json.dumps(_dataset_info(root, manifest), indent=1),
         "features.json": json.dumps(_features_json(features), indent=1),
@@ -30,6 +32,16 @@ def export_tfds(root: str, names: Sequence[str] = ()) -> list[str]:
     for name, text in files.items():
         storage.write(storage.join(root, name), f"{text}\n".encode())
     return [storage.join(root, name) for name in files]
+
+
+def _require_none_of_theirs(url: str) -> None:
+    """Our export has just these keys, by which a later commit knows it too."""
+    try:
+        is_ours = not storage.is_file(url) or set(json.loads(storage.read(url))) == _KEYS
+    except (ValueError, TypeError, RecursionError):
+        is_ours = False
+    if not is_ours:
+        raise UsageError(f"{storage.shown(url)} is not from an earlier export, and would be lost. Move it away first.")
 
 
 def _require_expressible(features: Mapping[str, Feature]) -> None:

@@ -1,6 +1,5 @@
 """Read a shard to its end, and tell how it differs from what the manifest and its index say."""
 
-import errno
 from collections.abc import Iterator
 from typing import Any
 
@@ -51,8 +50,7 @@ class ShardReading:
                 yield from self._follow(checksummed, index, features)
                 checksummed.drain()
         except OSError as error:
-            if error.errno != errno.EIO:  # A bad sector is a fault of this shard, which `repair` mends.
-                storage.raise_if_disk_failed(error, self.name)
+            storage.raise_if_disk_failed(error, self.name)
             self.problems.append(self._unreadable(error))
             return
         self._size, self.checksum = checksummed.size, checksum_of(checksummed.crc)

@@ -1,12 +1,14 @@
 import json
+from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import convert, from_dicts, manifest
+from helpers import cli, convert, from_dicts, manifest, put, stored
 from shardwright.blocks.conform import Rules, conform
 from shardwright.blocks.inference import Observation, merge_observations
 from shardwright.blocks.packing import Packer
@@ -96,3 +98,54 @@ def test_the_result_does_not_depend_on_where_blocks_are_cut(values, cut):
     assert found == feature
     if feature.kind == "json":
         assert same([json.loads(text) for column in columns for text in column.values.to_pylist()], values)
+
+
+def renamed(record):
+    record["meta"]["seen"] = True
+    return {"old": record["meta"], "chat": [*record["chat"], {"role": "tool"}], "roles": [len(record["chat"])]}
+
+
+def as_text(record):
+    return record | {"chat": record["chat"][0]["role"]}
+
+
+def test_a_function_takes_and_gives_lists_and_dicts():
+    schema = sw.Schema({"meta": sw.Feature(kind="json")}, partial=True)
+    convert(sw.Records([{"chat": CHAT, "meta": {"n": n}} for n in range(3)]), "in", schema=schema)
+    source = sw.Stored("in").filter(lambda record: record["meta"]["n"]).map(renamed)
+    data = stored(source.map_batches(lambda batch: batch))
+    assert [feature.describe() for feature in data.schema.values()] == ["json", "json", "int64[1]"]
+    assert same([data[0]["old"], data[0]["chat"]], [{"n": 1, "seen": True}, [*CHAT, {"role": "tool"}]])
+    assert stored(source.map(as_text), "text").schema["chat"].describe() == "text"
+
+
+def test_tasks_that_each_fit_an_array_may_together_be_json():
+    values = [[1, 2.5], [["a"]], [3], "none", []]
+    data = stored(sw.Records([{"n": n} for n in range(5)]).map(lambda record: {"x": values[record["n"]]}))
+    assert same([record["x"] for record in data], values)
+
+
+def test_every_command_takes_json():
+    schema = sw.Schema({"v": sw.Feature("float32", (2,), columns=["low", "high"], units="K")}, partial=True)
+    from_dicts([{"chat": CHAT[:n], "v": [n, 2]} for n in range(3)], schema=schema)
+    shown = cli("inspect", "out", "--head", 2).stdout
+    assert all(
+        text in shown for text in ['[{"role": "user", "content": "Wetter in Köln?"}]', "low: 0 to 2", "units: K"]
+    )
+    assert json.loads(cli("inspect", "out", "--json", "--head", 3).stdout)["head"][2]["chat"] == CHAT
+    cli("inspect", "out", "--html", "page.html")
+    assert "tool_calls" in Path("page.html").read_text()
+    assert "is JSON text" in cli("inspect", "out", "--snippet").stdout
+    cli("export", "parquet", "out", "-o", "table")
+    assert json.loads(pq.read_table("table")["chat"][2].as_py()) == CHAT
+    cli("export", "tfds", "out")
+    assert CHAT in stored(sw.Stored("out"), "copy", shuffle=True, shards=2).column("chat").tolist()
+    assert same(stored(sw.Records(sw.open("out", "train[2:]")), "slice")[0]["chat"], CHAT)
+
+
+def test_validation_finds_text_that_is_no_json():
+    from_dicts([{"x": "[1]"}, {"x": "[1"}])
+    put("out/manifest.json", Path("out/manifest.json").read_text().replace('"array"', '"json"'))
+    assert [(problem.code, problem.count) for problem in sw.validate("out").errors] == [("json", 1)]
+    with pytest.raises(sw.DataError, match="record 1: feature 'x': expected JSON"):
+        sw.open("out")[1]

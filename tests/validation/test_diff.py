@@ -56,3 +56,16 @@ def test_drift_is_reported_and_chance_is_not():
     assert [(change.kind, change.feature) for change in sw.diff("out", "later").changes] == [
         ("drift", n) for n in ("label", "moved", "spread")
     ]
+
+
+def test_numbers_that_mean_something_else_break_a_reader():
+    def schema(**meaning):
+        return sw.Schema({"x": sw.Feature("float32", (2, 2), kind="points", **meaning)})
+
+    for key, old, new in [("columns", ["a", "b"], ["b", "a"]), ("units", "K", "C"), ("swap", [[0, 1]], [])]:
+        (change,) = sw.diff(schema(**{key: old}), schema(**{key: new})).changes
+        assert change.breaks
+        assert f"its {key} went from" in change.message
+        assert sw.diff(schema(), schema(**{key: new})).compatible
+    assert "no longer groups" in str(sw.diff(schema(groups=True), schema()))
+    assert not sw.diff(sw.Schema({"x": sw.Feature("text")}), sw.Schema({"x": sw.Feature(kind="json")})).compatible

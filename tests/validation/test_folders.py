@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import shlex
 import shutil
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import shardwright as sw
-from helpers import cli, flip_bit, ids, image_bytes, noise, put
+from helpers import asked, cli, flip_bit, ids, image_bytes, noise, put
 
 LABEL_MAP = "item {\n  id: 1\n  name: 'cat'\n}\n"
 
@@ -27,13 +26,6 @@ def shard(path, number=0):
 
 def commands(*paths):
     return [["adopt", *paths, "-o", "out"], ["inspect", *paths], ["validate", *paths]]
-
-
-def follow(warning):
-    steps = [line.strip() for line in warning.splitlines() if line.startswith("  ")]
-    assert steps
-    for step in steps:
-        assert "their names tell of" not in cli(*shlex.split(step)[1:]).stderr
 
 
 def test_side_files_are_skipped_and_named_by_every_command():
@@ -81,52 +73,68 @@ def test_a_shard_that_is_damaged_at_its_start_is_no_side_file(is_packed):
     assert [problem.code for problem in sw.validate("in").errors] == ["corrupt_shard"]
 
 
-def test_the_object_detection_folder_is_adopted_and_the_advice_gives_its_splits(shared):
+def splits(out="out"):
+    return {split: ids(out, split) for split in sw.open(out).splits}
+
+
+def named(*names):
+    for number, name in enumerate(names):
+        shard(f"it's here/{name}", number)
+    return "it's here"
+
+
+def test_the_object_detection_folder_is_adopted_with_its_splits(shared):
     shutil.copytree(shared / "detection/tfod", "tfod", copy_function=shutil.copyfile)
-    said = cli("adopt", "tfod", "-o", "out").stderr
-    assert "Skipped 1 side file: tfod/label_map.pbtxt." in said
+    assert "Skipped 1 side file: tfod/label_map.pbtxt." in cli("adopt", "tfod", "-o", "out").stderr
     counts = {split: sw.validate(f"tfod/{split}.tfrecord").records for split in ("train", "val", "test")}
-    assert sw.open("out").splits == {"train": sum(counts.values())}
-    follow(said)
     assert sw.open("out").splits == counts
     assert sw.validate("out").ok
 
 
-def test_the_advice_keeps_the_schema_and_every_file_whatever_its_name():
-    for number, name in enumerate(["train-0", "extra", "x_validation-0", "x_validation-1", "test-0", "test-1"]):
-        shard(f"it's here/{name}", number)
-    put("it's here/test-notes.txt", "A glob would match this.")
-    put("schema.json", '{"features": {"id": {"dtype": "int8"}}}')
-    said = cli("adopt", "it's here", "-o", "out", "--schema", "schema.json").stderr
-    assert "x_validation-*" in said
-    follow(said)
-    assert [ids("out", split) for split in ("train", "val", "test")] == [[1, 0], [2, 3], [4, 5]]
-    assert sw.open("out").schema["id"].dtype == "int8"
+@pytest.mark.parametrize(
+    ("names", "options", "expected"),
+    [
+        (
+            ["train-0", "x_validation-0", "x_validation-1", "test"],
+            {},
+            {"train": [0], "validation": [1, 2], "test": [3]},
+        ),
+        (["test-0", "test-1"], {}, {"test": [0, 1]}),
+        (["test-0", "test-1"], {"split": "val"}, {"val": [0, 1]}),
+        (["contest", "values"], {}, {"train": [0, 1]}),
+        (["train", "val"], {"split": "val"}, {"val": [1]}),
+        (["train", "val"], {"split": "all"}, {"all": [0, 1]}),
+        (["train", "val"], {"own_splits": False}, {"train": [0, 1]}),
+    ],
+)
+def test_shards_go_into_the_splits_that_their_names_tell(names, options, expected):
+    sw.adopt(named(*names), "out", **options)
+    assert splits() == expected
 
 
-def test_a_python_caller_is_advised_calls(capsys):
-    shard("in/train.tfrecord", 0)
-    shard("in/val.tfrecord", 1)
-    schema = sw.Schema({"id": sw.Feature("int8")})
-    assert len(sw.adopt("in", "out", schema=schema)) == 2
-    for call in capsys.readouterr().err.splitlines()[1:]:
-        exec(call.strip(), {"sw": sw, "schema": schema})
-    assert (ids("out", "train"), ids("out", "val"), sw.open("out").schema["id"].dtype) == ([0], [1], "int8")
-
-
-def test_the_advice_makes_a_new_dataset_rather_than_replace_another_split():
-    cli("adopt", shard("earlier", 5), "-o", "out", "--split", "val")
-    shard("in/train", 0)
-    shard("in/val", 1)
-    follow(cli("adopt", "in", "-o", "out", "--split", "train").stderr)
-    assert (ids("out", "val"), ids("out-2", "train"), ids("out-2", "val")) == ([5], [0], [1])
+def test_folders_name_splits_too():
+    sw.adopt([shard("train/0", 0), shard("test/0", 1)], "out")
+    assert splits() == {"train": [0], "test": [1]}
 
 
 @pytest.mark.parametrize(
-    ("names", "flags"),
-    [(["train-0", "train-1"], []), (["values", "contest"], []), (["train", "val"], ["--split", "all"])],
+    ("names", "flags", "readings"),
+    [
+        (["data", "test"], [], [{"train": [0], "test": [1]}, {"train": [0, 1]}]),
+        (["test", "train"], ["--split", "val"], [{"train": [1], "test": [0]}, {"val": [1, 0]}]),
+    ],
 )
-def test_there_is_no_warning_without_a_doubt(names, flags):
-    for number, name in enumerate(names):
-        shard(f"in/{name}", number)
-    assert cli("adopt", "in", "-o", "out", *flags).stderr == ""
+def test_unclear_splits_are_asked_about_only_where_something_is_written(names, flags, readings):
+    for command, reading in zip(asked("adopt", named(*names), "-o", "out", *flags).values(), readings, strict=True):
+        cli(*command)
+        assert {split: sorted(own) for split, own in splits().items()} == {s: sorted(own) for s, own in reading.items()}
+        shutil.rmtree("out")
+    assert sw.validate("it's here").records == 2
+
+
+def test_a_new_split_is_added_with_the_schema_on_record_and_none_is_replaced_unasked():
+    sw.adopt(shard("val", 5), "out", schema={"id": sw.Feature("int8")})
+    sw.adopt(shard("test", 6), "out")
+    with pytest.raises(sw.UsageError, match="already holds val"):
+        sw.adopt(named("train", "val"), "out")
+    assert (splits(), sw.open("out").schema["id"].dtype) == ({"val": [5], "test": [6]}, "int8")

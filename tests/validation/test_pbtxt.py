@@ -93,6 +93,14 @@ def test_a_conversion_takes_its_types_and_expectations():
     assert "'gold'" in cli("convert", "table", "b.csv", "-o", "out", "--append", "--schema", "schema", status=1).stderr
 
 
+def test_float_rounds_as_declared_and_is_replayed_so():
+    put("schema", 'feature { name: "x" type: FLOAT }')
+    said = cli("convert", "table", put("a.csv", "x\n0.29818181818181805\n1\n"), "-o", "out", "--schema", "schema")
+    assert "rounded to float32" in said.output
+    assert sw.open("out")[0]["x"] == np.float32(0.29818181818181805)
+    assert sw.validate("out", against_source=True).ok
+
+
 def test_a_printed_schema_describes_the_records_as_stored_and_holds_for_its_dataset():
     records = [
         {"photo": noise(4, 4, 3), "label": i, "exact": np.ones((i + 1, 2 - i)), "ids": [i] * i, "ok": bool(i)}

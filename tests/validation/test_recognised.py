@@ -13,7 +13,8 @@ from foreign_helpers import assert_read_as, described, example, mutated, shard
 from hypothesis import given
 
 import shardwright as sw
-from helpers import batches, cli, column, image_bytes, manifest, noise, put
+from helpers import asked, batches, cli, column, image_bytes, manifest, noise, put
+from shardwright.converters.decisions import Decisions
 from shardwright.pipelines.list_inference import ListObservation
 from shardwright.pipelines.object_records import parse_label_map
 from shardwright.pipelines.tfds_folder import TfdsFolder
@@ -113,7 +114,7 @@ def test_mutated_tfds_metadata_gives_features_or_a_clear_error(text):
     inferred = dict.fromkeys("xy", sw.Feature("int64", (None,)))
     with suppress(sw.DataError):
         if folder := TfdsFolder.at(str(Path.cwd())):
-            assert folder.described(inferred, dict.fromkeys("xy", ListObservation()), []).keys() == {"x", "y"}
+            assert folder.described(inferred, dict.fromkeys("xy", ListObservation()), Decisions()).keys() == {"x", "y"}
 
 
 def by_stock_tensorflow(path):
@@ -185,8 +186,8 @@ def detections(path, ids=(7, 2), texts=(b"dog", b"cat"), largest=0.5):
         (None, {"texts": ()}, ("2", "7"), [1, 0], "no label map"),
         ("item {id: 7 name: 'dog'} item {id: 9 name: 'cat'}", {"ids": ()}, ("dog", "cat"), [0, 1], "from a/map"),
         ("item {id: 2 name: '/m/1' display_name: 'cat' keypoints {id: 0}}", {}, ("cat", "dog"), [1, 0], "lacks 7"),
-        ("item {id: 2 name: 'ox'} item {id: 7 name: 'dog'}", {}, ("ox", "dog"), [1, 0], "2 is 'cat'"),
-        ("item {id: 2 name: ", {}, ("cat", "dog"), [1, 0], "passed over"),
+        ("item {id: 2 name: 'Cat'} item {id: 7 name: 'Dog'}", {}, ("Cat", "Dog"), [1, 0], "from a/map"),
+        ("node { name: 'a graph' ", {}, ("cat", "dog"), [1, 0], "no label map"),
     ],
 )
 def test_class_names_come_from_the_label_map_or_else_the_records(label_map, lists, classes, ids, note):
@@ -195,6 +196,36 @@ def test_class_names_come_from_the_label_map_or_else_the_records(label_map, list
         put("a/map.pbtxt", label_map)
     assert note in cli("adopt", path, "-o", "out").stderr
     assert (sw.open("out").schema["objects/label"].classes, column(sw.open("out"), "objects/label")) == (classes, [ids])
+
+
+@pytest.mark.parametrize(
+    ("maps", "lists", "readings"),
+    [
+        (["item {id: 2 name: 'ox'} item {id: 7 name: 'dog'}"], {}, [("ox", "dog"), ("cat", "dog")]),
+        (
+            ["item {id: 1 name: 'a'} item {id: 2 name: 'b'}"],
+            {"ids": (0, 1), "texts": ()},
+            [("a", "b", "0"), ("0", "1")],
+        ),
+        ([f"item {{id: 2 name: '{name}'}}" for name in "ab"], {"ids": (2, 2), "texts": ()}, [("a",), ("b",), ("2",)]),
+        (["item {id: 2 name: "], {}, [("cat", "dog")]),
+    ],
+)
+def test_a_label_map_that_the_records_do_not_bear_out_is_asked_about(maps, lists, readings):
+    for number, text in enumerate(maps):
+        put(f"a/{number}.pbtxt", text.encode("utf-16"))
+    commands = asked("adopt", detections("a/train.record", **lists), "-o", "out").values()
+    for command, classes in zip(commands, readings, strict=True):
+        cli(*command)
+        sw.adopt(detections("a/val.record", **lists), "out")  # The answer is on record.
+        assert sw.open("out").schema["objects/label"].classes == classes
+        shutil.rmtree("out")
+
+
+def test_the_shards_of_tfds_keep_their_splits_however_they_are_named(pets):
+    assert sw.adopt(f"{pets.data_dir}/*.tfrecord*", "out").splits == {"train": 3, "test": 2}
+    with pytest.raises(sw.AmbiguityError, match="none is val"):
+        sw.adopt(pets.data_dir, "other", split="val")
 
 
 def test_the_stored_features_stay_for_boxes_in_pixels_or_a_schema_that_names_them():
@@ -210,4 +241,4 @@ def test_the_stored_features_stay_for_boxes_in_pixels_or_a_schema_that_names_the
 )
 def test_a_mutated_label_map_gives_names_or_a_clear_error(text):
     with suppress(sw.DataError):
-        assert all(isinstance(name, str) for name in parse_label_map(text).values())
+        assert all(isinstance(name, str) for name in parse_label_map(text.decode(errors="replace")).names.values())

@@ -90,7 +90,7 @@ def test_records_can_be_deleted_and_only_a_copy_takes_more():
         sw.convert(sw.Stored("again"), "out", append=True)
     assert "convert dataset" in cli("export", "tfds", "out", status=1).stderr
     cli("convert", "dataset", "out", "-o", "copy", "--schema", "schema.json")
-    cli("convert", "dataset", "again", "-o", "copy", "--append")
+    cli("convert", "dataset", "again", "-o", "copy", "--append", "--again")
     assert column(sw.open("copy"), "sequence/x") == [[1, -2], [], [], [7]] * 2
     cli("delete", "out", "--where", "id=0")
     assert column(sw.open("out"), "sequence/x") == [[], [], [7]]
@@ -223,3 +223,8 @@ def test_records_of_another_kind_are_called_what_they_are():
     for path, kind in kinds.items():
         for command in (["adopt", path, "-o", "out"], ["inspect", path], ["validate", path]):
             assert kind in cli(*command, status=1).output
+
+
+def test_statistics_pass_over_the_padding():
+    data = sw.adopt(shard("padded", [example({}, {"x": [[4, 6, 8], [2]]})]), "out")
+    assert [data.statistics["x"][key] for key in ("mean", "min", "max_shape")] == [5, 2, [2, 3]]
