@@ -12,17 +12,19 @@ from functools import partial
 from typing import Any, TypeVar
 
 from shardwright import storage
+from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Context, Rows, Source
+from shardwright.errors import Error
 
 Result = TypeVar("Result")
-_SMALL_BYTES, _FEW_FILES = 64_000_000, 200
+_SMALL_BYTES, FEW_FILES = 64_000_000, 200
 
 
 def guard(source: Source, urls: Sequence[str], context: Context) -> None:
     """Have the job's tasks run in processes, unless the source is small and proves harmless."""
     if context.guard is None:
         return
-    if len(urls) > _FEW_FILES or any(map(storage.is_remote, urls)) or sum(map(storage.size, urls)) > _SMALL_BYTES:
+    if len(urls) > FEW_FILES or any(map(storage.is_remote, urls)) or sum(map(storage.size, urls)) > _SMALL_BYTES:
         context.guard(None)
         return
     with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
@@ -30,8 +32,27 @@ def guard(source: Source, urls: Sequence[str], context: Context) -> None:
 
 
 def apart(function: Callable[[Context], Result], context: Context) -> Result:
-    """`function(context)` as a lone task, which never goes to a cluster, so that its result need only pickle."""
-    return context.map("Reading the layout", operator.call, [partial(function, _sendable(context))])[0]
+    """`function(context)` as a lone task, which never goes to a cluster, so that its result need only pickle.
+
+    What it takes and asks is added to the context's decisions.
+    """
+    task = partial(_deciding, function, replace(_sendable(context), decisions=Decisions()))
+    results, decisions = context.map("Reading the layout", operator.call, [task])[0]
+    context.decisions.taken += [taken for taken in decisions.taken if taken not in context.decisions.taken]
+    context.decisions.questions += decisions.questions
+    if not results:
+        context.decisions.require_answers()
+    return results[0]
+
+
+def _deciding(function: Callable[[Context], Result], context: Context) -> tuple[list[Result], Decisions]:
+    """No result where it stopped to ask. Only the driver can word a question, as only it knows the command."""
+    try:
+        return [function(context)], context.decisions
+    except Error:
+        if not context.decisions.questions:
+            raise
+        return [], context.decisions
 
 
 def _read_if_small(source: Source, context: Context) -> bool:

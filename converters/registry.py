@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shardwright import storage
+from shardwright.converters.arrays import HDF5
 from shardwright.converters.decisions import with_options
 from shardwright.converters.detection import Detection
 from shardwright.converters.files import Files
-from shardwright.converters.hdf5 import HDF5
 from shardwright.converters.images.folders import ImageFolder
 from shardwright.converters.images.pairs import ImagePairs
 from shardwright.converters.imaging import ImageOptions

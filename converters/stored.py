@@ -164,7 +164,7 @@ class Stored(Source):
     def _with_labels(self, survey: Survey, context: Context) -> Survey:
         if not self._labels and not any(feature.classes for feature in context.declared.values()):
             return survey
-        from shardwright.converters.hdf5.labels import with_labels  # Its package loads h5py.
+        from shardwright.converters.arrays.labels import with_labels  # Its package loads h5py.
 
         return with_labels(survey, self._labels, context)
 

@@ -24,7 +24,8 @@ from PIL import Image
 
 import shardwright as sw
 from fuzz import protos
-from shardwright.converters.hdf5 import files, mat5
+from shardwright.converters.arrays import hdf5 as hdf5_trees
+from shardwright.converters.arrays import mat5
 
 ROWS = 6
 WORDS = ["cat", "dog", "é", "cat", "a b", "dog"]
@@ -100,8 +101,8 @@ def mat(*, compressed: bool = False) -> None:
 def mat73() -> None:
     mat()
     with h5py.File("new.mat", "w", userblock_size=512) as file:
-        mat5.copy("a.mat", file)
-        del file.attrs[files.MATLAB_TWIN]
+        mat5.copy_mat("a.mat", file)
+        del file.attrs[hdf5_trees.MATLAB_TWIN]
     with open("new.mat", "r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
     os.replace("new.mat", "a.mat")

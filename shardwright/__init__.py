@@ -9,9 +9,9 @@ from shardwright.questions import AmbiguityError
 if TYPE_CHECKING:
     from shardwright import transforms
     from shardwright.blocks.columns import Block, Column, Reject
+    from shardwright.converters.arrays import HDF5
     from shardwright.converters.detection import Detection
     from shardwright.converters.files import Files
-    from shardwright.converters.hdf5 import HDF5
     from shardwright.converters.images.folders import ImageFolder
     from shardwright.converters.images.pairs import ImagePairs
     from shardwright.converters.lmdb import LMDB
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from shardwright.validation.validate import validate
 
 _HOMES = {
-    "HDF5": "converters.hdf5",
+    "HDF5": "converters.arrays",
     "LMDB": "converters.lmdb",
     "Block": "blocks.columns",
     "Column": "blocks.columns",

@@ -20,7 +20,14 @@ import pyarrow as pa
 import shardwright as sw
 
 MEMORY_CAP, SECONDS_CAP = 4 << 30, 60
-LOADED = ("execution.beam", "pipelines.convert", "converters.tables.table", "converters.hdf5", "readers.reader", "cli")
+LOADED = (
+    "execution.beam",
+    "pipelines.convert",
+    "converters.tables.table",
+    "converters.arrays",
+    "readers.reader",
+    "cli",
+)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,136 @@
+"""What the user asked for, and what the names of arrays and files hint at."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardwright import storage
+from shardwright.converters.imaging import ImageOptions
+from shardwright.converters.source import Context
+from shardwright.converters.splits import SplitName, split_in
+from shardwright.questions import Answer, OtherSource
+
+Places = Sequence[str] | Mapping[str, Sequence[str]]
+KEEP, SKIP = "keep", "skip"
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The keywords of `HDF5`, or of a `Table` of NumPy files.
+
+    Attributes:
+        pictures: The features that the user calls images.
+        constants: Further features of each file, by its URL.
+        is_table: Whether the user called `Table`, which lacks some of these keywords.
+    """
+
+    places: Places
+    features: Mapping[str, str] | None
+    labels: Sequence[str]
+    images: ImageOptions
+    per_file: bool | None
+    axis: int | None = None
+    per_group: str | None = None
+    unwritten: str | None = None
+    raw: bool = False
+    pictures: Sequence[str] = ()
+    constants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    is_table: bool = False
+
+    def answer(self, meaning: str, **options: Any) -> Answer:
+        """An answer that the user's source takes, or else one that leads to `HDF5`."""
+        if self.is_table and options.get("axis") == 0 and "per_group" not in options:
+            options = {key: value for key, value in options.items() if key != "axis"} | {"per_file": False}
+        if self.is_table and options.keys() & {"axis", "per_group"}:
+            return Answer(meaning, options, source=source_of("hdf5", self.places))
+        return Answer(meaning, options)
+
+
+def source_of(kind: str, places: Places) -> OtherSource:
+    shown: Any
+    if isinstance(places, Mapping):
+        shown = {name: list(map(storage.shown, urls)) for name, urls in places.items()}
+        arguments = [f"{name}={path}" for name, paths in shown.items() for path in paths]
+    else:
+        shown = arguments = list(map(storage.shown, places))
+    return OtherSource((kind, *arguments), f"sw.{'HDF5' if kind == 'hdf5' else 'Table'}({shown!r})")
+
+
+def wanted_dtypes(context: Context) -> dict[str, str]:
+    return {**{name: feature.dtype for name, feature in context.declared.items()}, **context.casts}
+
+
+def closed_names(context: Context) -> frozenset[str] | None:
+    """The only features that the records may have, if a schema or the dataset that is added to lists them all."""
+    return frozenset(context.declared) if context.declared and not context.is_partial else None
+
+
+def is_among(name: str, features: Any) -> bool:
+    """Whether a variable gives one of some features, as `table` gives `table/x`."""
+    return any(not name or f"{feature}/".startswith(f"{name}/") for feature in features)
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_GLUED_SPLIT = re.compile(r"(?<![A-Za-z])([XYxy])(?=train|test|val)")
+_LISTS = _words("classes names name list map")
+_LABELS = _words("label labels class target targets y gnd gt lbl truth category species diagnosis")
+COORDINATES = _words("freq freqs frequency frequencies wavelength wavelengths wavenumber bins edges axis grid columns")
+# These lie beside samples, and are none.
+DESCRIPTIONS = (
+    _LISTS
+    | COORDINATES
+    | _words(
+        "mean avg average std var min max scale offset weight weights bias dark flat template time times t wave energy"
+    )
+)
+PICTURES = _words("image img picture photo frame mask depth seg segmentation dem rgb raster slice kspace")
+VOLUMES = _words("volume vol ct mri flair voxels")
+VOXEL_MARKS = _words("affine spacing voxel pixdim um")
+GRIDS = _words(
+    "x y z nx ny nz ni nj lat lon latitude longitude rlat rlon south north west east "
+    "height width band channel lev level plev depth altitude"
+)
+# What one array is to another of the same sample.
+ROLES = (
+    _LABELS
+    | PICTURES
+    | {f"{word}s" for word in PICTURES}
+    | _words(
+        "x u v z data feature features input inputs output outputs source src noisy clean lr hr left right real imag "
+        "obs observation observations state states action actions next reward rewards pos position velocity points"
+    )
+)
+# A split's name beside one of these lists its samples, or describes a run of training.
+ABOUT_SPLITS = _words("mask idx index indices ind inds id ids loss acc accuracy error err score")
+# What a file or a group is called that holds one sample, a stretch of a table, or the steps of one episode.
+SAMPLES = VOLUMES | _words("sample image img mask patch tile scan case slice frame clip utt")
+STRETCHES = _words("part parts shard shards chunk chunks batch batches block bucket fold split of")
+EPISODES = _words("episode ep demo traj trajectory rollout trial subject patient session")
+
+
+def words_of(path: str) -> set[str]:
+    name = _GLUED_SPLIT.sub(r"\1_", path.rpartition("/")[2])
+    return {word.lower() for word in _WORD.findall(name)}
+
+
+def has_word(path: str, words: frozenset[str]) -> bool:
+    return not words.isdisjoint(words_of(path))
+
+
+def is_label(path: str) -> bool:
+    return has_word(path, _LABELS) and not has_word(path, _LISTS)
+
+
+def split_of(path: str) -> SplitName | None:
+    """The paths "train/x", "X_train" and "Xtrain" name a split. The rest of "train" alone is "data"."""
+    steps = _GLUED_SPLIT.sub(r"\1_", path).split("/")
+    for level, step in enumerate(steps):
+        if found := split_in(step):
+            rest = [*steps[:level], found.rest.strip("_-. "), *steps[level + 1 :]]
+            return SplitName(found.split, "/".join(filter(None, rest)) or "data")
+    return None

@@ -1,0 +1,584 @@
+"""Sources whose records are the entries of a sample axis.
+
+The source is cut into *runs* of records that are read alike: a file, one split of a file, or one group whose rows are
+joined to those of the others. The largest settles the layout, and all others are held to that.
+"""
+
+import bisect
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from shardwright import limits, storage
+from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject, block_bytes
+from shardwright.blocks.inference import Observation
+from shardwright.converters.arrays import choices as names
+from shardwright.converters.arrays import contents, matlab, netcdf
+from shardwright.converters.arrays.anndata import CategoryField
+from shardwright.converters.arrays.choices import SKIP, Choices, closed_names, has_word, is_among, wanted_dtypes
+from shardwright.converters.arrays.contents import Attributes, Finder, View, data_size
+from shardwright.converters.arrays.files import Bundle, Inventory, open_bundle, open_tree, stem_of
+from shardwright.converters.arrays.layout import Chooser, Layout, align
+from shardwright.converters.arrays.sparse import SparseField
+from shardwright.converters.arrays.tree import BadRows, File, Findings, Meaning, Spans, Tree, Unreadable
+from shardwright.converters.arrays.variables import (
+    KEY,
+    OPAQUE,
+    PREFIX,
+    ArrayField,
+    ArrayVariable,
+    ConstantField,
+    Field,
+    Pointers,
+    Reader,
+    Reading,
+    Variable,
+)
+from shardwright.converters.scanning import scan
+from shardwright.converters.source import Context, LeftOut, Rows, Survey, scan_spans, within
+from shardwright.converters.splits import assignment, find_splits, in_order
+from shardwright.errors import DataError, counted, listing, option, size_text, unknown
+from shardwright.errors import context as naming
+from shardwright.execution import watch
+from shardwright.format import dtypes
+from shardwright.format.dtypes import Array
+from shardwright.format.feature import Feature
+from shardwright.questions import Answer
+
+_CANDIDATES = 64  # How many files, and how many of one file's views, are looked through for the largest.
+_SLAB_BYTES = 96 << 20
+_FEATURE_OVERHEAD = 12  # The bytes that a feature takes in a record, beyond its name and its values.
+_GROWTH = 4
+_COUNTLESS = 1 << 36  # So many unwritten rows are left to the limit on shards, which needs no answer.
+
+
+@dataclass(frozen=True)
+class Run:
+    """The records at the positions from `start` to `stop`, which are the rows of `fields` from `first` on."""
+
+    shown: str
+    start: int
+    stop: int
+    first: int
+    fields: tuple[Field, ...]
+
+
+@dataclass
+class RowPlan:
+    """What a pass over the headers gives."""
+
+    record: str = ""
+    runs: list[Run] = field(default_factory=list)
+    features: dict[str, Feature] = field(default_factory=dict)
+    splits: tuple[list[str], Array] | None = None
+    findings: Findings = field(default_factory=Findings)
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """Where a run comes from, and the split that its own file gives it."""
+
+    file: str
+    group: str
+    split: str | None
+
+
+class Planner:
+    """Opens files, so it runs in a task."""
+
+    def __init__(self, inventory: Inventory, choices: Choices, context: Context) -> None:
+        self._inventory, self._choices, self._context = inventory, choices, context
+        self._closed, self._plan = closed_names(context), RowPlan()
+        self._origins: list[_Origin] = []
+        self._known: dict[str, frozenset[str]] = {}
+        self._if_unlike: list[Answer] = []  # For files whose rows turn out to differ.
+        self._sniffed: set[str] = set()
+        self._stems = [stem_of(bundle.name) for bundle in inventory.bundles]
+
+    def plan(self) -> RowPlan | Choices:
+        """Other choices, where the records turn out to be whole files or groups."""
+        bundles, plan = self._inventory.bundles, self._plan
+        largest = max(bundles[:_CANDIDATES], key=lambda each: sum(_size(file.url) for file in each.files))
+        with open_bundle(largest) as trees:
+            views = itertools.islice(self._views(trees, Findings()), _CANDIDATES)
+            view = max(views, key=lambda view: (len(view.outlines), view.largest.count if view.largest else 0))
+            chooser = Chooser(view, _shown(largest, view), self._stems, self._choices, self._context)
+            model = chooser.choose()
+            if isinstance(model, Choices):
+                return model
+            main, axis = view.outlines[model.main], model.axes[model.main]
+            is_open = self._choices.axis is None and self._choices.per_file is None and not self._context.declared
+            has_labels = any(names.is_label(name) and view.outlines[name].is_vector for name in model.axes)
+            if is_open and len(bundles) > 1 and not has_labels:
+                self._if_unlike = chooser.whole_answers()
+            if len(bundles) == 1 and not self._choices.per_group and view.split is None:
+                plan.splits = self._indexed_splits(view, model)
+
+        for bundle in bundles:
+            with open_bundle(bundle) as trees:
+                for view in self._views(trees, plan.findings):
+                    with naming(f"group {view.group}") if view.group else nullcontext():
+                        self._add(bundle, view, model, chooser.place)
+        self._settle_splits()
+        self._settle_keys()
+        plan.runs = _with_common_classes(plan.runs)
+        plan.features = self._common_features()
+        place = largest.shown if len(bundles) == 1 else counted(len(bundles), "file")
+        if self._choices.per_group:
+            place = f"each group {self._choices.per_group} of {place}"
+        along = f"along axis {axis} " if len(main.shape) > 1 else ""
+        plan.record = f"an entry {along}of {model.main or main.path} in {place}"
+        return plan
+
+    def _views(self, trees: Sequence[Tree], findings: Findings) -> Iterator[View]:
+        choices, tree = self._choices, trees[0]
+        own = Findings()
+        finder = Finder(trees, choices.raw, wanted_dtypes(self._context), own)
+        has_such_group = tree.find(PREFIX.rstrip("/")) is not None
+        features = {
+            name: path
+            for name, path in (choices.features or {}).items()
+            if (has_such_group or not path.startswith(PREFIX))
+            and not (path == KEY and tree.find(KEY) is None)
+            and path not in choices.constants.get(tree.file.url, ())
+        }
+        self._describe_axis = cache(netcdf.describe_axis)
+        self._attributes = Attributes(tree, choices.per_group, choices.features, choices.labels)
+        if choices.per_group:
+            paths, beside = contents.matching(tree, choices.per_group, own)
+            findings.leave_out(*[] if choices.features else beside)
+            splits = contents.listed_splits(tree, paths) or [None] * len(paths)
+            for path, split in zip(paths, splits, strict=True):
+                with naming(f"group {path}"):
+                    view = self._convertible(contents.group_view(finder, features, path), own)
+                own.left_out.clear()
+                yield replace(view, split=split)
+        else:
+            views = contents.file_views(finder, features, self._context.declared, isinstance(choices.places, Mapping))
+            yield from (self._convertible(view, own) for view in views)
+            own.left_out.clear()
+        findings.add(own)
+
+    def _convertible(self, view: View, met: Findings) -> View:
+        """Without the variables whose types cannot be stored, and those that a given schema has no place for."""
+        view.left_out += met.left_out.values()
+        for name, outline in list(view.outlines.items()):
+            try:
+                if outline.shape:
+                    view.variables[name].field(name, outline.usual_axis)
+            except Unreadable as error:
+                view.give_up(name, str(error), 0 if isinstance(error, Pointers) else outline.size)
+                continue
+            if not (self._closed is None or outline.is_plain or view.is_chosen or is_among(name, self._closed)):
+                view.give_up(name, "the schema has no such feature", 0)
+        return view
+
+    def _add(self, bundle: Bundle, view: View, model: Layout, place: str) -> None:
+        plan, findings = self._plan, self._plan.findings
+        if model.main not in view.outlines or not view.outlines[model.main].shape:
+            reason = next((f" ({item.reason})" for item in view.left_out if item.name == model.main), "")
+            raise DataError(f"it has no rows of {model.main}{reason}, which {place} has. {self._whole_advice()}")
+        layout = align(view, model.axis, model.main)
+        fields: list[Field] = []
+        spans: Spans = [(0, layout.length)]
+        for name, outline in view.outlines.items():
+            if name in layout.reasons and (name in model.axes or view.is_chosen):
+                raise self._unlike(f"{name} does not fit {model.main}: {layout.reasons[name]}.", bundle.shown)
+            # A short file can have as many samples as there are class names, or columns.
+            reason = layout.reasons.get(name) or model.reasons.get(name)
+            is_new = self._closed is not None and not is_among(name, self._closed)
+            if reason or (is_new and layout.axes[name] != outline.usual_axis and model.axis is None):
+                findings.leave_out(LeftOut(name, reason or "the schema has no such feature", data_size(outline)))
+                continue
+            variable, axis = view.variables[name], layout.axes[name]
+            fields.append(own := variable.field(name, axis))
+            self._note(variable, own, outline.dimensions[:axis] + outline.dimensions[axis + 1 :], _shown(bundle, view))
+            _require_small(sum(each.record_bytes for each in fields))
+            if (variable.tree.writes_all_chunks or name == model.main) and not variable.is_whole(findings):
+                spans = self._written(name, variable, axis, spans, layout.length)
+        findings.leave_out(*view.left_out)
+        self._known[_shown(bundle, view)] = frozenset(each.name for each in fields)
+
+        values = self._attributes.of(view.group, by_default=bool(view.group))
+        values |= self._choices.constants.get(bundle.files[0].url, {})
+        taken = {each.name for each in fields}
+        for name, value in values.items():
+            is_label_already = name.removeprefix(PREFIX) in taken & set(self._choices.labels) and not view.group
+            is_plain = isinstance(value, str) or np.asarray(value).dtype.kind in "biufc"
+            if is_plain and name not in taken and not is_label_already:
+                fields.append(_constant(name, bundle.files[0], layout.length, (value,)))
+        findings.offered.update(self._attributes.offered)
+        fields += self._episodes(bundle, view, layout)
+        for first, stop in spans:
+            start = plan.runs[-1].stop if plan.runs else 0
+            plan.runs.append(Run(_shown(bundle, view), start, start + stop - first, first, tuple(fields)))
+            self._origins.append(_Origin(bundle.key, view.group, view.split))
+
+    def _note(self, variable: Variable, own: Field, dimensions: Sequence[str | None], place: str) -> None:
+        findings, tree = self._plan.findings, variable.tree
+        if isinstance(variable, ArrayVariable) and isinstance(own, ArrayField):
+            variable.note(own.leaves, findings)
+            if not self._choices.raw and own.length and own.name not in self._sniffed:
+                self._sniffed.add(own.name)
+                findings.images |= own.image_leaves(tree, self._context.declared)
+        if feature := own.features().get(own.name):
+            axes = tuple(self._describe_axis(tree, dimension) for dimension in dimensions)
+            is_told = any(axes) and len(axes) == len(feature.shape)
+            findings.note_meaning(own.name, Meaning(feature.units, axes if is_told else None), place)
+
+    def _written(self, name: str, variable: Variable, axis: int, spans: Spans, length: int) -> Spans:
+        """The rows to read of `spans`, given that parts of a variable were never written."""
+        findings, written = self._plan.findings, variable.written_spans(axis)
+        has_blank_rows = written is not None and written != [(0, length)]
+        if has_blank_rows and length < _COUNTLESS:
+            findings.blank.add(name)
+            if not written:
+                findings.hollow.add(name)
+        elif written is not None and variable.tree.writes_all_chunks:
+            findings.unwritten.add(name)
+        if written is None or not has_blank_rows or self._choices.unwritten != SKIP:
+            return spans
+        written = [(start, _written_end(variable, axis, start, stop, length)) for start, stop in written]
+        overlaps = ((max(a, c), min(b, d)) for a, b in spans for c, d in written)
+        return [(start, stop) for start, stop in overlaps if start < stop]
+
+    def _episodes(self, bundle: Bundle, view: View, layout: Layout) -> list[Field]:
+        """Stores of robots' steps often keep all episodes in one array, with the row at which each ends."""
+        name = next((name for name in layout.reasons if name.rpartition("/")[2] == "episode_ends"), None)
+        if name is None or "episode" in view.outlines or not is_among("episode", self._closed or ["episode"]):
+            return []
+        outline = view.outlines[name]
+        if len(outline.shape) != 1 or outline.dtype not in dtypes.INTEGERS or not 0 < outline.count <= layout.length:
+            return []
+        ends = view.variables[name].arrays()[0][()].tolist()
+        if ends[-1] != layout.length or ends != sorted(ends):
+            return []
+        keys = tuple(f"{bundle.key}/{view.group}/{number}".replace("//", "/") for number in range(len(ends)))
+        self._context.decisions.take(f"Took the episodes that {name} marks, and named them in `episode`.")
+        return [replace(_constant("episode", bundle.files[0], layout.length, keys), stops=tuple(ends), groups=True)]
+
+    def _indexed_splits(self, view: View, layout: Layout) -> tuple[list[str], Array] | None:
+        """Vectors such as train_idx and test_idx, or train_mask and test_mask, that list each row once."""
+        lists: dict[str, Array] = {}
+        for name, outline in view.outlines.items():
+            found = names.split_of(outline.path)
+            is_list = (
+                outline.is_vector and outline.is_plain and 0 < outline.count <= layout.length and not outline.is_text
+            )
+            if found and is_list and name != layout.main and outline.members == 1:
+                values = np.ravel(view.variables[name].arrays()[0][()])
+                if values.dtype.kind in "biuf":
+                    is_mask = len(values) == layout.length and np.isin(values, (0, 1)).all()
+                    lists[found.split] = np.flatnonzero(values) if is_mask else values
+        if len(lists) < 2:
+            return None
+        splits = in_order(lists)
+        rows = np.concatenate([lists[split] for split in splits])
+        order = np.argsort(rows)
+        if not any(np.array_equal(rows[order], np.arange(layout.length) + first) for first in (0, 1)):
+            return None
+        return splits, assignment(splits, [len(lists[split]) for split in splits])[1][order]
+
+    def _settle_splits(self) -> None:
+        """What a file says of its own parts comes first, then the paths of groups, then those of files."""
+        plan, origins = self._plan, self._origins
+        splits = [origin.split for origin in origins]
+        for paths, root in (
+            ([each.group for each in origins], ""),
+            ([each.file for each in origins], self._inventory.root),
+        ):
+            if not all(splits) and all(paths) and (found := find_splits(paths, self._context, root)):
+                splits = [own or named for own, named in zip(splits, found.splits, strict=True)]
+        if any(splits) and not all(splits):
+            places = [
+                next(run.shown for run, own in zip(plan.runs, splits, strict=True) if bool(own) == has)
+                for has in (1, 0)
+            ]
+            raise DataError(f"{places[0]} is in a split by its name, and {places[1]} is in none. Convert them apart.")
+        if any(splits) and (plan.splits is None or len(plan.runs) > 1):
+            plan.splits = assignment(list(map(str, splits)), [run.stop - run.start for run in plan.runs])
+        elif plan.splits is not None:
+            rows = [np.arange(run.first, run.first + run.stop - run.start) for run in plan.runs]
+            plan.splits = (plan.splits[0], plan.splits[1][np.concatenate([np.zeros(0, int), *rows])])
+        # Splits may differ in their variables, as where the test set has no labels.
+        firsts: dict[str | None, str] = {}
+        for run, split in zip(plan.runs, splits, strict=True):
+            first = firsts.setdefault(split, run.shown)
+            if odd := sorted(self._known[first] ^ self._known[run.shown]):
+                common = sorted(frozenset.intersection(*self._known.values()))
+                raise DataError(
+                    f"{run.shown} and {first} do not both have {listing(odd)}. "
+                    f"Take the common datasets with {option('features', common)}. {self._whole_advice()}"
+                )
+
+    def _settle_keys(self) -> None:
+        """Each row of a group has the group's path as its key, and a row of a file has the file's on request."""
+        choices, plan, declared = self._choices, self._plan, self._context.declared.get(KEY)
+        is_asked = KEY in (*choices.labels, *(choices.features or {}).values()) or declared is not None
+        are_episodes = all(has_word(stem, names.EPISODES) and any(map(str.isdigit, stem)) for stem in self._stems)
+        is_wanted = choices.per_group or is_asked or (are_episodes and len(self._stems) > 1 and self._closed is None)
+        if not is_wanted or (not choices.per_group and any(KEY in known for known in self._known.values())):
+            return
+        keys = [origin.group or origin.file for origin in self._origins]
+        is_class = KEY in choices.labels or bool(declared and declared.classes)
+        groups = (
+            declared.groups if declared else not is_class and not has_word(keys[0] if keys else "", names.STRETCHES)
+        )
+        if (
+            groups
+            and choices.per_group
+            and max(Counter(each.group for each in set(self._origins)).values(), default=0) > 1
+        ):
+            keys = [f"{origin.file}/{origin.group}" for origin in self._origins]
+        for number, (run, key) in enumerate(zip(plan.runs, keys, strict=True)):
+            own = replace(_constant(KEY, run.fields[0].file, run.fields[0].length, (key,)), groups=groups)
+            plan.runs[number] = replace(run, fields=(*run.fields, own))
+
+    def _unlike(self, text: str, place: str = "") -> Exception:
+        """The error for rows that cannot be joined. Unless labels show that they are rows, it is a question."""
+        if self._if_unlike:
+            return self._context.decisions.stop(f"{place}: {text}" if place else text, *self._if_unlike)
+        return DataError(f"{text} {self._whole_advice()}")
+
+    def _whole_advice(self) -> str:
+        if self._choices.per_group:
+            return f"If each group is one record, leave out {option('axis')}."
+        return f"If each file is one record, pass {option('per_file', True)}."
+
+    def _common_features(self) -> dict[str, Feature]:
+        """As the headers tell them."""
+        runs = self._plan.runs
+        firsts: dict[str, tuple[Feature, Run]] = {}
+        observations: dict[str, Observation] = {}
+        for run in runs:
+            own = [pair for each in run.fields for pair in each.features().items()]
+            if twice := [name for name, count in Counter(name for name, _ in own).items() if count > 1]:
+                raise DataError(
+                    f"{run.shown}: two values would be named {twice[0]}. Rename one with {option('features')}."
+                )
+            for name, feature in own:
+                first, first_run = firsts.setdefault(name, (feature, run))
+                is_alike = dtypes.family(first.dtype) == dtypes.family(feature.dtype)
+                if not is_alike or (feature.shape, feature.classes) != (first.shape, first.classes):
+                    other = " with other classes" if feature.describe() == first.describe() else ""
+                    text = (
+                        f"{run.shown}: feature {name!r}: expected {first.describe()} as in {first_run.shown}, "
+                        f"found {feature.describe()}{other}."
+                    )
+                    raise self._unlike(text) if first.shape != feature.shape else DataError(text)
+                observation = Observation(run.stop - run.start, feature.dtype)
+                observations[name] = observations[name].merge(observation) if name in observations else observation
+        features = {}
+        for name, observation in observations.items():
+            merged = observation.feature(runs[-1].stop)
+            features[name] = firsts[name][0].retyped(dtype=merged.dtype, optional=merged.optional)
+        for name, path in (self._choices.features or {}).items():
+            if path.startswith(PREFIX) and not is_among(name, features):
+                raise unknown("attribute", path, self._plan.findings.offered)
+        return features
+
+
+def _size(url: str) -> int:
+    return storage.size(url) if storage.is_file(url) else 0
+
+
+def _shown(bundle: Bundle, view: View) -> str:
+    if view.group:
+        return f"{bundle.shown}, group {view.group}"
+    return f"{bundle.shown}, {view.split}" if view.split else bundle.shown
+
+
+def _constant(name: str, file: File, length: int, values: tuple[Any, ...]) -> ConstantField:
+    return ConstantField(name, file, name, length, np.asarray(values[0]).nbytes, values)
+
+
+def _require_small(record_bytes: int) -> None:
+    if record_bytes > limits.RECORD_BYTES:
+        raise DataError(
+            f"a record would take {size_text(record_bytes)}, over the limit of {size_text(limits.RECORD_BYTES)}. "
+            f"Choose another axis, or other datasets with {option('features')}."
+        )
+
+
+def _written_end(variable: Variable, axis: int, start: int, stop: int, length: int) -> int:
+    """A writer that stopped inside a chunk leaves rows there like the unwritten one at `stop`."""
+    (array,), own = variable.arrays(), variable.field("", axis)
+    if stop == length or not array.chunks or not isinstance(own, ArrayField) or array.dtype.hasobject:
+        return stop
+    first = max(start, stop - array.chunks[own.axis])
+    rows = np.moveaxis(variable.tree.slab(array, own.axis, first, stop + 1), own.axis, 0)
+    while stop > first and rows[stop - 1 - first].tobytes() == rows[-1].tobytes():
+        stop -= 1
+    return stop
+
+
+def _changed(runs: Sequence[Run], change: Callable[[Field], Field]) -> list[Run]:
+    return [replace(run, fields=tuple(map(change, run.fields))) for run in runs]
+
+
+def _with_common_classes(runs: Sequence[Run]) -> list[Run]:
+    """Each AnnData file numbers its categories by itself, so the same code can be two classes."""
+    classes: dict[str, dict[str, None]] = {}
+    for each in (each for run in runs for each in run.fields if isinstance(each, CategoryField)):
+        classes.setdefault(each.name, {}).update(dict.fromkeys(each.categories))
+    common = {name: tuple(own) for name, own in classes.items()}
+    return _changed(
+        runs, lambda each: replace(each, classes=common[each.name]) if isinstance(each, CategoryField) else each
+    )
+
+
+def _transpose(task: tuple[SparseField, str]) -> SparseField:
+    matrix, url = task
+    with open_tree(matrix.file) as tree, naming(matrix.file.shown):
+        return matrix.transposed(tree, url)
+
+
+def survey_rows(plan: RowPlan, choices: Choices, context: Context) -> Survey:
+    """Completes what the headers told by what only the values show. The caller adds the stamp and the findings."""
+    findings, features, count = plan.findings, dict(plan.features), plan.runs[-1].stop if plan.runs else 0
+    runs = _changed(plan.runs, lambda each: each.with_images(findings.images) if isinstance(each, ArrayField) else each)
+    across = [each for run in runs for each in run.fields if isinstance(each, SparseField) and each.is_across]
+    if tasks := [(each, storage.join(context.scratch, f"transposed-{n}.h5")) for n, each in enumerate(across)]:
+        staged = dict(zip(map(id, across), context.map("Transposing", _transpose, tasks), strict=True))
+        runs = _changed(runs, lambda each: staged.get(id(each), each))
+
+    sizes: dict[str, float] = {
+        name: feature.fixed_size * dtypes.numpy_dtype(feature.dtype).itemsize * count
+        for name, feature in features.items()
+    }
+    recipes: Mapping[str, Any] = {}
+    images = sorted({*findings.images, *choices.pictures})
+    unsure = {each.name for run in runs for each in run.fields if each.needs_scan}
+    if (unsure or images) and count:
+        observed = scan(
+            context, partial(RowsPart.of, runs), scan_spans(count), only=sorted({*unsure, *images}), images=images
+        )
+        runs = _changed(runs, lambda each: each.settled(observed.features))
+        for name, observation in observed.features.items():
+            if name not in features:  # The entries of a MATLAB cell or struct array.
+                observed.features[name] = matlab.observed_with_axes(observation, matlab.used_axes(observation))
+        scanned, recipes = observed.infer(choices.images, context)
+        leaves = {
+            leaf.name: leaf
+            for run in runs
+            for each in run.fields
+            if isinstance(each, ArrayField)
+            for leaf in each.leaves
+        }
+        for name, feature in scanned.items():
+            told = features.get(name)
+            if told is None or feature.is_image:
+                features[name] = feature
+            elif told.dtype == "bytes":
+                is_text = leaves[name].form != OPAQUE and name not in observed.binary
+                features[name] = told.retyped(dtype="text" if is_text else "bytes", optional=feature.optional)
+            elif told.variable_axes or (told.classes and feature.dtype in dtypes.INTEGERS):
+                features[name] = told.retyped(optional=feature.optional)
+            else:
+                features[name] = feature
+                if (
+                    name in leaves
+                    and leaves[name].packing
+                    and (feature.dtype, feature.optional) != (told.dtype, told.optional)
+                ):
+                    findings.unpacked.add(name)  # netCDF's default fill was met.
+        sizes |= observed.sizes
+    part = partial(RowsPart.of, runs)
+    return Survey(
+        features, count, sum(sizes.values()), part, str, recipes=recipes, splits=plan.splits, record=plan.record
+    )
+
+
+@dataclass(frozen=True)
+class RowsPart:
+    rows: Rows
+    runs: tuple[Run, ...]
+
+    @classmethod
+    def of(cls, runs: Sequence[Run], rows: Rows) -> "RowsPart":
+        first = bisect.bisect_right(runs, rows.start, key=lambda run: run.stop)
+        last = bisect.bisect_left(runs, rows.stop, key=lambda run: run.start)
+        return cls(rows, tuple(runs[first:last]))
+
+    def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
+        positions = self.rows.positions()
+        # The runs of one file, such as its episodes, share one opening of it.
+        for files, runs in itertools.groupby(self.runs, lambda run: {each.file for each in run.fields}):
+            with ExitStack() as stack:
+                trees = {file: stack.enter_context(open_tree(file)) for file in files}
+                for run in runs:
+                    fields = [each for each in run.fields if only is None or any(map(each.gives, only))]
+                    shift = run.start - run.first
+                    rows = within(positions, run.start, run.stop) - shift
+                    with naming(run.shown):
+                        yield from watch.unwatched_between(_RunReader(trees, fields, shift).blocks(rows))
+
+    def origin(self, position: int) -> str:
+        run = next(run for run in self.runs if position < run.stop)
+        return f"{run.shown}, record {position - run.start + run.first}"
+
+
+class _RunReader:
+    """A row's position is `shift` more than its number."""
+
+    def __init__(self, trees: Mapping[File, Tree], fields: Sequence[Field], shift: int) -> None:
+        self._trees, self._fields, self._shift = trees, fields, shift
+        self._record_bytes = max(1, sum(each.record_bytes for each in fields))
+
+    def blocks(self, rows: Array) -> Iterator[Block]:
+        readers = self._readers(rows) if len(rows) else []
+        overhead = sum(len(name) + _FEATURE_OVERHEAD for each in self._fields for name in each.features())
+        most = max(1, block_bytes(len(self._fields)) // (self._record_bytes + overhead))
+        # The size of variable-length values is unknown until some are read, so such blocks start small.
+        varies = any(each.varies_in_size for each in self._fields)
+        step = 1 if varies else most
+        while len(rows):
+            some, rows = rows[:step], rows[step:]
+            block = self._block(readers, some)
+            if block.rejects:
+                yield from self._salvaged(some)
+                continue
+            yield block
+            if varies:
+                size = sum(column.values.nbytes for column in block.columns.values())
+                step = max(1, min(most, _GROWTH * step, BLOCK_BYTES * len(some) // max(1, size)))
+
+    def _readers(self, rows: Array) -> list[Reader]:
+        """The fields share the memory for slabs by their sizes, and none gets very little."""
+        readers = []
+        for each in self._fields:
+            budget = max(_SLAB_BYTES * each.record_bytes // self._record_bytes, _SLAB_BYTES // 8 // len(self._fields))
+            readers.append(each.reader(Reading(self._trees[each.file], int(rows[-1]) + 1, budget)))
+        return readers
+
+    def _block(self, readers: Sequence[Reader], rows: Array) -> Block:
+        """All the rows or, if any cannot be read, just a reject of the first."""
+        columns: dict[str, Column] = {}
+        for each, read in zip(self._fields, readers, strict=True):
+            try:
+                with naming(each.path):
+                    columns.update(read(rows))
+            except OSError as error:
+                storage.raise_if_disk_failed(error, each.file.shown)
+                return self._rejected(rows, f"{each.path} cannot be read ({error})")
+            except BadRows as error:
+                return self._rejected(rows, str(error))
+        return Block(rows + self._shift, columns)
+
+    def _rejected(self, rows: Array, reason: str) -> Block:
+        return Block(rows[:0], {}, (Reject(int(rows[0]) + self._shift, reason),))
+
+    def _salvaged(self, rows: Array) -> Iterator[Block]:
+        """Halve the rows until the bad ones stand alone. New readers read no further than they must."""
+        block = self._block(self._readers(rows), rows)
+        if block.rejects and len(rows) > 1:
+            for half in np.array_split(rows, 2):
+                yield from self._salvaged(half)
+        else:
+            yield block

@@ -1,0 +1,226 @@
+"""The source `HDF5`, and the way in for a `Table` of NumPy files."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from shardwright import storage
+from shardwright.converters import guarding
+from shardwright.converters.arrays import files
+from shardwright.converters.arrays.choices import KEEP, SKIP, Choices, Places, closed_names, is_among
+from shardwright.converters.arrays.files import Inventory
+from shardwright.converters.arrays.labels import with_labels
+from shardwright.converters.arrays.rows import Planner, RowPlan, survey_rows
+from shardwright.converters.arrays.tree import Findings, Meaning
+from shardwright.converters.arrays.variables import KEY
+from shardwright.converters.arrays.wholes import survey_wholes
+from shardwright.converters.imaging import ImageOptions, Size, as_list
+from shardwright.converters.source import Context, Source, Survey, named_choices
+from shardwright.errors import UsageError, listing, option, unknown
+from shardwright.errors import context as naming
+from shardwright.format.feature import Feature
+from shardwright.questions import Answer
+from shardwright.storage.paths import Path, as_urls, matches
+
+_NAMED = re.compile(r"([^\W\d][\w.-]*)=(.+)")
+
+
+class HDF5(Source):
+    """The arrays of HDF5, netCDF, MAT or NumPy files or of Zarr stores, a record for each index of their sample axis.
+
+    Args:
+        paths: Files, stores, folders or globs, which are joined in natural order; or {name: files} for files that are
+            features, side by side.
+        features: The datasets to take, as paths, "NAME=PATH" strings or {name: path}. By default, all
+            that share the sample axis.
+        axis: The sample axis. By default the first, or the last as MATLAB shows its arrays.
+        per_group: A glob of groups, each of which is one record. With `axis`, their rows are the records.
+        per_file: True if each file is one record. False says that its rows along the usual axis are.
+        label: Datasets or attributes that become class labels.
+        unwritten: "keep" or "skip", for records that were never written and so hold only the fill value.
+        raw: Keep stored values: no netCDF unpacking or times, encoded images stay bytes, sparse matrices stay sparse.
+        channels, resize, encoding: How encoded images are stored.
+    """
+
+    kind = "hdf5"
+
+    def __init__(
+        self,
+        paths: Path | Iterable[Path] | Mapping[str, Path | Iterable[Path]],
+        *,
+        features: Mapping[str, str] | Iterable[str] | None = None,
+        axis: int | None = None,
+        per_group: str | None = None,
+        per_file: bool | None = None,
+        label: str | Sequence[str] | None = None,
+        unwritten: str | None = None,
+        raw: bool = False,
+        channels: int | None = None,
+        resize: Size | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        if per_file and (per_group is not None or axis is not None):
+            other = option("axis" if per_group is None else "per_group")
+            raise UsageError(f"With {option('per_file', True)} each file is taken whole, so {other} does not apply.")
+        if per_group is not None and not per_group.strip("/"):
+            raise UsageError(
+                f"{option('per_group')} needs a glob of groups. For the root, pass {option('per_file', True)}."
+            )
+        if unwritten not in (None, KEEP, SKIP):
+            raise unknown(f"value of {option('unwritten')}", unwritten, [KEEP, SKIP])
+        images = ImageOptions.parse(channels, resize, encoding)
+        self._choices = Choices(
+            _places(paths), named_choices(features), as_list(label), images, per_file, axis, per_group, unwritten, raw
+        )
+
+    def arguments(self) -> dict[str, Any]:
+        choices = self._choices
+        return {
+            "paths": choices.places,
+            "features": choices.features,
+            "axis": choices.axis,
+            "per_group": choices.per_group,
+            "per_file": choices.per_file,
+            "label": list(choices.labels) or None,
+            "unwritten": choices.unwritten,
+            "raw": choices.raw or None,
+            **choices.images.arguments(),
+        }
+
+    def survey(self, context: Context) -> Survey:
+        inventory = files.inventory_of(self._choices.places)
+        urls = inventory.urls
+        if storage.is_folder(urls[0]):
+            inside = (storage.join(url, name) for url in urls for name in storage.walk(url))
+            urls = list(itertools.islice(inside, guarding.FEW_FILES + 1))
+        guarding.guard(self, urls, context)
+        return _survey(inventory, self._choices, context)
+
+
+def _places(paths: Any) -> Places:
+    """URLs, or URLs by feature where the paths are a dict or "NAME=PATH" strings. A path that exists stays one."""
+    if isinstance(paths, Mapping):
+        return {name: as_urls(own) for name, own in paths.items()} or as_urls([])
+    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    named = [found for path in given if isinstance(path, str) and (found := _NAMED.fullmatch(path))]
+    if not named or len(named) < len(given) or any(os.path.exists(each[0]) or matches(each[0]) for each in named):
+        return as_urls(given)
+    return {
+        name: as_urls([each[2] for each in named if each[1] == name]) for name in dict.fromkeys(n[1] for n in named)
+    }
+
+
+def survey_numpy(
+    places: Places,
+    context: Context,
+    *,
+    features: Mapping[str, str] | None,
+    labels: Sequence[str],
+    images: Sequence[str],
+    image_options: ImageOptions,
+    per_file: bool | None,
+    constants: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Survey:
+    """For `Table`. `images` are features that hold pixels or image files, and `constants` are by a file's URL."""
+    choices = Choices(
+        places, features, labels, image_options, per_file, pictures=images, constants=constants or {}, is_table=True
+    )
+    return _survey(files.inventory_of(places), choices, context)
+
+
+def _plan(inventory: Inventory, choices: Choices, context: Context) -> tuple[Inventory, RowPlan | Choices]:
+    inventory = files.side_by_side(inventory, choices, context)
+    are_whole = choices.per_file or (choices.per_group and choices.axis is None)
+    return inventory, choices if are_whole else Planner(inventory, choices, context).plan()
+
+
+def _survey(inventory: Inventory, choices: Choices, context: Context) -> Survey:
+    if not choices.per_file:  # A file that is read once needs no lasting twin.
+        inventory = files.with_twins(inventory, context)
+    inventory, plan = guarding.apart(partial(_plan, inventory, choices), context)
+    if isinstance(plan, RowPlan):
+        findings = plan.findings
+        _decide(findings, plan.features, choices, context)
+        survey = survey_rows(plan, choices, context)
+        # The layout has asked about what matters of that.
+        left_out = [replace(item, size=0) for item in findings.left_out.values()]
+    else:
+        survey, findings = survey_wholes(inventory, plan, context)
+        _decide(findings, survey.features, choices, context)
+        left_out = list(findings.left_out.values())
+    for name in choices.pictures:
+        if name not in survey.features:
+            raise unknown("feature", name, survey.features)
+    if not findings.images and not choices.pictures:
+        choices.images.require_unused()
+    survey = replace(
+        survey,
+        features=_with_meanings(survey.features, findings, context),
+        stamp=partial(files.stamp_of, [*inventory.urls, *sorted(findings.linked)]),
+        notes=_notes(findings),
+        left_out=[*inventory.left_out, *left_out],
+    )
+    return with_labels(survey, choices.labels, context)
+
+
+def _decide(findings: Findings, features: Mapping[str, Feature], choices: Choices, context: Context) -> None:
+    """Ask all that the files leave open beyond their layout."""
+    decisions = context.decisions
+    if findings.dead and not choices.features and closed_names(context) is None:
+        decisions.ask(
+            f"{listing(sorted(findings.dead), 3)} links to a file that cannot be opened. Put that file in its place.",
+            Answer("the rest will do", {"features": [name for name in features if name != KEY]}),
+        )
+    blank = listing(sorted(findings.blank))
+    if blank and choices.unwritten is None:
+        without = [Answer("they are no data", {"unwritten": SKIP})]
+        if findings.hollow:  # No record would be left.
+            rest = [name for name in features if not any(is_among(own, [name]) for own in findings.blank)]
+            without = [
+                Answer("the rest will do", {"features": rest}, without=["features"] * bool(choices.features))
+            ] * bool(rest)
+        decisions.ask(
+            f"Whole records of {blank} were never written, and would hold only the fill value.",
+            *without,
+            Answer("the fill value is meant", {"unwritten": KEEP}),
+        )
+    if halves := sorted(findings.halves):
+        decisions.ask(
+            f"{listing(halves)} holds values of two opaque bytes, which is how NumPy saves bfloat16.",
+            Answer("they are bfloat16", {"cast": dict.fromkeys(halves, "bfloat16")}),
+            Answer("they are bytes", {"cast": dict.fromkeys(halves, "bytes")}),
+        )
+    decisions.require_answers()
+    if findings.calendars:
+        decisions.take(
+            f"Kept the numbers of {listing(sorted(findings.calendars))}, with their units, as datetime64 has no such "
+            "calendar or step."
+        )
+
+
+def _notes(findings: Findings) -> list[str]:
+    raw = f"({option('raw', True)} keeps stored values)"
+    notes = {
+        "Parts of {} were never written, and read as the fill value.": findings.unwritten,
+        f"Applied netCDF's packing, fill values and valid ranges to {{}} {raw}.": findings.unpacked,
+        f"Read {{}} as times {raw}.": findings.times,
+    }
+    return [text.format(listing(sorted(names))) for text, names in notes.items() if names]
+
+
+def _with_meanings(features: Mapping[str, Feature], findings: Findings, context: Context) -> dict[str, Feature]:
+    """The features with their units and axes, which must be those of the dataset that is added to."""
+    changed = dict(features)
+    for name, (meaning, place) in findings.meanings.items():
+        if name not in features:
+            continue
+        if declared := context.declared.get(name):
+            with naming(place):
+                meaning.require_same(name, Meaning(declared.units, declared.axes), "the dataset")
+        axes = meaning.axes if len(meaning.axes or ()) == len(features[name].shape) else None
+        changed[name] = replace(features[name], units=meaning.units, axes=axes)
+    return changed
