@@ -365,7 +365,7 @@ def _at_scale(options: ImageOptions, own: _Scale, smallest: _Scale) -> ImageOpti
     taller, wider = own.height / smallest.height, own.width / smallest.width
     if options.resize:
         return replace(options, resize=(round(options.resize[0] * taller), round(options.resize[1] * wider)))
-    if options.shorter_side and (taller, wider) != (1, 1):
+    if options.shorter_side and own != smallest:
         raise UsageError(
             f"{option('shorter_side')} would round the sizes of each feature by themselves, and pairs would lose "
             f"their scale. Use {option('resize')}, which keeps it."
