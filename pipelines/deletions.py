@@ -14,9 +14,21 @@ import numpy as np
 from shardwright.errors import DataError
 from shardwright.format.dtypes import Array
 from shardwright.format.manifest import Write
+from shardwright.format.schema import Schema
 
 DELETED = "deleted"
 _RANK = np.dtype("<i8")
+
+
+def blank_class(class_id: int) -> str:
+    """The name of a class whose last record was deleted."""
+    return f"(deleted {class_id})"
+
+
+def has_blank_classes(schema: Schema) -> bool:
+    """Whether the source of a past write may have names that the schema has lost."""
+    named = (pair for feature in schema.values() for pair in enumerate(feature.classes or ()))
+    return any(name == blank_class(class_id) for class_id, name in named)
 
 
 def deleted_ranks(write: Write, split: str) -> Array:

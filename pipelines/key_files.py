@@ -5,7 +5,6 @@ that is it `tidied`.
 """
 
 import itertools
-import json
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from shardwright.errors import UsageError, context, listing
 from shardwright.format import dtypes
 from shardwright.format.schema import Schema
 from shardwright.pipelines.matching import ValueReader
+from shardwright.storage.text import read_text
 
 KEY = "key"
 _TITLE_LINES = 10
@@ -73,11 +73,7 @@ class KeyFile:
 def _lines(url: str) -> list[str]:
     if not storage.is_file(url):
         raise UsageError(f"There is no file {storage.shown(url)}.")
-    data = storage.read(url)
-    try:
-        return re.split(r"\r\n|\r|\n", data.decode(json.detect_encoding(data)))  # UTF-8, UTF-16 or UTF-32.
-    except UnicodeError:
-        raise UsageError(f"{storage.shown(url)} is not Unicode text. Save it as UTF-8, one key to a line.") from None
+    return re.split(r"\r\n|\r|\n", read_text(url))
 
 
 def _require_no_title(lines: dict[int, str], schema: Schema, where: str) -> None:

@@ -1,9 +1,13 @@
 """Which records a delete means: values as people give them, read as values of a feature, and looked for in blocks."""
 
+import bisect
+import difflib
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,13 +16,15 @@ import pyarrow.compute as pc
 
 from shardwright.blocks.casting import cast_numbers
 from shardwright.blocks.columns import Column
-from shardwright.errors import UsageError, suggestion
+from shardwright.errors import UsageError
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 
 _BOOLS = {"true": True, "1": True, "false": False, "0": False}
 _DATE_UNITS = ("Y", "M", "W", "D")
+_NEAREST = 3
+_COMPARED_CHARACTERS = 200  # difflib takes quadratic time.
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Condition:
     """
 
     name: str
+    feature: Feature
     given: Sequence[Any]
     elements: pa.Array
 
@@ -41,9 +48,68 @@ class Condition:
         reader = ValueReader(name, feature)
         elements = [None if value is None else reader.element(value) for value in given]
         if feature.dtype in dtypes.STRINGS:
-            return cls(name, given, pa.array(elements, pa.large_binary()))
-        numbers = np.array([0 if one is None else one for one in elements], dtypes.numpy_dtype(feature.dtype))
-        return cls(name, given, _comparable(numbers, np.array([one is None for one in elements], bool)))
+            return cls(name, feature, given, pa.array(elements, pa.large_binary()))
+        dtype = np.int64 if feature.classes else dtypes.numpy_dtype(feature.dtype)
+        numbers = np.array([0 if one is None else one for one in elements], dtype)
+        return cls(name, feature, given, _comparable(numbers, np.array([one is None for one in elements], bool)))
+
+    def plus(self, values: Iterable[Any]) -> "Condition":
+        more = Condition.of(self.name, self.feature, list(values))
+        elements = pa.concat_arrays([self.elements, more.elements])
+        return Condition(self.name, self.feature, [*self.given, *more.given], elements)
+
+    @property
+    def is_text(self) -> bool:
+        return self.feature.dtype in dtypes.STRINGS or bool(self.feature.classes)
+
+    @cached_property
+    def texts(self) -> set[str]:
+        """The given values of a feature that `is_text`. An id counts as its class's name."""
+        if classes := self.feature.classes:
+            named = {value for value in self.given if isinstance(value, str)}
+            return named | {classes[n] for n in self.elements.drop_null().to_pylist() if 0 <= n < len(classes)}
+        return {as_text(value) for value in self.given if value is not None} if self.is_text else set()
+
+    @cached_property
+    def _folded(self) -> set[str]:
+        return set(map(folded, self.texts))
+
+    def _texts_in(self, column: Column) -> list[str]:
+        if classes := self.feature.classes:
+            return [classes[n] for n in np.unique(column.values).tolist() if 0 <= n < len(classes)]
+        return list(map(as_text, pc.unique(_comparable(column.values)).to_pylist())) if len(column.values) else []
+
+    def variants_in(self, column: Column) -> set[str]:
+        """The values of these records that are not given, and differ from one that is only as `folded` ignores."""
+        if not self.is_text:
+            return set()
+        return {text for text in self._texts_in(column) if folded(text) in self._folded} - self.texts
+
+    def neighbours_in(self, column: Column, value: Any) -> list[Any]:
+        """A few values of these records, among which are those nearest to `value`."""
+        if not self.is_text:
+            present = np.unique(column.values)
+            place = int(np.searchsorted(present, ValueReader(self.name, self.feature).element(value)))
+            return list(present[max(0, place - 1) : place + 1])
+        # A slip leaves the start or the end as it is, so what was meant sorts close by, forwards or backwards.
+        found, texts = set(), self._texts_in(column)
+        for step in (1, -1):
+            ordered = sorted((folded(text)[::step], text) for text in texts)
+            place = bisect.bisect(ordered, (folded(as_text(value))[::step],))
+            found |= {text for _, text in ordered[max(0, place - _NEAREST) : place + _NEAREST]}
+        return self.nearest(found, value)
+
+    def nearest(self, candidates: Iterable[Any], value: Any) -> list[Any]:
+        """Of texts the most alike; of numbers the next below and the next above."""
+        if not self.is_text:
+            present = np.unique(np.array(list(candidates), dtypes.numpy_dtype(self.feature.dtype)))
+            return self.neighbours_in(Column.dense(present), value)
+        wanted = folded(as_text(value))[:_COMPARED_CHARACTERS]
+
+        def likeness(text: str) -> float:
+            return difflib.SequenceMatcher(None, folded(text)[:_COMPARED_CHARACTERS], wanted).ratio()
+
+        return sorted(sorted(set(candidates)), key=likeness, reverse=True)[:_NEAREST]
 
     def met_by(self, column: Column) -> Array:
         """Whether each record meets it."""
@@ -68,9 +134,20 @@ def _comparable(values: Any, is_null: Array | None = None) -> pa.Array:
         return values.cast(pa.large_binary())
     if values.dtype.kind in "mM":
         values = values.view(np.int64)
+    elif values.dtype.kind in "iu":
+        values = values.astype(np.int64, copy=False)  # A uint64 wraps round, and stays distinct.
     elif values.dtype.name in dtypes.FLOATS:
         values = np.where(np.isnan(values), np.nan, values.astype(np.float64) + 0)  # Adding 0 turns -0.0 into 0.0.
     return pa.array(values, mask=is_null)
+
+
+def as_text(value: Any) -> str:
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+
+def folded(text: str) -> str:
+    """Without its case, its Unicode form and the spaces around it, by which people's addresses and names vary."""
+    return unicodedata.normalize("NFKC", text).casefold().strip()
 
 
 def as_values(given: Any) -> list[Any]:
@@ -106,9 +183,7 @@ class ValueReader:
 
     def _class_id(self, value: Any) -> int:
         if isinstance(value, str):
-            if value not in self._ids:
-                raise UsageError(f"Feature {self._name!r} has no class {shown(value)}. {suggestion(value, self._ids)}")
-            return self._ids[value]
+            return self._ids.get(value, len(self._ids))  # An unknown name gets an id that no record has.
         class_id = self._integer(value)
         if self._ids.get(str(class_id), class_id) != class_id:
             raise UsageError(

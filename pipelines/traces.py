@@ -1,34 +1,39 @@
-"""What a dataset's folder may hold of deleted records beside its shards. It is removed, or else told."""
+"""What is left of deleted records beside their shards: rejects, class names, paths, stray files and the cache."""
 
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 from shardwright import storage
-from shardwright.errors import DataError, listing, spelled
+from shardwright.errors import DataError, listing
 from shardwright.format.manifest import WORK, Manifest, Write, is_own_name
-from shardwright.pipelines.deletions import DELETED
-from shardwright.pipelines.matching import Condition, shown
+from shardwright.format.schema import Schema
+from shardwright.pipelines.deletions import blank_class
+from shardwright.pipelines.matching import Condition, as_text, folded
 from shardwright.pipelines.replay import reject_lines
 from shardwright.pipelines.write import Rejected
+from shardwright.storage import cache_space
 
 _BLANKED = "(deleted)"
 _NUMBERED_PLACE = re.compile(r", \w+ \d+$")  # As in "a.csv, line 17", which does not name the id 17.
+_SHORTEST_NAME = 3  # A shorter word is in a path by chance.
+
+Blanks = Mapping[str, Mapping[str, str]]  # By feature, the names that go from the schema, and what stands for each.
 
 
 class Mentions:
-    """Looks for the values of a delete in a text, as whole words."""
+    """Looks for some values in a text, as whole words in any case."""
 
-    def __init__(self, conditions: Sequence[Condition]) -> None:
-        values = [value for condition in conditions for value in condition.given if value is not None]
-        self._texts = {value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values}
+    def __init__(self, values: Iterable[Any]) -> None:
+        self._texts = {folded(as_text(value)) for value in values if value is not None}
         self._longest = max(map(len, self._texts), default=0)
 
     def within(self, text: str) -> Iterator[str]:
-        edges = [0, *itertools.accumulate(map(len, re.findall(r"\w+|\W", text)))]
+        text = folded(text)
+        edges = [0, *itertools.accumulate(map(len, re.findall(r"[^\W_]+|[\W_]", text)))]
         for index, start in enumerate(edges):
             stops = edges[index + 1 : index + 1 + self._longest]
             yield from (text[start:stop] for stop in stops if text[start:stop] in self._texts)
@@ -53,42 +58,77 @@ def blanked_rejects(root: str, write: Write, mentions: Mentions) -> tuple[bytes,
     return b"".join(line + b"\n" for line in lines), count
 
 
-def _texts(node: Any) -> Iterator[str]:
-    if isinstance(node, str):
-        yield node
-    elif isinstance(node, dict | list):
-        for member in node.values() if isinstance(node, dict) else node:
-            yield from _texts(member)
+def blanks(
+    schema: Schema, conditions: Sequence[Condition], going: Mapping[str, set[int]], staying: Mapping[str, set[int]]
+) -> Blanks:
+    """The names that only deleted records had. `going` and `staying` are the ids that each label has in records."""
+    asked = {condition.name: condition.texts for condition in conditions}
+    found = {}
+    for name, feature in schema.items():
+        own = asked.get(name, set())
+        if name in staying:
+            found[name] = {
+                text: blank_class(class_id)
+                for class_id, text in enumerate(feature.classes or ())
+                if class_id not in staying[name]
+                and (class_id in going[name] or text in own)
+                and text not in (str(class_id), blank_class(class_id))
+            }
+        elif len(conditions) == 1 and not feature.classes:  # Else other records may still have the value.
+            found[name] = dict.fromkeys(sorted(own.intersection(feature.allowed or ())), _BLANKED)
+    return {name: names for name, names in found.items() if names}
 
 
-def manifest_notes(manifest: Manifest, conditions: Sequence[Condition]) -> Iterator[str]:
-    """Where a deleted value is also part of the dataset's description, which other records need."""
-    for condition in conditions:
-        feature = manifest.schema[condition.name]
-        listed = {*(feature.classes or ()), *(feature.allowed or ())}
-        if names := [shown(value) for value in condition.given if isinstance(value, str) and value in listed]:
-            yield f"The schema still lists {listing(names)} for {condition.name}, so that ids keep their meaning."
-    by_text = [condition for condition in conditions if manifest.schema[condition.name].dtype == "text"]
-    sources = [{key: part for key, part in write.source.items() if key != DELETED} for write in manifest.writes]
-    mentions = Mentions(by_text)
-    paths = [text for text in _texts(sources) if "/" in text and any(mentions.within(text.rpartition("/")[2]))]
-    if paths:
-        yield f"The manifest still has the path of the source {listing(list(map(storage.shown, paths)), 3)}."
+def blanked_schema(schema: Schema, going: Blanks) -> Schema:
+    features = dict(schema)
+    for name, names in going.items():
+        lists = {key: getattr(schema[name], key) for key in ("classes", "allowed", "stored_ids")}
+        changed: dict[str, Any] = {key: tuple(names.get(v, v) for v in own) for key, own in lists.items() if own}
+        features[name] = replace(schema[name], **changed)
+    return Schema(features)
 
 
-def export_notes(root: str) -> Iterator[str]:
-    found = storage.names(root)
-    for name, tool in (("dali", "dali"), ("dataset_info.json", "tfds")):
-        if name in found:
-            command = spelled(command_line="`shardwright export {}`", python="The command `shardwright export {}`")
-            yield f"{command.format(tool)} must be run again, as shards have changed."
+def blanked_write(write: Write, going: Blanks, gone: Iterable[str]) -> Write:
+    """Without those names, and without the path of any source file that is named after one of the values `gone`."""
+    options = write.options
+    if going and "schema" in options:  # `adopt` keeps what the user gave.
+        given = Schema.from_json(options["schema"], strict=False)
+        own = {name: names for name, names in going.items() if name in given}
+        options = options | {
+            "schema": options["schema"] | {"features": blanked_schema(given, own).to_json()["features"]}
+        }
+    mentions = Mentions(text for text in gone if len(text) >= _SHORTEST_NAME)
+    return replace(write, source=_blanked_source(write.source, mentions), options=options)
 
 
-def stray_warnings(root: str, manifest: Manifest, *, commits: bool) -> Iterator[str]:
-    """Files that may hold the records and were not searched. A commit clears the work of unfinished conversions."""
+def _blanked_source(source: dict[str, Any], mentions: Mentions) -> dict[str, Any]:
+    if isinstance(source.get("source"), dict):
+        return source | {"source": _blanked_source(source["source"], mentions)}
+    paths = source.get("paths")
+    if not isinstance(paths, list):
+        return source
+    found = [set(mentions.within(str(path))) for path in paths]
+    shared = set.intersection(*found) if found else set()  # A word that all paths have tells of none of their records.
+    return source | {
+        "paths": [f"/{_BLANKED}" if own - shared else path for path, own in zip(paths, found, strict=True)]
+    }
+
+
+def require_no_strays(root: str, manifest: Manifest) -> None:
+    """A delete clears the work of unfinished conversions, but not that of a pipeline, which may still be running."""
     named = manifest.files()
     strays = [name for name in storage.names(root) if (is_own_name(name) or ".tfrecord" in name) and name not in named]
-    unfinished = ("stream-",) if commits else ("stream-", "job-", "steps")
-    strays += [f"{WORK}/{name}" for name in storage.names(storage.join(root, WORK)) if name.startswith(unfinished)]
+    strays += [f"{WORK}/{name}" for name in storage.names(storage.join(root, WORK)) if name.startswith("stream-")]
     if strays:
-        yield f"The folder also holds {listing(strays, 3)}, which is no part of the dataset and was not searched."
+        raise DataError(
+            f"{storage.shown(root)} also holds {listing(strays, 3)}, which is no part of the dataset, and may have the "
+            "same records. Nothing was deleted. Move that away, once no job is writing it, and run this again."
+        )
+
+
+def purge_cache(root: str, old: Manifest, new: Manifest) -> None:
+    """Clear this machine's cache of all the dataset's shards but those of `new`."""
+    urls = [storage.join(root, shard.path) for shard in (*old.shards, *new.shards)]
+    if remote := list(filter(storage.is_remote, urls)):
+        kept = {cache_space.shard_name(storage.join(root, shard.path), shard.contents) for shard in new.shards}
+        cache_space.purge(remote, kept)

@@ -20,7 +20,12 @@ from shardwright.errors import UsageError
 )
 @click.option("--keys", metavar="FILE", help="Or if its key is a line of FILE. A first line may name another feature.")
 @click.option("--dry-run", is_flag=True, help="Count the records, and change nothing.")
-@click.option("--strict", is_flag=True, help="Change nothing on a warning, as for a value that matches no record.")
+@click.option(
+    "--ignore-case/--no-ignore-case",
+    default=None,
+    help="Whether Ann@x.org, or that with spaces, matches ann@x.org. Asked where it matters.",
+)
+@click.option("--missing-ok", is_flag=True, help="Go on though some value matches no record.")
 @workers_option
 def delete(dataset: str, where: tuple[str, ...], more: tuple[str, ...], **options: Any) -> None:
     """Take records out of a dataset, for good."""

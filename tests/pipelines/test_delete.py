@@ -8,7 +8,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import cli, column, convert, from_dicts, ids, manifest, numbered, put, tree, write_h5
+from helpers import (
+    asked,
+    cli,
+    column,
+    convert,
+    from_dicts,
+    ids,
+    manifest,
+    noise,
+    numbered,
+    put,
+    save_image,
+    tree,
+    write_h5,
+)
 from shardwright.format.manifest import Manifest, Write
 from shardwright.format.shard_reading import read_blocks
 from shardwright.pipelines.deletions import deleted_ranks, with_deleted
@@ -21,14 +35,14 @@ def test_only_the_shards_with_a_match_are_written_and_appends_go_on():
     before = tree("out")
     assert "Would delete 3 records" in cli("delete", "out", "--where", "id=2", "id=6", "id=7", "--dry-run").stdout
     assert tree("out") == before
-    result = sw.delete("out", where={"id": [2, 6, 7, 99]})
+    result = sw.delete("out", where={"id": [2, 6, 7, 99]}, missing_ok=True)
     assert (result.splits, result.left, result.shards, result.unmatched) == (
         {"train": 3},
         {"train": 5},
         2,
         {"id": [99]},
     )
-    assert "No record has the id 99" in str(result)
+    assert "Passed over the id 99" in str(result)
     assert sorted(path.name for path in Path("out").glob("train*")) == [*untouched, "train-g2-00001.tfrecord"]
     assert {name: os.stat(f"out/{name}").st_ino for name in untouched} == untouched
     numbered(4, start=20, append=True, shards=2)
@@ -62,10 +76,10 @@ def test_no_file_holds_the_record_afterwards():
 def test_values_of_one_feature_are_alternatives_and_features_must_all_match():
     schema = sw.Schema({"label": sw.Feature("int64", classes=["2", "1", "cat"])}, partial=True)
     from_dicts([{"id": i, "label": ["2", "1", "cat"][i % 3], "odd": i % 2 == 1} for i in range(12)], schema=schema)
-    said = cli("delete", "out", "--where", "label=2", "--where", "label=cat", "--where", "odd=true").stdout
+    cli("delete", "out", "--where", "label=2", "--where", "label=cat", "--where", "odd=true")
     assert ids() == [0, 1, 2, 4, 6, 7, 8, 10]
-    assert "schema still lists '2', 'cat'" in said
-    assert "Did you mean 'cat'" in cli("delete", "out", "--where", "label=cot", status=2).stderr
+    assert sw.open("out").schema["label"].classes == ("2", "1", "cat")
+    assert "Did you mean 'cat'" in cli("delete", "out", "--where", "label=cot", status=1).stderr
     with pytest.raises(sw.UsageError, match="an id or a name"):
         sw.delete("out", {"label": 2})
 
@@ -106,13 +120,13 @@ def test_a_value_matches_exactly_or_is_refused(values, wanted, refused):
 )
 def test_a_file_of_keys_as_people_save_it(text):
     from_dicts([{"id": index, "key": key} for index, key in enumerate(["a", "b", "c", "d,e", "b "])])
-    cli("delete", "out", "--keys", put("keys.txt", text), "--strict")
+    cli("delete", "out", "--keys", put("keys.txt", text), "--no-ignore-case")
     assert ids() == [0, 2, 4]
 
 
 def test_a_key_that_really_has_a_space_is_not_taken_for_another():
     from_dicts([{"key": key} for key in ("b", "b ")])
-    sw.delete("out", keys=put("keys.txt", "b \n"))
+    sw.delete("out", keys=put("keys.txt", "b \n"), ignore_case=False)
     assert column(sw.open("out"), "key") == ["b"]
 
 
@@ -128,12 +142,92 @@ def test_what_is_unclear_or_impossible_changes_nothing():
         (["--keys", put("c.txt", "id,why\n1,asked\n")], 2, "several columns"),
         (["--keys", put("e.txt", "Requests\n\nid\n1\n")], 2, "line 3 names the feature"),
         (["--keys", put("d.txt", "id\n")], 2, "lists no key"),
-        (["--where", "id=1", "id=9", "--strict"], 1, "No record has the id '9'"),
+        (["--where", "id=1", "id=9"], 1, "No record has the id '9'.\n  Did you mean 2, for '9'?"),
+        (["--keys", put("f.txt", b"id\n\xff\n")], 1, "f.txt, line 2: this is not UTF-8"),
         (["--where", "id=0", "id=1", "id=2"], 1, "cannot be empty"),
-        (["--where", "id=9"], 0, "Deleted 0 records"),
+        (["--where", "id=9", "--missing-ok"], 0, "Deleted 0 records"),
     ]:
         assert words in cli("delete", "out", *arguments, status=status).output
         assert tree("out") == before
+
+
+EMAILS = ["ann@x.org", "Ann@x.org", " ANN@x.org", "bob@x.org", "ren\u00e9@x.org", "rene\u0301@x.org", None]
+
+
+@pytest.mark.parametrize("form", [str, str.encode, "label"])
+def test_other_spellings_of_a_value_are_asked_about(form):
+    stored_as = str if form == "label" else form
+    label = sw.Feature("uint8", classes=EMAILS[:-1], optional=True)
+    schema = sw.Schema({"email": label}, partial=True) if form == "label" else None
+    from_dicts([{"id": i, "email": one and stored_as(one)} for i, one in enumerate(EMAILS)], schema=schema, shards=3)
+    shutil.copytree("out", "whole")
+    commands = asked("delete", "out", "--where", "email=ann@x.org", "email=ren\u00e9@x.org")
+    assert tree("out") == tree("whole")
+    for command, left in zip(commands.values(), ([3, 6], [1, 2, 3, 5, 6]), strict=True):
+        shutil.rmtree("out")
+        shutil.copytree("whole", "out")
+        cli(*command)
+        assert ids() == left
+    sw.delete("whole", {"email": "ann@x.org", "id": 0})
+    assert "--ignore-case also takes" in cli("delete", "whole", "--where", "email=ann@x.org", status=1).stderr
+    assert sw.delete("whole", {"email": "ann@x.org"}, ignore_case=True).unmatched == {}
+    assert ids("whole") == [3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "nearest"),
+    [
+        ("email", "user417@x.ogr", "'user417@x.org' or"),
+        ("email", "iser417@x.org", "'user417@x.org' or"),
+        ("id", "835", "834 or 836,"),
+        ("day", "2020-01-02", "2020-01-01 or 2020-01-03,"),
+    ],
+)
+def test_a_value_that_matches_nothing_is_an_error_with_the_nearest_ones(name, given, nearest):
+    first = np.datetime64("2020-01-01")
+    from_dicts([{"id": 2 * i, "email": f"user{i}@x.org", "day": first + 2 * i} for i in range(1000)], shards=3)
+    assert f"Did you mean {nearest}" in cli("delete", "out", "--where", f"{name}={given}", status=1).stderr
+
+
+@pytest.mark.parametrize("where", [{"label": "mallory"}, {"key": [f"mallory/{n}.png" for n in range(4)]}])
+def test_a_class_that_loses_its_last_record_loses_its_name_and_keeps_its_id(where):
+    for number, person in enumerate(("ann", "mallory", "zoe")):
+        for index in range(4):
+            save_image(f"faces/{person}/{index}.png", noise(4, 4, seed=4 * number + index))
+    convert(sw.ImageFolder("faces"), splits="train=0.75,val=0.25", stratify="label")
+    cli("export", "tfds", "out")
+    sw.delete("out", where)
+    assert sw.open("out", "train").schema["label"].classes == ("ann", "(deleted 1)", "zoe")
+    assert sorted(column(sw.open("out", "train"), "label")) == [0, 0, 0, 2, 2, 2]
+    whole = tree("out")
+    assert [name for name, data in whole.items() if b"mallory" in data] == []
+    assert sw.validate("out", against_source=True).ok
+    next(Path("out").glob("train*")).unlink()
+    sw.repair("out")
+    assert tree("out") == whole
+
+
+def test_the_manifest_forgets_a_file_and_an_allowed_value_that_name_the_deleted():
+    people = ["ann", "mallory", "zoe"]
+    files = [put(f"in/visits_{person}.csv", f"who,n\n{person},1\n") for person in people]
+    convert(sw.Table(files), schema=sw.Schema({"who": sw.Feature("text", allowed=people)}, partial=True))
+    assert "a repair needs --source" in cli("delete", "out", "--where", "who=mallory").stdout
+    whole = tree("out")
+    assert [name for name, data in whole.items() if b"mallory" in data] == []
+    next(Path("out").glob("train*")).unlink()
+    cli("repair", "out", "--source", "in/*.csv")
+    assert tree("out") == whole
+
+
+def test_a_delete_stops_where_the_record_would_stay_in_another_file():
+    numbered(3)
+    shard = Path("out/train-g1-00000.tfrecord")
+    shutil.copy(shard, f"{shard}.bak")
+    assert "also holds train-g1-00000.tfrecord.bak" in cli("delete", "out", "--where", "id=1", status=1).stderr
+    shard.unlink()
+    shard.symlink_to(Path(f"{shard}.bak").rename("blob").absolute())
+    assert "which is a link" in cli("delete", "out", "--where", "id=1", status=1).stderr
+    assert ids() == [0, 1, 2]
 
 
 def test_a_damaged_shard_is_not_taken_to_lack_the_record():
@@ -157,8 +251,8 @@ def test_adopted_shards_are_left_alone_and_said_to_hold_the_record_still():
     numbered(6, "theirs", shards=3, compression="gzip")
     before = tree("theirs")
     sw.adopt("theirs/train-*", "out")
-    assert "still in theirs/train-g1-00001" in sw.delete("out", {"id": 2}).warnings[0]
-    assert sw.delete("out", {"id": 3}).warnings == ()
+    assert "still in theirs/train-g1-00001" in sw.delete("out", {"id": 2}).notes[0]
+    assert sw.delete("out", {"id": 3}).notes == ()
     assert (ids(), tree("theirs")) == ([0, 1, 4, 5], before)
     assert sw.validate("out").problems == ()
 

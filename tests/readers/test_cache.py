@@ -19,7 +19,7 @@ import tensorflow as tf
 from emulators import emulators, folder, proxy, upload  # noqa: F401
 
 import shardwright as sw
-from helpers import ROOT, batches, convert, flip_bit, numbered, python, tree, wait_until
+from helpers import ROOT, batches, convert, flip_bit, numbered, put, python, tree, wait_until
 from shardwright.errors import StorageError
 from shardwright.readers import cache, relay, routes
 from shardwright.readers.tf import relayed
@@ -348,7 +348,7 @@ def test_look_ups_and_slices_fetch_only_their_part_of_an_index():
         data = sw.open(url, split)
         Counted.ranges.clear()
         np.testing.assert_equal(read(data), read(sw.open("out", split)))
-        assert sum(size for _, size in Counted.ranges) <= 1.5 * 10 * record_bytes
+        assert sum(size for path, size in Counted.ranges if "manifest" not in path) <= 1.5 * 10 * record_bytes
 
 
 def open_to_others(folder):
@@ -375,3 +375,17 @@ def test_only_its_owner_can_read_the_cache_also_one_that_was_open(compression):
             path.chmod(0o755)
         one_pass(url)
         assert set(open_to_others("cache")) - {"ledger"} == set(unrelated)
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_a_delete_purges_the_records_from_the_cache_and_keeps_the_other_shards(compression):
+    url, other = (f"memory:///{os.getcwd()}/{name}" for name in ("people", "other"))
+    for root in (url, other):
+        convert(sw.Records([{"id": i} for i in range(40)]), root, shards=2, compression=compression)
+        one_pass(root)
+    put(f"cache/ranges/{'0' * 32}-0", "what an earlier release has kept")
+    before = set(kept())
+    sw.delete(url, {"id": 3})
+    assert (len(before), len(kept())) == (5, 3)
+    assert np.concatenate([batch["id"] for batch in one_pass(url)]).tolist() == [i for i in range(40) if i != 3]
+    assert len(kept()) == 4
