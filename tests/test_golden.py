@@ -99,6 +99,8 @@ def test_version_3_reads_validates_and_takes_more_records():
     (batch,) = batches(sw.Reader("out", batch_size=5, training=False).dataset())
     assert batch["chat"][1] == rb'[{"role":"user","content":"\"Frage\"\n1"}]'
     assert batch["any"][4] == b"[1,1.0,true]"
+    (batch,) = sw.Reader("out", batch_size=5, training=False).numpy()
+    assert batch["any"][4] in ("[1,1.0,true]", b"[1,1.0,true]")
 
 
 def test_version_2_reads_validates_and_takes_more_records():
