@@ -59,7 +59,10 @@ def _described(feature: Feature) -> str:
 def _as_wanted(name: str, features: list[Feature], context: Context) -> list[Feature]:
     """A cast or a schema settles a difference of dtypes, and a schema one of sizes."""
     dtype, declared = context.wanted_dtype(name), context.declared.get(name)
-    if dtype is not None and len({feature.dtype for feature in features}) > 1:
+    found = {feature.dtype for feature in features}
+    if dtype is None and set(map(dtypes.family, found)) in ({"datetime64"}, {"timedelta64"}):
+        dtype = functools.reduce(dtypes.promote, found)  # The finest unit.
+    if dtype is not None and len(found) > 1:
         features = [feature.retyped(dtype=dtype) for feature in features]
     shapes = {feature.shape for feature in features}
     if declared is not None and len(shapes) > 1 and all(len(shape) == len(declared.shape) for shape in shapes):

@@ -5,6 +5,7 @@ Once released, every number here that `DrawnOrder` is given is part of the order
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,6 +46,10 @@ class DrawPlan(ReadPlan):
     def __post_init__(self) -> None:
         if self.training:
             _ = self._deal  # It refuses a share that is too small, which a Reader must do as it is built.
+
+    def by_seat(self, values: Sequence[int]) -> Array:
+        """A value for each ingredient, as one for each seat of the deal."""
+        return np.repeat(values, self.pools.counts)[self._deal.pools]
 
     def order(self, worker: int, workers: int, replicas: int = 1) -> DrawnOrder | ListedOrder:
         if not self.training:

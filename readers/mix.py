@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from shardwright import storage
 from shardwright.errors import DataError, UsageError, context
 from shardwright.format import statistics
@@ -15,6 +17,7 @@ from shardwright.format.schema import Schema
 from shardwright.format.shards import require_distinct, require_whole
 from shardwright.format.statistics import Statistics
 from shardwright.questions import Answer
+from shardwright.readers import times
 from shardwright.readers.selection import Selection, Span, joined_statistics, select
 from shardwright.readers.slices import require_fair
 from shardwright.storage.paths import Path
@@ -93,6 +96,15 @@ class Mix:
             require_whole(ingredient.root, shards)
             require_distinct(ingredient.root, shards, ingredient.manifest.shards)
 
+    def time_factors(self, names: Iterable[str]) -> dict[str, list[int]]:
+        """For each time whose unit differs, how many of the mix's unit are one of each ingredient's."""
+        factors = {}
+        for name in names:
+            own = [each.selection.schema[name].dtype for each in self.ingredients]
+            if len(set(own)) > 1:
+                factors[name] = [times.factor(dtype, self.schema[name].dtype) for dtype in own]
+        return factors
+
     def require_fair_slices(self, targets: Sequence[str]) -> None:
         for each in self.ingredients:
             literal = Answer("just those records are meant", {"indices": range(each.selection.records)})
@@ -134,6 +146,8 @@ def _joined_schema(ingredients: Sequence[Ingredient]) -> tuple[Schema, dict[str,
     disagreements = {}
     for name in dict.fromkeys(name for ingredient in ingredients for name in ingredient.selection.schema):
         found = [(storage.shown(each.root), each.selection.schema.get(name)) for each in ingredients]
+        if unit := _shared_time_unit(name, ingredients):
+            found = [(place, feature and replace(feature, dtype=unit)) for place, feature in found]
         present = [(place, feature) for place, feature in found if feature is not None]
         # Whatever agrees with the longest list of classes agrees with all the others.
         home, features[name] = max(present, key=lambda pair: len(pair[1].classes or ()))
@@ -145,6 +159,20 @@ def _joined_schema(ingredients: Sequence[Ingredient]) -> tuple[Schema, dict[str,
         if name not in disagreements:
             features[name] = _widest(features[name], [feature for _, feature in present])
     return Schema(features), disagreements
+
+
+def _shared_time_unit(name: str, ingredients: Sequence[Ingredient]) -> str | None:
+    """The finest dtype that a time has in any dataset, if it holds the times of all."""
+    own = [each.selection.schema[name].dtype for each in ingredients if name in each.selection.schema]
+    unit = times.finest(own)
+    if unit is None or len(own) < len(ingredients):
+        return None
+    for dtype, each in zip(own, ingredients, strict=True):
+        summary = each.selection.statistics.get(name, {})
+        extremes = np.array([summary[key] for key in ("min", "max") if key in summary], dtype)
+        if (extremes.astype(unit).astype(dtype) != extremes).any():
+            return None
+    return unit
 
 
 def _difference(ours: Feature, theirs: Feature) -> tuple[str, str] | None:

@@ -22,6 +22,7 @@ from shardwright.readers.fits import Fits
 from shardwright.readers.meanings import Meaning, meanings, row_groups
 from shardwright.readers.outputs import Outputs, names_in
 from shardwright.readers.padding import pad_scalar
+from shardwright.readers.times import TimeScales
 
 _NO_CLASS = -1
 
@@ -146,6 +147,7 @@ class Preparation:
     unasked: Sequence[str] = ()
     pad_to: Mapping[str, Any] = field(default_factory=dict)
     fits: Fits | None = None
+    time_scales: TimeScales = field(default_factory=TimeScales)
 
     @classmethod
     def of(

@@ -33,6 +33,7 @@ from shardwright.readers.outputs import Outputs, Selection, names_in
 from shardwright.readers.plan import SHUFFLE_MEMORY, ReadPlan
 from shardwright.readers.pools import pools_of, records_with
 from shardwright.readers.preparation import BuiltIn, Preparation, tpu_dtypes
+from shardwright.readers.times import TimeScales, units_of
 from shardwright.storage.paths import Path, parse_size
 
 
@@ -79,6 +80,7 @@ class Reader:
     Attributes:
         records: The number of records that are chosen.
         steps: The steps of one pass over them.
+        units: What the numbers of a batch count, for each time and each feature that has units.
         left_out: The number of records that evaluation leaves out, because they lack its only target.
     """
 
@@ -156,6 +158,11 @@ class Reader:
         if not self.training and (name := lone_target_with_gaps(preparation)) is not None:
             indices = self._without_gaps(name, indices)
         self._plan = self._planned(indices, balance, shuffle_memory, lanes)
+        if factors := mix.time_factors(preparation.features):
+            assert isinstance(self._plan, DrawPlan)
+            scales = TimeScales({name: self._plan.by_seat(own) for name, own in factors.items()})
+            self._preparation = replace(self._preparation, time_scales=scales)
+        self.units = {name: units for name, feature in self.schema.items() if (units := units_of(feature))}
         self.records = self._plan.record_count
         self.steps = math.ceil(self.records / self.batch_size)
         if target == "tpu":

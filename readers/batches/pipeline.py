@@ -88,18 +88,21 @@ class Pipeline:
 
     def _decoded_group(self, steps: range, fetched: Fetched) -> _Group:
         try:
-            return steps, self._decoded(fetched)
+            return steps, self._decoded(steps, fetched)
         except BadValue as error:
             raise self.shards.error(int(fetched.addresses[fetched.places[error.row]]), str(error)) from None
 
-    def _decoded(self, fetched: Fetched) -> Arrays | list[dict[str, Any]]:
+    def _decoded(self, steps: range, fetched: Fetched) -> Arrays | list[dict[str, Any]]:
         """The finished arrays of a group, or its records if `map` has yet to see them."""
         columns, causes = decode_columns(find_lists(fetched.frames, fetched.places), self.preparation.features)
         if causes:
             raise BadValue(causes[min(causes)], min(causes))
-        if self.function is not None:
-            return unpadded_records(self.preparation, columns)
-        return self._finished(padded_arrays(self.preparation, columns))
+        scales = self.preparation.time_scales
+        positions = np.concatenate([self.order.positions(step)[0] for step in steps]) if scales.factors else ()
+        if self.function is None:
+            return self._finished(scales.applied(padded_arrays(self.preparation, columns), positions))
+        records = unpadded_records(self.preparation, columns)
+        return list(map(scales.applied, records, positions)) if scales.factors else records
 
     def _finished(self, arrays: Arrays) -> Arrays:
         """The arrays that reach the batch, with `pad_values` in place of zeros, and widened for a TPU."""

@@ -105,7 +105,8 @@ class Batches:
         preparation = self._preparation
 
         def whole_batch(number: Any, serialized: Any) -> Any:
-            return self._arranged(self._positions(number), preparing.prepared_batch(preparation, serialized))
+            positions = self._positions(number)
+            return self._arranged(positions, preparing.prepared_batch(preparation, serialized, positions))
 
         def one_record(position: Any, serialized: Any) -> tuple[Any, Any]:
             return position, preparing.prepared_record(preparation, serialized, position)

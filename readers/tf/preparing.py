@@ -1,6 +1,7 @@
 """A `Preparation` in the graph: from serialized records to static tensors, by parsing, transforming and padding."""
 
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import tensorflow as tf
@@ -18,6 +19,7 @@ from shardwright.readers.tf.roles import Roles, bounded
 from shardwright.readers.tf.transforms import Transform
 
 PaddedAxes = dict[str, tuple[int, ...]]
+_AS_NUMPY = SimpleNamespace(take=tf.gather, where=tf.where, equal=tf.equal)
 _FIRST_AXIS = (0,)  # Of a value that a function padded itself, and gave a length.
 
 
@@ -32,8 +34,9 @@ def can_prepare_batches(preparation: Preparation) -> bool:
     return True
 
 
-def prepared_batch(preparation: Preparation, serialized: Any) -> Tensors:
+def prepared_batch(preparation: Preparation, serialized: Any, positions: Any) -> Tensors:
     batch = parsing.parse_batch(serialized, preparation.features, preparation.padded_shapes)
+    batch = preparation.time_scales.applied(batch, positions, _AS_NUMPY)
     return _finished(preparation, batch, _stored_axes(preparation))
 
 
@@ -76,6 +79,7 @@ def _stored_axes(preparation: Preparation) -> PaddedAxes:
 
 def _padded_record(preparation: Preparation, serialized: Any, position: Any) -> tuple[Tensors, PaddedAxes]:
     record, files = parsing.parse_record(serialized, preparation.features)
+    record = preparation.time_scales.applied(record, position, _AS_NUMPY)
     roles = Roles.of(preparation, files)
     record = preparation.outputs.presence_in(record) | _transformed(preparation, record, position, roles)
     padded_axes = {}

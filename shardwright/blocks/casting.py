@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from shardwright.blocks.checks import Fault, element_fault
 from shardwright.blocks.columns import SLICE_ELEMENTS, Column, slices
+from shardwright.errors import option
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 
@@ -51,6 +52,8 @@ def cast_column(column: Column, dtype: str, *, rounding: bool = False) -> tuple[
         expected = f"a value that {dtype} holds"
         if not rounding:
             expected += " exactly"
+        if dtypes.is_time(dtype) and dtypes.promote(source, dtype) != dtype:
+            expected += f" (a dataset takes finer times once it is converted with {option('cast', {'NAME': source})})"
     return replace(column, values=values), list(element_fault("dtype", column, wrong, expected, f"{source} "))
 
 
