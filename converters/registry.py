@@ -4,6 +4,7 @@ import inspect
 import os
 import reprlib
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 from shardwright import storage
@@ -26,7 +27,9 @@ _CLASSES = (HDF5, ImagePairs, ImageFolder, Table, LMDB, Stored, Detection, Files
 _SOURCES: dict[str, type[Source]] = {source.kind: source for source in _CLASSES}
 # The arguments that hold the paths of a source's records, and those that hold the paths of what goes with them.
 _MAIN_PATHS, _SIDE_PATHS = ("paths", "path", "root", "images"), ("labels", "image_root")
-_RETIRED = ("partitions", "repeated_headers")  # Arguments that stored writes may have, and no source takes.
+# Arguments that stored writes may have, and their sources take no more.
+_RETIRED = {Table.kind: ("partitions", "repeated_headers"), ImageFolder.kind: ("header_row",)}
+_IMAGE_OPTIONS = [member.name for member in fields(ImageOptions)]
 _LISTS_OF_TEXT = ("paths", "features", "label", "image", "mask", "picture", "names", "exclude")
 
 
@@ -40,7 +43,8 @@ def rebuilt(described: Mapping[str, Any]) -> Source:
     """The source whose `describe()` gave this."""
     if described["kind"] == Stepped.kind:
         return steps.rebuilt(described, rebuilt)
-    arguments = {key: value for key, value in described.items() if key not in ("kind", IN_PLACE, *_RETIRED)}
+    unused = ("kind", IN_PLACE, *_RETIRED.get(described["kind"], ()))
+    arguments = {key: value for key, value in described.items() if key not in unused}
     for key in _LISTS_OF_TEXT:
         value = arguments.get(key)
         if isinstance(value, list) and not all(isinstance(item, str) for item in value):
@@ -52,7 +56,7 @@ def with_decided(described: Mapping[str, Any], options: Mapping[str, Any]) -> di
     """The description of a source that is told those of the decided `options` that are its own."""
     if described["kind"] == Stepped.kind:
         return {**described, "source": with_decided(described["source"], options)}
-    keywords = {*inspect.signature(_SOURCES[described["kind"]]).parameters, *ImageOptions().arguments()}
+    keywords = {*inspect.signature(_SOURCES[described["kind"]]).parameters, *_IMAGE_OPTIONS}
     own = {keyword: value for keyword, value in options.items() if keyword in keywords}
     if isinstance(own.get("features"), list) and isinstance(described.get("features"), Mapping):
         own["features"] = named_choices(own["features"])

@@ -21,11 +21,12 @@ from shardwright import storage
 from shardwright.blocks.columns import Block
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.steps import specs
-from shardwright.errors import DataError, Placeholder, UsageError, counted, listing, option
+from shardwright.errors import DataError, Placeholder, UsageError, counted, listing, option, size_text
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.schema import Schema
 from shardwright.images.prepare import Recipe
+from shardwright.questions import Answer
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -413,6 +414,18 @@ class Stepped(Source):
 
     def __repr__(self) -> str:
         return repr(self.base) + "".join(f".{step}" for step in self.steps)
+
+
+def ask_about_left_out(source: Source, survey: Survey, context: Context) -> None:
+    """Where most of a source would be in no record, and the user could say so by choosing its features."""
+    size = sum(item.size for item in survey.left_out)
+    if size > survey.size and source.arguments().get("features", ()) is None:
+        largest = max(survey.left_out, key=lambda item: item.size)
+        context.decisions.ask(
+            f"Most of the source would be left out ({size_text(size)} of {size_text(size + survey.size)}), above all "
+            f"{largest.name}: {largest.reason}. {largest.advice}".rstrip(),
+            Answer("only the rest is wanted", {"features": list(survey.features)}),
+        )
 
 
 def named_choices(features: Mapping[str, str] | Iterable[str] | None) -> dict[str, str] | None:

@@ -87,13 +87,13 @@ def require_no_loss(root: str, old: Manifest | None, read: Sequence[str | None],
 def with_stored_rules(options: Options, kept: Manifest | None) -> Options:
     """An append is split as the dataset was, and a group that is there already must come to the same split."""
     earlier = [Options.of(write) for write in kept.writes if not write.is_foreign] if kept else []
-    ruled = [before for before in earlier if before.splits or before.split_at or before.split_column]
+    ruled = [before for before in earlier if before.splits or before.split_at or _column(before)]
     if kept is None or not ruled:
         return options
     last = ruled[-1]
     if options.append and not options.names_its_splits and not options.split_column and not options.own_splits:
-        rule = {keyword: getattr(last, keyword) for keyword in ("splits", "split_at", "split_column", "stratify")}
-        rule |= {"ordered": last.ordered, "split_by": options.split_by or last.split_by}
+        rule = {keyword: getattr(last, keyword) for keyword in ("splits", "split_at", "stratify", "ordered")}
+        rule |= {"split_column": _column(last), "split_by": options.split_by or last.split_by}
         options = replace(options, **rule, seed=options.seed or last.seed, is_inherited=True)
     grouped = [before for before in ruled if before.decided.bounds or before.group_feature]
     if not grouped or options.split_by == NO_GROUPS:
@@ -116,6 +116,10 @@ def with_stored_rules(options: Options, kept: Manifest | None) -> Options:
         options.fitted(holding),
         Answer(f"each {name} here is a new one", {"split_by": NO_GROUPS}),
     )
+
+
+def _column(options: Options) -> str | None:
+    return options.split_column or options.decided.column or None
 
 
 def earlier_copy(old: Manifest | None, staged: Staged, options: Options) -> Write | None:

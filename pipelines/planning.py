@@ -11,12 +11,22 @@ from shardwright import storage
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.kinds import ask_about_coordinates, with_kinds
 from shardwright.converters.reshape import reshaped
-from shardwright.converters.source import Context, LeftOut, Mapper, Source, Stepped, Stepping, Survey, UserMapper
+from shardwright.converters.source import (
+    Context,
+    LeftOut,
+    Mapper,
+    Source,
+    Stepped,
+    Stepping,
+    Survey,
+    UserMapper,
+    ask_about_left_out,
+)
 from shardwright.converters.steps.chain import survey_steps
-from shardwright.errors import DataError, Error, UsageError, listing, option, size_text
+from shardwright.errors import DataError, Error, UsageError, listing, option
 from shardwright.execution.runner import Runner
 from shardwright.format.feature import Feature
-from shardwright.format.manifest import Manifest
+from shardwright.format.manifest import Manifest, check_split_name
 from shardwright.format.resemblance import looks_like_label
 from shardwright.pipelines import new_classes
 from shardwright.pipelines.existing import with_stored_rules
@@ -125,7 +135,8 @@ class Planner:
             raise DataError("The source has no records.")
         if not survey.features:
             raise DataError("The records have no features.")
-        self._ask_about_left_out(source, survey)
+        if not isinstance(source, Stepped):  # Steps make records of any size, so their source is judged before them.
+            ask_about_left_out(source, survey, context)
         if options.reshape:
             survey = reshaped(survey, options.reshape, context)
         survey = with_kinds(survey, options.kind, is_last=True)
@@ -133,22 +144,12 @@ class Planner:
             ask_about_coordinates(survey.features, context, "follow the images to their new size")
         return survey
 
-    def _ask_about_left_out(self, source: Source, survey: Survey) -> None:
-        size = sum(item.size for item in survey.left_out)
-        if isinstance(source, Stepped) or size <= survey.size:  # Steps make records of any size.
-            return
-        if source.arguments().get("features", ()) is None:
-            largest = max(survey.left_out, key=lambda item: item.size)
-            self.decisions.ask(
-                f"Most of the source would be left out ({size_text(size)} of {size_text(size + survey.size)}), above "
-                f"all {largest.name}: {largest.reason}. {largest.advice}".rstrip(),
-                Answer("only the rest is wanted", {"features": list(survey.features)}),
-            )
-
     def plan(self, source: Source) -> Plan:
         with self._questions_first():
             plan = self._plan(source)
         self.decisions.require_answers()
+        for name in plan.names:  # They may come from the data.
+            check_split_name(name)
         self._require_records(plan)
         if self._options.strict:
             self.decisions.require_no_change()

@@ -4,7 +4,6 @@ The manifest stays as it is. Files are rebuilt in `.work`, and move into place o
 found right. Each move replaces a bad file by a good one, so a kill leaves the dataset no worse than it was.
 """
 
-import errno
 import math
 import os
 import tempfile
@@ -126,10 +125,6 @@ def _examine(shard: Shard, root: str, scratch: str) -> _Finding:
             crc = crc32c(index_entries(frames, frames.offset(0)), crc)
             report(len(frames))
     except NotIntact:
-        return _Finding(is_intact=False)
-    except OSError as error:
-        if error.errno != errno.EIO:  # A bad sector is damage. A lack of permission is not.
-            raise
         return _Finding(is_intact=False)
     if _crc_of(storage.join(root, shard.index)) == crc:
         return _Finding(is_intact=True)

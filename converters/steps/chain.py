@@ -7,7 +7,7 @@ from itertools import groupby
 from shardwright.blocks import json_values
 from shardwright.converters.images.records import TilingContext
 from shardwright.converters.kinds import ask_about_coordinates, with_kinds
-from shardwright.converters.source import Context, Stepped, Survey, digest
+from shardwright.converters.source import Context, Stepped, Survey, ask_about_left_out, digest
 from shardwright.converters.steps import specs
 from shardwright.converters.steps.derived import conformed
 from shardwright.converters.steps.functions import with_functions
@@ -108,6 +108,7 @@ def _base_survey(source: Stepped, context: Context, inner: Context) -> Survey:
     survey = base.survey(replace(inner, feeds_function=_makes_records(source.steps)))
     if not survey.count:
         raise DataError("The source has no records.")
+    ask_about_left_out(base, survey, context)
     features = survey.features | dict(base.schema or {})
     described = digest([base.describe()])
     return replace(survey, features=features, stamp=lambda: digest([described, survey.stamp()]))

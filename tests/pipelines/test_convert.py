@@ -133,7 +133,8 @@ def test_a_manifest_cannot_make_an_overwrite_delete_files_elsewhere():
     numbered(1)
     put("out/manifest.json", json.dumps(manifest()).replace('"train-g1-00000.tfrecord"', '"../precious"'))
     put("precious", "x")
-    numbered(1, overwrite=True)
+    with pytest.raises(sw.DataError, match="no file that shardwright writes"):
+        numbered(1, overwrite=True)
     assert Path("precious").exists()
 
 

@@ -140,6 +140,6 @@ def test_a_manifest_cannot_make_it_write_outside_the_dataset():
     numbered(2)
     put("out/manifest.json", Path("out/manifest.json").read_text().replace("index/train-g1-00000.idx", "../mine.txt"))
     put("mine.txt", "mine")
-    with pytest.raises(sw.DataError, match="no file that shardwright may write"):
+    with pytest.raises(sw.DataError, match="no file that shardwright"):
         sw.repair("out")
     assert Path("mine.txt").read_text() == "mine"

@@ -82,6 +82,12 @@ def test_a_column_with_other_values_too_is_asked_about():
     assert [list(sw.open("out").splits) for _ in answered("table", path)] == [["train", "test", "warmup"], ["train"]]
 
 
+def test_an_append_goes_by_the_column_that_the_dataset_went_by():
+    convert(sw.Table(table(n=range(3), stage=["train", "train", "test"])))
+    convert(sw.Table(table("b.csv", n=[3], stage=["test"])), append=True)
+    assert values() == {"train": {0, 1}, "test": {2, 3}}
+
+
 def test_a_column_is_taken_before_a_step_drops_or_stacks_it():
     tokens = sw.Table(parts()).map(lambda record: {"n": [int(record["n"]) + 1]})
     assert convert(tokens, workers=1).splits == {"train": 20, "test": 5}

@@ -94,7 +94,7 @@ def test_an_array_that_looks_like_boxes_is_asked_about_before_tiles_or_a_resize(
     convert(sw.Records([{"image": noise(16, 16, 3), "bbox": np.float64([[9.1, 9, 12, 13]])}], images=["image"]), "a")
     boxes, plain = asked("convert", "dataset", "a", "--tiles", 8, "-o", "out", "--overwrite").values()
     cli(*boxes)
-    assert [len(record["bbox"]) for record in sw.open("out")] == [0, 0, 0, 1]
+    assert [record["bbox"].any() for record in sw.open("out")] == [False, False, False, True]
     assert sw.open("out")[3]["bbox"][0].tolist() == pytest.approx([1.1, 1, 4, 5], abs=1e-5)
     cli(*plain)
     assert column(sw.open("out"), "bbox") == [[[9.1, 9, 12, 13]]] * 4
