@@ -1,6 +1,6 @@
 """From a source and the user's options to a plan: survey it, settle the schema, and assign the splits."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,6 +28,7 @@ from shardwright.execution.runner import Runner
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest, check_split_name
 from shardwright.format.resemblance import looks_like_label
+from shardwright.format.schema import rounded
 from shardwright.pipelines import new_classes
 from shardwright.pipelines.existing import with_stored_rules
 from shardwright.pipelines.options import Options
@@ -72,6 +73,15 @@ class Site:
         return self.scan_here if self.scan_here and survey.size < _SMALL_SOURCE_BYTES else self.scan
 
 
+def _declared_floats(options: Options, features: Mapping[str, Feature]) -> list[str]:
+    """Those that a schema.pbtxt says are FLOAT, and that no earlier write has stored with more digits."""
+    return [
+        name
+        for name in rounded(options.schema)
+        if name in features and features[name].dtype == "float32" and name not in options.cast
+    ]
+
+
 def context_for(options: Options, kept: Manifest | None, site: Site, decisions: Decisions) -> Context:
     declared = Declared.of(options.schema, kept.schema if kept else None)
     features = dict(declared.features)
@@ -81,7 +91,7 @@ def context_for(options: Options, kept: Manifest | None, site: Site, decisions: 
         site.scan,
         site.scratch,
         features,
-        options.cast,
+        {**dict.fromkeys(_declared_floats(options, features), "float32"), **options.cast},
         options.budget,
         own_splits=False if options.split_column else options.own_splits,
         reshaped=frozenset(options.reshape),
@@ -162,6 +172,10 @@ class Planner:
         scan = self._site.scan_of(survey)
         notes = [*survey.notes, *_left_out_notes(survey.left_out), *survey.warnings]
         rules = settle(survey, Declared.of(options.schema, kept.schema if kept else None), options.cast, notes)
+        if floats := [name for name in _declared_floats(options, rules.schema) if name in survey.features]:
+            text = f"The schema says FLOAT for {listing(floats)}, so those numbers are rounded to float32."
+            self.decisions.take(text, {"cast": dict.fromkeys(floats, "float32")})
+            rules = replace(rules, rounded=rules.rounded.union(floats))
         check_shard_limit(survey, rules.schema, options)
         # Where bad records may be set aside and nothing else is said, a record of a new class is one of them.
         if options.new_classes or (kept and not options.budget(survey.count)):

@@ -22,7 +22,7 @@ from shardwright.errors import DataError, Error, StorageError, UsageError, count
 from shardwright.execution.runner import Runner
 from shardwright.format.dtypes import Array
 from shardwright.format.manifest import Manifest, Shard, Write
-from shardwright.pipelines.deletions import DELETED, deleted_ranks
+from shardwright.pipelines.deletions import DELETED, deleted_ranks, has_blank_classes
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import Plan
 from shardwright.pipelines.planning import Planner, Site
@@ -169,6 +169,8 @@ class _Readings:
         write = self._write
         decided = replace(self._decided, options=dict(reading)).to_json()
         options = Options.of(replace(write, options=write.options | {DECIDED: decided}))
+        if has_blank_classes(self._manifest.schema):  # The splits may have gone by the names of deleted records.
+            options = replace(options, new_classes=True)
         scratch = storage.join(self._runner.scratch, f"write-{write.id}-{number}")
         site = Site.of(replace(self._runner, scratch=scratch))
         planner = Planner(replace(options, schema=self._manifest.schema, skip_bad="100%"), None, site, is_replay=True)

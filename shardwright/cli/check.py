@@ -71,8 +71,12 @@ def diff(old: str, new: str, as_json: bool) -> None:
 @click.command(cls=Command)
 @click.argument("shards", nargs=-1, required=True, metavar="SHARD...")
 @click.option("-o", "--output", required=True, metavar="OUT", help="The folder for the manifest and the indexes.")
-@click.option("--split", metavar="NAME", help="Their split (train). A new name adds one.")
+@click.option("--split", metavar="NAME", help="Their split, in place of that in their names. A new name adds one.")
+@click.option(
+    "--own-splits/--no-own-splits", default=None, help="Take the splits from the shards' names, or pool them."
+)
 @click.option("--schema", metavar="FILE", help="Features to use in place of the inferred ones.")
+@click.option("--label-map", metavar="FILE|none", help="Object Detection API: the file that names the classes.")
 @click.option("--overwrite", is_flag=True, help="Replace the manifest or, with --split, that split.")
 @workers_option
 def adopt(shards: tuple[str, ...], output: str, **options: Any) -> None:

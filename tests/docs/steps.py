@@ -13,10 +13,6 @@ def is_english(record):
 
 def tokenise(record):
     return {"id": record["id"], "tokens": list(record["text"].encode())}
-
-def read_bytes(record):
-    with open(record["path"], "rb") as file:
-        return {"data": file.read(), "label": record["label"]}
 """
 
 

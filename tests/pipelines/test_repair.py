@@ -32,7 +32,7 @@ def test_every_shard_comes_back_after_a_shuffle_splits_rejects_deletes_and_an_ap
     convert(sw.HDF5("a.h5"), **options)
     sw.delete("out", {"id": [0, 5, 39]})
     convert(sw.HDF5("b.h5"), append=True, **options)
-    sw.delete("out", {"id": [*range(1, 13), 30, 41]})
+    sw.delete("out", {"id": [*range(1, 13), 30, 41]}, missing_ok=True)
     assert sw.validate("out", against_source=True).ok
     whole = tree("out")
     remove_shards()
