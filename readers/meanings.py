@@ -88,25 +88,23 @@ def row_groups(
         if not is_list or any(name in group for group in groups.values()):
             continue
         if prefix(name) or feature.shape[0] is None:
-            others = [other for other in features if other != name and not _is_plain_grid(meant.get(other))]
-            # An array elsewhere may belong to boxes of its own prefix, or be said to stay.
-            taken = {prefix(other) for other in meant if meant[other].traits.coordinates}
-            others = [
-                other
-                for other in others
-                if _is_beside(name, other) or not (prefix(other) in taken or meant.get(other) == Meaning(Kind()))
-            ]
+            others = [other for other in features if other != name and _may_have_rows_of(name, other, meant)]
             groups[name] = [other for other in others if _has_rows_of(name, other, features, statistics)]
     return groups
 
 
-def _is_plain_grid(meaning: Meaning | None) -> bool:
-    """Whether the first axis is known to lie in space. Masks with channels first may have one for each box."""
-    return meaning is not None and meaning.traits.spatial_axes > 0 and not meaning.channels_first
+def _is_under(boxes: str, other: str) -> bool:
+    return bool(prefix(boxes)) and other.startswith(prefix(boxes))
 
 
-def _is_beside(boxes: str, other: str) -> bool:
-    return other.startswith(prefix(boxes)) if prefix(boxes) else not prefix(other)
+def _may_have_rows_of(boxes: str, other: str, meant: Mapping[str, Meaning]) -> bool:
+    meaning = meant.get(other)
+    if meaning and meaning.traits.spatial_axes and not meaning.channels_first:  # Else it may be a mask for each box.
+        return False
+    if _is_under(boxes, other):
+        return True
+    has_own_boxes = any(one.traits.coordinates and prefix(name) == prefix(other) for name, one in meant.items())
+    return meaning != Meaning(Kind()) and (prefix(other) == prefix(boxes) or not has_own_boxes)
 
 
 def _has_rows_of(boxes: str, other: str, features: Mapping[str, Feature], statistics: Statistics) -> bool:
@@ -114,7 +112,7 @@ def _has_rows_of(boxes: str, other: str, features: Mapping[str, Feature], statis
     if not feature.shape:
         return False
     own, others = _row_counts(boxes, features[boxes], statistics), _row_counts(other, feature, statistics)
-    if not (prefix(boxes) and _is_beside(boxes, other)):
+    if not _is_under(boxes, other):
         return own == others and feature.shape[0] is None
     if feature.optional:  # Its counts are those of only some records.
         return own[0] <= others[0] and others[1] <= own[1]

@@ -5,6 +5,7 @@ a row for each object, in the order of the entries, so that millions of objects 
 """
 
 import functools
+import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -162,7 +163,7 @@ def _parse_some(task: PackedListing, parse: Parser) -> Parsed:
         counts.append(len(own))
         causes.append(cause)
         facts.append(fact)
-    numbers = np.array([number for row in rows for number in row], np.float64)
+    numbers = np.fromiter(itertools.chain.from_iterable(rows), np.float64)
     return Parsed(counts, causes, facts, numbers, np.array(list(map(len, rows)), np.int64))
 
 

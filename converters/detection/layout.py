@@ -214,7 +214,9 @@ class Layout:
                 if other.dropped == chosen.dropped and other.suitability(near) >= chosen.suitability(near):
                     place = other
             images = own.get(place, [])
-            found.append([image for image in images if image[len(stem(image)) :] == name[len(stem(name)) :]] or images)
+            if len(images) > 1:
+                images = [image for image in images if image[len(stem(image)) :] == name[len(stem(name)) :]] or images
+            found.append(images)
         return found
 
     def _ask_for_folder(self, winners: list[_Place], places: Sequence[Iterable[_Place]], near: str) -> None:

@@ -190,7 +190,11 @@ def _parse(url: str, keypoints: tuple[int, int] | None) -> tuple[list[list[float
     for number, line in enumerate(read_lines(url), 1):
         try:
             if numbers := list(map(float, line.split())):
-                may_be_pose = set(numbers[_BOX_LINE + 2 :: POINT_COLUMNS]) <= {0, 1, _VISIBLE}
+                may_be_pose = len(numbers) > _BOX_LINE and set(numbers[_BOX_LINE + 2 :: POINT_COLUMNS]) <= {
+                    0,
+                    1,
+                    _VISIBLE,
+                }
                 rows.append([number, len(numbers), may_be_pose, *_row(numbers, keypoints)])
         except DataError as error:
             raise DataError(f"line {number}: {error}") from None

@@ -204,7 +204,8 @@ def with_rows(record: Tensors, boxes: str, mates: Sequence[str], is_left: Any, r
             if name + PRESENT in record:  # A missing list has no rows.
                 fits |= ~record[name + PRESENT]
                 own_rows = rows[: tf.where(record[name + PRESENT], count, 0)]
-            check = tf.debugging.Assert(fits, [f"{name} must have a row for each of {boxes}:", length, count])
+            advice = "" if prefix(boxes) and name.startswith(prefix(boxes)) else ", or be an 'array' in kinds="
+            check = tf.debugging.Assert(fits, [f"{name} must have a row for each of {boxes}{advice}:", length, count])
             with tf.control_dependencies([check]):
                 own_rows = tf.identity(own_rows)
         changed[name] = tf.gather(tensor, own_rows)

@@ -137,6 +137,7 @@ def test_a_list_that_some_records_lack_loses_its_rows_too():
     assert (batch["objects/crowd"].tolist(), batch["objects/crowd__length"].tolist()) == ([[4, 0], [0, 0]], [1, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1, 20], ids=["pixels", "shares"])
 def test_each_answer_about_unmarked_boxes_reads_their_rows_as_it_says(unit):
     from_dicts([{"image": noise(20, 20, 3), "box": np.float32([[6, 4, 10, 8]]) / unit}])
@@ -148,6 +149,7 @@ def test_each_answer_about_unmarked_boxes_reads_their_rows_as_it_says(unit):
     assert_same(read(T.Resize(40), **stays)["box"][0], np.float32([[6, 4, 10, 8]]) / unit)
 
 
+@pytest.mark.slow
 def test_marked_coordinates_in_shares_of_the_image_stop_a_crop():
     points = sw.Feature("float32", (1, 3), kind="points")
     store([{"image": noise(20, 20, 3), "box": [[0.25, 0.25, 0.5, 0.5]], "p": [[0.5, 0.5, 2]]}], box=BOXES, p=points)
@@ -172,6 +174,8 @@ def test_rows_under_another_prefix_go_with_their_boxes_and_rows_that_do_not_matc
     (options,) = answers_in(caught.value).values()
     batch = read(T.CenterCrop(10), count=2, **options)
     assert sorted(zip(batch["labels"][:, 0], batch["objects/tag__length"], strict=True)) == [(4, 1), (5, 3)]
+    batch = read(T.CenterCrop(10), count=2, kinds=options["kinds"] | {"labels": "array"})
+    assert sorted(batch["labels"].tolist())[0] == [3, 4]
 
 
 def test_a_resize_of_the_shorter_side_keeps_proportions_and_all_else_follows():
@@ -219,6 +223,7 @@ def test_a_resize_of_the_shorter_side_keeps_a_scaled_pair_in_step(height, width,
     assert high.tolist() == (2 * low).tolist()
 
 
+@pytest.mark.slow
 def test_arrays_whose_shorter_side_is_resized_are_padded_to_their_new_size():
     from_dicts([{"x": np.float32(noise(*size, 3))} for size in [(8, 16), (12, 8)]])
     batch = read(T.Resize(shorter=16), count=2)
@@ -392,6 +397,7 @@ def test_what_looks_like_points_draws_a_question(name, shape):
         assert_same(read(T.Resize((16, 20)), **options)[name][0][..., :2], points[..., :2] / 2)
 
 
+@pytest.mark.slow
 def test_an_array_of_three_long_axes_draws_a_question_and_one_of_a_few_bands_does_not():
     from_dicts([{"scan": noise(32, 48, 40), "bands": noise(20, 20, 13)}])
     options = {"features": ["scan"], "count": 1}
@@ -401,6 +407,7 @@ def test_an_array_of_three_long_axes_draws_a_question_and_one_of_a_few_bands_doe
     assert read(T.RandomCrop(16, features="bands"))["bands"].shape == (8, 16, 16, 13)
 
 
+@pytest.mark.slow
 def test_a_plane_of_another_size_draws_a_question():
     ids = noise(8, 10)
     from_dicts([{"image": ids.repeat(2, 0).repeat(2, 1)[..., None].repeat(3, 2), "y": ids}])
@@ -422,6 +429,7 @@ def test_planes_that_line_up_with_an_image_by_their_last_axes_have_their_channel
     assert_same(cropped["heat"][8], np.float32(cropped["image"][..., 0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("move", [T.RandomFlip(features="image"), T.CenterCrop(4, features="image")], ids=repr)
 def test_to_move_an_image_without_its_mask_draws_a_question(move):
     image = noise(8, 8, 3)

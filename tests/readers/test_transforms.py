@@ -151,6 +151,7 @@ def test_standardize_scales_each_column_of_a_table_by_itself():
     np.testing.assert_allclose(evaluated(T.Standardize(features="x")), standardized(rows, rows), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_standardize_asks_whether_a_plane_has_columns():
     values = np.random.default_rng(0).normal([0, 100, 5], [1, 30, 2], (4, 10, 3))
     values[0, 0, 0] = np.nan
@@ -187,6 +188,7 @@ def test_standardize_asks_after_a_function_only_if_that_touches_the_feature():
     assert evaluated([shifted, next(iter(answers_in(caught.value).values()))]).tolist() == [0, 2]
 
 
+@pytest.mark.slow
 def test_a_large_split_is_sampled_from_end_to_end_and_a_mix_goes_by_its_shares(monkeypatch):
     monkeypatch.setattr(fits, "_SAMPLE_BYTES", 20_000)
     from_dicts([{"x": np.float32([i, 0])} for i in range(4000)], shards=3)

@@ -177,6 +177,7 @@ def test_boxes_and_points_for_the_unturned_size_are_turned_with_their_image(orie
         assert points.tolist() == [[*(box[:2] + box[2:]) / 2, 2], [0, 0, 0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orientation", [2, 3, 4])
 def test_a_turn_that_no_size_proves_draws_a_question(orientation):
     objects = turned(orientation)
@@ -290,6 +291,7 @@ def test_the_parent_of_all_categories_is_no_class_unless_it_has_objects(parent, 
         assert_holds_the_scenes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "swap"),
     [
@@ -420,6 +422,7 @@ def test_annotated_images_that_no_list_has_are_taken_as_advised():
     assert len(sw.open("out")) == 4
 
 
+@pytest.mark.slow
 def test_lists_that_leave_out_most_images_draw_a_question():
     os.remove(f"{write_voc()}/ImageSets/Main/train.txt")
     assert [sum(sizes().values()) for _ in outcomes("set")] == [1, 4]
@@ -486,6 +489,7 @@ def test_without_settings_folders_are_the_splits_and_ids_the_names():
     assert len(sw.open("out", "train")) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [None, "train: images/train\nval: images/val\n"])
 def test_a_split_whose_labels_are_all_missing_draws_a_question(settings):
     shutil.rmtree(f"{write_yolo(settings=settings)}/labels/val")
@@ -497,6 +501,7 @@ def test_settings_that_do_not_fit_the_folders_lose_no_image():
     assert_holds_the_scenes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "text"), [("autosplit_{}.txt", "./images/{}\n"), ("{}.csv", "img,label\n{},x.txt\n")])
 def test_lists_that_are_named_for_splits_give_them(name, text):
     for split, image in (("train", "a"), ("test", "b")):
@@ -515,6 +520,7 @@ def test_a_val_that_is_train_itself_is_no_split():
     assert sizes() == {"train": 3}
 
 
+@pytest.mark.slow
 def test_settings_that_disagree_draw_a_question():
     put(f"{write_yolo()}/classes.txt", "a\nb\nc\n")
     found = [sw.open("out").schema["objects/label"].classes for _ in outcomes("set")]
@@ -608,6 +614,7 @@ def test_real_yolo_layouts(shared, layout):
 # Tables
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("header", "row"),
     [
@@ -639,6 +646,7 @@ def test_a_column_gives_the_splits_and_an_image_that_no_row_names_draws_a_questi
     assert [sizes() for _ in outcomes("set")] == [{"train": 2, "test": 1}, {"train": 1, "test": 1}]
 
 
+@pytest.mark.slow
 def test_a_table_of_all_boxes_beside_those_of_the_splits_draws_one_question():
     put("set/all.csv", "file,class,x1,y1,x2,y2\na.png,cat,0,0,5,5\nb.png,cat,0,0,5,5\n")
     for split, name in (("train", "a"), ("test", "b")):

@@ -51,10 +51,16 @@ def test_a_resize_moves_boxes_and_points(given):
     assert data[1]["objects/box"].shape == (0, 4)
 
 
-def test_an_unmarked_array_that_a_resize_leaves_behind_is_warned_of():
+def test_an_unmarked_array_that_a_resize_leaves_behind_draws_a_question():
     records = [record_of(SCENE, image_bytes(drawn(SCENE))), record_of(SCENE[:1], image_bytes(drawn(SCENE)))]
-    (warning,) = convert(sw.Records(records, images=["image"], resize=20), schema=SCHEMA).warnings
-    assert warning.startswith("objects/centre looks like points")
+    source = sw.Records(records, images=["image"], resize=(80, 30))
+    with pytest.raises(sw.AmbiguityError, match="objects/centre looks like points") as caught:
+        convert(source, schema=SCHEMA)
+    found = [
+        stored(source, schema=SCHEMA, overwrite=True, **answer.options)[0]["objects/centre"][0].tolist()
+        for answer in caught.value.questions[0].answers
+    ]
+    assert found == [[5, 18, 2], [10, 9, 2]]
 
 
 @pytest.mark.slow
