@@ -203,11 +203,11 @@ def image_feature(
     if not len(headers):
         raise DataError(f"Feature {name!r} has no readable image.")
     headers = _with_pages(name, headers, options, context)
+    is_stack = options.pages == "channels" and bool((headers[:, PAGES] > 1).any())
     declared = context.declared.get(name)
     if declared is not None and declared.is_image:
         channels, dtype = declared.shape[2] or 0, declared.dtype
     else:
-        is_stack = options.pages == "channels" and (headers[:, PAGES] > 1).any()
         channels = int(np.bincount(headers[:, CHANNELS]).argmax()) if is_stack else _channels(headers, options, mask)
         dtype = context.casts.get(name) or _dtype(name, headers, mask, context)
         has_alpha = np.isin(headers[:, CHANNELS], WITH_ALPHA)
@@ -225,7 +225,7 @@ def image_feature(
     is_declared_raw = declared is not None and declared.encoding == "raw"
     is_raw = codec == "raw" or is_declared_raw or not _fits_png(dtype, channels)
 
-    recipe = Recipe(options.resize, shorter_side=options.shorter_side, stacks_pages=options.pages == "channels")
+    recipe = Recipe(options.resize, shorter_side=options.shorter_side, stacks_pages=is_stack)
     sizes = _stored_sizes(headers, recipe)
     shape = (_fixed(sizes[:, 0]), _fixed(sizes[:, 1]), channels)
     feature = Feature(dtype, shape, kind="mask" if mask else "image", encoding="raw" if is_raw else "image")
@@ -268,7 +268,7 @@ def _with_pages(name: str, headers: Array, options: ImageOptions, context: Conte
     own_code = f"To read them in another way, use {spelled(command_line='convert files --map', python='sw.Files')}."
     if (pages > 1).any():
         answers = [first]
-        if len(np.unique(pages * headers[:, CHANNELS])) == 1:
+        if len(np.unique(pages * headers[:, CHANNELS])) == 1 and not are_large(headers).any():
             answers.append(Answer("they are its channels, or the slices of a stack", {"pages": "channels"}))
         context.decisions.ask(
             f"{some} of {len(headers):,} have several pages, up to {pages.max():,}. {own_code}", *answers

@@ -72,6 +72,9 @@ class Records(Source):
             return self._spooled(self._each(), context)
         if survey := opened.stored_survey(records, self._images, self._options, context):
             return survey
+        nested = {name: feature for name, feature in records.schema.items() if feature.traits.holds_json}
+        if not context.declared or context.is_partial:  # Nothing else tells that a dict is one value.
+            context = replace(context, declared={**nested, **context.declared}, is_partial=True)
         survey = self._spooled(opened.with_class_names(records, context), context)
         return opened.with_classes(survey, records.schema, context)
 

@@ -124,7 +124,7 @@ class Packer:
         column = self._array_column(name, values, classes, errors)
         if name in self._declared:
             return replace(column, given="values")
-        if errors and name in self._with_lists and self._need_json(name, [values[row] for row in errors]):
+        if errors and name in self._with_lists and self._need_json(name, values, errors):
             errors.clear()
             return json_column(values, errors)
         return replace(column, given="lists" if name in self._with_lists else "values")
@@ -136,13 +136,16 @@ class Packer:
         self.spellings[name] |= gaps
         return [None if type(value) is str and value in gaps else value for value in values] if gaps else values
 
-    def _need_json(self, name: str, misfits: list[Any]) -> bool:
+    def _need_json(self, name: str, values: list[Any], errors: dict[int, str]) -> bool:
         """Whether JSON holds a value that no array does, or both one that is unlike the first, and the first."""
         first = self._first.get(name)
-        for value in misfits:
+        for row in errors:
+            value = values[row]
             try:
                 dumps(value, takes_arrays=False)
-            except DataError:
+            except DataError as error:
+                if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+                    errors[row] = str(error)  # Nobody meant that for an array.
                 continue
             try:
                 found = typed(value)

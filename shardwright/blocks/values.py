@@ -36,7 +36,8 @@ class Typed:
     def flat_literals(self) -> Array:
         if self.literals is not None:
             return self.literals
-        return np.full(self.array.size, _literal(self.array.dtype.type), np.uint8)
+        element_class: type = self.array.dtype.type
+        return np.full(self.array.size, _literal(element_class), np.uint8)
 
 
 @functools.cache

@@ -145,9 +145,15 @@ def _tiff(file: BinaryIO, head: bytes) -> Header:
     import tifffile
 
     with tifffile.TiffFile(file, name="image") as tiff:
-        header, pages = _deep_tiff(tiff.pages.first), len(full_pages(tiff))
+        header, pages = _deep_tiff(tiff.pages.first), page_count(tiff)
     file.seek(0)
     return replace(header or _pillow(Image.open(file, formats=FORMATS), head), animated=pages > 1, pages=pages)
+
+
+def page_count(tiff: Any) -> int:
+    """Also of a stack that is stored under one page, as ImageJ's large files and volumetric ones are."""
+    stated = (tiff.imagej_metadata or {}).get("images", 1)
+    return min(MOST_PAGES + 1, max(len(full_pages(tiff)), int(tiff.pages.first.imagedepth), int(stated)))
 
 
 def full_pages(tiff: Any) -> list[Any]:

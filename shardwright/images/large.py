@@ -15,7 +15,7 @@ from shardwright.errors import DataError, size_text
 from shardwright.format.dtypes import Array
 from shardwright.images.channels import GREY, RGB, RGBA
 from shardwright.images.facts import Header
-from shardwright.images.header import TIFF, decoding
+from shardwright.images.header import TIFF, decoding, page_count
 from shardwright.images.orientation import ORIENTATION_TAG, UPRIGHT
 
 _LARGEST_SEGMENT_BYTES = 256_000_000
@@ -28,7 +28,7 @@ class LargeTiff:
     """The first page of an open file. Its methods raise DataError."""
 
     def __init__(self, file: BinaryIO, tiff: Any) -> None:
-        self._file, self._page = file, tiff.pages.first
+        self._file, self._tiff, self._page = file, tiff, tiff.pages.first
         self._planes, _, self.height, self.width, self._bands = map(int, self._page.shaped)
         self._stored_dtype = tiff.byteorder + self._page.dtype.char if self._page.dtype else None
 
@@ -78,10 +78,12 @@ class LargeTiff:
                 f"{size_text(_LARGEST_SEGMENT_BYTES)}; save it as a tiled TIFF"
             )
         self._require_all_pixels()
+        pages = page_count(self._tiff)
         if page.photometric == _PALETTE:
-            return Header("TIFF", self.height, self.width, RGB, "uint8", "P")
+            return Header("TIFF", self.height, self.width, RGB, "uint8", "P", animated=pages > 1, pages=pages)
         dtype = "uint8" if page.dtype.kind == "b" else page.dtype.name
-        return Header("TIFF", self.height, self.width, self._planes * self._bands, dtype, "")
+        channels = self._planes * self._bands
+        return Header("TIFF", self.height, self.width, channels, dtype, "", animated=pages > 1, pages=pages)
 
     def _require_all_pixels(self) -> None:
         """A damaged width or height makes a small image look huge, and millions of tiles would be planned for it."""

@@ -59,6 +59,9 @@ def stacked_pages(data: bytes, header: Header) -> Array:
         raise DataError(f"its pages are over the limit of {MOST_PAGES:,}, or of {limits.PIXELS * RGBA:,} values")
     with decoding(), tifffile.TiffFile(io.BytesIO(data)) as tiff:
         pages = full_pages(tiff)
+        if len(pages) < header.pages:
+            stack = tiff.series[0].asarray(maxworkers=1).reshape(header.pages, *header.stored_size, -1)
+            return np.concatenate(list(stack), axis=2)
         if len({(page.shape, page.dtype) for page in pages}) > 1:
             raise DataError("its pages differ in size or depth, so they cannot be its channels")
         return np.concatenate([_page(page) for page in pages], axis=2)

@@ -149,6 +149,8 @@ def from_pixels(
     is_mask, channels = feature.traits.holds_ids, feature.shape[2] or 0
     if image.ndim != 3 or not image.size or image.dtype.kind not in "biuf":
         raise DataError(f"expected an image, found {image.dtype} of shape {list(image.shape)}")
+    if recipe.stacks_pages and image.shape[2] != channels:
+        raise DataError(f"expected pages that give {channels} channels, found {image.shape[2]}")
     if recipe.part is not None:
         image = _cut_out(image, *recipe.part)
     if is_mask and channels == GREY and image.shape[2] >= RGB:

@@ -131,5 +131,7 @@ def _measure(schema: Schema, checked: CheckedBlock, place: Place) -> Statistics:
     flat = {name: Feature(schema[name].dtype, (None,)) for name in checked.unpadded}
     held = replace(block, columns=checked.unpadded).take(checked.sound)
     for name, summary in measure(flat, held, place.split_records).items():
-        measured[name] = summary | {key: measured[name][key] for key in ("min_shape", "max_shape") if key in summary}
+        if "max_shape" in summary:
+            summary["min_shape"], summary["max_shape"] = measured[name]["min_shape"], measured[name]["max_shape"]
+        measured[name] = summary
     return measured

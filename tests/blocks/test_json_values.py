@@ -48,6 +48,7 @@ def test_a_declared_feature_keeps_dicts_and_text_whole():
     values = [{"a": {"b": 1}}, "[1]", {}, np.arange(2)]
     data = from_dicts([{"x": value} for value in values], schema={"x": sw.Feature(kind="json")})
     assert same([record["x"] for record in data], [*values[:3], [0, 1]])
+    assert list(stored(sw.Records(sw.open("out", "train[:1]")), "slice")) == [{"x": values[0]}]
 
 
 def test_a_generator_may_reuse_its_dicts():
@@ -67,6 +68,11 @@ def test_a_generator_may_reuse_its_dicts():
 def test_what_json_would_change_is_a_bad_record(value, cause):
     with pytest.raises(sw.DataError, match=f"record 1: feature 'x': .*{cause}"):
         convert(sw.Records([{"x": CHAT}, {"x": value}]))
+
+
+def test_the_cause_is_told_where_no_record_is_json():
+    with pytest.raises(sw.DataError, match="which JSON holds, found bytes"):
+        convert(sw.Records([{"x": [{"file": b""}]}]))
 
 
 def test_numpy_arrays_that_disagree_are_not_turned_into_text():

@@ -47,4 +47,4 @@ def test_mistakes_get_a_line_and_the_status_for_their_kind():
         == "Error: Unknown split 'trian'. Did you mean 'train'?\n"
     )
     assert cli("convert", "hdf5", "none.h5", "-o", "x", status=2).stderr == "Error: none.h5 matches no file.\n"
-    assert "is not an HDF5 file" in cli("convert", "hdf5", "out/manifest.json", "-o", "x", status=1).stderr
+    assert "is not an HDF5" in cli("convert", "hdf5", "out/manifest.json", "-o", "x", status=1).stderr

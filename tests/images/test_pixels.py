@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image
 
 import shardwright as sw
-from helpers import convert, image_bytes, noise, stored
+from helpers import asked, cli, convert, image_bytes, noise, put, stored
 
 IDS = np.uint8([[0, 1, 2], [3, 0, 1]])
 MASK = {"m": sw.Feature("uint8", (None, None, 1), kind="mask")}
@@ -71,13 +71,15 @@ def test_a_transparent_image_among_opaque_ones_is_laid_on_white():
         convert(source, "strict", strict=True)
 
 
-def test_a_tiff_of_several_pages_asks():
-    stack = noise(5, 6, 7)
-    with pytest.raises(sw.AmbiguityError, match="several pages, up to 5") as asked:
-        convert(images([tiff(stack)]))
-    first, channels = (answer.options for answer in asked.value.questions[0].answers)
-    assert np.array_equal(stored(images([tiff(stack)], **first), "a")[0]["image"][..., 0], stack[0])
-    assert np.array_equal(stored(images([tiff(stack)], **channels), "b")[0]["image"], np.moveaxis(stack, 0, -1))
+@pytest.mark.parametrize("form", [{}, {"imagej": True, "truncate": True}, {"volumetric": True, "tile": (5, 16, 16)}])
+def test_a_tiff_of_several_pages_asks(form):
+    stack = noise(5, 16, 16)
+    file = tiff(stack, **form)
+    with pytest.raises(sw.AmbiguityError, match="several pages, up to 5") as stopped:
+        convert(images([file]))
+    first, channels = (answer.options for answer in stopped.value.questions[0].answers)
+    assert np.array_equal(stored(images([file], **first), "a")[0]["image"][..., 0], stack[0])
+    assert np.array_equal(stored(images([file], **channels), "b")[0]["image"], np.moveaxis(stack, 0, -1))
 
 
 def test_the_overviews_of_a_tiff_are_no_pages():
@@ -101,3 +103,12 @@ def test_shorter_side_shrinks_larger_images_and_what_lies_on_them():
     assert [record["box"].tolist() for record in data] == [[[5, 2, 25, 20]], [[1, 2, 3, 4]]]
     shrunk, kept = (image["bytes"] for image in data.to_arrow()["image"].to_pylist())
     assert (Image.open(io.BytesIO(shrunk)).format, kept) == ("JPEG", small)
+
+
+def test_each_printed_command_reads_the_pages_as_it_says():
+    stack = noise(5, 6, 7)
+    put("in/a.tif", tiff(stack))
+    commands = asked("convert", "images", "in", "-o", "out").values()
+    for command, expected in zip(commands, [stack[:1], stack], strict=True):
+        cli(*command, "--overwrite")
+        assert np.array_equal(sw.open("out")[0]["image"], np.moveaxis(expected, 0, -1))
