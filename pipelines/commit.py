@@ -119,6 +119,3 @@ def require_few_gaps(schema: Schema, measured: Mapping[str, Statistics]) -> None
         for name, feature in schema.items():
             if problem := statistics.excess_gaps(feature, summaries.get(name, {})):
                 raise DataError(f"Split {split}, feature {name!r}: {problem}.")
-
-
-__all__ = ["commit", "kept_part", "require_few_gaps", "with_largest_shapes"]

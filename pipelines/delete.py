@@ -175,9 +175,9 @@ def _search_shard(shard: Shard, root: str, schema: Schema, conditions: Sequence[
     nothing = np.zeros(0, np.int64)
     rows, values = [nothing], [nothing for _ in conditions]
     labels = [name for name, feature in schema.items() if feature.traits.names_classes]
-    found = _Matches(
-        nothing, values, [set() for _ in conditions], *({name: set() for name in labels} for _ in range(2))
-    )
+    going: dict[str, set[int]] = {name: set() for name in labels}
+    staying: dict[str, set[int]] = {name: set() for name in labels}
+    spellings: list[set[str]] = [set() for _ in conditions]
     names = [*labels, *(condition.name for condition in conditions)]
     for _, block in intact_blocks(root, shard, {name: schema[name] for name in names}):
         are_met = _are_met(block, conditions)
@@ -187,15 +187,15 @@ def _search_shard(shard: Shard, root: str, schema: Schema, conditions: Sequence[
             for index, condition in enumerate(conditions):
                 values[index] = np.union1d(values[index], condition.found_in(matched.columns[condition.name]))
         for name in labels:
-            for ids, chosen in ((found.going, are_met), (found.staying, ~are_met)):
+            for ids, chosen in ((going, are_met), (staying, ~are_met)):
                 ids[name].update(np.unique(block.columns[name].take(np.flatnonzero(chosen)).values).tolist())
         variants = [condition.variants_in(block.columns[condition.name]) for condition in conditions]
         if any(variants):
             alike = block.take(np.flatnonzero(_are_met(block, map(Condition.plus, conditions, variants))))
-            for own, condition in zip(found.variants, conditions, strict=True):
+            for own, condition in zip(spellings, conditions, strict=True):
                 own.update(condition.variants_in(alike.columns[condition.name]))
         report(len(block))
-    return replace(found, rows=np.concatenate(rows))
+    return _Matches(np.concatenate(rows), values, spellings, going, staying)
 
 
 @dataclass(frozen=True)

@@ -157,6 +157,7 @@ class Workspace:
 
     def sweep(self, keep: str = "", kinds: tuple[str, ...] = ("job", "scratch", "commit")) -> list[str]:
         """Delete what earlier jobs left, except the folder `keep`, and tell what that was."""
+        self._confirm_lock()  # Else these may be the files of the job that has taken over.
         return self._clear(kinds, spared=(keep, os.path.basename(self.scratch)))
 
     def _clear(self, kinds: tuple[str, ...], spared: tuple[str, ...]) -> list[str]:

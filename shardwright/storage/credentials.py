@@ -2,7 +2,8 @@
 
 So no manifest, message or stored path can hold one. `https://me:pw@host/a.csv?sig=x` goes through the program as
 `https://hidden@host/a.csv`, to which names can be joined as to any URL. A query may also choose the file, so the same
-URL with another secret becomes `https://hidden2@host/a.csv`. The secrets stay in memory, and reach workers in pickles.
+URL with another secret becomes `https://hidden_2@host/a.csv`, and so on in the order in which they were given.
+The secrets stay in memory, and reach workers in pickles.
 """
 
 import itertools
@@ -15,7 +16,7 @@ from urllib.parse import unquote
 from shardwright.errors import UsageError
 
 _HIDDEN = "hidden"
-_IS_HIDDEN = re.compile(rf"[^:/]+://{_HIDDEN}\d*@")
+_IS_HIDDEN = re.compile(rf"[^:/]+://{_HIDDEN}(_\d+)?@")
 # The second form is a password with a slash in it, as those of S3 have.
 _USER = re.compile(r"(?:[^/?]*|[^/:?\[]*:(?!\d*[/?])[^@]*)@")
 _NAMED_QUERY = re.compile(r"\?[\w.-]+=")
@@ -73,7 +74,8 @@ def _parts(url: str) -> tuple[str, str, Secret | None]:
     elif scheme not in _GLOB_ONLY and (found := _NAMED_QUERY.search(place)):
         place, query = place[: found.start()], place[found.start() :]
     # On the web a lone name is a token. Elsewhere it is an account or a container, as in abfs://data@account.
-    has_password = ":" in user or (bool(user) and is_web(url) and not is_hidden(url))
+    user = "" if is_hidden(url) else user
+    has_password = ":" in user or (bool(user) and is_web(url))
     return scheme, place, (user, query) if has_password or query else None
 
 
@@ -83,7 +85,7 @@ def hide(url: str) -> str:
     if secret is None:
         return _HiddenUrl(url) if url in _secrets else url
     with _adding:
-        names = (f"{scheme}://{_HIDDEN}{n if n > 1 else ''}@{place.rstrip('/')}" for n in itertools.count(1))
+        names = (f"{scheme}://{_HIDDEN}{f'_{n}' if n > 1 else ''}@{place.rstrip('/')}" for n in itertools.count(1))
         return _HiddenUrl(next(name for name in names if _secrets.setdefault(name, secret) == secret))
 
 

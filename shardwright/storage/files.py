@@ -82,7 +82,7 @@ def size(url: str) -> int:
 def stamp(url: str) -> tuple[int, str]:
     """A file's size, and a token that changes when it is written again."""
     if is_remote(url):
-        return remote.stamp(url)
+        return remote.stamp_at(url)
     try:
         status = os.stat(url)
     except OSError as error:

@@ -280,17 +280,20 @@ def _deleted_together(urls: Sequence[str]) -> bool:
     return False
 
 
-def stamp(url: str, found: dict[str, Any] | None = None) -> tuple[int, str]:
-    """A file's size and version. `found` is what `info` gives for it, if that is at hand."""
-    found = found or info(url)
+def stamp(info: dict[str, Any]) -> tuple[int, str]:
+    """A file's size and version, from what fsspec's `info` gives."""
+    return int(info["size"]), next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+
+
+def stamp_at(url: str) -> tuple[int, str]:
+    found = info(url)
     if found["size"] is None:
         raise DataError(f"{credentials.without_secrets(url)}: the server does not tell its size. Download it first.")
-    for key in _VERSION_KEYS:
-        if found.get(key):
-            return int(found["size"]), str(found[key])
-    # A hidden query may choose the file, and nothing else would tell one from another.
+    size, version = stamp(found)
     query = credentials.reveal(url).partition("?")[2] if credentials.is_hidden(url) else ""
-    return int(found["size"]), query and hashlib.sha256(os.fsencode(query)).hexdigest()[:8]
+    if query and not version:  # The query may choose the file, and nothing else would tell one from another.
+        version = hashlib.sha256(os.fsencode(query)).hexdigest()[:8]
+    return size, version
 
 
 class _Ranges(io.RawIOBase):

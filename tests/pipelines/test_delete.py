@@ -189,11 +189,11 @@ def test_a_value_that_matches_nothing_is_an_error_with_the_nearest_ones(name, gi
     assert f"Did you mean {nearest}" in cli("delete", "out", "--where", f"{name}={given}", status=1).stderr
 
 
-@pytest.mark.parametrize("where", [{"label": "mallory"}, {"key": [f"mallory/{n}.png" for n in range(4)]}])
+@pytest.mark.parametrize("where", [{"label": "mallory"}, {"key": [f"mallory/{n}.png" for n in range(4, 8)]}])
 def test_a_class_that_loses_its_last_record_loses_its_name_and_keeps_its_id(where):
     for number, person in enumerate(("ann", "mallory", "zoe")):
-        for index in range(4):
-            save_image(f"faces/{person}/{index}.png", noise(4, 4, seed=4 * number + index))
+        for index in range(4 * number, 4 * number + 4):
+            save_image(f"faces/{person}/{index}.png", noise(4, 4, seed=index))
     convert(sw.ImageFolder("faces"), splits="train=0.75,val=0.25", stratify="label")
     cli("export", "tfds", "out")
     sw.delete("out", where)

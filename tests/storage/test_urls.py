@@ -113,6 +113,8 @@ def test_urls_that_differ_only_in_their_queries_stay_apart(server):
     for number, source in enumerate(sources, 1):
         convert(source, f"out{number}")
         assert ids(f"out{number}") == [number]
+    convert(sw.Table([f"http://{server.host}/get?{SECRET}&file={number}" for number in (1, 2)]))
+    assert ids() == [1, 2]
 
 
 def test_a_secret_that_an_earlier_release_stored_is_used_never_shown_and_dropped(server):
