@@ -25,7 +25,7 @@ WRITING = "-o out --splits train=0.9,val=0.1 --shards 6 --compression gzip"
 COMMANDS = {
     "convert": f"convert hdf5 0.h5 {WRITING} --shuffle",
     "append": f"convert hdf5 1.h5 {WRITING} --append",
-    "delete": "delete out --keys keys.txt",
+    "delete": "delete out --keys keys.txt --missing-ok",
     "repair": "repair out",
     "reshard": "convert dataset out -o out --overwrite --shards 5 --shuffle",
 }

@@ -59,7 +59,7 @@ _ON_DATASETS = [
     "convert dataset data -o out --workers 1",
     "convert dataset data -o out --splits train=0.5,val=0.5 --compression gzip --workers 1",
     "export parquet data -o tables --workers 1",
-    "delete data --where id=1 --workers 1",
+    "delete data --where id=1 --missing-ok --workers 1",
     "repair data --workers 1",
 ]
 _WITH_SOURCE = [*_ON_DATASETS, "validate data --against-source --workers 1"]
