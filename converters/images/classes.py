@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from shardwright.converters.decisions import Decisions
@@ -21,7 +22,7 @@ _Level = tuple[int, str]  # A folder's depth, from 1, and its name.
 
 _PART_WORDS = GENERIC_WORDS | vocabulary("part parts batch fold shard chunk")
 # Other generic words may well name a class: photo beside sketch, or unknown.
-_CONTAINER_WORDS = vocabulary("image images img imgs data dataset files unlabeled unlabelled")
+_CONTAINER_WORDS = vocabulary("image images img imgs data dataset files unlabeled unlabelled unsorted thumbnails")
 # What cameras and scripts call their files.
 _NO_CLASS_WORDS = GENERIC_WORDS.union(
     MASK_WORDS,
@@ -52,20 +53,14 @@ def exclusions(unwanted: Iterable[str], wanted: Iterable[str]) -> list[str]:
     if len(tops) <= _MOST_SPELLED:
         return list(tops)
     kept_names = {(path.count("/"), path.rpartition("/")[2]) for path in kept}
-    for widen in (_any_file, _any_number, str):
-        globs = {(top.count("/"), widen(top.rpartition("/")[2])) for top in tops}
+    named = [(top.count("/"), top.rpartition("/")[2]) for top in tops]
+    shared = set.intersection(*(set(re.findall("[_.-]?[A-Za-z]+", stem(name))) for _, name in named))
+    choices = [{(depth, "*" + name[len(stem(name)) :] if stem(name) != name else name) for depth, name in named}]
+    choices += [{(depth, f"*{word}*") for depth, _ in named} for word in sorted(shared)]
+    for globs in [*choices, set(named)]:
         if len(globs) <= _MOST_SPELLED and not any(_matches_any(glob, kept_names) for glob in globs):
             return sorted("*/" * depth + name for depth, name in globs)
     return list(tops)
-
-
-def _any_file(name: str) -> str:
-    return name if stem(name) == name else "*" + name[len(stem(name)) :]
-
-
-def _any_number(name: str) -> str:
-    """7_depth.png gives *_depth.png."""
-    return re.sub(r"^.*\d(?=.*\.)|^.*(?=[_.-][^_.-]+\.\w+$)", "*", name, count=1)
 
 
 def _matches_any(glob: _Level, names: Iterable[_Level]) -> bool:
@@ -227,9 +222,11 @@ class ClassFolders:
             other = Answer("that is the class", {"class_level": [-1]})
             decisions.take(f"Took {shown(dict.fromkeys(folders))} for no class.", self.as_read(), other=other)
 
-    def require_one_reading(self, decisions: Decisions) -> None:
+    def require_one_reading(self, decisions: Decisions, *, has_captions: bool) -> None:
         """Ask where the classes may be other folders than those that were found."""
         question = self._mixed() or self._divided() or self._renamed()
+        if has_captions and self.names and all(name.isdigit() for name in self.names.values()):
+            question = ["The folders are only numbered.", Answer("no folder is a class", {"class_level": [0]})]
         if question:
             text, *answers = question
             as_read = Answer(f"the classes are {listing(sorted(set(self.names.values())), 3)}", self.as_read())
@@ -330,6 +327,22 @@ def class_in_name(path: str) -> str | None:
     """The class of cat.0.jpg or Maine_Coon_12.jpg: the name without its number."""
     match = _NUMBERED.fullmatch(stem(path.rpartition("/")[2]))
     return as_key(match[1]) if match else None
+
+
+def with_classes_in_names(
+    classes: Sequence[str | None], splits: Sequence[str], paths: Sequence[str]
+) -> list[str | None]:
+    """A split that has no class folders takes its files' names, if all are those of the other splits' classes."""
+    known = {_bare(name): name for name in set(classes) if name}
+    found = list(classes)
+    for split in set(splits).difference(own for own, name in zip(splits, classes, strict=True) if name):
+        files = [index for index, own in enumerate(splits) if own == split]
+        names = (class_in_name(paths[index]) or stem(paths[index].rpartition("/")[2]) for index in files)
+        own = list(takewhile(bool, (None if name.isdigit() else known.get(_bare(name)) for name in names)))
+        if len(own) == len(files):
+            for index, name in zip(files, own, strict=True):
+                found[index] = name
+    return found
 
 
 def could_be_classes(names: Counter[str]) -> bool:

@@ -20,7 +20,7 @@ from shardwright.converters.images.label_columns import ColumnOptions
 from shardwright.converters.images.label_tables import NameIndex
 from shardwright.converters.images.labels import Images, TableReader
 from shardwright.converters.images.names import as_key, vocabulary
-from shardwright.converters.images.pairing import Side, find_pairing, pairs_among
+from shardwright.converters.images.pairing import Side, find_pairing, pairs_among, pairs_of_classes
 from shardwright.converters.images.records import (
     IMAGE,
     KEY,
@@ -37,7 +37,7 @@ from shardwright.converters.images.search import Found, in_folder
 from shardwright.converters.imaging import BYTES, CHANNELS, DTYPE, ImageOptions, are_large, as_list, image_feature
 from shardwright.converters.source import Context, Source, Survey, digest
 from shardwright.converters.splits import TRAINING_WORDS, NamedSplits, assignment, find_splits, split_in
-from shardwright.errors import UsageError, counted, option
+from shardwright.errors import UsageError, counted, listing, option
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
@@ -171,9 +171,12 @@ class ImageFolder(Source):
             has_training = any(split in TRAINING_WORDS and path not in unnamed for path, split in pairs)
             unwanted = [path for path in found.images if (path in unnamed) == has_training]
             globs = exclusions(unwanted, set(found.images).difference(unwanted))
-            (question,) = trial.questions
-            without = Answer(f"{', '.join(globs[:4])} does not belong", {"exclude": globs})
-            raise context.decisions.stop(question.text, *question.answers, without)
+            example = next(path for path in found.images if path not in unnamed)
+            raise context.decisions.stop(
+                f"Some paths tell a split, such as {example}, and others do not, such as {min(unnamed)}.",
+                *trial.questions[0].answers,
+                Answer(f"{listing(globs, 4)} is not wanted", {"exclude": globs}),
+            )
         return named, folders
 
     def _take_file_names(self, images: Images, paths: Sequence[str], context: Context) -> bool:
@@ -191,7 +194,9 @@ class ImageFolder(Source):
             labelled = {split for split, name in zip(images.splits, names, strict=True) if name}
             share = counts.total() / sum(split in labelled for split in images.splits)
             is_declared = counts.keys() <= set(declared_classes(context))
-            if share < _NAMED_SHARE or not (is_declared or classes.could_be_classes(counts)):
+            # Names that only tell the splits apart are no classes.
+            are_mixed = len({pair for pair in zip(images.splits, names, strict=True) if pair[1]}) > len(labelled)
+            if share < _NAMED_SHARE or not (is_declared or (are_mixed and classes.could_be_classes(counts))):
                 return False
         images.classes, images.as_read = names, {"class_from_name": True}
         return True
@@ -217,8 +222,10 @@ class ImageFolder(Source):
         if not are_named:
             folders.unify_spellings(context.decisions)
             images.classes = folders.tree.by_file(folders.names)
+            if folders.names and len(folders.tree.splits) > 1:
+                images.classes = classes.with_classes_in_names(images.classes, images.splits, images.found.images)
             if not self._levels and not set(folders.names.values()) <= set(declared_classes(context)):
-                folders.require_one_reading(context.decisions)
+                folders.require_one_reading(context.decisions, has_captions=bool(images.features))
         elif not self._from_name:
             text = f"Took the classes from the files' names, such as {images.found.images[0]}."
             context.decisions.take(text, images.as_read, other=Answer("they are no classes", {"class_level": [0]}))
@@ -323,14 +330,15 @@ def _require_mostly_images(found: Found, context: Context) -> None:
 
 def _require_no_pairs(found: Found, folders: ClassFolders, context: Context) -> None:
     pairing = pairs_among(found.root, found.images)
+    pairing = pairing or pairs_of_classes(found.root, found.images, folders.tree.by_file(folders.names))
     if pairing is None:
         return
-    (first, _), (second, others) = pairing.sides.items()
-    globs = exclusions(others.paths, set(found.images).difference(others.paths))
-    answers = [*pairing.answers(), Answer(f"the files of {second} are not wanted", {"exclude": globs})]
+    name, last = list(pairing.sides.items())[-1]
+    globs = exclusions(last.paths, set(found.images).difference(last.paths))
     raise context.decisions.stop(
-        f"The files pair up as {first} and {second}, such as {found.shown(others.paths[0])}.",
-        *answers,
+        f"The files pair up as {' and '.join(pairing.sides)}, such as {found.shown(last.paths[0])}.",
+        *pairing.answers(),
+        Answer(f"the files of {name} are not wanted", {"exclude": globs}),
         Answer("each file is an image of its own", folders.as_read()),
     )
 

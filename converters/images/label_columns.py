@@ -3,6 +3,7 @@
 import fnmatch
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ import numpy as np
 from shardwright.blocks.labels import find_classes
 from shardwright.converters.images.label_tables import Cells
 from shardwright.converters.images.names import vocabulary, words
-from shardwright.converters.images.records import IMAGE, KEY, LABEL, Labels, Names, Values, may_add
+from shardwright.converters.images.records import IMAGE, KEY, LABEL, TEXT, Labels, Names, Values, may_add
 from shardwright.converters.source import Context
 from shardwright.converters.splits import SPLIT_WORDS, names_an_entity, split_in
 from shardwright.converters.tables.lookup import ListCell
@@ -26,8 +27,10 @@ Columns = Mapping[str, Cells]
 _LABEL_WORDS = vocabulary("label labels class classes category categories target")
 _NAMING_WORDS = vocabulary("id ids name names idx index")
 _CAPTION_COLUMNS = vocabulary("text caption captions prompt transcription")
+_SPLIT_COLUMNS = vocabulary("split subset set partition")
 _BOX_COLUMN = re.compile(r"x_?min|x_?1|bbox(es)?|boxes|.*[._]bbox", re.IGNORECASE)
 _YES, _NO = ("1", "1.0", "true"), ("0", "0.0", "-1", "-1.0", "false")
+_PARTITIONS = {"0": "train", "1": "val", "2": "test"}  # As CelebA numbers them.
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,17})")
 _SEPARATORS = ("|", ";", ",", " ")
 _MANY_VALUES = 20
@@ -119,14 +122,28 @@ def _are_sentences(cells: Cells) -> bool:
 def split_column(columns: Columns) -> tuple[str, Cells] | None:
     """A column of train, val and test, or one such as is_valid, with the split of each row."""
     for name, cells in columns.items():
-        found = {cell.lower() for cell in _distinct(cells)}
-        if found <= set(SPLIT_WORDS) and (len(found) > 1 or "split" in words(name)):
-            return name, [cell and cell.lower() for cell in cells]
+        counts = Counter(cell for cell in cells if cell)
+        if len(counts) > _MANY_VALUES:
+            continue
+        plain = {cell: re.sub(r"\W", "", unicodedata.normalize("NFKC", cell).lower()) for cell in counts}
+        found = set(plain.values())
+        # Beside train and test, another word is a split too, and must not be pooled with them.
+        named_rows = sum(count for cell, count in counts.items() if plain[cell] in SPLIT_WORDS)
+        are_several = len(found.intersection(SPLIT_WORDS)) > 1 and named_rows * 2 > counts.total()
+        if are_several or (named_rows and name.lower() in _SPLIT_COLUMNS):
+            return name, [cell and (plain[cell] or None) for cell in cells]
+        if name.lower() == "partition" and counts.keys() == _PARTITIONS.keys():
+            return name, [cell and _PARTITIONS[cell] for cell in cells]
         named = split_in(name)
         if len(found) > 1 and named and "is" in words(name) and _is_switch(cells):
             other = "test" if named.split.startswith("train") else "train"
             return name, [cell and (named.split if _is_yes(cell) else other) for cell in cells]
     return None
+
+
+def split_named(columns: Columns) -> list[str]:
+    """The columns that are called split, and have a few values."""
+    return [name for name in columns if name.lower() in _SPLIT_COLUMNS and 1 < len(_distinct(columns[name])) <= 3]
 
 
 def label_named(columns: Columns) -> list[str]:
@@ -148,9 +165,16 @@ def are_alike(first: Sequence[object], second: Sequence[object]) -> bool:
 
 
 def as_folders(cells: Cells, classes: Collection[str]) -> Cells | None:
-    """The cells as the class folders spell them, if they hold those classes: 7 is the folder 00007."""
+    """The cells as the class folders spell them, if they hold those classes.
+
+    7 is the folder 00007. ImageNet's solutions give a box after each class.
+    """
     spellings = {name.lstrip("0").lower(): name for name in classes} | {name: name for name in classes}
-    found = {cell: spellings.get(cell) or spellings.get(cell.lstrip("0").lower()) for cell in _distinct(cells)}
+
+    def folder(cell: str) -> str | None:
+        return spellings.get(cell) or spellings.get(re.sub(r"( \d+){4}( .*)?$", "", cell).lstrip("0").lower())
+
+    found = {cell: folder(cell) for cell in _distinct(cells)}
     return [found[cell] if cell else None for cell in cells] if found and all(found.values()) else None
 
 
@@ -184,13 +208,15 @@ class ColumnReader:
         """`classes` are those of the folders. The columns `kept` are features, whatever else is."""
         columns, options = self._columns, self._options
         labels, values = _matching(options.labels, columns), _matching(options.features, columns)
-        if not options.named:
-            values = [name for name in caption_named(columns) if may_add(name, self._context)]
+        is_chosen = bool(set(values).difference(split_named(columns), kept))
+        if not (labels or is_chosen):
+            values += [name for name in caption_named(columns) if may_add(name, self._context)]
+        are_wanted = is_chosen or bool(caption_named(columns))
         free = {name: cells for name, cells in columns.items() if name not in (*values, *kept)}
         features: dict[str, Labels | Values] = {}
         if wants_labels and not labels and (own := self._like_folders(free, classes)):
             features[LABEL] = own
-        elif wants_labels and not labels and (label_named(free) or not values):
+        elif wants_labels and not labels and (label_named(free) or not are_wanted):
             labels, measures = self._likely(free)
             values += measures
         if labels:
@@ -198,7 +224,10 @@ class ColumnReader:
         for name in dict.fromkeys([*values, *kept]):
             if name in (IMAGE, KEY) or (name == LABEL and LABEL in features and name not in labels):
                 raise UsageError(f"The column {name!r} cannot be a feature, as another has that name. Rename it.")
-            features.setdefault(name, _as_values(columns[name], self._context.wanted_dtype(name), name))
+            is_caption = name.startswith("column_") and values == [name] and _are_sentences(columns[name])
+            features.setdefault(
+                TEXT if is_caption else name, _as_values(columns[name], self._context.wanted_dtype(name), name)
+            )
         self.used += [*labels, *values, *kept]
         return features
 
@@ -233,14 +262,16 @@ class ColumnReader:
             return self._classes_or_values(texts[0])
         if not named and len(texts) == 1 and all(are_alike(columns[texts[0]], own) for own in columns.values()):
             return texts, []
-        offered = named or sorted(columns, key=lambda name: (name not in texts, len(set(columns[name]))))
+        sizes = {name: len(_distinct(cells)) for name, cells in columns.items()}
+        offered = named or sorted(columns, key=lambda name: (sizes[name] < 2, name not in texts, sizes[name]))
         answers = []
         for name in offered[:_MOST_OFFERED]:
             example = f"{name} ({next(filter(None, columns[name]))[:30]}, ...)"
-            if _is_measure(columns[name]) or _are_sentences(columns[name]):
-                answers.append(Answer(f"{example} is wanted, as it is", {"features": [name]}))
-            else:
+            are_values = _is_measure(columns[name]) or _are_sentences(columns[name])
+            if not are_values:
                 answers.append(Answer(f"the classes are in {example}", {"label_column": [name]}))
+            if are_values or sizes[name] >= _MANY_VALUES:
+                answers.append(Answer(f"{example} is wanted, as it is", {"features": [name]}))
         every = [name for name in columns if name not in (IMAGE, KEY)]
         raise self._decisions.stop(
             f"Which column of the table is wanted: {listing(list(columns), 20)}?",

@@ -27,6 +27,7 @@ _PACKED_SUFFIXES = (".parquet", ".xlsx", ".xls", ".ods")
 _DELIMITERS = (",", ";", "|")
 _CELL_BEFORE_PATH = re.compile(r"(\d+ |.*[,;|]).*[/\\]")
 _CELL_BREAK = re.compile(r"""[\t\r\n,;|"]+""")
+_ADDED_NUMBER = re.compile(r"(?<=\.jpg)#\d+$|(?<=\d)\.0$")
 _HEAD_BYTES = 8192
 _MOST_PACKED_BYTES = 50_000_000
 _MOST_TITLE_LINES = 2
@@ -75,9 +76,9 @@ class NameIndex:
         path = as_key(cell or "").strip().replace("\\", "/")
         end = self._known_end(path)
         if end not in self._images:
-            # The files may have been converted to another format. Flickr's captions are numbered: 7.jpg#0.
-            bare = stem(path.partition("#")[0])
-            return self.find(bare, table) if bare != path.partition("#")[0] else None
+            # The files may have another format by now. Flickr numbers its captions, and pandas saves 7 as 7.0.
+            bare = _ADDED_NUMBER.sub("", path)
+            return self.find(stem(bare), table) if stem(bare) != path else None
         image = self._images[end]
         if image is None:
             return self._near(end, table)

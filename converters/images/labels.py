@@ -21,7 +21,7 @@ from shardwright.converters.images.label_tables import (
     read_table,
 )
 from shardwright.converters.images.names import as_key, stem, words
-from shardwright.converters.images.records import LABEL, Labels, Listing, PackedListing, Values, may_add
+from shardwright.converters.images.records import LABEL, TEXT, Labels, Listing, PackedListing, Values, may_add
 from shardwright.converters.images.search import Found
 from shardwright.converters.source import Context, LeftOut, scan_spans
 from shardwright.converters.splits import TRAINING_WORDS, names_an_id, split_in
@@ -29,12 +29,14 @@ from shardwright.errors import DataError, counted, listing, option, size_text
 from shardwright.questions import Answer, OtherSource
 from shardwright.storage.text import read_text
 
-TEXT = "text"
 NO_LABELS = Answer("no file beside the images is to be read", {"labels": False})
 _Feature = TypeVar("_Feature", Labels, Values)
 
 _YOLO_LINE = re.compile(r"\s*(\d+(\.0*)?([ \t]+[-+.\deE]+){4,}\s*$|$)", re.MULTILINE)
 _COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
+_LABEL_FILE = re.compile(
+    r"(label|anno)[^/]*\.(mat|npy|npz|pkl|txt|json)$|\.(csv|tsv|jsonl|xlsx?|parquet)$", re.IGNORECASE
+)
 _ANNOTATED_SHARE = 0.1  # A test set has no annotations, and neither has an image with no objects.
 _CAPTION_BYTES = 1 << 20
 _SAMPLED_FILES = 20
@@ -52,7 +54,7 @@ class Images:
         causes: What is wrong with some images.
         unwanted: The images that the user leaves out.
         lone_rows: The rows of a table that name no image and are bad records, as {origin: cause}.
-        read: The URLs of the files that were read.
+        read, understood: The URLs of the files that were read, and of those that were seen to add nothing.
     """
 
     found: Found
@@ -65,6 +67,7 @@ class Images:
     unwanted: set[int] = field(default_factory=set)
     lone_rows: dict[str, str] = field(default_factory=dict)
     read: set[str] = field(default_factory=set)
+    understood: set[str] = field(default_factory=set)
     left_out: list[LeftOut] = field(default_factory=list)
 
 
@@ -114,6 +117,7 @@ class TableReader:
                 ) from None
             if table and len(table.listed) * 2 >= min(len(set(table.names)), fewest):
                 tables.append(table)
+                self.images.understood.add(url)
         return tables
 
     def _telling(self, tables: Sequence[LabelTable]) -> list[LabelTable]:
@@ -122,11 +126,13 @@ class TableReader:
         telling = [table for table in tables if self._gives_labels(table) or self._gives_values(table)]
         if not telling and self.context.own_splits is False:
             return []
-        return [
-            table
-            for table in tables
-            if table in telling or (are_split and table.split) or label_columns.split_column(table.columns)
-        ]
+        return [table for table in tables if table in telling or (are_split and table.split) or self._divides(table)]
+
+    def _divides(self, table: LabelTable) -> bool:
+        """Whether a column gives splits that the folders do not."""
+        found = label_columns.split_column(table.columns)
+        rows = zip(table.images, found[1], strict=True) if found else ()
+        return any(image is not None and split != self.images.splits[image] for image, split in rows)
 
     def _gives_values(self, table: LabelTable) -> bool:
         captions = [name for name in label_columns.caption_named(table.columns) if may_add(name, self.context)]
@@ -148,6 +154,8 @@ class TableReader:
         is_declared = LABEL in self.context.declared and set(self.context.declared[LABEL].classes or ()) >= set(own)
         agree = (label_columns.are_alike(own, [cells[row] for row in rows]) for cells in columns.values())
         if rivals and not is_declared and not any(agree):
+            if "class_from_name" in self.images.as_read:  # The start of a name is the weakest evidence.
+                return True
             others = [other for other in self.images.found.others if self._is_of_series(other, table)]
             raise self.context.decisions.stop(
                 f"The paths give classes such as {own[0]}, and {storage.shown(table.url)} gives others in {rivals[0]}.",
@@ -209,6 +217,10 @@ class TableReader:
         if found := label_columns.split_column({n: c for n, c in columns.items() if n not in self.options.named}):
             splits = [own or other for own, other in zip(found[1], splits, strict=True)]
             del columns[found[0]]
+        elif self.context.own_splits is None and not any(splits):
+            self._ask_about_splits(columns)
+        unused = label_columns.split_named(columns)
+        columns = {name: own for name, own in columns.items() if name not in unused or name in self._wanted(columns)}
         classes = {name for name in set(images.classes) if name}
         if wants_labels and not self.options.named and not classes and label_columns.has_boxes(columns):
             raise self._box_question(tables[0], columns, rows, ways_out)
@@ -229,6 +241,17 @@ class TableReader:
             images.left_out += [LeftOut(name, reason) for name in columns if name not in reader.used]
         self._settle_unlisted(tables, ways_out)
         self._take_splits(rows, splits)
+
+    def _wanted(self, columns: Columns) -> list[str]:
+        return [*self.options.named, *self._kept(columns)]
+
+    def _ask_about_splits(self, columns: Columns) -> None:
+        for name in set(label_columns.split_named(columns)).difference(self._wanted(columns)):
+            self.context.decisions.ask(
+                f"The column {name} has values such as {columns[name][0]!r}, which are not train, val or test.",
+                Answer("they are splits", {"features": [name], "split_column": name}),
+                Answer("they are no splits", {"own_splits": False}),
+            )
 
     def _box_question(
         self, table: LabelTable, columns: Columns, rows: Sequence[int | None], ways_out: Sequence[Answer]
@@ -410,20 +433,22 @@ def require_no_annotations(images: Images, context: Context) -> None:
     if len(own) < _ANNOTATED_SHARE * len(images.splits):
         own = []
     whole = [name for name in names if name.endswith(".json") and not is_for_one_image(name, images.index)]
-    unread = None
+    known = images.read | images.understood
+    tables = (name for name in found.others if _LABEL_FILE.search(name) and "submission" not in words(name))
+    unread = next((name for name in tables if found.url(name) not in known), None)
     for name in [*_sample(own), *_sample(whole)]:
-        if found.url(name) in images.read or not storage.is_file(found.url(name)):
+        if found.url(name) in known or not storage.is_file(found.url(name)):
             continue
         head = head_of(found.url(name))
         is_yolo = name.endswith(".txt") and head.strip() and _YOLO_LINE.match(head)
         if is_yolo or "<annotation" in head or _COCO_KEY.search(head):
             text = f"Files such as {found.shown(name)} annotate the images."
             raise context.decisions.stop(text, _as_detection(found), NO_LABELS)
-        if head.strip() and (name in own or "annotations" in words(name) or names_images(head, images.index)):
+        if head.strip() and (name in own or names_images(head, images.index)):
             unread = unread or name
     if unread:
         raise context.decisions.stop(
-            f"Files such as {found.shown(unread)} seem to describe the images, in a form that is not read. For labels, "
-            "save a table with a row for each image.",
+            f"The images have no labels, and {found.shown(unread)} may hold some, but it is no table with a row that "
+            f"names each image, such as {images.index.keys[0]}. For labels, save one.",
             NO_LABELS,
         )

@@ -38,6 +38,7 @@ _ROLES = {
     ("image", "depth"): (frozenset(), vocabulary("depth depths disparity")),
 }
 _STRAY_SHARE = 0.1
+_MOST_SIDES, _FEWEST_PAIRS = 4, 20
 
 
 @dataclass(frozen=True)
@@ -92,10 +93,11 @@ class _Cut:
     prefix: str
     suffix: str
     middles: frozenset[str]
+    is_glued: bool
 
-    def preference(self) -> tuple[int, int]:
+    def preference(self) -> tuple[int, ...]:
         rank = sum(_PREFERRED_WORDS.get(word, 0) for word in words(self.prefix + self.suffix))
-        return rank, -len(self.prefix + self.suffix)
+        return not self.is_glued, rank, -len(self.prefix + self.suffix)
 
 
 def find_pairing(sides: Mapping[str, Side]) -> Pairing | None:
@@ -160,7 +162,8 @@ def _cuts(paths: Sequence[str]) -> list[_Cut]:
     cuts = []
     for prefix, suffix in dict.fromkeys([*(affixes for affixes, _ in votes.most_common(_MOST_CUTS)), *_glued(stems)]):
         fitting = (name for name in stems if name.startswith(prefix) and name.endswith(suffix))
-        cuts.append(_Cut(prefix, suffix, frozenset(name[len(prefix) : len(name) - len(suffix)] for name in fitting)))
+        middles = frozenset(name[len(prefix) : len(name) - len(suffix)] for name in fitting)
+        cuts.append(_Cut(prefix, suffix, middles, is_glued=(prefix, suffix) not in votes))
     return cuts
 
 
@@ -186,7 +189,7 @@ def _with_partners(first: _Cut, other_sides: Sequence[Sequence[_Cut]]) -> list[_
     return [first, *(max(cuts, key=lambda cut: _merit([first, cut])) for cuts in other_sides)]
 
 
-def _merit(cuts: Sequence[_Cut]) -> tuple[int, list[tuple[int, int]]]:
+def _merit(cuts: Sequence[_Cut]) -> tuple[int, list[tuple[int, ...]]]:
     common = frozenset.intersection(*(cut.middles for cut in cuts))
     return len(common), [cut.preference() for cut in cuts]
 
@@ -226,6 +229,22 @@ def pairs_among(root: str, paths: Sequence[str]) -> Pairing | None:
         elif len(paths) - found.pairs * (2 + len(found.other_kinds) * bool(first_words)) <= _STRAY_SHARE * len(paths):
             return found
     return None
+
+
+def pairs_of_classes(root: str, paths: Sequence[str], classes: Sequence[str | None]) -> Pairing | None:
+    """The pairs in a few folders that have the same names, where those are more than a count of each folder's files."""
+    names = [name for name in dict.fromkeys(classes) if name]
+    if not 1 < len(names) <= _MOST_SIDES:
+        return None
+    sides = {
+        name: Side(root, [path for path, own in zip(paths, classes, strict=True) if own == name]) for name in names
+    }
+    first, *others = ({stem(path.rpartition("/")[2]) for path in side.paths} for side in sides.values())
+    if len(first) < _FEWEST_PAIRS or any(len(first ^ own) > _STRAY_SHARE * len(first) for own in others):
+        return None
+    numbers = [int(number[-9:]) for name in first for number in re.findall("[0-9]+", name)]
+    is_count = len({re.sub("[0-9]+", "0", name) for name in first}) == 1 and max(numbers) <= 2 * len(first)
+    return None if is_count else find_pairing({re.sub(r"\W", "_", name): side for name, side in sides.items()})
 
 
 def _words_of(path: str) -> frozenset[str]:

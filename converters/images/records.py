@@ -28,7 +28,7 @@ from shardwright.images.header import read_header
 from shardwright.images.large import LargeTiff
 from shardwright.storage.paths import sorted_classes
 
-IMAGE, KEY, LABEL = "image", "key", "label"
+IMAGE, KEY, LABEL, TEXT = "image", "key", "label", "text"
 _MISSING = -1
 _FILE_ERRORS = (FileNotFoundError, IsADirectoryError, DataError)
 _RECORDS_A_BLOCK = 4096

@@ -160,6 +160,12 @@ LAYOUTS = {
         "train/Maine_Coon_{0,1}.jpg": ("train", "Maine_Coon"),
         "test1/{1,2}.jpg": ("test", None),
     },
+    "a test set that is named by class": {
+        "train/A/1.jpg": ("train", "A"),
+        "train/B/1.jpg": ("train", "B"),
+        "test/B_test.jpg": ("test", "B"),
+    },
+    "names that differ by split": {"train/case_{1,2}.jpg": ("train", None), "test/new_{1,2}.jpg": ("test", None)},
     "splits in names": {"images/Train_{0,1}.jpg": ("train", None), "images/Test_{0,1}.jpg": ("test", None)},
     "a camera's": {"{IMG,DSC}_{1,2,3}.jpg": ("train", None)},
 }
@@ -336,12 +342,34 @@ def test_images_beside_their_masks_name_the_command_for_pairs(pictures, masks, s
 
 
 @pytest.mark.parametrize(
-    "text", ["{blur,sharp}/{1,2}.png", "HR/{1,2}.png LR_bicubic/X2/{1,2}x2.png", "{1,2}{,_mask}.png"]
+    "text",
+    [
+        "{blur,sharp}/{1,2}.png",
+        "HR/{1,2}.png LR_bicubic/X2/{1,2}x2.png",
+        "{1,2}{,_mask}.png",
+        "{1,2}-{inputs,targets}.png",
+    ],
 )
 def test_what_may_be_pairs_is_paired_halved_or_taken_whole(text):
     paths = make(text)
     pairs, half, whole = outcomes(*IN)
     assert (list(pairs), len(half), set(whole)) == (["1", "2"], 2, set(paths))
+
+
+def test_folders_of_the_same_names_may_be_pairs_unless_the_names_only_count():
+    for index in range(20):
+        make(f"{{x,y}}/{index}.png")
+        make(f"{{x,y}}/{index * 37}.png", "sparse")
+    said(*IN)
+    assert len(found()) == 40
+    assert [len(own) for own in outcomes("images", "sparse")] == [20, 20, 40]
+
+
+def test_many_masks_among_their_images_are_excluded_by_one_glob():
+    pictures = make("{benign,malignant}/{a,b,c}1.png")
+    make("{benign,malignant}/{a,b,c}1_mask.png benign/a1_mask_2.png")
+    alone = answers(*IN)[1]
+    assert (alone.count("--exclude"), outcome(alone)) == (1, by_parts(pictures, label=0))
 
 
 def test_a_voc_root_gives_its_pairs_its_boxes_or_its_images(shared):

@@ -281,6 +281,14 @@ LAYOUTS = {
         {"l.csv": "file,breed,data set\na.png,pug,Train\nb.png,chow,test\n"},
         {"a.png": "train pug", "b.png": "test chow"},
     ),
+    "splits in other words and spellings": (
+        {"l.csv": "id,label,split\n1.0,x,train\n2.0,y,Train.\n3.0,x,query\n"},
+        {"1.png": "train x", "2.png": "train y", "3.png": "query x"},
+    ),
+    "a JSON array": (
+        {"a.json": json.dumps([{"image": "a.png", "label": "x"}, {"image": "b.png", "label": "y"}])},
+        {"a.png": "train x", "b.png": "train y"},
+    ),
     "fastai": (
         {"l.csv": "path,breed,is_valid\na.png,pug,False\nb.png,chow,True\n"},
         {"a.png": "train pug", "b.png": "valid chow"},
@@ -318,12 +326,29 @@ LAYOUTS = {
             for n, s in ((1, "trainval"), (2, "test"))
         },
     ),
+    "CelebA": (
+        {"attr.csv": "id,label\na,x\nb,y\nc,x\n", "eval_partition.csv": "id,partition\na,0\nb,1\nc,2\n"},
+        {"a.png": "train x", "b.png": "val y", "c.png": "test x"},
+    ),
+    "ImageNet": (
+        {"LOC_val_solution.csv": "ImageId,PredictionString\nc,n02 85 1 499 272 n02 1 2 3 4\nd,n01 131 0 499 254\n"},
+        {
+            "train/n01/a.png": "train n01",
+            "train/n02/b.png": "train n02",
+            "val/c.png": "val n02",
+            "val/d.png": "val n01",
+        },
+    ),
+    "names that only look like classes": (
+        {"l.csv": "file,label\nnikon_1,x\nnikon_2,y\nsony_1,x\nsony_2,y\n"},
+        {"{nikon,sony}_1.png": "train x", "{nikon,sony}_2.png": "train y"},
+    ),
     "a table that repeats the folders": (
         {"l.csv": "file,label\ncat/a.png,0\ndog/b.png,1\n"},
         {"cat/{a,c}.png": "train cat", "dog/b.png": "train dog"},
     ),
     "files that are no labels": (
-        {"README.txt": "See 1.png.\n", "classes.txt": "cat\ndog\n", "pixels.csv": "p0,p1\n" + "1,2\n" * 20},
+        {"README.txt": "See 1.png.\n", "classes.txt": "cat\ndog\n", "files.csv": "file\n1.png\n2.png\n3.png\n"},
         {"{1,2,3}.png": "train"},
     ),
 }
@@ -394,6 +419,13 @@ def test_images_with_no_row_are_left_out_on_request():
     assert (matched, len(unlabelled)) == ({"val/b.png": ("val", "x"), "val/c.png": ("val", "y")}, 3)
 
 
+def test_a_column_called_split_is_not_dropped_unasked():
+    make("{a,b}.png")
+    put("in/l.csv", "file,breed,split\na.png,x,fit\nb.png,y,held\n")
+    taken = [list(own.values()) for own in outcomes("images", "in")]
+    assert [sorted(own) for own in taken] == [[("fit", "x"), ("held", "y")], [("train", "x"), ("train", "y")]]
+
+
 def test_a_table_of_boxes():
     make("{a,b}.png")
     rows = "a.png,4,4,cat,0,0,2,2\na.png,4,4,dog,1,1,3,3\nb.png,4,4,cat,0,0,2,2\n"
@@ -405,9 +437,16 @@ def test_a_table_of_boxes():
     assert [len(record["objects/box"]) for record in sw.open("out")] == [2, 1]
 
 
-def test_labels_in_a_form_that_is_not_read_are_not_dropped_unasked():
+def test_numbered_folders_of_captioned_images_may_be_no_classes():
+    for path in make("0000{0,1}/a.png"):
+        put(f"in/{path[:-4]}.txt", "A cat")
+    assert [[name for _, name in own.values()] for own in outcomes("images", "in")] == [[None] * 2, ["00000", "00001"]]
+
+
+@pytest.mark.parametrize("name", ["map.json", "imagelabels.mat", "other_ids.csv"])
+def test_labels_in_a_form_that_is_not_read_are_not_dropped_unasked(name):
     make("{a,b}.png")
-    put("in/labels.json", '{"a": "cat", "b": "dog"}')
+    put(f"in/{name}", "id,label\n7,cat\n" if name.endswith("csv") else '{"a": "cat", "b": "dog"}')
     assert outcomes("images", "in") == [{"a.png": ("train", None), "b.png": ("train", None)}]
 
 
