@@ -208,7 +208,7 @@ class ColumnReader:
         """`classes` are those of the folders. The columns `kept` are features, whatever else is."""
         columns, options = self._columns, self._options
         labels, values = _matching(options.labels, columns), _matching(options.features, columns)
-        is_chosen = bool(set(values).difference(split_named(columns), kept))
+        is_chosen = bool(set(values).difference(split_named(columns), [self._context.split_by]))
         if not (labels or is_chosen):
             values += [name for name in caption_named(columns) if may_add(name, self._context)]
         are_wanted = is_chosen or bool(caption_named(columns))
@@ -247,7 +247,9 @@ class ColumnReader:
 
     def _likely(self, columns: Columns) -> tuple[list[str], list[str]]:
         """The columns of classes, and those that are kept as they are."""
-        columns = {name: cells for name, cells in columns.items() if not names_an_entity(name)} or columns
+        # A patient groups images, but a column "person" of 0 and 1 is a class.
+        groups = [name for name, cells in columns.items() if names_an_entity(name) and not _is_switch(cells)]
+        columns = {name: cells for name, cells in columns.items() if name not in groups} or columns
         named = sorted(label_named(columns), key=lambda name: (name.lower() != LABEL, _are_numbers(columns[name])))
         if named and all(are_alike(columns[named[0]], columns[name]) for name in named[1:]):
             return self._classes_or_values(named[0])

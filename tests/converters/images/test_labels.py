@@ -125,7 +125,7 @@ def test_a_real_table_of_several_labels_keeps_them_all(shared):
 def test_of_several_columns_one_is_the_label_or_all_are_features():
     make("{a,b,c}.png")
     put("labels.csv", "file,breed,tame,weight\na.png,pug,1,7.5\nb.png,,1,NA\nc.png,pug,0,0.1\n")
-    breed, tame, weight, every = answers(*IN)
+    tame, weight, breed, every = answers(*IN)
     assert [name for _, name in outcome(breed).values()] == ["pug", None, "pug"]
     assert [name for _, name in outcome(tame).values()] == ["1", "1", "0"]
     cli(*weight)
