@@ -76,11 +76,16 @@ def told(source: Source, options: Mapping[str, Any]) -> Source:
     return result
 
 
+def places(described: Mapping[str, Any]) -> list[str]:
+    """The paths of a source's records."""
+    if described.get("kind") == Stepped.kind:
+        return places(described["source"])
+    return [url for key in described.keys() & _MAIN_PATHS for url in _urls(described[key])]
+
+
 def is_there(described: Mapping[str, Any]) -> bool:
     """Whether something is at each of the paths of a source's records."""
-    if described.get("kind") == Stepped.kind:
-        return is_there(described["source"])
-    return all(_exists(url) for key in described.keys() & _MAIN_PATHS for url in _urls(described[key]))
+    return all(map(_exists, places(described)))
 
 
 def as_given(source: Source | Sequence[Source] | Path | None) -> list[Source] | str | None:
@@ -132,10 +137,7 @@ def _moved_step(step: dict[str, Any], place: str) -> dict[str, Any]:
 
 def lies_at(described: Mapping[str, Any], place: str) -> bool:
     """Whether some of a source's records are at `place`, or in that folder."""
-    if described.get("kind") == Stepped.kind:
-        return lies_at(described["source"], place)
-    urls = [url for key in described.keys() & _MAIN_PATHS for url in _urls(described[key])]
-    return any(url == place or url.startswith((f"{place}/", f"{place}:")) for url in urls)
+    return any(url == place or url.startswith((f"{place}/", f"{place}:")) for url in places(described))
 
 
 def _urls(paths: Any) -> list[str]:

@@ -4,19 +4,33 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from crc32c import crc32c
 
 from shardwright import limits, storage
+from shardwright.blocks.columns import binary_parts, offsets_of
 from shardwright.blocks.conform import stored_recipes
 from shardwright.converters.decisions import Decided
 from shardwright.converters.imaging import ImageOptions, headers_like, image_feature
 from shardwright.converters.merging import merged_features
-from shardwright.converters.source import Context, Overlap, Source, Stepped, Survey, digest, file_stamps, named_choices
+from shardwright.converters.source import (
+    Context,
+    Overlap,
+    Part,
+    Source,
+    Stepped,
+    Survey,
+    digest,
+    file_stamps,
+    named_choices,
+    scan_spans,
+)
 from shardwright.converters.steps.derived import with_key_as_groups
 from shardwright.converters.stored_parts import PlacedShard, Reading, StoredParts, StoredSplit
-from shardwright.errors import UsageError, listing, unknown
+from shardwright.errors import UsageError, counted, listing, unknown
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import EXPECTATIONS, Feature
@@ -112,7 +126,7 @@ class Stored(Source):
             record=f"a record of {listing([storage.shown(str(address)) for address in addresses], 3)}",
         )
         survey = _with_kinship(_with_splits(survey, splits, context), splits)
-        return self._with_labels(survey, context)
+        return self._with_labels(_with_copies(survey, context), context)
 
     def _chosen(self, manifests: Mapping[str, Manifest]) -> dict[str, dict[str, str]]:
         """For each dataset, the features to take from it, with what they are called there."""
@@ -260,6 +274,38 @@ def _with_splits(survey: Survey, splits: Sequence[StoredSplit], context: Context
         raise UsageError(f"A conversion may write up to {limits.SPLITS} splits, not {len(names)}.")
     indexes = np.array([names.index(split.name) for split in splits], np.uint8)
     return replace(survey, splits=(names, np.repeat(indexes, [split.stop - split.start for split in splits])))
+
+
+def _with_copies(survey: Survey, context: Context) -> Survey:
+    """Records that hold the same file stay in one split, as they would if they came from their files."""
+    features = survey.features
+    names = [name for name, own in features.items() if own.is_image and not own.traits.holds_ids]
+    names += [name for name, own in features.items() if (name, own.dtype, own.shape) == ("data", "bytes", ())]
+    if not context.deals_splits or not names or any(feature.groups for feature in features.values()):
+        return survey
+    parts = [survey.part(rows) for rows in scan_spans(survey.count)]
+    marks = np.concatenate(context.map("Finding copies", partial(_fingerprints, name=names[0]), parts))
+    _, firsts, owners = np.unique(marks, return_index=True, return_inverse=True)
+    if len(firsts) == survey.count:
+        return survey
+    copies = counted(survey.count - len(firsts), "record")
+    context.decisions.take(f"Found {copies} with the same {names[0]} as another. Those stay in one split.")
+    return replace(survey, parents=firsts[owners])
+
+
+def _fingerprints(part: Part, name: str) -> Array:
+    """The size and the checksum of each value. Two that agree by chance only share a split. A gap is like no other."""
+    found = []
+    for block in part.blocks([name]):
+        column, marks = block.columns[name], -1 - block.positions.astype(np.int64)
+        if isinstance(column.values, np.ndarray):
+            data, offsets = column.values.view(np.uint8), offsets_of(column.sizes) * column.values.itemsize
+        else:
+            data, offsets = binary_parts(column.values)
+        spans = pairwise(offsets.tolist())
+        marks[column.rows] = [(stop - start) << 32 | crc32c(data[start:stop].data) for start, stop in spans]
+        found.append(marks)
+    return np.concatenate(found)
 
 
 def _with_kinship(survey: Survey, splits: Sequence[StoredSplit]) -> Survey:

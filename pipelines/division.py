@@ -206,7 +206,10 @@ class Divider:
         for (name, share), size in zip(shares.items(), counts, strict=True):
             if size or name in self._stored_splits:
                 continue
-            text = f"Split {name!r} would be empty: {share:g} of {counted(count, 'group' if are_groups else 'record')}"
+            noun = "group" if are_groups or survey.parents is not None else "record"
+            text = f"Split {name!r} would be empty: {share:g} of {counted(count, noun)}"
+            if not are_groups and survey.parents is not None:
+                raise UsageError(f"{text} rounds to 0. Equal files are one group, and so is all that one record gave.")
             if not are_groups or self.options.group_feature:
                 raise UsageError(f"{text} rounds to 0.")
             in_order = Answer(

@@ -5,14 +5,18 @@ from dataclasses import replace
 
 from shardwright import storage
 from shardwright.converters.decisions import Decided
+from shardwright.converters.source import Source
 from shardwright.converters.splits import NO_GROUPS
 from shardwright.errors import Placeholder, UsageError, counted, listing, option
 from shardwright.format.manifest import Manifest, Write
+from shardwright.format.shard_reading import read_frames
 from shardwright.format.shards import checksum_of
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.splitting import share_bounds
 from shardwright.pipelines.staging import Staged
 from shardwright.questions import Answer, ask
+
+_PROBES = 8
 
 
 def kept_part(
@@ -93,7 +97,10 @@ def with_stored_rules(options: Options, kept: Manifest | None) -> Options:
     last = ruled[-1]
     if options.append and not options.names_its_splits and not options.split_column and not options.own_splits:
         rule = {keyword: getattr(last, keyword) for keyword in ("splits", "split_at", "stratify", "ordered")}
-        rule |= {"split_column": _column(last), "split_by": options.split_by or last.split_by}
+        rule |= {
+            "split_column": None if options.own_splits is False else _column(last),
+            "split_by": options.split_by or last.split_by,
+        }
         options = replace(options, **rule, seed=options.seed or last.seed, is_inherited=True)
     grouped = [before for before in ruled if before.decided.bounds or before.group_feature]
     if not grouped or options.split_by == NO_GROUPS:
@@ -134,6 +141,32 @@ def earlier_copy(old: Manifest | None, staged: Staged, options: Options) -> Writ
         if is_same and any(shard.records for shard in own):
             return write
     return None
+
+
+def probes_for(root: str, old: Manifest | None, source: Source, options: Options) -> list[int]:
+    """The checksums of a few stored records that came from where this append reads, as from a folder that has grown."""
+    if old is None or not options.append or options.again:
+        return []
+    from shardwright.converters import registry  # It loads every kind of source.
+
+    described = source.describe()
+    related = {
+        write.id
+        for write in old.writes
+        if registry.is_on_record(write.source) or "steps" in write.source
+        if any(registry.lies_at(described, place) for place in registry.places(write.source))
+        or any(registry.lies_at(write.source, place) for place in registry.places(described))
+    }
+    shards = [shard for shard in old.shards if shard.write in related and shard.records]
+    return [int(next(read_frames(root, shard, 0, 1)).checks[0]) for shard in shards[-_PROBES:]]
+
+
+def partly_there(root: str) -> UsageError:
+    return ask(
+        f"{storage.shown(root)} has some of these records already, from the same files. They would be doubled, and "
+        f"might come to two splits. Append only what is new, or convert all anew with {option('overwrite', True)}.",
+        Answer("all of them are to be added", {"again": True}),
+    )
 
 
 def with_content(options: Options, staged: Staged) -> Options:

@@ -17,7 +17,15 @@ from shardwright.execution.runner import Runner
 from shardwright.format.manifest import Manifest
 from shardwright.pipelines import staging
 from shardwright.pipelines.commit import commit
-from shardwright.pipelines.existing import earlier_copy, kept_part, removed_splits, require_no_loss, with_content
+from shardwright.pipelines.existing import (
+    earlier_copy,
+    kept_part,
+    partly_there,
+    probes_for,
+    removed_splits,
+    require_no_loss,
+    with_content,
+)
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import Plan, shard_counts
 from shardwright.pipelines.planning import Planner, Site
@@ -63,6 +71,7 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
             runner.expect_much_work()
         stamp = plan.survey.stamp()
         job = Job.of(plan, _job_folder(space, plan, request, stamp))
+        job = replace(job, probes=probes_for(root, old, source, options))
         results = write_all(plan, job, runner)
         staged = staging.staged(job, as_recorded(source, root), results)
         plan.notes.extend(staging.image_notes(results))
@@ -75,6 +84,8 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
                 f"The dataset has these very records, from write {write.id}. {option('again', True)} adds them again."
             )
             return Conversion(root, old.schema, {}, {}, 0, notes=(note,), record=plan.survey.record)
+        if not options.again and any(result.met_probe for result in results):
+            raise partly_there(root)  # The shards stay, and the answer resumes with them.
         manifest = commit(space, staged, old, with_content(plan.options, staged), Request(request, stamp))
         return _described(_written(root, manifest), plan, old, options)
 

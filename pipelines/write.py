@@ -71,6 +71,7 @@ class WriteResult:
         changes: How many images were normalised, by what was done to them.
         files: The size of each file that it left, by name.
         content: The sum of a hash of each record that it encoded.
+        met_probe: Whether one of those records is among the job's `probes`.
     """
 
     statistics: dict[int, Statistics] = field(default_factory=dict)
@@ -79,6 +80,7 @@ class WriteResult:
     shards: list[StagedShard] = field(default_factory=list)
     files: dict[str, int] = field(default_factory=dict)
     content: int = 0
+    met_probe: bool = False
 
     def add_shard(self, place: ShardPlace, closed: ShardWriter) -> None:
         self.shards.append(StagedShard(place, closed.records, closed.size, closed.crc))
@@ -93,6 +95,7 @@ class Job:
     Attributes:
         names, counts: The name and the planned records of each split.
         budget: How many records may be rejected.
+        probes: The checksums of some records that the dataset has already.
     """
 
     folder: str
@@ -103,6 +106,7 @@ class Job:
     compression: str
     seed: int
     passing: Passing = field(default_factory=Passing)
+    probes: Sequence[int] = ()
 
     @classmethod
     def of(cls, plan: Plan, folder: str) -> "Job":
@@ -145,7 +149,10 @@ class Encoded:
 def encoded(task: SourceTask, job: Job, result: WriteResult) -> Iterator[Encoded]:
     """The task's good records, by block and split. `result` gains their statistics, and the rejects."""
     for records in _encoded_or_passed(task, job, result):
-        result.content = (result.content + int(mix(records.frames.checks, 0).sum())) % 2**64
+        checks = records.frames.checks
+        result.content = (result.content + int(mix(checks, 0).sum())) % 2**64
+        if job.probes and not result.met_probe:
+            result.met_probe = bool(np.isin(checks, job.probes).any())
         yield records
         del records  # It would still be there while the next block is encoded.
 

@@ -35,7 +35,7 @@ def set_up(run):
     put("speakers.csv", "name,age\nc,30\nb,20\na,10\n")
     put("sensors.csv", "station,level\n" + "".join(f"{'ab'[i % 2]},{i}\n" for i in range(400)))
     for index in range(5):
-        save_image(f"x/{index}.png", noise(256, 448, 3))
+        save_image(f"x/{index}.png", noise(256, 448, 3, seed=index))
         save_image(f"y/{index}.png", noise(256, 448) % 2)
     run.names["load_model"] = lambda: lambda texts: np.float32([[len(text), 1] for text in texts])
 

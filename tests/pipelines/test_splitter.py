@@ -298,6 +298,33 @@ def test_the_same_records_are_appended_only_once():
     assert sw.open("out").splits == {"train": 32, "val": 8}
 
 
+def test_an_append_of_a_file_that_has_grown_asks_and_one_that_is_all_new_does_not():
+    convert(sw.Table(table(n=range(20))))
+    convert(sw.Table(table(n=range(20, 25))), append=True)
+    (again,) = asked("convert", "table", table(n=range(20, 30)), "-o", "out", "--append").values()
+    assert len(sw.open("out")) == 25
+    cli(*again)
+    assert column(sw.open("out"), "n") == [*range(25), *range(20, 30)]
+
+
+@pytest.mark.parametrize("encoding", [None, "raw"])
+def test_equal_files_stay_together_also_in_a_resplit(encoding):
+    for number in range(30):
+        save_image(f"in/{number}.png", np.full((4, 4, 3), number % 10, np.uint8))
+    convert(sw.ImageFolder("in"), "direct", splits=SHARES)
+    convert(sw.ImageFolder("in", encoding=encoding), "whole")
+    assert convert(sw.Stored("whole"), splits=SHARES).splits == {"train": 24, "val": 6}
+    assert_apart("image")
+    assert_apart("image", "direct")
+
+
+def test_packed_rows_keep_the_groups_of_their_sequences():
+    records = [{"author": f"a{i % 12}", "n": [i % 12 + 1] * (i % 7 + 1)} for i in range(120)]
+    convert(sw.Records(records).pack("n", 16), splits=SHARES, split_by="author")
+    train, val = values().values()
+    assert (train & val, len(train | val)) == ({0}, 13)
+
+
 @pytest.mark.parametrize(("labels", "is_shuffled"), [(np.arange(90) // 30, True), (noise(90) % 3, False)])
 def test_gzip_of_sorted_labels_is_shuffled(labels, is_shuffled):
     source = sw.HDF5(write_h5("a.h5", id=np.arange(90), label=labels))
