@@ -60,7 +60,7 @@ IMAGE = Format("an image, so name its folder", ("images",))
 TFRECORDS = Format("a file of TFRecords")
 DATASET = Format("a shardwright dataset", ("dataset",))
 FOLDER = Format("a folder")
-BINARY = Format("neither UTF-8 text nor of a known format")
+BINARY = Format("no text, since it has NUL bytes, and of no known format")
 LIBSVM = Format("in the format of libsvm")
 XML = Format("XML or a web page")
 
@@ -80,7 +80,8 @@ _SIGNATURES = {
     rb"\x0e\x03\x13\x01": Format("HDF4", advice="Convert it with `h4toh5`"),
     rb"\x93NUMPY": NPY,
     rb"PAR1(?![,;\t\w])": PARQUET,
-    rb"ARROW1\0\0|FEA1\0": ARROW,
+    rb"ARROW1\0\0": ARROW,
+    rb"FEA1\0": Format("Feather of version 1", advice="Read it and save it again with pandas"),
     rb"\xff\xff\xff\xff...\0[\x04-\x40]\0\0\0": ARROW_STREAM,
     rb"\xd0\xcf\x11\xe0": WORKBOOK,
     rb"PK\x03\x04": _ZIP,
@@ -214,7 +215,7 @@ def _format_without_signature(url: str, head: bytes, text_encoding: str | None) 
     text = head.decode(encoding_of(head, text_encoding), errors="replace").lstrip()
     if "\0" in text:
         return BINARY
-    if _JSON_START.match(text) or _plain_name(url).endswith((".jsonl", ".ndjson")):
+    if _JSON_START.match(text) or _plain_name(url).endswith((".json", ".jsonl", ".ndjson")):
         return JSON
     if _XML_START.match(text):
         return XML

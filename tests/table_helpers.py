@@ -1,5 +1,6 @@
 """Survey a table as the command line would, without the pipeline that takes most of a small conversion's time."""
 
+import inspect
 import re
 import shlex
 import tempfile
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import shardwright as sw
-from helpers import column, put, stored
+from helpers import asked, column, put, stored
 from shardwright.blocks.casting import cast_column
 from shardwright.blocks.columns import Column
 from shardwright.cli import main
@@ -16,7 +17,7 @@ from shardwright.converters.source import Context, Rows
 from shardwright.errors import addressing
 
 COMMAND = main.commands["convert"].commands["table"]
-SOURCE_KEYWORDS = set(sw.Table("a").arguments())
+SOURCE_KEYWORDS = set(inspect.signature(sw.Table).parameters) - {"images"}
 _ADVICE = re.compile(r"--[a-z-]+ (?:(?:'[^']*'|\"[^\"]*\")+|\S+?)(?=[.,;]?(?:\s|$))")
 
 
@@ -28,7 +29,7 @@ class Read:
     dtypes: dict
     rejects: list
     notes: list
-    warnings: list
+    features: dict
 
     @property
     def rows(self):
@@ -61,6 +62,8 @@ def read(*arguments):
             own_splits=given["own_splits"],
         )
         survey = sw.Table(**{key: given[key] for key in SOURCE_KEYWORDS}).survey(context)
+        context.decisions.require_answers()
+        notes = [*map(str, context.decisions.taken), *survey.notes]
         part = survey.part(Rows.span(0, survey.count))
         columns, rejects = {name: [] for name in survey.features}, []
         for block in part.blocks():
@@ -69,7 +72,7 @@ def read(*arguments):
                 found = block.columns.get(name) or Column.absent(len(block))
                 values += values_of(found, len(block), survey.features[name].dtype)
     dtypes = {name: feature.dtype for name, feature in survey.features.items()}
-    return Read(columns, dtypes, rejects, list(survey.notes), list(survey.warnings))
+    return Read(columns, dtypes, rejects, notes, survey.features)
 
 
 def read_text(text, *flags):
@@ -77,11 +80,16 @@ def read_text(text, *flags):
 
 
 def said(*arguments):
-    """The error of a reading, or its warnings."""
+    """The error of a reading, or the lines of its summary."""
     try:
-        return "\n".join(read(*arguments).warnings)
+        return "\n".join(read(*arguments).notes)
     except sw.Error as error:
         return str(error)
+
+
+def answers(*arguments):
+    """The reading by each command that a stopped conversion prints, in their order."""
+    return [read(*command[2:]) for command in asked("convert", "table", *arguments, "-o", "out").values()]
 
 
 def choices(message):

@@ -11,14 +11,14 @@ from helpers import ROOT
 
 PLANTED = """
 import os, runpy
-from shardwright.converters.tables import npy
+from shardwright.converters.arrays import numpy_files
 
-def fragile(self, stream, read=npy.ArrayStream.__init__):
+def fragile(self, *arguments, read=numpy_files.SavedArray.__init__):
     if "worker-" in os.getcwd():
         raise IndexError("planted")
-    read(self, stream)
+    read(self, *arguments)
 
-npy.ArrayStream.__init__ = fragile
+numpy_files.SavedArray.__init__ = fragile
 runpy.run_module("fuzz", run_name="__main__")
 """
 

@@ -12,15 +12,18 @@ from shardwright.blocks.columns import Column, binary_parts
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 
-GAPS = ("", "NA", "N/A", "n/a", "na", "#N/A", "#NA", "<NA>", "NULL", "null", "None", "\\N", "NaT")
-SHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!")
+# All these are gaps in a column that is not text. The markers could be meant as values, so the user is told of them.
+MARKERS = (
+    *("?", "-", "--", "---", "–", "—", ".", "..", "...", "*", "n.a.", "N.A.", "missing", "unknown", "Unknown"),
+    *("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"),
+)
+GAPS = ("", "NA", "N/A", "n/a", "na", "#N/A", "#NA", "<NA>", "NULL", "null", "None", "\\N", "NaT", *MARKERS)
 NANS = ("nan", "NaN", "NAN")
-# These often mean a gap, but only the user can say so.
-MARKERS = ("?", "-", "--", "---", "–", "—", ".", "..", "...", "*", "n.a.", "N.A.", "missing", "unknown", "nil")
-ISO = "iso"
+ISO, BOOL = "iso", "bool"
+CURRENCIES = "$€£¥₹"
 _DAYS = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%Y/%m/%d"),
-    *("%d-%b-%Y", "%d %b %Y", "%b %d, %Y", "%d/%m/%y", "%m/%d/%y"),
+    *("%d-%b-%Y", "%d %b %Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y", "%d/%m/%y", "%m/%d/%y", "%d-%b-%y"),
 )
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 TIME_FORMATS = tuple(day + clock for day in _DAYS for clock in _CLOCKS)
@@ -30,16 +33,30 @@ _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)? ?(Z|UTC|[-+]\d\d(:?\
 _FINER_THAN_MICROSECONDS = r":\d\d\.\d{6}0*[1-9]"
 _ISO_TYPES = (pa.date32(), *(pa.timestamp(unit, zone) for unit in ("s", "ms", "us", "ns") for zone in (None, "UTC")))
 _OTHER_THOUSANDS_MARKS = " '’\u00a0\u202f"
+_ACCOUNTANTS_MINUS = r"^\((\d[^()]*)\)$|^(\d[^-]*)-$"
 _PROBED_CELLS = 16
 _LONGEST_INTEGER = 30  # A longer one is beyond 64 bits, whatever its other digits are.
 
 
 @dataclass(frozen=True)
+class Notation:
+    """What the user says of how values are written. `first_year` is the earliest that two digits can stand for."""
+
+    gaps: tuple[str, ...] = ()
+    decimal: str | None = None
+    date_format: str | None = None
+    first_year: int | None = None
+
+
+@dataclass(frozen=True)
 class Reading:
-    """A way to read a column: a dtype, and the decimal mark or the time format."""
+    """A way to read a column: a dtype, the decimal mark or the time format, and a unit that stands by each number."""
 
     dtype: str
     style: str = ""
+    unit: str = ""
+    first_year: int | None = None
+    is_inferred: bool = False  # Whether it is taken although some cells do not fit it.
 
     @property
     def is_float(self) -> bool:
@@ -79,14 +96,14 @@ def without_gaps(column: Column, gaps: tuple[str, ...]) -> Column:
 
 
 def as_text(column: Column) -> Column:
-    if column.dtype in (None, "text"):
+    if column.dtype == "text":
         return column
     values = pa.array(column.values) if isinstance(column.values, np.ndarray) else column.values
     return replace(column, values=values.cast(pa.large_string()))
 
 
 def as_names(column: Column) -> Column:
-    """The values as the names of classes or of files. A blank cell names none."""
+    """The values as names, such as those of files. A blank cell names nothing."""
     if not has_cells(column):
         return as_text(column)
     return without_gaps(replace(column, values=trimmed(column.values)), ("",))
@@ -135,9 +152,9 @@ def as_numbers(column: Column) -> tuple[pa.Array, Column | None]:
         return column.values, replace(column, values=values)
     cells = trimmed(column.values)
     head = cells[:_PROBED_CELLS]
-    if _integers_or_floats(head.filter(~among(head, GAPS + SHEET_ERRORS))) is None:
+    if _integers_or_floats(head.filter(~among(head, GAPS))) is None:
         return cells, None
-    column = without_cells(replace(column, values=cells), among(cells, GAPS + SHEET_ERRORS))
+    column = without_cells(replace(column, values=cells), among(cells, GAPS))
     values = _integers_or_floats(column.values)
     return cells, None if values is None else replace(column, values=values)
 
@@ -147,11 +164,15 @@ def _integers_or_floats(cells: pa.Array) -> Array | None:
     return plain_numbers(cells, integer=False) if integers is None else integers
 
 
-def as_plain(cells: pa.Array, mark: str) -> pa.Array:
+def as_plain(cells: pa.Array, mark: str, unit: str = "") -> pa.Array:
     """Numbers with the decimal mark `mark`, as programs write them. Other cells stay unreadable."""
     other_mark = "," if mark == "." else "."
     thousands = f"[{other_mark}{_OTHER_THOUSANDS_MARKS}]"
     cells = pc.replace_substring_regex(pc.replace_substring(cells, "−", "-"), r"^\+", "")
+    if unit:
+        cells = pc.replace_substring_regex(cells, rf"^([-(]?){re.escape(unit)} *", r"\1")
+        cells = pc.replace_substring_regex(cells, rf"\pZ?{re.escape(unit)}(\)?)$", r"\1")
+    cells = pc.replace_substring_regex(cells, _ACCOUNTANTS_MINUS, r"-\1\2")
     grouped = matches(cells, rf"^-?[1-9]\d{{0,2}}({thousands}\d{{3}})+({re.escape(mark)}\d*)?$")
     if grouped.any():
         cells = pc.if_else(grouped, pc.replace_substring_regex(cells, thousands, ""), cells)
@@ -160,12 +181,12 @@ def as_plain(cells: pa.Array, mark: str) -> pa.Array:
     return pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
 
 
-def read_numbers(cells: pa.Array, mark: str, *, integer: bool) -> tuple[Array, Array]:
+def read_numbers(cells: pa.Array, mark: str, unit: str = "", *, integer: bool) -> tuple[Array, Array]:
     """int64 (or uint64, if that is needed) or float64 values, and which cells are none."""
     values = plain_numbers(cells, integer=integer) if mark == "." else None
     if values is not None and not (integer and has_leading_zero(cells).any()):
         return values, np.zeros(len(cells), bool)
-    cells = as_plain(cells, mark)
+    cells = as_plain(cells, mark, unit)
     if integer:
         cells = pc.replace_substring_regex(cells, r"\.0*$", "")
     wrong = ~matches(cells, INTEGER if integer else _FLOAT)
@@ -186,7 +207,7 @@ def read_booleans(cells: pa.Array) -> tuple[Array, Array]:
     return values, ~values & ~among(lower, ("false", "0"))
 
 
-def read_times(cells: pa.Array, style: str) -> tuple[Array, Array]:
+def read_times(cells: pa.Array, style: str, first_year: int | None = None) -> tuple[Array, Array]:
     """Times in the coarsest of days, seconds and finer units that loses nothing. Offsets become UTC."""
     wrong = ~matches(cells, _ISO) if style == ISO else np.zeros(len(cells), bool)
     if style == ISO and not wrong.any():
@@ -196,7 +217,7 @@ def read_times(cells: pa.Array, style: str) -> tuple[Array, Array]:
             except pa.ArrowInvalid:
                 continue
     coded = cells.dictionary_encode()
-    times = np.array([_time(text, style) for text in coded.dictionary.to_pylist()], "datetime64[us]")
+    times = np.array([_time(text, style, first_year) for text in coded.dictionary.to_pylist()], "datetime64[us]")
     has_clock = matches(cells, ":").any() or "%H" in style or "%I" in style
     values = _coarsest(times, ("s", "ms") if has_clock else ("D", "s", "ms"))[coded.indices.to_numpy()]
     return values, wrong | np.isnat(values) | matches(cells, _FINER_THAN_MICROSECONDS)
@@ -210,21 +231,28 @@ def _coarsest(times: Array, units: tuple[str, ...]) -> Array:
     return times
 
 
-def _time(text: str, style: str) -> datetime.datetime | None:
+def _time(text: str, style: str, first_year: int | None) -> datetime.datetime | None:
     try:
         if style == ISO:
             moment = datetime.datetime.fromisoformat(re.sub(r" ?(UTC|Z)$", "Z", text).replace(" +", "+"))
         else:
             moment = datetime.datetime.strptime(text, style)
+        if first_year is not None and "%y" in style:
+            moment = moment.replace(year=first_year + (moment.year - first_year) % 100)
         return moment.astimezone(datetime.UTC).replace(tzinfo=None) if moment.tzinfo else moment
     except (ValueError, OverflowError):
         return None
 
 
-def read_cells(cells: pa.Array, reading: Reading) -> tuple[Array, Array]:
+def read_values(cells: pa.Array, reading: Reading) -> tuple[Array, Array]:
     """Values that can be cast to the reading's dtype, and which cells do not fit."""
     if reading.dtype == "bool":
         return read_booleans(cells)
     if reading.dtype.startswith("datetime"):
-        return read_times(cells, reading.style)
-    return read_numbers(cells, reading.style, integer=not reading.is_float)
+        return read_times(cells, reading.style, reading.first_year)
+    return read_numbers(cells, reading.style, reading.unit, integer=not reading.is_float)
+
+
+def excerpt(text: str, most: int = 60) -> str:
+    """A user's text, quoted, and short enough for a message."""
+    return repr(text if len(text) <= most else text[: most - 3] + "...")

@@ -1,12 +1,15 @@
-"""CSV and TSV as blocks of text cells, by a dialect that is already decided. Their types are settled later.
+"""CSV and other delimited text, as blocks of text cells. Their types are settled later.
 
-Nothing is guessed here. What the rows show beyond the sample goes into `RowCounts`, for the driver to judge.
+A sample settles a file's `Dialect`, by which tasks read it. Two things show only further on: quotes that are not what
+they seemed, and totals at the end. Tasks count what they meet. The driver judges that, and has the file read again.
 """
 
-from collections import deque
+import re
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,27 +19,201 @@ import pyarrow.csv
 
 from shardwright import limits
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject, block_bytes, same_shapes
-from shardwright.converters.tables import endings, parsing, quoting
-from shardwright.converters.tables.dialect import USUAL_COMMENT, Dialect
-from shardwright.converters.tables.doubts import excerpt
-from shardwright.converters.tables.row_counts import RowCounts
-from shardwright.converters.tables.syntax import UNQUOTED
-from shardwright.converters.tables.tasks import NumberedBlock
-from shardwright.converters.tables.text import WHOLE, BadCut, HeldText, Piece, text_before, whole_lines
-from shardwright.converters.tables.tidying import COMMENT_MARKER, MISQUOTED_MARKER, Tidied, Tidier
-from shardwright.errors import DataError, option, size_text
+from shardwright.converters import formats
+from shardwright.converters.source import Context
+from shardwright.converters.tables.cells import excerpt
+from shardwright.converters.tables.dialect import KEEP, USUAL_COMMENT, Dialect, TextOptions, sniff, tell_of_quoting
+from shardwright.converters.tables.header import footer_rows
+from shardwright.converters.tables.sample import sample_of
+from shardwright.converters.tables.spooling import CELLS, NumberedBlock, SpooledTable, Wanted, folded, require_answers
+from shardwright.converters.tables.syntax import (
+    BACKSLASH,
+    COMMENT_MARKER,
+    DOUBLE,
+    MISQUOTED_MARKER,
+    NO_DELIMITER,
+    UNQUOTED,
+    Syntax,
+    Tidied,
+    Tidier,
+    splitter,
+)
+from shardwright.converters.tables.text import (
+    LAST_ROWS,
+    WHOLE,
+    BadCut,
+    HeldText,
+    LastRow,
+    Tally,
+    TextResult,
+    TextTask,
+    encoding_of_file,
+    spool_texts,
+    text_before,
+    undecodable,
+    whole_lines,
+    wrong_encoding,
+)
+from shardwright.errors import DataError, Placeholder, counted, option, size_text
+from shardwright.errors import context as naming
 from shardwright.format.dtypes import Array
+from shardwright.questions import Answer
 
 _ENDING_MARKS = (b'"', b"'")  # Without one, a row that is inside quotes stays there.
+_KEPT_COLUMNS, _KEPT_LETTERS = 64, 100
+_FEWEST_FOR_LAYOUT = 3
+
+
+@dataclass
+class _File:
+    """A table on its way to the spool. `url` has its text, which for a sheet is a scratch file."""
+
+    table: SpooledTable
+    url: str
+    encoding: str
+    dialect: Dialect
+    result: TextResult
+
+
+def spool_tables(
+    tables: Sequence[SpooledTable],
+    urls: Sequence[str],
+    options: TextOptions,
+    wanted: Wanted,
+    context: Context,
+    *,
+    is_lookup: bool,
+) -> None:
+    """Fill in the tables from the texts at `urls`. The caller that looks things up judges the first and last rows."""
+
+    def read(files: Sequence[_File], dialects: Sequence[Dialect], turn: str) -> list[TextResult]:
+        tasks = [
+            TextTask(file.url, file.table.target.part(turn), wanted, file.encoding, partial(_read, dialect), CELLS)
+            for file, dialect in zip(files, dialects, strict=True)
+        ]
+        return spool_texts(tasks, context)
+
+    def stop_for_questions() -> None:
+        for table in tables if is_lookup else ():
+            table.decisions.questions = [q for q in table.decisions.questions if "delimiter" in q.answers[0].options]
+        require_answers(tables, context.decisions)
+
+    files, known = [], set(map(folded, wanted.mentioned))
+    for table, url in zip(tables, urls, strict=True):
+        files.append(_sniffed(table, url, options, wanted, known, context, is_lookup))
+        if not table.decisions.questions:
+            known.update(folded(name) for name in files[-1].dialect.names if name not in files[-1].dialect.unnamed)
+    stop_for_questions()
+    for file, result in zip(files, read(files, [file.dialect for file in files], "text"), strict=True):
+        file.result = result
+
+    requoted = [(file, other) for file in files if options.quoting is None and (other := _with_other_quoting(file))]
+    results = read([file for file, _ in requoted], [dialect for _, dialect in requoted], "requoted")
+    for (file, dialect), result in zip(requoted, results, strict=True):
+        if 2 * result.tally.counts["bad"] < file.result.tally.counts["bad"]:
+            file.dialect, file.result = dialect, result
+            tell_of_quoting(dialect.syntax.quoting, file.table.decisions)
+
+    shortened = []
+    for file in files:
+        _ask_about_quotes(file)
+        if options.skip_last is None and (count := footer_rows(file.result.tally.last_rows, file.table.decisions)):
+            file.dialect = replace(file.dialect, skip_last=count)
+            shortened.append(file)
+    stop_for_questions()
+    for file, result in zip(shortened, read(shortened, [file.dialect for file in shortened], "short"), strict=True):
+        file.result = result
+    for file in files:
+        _fill_in(file, options)
+
+
+def _sniffed(
+    table: SpooledTable,
+    url: str,
+    options: TextOptions,
+    wanted: Wanted,
+    known: set[str],
+    context: Context,
+    is_lookup: bool,
+) -> _File:
+    encoding = encoding_of_file(url, options.text_encoding)
+    with naming(table.shown), formats.damage_explained():
+        try:
+            sample = sample_of(url, encoding)
+        except UnicodeError as error:
+            word = undecodable(error)
+        else:
+            dialect = sniff(sample, options, table.decisions, known, needs_columns=is_lookup)
+            wanted.require_few(len(dialect.names))
+            names = [wanted.renamed.get(name, name) for name in dialect.names]
+            units = {wanted.renamed.get(name, name): unit for name, unit in dialect.units.items()}
+            return _File(table, url, encoding, replace(dialect, names=names, units=units), TextResult())
+    raise wrong_encoding(table.shown, encoding, word, context.decisions)
+
+
+def _with_other_quoting(file: _File) -> Dialect | None:
+    """The dialect to try on a file that has bad rows by the usual quoting."""
+    counts, dialect = file.result.tally.counts, file.dialect
+    if not counts["bad"] or dialect.syntax.quoting != DOUBLE:
+        return None
+    # Outside a TSV file, a quote that is never closed may as well mean that the file is cut off.
+    is_cut_off = counts["unclosed"] and dialect.syntax.delimiter not in ("\t", NO_DELIMITER)
+    if not counts["escapes"] and not (dialect.may_be_unquoted and counts["quotes"] and not is_cut_off):
+        return None
+    syntax = replace(dialect.syntax, quoting=BACKSLASH if counts["escapes"] else UNQUOTED)
+    return replace(dialect, syntax=syntax, may_be_unquoted=False)
+
+
+def _ask_about_quotes(file: _File) -> None:
+    counts = file.result.tally.counts
+    if counts["spanning"] and not counts["needs_quotes"]:
+        file.table.decisions.ask(
+            f"It has {counted(counts['spanning'], 'line')} inside quotes, each of which could be a row of its own.",
+            Answer("quotes are plain text", {"quoting": UNQUOTED}),
+            Answer("quotes enclose cells", {"quoting": DOUBLE}),
+        )
+
+
+def _fill_in(file: _File, options: TextOptions) -> None:
+    table, dialect, counts = file.table, file.dialect, file.result.tally.counts
+    table.blocks, table.delimiter = file.result.blocks, dialect.syntax.delimiter
+    table.unnamed, table.units = dialect.unnamed, dialect.units
+    table.layout_advice = _layout_advice(counts, dialect) if counts["bad"] else None
+    for sort, noun in (("blank", "blank line"), ("comments", "comment line"), ("repeated", "repeated header")):
+        if counts[sort]:
+            table.decisions.take(f"Skipped {counted(counts[sort], noun)}.")
+    if counts["empty"] and options.empty_rows is None:
+        other = Answer("such a row is a record of gaps", {"empty_rows": KEEP})
+        table.decisions.take(
+            f"Skipped {counted(counts['empty'], 'row')} with no value.", other=other, changes_data=True
+        )
+
+
+def _layout_advice(counts: Counter[str], dialect: Dialect) -> str | None:
+    """What to do about a file's bad rows, where their cause is how it was read and not the rows themselves."""
+    unquoted = f"If quotes are plain text in this file, pass {option('quoting', UNQUOTED)}."
+    if counts["unclosed"]:
+        return f"The quote is never closed, so the file may be cut off. {unquoted}"
+    if counts["misquoted"] and dialect.may_be_unquoted:
+        return unquoted
+    if counts["short"] == counts["bad"] >= _FEWEST_FOR_LAYOUT:
+        return f"If rows leave out the empty cells at their end, pass {option('pad_rows', True)} to make gaps of those."
+    if counts["bad"] > counts["records"] and counts["bad"] + counts["records"] >= _FEWEST_FOR_LAYOUT:
+        return (
+            f"Most rows do not fit. Pass {option('delimiter', NO_DELIMITER)} to read each line as one cell, or name "
+            f"the delimiter with {option('delimiter', Placeholder('CHAR'))} and the header's row with "
+            f"{option('header_row', Placeholder('N'))}."
+        )
+    return None
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """Some rows: a table of the sound ones with their numbers, and why each of the others is bad."""
+    """Some rows: a table of the sound ones with their numbers, and of each other why it is bad, and its text."""
 
     table: pa.Table
     numbers: Array
-    bad: dict[int, str]
+    bad: dict[int, tuple[str, str]]
 
     def __len__(self) -> int:
         return len(self.numbers) + len(self.bad)
@@ -52,42 +229,43 @@ class _Rows:
         return _Rows(self.table.take(kept), self.numbers[kept], bad)
 
 
-class DelimitedReader:
-    """Reads one piece of a file, and fills in `counts` on the way.
+def _read(dialect: Dialect, task: TextTask, tally: Tally) -> Iterator[NumberedBlock]:
+    return _Reader(dialect, task, tally).blocks()
 
-    Attributes:
-        taken_over: The bytes of the lines before the piece that it takes to be the start of its first row.
-        left_over: The bytes of its own last lines, whose row goes on in the next piece.
-    """
 
-    def __init__(self, url: str, encoding: str, dialect: Dialect, piece: Piece) -> None:
+class _Reader:
+    """Reads one piece of a file as blocks of text cells, and fills in the tally on the way."""
+
+    def __init__(self, dialect: Dialect, task: TextTask, tally: Tally) -> None:
+        piece = task.piece
         if not piece.is_first:
             dialect = replace(dialect, start=0, rows_before=0, skip_first=0)
         if not piece.is_last:
             dialect = replace(dialect, skip_last=0)
-        self._url, self._encoding, self._dialect, self._piece = url, encoding, dialect, piece
+        self._url, self._encoding, self._dialect, self._piece = task.url, task.encoding, dialect, piece
         self._tidier = Tidier(dialect.syntax, dialect.comment, len(dialect.names))
-        self.last_row = dialect.rows_before
-        self.taken_over = self.left_over = 0
-        self.counts = RowCounts()
+        self._tally, self._counts = tally, tally.counts
+        tally.last_number = dialect.rows_before
 
     def blocks(self) -> Iterator[NumberedBlock]:
         for rows in self._without_ends(map(self._parsed, self._tidied())):
-            self.counts.ending = endings.after(self.counts.ending, rows.table, rows.numbers, list(rows.bad))
-            self.counts.bad += len(rows.bad)
-            self.counts.records += len(rows.numbers)
+            self._note_last_rows(rows)
+            self._counts["bad"] += len(rows.bad)
+            self._counts["records"] += len(rows.numbers)
             numbers = rows.all_numbers if rows.bad else rows.numbers
-            rejects = (Reject(int(np.searchsorted(numbers, number)), reason) for number, reason in rows.bad.items())
+            rejects = (
+                Reject(int(np.searchsorted(numbers, number)), reason) for number, (reason, _) in rows.bad.items()
+            )
             columns = dict(zip(self._dialect.names, map(self._column, rows.table.columns), strict=True))
             yield NumberedBlock(Block(np.searchsorted(numbers, rows.numbers), columns, tuple(rejects)), "row", numbers)
-        if self._piece != WHOLE and self.counts.skipped < self._dialect.skip_first + self._dialect.skip_last:
+        if self._piece != WHOLE and self._counts["skipped"] < self._dialect.skip_first + self._dialect.skip_last:
             raise BadCut
 
     def _tidied(self) -> Iterator[Tidied]:
         is_wide = block_bytes(len(self._dialect.names), BLOCK_BYTES) > BLOCK_BYTES
         size = 2 * BLOCK_BYTES if is_wide else BLOCK_BYTES // 2  # Both divide a piece.
         start = self._unfinished_row(text_before(self._url, self._encoding, size, self._piece)[0])
-        to_skip, unfinished, self.taken_over = self._dialect.start, len(start), len(start)
+        to_skip, unfinished, self._tally.taken_over = self._dialect.start, len(start), len(start)
         may_end = True
         with closing(HeldText(start)) as row:
             for data in whole_lines(self._url, self._encoding, size, self._piece):
@@ -104,12 +282,12 @@ class DelimitedReader:
                         yield tidied
                 if len(row) > limits.ROW_BYTES:
                     raise DataError(
-                        f"after row {self.last_row} a row goes on for over {size_text(limits.ROW_BYTES)}, which is the "
-                        f"limit. If a quote there is plain text, pass {option('quoting', UNQUOTED)}."
+                        f"after row {self._tally.last_number} a row goes on for over {size_text(limits.ROW_BYTES)}, "
+                        f"which is the limit. If quotes are plain text, pass {option('quoting', UNQUOTED)}."
                     )
             held = row.take()
         if not self._piece.is_last:
-            self.left_over = len(held)
+            self._tally.left_over = len(held)
             if to_skip:
                 raise BadCut
         elif held := held.rstrip(b"\x1a"):  # DOS ends a file so.
@@ -120,24 +298,24 @@ class DelimitedReader:
         return self._tidier.tidy(lines, is_last=False).rest
 
     def _parsed(self, tidied: Tidied) -> _Rows:
-        table, odd = parsing.read_csv(tidied.data, self._tidier.delimiter, self._dialect)
-        count, first = len(table) + len(odd), self.last_row + 1
-        self.last_row += count
+        table, odd = _read_csv(tidied.data, self._tidier.delimiter, self._dialect)
+        count, first = len(table) + len(odd), self._tally.last_number + 1
+        self._tally.last_number += count
         indexes = np.delete(np.arange(count), [row.number - 1 for row in odd])
-        table, indexes, odd = parsing.with_short_rows(table, indexes, odd, self._tidier.delimiter, self._dialect)
-        blank_before = self.counts.blank
+        table, indexes, odd = _with_short_rows(table, indexes, odd, self._tidier.delimiter, self._dialect)
+        blank_before = self._counts["blank"]
         bad = self._bad_rows(odd, tidied, first)
-        is_dropped = self._empty_rows(table, indexes, tidied.data, first)
+        is_dropped = self._empty_rows(table, indexes, tidied.data)
         if self._dialect.header is not None:
-            is_repeat = parsing.rows_equal_to(table, self._dialect.header) & ~is_dropped
-            self.counts.repeated += int(is_repeat.sum())
+            is_repeat = _rows_equal_to(table, self._dialect.header) & ~is_dropped
+            self._counts["repeated"] += int(is_repeat.sum())
             is_dropped |= is_repeat
-        self._look_at_quotes(tidied, count, self.counts.blank - blank_before)
+        self._look_at_quotes(tidied, count, self._counts["blank"] - blank_before)
         if is_dropped.any():
             table, indexes = table.filter(~is_dropped), indexes[~is_dropped]
         return _Rows(table, indexes + first, bad)
 
-    def _bad_rows(self, odd: Sequence[Any], tidied: Tidied, first: int) -> dict[int, str]:
+    def _bad_rows(self, odd: Sequence[Any], tidied: Tidied, first: int) -> dict[int, tuple[str, str]]:
         """Sorts the rows that Arrow found to be of the wrong width."""
         bad = {}
         misquoted = iter(tidied.misquoted)
@@ -146,55 +324,62 @@ class DelimitedReader:
             text = row.text.replace(self._tidier.delimiter, self._dialect.syntax.shown_delimiter)
             if text.startswith(MISQUOTED_MARKER):
                 line = next(misquoted, "")
-                bad[number] = f"its quotes do not enclose whole cells: {excerpt(line)}"
-                self.counts.misquoted += 1
-                self.counts.has_escapes |= '\\"' in line
-                if tidied.is_unclosed:
-                    self.counts.unclosed = number
+                bad[number] = f"its quotes do not enclose whole cells: {excerpt(line)}", ""
+                self._counts["misquoted"] += 1
+                self._counts["escapes"] += '\\"' in line
+                self._counts["unclosed"] += tidied.is_unclosed
             elif text.startswith(COMMENT_MARKER) or (self._dialect.guesses_comments and text.startswith(USUAL_COMMENT)):
-                self.counts.comments += 1
+                self._counts["comments"] += 1
             elif not row.text.replace(self._tidier.delimiter, "").strip():
-                self.counts.blank += 1
+                self._counts["blank"] += 1
             else:
                 if row.actual_columns < row.expected_columns:
-                    self.counts.short += 1
-                bad[number] = f"expected {row.expected_columns} cells, found {row.actual_columns}: {excerpt(text)}"
+                    self._counts["short"] += 1
+                bad[number] = (
+                    f"expected {row.expected_columns} cells, found {row.actual_columns}: {excerpt(text)}",
+                    text,
+                )
         return bad
 
-    def _empty_rows(self, table: pa.Table, indexes: Array, data: bytes, first: int) -> Array:
+    def _empty_rows(self, table: pa.Table, indexes: Array, data: bytes) -> Array:
         """Which rows to skip for having no value. To Arrow a blank line and a row of empty cells are alike."""
         width = table.num_columns
-        is_dropped = parsing.rows_equal_to(table, [""] * width)
+        is_dropped = _rows_equal_to(table, [""] * width)
         rows = np.flatnonzero(is_dropped)
         if not len(rows):
             return is_dropped
-        is_written = parsing.are_written(data, indexes[rows], self._tidier.delimiter, self._dialect)
+        is_written = _are_written(data, indexes[rows], self._tidier.delimiter, self._dialect)
         if width == 1:  # A gap is written as "" or, by some programs, as a blank line.
             is_dropped[rows[is_written]] = False
             empty = rows[~is_written]
         else:
-            self.counts.blank += int((~is_written).sum())
+            self._counts["blank"] += int((~is_written).sum())
             empty = rows[is_written]
         if self._dialect.keeps_empty_rows:
             is_dropped[empty] = False
-        elif len(empty):
-            self.counts.empty += len(empty)
-            self.counts.first_empty = self.counts.first_empty or first + int(indexes[empty[0]])
+        else:
+            self._counts["empty"] += len(empty)
         return is_dropped
 
     def _look_at_quotes(self, tidied: Tidied, rows: int, blank: int) -> None:
         """Two stray quotes make one cell of all the lines between them, and no row looks wrong."""
         if not self._dialect.may_be_unquoted or not (tidied.misquoted or b'"' in tidied.data):
             return
-        self.counts.has_quotes = True
-        if self.counts.needs_quotes or tidied.misquoted:
+        self._counts["quotes"] += 1
+        if self._counts["needs_quotes"] or tidied.misquoted:
             return
         lines = tidied.data.count(b"\n") or tidied.data.count(b"\r")
-        delimiters = tidied.data.count(self._tidier.delimiter.encode())
-        self.counts.needs_quotes = delimiters != (lines - blank) * (len(self._dialect.names) - 1)
-        self.counts.spanning += max(0, lines - rows)
-        if self._tidier.delimiter == "\t" and self._dialect.has_bare_text and not self.counts.needless:
-            self.counts.needless = quoting.needless_in_tsv(tidied.data)
+        delimiters = tidied.data.count(self._tidier.delimiter.encode()) - tidied.data.count(COMMENT_MARKER.encode())
+        self._counts["needs_quotes"] += delimiters != (lines - blank) * (len(self._dialect.names) - 1)
+        self._counts["spanning"] += max(0, lines - rows)
+
+    def _note_last_rows(self, rows: _Rows) -> None:
+        columns = rows.table.columns[:_KEPT_COLUMNS]
+        last = [LastRow(number, [text.strip()[:_KEPT_LETTERS]], is_bad=True) for number, (_, text) in rows.bad.items()]
+        last_cells = zip(*(column[-LAST_ROWS:].to_pylist() for column in columns), strict=True)
+        for number, cells in zip(rows.numbers[-LAST_ROWS:].tolist(), last_cells, strict=True):
+            last.append(LastRow(number, [(cell or "").strip()[:_KEPT_LETTERS] for cell in cells]))
+        self._tally.last_rows = sorted(self._tally.last_rows + last, key=lambda row: row.number)[-LAST_ROWS:]
 
     def _without_ends(self, stretches: Iterator[_Rows]) -> Iterator[_Rows]:
         """Without the first and the last rows that the user leaves out."""
@@ -204,12 +389,12 @@ class DelimitedReader:
             if first:
                 dropped = min(first, len(rows))
                 rows, first = rows.between(dropped, len(rows)), first - dropped
-                self.counts.skipped += dropped
+                self._counts["skipped"] += dropped
             waiting.append(rows)
             while waiting and sum(map(len, waiting)) - len(waiting[0]) >= last:
                 yield waiting.popleft()
         spare = max(0, sum(map(len, waiting)) - last)
-        self.counts.skipped += sum(map(len, waiting)) - spare
+        self._counts["skipped"] += sum(map(len, waiting)) - spare
         if spare:
             yield waiting[0].between(0, spare)
 
@@ -222,3 +407,84 @@ class DelimitedReader:
             return Column(cells, same_shapes(len(cells), ()))
         present = cells.is_valid().to_numpy(zero_copy_only=False)
         return Column(cells.drop_null(), same_shapes(len(cells) - cells.null_count, ()), present)
+
+
+def _read_csv(data: bytes, delimiter: str, dialect: Dialect) -> tuple[pa.Table, list[Any]]:
+    """The rows of the right width, and Arrow's report of each other row."""
+    odd = []
+
+    def set_aside(row: Any) -> str:
+        odd.append(row)
+        return "skip"
+
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=dialect.names),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            quote_char=False if dialect.syntax.quoting == UNQUOTED else '"',
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(dialect.names, pa.large_string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=dialect.quotes_all,
+        ),
+    )
+    return table, odd
+
+
+def _with_short_rows(
+    table: pa.Table, indexes: Array, odd: list[Any], delimiter: str, dialect: Dialect
+) -> tuple[pa.Table, Array, list[Any]]:
+    """Take in the odd rows that only lack cells which may be left out. `indexes` are those of the table's rows."""
+
+    def is_short(row: Any) -> bool:
+        is_data = row.text.replace(delimiter, "").strip() and not row.text.startswith(USUAL_COMMENT)
+        return bool(is_data) and dialect.fewest_cells <= row.actual_columns < row.expected_columns
+
+    short = list(filter(is_short, odd))
+    if not short:
+        return table, indexes, odd
+    text = "".join(row.text + delimiter * (row.expected_columns - row.actual_columns) + "\n" for row in short)
+    padded, _ = _read_csv(text.encode(), delimiter, dialect)
+    indexes = np.concatenate([indexes, [row.number - 1 for row in short]])
+    order = np.argsort(indexes)
+    return pa.concat_tables([table, padded]).take(order), indexes[order], [row for row in odd if not is_short(row)]
+
+
+def _rows_equal_to(table: pa.Table, texts: Sequence[str]) -> Array:
+    """Which rows have these cells, but for blanks around them. Most rows drop out at the first column."""
+    rows = np.arange(len(table))
+    for index, text in enumerate(texts):
+        if not len(rows):
+            break
+        cells = table.column(index) if len(rows) == len(table) else table.column(index).take(rows)
+        cells = pc.utf8_trim_whitespace(cells.fill_null(""))
+        is_equal = pc.equal(cells, text).to_numpy()
+        if index == 0 and text:  # Each of some files that were joined may have had a byte order mark.
+            is_equal = is_equal | pc.equal(cells, "\ufeff" + text).to_numpy()
+        rows = rows[is_equal]
+    found = np.zeros(len(table), bool)
+    found[rows] = True
+    return found
+
+
+def _are_written(data: bytes, indexes: Array, delimiter: str, dialect: Dialect) -> Array:
+    """Which of some rows with no value have delimiters or quotes, and so are more than a blank line."""
+    signs = re.escape(delimiter + '"').encode()
+    if not re.search(rb"[\r\n] *+[%b][%b ]*+[\r\n]" % (signs, signs), b"\n" + data):
+        return np.zeros(len(indexes), bool)
+    text, start = data.decode(), 0
+    written: list[bool] = []
+    split = splitter(Syntax(delimiter, UNQUOTED) if dialect.syntax.quoting == UNQUOTED else Syntax(delimiter))
+    while len(written) <= indexes[-1]:
+        row = split.row(text, start)
+        written.append(len(row.cells) > 1 or bool(row.quoted))
+        start = row.end
+    are_written: Array = np.array(written)[indexes]
+    return are_written

@@ -1,18 +1,17 @@
-"""Which delimiter a text table has.
+"""Which delimiter a text table has, and what its quotes mean.
 
 The usual delimiters compete by how many rows they give the same width. Spaces also stand inside text, so they count
-only with further evidence. A file that nothing splits has one column.
+only with further evidence. A file that nothing splits has one column. Double quotes, as in RFC 4180, are the usual
+quoting. Another is taken only where that one leaves rows broken and the other does not.
 """
 
 import functools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from shardwright.converters.tables import quoting
-from shardwright.converters.tables.doubts import Doubt, FileRemarks
-from shardwright.converters.tables.first_row import Verdict, judge
-from shardwright.converters.tables.options import TextOptions
+from shardwright.converters.decisions import Decisions
+from shardwright.converters.tables.header import Verdict, judge
 from shardwright.converters.tables.sample import (
     NUMBER,
     TEXT,
@@ -26,14 +25,74 @@ from shardwright.converters.tables.sample import (
     typed_columns,
     usual_width,
 )
-from shardwright.converters.tables.syntax import NO_DELIMITER, WHITESPACE, Syntax
-from shardwright.errors import DataError, option
+from shardwright.converters.tables.syntax import BACKSLASH, DOUBLE, NO_DELIMITER, SINGLE, UNQUOTED, WHITESPACE, Syntax
+from shardwright.questions import Answer
 
 _USUAL = ("\t", ";", ",", "|", "::", "\x01", "\x1f")
 _RARE = (":", "^", "~")
 _MOST = 0.7
 _NEARLY_ALL = 0.9
+_FEWEST_QUOTED = 3
 _RUN_OF_BLANKS = re.compile(r"\S[ \t]{2,}\S|^ +\S")
+
+
+def likeliest_quoting(sample: Sample, delimiter: str, given: str | None) -> Syntax:
+    """The syntax with this delimiter that breaks the fewest rows of the sample."""
+    best = Syntax(delimiter, given or DOUBLE)
+    if delimiter in (",", ";", "|") and given != UNQUOTED and f"{delimiter} {best.quote}" in sample.text:
+        spaced = replace(best, has_spaced_quotes=True)
+        if _broken(sample, spaced) <= _broken(sample, best):
+            best = spaced
+    if given is not None:
+        return best
+    for other, sign in ((BACKSLASH, "\\"), (SINGLE, "'")):
+        if _broken(sample, best) and sign in sample.text:
+            candidate = replace(best, quoting=other)
+            if 2 * _broken(sample, candidate) < _broken(sample, best):
+                best = candidate
+    if best.quoting == DOUBLE and "'" in sample.text and _has_single_quotes(sample.rows(best)):
+        return replace(best, quoting=SINGLE)
+    # Programs that write tabs often know nothing of quotes.
+    if delimiter == "\t" and best.quoting == DOUBLE and _broken(sample, best) and may_be_unquoted(sample, best):
+        plain = Syntax(delimiter, UNQUOTED)
+        if _broken(sample, plain) < _broken(sample, best):
+            return plain
+    return best
+
+
+def _has_single_quotes(rows: Sequence[Row]) -> bool:
+    """Whether they enclose every text in the first row, or in all others."""
+    for some in (rows[:1], rows[1:]):
+        texts = [cell for row in some for cell in row.cells if kind_of(cell) == TEXT]
+        if texts and all(len(cell) > 1 and cell[0] == cell[-1] == "'" for cell in texts):
+            return not any(row.quoted for row in rows)
+    return False
+
+
+def _broken(sample: Sample, syntax: Syntax) -> int:
+    rows = sample.rows(syntax)
+    width = usual_width(rows)
+    if rows and rows[0].width == 1 and 2 * sum(row.width == 1 for row in rows) >= len(rows):
+        width = 1
+    return sum(row.is_misquoted or row.width != width for row in rows)
+
+
+def may_be_unquoted(sample: Sample, syntax: Syntax) -> bool:
+    """Whether nothing in the sample shows that its writer put cells in quotes."""
+    rows = sample.rows(syntax)
+    if syntax.quoting != DOUBLE or syntax.has_spaced_quotes:
+        return False
+    if not any(row.quoted for row in rows):
+        return True
+    sound = [row for row in rows if not row.is_misquoted]
+    if len(sound[0].quoted) == sound[0].width > 1:
+        return False
+    if _broken(sample, Syntax(syntax.delimiter, UNQUOTED)) > _broken(sample, syntax):
+        return False
+    if len(sound) >= _FEWEST_QUOTED and frozenset.intersection(*(row.quoted for row in sound[1:])):
+        return False
+    doubled = sum(any('"' in row.cells[index] for index in row.quoted) for row in sound)
+    return doubled <= len(rows) - len(sound)
 
 
 @dataclass(frozen=True)
@@ -48,9 +107,9 @@ class _Split:
         return self.syntax.delimiter
 
     @property
-    def typed(self) -> str:
-        """The delimiter as a user types it."""
-        return "tab" if self.delimiter == "\t" else self.delimiter
+    def answer(self) -> Answer:
+        shown = {"\t": "tabs", WHITESPACE: "spaces", " ": "spaces"}.get(self.delimiter, repr(self.delimiter))
+        return Answer(f"the cells are parted by {shown}", {"delimiter": self.delimiter.replace("\t", "tab")})
 
     @property
     def is_flawless(self) -> bool:
@@ -83,63 +142,54 @@ class _Split:
         return starts_well, round(agreement(self.rows), 2), self.is_flawless
 
 
-def choose_delimiter(sample: Sample, options: TextOptions, remarks: FileRemarks, *, needs_columns: bool) -> str:
+def choose_delimiter(
+    sample: Sample, quoting: str | None, header_row: int, decisions: Decisions, *, needs_columns: bool
+) -> str:
     """With `needs_columns`, one column is of no use to the caller, so spaces need no further evidence."""
 
     def split(delimiter: str) -> _Split:
-        syntax = quoting.likeliest(sample, delimiter, options.quoting)
-        return _Split(syntax, [row for row in sample.rows(syntax) if row.number >= (options.header_row or 0)])
+        syntax = likeliest_quoting(sample, delimiter, quoting)
+        return _Split(syntax, [row for row in sample.rows(syntax) if row.number >= header_row])
+
+    def one_column_or(other: _Split) -> str:
+        text = f"It is unclear whether each line is one cell, or has {other.width} columns."
+        decisions.ask(text, other.answer, Answer("each line is one cell", {"delimiter": NO_DELIMITER}))
+        return other.delimiter
 
     tables = [found for found in (split(mark) for mark in _USUAL if mark in sample.text) if found.is_table]
     if tables:
-        best = _best(tables, remarks, needs_columns)
-        if not _is_beyond_doubt(best):
-            spaced = _by_spaces(split(WHITESPACE), split(" "))
-            if spaced is not None and _is_better_spaced(best, spaced, remarks):
-                return spaced.delimiter
-        return NO_DELIMITER if _is_prose(best, remarks) else best.delimiter
-    spaced = _by_spaces(split(WHITESPACE), split(" ")) if " " in sample.text else None
-    if spaced is not None:
-        if needs_columns or _has_evidence(spaced):
+        best = _best(tables, decisions)
+        spaced = None if _is_beyond_doubt(best) else _by_spaces(split(WHITESPACE), split(" "))
+        if spaced is not None and _is_better_spaced(best, spaced):
             return spaced.delimiter
-        if (typed_columns(spaced.rows) or spaced.is_flawless) and _could_be_cells(spaced):
-            remarks.doubts.append(_could_split(spaced))
-    for rare in (split(mark) for mark in _RARE if mark in sample.text):
-        if _is_even(rare) and len(rare.rows) > 1 and _could_be_cells(rare):
-            remarks.doubts.append(_could_split(rare))
-    return _for_one_column(split(","), remarks)
+        if not _is_prose(best):
+            return best.delimiter
+        return one_column_or(best) if agreement(best.table) == 1 else NO_DELIMITER
+    spaced = _by_spaces(split(WHITESPACE), split(" ")) if " " in sample.text else None
+    if spaced is not None and (needs_columns or _has_evidence(spaced)):
+        return spaced.delimiter
+    for other in filter(None, [spaced, *(split(mark) for mark in _RARE if mark in sample.text)]):
+        if _could_be_cells(other):
+            return one_column_or(other)
+    commas = split(",")
+    if _has_commas_for_delimiter(commas):
+        return ","
+    return NO_DELIMITER if commas.width == 1 or _is_punctuation(commas) else one_column_or(commas)
 
 
-def _best(tables: Sequence[_Split], remarks: FileRemarks, is_lookup: bool) -> _Split:
+def _best(tables: Sequence[_Split], decisions: Decisions) -> _Split:
     top = max(table.score for table in tables)
     tied = [table for table in tables if table.score == top]
-    if len(tied) == 1:
-        return tied[0]
-    if [table.delimiter for table in tied] == [";", ","] and _has_decimal_commas(tied[0]):
+    if len(tied) == 1 or ([table.delimiter for table in tied] == [";", ","] and _has_decimal_commas(tied[0])):
         return tied[0]
     # Text seldom holds a tab. Otherwise the delimiter that is more frequent is likelier.
     best, *others = sorted(tied, key=lambda table: (table.delimiter == "\t", table.width), reverse=True)
     second = max(others, key=lambda table: typed_columns(table.rows))
-    if best.delimiter != "\t" and best.width == others[0].width:
-        advice = "Save it with tabs between its columns." if is_lookup else _either(best, others[0])
-        raise DataError(f"its rows split as well by {best.delimiter!r} as by {others[0].delimiter!r}. {advice}")
-    if best.delimiter == "\t":
-        is_in_doubt = typed_columns(second.rows) > 0 and not typed_columns(best.rows)
-    else:
-        is_in_doubt = typed_columns(second.rows) > 0 or not typed_columns(best.rows)
-    if is_in_doubt:
-        remarks.doubts.append(_as_evenly(best, second))
+    signs = [bool(typed_columns(second.rows)), not typed_columns(best.rows)]
+    if all(signs) if best.delimiter == "\t" else (any(signs) or best.width == second.width):
+        text = f"Its rows split as well by {best.delimiter!r} as by {second.delimiter!r}."
+        decisions.ask(text, best.answer, second.answer)
     return best
-
-
-def _either(first: _Split, second: _Split) -> str:
-    return f"Pass {option('delimiter', first.typed)} or {option('delimiter', second.typed)}."
-
-
-def _as_evenly(taken: _Split, other: _Split) -> Doubt:
-    return Doubt(
-        f"Split the rows by {taken.typed!r}, though {other.typed!r} splits them as evenly.", _either(taken, other)
-    )
 
 
 def _has_decimal_commas(table: _Split) -> bool:
@@ -160,7 +210,7 @@ def _by_spaces(runs: _Split, single: _Split) -> _Split | None:
     return runs if _is_even(runs) else None
 
 
-def _is_better_spaced(table: _Split, spaced: _Split, remarks: FileRemarks) -> bool:
+def _is_better_spaced(table: _Split, spaced: _Split) -> bool:
     """Whether the delimiter is only one of the blanks that align the columns, a decimal mark, or part of a text."""
     if not spaced.is_flawless:
         return False
@@ -170,25 +220,16 @@ def _is_better_spaced(table: _Split, spaced: _Split, remarks: FileRemarks) -> bo
         return table.delimiter == "," or not table.is_flawless
     if not table.is_flawless:
         return gain > 0 or any(row.quoted for row in body)
-    if table.delimiter == "\t" and gain > 1 and all("  " in row.line.strip() for row in body):
-        return True
-    if gain > 0 and not typed_columns(table.rows):
-        remarks.doubts.append(_as_evenly(table, spaced))
-    return False
+    return table.delimiter == "\t" and gain > 1 and all("  " in row.line.strip() for row in body)
 
 
-def _is_prose(table: _Split, remarks: FileRemarks) -> bool:
-    """Whether the delimiter is only the punctuation of one column of text."""
+def _is_prose(table: _Split) -> bool:
+    """Whether the delimiter may be only the punctuation of one column of text."""
     if table.delimiter not in (",", ";") or not _is_punctuation(table) or typed_columns(table.table):
         return False
-    is_even = agreement(table.table) == 1
-    if table.rows[0].width > 1:
-        return agreement(table.rows) <= _MOST and any(" " in cell.strip() for cell in table.rows[0].cells)
-    if judge(table.table[0].cells, table.table[1:]) == Verdict.NAMES:
+    if judge(table.table[0].cells, table.table[1:]) == Verdict.NAMES and agreement(table.table) > _MOST:
         return False
-    if is_even:
-        remarks.doubts.append(_could_split(table))
-    return True
+    return any(" " in cell.strip() for cell in table.rows[0].cells) or table.rows[0].width == 1
 
 
 def _is_punctuation(table: _Split) -> bool:
@@ -222,33 +263,16 @@ def _has_evidence(spaced: _Split) -> bool:
 
 def _could_be_cells(split: _Split) -> bool:
     """Times and URLs hold colons and spaces too."""
+    if len(split.rows) < 2 or not _is_even(split) or not (split.is_flawless or typed_columns(split.rows)):
+        return False
     return not any(kind_of(row.line) != TEXT or "://" in row.line for row in split.rows)
 
 
-def _could_split(split: _Split) -> Doubt:
-    shown = "spaces" if split.delimiter == WHITESPACE else repr(split.delimiter)
-    return Doubt(
-        f"Read each line as one cell, though {shown} would part the lines into {split.width} columns.",
-        f"Pass {option('delimiter', split.typed)} to split them, or {option('delimiter', NO_DELIMITER)}.",
-    )
-
-
-def _for_one_column(by_commas: _Split, remarks: FileRemarks) -> str:
-    """In a column of numbers a comma is a fault, and makes a bad row. In one of text it is text."""
-    whole = [row.cells[0] for row in by_commas.rows[1:] if row.width == 1]
-    if by_commas.width == 1:
-        # A file that quotes or escapes its commas says that they are its delimiter.
-        knows_commas = by_commas.syntax != Syntax(",") or any(row.quoted for row in by_commas.rows)
-        return NO_DELIMITER if column_kind(whole) == TEXT and not knows_commas else ","
-    if column_kind(whole) == NUMBER and len(whole) > _NEARLY_ALL * len(by_commas.rows):
-        return ","
-    if by_commas.rows[0].width > 1 and (typed_columns(by_commas.rows) or not _is_punctuation(by_commas)):
-        return ","
-    if not _is_punctuation(by_commas):
-        remarks.doubts.append(
-            Doubt(
-                "Read each line as one cell, since the lines have no even number of commas.",
-                f"Pass {option('delimiter', NO_DELIMITER)} if that is right, or {option('delimiter', ',')}.",
-            )
-        )
-    return NO_DELIMITER
+def _has_commas_for_delimiter(commas: _Split) -> bool:
+    """For a file that no delimiter splits evenly. Among numbers a comma is a fault, and makes a bad row."""
+    whole = [row.cells[0] for row in commas.rows[1:] if row.width == 1]
+    if commas.width == 1:  # A file that quotes or escapes its commas says that they are its delimiter.
+        return column_kind(whole) != TEXT or commas.syntax != Syntax(",") or any(row.quoted for row in commas.rows)
+    if column_kind(whole) == NUMBER and len(whole) > _NEARLY_ALL * len(commas.rows):
+        return True
+    return commas.rows[0].width > 1 and (bool(typed_columns(commas.rows)) or not _is_punctuation(commas))

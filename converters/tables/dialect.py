@@ -4,20 +4,70 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from shardwright.converters.tables import quoting
-from shardwright.converters.tables.delimiters import choose_delimiter
-from shardwright.converters.tables.doubts import FileRemarks
-from shardwright.converters.tables.header import Header, HeaderFinder, distinct_names, units_doubt
-from shardwright.converters.tables.options import KEEP, NO_COMMENTS, TextOptions
+from shardwright.converters.decisions import Decisions
+from shardwright.converters.tables.delimiters import choose_delimiter, likeliest_quoting, may_be_unquoted
+from shardwright.converters.tables.header import Header, HeaderFinder, distinct_names
 from shardwright.converters.tables.sample import TYPED, Row, Sample, column_kind, usual_width
-from shardwright.converters.tables.syntax import Syntax
-from shardwright.errors import DataError
+from shardwright.converters.tables.syntax import DOUBLE, NAMED_DELIMITERS, QUOTINGS, Syntax
+from shardwright.errors import DataError, UsageError, counted, option, unknown
+from shardwright.questions import Answer
 
+KEEP, SKIP = "keep", "skip"
+NO_COMMENTS = "none"
 # NumPy starts its comments so. A bare # also starts colours, hashtags and a spreadsheet's errors.
 USUAL_COMMENT = "# "
 _EXCEL_DELIMITER = re.compile(r'"?sep=(.)"?(?:\r\n|\n|\r|\Z)')
 _UNHASHED_LINE = re.compile(r"^[^#\r\n]", re.MULTILINE)
 _HASHED_LINES = re.compile(r"(?:\s*+#[^\r\n]*+)*")
+_QUOTINGS_TOLD = {
+    "none": "Read quotes as plain text, since they do not enclose whole cells.",
+    "backslash": "Read a backslash as an escape before a quote, a delimiter or another backslash.",
+    "single": "Read single quotes as enclosing cells.",
+}
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """What the user says of how a table was saved, under the names of `Table`'s keywords. None is "find it out"."""
+
+    delimiter: str | None = None
+    header_row: int | None = None
+    text_encoding: str | None = None
+    quoting: str | None = None
+    comment: str | None = None
+    skip_first: int | None = None
+    skip_last: int | None = None
+    pad_rows: bool | None = None
+    empty_rows: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.delimiter in ("\\t", "tab"):
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and not _is_delimiter(self.delimiter):
+            raise UsageError(
+                f"{option('delimiter')} is one character, such as ';', or 'tab', 'whitespace', '::' or 'none', "
+                f"not {self.delimiter!r}."
+            )
+        if self.header_row is not None and self.header_row < 0:
+            raise UsageError(f"{option('header_row')} counts from 1, with 0 for no header.")
+        if self.quoting not in (None, *QUOTINGS):
+            raise unknown("quoting", self.quoting, QUOTINGS)
+        if self.comment == "":
+            raise UsageError(f"{option('comment')} is what a comment line starts with, or {NO_COMMENTS!r}.")
+        for keyword, count in (("skip_first", self.skip_first), ("skip_last", self.skip_last)):
+            if count is not None and count < 0:
+                raise UsageError(f"{option(keyword)} is a number of rows, not {count}.")
+        if self.empty_rows not in (None, KEEP, SKIP):
+            raise UsageError(f"{option('empty_rows')} is {KEEP!r} or {SKIP!r}, not {self.empty_rows!r}.")
+        try:
+            "".encode(self.text_encoding or "utf-8")
+        except (LookupError, ValueError):
+            usual = ["utf-8", "utf-16", "cp1252", "latin-1", "shift_jis"]
+            raise unknown("text encoding", self.text_encoding, usual) from None
+
+
+def _is_delimiter(text: str) -> bool:
+    return text in NAMED_DELIMITERS or (len(text) == 1 and text.isascii() and text not in '"\r\n')
 
 
 @dataclass(frozen=True)
@@ -29,13 +79,11 @@ class Dialect:
         rows_before: The rows that these hold, as a spreadsheet counts them.
         unnamed: Those of `names` that were made up, for columns that have none.
         header: The header's cells, if rows that repeat them are to be skipped.
-        is_header_sure: Whether no row of data can equal the header.
         comment: What the lines that are to be skipped start with.
         guesses_comments: Whether a row of the wrong width that starts like a comment is one.
         quotes_all: Whether every cell has quotes, so that "" is a gap.
         is_spaced: Whether a space follows each delimiter, and so is no part of a value.
         may_be_unquoted: Whether quotes may yet turn out to be plain text.
-        has_bare_text: Whether no cell of the sample has quotes.
         fewest_cells: A row with this many cells is whole, and any that it lacks are gaps.
     """
 
@@ -45,13 +93,12 @@ class Dialect:
     rows_before: int
     unnamed: frozenset[str]
     header: list[str] | None
-    is_header_sure: bool
+    units: dict[str, str]
     comment: str | None
     guesses_comments: bool
     quotes_all: bool
     is_spaced: bool
     may_be_unquoted: bool
-    has_bare_text: bool
     fewest_cells: int
     keeps_empty_rows: bool
     skip_first: int
@@ -59,43 +106,42 @@ class Dialect:
 
 
 def sniff(
-    sample: Sample,
-    options: TextOptions,
-    remarks: FileRemarks,
-    asked_names: Collection[str] = (),
-    *,
-    is_lookup: bool = False,
+    sample: Sample, options: TextOptions, decisions: Decisions, known: Collection[str], *, needs_columns: bool
 ) -> Dialect:
-    """`is_lookup` tells that the table gives values for keys: it has several columns, and may well lack a header."""
-    if "\0" in sample.text:
-        raise DataError("it has NUL bytes, so it is not CSV, TSV or JSON Lines, nor is it Parquet, .npy or .npz.")
+    """`known` is for the `HeaderFinder`, and `needs_columns` for `choose_delimiter`."""
     if options.comment not in (None, NO_COMMENTS):
         sample = Sample(sample.text, is_whole=sample.is_whole, comment=options.comment)
     if declared := _EXCEL_DELIMITER.match(sample.text):
         sample = sample.after(declared.end())
         options = replace(options, delimiter=options.delimiter or declared[1])
-    syntax = _syntax(sample, options, remarks, is_lookup)
+    syntax = _syntax(sample, options, decisions, needs_columns)
     rows = sample.rows(syntax)
     if not rows:
         raise DataError("it is empty.")
     comments = _leading_comments(rows) if options.comment is None else []
     below = _without_comments(rows[len(comments) :]) if options.comment is None else rows
-    finder = HeaderFinder(syntax, remarks, asked_names, is_lenient=is_lookup)
-    skipped = options.skip_first or 0
+    # What could be asked about the header depends on the delimiter.
+    finder = HeaderFinder(syntax, Decisions() if decisions.questions else decisions, known, options.skip_first)
     if options.header_row is None:
-        header = finder.guessed(comments, below, skipped)
-    elif options.header_row == 0:
-        header = finder.given(below, 0, skipped)
-        finder.note_comments(len(comments))
+        header = finder.found(comments, below)
     else:
-        header = finder.given(rows, options.header_row, skipped)
+        header = finder.given(rows if options.header_row else below, options.header_row)
     if options.pad_rows and header.row is None:
         header = replace(header, cells=[""] * max(row.width for row in header.body))
-    _remark_on_body(sample, syntax, header, options, remarks)
-    return _dialect(sample, syntax, header, header.row or (comments[-1] if comments else None), options, remarks)
+    if count := sum(header.row is None or row.number < header.row.number for row in comments):
+        decisions.take(f"Skipped {counted(count, 'comment line')} at the top.")
+    if options.quoting is None:
+        tell_of_quoting(syntax.quoting, decisions)
+    return _dialect(sample, syntax, header, header.row or (comments[-1] if comments else None), options, decisions)
 
 
-def _syntax(sample: Sample, options: TextOptions, remarks: FileRemarks, is_lookup: bool) -> Syntax:
+def tell_of_quoting(quoting: str, decisions: Decisions) -> None:
+    if quoting != DOUBLE:
+        other = Answer("double quotes enclose cells", {"quoting": DOUBLE})
+        decisions.take(_QUOTINGS_TOLD[quoting], {"quoting": quoting}, other=other)
+
+
+def _syntax(sample: Sample, options: TextOptions, decisions: Decisions, needs_columns: bool) -> Syntax:
     hashed = _HASHED_LINES.match(sample.text, sample.preamble)
     if options.comment is None and not options.header_row and hashed and sample.text[hashed.end() :].strip():
         # A comment's punctuation must not count. If these lines are data after all, the others are like them.
@@ -104,8 +150,10 @@ def _syntax(sample: Sample, options: TextOptions, remarks: FileRemarks, is_looku
             sample = sample.after(hashed.end())
     if options.comment is None and _UNHASHED_LINE.search(sample.text):
         sample = Sample(sample.text, is_whole=sample.is_whole, comment=USUAL_COMMENT, preamble=sample.preamble)
-    delimiter = options.delimiter or choose_delimiter(sample, options, remarks, needs_columns=is_lookup)
-    return quoting.likeliest(sample, delimiter, options.quoting)
+    delimiter = options.delimiter or choose_delimiter(
+        sample, options.quoting, options.header_row or 0, decisions, needs_columns=needs_columns
+    )
+    return likeliest_quoting(sample, delimiter, options.quoting)
 
 
 def _leading_comments(rows: Sequence[Row]) -> list[Row]:
@@ -129,24 +177,16 @@ def _without_comments(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row.width == width or not row.line.startswith(USUAL_COMMENT)] or list(rows)
 
 
-def _remark_on_body(sample: Sample, syntax: Syntax, header: Header, options: TextOptions, remarks: FileRemarks) -> None:
-    if options.quoting is None:
-        remarks.doubts += quoting.doubts(sample, syntax, header.row, header.body)
-        if syntax.quoting in quoting.NOTES:
-            remarks.notes.append(quoting.NOTES[syntax.quoting])
-    if options.skip_first is None and header.row is not None and (doubt := units_doubt(header)):
-        remarks.doubts.append(doubt)
-
-
 def _dialect(
-    sample: Sample, syntax: Syntax, header: Header, last_above: Row | None, options: TextOptions, remarks: FileRemarks
+    sample: Sample, syntax: Syntax, header: Header, last_above: Row | None, options: TextOptions, decisions: Decisions
 ) -> Dialect:
     """`last_above` is the last row before the data."""
     start, rows_before = sample.preamble, len(sample.text[: sample.preamble].splitlines())
     if last_above is not None:
         start, rows_before = last_above.end, last_above.number
-    names = distinct_names(header.cells, remarks.notes)
-    skips_repeats = header.row is not None and options.repeated_headers != KEEP
+    names = distinct_names(header.cells, decisions)
+    # In one column of words, the header's word may be a value too.
+    skips_repeats = header.row is not None and (len(names) > 1 or column_kind(r.cells[0] for r in header.body) in TYPED)
     return Dialect(
         syntax=syntax,
         names=names,
@@ -154,16 +194,15 @@ def _dialect(
         rows_before=rows_before,
         unnamed=frozenset(name for name, cell in zip(names, header.cells, strict=True) if not cell.strip()),
         header=[cell.strip() for cell in header.cells] if skips_repeats else None,
-        is_header_sure=header.is_sure,
+        units={names[index]: unit for index, unit in header.units.items()},
         comment=sample.comment or _safe_comment(header, options),
         guesses_comments=options.comment is None,
         quotes_all=header.row is not None and all(len(r.quoted) == r.width for r in (header.row, *header.body[:1])),
         is_spaced=_is_spaced(header, syntax),
-        may_be_unquoted=options.quoting is None and quoting.may_be_unquoted(sample, syntax),
-        has_bare_text=not any(row.quoted for row in sample.rows(syntax)),
+        may_be_unquoted=options.quoting is None and may_be_unquoted(sample, syntax),
         fewest_cells=1 if options.pad_rows else _named_width(header),
         keeps_empty_rows=options.empty_rows == KEEP,
-        skip_first=options.skip_first or 0,
+        skip_first=header.skipped,
         skip_last=options.skip_last or 0,
     )
 

@@ -1,125 +1,256 @@
-"""Open a table file, and tell its format by its content."""
+"""The files of a table: which they are, what their names tell, and the reader that spools them."""
 
-import gzip
-import json
-import lzma
+import os
 import re
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import BinaryIO, cast
-
-import pyarrow as pa
+import urllib.parse
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from shardwright import storage
 from shardwright.converters import formats
-from shardwright.errors import DataError, context
+from shardwright.converters.formats import Format
+from shardwright.converters.listing import Listing, list_files
+from shardwright.converters.source import Context, LeftOut
+from shardwright.converters.splits import find_splits, split_in
+from shardwright.converters.tables import columnar, delimited, json_records, workbooks
+from shardwright.converters.tables.dialect import TextOptions
+from shardwright.converters.tables.spooling import (
+    CELLS,
+    JSON_VALUES,
+    TYPED_VALUES,
+    Constant,
+    SpooledTable,
+    Target,
+    Wanted,
+    require_answers,
+)
+from shardwright.errors import DataError, UsageError, counted, listing, option
+from shardwright.questions import Answer, OtherSource
+from shardwright.storage.paths import Path, as_urls, matches
 
-CSV, JSONL, PARQUET, NPY, NPZ, WORKBOOK, FRAME = "csv", "jsonl", "parquet", "npy", "npz", "a workbook", "a frame"
-NPY_MAGIC = b"\x93NUMPY"
-_HEAD_BYTES = 4096
-_GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
-_MAGICS = {b"PAR1": PARQUET, NPY_MAGIC: NPY, b"\xd0\xcf\x11\xe0": WORKBOOK}
-_WORKBOOK_MEMBERS = frozenset({"xl/workbook.xml", "xl/workbook.bin", "content.xml"})
-_BYTE_ORDER_MARKS = {
-    b"\xff\xfe\0\0": "utf-32",
-    b"\0\0\xfe\xff": "utf-32",
-    b"\xff\xfe": "utf-16",
-    b"\xfe\xff": "utf-16",
-}
-_DAMAGE = (pa.ArrowException, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, ValueError)
-
-
-@contextmanager
-def open_bytes(url: str) -> Iterator[BinaryIO]:
-    """The file, unpacked if it is gzipped."""
-    with storage.reader(url) as file:
-        is_gzip = file.read(len(_GZIP)) == _GZIP
-        file.seek(0)
-        yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_gzip else file
-
-
-def is_packed(url: str) -> bool:
-    return storage.read(url, 0, len(_GZIP)) == _GZIP
-
-
-@contextmanager
-def damage_explained() -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        raise DataError(f"it is damaged or cut off ({error}).") from error
-    except (RuntimeError, OSError, lzma.LZMAError) as error:  # A password, an unknown method, or a wrong offset.
-        if not formats.raised_by("zipfile", error):
-            raise
-        storage.raise_if_disk_failed(error, "the archive")
-        raise DataError(f"it cannot be unzipped ({error}).") from error
-
-
-@contextmanager
-def reading(url: str) -> Iterator[None]:
-    """Name the file in any error, and turn those of the libraries into ours."""
-    with context(storage.shown(url)), damage_explained():
-        yield
-
-
-def head_of(url: str) -> bytes:
-    with open_bytes(url) as file:
-        return file.read(_HEAD_BYTES)
-
-
-def marked_encoding(head: bytes) -> str:
-    """The encoding by a byte order mark, or by where the zero bytes are. Otherwise it is UTF-8 until refuted."""
-    for mark, name in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return name
-    head = head[:2000]
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    # Mostly ASCII in UTF-16 has a zero in every second byte, and hardly any in the others.
-    if max(even, odd) > max(len(head) // 6, 8 * min(even, odd)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
+Paths = Path | Iterable[Path] | Mapping[str, Path | Iterable[Path]]
+_NAMED = re.compile(r"([^\W\d][\w.-]*)=(.+)")
+_SUFFIX = re.compile(r"(\.[A-Za-z]\w*)?(\.(gz|bz2|xz|zst))?$")
+# In a folder, the files of the first of these lists that any has are the table.
+_TABLE_SUFFIXES = (
+    [
+        ".csv",
+        ".tsv",
+        ".tab",
+        ".psv",
+        ".jsonl",
+        ".ndjson",
+        ".parquet",
+        ".pq",
+        ".arrow",
+        ".feather",
+        ".xlsx",
+        ".xlsm",
+        ".xlsb",
+        ".xls",
+        ".ods",
+        ".npy",
+        ".npz",
+    ],
+    [".json"],
+    [".txt", ".dat", ".data", ""],
+)
+_SIDE_FILE = re.compile(
+    r"(?i)(readme|licen[cs]e|dataset_(infos?|dict)\.json|state\.json$|~\$|(sample|gender)_?submission).*"
+)
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_INTEGER = re.compile(r"-?(0|[1-9]\d{0,17})")
 
 
-def is_named_json_lines(url: str) -> bool:
-    return url.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+def parse_paths(paths: Paths) -> list[str] | dict[str, list[str]]:
+    """URLs, or URLs by feature where the paths are a dict or "NAME=PATH" strings."""
+    if isinstance(paths, Mapping):
+        if not paths:
+            raise UsageError("No file was given.")
+        return {name: as_urls(own) for name, own in paths.items()}
+    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    named = list(filter(None, map(_as_named, given)))
+    if not named:
+        return as_urls(given)
+    if len(named) < len(given):
+        raise UsageError(f"Give every file a name, as {named[0][0]} has, or none.")
+    by_name: dict[str, list[str]] = {}
+    for match in named:
+        by_name.setdefault(match[1], []).append(storage.locate(match[2]))
+    return by_name
 
 
-def format_of(url: str) -> str:
-    head = head_of(url)
-    for magic, found in _MAGICS.items():
-        if head.startswith(magic):
-            return found
-    if head.startswith(_ZIP):
-        return _format_of_archive(url)
-    # Only what is not plain text, or is a pointer to a file, is worth another read.
-    may_be_foreign = not head.isascii() or b"\0" in head or head.startswith((b"version ", b"BZh"))
-    if may_be_foreign and (redirection := formats.redirection(url, "table")):
-        raise DataError(f"{redirection}.")
-    text = head.decode(marked_encoding(head), errors="ignore").lstrip("\ufeff").lstrip()
-    if re.match(r"\[\s*[{\[]", text) or _is_json_list(text.partition("\n")[0]):
-        raise DataError(
-            "it is one JSON array, or has one on each line. JSON Lines has one object on each line; "
-            "`jq -c '.[]'` writes that from an array of objects."
+def _as_named(path: Path) -> re.Match[str] | None:
+    """A path that exists stays a path, and so does a glob such as label=*/*.parquet."""
+    match = _NAMED.fullmatch(path) if isinstance(path, str) else None
+    if match is None or os.path.exists(path) or (not storage.is_remote(match[2]) and matches(match[0])):
+        return None
+    return match
+
+
+def list_tables(places: Sequence[str], context: Context) -> tuple[Listing, list[LeftOut]]:
+    """The files that the user names, and the tables in the folders that the user names."""
+    folders = tuple(f"{place}/" for place in places if not storage.is_file(place) and storage.is_folder(place))
+    for folder in folders:
+        if (found := formats.format_of(folder.rstrip("/"))) is not formats.FOLDER:
+            raise UsageError(f"{storage.shown(folder)}: {formats.advice_for(found)}.")
+    files = list_files(places)
+    by_suffix: dict[str, list[str]] = defaultdict(list)
+    for name in files.names:
+        if files.url(name).startswith(folders) and files.url(name) not in places:
+            base = name.rpartition("/")[2]
+            suffix = _SUFFIX.search(base.lower())
+            by_suffix["side" if _SIDE_FILE.fullmatch(base) or not suffix else suffix[1] or ""].append(name)
+    taken = next(filter(None, ([suffix for suffix in own if suffix in by_suffix] for own in _TABLE_SUFFIXES)), [])
+    if by_suffix and not taken:
+        advice = formats.redirection(folders[0].rstrip("/"), "table") or "it has no table"
+        raise UsageError(f"{storage.shown(folders[0])}: {advice}.")
+    if len(taken) > 1:
+        raise _several_kinds(files, {suffix: by_suffix[suffix][0] for suffix in taken}, folders, context)
+    others = [names for suffix, names in by_suffix.items() if suffix not in taken]
+    left_out = [
+        LeftOut(listing([files.shown(name) for name in names[:3]], 3) + _more(names), "no table") for names in others
+    ]
+    dropped = {name for names in others for name in names}
+    return replace(files, names=[name for name in files.names if name not in dropped]), files.left_out() + left_out
+
+
+def _more(names: Sequence[str]) -> str:
+    return f" and {counted(len(names) - 3, 'more file')}" if len(names) > 3 else ""
+
+
+def _several_kinds(files: Listing, examples: Mapping[str, str], folders: Sequence[str], context: Context) -> Exception:
+    answers = []
+    for suffix, name in examples.items():
+        globs = [f"{storage.shown(folder)}**/*{name[name.lower().rindex(suffix) :]}" for folder in folders]
+        answers.append(
+            Answer(f"the {suffix} files are wanted", source=OtherSource(["table", *globs], f"sw.Table({globs})"))
         )
-    if re.match(r"<(\?xml|!doctype|html|table)\b", text, re.IGNORECASE):
-        raise DataError("it is XML or a web page, and not a table. Save the table as CSV.")
-    return JSONL if re.match(r'\{\s*["}]', text) or is_named_json_lines(url) else CSV
+    text = f"{storage.shown(files.root)} has tables of several kinds: {listing(list(examples.values()))}."
+    return context.decisions.stop(text, *answers)
 
 
-def _is_json_list(line: str) -> bool:
-    try:
-        return line.startswith("[") and len(json.loads(line)) > 1
-    except (ValueError, RecursionError):
-        return False
+def one_format(urls: Sequence[str], options: TextOptions, context: Context) -> Format:
+    """Arrow's files and streams count as one. The NumPy reader looks at the files after the first by itself."""
+    first = None
+    for url in urls:
+        found = formats.format_of(url, options.text_encoding)
+        if found is formats.BINARY and options.text_encoding is None:
+            _ask_about_wide_text(url, context)
+        if found in (formats.LIBSVM, formats.XML) and options.delimiter is not None:
+            found = formats.TEXT
+        if "table" not in found.kinds:
+            raise DataError(f"{storage.shown(url)}: {formats.advice_for(found)}.")
+        found = formats.ARROW if found is formats.ARROW_STREAM else found
+        first = first or found
+        if first in (formats.NPY, formats.NPZ):
+            break
+        if found is not first:
+            raise UsageError(
+                f"{storage.shown(url)}: it is {found.name}, and the files before it are {first.name}. "
+                f"Add it with {option('append', True)}."
+            )
+    assert first is not None
+    return first
 
 
-def _format_of_archive(url: str) -> str:
-    with open_bytes(url) as file, zipfile.ZipFile(file) as archive:
-        names = archive.namelist()
-    if any(name.endswith(".npy") for name in names):
-        return NPZ
-    if _WORKBOOK_MEMBERS.isdisjoint(names):
-        raise DataError("it is a ZIP archive with no NumPy arrays, and no workbook. Unpack it first.")
-    return WORKBOOK
+def _ask_about_wide_text(url: str, context: Context) -> None:
+    """Without a byte-order mark, text in UTF-16 is full of NUL bytes."""
+    head = formats.head_of(url)
+    lines = {name: head.decode(name, errors="replace").partition("\n") for name in ("utf-16-le", "utf-16-be")}
+    answers = [
+        Answer(f"it starts with {line[:30]!r}, in {name}", {"text_encoding": name})
+        for name, (line, end, _) in lines.items()
+        if end and "".join(line.split()).isprintable()
+    ]
+    if answers:
+        raise context.decisions.stop(f"{storage.shown(url)} is not UTF-8. Its encoding has to be named.", *answers)
+
+
+def partition_columns(files: Listing, mentioned: Collection[str]) -> dict[str, dict[str, Constant]]:
+    """For each file, what folders such as label=cat/ give, by which Spark, Hive and pandas leave a column out of it.
+
+    Those above the listing's root, and those that name splits, count only if the user speaks of them.
+    """
+
+    def pairs(path: str) -> dict[str, str]:
+        parts = (folder.partition("=") for folder in path.split("/")[:-1])
+        return {urllib.parse.unquote(key): urllib.parse.unquote(value) for key, sign, value in parts if key and sign}
+
+    found, below_root = list(map(pairs, files.urls)), pairs(files.names[0])
+    constants: dict[str, dict[str, Constant]] = {url: {} for url in files.urls}
+    for key in (key for key in found[0] if all(key in own for own in found)):
+        texts = {own[key] for own in found} - {_NULL_PARTITION}
+        if key in mentioned or (key in below_root and not all(map(split_in, texts))):
+            convert = int if all(map(_INTEGER.fullmatch, texts)) else str
+            for url, own in zip(files.urls, found, strict=True):
+                constants[url][key] = convert(own[key]) if own[key] in texts else None
+    return constants
+
+
+@dataclass(frozen=True)
+class Spooled:
+    """All tables of a source, what their values are (see `spooling`), and the split of each, if they have any."""
+
+    tables: list[SpooledTable]
+    values: str
+    splits: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class TableFiles:
+    """Files of one format, and the user's options for reading them. `is_lookup` is for a table of values by key."""
+
+    files: Listing
+    format: Format
+    text: TextOptions
+    sheets: Sequence[str] = ()
+    records: Sequence[str] = ()
+    is_lookup: bool = False
+
+    def __post_init__(self) -> None:
+        for keyword, given, needed in (
+            ("sheet", self.sheets, formats.WORKBOOK),
+            ("records", self.records, formats.JSON),
+        ):
+            if given and self.format is not needed:
+                shown = self.files.shown(self.files.names[0])
+                raise UsageError(f"{option(keyword)} is for {needed.name}, and {shown} is {self.format.name}.")
+
+    def spool(self, wanted: Wanted, context: Context) -> Spooled:
+        constants = partition_columns(self.files, wanted.mentioned)
+        if keys := [key for key in constants[self.files.urls[0]] if wanted.takes(key) and key not in wanted.mentioned]:
+            context.decisions.take(f"Took {listing(keys)} from the names of the folders.")
+        tables = [
+            SpooledTable(
+                url, Target(storage.join(context.scratch, f"table-{index}"), storage.shown(url), constants[url])
+            )
+            for index, url in enumerate(self.files.urls)
+        ]
+        if self.format is formats.JSON:
+            tables, tasks = json_records.json_tables(tables, self.records, self.text.text_encoding, wanted, context)
+        elif self.format is formats.WORKBOOK:
+            books, tables = tables, [sheet for book in tables for sheet in workbooks.sheets_of(book, self.sheets)]
+            require_answers(books, context.decisions)
+        splits = None if self.is_lookup else find_splits(list(map(self._path, tables)), context, self.files.root)
+        values = TYPED_VALUES
+        if self.format is formats.PARQUET:
+            columnar.spool_parquet(tables, wanted, context)
+        elif self.format is formats.ARROW:
+            columnar.spool_arrow(tables, wanted, context)
+        elif self.format is formats.JSON:
+            json_records.spool_tables(tables, tasks, context)
+            values = JSON_VALUES
+        else:
+            urls, options, values = self.files.urls, self.text, CELLS
+            if self.format is formats.WORKBOOK:
+                urls = [table.target.scratch for table in tables]
+                options = replace(options, delimiter=",", quoting="double", text_encoding="utf-8")
+            delimited.spool_tables(tables, urls, options, wanted, context, is_lookup=self.is_lookup)
+        return Spooled(tables, values, splits.splits if splits else None)
+
+    def _path(self, table: SpooledTable) -> str:
+        """A sheet or a list that is named for a split counts like a file in a folder."""
+        name = table.url[len(self.files.root) + 1 :]
+        return f"{name}/{table.member}" if split_in(table.member) else name

@@ -1,5 +1,6 @@
-"""Spooled table rows as features: columns chosen and renamed, cells parsed, image paths loaded."""
+"""Spooled table rows as features: columns chosen, renamed or joined into arrays, cells parsed, image paths loaded."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -7,17 +8,64 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardwright import storage
 from shardwright.blocks.casting import cast_numbers, prints_back
 from shardwright.blocks.checks import element_fault
-from shardwright.blocks.columns import Block, Column
+from shardwright.blocks.columns import Block, Column, same_shapes
 from shardwright.blocks.conform import blame
 from shardwright.converters.spool import SpoolPart
-from shardwright.converters.tables import cells, image_paths
+from shardwright.converters.tables import cells
 from shardwright.converters.tables.cells import Reading, without_cells
-from shardwright.converters.tables.gathering import Gathered, gap_reason
+from shardwright.errors import option
 from shardwright.format import dtypes
 
+IMAGE_SUFFIXES = (".jpg", ".png", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".JPG", ".PNG", ".JPEG")
 _FILES_A_BLOCK = 64
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """The columns of one array, in order, and the dtype that holds them all."""
+
+    name: str
+    columns: tuple[str, ...]
+    dtype: str
+
+    def column(self, members: Sequence[Column], reasons: dict[int, str]) -> Column:
+        """A missing cell is an empty text or NaN. Among other values it makes its row bad."""
+        count = len(members[0])
+        shapes = same_shapes(count, (len(members),))
+        if self.dtype == "text":
+            return Column(_interleaved(members, count), shapes)
+        values = np.zeros((len(members), count), dtypes.numpy_dtype(self.dtype))
+        for row, column, member in zip(values, self.columns, members, strict=True):
+            if member.present is not None and self.dtype in dtypes.FLOATS:
+                row[:] = np.nan
+            elif member.present is not None:
+                for missing in np.flatnonzero(~member.present).tolist():
+                    reasons.setdefault(missing, _gap_reason(self.name, column))
+            if len(member.shapes):
+                row[member.rows], changed = cast_numbers(member.values, self.dtype)
+                for inexact in member.rows[changed].tolist():
+                    reasons.setdefault(inexact, f"feature {self.name!r}: {self.dtype} cannot hold its {column} exactly")
+        return Column(values.T.reshape(-1), shapes)
+
+
+def _gap_reason(name: str, column: str) -> str:
+    return f"feature {name!r}: its {column} is missing ({option('cast', {name: 'float64'})} stores a gap as NaN)"
+
+
+def _interleaved(members: Sequence[Column], count: int) -> pa.Array:
+    """The cells row by row, from cells column by column."""
+    parts = [pa.array([""], pa.large_string())]
+    places = np.zeros((len(members), count), np.int64)
+    start = 1
+    for row, member in zip(places, members, strict=True):
+        if len(member.shapes):
+            row[member.rows] = np.arange(start, start + len(member.values))
+            parts.append(member.values)
+            start += len(member.values)
+    return pa.concat_arrays(parts).take(places.T.reshape(-1))
 
 
 @dataclass(frozen=True)
@@ -28,8 +76,9 @@ class Treatment:
         sources: The column behind each feature, or the columns.
         gaps: Texts that the user says mean "missing", in any column.
         readings: How to parse the text columns that are not text. Some blocks have their numbers already.
-        narrowed: The float64 columns from text that become float32, and whether that is known to be exact.
-        labels: The label columns, which become the text of their classes.
+        narrowed: The float64 columns that become float32, and whether that is taken to be exact.
+        labels: The label columns, which become the text of their classes. With each, the class of every spelling that
+            differs from its class's, or None for a gap.
         paths: The columns of image paths.
         folders: Where those paths start, by the prefix of a block's origins.
         parents: The columns that hold only empty lists, where other rows have lists of objects.
@@ -39,7 +88,7 @@ class Treatment:
     gaps: tuple[str, ...] = ()
     readings: Mapping[str, Reading] = field(default_factory=dict)
     narrowed: Mapping[str, bool] = field(default_factory=dict)
-    labels: frozenset[str] = frozenset()
+    labels: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
     paths: frozenset[str] = frozenset()
     folders: Mapping[str, str] = field(default_factory=dict)
     parents: frozenset[str] = frozenset()
@@ -94,9 +143,9 @@ class TablePart:
         column = cells.without_gaps(column, treatment.gaps)
         if name in treatment.readings and cells.has_cells(column):
             return _parsed(name, column, treatment.readings[name], reasons)
-        if name in treatment.labels or name in treatment.paths:
-            return cells.as_names(column)
-        return column
+        if name in treatment.labels:
+            return _as_classes(column, treatment.labels[name])
+        return cells.as_names(column) if name in treatment.paths else column
 
     def _array(self, source: Gathered, block: Block, reasons: dict[int, str]) -> Column:
         treatment = self.treatment
@@ -107,9 +156,7 @@ class TablePart:
         ]
         if reading is None:
             column = source.column(members, reasons)
-            if source.name in treatment.labels:
-                return replace(column, values=cells.trimmed(cells.as_text(column).values))
-            return column
+            return _as_classes(column, treatment.labels[source.name]) if source.name in treatment.labels else column
         has_text = any(member.dtype == "text" and len(member.values) for member in members)
         if has_text or dtypes.family(reading.dtype) != "number":
             # Those that were spooled as numbers print as text that gives the same numbers.
@@ -124,11 +171,12 @@ class TablePart:
             column = _as_floats(column)
         if name in treatment.narrowed and column.dtype in ("float64", "int64"):
             wide = column.values.astype(np.float64, copy=False)
-            if treatment.narrowed[name]:
-                return replace(column, values=wide.astype(np.float32))
-            narrow, changed = cast_numbers(wide, "float32")
-            expected = "a number that prints back the same from float32"
-            blame(reasons, name, element_fault("dtype", column, changed & ~prints_back(wide), expected))
+            narrow, wrong = cast_numbers(wide, "float32", rounding=True)
+            expected = "a number that float32 holds"
+            if not treatment.narrowed[name]:
+                wrong |= ~prints_back(wide)
+                expected += f" ({option('cast', {name: 'float32'})} rounds it)"
+            blame(reasons, name, element_fault("dtype", column, wrong, expected))
             return replace(column, values=narrow)
         return column
 
@@ -140,8 +188,8 @@ class TablePart:
             for row, path in zip(columns[name].rows.tolist(), columns[name].values.to_pylist(), strict=True):
                 folder = self.treatment.folders[self.spooled.block_of(int(block.positions[row])).prefix]
                 try:
-                    files.append(image_paths.read(folder, path))
-                except image_paths.UNREADABLE as error:
+                    files.append(_read_image(folder, path))
+                except (FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError) as error:
                     cause = getattr(error, "strerror", None) or error
                     reasons[row] = f"feature {name!r}: cannot read {path!r} ({cause})"
                     files.append(b"")
@@ -160,6 +208,21 @@ def _or_empty(column: Column | None, empties: Column) -> Column:
     shapes[column.rows] = column.shapes
     present[column.rows] = present[empties.rows] = True
     return Column(column.values, shapes[present], present)
+
+
+def _as_classes(column: Column, respelled: Mapping[str, str | None]) -> Column:
+    column = cells.as_text(column)
+    if not respelled:
+        return column
+    coded = column.values.dictionary_encode()
+    names = pa.array([respelled.get(text, text) for text in coded.dictionary.to_pylist()], pa.large_string())
+    column = replace(column, values=names.take(coded.indices))
+    return without_cells(column, column.values.is_null().to_numpy(zero_copy_only=False))
+
+
+def _expected(name: str, reading: Reading) -> str:
+    advice = f", like its other values ({option('cast', {name: 'text'})} keeps all as text)"
+    return reading.dtype + (advice if reading.is_inferred else "")
 
 
 def _as_floats(column: Column) -> Column:
@@ -181,7 +244,7 @@ def _plainly_parsed(column: Column, reading: Reading) -> Column | None:
 
 def _gap_texts(reading: Reading) -> tuple[str, ...]:
     """NaN is a value of a float, and a gap of any other type."""
-    return cells.GAPS + cells.SHEET_ERRORS + (() if reading.is_float else cells.NANS)
+    return cells.GAPS + (() if reading.is_float else cells.NANS)
 
 
 def _parsed(name: str, column: Column, reading: Reading, reasons: dict[int, str]) -> Column:
@@ -191,8 +254,8 @@ def _parsed(name: str, column: Column, reading: Reading, reasons: dict[int, str]
     column = without_cells(column, cells.among(column.values, _gap_texts(reading)))
     if not len(column.values):
         return Column.absent(len(column))
-    values, wrong = cells.read_cells(column.values, reading)
-    blame(reasons, name, element_fault("dtype", column, wrong, reading.dtype))
+    values, wrong = cells.read_values(column.values, reading)
+    blame(reasons, name, element_fault("dtype", column, wrong, _expected(name, reading)))
     return replace(column, values=values)
 
 
@@ -206,7 +269,36 @@ def _parsed_array(source: Gathered, column: Column, reading: Reading, reasons: d
     else:
         for index in np.flatnonzero(is_gap).tolist():
             row, member = divmod(index, len(source.columns))
-            reasons.setdefault(row, gap_reason(source.name, source.columns[member]))
-    values, wrong = cells.read_cells(column.values, reading)
-    blame(reasons, source.name, element_fault("dtype", column, wrong, reading.dtype))
+            reasons.setdefault(row, _gap_reason(source.name, source.columns[member]))
+    values, wrong = cells.read_values(column.values, reading)
+    blame(reasons, source.name, element_fault("dtype", column, wrong, _expected(source.name, reading)))
     return replace(column, values=values)
+
+
+def _read_image(folder: str, path: str) -> bytes:
+    """Raises ValueError, or what the system does, where the path is at fault."""
+    if storage.is_remote(path) and not path.startswith(("s3://", "gs://")):
+        raise ValueError("only files, s3:// and gs:// are read; download it first")
+    url = storage.join(folder, path)
+    if storage.is_remote(url) and path.endswith(IMAGE_SUFFIXES):
+        return storage.read(url)
+    found = find_image(folder, path)
+    if found is None and not storage.is_remote(url) and os.path.exists(url):
+        raise ValueError("it is not a file")
+    return storage.read_sample(found or url)
+
+
+def find_image(folder: str, path: str) -> str | None:
+    url = storage.join(folder, path)
+    if storage.is_file(url):
+        return url
+    if not storage.is_remote(url):
+        # The table may have been made on Windows, or for a program that is run in this folder.
+        for other in (storage.join(folder, path.replace("\\", "/")), os.path.abspath(path)):
+            if os.path.isfile(other):
+                return other
+    # Many tables give an id, which is the file's name without its suffix.
+    found = [url + suffix for suffix in IMAGE_SUFFIXES if storage.is_file(url + suffix)]
+    if len({name.lower() for name in found}) > 1:
+        raise ValueError(f"it could be {' or '.join(map(os.path.basename, found))}")
+    return found[0] if found else None

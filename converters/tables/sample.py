@@ -1,27 +1,31 @@
-"""The first rows of a text table, and what their cells look like. Every guess about the file is made from these."""
+"""The first rows of a text table, and what their cells look like. Its layout is decided from these."""
 
 import functools
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
-from shardwright.converters.tables.cells import GAPS, MARKERS, SHEET_ERRORS
+from shardwright.converters.tables.cells import CURRENCIES, GAPS, NANS
 from shardwright.converters.tables.syntax import LINE, Syntax, splitter
+from shardwright.converters.tables.text import whole_lines
 
 GAP, NUMBER, TIME, BOOLEAN, TEXT = "gap", "number", "time", "boolean", "text"
 TYPED = (NUMBER, TIME, BOOLEAN)
-_SAMPLE_ROWS = 200
+_SAMPLE_ROWS, _SAMPLE_BYTES = 200, 1 << 20
+_FEWEST_SAMPLE_LINES, _AMPLE_LINES = 4, 1000
 _LONGEST_VALUE = 64
 _JUDGED_CELLS = 15
 _JUDGED_COLUMNS = 32  # At each end of a wide table.
 _KINDS = re.compile(
-    r"(?P<time>\d{1,4}([-/])\d{1,2}\2\d{1,4}([T ]\d.*)?|\d{1,2}\.\d{1,2}\.\d{4}( \d.*)?|\d{1,2}:\d\d(:[\d.]+)?)"
-    r"|(?P<number>[-+−]?((\d([\d.,]*[\d.])?|[.,]\d+)([eE][-+]?\d+)?|[iI]nf))"
+    r"(?P<time>\d{1,4}([-/])\d{1,2}\2\d{1,4}([T ]\d.*)?|\d{1,2}\.\d{1,2}\.\d{4}( \d.*)?|\d{1,2}:\d\d(:[\d.]+)?"
+    r"|(\d\d?[- ][A-Z][a-z]{2,8}[- ]|[A-Z][a-z]{2,8} \d\d?, )\d{2,4}( \d.*)?)"
+    rf"|(?P<number>[-+−]?[{CURRENCIES}]?-?((\d([\d.,]*[\d.])?|[.,]\d+)([eE][-+]?\d+)?|[iI]nf)( ?[%{CURRENCIES}])?)"
     r"|(?P<boolean>(?i:true|false))"
 )
-_GAP_TEXTS = frozenset((*GAPS, *SHEET_ERRORS, *MARKERS, "nan", "NaN", "NAN"))
+_GAP_TEXTS = frozenset(GAPS + NANS)
 _FILE_NAME = re.compile(r".*[^\s.]\.([A-Za-z][A-Za-z\d]{1,3})")
 
 
@@ -97,6 +101,17 @@ class Sample:
                 rows.append(row)
             start = split.end
         return rows
+
+
+def sample_of(url: str, encoding: str) -> Sample:
+    data = b""
+    with closing(whole_lines(url, encoding, _SAMPLE_BYTES // 4)) as stretches:
+        for stretch in stretches:
+            lines = max(data.count(b"\n"), data.count(b"\r"))
+            if lines >= _AMPLE_LINES or (len(data) >= _SAMPLE_BYTES and lines >= _FEWEST_SAMPLE_LINES):
+                return Sample(data.decode(), is_whole=False)
+            data += stretch
+    return Sample(data.decode().rstrip("\x1a"), is_whole=True)
 
 
 def usual_width(rows: Sequence[Row]) -> int:

@@ -1,27 +1,40 @@
-"""A text file of any encoding, as whole lines of UTF-8."""
+"""A text file as whole lines of UTF-8, which many tasks read with the very result of one.
+
+A file is cut at multiples of `PIECE_BYTES`, and a piece has the rows that end within it. A line end may lie inside
+quotes, so a task cannot know where its first row starts. It guesses that from the text just before its piece. The
+first task starts right for sure, and a task that starts right finds out how much unfinished text it leaves to the next.
+So if each guess equals what the task before left, all are right. Otherwise the file is read by one task.
+
+A piece is a whole number of the stretches that the readers take at a time, so even the blocks are the same.
+"""
 
 import codecs
 import re
 import tempfile
-from collections.abc import Generator, Iterator
-from contextlib import closing
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from typing import IO
 
-from shardwright import limits
-from shardwright.converters.tables.doubts import Doubt, FileRemarks
-from shardwright.converters.tables.files import open_bytes
-from shardwright.converters.tables.sample import Sample
-from shardwright.errors import DataError, Placeholder, option, size_text
+from shardwright import limits, storage
+from shardwright.blocks.columns import BLOCK_BYTES
+from shardwright.converters import formats
+from shardwright.converters.decisions import Decisions
+from shardwright.converters.source import Context
+from shardwright.converters.tables.spooling import NumberedBlock, TableBlock, Target, Wanted
+from shardwright.errors import DataError, size_text
+from shardwright.errors import context as naming
+from shardwright.questions import Answer
+from shardwright.storage.text import encoding_of
 
-WINDOWS = "cp1252"
-_SAMPLE_BYTES = 1 << 20
+PIECE_BYTES = 2 * BLOCK_BYTES
+LAST_ROWS = 64  # So many are kept, to tell totals and remarks from records.
 _HELD_BYTES = 32 << 20
 _LOOK_BACK_BYTES = 1 << 17
 _ONE_BYTE_ENCODINGS = ("ascii", "cp125", "iso8859-")  # What the names of their codecs start with.
-_FEWEST_SAMPLE_LINES, _AMPLE_LINES = 4, 1000
-# Western languages have a letter with an accent here and there. Other scripts have whole words of such bytes.
-_FOREIGN_WORD = re.compile(rb"[\x80-\xff]{4}")
+_USUAL_ENCODINGS = ("cp1252", "cp1250", "cp1251", "shift_jis", "gb18030", "cp949")
+_SHOWN_BYTES = 40
 
 
 @dataclass(frozen=True)
@@ -49,11 +62,6 @@ class BadCut(Exception):
 
 def _is_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
-
-
-def can_be_cut(encoding: str) -> bool:
-    """Whether a line can be found, and decoded, without the text before it."""
-    return _is_utf8(encoding) or codecs.lookup(encoding).name.startswith(_ONE_BYTE_ENCODINGS)
 
 
 def text_before(url: str, encoding: str, size: int, piece: Piece) -> tuple[bytes, bytes]:
@@ -115,11 +123,13 @@ def _at_line_ends(start: bytes, stretches: Iterator[bytes], *, is_last: bool) ->
         for data in stretches:
             # A carriage return at the very end may be half of a line end.
             end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+            if len(held) + len(data) > limits.ROW_BYTES and not re.search(
+                rb"[\r\n]", data[: limits.ROW_BYTES - len(held) + 1]
+            ):
+                raise DataError(f"it has a line of over {size_text(limits.ROW_BYTES)}, which is the limit.")
             if end:
                 yield held.take(memoryview(data)[:end])
             held.add(data[end:])
-            if len(held) > limits.ROW_BYTES:
-                raise DataError(f"it has a line of over {size_text(limits.ROW_BYTES)}, which is the limit.")
         if held and is_last:
             yield held.take()
 
@@ -127,8 +137,9 @@ def _at_line_ends(start: bytes, stretches: Iterator[bytes], *, is_last: bool) ->
 def _as_utf8(url: str, encoding: str, size: int, piece: Piece) -> Iterator[bytes]:
     """`size` must divide the length of a piece that is not the last."""
     decoder = None if _is_utf8(encoding) else codecs.getincrementaldecoder(encoding)()
-    with open_bytes(url) as file:
-        file.seek(piece.start)
+    with formats.open_unpacked(url) as file:
+        if piece.start:
+            file.seek(piece.start)
         while (piece.stop is None or file.tell() < piece.stop) and (data := file.read(size)):
             yield data if decoder is None else decoder.decode(data).encode()
     if decoder is not None:
@@ -141,58 +152,141 @@ def _checked(data: bytes, is_first: bool) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8) if is_first else data
 
 
-def sample_of(url: str, encoding: str) -> Sample:
-    data = b""
-    with closing(whole_lines(url, encoding, _SAMPLE_BYTES // 4)) as stretches:
-        for stretch in stretches:
-            lines = max(data.count(b"\n"), data.count(b"\r"))
-            if lines >= _AMPLE_LINES or (len(data) >= _SAMPLE_BYTES and lines >= _FEWEST_SAMPLE_LINES):
-                return Sample(data.decode(), is_whole=False)
-            data += stretch
-    return Sample(data.decode().rstrip("\x1a"), is_whole=True)
+def encoding_of_file(url: str, given: str | None) -> str:
+    with formats.reading(url):
+        return encoding_of(formats.head_of(url), given)
 
 
-def other_encoding(url: str, tried: str, remarks: FileRemarks, *, is_given: bool, is_lookup: bool) -> str:
-    """The encoding of a file that is not valid in the one that was tried. A table to look up has no options."""
-    name_it = option("text_encoding", Placeholder("NAME"))
-    advice = "Save it as UTF-8." if is_lookup else f"Name its encoding with {name_it}."
-    if is_given or tried != "utf-8":
-        raise DataError(f"it is not valid {tried}. {advice}")
-    assumed = "Read as Windows-1252, since it is not UTF-8."
-    if _check_windows_lines(url, advice):
-        advice = f"If its words are garbled, name the encoding with {name_it}; else pass "
-        remarks.doubts.append(Doubt(assumed, f"{advice}{option('text_encoding', WINDOWS)}."))
-    else:
-        remarks.notes.append(assumed if is_lookup else f"{assumed} {name_it} names another encoding.")
-    return WINDOWS
+def undecodable(error: UnicodeError) -> bytes:
+    """The word in which a text is not what it should be."""
+    if not isinstance(error, UnicodeDecodeError):
+        return b"?"
+    before = re.split(rb"[^A-Za-z]", error.object[max(0, error.start - _SHOWN_BYTES) : error.start])[-1]
+    return before + re.split(rb"[\0-@]", error.object[error.start : error.start + _SHOWN_BYTES])[0]
 
 
-def _check_windows_lines(url: str, advice: str) -> bool:
-    """Whether the file seems to be in another script. One with some lines of real UTF-8 is mixed or damaged."""
-    first_utf8 = first_other = 0
-    seems_foreign = False
-    with open_bytes(url) as file:
-        stretches = _at_line_ends(b"", iter(lambda: file.read(_SAMPLE_BYTES), b""), is_last=True)
-        for number, line in enumerate((line for data in stretches for line in data.splitlines()), 1):
-            if line.isascii():
-                continue
-            if _is_valid(line, "utf-8"):
-                first_utf8 = first_utf8 or number
-            elif _is_valid(line, WINDOWS):
-                first_other = first_other or number
-                seems_foreign = seems_foreign or bool(_FOREIGN_WORD.search(line))
-            else:
-                raise DataError(f"line {number} is neither UTF-8 nor Windows-1252. {advice}")
-            if first_utf8 and first_other:
-                raise DataError(
-                    f"line {first_utf8} is UTF-8 and line {first_other} is not, so it may need repair. {advice}"
-                )
-    return seems_foreign
+def wrong_encoding(shown: str, encoding: str, word: bytes, decisions: Decisions) -> Exception:
+    """No program can tell one encoding from another, but whoever knows the language can, by a word."""
+    if encoding != "utf-8":
+        return DataError(f"{shown}: it is not valid {encoding.removesuffix('-sig')}, where it has {word!r}.")
+    answers = []
+    for name in _USUAL_ENCODINGS:
+        with suppress(UnicodeError):
+            spelt = codecs.getincrementaldecoder(name)().decode(word, final=len(word) < _SHOWN_BYTES)
+            answers.append(Answer(f"that is {spelt!r}, in {name}", {"text_encoding": name}))
+    answers = answers or [Answer("each byte is a letter", {"text_encoding": "latin-1"})]
+    return decisions.stop(f"{shown} is not UTF-8: it has {word!r}. Its encoding has to be named.", *answers)
 
 
-def _is_valid(line: bytes, encoding: str) -> bool:
+@dataclass(frozen=True)
+class LastRow:
+    """A row near the end. One of the wrong width has its whole text as one cell."""
+
+    number: int
+    cells: list[str]
+    is_bad: bool = False
+
+
+@dataclass
+class Tally:
+    """What a reader has met. Any piece but the first numbers its rows from 1.
+
+    Attributes:
+        counts: How many rows, or other things, there were of each sort.
+        last_number: That of the last row or line that it read.
+        taken_over, left_over: The bytes of an unfinished row that it started with, and that it ended with.
+    """
+
+    counts: Counter[str] = field(default_factory=Counter)
+    last_rows: list[LastRow] = field(default_factory=list)
+    last_number: int = 0
+    taken_over: int = 0
+    left_over: int = 0
+
+
+@dataclass(frozen=True)
+class TextTask:
+    """A file or a piece of one. `read` gives its blocks, and fills in the tally. `values` is for `Target.save`."""
+
+    url: str
+    target: Target
+    wanted: Wanted
+    encoding: str
+    read: Callable[["TextTask", Tally], Iterator[NumberedBlock]]
+    values: str
+    has_lines: bool = True
+    piece: Piece = WHOLE
+
+
+@dataclass(frozen=True)
+class TextResult:
+    """`has_failed` tells that a piece could not be read by itself. One task for the whole file will tell why."""
+
+    blocks: list[TableBlock] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    undecodable: bytes | None = None
+    has_failed: bool = False
+
+
+def spool_texts(tasks: Sequence[TextTask], context: Context) -> list[TextResult]:
+    """The result for each whole file."""
+    if not tasks:
+        return []
+    pieces = list(map(_cut, tasks))
+    outcomes = iter(context.map("Reading", _spool, [piece for own in pieces for piece in own]))
+    results = [joined([next(outcomes) for _ in own]) for own in pieces]
+    if failed := [index for index, result in enumerate(results) if result.has_failed]:
+        for index, result in zip(failed, context.map("Reading", _spool, [tasks[i] for i in failed]), strict=True):
+            results[index] = result
+    for task, result in zip(tasks, results, strict=True):
+        if result.undecodable is not None:
+            raise wrong_encoding(task.target.shown, task.encoding, result.undecodable, context.decisions)
+    return results
+
+
+def _cut(task: TextTask) -> list[TextTask]:
+    count = round(storage.size(task.url) / PIECE_BYTES)
+    # In the other encodings, a line cannot be found or decoded without the text before it.
+    can_be_cut = _is_utf8(task.encoding) or codecs.lookup(task.encoding).name.startswith(_ONE_BYTE_ENCODINGS)
+    if count < 2 or not task.has_lines or not can_be_cut or formats.is_packed(task.url):
+        return [task]
+    starts = [index * PIECE_BYTES for index in range(count)]
+    return [
+        replace(task, piece=Piece(start, stop), target=task.target.part(f"at{start}"))
+        for start, stop in zip(starts, [*starts[1:], None], strict=True)
+    ]
+
+
+def _spool(task: TextTask) -> TextResult:
+    tally = Tally()
     try:
-        line.decode(encoding)
-    except UnicodeError:
-        return False
-    return True
+        with naming(task.target.shown), formats.damage_explained():
+            try:
+                return TextResult(task.target.save(task.read(task, tally), task.wanted, task.values), tally)
+            except UnicodeError as error:
+                return TextResult(undecodable=undecodable(error))
+    except (BadCut, OSError):  # The workers of a cluster may not see a file that the driver does.
+        if task.piece == WHOLE:
+            raise
+    except DataError:
+        if task.piece.is_first:
+            raise
+    return TextResult(has_failed=True)
+
+
+def joined(results: Sequence[TextResult]) -> TextResult:
+    """The result for a file from those for its pieces. It has failed unless it is proven to be that of one task."""
+    blocks: list[TableBlock] = []
+    whole = Tally()
+    for result in results:
+        tally, shift = result.tally, whole.last_number
+        if result.undecodable is not None:
+            return result
+        if result.has_failed or tally.taken_over != whole.left_over:
+            return TextResult(has_failed=True)
+        blocks += [replace(block, shift=shift) for block in result.blocks]
+        last_rows = whole.last_rows + [replace(row, number=row.number + shift) for row in tally.last_rows]
+        whole = Tally(
+            whole.counts + tally.counts, last_rows[-LAST_ROWS:], shift + tally.last_number, 0, tally.left_over
+        )
+    return TextResult(blocks, whole)

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
-from table_helpers import contents, read, said
+from table_helpers import answers, contents, read, said
 
 import shardwright as sw
-from helpers import advised, assert_same, cli, column, flip_bit, image_bytes, noise, put, stored
+from helpers import assert_same, cli, column, convert, flip_bit, image_bytes, noise, put, stored
 from shardwright.converters.source import Context, Rows
 
 
@@ -39,9 +40,54 @@ def test_parquet_types():
     )
 
 
-def test_a_ragged_list_is_refused_or_kept_as_json():
-    pq.write_table(pa.table({"x": [[[1], [2, 3]]]}), "a.parquet")
-    assert read("a.parquet", *advised(said("a.parquet"), "--cast")).columns == {"x": ["[[1], [2, 3]]"]}
+def test_a_list_that_fits_no_array_is_kept_as_json():
+    chat = [{"role": "user", "content": "hi", "name": None}, {"role": "bot", "content": None, "name": None}]
+    columns = {"x": [[[1], [2, 3]], [[4]]], "chat": [chat[:1], chat], "plain": [chat[:1]] * 2}
+    pq.write_table(pa.table(columns), "a.parquet", row_group_size=1)
+    data = stored(sw.Table("a.parquet"))
+    assert [column(data, name) for name in ("x", "chat", "plain/content")] == [
+        columns["x"],
+        columns["chat"],
+        [["hi"]] * 2,
+    ]
+
+
+def write_stream(table, path):
+    with pa.ipc.new_stream(path, table.schema) as writer:
+        writer.write_table(table, max_chunksize=1)
+
+
+WRITERS = pytest.mark.parametrize("write", [pq.write_table, pyarrow.feather.write_feather, write_stream])
+
+
+@WRITERS
+def test_tensors_keep_their_shape_and_periods_are_times(write):
+    tensors = np.arange(12, dtype=np.float32).reshape(2, 2, 3)
+    turned = pa.FixedShapeTensorArray.from_numpy_ndarray(tensors.transpose(0, 2, 1))
+    periods = {freq: pd.period_range("2021-03-10", periods=2, freq=freq) for freq in ("M", "Q", "Y", "W", "D", "h")}
+    table = pa.Table.from_pandas(pd.DataFrame(periods)).append_column("turned", turned)
+    write(table.append_column("x", pa.FixedShapeTensorArray.from_numpy_ndarray(tensors)), "a")
+    found = read("a").columns
+    assert (found["x"], found["turned"]) == (tensors.tolist(), tensors.transpose(0, 2, 1).tolist())
+    assert {freq: list(map(pd.Timestamp, found[freq])) for freq in periods} == {
+        freq: list(own.start_time) for freq, own in periods.items()
+    }
+
+
+@WRITERS
+def test_an_unknown_type_of_numbers_is_asked_about(write):
+    field = pa.field("x", pa.int32(), metadata={"ARROW:extension:name": "some.money"})
+    write(pa.table([[150], [1]], pa.schema([field, pa.field("n", pa.int64())])), "a")
+    assert [found.columns for found in answers("a")] == [{"x": [150], "n": [1]}, {"n": [1]}]
+
+
+def test_an_arrow_file_is_read_by_several_tasks_and_one_that_is_cut_off_says_so(monkeypatch):
+    monkeypatch.setattr("shardwright.converters.tables.columnar._TASK_BYTES", 500)
+    pyarrow.feather.write_feather(pa.table({"x": [[n] for n in range(9)] + [[None, 1]]}), "a", chunksize=2)
+    convert(sw.Table("a"), schema=sw.Schema({"x": sw.Feature("int64", (1,))}), skip_bad=1)
+    assert column(sw.open("out"), "x") == [[n] for n in range(9)]
+    assert "a, row 10" in next(Path("out/rejects").iterdir()).read_text()
+    assert said(put("b", Path("a").read_bytes()[:-20])).startswith("b: it is damaged or cut off")
 
 
 @pytest.mark.parametrize(("year", "dtype"), [(9999, "datetime64[us]"), (1, "datetime64[us]"), (2100, "datetime64[ns]")])
@@ -72,15 +118,12 @@ def test_a_long_string_that_a_dictionary_repeats_is_spelled_out_a_block_at_a_tim
     assert sum(sizes) >= 40e6 and max(sizes) < 10e6
 
 
-def test_partition_folders_are_pointed_out_and_become_features():
+def test_partition_folders_become_features():
     frame = pd.DataFrame({"x": [1, 2, 3], "kind": ["a b", "a b", "c"], "year": [2020, 2021, 2021]})
-    frame.to_parquet("data", partition_cols=["kind", "year"])
-    put("data/_SUCCESS", b"")
-    warning = said("data/**/*")
-    assert read("data/**/*", *advised(warning, "--partitions")).columns == frame.to_dict("list")
-    assert said("data/**/*", *advised(warning, "--no-partitions")) == ""
-    assert read("data/**/*", "--label", "kind", "--feature", "kind").columns == {"kind": ["a b", "a b", "c"]}
-    assert "'data/**/*.parquet'" in said("data")
+    frame.to_parquet("run=1", partition_cols=["kind", "year"])
+    put("run=1/_SUCCESS", b"")
+    assert read("run=1").columns == read("run=1/**/*").columns == frame.to_dict("list")
+    assert read("run=1", "--label", "kind", "--feature", "x").columns == {"x": [1, 2, 3], "kind": ["a b", "a b", "c"]}
 
 
 def write_hub(path, columns, described):
@@ -92,9 +135,8 @@ def test_hugging_face_class_ids_keep_their_order_and_get_their_names():
     names = {"_type": "ClassLabel", "names": ["neg", "crane", "crane"]}
     described = {"label": names, "tags": {"_type": "List", "feature": names}}
     write_hub("a.parquet", {"label": [0, 1, 2, -1], "tags": [[0], [2, 1], [], [0]]}, described)
-    plain = read("a.parquet")
-    assert plain.columns["label"] == [0, 1, 2, -1]
-    cli("convert", "table", "a.parquet", "-o", "out", *advised(" ".join(plain.notes), "--label"))
+    assert read("a.parquet", "--cast", "label=int64").columns["label"] == [0, 1, 2, -1]
+    cli("convert", "table", "a.parquet", "-o", "out")
     data = sw.open("out")
     assert data.schema["label"].classes == data.schema["tags"].classes == ("neg", "crane", "crane (2)")
     assert (column(data, "label"), column(data, "tags")) == ([0, 1, 2, None], [[0], [2, 1], [], [0]])
@@ -115,13 +157,11 @@ def test_hugging_face_images_are_images_and_a_palette_mask_keeps_its_ids():
     assert read("a.parquet", "--feature", "image/bytes").columns == {"image/bytes": [files["image"]]}
 
 
-def test_files_named_like_splits_are_pointed_out_and_kept_apart():
+def test_files_named_like_splits_are_kept_apart():
     for name, values in (("train-0", [1, 2]), ("train-1", [3]), ("test-0", [4])):
         pq.write_table(pa.table({"id": values}), f"{name}.parquet")
-    warning = said("*.parquet")
-    cli("convert", "table", "*.parquet", "-o", "out", "--strict", *advised(warning, "--own-splits"))
+    cli("convert", "table", "*.parquet", "-o", "out", "--strict")
     assert (column(sw.open("out", "train"), "id"), column(sw.open("out", "test"), "id")) == ([1, 2, 3], [4])
-    assert said("*.parquet", *advised(warning, "--no-own-splits")) == ""
 
 
 def test_an_image_s_path_that_no_row_has_is_no_feature():

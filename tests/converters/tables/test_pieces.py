@@ -11,7 +11,8 @@ from table_helpers import read
 
 import shardwright as sw
 from helpers import convert, put, tree
-from shardwright.converters.tables import delimited, jsonl, pieces
+from shardwright.converters.tables import delimited, json_records
+from shardwright.converters.tables import text as pieces
 
 NEVER = 1 << 40
 CSV_ROWS = [
@@ -36,7 +37,7 @@ def joinings():
     def joined(results):
         whole = join(results)
         if len(results) > 1:
-            outcomes.append(whole is not None)
+            outcomes.append(not whole.has_failed)
         return whole
 
     with pytest.MonkeyPatch.context() as patch:
@@ -48,7 +49,7 @@ def joinings():
 def cutting(stretch, piece):
     with pytest.MonkeyPatch.context() as patch, joinings() as outcomes:
         patch.setattr(delimited, "BLOCK_BYTES", 2 * stretch)
-        patch.setattr(jsonl, "BLOCK_BYTES", stretch)
+        patch.setattr(json_records, "BLOCK_BYTES", stretch)
         patch.setattr(pieces, "PIECE_BYTES", piece)
         yield outcomes
 
@@ -73,7 +74,8 @@ def outcome(stretch, piece, *arguments):
 )
 def test_delimited_text_reads_the_same_in_pieces(rows, delimiter, line_end, encoding, stretch, skip_bad, flags):
     text = "\n".join(["id,kind,x", *["1,dog,2.5"] * 3, *rows]).replace(",", delimiter).replace("\n", line_end)
-    arguments = [put("a.csv", text.encode(encoding)), "--header-row", 1, "--skip-bad", skip_bad, *flags]
+    arguments = [put("a.csv", text.encode(encoding)), "--header-row", 1, "--text-encoding", encoding]
+    arguments += ["--skip-bad", skip_bad, *flags]
     assert outcome(stretch, stretch, *arguments) == outcome(stretch, NEVER, *arguments)
 
 
@@ -115,7 +117,7 @@ def test_a_file_that_can_only_be_read_from_its_start_is_not_cut(pack):
 
 
 def test_a_stray_text_at_the_start_of_a_block_is_the_only_bad_line():
-    lines = ['{"x": 11111}'] * 4 + ['{"x": "n/a"}'] + ['{"x": 11111}'] * 7
+    lines = ['{"x": 11111}'] * 4 + ['{"x": "one"}'] + ['{"x": 11111}'] * 7
     with cutting(4 * len(lines[0] + "\n"), 4 * len(lines[0] + "\n")):
         found = read(put("a.jsonl", "\n".join(lines)), "--skip-bad", 1)
     assert [reject.partition(":")[0] for reject in found.rejects] == ["a.jsonl, line 5"]

@@ -21,6 +21,6 @@ def test_integers_with_a_plus_stay_integers(cells, dtype, values):
 
 def test_a_plus_does_not_settle_what_a_comma_means():
     files = [put("a.csv", "x,y\n+5,a\n6,b\n"), put("b.csv", 'x,y\n"1,234",a\n7,b\n')]
-    with pytest.raises(sw.DataError, match="for decimals or for thousands"):
+    with pytest.raises(sw.AmbiguityError, match="for decimals or for thousands"):
         convert(sw.Table(files))
     assert column(stored(sw.Table(files, decimal=".")), "x") == [5, 6, 1234, 7]

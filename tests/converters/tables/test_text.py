@@ -1,3 +1,4 @@
+import bz2
 import csv
 import datetime
 import gzip
@@ -5,6 +6,7 @@ import io
 import json
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from table_helpers import contents, read_text, table
 
@@ -40,14 +42,14 @@ VARIANTS = {
     "pipes": saved(delimiter="|"),
     "semicolons": saved(delimiter=";"),
     "decimal commas": saved({"0.1": "0,1", "1250.5": "1.250,5"}, delimiter=";"),
-    "quoted decimal commas": saved({"0.1": "0,1", "1250.5": "1250,5"}),
+    "quoted decimal commas": saved({"0.1": "0,1", "1250.5": "1.250,5"}),
     "thousands": saved({"1250.5": "1,250.50"}),
     "all quoted": saved(quoting=csv.QUOTE_ALL),
     "sep line": "sep=;\n" + saved(delimiter=";"),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 with no bom": CLEAN.encode("utf-16-be"),
-    "windows-1252": CLEAN.encode("cp1252"),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "gzip": gzip.compress(CLEAN.encode()),
     "blank rows": "\n" + CLEAN.replace("true\n", "true\n\n,,,,,\n  \n"),
     "title": "Sales, by day\n\n" + CLEAN,
@@ -110,7 +112,7 @@ def test_bad_rows_are_named_as_a_spreadsheet_numbers_them():
     put("a.csv", 'x,y\n1,"a\nb"\n\n2\n3,c\nfour,d\n5,e\n6,f\n')
     with pytest.raises(sw.DataError, match=r"a\.csv, row 4: expected 2 cells, found 1"):
         convert(sw.Table("a.csv"))
-    assert "1 of its 5 values, such as 'four'" in convert(sw.Table("a.csv"), "text", skip_bad=1).notes[-1]
+    assert "1 of its 5 values, such as 'four'" in " ".join(convert(sw.Table("a.csv"), "text", skip_bad=2).notes)
     result = convert(sw.Table("a.csv"), cast={"x": "int8"}, skip_bad=2)
     with open(result.rejects) as file:
         assert [json.loads(line)["origin"] for line in file] == ["a.csv, row 4", "a.csv, row 6"]
@@ -160,7 +162,7 @@ def test_files_with_other_columns_are_named():
     [
         (b"", "empty"),
         (b"x,y\n", "has no rows"),
-        (b'[{"x": 1}]', "one JSON array"),
+        (b'[{"x": 1}, {"x"', "not valid JSON"),
         (b"PAR1 cut", "damaged"),
         (gzip.compress(b"x\n1\n" * 99, mtime=0)[:-9], "cut off"),
     ],

@@ -4,10 +4,10 @@ import openpyxl
 import pandas as pd
 import pytest
 import xlwt
-from table_helpers import choices, read, said
+from table_helpers import answers, read, said
 
 import shardwright as sw
-from helpers import advised, cli, column, put
+from helpers import cli, column, put
 
 COLUMNS = {
     "name": ["Zoë", 'a, "b"\nc'],
@@ -34,7 +34,7 @@ def write_sheets(path, **sheets):
 def test_a_workbook_reads_as_it_was_written(name):
     pd.DataFrame(COLUMNS).to_excel(name, index=False)
     found = read(name)
-    assert (found.columns, found.warnings, found.dtypes["n"]) == (COLUMNS, [], "int64")
+    assert (found.columns, found.dtypes["n"]) == (COLUMNS, "int64")
 
 
 def test_an_old_workbook_with_a_title_and_a_margin_is_read():
@@ -48,27 +48,39 @@ def test_an_old_workbook_with_a_title_and_a_margin_is_read():
         assert read("a.xls", *flags).columns == {"city": ["Rome", "Oslo"], "n": [1, 2]}
 
 
-def test_of_several_sheets_the_first_is_taken_and_the_others_are_named():
+def test_several_sheets_are_asked_about():
     write_sheets("a.xlsx", Empty=[], First=[["x"], [1]], Second=[["x"], [2]])
-    warning = said("a.xlsx")
-    assert "Took the sheet First, and left out Second." in warning
-    found = read("a.xlsx", *choices(warning)[0])
-    assert (found.columns, found.warnings) == ({"x": [1]}, [])
+    assert [found.columns["x"] for found in answers("a.xlsx")] == [[1, 2], [1], [2]]
     assert read("a.xlsx", "--sheet", "Second", "--sheet", "First").columns == {"x": [2, 1]}
     assert "Did you mean 'Second'?" in said("a.xlsx", "--sheet", "second")
 
 
 def test_sheets_named_like_splits_become_splits():
     write_sheets("a.xlsx", train=[["x"], [1], [2]], test=[["x"], [3]], about=[["Made by hand"]])
-    cli("convert", "table", "a.xlsx", "-o", "out", "--strict", *advised(said("a.xlsx"), "--own-splits"))
+    cli(
+        "convert",
+        "table",
+        "a.xlsx",
+        "-o",
+        "out",
+    )
     assert (column(sw.open("out", "train"), "x"), column(sw.open("out", "test"), "x")) == ([1, 2], [3])
     assert sw.validate("out", against_source=True).ok
 
 
-def test_errors_and_formulas_with_no_result_are_gaps_with_a_note():
-    found = read(write_sheets("a.xlsx", Data=[["id", "x"], [1, "#DIV/0!"], [2, "=1+1"], [3, 0.5]]))
-    assert found.columns["x"] == [None, None, 0.5]
-    assert "#DIV/0!" in found.notes[0] and "no stored result" in found.notes[1]
+def test_an_error_is_a_gap_and_a_formula_with_no_result_is_refused():
+    found = read(write_sheets("a.xlsx", Data=[["id", "x"], [1, "#DIV/0!"], [3, 0.5]], Notes=[["=1+1"], ["By hand"]]))
+    assert found.columns["x"] == [None, 0.5] and "#DIV/0!" in " ".join(found.notes)
+    assert "the formula in B2 has no stored result" in said(write_sheets("a.xlsx", Data=[["id", "x"], [1, "=1+1"]]))
+
+
+def test_a_cell_that_is_merged_over_rows_is_in_each_of_them():
+    book = openpyxl.Workbook()
+    for row in [[], [None, "y", "x"], [None, "cat", 1], [None, None, 2], [None, None, 3], [None, None, 4]]:
+        book.active.append(row)
+    book.active.merge_cells("B3:B5")
+    book.save("a.xlsx")
+    assert read("a.xlsx").columns == {"y": ["cat", "cat", "cat", None], "x": [1, 2, 3, 4]}
 
 
 def test_a_damaged_workbook_is_a_message():

@@ -1,4 +1,4 @@
-"""Tables as `csv`, pandas and NumPy write them come back as written, at once or by the advice that is given."""
+"""Tables as `csv`, pandas and NumPy write them come back as written, at once or by an answer that is offered."""
 
 import csv
 import io
@@ -42,7 +42,7 @@ def tables(draw, kinds=(INTEGERS, FLOATS, WORDS, PROSE), gaps=True):
     cells = [st.one_of(kind, kind, kind, st.none()) if gaps and draw(st.booleans()) else kind for kind in columns]
     rows = draw(st.lists(st.tuples(*cells), min_size=2, max_size=12))
     assume(all(any(cell is not None for cell in column) for column in zip(*rows, strict=True)))
-    assume(any(cell is not None for cell in rows[-1]))  # That is what a spreadsheet pads a table with.
+    assume(all(any(cell is not None for cell in row) for row in rows))  # A row with no value is skipped.
     has_header = draw(st.booleans()) or not any(isinstance(cell, int | float) for cell in rows[0])
     return (draw(st.permutations(NAMES))[: len(columns)] if has_header else None), rows
 
@@ -139,9 +139,7 @@ def leads_to(written, flags=()):
     except sw.Error as error:
         message = str(error)
     else:
-        if is_right(found, written):
-            return True
-        message = "\n".join(found.warnings)
+        return is_right(found, written)
     ways = [way for way in choices(message) if way[0] not in flags or way[0] == "--cast"]
     return len(flags) < 2 * MOST_FLAGS and any(leads_to(written, (*flags, *way)) for way in ways)
 
@@ -162,4 +160,4 @@ def test_each_line_is_a_record_a_reject_or_counted_in_a_note(lines, line_end, fi
     lines = ["# made by hand", "A title", "id,kind,x", *["1,dog,2.5"] * 20, *lines]
     found = read_text(line_end.join(lines) + line_end, "--skip-bad", 99, "--skip-first", first, "--skip-last", last)
     counted = sum(map(int, re.findall(r"(?:Skipped|left out) (\d+) ", " ".join(found.notes))))
-    assert 1 + len(found.rows) + len(found.rejects) + counted == len(lines)
+    assert 1 + len(found.rows) + len(found.rejects) + counted + first + last == len(lines)

@@ -1,23 +1,22 @@
-"""Parquet files, with a task for each run of row groups."""
+"""Parquet files and Arrow's own, which are also called Feather. A task reads a run of row groups, or of batches."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet
 
 from shardwright import limits, storage
-from shardwright.blocks.columns import block_bytes
+from shardwright.blocks.columns import BLOCK_BYTES, block_bytes
+from shardwright.converters.formats import reading
 from shardwright.converters.source import Context
-from shardwright.converters.tables.arrow import block_of, in_slices, is_strings
-from shardwright.converters.tables.files import reading
-from shardwright.converters.tables.findings import TableBlock
-from shardwright.converters.tables.hub import HubColumns, with_class_names
-from shardwright.converters.tables.tasks import NumberedBlock, SpooledTable, Target
-from shardwright.converters.tables.wanted import Wanted
-from shardwright.errors import DataError, option, size_text
+from shardwright.converters.tables import arrow
+from shardwright.converters.tables.spooling import SpooledTable, TableBlock, Target, Wanted, require_answers
+from shardwright.errors import DataError, size_text
 
 _TASK_BYTES = 64 << 20
 _OFFSET_BYTES = 8
@@ -54,53 +53,41 @@ class ParquetResult:
     is_beyond_nanoseconds: bool = False
 
 
-def spool_files(urls: Sequence[str], targets: Sequence[Target], wanted: Wanted, context: Context) -> list[SpooledTable]:
-    tables, tasks = {}, []
-    for url, target in zip(urls, targets, strict=True):
-        with reading(url), _opened(url) as file:
-            described = HubColumns.of(file.schema_arrow)
+def spool_parquet(tables: Sequence[SpooledTable], wanted: Wanted, context: Context) -> None:
+    owners, tasks = [], []
+    for table in tables:
+        with reading(table.url), _opened(table.url) as file:
+            arrow.describe(table, file.schema_arrow, wanted)
             _require_limits(file, wanted, context)
             runs = _runs(file.metadata)
-        tables[url] = SpooledTable(url, target.shown, [], classes=described.classes, images=described.images)
-        classes = {name: names for name, names in described.classes.items() if name in wanted.by_name}
         for first_row, groups in runs:
-            own = replace(target, scratch=f"{target.scratch}-{groups[0]}")
-            tasks.append(ParquetTask(url, own, wanted, first_row, tuple(groups), classes))
+            owners.append(table)
+            target = table.target.part(groups[0])
+            tasks.append(ParquetTask(table.url, target, wanted, first_row, tuple(groups), table.classes))
+    require_answers(tables, context.decisions)
     results = context.map("Reading", _spool, tasks)
-    beyond = [task.url for task, result in zip(tasks, results, strict=True) if result.is_beyond_nanoseconds]
-    if beyond:
-        note = "It has timestamps beyond the years 1678 to 2261, so all INT96 timestamps are kept to the microsecond."
-        tables[beyond[0]].remarks.notes.append(note)
+    if any(result.is_beyond_nanoseconds for result in results):
+        context.decisions.take("Some INT96 timestamps lie beyond the years 1678 to 2261, so all are in microseconds.")
         results = context.map("Reading", _spool, [replace(task, int96_unit="us") for task in tasks])
-    for task, result in zip(tasks, results, strict=True):
-        tables[task.url].blocks += result.blocks
-    return list(tables.values())
+    for table, result in zip(owners, results, strict=True):
+        table.blocks += result.blocks
 
 
 @contextmanager
 def _opened(url: str, **options: Any) -> Iterator[Any]:
     with storage.reader(url) as file:
         source = file if storage.is_remote(url) else url
-        try:
-            yield pyarrow.parquet.ParquetFile(
-                source, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True, **options
-            )
-        except OSError as error:
-            if error.errno is not None or type(error) is not OSError:
-                raise
-            raise DataError(f"it is damaged ({error}).") from error  # Arrow's way to report a bad page.
+        yield pyarrow.parquet.ParquetFile(
+            source, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True, **options
+        )
 
 
 def _require_limits(file: Any, wanted: Wanted, context: Context) -> None:
     """Refuse what the footer shows to be too much. An option that could still make it fit leaves that for later."""
     metadata = file.metadata
-    if wanted.columns is not None or wanted.as_text:
+    if wanted.columns is not None or wanted.as_text or wanted.as_json:
         return
-    if metadata.num_columns > limits.FEATURES:
-        raise DataError(
-            f"it has {metadata.num_columns:,} columns, over the limit of {limits.FEATURES:,} features. "
-            f"{option('features', {'values': '*'})} makes one array of them."
-        )
+    wanted.require_few(metadata.num_columns)
     if context.budget(metadata.num_rows):
         return
     is_cast = bool(context.casts or context.declared)
@@ -146,8 +133,10 @@ def _spool(task: ParquetTask) -> ParquetResult:
         with _opened(
             task.url, metadata=metadata, read_dictionary=coded, coerce_int96_timestamp_unit=task.int96_unit
         ) as file:
-            blocks = task.target.save(_blocks(file, task), task.wanted)
-    pyarrow.default_memory_pool().release_unused()  # Arrow would keep several times the largest row.
+            names = list(filter(task.wanted.takes, file.schema_arrow.names))
+            batches = file.iter_batches(_batch_rows(file, task), list(task.row_groups), names, use_threads=False)
+            blocks = arrow.spool_batches(batches, task.target, task.wanted, task.classes, "row", task.first_row + 1)
+    pa.default_memory_pool().release_unused()  # Arrow would keep several times the largest row.
     return ParquetResult(blocks)
 
 
@@ -158,7 +147,7 @@ def _is_beyond_nanoseconds(file: Any, task: ParquetTask) -> bool:
     if not paths:
         return False
     for batch in file.iter_batches(row_groups=list(task.row_groups), columns=paths, use_threads=False):
-        for column in block_of(batch, Wanted(task.wanted.columns)).columns.values():
+        for column in arrow.block_of(batch, Wanted(task.wanted.columns))[0].columns.values():
             if (np.abs(column.values.view(np.int64)) >= _MOST_MILLISECONDS).any():
                 return True
     return False
@@ -166,7 +155,7 @@ def _is_beyond_nanoseconds(file: Any, task: ParquetTask) -> bool:
 
 def _coded_columns(file: Any, task: ParquetTask) -> list[str]:
     """The string columns to read as dictionaries. Arrow cannot read nested ones so across row groups."""
-    strings = {field.name for field in file.schema_arrow if is_strings(field.type)}
+    strings = {field.name for field in file.schema_arrow if arrow.is_strings(field.type)}
     coded = set()
     for group in map(file.metadata.row_group, task.row_groups):
         for column in map(group.column, range(group.num_columns)):
@@ -219,12 +208,59 @@ def _unpacked_bytes(file: Any, index: int) -> float:
     return row_bytes
 
 
-def _blocks(file: Any, task: ParquetTask) -> Iterator[NumberedBlock]:
-    batch_rows = _batch_rows(file, task)
-    names = list(filter(task.wanted.takes, file.schema_arrow.names))
-    row = task.first_row + 1
-    for batch in file.iter_batches(batch_rows, list(task.row_groups), names, use_threads=False):
-        for rows in in_slices(batch):
-            block = with_class_names(block_of(rows, task.wanted), task.classes)
-            yield NumberedBlock(block, "row", np.arange(row, row + len(rows)))
-            row += len(rows)
+@dataclass(frozen=True)
+class ArrowTask:
+    """Some batches of a file, or all of a stream, which has no index of them."""
+
+    url: str
+    target: Target
+    wanted: Wanted
+    classes: dict[str, list[str]]
+    batches: range | None
+
+
+@contextmanager
+def _opened_arrow(url: str) -> Iterator[Any]:
+    with reading(url), storage.reader(url) as file:
+        is_stream = file.read(len(b"ARROW1")) != b"ARROW1"
+        file.seek(0)
+        yield pa.ipc.open_stream(file) if is_stream else pa.ipc.open_file(file)
+
+
+def spool_arrow(tables: Sequence[SpooledTable], wanted: Wanted, context: Context) -> None:
+    owners, tasks = [], []
+    for table in tables:
+        runs: list[range | None] = [None]
+        with _opened_arrow(table.url) as reader:
+            arrow.describe(table, reader.schema, wanted)
+            wanted.require_few(len(reader.schema) if wanted.columns is None else 0)
+            if count := getattr(reader, "num_record_batches", 0):
+                step = math.ceil(count / math.ceil(storage.size(table.url) / _TASK_BYTES))
+                runs = [range(start, min(count, start + step)) for start in range(0, count, step)]
+        owners += [table] * len(runs)
+        tasks += [ArrowTask(table.url, table.target.part(i), wanted, table.classes, run) for i, run in enumerate(runs)]
+    require_answers(tables, context.decisions)
+    for table, blocks in zip(owners, context.map("Reading", _spool_arrow, tasks), strict=True):
+        table.blocks += [replace(block, shift=table.count) for block in blocks]
+
+
+def _spool_arrow(task: ArrowTask) -> list[TableBlock]:
+    with _opened_arrow(task.url) as reader:
+        is_stream = not hasattr(reader, "get_batch")
+        batches = _in_blocks(iter(reader) if is_stream else map(reader.get_batch, task.batches or ()))
+        return arrow.spool_batches(batches, task.target, task.wanted, task.classes, "row", 1)
+
+
+def _in_blocks(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """A file's batches may be of any size, and Arrow trusts the offsets in them."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        batch.validate(full=True)
+        held.append(batch)
+        size += batch.nbytes
+        if size >= BLOCK_BYTES // 2:
+            yield from arrow.in_batches(pa.Table.from_batches(held))
+            held, size = [], 0
+    if held:
+        yield from arrow.in_batches(pa.Table.from_batches(held))

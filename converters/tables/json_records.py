@@ -1,0 +1,271 @@
+"""JSON records as blocks. Arrow reads a stretch of them where it can do so exactly, and Python reads the others."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from shardwright import limits
+from shardwright.blocks.columns import BLOCK_BYTES, Block, block_bytes
+from shardwright.blocks.packing import Packer
+from shardwright.converters.source import Context
+from shardwright.converters.tables import json_documents
+from shardwright.converters.tables.arrow import block_of
+from shardwright.converters.tables.cells import excerpt
+from shardwright.converters.tables.json_documents import LINES
+from shardwright.converters.tables.spooling import (
+    JSON_VALUES,
+    Nesting,
+    NumberedBlock,
+    SpooledTable,
+    Wanted,
+    require_answers,
+)
+from shardwright.converters.tables.text import Tally, TextTask, encoding_of_file, spool_texts, whole_lines
+from shardwright.errors import DataError, counted, option
+from shardwright.errors import context as naming
+from shardwright.format.feature import Feature
+
+_MOST_BRACKETS = 2000
+_LONGEST_FOR_ARROW = 2 * BLOCK_BYTES
+_EXACT_INTEGERS = 2.0**53
+_PROBED_LINES = 32
+_KEY = re.compile(rb'"([^"\n]*+)"\s*+:')
+_WINDOW_BYTES, _WINDOW_STEP = 2048, 32  # Keys are counted in one of so many windows first.
+_WIDTH_BYTES = 1 << 20
+_BLANKS = b" \t\x1a"
+Record = dict[str, Any] | DataError
+
+
+def json_tables(
+    files: Sequence[SpooledTable], asked: Sequence[str], text_encoding: str | None, wanted: Wanted, context: Context
+) -> tuple[list[SpooledTable], list[TextTask]]:
+    """A table for each file, or for each list that is taken from it, and the task that reads it."""
+    encodings = {file.url: encoding_of_file(file.url, text_encoding) for file in files}
+    layouts = {url: json_documents.plain_layout(url, encoding) for url, encoding in encodings.items()}
+    objects = [(url, encodings[url]) for url, layout in layouts.items() if layout is None]
+    outlines = iter(context.map("Scanning", json_documents.outline, objects) if objects else ())
+    tables, tasks = [], []
+    for file in files:
+        layout = layouts[file.url]
+        found = json_documents.Outline() if layout else next(outlines)
+        with naming(file.shown):
+            own = [layout] if layout else json_documents.choose_layouts(found, asked, file, is_alone=len(files) == 1)
+        for place, name in enumerate(own):
+            is_key = name in found.records
+            table = file.member_named("list", name, place) if is_key else file
+            has_lines = layout == LINES
+            read = _read_lines if has_lines else partial(_read_items, name, is_key)
+            tables.append(table)
+            tasks.append(TextTask(file.url, table.target, wanted, encodings[file.url], read, JSON_VALUES, has_lines))
+    require_answers(files, context.decisions)
+    return tables, tasks
+
+
+def spool_tables(tables: Sequence[SpooledTable], tasks: Sequence[TextTask], context: Context) -> None:
+    for table, result in zip(tables, spool_texts(tasks, context), strict=True):
+        table.blocks = result.blocks
+        if blank := result.tally.counts["blank"]:
+            table.decisions.take(f"Skipped {counted(blank, 'blank line')}.")
+
+
+def _read_lines(task: TextTask, tally: Tally) -> Iterator[NumberedBlock]:
+    stretches = (data.splitlines() for data in whole_lines(task.url, task.encoding, BLOCK_BYTES, task.piece))
+    return _blocks(stretches, "line", task.wanted, tally)
+
+
+def _read_items(layout: str, is_key: bool, task: TextTask, tally: Tally) -> Iterator[NumberedBlock]:
+    def stretches() -> Iterator[list[bytes]]:
+        lines, size = [], 0
+        for text in json_documents.record_texts(task.url, task.encoding, layout, is_key=is_key):
+            lines.append((text if text.startswith("{") else f'{{"value": {text}}}').encode())
+            size += len(text)
+            if size >= BLOCK_BYTES:
+                yield lines
+                lines, size = [], 0
+        yield lines
+
+    return _blocks(stretches(), "item", task.wanted, tally)
+
+
+def _blocks(stretches: Iterator[list[bytes]], noun: str, wanted: Wanted, tally: Tally) -> Iterator[NumberedBlock]:
+    names: set[str] = set()
+    for lines in _long_enough(stretches):
+        indexes = [index for index, line in enumerate(lines) if line.strip(_BLANKS)]
+        filled = [lines[index] for index in indexes]
+        tally.counts["blank"] += len(lines) - len(filled)
+        if filled:
+            block, nesting = _by_arrow(filled, wanted) or _by_python(filled, wanted)
+            names.update(block.columns)
+            _require_few(len(names))
+            yield NumberedBlock(block, noun, np.array(indexes) + tally.last_number + 1, nesting)
+        tally.last_number += len(lines)
+
+
+def _long_enough(stretches: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
+    """Wide records need larger blocks. The keys of the first tell about how many columns there are."""
+    lines: list[bytes] = []
+    size = 0
+    for stretch in stretches:
+        lines += stretch
+        size += BLOCK_BYTES
+        keys = {key for line in lines[:1] for key in _KEY.findall(line, 0, _WIDTH_BYTES)}
+        if size >= block_bytes(min(len(keys), limits.FEATURES), BLOCK_BYTES):
+            yield lines
+            lines, size = [], 0
+    if lines:
+        yield lines
+
+
+def _require_few(columns: int) -> None:
+    if columns > limits.FEATURES:
+        raise DataError(
+            f"its records have over {limits.FEATURES:,} features, which is the limit. "
+            f"Keep an object whose keys vary whole, with {option('json')}."
+        )
+
+
+def _by_arrow(lines: list[bytes], wanted: Wanted) -> tuple[Block, Nesting] | None:
+    """None where Arrow cannot read the lines, or would change a value."""
+    if wanted.as_text or wanted.as_json or wanted.mixed:
+        return None
+    if not all(map(_is_safe_for_arrow, lines)) or _has_ever_new_keys(lines):
+        return None
+    data = b"\n".join(lines)
+    if _has_too_many_keys(data):
+        return None
+
+    def read(schema: pa.Schema | None) -> pa.Table:
+        sizes = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+        return pyarrow.json.read_json(pa.BufferReader(data), sizes, pyarrow.json.ParseOptions(explicit_schema=schema))
+
+    try:
+        table = read(None)
+        plain = pa.schema(list(_without_times(pa.struct(table.schema))))
+        if plain != table.schema:
+            table = read(plain)
+        table.validate(full=True)
+    except (pa.ArrowException, RecursionError):
+        return None
+    if len(table) != len(lines):
+        return None
+    block, nesting = block_of(table, wanted)
+    # Arrow rounds an integer that is among floats, or beyond int64.
+    floats = (column.values for column in block.columns.values() if column.dtype == "float64")
+    return None if any((np.abs(values) >= _EXACT_INTEGERS).any() for values in floats) else (block, nesting)
+
+
+def _is_safe_for_arrow(line: bytes) -> bool:
+    """Arrow recurses without a limit, and crashes on a line that is a bare null, or where memory runs out."""
+    is_shallow = len(line) < _MOST_BRACKETS or line.count(b"[") + line.count(b"{") < _MOST_BRACKETS
+    return is_shallow and len(line) < _LONGEST_FOR_ARROW and line.startswith(b"{")
+
+
+def _has_ever_new_keys(lines: list[bytes]) -> bool:
+    """Arrow makes a full column for each key before any limit is checked, so look at some lines first."""
+    probed = lines[:: max(1, len(lines) // _PROBED_LINES)]
+    if len(probed) == len(lines):
+        return False
+    known: set[str] = set()
+    with_new_keys = 0
+    for record in (_record(line, Wanted(), Nesting()) for line in probed):
+        if isinstance(record, dict) and not known.issuperset(record):
+            known.update(record)
+            with_new_keys += 1
+    return 4 * with_new_keys > 3 * len(probed)
+
+
+def _has_too_many_keys(data: bytes) -> bool:
+    """For new keys that are too rare for a look at some lines to meet, or that are all in one line."""
+    starts = range(0, len(data), _WINDOW_BYTES * _WINDOW_STEP)
+    sampled = Counter(key for start in starts for key in _KEY.findall(data, start, start + _WINDOW_BYTES))
+    rare = sum(count == 1 for count in sampled.values())
+    return 2 * rare * _WINDOW_STEP > limits.FEATURES and len(set(_KEY.findall(data))) > limits.FEATURES
+
+
+def _without_times(kind: pa.DataType) -> pa.DataType:
+    """Arrow guesses timestamps from one stretch. Here that is settled from the whole file."""
+    if pa.types.is_struct(kind):
+        return pa.struct([member.with_type(_without_times(member.type)) for member in kind])
+    if pa.types.is_list(kind):
+        return pa.list_(_without_times(kind.value_type))
+    return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        raise DataError("a key stands twice in one object")
+    return record
+
+
+def _by_python(lines: list[bytes], wanted: Wanted) -> tuple[Block, Nesting]:
+    nesting = Nesting()
+    records = [_record(line, wanted, nesting) for line in lines]
+    sound = [record for record in records if isinstance(record, dict)]
+    _require_few(len({name for record in sound for name in record}))
+    declared = {**wanted.arrays, **dict.fromkeys(wanted.as_json, Feature("text", kind="json"))}
+    block = Packer(declared).pack(records, 0)
+    for name in block.columns.keys() - declared.keys():
+        if block.columns[name].given == "json" or (len(block) < len(sound) and _are_of_several_types(name, sound)):
+            nesting.misfits.add(name)
+    columns = {
+        name: column if column.given == "json" else replace(column, given=None, literals=None)
+        for name, column in block.columns.items()
+    }
+    return replace(block, columns=columns), nesting
+
+
+def _are_of_several_types(name: str, records: Sequence[dict[str, Any]]) -> bool:
+    values = [{name: record[name]} for record in records if record.get(name) is not None]
+    return any(type(value[name]) is not str for value in values) and bool(Packer().pack(values, 0).rejects)
+
+
+def _record(line: bytes, wanted: Wanted, nesting: Nesting) -> Record:
+    """A flat record, or why the line is none."""
+    text = line.decode().removeprefix("\ufeff")  # Each of some files that were joined may have had this mark.
+    flat: dict[str, Any] = {}
+    try:
+        record = json.loads(text, object_pairs_hook=_distinct)
+        if not isinstance(record, dict | list):
+            raise DataError(f"expected a JSON object, found {excerpt(text.strip(), 40)}")
+        for key, value in record.items() if isinstance(record, dict) else [("value", record)]:
+            _add_leaves(flat, wanted.renamed.get(key, key), value, wanted, nesting, 1)
+    except RecursionError:
+        return DataError(f"it nests deeper than the limit of {limits.NESTING}")
+    except ValueError as error:
+        return DataError(f"this is not valid JSON ({getattr(error, 'msg', type(error).__name__)}): {excerpt(text)}")
+    except DataError as error:
+        return error
+    return flat
+
+
+def _add_leaves(flat: dict[str, Any], name: str, value: Any, wanted: Wanted, nesting: Nesting, depth: int) -> None:
+    """A list of objects is an object of lists, as Arrow has it. A member that none of them has is missing."""
+    if depth > limits.NESTING:
+        raise RecursionError
+    if not wanted.takes(name):
+        return
+    if (name in wanted.as_text or name in wanted.mixed) and not (value is None or isinstance(value, str)):
+        value = json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list) and name not in wanted.as_json:
+        nesting.lists.add(name)
+        if value and all(isinstance(item, dict) for item in value):
+            keys = dict.fromkeys(key for item in value for key, member in item.items() if member is not None)
+            _require_few(len(keys))
+            value = {key: [item.get(key) for item in value] for key in keys}
+    if isinstance(value, dict) and name not in wanted.as_json:
+        nesting.objects.add(name)
+        for key, item in value.items():
+            _add_leaves(flat, f"{name}/{key}", item, wanted, nesting, depth + 1)
+    elif name in flat:
+        raise DataError(f"two values have the name {name!r}")
+    else:
+        flat[name] = value
