@@ -39,13 +39,12 @@ def make_model():
             layers.Dense(10, "softmax"),
         ]
     )
-    # Only weighted metrics leave out the padding of the last batch.
-    model.compile(keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy", weighted_metrics=["accuracy"])
+    model.compile(keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy", metrics=["accuracy"])
     return model
 
 
-def readers(path):
-    options = {"batch_size": 64, "inputs": "image", "targets": "label"}
+def readers(path, pad=False):
+    options = {"batch_size": 64, "pad": pad, "inputs": "image", "targets": "label"}
     return sw.Reader(path, "train", training=True, **options), sw.Reader(path, "test", training=False, **options)
 
 

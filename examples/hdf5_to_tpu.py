@@ -23,7 +23,7 @@ sw.convert(sw.HDF5(folder / "chw.h5"), folder / "shards", splits={"train": 0.8, 
 options = {"batch_size": 64, "inputs": "image", "targets": "label", "target": "tpu"}
 transforms = [ChannelsLast(), Resize(16, "bicubic"), Normalize(-1, 1)]
 train = sw.Reader(folder / "shards", "train", training=True, transforms=transforms, **options)
-test = sw.Reader(folder / "shards", "test", training=False, transforms=transforms, **options)
+test = sw.Reader(folder / "shards", "test", training=False, pad=True, transforms=transforms, **options)
 
 strategy = tf.distribute.get_strategy()  # On a TPU: a tf.distribute.TPUStrategy.
 keras.utils.set_random_seed(0)
@@ -34,6 +34,7 @@ with strategy.scope():
         keras.layers.Dense(10, "softmax"),
     ]
     model = keras.Sequential([keras.Input((16, 16, 3)), *layers])
+    # A TPU takes only full batches, and only weighted metrics leave out the padding that fills the last.
     model.compile(
         keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy", weighted_metrics=["accuracy"], jit_compile=True
     )

@@ -34,6 +34,6 @@ val = sw.Reader(folder / "shards", "val", training=False, transforms=[Resize(32)
 keras.utils.set_random_seed(0)
 layers = [keras.layers.Conv2D(8, 3, padding="same", activation="relu"), keras.layers.Conv2D(3, 1, activation="softmax")]
 model = keras.Sequential([keras.Input((32, 32, 3)), *layers])
-model.compile(keras.optimizers.Adam(0.03), "sparse_categorical_crossentropy", weighted_metrics=["accuracy"])
+model.compile(keras.optimizers.Adam(0.03), "sparse_categorical_crossentropy", metrics=["accuracy"])
 model.fit(train.dataset(), steps_per_epoch=train.steps, epochs=15, shuffle=False, verbose=0)
 print(f"Pixel accuracy on held-out images: {model.evaluate(val.dataset(), verbose=0)[1]:.3f}")
