@@ -20,7 +20,7 @@ from shardwright.readers.plan import ReadPlan
 from shardwright.readers.preparation import Preparation
 from shardwright.readers.tf import drawing, preparing, relayed, stream
 from shardwright.readers.tf.changes import while_unchanged
-from shardwright.readers.tf.ops import as_is
+from shardwright.readers.tf.ops import as_is, slowed
 from shardwright.readers.tf.outputs import TENSORFLOW
 from shardwright.readers.tf.service import served
 
@@ -28,9 +28,10 @@ _PREFETCHED_STEPS = 2
 _MOST_PARSED_AT_ONCE = 16
 # Each stretch starts like a resumed job, by filling its windows, so it must be long enough to repay that.
 _WINDOWS_A_STRETCH = 4
+_FIRST_BATCH_SECONDS, _NEXT_BATCH_SECONDS = 300, 60  # How long an evaluation waits for the service.
 _LOST_BATCHES = (
-    "The service ended before it had sent every record of the evaluation, so one of its workers has died or cannot be "
-    "reached. Evaluate again."
+    "The service has stopped sending before the end of the evaluation: one of its workers has died or cannot be "
+    "reached. See that a worker is running, and evaluate again."
 )
 
 
@@ -86,9 +87,8 @@ class Batches:
             steps = math.ceil(_WINDOWS_A_STRETCH * self._plan.held_records / self._plan.batch_size)
             return served(self._in_stretches(start_step, steps), self._service)
         # The service interleaves stretches as they come, and predictions must keep the stored order. So there is one.
-        batches = self._in_stretches(start_step, self._last_step)
-        count = (self._last_step - start_step) * self._replicas
-        return served(batches, self._service).concatenate(_failing(batches, _LOST_BATCHES)).take(count)
+        batches = served(self._in_stretches(start_step, self._last_step), self._service)
+        return _all_or_an_error(batches, (self._last_step - start_step) * self._replicas)
 
     def _in_stretches(self, start_step: int, steps: int) -> Any:
         """The service deals each stretch of `steps` steps to one of its workers."""
@@ -134,14 +134,27 @@ class Batches:
         return tf.nest.map_structure(lambda value: value[:count], arranged)
 
 
-def _failing(like: Any, message: str) -> Any:
-    """A dataset of the same type as `like`, which raises an error as soon as it is read."""
+def _all_or_an_error(batches: Any, count: int) -> Any:
+    """The `count` batches of a service.
 
-    def fail(is_fine: Any) -> Any:
-        with tf.control_dependencies([tf.debugging.Assert(is_fine, [message])]):
-            return like.take(tf.cast(is_fine, tf.int64))
+    TensorFlow waits for a dead worker for ever, and drops the rest of its work if it comes back. Either way no more
+    batches come, so a clock ticks beside them, and too many ticks in a row are an error.
+    """
+    optional = tf.experimental.Optional
+    seconds = slowed(tf.data.Dataset.range(stream.FOREVER), 1_000_000)
+    ticks = seconds.map(as_is(lambda _: optional.empty(batches.element_spec)))
+    arrivals = batches.enumerate().map(as_is(lambda _, batch: optional.from_value(batch)))  # A bare tuple is unpacked.
 
-    return tf.data.Dataset.from_tensors(False).flat_map(as_is(fail))
+    def counted_down(left: Any, event: Any) -> tuple[Any, Any]:
+        left = tf.where(event.has_value(), _NEXT_BATCH_SECONDS, left - 1)
+        with tf.control_dependencies([tf.debugging.Assert(left > 0, [_LOST_BATCHES])]):
+            return tf.identity(left), event
+
+    events = tf.data.Dataset.from_tensor_slices([arrivals, ticks]).interleave(
+        as_is(lambda source: source), cycle_length=2, num_parallel_calls=2, deterministic=False
+    )
+    events = events.scan(tf.constant(_FIRST_BATCH_SECONDS), as_is(counted_down))
+    return events.filter(as_is(lambda event: event.has_value())).map(as_is(lambda event: event.get_value())).take(count)
 
 
 def _stream_of(

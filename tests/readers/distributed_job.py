@@ -5,10 +5,12 @@ A process can have only one topology, so the tests run this file.
 
 import json
 import os
+import socket
 import sys
 
 import keras
 import numpy as np
+import psutil
 import tensorflow as tf
 
 import shardwright as sw
@@ -24,16 +26,21 @@ TARGETS = {
 LOSSES = {"value": "mse", "image": "mae", "ids": "sparse_categorical_crossentropy"}
 
 
+def keep_to_loopback(port):
+    """A strategy's server listens on all interfaces, and has no setting for it."""
+    (listener,) = (c for c in psutil.Process().net_connections() if c.status == "LISTEN" and c.laddr.port == port)
+    with socket.socket(fileno=os.dup(listener.fd)) as own:
+        own.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+
+
 def make_strategy(name):
     if name.isdigit():
         (cpu,) = tf.config.list_physical_devices("CPU")
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * int(name))
         return tf.distribute.MirroredStrategy([device.name for device in tf.config.list_logical_devices("CPU")])
     strategy = sw.MultiWorkerStrategy() if name == "fixed" else tf.distribute.MultiWorkerMirroredStrategy()
-    from shardwright.readers.tf.service import listen_only_on
-
     config = json.loads(os.environ["TF_CONFIG"])
-    listen_only_on("127.0.0.1", int(config["cluster"]["worker"][config["task"]["index"]].rpartition(":")[2]))
+    keep_to_loopback(int(config["cluster"]["worker"][config["task"]["index"]].rpartition(":")[2]))
     return strategy
 
 

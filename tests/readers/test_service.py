@@ -7,9 +7,11 @@ from contextlib import contextmanager
 
 import psutil
 import pytest
+import tensorflow as tf
+from batch_helpers import assert_same_batches
 
 import shardwright as sw
-from helpers import asked, batches, cli, convert, noise, write_h5
+from helpers import asked, batches, cli, convert, noise, numbered, write_h5
 from shardwright import transforms as T
 
 
@@ -44,9 +46,11 @@ def test_workers_in_other_processes_send_the_local_batches_once_each(service):
     served = contents(train.dataset(service=service[0], worker=(1, 2), start_step=5), 40)
     assert set(served.values()) == {1}
     assert served <= contents(train.dataset(worker=(1, 2), start_step=5), 200)
-    held = sw.Reader("out", training=False, **options)
-    assert contents(held.dataset(service=service[0])) == contents(held.dataset())
+    held = sw.Reader("out", training=False, **options | {"target": None})
+    assert_same_batches(batches(held.dataset(service=service[0])), batches(held.dataset()))
     assert held.dataset(service=service[0]).element_spec == held.dataset().element_spec
+    pairs = sw.Reader("out", batch_size=8, training=False, pad=True, inputs="image", targets="id")
+    assert_same_batches(batches(pairs.dataset(service=service[0], start_step=2)), batches(pairs.dataset(start_step=2)))
 
 
 @pytest.mark.slow
@@ -66,3 +70,19 @@ def test_it_starts_only_once_the_network_is_trusted_and_never_on_a_port_in_use()
         (command,) = asked("serve", "--port", port).values()
         assert command == ["serve", "--port", str(port), "--trusted-network"]
         assert f"Port {port} of 127.0.0.1 is in use" in cli(*command, status=1).stderr
+
+
+@pytest.mark.slow
+def test_an_evaluation_whose_worker_is_killed_ends_with_an_error(monkeypatch):
+    monkeypatch.setattr("shardwright.readers.tf.graph._NEXT_BATCH_SECONDS", 10)
+    numbered(3000)
+    held = sw.Reader("out", batch_size=2, training=False)
+    with serving("--port", "0", "--workers", "0") as (_, address), serving("--dispatcher", address) as (worker, _):
+        # A distributed dataset repeats, so nothing else would notice that a pass was cut short.
+        passes = iter(held.distribute(tf.distribute.get_strategy(), service=address))
+        found = next(passes)["id"].numpy().tolist()
+        worker.kill()
+        with pytest.raises(tf.errors.InvalidArgumentError, match="one of its workers has died"):
+            for _ in range(held.steps):
+                found += next(passes)["id"].numpy().tolist()
+    assert found == list(range(len(found)))
