@@ -476,7 +476,8 @@ def survey_rows(plan: RowPlan, choices: Choices, context: Context) -> Survey:
             if told is None or feature.is_image:
                 features[name] = feature
             elif told.dtype == "bytes":
-                is_text = leaves[name].form != OPAQUE and name not in observed.binary
+                is_opaque = name in leaves and leaves[name].form == OPAQUE
+                is_text = not is_opaque and name not in observed.binary
                 features[name] = told.retyped(dtype="text" if is_text else "bytes", optional=feature.optional)
             elif told.variable_axes or (told.classes and feature.dtype in dtypes.INTEGERS):
                 features[name] = told.retyped(optional=feature.optional)
