@@ -13,6 +13,7 @@ from shardwright.questions import Answer, OtherSource
 
 Places = Sequence[str] | Mapping[str, Sequence[str]]
 KEEP, SKIP = "keep", "skip"
+FOLDER = "folder"  # The label that the name of a file's folder gives, on request.
 
 
 @dataclass(frozen=True)
@@ -76,18 +77,15 @@ def _words(text: str) -> frozenset[str]:
 
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_GLUED_SPLIT = re.compile(r"(?<![A-Za-z])([XYxy])(?=train|test|val)")
+_GLUED_SPLIT = re.compile(r"(?<![A-Za-z])([XYxy](?=train|test|val)|(?:train|test|valid|val)(?=[xy]|label|image|img))")
 _LISTS = _words("classes names name list map")
 _LABELS = _words("label labels class target targets y gnd gt lbl truth category species diagnosis")
-COORDINATES = _words("freq freqs frequency frequencies wavelength wavelengths wavenumber bins edges axis grid columns")
-# These lie beside samples, and are none.
-DESCRIPTIONS = (
-    _LISTS
-    | COORDINATES
-    | _words(
-        "mean avg average std var min max scale offset weight weights bias dark flat template time times t wave energy"
-    )
+COORDINATES = _words(
+    "freq freqs frequency frequencies wavelength wavelengths wavenumber bins edges axis grid columns coordinate"
 )
+# These lie beside samples, and are none.
+_SUMMARIES = _words("mean avg average std var min max scale offset offsets weight weights bias dark flat template")
+DESCRIPTIONS = _LISTS | COORDINATES | _SUMMARIES | _words("time times t wave energy")
 PICTURES = _words("image img picture photo frame mask depth seg segmentation dem rgb raster slice kspace")
 VOLUMES = _words("volume vol ct mri flair voxels")
 VOXEL_MARKS = _words("affine spacing voxel pixdim um")
@@ -96,15 +94,9 @@ GRIDS = _words(
     "height width band channel lev level plev depth altitude"
 )
 # What one array is to another of the same sample.
-ROLES = (
-    _LABELS
-    | PICTURES
-    | {f"{word}s" for word in PICTURES}
-    | _words(
-        "x u v z data feature features input inputs output outputs source src noisy clean lr hr left right real imag "
-        "obs observation observations state states action actions next reward rewards pos position velocity points"
-    )
-)
+_PARTS = _words("x u v z data feature features input inputs output outputs source src noisy clean lr hr left right")
+_STEPS = _words("obs observation observations state states action actions next reward rewards pos position velocity")
+ROLES = _LABELS | PICTURES | {f"{word}s" for word in PICTURES} | _PARTS | _STEPS | _words("real imag points")
 # A split's name beside one of these lists its samples, or describes a run of training.
 ABOUT_SPLITS = _words("mask idx index indices ind inds id ids loss acc accuracy error err score")
 # What a file or a group is called that holds one sample, a stretch of a table, or the steps of one episode.
@@ -123,7 +115,7 @@ def has_word(path: str, words: frozenset[str]) -> bool:
 
 
 def is_label(path: str) -> bool:
-    return has_word(path, _LABELS) and not has_word(path, _LISTS)
+    return has_word(path, _LABELS) and not has_word(path, DESCRIPTIONS)
 
 
 def split_of(path: str) -> SplitName | None:
@@ -134,3 +126,9 @@ def split_of(path: str) -> SplitName | None:
             rest = [*steps[:level], found.rest.strip("_-. "), *steps[level + 1 :]]
             return SplitName(found.split, "/".join(filter(None, rest)) or "data")
     return None
+
+
+def folder_of(name: str) -> str:
+    """The name of a file's folder, if that is no split's."""
+    folder = name.rpartition("/")[0].rpartition("/")[2]
+    return "" if split_in(folder) else folder

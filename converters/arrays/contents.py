@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from shardwright.converters.arrays import anndata, matlab, sparse
-from shardwright.converters.arrays.choices import ABOUT_SPLITS, DESCRIPTIONS, has_word, is_among, is_label, split_of
+from shardwright.converters.arrays.choices import (
+    ABOUT_SPLITS,
+    DESCRIPTIONS,
+    GRIDS,
+    has_word,
+    is_among,
+    is_label,
+    split_of,
+)
 from shardwright.converters.arrays.hdf5 import MATLAB_TWIN
 from shardwright.converters.arrays.numpy_files import LONE, NumPyTree
 from shardwright.converters.arrays.tree import (
@@ -26,7 +34,7 @@ from shardwright.converters.arrays.tree import (
 )
 from shardwright.converters.arrays.variables import PREFIX, ArrayVariable, Outline, Variable
 from shardwright.converters.source import LeftOut
-from shardwright.converters.splits import SPLIT_WORDS, in_order
+from shardwright.converters.splits import SPLIT_WORDS, TRAINING_WORDS, SplitName, in_order
 from shardwright.errors import DataError, UsageError, listing, unknown
 from shardwright.storage.paths import natural
 
@@ -223,12 +231,19 @@ class View:
         """A view for each split that the variables' paths name, in which they are named without it."""
         named = {name: found for name, each in self.outlines.items() if each.shape and (found := split_of(each.path))}
         new_names = {name: (split_of(name) or replace(found, rest=name)).rest for name, found in named.items()}
+        if not any(found.split in TRAINING_WORDS for found in named.values()) and not self.is_chosen:
+            # X beside Xtest is for training, but depth beside the flags depth_valid is not.
+            twins = {(new, self.outlines[name].dtype) for name, new in new_names.items()}
+            plain = [name for name, each in self.outlines.items() if (name, each.dtype) in twins and name not in named]
+            named |= {name: SplitName(TRAINING_WORDS[0], name) for name in plain}
+            new_names |= {name: name for name in plain}
         splits = in_order(found.split for found in named.values())
         if not self._has_splits(new_names, len(splits)):
             return [self]
         if self.is_chosen and len(splits) == 1:
             return [replace(self, split=splits[0])]
-        if kept := [name for name in named if name != new_names[name] and is_among(name, declared)]:
+        kept = [name for name in named if is_among(name, declared)]
+        if any(name != new_names[name] for name in kept):
             # The dataset that is added to has such names as they stand.
             dropped = named.keys() - set(kept)
             return [self._part({name: name for name in self.outlines if name not in dropped}, None)]
@@ -282,7 +297,8 @@ def data_size(outline: Outline) -> float:
     """0 for what only describes data: coordinates, a single value, a mean, or a short list of names."""
     is_small = outline.count <= (_MOST_NAMES if outline.is_text else _LARGEST_DESCRIPTION)
     is_description = is_small and (outline.is_text or has_word(outline.path, DESCRIPTIONS))
-    return 0 if outline.is_scale or not outline.shape or is_description else outline.size
+    is_grid = has_word(outline.dimension(0) or "", GRIDS)
+    return 0 if is_grid or outline.is_scale or not outline.shape or is_description else outline.size
 
 
 def file_views(finder: Finder, features: Mapping[str, str], declared: Mapping[str, Any], are_named: bool) -> list[View]:
@@ -295,7 +311,8 @@ def file_views(finder: Finder, features: Mapping[str, str], declared: Mapping[st
     if all(chosen.values()):
         variables = {name: variable for own in chosen.values() for name, variable in own.items()}
         return View.of(variables, True, genes).by_split({})
-    views, found = [], set()
+    views: list[View] = []
+    found: set[str] = set()
     for view in View.of(replace(finder, findings=Findings()).under(), False, genes).by_split({}):
         picked = {name: pick(view.variables, given) for name, given in features.items()}
         found.update(name for name, own in picked.items() if own)

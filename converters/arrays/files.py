@@ -16,7 +16,17 @@ from typing import Any
 from shardwright import storage
 from shardwright.converters import formats
 from shardwright.converters.arrays import hdf5, mat5, netcdf, numpy_files, zarr_stores
-from shardwright.converters.arrays.choices import ROLES, Choices, Places, has_word, source_of, split_of, words_of
+from shardwright.converters.arrays.choices import (
+    FOLDER,
+    ROLES,
+    Choices,
+    Places,
+    folder_of,
+    has_word,
+    source_of,
+    split_of,
+    words_of,
+)
 from shardwright.converters.arrays.tree import Damaged, File, Findings, Tree
 from shardwright.converters.listing import Listing, list_files
 from shardwright.converters.source import Context, LeftOut, digest
@@ -223,21 +233,26 @@ def _on_disk(url: str) -> Iterator[str]:
 def side_by_side(inventory: Inventory, choices: Choices, context: Context) -> Inventory:
     """Bundles files such as x_train.npy and y_train.npy, images/1.npy and masks/1.npy, or u.nc and v.nc."""
     roles = {} if isinstance(choices.places, Mapping) or choices.per_group else _roles(inventory.bundles)
-    if not roles or list(context.declared) == [numpy_files.LONE]:
+    if not roles:
         return inventory
     try:
         contents = {role: _contents(next(iter(bundles.values()))) for role, bundles in roles.items()}
     except Damaged:
         return inventory
     names = [name for held in contents.values() for name in held]
-    are_lone = set(names) == {None}
-    if are_lone:
-        forms = {form for held in contents.values() for form in held.values()}
-        if len(forms) == 1 and sum(has_word(role, ROLES) for role in roles) < 2:
-            if not (choices.per_file is not None or choices.axis is not None or choices.labels or context.declared):
-                raise _what_files_are(roles, choices, context)
-            return inventory
-    elif len(set(names)) < len(names) or None in names or not all(contents.values()):
+    shapes = [shape for held in contents.values() for shape in held.values()]
+    are_lone = len(names) == len(roles) and len(set(names)) == 1 and None not in shapes
+    if are_lone and context.declared:
+        are_features = any(role in context.declared for role in roles if role != names[0])
+    elif are_lone:
+        are_ranks_unlike = len({len(shape or ()) for shape in shapes}) > 1 and not choices.per_file
+        are_features = are_ranks_unlike or sum(has_word(role, ROLES) for role in roles) > 1
+        is_open = choices.per_file is None and choices.axis is None and not (choices.labels or choices.features)
+        if not are_features and is_open and len(shapes[0] or ()) > 1 and max(map(len, roles)) > 1:
+            raise _what_files_are(inventory, roles, len({(shape or ())[0] for shape in shapes}) == 1, choices, context)
+    else:
+        are_features = len(set(names)) == len(names) and all(contents.values()) and not choices.per_file
+    if not are_features:
         return inventory
 
     by_key: dict[Any, dict[str, Bundle]] = {}
@@ -271,10 +286,8 @@ def _roles(bundles: Sequence[Bundle]) -> Roles:
 
     def schemes(name: str) -> list[tuple[str, tuple[Any, ...]]]:
         found = split_of(_SUFFIX.sub("", name))
-        split, (folder, _, stem) = (
-            found and found.split,
-            (found.rest if found else _SUFFIX.sub("", name)).rpartition("/"),
-        )
+        split, rest = (found.split, found.rest) if found else (None, _SUFFIX.sub("", name))
+        folder, _, stem = rest.rpartition("/")
         above, _, parent = folder.rpartition("/")
         numbers = tuple(re.findall(r"\d+", stem))
         start, _, last = stem.rpartition("_")
@@ -297,30 +310,39 @@ def _roles(bundles: Sequence[Bundle]) -> Roles:
     return max(candidates, key=lambda roles: sum(words_of(role) <= ROLES for role in roles), default={})
 
 
-def _contents(bundle: Bundle) -> dict[str | None, Any]:
-    """The arrays of a file that are no coordinates. That of an .npy file has no name, but a form."""
+def _contents(bundle: Bundle) -> dict[str, tuple[int, ...] | None]:
+    """The arrays of a file that are no coordinates, with the shape of one that is all that the file holds."""
     with open_bundle(bundle) as (tree,):
-        arrays = tree.walk("", Findings())
-        if isinstance(tree, numpy_files.NumPyTree) and tree.is_lone:
-            (array,) = arrays.values()
-            return {None: (array.ndim, array.dtype.kind in "biufc")}
-        own = (path for path, array in arrays.items() if array.shape and tree.dimensions(array)[:1] != (path,))
-        return {found.rest if (found := split_of(path)) else path: None for path in own if not _is_bounds(path)}
+        arrays, found = tree.walk("", Findings()), {}
+        for path, array in arrays.items():
+            dimensions, is_lone = tree.dimensions(array), len(arrays) == 1
+            if is_lone or (array.shape and dimensions[:1] != (path,) and not path.endswith(("_bnds", "_bounds"))):
+                name = named.rest if (named := split_of(path)) else path
+                found[name] = array.shape if is_lone and not dimensions else None
+        return found
 
 
-def _is_bounds(path: str) -> bool:
-    return path.endswith(("_bnds", "_bounds"))
+def file_answers(names: Sequence[str], choices: Choices) -> list[Answer]:
+    """The readings in which each of some files is one record."""
+    answers = [Answer("each file is one record", {"per_file": True}, without=["axis"] * (choices.axis is not None))]
+    folders = set(map(folder_of, names))
+    if 1 < len(folders) < len(names) and all(folders) and not choices.labels:
+        meaning = "each file is one record, and its folder is its class"
+        answers.append(replace(answers[0], meaning=meaning, options={"per_file": True, "label": [FOLDER]}))
+    return answers
 
 
-def _what_files_are(roles: Roles, choices: Choices, context: Context) -> Exception:
+def _what_files_are(
+    inventory: Inventory, roles: Roles, are_equally_long: bool, choices: Choices, context: Context
+) -> Exception:
     answers = [Answer("their rows are of one kind", {"per_file": False})]
     if all(len(held) == 1 for held in roles.values()):
         answers.append(Answer("each file holds the rows of one class", {"per_file": False, "label": ["key"]}))
-    if len({frozenset(held) for held in roles.values()}) == 1:
+    if are_equally_long and len({frozenset(held) for held in roles.values()}) == 1:
         places = {role: [_pattern([each.files[0].url for each in held.values()])] for role, held in roles.items()}
         source = source_of("table" if choices.is_table else "hdf5", places)
         answers.append(Answer("they are features of the same samples", source=source))
-    answers.append(Answer("each file is one record", {"per_file": True}))
+    answers += file_answers([bundle.name for bundle in inventory.bundles], choices)
     shown = listing([next(iter(held.values())).shown for held in roles.values()], 4)
     return context.decisions.stop(f"{shown} hold arrays of one form under unlike names.", *answers)
 

@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from shardwright.converters.arrays import choices as names
 from shardwright.converters.arrays.anndata import CELLS
 from shardwright.converters.arrays.choices import Choices, closed_names, has_word, is_among, is_label, split_of
 from shardwright.converters.arrays.contents import View, data_size
+from shardwright.converters.arrays.files import file_answers, stem_of
 from shardwright.converters.arrays.tree import MATLAB, as_text
 from shardwright.converters.arrays.variables import KEY, PREFIX, Outline
 from shardwright.converters.source import Context
@@ -67,7 +69,7 @@ def align(view: View, axis: int | None, main: str | None = None) -> Layout:
     """The variables that have the main one's samples."""
     outlines = {name: outline for name, outline in view.outlines.items() if outline.shape}
     lengths = {name: outline.shape[axis_of(outline, axis)] for name, outline in outlines.items()}
-    main = _main_variable(outlines, lengths) if main is None else main
+    main = _main_variable(outlines, lengths, axis) if main is None else main
     length, dimension = lengths[main], outlines[main].dimension(axis_of(outlines[main], axis))
     layout = Layout(axis, main, length, {}, {})
     for name, outline in view.outlines.items():
@@ -95,18 +97,26 @@ def _is_description(outline: Outline) -> bool:
     return outline.is_scale or has_word(outline.path, names.DESCRIPTIONS)
 
 
-def _main_variable(outlines: Mapping[str, Outline], lengths: Mapping[str, int]) -> str:
+def _main_variable(outlines: Mapping[str, Outline], lengths: Mapping[str, int], axis: int | None) -> str:
     """The largest of the variables whose common length is likeliest to be the number of samples."""
     by_length: dict[int, list[str]] = {}
     for name, length in lengths.items():
         by_length.setdefault(length, []).append(name)
     sides = {side for each in outlines.values() if not each.is_vector for side in each.shape}
 
+    # Beside temperature(time, y, x), area(y, x) only describes the grid.
+    on_grid = {
+        name for name, each in outlines.items() if has_word(each.dimension(axis_of(each, axis)) or "", names.GRIDS)
+    }
+    has_steps = any(len(each.dimensions) > 2 for name, each in outlines.items() if name not in on_grid)
+
     def values(name: str) -> int:
         return outlines[name].count * outlines[name].members
 
     def is_data(name: str) -> bool:
         outline = outlines[name]
+        if has_steps and name in on_grid:
+            return False
         names_columns = outline.is_vector and has_word(name, names.COORDINATES) and outline.count in sides
         return not (
             outline.is_scale or outline.is_text or names_columns or (outline.shape == (1, 1) and values(name) == 1)
@@ -130,12 +140,14 @@ class Chooser:
 
     Attributes:
         place: Where that view is.
-        stems: The names of all files.
+        names: The paths of all files from their root.
+        peers: The outlines of a few other files.
     """
 
     view: View
     place: str
-    stems: Sequence[str]
+    names: Sequence[str]
+    peers: Sequence[Mapping[str, Outline]]
     choices: Choices
     context: Context
 
@@ -158,10 +170,8 @@ class Chooser:
         is_one_tree = len({each.tree.file for each in view.variables.values()}) == 1
         if is_one_tree and not view.is_chosen and not choices.per_group:
             self._ask_about_siblings(layout, is_open)
-        if is_open and self._are_photos(main, layout):
-            return self._take_files(f"{main.path} {shape_text(main.shape)} is one picture")
-        if is_open and not (view.is_chosen and len(layout.axes) > 1 and self._has_companion(layout)):
-            self._ask_about_axis(layout)
+        if is_open and layout.axis is None and (whole := self._choose_axis(layout)):
+            return whole
         if view.is_chosen and layout.reasons:
             self._refuse_chosen(layout)
         if (loss := self._loss(layout)) and closed_names(self.context) is None:
@@ -173,6 +183,10 @@ class Chooser:
             other = choices.answer("they lie along the usual one", axis=_as_option(main.usual_axis, main))
             self.context.decisions.take(text, {} if choices.is_table else {"axis": layout.axis}, other=other)
         return layout
+
+    @cached_property
+    def stems(self) -> list[str]:
+        return list(map(stem_of, self.names))
 
     @property
     def _is_matlab(self) -> bool:
@@ -278,40 +292,54 @@ class Chooser:
         size = sum(each.size for each in self.view.outlines.values())
         if self.choices.per_group:
             return [Answer("each group is one record", without=["axis"])]
-        without = ["axis"] if self.choices.axis is not None else []
-        return [Answer("each file is one record", {"per_file": True}, without=without)] * (size <= limits.RECORD_BYTES)
+        if size > limits.RECORD_BYTES:
+            return []
+        return file_answers(self.names, self.choices)
 
     def _has_companion(self, layout: Layout) -> bool:
-        kept = (self.view.outlines[name] for name in layout.axes if name != layout.main)
-        return any(not _is_description(each) and (each.count == layout.length or not each.is_plain) for each in kept)
+        main = self.view.outlines[layout.main]
+        return any(
+            each.count == layout.length
+            or not each.is_plain
+            or (is_label(name) and len(each.shape) + 1 < len(main.shape))
+            for name, each in self.view.outlines.items()
+            if name in layout.axes and each is not main and not _is_description(each)
+        )
 
     def _are_photos(self, main: Outline, layout: Layout) -> bool:
         is_photo = main.dtype == "uint8" and len(main.shape) == 3 and main.shape[2] in (3, 4) and _is_picture(main)
         are_stretches = any(has_word(stem, names.STRETCHES) for stem in self.stems[:1])
         return is_photo and len(self.stems) > 1 and not are_stretches and not self._has_companion(layout)
 
-    def _ask_about_axis(self, layout: Layout) -> None:
+    def _joins(self, name: str, axis: int) -> bool:
+        """Whether the other files' rows along an axis are shaped as this one's are."""
+        own = self.view.outlines[name].row_shape(axis)
+        return all(peer[name].row_shape(axis) == own for peer in self.peers if name in peer)
+
+    def _choose_axis(self, layout: Layout) -> Choices | None:
+        """Asks, unless the layout is right or only whole files can be the records."""
         view, main = self.view, self.view.outlines[layout.main]
-        axis = layout.axes[layout.main]
-        sign = None if layout.axis is not None else self._sign_of_one_sample(layout)
-        other = None if layout.axis is not None else self._other_axis(layout)
+        sign, other = self._sign_of_one_sample(layout), self._other_axis(layout)
         if sign is None and other is None:
-            return
-        answers = [self.rows_answer(axis, layout.main)]
-        text = (
-            f"{main.path} is {shape_text(main.shape)}, and {sign or 'nothing shows along which axis the samples lie'}."
-        )
-        if other is not None:
-            answers.append(self.rows_answer(other[1], other[0]))
-            if other[0] != layout.main:
-                array = view.outlines[other[0]]
-                text = (
-                    f"{array.path} {shape_text(array.shape)} has an axis as long as {main.path}, but not its usual one."
-                )
+            return None
+        ways = [way for way in ((layout.main, layout.axes[layout.main]), other) if way and self._joins(*way)]
+        answers = [self.rows_answer(axis, name) for name, axis in ways]
         if sign or (len(main.shape) > 1 and (len(self.stems) > 1 or len(main.shape) == 3)):
             answers += self.whole_answers()
+        if ways and len(self.stems) > 1 and not any(map(_DIGITS.search, self.stems)) and not self.choices.labels:
+            meaning = "each file holds the rows of one class"
+            answers.append(replace(answers[0], meaning=meaning, options={**answers[0].options, "label": [KEY]}))
+        shown = f"{main.path} is {shape_text(main.shape)}"
+        if len(answers) == 1 and sign and not ways:
+            return self._take_files(f"{shown}, {sign}, and the files differ in shape")
+        if self._are_photos(main, layout) and len(self.whole_answers()) == 1:
+            return self._take_files(f"{shown}, which is one picture")
+        if other is not None and other[0] != layout.main:
+            array = view.outlines[other[0]]
+            shown = f"{shown}, {array.path} is {shape_text(array.shape)}"
         if len(answers) > 1:
-            raise self._stop(text, *answers)
+            raise self._stop(f"{shown}, and {sign or 'nothing shows along which axis the samples lie'}.", *answers)
+        return None
 
     def _sign_of_one_sample(self, layout: Layout) -> str | None:
         view, main = self.view, self.view.outlines[layout.main]
@@ -339,7 +367,13 @@ class Chooser:
             return "that may be one picture"
         if _is_volume(main, any(has_word(mark, names.VOXEL_MARKS) for mark in (*attributes, *small))):
             return "that may be one volume"
-        return f"each of the {len(self.stems):,} files may be one sample" if len(self.stems) >= _MANY_FILES else None
+        # Stretches of one table are equally long, but for the last.
+        shapes = {main.shape, *(peer[layout.main].shape for peer in self.peers if layout.main in peer)}
+        are_splits = all(map(split_of, self.stems)) and not any(map(_DIGITS.search, self.stems))
+        are_unequal = len(shapes) > 2 and (not main.is_vector or main.count >= _MANY_COLUMNS)
+        if not are_splits and (len(self.stems) >= _MANY_FILES or are_unequal):
+            return f"each of the {len(self.stems):,} files may be one sample"
+        return None
 
     def _other_axis(self, layout: Layout) -> tuple[str, int] | None:
         """A variable, and another axis along which its samples may lie."""
@@ -369,11 +403,13 @@ class Chooser:
         if starts_with_a_square and (len(shape) > 3 or far_end not in channel_axes(shape)):
             return name, far_end
         # Such as [48, 64, 5000], or a few channels over a long time.
-        is_long = shape[-1] >= max(_MANY_COLUMNS, _WIDE_TABLE * max(shape[:-1])) and layout.length > 1
-        has_columns = any(each.count == shape[-1] and _is_description(each) for each in outlines.values())
+        longest = shape.index(max(shape)) if not is_square else far_end
+        least = max(_MANY_COLUMNS, _WIDE_TABLE * layout.length, 10 * max(main.row_shape(longest)))
+        is_long = shape[longest] >= least and layout.length > 1
+        has_columns = any(each.count == shape[longest] and _is_description(each) for each in outlines.values())
         is_stretch = has_word(self.stems[0], names.STRETCHES)
         is_open = (is_long and not has_columns) or (is_square and shape[0] >= _SMALLEST_SQUARE and not is_stretch)
-        return (name, far_end) if is_open and main.is_plain else None
+        return (name, longest) if is_open and main.is_plain else None
 
     def _refuse_chosen(self, layout: Layout) -> None:
         shapes = listing([f"{each.path} is {shape_text(each.shape)}" for each in self.view.outlines.values()])
@@ -426,7 +462,8 @@ class Chooser:
         are_read = all(each.path in kept for each in kin)
         inside = tuple(f"{member}/" for member in family.members)
         # Labels beside cam0/ and cam1/ show that those are features of common samples.
-        has_outsider = not family.partners and any(not f"{path}/".startswith(inside) for path in kept)
+        is_few = len(family.members) < _MANY_ARRAYS and not family.partners
+        has_outsider = is_few and any(not f"{path}/".startswith(inside) for path in kept)
         rows_are_alike = len({each.row_shape(axis_of(each, layout.axis)) for each in family.kin if each.shape}) == 1
         if are_read and (not is_open or has_outsider or family.has_roles):
             return
@@ -590,14 +627,15 @@ def _siblings(own: list[str], main: Outline, paths: Paths, depth: int) -> tuple[
         return (numbered, True) if len(numbered) > 1 and not is_many else (set(kin), is_many)
     if any(main.dimensions) or not main.is_plain or not main.shape:
         return set(), False
-    siblings = numbered if len(numbered) > 1 else set(kin)
+    are_all_ids = len(kin) >= _MANY_FILES and all(map(_DIGITS.search, kin))
+    siblings = numbered if len(numbered) > 1 and not are_all_ids else set(kin)
     shapes = [kin[name].shape for name in siblings]
     if main.is_vector and len(set(shapes)) == 1:  # They are columns, unless there are more of them than rows.
         is_many = len(siblings) >= _MANY_ARRAYS and len(siblings) > main.count
         return (siblings, True) if is_many else (set(), False)
     is_one_kind = len({shape[1:] for shape in shapes}) == 1 or len({shape[-1] for shape in shapes}) == 1
     is_ragged = len(set(shapes)) * 2 > len(shapes) >= _MANY_FILES
-    if len(numbered) > 1 or (is_one_kind and (is_ragged or len(shapes) >= _MANY_ARRAYS)):
+    if len(numbered) > 1 or are_all_ids or (is_one_kind and (is_ragged or len(shapes) >= _MANY_ARRAYS)):
         return siblings, True
     # A group of nothing but arrays of one kind of row, such as cat and dog.
     are_alike = len({(each.row_shape(each.usual_axis), each.dtype) for each in kin.values()}) == 1

@@ -228,7 +228,7 @@ def units_of(tree: Tree, path: str, array: Any) -> tuple[str | None, str]:
 def describe_axis(tree: Tree, dimension: str | None) -> str:
     """A text that is equal for two axes if they run over the same: "level: 500, 850"."""
     name = (dimension or "").rpartition("/")[2]
-    array = tree.find(dimension) if dimension else None
+    array: Any = tree.find(dimension) if dimension else None
     with suppress(Unreadable):
         if is_array(array):
             tree.require_readable(array)

@@ -52,6 +52,7 @@ from shardwright.format.feature import Feature
 from shardwright.questions import Answer
 
 _CANDIDATES = 64  # How many files, and how many of one file's views, are looked through for the largest.
+_PEERS = 4  # How many files show whether the shapes vary.
 _SLAB_BYTES = 96 << 20
 _FEATURE_OVERHEAD = 12  # The bytes that a feature takes in a record, beyond its name and its values.
 _GROWTH = 4
@@ -105,10 +106,13 @@ class Planner:
         """Other choices, where the records turn out to be whole files or groups."""
         bundles, plan = self._inventory.bundles, self._plan
         largest = max(bundles[:_CANDIDATES], key=lambda each: sum(_size(file.url) for file in each.files))
+        peers = []
+        for bundle in (each for each in bundles[: _PEERS * (not self._choices.per_group)] if each is not largest):
+            with open_bundle(bundle) as trees:
+                peers.append(self._largest_view(trees).outlines)
         with open_bundle(largest) as trees:
-            views = itertools.islice(self._views(trees, Findings()), _CANDIDATES)
-            view = max(views, key=lambda view: (len(view.outlines), view.largest.count if view.largest else 0))
-            chooser = Chooser(view, _shown(largest, view), self._stems, self._choices, self._context)
+            view, file_names = self._largest_view(trees), [bundle.name for bundle in bundles]
+            chooser = Chooser(view, _shown(largest, view), file_names, peers, self._choices, self._context)
             model = chooser.choose()
             if isinstance(model, Choices):
                 return model
@@ -136,6 +140,10 @@ class Planner:
         plan.record = f"an entry {along}of {model.main or main.path} in {place}"
         return plan
 
+    def _largest_view(self, trees: Sequence[Tree]) -> View:
+        views = itertools.islice(self._views(trees, Findings()), _CANDIDATES)
+        return max(views, key=lambda view: (len(view.outlines), view.largest.count if view.largest else 0))
+
     def _views(self, trees: Sequence[Tree], findings: Findings) -> Iterator[View]:
         choices, tree = self._choices, trees[0]
         own = Findings()
@@ -153,12 +161,12 @@ class Planner:
         if choices.per_group:
             paths, beside = contents.matching(tree, choices.per_group, own)
             findings.leave_out(*[] if choices.features else beside)
-            splits = contents.listed_splits(tree, paths) or [None] * len(paths)
+            splits: Sequence[str | None] = contents.listed_splits(tree, paths) or [""] * len(paths)
             for path, split in zip(paths, splits, strict=True):
                 with naming(f"group {path}"):
                     view = self._convertible(contents.group_view(finder, features, path), own)
                 own.left_out.clear()
-                yield replace(view, split=split)
+                yield replace(view, split=split or None)
         else:
             views = contents.file_views(finder, features, self._context.declared, isinstance(choices.places, Mapping))
             yield from (self._convertible(view, own) for view in views)
@@ -191,7 +199,7 @@ class Planner:
             if name in layout.reasons and (name in model.axes or view.is_chosen):
                 raise self._unlike(f"{name} does not fit {model.main}: {layout.reasons[name]}.", bundle.shown)
             # A short file can have as many samples as there are class names, or columns.
-            reason = layout.reasons.get(name) or model.reasons.get(name)
+            reason = layout.reasons.get(name, "") or model.reasons.get(name, "")
             is_new = self._closed is not None and not is_among(name, self._closed)
             if reason or (is_new and layout.axes[name] != outline.usual_axis and model.axis is None):
                 findings.leave_out(LeftOut(name, reason or "the schema has no such feature", data_size(outline)))
@@ -336,6 +344,8 @@ class Planner:
             and max(Counter(each.group for each in set(self._origins)).values(), default=0) > 1
         ):
             keys = [f"{origin.file}/{origin.group}" for origin in self._origins]
+        if is_class and not choices.per_group:
+            keys = list(map(stem_of, keys))
         for number, (run, key) in enumerate(zip(plan.runs, keys, strict=True)):
             own = replace(_constant(KEY, run.fields[0].file, run.fields[0].length, (key,)), groups=groups)
             plan.runs[number] = replace(run, fields=(*run.fields, own))

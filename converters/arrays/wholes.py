@@ -77,7 +77,7 @@ class _RecordReader:
             values[f"{KEY}_in_file"] = values.pop(KEY)
             if KEY in findings.strings:
                 findings.strings.add(f"{KEY}_in_file")
-        return {**values, **self._constants, KEY: key}
+        return {**self._constants, **values, KEY: key}
 
     def _values(self, name: str, variable: Variable) -> dict[str, Any]:
         if isinstance(variable, ArrayVariable):

@@ -1,5 +1,6 @@
 """Zarr stores of versions 2 and 3 as trees, through the zarr library. Nothing is ever unpickled."""
 
+import asyncio
 import base64
 import json
 import math
@@ -16,7 +17,6 @@ import numpy as np
 
 from shardwright import limits, storage
 from shardwright.converters.arrays.tree import (
-    PLAIN,
     XARRAY,
     Damaged,
     File,
@@ -31,7 +31,7 @@ from shardwright.converters.arrays.tree import (
     joined,
 )
 from shardwright.converters.source import LeftOut
-from shardwright.errors import missing_extra
+from shardwright.errors import Error, missing_extra
 from shardwright.storage import remote
 
 METADATA = ("zarr.json", ".zarray", ".zgroup")
@@ -63,7 +63,7 @@ class ZarrArray(StoredArray):
     def __getitem__(self, index: Any) -> Any:
         try:
             return np.asarray(self._array[index])
-        except OSError:
+        except (OSError, Error):
             raise
         except Exception as error:  # Each codec has its own errors for a damaged chunk.
             raise OSError(str(error) or type(error).__name__) from error
@@ -94,6 +94,7 @@ class _Refused(Group):
 class ZarrTree(Tree):
     """Consolidated metadata is not used, since it goes stale when an array grows."""
 
+    dialect = XARRAY  # Only arrays that name their dimensions are read by its rules.
     writes_all_chunks = False
 
     def __init__(self, file: File) -> None:
@@ -102,15 +103,11 @@ class ZarrTree(Tree):
         except ImportError as error:
             raise missing_extra("zarr", "zarr") from error
         self.file, self._zarr = file, zarr
-        self._nodes: dict[str, Any] = {}
         root = self._open(file.url, _LONE)
         if isinstance(root, _Refused):
             raise Damaged(f"{file.shown}: {root.attrs['reason']}.")
         self._is_lone = is_array(root)
-        self._nodes = {"": Group(), _LONE: root} if self._is_lone else {"": root}
-        self.dialect = XARRAY  # Only arrays that name their dimensions are read by its rules.
-        if "encoding-type" in root.attrs:
-            self.dialect = PLAIN
+        self._nodes: dict[str, Any] = {"": Group(), _LONE: root} if self._is_lone else {"": root}
 
     def _open(self, url: str, path: str) -> Any:
         name = next((name for name in METADATA if storage.is_file(storage.join(url, name))), None)
@@ -123,10 +120,10 @@ class ZarrTree(Tree):
             with warnings.catch_warnings(action="ignore"):
                 version = 3 if name == "zarr.json" else 2
                 if name == ".zgroup" or json.loads(text).get("node_type") == "group":
-                    group = self._zarr.open_group(url, mode="r", zarr_format=version, use_consolidated=False)
+                    group = self._zarr.open_group(_store(url), mode="r", zarr_format=version, use_consolidated=False)
                     return Group(_attributes(group))
-                array = ZarrArray(self._zarr.open_array(store=url, mode="r", zarr_format=version), url, path)
-        except OSError:
+                array = ZarrArray(self._zarr.open_array(store=_store(url), mode="r", zarr_format=version), url, path)
+        except (OSError, Error):
             raise
         except Exception as error:  # Metadata that is damaged, or names a codec or a type that the library lacks.
             return _Refused({"reason": f"the zarr library cannot open it ({error})"})
@@ -172,6 +169,26 @@ class ZarrTree(Tree):
         return chunk_spans(array, axis, (start for start in starts if start < array.shape[axis]))
 
 
+def _store(url: str) -> Any:
+    """A bucket is read through `storage`, which has its credentials, and retries."""
+    from zarr.storage import LocalStore, MemoryStore
+
+    def read(key: str, wanted: Any) -> bytes | None:
+        file = storage.join(url, key)
+        if not storage.is_file(file):
+            return None
+        if hasattr(wanted, "suffix"):
+            return storage.read(file, max(0, storage.size(file) - wanted.suffix))
+        return storage.read(file, getattr(wanted, "start", getattr(wanted, "offset", 0)), getattr(wanted, "end", None))
+
+    class Bucket(MemoryStore):  # type: ignore[misc]
+        async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+            data = await asyncio.to_thread(read, key, byte_range)
+            return None if data is None else prototype.buffer.from_bytes(data)
+
+    return Bucket(read_only=True) if storage.is_remote(url) else LocalStore(url, read_only=True)
+
+
 def _codecs(metadata: Any) -> Iterator[str]:
     """The name of every codec at any depth, as shards nest them."""
     if isinstance(metadata, Mapping):
@@ -190,7 +207,7 @@ def stamps(url: str) -> list[tuple[str, tuple[int, str]]]:
     for entry in remote.entries(url):
         name = entry["name"].rstrip("/").rpartition("/")[2]
         if entry["type"] != "directory":
-            found.append((name, remote.stamp(entry)))
+            found.append((name, remote.stamp(storage.join(url, name), entry)))
         elif not url.endswith(entry["name"].rstrip("/")):
             found += [(f"{name}/{own}", stamp) for own, stamp in stamps(storage.join(url, name))]
     return sorted(found)

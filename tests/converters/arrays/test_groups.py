@@ -154,7 +154,7 @@ def test_a_parent_s_dataset_and_the_root_s_attribute_can_be_chosen():
 def test_parents_attributes_do_not_block_an_append_to_a_dataset_without_them():
     write_events()
     convert(sw.HDF5("a.h5", per_group="*/*", features=["x", "attrs/id"]))
-    convert(sw.HDF5("a.h5", per_group="*/*"), append=True)
+    convert(sw.HDF5("a.h5", per_group="*/*"), append=True, again=True)
     assert column(sw.open("out"), "attrs/id") == [0, 1] * 4
 
 

@@ -206,3 +206,13 @@ def test_a_file_for_each_variable():
     assert set(stored(sw.HDF5("*.nc")).schema) == {"time", "time_bnds", "u", "v"}
     write_days("era_v_2000.nc", [1, 2], "days since 2000-01-01", name="v")
     assert "they differ in time" in error_of("*.nc")
+
+
+def test_a_grid_s_own_arrays_do_not_outweigh_a_few_time_steps():
+    with netCDF4.Dataset("a.nc", "w") as file:
+        for name, size in {"time": 2, "y": 30, "x": 40}.items():
+            file.createDimension(name, size)
+        for name in ("nav_lat", "nav_lon", "area"):
+            file.createVariable(name, "f4", ("y", "x"))[:] = 1
+        file.createVariable("sst", "f4", ("time", "y", "x"))[:] = 2
+    assert stored(sw.HDF5("a.nc")).schema == {"sst": sw.Feature("float32", (30, 40), axes=("y", "x"))}

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse
-from array_helpers import readings, stacked, strictly
+from array_helpers import answers, by_split, readings, stacked, strictly
 
 import shardwright as sw
 from helpers import assert_same, cli, column, convert, flip_bit, noise, put, stored
@@ -212,3 +212,24 @@ def test_a_changed_byte_in_an_archive_is_found(small, monkeypatch):
 def test_a_damaged_npy_file_is_a_message(change, message):
     np.save("a", noise(3, 2))
     assert message in said(put("a.npy", change(Path("a.npy").read_bytes())))
+
+
+def test_archives_of_one_unnamed_array_each_stand_side_by_side():
+    for split, count in (("train", 6), ("test", 2)):
+        np.savez(f"kmnist-{split}-imgs", noise(count, 4, 4))
+        np.savez(f"kmnist-{split}-labels", np.arange(count))
+    assert by_split(strictly("*.npz", kind="table"), "labels") == {"train": [0, 1, 2, 3, 4, 5], "test": [0, 1]}
+
+
+def test_a_folder_for_each_class():
+    for name in ("cat/1", "cat/2", "dog/3", "dog/4"):
+        Path("in", name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(f"in/{name}", noise(9, 12, 3))
+    data = sw.open(answers("in", kind="table")["each file is one record, and its folder is its class"])
+    assert (data.schema["folder"].classes, column(data, "folder")) == (("cat", "dog"), [0, 0, 1, 1])
+
+
+def test_files_of_many_lengths_may_be_a_sample_each():
+    for number in range(3):
+        np.save(f"LJ-{number}", noise(20 + number, 13))
+    assert [len(data) for data in readings("*.npy", kind="table")] == [63, 3]

@@ -74,7 +74,7 @@ def test_a_twin_and_a_transposed_matrix_live_in_the_store_s_scratch(emulators):
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_zarr_store_and_an_npy_file_in_a_bucket(emulators, version):
     root = zarr.open_group("a.zarr", mode="w", zarr_format=version)
-    root.create_array("g/x", data=noise(9, 3), chunks=(4, 3))
+    root.create_array("g/x", data=noise(9, 3), chunks=(4, 3), shards=(8, 3) if version == 3 else None)
     np.save("a", noise(9, 3))
     folder = uploaded()
     assert_same(stacked(stored(sw.HDF5(f"{folder}/a.zarr"), shards=2), "g/x"), noise(9, 3))

@@ -95,7 +95,7 @@ def test_a_real_file(path):
 
 def test_a_file_for_each_sample_in_hdf5(shared):
     files = shared / "layouts/file_per_sample_h5"
-    records = list(readings(files)[-1])
+    records = list(stored(sw.HDF5(files)))
     assert column(records, "key") == ["1.h5", "2.h5"]
     for record in records:
         with h5py.File(files / record.pop("key")) as file:

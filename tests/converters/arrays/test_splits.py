@@ -106,3 +106,8 @@ def test_lists_that_name_each_row_once_are_its_splits(lists):
 def test_a_test_set_under_an_unknown_name_is_not_dropped_unasked():
     write_h5("a.h5", trX=noise(50, 4), trY=noise(50), teX=noise(9, 4), teY=noise(9))
     assert [len(data) for data in readings("a.h5")] == [50, 9, 1]
+
+
+def test_what_has_a_twin_in_the_test_set_is_for_training():
+    write_h5("a.h5", X=noise(3, 2), y=[0, 1, 2], Xtest=noise(3, 2), testy=[3, 4, 5])
+    assert by_split(strictly("a.h5"), "y") == {"train": [0, 1, 2], "test": [3, 4, 5]}
