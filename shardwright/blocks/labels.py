@@ -1,7 +1,8 @@
 """The one rule by which the spellings of a label become classes, and classes become ids.
 
-Spellings are one class where they differ only in case, in spaces, in their Unicode form, or as 1 and 1.0 do. Words
-such as NA and ? are gaps. Classes that are declared keep their names and ids, and an exact match with one always wins.
+Spellings are one class where they differ only in case, in spaces, in their Unicode form, in a final period, or as
+1 and 1.0 do. Words such as NA and ? are gaps. Classes that are declared keep their names and ids, and an exact match
+with one always wins.
 
 >>> found = find_classes(["cat", "Cat ", "dog", "NA"])
 >>> found.names, found.ids["Cat "], found.gaps
@@ -30,6 +31,7 @@ _PEERS = {"NA": (re.compile("[A-Z]{2}"), 3), "?": (re.compile("[!.,;]"), 1), "na
 # Single letters are an alphabet, in which case matters, unless they are only these short forms of words.
 _INITIALS = ({"y", "n"}, {"t", "f"}, {"m", "f"})
 _WHOLE_NUMBER = re.compile(r"(?:\+|(-))?(0|[1-9][0-9]*)(?:\.0+)?")
+_FINAL_PERIOD = re.compile(r"(?<=.\w)\.$")
 _ID = re.compile("[0-9]{1,9}")
 
 
@@ -51,6 +53,8 @@ def _are_initials(names: Iterable[str]) -> bool:
 
 def _key(text: str, are_initials: bool) -> str:
     """What all tidy spellings of one class share."""
+    if len(text) > 1:  # A single character may be the very glyph that is to be told from its likes.
+        text = _FINAL_PERIOD.sub("", unicodedata.normalize("NFKC", text))
     if number := _WHOLE_NUMBER.fullmatch(text):
         return (number[1] or "") + number[2]
     return text if _is_one_letter(text) and not are_initials else text.lower()

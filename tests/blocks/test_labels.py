@@ -16,6 +16,8 @@ from shardwright.blocks.labels import GAP, ClassIds, find_classes
         (["cat", "Cat", "cat ", "CAT", "dog"], ["cat", "dog"]),
         (["Cat", "Cat", "cat", "big  dog", "big\N{NO-BREAK SPACE}dog"], ["big dog", "Cat"]),
         (["caf\u00e9", "cafe\u0301"], ["caf\u00e9"]),
+        (["cat", "cat", "\uff43\uff41\uff54", ">50K.", ">50K"], ["cat", ">50K"]),
+        (["2", "\N{SUPERSCRIPT TWO}", ".", "..."], ["2", "\N{SUPERSCRIPT TWO}", ".", "..."]),
         (["1", "1.0", "+1", "-1.00", "2.0"], ["-1", "1", "2"]),
         (["1.1", "1.10", "7", "007"], ["1.1", "1.10", "7", "007"]),
         (list("aAbB"), list("aAbB")),

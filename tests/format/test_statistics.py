@@ -141,7 +141,7 @@ def test_a_mask_s_classes_keep_their_shares_and_a_label_s_counts_stay_exact():
 
 def convert_images(images):
     schema = sw.Schema({"image": sw.Feature("uint8", (None, None, 1), kind="image")})
-    convert(sw.Records([{"image": image_bytes(image)} for image in images]), schema=schema, append=True)
+    convert(sw.Records([{"image": image_bytes(image)} for image in images]), schema=schema, append=True, again=True)
 
 
 @pytest.mark.parametrize("way", ["together", "appended", "appended to no weights"])

@@ -229,7 +229,7 @@ def test_against_source_finds_a_changed_value_and_a_lost_record(options):
     x[17] = 0.5
     options |= {"splits": {"a": 0.5, "b": 0.5}, "shards": 3, "cast": {"x": "int16"}, "skip_bad": 1}
     convert(sw.HDF5(write_h5("a.h5", id=np.arange(600), x=x)), **options)
-    convert(sw.Table(put("more.csv", "id,x\n900,1\n")), split="a", append=True)
+    convert(sw.Table(put("more.csv", "id,x\n900,1\n")), split="a", split_by="none", append=True)
     assert found(against_source=True) == [("rejected", None, 1)]
     x[300] = -1
     write_h5("a.h5", id=np.arange(600), x=x)
