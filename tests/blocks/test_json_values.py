@@ -12,6 +12,7 @@ from helpers import cli, convert, from_dicts, manifest, put, stored
 from shardwright.blocks.conform import Rules, conform
 from shardwright.blocks.inference import Observation, merge_observations
 from shardwright.blocks.packing import Packer
+from shardwright.execution.beam import FnApiRunner, beam
 
 CHAT = [
     {"role": "user", "content": "Wetter in Köln?"},
@@ -155,3 +156,11 @@ def test_validation_finds_text_that_is_no_json():
     assert [(problem.code, problem.count) for problem in sw.validate("out").errors] == [("json", 1)]
     with pytest.raises(sw.DataError, match="record 1: feature 'x': expected JSON"):
         sw.open("out")[1]
+
+
+def test_a_pipeline_reads_and_writes_lists_and_dicts():
+    schema, values = sw.Schema({"x": sw.Feature(kind="json")}), [CHAT, {"a": {"b": 1}}, "text"]
+    from_dicts([{"x": value} for value in values], "in", schema=schema)
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        _ = pipeline | sw.ReadDataset("in") | sw.WriteDataset("out", schema)
+    assert sorted(json.dumps(record["x"]) for record in sw.open("out")) == sorted(map(json.dumps, values))
