@@ -15,7 +15,7 @@ from shardwright.blocks.json_values import kept_whole
 from shardwright.blocks.labels import find_classes
 from shardwright.blocks.packing import Packer, batched
 from shardwright.converters import spool
-from shardwright.converters.imaging import ImageOptions, are_masks, image_feature, is_named_like_masks
+from shardwright.converters.images.features import ImageOptions, are_masks, image_feature, is_named_like_masks
 from shardwright.converters.source import Context, Survey, digest, too_many
 from shardwright.errors import DataError, StorageError, UsageError
 from shardwright.errors import context as naming

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.converters.imaging import ImageOptions
+from shardwright.converters.images.features import ImageOptions
 from shardwright.converters.source import Context, Survey
 from shardwright.converters.stored import Address, Stored
 from shardwright.format.feature import Feature

@@ -9,7 +9,7 @@ import numpy as np
 from shardwright import storage
 from shardwright.converters import opened, spool
 from shardwright.converters.dicts import DictSpooler
-from shardwright.converters.imaging import ImageOptions, Size
+from shardwright.converters.images.features import ImageOptions, Size
 from shardwright.converters.source import Context, Source, Survey
 from shardwright.errors import DataError, UsageError
 from shardwright.errors import context as naming

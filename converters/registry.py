@@ -12,9 +12,9 @@ from shardwright.converters.arrays import HDF5
 from shardwright.converters.decisions import with_options
 from shardwright.converters.detection import Detection
 from shardwright.converters.files import Files
+from shardwright.converters.images.features import ImageOptions
 from shardwright.converters.images.folders import ImageFolder
 from shardwright.converters.images.pairs import ImagePairs
-from shardwright.converters.imaging import ImageOptions
 from shardwright.converters.lmdb import LMDB
 from shardwright.converters.source import Source, Stepped, named_choices
 from shardwright.converters.steps import described as steps

@@ -10,7 +10,7 @@ from crc32c import crc32c
 
 from shardwright.blocks.columns import Block, binary_parts
 from shardwright.blocks.inference import Observation, merge_observations
-from shardwright.converters.imaging import ImageOptions, headers_of, image_feature
+from shardwright.converters.images.features import ImageOptions, headers_of, image_feature
 from shardwright.converters.source import Context, Part, PartTask, Rows
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
@@ -24,7 +24,7 @@ class Observations:
     Attributes:
         sizes: The bytes that each feature's values take.
         binary: The features whose bytes are not all UTF-8.
-        headers: Tables of headers (see `imaging`), for the features that were observed as images.
+        headers: Tables of headers (see `images.features`), for the features that were observed as images.
         image_crc: A checksum of those images' files.
     """
 

@@ -14,7 +14,7 @@ from shardwright import limits, storage
 from shardwright.blocks.columns import binary_parts, offsets_of
 from shardwright.blocks.conform import stored_recipes
 from shardwright.converters.decisions import Decided
-from shardwright.converters.imaging import ImageOptions, headers_like, image_feature
+from shardwright.converters.images.features import ImageOptions, headers_like, image_feature
 from shardwright.converters.merging import merged_features
 from shardwright.converters.source import (
     Context,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardwright import storage
-from shardwright.converters.imaging import ImageOptions
+from shardwright.converters.images.features import ImageOptions
 from shardwright.converters.source import Context
 from shardwright.converters.splits import SplitName, split_in
 from shardwright.questions import Answer, OtherSource

@@ -18,7 +18,7 @@ from shardwright.converters.arrays.rows import Planner, RowPlan, survey_rows
 from shardwright.converters.arrays.tree import Findings, Meaning
 from shardwright.converters.arrays.variables import KEY
 from shardwright.converters.arrays.wholes import survey_wholes
-from shardwright.converters.imaging import ImageOptions, Size, as_list
+from shardwright.converters.images.features import ImageOptions, Size, as_list
 from shardwright.converters.source import Context, Source, Survey, named_choices
 from shardwright.errors import UsageError, listing, option, unknown
 from shardwright.errors import context as naming

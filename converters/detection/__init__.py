@@ -27,9 +27,9 @@ from shardwright.converters.detection.annotations import (
     without_repeats,
 )
 from shardwright.converters.detection.layout import COCO, TABLE, VOC, Layout, by_folder, layout_of
+from shardwright.converters.images.features import ImageOptions, image_feature
 from shardwright.converters.images.names import as_key
 from shardwright.converters.images.records import KEY, FilePart, FileRecords, Listing, read_headers
-from shardwright.converters.imaging import ImageOptions, image_feature
 from shardwright.converters.source import Context, LeftOut, Rows, Source, Survey, digest
 from shardwright.converters.splits import assignment
 from shardwright.errors import DataError, UsageError, counted, listing, option

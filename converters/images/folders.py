@@ -16,6 +16,15 @@ from shardwright import storage
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.images import classes, labels
 from shardwright.converters.images.classes import ClassFolders, Tree, exclusions
+from shardwright.converters.images.features import (
+    BYTES,
+    CHANNELS,
+    DTYPE,
+    ImageOptions,
+    are_large,
+    as_list,
+    image_feature,
+)
 from shardwright.converters.images.label_columns import ColumnOptions
 from shardwright.converters.images.label_tables import NameIndex
 from shardwright.converters.images.labels import Images, TableReader
@@ -34,7 +43,6 @@ from shardwright.converters.images.records import (
     read_headers,
 )
 from shardwright.converters.images.search import Found, in_folder
-from shardwright.converters.imaging import BYTES, CHANNELS, DTYPE, ImageOptions, are_large, as_list, image_feature
 from shardwright.converters.source import Context, Source, Survey, digest
 from shardwright.converters.splits import TRAINING_WORDS, NamedSplits, assignment, find_splits, split_in
 from shardwright.errors import UsageError, counted, listing, option

@@ -9,9 +9,9 @@ import contextlib
 import numpy as np
 
 from shardwright import storage
+from shardwright.converters.images.features import CHANNELS, DTYPE, PALETTE, are_large
 from shardwright.converters.images.names import MASK_WORDS, vocabulary, words
 from shardwright.converters.images.records import Listing, PackedListing
-from shardwright.converters.imaging import CHANNELS, DTYPE, PALETTE, are_large
 from shardwright.converters.source import Context, scan_spans
 from shardwright.errors import DataError, counted
 from shardwright.format import dtypes

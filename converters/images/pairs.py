@@ -11,10 +11,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.converters.images import masks
-from shardwright.converters.images.pairing import Side, find_pairing
-from shardwright.converters.images.records import KEY, FileRecords, Listing, find_copies, read_headers
-from shardwright.converters.images.search import Found, at_place
-from shardwright.converters.imaging import (
+from shardwright.converters.images.features import (
     BYTES,
     HEIGHT,
     PALETTE,
@@ -24,6 +21,9 @@ from shardwright.converters.imaging import (
     as_list,
     image_feature,
 )
+from shardwright.converters.images.pairing import Side, find_pairing
+from shardwright.converters.images.records import KEY, FileRecords, Listing, find_copies, read_headers
+from shardwright.converters.images.search import Found, at_place
 from shardwright.converters.listing import Glob, through_links
 from shardwright.converters.source import Context, Source, Survey
 from shardwright.converters.splits import assignment, find_splits

@@ -9,8 +9,8 @@ from typing import Any
 from shardwright import storage
 from shardwright.converters import guarding
 from shardwright.converters.decisions import Decisions
+from shardwright.converters.images.features import ImageOptions
 from shardwright.converters.images.records import KEY
-from shardwright.converters.imaging import ImageOptions
 from shardwright.converters.lmdb import caffe
 from shardwright.converters.lmdb.database import Database
 from shardwright.converters.lmdb.entries import ANCHOR_STEP, Anchors, LMDBPart, PerNumber, record_keys

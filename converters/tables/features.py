@@ -13,8 +13,7 @@ from shardwright import limits, storage
 from shardwright.blocks.inference import Observation
 from shardwright.blocks.json_values import kept_whole
 from shardwright.blocks.labels import GAP, find_classes
-from shardwright.converters import imaging
-from shardwright.converters.imaging import ImageOptions
+from shardwright.converters.images.features import UNREADABLE, ImageOptions, are_masks, image_feature
 from shardwright.converters.scanning import scan
 from shardwright.converters.source import Rows, scan_spans
 from shardwright.converters.spool import Spool
@@ -286,9 +285,9 @@ class TableFeatures:
         observed = scan(self._context, self.part, scan_spans(count), only=self.images, images=self.images)
         self.image_stamp = observed.image_crc
         for name in self.images:
-            headers = np.concatenate(observed.headers.get(name, [np.array([imaging.UNREADABLE])]))
-            is_mask = imaging.are_masks(name, headers, self.part, count, self._context)
-            feature, self.recipes[name], self.sizes[name] = imaging.image_feature(
+            headers = np.concatenate(observed.headers.get(name, [np.array([UNREADABLE])]))
+            is_mask = are_masks(name, headers, self.part, count, self._context)
+            feature, self.recipes[name], self.sizes[name] = image_feature(
                 name, headers, options, self._context, mask=is_mask
             )
             self.features[name] = replace(feature, optional=observed.features[name].present < observed.records)

@@ -8,7 +8,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.converters import formats
-from shardwright.converters.imaging import ImageOptions
+from shardwright.converters.images.features import ImageOptions
 from shardwright.converters.source import Context, LeftOut, Source, Survey, digest, file_stamps, named_choices
 from shardwright.converters.splits import assignment
 from shardwright.converters.spool import Spool

@@ -13,7 +13,7 @@ from shardwright.cli.convert.shared import Conversion, converting
 @converting
 def files(paths: tuple[str, ...], **image_options: Any) -> Any:
     """Files of any kind: their bytes or, for --map to read, their paths."""
-    from shardwright.converters.imaging import ImageOptions
+    from shardwright.converters.images.features import ImageOptions
 
     ImageOptions.parse(**image_options).require_unused()
     return sw.Files(paths)
