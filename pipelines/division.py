@@ -350,7 +350,7 @@ def _first_members(parents: Array) -> tuple[Array, Array]:
 
 
 def _series_of(reader: ValueReader, names: Sequence[str]) -> Array:
-    hashes = np.zeros(reader.survey.count, np.uint64)
+    hashes: Array = np.zeros(reader.survey.count, np.uint64)
     for name in names:
         hashes = mix(hashes, 0) ^ reader.values(name).hashes
     return np.unique(hashes, return_inverse=True)[1]
