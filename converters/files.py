@@ -13,7 +13,6 @@ from shardwright.converters.images.records import (
     KEY,
     LABEL,
     FileRecords,
-    LabelIds,
     Labels,
     Listing,
     PackedListing,
@@ -70,10 +69,10 @@ class Files(Source):
             causes |= dict.fromkeys(np.flatnonzero(sizes > limits.RECORD_BYTES).tolist(), cause)
         features = {DATA: Feature("bytes")} if has_data else {}
         features |= dict.fromkeys((PATH, KEY), Feature("text", provenance=True))
-        columns: dict[str, LabelIds | Values] = {PATH: Values([(path,) for path in paths])}
+        columns: dict[str, Values] = {PATH: Values([(path,) for path in paths])}
         labels, notes = _labels(Tree(found.names, named), context), []
-        if labels.classes():
-            features[LABEL], columns[LABEL] = labels.feature(list(causes)), labels.ids()
+        if labels.classes:
+            features[LABEL], columns[LABEL] = labels.feature(list(causes)), labels.stored()
             if unlabelled := labels.values.count(None):
                 notes.append(f"There is no label for {counted(unlabelled, 'file')} outside the class folders.")
         records = FileRecords({DATA: files}, list(map(as_key, found.names)), causes, columns, reads_files=has_data)

@@ -270,7 +270,7 @@ class ImageFolder(Source):
         splits = [images.splits[index] for index in wanted + wanted[:1] * len(lone)]
 
         (headers,), stamp = read_headers([files], causes, context)
-        columns = {name: own.ids() if isinstance(own, Labels) else own for name, own in values.items()}
+        columns = {name: own.stored() for name, own in values.items()}
         records = FileRecords({IMAGE: files}, keys, causes, columns, {IMAGE: are_large(headers)})
         records.admit(context)
         good = np.delete(np.arange(len(keys)), list(causes))

@@ -204,7 +204,7 @@ class ColumnReader:
         self._ways_out = ways_out
         self.used: list[str] = []
 
-    def read(self, *, wants_labels: bool, classes: Collection[str], kept: Sequence[str]) -> dict[str, Labels | Values]:
+    def read(self, *, wants_labels: bool, classes: Collection[str], kept: Sequence[str]) -> dict[str, Values]:
         """`classes` are those of the folders. The columns `kept` are features, whatever else is."""
         columns, options = self._columns, self._options
         labels, values = _matching(options.labels, columns), _matching(options.features, columns)
@@ -213,7 +213,7 @@ class ColumnReader:
             values += [name for name in caption_named(columns) if may_add(name, self._context)]
         are_wanted = is_chosen or bool(caption_named(columns))
         free = {name: cells for name, cells in columns.items() if name not in (*values, *kept)}
-        features: dict[str, Labels | Values] = {}
+        features: dict[str, Values] = {}
         if wants_labels and not labels and (own := self._like_folders(free, classes)):
             features[LABEL] = own
         elif wants_labels and not labels and (label_named(free) or not are_wanted):
@@ -307,7 +307,7 @@ class ColumnReader:
             return {name: _feature_of(name, cells) for name, cells in columns.items()}
         if not all(map(_is_switch, columns.values())):
             return {LABEL: _from_several(list(columns.values()), options)}
-        labels = Labels(_from_switches(columns), is_list=True, order=tuple(names))
+        labels = Labels(_from_switches(columns), is_list=True, classes=tuple(names))
         if options.wants_lists:
             return {LABEL: labels}
         if all(value is None or len(value) == 1 for value in labels.values):
@@ -345,9 +345,9 @@ class ColumnReader:
         has_one_each = all(value is None or len(value) == 1 for value in labels.values)
         if options.multi_label is False and not has_one_each:
             raise UsageError(f"The lists in {name} do not hold one class each. Pass {option('multi_label', True)}.")
-        if labels.order is not None:
+        if labels.classes:
             self._decisions.take(f"The lists in {name} hold 0 or 1, so each place in them is a class.")
-        is_one_hot = labels.order is not None and has_one_each and not options.wants_lists
+        is_one_hot = bool(labels.classes) and has_one_each and not options.wants_lists
         return replace(labels, is_list=False) if is_one_hot or options.multi_label is False else labels
 
 
@@ -376,7 +376,7 @@ def _feature_of(name: str, cells: Cells) -> Labels:
     if _has_lists(cells):
         return _from_lists(cells)
     # A column with no 0 in it must still store a 1 as 1.
-    return Labels(_single(cells), order=("0", "1") if _distinct(cells) <= {"0", "1"} else None)
+    return Labels(_single(cells), classes=("0", "1") if _distinct(cells) <= {"0", "1"} else ())
 
 
 def _from_switches(columns: Mapping[str, Cells]) -> list[Names | None]:
@@ -402,7 +402,7 @@ def _from_lists(cells: Cells) -> Labels:
         return Labels([None if cell is None else _parts(cell, None) for cell in cells], is_list=True)
     places = tuple(map(str, range(max(lengths))))
     ones = {cell: tuple(compress(places, map(_is_yes, own))) for cell, own in lists.items()}
-    return Labels([None if cell is None else ones[cell] for cell in cells], is_list=True, order=places)
+    return Labels([None if cell is None else ones[cell] for cell in cells], is_list=True, classes=places)
 
 
 def _parts(cell: str | None, separator: str | None) -> Names:

@@ -146,11 +146,11 @@ class LabelTable:
         """The split that the file's name tells."""
         return _split_of(os.path.basename(self.url))
 
-    @property
-    def series(self) -> str:
-        """What its name shares with those of the other splits' tables."""
-        found = split_in(name := os.path.basename(self.url))
-        return found.rest if found else name
+
+def series_of(url: str) -> str:
+    """What a table's name shares with those of the other splits' tables."""
+    found = split_in(name := os.path.basename(url))
+    return found.rest if found else name
 
 
 def read_table(url: str, index: NameIndex, context: Context, chosen: Collection[str]) -> LabelTable | None:

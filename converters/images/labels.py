@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from shardwright import storage
 from shardwright.converters.images import label_columns
@@ -19,18 +19,18 @@ from shardwright.converters.images.label_tables import (
     likely_tables,
     names_images,
     read_table,
+    series_of,
 )
 from shardwright.converters.images.names import as_key, stem, words
 from shardwright.converters.images.records import LABEL, TEXT, Labels, Listing, PackedListing, Values, may_add
 from shardwright.converters.images.search import Found
 from shardwright.converters.source import Context, LeftOut, scan_spans
-from shardwright.converters.splits import TRAINING_WORDS, names_an_id, split_in
+from shardwright.converters.splits import TRAINING_WORDS, names_an_id
 from shardwright.errors import DataError, counted, listing, option, size_text
 from shardwright.questions import Answer, OtherSource
 from shardwright.storage.text import read_text
 
 NO_LABELS = Answer("no file beside the images is to be read", {"labels": False})
-_Feature = TypeVar("_Feature", Labels, Values)
 
 _YOLO_LINE = re.compile(r"\s*(\d+(\.0*)?([ \t]+[-+.\deE]+){4,}\s*$|$)", re.MULTILINE)
 _COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
@@ -62,7 +62,7 @@ class Images:
     classes: Sequence[str | None]
     as_read: Mapping[str, Any]
     splits: Sequence[str]
-    features: dict[str, Labels | Values] = field(default_factory=dict)
+    features: dict[str, Values] = field(default_factory=dict)
     causes: dict[int, str] = field(default_factory=dict)
     unwanted: set[int] = field(default_factory=set)
     lone_rows: dict[str, str] = field(default_factory=dict)
@@ -86,7 +86,9 @@ class TableReader:
         for url in urls:
             table = read_table(url, self.images.index, self.context, self.options.named)
             if table is None:
-                raise DataError(f"No column of {storage.shown(url)} names an image such as {self._key(0)}.")
+                raise DataError(
+                    f"No column of {storage.shown(url)} names an image such as {self.images.index.keys[0]}."
+                )
             tables.append(table)
         self._read(tables, wants_labels=True, ways_out=[])
 
@@ -100,9 +102,6 @@ class TableReader:
         text = f"Read {listing(list(map(storage.shown, urls)), 4)}, where the images are named."
         self.context.decisions.take(text, {"labels": urls} if wants_labels else {}, other=NO_LABELS)
         self._read(tables, wants_labels=wants_labels, ways_out=[NO_LABELS])
-
-    def _key(self, image: int) -> str:
-        return self.images.index.keys[image]
 
     def _tables_among(self, names: Sequence[str]) -> list[LabelTable]:
         tables, fewest = [], min(Counter(self.images.splits).values())
@@ -156,18 +155,13 @@ class TableReader:
         if rivals and not is_declared and not any(agree):
             if "class_from_name" in self.images.as_read:  # The start of a name is the weakest evidence.
                 return True
-            others = [other for other in self.images.found.others if self._is_of_series(other, table)]
+            others = sorted(url for url in self.images.understood if series_of(url) == series_of(table.url))
             raise self.context.decisions.stop(
                 f"The paths give classes such as {own[0]}, and {storage.shown(table.url)} gives others in {rivals[0]}.",
-                Answer("the table's are right", {"labels": list(map(self.images.found.shown, others))}),
+                Answer("the table's are right", {"labels": list(map(storage.shown, others))}),
                 Answer("those of the paths are right", self.images.as_read),
             )
         return False
-
-    def _is_of_series(self, name: str, table: LabelTable) -> bool:
-        base = os.path.basename(name)
-        found = split_in(base)
-        return self.images.found.url(name) == table.url or (found.rest if found else base) == table.series
 
     def _one_series(self, tables: Sequence[LabelTable]) -> list[LabelTable]:
         """Tables that divide the images among them are all read. Of those that name the same ones, the user picks."""
@@ -180,7 +174,7 @@ class TableReader:
         rivals, common = (lists, full) if _are_disjoint(full) else (full, lists if _are_disjoint(lists) else [])
         series: dict[str, list[LabelTable]] = {}
         for table in rivals:
-            series.setdefault(table.series, []).append(table)
+            series.setdefault(series_of(table.url), []).append(table)
         divided = [own for own in series.values() if len({table.split for table in own}) > 1]
         if len(divided) == 1 and _are_disjoint(divided[0]):
             return divided[0] + common
@@ -217,10 +211,14 @@ class TableReader:
         if found := label_columns.split_column({n: c for n, c in columns.items() if n not in self.options.named}):
             splits = [own or other for own, other in zip(found[1], splits, strict=True)]
             del columns[found[0]]
-        elif self.context.own_splits is None and not any(splits):
-            self._ask_about_splits(columns)
-        unused = label_columns.split_named(columns)
-        columns = {name: own for name, own in columns.items() if name not in unused or name in self._wanted(columns)}
+        for name in set(label_columns.split_named(columns)).difference(self.options.named, self._kept(columns)):
+            example = columns.pop(name)[0]
+            if self.context.own_splits is None and not any(splits):
+                decisions.ask(
+                    f"The column {name} has values such as {example!r}, which are not train, val or test.",
+                    Answer("they are splits", {"features": [name], "split_column": name}),
+                    Answer("they are no splits", {"own_splits": False}),
+                )
         classes = {name for name in set(images.classes) if name}
         if wants_labels and not self.options.named and not classes and label_columns.has_boxes(columns):
             raise self._box_question(tables[0], columns, rows, ways_out)
@@ -231,27 +229,14 @@ class TableReader:
         is_told = [not set(reader.used).isdisjoint(table.columns) for table in tables for _ in table.images]
         told = [image if is_in else None for image, is_in in zip(rows, is_told, strict=True)]
         for name, feature in features.items():
-            if isinstance(feature, Labels):
-                labels = feature.pick(None if image is None else row for row, image in enumerate(told))
-                images.features[name] = self._by_image(labels.settled(name, self.context, has_gaps=True), told)
-            else:
-                images.features[name] = self._by_image(feature, told)
+            own = feature.pick(None if image is None else row for row, image in enumerate(told))
+            own = own.settled(name, self.context, has_gaps=True) if isinstance(own, Labels) else own
+            images.features[name] = self._by_image(own, told)
         if features and not self.options.named:
             reason = f"columns of the table that no {option('features')} names"
             images.left_out += [LeftOut(name, reason) for name in columns if name not in reader.used]
         self._settle_unlisted(tables, ways_out)
         self._take_splits(rows, splits)
-
-    def _wanted(self, columns: Columns) -> list[str]:
-        return [*self.options.named, *self._kept(columns)]
-
-    def _ask_about_splits(self, columns: Columns) -> None:
-        for name in set(label_columns.split_named(columns)).difference(self._wanted(columns)):
-            self.context.decisions.ask(
-                f"The column {name} has values such as {columns[name][0]!r}, which are not train, val or test.",
-                Answer("they are splits", {"features": [name], "split_column": name}),
-                Answer("they are no splits", {"own_splits": False}),
-            )
 
     def _box_question(
         self, table: LabelTable, columns: Columns, rows: Sequence[int | None], ways_out: Sequence[Answer]
@@ -267,7 +252,7 @@ class TableReader:
             *ways_out,
         )
 
-    def _by_image(self, feature: _Feature, rows: Sequence[int | None]) -> _Feature:
+    def _by_image(self, feature: Values, rows: Sequence[int | None]) -> Values:
         """From a value for each row to one for each image. Several make a list, but single labels must agree."""
         found: dict[int, tuple[Any, ...]] = {}
         for image, value in zip(rows, feature.values, strict=True):
@@ -275,14 +260,14 @@ class TableReader:
                 found[image] = tuple(dict.fromkeys(found[image] + value))
         feature = replace(feature, values=[found.get(image) for image in range(len(self.images.splits))])
         several = {} if feature.is_list else {image: value for image, value in found.items() if len(value) > 1}
-        if not several or isinstance(feature, Values):
+        if not several or not isinstance(feature, Labels):
             return replace(feature, is_list=feature.is_list or bool(several))
         causes = {image: f"the table gives it two labels, {own[0]!r} and {own[1]!r}" for image, own in several.items()}
         self.images.causes.update(causes)
         if len(causes) > self.context.budget(len(rows)) and self.options.multi_label is None:
             image, cause = next(iter(causes.items()))
             self.context.decisions.ask(
-                f"{self._key(image)}: {cause} ({counted(len(causes), 'such image')}).",
+                f"{self.images.index.keys[image]}: {cause} ({counted(len(causes), 'such image')}).",
                 Answer("an image may have several classes", {"multi_label": True}),
                 Answer("those images are bad records", {"skip_bad": len(causes)}),
             )
@@ -296,10 +281,9 @@ class TableReader:
         images = self.images
         listed = set().union(*(table.listed for table in tables))
         unlisted = [image for image in range(len(images.splits)) if image not in listed]
-        if not self.matched_only:
-            named = {images.splits[image] for image in listed}
-            spared = self._spared([image for image in unlisted if images.splits[image] not in named])
-            unlisted = [image for image in unlisted if image not in spared]
+        named = {images.splits[image] for image in listed}
+        spared = self._spared([image for image in unlisted if images.splits[image] not in named])
+        unlisted = [image for image in unlisted if image not in spared]
         lone = {
             table.text.origin(row): f"{name or ''!r} names no image, or several"
             for table in tables
@@ -308,15 +292,15 @@ class TableReader:
         }
         amounts = [f"{counted(len(unlisted), 'image')} with no row"] * bool(unlisted)
         amounts += [f"{counted(len(lone), 'row')} with no image"] * bool(lone)
-        examples = listing([*map(self._key, unlisted[:_EXAMPLES]), *list(lone)[:_EXAMPLES]], 2 * _EXAMPLES)
+        examples = [images.found.shown(images.found.images[image]) for image in unlisted[:_EXAMPLES]]
         if self.matched_only:
             images.unwanted.update(unlisted)
-            images.left_out += [LeftOut(" and ".join(amounts), examples)] if amounts else []
+            images.left_out += [LeftOut(" and ".join(amounts), listing([*examples, *lone], 5))] if amounts else []
         elif len(unlisted) + len(lone) <= self.context.budget(len(images.splits) + len(lone)):
             images.causes.update(dict.fromkeys(unlisted, "the table of labels has no row for it"))
             images.lone_rows = lone
         else:
-            lines = [f"{images.found.shown(self._key(image))}: the table has no row for it." for image in unlisted[:3]]
+            lines = [f"{path}: the table has no row for it." for path in examples]
             lines += [f"{origin}: {cause}." for origin, cause in list(lone.items())[:_EXAMPLES]]
             lines.append(f"Found {' and '.join(amounts)}. Add what is missing, or a further {option('labels')}.")
             matched = Answer(f"the {counted(len(listed), 'image')} with a row will do", {"matched_only": True})
@@ -327,14 +311,14 @@ class TableReader:
         images, labels = self.images, self.images.features.get(LABEL)
         if not isinstance(labels, Labels):
             return set(apart)
-        if {images.classes[image] for image in apart}.isdisjoint(labels.classes()):
+        if {images.classes[image] for image in apart}.isdisjoint(labels.classes):
             return {
                 image for image in apart if not images.classes[image] and images.splits[image] not in TRAINING_WORDS
             }
         values = list(labels.values)
         for image in apart:
             values[image] = (name,) if (name := images.classes[image]) else None
-        images.features[LABEL] = Labels(values, labels.is_list).settled(LABEL, self.context, has_gaps=False)
+        images.features[LABEL] = Labels(values, is_list=labels.is_list).settled(LABEL, self.context, has_gaps=False)
         return set(apart)
 
     def _take_splits(self, rows: Sequence[int | None], splits: Cells) -> None:
@@ -391,7 +375,7 @@ def read_text_files(images: Images, context: Context) -> None:
     if len(owners) * 2 < sum(split in named for split in images.splits) or not owners:
         return
     files = Listing(found.root, list(owners.values()))
-    if all(_YOLO_LINE.match(head_of(files.url(index))) for index in _sample(range(len(owners)))):
+    if all(_YOLO_LINE.match(head_of(found.url(name))) for name in _sample(files.names)):
         return
     tasks = [files.packed(range(rows.start, rows.stop)) for rows in scan_spans(len(owners))]
     texts = [text for result in context.map("Reading captions", _captions, tasks) for text in result]
@@ -418,10 +402,7 @@ def _captions(task: PackedListing) -> list[tuple[str, str]]:
     return results
 
 
-_Item = TypeVar("_Item")
-
-
-def _sample(items: Sequence[_Item]) -> Sequence[_Item]:
+def _sample(items: Sequence[str]) -> Sequence[str]:
     return items[:: len(items) // _SAMPLED_FILES + 1]
 
 

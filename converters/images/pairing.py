@@ -28,7 +28,8 @@ _LONGEST_GLUED = 8
 _PREFERRED_WORDS = {"label": 1, "color": -1, "colour": -1}
 # The words of a record's first image and of its second. With no words, the first is any other file.
 _ROLES = {
-    ("image", "mask"): (frozenset(), MASK_WORDS - {"labeled"}),
+    ("image", "mask"): (frozenset(), MASK_WORDS - {"labeled", "ann"}),
+    ("image", "annotation"): (frozenset(), vocabulary("ann")),
     ("blur", "sharp"): (vocabulary("blur blurred blurry"), vocabulary("sharp")),
     ("lr", "hr"): (vocabulary("lr lq low"), vocabulary("hr hq high")),
     ("noisy", "clean"): (vocabulary("noisy noise hazy haze rain rainy"), vocabulary("clean clear norain")),

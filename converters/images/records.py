@@ -12,7 +12,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,10 +26,8 @@ from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.images.header import read_header
 from shardwright.images.large import LargeTiff
-from shardwright.storage.paths import sorted_classes
 
 IMAGE, KEY, LABEL, TEXT = "image", "key", "label", "text"
-_MISSING = -1
 _FILE_ERRORS = (FileNotFoundError, IsADirectoryError, DataError)
 _RECORDS_A_BLOCK = 4096
 _FILE_BYTES_A_BLOCK = BLOCK_BYTES // 4  # Small files may grow much when they are stored as pixels.
@@ -141,46 +139,49 @@ def read_headers(listings: Sequence[Listing], causes: dict[int, str], context: C
 
 
 @dataclass(frozen=True)
-class LabelIds:
-    """One label feature of some records.
+class Values:
+    """A feature of text or numbers, such as captions: a tuple of them for each record, or None where it has none.
 
     Attributes:
-        ids: A row for each record, which starts with its class ids.
-        counts: How many ids each record has, or -1 if it lacks the feature.
+        is_list: Whether a record may have any number of them, and not exactly one.
     """
 
-    ids: Array
-    counts: Array
-    is_list: bool
+    values: Sequence[tuple[Any, ...] | None]
+    dtype: str = "text"
+    is_list: bool = False
 
-    def take(self, rows: Array) -> "LabelIds":
-        return replace(self, ids=self.ids[rows], counts=self.counts[rows])
+    def pick(self, indexes: Iterable[int | None]) -> Self:
+        return replace(self, values=[None if index is None else self.values[index] for index in indexes])
+
+    def stored(self) -> "Values":
+        """As blocks hold them."""
+        return self
 
     def column(self) -> Column:
-        present = self.counts != _MISSING
-        is_id = np.arange(self.ids.shape[1]) < self.counts[:, None]
-        values = self.ids[is_id].astype(np.int64)
-        if self.is_list:
-            return Column(values, self.counts[present, None].astype(np.int64), present)
-        return Column.dense(values, present)
+        present = np.array([value is not None for value in self.values], bool)
+        items = [item for value in self.values for item in value or ()]
+        flat = Column.strings(items, "text") if self.dtype == "text" else Column.dense(np.array(items, self.dtype))
+        if not self.is_list:
+            return Column(flat.values, flat.shapes, present)
+        sizes = np.array([len(value) for value in self.values if value is not None], np.int64)
+        return Column(flat.values, sizes[:, None], present)
+
+    def feature(self, bad: Sequence[int]) -> Feature:
+        """The records at `bad` are not stored, so they need no value."""
+        is_missing = np.delete(np.array([value is None for value in self.values], bool), list(bad))
+        return Feature(self.dtype, (None,) if self.is_list else (), optional=bool(is_missing.any()))
 
 
 @dataclass(frozen=True)
-class Labels:
-    """One label feature by name: each record's classes, or None where it has no label.
+class Labels(Values):
+    """A feature whose values are the names of classes. `classes` has those in the order of their ids, once known."""
 
-    Attributes:
-        is_list: Whether a record may have any number of classes, and not exactly one.
-        order: The classes in the order of their ids, where the source gives one.
-    """
-
-    values: Sequence[Names | None]
-    is_list: bool = False
-    order: Names | None = None
+    dtype: str = "int64"
+    classes: Names = ()
 
     def settled(self, name: str, context: Context, *, has_gaps: bool) -> "Labels":
-        """With one spelling for each class, and None for cells such as NA."""
-        if self.order is not None:
+        """With its `classes`, one spelling for each, and None for cells such as NA."""
+        if self.classes:
             return self
         distinct = Counter(self.values)
         spellings: Counter[str] = Counter()
@@ -193,31 +194,16 @@ class Labels:
         for value in distinct.keys() - {None}:
             names = tuple(dict.fromkeys(found.names[found.ids[own]] for own in value or () if found.ids[own] != GAP))
             renamed[value] = names if names or self.is_list else None
-        return Labels([renamed[value] for value in self.values], self.is_list, found.names or None)
+        return replace(self, values=[renamed[value] for value in self.values], classes=found.names)
 
-    def pick(self, indexes: Iterable[int | None]) -> "Labels":
-        return replace(self, values=[None if index is None else self.values[index] for index in indexes])
-
-    def classes(self) -> Names:
-        if self.order is not None:
-            return self.order
-        return tuple(sorted_classes({name for names in set(self.values) for name in names or ()}))
-
-    def ids(self) -> LabelIds:
-        id_of = {name: index for index, name in enumerate(self.classes())}
-        codes = {value: code for code, value in enumerate(dict.fromkeys(self.values))}
-        ids = np.zeros((len(codes), max(len(value or ()) for value in codes)), np.int32)
-        counts = np.full(len(codes), _MISSING, np.int32)
-        for value, code in codes.items():
-            if value is not None:
-                ids[code, : len(value)] = sorted(id_of[name] for name in value)
-                counts[code] = len(value)
-        distinct = LabelIds(ids, counts, self.is_list)
-        return distinct.take(np.fromiter(map(codes.__getitem__, self.values), np.int64, len(self.values)))
+    def stored(self) -> Values:
+        id_of = {name: index for index, name in enumerate(self.classes)}
+        ids = {value: value and tuple(sorted(map(id_of.__getitem__, value))) for value in set(self.values)}
+        return Values([ids[value] for value in self.values], self.dtype, self.is_list)
 
     def feature(self, bad: Sequence[int]) -> Feature:
-        shape = (None,) if self.is_list else ()
-        return Feature("int64", shape, classes=self.classes() or None, optional=_has_gaps(self.values, bad))
+        plain = super().feature(bad)
+        return Feature(self.dtype, plain.shape, classes=self.classes or None, optional=plain.optional)
 
 
 def may_add(name: str, context: Context) -> bool:
@@ -227,38 +213,6 @@ def may_add(name: str, context: Context) -> bool:
 
 def declared_classes(context: Context, name: str = LABEL) -> Names:
     return tuple(context.declared[name].classes or ()) if name in context.declared else ()
-
-
-@dataclass(frozen=True)
-class Values:
-    """A feature of text or numbers, such as captions: a tuple of them for each record, or None where it has none."""
-
-    values: Sequence[tuple[Any, ...] | None]
-    dtype: str = "text"
-    is_list: bool = False
-
-    def pick(self, indexes: Iterable[int | None]) -> "Values":
-        return replace(self, values=[None if index is None else self.values[index] for index in indexes])
-
-    def take(self, rows: Array) -> "Values":
-        return self.pick(rows.tolist())
-
-    def column(self) -> Column:
-        present = np.array([value is not None for value in self.values], bool)
-        items = [item for value in self.values for item in value or ()]
-        flat = Column.strings(items, "text") if self.dtype == "text" else Column.dense(np.array(items, self.dtype))
-        if not self.is_list:
-            return Column(flat.values, flat.shapes, present)
-        sizes = np.array([len(value) for value in self.values if value is not None], np.int64)
-        return Column(flat.values, sizes[:, None], present)
-
-    def feature(self, bad: Sequence[int]) -> Feature:
-        return Feature(self.dtype, (None,) if self.is_list else (), optional=_has_gaps(self.values, bad))
-
-
-def _has_gaps(values: Sequence[object], bad: Sequence[int]) -> bool:
-    """The records at `bad` are not stored, so they need no value."""
-    return bool(np.delete(np.array([value is None for value in values], bool), list(bad)).any())
 
 
 def find_copies(files: Listing, sizes: Array, context: Context) -> Array | None:
@@ -310,7 +264,7 @@ class FileRecords:
     images: Mapping[str, Listing]
     keys: Sequence[str]
     causes: Mapping[int, str]
-    labels: Mapping[str, LabelIds | Values] = field(default_factory=dict)
+    values: Mapping[str, Values] = field(default_factory=dict)
     large: Mapping[str, Array] = field(default_factory=dict)
     reads_files: bool = True
 
@@ -330,7 +284,7 @@ class FileRecords:
             {name: files.packed(picked) for name, files in self.images.items()},
             _SEPARATOR.join(self.keys[position] for position in picked),
             {row: self.causes[position] for row, position in enumerate(picked) if position in self.causes},
-            {name: ids.take(positions) for name, ids in self.labels.items()},
+            {name: own.pick(picked) for name, own in self.values.items()},
             {name: is_large[positions] for name, is_large in self.large.items() if is_large[positions].any()},
             self.reads_files,
         )
@@ -344,14 +298,14 @@ class FilePart:
     images: Mapping[str, PackedListing]
     keys: str
     causes: Mapping[int, str]
-    labels: Mapping[str, LabelIds | Values]
+    values: Mapping[str, Values]
     large: Mapping[str, Array]
     reads_files: bool
 
     @functools.cached_property
     def _records(self) -> FileRecords:
         images = {name: files.unpacked() for name, files in self.images.items()}
-        return FileRecords(images, self.keys.split(_SEPARATOR), self.causes, self.labels)
+        return FileRecords(images, self.keys.split(_SEPARATOR), self.causes)
 
     @functools.cached_property
     def _positions(self) -> Array:
@@ -397,6 +351,6 @@ class FilePart:
                 urls = [os.fsencode(self._records.images[name].url(row)) for row in rows[is_large].tolist()]
                 columns[large_column(name)] = Column.strings(urls, "bytes", is_large)
         columns[KEY] = Column.strings([self._records.keys[row] for row in loaded], "text")
-        for name, ids in self.labels.items():
-            columns[name] = ids.take(rows).column()
+        for name, own in self.values.items():
+            columns[name] = own.pick(loaded).column()
         return Block(self._positions[rows], columns, tuple(rejects))

@@ -134,6 +134,7 @@ LAYOUTS = {
     },
     "face masks": {"with_mask/{0,1}.jpg": ("train", "with_mask"), "without_mask/{0,1}.jpg": ("train", "without_mask")},
     "some subfolders": {"cat/{1,old/2,new/3}.jpg": ("train", "cat"), "dog/1.jpg": ("train", "dog")},
+    "people": {f"{name}/{{0,1}}.jpg": ("train", name) for name in ("ann", "bo", "zoe")},
     "weather": {f"{name}/1.jpg": ("train", name) for name in ("clear", "cloudy", "rain")},
     "splits inside the classes": {
         f"{name}/{split}/1.png": (split, name) for name in ("cat", "dog") for split in ("train", "test")

@@ -419,6 +419,15 @@ def test_images_with_no_row_are_left_out_on_request():
     assert (matched, len(unlabelled)) == ({"val/b.png": ("val", "x"), "val/c.png": ("val", "y")}, 3)
 
 
+def test_leaving_out_what_has_no_row_keeps_the_splits_that_need_none():
+    make("train/{cat,dog}/a.png val/{b,c,d}.png test/e.png")
+    put("in/val.csv", "id,label\nb,cat\nc,dog\n")
+    assert sorted(outcome(answers("images", "in")[0]).values(), key=str) == [
+        ("test", None),
+        *((split, name) for split in ("train", "val") for name in ("cat", "dog")),
+    ]
+
+
 def test_a_column_called_split_is_not_dropped_unasked():
     make("{a,b}.png")
     put("in/l.csv", "file,breed,split\na.png,x,fit\nb.png,y,held\n")
