@@ -67,7 +67,10 @@ def told(source: Source, options: Mapping[str, Any]) -> Source:
     """The same for a source that the user gives. Its paths stay, since it may have moved."""
     base = source.base if isinstance(source, Stepped) else source
     options = {key: value for key, value in options.items() if key not in (*_MAIN_PATHS, *_SIDE_PATHS)}
-    if type(base) not in _CLASSES or (described := with_decided(base.describe(), options)) == base.describe():
+    if type(base) not in _CLASSES or not is_on_record(base.describe()):  # Such as a table in memory.
+        return source
+    described = with_decided(base.describe(), options)
+    if described == base.describe():
         return source
     result = rebuilt(described)
     result.schema = base.schema

@@ -21,7 +21,7 @@ from shardwright import storage
 from shardwright.blocks.columns import Block
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.steps import specs
-from shardwright.errors import DataError, Placeholder, UsageError, counted, listing, option, size_text
+from shardwright.errors import DataError, Placeholder, UsageError, counted, option, size_text
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.schema import Schema
@@ -175,7 +175,6 @@ class Survey:
     splits: tuple[list[str], Array] | None = None
     _: KW_ONLY
     record: str = ""
-    warnings: Sequence[str] = ()
     left_out: Sequence[LeftOut] = ()
     parents: Array | None = None
     groups: Array | None = None
@@ -248,7 +247,6 @@ class Context:
         reshaped: The features that are to be reshaped afterwards. Their text must be left as text.
         is_partial: Whether the records may have features beyond those `declared`.
         new_classes: Whether a declared label may get class names that it lacks.
-        names_splits: Whether the user has named the splits to write.
         deals_splits: Whether records will be dealt to splits at random, so that copies are worth finding.
         fixed: Those of `declared` that the user's schema names.
         split_by: The feature that the user splits by, which a source should not leave out.
@@ -270,7 +268,6 @@ class Context:
     reshaped: frozenset[str] = frozenset()
     is_partial: bool = False
     new_classes: bool = False
-    names_splits: bool = False
     deals_splits: bool = False
     fixed: frozenset[str] = frozenset()
     split_by: str | None = None
@@ -304,14 +301,6 @@ def too_many(examples: Sequence[str], rejected: int, budget: int, *, exact: bool
         advice = option("skip_bad", rejected if exact else Placeholder("N"))
         lines.append(f"Fix the source, or pass {advice} to set {them} aside.")
     return DataError("\n".join(lines))
-
-
-def by_text(remarks: Iterable[tuple[str, str]]) -> list[str]:
-    """Notes or warnings that are given as (file, text), with one line for all the files that share a text."""
-    places: dict[str, dict[str, None]] = {}
-    for place, text in remarks:
-        places.setdefault(text, {})[place] = None
-    return [f"{listing(list(names), 3)}: {text}" for text, names in places.items()]
 
 
 def digest(tokens: Iterable[object]) -> str:

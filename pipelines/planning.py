@@ -97,7 +97,6 @@ def context_for(options: Options, kept: Manifest | None, site: Site, decisions: 
         reshaped=frozenset(options.reshape),
         is_partial=declared.is_partial,
         new_classes=options.new_classes,
-        names_splits=options.names_its_splits,
         deals_splits=len(options.splits or ()) > 1 and not options.split_by,
         fixed=declared.fixed,
         split_by=options.split_by,
@@ -170,7 +169,7 @@ class Planner:
         options, kept = self._options, self._kept
         survey = self.survey(source)
         scan = self._site.scan_of(survey)
-        notes = [*survey.notes, *_left_out_notes(survey.left_out), *survey.warnings]
+        notes = [*survey.notes, *_left_out_notes(survey.left_out)]
         rules = settle(survey, Declared.of(options.schema, kept.schema if kept else None), options.cast, notes)
         if floats := [name for name in _declared_floats(options, rules.schema) if name in survey.features]:
             text = f"The schema says FLOAT for {listing(floats)}, so those numbers are rounded to float32."
