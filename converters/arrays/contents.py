@@ -3,6 +3,7 @@
 import fnmatch
 import glob
 import posixpath
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -271,9 +272,9 @@ class View:
             or is_label(new)
             or (self.outlines[name].count == largest.count and not has_word(new, ABOUT_SPLITS))
         ]
-        names = list(new_names.values())
+        names = Counter(new_names.values())
         if count > 1:
-            return any(names.count(new) > 1 for new in set(holding))
+            return any(names[new] > 1 for new in holding)
         is_named = split_of(largest.path) is not None and not any(largest.dimensions)
         # One array called TestArray says nothing, unless the file's name says so too.
         in_file = split_of(next(iter(self.variables.values())).tree.file.url.rpartition("/")[2])

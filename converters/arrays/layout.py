@@ -34,6 +34,7 @@ _LABELS_READ, _REASONS_SHOWN = 1000, 10
 _SMALLEST_SIDE, _SMALLEST_SQUARE, _MOST_BANDS = 8, 16, 16
 _WIDEST_PICTURE = 4  # Its longer side over its shorter.
 _MANY_COLUMNS, _WIDE_TABLE = 500, 50  # A table with this many columns, and this many for each row, may lie on its side.
+_MOST_CHANNELS = 256
 _MANY_FILES = 10
 # How many siblings are a family whatever their names. Arrays are more often just columns.
 _MANY_GROUPS, _MANY_ARRAYS = 6, 100
@@ -405,7 +406,7 @@ class Chooser:
         # Such as [48, 64, 5000], or a few channels over a long time.
         longest = shape.index(max(shape)) if not is_square else far_end
         least = max(_MANY_COLUMNS, _WIDE_TABLE * layout.length, 10 * max(main.row_shape(longest)))
-        is_long = shape[longest] >= least and layout.length > 1
+        is_long = shape[longest] >= least and 1 < layout.length <= _MOST_CHANNELS
         has_columns = any(each.count == shape[longest] and _is_description(each) for each in outlines.values())
         is_stretch = has_word(self.stems[0], names.STRETCHES)
         is_open = (is_long and not has_columns) or (is_square and shape[0] >= _SMALLEST_SQUARE and not is_stretch)
@@ -458,7 +459,8 @@ class Chooser:
         if family is None or is_among(layout.main, closed_names(self.context) or ()):
             return
         kept = {outlines[name].path for name in layout.axes if not outlines[name].is_scale}
-        kin = [each for each in family.kin if any(each is own for own in outlines.values())]
+        in_view = {each.path for each in outlines.values()}
+        kin = [each for each in family.kin if each.path in in_view]
         are_read = all(each.path in kept for each in kin)
         inside = tuple(f"{member}/" for member in family.members)
         # Labels beside cam0/ and cam1/ show that those are features of common samples.

@@ -178,7 +178,7 @@ class Planner:
         view.left_out += met.left_out.values()
         for name, outline in list(view.outlines.items()):
             try:
-                if outline.shape:
+                if outline.shape and outline.dtype not in (*dtypes.INTEGERS, *dtypes.FLOATS):
                     view.variables[name].field(name, outline.usual_axis)
             except Unreadable as error:
                 view.give_up(name, str(error), 0 if isinstance(error, Pointers) else outline.size)
@@ -195,19 +195,20 @@ class Planner:
         layout = align(view, model.axis, model.main)
         fields: list[Field] = []
         spans: Spans = [(0, layout.length)]
+        record_bytes = 0
         for name, outline in view.outlines.items():
             if name in layout.reasons and (name in model.axes or view.is_chosen):
                 raise self._unlike(f"{name} does not fit {model.main}: {layout.reasons[name]}.", bundle.shown)
             # A short file can have as many samples as there are class names, or columns.
             reason = layout.reasons.get(name, "") or model.reasons.get(name, "")
-            is_new = self._closed is not None and not is_among(name, self._closed)
-            if reason or (is_new and layout.axes[name] != outline.usual_axis and model.axis is None):
+            is_turned = not reason and model.axis is None and layout.axes[name] != outline.usual_axis
+            if reason or (is_turned and not is_among(name, self._closed or [name])):
                 findings.leave_out(LeftOut(name, reason or "the schema has no such feature", data_size(outline)))
                 continue
             variable, axis = view.variables[name], layout.axes[name]
             fields.append(own := variable.field(name, axis))
             self._note(variable, own, outline.dimensions[:axis] + outline.dimensions[axis + 1 :], _shown(bundle, view))
-            _require_small(sum(each.record_bytes for each in fields))
+            _require_small(record_bytes := record_bytes + own.record_bytes)
             if (variable.tree.writes_all_chunks or name == model.main) and not variable.is_whole(findings):
                 spans = self._written(name, variable, axis, spans, layout.length)
         findings.leave_out(*view.left_out)

@@ -450,7 +450,7 @@ class ArrayVariable(Variable):
         return self.tree.written_spans(self.array, field.axis)
 
     def whole(self, name: str, findings: Findings) -> dict[str, Any]:
-        self.require_readable()
+        """The caller has checked that it is readable."""
         leaves, values = self._leaves(name, self._shape), {}
         self.note(leaves, findings)
         # Each record has its own coordinates, so only the order of its dimensions must agree.
