@@ -139,7 +139,7 @@ def splits_of(
     is_pooled = own_splits is False or split == _POOL
     own = _tfds_splits(as_urls(paths), found.urls, decisions)
     if own is None:
-        own = _named_splits(found.urls, False if is_pooled else own_splits, decisions)
+        own = {DEFAULT_SPLIT: found.urls} if is_pooled else _named_splits(found.urls, own_splits, decisions)
     urls = [url for shards in own.values() for url in shards]
     if is_pooled or (split is not None and len(own) == 1):
         return {split or DEFAULT_SPLIT: urls}
