@@ -87,6 +87,7 @@ _SIGNATURES = {
     rb"PK\x03\x04": _ZIP,
     rb".{16}\xde\xc0\xef\xbe": LMDB,
     rb"version https://git-lfs": Format("a Git LFS pointer", advice="Fetch the file with `git lfs pull`"),
+    rb"(?i)(?:%[^\n]*+|\s)*+@relation\s": Format("in Weka's format ARFF"),
     rb"SQLite format 3\0": Format("an SQLite database", advice="Export a table as CSV or Parquet"),
     rb"\x80[\x02\x03]|\x80[\x04\x05]\x95": _PICKLE,
     rb".{257}ustar[\0 ]": _TAR,
@@ -143,9 +144,9 @@ def damage_explained() -> Iterator[None]:
     """Turn what the libraries raise on a damaged file into our error."""
     try:
         yield
+    except MemoryError:
+        raise DataError("there is not enough memory to read it. A record takes several times its size.") from None
     except (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError) as error:
-        if isinstance(error, MemoryError):
-            raise
         raise DataError(f"it is damaged or cut off ({error}).") from error
     except (RuntimeError, OSError) as error:
         if raised_by("zipfile", error):  # A password, an unknown method, or a wrong offset.

@@ -26,6 +26,7 @@ from shardwright.questions import Answer
 MARKS = (".", ",")
 _HEAD = 32  # A look at the first cells rules most readings out.
 _EXAMPLE_LETTERS = 60
+_HUGE_BYTES = 128 << 20
 _FLOAT32_INTEGERS, _FLOAT64_INTEGERS = 1 << 24, 1 << 53
 # So few odd cells are mistakes. With a share over the last, the column is text. In between, the user is asked.
 _MOST_MISTAKES, _MISTAKES_SHARE, _TEXT_SHARE = 10, 0.05, 0.2
@@ -82,6 +83,8 @@ def fits_float32(values: Array) -> bool:
 def observe(column: Column, notation: Notation) -> tuple[CellObservation, Column | None]:
     """What some cells could be, and their numbers if those are all that any reading as numbers needs."""
     found = CellObservation()
+    if column.values.nbytes > _HUGE_BYTES:  # Some cell is far too long for a value, and an error would quote it whole.
+        return CellObservation(filled=len(column.values), signs=Counter(codes=1)), None
     cells, numbers = parse.as_numbers(column)
     cells, values = _filled(cells, None if numbers is None else numbers.values, found)
     if not len(cells):

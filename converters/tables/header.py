@@ -386,7 +386,7 @@ class HeaderFinder:
         if self._skip_first is None:
             text = f"Row {first.number} has words where the rows below have values ({_shown(first)})"
             record = Answer("it is a record", {"skip_first": 0})
-            if not are_units or (len(words) == count == 1 and len(filled) > 1):
+            if not are_units or (count == 1 and len(filled) > len(words)):
                 self._decisions.ask(f"{text}.", Answer("it belongs to the header", {"skip_first": count}), record)
                 return header
             text += f", so {counted(count, 'row')} under the header {'is' if count == 1 else 'are'} left out."
@@ -485,7 +485,10 @@ def _is_remark(row: LastRow, above: Sequence[LastRow], records: Sequence[LastRow
     """Words in the first cell alone, where a record has a value or where a blank row sets them apart."""
     if any(row.cells[1:]) or kind_of(row.cells[0]) != TEXT:
         return False
-    is_set_apart = row.number - records[-1].number > len(above) - above.index(records[-1])
+    last = above.index(records[-1])
+    if any(not any(other.cells[1:]) for other in above[:last] if not other.is_bad):
+        return False  # Some records are like that.
+    is_set_apart = row.number - records[-1].number > len(above) - last
     if row.is_bad and re.search(r"[,;\t|]", row.cells[0]):  # It may be a record that is cut off.
         return is_set_apart and not _DIGITS.match(row.cells[0])
     return is_set_apart or column_kind(other.cells[0] for other in records) in TYPED or ": " in row.cells[0]

@@ -67,6 +67,7 @@ NIFTI = struct.pack("<i", 348).ljust(344, b"\0") + b"n+1\0"
 OWN_FUNCTION = {
     "a tar archive": gzip.compress(written(tar)),
     "a ZIP archive": written(zipped),
+    "in Weka's format": b"% Made in 1998\n\n@RELATION iris\n",
     "DICOM": bytes(128) + b"DICM\x02\0\0\0UL",
     "NIfTI": gzip.compress(NIFTI),
     "a video": b"\0\0\0\x18ftypmp42",

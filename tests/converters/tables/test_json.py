@@ -12,7 +12,7 @@ from table_helpers import answers, contents, read, said, table
 import shardwright as sw
 from helpers import cli, column, convert, put, stored
 from shardwright.converters.source import Context, Rows
-from shardwright.converters.tables import json_documents, json_records
+from shardwright.converters.tables import json_records
 
 ROWS = [
     {"id": 1, "at": "2024-01-01", "box": {"w": 0.1}, "tags": ["a"], "parts": [{"k": 1}, {"k": 2}], "grid": [[1, 2]]},
@@ -70,7 +70,7 @@ DOCUMENTS = {
 @pytest.mark.parametrize("letters", [7, 1 << 20])
 @pytest.mark.parametrize("case", DOCUMENTS)
 def test_the_records_of_one_document_are_found(case, letters, monkeypatch):
-    monkeypatch.setattr(json_documents, "_READ_LETTERS", letters)
+    monkeypatch.setattr(json_records, "_READ_LETTERS", letters)
     found = read(put("a.json", DOCUMENTS[case])).columns
     assert {name: found[name] for name in FRAME} == FRAME.to_dict("list")
     assert set(found) <= {*FRAME, "key", "index"}
@@ -86,6 +86,11 @@ def test_an_object_of_objects_is_asked_about():
     members, columns, whole = answers(put("a.json", json.dumps({"a": {"x": 1}, "b": {"x": 2}})))
     assert (members.columns, columns.columns) == ({"key": ["a", "b"], "x": [1, 2]}, {"a": [1], "b": [2]})
     assert whole.columns == {"a/x": [1], "b/x": [2]}
+
+
+def test_many_short_lists_are_not_taken_for_columns_unasked():
+    members, *_ = answers(put("a.json", json.dumps({name: ["a cat", "a dog"] for name in "abc"})))
+    assert members.columns == {"key": ["a", "b", "c"], "value": [["a cat", "a dog"]] * 3}
 
 
 def test_lists_named_like_splits_are_splits_and_each_file_of_a_folder_may_be_a_record():

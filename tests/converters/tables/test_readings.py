@@ -87,6 +87,10 @@ ONE_READING = {
     "totals under ids": ("id,n\n1,1\n2,2\nTOTAL,9\n", {"id": [1, 2], "n": [1, 2]}),
     "a padded footer": ("y,n\n2020,1\n2021,2\n,\nSource: census,\n", {"y": [2020, 2021], "n": [1, 2]}),
     "a footer": ("y,n\n2020,1\n2021,2\n\nSource: census, page 2, top\n", {"y": [2020, 2021], "n": [1, 2]}),
+    "a last record with gaps": (
+        "text,y\nRe: a,\nb,1\nRe: c,\n",
+        {"text": ["Re: a", "b", "Re: c"], "y": [None, 1, None]},
+    ),
     "an empty row": ("a,b\n1,2\n,\n\n3,4\n", {"a": [1, 3], "b": [2, 4]}),
     "quoted words": ("a,b\n1,'x'\n2,'y'\n", {"a": [1, 2], "b": ["x", "y"]}),
     "a category first": (
