@@ -15,6 +15,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from shardwright.converters.steps.fingerprint import Digest, Walk
 from shardwright.converters.steps.user_code import is_users_file
 from shardwright.errors import UsageError
@@ -61,6 +63,8 @@ class ModuleState:
             if not _is_imported_by_workers(owner):
                 continue
             value = _get(owner, name)
+            if _is_unseeded(value):  # With a copy of it, every worker would draw the same numbers.
+                continue
             digest, size = _measured(value)
             if size is None and name in walk.assigned:  # The function will make the worker's own.
                 continue
@@ -87,6 +91,13 @@ class ModuleState:
                     _set(attribute)
             _taken.clear()
             _taken.add(self.job)
+
+
+def _is_unseeded(value: Any) -> bool:
+    """The system gives NumPy 128 bits, and a person's seed is far shorter."""
+    seeds = value.bit_generator.seed_seq if isinstance(value, np.random.Generator) else None
+    entropy = getattr(seeds, "entropy", None)
+    return isinstance(entropy, int) and entropy >= 1 << 96
 
 
 def _differing(attributes: Iterable[_Attribute]) -> list[bool]:

@@ -23,7 +23,6 @@ _PROTOCOL = "grpc://"
 _OWN_FILES = "/proc/self/fd"
 _ALL_INTERFACES = ("0.0.0.0", "::")
 _DISPATCHER_SECONDS = 60
-_HEARTBEAT_MS, _WORKER_TIMEOUT_MS = 2_000, 30_000  # By default a dead worker is noticed only after ten minutes.
 _EPOLL_CTL_ADD = 1
 _EPOLL_EVENT = struct.Struct("=IQ" if platform.machine() == "x86_64" else "@IQ")  # Only there is it packed.
 
@@ -60,7 +59,7 @@ def start(host: str, port: int, workers: int, dispatcher: str | None) -> Service
 
     try:
         if dispatcher is None:
-            server = service.DispatchServer(service.DispatcherConfig(port=port, worker_timeout_ms=_WORKER_TIMEOUT_MS))
+            server = service.DispatchServer(service.DispatcherConfig(port=port))
             port = int(server.target.rpartition(":")[2])  # For port 0, the server has picked one.
             add(server, port)
             dispatcher = f"{name}:{port}"
@@ -69,8 +68,7 @@ def start(host: str, port: int, workers: int, dispatcher: str | None) -> Service
             _wait_for(dispatcher)
         for _ in range(workers):
             own = _free_port()  # A worker does not tell its port.
-            config = service.WorkerConfig(dispatcher, f"{name}:{own}", own, heartbeat_interval_ms=_HEARTBEAT_MS)
-            add(service.WorkerServer(config), own)
+            add(service.WorkerServer(service.WorkerConfig(dispatcher, f"{name}:{own}", own)), own)
     except (tf.errors.OpError, RuntimeError) as error:
         raise DataError(f"The service could not start on port {port}. Is it in use? ({error})") from error
     return Service(_PROTOCOL + dispatcher, servers)

@@ -46,7 +46,8 @@ def filesystem(url: str) -> Any:
     scheme, host = url.partition("://")[0], credentials.reveal(url, _top(url))
     options = {"use_listings_cache": False}  # A cached listing would hide what another job or worker has written.
     try:
-        if scheme in ("gs", "gcs") and _GRPC_SETTING not in os.environ:
+        is_gcsfs = fsspec.get_filesystem_class(scheme).__module__.startswith("gcsfs.")
+        if is_gcsfs and _GRPC_SETTING not in os.environ:
             # By default gcsfs takes a subclass that opens a gRPC channel, which crashes any child that is forked later.
             return importlib.import_module("gcsfs.core").GCSFileSystem(**options)
         if credentials.is_web(url):  # One client serves all hosts.

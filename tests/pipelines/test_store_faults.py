@@ -4,6 +4,7 @@
 
 import builtins
 import errno
+import functools
 import io
 import itertools
 import os
@@ -119,6 +120,25 @@ def test_a_failing_disk_makes_no_bad_record(monkeypatch, place, code):
     for name in ("images", "paths", "dicts"):
         with pytest.raises(StorageError, match=os.strerror(code)):
             convert(made[name][0](os.path.abspath("in")), skip_bad=2, workers=1)
+
+
+def test_an_input_output_error_inside_a_shard_is_no_damage(monkeypatch):
+    convert(sw.Table(put("a.csv", "id\n1\n2\n")))
+    before, real = tree("out"), open
+
+    class Failing(io.RawIOBase):
+        def readinto(self, buffer):
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    def opened(path, *arguments, **options):
+        return Failing() if str(path).endswith(".tfrecord") else real(path, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(builtins, "open", opened)
+        for job in (sw.repair, sw.validate, functools.partial(sw.delete, where={"id": 1})):
+            with pytest.raises(StorageError, match=rf"00000\.tfrecord: {os.strerror(errno.EIO)}"):
+                job("out", workers=1)
+    assert tree("out") == before
 
 
 def test_an_image_that_may_not_be_read_is_a_bad_record(monkeypatch):

@@ -46,7 +46,7 @@ def test_workers_in_other_processes_send_the_local_batches_once_each(service):
     served = contents(train.dataset(service=service[0], worker=(1, 2), start_step=5), 40)
     assert set(served.values()) == {1}
     assert served <= contents(train.dataset(worker=(1, 2), start_step=5), 200)
-    held = sw.Reader("out", training=False, **options | {"target": None})
+    held = sw.Reader("out", training=False, pad=True, **options | {"target": None})
     assert_same_batches(batches(held.dataset(service=service[0])), batches(held.dataset()))
     assert held.dataset(service=service[0]).element_spec == held.dataset().element_spec
     pairs = sw.Reader("out", batch_size=8, training=False, pad=True, inputs="image", targets="id")

@@ -8,6 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import shardwright as sw
@@ -105,6 +106,18 @@ def test_what_is_set_and_cannot_be_sent_is_an_error(load):
         convert(numbers().map(prep.with_model), workers=1)
     convert(numbers().map(prep.with_lazy_model), workers=1)
     assert column(sw.open("out"), "has") == [True] * 4
+
+
+@pytest.mark.slow
+def test_a_seeded_generator_travels_and_one_with_no_seed_stays_each_worker_s_own(load):
+    code = (
+        "A, B = np.random.default_rng(), np.random.default_rng()\ndef f(r): return {'a': A.random(), 'b': B.random()}"
+    )
+    prep = load({"prep.py": f"import numpy as np\n{code}"})
+    prep.A = np.random.default_rng(5)
+    convert(numbers(1).map(prep.f), workers=1)
+    assert sw.open("out")[0]["a"] == prep.A.random()
+    assert sw.open("out")[0]["b"] != prep.B.random()
 
 
 @pytest.mark.slow
