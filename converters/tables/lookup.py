@@ -18,7 +18,7 @@ from shardwright.converters.tables.files import TableFiles, one_format
 from shardwright.converters.tables.part import TablePart, Treatment
 from shardwright.converters.tables.spooling import ReadAgain, SpooledTable, Wanted, pass_on_decisions
 from shardwright.errors import DataError, UsageError
-from shardwright.questions import AmbiguityError
+from shardwright.questions import AmbiguityError, answered_by_commands
 
 # What to do about a question, by the option that would answer it.
 _ADVICE = {"text_encoding": "Save it as UTF-8.", "delimiter": "Save it with tabs between its columns."}
@@ -59,10 +59,10 @@ def read_cells(url: str, context: Context, *, has_header: bool | None = None) ->
     # Each reading has a folder of its own, since a caller may hold several.
     scratch = storage.join(context.scratch, f"lookup-{digest([url, has_header])}")
     context = replace(context, scratch=scratch, declared={}, casts={}, decisions=Decisions())
+    options = TextOptions(header_row=None if has_header is None else int(has_header), empty_rows=SKIP)
     try:
-        tables, spooled = _spool(
-            url, TextOptions(header_row=None if has_header is None else int(has_header), empty_rows=SKIP), context
-        )
+        with answered_by_commands(lambda answers: ""):  # The running command has no flags for them.
+            tables, spooled = _spool(url, options, context)
     except AmbiguityError as error:
         question = error.questions[0]
         advice = _ADVICE.get(next(iter(question.answers[0].options)), "Save just the table as CSV.")

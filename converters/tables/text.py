@@ -162,7 +162,7 @@ def undecodable(error: UnicodeError) -> bytes:
     if not isinstance(error, UnicodeDecodeError):
         return b"?"
     before = re.split(rb"[^A-Za-z]", error.object[max(0, error.start - _SHOWN_BYTES) : error.start])[-1]
-    return before + re.split(rb"[\0-@]", error.object[error.start : error.start + _SHOWN_BYTES])[0]
+    return before + re.split(rb"[\0-/:-?]", error.object[error.start : error.start + _SHOWN_BYTES])[0]
 
 
 def wrong_encoding(shown: str, encoding: str, word: bytes, decisions: Decisions) -> Exception:
