@@ -91,7 +91,7 @@ TARGETS = {
     "labels-csv": Target(seeds.label_table, _convert("images in --labels labels.csv"), "*.csv"),
     "labels-jsonl": Target(seeds.label_table, _convert("images in --labels labels.jsonl --multi-label"), "*.jsonl"),
     **{
-        f"lmdb-{form}": Target(partial(seeds.database, form), _convert("lmdb a.lmdb"))
+        f"lmdb-{form}": Target(partial(seeds.database, form), _convert("lmdb a.lmdb --channel-order bgr"))
         for form in ("datum", "tensors", "images")
     },
     "coco": Target(seeds.coco, _convert("detection in"), "**/*.json"),

@@ -44,7 +44,8 @@ def finest(names: Sequence[str]) -> str | None:
 
 
 def factor(own: str, finer: str) -> int:
-    return int(np.timedelta64(1, np.datetime_data(own)[0]) // np.timedelta64(1, np.datetime_data(finer)[0]))
+    """How many units of the finer dtype are one of the other."""
+    return int(np.ones((), own).astype(finer).astype(np.int64))
 
 
 @dataclass(frozen=True)

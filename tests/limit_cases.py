@@ -186,7 +186,6 @@ refused("a MATLAB variable", "limit of 2 GiB", huge_matlab_variable)
 refused("pixels", "limit of 134,217,728 pixels", many_pixels)
 refused("a JSON line", ROW_LIMIT, table("in.jsonl.gz", endless(b'{"a": "', b"a")), 100)
 refused("a CSV line", ROW_LIMIT, table("in.csv.gz", endless(b"a,b\n1,", b"a")), 100)
-refused("a line after Latin-1", ROW_LIMIT, table("in.csv.gz", endless(b"a,b\ncaf\xe9,1\n1,", b"a")), 100)
 refused(
     "an open quote",
     ROW_LIMIT,

@@ -15,7 +15,7 @@ import tifffile
 from detection_sets import write_coco
 
 import shardwright as sw
-from helpers import cli, convert, put, write_h5
+from helpers import cli, convert, put, stored, write_h5
 from shardwright.converters.source import Context, Rows
 
 DEPTH = 20_000  # Python 3.13 parses 10,000 levels of JSON.
@@ -57,7 +57,14 @@ def test_deep_json_in_every_file_that_is_read(deep):
 @pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, list], ids=["array", "lists", "list of arrays"])
 @pytest.mark.parametrize("before", [[], [{"x": 1}]], ids=["first", "second"])
 def test_a_value_with_too_many_axes(axes, form, before):
-    refused(sw.Records([*before, {"x": form(np.zeros([1] * axes))}]), r"x.*the limit of 16")
+    value = form(np.zeros([1] * axes))
+    source = sw.Records([*before, {"x": value}])
+    if form is not np.ndarray.tolist:
+        refused(source, r"x.*the limit of 16")
+    elif axes > 32:
+        refused(source, r"x.*\b32\b")
+    else:  # Lists that fit no array are JSON.
+        assert stored(source)[-1]["x"] == value
 
 
 def npy(shape, descr="'<f4'", fortran=False, end="}"):
