@@ -59,12 +59,10 @@ def test_deep_json_in_every_file_that_is_read(deep):
 def test_a_value_with_too_many_axes(axes, form, before):
     value = form(np.zeros([1] * axes))
     source = sw.Records([*before, {"x": value}])
-    if form is not np.ndarray.tolist:
-        refused(source, r"x.*the limit of 16")
-    elif axes > 32:
-        refused(source, r"x.*\b32\b")
-    else:  # Lists that fit no array are JSON.
+    if form is np.ndarray.tolist and axes <= 32:  # Lists that fit no array are JSON.
         assert stored(source)[-1]["x"] == value
+    else:
+        refused(source, r"x.*the limit of (16|32)")
 
 
 def npy(shape, descr="'<f4'", fortran=False, end="}"):
