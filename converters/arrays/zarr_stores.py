@@ -207,7 +207,7 @@ def stamps(url: str) -> list[tuple[str, tuple[int, str]]]:
     for entry in remote.entries(url):
         name = entry["name"].rstrip("/").rpartition("/")[2]
         if entry["type"] != "directory":
-            found.append((name, remote.stamp(storage.join(url, name), entry)))
+            found.append((name, remote.stamp(entry)))
         elif not url.endswith(entry["name"].rstrip("/")):
             found += [(f"{name}/{own}", stamp) for own, stamp in stamps(storage.join(url, name))]
     return sorted(found)

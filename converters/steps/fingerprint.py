@@ -28,7 +28,8 @@ from typing import Any
 from shardwright.converters.steps.user_code import is_users_file
 
 _CLASS_CLUTTER = ("__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl")
-_REFLECTION = frozenset({"getattr", "attrgetter", "vars", "globals", "eval", "exec", "__dict__"})
+_OF_GLOBALS = frozenset({"globals", "eval", "exec", "modules"})
+_OF_ATTRIBUTES = frozenset({"getattr", "attrgetter", "vars", "__dict__"})
 # These cannot be pickled, and hold nothing that a result could come from.
 _INERT = (type(threading.Lock()), type(threading.RLock()), threading.local, contextvars.ContextVar, weakref.ref)
 
@@ -104,6 +105,8 @@ class _Walker(pickle.Pickler):
         self._packages = packages
         self._visited: dict[int, Any] = {}
         self._names: set[str] = set()  # All that the user's code spells, as a name or as text.
+        self._homes: set[str] = set()  # The modules that the code is in, and the packages above them.
+        self._only_homes: set[int] = set()  # Those of them that no value leads to, so that `getattr` cannot.
 
     def add(self, value: Any) -> None:
         try:
@@ -120,6 +123,7 @@ class _Walker(pickle.Pickler):
         if value is tuple:
             return NotImplemented
         if isinstance(value, types.FunctionType | type | types.ModuleType):
+            self._only_homes.discard(id(value))
             if id(value) in self._visited:
                 return _standing_for(getattr(value, "__qualname__", value.__name__))
             self._visited[id(value)] = value
@@ -174,14 +178,19 @@ class _Walker(pickle.Pickler):
         names = list(dict.fromkeys(_spelled(value.__code__)))
         self._names.update(names, *(text.split(".") for text in names))
         self.assigned.update(op.argval for op in dis.get_instructions(value.__code__) if op.opname == "STORE_GLOBAL")
-        if name != "__main__":  # A relative import starts from the packages above.
-            self._names.update(itertools.accumulate(name.split("."), "{}.{}".format))
+        self._homes.update(itertools.accumulate(name.split("."), "{}.{}".format))  # A relative import starts there.
         yield value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), _closure(value)
         yield {used: value.__globals__[used] for used in names if used in value.__globals__ and _is_plain(used)}
 
     def named_in(self, owner: Any) -> list[str]:
-        takes_all = isinstance(owner, types.FunctionType) or not self._names.isdisjoint(_REFLECTION)
-        return sorted(name for name in vars(owner) if _is_plain(name) and (takes_all or name in self._names))
+        """Code that looks names up as it runs may read any value, but is not taken to reach a whole other module."""
+        reflection = _OF_GLOBALS if id(owner) in self._only_homes else _OF_GLOBALS | _OF_ATTRIBUTES
+        takes_all = isinstance(owner, types.FunctionType) or not self._names.isdisjoint(reflection)
+        return sorted(
+            name
+            for name, value in vars(owner).items()
+            if _is_plain(name) and (name in self._names or (takes_all and not isinstance(value, types.ModuleType)))
+        )
 
     def add_named_values(self) -> None:
         """Each value may lead to more code, and so to more names. A module counts even if only an import names it."""
@@ -189,9 +198,13 @@ class _Walker(pickle.Pickler):
         before = None
         while before != (len(done), len(self._visited)):
             before = len(done), len(self._visited)
-            for name in sorted(self._names & sys.modules.keys() - {"__main__"}):
-                if id(module := sys.modules[name]) not in self._visited and self._is_users_module(module):
+            for name in sorted(((self._names | self._homes) & sys.modules.keys()) - {"__main__"}):
+                module = sys.modules[name]
+                if id(module) not in self._visited and self._is_users_module(module):
                     self.add(module)
+                    self._only_homes.add(id(module))
+                if name in self._names:
+                    self._only_homes.discard(id(module))
             for module in [owner for owner in self.owners if isinstance(owner, types.ModuleType)]:
                 for name in self.named_in(module):
                     if (id(module), name) not in done:

@@ -187,6 +187,14 @@ def test_a_resumed_job_keeps_its_work_only_if_nothing_has_changed(load, monkeypa
     assert (ids(), Path("calls").read_text()) == (([1] * 4, "xxxx") if change else ([0] * 4, "xx"))
 
 
+def test_a_function_does_not_depend_on_the_rest_of_its_package(load):
+    files = {"pkg/__init__.py": "", "pkg/other.py": "N = 1", "pkg/text.py": "N = 1\nf = lambda r: getattr(r, 'x')"}
+    pkg = load(files | {"prep.py": "import pkg.other, pkg.text"}).pkg
+    before = fingerprint(pkg.text.f)
+    pkg.other.N = pkg.text.N = 2
+    assert fingerprint(pkg.text.f) == before
+
+
 def test_what_cannot_be_looked_into_counts_as_changed():
     def of(value):
         return fingerprint(lambda record: value)
