@@ -129,6 +129,5 @@ def split_of(path: str) -> SplitName | None:
 
 
 def folder_of(name: str) -> str:
-    """The name of a file's folder, if that is no split's."""
-    folder = name.rpartition("/")[0].rpartition("/")[2]
-    return "" if split_in(folder) else folder
+    """The name of the innermost folder of a file that is no split's."""
+    return next((folder for folder in reversed(name.split("/")[:-1]) if not split_in(folder)), "")

@@ -321,8 +321,8 @@ class Chooser:
         """Asks, unless the layout is right or only whole files can be the records."""
         view, main = self.view, self.view.outlines[layout.main]
         sign, other = self._sign_of_one_sample(layout), self._other_axis(layout)
-        if sign is None and other is None:
-            return None
+        if (sign is None and other is None) or main.size > layout.length * limits.RECORD_BYTES:
+            return None  # Rows over the limit are refused as such.
         ways = [way for way in ((layout.main, layout.axes[layout.main]), other) if way and self._joins(*way)]
         answers = [self.rows_answer(axis, name) for name, axis in ways]
         if sign or (len(main.shape) > 1 and (len(self.stems) > 1 or len(main.shape) == 3)):
@@ -396,7 +396,7 @@ class Chooser:
             return None
         for vector in (outlines[own] for own in layout.reasons):
             fits = vector.is_vector and vector.count > 1 and vector.count in shape and not _is_description(vector)
-            if fits and (vector.count > layout.length or not vector.is_text):
+            if fits and not split_of(vector.path) and (vector.count > layout.length or not vector.is_text):
                 return name, shape.index(vector.count)
         if self._is_matlab:  # Its users put samples in rows as often as last. But pictures with channels come first.
             return None if len(shape) == 4 and shape[2] in (1, 3) else (name, far_end)

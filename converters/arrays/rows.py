@@ -107,7 +107,7 @@ class Planner:
         bundles, plan = self._inventory.bundles, self._plan
         largest = max(bundles[:_CANDIDATES], key=lambda each: sum(_size(file.url) for file in each.files))
         peers = []
-        for bundle in (each for each in bundles[: _PEERS * (not self._choices.per_group)] if each is not largest):
+        for bundle in [] if self._choices.per_group else [each for each in bundles[:_PEERS] if each is not largest]:
             with open_bundle(bundle) as trees:
                 peers.append(self._largest_view(trees).outlines)
         with open_bundle(largest) as trees:
@@ -276,11 +276,8 @@ class Planner:
         """Vectors such as train_idx and test_idx, or train_mask and test_mask, that list each row once."""
         lists: dict[str, Array] = {}
         for name, outline in view.outlines.items():
-            found = names.split_of(outline.path)
-            is_list = (
-                outline.is_vector and outline.is_plain and 0 < outline.count <= layout.length and not outline.is_text
-            )
-            if found and is_list and name != layout.main and outline.members == 1:
+            is_list = outline.is_vector and outline.is_plain and 0 < outline.count <= layout.length
+            if is_list and name != layout.main and (found := names.split_of(outline.path)):
                 values = np.ravel(view.variables[name].arrays()[0][()])
                 if values.dtype.kind in "biuf":
                     is_mask = len(values) == layout.length and np.isin(values, (0, 1)).all()
@@ -290,26 +287,24 @@ class Planner:
         splits = in_order(lists)
         rows = np.concatenate([lists[split] for split in splits])
         order = np.argsort(rows)
-        if not any(np.array_equal(rows[order], np.arange(layout.length) + first) for first in (0, 1)):
-            return None
-        return splits, assignment(splits, [len(lists[split]) for split in splits])[1][order]
+        if any(np.array_equal(rows[order], np.arange(layout.length) + first) for first in (0, 1)):
+            return splits, assignment(splits, [len(lists[split]) for split in splits])[1][order]
+        lost = [name for name in layout.reasons if names.split_of(name)]
+        if lost and self._context.own_splits is not False and np.isin(rows, np.arange(layout.length + 1)).all():
+            text = f"{listing(lost)} list rows by split, but not each row once. Mend the lists to keep the splits."
+            self._context.decisions.ask(text, Answer("all rows may be pooled", {"own_splits": False}))
+        return None
 
     def _settle_splits(self) -> None:
         """What a file says of its own parts comes first, then the paths of groups, then those of files."""
         plan, origins = self._plan, self._origins
         splits = [origin.split for origin in origins]
-        for paths, root in (
-            ([each.group for each in origins], ""),
-            ([each.file for each in origins], self._inventory.root),
-        ):
+        groups, files = [each.group for each in origins], [each.file for each in origins]
+        for paths, root in ((groups, ""), (files, self._inventory.root)):
             if not all(splits) and all(paths) and (found := find_splits(paths, self._context, root)):
                 splits = [own or named for own, named in zip(splits, found.splits, strict=True)]
         if any(splits) and not all(splits):
-            places = [
-                next(run.shown for run, own in zip(plan.runs, splits, strict=True) if bool(own) == has)
-                for has in (1, 0)
-            ]
-            raise DataError(f"{places[0]} is in a split by its name, and {places[1]} is in none. Convert them apart.")
+            raise DataError(f"{plan.runs[splits.index(None)].shown} is in no split, unlike the rest. Convert it apart.")
         if any(splits) and (plan.splits is None or len(plan.runs) > 1):
             plan.splits = assignment(list(map(str, splits)), [run.stop - run.start for run in plan.runs])
         elif plan.splits is not None:
@@ -336,17 +331,13 @@ class Planner:
             return
         keys = [origin.group or origin.file for origin in self._origins]
         is_class = KEY in choices.labels or bool(declared and declared.classes)
-        groups = (
-            declared.groups if declared else not is_class and not has_word(keys[0] if keys else "", names.STRETCHES)
-        )
-        if (
-            groups
-            and choices.per_group
-            and max(Counter(each.group for each in set(self._origins)).values(), default=0) > 1
-        ):
+        groups = declared.groups if declared else not is_class and not has_word("".join(keys[:1]), names.STRETCHES)
+        is_key_shared = len({each.group for each in self._origins}) < len(set(self._origins))
+        if groups and choices.per_group and is_key_shared:
             keys = [f"{origin.file}/{origin.group}" for origin in self._origins]
-        if is_class and not choices.per_group:
-            keys = list(map(stem_of, keys))
+        if is_class and not set(keys) <= set((declared and declared.classes) or ()):
+            keys = [found.rest if (found := names.split_of(key)) else key for key in keys]  # train/cat is a cat.
+            keys = keys if choices.per_group else list(map(stem_of, keys))
         for number, (run, key) in enumerate(zip(plan.runs, keys, strict=True)):
             own = replace(_constant(KEY, run.fields[0].file, run.fields[0].length, (key,)), groups=groups)
             plan.runs[number] = replace(run, fields=(*run.fields, own))

@@ -11,7 +11,7 @@ from typing import Any
 from shardwright import storage
 from shardwright.converters import guarding
 from shardwright.converters.arrays import files
-from shardwright.converters.arrays.choices import FOLDER, KEEP, SKIP, Choices, Places, closed_names, is_among
+from shardwright.converters.arrays.choices import FOLDER, KEEP, SKIP, Choices, Places, closed_names, folder_of, is_among
 from shardwright.converters.arrays.files import Inventory
 from shardwright.converters.arrays.labels import with_labels
 from shardwright.converters.arrays.rows import Planner, RowPlan, survey_rows
@@ -141,7 +141,7 @@ def _plan(inventory: Inventory, choices: Choices, context: Context) -> tuple[Inv
 def _survey(inventory: Inventory, choices: Choices, context: Context) -> Survey:
     if FOLDER in choices.labels or FOLDER in context.declared:
         given = choices.constants
-        folders = {url: {FOLDER: url.split("/")[-2], **given.get(url, {})} for url in inventory.urls}
+        folders = {url: {FOLDER: folder_of(url), **given.get(url, {})} for url in inventory.urls}
         choices = replace(choices, constants=folders)
     if not choices.per_file:  # A file that is read once needs no lasting twin.
         inventory = files.with_twins(inventory, context)

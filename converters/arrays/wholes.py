@@ -61,8 +61,9 @@ class _RecordReader:
         size = sum(_size(array) for variable in variables.values() for array in variable.arrays())
         if size > limits.RECORD_BYTES:
             raise DataError(
-                f"{key} would be a record of {size_text(size)}, over the limit of {size_text(limits.RECORD_BYTES)}. "
-                f"Choose smaller datasets with {option('features')}, or make each row a record."
+                f"{path or 'it'} would be a record of {size_text(size)}, over the limit of "
+                f"{size_text(limits.RECORD_BYTES)}. Choose smaller datasets with {option('features')}, "
+                "or make each row a record."
             )
         for name, variable in variables.items():
             try:

@@ -201,3 +201,12 @@ def test_a_dataset_for_each_class(dogs):
     data = readings("a.h5")[1]
     assert column(data, "key") == ["cat"] * 5 + ["dog"] * dogs
     assert_same(stacked(data, "data"), np.vstack([noise(5, 4, 6), noise(dogs, 4, 6)]))
+
+
+def test_splits_and_windows_keep_episodes_whole():
+    write_h5("a.h5", **{f"data/demo_{n}/episode": np.full(6, n) for n in range(10)})
+    out = strictly("a.h5", "--per-group", "data/*", "--axis", "0", "--windows", "4", "--splits", "train=0.7,val=0.3")
+    windows = by_split(out, "episode")
+    assert all(len(set(window)) == 1 for own in windows.values() for window in own)
+    assert set(np.ravel(windows["train"])).isdisjoint(np.ravel(windows["val"]))
+    assert sum(map(len, windows.values())) == 30

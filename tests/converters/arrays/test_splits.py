@@ -111,3 +111,16 @@ def test_a_test_set_under_an_unknown_name_is_not_dropped_unasked():
 def test_what_has_a_twin_in_the_test_set_is_for_training():
     write_h5("a.h5", X=noise(3, 2), y=[0, 1, 2], Xtest=noise(3, 2), testy=[3, 4, 5])
     assert by_split(strictly("a.h5"), "y") == {"train": [0, 1, 2], "test": [3, 4, 5]}
+
+
+def test_lists_that_miss_some_rows_are_not_pooled_unasked():
+    write_h5("a.h5", x=noise(40, 3), train_idx=[3, 0, 1], test_idx=[2])
+    assert [len(data) for data in readings("a.h5")] == [40]
+
+
+def test_a_class_is_the_same_in_every_split():
+    counts = {"train/cat": 3, "train/dog": 2, "test/cat": 1, "test/dog": 1}
+    write_h5("a.h5", **{path: noise(count, 4, 6) for path, count in counts.items()})
+    out = answers("a.h5")["each holds the rows of one class"]
+    assert by_split(out, "key") == {"train": [0, 0, 0, 1, 1], "test": [0, 1]}
+    assert sw.validate(out, against_source=True).ok
