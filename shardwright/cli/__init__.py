@@ -15,7 +15,7 @@ from shardwright.execution import own_process
 @click.group(
     cls=Group,
     commands=[convert, inspect, validate, diff, adopt, delete, repair, export, serve],
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="shardwright")
 def main() -> None:

@@ -9,6 +9,7 @@ import click
 
 import shardwright as sw
 from shardwright.cli.convert import steps
+from shardwright.cli.convert.sections import write_sections
 from shardwright.cli.shell import Command, say, table, workers_option
 
 _BEAM, _ORDER = "shardwright.beam", "shardwright.order"
@@ -18,8 +19,8 @@ _SHARED = (
     ),
     click.option("--split", metavar="NAME", help="The split to write (train). A new name adds one to a dataset."),
     click.option("--splits", metavar="train=0.9,val=0.1", help="Seeded splits; of train, if the source has splits."),
-    click.option("--split-at", metavar="val=DATE,test=DATE", help="Or start each split after train at this time."),
-    click.option("--ordered", is_flag=True, help="Make those splits consecutive ranges, as for a time series."),
+    click.option("--split-at", metavar="val=DATE,test=DATE", help="Start each split after train at this time."),
+    click.option("--ordered", is_flag=True, help="Make the splits consecutive ranges, as for a time series."),
     click.option("--split-column", metavar="FEATURE", help="Take each record's split from this feature."),
     click.option("--split-by", metavar="FEATURE|none", help="Keep each value of FEATURE in one split, or none."),
     click.option(
@@ -55,13 +56,11 @@ _SHARED = (
     click.option("--dry-run", is_flag=True, help="Print the schema and the plan, and write nothing."),
 )
 _IMAGES = (
-    click.option("--channels", type=int, metavar="1|3|4", help="Images: the channels, in place of the inferred count."),
-    click.option("--resize", metavar="HxW", help="Images: store them at this size."),
-    click.option("--encoding", type=click.Choice(["raw", "png", "jpeg"]), help="Images: how to store them."),
-    click.option(
-        "--shorter-side", type=int, metavar="N", help="Images: shrink larger ones, keeping their proportions."
-    ),
-    click.option("--pages", type=click.Choice(["first", "channels"]), help="Images: what to take of a TIFF's pages."),
+    click.option("--channels", type=int, metavar="1|3|4", help="The channels, in place of the inferred count."),
+    click.option("--resize", metavar="HxW", help="Store them at this size."),
+    click.option("--encoding", type=click.Choice(["raw", "png", "jpeg"]), help="How to store them."),
+    click.option("--shorter-side", type=int, metavar="N", help="Shrink larger ones, keeping their proportions."),
+    click.option("--pages", type=click.Choice(["first", "channels"]), help="What to take of a TIFF's pages."),
 )
 
 
@@ -75,6 +74,9 @@ class Conversion(Command):
         context.meta[_BEAM] = args[cut + 1 :]
         context.meta[_ORDER] = [given.name for given in self.make_parser(context).parse_args(args[:cut])[2]]
         return super().parse_args(context, args[:cut])
+
+    def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        write_sections(self.get_params(context), context, formatter)
 
     def collect_usage_pieces(self, context: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(context), "[-- BEAM_OPTION...]"]

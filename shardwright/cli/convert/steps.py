@@ -9,18 +9,16 @@ import click
 import shardwright as sw
 
 OPTIONS = (
-    click.option("--map", multiple=True, metavar="FILE.py:NAME", help="Step: change each record with this function."),
-    click.option(
-        "--filter", multiple=True, metavar="FILE.py:NAME", help="Step: keep the records for which it is true."
-    ),
-    click.option("--flat-map", multiple=True, metavar="FILE.py:NAME", help="Step: make any number of records of each."),
-    click.option("--join", multiple=True, metavar="TABLE", help="Step: add the row of TABLE with the record's key."),
+    click.option("--map", multiple=True, metavar="FILE.py:NAME", help="Change each record with this function."),
+    click.option("--filter", multiple=True, metavar="FILE.py:NAME", help="Keep the records for which it is true."),
+    click.option("--flat-map", multiple=True, metavar="FILE.py:NAME", help="Make any number of records of each."),
+    click.option("--join", multiple=True, metavar="TABLE", help="Add the row of TABLE with the record's key."),
     click.option("--on", multiple=True, metavar="KEY[=COLUMN]", help="That key, and its name in the table if not KEY."),
-    click.option("--tiles", multiple=True, metavar="SIZE", help="Step: cut pictures into tiles, as 256 or 256x512."),
-    click.option("--windows", multiple=True, type=int, metavar="N", help="Step: stack each N consecutive records."),
+    click.option("--tiles", multiple=True, metavar="SIZE", help="Cut pictures into tiles, as 256 or 256x512."),
+    click.option("--windows", multiple=True, type=int, metavar="N", help="Stack each N consecutive records."),
     click.option("--step", multiple=True, metavar="N", help="The distance between tiles (their size) or windows (1)."),
     click.option("--by", multiple=True, metavar="FEATURE|none", help="Keep each window within one value of FEATURE."),
-    click.option("--pack", multiple=True, metavar="NAME=N", help="Step: fill rows of N with the sequences of NAME."),
+    click.option("--pack", multiple=True, metavar="NAME=N", help="Fill rows of N with the sequences of NAME."),
 )
 STEPS = ("map", "filter", "flat_map", "join", "tiles", "windows", "pack")
 # The flags that say more about a step, and the steps that take each.
