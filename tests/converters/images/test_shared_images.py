@@ -16,6 +16,7 @@ REFUSED = {
     "test1_blur.jpg": "1000x911 and b is 1000x913",
     "test1_sharp.jpg": "1000x911 and b is 1000x913",
 }
+SEVERAL_PAGES = ("dispose_bgnd.gif", "iss634.webp", "multipage.tiff")
 FILES = [
     path
     for kind in ("images", "lmdb", "pairs")
@@ -39,7 +40,7 @@ def pixels_of(path, found):
 
 def check_image(path):
     put(f"in/{path.name}", path.read_bytes())
-    found = stored(sw.ImageFolder("in"))[0]["image"]
+    found = stored(sw.ImageFolder("in", pages="first" if path.name in SEVERAL_PAGES else None))[0]["image"]
     assert_same(found, pixels_of(path, found))
     assert (found.itemsize > 1) == any(mark in path.name for mark in ("16", "12bit", "32bit", "i_trns"))
     assert_same(batches(sw.Reader("out", batch_size=1, training=False).dataset())[0]["image"][0], found)
