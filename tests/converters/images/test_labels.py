@@ -286,7 +286,7 @@ LAYOUTS = {
         {"1.png": "train x", "2.png": "train y", "3.png": "query x"},
     ),
     "a JSON array": (
-        {"a.json": json.dumps([{"image": "a.png", "label": "x"}, {"image": "b.png", "label": "y"}])},
+        {"set.json": json.dumps([{"image": "a.png", "label": "x"}, {"image": "b.png", "label": "y"}])},
         {"a.png": "train x", "b.png": "train y"},
     ),
     "fastai": (
