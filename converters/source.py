@@ -117,13 +117,11 @@ class LeftOut:
     Attributes:
         reason: Why, as a clause: "its sample axis has 7 entries, not 100".
         size: About how many bytes of data it holds; 0 for what is plainly no data.
-        advice: A sentence that tells how to take it in, if there is a way.
     """
 
     name: str
     reason: str
     size: float = 0
-    advice: str = ""
 
 
 @dataclass(frozen=True)
@@ -412,7 +410,7 @@ def ask_about_left_out(source: Source, survey: Survey, context: Context) -> None
         largest = max(survey.left_out, key=lambda item: item.size)
         context.decisions.ask(
             f"Most of the source would be left out ({size_text(size)} of {size_text(size + survey.size)}), above all "
-            f"{largest.name}: {largest.reason}. {largest.advice}".rstrip(),
+            f"{largest.name}: {largest.reason}.",
             Answer("only the rest is wanted", {"features": list(survey.features)}),
         )
 

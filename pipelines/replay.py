@@ -181,7 +181,7 @@ class _Readings:
         finally:
             self._add_readings(reading, planner.decisions)
         if plan.survey.count != write.records:
-            self._is_plain &= set(plan.names) <= set(self._manifest.splits)
+            self._is_plain &= write.records not in plan.counts  # It may have read only one of the source's splits.
             raise OtherCount(f"has {plan.survey.count:,} records, and had {write.records:,} when it was converted")
         is_accepted = np.ones(write.records, bool)
         try:

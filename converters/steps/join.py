@@ -26,7 +26,7 @@ from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest
-from shardwright.questions import AmbiguityError, Answer
+from shardwright.questions import AmbiguityError, Answer, answered_by_commands
 
 _NO_ROW = -1
 _HELD_BYTES = 32_000_000  # Of the table, by a worker at one time.
@@ -177,8 +177,9 @@ def _table_survey(step: specs.Join, key: Feature, table_key: str, context: Conte
     if table.schema is not None:
         own = replace(own, declared=table.schema, is_partial=table.schema.partial)
     try:
-        survey = table.survey(replace(own, stepping=stepping))
-        own.decisions.require_answers()
+        with answered_by_commands(lambda answers: ""):  # The running command has no flags for the table.
+            survey = table.survey(replace(own, stepping=stepping))
+            own.decisions.require_answers()
     except AmbiguityError as error:
         raise UsageError(_about_table(step, " ".join(question.text for question in error.questions))) from None
     except DataError as error:

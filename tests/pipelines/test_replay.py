@@ -36,20 +36,23 @@ def source_problems(**options):
     return [(problem.code, problem.severity) for problem in report.problems if problem.code.startswith("source")]
 
 
-@pytest.mark.parametrize(
-    "name", ["pooled", "pooled_whole", "column", "ids", "groups", "windows", "ordered_windows", "pets", "tiles"]
-)
+@pytest.mark.parametrize("name", sorted(path.name for path in (EARLIER / "datasets").iterdir()))
 def test_an_earlier_write_is_read_and_split_as_it_was(name):
     earlier(name)
     assert source_problems(source="sources") == []
     assert_comes_back("sources")
 
 
-@pytest.mark.parametrize("name", ["totals", "digits"])
-def test_an_earlier_write_that_is_read_otherwise_today_is_no_damage(name):
-    earlier(name)
-    assert source_problems(source="sources") in ([], [("source_unrecorded", "warning")])
-    assert cli("validate", "out", "--source", "sources").exit_code == 0
+@pytest.mark.parametrize("row", ["", "r1,Cat,100\n"])
+def test_a_difference_is_no_damage_where_an_earlier_write_may_have_read_otherwise(row):
+    earlier("totals")
+    put("sources/totals.csv", Path("sources/totals.csv").read_text().replace("r1,Cat,1\n", row))
+    put("sources/totals.csv", Path("sources/totals.csv").read_text().replace(",36", ",135" if row else ",35"))
+    assert source_problems(source="sources") == [("source_unrecorded", "warning")]
+    Path("out/train-g1-00000.tfrecord").unlink()
+    before = tree("out")
+    assert "did not record how it read" in cli("repair", "out", "--source", "sources", status=1).stderr
+    assert tree("out") == before
 
 
 @pytest.mark.parametrize(("old", "new", "code"), [("3,0.75", "3,9", "source_value"), ("3,0.75\n", "", "source_count")])

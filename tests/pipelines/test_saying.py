@@ -1,12 +1,29 @@
 """The options with which a user says what the splits, the shapes and the classes are, and what is said back."""
 
+from pathlib import Path
+
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import advised, assert_same, cli, column, convert, from_dicts, ids, noise, put, stored, tree, write_h5
+from helpers import (
+    advised,
+    asked,
+    assert_same,
+    cli,
+    column,
+    convert,
+    from_dicts,
+    ids,
+    noise,
+    put,
+    stored,
+    tree,
+    write_h5,
+)
 
 FACES = (
     "emotion,pixels,Usage\n0,70 80 82 1,Training\n1,5 6 7 255,PublicTest\n0,0 0 0 9,Training\n2,1 2 3 4,PrivateTest\n"
@@ -180,6 +197,25 @@ def test_writing_some_splits_again_names_the_split_that_would_go():
     assert (sw.open("out").splits, ids(split="test")) == ({"test": 2, "train": 9, "val": 1}, test)
     assert sw.validate("out", against_source=True).ok
     assert "Deleted test (2 records)" in cli(*command, "--overwrite").stdout
+
+
+def test_leaving_out_most_of_a_file_is_asked_about():
+    with h5py.File("a.h5", "w") as file:
+        for case in range(2):
+            file[f"{case}/age"] = 30 + case
+            scan = file.create_dataset(f"{case}/scan", (900,), "u1", compression=32999, allow_unknown_filter=True)
+            scan.id.write_direct_chunk((0,), bytes(900))
+    (command,) = asked("convert", "hdf5", "a.h5", "--per-group", "*", "-o", "out").values()
+    cli(*command)
+    assert column(sw.open("out"), "age") == [30, 31]
+
+
+def test_strict_stops_where_a_row_would_be_skipped():
+    command = ["convert", "table", put("a.csv", "name,n\na,1\nb,2\nc,4\nTotal,7\n"), "-o", "out"]
+    assert "--strict changes nothing" in cli(*command, "--strict", status=1).stderr
+    assert not Path("out/manifest.json").exists()
+    cli(*command)
+    assert column(sw.open("out"), "n") == [1, 2, 4]
 
 
 def test_the_advice_to_skip_bad_records_keeps_all_the_others():

@@ -102,3 +102,13 @@ def test_a_dataset_that_is_read_and_written_by_a_pipeline_is_the_same(compressio
         assert record["gap"] == records[record["id"]]["gap"]
         assert_same(record["photo"], records[record["id"]]["photo"])
     assert sorted(ids()) == list(range(40))
+
+
+def test_groups_hold_in_an_append_and_the_same_records_come_only_once():
+    schema = sw.Schema({"patient": sw.Feature("int64"), "visit": sw.Feature("int64")})
+    for visit, options in [(0, {"splits": "train=0.7,val=0.3", "split_by": "patient"}), (1, {}), (1, {})]:
+        with beam.Pipeline("FnApiRunner") as pipeline:
+            records = pipeline | beam.Create([{"patient": patient, "visit": visit} for patient in range(30)])
+            records | sw.WriteDataset("out", schema, append=True, **options)
+    train, val = (column(sw.open("out", split), "patient") for split in ("train", "val"))
+    assert (set(train) & set(val), len(train + val)) == (set(), 60)
