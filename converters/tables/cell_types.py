@@ -36,6 +36,8 @@ _UNIT = re.compile(
     rf"[-+−(]?([{CURRENCIES}]) *[-−(]?[\d.,].*"
     rf"|.*\d(?:\s?([%{CURRENCIES}]|°[CF]|[km]g|[kcm]m|m[sl]|min|Hz|kWh|[MG]B|USD|EUR|GBP)|\s([gmshlVW]))\)?"
 )
+_CODE = re.compile(r"[A-Z]+[-/ ]?\d{4,}[A-Z]*|\d{4,}(-\d+|[A-Z]+)")
+_CODES_NAME = re.compile(r"(^|[\W_])(?i:id|code|no|nr|number|key|sku|zip)\.?$|[a-z](I[dD]|Code|No|Nr|Number|Key)$")
 _TIME_START = r"^(\d{1,4}[-/. ]\w{1,9}[-/. ]\d|[A-Za-z]{3,9} \d\d?, \d)"
 _ZONE = r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$"
 _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
@@ -398,7 +400,7 @@ class CellTypes:
             text = f"The times in {name} have offsets, and are stored in UTC."
             self._decisions.take(text, other=_as_text(name, "the offsets matter"))
 
-    def _with_odd_cells(self, name: str, column: CellObservation, reading: Reading) -> Reading:
+    def _with_odd_cells(self, name: str, column: CellObservation, reading: Reading) -> Reading | None:
         odd, example = column.filled - column.read[reading.style], column.odd_examples[reading.style]
         if not odd:
             return reading
@@ -406,6 +408,10 @@ class CellTypes:
         text = (
             f"Column {name} holds {kind}, but for {odd:,} of its {column.filled:,} values, such as {excerpt(example)}"
         )
+        if reading.dtype in dtypes.INTEGERS and (_CODE.fullmatch(example) or _CODES_NAME.search(name)):
+            other = Answer("those are mistakes", {"cast": {name: reading.dtype}, "skip_bad": odd})
+            self._decisions.take(f"{text}, so it is one of codes, and stays text.", other=other)
+            return None
         as_text = _as_text(name, f"{name} is text")
         are_few = odd <= min(_MOST_MISTAKES, _MISTAKES_SHARE * column.filled)
         if are_few or odd <= self._context.budget(column.filled):

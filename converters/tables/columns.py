@@ -173,28 +173,28 @@ def require_same_columns(
     wanted: Wanted,
     context: Context,
 ) -> None:
-    """A split may lack some columns throughout, as test files lack their label."""
+    """Splits may differ in some named columns, as test files have an index in place of their label."""
     filled = [(table, split) for table, split in zip(tables, splits or [""] * len(tables), strict=True) if table.count]
     takes = functools.cache(wanted.takes)
     names = [{name for name in table.names if takes(name) and name not in hollow} for table, _ in filled]
-    widest = max(range(len(filled)), key=lambda index: len(names[index]))
-    first_of_split = {filled[widest][1]: widest}
+    first_of_split: dict[str, int] = {}
     for index, (table, split) in enumerate(filled):
         peer = first_of_split.setdefault(split, index)
-        lacking = sorted(names[widest] - names[index])
-        in_arrays = any(fnmatch.filter(set(lacking).difference(wanted.columns or ()), p) for p in wanted.patterns)
-        if peer == index and (not names[index] <= names[widest] or in_arrays or not names[index]):
-            peer = widest
-        if odd := sorted(names[index] ^ names[peer]):
+        if peer == index:
+            odd = names[index] ^ names[0]
+            is_in_array = any(fnmatch.filter(odd.difference(wanted.columns or ()), own) for own in wanted.patterns)
+            have_no_name = not odd.isdisjoint(table.unnamed | filled[0][0].unnamed)
+            are_alike = 2 * len(names[index] & names[0]) >= min(len(names[index]), len(names[0])) > 0
+            peer = index if are_alike and not is_in_array and not have_no_name else 0
+        if odd := names[index] ^ names[peer]:
             advice = f"Choose the common ones with {option('features')}."
             if table.delimiter and names[peer].isdisjoint(names[index]):
                 advice = f"If the files have no header, pass {option('header_row', 0)}."
             other = filled[peer][0].shown
-            raise DataError(f"{table.shown} and {other} do not both have the columns {listing(odd)}. {advice}")
-        if lacking:
-            context.decisions.take(
-                f"The split {split} has no column {listing(lacking)}, so its records have gaps there."
-            )
+            raise DataError(f"{table.shown} and {other} do not both have the columns {listing(sorted(odd))}. {advice}")
+    for split, index in first_of_split.items():
+        if lacking := sorted(set().union(*names) - names[index]):
+            context.decisions.take(f"The split {split} has no column {listing(lacking)}, so it has gaps there.")
 
 
 def sources_of(spooled: Spool, choices: Choices, hollow: Collection[str], row_numbers: Collection[str]) -> Sources:

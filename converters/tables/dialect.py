@@ -371,9 +371,10 @@ class _Split:
         return not self.has_title or are_all_split or (len(self.table) > 1 and agreement(self.table) > _MOST)
 
     @property
-    def score(self) -> tuple[bool, float, bool]:
+    def score(self) -> tuple[bool, bool, float, bool]:
         starts_well = not self.has_title or self.rows[0].width > 1 or not self.table[0].has_number
-        return starts_well, round(agreement(self.rows), 2), self.is_flawless
+        splits_several = sum(row.width > 1 for row in self.rows) > 1  # One line alone may be a title.
+        return splits_several, starts_well, round(agreement(self.rows), 2), self.is_flawless
 
 
 def _choose_delimiter(

@@ -25,7 +25,7 @@ from shardwright.converters.tables.spooling import (
     Wanted,
     require_answers,
 )
-from shardwright.errors import DataError, UsageError, counted, listing, option
+from shardwright.errors import DataError, UsageError, listing, option
 from shardwright.questions import Answer, OtherSource
 from shardwright.storage.paths import Path, as_urls, matches
 
@@ -56,6 +56,7 @@ _TABLE_SUFFIXES = (
     [".json"],
     [".txt", ".dat", ".data", ""],
 )
+_SIDE = "side"
 _SIDE_FILE = re.compile(
     r"(?i)(readme|licen[cs]e|dataset_(infos?|dict)\.json|state\.json$|~\$|(sample|gender)_?submission).*"
 )
@@ -101,23 +102,20 @@ def list_tables(places: Sequence[str], context: Context) -> tuple[Listing, list[
         if files.url(name).startswith(folders) and files.url(name) not in places:
             base = name.rpartition("/")[2]
             suffix = _SUFFIX.search(base.lower())
-            by_suffix["side" if _SIDE_FILE.fullmatch(base) or not suffix else suffix[1] or ""].append(name)
+            by_suffix[_SIDE if _SIDE_FILE.fullmatch(base) or not suffix else suffix[1] or ""].append(name)
     taken = next(filter(None, ([suffix for suffix in own if suffix in by_suffix] for own in _TABLE_SUFFIXES)), [])
     if by_suffix and not taken:
         advice = formats.redirection(folders[0].rstrip("/"), "table") or "it has no table"
         raise UsageError(f"{storage.shown(folders[0])}: {advice}.")
     if len(taken) > 1:
         raise _several_kinds(files, {suffix: by_suffix[suffix][0] for suffix in taken}, folders, context)
-    others = [names for suffix, names in by_suffix.items() if suffix not in taken]
-    left_out = [
-        LeftOut(listing([files.shown(name) for name in names[:3]], 3) + _more(names), "no table") for names in others
-    ]
-    dropped = {name for names in others for name in names}
-    return replace(files, names=[name for name in files.names if name not in dropped]), files.left_out() + left_out
-
-
-def _more(names: Sequence[str]) -> str:
-    return f" and {counted(len(names) - 3, 'more file')}" if len(names) > 3 else ""
+    left_out, dropped = files.left_out(), set[str]()
+    for suffix, names in by_suffix.items():
+        if suffix not in taken:
+            reason = "by its name it has no records" if suffix == _SIDE else f"the folder's {taken[0]} files were taken"
+            left_out += [LeftOut(files.shown(name), reason) for name in names]
+            dropped.update(names)
+    return replace(files, names=[name for name in files.names if name not in dropped]), left_out
 
 
 def _several_kinds(files: Listing, examples: Mapping[str, str], folders: Sequence[str], context: Context) -> Exception:

@@ -250,10 +250,16 @@ class HeaderFinder:
         row, above = rows[index], rows[:index]
         header = self._named(row, rows[index + 1 :])
         verdict = self._verdict(header, row)
-        if verdict == Verdict.DATA and len(above) == (self._skip_first or 0):
+        # With two columns, a lone cell above may as well be the header of one column of decimal commas.
+        are_titles = self._skip_first is None and row.width > 2 and all(other.reach == 1 for other in above)
+        if verdict == Verdict.DATA and (are_titles or len(above) == (self._skip_first or 0)):
             text = f"Row {row.number} is like the rows below it, so it is a record, and the columns are numbered."
             self._decisions.take(text, {"header_row": 0}, other=Answer("it has the names", {"header_row": row.number}))
-            return self._nameless(rows)
+            if above and are_titles:
+                text = f"Skipped {counted(len(above), 'row')} of titles above the records."
+                other = Answer("they are records", {"header_row": 0})
+                self._decisions.take(text, {"skip_first": len(above)}, other=other, changes_data=True)
+            return replace(self._nameless(rows[len(above) :]), skipped=len(above))
         has_data_above = any(other.has_number and other.reach >= row.width - 1 > 1 for other in above)
         if verdict != Verdict.NAMES or has_data_above:
             self._ask(row, above)

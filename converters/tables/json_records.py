@@ -79,7 +79,7 @@ def json_tables(
             own = [layout] if layout else _choose_layouts(found, asked, file, is_alone=len(files) == 1)
         for place, name in enumerate(own):
             is_key = name in found.records
-            table = file.member_named("list", name, place) if is_key else file
+            table = file.member_named("list", name, place) if is_key and len(own) > 1 else file
             has_lines = layout == LINES
             read = _read_lines if has_lines else partial(_read_items, name, is_key)
             tables.append(table)

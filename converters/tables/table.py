@@ -214,7 +214,9 @@ class Table(Source):
             self._image_options.require_unused()
         # The rows are spooled, so a later change to the files cannot mix in.
         token = partial(digest, [stamp or digest(block.crc for block in spooled.blocks), settled.image_stamp])
-        noun = "an object" if read.values == JSON_VALUES else "a row"
+        urls = list(dict.fromkeys(table.url for table in tables))
+        place = tables[0].shown if len(tables) == 1 else storage.shown(urls[0])
+        place = place if len(urls) == 1 else f"{len(urls):,} files such as {storage.shown(urls[0])}"
         return Survey(
             settled.features,
             spooled.count,
@@ -224,7 +226,7 @@ class Table(Source):
             settled.notes,
             settled.recipes,
             assignment(read.splits, [table.count for table in tables]) if read.splits else None,
-            record=f"{noun} of {listing([table.shown for table in tables], 3)}",
+            record=f"{'an object' if read.values == JSON_VALUES else 'a row'} of {place}",
             left_out=left_out,
         )
 

@@ -140,6 +140,12 @@ def test_a_folder_gives_its_tables_and_a_test_file_may_lack_the_label():
     assert sw.validate("out", against_source=True).ok
 
 
+def test_splits_may_differ_in_named_columns_only():
+    found = read(put("train.csv", "y,a,b\n1,2,3\n"), put("test.csv", "index,a,b\n0,4,5\n"))
+    assert found.columns == {"index": [0, None], "a": [4, 2], "b": [5, 3], "y": [None, 1]}
+    assert "do not both have" in said(put("train.csv", "1,7,3\n"), put("test.csv", "7,3\n"), "--header-row", 0)
+
+
 def test_a_folder_with_tables_of_two_kinds_is_asked_about():
     put("data/a.csv", "x\n1\n")
     put("data/b.jsonl", '{"x": 2}\n')

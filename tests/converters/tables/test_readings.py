@@ -91,6 +91,11 @@ ONE_READING = {
         "text,y\nRe: a,\nb,1\nRe: c,\n",
         {"text": ["Re: a", "b", "Re: c"], "y": [None, 1, None]},
     ),
+    "a title and no names": ("|made by hand\n7, a, 2\n3, b, 4\n", numbered([7, "a", 2], [3, "b", 4])),
+    "codes": (
+        "sale,OrderNo\n" + "1234,1\n" * 40 + "C1235,POST\n",
+        {"sale": ["1234"] * 40 + ["C1235"], "OrderNo": ["1"] * 40 + ["POST"]},
+    ),
     "an empty row": ("a,b\n1,2\n,\n\n3,4\n", {"a": [1, 3], "b": [2, 4]}),
     "quoted words": ("a,b\n1,'x'\n2,'y'\n", {"a": [1, 2], "b": ["x", "y"]}),
     "a category first": (
