@@ -101,8 +101,8 @@ def list_tables(places: Sequence[str], context: Context) -> tuple[Listing, list[
     for name in files.names:
         if files.url(name).startswith(folders) and files.url(name) not in places:
             base = name.rpartition("/")[2]
-            suffix = _SUFFIX.search(base.lower())
-            by_suffix[_SIDE if _SIDE_FILE.fullmatch(base) or not suffix else suffix[1] or ""].append(name)
+            ending = _SUFFIX.search(base.lower())
+            by_suffix[_SIDE if _SIDE_FILE.fullmatch(base) or not ending else ending[1] or ""].append(name)
     taken = next(filter(None, ([suffix for suffix in own if suffix in by_suffix] for own in _TABLE_SUFFIXES)), [])
     if by_suffix and not taken:
         advice = formats.redirection(folders[0].rstrip("/"), "table") or "it has no table"

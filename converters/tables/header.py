@@ -67,9 +67,11 @@ class Verdict(enum.Enum):
 
 def judge(first: Sequence[str], body: Sequence[Row]) -> Verdict:
     first = [cell.strip() for cell in first]
-    # Files that were joined repeat their header.
-    others = [row for row in body if len(first) == 1 or [cell.strip() for cell in row.cells] != first]
+    others = [row for row in body if not _repeats(row, first)]
     columns = {index: [cell.strip() for cell in cells] for index, cells in columns_of(others, len(first)).items()}
+    are_words = all(kind_of(first[index]) == TEXT and not suffix_of(first[index]) for index in columns)
+    if are_words and any(column_kind(cells) in TYPED for cells in columns.values()):
+        return Verdict.NAMES  # The usual case needs no vote.
     by_vote: dict[str, list[int]] = {vote: [] for vote in ("", "name", "value", "file", "alike", "recurs", "unlike")}
     for index, cells in columns.items():
         by_vote[_vote(first[index], cells)].append(index)
@@ -92,6 +94,11 @@ def judge(first: Sequence[str], body: Sequence[Row]) -> Verdict:
     if alike:
         return Verdict.LIKELY_NAMES
     return Verdict.NAMES if by_vote["unlike"] or _are_spelt_like_names(first, columns) else Verdict.LIKELY_NAMES
+
+
+def _repeats(row: Row, first: list[str]) -> bool:
+    """Files that were joined repeat their header."""
+    return len(first) > 1 and row.cells[0].strip() == first[0] and [cell.strip() for cell in row.cells] == first
 
 
 def _vote(cell: str, cells: Sequence[str]) -> str:

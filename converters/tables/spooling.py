@@ -11,7 +11,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
@@ -36,6 +36,7 @@ def is_pattern(text: str) -> bool:
     return any(sign in text for sign in "*?[")
 
 
+@lru_cache(maxsize=limits.FEATURES)
 def folded(name: str) -> str:
     """What all spellings of a column's name share: Unit Price is unit_price."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).casefold())

@@ -123,6 +123,14 @@ def test_a_nested_column_that_fits_no_array_is_kept_whole(case):
     assert (list(data.schema), data.schema["x"].kind, column(data, "x")) == (["n", "x"], "json", NESTED[case])
 
 
+@pytest.mark.slow
+def test_a_function_gets_a_chat_as_lists_and_dicts():
+    source = sw.Table(put("a.jsonl", json.dumps({"chat": CHAT}) + "\n"))
+    assert list(stored(source.map(lambda record: {"tool": record["chat"][1]["tool_calls"][0]["name"]}))) == [
+        {"tool": "f"}
+    ]
+
+
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-9, 9) | st.sampled_from([0.5, "", "a"]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("pq"), inner, max_size=2),
