@@ -248,6 +248,7 @@ def side_by_side(inventory: Inventory, choices: Choices, context: Context) -> In
         are_ranks_unlike = len({len(shape or ()) for shape in shapes}) > 1 and not choices.per_file
         are_features = are_ranks_unlike or sum(has_word(role, ROLES) for role in roles) > 1
         is_open = choices.per_file is None and choices.axis is None and not (choices.labels or choices.features)
+        is_open &= not any(choices.constants.values())  # Folders such as label=cat/ tell what the files are.
         if not are_features and is_open and len(shapes[0] or ()) > 1 and max(map(len, roles)) > 1:
             raise _what_files_are(inventory, roles, len({(shape or ())[0] for shape in shapes}) == 1, choices, context)
     else:

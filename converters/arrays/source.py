@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from shardwright import storage
-from shardwright.converters import guarding
+from shardwright.converters import formats, guarding
 from shardwright.converters.arrays import files
 from shardwright.converters.arrays.choices import FOLDER, KEEP, SKIP, Choices, Places, closed_names, folder_of, is_among
 from shardwright.converters.arrays.files import Inventory
@@ -129,7 +129,13 @@ def survey_numpy(
     choices = Choices(
         places, features, labels, image_options, per_file, pictures=images, constants=constants or {}, is_table=True
     )
-    return _survey(files.inventory_of(places), choices, context)
+    inventory = files.inventory_of(places)
+    for file in inventory.bundles[0].files:
+        if "hdf5" not in (found := formats.format_of(file.url)).kinds:
+            raise UsageError(
+                f"{option('per_file', True)} and NAME=FILE are for NumPy files, and {file.shown} is {found.name}."
+            )
+    return _survey(inventory, choices, context)
 
 
 def _plan(inventory: Inventory, choices: Choices, context: Context) -> tuple[Inventory, RowPlan | Choices]:

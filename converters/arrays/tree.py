@@ -71,7 +71,7 @@ class Meaning:
             ):
                 raise DataError(
                     f"{name} has the axis ({own}) where {place} has ({others}), so their values do not correspond. "
-                    "Bring them to one grid."
+                    "Bring them to one grid, or make a record of each file."
                 )
 
 

@@ -233,3 +233,15 @@ def test_files_of_many_lengths_may_be_a_sample_each():
     for number in range(3):
         np.save(f"LJ-{number}", noise(20 + number, 13))
     assert [len(data) for data in readings("*.npy", kind="table")] == [63, 3]
+
+
+def test_folders_that_name_a_value_give_a_feature():
+    for label in ("cat", "dog"):
+        Path(f"in/label={label}").mkdir(parents=True)
+        np.save(f"in/label={label}/part0", noise(2, 3))
+    assert read("in")["label"] == ["cat", "cat", "dog", "dog"]
+
+
+def test_a_record_for_each_file_is_only_for_arrays():
+    command = ["convert", "table", put("a.csv", "a\n1\n"), "--per-file", "-o", "out"]
+    assert "are for NumPy files, and a.csv is delimited text" in cli(*command, status=2).stderr
