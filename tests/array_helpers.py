@@ -36,8 +36,9 @@ def answers(*arguments, kind="hdf5"):
 
 
 def readings(*arguments, kind="hdf5"):
-    """The dataset of each answer, in the order in which they are offered."""
-    return [sw.open(out) for out in answers(*arguments, kind=kind).values()]
+    """The dataset of each answer, in the order in which they are offered, but with those of whole files last."""
+    outputs = answers(*arguments, kind=kind)
+    return [sw.open(outputs[meaning]) for meaning in sorted(outputs, key=lambda text: "file is one record" in text)]
 
 
 def by_split(out, name):

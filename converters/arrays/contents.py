@@ -41,7 +41,7 @@ from shardwright.storage.paths import natural
 
 # What libraries write for their own use.
 _BOOKKEEPING = ("_NCProperties", "_nc3_strict", "_ARRAY_DIMENSIONS", MATLAB_TWIN)
-_MOST_NAMES, _LARGEST_DESCRIPTION = 1000, 1 << 20
+_MOST_NAMES, _LARGEST_DESCRIPTION = 1000, 4096
 Variables = dict[str, Variable]  # By the name of their feature.
 
 

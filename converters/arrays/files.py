@@ -119,7 +119,10 @@ def _list(places: Sequence[str]) -> tuple[Listing, list[LeftOut]]:
     if len(strangers) == len(found.names):
         advice = formats.redirection(places[0], "hdf5") or "it holds no HDF5, netCDF, MAT, Zarr or NumPy file"
         raise UsageError(f"{storage.shown(places[0])}: {advice}.")
-    left_out = [*found.left_out(), *(LeftOut(found.shown(name), "it holds no arrays") for name in sorted(strangers))]
+    left_out = [
+        *found.left_out(),
+        *(LeftOut(found.shown(name), "such a file holds no arrays") for name in sorted(strangers)),
+    ]
     return Listing(found.root, [name for name in found.names if name not in strangers]), left_out
 
 

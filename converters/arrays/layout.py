@@ -307,10 +307,11 @@ class Chooser:
             if name in layout.axes and each is not main and not _is_description(each)
         )
 
-    def _are_photos(self, main: Outline, layout: Layout) -> bool:
-        is_photo = main.dtype == "uint8" and len(main.shape) == 3 and main.shape[2] in (3, 4) and _is_picture(main)
+    def _are_pictures(self, main: Outline, layout: Layout) -> bool:
+        is_one = main.dtype == "uint8" and len(main.shape) == 3 and main.shape[2] in (3, 4) and _is_picture(main)
+        is_one |= _is_picture(main) and all(has_word(stem, names.SAMPLES) for stem in self.stems)
         are_stretches = any(has_word(stem, names.STRETCHES) for stem in self.stems[:1])
-        return is_photo and len(self.stems) > 1 and not are_stretches and not self._has_companion(layout)
+        return is_one and len(self.stems) > 1 and not are_stretches and not self._has_companion(layout)
 
     def _joins(self, name: str, axis: int) -> bool:
         """Whether the other files' rows along an axis are shaped as this one's are."""
@@ -333,12 +334,14 @@ class Chooser:
         shown = f"{main.path} is {shape_text(main.shape)}"
         if len(answers) == 1 and sign and not ways:
             return self._take_files(f"{shown}, {sign}, and the files differ in shape")
-        if self._are_photos(main, layout) and len(self.whole_answers()) == 1:
+        if self._are_pictures(main, layout) and len(self.whole_answers()) == 1:
             return self._take_files(f"{shown}, which is one picture")
         if other is not None and other[0] != layout.main:
             array = view.outlines[other[0]]
             shown = f"{shown}, {array.path} is {shape_text(array.shape)}"
         if len(answers) > 1:
+            if sign and (other is None or len(self.stems) > 1):  # The likeliest comes first.
+                answers.sort(key=lambda answer: not answer.options.get("per_file"))
             raise self._stop(f"{shown}, and {sign or 'nothing shows along which axis the samples lie'}.", *answers)
         return None
 

@@ -216,7 +216,7 @@ def test_a_folder_stands_for_its_files_of_arrays():
     assert "holds no HDF5" in error_of("in", status=2)
     write_h5("in/a.h5", x=[1, 2])
     write_h5("in/b", x=[3])
-    assert "Left out in/README.md: it holds no arrays." in convert(sw.HDF5("in")).notes
+    assert "Left out in/README.md: such a file holds no arrays." in convert(sw.HDF5("in")).notes
     assert column(sw.open("out"), "x") == [1, 2, 3]
 
 

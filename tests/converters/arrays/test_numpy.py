@@ -85,7 +85,7 @@ def test_arrays_named_like_splits_become_splits_with_features_named_alike(patter
 
 def test_real_files_of_one_sample_each_are_read_whole(shared):
     files = sorted((shared / "layouts" / "file_per_sample_npz").iterdir())
-    for record, file in zip(readings(*files, kind="table")[-1], files, strict=True):
+    for record, file in zip(stored(sw.Table(files)), files, strict=True):
         assert record["key"] == file.name
         assert_same(record["arr_0"], np.load(file)["arr_0"])
 
@@ -245,3 +245,9 @@ def test_folders_that_name_a_value_give_a_feature():
 def test_a_record_for_each_file_is_only_for_arrays():
     command = ["convert", "table", put("a.csv", "a\n1\n"), "--per-file", "-o", "out"]
     assert "are for NumPy files, and a.csv is delimited text" in cli(*command, status=2).stderr
+
+
+def test_pictures_in_files_that_are_named_like_samples_are_a_record_each():
+    for number in range(3):
+        np.savez(f"case0005_slice00{number}", image=noise(32, 32, seed=number), label=noise(32, 32))
+    assert_same(stored(sw.Table("*.npz"))[2]["image"], noise(32, 32, seed=2))

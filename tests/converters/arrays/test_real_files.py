@@ -106,7 +106,7 @@ def test_a_file_for_each_sample_in_hdf5(shared):
 
 def test_a_file_for_each_sample_in_netcdf(shared):
     files = shared / "layouts/file_per_sample_nc"
-    records = list(readings(files)[-1])
+    records = list(stored(sw.HDF5(files)))
     assert len(records) == 4
     for record in records:
         with netCDF4.Dataset(files / record.pop("key")) as file:

@@ -124,3 +124,9 @@ def test_a_class_is_the_same_in_every_split():
     out = answers("a.h5")["each holds the rows of one class"]
     assert by_split(out, "key") == {"train": [0, 0, 0, 1, 1], "test": [0, 1]}
     assert sw.validate(out, against_source=True).ok
+
+
+def test_most_of_a_file_in_no_split_is_a_question():
+    write_h5("a.h5", x_train=noise(6, 3), x_test=noise(2, 3), weights=noise(50, 400))
+    (out,) = answers("a.h5").values()
+    assert by_split(out, "x") == {"train": noise(6, 3).tolist(), "test": noise(2, 3).tolist()}
