@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from shardwright import limits
+from shardwright import limits, storage
 from shardwright.blocks.columns import Column
 from shardwright.converters.source import Context, Part, Rows
 from shardwright.errors import DataError, UsageError, counted, listing, option, spelled, unknown
@@ -26,7 +26,8 @@ from shardwright.images.prepare import Recipe
 from shardwright.questions import Answer
 
 # A table of headers has a row for each image, with these columns. An unreadable image has a height of 0.
-HEIGHT, WIDTH, CHANNELS, DTYPE, PALETTE, BYTES, ORIENTATION, PAGES, ANIMATED = _COLUMNS = range(9)
+# OPAQUE marks those that were decoded, where none of a sample used its alpha.
+HEIGHT, WIDTH, CHANNELS, DTYPE, PALETTE, BYTES, ORIENTATION, PAGES, ANIMATED, OPAQUE = _COLUMNS = range(10)
 UNREADABLE: tuple[int, ...] = (0,) * len(_COLUMNS)
 _JPEG_CHANNELS = (1, RGB)
 _PNG_DTYPES = ("uint8", "uint16")
@@ -34,7 +35,7 @@ _ENCODINGS = ("raw", "png", "jpeg")
 _PAGES = ("first", "channels")
 _MASK_NAME = re.compile(r"(^|[^a-z])(ann|annot|annotations?|gt|ground_?truth|trimaps?)\d*$", re.IGNORECASE)
 _MOST_IDS = 160  # ADE20K has 150 classes.
-_SAMPLED_MASKS = 6
+_SAMPLED_MASKS, _SAMPLED_ALPHAS = 6, 16
 # About how large a file is, as a share of its pixels' bytes.
 _JPEG_SHARE, _PNG_SHARE = 0.2, 0.6
 
@@ -115,6 +116,7 @@ def as_row(header: Header, size: int) -> tuple[int, ...]:
         header.orientation,
         header.pages,
         header.animated,
+        False,
     )
 
 
@@ -124,6 +126,22 @@ def are_large(headers: Array) -> Array:
     counts = headers[:, [HEIGHT, WIDTH]].prod(axis=1, dtype=float) * layers
     large: Array = (counts > limits.PIXELS) | (headers[:, BYTES] > limits.RECORD_BYTES)
     return large
+
+
+def mark_opaque(headers: Array, url_of: Callable[[int], str]) -> None:
+    """Screenshots and plots have an alpha channel that nothing uses. Where most images have one, a sample tells."""
+    has_alpha = np.isin(headers[:, CHANNELS], WITH_ALPHA)
+    if has_alpha.sum() * 2 <= np.count_nonzero(headers[:, HEIGHT]) or are_large(headers).any():
+        return
+    rows = np.flatnonzero(has_alpha)
+    rows = rows[np.unique(np.linspace(0, len(rows) - 1, _SAMPLED_ALPHAS).astype(np.int64))]
+    for row in rows.tolist():
+        data = storage.read(url_of(row))
+        with suppress(DataError):  # It becomes a bad record when it is written.
+            alpha = pixels.decode(data, header_of(data))[..., -1]
+            if alpha.dtype.kind != "u" or alpha.min() < np.iinfo(alpha.dtype).max:
+                return
+    headers[rows, OPAQUE] = True
 
 
 def headers_of(column: Column) -> Array:
@@ -137,7 +155,7 @@ def headers_of(column: Column) -> Array:
                 rows.append(UNREADABLE)
     elif column.dtype in ("bool", *dtypes.INTEGERS, *dtypes.FLOATS) and column.shapes.shape[1] == 3:
         code, width = dtypes.NAMES.index("uint8" if column.dtype == "bool" else column.dtype), column.values.itemsize
-        rows = [(h, w, c, code, 0, h * w * c * width, UPRIGHT, 1, 0) for h, w, c in column.shapes.tolist()]
+        rows = [(h, w, c, code, 0, h * w * c * width, UPRIGHT, 1, 0, 0) for h, w, c in column.shapes.tolist()]
     return np.array(rows, np.int32).reshape(-1, len(_COLUMNS))
 
 
@@ -211,7 +229,16 @@ def image_feature(
         channels = int(np.bincount(headers[:, CHANNELS]).argmax()) if is_stack else _channels(headers, options, mask)
         dtype = context.casts.get(name) or _dtype(name, headers, mask, context)
         has_alpha = np.isin(headers[:, CHANNELS], WITH_ALPHA)
-        if has_alpha.any() and channels < RGBA and not (mask or is_stack) and options.channels is None:
+        is_open = not (mask or is_stack) and options.channels is None
+        if is_open and channels == RGBA and (opaque := int(headers[:, OPAQUE].sum())):
+            channels = RGB if headers[:, CHANNELS].max() >= RGB else GREY
+            context.decisions.take(
+                f"Looked at {opaque:,} of {counted(int(has_alpha.sum()), 'image')} of {name} with alpha, and nothing "
+                "is transparent, so all are stored without, as if laid on white.",
+                other=Answer("alpha is wanted", {"channels": RGBA}),
+                changes_data=bool(opaque < has_alpha.sum()),
+            )
+        elif is_open and has_alpha.any() and channels < RGBA:
             context.decisions.take(
                 f"Only {has_alpha.sum():,} of {counted(len(headers), 'image')} of {name} can be transparent, so none "
                 "is stored with alpha, and what is transparent is laid on white.",

@@ -17,7 +17,7 @@ from shardwright.converters.images.label_tables import Cells
 from shardwright.converters.images.names import vocabulary, words
 from shardwright.converters.images.records import IMAGE, KEY, LABEL, TEXT, Labels, Names, Values, may_add
 from shardwright.converters.source import Context
-from shardwright.converters.splits import SPLIT_WORDS, names_an_entity, split_in
+from shardwright.converters.splits import SPLIT_WORDS, names_an_entity, names_an_id, split_in
 from shardwright.converters.tables.lookup import ListCell
 from shardwright.errors import UsageError, listing, option, unknown
 from shardwright.questions import Answer
@@ -232,8 +232,9 @@ class ColumnReader:
         return features
 
     def further(self, names: Sequence[str]) -> dict[str, Values]:
-        """Those of some columns that gave no feature, as they are."""
-        unused = [name for name in names if name not in self.used]
+        """Those of some columns that say more than the features do, as they are."""
+        used = [self._columns[name] for name in self.used]
+        unused = [name for name in names if not any(are_alike(self._columns[name], own) for own in used)]
         self.used += unused
         return {name: _as_values(self._columns[name], None, name) for name in unused}
 
@@ -265,14 +266,14 @@ class ColumnReader:
         if not named and len(texts) == 1 and all(are_alike(columns[texts[0]], own) for own in columns.values()):
             return texts, []
         sizes = {name: len(_distinct(cells)) for name, cells in columns.items()}
-        offered = named or sorted(columns, key=lambda name: (sizes[name] < 2, name not in texts, sizes[name]))
+        offered = named or sorted(columns, key=lambda name: (sizes[name] < 2, names_an_id(name), name not in texts))
         answers = []
         for name in offered[:_MOST_OFFERED]:
             example = f"{name} ({next(filter(None, columns[name]))[:30]}, ...)"
             are_values = _is_measure(columns[name]) or _are_sentences(columns[name])
             if not are_values:
                 answers.append(Answer(f"the classes are in {example}", {"label_column": [name]}))
-            if are_values or sizes[name] >= _MANY_VALUES:
+            if are_values or (sizes[name] >= _MANY_VALUES and not names_an_id(name)):
                 answers.append(Answer(f"{example} is wanted, as it is", {"features": [name]}))
         every = [name for name in columns if name not in (IMAGE, KEY)]
         raise self._decisions.stop(

@@ -27,7 +27,7 @@ _PACKED_SUFFIXES = (".parquet", ".xlsx", ".xls", ".ods")
 _DELIMITERS = (",", ";", "|")
 _CELL_BEFORE_PATH = re.compile(r"(\d+ |.*[,;|]).*[/\\]")
 _CELL_BREAK = re.compile(r"""[\t\r\n,;|"]+""")
-_ADDED_NUMBER = re.compile(r"(?<=\.jpg)#\d+$|(?<=\d)\.0$")
+_ADDED_NUMBER = re.compile(r"(?<=\.jpg)#\d+$|(?<=\d)\.0$")  # By Flickr to captions, and by pandas to ids.
 _HEAD_BYTES = 8192
 _MOST_PACKED_BYTES = 50_000_000
 _MOST_TITLE_LINES = 2
@@ -62,10 +62,12 @@ class NameIndex:
                     add(path, image)
                     path = path.partition("/")[2]
         images.update((key, image) for image, key in enumerate(self.keys) if key in images)
-        # A spreadsheet saves the id 007 as 7.
-        for name in [name for name in images if name.startswith("0") and name.isdigit()]:
-            images.setdefault(name.lstrip("0") or "0", images[name])
         return images
+
+    @functools.cached_property
+    def _padded(self) -> dict[str, str]:
+        """A spreadsheet saves the id 007 as 7. That goes for bare ids only: 7.png is another file."""
+        return {name.lstrip("0") or "0": name for name in self._images if name.startswith("0") and name.isdigit()}
 
     def knows(self, name: str) -> bool:
         """Whether any image has this name, or several."""
@@ -74,11 +76,12 @@ class NameIndex:
     def find(self, cell: str | None, table: str = "") -> int | None:
         """`table` is the path of the cell's file. It decides between train/1.jpg and test/1.jpg, if it can."""
         path = as_key(cell or "").strip().replace("\\", "/")
-        end = self._known_end(path)
-        if end not in self._images:
-            # The files may have another format by now. Flickr numbers its captions, and pandas saves 7 as 7.0.
-            bare = _ADDED_NUMBER.sub("", path)
-            return self.find(stem(bare), table) if stem(bare) != path else None
+        path = _ADDED_NUMBER.sub("", path) if self._known_end(path) not in self._images else path
+        # The files may have another format by now.
+        ends = (self._known_end(form) for form in (path, stem(path), self._padded.get(path, "")))
+        end = next((end for end in ends if end in self._images), None)
+        if end is None:
+            return None
         image = self._images[end]
         if image is None:
             return self._near(end, table)

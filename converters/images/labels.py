@@ -136,7 +136,8 @@ class TableReader:
     def _gives_values(self, table: LabelTable) -> bool:
         captions = [name for name in label_columns.caption_named(table.columns) if may_add(name, self.context)]
         is_chosen = bool(self.options.named and table.columns)
-        return bool(is_chosen or captions or self._kept(table.columns) or self._groups(table.columns))
+        has_groups = self.context.deals_splits and self._groups(table.columns)
+        return bool(is_chosen or captions or has_groups or self._kept(table.columns))
 
     def _gives_labels(self, table: LabelTable) -> bool:
         """Where the paths give classes too, and other ones, the user is asked."""
@@ -193,9 +194,9 @@ class TableReader:
         return [name for name in columns if name in plain or (name == self.context.split_by and name != LABEL)]
 
     def _groups(self, columns: Columns) -> list[str]:
-        """Where splits are drawn, a column such as patient_id is kept, so that it can hold its images together."""
-        names = filter(names_an_id, columns) if self.context.deals_splits else ()
-        return [name for name in names if len(set(columns[name])) < len(columns[name]) and may_add(name, self.context)]
+        """A column such as patient_id is kept, so that any splits that are drawn can hold its images together."""
+        ids = {name: list(filter(None, columns[name])) for name in columns if names_an_id(name)}
+        return [name for name, cells in ids.items() if len(set(cells)) < len(cells) and may_add(name, self.context)]
 
     def _read(self, tables: Sequence[LabelTable], *, wants_labels: bool, ways_out: Sequence[Answer]) -> None:
         images, decisions = self.images, self.context.decisions
@@ -232,7 +233,7 @@ class TableReader:
             own = feature.pick(None if image is None else row for row, image in enumerate(told))
             own = own.settled(name, self.context, has_gaps=True) if isinstance(own, Labels) else own
             images.features[name] = self._by_image(own, told)
-        if features and not self.options.named:
+        if features:
             reason = f"columns of the table that no {option('features')} names"
             images.left_out += [LeftOut(name, reason) for name in columns if name not in reader.used]
         self._settle_unlisted(tables, ways_out)

@@ -1,6 +1,7 @@
 """Two or more aligned images a record, joined by name."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,11 +23,11 @@ from shardwright.converters.images.features import (
     image_feature,
 )
 from shardwright.converters.images.pairing import Side, find_pairing
-from shardwright.converters.images.records import KEY, FileRecords, Listing, find_copies, read_headers
+from shardwright.converters.images.records import IMAGE, KEY, FileRecords, Listing, find_copies, read_headers
 from shardwright.converters.images.search import Found, at_place
 from shardwright.converters.listing import Glob, through_links
 from shardwright.converters.source import Context, Source, Survey
-from shardwright.converters.splits import assignment, find_splits
+from shardwright.converters.splits import assignment, find_splits, split_in
 from shardwright.errors import DataError, UsageError, counted, listing, option, spelled, unknown
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
@@ -42,8 +43,9 @@ class ImagePairs(Source):
     """Images that belong together, such as blurred and sharp, or a photo and its mask.
 
     Args:
-        images: A folder or a glob for each feature. Files are joined by their path under the folder, or by
-            what the wildcards match, without the extension. That name is stored as `key`.
+        images: A folder or a glob for each feature, or a list of folders that name their features. Files are
+            joined by their path under the folder, or by what the wildcards match, without the extension. That name
+            is stored as `key`.
         mask: The features that hold class ids, which are kept exactly. By default, those that look so.
         picture: The features that are ordinary pictures, though they look like masks.
         palette: What tells the classes of masks with a palette: their "ids" or their "colours".
@@ -58,7 +60,7 @@ class ImagePairs(Source):
 
     def __init__(
         self,
-        images: Mapping[str, Path],
+        images: Mapping[str, Path] | Sequence[Path],
         *,
         mask: str | Sequence[str] | None = None,
         picture: str | Sequence[str] | None = None,
@@ -68,6 +70,8 @@ class ImagePairs(Source):
         matched_only: bool = False,
         **storing: Any,
     ) -> None:
+        if isinstance(images, list | tuple):
+            images = _named_after_folders(images)
         if not isinstance(images, Mapping) or len(images) < 2 or KEY in images:
             example = spelled(command_line="blur=blur/ sharp=sharp/", python="{'blur': 'blur/', 'sharp': 'sharp/'}")
             raise UsageError(f"Name two or more images, as in {example}. The name {KEY!r} is taken.")
@@ -195,6 +199,22 @@ class ImagePairs(Source):
         if self._side_by_side:
             return f"a file of {places[0]}, cut into {listing(list(self._places))}"
         return f"the images of one name in {' and '.join(places)}"
+
+
+def _named_after_folders(places: Sequence[Path]) -> dict[str, Path]:
+    """Each by the innermost of its folders that tells it from the others, as images/train beside masks/train.
+
+    A split's word is left out, so that the other splits give the same features: train/ and train_masks/ are image and
+    masks.
+    """
+    urls = [storage.locate(place) for place in places]
+    levels = zip(*(reversed(url.split("/")) for url in urls), strict=False)
+    folders = next((names for names in levels if len(set(names)) == len(urls)), ())
+    names = [(found.rest or IMAGE) if (found := split_in(name)) else name for name in folders]
+    if len(set(names)) < len(urls) or any(re.search("[*?]", url) or storage.is_file(url) for url in urls):
+        example = spelled(command_line="lr='set/*_LR.png' hr='set/*_HR.png'", python="{'lr': 'set/*_LR.png', ...}")
+        raise UsageError(f"Only folders of different names can name their images. Name each, as in {example}.")
+    return dict(zip(names, places, strict=True))
 
 
 def _own_splits(listings: Sequence[Listing], keys: Sequence[str], context: Context) -> tuple[list[str], Array] | None:

@@ -19,7 +19,7 @@ import numpy as np
 from shardwright import limits, storage
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject
 from shardwright.blocks.labels import GAP, find_classes
-from shardwright.converters.images.features import UNREADABLE, as_row
+from shardwright.converters.images.features import UNREADABLE, as_row, mark_opaque
 from shardwright.converters.source import Context, Rows, digest, scan_spans
 from shardwright.errors import DataError, StorageError, counted, size_text, spelled
 from shardwright.format.dtypes import Array
@@ -135,6 +135,8 @@ def read_headers(listings: Sequence[Listing], causes: dict[int, str], context: C
                 cause = f"{files.shown(position)}: {cause}"
             causes.setdefault(position, cause)
     tables = np.split(np.concatenate([result.headers for result in results]), len(listings))
+    for files, table in zip(listings, tables, strict=True):
+        mark_opaque(table, files.url)
     return tables, digest(result.stamp for result in results)
 
 

@@ -9,7 +9,7 @@ from shardwright.cli.convert.shared import Conversion, converting
 
 
 @click.command(cls=Conversion)
-@click.argument("places", nargs=-1, required=True, metavar="NAME=DIR_OR_GLOB...")
+@click.argument("places", nargs=-1, required=True, metavar="[NAME=]DIR_OR_GLOB...")
 @click.option("--mask", multiple=True, metavar="NAME", help="An image of class ids, which are kept exactly.")
 @click.option("--picture", multiple=True, metavar="NAME", help="An ordinary picture, though it looks like a mask.")
 @click.option(
@@ -20,7 +20,9 @@ from shardwright.cli.convert.shared import Conversion, converting
 @click.option("--matched-only", is_flag=True, help="Leave out the files that have no partner.")
 @converting
 def pairs(places: tuple[str, ...], **given: Any) -> Any:
-    """Aligned images, joined by name: blur=blur/ sharp=sharp/."""
+    """Aligned images, joined by name: blur/ sharp/, or x=blur/ y=sharp/."""
+    if not any("=" in text for text in places):
+        return sw.ImagePairs(places, **given)
     images = {name: place for name, _, place in (text.partition("=") for text in places)}
     if len(images) < len(places) or not all(images) or not all(images.values()):
         raise sw.UsageError(

@@ -105,6 +105,17 @@ def test_mixed_depths_widen_unless_narrowing_is_asked_for():
     assert_same(folder(out="narrow", cast={"image": "uint8"})[1]["image"][..., 0], np.rint(deep / 257).astype(np.uint8))
 
 
+def test_alpha_that_nothing_uses_is_not_stored():
+    for name in "ab":
+        save_image(f"in/{name}.png", Image.fromarray(RGB).convert("RGBA"))
+    save_image("in/c.png", RGB)
+    assert_same([record["image"] for record in folder()], [RGB] * 3)
+    assert_same(both_ways("image"), RGB)
+    assert folder(out="asked", channels=4).schema["image"].shape == (6, 8, 4)
+    save_image("in/b.png", noise(6, 8, 4))
+    assert_same(folder(out="used")[1]["image"], noise(6, 8, 4))
+
+
 def test_the_summary_counts_what_was_normalised():
     save_image("in/a.jpg", Image.fromarray(RGB).convert("CMYK"))
     save_image("in/b.png", noise(6, 8, 4))

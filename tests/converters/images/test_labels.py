@@ -315,8 +315,17 @@ LAYOUTS = {
         },
     ),
     "traffic signs": (
-        {"Test.csv": "Width;Roi.X1;ClassId;Path\n4;1;1;Test/a.png\n4;2;0;Test/b.png\n"},
-        {"Train/00/c.png": "train 00", "Train/01/d.png": "train 01", "Test/a.png": "test 01", "Test/b.png": "test 00"},
+        {
+            "Test.csv": "Width;Roi.X1;ClassId;Path\n4;1;1;Test/a.png\n4;2;0;Test/005.png\n4;2;0;Test/b.png\n",
+            "Icons.csv": "Path,ClassId\nIcons/5.png,1\n",
+        },
+        {
+            "Train/00/c.png": "train 00",
+            "Train/01/d.png": "train 01",
+            "Test/a.png": "test 01",
+            "Test/b.png": "test 00",
+            "Test/005.png": "test 00",
+        },
     ),
     "Oxford's pets": (
         {"lists/trainval.txt": "pug_1 2 2 1\nBengal_1 1 1 1\n", "lists/test.txt": "pug_2 2 2 1\nBengal_2 1 1 1\n"},
@@ -457,6 +466,13 @@ def test_labels_in_a_form_that_is_not_read_are_not_dropped_unasked(name):
     make("{a,b}.png")
     put(f"in/{name}", "id,label\n7,cat\n" if name.endswith("csv") else '{"a": "cat", "b": "dog"}')
     assert outcomes("images", "in") == [{"a.png": ("train", None), "b.png": ("train", None)}]
+
+
+def test_a_repeating_id_is_kept_and_the_other_columns_are_accounted_for():
+    make("{a,b,c}.png")
+    put("in/l.csv", "lesion_id,file,dx,sex\nL1,a.png,nv,m\nL1,b.png,mel,f\nL2,c.png,nv,f\n")
+    assert "Left out sex: " in cli(*answers("images", "in")[0]).output
+    assert (list(classes().values()), column(sw.open("out"), "lesion_id")) == (["nv", "mel", "nv"], ["L1", "L1", "L2"])
 
 
 def test_a_column_that_groups_the_images_keeps_them_in_one_split():

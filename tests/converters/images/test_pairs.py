@@ -108,6 +108,18 @@ def test_several_kinds_of_partner_are_each_an_answer(kinds):
     assert (taken[0], sorted(taken)) == (expected[0], sorted(expected))
 
 
+@pytest.mark.parametrize(
+    ("folders", "names"),
+    [("low high", "low high"), ("val val_depth", "image depth"), ("photos/test depths/test", "photos depths")],
+)
+def test_folders_name_their_images(folders, names):
+    paths = [make(f"{folder}/1.png", ".")[0] for folder in folders.split()]
+    said("pairs", *folders.split())
+    (record,) = sw.open("out")
+    assert_same([record[name] for name in names.split()], list(map(pixels_for, paths)))
+    assert "Name each" in said("pairs", *paths, status=2)
+
+
 def test_unrelated_names_are_never_paired():
     make("a/{cat,dog}.png b/{one,two}.png")
     assert "never paired by their order" in said("pairs", "a=in/a", "b=in/b", status=1)

@@ -35,6 +35,8 @@ def pixels_of(path, found):
     if image.mode[0] in "IF":
         return np.atleast_3d(image).astype(found.dtype, casting="same_kind" if image.mode == "F" else "unsafe")
     has_alpha = image.mode.endswith("A") or (image.mode == "P" and "transparency" in image.info)
+    if has_alpha and image.convert("RGBA").getextrema()[3][0] == 255:
+        return np.atleast_3d(image.convert("L" if image.mode == "LA" else "RGB"))
     return np.atleast_3d(image.convert("RGBA" if has_alpha else "L" if image.mode in ("1", "L") else "RGB"))
 
 
