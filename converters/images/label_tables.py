@@ -166,12 +166,14 @@ def read_table(url: str, index: NameIndex, context: Context, chosen: Collection[
 
     own_context = replace(context, scratch=storage.join(context.scratch, f"labels-{digest([url])}"))
     table = _spaced_list(url, find) or _table(url, find, own_context)
-    found = {name: _images_of(cells, find) for name, cells in table.columns.items() if name not in chosen}
+    free = {name: cells for name, cells in table.columns.items() if name not in chosen}
+    paths = {name for name, cells in free.items() if any(cell and stem(cell) != cell for cell in cells)}
+    # Where images are numbered, any column of numbers seems to name some. Beside files' names, only an "id" may.
+    likely = [name for name in free if not paths or name in paths or (words(name) and words(name) <= _FILE_WORDS)]
+    found = {name: _images_of(free[name], find) for name in likely}
 
     def merit(name: str) -> tuple[int, bool, bool]:
-        """A column of row numbers may name as many images as the real one, where those are 0.jpg, 1.jpg and so on."""
-        has_extensions = any(cell and stem(cell) != cell for cell in table.columns[name])
-        return len(set(found[name]) - {None}), has_extensions, bool(words(name) & _FILE_WORDS)
+        return len(set(found[name]) - {None}), name in paths, bool(words(name) & _FILE_WORDS)
 
     best = max(found, key=merit, default=None)
     if best is None or not merit(best)[0]:

@@ -317,7 +317,7 @@ LAYOUTS = {
     "traffic signs": (
         {
             "Test.csv": "Width;Roi.X1;ClassId;Path\n4;1;1;Test/a.png\n4;2;0;Test/005.png\n4;2;0;Test/b.png\n",
-            "Icons.csv": "Path,ClassId\nIcons/5.png,1\n",
+            "Icons.csv": "Path,ClassId\nIcons/5.png,5\n",
         },
         {
             "Train/00/c.png": "train 00",
