@@ -157,7 +157,7 @@ def episodes(numbers, length=12):
 def test_the_groups_of_a_source_are_dealt_exactly_and_stay_where_they_are(count, seed):
     convert(episodes(range(count), 2), splits=SHARES, seed=seed, overwrite=True)
     assert len(values("key")["val"]) == round(count / 5)
-    convert(episodes(range(count + 5), 1), append=True)
+    convert(episodes(range(count + 5), 1), append=True, again=True)
     assert_apart("key", source=False)
 
 

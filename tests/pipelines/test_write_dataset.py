@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import assert_same, convert, ids, manifest, noise, put, tree
+from helpers import assert_same, column, convert, ids, manifest, noise, put, tree
 from shardwright.execution.beam import FnApiRunner, beam
 from shardwright.pipelines import read_dataset
 
