@@ -61,11 +61,13 @@ class Divider:
         options: The user's, and all that has been settled since.
         how: What decided the splits, in words.
         is_random: Whether records were dealt one by one, so that a split has only some of their neighbours.
+        has_whole_series: Whether each series of windows comes from one parent, and so stays in one split anyway.
     """
 
     def __init__(self, options: Options, decisions: Decisions, stored_splits: Sequence[str]) -> None:
         """`stored_splits` are those of the dataset that is added to. They may get no record."""
         self.options, self.how, self.is_random = options, "", False
+        self.has_whole_series = False
         self._decisions, self._stored_splits, self._is_replay = decisions, stored_splits, decisions.is_replay
         self._has_case = decisions.is_replay or bool(options.decided.groups)
 
@@ -167,7 +169,7 @@ class Divider:
             pool.reader.require(options.group_feature, "split_by")
             survey = replace(survey, groups=self.read_groups(options.group_feature, pool.reader))
         groups = None if options.split_by == NO_GROUPS or survey.groups is None else pool.of(survey.groups)
-        if groups is None and overlap and len(options.splits) > 1:
+        if groups is None and overlap and len(options.splits) > 1 and not self.has_whole_series:
             self._order_windows(overlap, has_series=series is not None, are_made=are_made)
             options = self.options
         assert options.splits is not None

@@ -95,11 +95,8 @@ class Splitter:
         if names or self._is_replay or owners is None or not (survey.has_siblings or survey.groups is not None):
             return names
         for name in dict.fromkeys([self.options.decided.groups, "key", PARENT]):  # A function may have passed it on.
-            if name in singles:
-                _, firsts, inverse = np.unique(owners, return_index=True, return_inverse=True)
-                hashes = reader.values(name).hashes
-                if (hashes == hashes[firsts][inverse]).all():
-                    return [name]
+            if name in singles and _lie_within(owners, reader.values(name).hashes):
+                return [name]
         return []
 
     # What the source and its features tell.
@@ -272,6 +269,9 @@ class Splitter:
     def divide_early(self, survey: Survey, series: Array | None = None, overlap: Overlap | None = None) -> Survey:
         options = self.options
         is_windowed = overlap is not None and (overlap.reach > 0 or (bool(overlap.series) and not options.stratify))
+        if series is not None and survey.parents is not None and _lie_within(series, survey.parents):
+            # Whole parents go to a split, and their series with them.
+            self._divider.has_whole_series, is_windowed, series = True, False, np.zeros_like(series)
         goes_in_order = options.ordered or options.split_at or (is_windowed and self._divider.weighs_evidence)
         has_groups = survey.groups is not None and options.split_by != NO_GROUPS
         if survey.is_divided or not (options.splits or options.split_at) or not (goes_in_order or has_groups):
@@ -279,6 +279,12 @@ class Splitter:
         divided = self._divider.divide(self._reader(survey), series, overlap or survey.overlap)
         # What a later function has kept from an earlier run was made for that run's splits.
         return replace(divided, stamp=lambda: digest([survey.stamp(), options.recorded()]))
+
+
+def _lie_within(inner: Array, outer: Array) -> bool:
+    """Whether the records that share a number in `inner` always share one in `outer`."""
+    _, firsts, owners = np.unique(inner, return_index=True, return_inverse=True)
+    return bool((outer == outer[firsts][owners]).all())
 
 
 def _repeating_ids(reader: ValueReader, singles: Mapping[str, Feature], times: int = 0) -> list[str]:

@@ -180,6 +180,16 @@ def test_windows_never_span_two_episodes(drops_key):
     assert convert(sw.Stored("episodes").windows(5, by="none"), "across").records == 56
 
 
+@pytest.mark.parametrize("ordered", [False, True])
+def test_windows_of_what_one_call_gave_stay_with_it(ordered):
+    def frames(record):
+        return [{"clip": record["clip"], "n": record["clip"] * 100 + i} for i in range(6)]
+
+    source = sw.Records([{"clip": clip} for clip in range(5)]).flat_map(frames).windows(3, by="clip")
+    assert convert(source, splits=SHARES, ordered=ordered, workers=1).splits == {"train": 16, "val": 4}
+    assert_apart("clip", source=source)
+
+
 def test_windows_over_a_repeating_id_ask_for_their_series():
     path = table(n=range(20), episode_id=[i // 10 for i in range(20)])
     assert [len(sw.open("out")) for _ in answered("table", path, "--windows", 4)] == [14, 17]
