@@ -52,15 +52,13 @@ class DrawPlan(ReadPlan):
         return np.repeat(values, self.pools.counts)[self._deal.pools]
 
     def order(self, worker: int, workers: int, replicas: int = 1) -> DrawnOrder | ListedOrder:
+        division = self._division(worker, workers, replicas)
         if not self.training:
             assert self.pools.members is not None
             return ListedOrder(
                 run_lengths=self.pools.sizes,
                 listed=self.pools.members,
-                batch_size=self.batch_size,
-                worker=worker,
-                workers=workers,
-                replicas=replicas,
+                **division,
                 pad=self.pad,
             )
         lanes = self.lane_count(workers)
@@ -68,10 +66,7 @@ class DrawPlan(ReadPlan):
             pools=self.pools,
             deal=self._deal,
             run_lengths=self._run_lengths,
-            batch_size=self.batch_size,
-            worker=worker,
-            workers=workers,
-            replicas=replicas,
+            **division,
             lanes=lanes,
             window=self.held_records // lanes,
             seed=self.seed,

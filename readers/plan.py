@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -60,26 +61,25 @@ class ReadPlan:
 
     def order(self, worker: int, workers: int, replicas: int = 1) -> TrainingOrder | EvaluationOrder:
         """The order of one worker. The replicas of all workers must divide the batch size."""
+        division = self._division(worker, workers, replicas)
         if not self.training:
             return EvaluationOrder(
                 run_lengths=self.runs.lengths,
-                batch_size=self.batch_size,
-                worker=worker,
-                workers=workers,
-                replicas=replicas,
+                **division,
                 pad=self.pad,
             )
         lanes = self.lane_count(workers)
         return TrainingOrder(
             run_lengths=self.runs.lengths,
-            batch_size=self.batch_size,
-            worker=worker,
-            workers=workers,
-            replicas=replicas,
+            **division,
             lanes=lanes,
             window=math.ceil(self.held_records / lanes),
             seed=self.seed,
         )
+
+    def _division(self, worker: int, workers: int, replicas: int) -> dict[str, Any]:
+        """What every order is told about who shares a batch."""
+        return {"batch_size": self.batch_size, "worker": worker, "workers": workers, "replicas": replicas}
 
     def locate(self, records: Array) -> tuple[Array, Array]:
         """For each of an order's record numbers, its place in `spans`, and its number within that span's shard."""

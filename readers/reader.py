@@ -1,4 +1,4 @@
-"""`shardwright.Reader`: a split as batched, statically shaped tf.data datasets.
+"""`shardwright.Reader`: a split as batches, for tf.data, NumPy and PyTorch.
 
 A Reader checks its arguments and holds two descriptions: a `ReadPlan` of which records come when, and a `Preparation`
 of what becomes of each. Neither needs TensorFlow, which is imported by the methods that give tensors.

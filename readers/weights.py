@@ -1,9 +1,9 @@
 """The weights that make Keras's loss and weighted metrics a mean over what is real. Values may be of any library.
 
 Keras multiplies each element's loss by its weight, and divides the sum by the number of elements, real or not. So
-padding weighs 0, and what is real weighs all/real. Two things are padded: evaluation's last rows, and a target of
-variable size or with gaps. The two factors multiply. Both are constants of the split, so no batch or worker needs to
-know of another.
+padding weighs 0, and what is real weighs all/real. Two things are padded: evaluation's last rows under `pad`, and a
+target of variable size or with gaps. The two factors multiply. Both are constants of the split, so no batch or worker
+needs to know of another.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -61,8 +61,15 @@ def one_pass(batches: Callable[[int, int], Iterator[Any]], steps: range) -> Iter
     Of a spent generator, Keras replays the first two batches in silence. A `PyDataset` it reads anew. Whoever has not
     imported Keras is spared that import.
     """
-    base = getattr(getattr(sys.modules.get("keras"), "utils", None), "PyDataset", object)
-    return _derived_from(base)(batches, steps)
+    keras = sys.modules.get("keras")
+    base = getattr(getattr(keras, "utils", None), "PyDataset", None)
+    return _derived_from(object if base is None or _shards_by_itself(keras) else base)(batches, steps)
+
+
+def _shards_by_itself(keras: Any) -> bool:
+    """Keras would divide a `PyDataset` among its processes once more. Any other iterator it refuses, with the fix."""
+    distribution = keras.distribution.distribution()
+    return getattr(distribution, "auto_shard_dataset", False) and getattr(distribution, "num_data_shards", 1) > 1
 
 
 @functools.cache

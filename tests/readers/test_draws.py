@@ -105,7 +105,7 @@ def test_the_graph_reads_the_specified_records(folder, case):
 def test_large_records_come_as_specified_too(path, options):
     ids = np.arange(32)
     convert(sw.HDF5(write_h5("a.h5", id=ids, label=label_of(ids), x=np.zeros((32, 70_000), np.uint8))), shards=3)
-    reader = sw.Reader(path, "train[2:]", batch_size=12, features=["id"], **options)
+    reader = sw.Reader(path, "train[2:]", batch_size=12, pad=True, features=["id"], **options)
     steps = 9 if reader.training else 1
     found = batches(reader.dataset(worker=(1, 2), start_step=1), steps)
     assert [batch["id"].tolist() for batch in found] == (reader._plan.order(1, 2).records(1, steps) % 30 + 2).tolist()
