@@ -105,7 +105,7 @@ def test_data_sorted_by_class_is_well_mixed_through_a_small_memory():
 
 
 def test_large_records_are_read_one_by_one_and_the_run_table_does_not_grow_with_small_ones():
-    convert(sw.HDF5(write_h5("a.h5", x=noise(3, 70_000))), "large")
+    convert(sw.HDF5(write_h5("a.h5", x=noise(3, 70_000)), axis=0), "large")
     convert(sw.HDF5(write_h5("b.h5", x=np.zeros(500_000, np.uint8))), "small")
     runs = {out: sw.Reader(out, batch_size=1, training=True)._plan.runs for out in ("large", "small")}
     assert runs["large"].lengths.tolist() == [1, 1, 1]
