@@ -19,7 +19,7 @@ from shardwright.format.statistics import Statistics
 from shardwright.questions import Answer
 from shardwright.readers import times
 from shardwright.readers.selection import Selection, Span, joined_statistics, select
-from shardwright.readers.slices import require_fair
+from shardwright.readers.slices import require_fair, require_held_out
 from shardwright.storage.paths import Path
 
 # What may differ between the datasets of a mix, or is compared by a rule of its own.
@@ -105,10 +105,12 @@ class Mix:
                 factors[name] = [times.factor(dtype, self.schema[name].dtype) for dtype in own]
         return factors
 
-    def require_fair_slices(self, targets: Sequence[str]) -> None:
+    def require_fair_slices(self, targets: Sequence[str], *, training: bool) -> None:
         for each in self.ingredients:
             literal = Answer("just those records are meant", {"indices": range(each.selection.records)})
             require_fair(each.root, each.manifest, each.selection, targets, [literal] if each.share == 1 else [])
+            if not training:
+                require_held_out(each.root, each.manifest, each.selection, [literal])
 
     def agreed_schema(self) -> Schema:
         if len(self.disagreements) == len(self.schema):

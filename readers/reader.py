@@ -153,7 +153,7 @@ class Reader:
         self._preparation = with_weights(preparation, element_weights, training=self.training, may_trace=False)
         mix.require_sound_shards()
         if indices is None:
-            mix.require_fair_slices(names_in(targets))
+            mix.require_fair_slices(names_in(targets), training=self.training)
         self.left_out = 0
         if not self.training and (name := lone_target_with_gaps(preparation)) is not None:
             indices = self._without_gaps(name, indices)

@@ -1,4 +1,4 @@
-"""A slice takes records as they are stored. Of records that are sorted by their label, that is no fair sample."""
+"""A slice takes records as they are stored. That is no fair sample where they are sorted, or belong together."""
 
 import math
 import shlex
@@ -48,14 +48,31 @@ def require_fair(
         records = _sample(root, shards, labels)
         for name in labels:
             if _is_sorted([np.asarray(record[name]).item() for record in records if record[name] is not None]):
-                path = storage.shown(root)
-                with addressing(command_line=True):
-                    copy = f"`shardwright convert dataset {shlex.quote(path)} -o NEW {option('shuffle', True)}`"
                 raise ask(
-                    f"Split {split} of {path} is stored sorted by {name!r}, so {selection.name} has only some of its "
-                    f"values. For a fair sample, read a shuffled copy: {copy} writes one.",
+                    f"Split {split} of {storage.shown(root)} is stored sorted by {name!r}, so {selection.name} has "
+                    f"only some of its values. For a fair sample, read a copy: {_copy_command(root, 'shuffle', True)}.",
                     *answers,
                 )
+
+
+def require_held_out(root: str, manifest: Manifest, selection: Selection, answers: Sequence[Answer]) -> None:
+    """Ask where an evaluation has a part of train, and that shares groups or the rows of windows with the rest."""
+    groups = [f"the same {name}" for name, feature in manifest.schema.items() if feature.groups]
+    decided = [write.options.get("decided") for write in manifest.writes]
+    if any(isinstance(each, dict) and each.get("is_shuffled") for each in decided):
+        groups.append("windows that share rows")
+    count = sum(span.records for span in selection.spans if span.shard.split == "train")
+    if groups and 0 < count < manifest.splits["train"]:
+        raise ask(
+            f"{selection.name} and the rest of train may hold {groups[0]}, so a model would score too well on it. "
+            f"{_copy_command(root, 'splits', 'train=0.8,holdout=0.2')} holds whole groups out.",
+            *answers,
+        )
+
+
+def _copy_command(root: str, keyword: str, value: object) -> str:
+    with addressing(command_line=True):
+        return f"`shardwright convert dataset {shlex.quote(storage.shown(root))} -o NEW {option(keyword, value)}`"
 
 
 def _sample(root: str, shards: Sequence[Shard], features: dict[str, Feature]) -> list[dict[str, Any]]:

@@ -63,3 +63,15 @@ def test_a_sorted_target_of_any_name_asks():
 def test_other_orders_ask_nothing(labels):
     write(labels)
     assert len(read("out", "train[80%:]")) == len(labels) // 5
+
+
+def test_evaluating_on_a_slice_of_train_asks_where_records_have_groups():
+    records = [{"patient": f"p{i % 40}", "x": i} for i in range(200)]
+    convert(sw.Records(records), splits="train=0.8,test=0.2", split_by="patient")
+    assert sw.Reader("out", "train[:80%]", batch_size=4, training=True).records
+    assert sw.Reader("out", "test[:50%]", batch_size=4, training=False).records
+    with pytest.raises(sw.AmbiguityError, match="the same patient") as asked:
+        read("out", "train[80%:]", "patient")
+    cli(*shlex.split(re.search("`shardwright (.*)`", str(asked.value))[1]))
+    held_out, rest = (set(read("NEW", split, "patient")) for split in ("holdout", "train"))
+    assert held_out and rest and not held_out & rest
