@@ -19,7 +19,7 @@ nav:
   - Writing a dataset:
       - Converting: converting.md
       - Sources: sources.md
-      - HDF5, netCDF and MAT: hdf5.md
+      - HDF5 and other arrays: hdf5.md
       - Tables: tables.md
       - Images and LMDB: images.md
       - Detection: detection.md
@@ -43,6 +43,7 @@ nav:
       - Limits: limits.md
       - Benchmarks: benchmarks.md
       - Developing: developing.md
+      - Changes: repository/CHANGELOG.md
 
 validation:
   omitted_files: warn

@@ -67,6 +67,8 @@ def _linked_outside_docs() -> set[Path]:
 
 
 def _showing(path: Path) -> str:
+    if path.suffix == ".md":
+        return path.read_text()
     title = f"# {path.relative_to(ROOT).as_posix()}\n\n"
     if path.is_dir():
         return title + "".join(_list_item(program) for program in sorted(path.glob("*.py")))

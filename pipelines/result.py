@@ -4,12 +4,13 @@ from dataclasses import KW_ONLY, dataclass, field
 from itertools import groupby
 
 from shardwright import storage
-from shardwright.errors import counted, listing, size_text
+from shardwright.errors import counted, listing, option, size_text
 from shardwright.format.feature import Feature
 from shardwright.format.schema import Schema
 from shardwright.pipelines.existing import splits_text
 
 _FEATURE_LINES, _NAMES_IN_A_LINE, _CLASSES_SHOWN, _WIDEST_NAME = 24, 4, 8, 40
+_MANY_FEATURES = 2000
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,14 @@ class Conversion:
         return sum(self.splits.values())
 
     @property
+    def warnings(self) -> tuple[str, ...]:
+        """What makes this conversion needlessly slow. A warning is never about the result."""
+        shards = max(self.shards.values(), default=1)
+        if shards == 1 or len(self.schema) < _MANY_FEATURES or self.records > len(self.schema) * shards:
+            return ()
+        return (f"Each shard costs time for each of {len(self.schema):,} features. {option('shards', 1)} is faster.",)
+
+    @property
     def reading(self) -> str:
         """How the source was read, for a person to check: the record, its features, the splits and the notes."""
         lines = [f"One record is {self.record}, with:" if self.record else "Each record has:"]
@@ -57,6 +66,7 @@ class Conversion:
         if self.splitting:
             lines.append(f"Splits: {listing(list(self.splits))} ({self.splitting}).")
         lines += [f"Note: {note}" for note in self.notes]
+        lines += [f"Warning: {warning}" for warning in self.warnings]
         return "\n".join(lines)
 
     def __str__(self) -> str:

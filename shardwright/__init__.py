@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from shardwright.errors import DataError, Error, StorageError, UsageError
-from shardwright.questions import AmbiguityError
+from shardwright.questions import AmbiguityError, Answer
 
 if TYPE_CHECKING:
     from shardwright import transforms
@@ -77,6 +77,7 @@ __all__ = [
     "HDF5",
     "LMDB",
     "AmbiguityError",
+    "Answer",
     "Block",
     "Column",
     "Context",

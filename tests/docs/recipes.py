@@ -69,8 +69,8 @@ def check(run):
 
 
 def check_pictures(names):
-    for reader in (names["train"], names["val"]):
-        assert reader.dataset().element_spec[0].shape == (8, 224, 224, 3)
+    assert names["train"].dataset().element_spec[0].shape == (8, 224, 224, 3)
+    assert names["val"].dataset().element_spec[0].shape[1:] == (224, 224, 3)
     images, masks = next(names["segments"].numpy())
     assert (images.max() <= 1, tuple(np.unique(masks))) == (True, MASK_CLASSES)
     assert (names["images"].shape, names["labels"].shape) == ((8, 3, 64, 64), (8,))

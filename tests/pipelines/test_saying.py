@@ -222,3 +222,9 @@ def test_the_advice_to_skip_bad_records_keeps_all_the_others():
     command = ["convert", "table", put("a.csv", "id,x\n0,1\n1\n2,3\n3,4\n4,5\n"), "-o", "out"]
     cli(*command, *advised(cli(*command, status=1).stderr, "--skip-bad"))
     assert ids() == [0, 2, 3, 4]
+
+
+def test_the_only_warning_is_about_a_cost():
+    wide = sw.Records([{f"c{i}": 1 for i in range(2000)}] * 4)
+    assert "shards=1 is faster" in convert(wide, shards=2, dry_run=True).warnings[0]
+    assert convert(wide, shards=1, dry_run=True).warnings == ()
