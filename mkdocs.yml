@@ -43,7 +43,7 @@ nav:
       - Limits: limits.md
       - Benchmarks: benchmarks.md
       - Developing: developing.md
-      - Changes: repository/CHANGELOG.md
+      - Changes: repository/CHANGELOG.md.md
 
 validation:
   omitted_files: warn
