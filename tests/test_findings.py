@@ -62,7 +62,7 @@ def test_a_value_with_too_many_axes(axes, form, before):
     if form is np.ndarray.tolist and axes <= 32:  # Lists that fit no array are JSON.
         assert stored(source)[-1]["x"] == value
     else:
-        refused(source, r"x.*the limit of (16|32)")
+        refused(source, r"x.*(the limit of 16|may nest 32 deep)")
 
 
 def npy(shape, descr="'<f4'", fortran=False, end="}"):

@@ -238,7 +238,8 @@ def test_a_write_that_the_disk_refuses_leaves_the_old_dataset():
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
 
-    done = subprocess.run([*COMMAND, "--overwrite"], capture_output=True, text=True, preexec_fn=limit, check=False)
+    command = [*COMMAND, "--axis", "0", "--overwrite"]
+    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit, check=False)
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 2)
     assert "The disk is full" in done.stderr
     assert tree("out") == before

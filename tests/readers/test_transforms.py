@@ -205,7 +205,9 @@ def sentences(**options):
 
 def test_truncated_sequences_are_padded_to_their_new_length_also_as_one_hot_rows():
     transforms = [T.Truncate(4), T.OneHot(3, features="tags")]
-    x, y, weights = sentences(transforms=transforms, inputs=("tokens", "tokens__length"), targets="tags")
+    x, y, weights = sentences(
+        transforms=transforms, inputs=("tokens", "tokens__length"), targets="tags", element_weights=True
+    )
     assert [part.tolist() for part in x] == [[[1, 2, 0, 0], [1, 2, 3, 4]], [2, 4]]
     assert_same(y, np.eye(4, 3, dtype=np.float32)[[[0, 1, 3, 3], [0, 1, 2, 0]]])
     np.testing.assert_allclose(weights, np.array([[1, 1, 0, 0], [1, 1, 1, 1]]) * 8 / 6)
@@ -220,7 +222,7 @@ def test_a_function_may_shorten_lengthen_and_make_sequences():
             return self.apply(record["tokens"])
 
     options = {"transforms": Shift(), "pad_to": {"odd": 6}, "pad_value": {"odd": -1}}
-    x, y, weights = sentences(inputs=["tokens", "tags", "odd__length"], targets="odd", **options)
+    x, y, weights = sentences(inputs=["tokens", "tags", "odd__length"], targets="odd", element_weights=True, **options)
     assert (x["tokens"].tolist(), x["tags"].shape) == ([[1, 2, 0], [1, 2, 3]], (2, 10))
     assert (y.tolist(), x["odd__length"].tolist()) == ([[1, -1, -1, -1, -1, -1], [1, 3, 5, 7, 9, -1]], [1, 5])
     assert np.count_nonzero(weights, axis=1).ravel().tolist() == [1, 5]

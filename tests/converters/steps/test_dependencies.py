@@ -180,7 +180,8 @@ def test_a_resumed_job_keeps_its_work_only_if_nothing_has_changed(load, monkeypa
         convert(numbers().map(load(RESUMED | {"fail": ""}).f), workers=1)
     for name in ("fail", "calls"):
         os.remove(name)
-    prep = load({change: RESUMED[change].replace("0", "1")} if change in RESUMED else {"late.py": RESUMED["late.py"]})
+    # Within one second, Python takes its compiled copy of a file whose size is the same, so the edit adds a sign.
+    prep = load({change: RESUMED[change].replace("0", "+1")} if change in RESUMED else {"late.py": RESUMED["late.py"]})
     prep.f.k = int(change == "f.k")
     monkeypatch.setenv("PREP_K", str(int(change == "PREP_K")))
     convert(numbers().map(prep.f), workers=1)
