@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shardwright import storage
@@ -42,20 +42,22 @@ class Choices:
     def answer(self, meaning: str, **options: Any) -> Answer:
         """An answer that the user's source takes, or else one that leads to `HDF5`."""
         if self.is_table and options.get("axis") == 0 and "per_group" not in options:
-            options = {key: value for key, value in options.items() if key != "axis"} | {"per_file": False}
+            del options["axis"]
+            options["per_file"] = False
         if self.is_table and options.keys() & {"axis", "per_group"}:
-            return Answer(meaning, options, source=source_of("hdf5", self.places))
+            return Answer(meaning, options, source=replace(self, is_table=False).source_of(self.places))
         return Answer(meaning, options)
 
-
-def source_of(kind: str, places: Places) -> OtherSource:
-    shown: Any
-    if isinstance(places, Mapping):
-        shown = {name: list(map(storage.shown, urls)) for name, urls in places.items()}
-        arguments = [f"{name}={path}" for name, paths in shown.items() for path in paths]
-    else:
-        shown = arguments = list(map(storage.shown, places))
-    return OtherSource((kind, *arguments), f"sw.{'HDF5' if kind == 'hdf5' else 'Table'}({shown!r})")
+    def source_of(self, places: Places) -> OtherSource:
+        """The user's kind of source, for other files."""
+        shown: Any
+        if isinstance(places, Mapping):
+            shown = {name: list(map(storage.shown, urls)) for name, urls in places.items()}
+            arguments = [f"{name}={path}" for name, paths in shown.items() for path in paths]
+        else:
+            shown = arguments = list(map(storage.shown, places))
+        kind, call = ("table", "Table") if self.is_table else ("hdf5", "HDF5")
+        return OtherSource((kind, *arguments), f"sw.{call}({shown!r})")
 
 
 def wanted_dtypes(context: Context) -> dict[str, str]:
@@ -88,7 +90,7 @@ _SUMMARIES = _words("mean avg average std var min max scale offset offsets weigh
 DESCRIPTIONS = _LISTS | COORDINATES | _SUMMARIES | _words("time times t wave energy")
 PICTURES = _words("image img picture photo frame mask depth seg segmentation dem rgb raster slice kspace")
 VOLUMES = _words("volume vol ct mri flair voxels")
-VOXEL_MARKS = _words("affine spacing voxel pixdim um")
+STACKS = frozenset(f"{word}s" for word in PICTURES) | _words("samples patches tiles faces digits")
 GRIDS = _words(
     "x y z nx ny nz ni nj lat lon latitude longitude rlat rlon south north west east "
     "height width band channel lev level plev depth altitude"
@@ -96,7 +98,7 @@ GRIDS = _words(
 # What one array is to another of the same sample.
 _PARTS = _words("x u v z data feature features input inputs output outputs source src noisy clean lr hr left right")
 _STEPS = _words("obs observation observations state states action actions next reward rewards pos position velocity")
-ROLES = _LABELS | PICTURES | {f"{word}s" for word in PICTURES} | _PARTS | _STEPS | _words("real imag points")
+ROLES = _LABELS | PICTURES | STACKS | _PARTS | _STEPS | _words("real imag points")
 # A split's name beside one of these lists its samples, or describes a run of training.
 ABOUT_SPLITS = _words("mask idx index indices ind inds id ids loss acc accuracy error err score")
 # What a file or a group is called that holds one sample, a stretch of a table, or the steps of one episode.

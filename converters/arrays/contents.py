@@ -193,6 +193,7 @@ class View:
     Attributes:
         left_out: What is beside them, or cannot be read.
         everything: The outlines of the file's other splits too.
+        unsplit: Those that are left out because they are in no split.
     """
 
     variables: Variables
@@ -200,6 +201,7 @@ class View:
     is_chosen: bool
     left_out: list[LeftOut] = field(default_factory=list)
     everything: Sequence[Outline] = ()
+    unsplit: dict[str, Outline] = field(default_factory=dict)
     group: str = ""
     split: str | None = None
 
@@ -257,8 +259,9 @@ class View:
             return [self._part({name: name for name in others} | members[splits[0]], splits[0])]
         if others and self.is_chosen:
             raise DataError(f"{listing(others)} belongs to no split. Choose datasets whose names have one.")
-        unsplit = [LeftOut(name, "it is in no split", data_size(self.outlines[name])) for name in others]
-        return [self._part(members[split], split, unsplit) for split in splits]
+        unsplit = {name: self.outlines[name] for name in others}
+        left_out = [*self.left_out, *(LeftOut(name, "it is in no split", data_size(unsplit[name])) for name in others)]
+        return [replace(self, unsplit=unsplit, left_out=left_out)._part(members[split], split) for split in splits]
 
     def _has_splits(self, new_names: Mapping[str, str], count: int) -> bool:
         """train_loss and train_idx hold no samples of their own, and a column may be called "valid"."""
@@ -283,13 +286,13 @@ class View:
             is_named and bool(holding) and is_confirmed and (not largest.is_vector or len(names) == len(self.outlines))
         )
 
-    def _part(self, names: Mapping[str, str], split: str | None, left_out: Sequence[LeftOut] = ()) -> "View":
+    def _part(self, names: Mapping[str, str], split: str | None) -> "View":
         """`names` gives the present name for each new one."""
         return replace(
             self,
             variables={new: self.variables[old] for new, old in names.items()},
             outlines={new: self.outlines[old] for new, old in names.items()},
-            left_out=[*self.left_out, *left_out],
+            left_out=list(self.left_out),
             split=split,
         )
 

@@ -17,13 +17,13 @@ from shardwright import storage
 from shardwright.converters import formats
 from shardwright.converters.arrays import hdf5, mat5, netcdf, numpy_files, zarr_stores
 from shardwright.converters.arrays.choices import (
+    DESCRIPTIONS,
     FOLDER,
     ROLES,
     Choices,
     Places,
     folder_of,
     has_word,
-    source_of,
     split_of,
     words_of,
 )
@@ -186,15 +186,16 @@ def _copier(url: str, found: formats.Format) -> Callable[[str, Any], None] | Non
     """What copies this file, given its path and the root of an HDF5 twin."""
     if found is formats.NETCDF3:
         return netcdf.copy_netcdf3
-    is_old_mat = found is not formats.HDF5 and mat5.is_old_mat(storage.read(url, 0, mat5.HEADER_BYTES), url)
-    return mat5.copy_mat if is_old_mat else None
+    if found in (formats.HDF5, formats.ZARR):
+        return None
+    return mat5.copy_mat if mat5.is_old_mat(storage.read(url, 0, mat5.HEADER_BYTES), url) else None
 
 
 def with_twins(inventory: Inventory, context: Context) -> Inventory:
     twins: dict[str, str] = {}
     for url in inventory.urls:
         found = _format_of(url)
-        if numpy_files.needs_twin(url, found) if found in _NUMPY else found is not formats.ZARR and _copier(url, found):
+        if numpy_files.needs_twin(url, found) if found in _NUMPY else _copier(url, found):
             twins[url] = storage.join(context.scratch, f"twin-{len(twins)}")
     if twins:
         context.map("Unpacking", _make_twin, [File(url, twin=twin) for url, twin in twins.items()])
@@ -233,56 +234,70 @@ def _on_disk(url: str) -> Iterator[str]:
         yield local.name
 
 
+Roles = dict[str, dict[tuple[Any, ...], Bundle]]  # The files of each role by their key, which starts with the split.
+
+
 def side_by_side(inventory: Inventory, choices: Choices, context: Context) -> Inventory:
     """Bundles files such as x_train.npy and y_train.npy, images/1.npy and masks/1.npy, or u.nc and v.nc."""
     roles = {} if isinstance(choices.places, Mapping) or choices.per_group else _roles(inventory.bundles)
-    if not roles:
-        return inventory
     try:
         contents = {role: _contents(next(iter(bundles.values()))) for role, bundles in roles.items()}
     except Damaged:
         return inventory
-    names = [name for held in contents.values() for name in held]
-    shapes = [shape for held in contents.values() for shape in held.values()]
-    are_lone = len(names) == len(roles) and len(set(names)) == 1 and None not in shapes
-    if are_lone and context.declared:
-        are_features = any(role in context.declared for role in roles if role != names[0])
-    elif are_lone:
-        are_ranks_unlike = len({len(shape or ()) for shape in shapes}) > 1 and not choices.per_file
-        are_features = are_ranks_unlike or sum(has_word(role, ROLES) for role in roles) > 1
-        is_open = choices.per_file is None and choices.axis is None and not (choices.labels or choices.features)
-        is_open &= not any(choices.constants.values())  # Folders such as label=cat/ tell what the files are.
-        if not are_features and is_open and len(shapes[0] or ()) > 1 and max(map(len, roles)) > 1:
-            raise _what_files_are(inventory, roles, len({(shape or ())[0] for shape in shapes}) == 1, choices, context)
-    else:
-        are_features = len(set(names)) == len(names) and all(contents.values()) and not choices.per_file
-    if not are_features:
+    if not roles or not all(contents.values()):
         return inventory
+    names = [name for held in contents.values() for name in held]
+    shapes = {role: shape for role, held in contents.items() for shape in held.values() if shape is not None}
+    if len(set(names)) == len(names) and not choices.per_file:  # The arrays' own names tell them apart.
+        return _bundled(inventory, roles, {}, choices, context)
+    if len(set(names)) > 1 or len(shapes) < len(roles):
+        return inventory
+    # Each file is one array, so only the files' names can tell.
+    ranks = set(map(len, shapes.values()))
+    if context.declared:
+        are_features = any(role in context.declared for role in roles if role != names[0])
+    else:
+        are_features = (len(ranks) > 1 and not choices.per_file) or sum(has_word(role, ROLES) for role in roles) > 1
+    if are_features:
+        return _bundled(inventory, roles, shapes, choices, context)
+    is_told = context.declared or choices.labels or choices.features or any(choices.constants.values())
+    is_open = choices.per_file is None and choices.axis is None and not is_told
+    if is_open and min(ranks) > 1 and max(map(len, roles)) > 1:
+        raise _what_files_are(inventory, roles, len({shape[0] for shape in shapes.values()}) == 1, choices, context)
+    return inventory
 
+
+def _bundled(
+    inventory: Inventory, roles: Roles, shapes: Mapping[str, tuple[int, ...]], choices: Choices, context: Context
+) -> Inventory:
+    """`shapes` are those of the roles that are one array, which is then named for its role."""
     by_key: dict[Any, dict[str, Bundle]] = {}
     for role, held in roles.items():
         for key, bundle in held.items():
             by_key.setdefault(key, {})[role] = bundle
-    left_out, bundles = list(inventory.left_out), []
-    fullest: dict[Any, set[str]] = {}
-    for key, members in by_key.items():
-        fullest.setdefault(key[0], set()).update(members)
+    bundles, strays = [], {}
     for key, members in by_key.items():
         first = next(iter(members.values()))
         if len(by_key) > 1 and not any(key) and all(len(roles[role]) == 1 for role in members):
-            left_out += [
-                LeftOut(each.shown, "it has no split or number, as the others do") for each in members.values()
-            ]
-        elif lacking := [role for role in fullest[key[0]] - members.keys() if len(roles[role]) > 1]:
-            raise DataError(f"{first.shown} has no partner among the files of {lacking[0]!r}.")
-        else:
-            files = (replace(each.files[0], role=role if are_lone else "") for role, each in members.items())
-            bundles.append(Bundle(first.name, tuple(files)))
+            strays = members  # Such as classes.npy beside x_train.npy.
+            continue
+        for role in roles.keys() - members.keys():
+            if len(roles[role]) > 1 and any(other[0] == key[0] for other in roles[role]):  # A test set may lack labels.
+                raise DataError(f"{first.shown} has no partner among the files of {role!r}.")
+        files = (replace(each.files[0], role=role if shapes else "") for role, each in members.items())
+        bundles.append(Bundle(first.name, tuple(files)))
     context.decisions.take(f"Took files such as {bundles[0].shown} side by side, as features of the same samples.")
-    return Inventory(inventory.root, sorted(bundles, key=lambda bundle: natural(bundle.name)), left_out)
-
-
-Roles = dict[str, dict[tuple[Any, ...], Bundle]]  # The files of each role by their key, which starts with the split.
+    left_out = [LeftOut(each.shown, "it has no split or number, as the others do") for each in strays.values()]
+    result = Inventory(inventory.root, sorted(bundles, key=lambda b: natural(b.name)), [*inventory.left_out, *left_out])
+    rows = {shape[1:] for role, shape in shapes.items() if role not in strays and len(shape) > 1}
+    for role, stray in strays.items():
+        if shapes and shapes[role][1:] in rows and not has_word(role, DESCRIPTIONS):
+            context.decisions.ask(
+                f"{stray.shown} has rows like those of the other files, but no split or number.",
+                Answer("it can be left out", source=choices.source_of(result.urls)),
+                Answer("only it is wanted", source=choices.source_of([stray.files[0].url])),
+            )
+    return result
 
 
 def _roles(bundles: Sequence[Bundle]) -> Roles:
@@ -328,7 +343,7 @@ def _contents(bundle: Bundle) -> dict[str, tuple[int, ...] | None]:
 
 def file_answers(names: Sequence[str], choices: Choices) -> list[Answer]:
     """The readings in which each of some files is one record."""
-    answers = [Answer("each file is one record", {"per_file": True}, without=["axis"] * (choices.axis is not None))]
+    answers = [Answer("each file is one record", {"per_file": True}, without=[] if choices.axis is None else ["axis"])]
     folders = set(map(folder_of, names))
     if 1 < len(folders) < len(names) and all(folders) and not choices.labels:
         meaning = "each file is one record, and its folder is its class"
@@ -344,8 +359,7 @@ def _what_files_are(
         answers.append(Answer("each file holds the rows of one class", {"per_file": False, "label": ["key"]}))
     if are_equally_long and len({frozenset(held) for held in roles.values()}) == 1:
         places = {role: [_pattern([each.files[0].url for each in held.values()])] for role, held in roles.items()}
-        source = source_of("table" if choices.is_table else "hdf5", places)
-        answers.append(Answer("they are features of the same samples", source=source))
+        answers.append(Answer("they are features of the same samples", source=choices.source_of(places)))
     answers += file_answers([bundle.name for bundle in inventory.bundles], choices)
     shown = listing([next(iter(held.values())).shown for held in roles.values()], 4)
     return context.decisions.stop(f"{shown} hold arrays of one form under unlike names.", *answers)

@@ -48,16 +48,6 @@ _DEFAULT_FILLS = {
     "float32": _FLOAT_FILL,
     "float64": _FLOAT_FILL,
 }
-_ATTRIBUTES = (
-    "_Unsigned",
-    "_FillValue",
-    "missing_value",
-    "valid_range",
-    "valid_min",
-    "valid_max",
-    "scale_factor",
-    "add_offset",
-)
 
 
 @dataclass(frozen=True)
@@ -80,20 +70,19 @@ class Packing:
     def of(cls, dataset: Any, *, has_default_fill: bool) -> "Packing | None":
         """None where the stored numbers are the real ones."""
         dtype = dataset.dtype.newbyteorder("=")
-        given = {name: attribute(dataset, name) for name in _ATTRIBUTES}
-        unsigned = dtype.kind == "i" and str(given.get("_Unsigned")).lower() == "true"
+        unsigned = dtype.kind == "i" and str(attribute(dataset, "_Unsigned")).lower() == "true"
 
-        fills = _fills(given.get("_FillValue"), dtype)
+        fills = _fills(attribute(dataset, "_FillValue"), dtype)
         defaults = []
         if has_default_fill and not fills and dtype.name in _DEFAULT_FILLS:
             defaults.append(dtype.type(_DEFAULT_FILLS[dtype.name]))
-        fills += _fills(given.get("missing_value"), dtype)
+        fills += _fills(attribute(dataset, "missing_value"), dtype)
         fills = [fill for fill in fills if not np.isnan(fill)]
 
-        bounds = _exactly(given.get("valid_range"), dtype)
+        bounds = _exactly(attribute(dataset, "valid_range"), dtype)
         if len(bounds) != 2:
-            bounds = [_first(_exactly(given.get(name), dtype)) for name in ("valid_min", "valid_max")]
-        scale, offset = (_first(list(_numbers(given.get(name)))) for name in ("scale_factor", "add_offset"))
+            bounds = [_first(_exactly(attribute(dataset, name), dtype)) for name in ("valid_min", "valid_max")]
+        scale, offset = (_first(list(_numbers(attribute(dataset, name)))) for name in ("scale_factor", "add_offset"))
 
         is_stated = unsigned or bool(fills) or any(value is not None for value in (*bounds, scale, offset))
         if not is_stated and not defaults:
@@ -250,15 +239,6 @@ def _summary(values: Array) -> str:
     return f"{len(values)} values from {as_text(values[0])} to {as_text(values[-1])}, CRC {zlib.crc32(content):08x}"
 
 
-@dataclass(frozen=True)
-class _Slab:
-    """Some rows of a variable, and how many bytes of the file they stretch over."""
-
-    name: str
-    rows: Any
-    reach: int
-
-
 @contextmanager
 def _opened(path: str) -> Iterator[Any]:
     """No array of the file may outlive the block, or SciPy cannot unmap it."""
@@ -279,9 +259,9 @@ def copy_netcdf3(path: str, root: Any) -> None:
         with _opened(path) as file:
             mapped = 0
             while slabs and mapped < MAPPED_BYTES:
-                slab = slabs.pop()
-                root[_decoded(slab.name)][slab.rows] = np.array(file.variables[slab.name].data[slab.rows])
-                mapped += slab.reach
+                name, rows, reach = slabs.pop()
+                root[_decoded(name)][rows] = np.array(file.variables[name].data[rows])
+                mapped += reach
 
 
 def _decoded(name: str) -> str:
@@ -289,10 +269,11 @@ def _decoded(name: str) -> str:
     return name.encode("latin-1").decode(errors="replace")
 
 
-def _copy_header(file: Any, root: Any) -> list[_Slab]:
+def _copy_header(file: Any, root: Any) -> list[tuple[str, Any, int]]:
+    """Gives the slabs that are left to copy: a variable, its rows, and over how many bytes those stretch."""
     root.attrs["_nc3_strict"] = 1
     _copy_attributes(file, root)
-    slabs = []
+    slabs: list[tuple[str, Any, int]] = []
     for name, variable in file.variables.items():
         if not isinstance(variable.dimensions, tuple) or "data" in _attributes(variable):
             raise DataError(
@@ -302,12 +283,12 @@ def _copy_header(file: Any, root: Any) -> list[_Slab]:
         data = variable.data
         _copy_attributes(variable, root.create_dataset(_decoded(name), data.shape, data.dtype))
         if not data.shape:
-            slabs.append(_Slab(name, (), data.itemsize))
+            slabs.append((name, (), data.itemsize))
         elif data.size:
             stride = data.strides[0]
             step = max(1, MAPPED_BYTES // stride)
             reach = min(step, len(data)) * stride
-            slabs += [_Slab(name, slice(start, start + step), reach) for start in range(0, len(data), step)]
+            slabs += [(name, slice(start, start + step), reach) for start in range(0, len(data), step)]
     _copy_dimensions(file, root)
     return slabs[::-1]
 

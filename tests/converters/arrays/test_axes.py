@@ -17,7 +17,8 @@ CLEAN = {
     "images and labels": {"image": (20, 20, 20, 3), "label": (20,)},
     "three images and labels": {"image": (3, 16, 16), "label": (3,)},
     "images alone": {"images": (50, 28, 28)},
-    "images and masks": {"image": (20, 32, 32), "mask": (20, 32, 32)},
+    "images and masks": {"images": (20, 32, 32), "masks": (20, 32, 32)},
+    "many more pictures than they are wide": {"x": (200, 28, 28)},
     "images and their mean": {"images": (12, 16, 16), "mean": (16, 16)},
     "a table": {"features": (200, 30)},
     "a square table with labels": {"X": (40, 40), "y": (40,)},
@@ -56,6 +57,9 @@ def test_ordinary_data_that_resembles_a_trap_asks_nothing(shapes):
         {"data": (32, 32)},
         {"a": (13, 24, 32), "b": (24, 32)},
         {"data": (20, 20, 20)},
+        {"data": (31, 48, 48)},
+        {"data": (4, 40, 48, 31)},
+        {"image": (20, 32, 32), "mask": (20, 32, 32)},
         {"volume": (10, 24, 32)},
         {"image": (40, 24, 32), "affine": (4, 4)},
         {"image": (24, 24, 18, 4), "mask": (24, 24, 18, 3)},
@@ -138,9 +142,9 @@ def test_an_array_that_is_left_out_beside_its_vectors_names_its_axis():
     assert_same(stacked(data, "eeg"), arrays["eeg"].T)
 
 
-def test_one_hot_labels_show_the_axis_too():
+def test_one_hot_labels_that_fit_another_axis_are_a_question():
     arrays = write_shapes("a.h5", {"X": (70, 60), "Y": (10, 60)})
-    data = sw.open(strictly("a.h5"))
+    _, data = readings("a.h5")
     for name, array in arrays.items():
         assert_same(stacked(data, name), array.T)
 

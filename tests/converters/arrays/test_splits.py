@@ -130,3 +130,19 @@ def test_most_of_a_file_in_no_split_is_a_question():
     write_h5("a.h5", x_train=noise(6, 3), x_test=noise(2, 3), weights=noise(50, 400))
     (out,) = answers("a.h5").values()
     assert by_split(out, "x") == {"train": noise(6, 3).tolist(), "test": noise(2, 3).tolist()}
+
+
+def test_samples_in_no_split_are_not_dropped_unasked():
+    write_h5("a.h5", x_train=noise(9, 3), x_test=noise(2, 3), x_unlabeled=noise(4, 3, seed=1))
+    splits, unlabeled = answers("a.h5").values()
+    assert by_split(splits, "x") == {"train": noise(9, 3).tolist(), "test": noise(2, 3).tolist()}
+    assert by_split(unlabeled, "x_unlabeled") == {"train": noise(4, 3, seed=1).tolist()}
+
+
+def test_a_file_of_samples_in_no_split_is_not_dropped_unasked():
+    for name, count in {"x_train": 9, "x_test": 2, "x_unlabeled": 4}.items():
+        np.save(name, noise(count, 3))
+    np.save("y_train", np.arange(9))
+    splits, unlabeled = answers("*.npy").values()
+    assert by_split(splits, "x") == {"train": noise(9, 3).tolist(), "test": noise(2, 3).tolist()}
+    assert by_split(unlabeled, "data") == {"train": noise(4, 3).tolist()}
