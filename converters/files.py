@@ -15,17 +15,16 @@ from shardwright.converters.images.records import (
     FileRecords,
     Labels,
     Listing,
-    PackedListing,
     Values,
     declared_classes,
     find_copies,
+    map_files,
     may_add,
 )
 from shardwright.converters.listing import list_files
-from shardwright.converters.source import Context, Source, Survey, digest, scan_spans
+from shardwright.converters.source import Context, Source, Survey, digest
 from shardwright.converters.splits import assignment, find_splits
 from shardwright.errors import counted, size_text
-from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
 from shardwright.storage.paths import Path, as_urls
 
@@ -56,9 +55,8 @@ class Files(Source):
         files = Listing(found.root or "/", found.names)
         named = find_splits(found.names, context, found.root)
         context.decisions.require_answers()
-        tasks = [files.packed(range(rows.start, rows.stop)) for rows in scan_spans(len(found.names))]
-        results = context.map("Measuring files", _sizes, tasks)
-        sizes, token = np.concatenate([own for own, _ in results]), digest(stamp for _, stamp in results)
+        stamps = map_files("Measuring files", _stamp, files, context)
+        sizes, token = np.array([size for size, _ in stamps], np.int64), digest([found.names, stamps])
 
         paths = [os.fsencode(url).decode(errors="replace") for url in found.urls]
         causes = {row: "its path is not UTF-8; rename it" for row, url in enumerate(found.urls) if url != paths[row]}
@@ -97,16 +95,12 @@ def _labels(tree: Tree, context: Context) -> Labels:
     if not folders.names:
         folders = ClassFolders(tree, [place.folder[-1] for place in tree.places if place.folder])
     folders.unify_spellings(context.decisions)
-    values = [None if name is None else (name,) for name in tree.by_file(folders.names)]
-    return Labels(values).settled(LABEL, context, has_gaps=False) if folders.names else Labels(values)
+    labels = Labels.single(tree.by_file(folders.names))
+    return labels.settled(LABEL, context, has_gaps=False) if folders.names else labels
 
 
-def _sizes(task: PackedListing) -> tuple[Array, str]:
-    files = task.unpacked()
-    stamps = []
-    for index in range(len(files.names)):
-        try:
-            stamps.append(storage.stamp(files.url(index)))
-        except FileNotFoundError:
-            stamps.append((_MISSING, ""))
-    return np.array([size for size, _ in stamps], np.int64), digest([task.names, stamps])
+def _stamp(url: str) -> tuple[int, str]:
+    try:
+        return storage.stamp(url)
+    except FileNotFoundError:
+        return _MISSING, ""

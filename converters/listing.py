@@ -1,5 +1,6 @@
 """The one listing of files, for every source: what some files, folders and globs stand for."""
 
+import fnmatch
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -57,22 +58,9 @@ def _meaning(wildcard: str, *, is_recursive: bool) -> str:
     if wildcard == "**" and is_recursive:
         return "(.*)"
     if wildcard.startswith("["):
-        return f"(?:{re.escape(wildcard)}|({_one_letter(wildcard[1:-1])}))"
+        letter = fnmatch.translate(wildcard)[:-2]  # Without the mark for the end of the text.
+        return f"(?:{re.escape(wildcard)}|(?!/)({letter}))"
     return _MEANINGS.get(wildcard, "([^/]*)")
-
-
-def _one_letter(listed: str) -> str:
-    """The regular expression for what stands between a glob's brackets."""
-    is_negated = listed.startswith("!")
-    members = []
-    for low, high in re.findall(r"(.)(?:-(.))?", listed.removeprefix("!"), re.DOTALL):
-        if not high:
-            members.append(re.escape(low))
-        elif low <= high:
-            members.append(f"{re.escape(low)}-{re.escape(high)}")
-    if is_negated:
-        return f"[^/{''.join(members)}]"
-    return f"[{''.join(members)}]" if members else "(?!)"
 
 
 @dataclass(frozen=True)
@@ -116,9 +104,10 @@ def list_files(places: Sequence[str], exclude: Sequence[str] = ()) -> Listing:
     used: set[str] = set()
 
     def is_unwanted(prefix: str, name: str) -> bool:
-        matching = [pattern for pattern, glob in globs.items() if glob.matches(prefix + name)]
-        used.update(matching)
-        return bool(matching) or _CLUTTER.fullmatch(name.rpartition("/")[2]) is not None
+        if globs and (matching := [pattern for pattern, glob in globs.items() if glob.matches(prefix + name)]):
+            used.update(matching)
+            return True
+        return _CLUTTER.fullmatch(name.rpartition("/")[2]) is not None
 
     names: set[str] = set()
     skipped: list[Skipped] = []

@@ -34,7 +34,7 @@ _PNG_DTYPES = ("uint8", "uint16")
 _ENCODINGS = ("raw", "png", "jpeg")
 _PAGES = ("first", "channels")
 _MASK_NAME = re.compile(r"(^|[^a-z])(ann|annot|annotations?|gt|ground_?truth|trimaps?)\d*$", re.IGNORECASE)
-_MOST_IDS = 160  # ADE20K has 150 classes.
+MOST_IDS = 160  # ADE20K has 150 classes.
 _SAMPLED_MASKS, _SAMPLED_ALPHAS = 6, 16
 # About how large a file is, as a share of its pixels' bytes.
 _JPEG_SHARE, _PNG_SHARE = 0.2, 0.6
@@ -105,19 +105,9 @@ def _parse_size(size: Size) -> tuple[int, int]:
 
 def as_row(header: Header, size: int) -> tuple[int, ...]:
     """The row of a table of headers, for a file of `size` bytes."""
+    shape = header.height, header.width, header.channels
     code = dtypes.NAMES.index(header.dtype)
-    return (
-        header.height,
-        header.width,
-        header.channels,
-        code,
-        header.mode == "P",
-        size,
-        header.orientation,
-        header.pages,
-        header.animated,
-        False,
-    )
+    return *shape, code, header.mode == "P", size, header.orientation, header.pages, header.animated, False
 
 
 def are_large(headers: Array) -> Array:
@@ -183,15 +173,14 @@ def are_masks(name: str, headers: Array, part: Callable[[Rows], Part], count: in
     headers = headers[headers[:, HEIGHT] > 0]
     is_palette = headers[:, PALETTE] != 0
     are_whole = all(dtypes.NAMES[code] in dtypes.INTEGERS for code in np.unique(headers[:, DTYPE]))
-    if not (
-        len(headers) and is_named_like_masks(name) and are_whole and (is_palette | (headers[:, CHANNELS] == GREY)).all()
-    ):
+    have_one_plane = (is_palette | (headers[:, CHANNELS] == GREY)).all()
+    if not (len(headers) and is_named_like_masks(name) and are_whole and have_one_plane):
         return False
     if not is_palette.any():
         rows = Rows.of(np.unique(np.linspace(0, count - 1, _SAMPLED_MASKS).astype(np.int64)))
         ids: set[int] = set()
         for values in _sampled_values(part(rows), name):
-            if values is None or len(ids := ids.union(np.unique(values).tolist())) > _MOST_IDS:
+            if values is None or len(ids := ids.union(np.unique(values).tolist())) > MOST_IDS:
                 return False
     context.decisions.take(
         f"Took {name} for masks, whose class ids are never scaled or interpolated. If they are pictures, give "
@@ -228,23 +217,8 @@ def image_feature(
     else:
         channels = int(np.bincount(headers[:, CHANNELS]).argmax()) if is_stack else _channels(headers, options, mask)
         dtype = context.casts.get(name) or _dtype(name, headers, mask, context)
-        has_alpha = np.isin(headers[:, CHANNELS], WITH_ALPHA)
-        is_open = not (mask or is_stack) and options.channels is None
-        if is_open and channels == RGBA and (opaque := int(headers[:, OPAQUE].sum())):
-            channels = RGB if headers[:, CHANNELS].max() >= RGB else GREY
-            context.decisions.take(
-                f"Looked at {opaque:,} of {counted(int(has_alpha.sum()), 'image')} of {name} with alpha, and nothing "
-                "is transparent, so all are stored without, as if laid on white.",
-                other=Answer("alpha is wanted", {"channels": RGBA}),
-                changes_data=bool(opaque < has_alpha.sum()),
-            )
-        elif is_open and has_alpha.any() and channels < RGBA:
-            context.decisions.take(
-                f"Only {has_alpha.sum():,} of {counted(len(headers), 'image')} of {name} can be transparent, so none "
-                "is stored with alpha, and what is transparent is laid on white.",
-                other=Answer("alpha is wanted", {"channels": RGBA}),
-                changes_data=True,
-            )
+        if not (mask or is_stack) and options.channels is None:
+            channels = _without_needless_alpha(name, headers, channels, context)
     codec = options.encoding
     if mask and codec == "jpeg":
         codec = "png"
@@ -270,6 +244,24 @@ def image_feature(
     return feature, replace(recipe, codec=codec), size
 
 
+def _without_needless_alpha(name: str, headers: Array, channels: int, context: Context) -> int:
+    """`channels` are those that most images have. The summary counts the images that lose their alpha."""
+    with_alpha, opaque = int(np.isin(headers[:, CHANNELS], WITH_ALPHA).sum()), int(headers[:, OPAQUE].sum())
+    if channels == RGBA and opaque:
+        channels = RGB if headers[:, CHANNELS].max() >= RGB else GREY
+        reason = f"a sample of {counted(opaque, 'file')} does not use it"
+    elif channels < RGBA and with_alpha:
+        reason = "most files have none"
+    else:
+        return channels
+    context.decisions.take(
+        f"Stored {name} without alpha, on a white ground: {reason}.",
+        other=Answer("alpha is wanted", {"channels": RGBA}),
+        changes_data=opaque < with_alpha,
+    )
+    return channels
+
+
 def _stored_sizes(headers: Array, recipe: Recipe) -> Array:
     if recipe.size:
         return np.array([recipe.size])
@@ -291,21 +283,18 @@ def _with_pages(name: str, headers: Array, options: ImageOptions, context: Conte
         headers[:, CHANNELS] *= pages
     if not several or options.pages is not None:
         return headers
-    some, first = f"Of the images of {name}, {several:,}", Answer("the first is the image", {"pages": "first"})
-    own_code = f"To read them in another way, use {spelled(command_line='convert files --map', python='sw.Files')}."
-    if (pages > 1).any():
-        answers = [first]
-        if len(np.unique(pages * headers[:, CHANNELS])) == 1 and not are_large(headers).any():
-            answers.append(Answer("they are its channels, or the slices of a stack", {"pages": "channels"}))
-        context.decisions.ask(
-            f"{some} of {len(headers):,} have several pages, up to {pages.max():,}. {own_code}", *answers
-        )
-    elif 2 * several > len(headers):
-        context.decisions.ask(f"{some} of {len(headers):,} have several frames. {own_code}", first)
-    else:
-        context.decisions.take(
-            f"{some} of {len(headers):,} are animated, and give their first frame.", first.options, changes_data=True
-        )
+    are_animations = pages.max() <= 1
+    parts = "frames" if are_animations else f"pages, up to {pages.max():,}"
+    some = f"{several:,} of {counted(len(headers), 'file')} of {name} have several {parts}"
+    first = Answer("the first is the image", {"pages": "first"})
+    if are_animations and 2 * several <= len(headers):
+        context.decisions.take(f"{some}, and give their first.", first.options, changes_data=True)
+        return headers
+    answers = [first]
+    if not are_animations and len(np.unique(pages * headers[:, CHANNELS])) == 1 and not are_large(headers).any():
+        answers.append(Answer("they are its channels, or the slices of a stack", {"pages": "channels"}))
+    own_code = spelled(command_line="convert files --map", python="sw.Files")
+    context.decisions.ask(f"{some}. To read them in another way, use {own_code}.", *answers)
     return headers
 
 

@@ -5,14 +5,16 @@ which lie in flat regions. The more values there are, the more other evidence is
 """
 
 import contextlib
+import zlib
+from itertools import zip_longest
 
 import numpy as np
 
 from shardwright import storage
-from shardwright.converters.images.features import CHANNELS, DTYPE, PALETTE, are_large
+from shardwright.converters.images.features import CHANNELS, DTYPE, MOST_IDS, PALETTE, are_large
 from shardwright.converters.images.names import MASK_WORDS, vocabulary, words
-from shardwright.converters.images.records import Listing, PackedListing
-from shardwright.converters.source import Context, scan_spans
+from shardwright.converters.images.records import Listing, map_files
+from shardwright.converters.source import Context
 from shardwright.errors import DataError, counted
 from shardwright.format import dtypes
 from shardwright.format.dtypes import Array
@@ -26,7 +28,6 @@ _SURE_WORDS = vocabulary("mask masks seg segs segmentation segmentations trimap 
 _SAMPLED_FILES = 6
 _SAMPLED_SIDE = 512
 _VERY_FEW_VALUES = 8
-_MOST_VALUES = 160  # ADE20K has 150 classes.
 _FLAT_SHARE = 0.9
 _FILES_A_PALETTE, _MOST_COMPARED = 8, 200
 _PALETTE_BYTES = 1 << 16  # A palette comes before the pixels.
@@ -62,7 +63,7 @@ def _few_valued(urls: list[str]) -> list[Array]:
         step = max(1, max(image.shape[:2]) // _SAMPLED_SIDE)
         image = image[::step, ::step, :3].astype(np.float64)
         planes.append(image @ 65536.0 ** np.arange(image.shape[2]))
-        if len(_values(planes)) > _MOST_VALUES:
+        if len(_values(planes)) > MOST_IDS:
             return []
     return planes
 
@@ -88,17 +89,16 @@ def _is_flat(plane: Array) -> bool:
     return bool(inner.size and is_equal.mean() >= _FLAT_SHARE)
 
 
-def require_one_palette(name: str, files: Listing, positions: Array, context: Context) -> None:
+def require_one_palette(name: str, files: Listing, context: Context) -> None:
     """Ask if an id has one colour in some of these masks and another in others, as where a tool optimised each."""
-    tasks = [files.packed(positions[rows.start : rows.stop].tolist()) for rows in scan_spans(len(positions))]
-    examples: dict[bytes, list[str]] = {}
-    for found in context.map("Reading palettes", _palettes, tasks) if tasks else ():
-        for palette, urls in found.items():
-            examples.setdefault(palette, []).extend(urls)
-    if len(examples) < 2:
+    by_palette: dict[int | None, list[str]] = {}
+    for index, palette in enumerate(map_files("Reading palettes", _palette_hash, files, context)):
+        by_palette.setdefault(palette, []).append(files.url(index))
+    if len(by_palette) < 2:
         return
-    # Palettes may well differ where no pixel points, so some files of each are decoded.
-    urls = [own[turn] for turn in range(_FILES_A_PALETTE) for own in examples.values() if turn < len(own)]
+    # Palettes may well differ where no pixel points, so some files of each are decoded, in turns.
+    samples = [urls[:: len(urls) // _FILES_A_PALETTE + 1] for urls in by_palette.values()]
+    urls = [url for turn in zip_longest(*samples) for url in turn if url]
     seen: dict[int, tuple[list[int], str]] = {}
     for url in urls[:_MOST_COMPARED]:
         for index, colour in _colours(url).items():
@@ -113,17 +113,11 @@ def require_one_palette(name: str, files: Listing, positions: Array, context: Co
                 return
 
 
-def _palettes(task: PackedListing) -> dict[bytes, list[str]]:
-    """Some files for each distinct palette."""
-    files = task.unpacked()
-    found: dict[bytes, list[str]] = {}
-    for url in map(files.url, range(len(files.names))):
-        data = storage.read(url, 0, None if url.lower().endswith((".tif", ".tiff")) else _PALETTE_BYTES)
-        with contextlib.suppress(DataError), decoding():
-            found.setdefault(bytes(open_image(data).palette.palette), []).append(url)
-        if len(found) > _MOST_COMPARED:
-            break
-    return {palette: urls[:: len(urls) // _FILES_A_PALETTE + 1] for palette, urls in found.items()}
+def _palette_hash(url: str) -> int | None:
+    data = storage.read(url, 0, None if url.lower().endswith((".tif", ".tiff")) else _PALETTE_BYTES)
+    with contextlib.suppress(DataError), decoding():
+        return zlib.crc32(bytes(open_image(data).palette.palette))
+    return None
 
 
 def _colours(url: str) -> dict[int, list[int]]:

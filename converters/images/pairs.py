@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -85,19 +85,15 @@ class ImagePairs(Source):
         self._any_size = any_size
         self._matched_only = matched_only
         self._options = ImageOptions.parse(**storing)
-        self._check_names()
-
-    def _check_names(self) -> None:
-        for keyword, names in (("mask", self._masks), ("picture", self._pictures)):
-            for name in names:
-                if name not in self._places:
-                    raise unknown(f"image in {option(keyword)}:", name, self._places)
+        for name in self._masks + self._pictures:
+            if name not in self._places:
+                raise unknown("image", name, self._places)
         if both := [name for name in self._masks if name in self._pictures]:
             raise UsageError(f"{option('mask', both[0])} and {option('picture', both[0])} contradict each other.")
         distinct = len(set(self._places.values()))
-        if self._side_by_side and distinct > 1:
+        if side_by_side and distinct > 1:
             raise UsageError(f"{option('side_by_side', True)} needs the same folder or glob for every name.")
-        if not self._side_by_side and distinct < len(self._places):
+        if not side_by_side and distinct < len(self._places):
             raise UsageError(
                 f"Two names have the same folder or glob. Pass {option('side_by_side', True)} if each file holds "
                 "all the images, or give each name a glob of its own, such as 'set/*_LR.png'."
@@ -149,7 +145,7 @@ class ImagePairs(Source):
             if is_mask and features[name].shape[2] == RGB:
                 notes.append(f"The masks of {name} are in colour, so they hold colours and not class ids.")
             elif is_mask and self._palette is None:
-                masks.require_one_palette(name, files[name], good[own[:, PALETTE] != 0], context)
+                masks.require_one_palette(name, files[name].pick(good[own[:, PALETTE] != 0]), context)
         # Masks are no sign of a copy: all empty ones are equal.
         picture = next((name for name in names if not features[name].traits.holds_ids), None)
         return Survey(
@@ -322,21 +318,15 @@ def _causes(places: Sequence[_Place], keys: Sequence[str]) -> dict[int, str]:
     return causes
 
 
-class _Scale(NamedTuple):
-    """An image's size over that of its record's first image."""
-
-    height: Fraction
-    width: Fraction
-
-    def __str__(self) -> str:
-        if self == _SAME:
-            return "the same size"
-        if self.height == self.width:
-            return f"a scale of {self.width}"
-        return f"a scale of {self.width} by {self.height}"
+_Scale = tuple[Fraction, Fraction]  # An image's height and width, over those of its record's first image.
+_SAME = (Fraction(1), Fraction(1))
 
 
-_SAME = _Scale(Fraction(1), Fraction(1))
+def _scale_text(scale: _Scale) -> str:
+    height, width = scale
+    if height != width:
+        return f"a scale of {width} by {height}"
+    return "the same size" if scale == _SAME else f"a scale of {width}"
 
 
 def _cut_apart(headers: Array, parts: int, causes: dict[int, str]) -> Array:
@@ -356,13 +346,13 @@ def _common_scales(headers: Mapping[str, Array], causes: dict[int, str]) -> dict
         good = np.delete(np.arange(len(own)), list(causes))
         both = np.hstack([own[good][:, [HEIGHT, WIDTH]], first[good][:, [HEIGHT, WIDTH]]])
         distinct, inverse = np.unique(both, axis=0, return_inverse=True)
-        found = [_Scale(Fraction(h, first_h), Fraction(w, first_w)) for h, w, first_h, first_w in distinct.tolist()]
+        found = [(Fraction(h, first_h), Fraction(w, first_w)) for h, w, first_h, first_w in distinct.tolist()]
         scales[name] = _commonest(found, np.bincount(inverse).tolist())
         is_odd = np.array([scale != scales[name] for scale in found], bool)[inverse]
         for index in good[is_odd].tolist():
             causes[index] = (
                 f"{first_name} is {_size(first[index])} and {name} is {_size(own[index])}, "
-                f"where pairs have {scales[name]} ({option('any_size', True)} allows this)"
+                f"where pairs have {_scale_text(scales[name])} ({option('any_size', True)} allows this)"
             )
     return scales
 
@@ -372,7 +362,7 @@ def _commonest(scales: list[_Scale], counts: list[int]) -> _Scale:
     for scale, count in zip(scales, counts, strict=True):
         votes[scale] += count
     # A stretch along one axis is a scale only where several records agree on it.
-    fair = [scale for scale, count in votes.items() if scale.height == scale.width or count > 1]
+    fair = [scale for scale, count in votes.items() if scale[0] == scale[1] or count > 1]
     return max(fair, key=lambda scale: (votes[scale], scale == _SAME), default=_SAME)
 
 
@@ -382,7 +372,7 @@ def _size(header: Array) -> str:
 
 def _at_scale(options: ImageOptions, own: _Scale, smallest: _Scale) -> ImageOptions:
     """How to store one feature, if the smallest is stored as `options` say."""
-    taller, wider = own.height / smallest.height, own.width / smallest.width
+    taller, wider = own[0] / smallest[0], own[1] / smallest[1]
     if options.resize:
         return replace(options, resize=(round(options.resize[0] * taller), round(options.resize[1] * wider)))
     if options.shorter_side and own != smallest:

@@ -10,7 +10,7 @@ import functools
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ from shardwright import limits, storage
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject
 from shardwright.blocks.labels import GAP, find_classes
 from shardwright.converters.images.features import UNREADABLE, as_row, mark_opaque
-from shardwright.converters.source import Context, Rows, digest, scan_spans
+from shardwright.converters.source import Context, Result, Rows, digest, scan_spans
 from shardwright.errors import DataError, StorageError, counted, size_text, spelled
 from shardwright.format.dtypes import Array
 from shardwright.format.feature import Feature
@@ -60,6 +60,9 @@ class Listing:
     def shown(self, index: int) -> str:
         return storage.shown(self.url(index))
 
+    def pick(self, indexes: Iterable[int]) -> "Listing":
+        return Listing(self.root, [self.names[index] for index in indexes])
+
     def packed(self, indexes: Iterable[int]) -> "PackedListing":
         return PackedListing(self.root, _SEPARATOR.join(self.names[index] for index in indexes))
 
@@ -75,11 +78,16 @@ class PackedListing:
         return Listing(self.root, self.names.split(_SEPARATOR))
 
 
-@dataclass(frozen=True)
-class _HeadersResult:
-    headers: Array
-    causes: dict[int, str]
-    stamp: str
+def map_files(label: str, function: Callable[[str], Result], files: Listing, context: Context) -> list[Result]:
+    """`function` of each file's URL, on the job's workers."""
+    tasks = [files.packed(range(rows.start, rows.stop)) for rows in scan_spans(len(files.names))]
+    results = context.map(label, functools.partial(_for_each, function), tasks) if tasks else []
+    return [result for some in results for result in some]
+
+
+def _for_each(function: Callable[[str], Result], task: PackedListing) -> list[Result]:
+    files = task.unpacked()
+    return [function(files.url(index)) for index in range(len(files.names))]
 
 
 def _cause(error: Exception) -> str:
@@ -104,7 +112,8 @@ def _header_row(url: str, size: int, is_tiled: bool) -> tuple[int, ...]:
             return as_row(tiff.header(), min(size, _MOST_COUNTED_BYTES))
 
 
-def _headers(task: PackedListing, is_tiled: bool) -> _HeadersResult:
+def _headers(task: PackedListing, is_tiled: bool) -> tuple[Array, dict[int, str], str]:
+    """The table of headers, why some files have none, and a stamp."""
     files = task.unpacked()
     rows = [UNREADABLE] * len(files.names)
     causes, stamps = {}, []
@@ -119,7 +128,7 @@ def _headers(task: PackedListing, is_tiled: bool) -> _HeadersResult:
         except _FILE_ERRORS as error:
             storage.raise_if_disk_failed(error, storage.shown(url))
             causes[index] = _cause(error)
-    return _HeadersResult(np.array(rows, np.int32), causes, digest(stamps))
+    return np.array(rows, np.int32), causes, digest(stamps)
 
 
 def read_headers(listings: Sequence[Listing], causes: dict[int, str], context: Context) -> tuple[list[Array], str]:
@@ -127,17 +136,15 @@ def read_headers(listings: Sequence[Listing], causes: dict[int, str], context: C
     cuts = [(files, rows) for files in listings for rows in scan_spans(len(files.names))]
     tasks = [files.packed(range(rows.start, rows.stop)) for files, rows in cuts]
     work = functools.partial(_headers, is_tiled=isinstance(context, TilingContext))
-    results = context.map("Reading headers", work, tasks)
-    for (files, rows), result in zip(cuts, results, strict=True):
-        for index, cause in result.causes.items():
+    headers, problems, stamps = zip(*context.map("Reading headers", work, tasks), strict=True)
+    for (files, rows), own in zip(cuts, problems, strict=True):
+        for index, cause in own.items():
             position = rows.start + index
-            if len(listings) > 1:
-                cause = f"{files.shown(position)}: {cause}"
-            causes.setdefault(position, cause)
-    tables = np.split(np.concatenate([result.headers for result in results]), len(listings))
+            causes.setdefault(position, f"{files.shown(position)}: {cause}" if len(listings) > 1 else cause)
+    tables = np.split(np.concatenate(headers), len(listings))
     for files, table in zip(listings, tables, strict=True):
         mark_opaque(table, files.url)
-    return tables, digest(result.stamp for result in results)
+    return tables, digest(stamps)
 
 
 @dataclass(frozen=True)
@@ -180,6 +187,12 @@ class Labels(Values):
 
     dtype: str = "int64"
     classes: Names = ()
+
+    @classmethod
+    def single(cls, names: Sequence[str | None], classes: Names = ()) -> "Labels":
+        """One class for each record, or none."""
+        shared: dict[str | None, Names] = {name: (name,) for name in set(names) if name}
+        return cls(list(map(shared.get, names)), classes=classes)
 
     def settled(self, name: str, context: Context, *, has_gaps: bool) -> "Labels":
         """With its `classes`, one spelling for each, and None for cells such as NA."""
@@ -224,7 +237,7 @@ def find_copies(files: Listing, sizes: Array, context: Context) -> Array | None:
     """
     if not context.deals_splits:
         return None
-    groups = np.where(sizes > 0, sizes, -1 - np.arange(len(sizes)))
+    groups = np.where(sizes > 0, sizes, -1 - np.arange(len(sizes), dtype=np.int64))
     for is_whole in (False, True):
         _, inverse, counts = np.unique(groups, return_inverse=True, return_counts=True)
         alike = np.flatnonzero(counts[inverse] > 1)
@@ -232,7 +245,6 @@ def find_copies(files: Listing, sizes: Array, context: Context) -> Array | None:
             alike = alike[sizes[alike] > _COMPARED_BYTES]
         cuts = [alike[rows.start : rows.stop] for rows in scan_spans(len(alike))]
         tasks = [(files.packed(own.tolist()), sizes[own], is_whole) for own in cuts]
-        groups = groups.astype(np.int64)
         if tasks:
             groups[alike] = np.concatenate(context.map("Comparing files", _content_hashes, tasks))
     _, firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)
@@ -281,50 +293,40 @@ class FileRecords:
     def part(self, rows: Rows) -> "FilePart":
         positions = rows.positions()
         picked = positions.tolist()
-        return FilePart(
-            rows,
-            {name: files.packed(picked) for name, files in self.images.items()},
-            _SEPARATOR.join(self.keys[position] for position in picked),
+        own = FileRecords(
+            {name: files.pick(picked) for name, files in self.images.items()},
+            [self.keys[position] for position in picked],
             {row: self.causes[position] for row, position in enumerate(picked) if position in self.causes},
-            {name: own.pick(picked) for name, own in self.values.items()},
+            {name: values.pick(picked) for name, values in self.values.items()},
             {name: is_large[positions] for name, is_large in self.large.items() if is_large[positions].any()},
             self.reads_files,
         )
+        return FilePart(rows, own)
 
 
 @dataclass(frozen=True)
 class FilePart:
-    """Some of the `FileRecords`, packed to be sent. Its members go by row within the part."""
+    """The `records` at some `rows` of a source. They go by their row within the part."""
 
     rows: Rows
-    images: Mapping[str, PackedListing]
-    keys: str
-    causes: Mapping[int, str]
-    values: Mapping[str, Values]
-    large: Mapping[str, Array]
-    reads_files: bool
-
-    @functools.cached_property
-    def _records(self) -> FileRecords:
-        images = {name: files.unpacked() for name, files in self.images.items()}
-        return FileRecords(images, self.keys.split(_SEPARATOR), self.causes)
+    records: FileRecords
 
     @functools.cached_property
     def _positions(self) -> Array:
         return self.rows.positions()
 
     def origin(self, position: int) -> str:
-        return self._records.origin(int(np.searchsorted(self._positions, position)))
+        return self.records.origin(int(np.searchsorted(self._positions, position)))
 
     def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
-        wanted = [name for name in self.images if self.reads_files and (only is None or name in only)]
+        wanted = [name for name in self.records.images if self.records.reads_files and (only is None or name in only)]
         loaded: dict[int, list[bytes]] = {}
         rejects: list[Reject] = []
         size = 0
         for row, position in enumerate(self._positions.tolist()):
             try:
-                if row in self.causes:
-                    raise DataError(self.causes[row])
+                if row in self.records.causes:
+                    raise DataError(self.records.causes[row])
                 loaded[row] = [self._read(name, row) for name in wanted]
                 size += sum(map(len, loaded[row]))
             except StorageError:
@@ -338,9 +340,9 @@ class FilePart:
             yield self._block(wanted, loaded, rejects)
 
     def _read(self, name: str, row: int) -> bytes:
-        if name in self.large and self.large[name][row]:
+        if name in self.records.large and self.records.large[name][row]:
             return b""
-        return storage.read(self._records.images[name].url(row))
+        return storage.read(self.records.images[name].url(row))
 
     def _block(self, names: Sequence[str], loaded: Mapping[int, list[bytes]], rejects: Sequence[Reject]) -> Block:
         """`loaded` has, by row, a file for each of `names`."""
@@ -348,11 +350,11 @@ class FilePart:
         columns = {}
         for index, name in enumerate(names):
             columns[name] = Column.strings([files[index] for files in loaded.values()], "bytes")
-            if name in self.large:
-                is_large = self.large[name][rows]
-                urls = [os.fsencode(self._records.images[name].url(row)) for row in rows[is_large].tolist()]
+            if name in self.records.large:
+                is_large = self.records.large[name][rows]
+                urls = [os.fsencode(self.records.images[name].url(row)) for row in rows[is_large].tolist()]
                 columns[large_column(name)] = Column.strings(urls, "bytes", is_large)
-        columns[KEY] = Column.strings([self._records.keys[row] for row in loaded], "text")
-        for name, own in self.values.items():
+        columns[KEY] = Column.strings([self.records.keys[row] for row in loaded], "text")
+        for name, own in self.records.values.items():
             columns[name] = own.pick(loaded).column()
         return Block(self._positions[rows], columns, tuple(rejects))

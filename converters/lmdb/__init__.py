@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,17 +13,28 @@ from shardwright.converters.images.features import ImageOptions
 from shardwright.converters.images.records import KEY
 from shardwright.converters.lmdb import caffe
 from shardwright.converters.lmdb.database import Database
-from shardwright.converters.lmdb.entries import ANCHOR_STEP, Anchors, LMDBPart, PerNumber, record_keys
+from shardwright.converters.lmdb.entries import ANCHOR_STEP, LMDBPart, PerNumber, anchors_of, keys_of, sample
 from shardwright.converters.lmdb.layout import Reading, ValueOptions, decide
 from shardwright.converters.scanning import scan
-from shardwright.converters.source import Context, Rows, Source, Survey, file_stamps, scan_spans
+from shardwright.converters.source import Context, LeftOut, Rows, Source, Survey, file_stamps, scan_spans
 from shardwright.converters.splits import assignment, find_splits
 from shardwright.errors import DataError, UsageError, listing, unknown
 from shardwright.format.dtypes import Array
-from shardwright.questions import Answer, OtherSource
+from shardwright.questions import Answer, OtherSource, Question
 from shardwright.storage.paths import Path
 
 _CHANNEL_ORDERS = ("bgr", "rgb")
+
+
+@dataclass(frozen=True)
+class _Contents:
+    """What a task finds in a database, with the `questions` that the driver is to ask."""
+
+    reading: Reading
+    anchors: Sequence[bytes]
+    count: int
+    splits: tuple[list[str], Array] | None
+    questions: list[Question]
 
 
 class LMDB(Source):
@@ -83,12 +94,13 @@ class LMDB(Source):
         guarding.guard(self, [database.path], context)
         names = guarding.apart(partial(_inner_names, database), context)
         database = replace(database, name=self._chosen(names, context))
-        reading, splits = guarding.apart(partial(self._decide, database), context)
-        context.decisions.questions += reading.decisions.questions
+        contents = guarding.apart(partial(self._contents, database), context)
+        context.decisions.questions += contents.questions
         context.decisions.require_answers()
+        reading = contents.reading
 
         def part(rows: Rows) -> LMDBPart:
-            own = reading.anchors.keys[rows.start // ANCHOR_STEP : (rows.stop - 1) // ANCHOR_STEP + 1]
+            own = contents.anchors[rows.start // ANCHOR_STEP : (rows.stop - 1) // ANCHOR_STEP + 1]
             return LMDBPart(database, reading.layout, rows, tuple(own))
 
         options = self._options
@@ -96,7 +108,7 @@ class LMDB(Source):
             options.require_unused()
         if reading.has_pixels and options.encoding is None:
             options = replace(options, encoding="raw")
-        observed = scan(context, part, scan_spans(reading.anchors.count), images=reading.images)
+        observed = scan(context, part, scan_spans(contents.count), images=reading.images)
         features, recipes = observed.infer(options, context)
         record, texts = f"an entry of {storage.shown(self._url)}", [KEY]
         if isinstance(reading.layout, PerNumber):
@@ -109,26 +121,35 @@ class LMDB(Source):
         features[KEY] = replace(features.pop(KEY), provenance=True)
         return Survey(
             features,
-            reading.anchors.count,
+            contents.count,
             sum(observed.sizes.values()),
             part,
             partial(file_stamps, [database.path]),
             notes=reading.notes,
             recipes=recipes,
-            splits=splits,
+            splits=contents.splits,
             record=record,
-            left_out=reading.left_out,
+            left_out=[LeftOut(key.decode(), "the database's own bookkeeping") for key in reading.skipped],
         )
 
-    def _decide(self, database: Database, context: Context) -> tuple[Reading, tuple[list[str], Array] | None]:
+    def _contents(self, database: Database, context: Context) -> _Contents:
+        context = replace(context, decisions=Decisions())
         with database.transaction() as transaction:
             database.require_sound(transaction)
-            anchors = Anchors.of(transaction)
-            if not anchors.count:
+            sampled = sample(transaction)
+            if not sampled:
                 raise DataError(f"{storage.shown(database.path)} has no entries.")
-            reading = decide(transaction, anchors, self._values, context)
-            own_context = replace(context, decisions=reading.decisions)
-            return reading, _own_splits(transaction, reading, self._url, own_context)
+            reading = decide(transaction, sampled, self._values, context)
+            is_record = reading.layout.is_record
+            anchors, count = anchors_of(filter(is_record, keys_of(transaction)))
+            # Keys such as train/0001 and test_0001 tell the splits, or else a name such as val_lmdb does.
+            some = [] if isinstance(reading.layout, PerNumber) else _texts(filter(is_record, sampled))
+            named = None
+            if some and find_splits(some, replace(context, decisions=Decisions())):
+                named = find_splits(_texts(filter(is_record, keys_of(transaction))), context)
+        named = named or find_splits([os.path.basename(self._url.removesuffix("/data.mdb"))], context)
+        splits = assignment(named.splits, count // len(named.splits)) if named else None
+        return _Contents(reading, anchors, count, splits, context.decisions.questions)
 
     def _require_one_file(self, context: Context) -> None:
         if not os.path.isdir(self._url) or os.path.isfile(os.path.join(self._url, "data.mdb")):
@@ -159,16 +180,5 @@ def _inner_names(database: Database, context: Context) -> list[str]:
     return database.inner_names()
 
 
-def _own_splits(transaction: Any, reading: Reading, url: str, context: Context) -> tuple[list[str], Array] | None:
-    """From keys such as train/0001 and test_0001, or else from a name such as val_lmdb."""
-
-    def texts(keys: Iterable[bytes]) -> list[str]:
-        return [key.decode(errors="replace") for key in keys]
-
-    named = None
-    if reading.sampled and find_splits(texts(reading.sampled), replace(context, decisions=Decisions())):
-        named = find_splits(texts(record_keys(transaction, reading.layout.is_record)), context)
-    if named:
-        return assignment(named.splits)
-    named = find_splits([os.path.basename(url.removesuffix("/data.mdb"))], context)
-    return assignment(named.splits, reading.anchors.count) if named else None
+def _texts(keys: Iterable[bytes]) -> list[str]:
+    return [key.decode(errors="replace") for key in keys]

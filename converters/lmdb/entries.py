@@ -6,7 +6,7 @@ as an anchor, from which a part steps on to its rows.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -22,8 +22,7 @@ from shardwright.errors import DataError
 from shardwright.execution import watch
 
 ANCHOR_STEP = 256
-FIRST_ENTRIES = 16
-_SPREAD_ENTRIES = 64
+_END_ENTRIES, _SPREAD_ENTRIES = 16, 64
 # Writers keep the number of samples, or a list of their keys, beside them.
 COUNT_KEYS = (b"num-samples", b"num_samples", b"nSamples", b"length", b"__len__")
 BOOKKEEPING_KEYS = (*COUNT_KEYS, b"keys", b"__keys__", b"__shape__", b"__meta__")
@@ -57,36 +56,26 @@ class Field:
         return self.prefix + number + self.suffix
 
 
-@dataclass(frozen=True)
-class Anchors:
-    """How many records there are, and the key of every `ANCHOR_STEP`-th."""
-
-    count: int
-    keys: Sequence[bytes]
-
-    @classmethod
-    def of(cls, transaction: Any, is_record: Callable[[bytes], bool] | None = None) -> "Anchors":
-        anchors, count = [], 0
-        for count, key in enumerate(record_keys(transaction, is_record), 1):
-            if count % ANCHOR_STEP == 1:
-                anchors.append(key)
-        return cls(count, anchors)
-
-
-def record_keys(transaction: Any, is_record: Callable[[bytes], bool] | None = None) -> Iterator[bytes]:
+def keys_of(transaction: Any) -> Iterator[bytes]:
     keys: Iterator[bytes] = transaction.cursor().iternext(values=False)
-    return keys if is_record is None else filter(is_record, keys)
+    return keys
 
 
-def sample(transaction: Any, anchors: Anchors) -> list[bytes]:
+def anchors_of(keys: Iterable[bytes]) -> tuple[list[bytes], int]:
+    """Every `ANCHOR_STEP`-th key, and how many keys there are."""
+    anchors, count = [], 0
+    for count, key in enumerate(keys, 1):
+        if count % ANCHOR_STEP == 1:
+            anchors.append(key)
+    return anchors, count
+
+
+def sample(transaction: Any) -> list[bytes]:
     """The first keys, some from all over the database, and the last, in order."""
-    first = list(islice(record_keys(transaction), FIRST_ENTRIES))
-    if len(anchors.keys) > _SPREAD_ENTRIES:
-        spread = list(anchors.keys[:: len(anchors.keys) // _SPREAD_ENTRIES])
-    else:
-        # An odd step does not meet the same one of two alternating kinds of entry each time.
-        spread = list(islice(record_keys(transaction), 0, None, anchors.count // _SPREAD_ENTRIES | 1))
-    last = list(islice(transaction.cursor().iterprev(values=False), FIRST_ENTRIES))
+    first = islice(keys_of(transaction), _END_ENTRIES)
+    # An odd step does not meet the same one of two alternating kinds of entry each time.
+    spread = islice(keys_of(transaction), 0, None, transaction.stat()["entries"] // _SPREAD_ENTRIES | 1)
+    last = islice(transaction.cursor().iterprev(values=False), _END_ENTRIES)
     return sorted({*first, *spread, *last})
 
 
@@ -97,7 +86,7 @@ def fields_of(transaction: Any, sampled: Sequence[bytes]) -> Counter[Field]:
         return Counter()
     counts: Counter[Field] = Counter()
     field = None
-    for key in record_keys(transaction):
+    for key in keys_of(transaction):
         if field is None or not field.has(key):
             field = Field.of(key)
         if field is not None:
@@ -116,10 +105,6 @@ class PerEntry:
     names: tuple[str, ...]
     skipped: frozenset[bytes]
 
-    @property
-    def takes_all(self) -> bool:
-        return not self.skipped
-
     def is_record(self, key: bytes) -> bool:
         return key not in self.skipped
 
@@ -136,7 +121,6 @@ class PerNumber:
 
     fields: tuple[Field, ...]
     required: frozenset[Field]
-    takes_all = False
 
     def is_record(self, key: bytes) -> bool:
         return self.fields[0].has(key)
@@ -171,10 +155,9 @@ class LMDBPart:
         if at is None or position - at > ANCHOR_STEP:
             cursor.set_key(self.anchors[position // ANCHOR_STEP - self.rows.start // ANCHOR_STEP])
             at = position - position % ANCHOR_STEP
-        takes_all = self.layout.takes_all
         for _ in range(position - at):
             while cursor.next():
-                if takes_all or self.layout.is_record(cursor.key()):
+                if self.layout.is_record(cursor.key()):
                     break
 
     def _records(self, positions: Sequence[int]) -> Iterator[dict[str, Any] | DataError]:
