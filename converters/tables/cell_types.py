@@ -25,7 +25,7 @@ from shardwright.questions import Answer
 
 MARKS = (".", ",")
 _HEAD = 32  # A look at the first cells rules most readings out.
-_EXAMPLE_LETTERS = 60
+_EXAMPLE_LETTERS, _MOST_CASTS = 60, 10
 _HUGE_BYTES = 128 << 20
 _FLOAT32_INTEGERS, _FLOAT64_INTEGERS = 1 << 24, 1 << 53
 # So few odd cells are mistakes. With a share over the last, the column is text. In between, the user is asked.
@@ -276,24 +276,15 @@ def _is_day_first(style: str) -> bool | None:
     return style.startswith("%d") if style.startswith(("%d", "%m")) and "%m" in style else None
 
 
-def _as_text(name: str, meaning: str) -> Answer:
-    return Answer(meaning, {"cast": {name: "text"}})
+def _as_text(names: Sequence[str], meaning: str) -> Answer:
+    return Answer(meaning, {"cast": dict.fromkeys(names, "text")})
 
 
 class CellTypes:
-    """Settles `readings`, which lacks the columns that stay text.
-
-    `quoted` are the columns of JSON strings, which say by their quotes that they are no numbers.
-    """
+    """Settles `readings`, which lacks the columns that stay text. `delimiter` is that of the file, if it has one."""
 
     def __init__(
-        self,
-        columns: Mapping[str, CellObservation],
-        notation: Notation,
-        context: Context,
-        *,
-        delimiter: str,
-        quoted: Collection[str],
+        self, columns: Mapping[str, CellObservation], notation: Notation, context: Context, delimiter: str
     ) -> None:
         self._columns, self._notation, self._delimiter = columns, notation, delimiter
         self._context, self._decisions = context, context.decisions
@@ -304,12 +295,9 @@ class CellTypes:
         self._is_day_first = orders.pop() if len(orders) == 1 else None
         self._proves_comma = delimiter == ";" or any(column.signs["decimal comma"] for column in columns.values())
         self._asked: set[str] = set()
-        self.readings: dict[str, Reading] = {}
-        for name, column in columns.items():
-            is_text = name in quoted and not context.wanted_dtype(name) and {*MARKS, BOOL} & set(column.fits)
-            if not is_text and (reading := self._reading(name, column)):
-                self.readings[name] = reading
-        self._tell_of_columns(quoted)
+        readings = {name: self._reading(name, column) for name, column in columns.items()}
+        self.readings = {name: reading for name, reading in readings.items() if reading}
+        self._tell_of_columns()
 
     def _agreed_mark(self, sure: Collection[str]) -> str | None:
         votes = [mark for mark in MARKS if mark in sure]
@@ -327,18 +315,17 @@ class CellTypes:
     def _reading(self, name: str, column: CellObservation) -> Reading | None:
         wanted, style = self._context.wanted_dtype(name), self._style(name, column)
         unit = next(iter(column.units)) if len(column.units) == 1 else ""
-        if style is None and wanted is None:
-            return Reading("float32", ".") if column.nans and not column.filled else None
         if style is not None and dtypes.is_time(column.fits[style]):
             self._check_times(name, column, style)
-        if style is not None and (wanted is None or dtypes.is_time(column.fits[style])):
-            dtype = wanted if wanted and wanted.startswith("datetime") else column.fits[style]
-            reading = Reading(dtype, style, unit, self._notation.first_year)
-            return reading if wanted else self._with_odd_cells(name, column, reading)
-        assert wanted is not None
-        if wanted.startswith("datetime"):
+        elif wanted and wanted.startswith("datetime"):
             return Reading(wanted, self._notation.date_format or ISO, first_year=self._notation.first_year)
-        return Reading(wanted, style if style in MARKS else self._mark or ".", unit)
+        elif wanted:
+            return Reading(wanted, style if style in MARKS else self._mark or ".", unit)
+        if style is None:
+            return Reading("float32", ".") if column.nans and not column.filled else None
+        dtype = wanted if wanted and wanted.startswith("datetime") else column.fits[style]
+        reading = Reading(dtype, style, unit, self._notation.first_year)
+        return reading if wanted else self._with_odd_cells(name, column, reading)
 
     def _style(self, name: str, column: CellObservation) -> str | None:
         styles = _best_styles(column, unless={".": ",", ",": "."}.get(self._mark or ""))
@@ -363,7 +350,7 @@ class CellTypes:
         are_whole = all(dtype in dtypes.INTEGERS for dtype in fits)
         # 1.234 is a decimal, unless semicolons tell of a country where the point marks thousands.
         has_point = fits[0] in dtypes.FLOATS and (self._delimiter != ";" or fits[-1] in dtypes.FLOATS)
-        text, lists = f"Column {name} holds values such as {column.example!r}", _as_text(name, "they are lists")
+        text, lists = f"Column {name} holds values such as {column.example!r}", _as_text([name], "they are lists")
         if len(marks) > 1 and not are_whole and not has_point:
             self._ask_once(
                 "decimal",
@@ -389,16 +376,15 @@ class CellTypes:
                 Answer("they lie from 2000 to 2099", {"first_year": 2000}),
             )
         if 0 < column.signs["zoned"] < column.read[style] and name not in self._context.casts:
+            dtype = self._context.wanted_dtype(name) or column.fits[style]
             self._decisions.ask(
                 f"Of the {column.read[style]:,} times in {name}, only {column.signs['zoned']:,} tell their time zone.",
-                Answer(
-                    "the others are in UTC", {"cast": {name: self._context.wanted_dtype(name) or column.fits[style]}}
-                ),
-                _as_text(name, "they are to stay as written"),
+                Answer("the others are in UTC", {"cast": {name: dtype}}),
+                _as_text([name], "they are to stay as written"),
             )
         elif column.signs["shifted"]:
             text = f"The times in {name} have offsets, and are stored in UTC."
-            self._decisions.take(text, other=_as_text(name, "the offsets matter"))
+            self._decisions.take(text, other=_as_text([name], "the offsets matter"))
 
     def _with_odd_cells(self, name: str, column: CellObservation, reading: Reading) -> Reading | None:
         odd, example = column.filled - column.read[reading.style], column.odd_examples[reading.style]
@@ -412,7 +398,7 @@ class CellTypes:
             other = Answer("those are mistakes", {"cast": {name: reading.dtype}, "skip_bad": odd})
             self._decisions.take(f"{text}, so it is one of codes, and stays text.", other=other)
             return None
-        as_text = _as_text(name, f"{name} is text")
+        as_text = _as_text([name], f"{name} is text")
         are_few = odd <= min(_MOST_MISTAKES, _MISTAKES_SHARE * column.filled)
         if are_few or odd <= self._context.budget(column.filled):
             self._decisions.take(f"{text}, whose rows are bad.", other=as_text)
@@ -422,22 +408,31 @@ class CellTypes:
         self._decisions.ask(f"{text}.", as_text, gap, mistakes)
         return reading
 
-    def _tell_of_columns(self, quoted: Collection[str]) -> None:
-        def tell(names: Sequence[str], text: str, meaning: str, dtype: str = "text", *, changes: bool = False) -> None:
-            if names:
-                casts = {name: dtype or self._columns[name].fits["."] for name in names[:_MOST_MISTAKES]}
-                self._decisions.take(text, other=Answer(meaning, {"cast": casts}), changes_data=changes)
-
+    def _tell_of_columns(self) -> None:
         inferred = [name for name in self.readings if not self._context.wanted_dtype(name)]
-        marked = [name for name in inferred if self._columns[name].markers]
-        markers = sorted({repr(marker) for name in marked for marker in self._columns[name].markers})
-        tell(marked, f"In {listing(marked)}, took {listing(markers)} for a missing value.", "it is text", changes=True)
-        with_units = {name: f"{name} ({self.readings[name].unit})" for name in inferred if self.readings[name].unit}
-        text = f"Read the numbers in {listing(list(with_units.values()))} as printed, and kept the units in the schema."
-        tell(list(with_units), text, "they are text")
-        numbers = [
-            name
-            for name, column in self._columns.items()
-            if name in quoted and name not in self.readings and "." in column.fits and column.read["."] == column.filled
-        ]
-        tell(numbers, f"Kept {listing(numbers)} as text, since JSON has the digits in quotes.", "they are numbers", "")
+        if marked := [name for name in inferred if self._columns[name].markers]:
+            markers = sorted({repr(marker) for name in marked for marker in self._columns[name].markers})
+            text = f"In {listing(marked)}, took {listing(markers)} for a missing value."
+            self._decisions.take(text, other=_as_text(marked[:_MOST_CASTS], "it is text"), changes_data=True)
+        if with_units := [name for name in inferred if self.readings[name].unit]:
+            shown = listing([f"{name} ({self.readings[name].unit})" for name in with_units])
+            text = f"Read the numbers in {shown} as printed, and kept the units in the schema."
+            self._decisions.take(text, other=_as_text(with_units[:_MOST_CASTS], "they are text"))
+
+
+def quoted_values(columns: Mapping[str, CellObservation], context: Context, *, has_numbers: bool) -> list[str]:
+    """The columns of JSON strings that say by their quotes that they are no numbers, or true and false.
+
+    Where no column of the file `has_numbers`, its writer may have quoted all. Ids are often digits, but no decimals.
+    """
+    untyped = [name for name in columns if not context.wanted_dtype(name)]
+    quoted = {name: columns[name] for name in untyped if {*MARKS, BOOL} & columns[name].fits.keys()}
+    casts = {name: own.fits["."] for name, own in quoted.items() if "." in own.fits and own.read["."] == own.filled}
+    names = list(casts)
+    if not has_numbers and any(dtype in dtypes.FLOATS for dtype in casts.values()):
+        text = f"The numbers in {listing(names)} are all in quotes."
+        context.decisions.ask(text, Answer("they are numbers", {"cast": casts}), _as_text(names, "they are text"))
+    elif casts:
+        other = Answer("they are numbers", {"cast": {name: casts[name] for name in names[:_MOST_CASTS]}})
+        context.decisions.take(f"Kept {listing(names)} as text, since JSON has the digits in quotes.", other=other)
+    return list(quoted)

@@ -145,6 +145,12 @@ def plain_numbers(cells: pa.Array, *, integer: bool) -> Array | None:
     return values
 
 
+def plain_values(cells: pa.Array, mark: str, *, integer: bool) -> Array | None:
+    """`plain_numbers`, unless the decimal mark is no point, or Arrow may have read a cell such as 0x1F."""
+    values = plain_numbers(cells, integer=integer) if mark == "." else None
+    return None if values is None or (integer and has_leading_zero(cells).any()) else values
+
+
 def as_numbers(column: Column) -> tuple[pa.Array, Column | None]:
     """The cells without spaces around them, and their numbers if they are all plain ones or gaps."""
     values = _integers_or_floats(column.values)
@@ -183,8 +189,7 @@ def as_plain(cells: pa.Array, mark: str, unit: str = "") -> pa.Array:
 
 def read_numbers(cells: pa.Array, mark: str, unit: str = "", *, integer: bool) -> tuple[Array, Array]:
     """int64 (or uint64, if that is needed) or float64 values, and which cells are none."""
-    values = plain_numbers(cells, integer=integer) if mark == "." else None
-    if values is not None and not (integer and has_leading_zero(cells).any()):
+    if (values := plain_values(cells, mark, integer=integer)) is not None:
         return values, np.zeros(len(cells), bool)
     cells = as_plain(cells, mark, unit)
     if integer:
@@ -199,12 +204,6 @@ def read_numbers(cells: pa.Array, mark: str, unit: str = "", *, integer: bool) -
     fitting = [number if limit.min <= number <= limit.max else None for number in numbers]
     beyond = np.array([number is None for number in fitting])
     return np.array([number or 0 for number in fitting], limit.dtype), wrong | beyond
-
-
-def read_booleans(cells: pa.Array) -> tuple[Array, Array]:
-    lower = pc.ascii_lower(cells)
-    values = among(lower, ("true", "1"))
-    return values, ~values & ~among(lower, ("false", "0"))
 
 
 def read_times(cells: pa.Array, style: str, first_year: int | None = None) -> tuple[Array, Array]:
@@ -247,7 +246,8 @@ def _time(text: str, style: str, first_year: int | None) -> datetime.datetime | 
 def read_values(cells: pa.Array, reading: Reading) -> tuple[Array, Array]:
     """Values that can be cast to the reading's dtype, and which cells do not fit."""
     if reading.dtype == "bool":
-        return read_booleans(cells)
+        lower = pc.ascii_lower(cells)
+        return among(lower, ("true", "1")), ~among(lower, ("true", "1", "false", "0"))
     if reading.dtype.startswith("datetime"):
         return read_times(cells, reading.style, reading.first_year)
     return read_numbers(cells, reading.style, reading.unit, integer=not reading.is_float)

@@ -1,6 +1,5 @@
 """Parquet files and Arrow's own, which are also called Feather. A task reads a run of row groups, or of batches."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from shardwright.blocks.columns import BLOCK_BYTES, block_bytes
 from shardwright.converters.formats import reading
 from shardwright.converters.source import Context
 from shardwright.converters.tables import arrow
-from shardwright.converters.tables.spooling import SpooledTable, TableBlock, Target, Wanted, require_answers
+from shardwright.converters.tables.spooling import SpooledTable, TableBlock, Wanted, require_answers
 from shardwright.errors import DataError, size_text
 
 _TASK_BYTES = 64 << 20
@@ -30,47 +29,42 @@ _MOST_MILLISECONDS = np.iinfo(np.int64).max // 10**6  # That nanoseconds can hol
 
 
 @dataclass(frozen=True)
-class ParquetTask:
-    """Some row groups of a file.
+class _Task:
+    """Some row groups or batches of a file. A stream has no index of its batches, so its one task reads them all.
 
     Attributes:
-        classes: The names behind the ids of the columns that are to be labels.
         int96_unit: The unit of timestamps in Spark's old type, which spans more years than nanoseconds do.
     """
 
-    url: str
-    target: Target
+    table: SpooledTable
     wanted: Wanted
-    first_row: int
-    row_groups: tuple[int, ...]
-    classes: dict[str, list[str]]
+    indexes: range
     int96_unit: str = "ns"
 
+    def spool(self, batches: Iterator[pa.RecordBatch]) -> list[TableBlock]:
+        target = self.table.target.part(self.indexes.start)
+        return arrow.spool_batches(batches, target, self.wanted, self.table.classes, "row", 1)
 
-@dataclass(frozen=True)
-class ParquetResult:
-    blocks: list[TableBlock]
-    is_beyond_nanoseconds: bool = False
+
+def _fill_in(tasks: Sequence[_Task], results: Sequence[list[TableBlock] | None]) -> None:
+    for task, blocks in zip(tasks, results, strict=True):
+        rows_before = task.table.count
+        task.table.blocks += [replace(block, shift=rows_before) for block in blocks or ()]
 
 
 def spool_parquet(tables: Sequence[SpooledTable], wanted: Wanted, context: Context) -> None:
-    owners, tasks = [], []
+    tasks = []
     for table in tables:
         with reading(table.url), _opened(table.url) as file:
             arrow.describe(table, file.schema_arrow, wanted)
             _require_limits(file, wanted, context)
-            runs = _runs(file.metadata)
-        for first_row, groups in runs:
-            owners.append(table)
-            target = table.target.part(groups[0])
-            tasks.append(ParquetTask(table.url, target, wanted, first_row, tuple(groups), table.classes))
+            tasks += [_Task(table, wanted, run) for run in _runs(file.metadata)]
     require_answers(tables, context.decisions)
-    results = context.map("Reading", _spool, tasks)
-    if any(result.is_beyond_nanoseconds for result in results):
+    results = context.map("Reading", _spool_parquet, tasks)
+    if None in results:
         context.decisions.take("Some INT96 timestamps lie beyond the years 1678 to 2261, so all are in microseconds.")
-        results = context.map("Reading", _spool, [replace(task, int96_unit="us") for task in tasks])
-    for table, result in zip(owners, results, strict=True):
-        table.blocks += result.blocks
+        results = context.map("Reading", _spool_parquet, [replace(task, int96_unit="us") for task in tasks])
+    _fill_in(tasks, results)
 
 
 @contextmanager
@@ -110,78 +104,69 @@ def _least_bytes(chunk: Any, is_cast: bool) -> int:
     return int(chunk.num_values * width)
 
 
-def _runs(metadata: Any) -> list[tuple[int, list[int]]]:
-    """The first row and the row groups of each task."""
-    runs: list[tuple[int, list[int]]] = []
-    row, size = 0, _TASK_BYTES
-    for index in range(metadata.num_row_groups):
-        if size >= _TASK_BYTES:
-            runs.append((row, []))
-            size = 0
-        runs[-1][1].append(index)
-        row += metadata.row_group(index).num_rows
-        size += metadata.row_group(index).total_byte_size
-    return runs
+def _runs(metadata: Any) -> Iterator[range]:
+    """The row groups of each task."""
+    start = size = 0
+    for stop in range(1, metadata.num_row_groups + 1):
+        size += metadata.row_group(stop - 1).total_byte_size
+        if size >= _TASK_BYTES or stop == metadata.num_row_groups:
+            yield range(start, stop)
+            start, size = stop, 0
 
 
-def _spool(task: ParquetTask) -> ParquetResult:
-    with reading(task.url):
-        with _opened(task.url, coerce_int96_timestamp_unit="ms") as file:
+def _spool_parquet(task: _Task) -> list[TableBlock] | None:
+    """None if the task's unit cannot hold some timestamp."""
+    url = task.table.url
+    with reading(url):
+        with _opened(url, coerce_int96_timestamp_unit="ms") as file:
             if task.int96_unit == "ns" and _is_beyond_nanoseconds(file, task):
-                return ParquetResult([], is_beyond_nanoseconds=True)
+                return None
             metadata, coded = file.metadata, _coded_columns(file, task)
         with _opened(
-            task.url, metadata=metadata, read_dictionary=coded, coerce_int96_timestamp_unit=task.int96_unit
+            url, metadata=metadata, read_dictionary=coded, coerce_int96_timestamp_unit=task.int96_unit
         ) as file:
             names = list(filter(task.wanted.takes, file.schema_arrow.names))
-            batches = file.iter_batches(_batch_rows(file, task), list(task.row_groups), names, use_threads=False)
-            blocks = arrow.spool_batches(batches, task.target, task.wanted, task.classes, "row", task.first_row + 1)
+            blocks = task.spool(file.iter_batches(_batch_rows(file, task), task.indexes, names, use_threads=False))
     pa.default_memory_pool().release_unused()  # Arrow would keep several times the largest row.
-    return ParquetResult(blocks)
+    return blocks
 
 
-def _is_beyond_nanoseconds(file: Any, task: ParquetTask) -> bool:
+def _is_beyond_nanoseconds(file: Any, task: _Task) -> bool:
     """Arrow lets such a time wrap around in silence. `file` gives milliseconds."""
     leaves = (file.schema.column(index) for index in range(file.metadata.num_columns))
     paths = [leaf.path for leaf in leaves if leaf.physical_type == "INT96"]
     if not paths:
         return False
-    for batch in file.iter_batches(row_groups=list(task.row_groups), columns=paths, use_threads=False):
+    for batch in file.iter_batches(row_groups=task.indexes, columns=paths, use_threads=False):
         for column in arrow.block_of(batch, Wanted(task.wanted.columns))[0].columns.values():
             if (np.abs(column.values.view(np.int64)) >= _MOST_MILLISECONDS).any():
                 return True
     return False
 
 
-def _coded_columns(file: Any, task: ParquetTask) -> list[str]:
+def _coded_columns(file: Any, task: _Task) -> list[str]:
     """The string columns to read as dictionaries. Arrow cannot read nested ones so across row groups."""
     strings = {field.name for field in file.schema_arrow if arrow.is_strings(field.type)}
-    coded = set()
-    for group in map(file.metadata.row_group, task.row_groups):
-        for column in map(group.column, range(group.num_columns)):
-            if column.path_in_schema in strings and _is_coded(column):
-                coded.add(column.path_in_schema)
-    return sorted(coded)
+    groups = map(file.metadata.row_group, task.indexes)
+    chunks = (group.column(index) for group in groups for index in range(group.num_columns))
+    return sorted({chunk.path_in_schema for chunk in chunks if chunk.path_in_schema in strings and _is_coded(chunk)})
 
 
 def _is_coded(column: Any) -> bool:
     """Whether its strings may be far larger than the file says, since a dictionary holds each value once."""
-    most = _DICTIONARY_BYTES + _INDEX_BYTES * column.num_values
-    is_small = column.has_dictionary_page and column.total_uncompressed_size < most
-    return bool(is_small and _dictionary_bytes(column) > _SHORT_VALUES_BYTES)
+    size = column.total_uncompressed_size
+    if not column.has_dictionary_page or size >= _DICTIONARY_BYTES + _INDEX_BYTES * column.num_values:
+        return False
+    # Unpacked, the dictionary takes at most its page and all that packing has saved.
+    saved = max(0, size - column.total_compressed_size)
+    return bool(column.data_page_offset - column.dictionary_page_offset + saved > _SHORT_VALUES_BYTES)
 
 
-def _dictionary_bytes(column: Any) -> int:
-    """About the most that a column's dictionary can take, unpacked."""
-    saved = max(0, column.total_uncompressed_size - column.total_compressed_size)
-    return int(column.data_page_offset - column.dictionary_page_offset + saved)
-
-
-def _batch_rows(file: Any, task: ParquetTask) -> int:
-    groups = [file.metadata.row_group(index) for index in task.row_groups]
+def _batch_rows(file: Any, task: _Task) -> int:
+    groups = [file.metadata.row_group(index) for index in task.indexes]
     rows, columns = max(1, sum(group.num_rows for group in groups)), file.metadata.num_columns
     row_bytes = sum(group.total_byte_size for group in groups) / rows + _OFFSET_BYTES * columns
-    unpacked = max((_unpacked_bytes(file, index) for index in task.row_groups), default=0)
+    unpacked = max((_unpacked_bytes(file, index) for index in task.indexes), default=0)
     if unpacked > _MOST_GROWTH * row_bytes:
         row_bytes = unpacked
     return max(1, int(block_bytes(columns) / row_bytes))
@@ -208,17 +193,6 @@ def _unpacked_bytes(file: Any, index: int) -> float:
     return row_bytes
 
 
-@dataclass(frozen=True)
-class ArrowTask:
-    """Some batches of a file, or all of a stream, which has no index of them."""
-
-    url: str
-    target: Target
-    wanted: Wanted
-    classes: dict[str, list[str]]
-    batches: range | None
-
-
 @contextmanager
 def _opened_arrow(url: str) -> Iterator[Any]:
     with reading(url), storage.reader(url) as file:
@@ -228,27 +202,22 @@ def _opened_arrow(url: str) -> Iterator[Any]:
 
 
 def spool_arrow(tables: Sequence[SpooledTable], wanted: Wanted, context: Context) -> None:
-    owners, tasks = [], []
+    tasks = []
     for table in tables:
-        runs: list[range | None] = [None]
         with _opened_arrow(table.url) as reader:
             arrow.describe(table, reader.schema, wanted)
             wanted.require_few(len(reader.schema) if wanted.columns is None else 0)
-            if count := getattr(reader, "num_record_batches", 0):
-                step = math.ceil(count / math.ceil(storage.size(table.url) / _TASK_BYTES))
-                runs = [range(start, min(count, start + step)) for start in range(0, count, step)]
-        owners += [table] * len(runs)
-        tasks += [ArrowTask(table.url, table.target.part(i), wanted, table.classes, run) for i, run in enumerate(runs)]
+            indexes = range(getattr(reader, "num_record_batches", 1))
+        step = max(1, len(indexes) * _TASK_BYTES // storage.size(table.url))
+        tasks += [_Task(table, wanted, indexes[start : start + step]) for start in indexes[::step]]
     require_answers(tables, context.decisions)
-    for table, blocks in zip(owners, context.map("Reading", _spool_arrow, tasks), strict=True):
-        table.blocks += [replace(block, shift=table.count) for block in blocks]
+    _fill_in(tasks, context.map("Reading", _spool_arrow, tasks))
 
 
-def _spool_arrow(task: ArrowTask) -> list[TableBlock]:
-    with _opened_arrow(task.url) as reader:
-        is_stream = not hasattr(reader, "get_batch")
-        batches = _in_blocks(iter(reader) if is_stream else map(reader.get_batch, task.batches or ()))
-        return arrow.spool_batches(batches, task.target, task.wanted, task.classes, "row", 1)
+def _spool_arrow(task: _Task) -> list[TableBlock]:
+    with _opened_arrow(task.table.url) as reader:
+        batches = map(reader.get_batch, task.indexes) if hasattr(reader, "get_batch") else iter(reader)
+        return task.spool(_in_blocks(batches))
 
 
 def _in_blocks(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

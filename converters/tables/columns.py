@@ -203,18 +203,11 @@ def sources_of(spooled: Spool, choices: Choices, hollow: Collection[str], row_nu
     columns = {name: None for name in spooled.observed.features if name not in parents and name not in hollow}
     sources: Sources = {}
     if choices.features is None:
-        for name, feature in context.declared.items():
-            if feature.columns and name not in columns and not columns.keys().isdisjoint(feature.columns):
-                matched = [column for column in columns if column not in context.declared and column not in row_numbers]
-                is_alone = (
-                    sum(bool(other.columns) for other in context.declared.values()) == 1 and not context.is_partial
-                )
-                sources[name] = _gathered(
-                    name, [c for c in matched if is_alone or c in feature.columns], spooled, context
-                )
+        sources |= _stored_arrays(columns, row_numbers, spooled, context)
         used = {column for source in sources.values() if isinstance(source, Gathered) for column in source.columns}
-        unused = set(row_numbers).difference(context.declared) if sources else ()
-        sources |= {name: name for name in columns if name not in used and name not in unused}
+        if sources:
+            used.update(name for name in row_numbers if name not in context.declared)
+        sources |= {name: name for name in columns if name not in used}
     for name, wanted in (choices.features or {}).items():
         under = [wanted] if wanted in columns else [column for column in columns if column.startswith(f"{wanted}/")]
         sources.update({name + column.removeprefix(wanted): column for column in under})
@@ -223,6 +216,18 @@ def sources_of(spooled: Spool, choices: Choices, hollow: Collection[str], row_nu
     if len(sources) > limits.FEATURES:
         raise DataError(f"The records have {len(sources):,} features, over the limit of {limits.FEATURES:,}.")
     return sources
+
+
+def _stored_arrays(columns: Collection[str], row_numbers: Collection[str], spooled: Spool, context: Context) -> Sources:
+    """The arrays that the schema makes of these columns. A lone one is offered all that are left, so none is lost."""
+    stored = {name: feature.columns for name, feature in context.declared.items() if feature.columns}
+    left = [column for column in columns if column not in context.declared and column not in row_numbers]
+    is_alone = len(stored) == 1 and not context.is_partial
+    return {
+        name: _gathered(name, [column for column in left if is_alone or column in members], spooled, context)
+        for name, members in stored.items()
+        if name not in columns and any(member in columns for member in members)
+    }
 
 
 def _by_pattern(

@@ -8,7 +8,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -24,7 +24,7 @@ from shardwright.converters.source import Context
 from shardwright.converters.tables.cells import excerpt
 from shardwright.converters.tables.dialect import KEEP, USUAL_COMMENT, Dialect, TextOptions, sniff, tell_of_quoting
 from shardwright.converters.tables.header import footer_rows
-from shardwright.converters.tables.sample import sample_of
+from shardwright.converters.tables.sample import Sample, sample_of
 from shardwright.converters.tables.spooling import CELLS, NumberedBlock, SpooledTable, Wanted, folded, require_answers
 from shardwright.converters.tables.syntax import (
     BACKSLASH,
@@ -72,7 +72,7 @@ class _File:
     url: str
     encoding: str
     dialect: Dialect
-    result: TextResult
+    result: TextResult = field(default_factory=TextResult)
 
 
 def spool_tables(
@@ -86,12 +86,13 @@ def spool_tables(
 ) -> None:
     """Fill in the tables from the texts at `urls`. The caller that looks things up judges the first and last rows."""
 
-    def read(files: Sequence[_File], dialects: Sequence[Dialect], turn: str) -> list[TextResult]:
+    def read(files: Sequence[_File], turn: str) -> None:
         tasks = [
-            TextTask(file.url, file.table.target.part(turn), wanted, file.encoding, partial(_read, dialect), CELLS)
-            for file, dialect in zip(files, dialects, strict=True)
+            TextTask(file.url, file.table.target.part(turn), wanted, file.encoding, partial(_read, file.dialect), CELLS)
+            for file in files
         ]
-        return spool_texts(tasks, context)
+        for file, result in zip(files, spool_texts(tasks, context), strict=True):
+            file.result = result
 
     def stop_for_questions() -> None:
         for table in tables if is_lookup else ():
@@ -100,19 +101,24 @@ def spool_tables(
 
     files, known = [], set(map(folded, wanted.mentioned))
     for table, url in zip(tables, urls, strict=True):
-        files.append(_sniffed(table, url, options, wanted, known, context, is_lookup))
+        encoding = encoding_of_file(url, options.text_encoding)
+        sample = _sample(table, url, encoding, context)
+        with naming(table.shown):
+            dialect = sniff(sample, options, table.decisions, known, needs_columns=is_lookup)
+            wanted.require_few(len(dialect.names))
         if not table.decisions.questions:
-            known.update(folded(name) for name in files[-1].dialect.names if name not in files[-1].dialect.unnamed)
+            known.update(folded(name) for name in dialect.names if name not in dialect.unnamed)
+        names = [wanted.renamed.get(name, name) for name in dialect.names]
+        files.append(_File(table, url, encoding, replace(dialect, names=names)))
     stop_for_questions()
-    for file, result in zip(files, read(files, [file.dialect for file in files], "text"), strict=True):
-        file.result = result
+    read(files, "text")
 
     requoted = [(file, other) for file in files if options.quoting is None and (other := _with_other_quoting(file))]
-    results = read([file for file, _ in requoted], [dialect for _, dialect in requoted], "requoted")
-    for (file, dialect), result in zip(requoted, results, strict=True):
-        if 2 * result.tally.counts["bad"] < file.result.tally.counts["bad"]:
-            file.dialect, file.result = dialect, result
-            tell_of_quoting(dialect.syntax.quoting, file.table.decisions)
+    read([trial for _, trial in requoted], "requoted")
+    for file, trial in requoted:
+        if 2 * trial.result.tally.counts["bad"] < file.result.tally.counts["bad"]:
+            file.dialect, file.result = trial.dialect, trial.result
+            tell_of_quoting(trial.dialect.syntax.quoting, file.table.decisions)
 
     shortened = []
     for file in files:
@@ -121,38 +127,22 @@ def spool_tables(
             file.dialect = replace(file.dialect, skip_last=count)
             shortened.append(file)
     stop_for_questions()
-    for file, result in zip(shortened, read(shortened, [file.dialect for file in shortened], "short"), strict=True):
-        file.result = result
+    read(shortened, "short")
     for file in files:
         _fill_in(file, options)
 
 
-def _sniffed(
-    table: SpooledTable,
-    url: str,
-    options: TextOptions,
-    wanted: Wanted,
-    known: set[str],
-    context: Context,
-    is_lookup: bool,
-) -> _File:
-    encoding = encoding_of_file(url, options.text_encoding)
+def _sample(table: SpooledTable, url: str, encoding: str, context: Context) -> Sample:
     with naming(table.shown), formats.damage_explained():
         try:
-            sample = sample_of(url, encoding)
+            return sample_of(url, encoding)
         except UnicodeError as error:
             word = undecodable(error)
-        else:
-            dialect = sniff(sample, options, table.decisions, known, needs_columns=is_lookup)
-            wanted.require_few(len(dialect.names))
-            names = [wanted.renamed.get(name, name) for name in dialect.names]
-            units = {wanted.renamed.get(name, name): unit for name, unit in dialect.units.items()}
-            return _File(table, url, encoding, replace(dialect, names=names, units=units), TextResult())
     raise wrong_encoding(table.shown, encoding, word, context.decisions)
 
 
-def _with_other_quoting(file: _File) -> Dialect | None:
-    """The dialect to try on a file that has bad rows by the usual quoting."""
+def _with_other_quoting(file: _File) -> _File | None:
+    """What to try on a file that has bad rows by the usual quoting."""
     counts, dialect = file.result.tally.counts, file.dialect
     if not counts["bad"] or dialect.syntax.quoting != DOUBLE:
         return None
@@ -161,7 +151,7 @@ def _with_other_quoting(file: _File) -> Dialect | None:
     if not counts["escapes"] and not (dialect.may_be_unquoted and counts["quotes"] and not is_cut_off):
         return None
     syntax = replace(dialect.syntax, quoting=BACKSLASH if counts["escapes"] else UNQUOTED)
-    return replace(dialect, syntax=syntax, may_be_unquoted=False)
+    return replace(file, dialect=replace(dialect, syntax=syntax, may_be_unquoted=False))
 
 
 def _ask_about_quotes(file: _File) -> None:
@@ -177,7 +167,8 @@ def _ask_about_quotes(file: _File) -> None:
 def _fill_in(file: _File, options: TextOptions) -> None:
     table, dialect, counts = file.table, file.dialect, file.result.tally.counts
     table.blocks, table.delimiter = file.result.blocks, dialect.syntax.delimiter
-    table.unnamed, table.units = dialect.unnamed, dialect.units
+    table.unnamed = dialect.unnamed
+    table.units = {dialect.names[index]: unit for index, unit in dialect.units.items()}
     table.layout_advice = _layout_advice(counts, dialect) if counts["bad"] else None
     for sort, noun in (("blank", "blank line"), ("comments", "comment line"), ("repeated", "repeated header")):
         if counts[sort]:
@@ -264,7 +255,8 @@ class _Reader:
     def _tidied(self) -> Iterator[Tidied]:
         is_wide = block_bytes(len(self._dialect.names), BLOCK_BYTES) > BLOCK_BYTES
         size = 2 * BLOCK_BYTES if is_wide else BLOCK_BYTES // 2  # Both divide a piece.
-        start = self._unfinished_row(text_before(self._url, self._encoding, size, self._piece)[0])
+        # A guess, since the lines may start inside quotes. A reading that starts there soon falls into step.
+        start = self._tidier.tidy(text_before(self._url, self._encoding, size, self._piece)[0], is_last=False).rest
         to_skip, unfinished, self._tally.taken_over = self._dialect.start, len(start), len(start)
         may_end = True
         with closing(HeldText(start)) as row:
@@ -292,10 +284,6 @@ class _Reader:
                 raise BadCut
         elif held := held.rstrip(b"\x1a"):  # DOS ends a file so.
             yield self._tidier.tidy(held if held.endswith((b"\n", b"\r")) else held + b"\n", is_last=True)
-
-    def _unfinished_row(self, lines: bytes) -> bytes:
-        """A guess, since the lines may start inside quotes. A reading that starts there soon falls into step."""
-        return self._tidier.tidy(lines, is_last=False).rest
 
     def _parsed(self, tidied: Tidied) -> _Rows:
         table, odd = _read_csv(tidied.data, self._tidier.delimiter, self._dialect)
@@ -333,12 +321,9 @@ class _Reader:
             elif not row.text.replace(self._tidier.delimiter, "").strip():
                 self._counts["blank"] += 1
             else:
-                if row.actual_columns < row.expected_columns:
-                    self._counts["short"] += 1
-                bad[number] = (
-                    f"expected {row.expected_columns} cells, found {row.actual_columns}: {excerpt(text)}",
-                    text,
-                )
+                self._counts["short"] += row.actual_columns < row.expected_columns
+                reason = f"expected {row.expected_columns} cells, found {row.actual_columns}: {excerpt(text)}"
+                bad[number] = reason, text
         return bad
 
     def _empty_rows(self, table: pa.Table, indexes: Array, data: bytes) -> Array:
@@ -481,7 +466,7 @@ def _are_written(data: bytes, indexes: Array, delimiter: str, dialect: Dialect) 
         return np.zeros(len(indexes), bool)
     text, start = data.decode(), 0
     written: list[bool] = []
-    split = splitter(Syntax(delimiter, UNQUOTED) if dialect.syntax.quoting == UNQUOTED else Syntax(delimiter))
+    split = splitter(Syntax(delimiter, UNQUOTED if dialect.syntax.quoting == UNQUOTED else DOUBLE))
     while len(written) <= indexes[-1]:
         row = split.row(text, start)
         written.append(len(row.cells) > 1 or bool(row.quoted))

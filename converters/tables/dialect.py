@@ -46,7 +46,6 @@ NO_COMMENTS = "none"
 USUAL_COMMENT = "# "
 _EXCEL_DELIMITER = re.compile(r'"?sep=(.)"?(?:\r\n|\n|\r|\Z)')
 _UNHASHED_LINE = re.compile(r"^[^#\r\n]", re.MULTILINE)
-_HASHED_LINES = re.compile(r"(?:\s*+#[^\r\n]*+)*")
 _QUOTINGS_TOLD = {
     "none": "Read quotes as plain text, since they do not enclose whole cells.",
     "backslash": "Read a backslash as an escape before a quote, a delimiter or another backslash.",
@@ -82,14 +81,12 @@ class TextOptions:
                 f"{option('delimiter')} is one character, such as ';', or 'tab', 'whitespace', '::' or 'none', "
                 f"not {self.delimiter!r}."
             )
-        if self.header_row is not None and self.header_row < 0:
-            raise UsageError(f"{option('header_row')} counts from 1, with 0 for no header.")
         if self.quoting not in (None, *QUOTINGS):
             raise unknown("quoting", self.quoting, QUOTINGS)
         if self.comment == "":
             raise UsageError(f"{option('comment')} is what a comment line starts with, or {NO_COMMENTS!r}.")
-        for keyword, count in (("skip_first", self.skip_first), ("skip_last", self.skip_last)):
-            if count is not None and count < 0:
+        for keyword in ("header_row", "skip_first", "skip_last"):
+            if (count := getattr(self, keyword) or 0) < 0:
                 raise UsageError(f"{option(keyword)} is a number of rows, not {count}.")
         if self.empty_rows not in (None, KEEP, SKIP):
             raise UsageError(f"{option('empty_rows')} is {KEEP!r} or {SKIP!r}, not {self.empty_rows!r}.")
@@ -113,6 +110,7 @@ class Dialect:
         rows_before: The rows that these hold, as a spreadsheet counts them.
         unnamed: Those of `names` that were made up, for columns that have none.
         header: The header's cells, if rows that repeat them are to be skipped.
+        units: Those of some columns, by index.
         comment: What the lines that are to be skipped start with.
         guesses_comments: Whether a row of the wrong width that starts like a comment is one.
         quotes_all: Whether every cell has quotes, so that "" is a gap.
@@ -127,7 +125,7 @@ class Dialect:
     rows_before: int
     unnamed: frozenset[str]
     header: list[str] | None
-    units: dict[str, str]
+    units: dict[int, str]
     comment: str | None
     guesses_comments: bool
     quotes_all: bool
@@ -144,9 +142,9 @@ def sniff(
 ) -> Dialect:
     """`known` is for the `HeaderFinder`, and `needs_columns` for `_choose_delimiter`."""
     if options.comment not in (None, NO_COMMENTS):
-        sample = Sample(sample.text, is_whole=sample.is_whole, comment=options.comment)
+        sample = replace(sample, comment=options.comment)
     if declared := _EXCEL_DELIMITER.match(sample.text):
-        sample = sample.after(declared.end())
+        sample = replace(sample, preamble=declared.end())
         options = replace(options, delimiter=options.delimiter or declared[1])
     syntax = _syntax(sample, options, decisions, needs_columns)
     rows = sample.rows(syntax)
@@ -176,17 +174,10 @@ def tell_of_quoting(quoting: str, decisions: Decisions) -> None:
 
 
 def _syntax(sample: Sample, options: TextOptions, decisions: Decisions, needs_columns: bool) -> Syntax:
-    hashed = _HASHED_LINES.match(sample.text, sample.preamble)
-    if options.comment is None and not options.header_row and hashed and sample.text[hashed.end() :].strip():
+    if options.comment is None and _UNHASHED_LINE.search(sample.text, sample.preamble):
         # A comment's punctuation must not count. If these lines are data after all, the others are like them.
-        is_names = not hashed[0].lstrip().startswith((USUAL_COMMENT, "##")) and "\n" not in hashed[0].strip()
-        if not is_names:
-            sample = sample.after(hashed.end())
-    if options.comment is None and _UNHASHED_LINE.search(sample.text):
-        sample = Sample(sample.text, is_whole=sample.is_whole, comment=USUAL_COMMENT, preamble=sample.preamble)
-    delimiter = options.delimiter or _choose_delimiter(
-        sample, options.quoting, options.header_row or 0, decisions, needs_columns=needs_columns
-    )
+        sample = replace(sample, comment="#")
+    delimiter = options.delimiter or _choose_delimiter(sample, options, decisions, needs_columns)
     return _likeliest_quoting(sample, delimiter, options.quoting)
 
 
@@ -221,6 +212,8 @@ def _dialect(
     names = distinct_names(header.cells, decisions)
     # In one column of words, the header's word may be a value too.
     skips_repeats = header.row is not None and (len(names) > 1 or column_kind(r.cells[0] for r in header.body) in TYPED)
+    # A delimiter at the end of most rows adds a column that the other rows need not have.
+    named_width = min(header.row.width, len(names)) if header.row and not header.cells[-1] else len(names)
     return Dialect(
         syntax=syntax,
         names=names,
@@ -228,24 +221,17 @@ def _dialect(
         rows_before=rows_before,
         unnamed=frozenset(name for name, cell in zip(names, header.cells, strict=True) if not cell.strip()),
         header=[cell.strip() for cell in header.cells] if skips_repeats else None,
-        units={names[index]: unit for index, unit in header.units.items()},
+        units=header.units,
         comment=sample.comment or _safe_comment(header, options),
         guesses_comments=options.comment is None,
         quotes_all=header.row is not None and all(len(r.quoted) == r.width for r in (header.row, *header.body[:1])),
         is_spaced=_is_spaced(header, syntax),
         may_be_unquoted=options.quoting is None and _may_be_unquoted(sample, syntax),
-        fewest_cells=1 if options.pad_rows else _named_width(header),
+        fewest_cells=1 if options.pad_rows else named_width,
         keeps_empty_rows=options.empty_rows == KEEP,
         skip_first=header.skipped,
         skip_last=options.skip_last or 0,
     )
-
-
-def _named_width(header: Header) -> int:
-    """The header's width, without the column that a delimiter at the end of most rows adds."""
-    if header.row is None or header.cells[-1]:
-        return len(header.cells)
-    return min(header.row.width, len(header.cells))
 
 
 def _safe_comment(header: Header, options: TextOptions) -> str | None:
@@ -360,31 +346,24 @@ class _Split:
         return self.rows[next((index for index, row in enumerate(self.rows) if row.width == width), 0) :]
 
     @property
-    def has_title(self) -> bool:
-        return len(self.table) < len(self.rows)
-
-    @property
     def is_table(self) -> bool:
-        if self.width == 1:
-            return False
+        is_even_below_title = len(self.table) > 1 and agreement(self.table) > _MOST
         are_all_split = all(row.width > 1 for row in self.rows)
-        return not self.has_title or are_all_split or (len(self.table) > 1 and agreement(self.table) > _MOST)
+        return self.width > 1 and (self.rows[0].width == self.width or are_all_split or is_even_below_title)
 
     @property
     def score(self) -> tuple[bool, bool, float, bool]:
-        starts_well = not self.has_title or self.rows[0].width > 1 or not self.table[0].has_number
+        starts_well = self.rows[0].width > 1 or not self.table[0].has_number
         splits_several = sum(row.width > 1 for row in self.rows) > 1  # One line alone may be a title.
         return splits_several, starts_well, round(agreement(self.rows), 2), self.is_flawless
 
 
-def _choose_delimiter(
-    sample: Sample, quoting: str | None, header_row: int, decisions: Decisions, *, needs_columns: bool
-) -> str:
+def _choose_delimiter(sample: Sample, options: TextOptions, decisions: Decisions, needs_columns: bool) -> str:
     """With `needs_columns`, one column is of no use to the caller, so spaces need no further evidence."""
 
     def split(delimiter: str) -> _Split:
-        syntax = _likeliest_quoting(sample, delimiter, quoting)
-        return _Split(syntax, [row for row in sample.rows(syntax) if row.number >= header_row])
+        syntax = _likeliest_quoting(sample, delimiter, options.quoting)
+        return _Split(syntax, [row for row in sample.rows(syntax) if row.number >= (options.header_row or 0)])
 
     def one_column_or(other: _Split) -> str:
         text = f"It is unclear whether each line is one cell, or has {other.width} columns."
@@ -415,20 +394,22 @@ def _choose_delimiter(
 def _best(tables: Sequence[_Split], decisions: Decisions) -> _Split:
     top = max(table.score for table in tables)
     tied = [table for table in tables if table.score == top]
-    if len(tied) == 1 or ([table.delimiter for table in tied] == [";", ","] and _has_decimal_commas(tied[0])):
-        return tied[0]
     # Text seldom holds a tab. Otherwise the delimiter that is more frequent is likelier.
     best, *others = sorted(tied, key=lambda table: (table.delimiter == "\t", table.width), reverse=True)
+    if not others:
+        return best
+    with_commas = [cell for row in tied[0].rows for cell in row.cells if "," in cell]
+    if [table.delimiter for table in tied] == [";", ","] and all(kind_of(cell) == NUMBER for cell in with_commas):
+        return tied[0]
     second = max(others, key=lambda table: typed_columns(table.rows))
-    signs = [bool(typed_columns(second.rows)), not typed_columns(best.rows)]
-    if all(signs) if best.delimiter == "\t" else (any(signs) or best.width == second.width):
+    if best.delimiter == "\t":
+        is_clear = typed_columns(best.rows) or not typed_columns(second.rows)
+    else:
+        is_clear = typed_columns(best.rows) and not typed_columns(second.rows) and best.width > second.width
+    if not is_clear:
         text = f"Its rows split as well by {best.delimiter!r} as by {second.delimiter!r}."
         decisions.ask(text, best.answer, second.answer)
     return best
-
-
-def _has_decimal_commas(table: _Split) -> bool:
-    return all(kind_of(cell) == NUMBER for row in table.rows for cell in row.cells if "," in cell)
 
 
 def _is_beyond_doubt(table: _Split) -> bool:
@@ -477,8 +458,7 @@ def _is_even(split: _Split) -> bool:
     if split.width == 1:
         return False
     first = split.rows[0]
-    lacks_one_name = first.width == split.width - 1 and (first.width > 1 or bool(first.quoted))
-    if lacks_one_name:
+    if first.width == split.width - 1 and (first.width > 1 or first.quoted):
         return agreement(split.rows[1:]) >= _NEARLY_ALL
     return first.width == split.width and agreement(split.rows) >= _NEARLY_ALL
 
@@ -486,14 +466,11 @@ def _is_even(split: _Split) -> bool:
 def _has_evidence(spaced: _Split) -> bool:
     """Whether spaces part columns, and not the words of one."""
     body = spaced.rows[1:] or spaced.rows
-    if any(row.quoted for row in spaced.rows):
-        return True
-    if 2 * sum(bool(_RUN_OF_BLANKS.search(row.line)) for row in body) > len(body):
-        return True
-    columns = columns_of(body, spaced.width).values()
-    numbers = sum(column_kind(cells) == NUMBER for cells in columns)
+    are_aligned = 2 * sum(bool(_RUN_OF_BLANKS.search(row.line)) for row in body) > len(body)
+    kinds = [column_kind(cells) for cells in columns_of(body, spaced.width).values()]
+    are_numbers = kinds.count(NUMBER) >= max(2, len(kinds) / 2)
     names_files = all(suffix_of(row.cells[0]) for row in body)
-    return names_files or numbers >= max(2, len(columns) / 2)
+    return are_aligned or are_numbers or names_files or any(row.quoted for row in spaced.rows)
 
 
 def _could_be_cells(split: _Split) -> bool:

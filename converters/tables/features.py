@@ -123,11 +123,14 @@ class TableFeatures:
             if has_cells and (self._values != TYPED_VALUES or source in mixed):
                 self._require_alike_members(source)
                 observed[name] = cell_types.merged([found.cells for found in self._found(name) if found.cells])
-        quoted = {name for name in observed if self._values == JSON_VALUES and self._sources[name] not in mixed}
-        delimiter = self._tables[0].delimiter
-        readings = CellTypes(
-            observed, self._wanted.notation, self._context, delimiter=delimiter, quoted=quoted
-        ).readings
+        quoted = []
+        if self._values == JSON_VALUES:
+            strings = {name: column for name, column in observed.items() if self._sources[name] not in mixed}
+            seen = self._spooled.observed.features.values()
+            has_numbers = bool(mixed) or any(column.dtype in ("int64", "uint64", "float64") for column in seen)
+            quoted = cell_types.quoted_values(strings, self._context, has_numbers=has_numbers)
+        cells = {name: column for name, column in observed.items() if name not in quoted}
+        readings = CellTypes(cells, self._wanted.notation, self._context, self._tables[0].delimiter).readings
         self._require_needed_text(readings)
         for name, column in observed.items():
             if name in readings:

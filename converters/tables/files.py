@@ -32,29 +32,11 @@ from shardwright.storage.paths import Path, as_urls, matches
 Paths = Path | Iterable[Path] | Mapping[str, Path | Iterable[Path]]
 _NAMED = re.compile(r"([^\W\d][\w.-]*)=(.+)")
 _SUFFIX = re.compile(r"(\.[A-Za-z]\w*)?(\.(gz|bz2|xz|zst))?$")
-# In a folder, the files of the first of these lists that any has are the table.
+# In a folder, the files with the first of these sorts of suffixes that any has are the table.
 _TABLE_SUFFIXES = (
-    [
-        ".csv",
-        ".tsv",
-        ".tab",
-        ".psv",
-        ".jsonl",
-        ".ndjson",
-        ".parquet",
-        ".pq",
-        ".arrow",
-        ".feather",
-        ".xlsx",
-        ".xlsm",
-        ".xlsb",
-        ".xls",
-        ".ods",
-        ".npy",
-        ".npz",
-    ],
-    [".json"],
-    [".txt", ".dat", ".data", ""],
+    r"\.([ctp]sv|tab|jsonl|ndjson|parquet|pq|arrow|feather|xls[xmb]?|ods|np[yz])",
+    r"\.json",
+    r"(\.txt|\.data?)?",
 )
 _SIDE = "side"
 _SIDE_FILE = re.compile(
@@ -103,7 +85,9 @@ def list_tables(places: Sequence[str], context: Context) -> tuple[Listing, list[
             base = name.rpartition("/")[2]
             ending = _SUFFIX.search(base.lower())
             by_suffix[_SIDE if _SIDE_FILE.fullmatch(base) or not ending else ending[1] or ""].append(name)
-    taken = next(filter(None, ([suffix for suffix in own if suffix in by_suffix] for own in _TABLE_SUFFIXES)), [])
+    taken: list[str] = []
+    for pattern in _TABLE_SUFFIXES:
+        taken = taken or sorted(suffix for suffix in by_suffix if re.fullmatch(pattern, suffix))
     if by_suffix and not taken:
         advice = formats.redirection(folders[0].rstrip("/"), "table") or "it has no table"
         raise UsageError(f"{storage.shown(folders[0])}: {advice}.")

@@ -9,6 +9,7 @@ import enum
 import itertools
 import math
 import re
+import statistics
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -35,8 +36,9 @@ from shardwright.errors import DataError, counted, listing
 from shardwright.questions import Answer
 
 ROW_NAME = "row_name"
-_YEARS = range(1800, 2101)
+_YEAR = re.compile(r"(1[89]|20)\d\d")
 _DIGITS = re.compile(r"\d+")
+_HASH = re.compile(r"(?i)[\da-f-]{6,}")
 _USUAL_NAME = re.compile(
     r"(?i)[a-z]\d?|(.*[ _])?(id|name|text|label|class|category|type|file|filename|path|image|title|description|caption"
     r"|sentence|question|answer|prompt|response|input|output|source|target|review|sentiment|content|url|key|value|word"
@@ -47,13 +49,14 @@ _TOTAL = re.compile(
     r"(?i)((grand|sub|overall)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|итого|合计|合計)( général| general)?"
     r"( ?\(.*\))?|(?-i:All|Average|Mean)"
 )
-_LONG_SERIES, _SHORT_SERIES = 6, 3
-_FEWEST_FOR_CATEGORIES, _RARE_SHARE = 6, 0.05
+_LONG_SERIES = 6
+_FEWEST_FOR_CATEGORIES = 6
 _FEW_ROWS = 20
-_SHORTEST_CODE = 6
 _SENTENCE_WORDS = 4
-_MOST_FOOTER_ROWS = 8
+_MOST_FOOTER_ROWS, _MOST_FULL_TITLES = 8, 3
 _MOST_ROWS_OF_UNITS, _LONGEST_UNIT = 3, 20
+# What a column's first cell is: surely a name, surely a value, or only a text that is like the others or unlike them.
+_NAME, _VALUE, _ALIKE, _UNLIKE = "name", "value", "alike", "unlike"
 
 
 class Verdict(enum.Enum):
@@ -67,144 +70,117 @@ class Verdict(enum.Enum):
 
 def judge(first: Sequence[str], body: Sequence[Row]) -> Verdict:
     first = [cell.strip() for cell in first]
-    others = [row for row in body if not _repeats(row, first)]
-    columns = {index: [cell.strip() for cell in cells] for index, cells in columns_of(others, len(first)).items()}
+    others = [row for row in body if row.cells != first or row.width == 1]  # Joined files repeat their header.
+    columns = columns_of(others, len(first))
     are_words = all(kind_of(first[index]) == TEXT and not suffix_of(first[index]) for index in columns)
     if are_words and any(column_kind(cells) in TYPED for cells in columns.values()):
         return Verdict.NAMES  # The usual case needs no vote.
-    by_vote: dict[str, list[int]] = {vote: [] for vote in ("", "name", "value", "file", "alike", "recurs", "unlike")}
-    for index, cells in columns.items():
-        by_vote[_vote(first[index], cells)].append(index)
-    values, alike = by_vote["value"], by_vote["alike"] + by_vote["recurs"]
-    numbers = {index: first[index] for index in values if kind_of(first[index]) == NUMBER}
-    if by_vote["name"]:
-        is_outvoted = len(values) + len(by_vote["file"]) >= len(by_vote["name"])
-        return Verdict.LIKELY_NAMES if is_outvoted and not _increase(numbers) else Verdict.NAMES
-    if by_vote["file"] or (values and alike) or (by_vote["recurs"] and not by_vote["unlike"] and len(first) > 1):
+    count = Counter(_vote(first[index], cells) for index, cells in columns.items())
+    numbers = [index for index in columns if kind_of(first[index]) == NUMBER]
+    if count[_VALUE] == len(numbers) and not count[_ALIKE] and _is_series(first, numbers, columns):
+        return Verdict.NAMES if count[_NAME] or _is_unlike_the_rest(first, numbers, columns) else Verdict.LIKELY_DATA
+    if count[_NAME]:
+        return Verdict.NAMES if count[_NAME] > count[_VALUE] else Verdict.LIKELY_NAMES
+    if count[_VALUE] and are_words and len(first) == 1:
+        return Verdict.LIKELY_NAMES  # Its word recurs, but so does the header of files that were joined.
+    if count[_VALUE]:
+        return Verdict.DATA if count[_VALUE] + count[_ALIKE] > count[_UNLIKE] else Verdict.LIKELY_DATA
+    if count[_ALIKE] == len(columns) > 1 or (len(first) == 1 and _is_sentence(first[0])):
         return Verdict.DATA
-    if numbers and len(numbers) == len(values) and _is_series(numbers, len(first)):
-        if _is_unlike_the_rest(first, numbers, columns):
-            return Verdict.NAMES
-        return Verdict.LIKELY_NAMES if TEXT in map(kind_of, first) else Verdict.LIKELY_DATA
-    if values:
-        follows_a_name = kind_of(first[0]) == TEXT and len(numbers) > 1 and _increase(numbers)
-        return Verdict.LIKELY_DATA if follows_a_name or len(by_vote["unlike"]) >= len(values) else Verdict.DATA
-    if len(alike) == len(columns) > 1 or (len(first) == 1 and len(first[0].split()) >= _SENTENCE_WORDS):
-        return Verdict.DATA
-    if alike:
-        return Verdict.LIKELY_NAMES
-    return Verdict.NAMES if by_vote["unlike"] or _are_spelt_like_names(first, columns) else Verdict.LIKELY_NAMES
+    if not count[_ALIKE] and (count[_UNLIKE] or _are_spelt_like_names(first, columns)):
+        return Verdict.NAMES
+    return Verdict.LIKELY_NAMES
 
 
-def _repeats(row: Row, first: list[str]) -> bool:
-    """Files that were joined repeat their header."""
-    return len(first) > 1 and row.cells[0].strip() == first[0] and [cell.strip() for cell in row.cells] == first
-
-
-def _vote(cell: str, cells: Sequence[str]) -> str:
+def _vote(cell: str, cells: Sequence[str]) -> str | None:
     """How the first cell of a column compares with the others."""
     own, usual = kind_of(cell), column_kind(cells)
     if own == GAP:
-        return ""
+        return None
     if usual in TYPED and own != usual:
-        return "name"
+        return _NAME
     if own in TYPED:
-        return "value"
-    if usual != TEXT:
-        return ""
-    cells = list(filter(None, cells))
-
-    def most(count: int) -> bool:
-        return 2 * count > len(cells)
-
-    counts, suffixes = Counter(cells), Counter(map(suffix_of, cells))
-    forms = Counter(_DIGITS.sub("0", other) for other in cells if _DIGITS.search(other))
-    are_categories = len(cells) >= _FEWEST_FOR_CATEGORIES and 2 * len(counts) <= len(cells)
-    if suffix_of(cell) and most(suffixes[suffix_of(cell)]):
-        return "file"
-    if cell in counts and are_categories:
-        return "recurs"
+        return _VALUE
+    if usual == GAP:
+        return None
+    counts = Counter(other.strip() for other in cells if other.strip())
+    form, count = Counter(map(_form, counts.elements())).most_common(1)[0]
+    has_form = bool(form) and 2 * count > counts.total()
+    are_categories = counts.total() >= max(_FEWEST_FOR_CATEGORIES, 2 * len(counts))
+    if (cell in counts and are_categories) or (has_form and suffix_of(cell) == form):
+        return _VALUE
     # Among many distinct words, the header's may turn up by chance.
-    is_among_few = cell in counts and len(cells) < _FEW_ROWS
-    if is_among_few or most(forms[_DIGITS.sub("0", cell)]) or most(sum(_are_alike(cell, other) for other in cells)):
-        return "alike"
-    # Where many categories occur only once, the first row may well have one more.
-    are_all_seen = are_categories and list(counts.values()).count(1) <= _RARE_SHARE * len(cells)
-    have_one_form = most(len(cells) - suffixes[None]) or most(max(forms.values(), default=0))
-    return "unlike" if are_all_seen or have_one_form else ""
+    if (cell in counts and len(cells) < _FEW_ROWS) or (has_form and _form(cell) == form):
+        return _ALIKE
+    # Where some category occurs only once, the first row may well have one more.
+    are_all_seen = are_categories and min(counts.values()) > 1
+    return _UNLIKE if are_all_seen or (has_form and form != ".") else None
 
 
-def _are_alike(cell: str, other: str) -> bool:
-    """Whether both are sentences, or codes of one length such as hashes."""
+def _form(cell: str) -> str:
+    """What the texts of a column may share: a file's suffix, a full stop, a hash's length, or all but their digits."""
+    if suffix := suffix_of(cell):
+        return suffix
     if cell.endswith((".", "!")):
-        return other.endswith((".", "!", "?"))
-    return len(cell) == len(other) >= _SHORTEST_CODE and bool(_DIGITS.search(cell) and _DIGITS.search(other))
+        return "."
+    if not _DIGITS.search(cell):
+        return ""
+    return f"{len(cell)} letters" if _HASH.fullmatch(cell) else _DIGITS.sub("0", cell)
+
+
+def _is_sentence(cell: str) -> bool:
+    return len(cell.split()) >= _SENTENCE_WORDS
 
 
 def _are_spelt_like_names(first: Sequence[str], columns: dict[int, list[str]]) -> bool:
-    """For words above words."""
+    """For words above words: half are usual names of columns, or one word stands above sentences or proper nouns."""
     names = list(filter(None, first))
-    if any(len(name.split()) >= _SENTENCE_WORDS for name in names) or not all(first[1:-1]):
+    if any(map(_is_sentence, names)) or not all(first[1:-1]):
         return False
-    if 2 * sum(bool(_USUAL_NAME.fullmatch(name)) for name in names) >= len(names):
-        return True
     for index, cells in columns.items():
-        are_sentences = 2 * sum(len(cell.split()) >= _SENTENCE_WORDS for cell in cells) > len(cells)
+        are_sentences = 2 * sum(map(_is_sentence, cells)) > len(cells)
         have_capitals = first[index].islower() and len(cells) > 1 and all(cell[:1].isupper() for cell in cells)
         if first[index].isidentifier() and (are_sentences or have_capitals):
             return True
-    return False
+    return 2 * sum(bool(_USUAL_NAME.fullmatch(name)) for name in names) >= len(names)
 
 
-def _increase(numbers: dict[int, str]) -> bool:
-    """Whether there are numbers, and they all rise or, if there are many, all fall."""
+def _is_series(first: Sequence[str], numbers: Sequence[int], columns: dict[int, list[str]]) -> bool:
+    """Whether the numbers at these indexes could name columns: years, counts, or steps such as wavelengths."""
+    if len(numbers) == 1:
+        return numbers == [len(first) - 1] and (first[-1] == "0" or bool(_YEAR.fullmatch(first[-1])))
     try:
-        values = [float(cell.replace(",", ".")) for cell in numbers.values()]
+        values = [float(first[index].replace(",", ".")) for index in numbers]
     except ValueError:
         return False
     steps = [after - before for before, after in itertools.pairwise(values)]
-    falls = len(values) >= _LONG_SERIES and all(step < 0 for step in steps)
-    return bool(values) and (falls or all(step > 0 for step in steps))
-
-
-def _are_years(cells: Sequence[str]) -> bool:
-    return all(cell.isdecimal() and len(cell) == 4 and int(cell) in _YEARS for cell in cells)
-
-
-def _count_columns(numbers: dict[int, str], start: int) -> bool:
-    """Whether they are `start`, `start` + 1 and so on."""
-    left = min(numbers)
-    return all(cell == str(index - left + start) for index, cell in numbers.items())
-
-
-def _is_series(numbers: dict[int, str], width: int) -> bool:
-    """Whether numbers could name columns: years, counts, or steps along an axis such as wavelengths."""
-    cells = list(numbers.values())
-    if len(cells) == 1:
-        return width - 1 in numbers and (cells == ["0"] or _are_years(cells))
-    if not _increase(numbers):
-        return False
-    if _are_years(cells) or _count_columns(numbers, 0) or _count_columns(numbers, 1):
+    if len(values) >= _LONG_SERIES and max(steps) < 0:
         return True
-    follow_a_name = 0 not in numbers and len(cells) >= _SHORT_SERIES and all(map(str.isdecimal, cells))
-    return follow_a_name or len(cells) >= _LONG_SERIES
+    if not steps or min(steps) <= 0:
+        return False
+    are_counts = values[0] in (0, 1) and steps[0] == 1 and all(map(float.is_integer, values))
+    are_years = all(_YEAR.fullmatch(first[index]) for index in numbers)
+    follow_a_name = kind_of(first[0]) in (TEXT, GAP)
+    are_odd = _are_whole_above_decimals(first, numbers, columns)
+    return are_counts or are_years or follow_a_name or are_odd or len(values) >= _LONG_SERIES
 
 
-def _is_unlike_the_rest(first: Sequence[str], numbers: dict[int, str], columns: dict[int, list[str]]) -> bool:
-    """Whether a series cannot be a row like those below it."""
-    below = [columns[index] for index in numbers]
+def _are_whole_above_decimals(first: Sequence[str], numbers: Sequence[int], columns: dict[int, list[str]]) -> bool:
+    are_whole = len(numbers) > 2 and all(first[index].isdecimal() for index in numbers)
+    return are_whole and any({"." in cell for cell in columns[index]} == {True} for index in numbers)
+
+
+def _is_unlike_the_rest(first: Sequence[str], numbers: Sequence[int], columns: dict[int, list[str]]) -> bool:
+    """Whether a series cannot be a record: years above other numbers, or pandas' counts above an index or decimals."""
+    series, below = [first[index] for index in numbers], [columns[index] for index in numbers]
     if not below[0]:
         return False
+    if len(series) > 1 and all(map(_YEAR.fullmatch, series)):
+        return not any(all(map(_YEAR.fullmatch, cells)) for cells in below)
+    if series != [str(index - numbers[0]) for index in numbers]:
+        return False
     has_index = not first[0] and all(cell and "." not in cell for cell in columns[0])
-    if has_index and min(numbers) == 1 and _count_columns(numbers, 0):
-        return True
-    if len(numbers) > 1 and _are_years(list(numbers.values())):
-        return not any(all(_are_years([cell]) for cell in cells) for cells in below)
-    if len(numbers) < _SHORT_SERIES or not (_count_columns(numbers, 0) or kind_of(first[0]) == TEXT):
-        return False
-    if not all(map(str.isdecimal, numbers.values())):
-        return False
-    return any(not any(cell.lstrip("-").isdecimal() for cell in cells) and any(cells) for cells in below)
+    return has_index or _are_whole_above_decimals(first, numbers, columns)
 
 
 @dataclass(frozen=True)
@@ -241,9 +217,8 @@ class HeaderFinder:
         row = next((row for row in rows if row.number == number), None)
         if row is None:
             raise DataError(f"row {number} is empty, so it cannot be the header.")
-        return self._with_units(
-            self._named(self._without_hash(row), [other for other in rows if other.number > number])
-        )
+        body = [other for other in rows if other.number > number]
+        return self._with_units(self._named(self._without_hash(row), body))
 
     def found(self, comments: Sequence[Row], rows: Sequence[Row]) -> Header:
         """`comments` are the lines at the top that start with #. NumPy writes the names in the last of them."""
@@ -258,7 +233,7 @@ class HeaderFinder:
         header = self._named(row, rows[index + 1 :])
         verdict = self._verdict(header, row)
         # With two columns, a lone cell above may as well be the header of one column of decimal commas.
-        are_titles = self._skip_first is None and row.width > 2 and all(other.reach == 1 for other in above)
+        are_titles = self._skip_first is None and row.width > 2 and all(_is_title(own, rows[index:]) for own in above)
         if verdict == Verdict.DATA and (are_titles or len(above) == (self._skip_first or 0)):
             text = f"Row {row.number} is like the rows below it, so it is a record, and the columns are numbered."
             self._decisions.take(text, {"header_row": 0}, other=Answer("it has the names", {"header_row": row.number}))
@@ -275,7 +250,11 @@ class HeaderFinder:
             text = f"Took row {row.number} as the header and left out {counted(len(above), 'row')} above it."
             other = Answer("the header is further up", {"header_row": above[-1].number})
             self._decisions.take(text, {"header_row": row.number}, other=other, changes_data=True)
-        return self._with_units(self._with_second_row(header))
+        if row.width == 1 and len(rows) > 3 and _has_title(rows):
+            text = f"Rows {row.number} and {rows[1].number} are both unlike the rows below them."
+            answers = [Answer(f"row {own.number} has the name", {"header_row": own.number}) for own in rows[:2]]
+            self._decisions.ask(text, *answers)
+        return self._with_units(header)
 
     def _verdict(self, header: Header, row: Row) -> Verdict:
         if len(header.cells) > row.width and header.cells[0] == ROW_NAME:
@@ -299,6 +278,7 @@ class HeaderFinder:
         ]
         if above and above[-1].width > 1:
             answers.append(Answer(f"row {above[-1].number} has the names", {"header_row": above[-1].number}))
+            answers.append(Answer("all rows are records", {"header_row": 0}))
         elif above:
             answers.append(Answer("each line is one cell", {"delimiter": NO_DELIMITER}))
         self._decisions.ask(f"It is unclear whether row {row.number} is the header: {_shown(row)}.", *answers)
@@ -310,30 +290,28 @@ class HeaderFinder:
         return replace(row, cells=splitter(self._syntax).row(row.line[1:].lstrip(), 0).cells)
 
     def _candidate(self, rows: Sequence[Row]) -> int:
-        """The index of the first row that is no title. A spreadsheet pads a title with empty cells."""
+        """The index of the first row that is no title. A title fills fewer cells than most records do."""
         width = usual_width(rows)
         full = [index for index, row in enumerate(rows) if row.width == width]
-        table = rows[full[0] :]
-        is_ragged = len(full) == 1 or len(full) < len(table)
-        if 2 * len(full) < len(rows) and is_ragged and (rows[0].width > 1 or 2 * len(full) <= len(table)):
-            return 0
-        reach = max(rows[index].reach for index in full)
-        index = next(index for index in full if rows[index].reach == reach)
-        if judge(rows[index].cells, rows[index + 1 :]) == Verdict.NAMES:
-            return index
-        if full[0] > 0 and not rows[0].has_number and rows[0].reach > width and len(full) < len(table):
-            return 0  # Most rows leave out their last cells.
-        if index != full[0] and (rows[index].has_number or rows[full[0]].has_number):
-            # The header has no name for its last columns, or the first row of data has gaps there.
-            if judge(rows[full[0]].cells, table[1:]) == Verdict.DATA:
-                return full[0]
-            return max(full[: full.index(index)], key=lambda other: rows[other].reach)
-        above = full[0] - 1
-        while above > 0 and rows[above].has_number and rows[above - 1].width == rows[above].width:
-            above -= 1  # Only some rows have a delimiter at their end.
-        if above >= 0 and self._fitted(rows[above], rows[above + 1 :]) is not None:
-            return above
-        return index
+        if 2 * len(full) <= len(rows) - full[0] or (len(full) == 1 and len(rows) > 2):
+            return 0  # No width is that of a table.
+        is_ragged = len(full) < len(rows) - full[0]
+        usual_reach = statistics.median_high(rows[index].reach for index in full[len(full) // 2 :])
+        first = next(index for index in full if rows[index].reach >= usual_reach)
+        # Where most records have gaps at their end, a title may be as full as they are.
+        fullest = max((index for index in full if index <= first + _MOST_FULL_TITLES), key=lambda i: rows[i].reach)
+        if judge(rows[fullest].cells, rows[fullest + 1 :]) == Verdict.NAMES:
+            return fullest
+        # A header may lack its last names or have another width than the records, and a record may end in gaps.
+        for index, row in enumerate(rows[:first]):
+            below = rows[index + 1 :]
+            if row.width == width:
+                is_header = row.reach > 1 and rows[first].has_number
+                if is_header or row.has_number or judge(row.cells, below) == Verdict.DATA:
+                    return index
+            elif self._fitted(row, below) or (row.reach > width and not row.has_number and is_ragged):
+                return index
+        return first
 
     def _fitted(self, row: Row, body: Sequence[Row]) -> list[str] | None:
         """A header of another width than the rows, brought to theirs; None if nothing explains the difference."""
@@ -369,45 +347,45 @@ class HeaderFinder:
             width = records[0].width
         return Header([""] * width, None, rows, self._skip_first or 0)
 
-    def _with_second_row(self, header: Header) -> Header:
-        """A row that names only some columns, or some twice, is one of groups if a row of words follows it."""
-        upper = [cell.strip() for cell in header.cells]
-        if self._skip_first is not None or not _rows_of_words(header):
-            return header
-        row = header.body[0]
-        lower = [cell.strip() for cell in row.cells[: row.reach]]
-        named = upper[1 : len(lower)]
-        if not all(lower[1:]) or (all(named) and len({*upper[:1], *named}) > len(named)):
-            return header
-        if len(set(lower)) < len(lower):
-            groups = [next(filter(None, upper[index::-1]), "") for index in range(len(upper))]
-            lower = [f"{group}/{cell}".strip("/") for group, cell in zip(groups, lower, strict=False)]
-        other = Answer(f"row {row.number} is a record", {"skip_first": 0})
-        self._decisions.take(
-            f"Row {row.number} names the columns, under a row of groups.", other=other, changes_data=True
-        )
-        return Header([lower[0] or upper[0], *lower[1:], *upper[len(lower) :]], row, header.body[1:])
-
     def _with_units(self, header: Header) -> Header:
+        """Words under the header, above values, are units. Else they may be more names, or a record with a mistake."""
         count = _rows_of_words(header)
         if not count or self._skip_first == 0:
             return header
-        first, below = header.body[0], columns_of(header.body[count:], len(header.cells))
-        filled = {index: first.cells[index].strip() for index in below if kind_of(first.cells[index]) == TEXT}
-        words = {index: cell for index, cell in filled.items() if column_kind(below[index]) in TYPED}
-        are_units = all(map(_UNIT.fullmatch, words.values()))
+        row, below = header.body[0], columns_of(header.body[count:], len(header.cells))
+        words = {index: row.cells[index].strip() for index in below if kind_of(row.cells[index]) == TEXT}
+        above_values = [word for index, word in words.items() if column_kind(below[index]) in TYPED]
+        are_units = all(map(_UNIT.fullmatch, above_values))
         if self._skip_first is None:
-            text = f"Row {first.number} has words where the rows below have values ({_shown(first)})"
+            text = f"Row {row.number} has words where the rows below have values ({_shown(row)})"
             record = Answer("it is a record", {"skip_first": 0})
-            if not are_units or (count == 1 and len(filled) > len(words)):
-                self._decisions.ask(f"{text}.", Answer("it belongs to the header", {"skip_first": count}), record)
+            names = [header.cells[index].strip() for index in words]
+            # The row above may have been a title, or one of groups of columns.
+            may_be_names = row.width == 1 or not all(names) or len(set(names)) < len(names)
+            if may_be_names or not are_units or (count == 1 and len(words) > len(above_values)):
+                skipped = Answer("it is to be left out", {"skip_first": count})
+                self._decisions.ask(f"{text}.", skipped, record, Answer("it has the names", {"header_row": row.number}))
                 return header
             text += f", so {counted(count, 'row')} under the header {'is' if count == 1 else 'are'} left out."
             self._decisions.take(text, {"skip_first": count}, other=record, changes_data=True)
-        cells = {index: cell.strip() for index, cell in enumerate(first.cells) if are_units and count == 1}
-        units = {index: re.sub(r"^[(\[](.*)[)\]]$", r"\1", cell) for index, cell in cells.items()}
-        units = {index: unit for index, unit in units.items() if kind_of(unit) == TEXT and len(unit) <= _LONGEST_UNIT}
+        units = {}
+        for index, cell in enumerate(row.cells if are_units and count == 1 else ()):
+            if kind_of(cell) == TEXT and len(cell) <= _LONGEST_UNIT:
+                units[index] = re.sub(r"^[(\[](.*)[)\]]$", r"\1", cell.strip())
         return replace(header, skipped=self._skip_first or count, units=units)
+
+
+def _is_title(row: Row, records: Sequence[Row]) -> bool:
+    """One cell. If it is padded like a record with gaps, it has to be unlike their first cells."""
+    vote = _vote(row.cells[0].strip(), [record.cells[0] for record in records])
+    return row.reach == 1 and (row.width == 1 or vote in (_NAME, _UNLIKE))
+
+
+def _has_title(rows: Sequence[Row]) -> bool:
+    """For one column of text, where a title is as wide as the header: the second row could be the header too."""
+    second = rows[1].cells[0]
+    are_codes = all(kind_of(row.cells[0]) == TEXT and _form(row.cells[0]) not in ("", ".") for row in rows[2:])
+    return are_codes and kind_of(second) == TEXT and not _form(second)
 
 
 def _shown(row: Row) -> str:
@@ -416,17 +394,14 @@ def _shown(row: Row) -> str:
 
 def _rows_of_words(header: Header) -> int:
     """How many rows under the header have words, and no value, in the columns of values."""
-    width, count = len(header.cells), 0
-    for row in header.body[:_MOST_ROWS_OF_UNITS]:
-        below = (
-            columns_of(header.body[count + 1 :][:_FEW_ROWS], width)
-            if row.width == width and not row.is_misquoted
-            else {}
-        )
+    rows = header.body[:_MOST_ROWS_OF_UNITS]
+    for count, row in enumerate(rows):
+        if row.width != len(header.cells) or row.is_misquoted:
+            return count
+        below = columns_of(header.body[count + 1 :][:_FEW_ROWS], row.width)
         if {kind_of(row.cells[index]) for index, cells in below.items() if _are_values(cells)} - {GAP} != {TEXT}:
-            break
-        count += 1
-    return count
+            return count
+    return len(rows)
 
 
 def _are_values(cells: Sequence[str]) -> bool:

@@ -9,7 +9,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TextIO
@@ -43,7 +42,7 @@ from shardwright.questions import Answer
 _MOST_BRACKETS = 2000
 _LONGEST_FOR_ARROW = 2 * BLOCK_BYTES
 _EXACT_INTEGERS = 2.0**53
-_PROBED_LINES = 32
+_FEW_KEYS = 1000
 _KEY = re.compile(rb'"([^"\n]*+)"\s*+:')
 _WINDOW_BYTES, _WINDOW_STEP = 2048, 32  # Keys are counted in one of so many windows first.
 _WIDTH_BYTES = 1 << 20
@@ -155,10 +154,7 @@ def _by_arrow(lines: list[bytes], wanted: Wanted) -> tuple[Block, Nesting] | Non
     """None where Arrow cannot read the lines, or would change a value."""
     if wanted.as_text or wanted.as_json or wanted.mixed:
         return None
-    if not all(map(_is_safe_for_arrow, lines)) or _has_ever_new_keys(lines):
-        return None
-    data = b"\n".join(lines)
-    if _has_too_many_keys(data):
+    if not all(map(_is_safe_for_arrow, lines)) or _has_too_many_keys(data := b"\n".join(lines), len(lines)):
         return None
 
     def read(schema: pa.Schema | None) -> pa.Table:
@@ -187,26 +183,13 @@ def _is_safe_for_arrow(line: bytes) -> bool:
     return is_shallow and len(line) < _LONGEST_FOR_ARROW and line.startswith(b"{")
 
 
-def _has_ever_new_keys(lines: list[bytes]) -> bool:
-    """Arrow makes a full column for each key before any limit is checked, so look at some lines first."""
-    probed = lines[:: max(1, len(lines) // _PROBED_LINES)]
-    if len(probed) == len(lines):
-        return False
-    known: set[str] = set()
-    with_new_keys = 0
-    for record in (_record(line, Wanted(), Nesting()) for line in probed):
-        if isinstance(record, dict) and not known.issuperset(record):
-            known.update(record)
-            with_new_keys += 1
-    return 4 * with_new_keys > 3 * len(probed)
-
-
-def _has_too_many_keys(data: bytes) -> bool:
-    """For new keys that are too rare for a look at some lines to meet, or that are all in one line."""
+def _has_too_many_keys(data: bytes, lines: int) -> bool:
+    """Arrow makes a full column for each key before any limit is checked, so it may not get more cells than bytes."""
+    most = min(limits.FEATURES, max(_FEW_KEYS, len(data) // lines))
     starts = range(0, len(data), _WINDOW_BYTES * _WINDOW_STEP)
     sampled = Counter(key for start in starts for key in _KEY.findall(data, start, start + _WINDOW_BYTES))
     rare = sum(count == 1 for count in sampled.values())
-    return 2 * rare * _WINDOW_STEP > limits.FEATURES and len(set(_KEY.findall(data))) > limits.FEATURES
+    return 2 * rare * _WINDOW_STEP > most and len(set(_KEY.findall(data))) > most
 
 
 def _without_times(kind: pa.DataType) -> pa.DataType:
@@ -365,12 +348,6 @@ class _Document:
             yield key
 
 
-@contextmanager
-def _opened(url: str, encoding: str) -> Iterator[TextIO]:
-    with formats.open_unpacked(url) as file:
-        yield io.TextIOWrapper(file, encoding, newline="")
-
-
 def _plain_layout(url: str, encoding: str) -> str | None:
     """LINES or ARRAY. None for a file that starts with an object, of which the `Outline` has to tell."""
     with formats.reading(url), formats.open_unpacked(url) as file:
@@ -400,9 +377,9 @@ class Outline:
 def _outline(file: tuple[str, str]) -> Outline:
     """`file` is a URL and its encoding."""
     found = Outline()
-    with formats.reading(file[0]), _opened(*file) as text:
-        text.reconfigure(errors="replace")  # type: ignore[attr-defined]  # The reading itself will tell of those.
-        document = _Document(text)
+    with formats.reading(file[0]), formats.open_unpacked(file[0]) as data:
+        # The reading itself will tell of bytes that are no text.
+        document = _Document(io.TextIOWrapper(data, file[1], errors="replace", newline=""))
         for key in document.keys():  # noqa: SIM118
             found.count += 1
             if document.peek() == "[":
@@ -420,49 +397,41 @@ def _outline(file: tuple[str, str]) -> Outline:
 
 def _choose_layouts(found: Outline, asked: Sequence[str], table: SpooledTable, *, is_alone: bool) -> Sequence[str]:
     """The keys of the lists to take, or one of FILE, MEMBERS and COLUMNS. Among many files, each may be a record."""
-
-    def taken(layouts: list[str], text: str) -> list[str]:
-        table.decisions.take(text, {"records": layouts}, other=whole)
-        return layouts
-
-    def asking(text: str, *answers: Answer) -> list[str]:
-        table.decisions.ask(text, *answers, whole)
-        return [FILE]
-
     for layout in asked:
         if layout not in (*found.records, FILE, MEMBERS, COLUMNS):
             raise unknown("list of records", layout, [*found.records, FILE, MEMBERS, COLUMNS])
     if asked or not found.count:
         return asked or [FILE]
-    whole = Answer("the file is one record", {"records": [FILE]})
-    members = Answer("each member is a record", {"records": [MEMBERS]})
-    columns = Answer("each member is a column", {"records": [COLUMNS]})
-    keys = found.records
+    whole, keys = Answer("the file is one record", {"records": [FILE]}), found.records
+    are_objects = len(found.objects) == found.count
+    are_numbered = are_objects and all(map(str.isdigit, found.objects))
+    are_lists = len(found.lists) == found.count and len(set(found.lists.values())) == 1
+    has_many = found.count >= (_MANY_MEMBERS if is_alone else _MOST_MEMBERS)
     is_the_list = len(keys) == 1 and (keys[0].lower() in _RECORD_KEYS or found.count == 1 or is_alone)
+    # pandas writes an object for each column, with the rows' numbers as keys, or lists named columns and data.
+    is_by_pandas = (are_objects and all(found.objects.values())) or {"columns", "data"} <= found.lists.keys()
     if is_the_list or (len(keys) > 1 and all(map(split_in, keys))):
-        return taken(keys, f"Took the records in {listing(keys)}.")
+        table.decisions.take(f"Took the records in {listing(keys)}.", {"records": keys}, other=whole)
+        return keys
     if keys:
         offered = [Answer(f"the records are in {key}", {"records": [key]}) for key in keys[:_MOST_OFFERED]]
         boxes = f" Boxes are read by {formats.command('detection')}." if {"images", "annotations"} <= {*keys} else ""
-        return asking(f"It is one JSON object, with lists of objects in {listing(keys)}.{boxes}", *offered)
-    are_objects, are_numbered = len(found.objects) == found.count, all(map(str.isdigit, found.objects))
-    are_lists = len(found.lists) == found.count and len(set(found.lists.values())) == 1
-    are_long = min(found.lists.values(), default=0) > found.count
-    has_columns = are_objects and all(found.objects.values()) and not are_numbered
-    if has_columns or {"columns", "data"} <= found.lists.keys() or (are_lists and is_alone and are_long):
-        return taken([COLUMNS], "Took the members of its object for columns.")
-    if are_objects and not any(found.objects.values()) and (are_numbered or found.count == _MOST_MEMBERS):
-        return taken([MEMBERS], "Took the members of its object for records, and their names for `key`.")
-    if are_lists or (is_alone and (are_objects or found.count >= _MANY_MEMBERS)):
-        text = "It is one JSON object, which has no list of records."
-        return asking(text, members, *([columns] if are_objects or are_lists else []))
+        table.decisions.ask(f"It is one JSON object, with lists of objects in {listing(keys)}.{boxes}", *offered, whole)
+    elif is_by_pandas and not are_numbered:
+        table.decisions.take("Took the members of its object for columns.", {"records": [COLUMNS]}, other=whole)
+        return [COLUMNS]
+    elif are_lists or are_numbered or (are_objects and is_alone) or has_many:
+        answers = [Answer("each member is a record", {"records": [MEMBERS]})]
+        if are_objects or are_lists:
+            answers.append(Answer("each member is a column", {"records": [COLUMNS]}))
+        table.decisions.ask("It is one JSON object, which has no list of records.", *answers, whole)
     return [FILE]
 
 
 def _record_texts(url: str, encoding: str, layout: str, *, is_key: bool) -> Iterator[str]:
     """The JSON of each record, which may have line breaks. With `is_key`, `layout` is that of a list."""
-    with _opened(url, encoding) as text:
-        document = _Document(text)
+    with formats.open_unpacked(url) as data:
+        document = _Document(io.TextIOWrapper(data, encoding, newline=""))
         if is_key:
             for key in document.keys():  # noqa: SIM118
                 items = document.items() if document.peek() == "[" else [document.value()[1]]

@@ -160,7 +160,8 @@ class TablePart:
         has_text = any(member.dtype == "text" and len(member.values) for member in members)
         if has_text or dtypes.family(reading.dtype) != "number":
             # Those that were spooled as numbers print as text that gives the same numbers.
-            return _parsed_array(source, source.column(list(map(cells.as_text, members)), reasons), reading, reasons)
+            texts = source.column(list(map(cells.as_text, members)), reasons)
+            return _parsed(source.name, texts, reading, reasons, source.columns)
         if reading.is_float:
             return replace(source, dtype="float64").column(list(map(_as_floats, members)), reasons)
         return replace(source, dtype="int64").column(members, reasons)
@@ -220,58 +221,33 @@ def _as_classes(column: Column, respelled: Mapping[str, str | None]) -> Column:
     return without_cells(column, column.values.is_null().to_numpy(zero_copy_only=False))
 
 
-def _expected(name: str, reading: Reading) -> str:
-    advice = f", like its other values ({option('cast', {name: 'text'})} keeps all as text)"
-    return reading.dtype + (advice if reading.is_inferred else "")
-
-
 def _as_floats(column: Column) -> Column:
     """Cells that were spooled as integers, in a column whose other cells are not."""
     return replace(column, values=column.values.astype(np.float64)) if column.dtype == "int64" else column
 
 
-def _with_text(column: Column, is_replaced: object, text: str) -> Column:
-    return replace(column, values=pc.if_else(is_replaced, pa.scalar(text, pa.large_string()), column.values))
-
-
-def _plainly_parsed(column: Column, reading: Reading) -> Column | None:
-    """The fast way, for cells that are all numbers as programs write them."""
-    values = cells.plain_numbers(column.values, integer=not reading.is_float) if reading.style == "." else None
-    if values is None or (not reading.is_float and cells.has_leading_zero(column.values).any()):
-        return None
-    return replace(column, values=values)
-
-
-def _gap_texts(reading: Reading) -> tuple[str, ...]:
-    """NaN is a value of a float, and a gap of any other type."""
-    return cells.GAPS + (() if reading.is_float else cells.NANS)
-
-
-def _parsed(name: str, column: Column, reading: Reading, reasons: dict[int, str]) -> Column:
+def _parsed(
+    name: str, column: Column, reading: Reading, reasons: dict[int, str], members: Sequence[str] = ()
+) -> Column:
+    """`members` are the columns of an array, in which a gap is NaN or makes its row bad."""
     column = replace(column, values=cells.trimmed(column.values))
-    if (plain := _plainly_parsed(column, reading)) is not None:
-        return plain
-    column = without_cells(column, cells.among(column.values, _gap_texts(reading)))
+    if (plain := cells.plain_values(column.values, reading.style, integer=not reading.is_float)) is not None:
+        return replace(column, values=plain)
+    # NaN is a value of a float, and a gap of any other type.
+    is_gap = cells.among(column.values, cells.GAPS + (() if reading.is_float else cells.NANS))
+    if not members:
+        column = without_cells(column, is_gap)
+    elif reading.is_float:
+        column = replace(column, values=pc.if_else(is_gap, pa.scalar("nan", pa.large_string()), column.values))
+    else:
+        for index in np.flatnonzero(is_gap).tolist():
+            row, member = divmod(index, len(members))
+            reasons.setdefault(row, _gap_reason(name, members[member]))
     if not len(column.values):
         return Column.absent(len(column))
     values, wrong = cells.read_values(column.values, reading)
-    blame(reasons, name, element_fault("dtype", column, wrong, _expected(name, reading)))
-    return replace(column, values=values)
-
-
-def _parsed_array(source: Gathered, column: Column, reading: Reading, reasons: dict[int, str]) -> Column:
-    column = replace(column, values=cells.trimmed(column.values))
-    if (plain := _plainly_parsed(column, reading)) is not None:
-        return plain
-    is_gap = cells.among(column.values, _gap_texts(reading))
-    if reading.is_float:
-        column = _with_text(column, is_gap, "nan")
-    else:
-        for index in np.flatnonzero(is_gap).tolist():
-            row, member = divmod(index, len(source.columns))
-            reasons.setdefault(row, _gap_reason(source.name, source.columns[member]))
-    values, wrong = cells.read_values(column.values, reading)
-    blame(reasons, source.name, element_fault("dtype", column, wrong, _expected(source.name, reading)))
+    advice = f", like its other values ({option('cast', {name: 'text'})} keeps all as text)"
+    blame(reasons, name, element_fault("dtype", column, wrong, reading.dtype + (advice if reading.is_inferred else "")))
     return replace(column, values=values)
 
 

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shardwright.converters.tables.cells import CURRENCIES, GAPS, NANS
 from shardwright.converters.tables.syntax import LINE, Syntax, splitter
@@ -20,7 +20,7 @@ _LONGEST_VALUE = 64
 _JUDGED_CELLS = 15
 _JUDGED_COLUMNS = 32  # At each end of a wide table.
 _KINDS = re.compile(
-    r"(?P<time>\d{1,4}([-/])\d{1,2}\2\d{1,4}([T ]\d.*)?|\d{1,2}\.\d{1,2}\.\d{4}( \d.*)?|\d{1,2}:\d\d(:[\d.]+)?"
+    r"(?P<time>\d{1,4}([-/])\d{1,2}\2\d{1,4}([T ]\d\d?:.*)?|\d\d?\.\d\d?\.\d{4}( \d.*)?|\d\d?:\d\d(:[\d.]+)?"
     r"|(\d\d?[- ][A-Z][a-z]{2,8}[- ]|[A-Z][a-z]{2,8} \d\d?, )\d{2,4}( \d.*)?)"
     rf"|(?P<number>[-+−]?[{CURRENCIES}]?-?((\d([\d.,]*[\d.])?|[.,]\d+)([eE][-+]?\d+)?|[iI]nf)( ?[%{CURRENCIES}])?)"
     r"|(?P<boolean>(?i:true|false))"
@@ -65,18 +65,18 @@ class Row:
         return any(kind_of(cell) == NUMBER for cell in self.cells)
 
 
+@dataclass(frozen=True)
 class Sample:
     """The start of a file, which can be split into rows by any syntax.
 
     Lines that start with `comment`, or that end before the offset `preamble`, are counted but give no row.
     """
 
-    def __init__(self, text: str, *, is_whole: bool, comment: str | None = None, preamble: int = 0) -> None:
-        self.text, self.is_whole, self.comment, self.preamble = text, is_whole, comment, preamble
-        self._rows: dict[Syntax, list[Row]] = {}
-
-    def after(self, preamble: int) -> "Sample":
-        return Sample(self.text, is_whole=self.is_whole, comment=self.comment, preamble=preamble)
+    text: str
+    is_whole: bool
+    comment: str | None = None
+    preamble: int = 0
+    _rows: dict[Syntax, list[Row]] = field(default_factory=dict, init=False)
 
     def rows(self, syntax: Syntax) -> list[Row]:
         if syntax not in self._rows:

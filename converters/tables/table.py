@@ -157,10 +157,8 @@ class Table(Source):
             found = files.one_format(listed.urls, self._text, context)
             if found in (formats.NPY, formats.NPZ):
                 return self._survey_numpy(context, files.partition_columns(listed, wanted.mentioned))
-            stamp, spool = (
-                file_stamps(listed.urls),
-                TableFiles(listed, found, self._text, self._sheets, self._records).spool,
-            )
+            stamp = file_stamps(listed.urls)
+            spool = TableFiles(listed, found, self._text, self._sheets, self._records).spool
         decisions = context.decisions
         taken, asked = len(decisions.taken), len(decisions.questions)
         while True:

@@ -62,8 +62,7 @@ DOCUMENTS = {
     "an indented array": json.dumps(RECORDS, indent=2),
     "under a key": json.dumps({"version": 1, "data": RECORDS, "next": None}, indent=1),
     "indented objects": "".join(json.dumps(record, indent=1) for record in RECORDS),
-    "lists": json.dumps(FRAME.to_dict("list")),
-    **{orient: FRAME.to_json(orient=orient) for orient in ("columns", "split", "index", "table")},
+    **{orient: FRAME.to_json(orient=orient) for orient in ("columns", "split", "table")},
 }
 
 
@@ -74,6 +73,19 @@ def test_the_records_of_one_document_are_found(case, letters, monkeypatch):
     found = read(put("a.json", DOCUMENTS[case])).columns
     assert {name: found[name] for name in FRAME} == FRAME.to_dict("list")
     assert set(found) <= {*FRAME, "key", "index"}
+
+
+def test_lists_of_one_length_and_numbered_objects_are_asked_about():
+    assert answers(put("a.json", json.dumps(FRAME.to_dict("list"))))[1].columns == FRAME.to_dict("list")
+    members = answers(put("a.json", FRAME.to_json(orient="index")))[0]
+    assert members.columns == {"key": ["0", "1", "2"], **FRAME.to_dict("list")}
+
+
+def test_decimals_in_quotes_are_asked_about_where_no_number_is_without():
+    numbers, texts = answers(put("a.jsonl", '{"n": "1", "x": "1.50"}\n{"n": "2", "x": "-3"}\n'))
+    assert (numbers.rows, texts.rows) == ([(1, 1.5), (2, -3)], [("1", "1.50"), ("2", "-3")])
+    assert read(put("a.jsonl", '{"n": 1, "version": "1.10"}\n')).rows == [(1, "1.10")]
+    assert read(put("a.jsonl", '{"id": "1", "text": "a"}\n')).rows == [("1", "a")]
 
 
 def test_an_object_with_several_lists_is_asked_about():

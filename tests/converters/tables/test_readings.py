@@ -78,7 +78,6 @@ ONE_READING = {
     "footnotes": ("a,n\n(1),1\n(2),2\n", {"a": ["(1)", "(2)"], "n": [1, 2]}),
     "units": ("t,v\ns,m/s\n1,2\n3,4\n", {"t": [1, 3], "v": [2, 4]}),
     "groups above the names": (",size,,\nid,w,h,d\n1,2,3,4\n", {"id": [1], "w": [2], "h": [3], "d": [4]}),
-    "names in two rows": ("a,a,b\nx,y,x\n1,2,3\n", {"a/x": [1], "a/y": [2], "b/x": [3]}),
     "three rows of header": (
         "a,b\nTicker,X\nDate,\n2024-01-02,1\n2024-01-03,2\n",
         {"a": [datetime.date(2024, 1, 2), datetime.date(2024, 1, 3)], "b": [1, 2]},
@@ -142,8 +141,17 @@ SEVERAL_READINGS = {
         [[datetime.datetime(2024, 1, 1, hour) for hour in (8, 10)], ["2024-01-01T10:00+02:00", "2024-01-01T10:00"]],
     ),
     "a word among numbers": ("a,b\n" + "1,x\n" * 4 + "2+,x\n", "a", [["1"] * 4 + ["2+"], [1] * 4 + [None], [1] * 4]),
-    "units or a record": ("name,w\nAl,heavy\nBo,2\nCy,3\n", "name", [["Bo", "Cy"], ["Al", "Bo", "Cy"]]),
+    "units or a record": ("name,w\nAl,heavy\nBo,2\nCy,3\n", 0, [["Bo", "Cy"], ["Al", "Bo", "Cy"], ["Bo", "Cy"]]),
+    "names in two rows": ("a,a,b\nx,y,x\n1,2,3\n4,5,6\n", 0, [[1, 4], ["x", "1", "4"], [1, 4]]),
     "a firm named Total": ("name,n\nShell,1\nBP,2\nTotal,7\n", "n", [[1, 2], [1, 2, 7]]),
+    "steps as names": ("10,20,30\n0.5,2.5,1.5\n", 0, [[0.5], [10, 0.5]]),
+    "a title above one column": ("Sales\nn\n5\n7\n", 0, [[5, 7], ["n", "5", "7"], [5, 7]]),
+    "a title above codes": ("Sales\nuser\nU1\nU2\n", 0, [["user", "U1", "U2"], ["U1", "U2"]]),
+    "a title or a record with gaps": (
+        "Al,,\nBo,3,1\nCy,9,4\n",
+        0,
+        [["Cy"], ["Bo", "Cy"], ["Bo", "Cy"], ["Al", "Bo", "Cy"]],
+    ),
     "counts": ("1,2\n3,4\n", 0, [[3], [1, 3]]),
     "words": ("great film,pos\nawful,neg\n", 0, [["awful"], ["great film", "awful"]]),
     "a category first": ("ham\tGo on\nspam\tFree\nham\tOk\n", 0, [["spam", "ham"], ["ham", "spam", "ham"]]),
@@ -176,6 +184,19 @@ def test_what_is_taken_is_said_with_the_flag_for_the_other_reading(text, values)
     taken = read_text(text)
     assert taken.columns["n"] != values
     assert read("a.csv", *choices(taken.notes[0])[0]).columns["n"] == values
+
+
+@pytest.mark.parametrize("place", [1, 120])
+def test_a_record_that_fills_more_cells_than_the_header_is_not_taken_for_it(place):
+    rows = ["ham,see you,,", "spam,win now,,"] * 70
+    rows[place] = "ham,see you, and,bye"
+    found = read_text("\n".join(["v1,v2,,", *rows]))
+    assert list(found.columns) == ["v1", "v2", "column_3", "column_4"]
+    assert found.rows == [tuple(cell or None for cell in row.split(",")) for row in rows]
+
+
+def test_a_title_as_full_as_most_records_is_not_taken_for_the_header():
+    assert read_text("Made by,Al,\nid,x,note\n1,2,\n3,4,\n").columns["x"] == [2, 4]
 
 
 def test_units_are_kept_in_the_schema():
