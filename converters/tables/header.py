@@ -361,7 +361,8 @@ class HeaderFinder:
             record = Answer("it is a record", {"skip_first": 0})
             names = [header.cells[index].strip() for index in words]
             # The row above may have been a title, or one of groups of columns.
-            may_be_names = row.width == 1 or not all(names) or len(set(names)) < len(names)
+            is_set_apart = header.row is not None and row.number > header.row.number + 1
+            may_be_names = is_set_apart or row.width == 1 or not all(names) or len(set(names)) < len(names)
             if may_be_names or not are_units or (count == 1 and len(words) > len(above_values)):
                 skipped = Answer("it is to be left out", {"skip_first": count})
                 self._decisions.ask(f"{text}.", skipped, record, Answer("it has the names", {"header_row": row.number}))
