@@ -125,12 +125,8 @@ class NullableField(Field):
 class NullableVariable(_Column):
     def outline(self) -> Outline:
         outline, mask = super().outline(), self.meanings
-        if (
-            len(outline.shape) != 1
-            or outline.members != 1
-            or mask.shape != outline.shape
-            or mask.dtype.kind not in "biu"
-        ):
+        is_column = len(outline.shape) == 1 and outline.members == 1
+        if not is_column or mask.shape != outline.shape or mask.dtype.kind not in "biu":
             raise Unreadable("it is a column with gaps, and its mask does not fit its values")
         return outline
 

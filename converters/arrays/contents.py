@@ -4,7 +4,7 @@ import fnmatch
 import glob
 import posixpath
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -140,25 +140,19 @@ class Finder:
     def _join(self, tree: Tree, path: str, arrays: Mapping[str, Any]) -> tuple[Variable, list[str]] | None:
         """If this array is the telling part of a variable: that, and the paths of its parts."""
         group, _, member = path.rpartition("/")
-
-        def beside(*names: str) -> list[str]:
-            return [f"{group}/{name}" for name in names]
-
         if member == "jc" and "MATLAB_sparse" in tree[group].attrs:
-            return sparse.matlab_matrix(tree, group, tree[group], self.raw), beside("jc", "ir", "data")
+            return sparse.matlab_matrix(tree, group, tree[group], self.raw), [path, f"{group}/ir", f"{group}/data"]
         if self.is_whole:
             return None
         if member.endswith("indptr"):
             return sparse.find_matrix(tree, arrays, path, self.raw)
         encoding = text_attribute(tree[group], "encoding-type") if member in ("codes", "mask") else None
-        if encoding == "categorical" and f"{group}/categories" in arrays:
+        if encoding == "categorical" and (categories := f"{group}/categories") in arrays:
             codes = self._plain(tree, path, arrays[path])
-            return anndata.CategoryVariable(tree, group, codes, arrays[f"{group}/categories"]), beside(
-                member, "categories"
-            )
-        if encoding and encoding.startswith("nullable-") and f"{group}/values" in arrays:
-            values = self._plain(tree, f"{group}/values", arrays[f"{group}/values"])
-            return anndata.NullableVariable(tree, group, values, arrays[path]), beside("values", "mask")
+            return anndata.CategoryVariable(tree, group, codes, arrays[categories]), [path, categories]
+        if encoding and encoding.startswith("nullable-") and (values := f"{group}/values") in arrays:
+            numbers = self._plain(tree, values, arrays[values])
+            return anndata.NullableVariable(tree, group, numbers, arrays[path]), [path, values]
         return None
 
 
@@ -268,23 +262,21 @@ class View:
         largest = self.largest
         if largest is None:
             return False
-        holding = [
-            new
-            for name, new in new_names.items()
-            if not self.outlines[name].is_vector
-            or is_label(new)
-            or (self.outlines[name].count == largest.count and not has_word(new, ABOUT_SPLITS))
-        ]
+        holding = set()
+        for name, new in new_names.items():
+            outline = self.outlines[name]
+            is_column = outline.count == largest.count and not has_word(new, ABOUT_SPLITS)
+            if is_column or is_label(new) or not outline.is_vector:
+                holding.add(new)
         names = Counter(new_names.values())
         if count > 1:
             return any(names[new] > 1 for new in holding)
-        is_named = split_of(largest.path) is not None and not any(largest.dimensions)
+        if not holding or split_of(largest.path) is None or any(largest.dimensions):
+            return False
         # One array called TestArray says nothing, unless the file's name says so too.
         in_file = split_of(next(iter(self.variables.values())).tree.file.url.rpartition("/")[2])
         is_confirmed = self.is_chosen or len(names) > 1 or in_file is not None
-        return (
-            is_named and bool(holding) and is_confirmed and (not largest.is_vector or len(names) == len(self.outlines))
-        )
+        return is_confirmed and (not largest.is_vector or len(names) == len(self.outlines))
 
     def _part(self, names: Mapping[str, str], split: str | None) -> "View":
         """`names` gives the present name for each new one."""
@@ -357,9 +349,8 @@ def matching(tree: Tree, pattern: str, findings: Findings) -> tuple[list[str], l
         tree.note_link(node, findings)
         (arrays if is_array(node) else groups).append(path)
     reason = f"it is in nothing that {pattern!r} matches"
-    return sorted(groups or arrays, key=natural), [
-        LeftOut(path, reason) for path in beside + (arrays if groups else [])
-    ]
+    left_out = [LeftOut(path, reason) for path in beside + (arrays if groups else [])]
+    return sorted(groups or arrays, key=natural), left_out
 
 
 def _target(tree: Tree, path: str) -> Any:
@@ -428,13 +419,10 @@ class Attributes:
         if parent == self._parent:
             return
         self._parent, self._inherited, self._shared = parent, {}, {}
-        for depth, above in _ancestors(parent):
-            _inherit(self._inherited if depth > self._fixed else self._shared, attributes_of(self._tree[above]))
-
-
-def _ancestors(path: str) -> Iterator[tuple[int, str]]:
-    steps = path.split("/") if path else []
-    return ((depth, "/".join(steps[:depth])) for depth in range(len(steps), -1, -1))
+        steps = parent.split("/") if parent else []
+        for depth in range(len(steps), -1, -1):
+            values = attributes_of(self._tree["/".join(steps[:depth])])
+            _inherit(self._inherited if depth > self._fixed else self._shared, values)
 
 
 def _inherit(values: dict[str, Any], farther: Mapping[str, Any]) -> None:

@@ -66,23 +66,18 @@ def _labelled(part: Callable[[Rows], Part], labels: Mapping[str, bool], rows: Ro
     return LabelledPart(part(rows), labels)
 
 
-@dataclass(frozen=True)
-class _ClassesResult:
-    classes: dict[str, Counter[str]]
-    with_gaps: set[str]
-
-
-def _count_spellings(part: LabelledPart) -> _ClassesResult:
-    result = _ClassesResult({name: Counter() for name in part.labels}, set())
+def _count_spellings(part: LabelledPart) -> tuple[dict[str, Counter[str]], set[str]]:
+    """Also gives the labels that have gaps."""
+    spellings: dict[str, Counter[str]] = {name: Counter() for name in part.labels}
+    with_gaps = set()
     for block in part.blocks(list(part.labels)):
-        for name, classes in result.classes.items():
+        for name, counts in spellings.items():
             column = block.columns.get(name, Column.absent(len(block)))
             if len(column.shapes) < len(block):
-                result.with_gaps.add(name)
-            if column.dtype is not None and len(classes) <= limits.CLASSES:
-                counted = pc.value_counts(column.values)
-                classes.update(dict(zip(*(part.to_pylist() for part in counted.flatten()), strict=True)))
-    return result
+                with_gaps.add(name)
+            if column.dtype is not None and len(counts) <= limits.CLASSES:
+                counts.update({each["values"]: each["counts"] for each in pc.value_counts(column.values).to_pylist()})
+    return spellings, with_gaps
 
 
 def with_labels(survey: Survey, asked: Sequence[str], context: Context) -> Survey:
@@ -99,8 +94,8 @@ def with_labels(survey: Survey, asked: Sequence[str], context: Context) -> Surve
     features = dict(survey.features)
     for name in wanted:
         spellings: Counter[str] = Counter()
-        for result in results:
-            spellings.update(result.classes[name])
+        for counts, _ in results:
+            spellings.update(counts[name])
         stated = context.declared.get(name)
         if _are_ids(set(spellings), features[name], stated, name in named or context.new_classes):
             del labels[name]
@@ -114,7 +109,7 @@ def with_labels(survey: Survey, asked: Sequence[str], context: Context) -> Surve
             "int64",
             () if labels[name] else features[name].shape,
             classes=found.names,
-            optional=bool(found.gaps) or any(name in result.with_gaps for result in results),
+            optional=bool(found.gaps) or any(name in with_gaps for _, with_gaps in results),
         )
     return replace(survey, features=features, part=partial(_labelled, survey.part, labels))
 

@@ -33,7 +33,7 @@ _LABELS_READ, _REASONS_SHOWN = 1000, 10
 _SMALLEST_SIDE, _SMALLEST_SQUARE = 8, 16
 _WIDEST_PICTURE = 4  # Its longer side over its shorter.
 _MANY_COLUMNS, _WIDE_TABLE = 500, 50  # A table with this many columns, and this many for each row, may lie on its side.
-_MOST_CHANNELS, _MOST_VOLUME_CHANNELS = 256, 4
+_MOST_CHANNELS, _MOST_BANDS, _MOST_VOLUME_CHANNELS = 256, 16, 4  # Of a signal, a picture and a volume.
 _MANY_FILES = 10
 _NEARLY = 10  # Lengths are nearly equal if they differ by one part in so many.
 
@@ -111,12 +111,9 @@ def _main_variable(outlines: Mapping[str, Outline], lengths: Mapping[str, int], 
 
     def is_data(name: str) -> bool:
         outline = outlines[name]
-        if has_steps and name in on_grid:
-            return False
         names_columns = outline.is_vector and has_word(name, names.COORDINATES) and outline.count in sides
-        return not (
-            outline.is_scale or outline.is_text or names_columns or (outline.shape == (1, 1) and values(name) == 1)
-        )
+        describes = outline.is_scale or outline.is_text or names_columns or (has_steps and name in on_grid)
+        return not describes and (outline.shape, outline.members) != ((1, 1), 1)  # MATLAB's single values are 1 x 1.
 
     def likelihood(length: int) -> tuple[bool, float]:
         # Lists of names and dimension scales describe samples. Beyond that, many variables and many
@@ -173,9 +170,7 @@ class Chooser:
         if closed_names(self.context) is None:
             self._ask_about_loss(layout)
         if layout.axis != axis:
-            text = (
-                f"Took the samples along axis {layout.axes[layout.main]} of {main.path}, which alone fits the labels."
-            )
+            text = f"Took the samples along axis {layout.axes[layout.main]} of {main.path}, which fits the labels."
             other = choices.answer("they lie along the usual one", axis=_as_option(main.usual_axis, main))
             self.context.decisions.take(text, {} if choices.is_table else {"axis": layout.axis}, other=other)
         return layout
@@ -284,13 +279,17 @@ class Chooser:
 
     def _has_companion(self, layout: Layout) -> bool:
         main = self.view.outlines[layout.main]
-        return any(
-            each.count == layout.length
-            or not each.is_plain
-            or (is_label(name) and len(each.shape) + 1 < len(main.shape))
-            for name, each in self.view.outlines.items()
-            if name in layout.axes and each is not main and not _is_description(each)
-        )
+        for each in (self.view.outlines[name] for name in layout.axes if name != layout.main):
+            # A table beside pictures counts too, unless it is their mask, or they may be a few channels.
+            is_table = len(each.shape) == 2 < len(main.shape) and each.shape not in (main.shape[:2], main.shape[1:])
+            is_telling = is_table and (layout.length >= _SMALLEST_SIDE or is_label(each.path))
+            if (each.count == layout.length or is_telling or not each.is_plain) and not _is_description(each):
+                return True
+        return False
+
+    def _is_described(self, length: int) -> bool:
+        """Whether a vector such as `wavelengths` or `names` tells what an axis of this length runs over."""
+        return any(each.count == length and _is_description(each) for each in self.view.outlines.values())
 
     def _joins(self, name: str, axis: int) -> bool:
         """Whether the other files' rows along an axis are shaped as this one's are."""
@@ -343,11 +342,13 @@ class Chooser:
                 return "the files are named like samples"
         if self._has_companion(layout) or not main.is_plain:
             return None
-        if _is_picture(main) or "IMAGE_VERSION" in self.view.variables[layout.main].arrays()[0].attrs:
+        is_marked = "IMAGE_VERSION" in self.view.variables[layout.main].arrays()[0].attrs
+        if is_marked or _is_picture(main) or any(_are_layers(main, other) for other in self.view.everything):
             return "that may be one picture"
         are_splits = all(map(split_of, self.stems)) and not any(map(_DIGITS.search, self.stems))
         is_stack = are_splits or self.view.split or any(has_word(n, names.STACKS) for n in (main.path, self.stems[0]))
-        if _is_volume(main) and not is_stack:
+        is_on_a_grid = self._is_described(main.shape[-1]) and not self._is_described(layout.length)
+        if _is_volume(main) and not is_stack and not is_on_a_grid:
             return "that may be one volume"
         # Stretches of one table are equally long, but for the last.
         shapes = {main.shape, *(peer[layout.main].shape for peer in self.peers if layout.main in peer)}
@@ -397,9 +398,8 @@ class Chooser:
         # Such as [48, 64, 5000], or a few channels over a long time.
         longest = shape.index(max(shape))
         is_long = shape[longest] >= max(_MANY_COLUMNS, _WIDE_TABLE * layout.length, 10 * max(main.row_shape(longest)))
-        has_columns = any(each.count == shape[longest] and _is_description(each) for each in outlines.values())
-        is_open = is_long and not has_columns and main.is_plain and 1 < layout.length <= _MOST_CHANNELS
-        return (name, longest) if is_open else None
+        is_open = is_long and main.is_plain and 1 < layout.length <= _MOST_CHANNELS
+        return (name, longest) if is_open and not self._is_described(shape[longest]) else None
 
     def _refuse_chosen(self, layout: Layout) -> None:
         shapes = listing([f"{each.path} is {shape_text(each.shape)}" for each in self.view.outlines.values()])
@@ -504,6 +504,13 @@ def _is_picture(main: Outline) -> bool:
     if len(shape) == 2:
         return _are_sides(shape) and (has_word(main.path, names.PICTURES) or shape[0] == shape[1] >= _SMALLEST_SQUARE)
     return any(_are_sides(main.row_shape(axis)) for axis in channel_axes(shape))
+
+
+def _are_layers(one: Outline, other: Outline) -> bool:
+    """An array with its bands first beside one without, as a photograph lies beside its depth or its mask."""
+    plain, layered = sorted((one, other), key=lambda each: len(each.shape))
+    is_plane = len(plain.shape) > 1 and not plain.is_vector and not _is_description(other)
+    return is_plane and layered.shape[1:] == plain.shape and layered.shape[0] <= _MOST_BANDS
 
 
 def _is_volume(main: Outline) -> bool:

@@ -55,26 +55,19 @@ def is_old_mat(head: bytes, url: str) -> bool:
     )
 
 
-@dataclass(frozen=True)
-class _Listed:
-    name: str
-    matlab_class: str
-    size: int
-
-
 def copy_mat(path: str, root: Any) -> None:
     root.attrs[MATLAB_TWIN] = 1
     writer = Writer(root)
-    for batch in _batches(_listed(path)):
-        numbers = [each for each in batch if each.matlab_class in MATLAB_NUMBERS]
-        others = [each.name for each in batch if each.matlab_class not in MATLAB_NUMBERS]
-        values = _load(path, [each.name for each in numbers], as_classes=False) | _load_containers(path, others)
-        for each in batch:
-            writer.write(root, each.name, values.pop(each.name), each.matlab_class)
+    for classes in _batches(path):
+        numbers = [name for name in classes if classes[name] in MATLAB_NUMBERS]
+        others = [name for name in classes if classes[name] not in MATLAB_NUMBERS]
+        values = _load(path, numbers, as_classes=False) | _load_containers(path, others)
+        for name, matlab_class in classes.items():
+            writer.write(root, name, values.pop(name), matlab_class)
 
 
-def _listed(path: str) -> list[_Listed]:
-    """The variables in the order of their names, as v7.3 lists them."""
+def _batches(path: str) -> list[dict[str, str]]:
+    """The classes of the variables that are loaded together. They are in the order of their names, as in v7.3."""
     with parsing(), open(path, "rb") as stream:
         stored = list(checked_sizes(stream, VARIABLE_BYTES))
         found = scipy_io().matlab.whosmat(stream, chars_as_strings=False)
@@ -90,20 +83,16 @@ def _listed(path: str) -> list[_Listed]:
                 "MAT-file before v7.3, which is read whole. Save it again with save(FILE, '-v7.3')."
             )
         if not name.startswith("__"):
-            listed[name] = _Listed(name, matlab_class, size)
-    return [listed[name] for name in sorted(listed)]
-
-
-def _batches(listed: list[_Listed]) -> Iterator[list[_Listed]]:
-    batch: list[_Listed] = []
-    size = 0
-    for each in listed:
-        if batch and size + each.size > _LOADED_BYTES:
-            yield batch
-            batch, size = [], 0
-        batch.append(each)
-        size += each.size
-    yield batch
+            listed[name] = matlab_class, size
+    batches: list[dict[str, str]] = []
+    loaded = math.inf
+    for name, (matlab_class, size) in sorted(listed.items()):
+        if loaded + size > _LOADED_BYTES:
+            batches.append({})
+            loaded = 0
+        batches[-1][name] = matlab_class
+        loaded += size
+    return batches
 
 
 def _load(path: str, names: list[str], *, as_classes: bool) -> dict[str, Any]:

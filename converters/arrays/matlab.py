@@ -185,7 +185,7 @@ class EntryField(Field):
     axis: int
     axes: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
-    needs_scan = varies_in_size = True
+    needs_scan = True
 
     def features(self) -> dict[str, Feature]:
         return {}
@@ -256,53 +256,29 @@ class EntryVariable(Variable):
 
     def field(self, name: str, axis: int) -> EntryField:
         stored_axis = self._stored_axes()[axis]
-        return EntryField(name, self.tree.file, self.path, self.dataset.shape[stored_axis], 0, stored_axis)
+        length = self.dataset.shape[stored_axis]
+        return EntryField(name, self.tree.file, self.path, length, 0, stored_axis, varies_in_size=True)
 
     def outline(self) -> Outline:
         self.tree.require_readable(self.dataset)
         if _is_empty(self.dataset):
             raise Unreadable("it is empty")
-        records = []
+        kinds: dict[str, bool] = {}  # Whether each feature is text.
+        size = count = 0
         try:
             _require_array(self.dataset)
             shape = tuple(self.dataset.shape[axis] for axis in self._stored_axes())
             longest = shape.index(max(shape))
             field = self.field(self.path, longest)
-            for row in range(min(_PROBED_ENTRIES, field.length)):
-                records.append(_forms(field.records(self.tree, self.dataset, np.array([row]))[0]))
+            probed = min(_PROBED_ENTRIES, field.length)
+            for row in range(probed):
+                for name, value in field.records(self.tree, self.dataset, np.array([row]))[0].items():
+                    size, count = size + value.nbytes, count + value.size
+                    if kinds.setdefault(name, value.dtype == object) != (value.dtype == object):
+                        # Such cells are a list of settings, and no samples.
+                        raise Unreadable("its entries mix text with numbers. Save each kind as an array of its own")
         except BadRows as error:
             raise Unreadable(str(error)) from error
-        _require_one_kind(records)
-        forms = [form for record in records for form in record.values()]
-        size = sum(form.size for form in forms) / max(1, len(records)) * field.length
-        members = math.ceil(sum(form.count for form in forms) / max(1, len(records)))
-        are_texts = all(form.is_text for form in forms)
-        return Outline(
-            self.path,
-            shape,
-            size,
-            max(1, members),
-            "text" if are_texts else "cells",
-            is_plain=False,
-            usual_axis=longest,
-        )
-
-
-@dataclass(frozen=True)
-class _Form:
-    is_text: bool
-    count: int
-    size: int
-
-
-def _forms(record: Values) -> dict[str, _Form]:
-    return {name: _Form(value.dtype == object, value.size, value.nbytes) for name, value in record.items()}
-
-
-def _require_one_kind(records: list[dict[str, _Form]]) -> None:
-    """Cells that mix text with numbers are a list of settings, and no samples."""
-    kinds: dict[str, bool] = {}
-    for record in records:
-        for name, form in record.items():
-            if kinds.setdefault(name, form.is_text) != form.is_text:
-                raise Unreadable("its entries mix text with numbers. Save each kind as an array of its own")
+        members, dtype = max(1, math.ceil(count / probed)), "text" if all(kinds.values()) else "cells"
+        size = size * field.length // probed
+        return Outline(self.path, shape, size, members, dtype, is_plain=False, usual_axis=longest)

@@ -100,7 +100,6 @@ class Planner:
         self._known: dict[str, frozenset[str]] = {}
         self._if_unlike: list[Answer] = []  # For files whose rows turn out to differ.
         self._sniffed: set[str] = set()
-        self._stems = [stem_of(bundle.name) for bundle in inventory.bundles]
 
     def plan(self) -> RowPlan | Choices:
         """Other choices, where the records turn out to be whole files or groups."""
@@ -324,23 +323,29 @@ class Planner:
     def _settle_keys(self) -> None:
         """Each row of a group has the group's path as its key, and a row of a file has the file's on request."""
         choices, plan, declared = self._choices, self._plan, self._context.declared.get(KEY)
-        is_asked = KEY in (*choices.labels, *(choices.features or {}).values()) or declared is not None
-        are_episodes = all(has_word(stem, names.EPISODES) and any(map(str.isdigit, stem)) for stem in self._stems)
-        is_wanted = choices.per_group or is_asked or (are_episodes and len(self._stems) > 1 and self._closed is None)
-        if not is_wanted or (not choices.per_group and any(KEY in known for known in self._known.values())):
+        if not choices.per_group and not self._rows_need_their_file():
             return
         keys = [origin.group or origin.file for origin in self._origins]
-        is_class = KEY in choices.labels or bool(declared and declared.classes)
+        classes = set(declared.classes or ()) if declared else set()
+        is_class = KEY in choices.labels or bool(classes)
         groups = declared.groups if declared else not is_class and not has_word("".join(keys[:1]), names.STRETCHES)
-        is_key_shared = len({each.group for each in self._origins}) < len(set(self._origins))
-        if groups and choices.per_group and is_key_shared:
+        if groups and choices.per_group and len(set(keys)) < len(set(self._origins)):  # Two files have a demo_0.
             keys = [f"{origin.file}/{origin.group}" for origin in self._origins]
-        if is_class and not set(keys) <= set((declared and declared.classes) or ()):
+        if is_class and not classes.issuperset(keys):
             keys = [found.rest if (found := names.split_of(key)) else key for key in keys]  # train/cat is a cat.
             keys = keys if choices.per_group else list(map(stem_of, keys))
         for number, (run, key) in enumerate(zip(plan.runs, keys, strict=True)):
             own = replace(_constant(KEY, run.fields[0].file, run.fields[0].length, (key,)), groups=groups)
             plan.runs[number] = replace(run, fields=(*run.fields, own))
+
+    def _rows_need_their_file(self) -> bool:
+        if any(KEY in known for known in self._known.values()):
+            return False
+        if KEY in (*self._choices.labels, *(self._choices.features or {}).values(), *self._context.declared):
+            return True
+        stems = [stem_of(bundle.name) for bundle in self._inventory.bundles]
+        are_episodes = all(has_word(stem, names.EPISODES) and any(map(str.isdigit, stem)) for stem in stems)
+        return are_episodes and len(stems) > 1 and self._closed is None
 
     def _unlike(self, text: str, place: str = "") -> Exception:
         """The error for rows that cannot be joined. Unless labels show that they are rows, it is a question."""
@@ -466,31 +471,20 @@ def survey_rows(plan: RowPlan, choices: Choices, context: Context) -> Survey:
             if name not in features:  # The entries of a MATLAB cell or struct array.
                 observed.features[name] = matlab.observed_with_axes(observation, matlab.used_axes(observation))
         scanned, recipes = observed.infer(choices.images, context)
-        leaves = {
-            leaf.name: leaf
-            for run in runs
-            for each in run.fields
-            if isinstance(each, ArrayField)
-            for leaf in each.leaves
-        }
+        arrays = (each for run in runs for each in run.fields if isinstance(each, ArrayField))
+        leaves = {leaf.name: leaf for each in arrays for leaf in each.leaves}
         for name, feature in scanned.items():
-            told = features.get(name)
+            told, leaf = features.get(name), leaves.get(name)
+            features[name] = feature
             if told is None or feature.is_image:
-                features[name] = feature
-            elif told.dtype == "bytes":
-                is_opaque = name in leaves and leaves[name].form == OPAQUE
-                is_text = not is_opaque and name not in observed.binary
+                continue
+            if told.dtype == "bytes":
+                is_text = name not in observed.binary and not (leaf and leaf.form == OPAQUE)
                 features[name] = told.retyped(dtype="text" if is_text else "bytes", optional=feature.optional)
             elif told.variable_axes or (told.classes and feature.dtype in dtypes.INTEGERS):
                 features[name] = told.retyped(optional=feature.optional)
-            else:
-                features[name] = feature
-                if (
-                    name in leaves
-                    and leaves[name].packing
-                    and (feature.dtype, feature.optional) != (told.dtype, told.optional)
-                ):
-                    findings.unpacked.add(name)  # netCDF's default fill was met.
+            elif leaf and leaf.packing and (feature.dtype, feature.optional) != (told.dtype, told.optional):
+                findings.unpacked.add(name)  # netCDF's default fill was met.
         sizes |= observed.sizes
     part = partial(RowsPart.of, runs)
     return Survey(

@@ -187,17 +187,13 @@ def _decide(findings: Findings, features: Mapping[str, Feature], choices: Choice
         )
     blank = listing(sorted(findings.blank))
     if blank and choices.unwritten is None:
-        without = [Answer("they are no data", {"unwritten": SKIP})]
-        if findings.hollow:  # No record would be left.
-            rest = [name for name in features if not any(is_among(own, [name]) for own in findings.blank)]
-            without = [
-                Answer("the rest will do", {"features": rest}, without=["features"] * bool(choices.features))
-            ] * bool(rest)
-        decisions.ask(
-            f"Whole records of {blank} were never written, and would hold only the fill value.",
-            *without,
-            Answer("the fill value is meant", {"unwritten": KEEP}),
-        )
+        answers = [Answer("the fill value is meant", {"unwritten": KEEP})]
+        if not findings.hollow:  # Else no record would be left.
+            answers.insert(0, Answer("they are no data", {"unwritten": SKIP}))
+        elif rest := [name for name in features if not any(is_among(own, [name]) for own in findings.blank)]:
+            without = ["features"] if choices.features else []
+            answers.insert(0, Answer("the rest will do", {"features": rest}, without=without))
+        decisions.ask(f"Whole records of {blank} were never written, and would hold only the fill value.", *answers)
     if halves := sorted(findings.halves):
         decisions.ask(
             f"{listing(halves)} holds values of two opaque bytes, which is how NumPy saves bfloat16.",

@@ -75,10 +75,6 @@ class SparseField(Field):
             }
         return {self.name: Feature(self.dtype, (self.width,))}
 
-    @property
-    def varies_in_size(self) -> bool:  # type: ignore[override]
-        return self.raw
-
     def transposed(self, tree: Tree, url: str) -> "SparseField":
         with scratch_file(url) as copy:
             transpose(tree, self.trio, self.length, copy)
@@ -177,7 +173,7 @@ class SparseVariable(Variable):
             record_bytes = math.ceil(sum(dataset.nbytes for dataset in self.arrays()) / max(1, length))
         is_across = axis != self.line_axis
         start = (name, self.tree.file, self.path, length, record_bytes)
-        return SparseField(*start, self.trio, width, self._dtype, self.raw, is_across)
+        return SparseField(*start, self.trio, width, self._dtype, self.raw, is_across, varies_in_size=self.raw)
 
     def whole(self, name: str, findings: Findings) -> dict[str, Any]:
         if math.prod(self.outline().shape) * np.dtype(self._dtype).itemsize > limits.RECORD_BYTES:

@@ -16,6 +16,7 @@ import numpy as np
 from shardwright import storage
 from shardwright.converters.source import LeftOut
 from shardwright.errors import DataError, Error, missing_extra
+from shardwright.errors import context as naming
 from shardwright.format.dtypes import Array
 
 PLAIN, MATLAB, NETCDF, XARRAY, NUMPY = "plain", "matlab", "netcdf", "xarray", "numpy"
@@ -64,11 +65,8 @@ class Meaning:
             raise DataError(f"{name} is in {self.units!r}, but in {other.units!r} in {place}. Bring them to one unit.")
         for own, others in zip(self.axes or (), other.axes or (), strict=False):
             (dimension, _, values), (other_dimension, _, other_values) = own.partition(": "), others.partition(": ")
-            if (
-                own
-                and others
-                and (dimension != other_dimension or (values and other_values and values != other_values))
-            ):
+            values_differ = values and other_values and values != other_values
+            if own and others and (dimension != other_dimension or values_differ):
                 raise DataError(
                     f"{name} has the axis ({own}) where {place} has ({others}), so their values do not correspond. "
                     "Bring them to one grid, or make a record of each file."
@@ -121,10 +119,8 @@ class Findings:
     def add(self, other: "Findings") -> None:
         self.leave_out(*other.left_out.values())
         for name, (meaning, place) in other.meanings.items():
-            try:
+            with naming(place):
                 self.note_meaning(name, meaning, place)
-            except DataError as error:
-                raise DataError(f"{place}: {error}") from error
         for name, found in vars(other).items():
             if isinstance(found, set):
                 getattr(self, name).update(found)

@@ -12,7 +12,7 @@ import io
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import h5py
@@ -159,7 +159,7 @@ class Field(ABC):
     length: int
     record_bytes: int
     needs_scan: ClassVar[bool] = False
-    varies_in_size: ClassVar[bool] = False
+    varies_in_size: bool = field(default=False, kw_only=True)
 
     @abstractmethod
     def features(self) -> dict[str, Feature]:
@@ -336,7 +336,6 @@ class ArrayField(Field):
     axis: int
     reverse: bool
     leaves: tuple[Leaf, ...]
-    holds_objects: bool
 
     def features(self) -> dict[str, Feature]:
         return {leaf.name: Feature("bytes") if leaf.form == IMAGE else leaf.feature for leaf in self.leaves}
@@ -344,10 +343,6 @@ class ArrayField(Field):
     @property
     def needs_scan(self) -> bool:  # type: ignore[override]
         return any(leaf.needs_scan for leaf in self.leaves)
-
-    @property
-    def varies_in_size(self) -> bool:  # type: ignore[override]
-        return self.holds_objects
 
     def reader(self, reading: Reading) -> Reader:
         slabs = reading.slabs(self.path, self.axis)
@@ -440,14 +435,12 @@ class ArrayVariable(Variable):
             axis=len(shape) - axis if self._is_matlab else axis,
             reverse=self._is_matlab,
             leaves=self._leaves(name, tuple(shape)),
-            holds_objects=self.array.dtype.hasobject,
+            varies_in_size=self.array.dtype.hasobject,
         )
 
     def written_spans(self, axis: int) -> Spans | None:
-        field = self.field("", axis)
-        if field.leaves[0].packing:  # Such rows are gaps.
-            return None
-        return self.tree.written_spans(self.array, field.axis)
+        own = self.field("", axis)
+        return None if own.leaves[0].packing else self.tree.written_spans(self.array, own.axis)  # netCDF's are gaps.
 
     def whole(self, name: str, findings: Findings) -> dict[str, Any]:
         """The caller has checked that it is readable."""

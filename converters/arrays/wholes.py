@@ -84,9 +84,8 @@ class _RecordReader:
         if isinstance(variable, ArrayVariable):
             variable.require_readable()
         if variable.tree.writes_all_chunks and not variable.is_whole(self._findings):
-            is_blank = (
-                all(variable.arrays()[0].shape) and variable.arrays()[0].shape and variable.written_spans(0) == []
-            )
+            shape = variable.arrays()[0].shape
+            is_blank = shape and all(shape) and variable.written_spans(0) == []
             (self._findings.blank if is_blank else self._findings.unwritten).add(name)
             if is_blank and self._choices.unwritten == SKIP:
                 return {}
@@ -162,9 +161,8 @@ def survey_wholes(inventory: Inventory, choices: Choices, context: Context) -> t
         elif found := find_splits([path for paths, _ in matches for path in paths], context):
             splits = found.splits
         counts = [len(paths) for paths, _ in matches]
-        record = (
-            f"a group {choices.per_group} of {bundles[0].shown if len(bundles) == 1 else counted(len(bundles), 'file')}"
-        )
+        place = bundles[0].shown if len(bundles) == 1 else counted(len(bundles), "file")
+        record = f"a group {choices.per_group} of {place}"
     else:
         step = min(_MOST_FILES_A_TASK, max(_FEWEST_FILES_A_TASK, math.ceil(len(bundles) / _FILE_TASKS)))
         pieces = [(bundles[start : start + step], ()) for start in range(0, len(bundles), step)]
@@ -176,9 +174,8 @@ def survey_wholes(inventory: Inventory, choices: Choices, context: Context) -> t
 
     tasks = [_Task(*piece, storage.join(context.scratch, f"wholes-{number}")) for number, piece in enumerate(pieces)]
     wishes = _Wishes(choices, wanted_dtypes(context), closed_names(context))
-    results = context.map(
-        "Reading groups" if choices.per_group else "Reading files", partial(_read, wishes=wishes), tasks
-    )
+    label = "Reading groups" if choices.per_group else "Reading files"
+    results = context.map(label, partial(_read, wishes=wishes), tasks)
     for _, own in results:
         findings.add(own)
     spooled = spool.Spool([block for blocks, _ in results for block in blocks])
@@ -200,6 +197,5 @@ def survey_wholes(inventory: Inventory, choices: Choices, context: Context) -> t
     lost = max(findings.left_out.values(), key=lambda item: item.size, default=LeftOut("", ""))
     if lost.size > size and features.keys() <= {KEY}:
         raise DataError(f"{bundles[0].shown}: {lost.name} cannot be converted: {lost.reason}.")
-    return Survey(
-        features, spooled.count, size, spooled.part, str, recipes=recipes, splits=assigned, record=record
-    ), findings
+    survey = Survey(features, spooled.count, size, spooled.part, str, recipes=recipes, splits=assigned, record=record)
+    return survey, findings

@@ -77,9 +77,8 @@ class Detection(Source):
         drawn_on: str | None = None,
         **options: Any,
     ) -> None:
-        self._chosen: dict[str, Any] = dict(
-            zip(_CHOICES, (unannotated, first_pixel, box_format, drawn_on), strict=True)
-        )
+        given = (unannotated, first_pixel, box_format, drawn_on)
+        self._chosen: dict[str, Any] = dict(zip(_CHOICES, given, strict=True))
         for keyword, value in self._chosen.items():
             if value not in (None, *_CHOICES[keyword]):
                 raise UsageError(f"{option(keyword)} is {' or '.join(map(str, _CHOICES[keyword]))}, not {value!r}.")
@@ -133,9 +132,8 @@ class Detection(Source):
             ids = [entry.id for entry in entries]
             described = [image_stamp, annotations.classes, ids, causes, own_splits and own_splits[0]]
             arrays = [annotations.counts, *annotations.objects.values(), *(own_splits[1:] if own_splits else ())]
-            return digest(
-                [*described, *(hashlib.blake2b(np.ravel(own).view(np.uint8).data).hexdigest() for own in arrays)]
-            )
+            hashes = [hashlib.blake2b(np.ravel(own).view(np.uint8).data).hexdigest() for own in arrays]
+            return digest([*described, *hashes])
 
         return Survey(
             features={IMAGE: image, **features, KEY: Feature("text", provenance=True)},

@@ -237,9 +237,8 @@ def split_by_names(entries: Sequence[Entry], layout: Layout, *, by_files: bool) 
     for is_by_file in (by_files, not by_files):
         paths = [(entry.file if is_by_file else entry.image) for entry in entries]
         distinct = list(dict.fromkeys(filter(None, paths)))
-        if distinct and (
-            found := find_splits(distinct, layout.context, (layout if is_by_file else layout.images).root)
-        ):
+        root = layout.root if is_by_file else layout.images.root
+        if distinct and (found := find_splits(distinct, layout.context, root)):
             splits = dict(zip(distinct, found.splits, strict=True))
             by_place = {os.path.dirname(e.image): splits[path] for e, path in zip(entries, paths, strict=True) if path}
             for entry, path in zip(entries, paths, strict=True):
@@ -293,10 +292,8 @@ def with_unannotated_settled(annotations: Annotations, layout: Layout, choice: s
     if layout.format in (VOC, YOLO):  # The user may have named only some of the files.
         unnamed = sorted({name for name in layout.others if name.endswith(layout.format.suffixes)} - set(layout.files))
         if elsewhere := {image for images in layout.namesakes(unnamed).values() for image in images}:
-            kept = [
-                index for index, entry in enumerate(annotations.entries) if entry.file or entry.image not in elsewhere
-            ]
-            annotations = annotations.take(kept)
+            numbered = enumerate(annotations.entries)
+            annotations = annotations.take([index for index, one in numbered if one.file or one.image not in elsewhere])
     entries, decisions = annotations.entries, layout.context.decisions
     totals = Counter(entry.split for entry in entries)
     bare: dict[str | None, list[int]] = {}

@@ -59,23 +59,19 @@ def _orientations(annotations: Annotations, headers: Array, layout: Layout, draw
             entry.blame(f"it is stated to be {entry.size[0]:g}x{entry.size[1]:g}, and is {width}x{height}")
         elif orientation != UPRIGHT and annotations.counts[index] and not entry.cause:
             proofs[index] = sizes[entry.size] if entry.size and len(sizes) > 1 else None
-    proven, default = set(proofs.values()) - {None}, drawn_on
     if proofs and drawn_on is None:
         examples = listing([annotations.entries[index].image for index in proofs], EXAMPLES)
-        text, decisions = (
-            f"EXIF turns {counted(len(proofs), 'annotated image')} ({examples}).",
-            layout.context.decisions,
-        )
+        text = f"EXIF turns {counted(len(proofs), 'annotated image')} ({examples})."
         shown = Answer("the boxes were drawn on the turned images", {"drawn_on": "shown"})
         stored = Answer("they were drawn on the pixels as they are stored", {"drawn_on": "stored"})
+        decisions, proven = layout.context.decisions, set(proofs.values())
         if layout.format is YOLO:
             decisions.take(f"{text} YOLO's boxes are for the turned ones.", shown.options, other=stored)
-        elif None in proofs.values() and len(proven) != 1:
+        elif None in proven and proven != {None, "shown"}:
             decisions.ask(text, shown, stored)
         elif "stored" in proven:
             decisions.take(f"{text} Where the stated size is the unturned one, the boxes were turned too.", other=shown)
-            default = "stored"
-    unturned = [index for index, proof in proofs.items() if (drawn_on or proof or default) == "stored"]
+    unturned = [index for index, proof in proofs.items() if (drawn_on or proof) == "stored"]
     needed = np.full(len(headers), UPRIGHT)
     needed[unturned] = headers[unturned, ORIENTATION]
     return needed

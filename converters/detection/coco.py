@@ -173,9 +173,8 @@ def _categories(layout: Layout, file: str) -> list[_Category]:
         if key is None or not isinstance(name, str | int):
             raise DataError(f"A category needs an id and a name: {quoted(category)}.")
         points = list(map(str, points)) if isinstance(points, list) else []
-        if found.setdefault(
-            key, _Category(file, key, str(name), str(category.get("supercategory")), points)
-        ).name != str(name):
+        own = _Category(file, key, str(name), str(category.get("supercategory")), points)
+        if found.setdefault(key, own).name != own.name:
             raise DataError(f"The categories {found[key].name!r} and {name!r} both have the id {key}.")
         if len(found) > limits.CLASSES:
             raise DataError(f"It has more than the limit of {limits.CLASSES:,} categories.")
@@ -347,9 +346,8 @@ class _Reader:
         left_out = self._layout.left_out
         for where, keys in self._unread.items():
             left_out += [LeftOut(key, f"keys of the {where} that are not read") for key in sorted(keys)]
-        left_out += [
-            LeftOut(f"the annotations' {n}", "not always a whole number") for n in sorted(self._without_numbers)
-        ]
+        for name in sorted(self._without_numbers):
+            left_out.append(LeftOut(f"the annotations' {name}", "not always a whole number"))
         counts = np.bincount(owners, minlength=len(self._entries))
         return Annotations(self._entries, counts, objects, ordered("place"), "annotation number", classes, swaps=swaps)
 

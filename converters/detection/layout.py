@@ -77,7 +77,6 @@ TABLE = Format(
     r"(?i)\A(.*(?<![a-z])(x[ _-]?(min|1|cent(er|re))?|left|cx|cent(er|re)[ _]x|b?box(es)?)(?![a-z])"
     r"|.*([,;\t] *[\d.]+){4})",
 )
-_KITTI = Format("KITTI", (".txt",), r"^[A-Za-z_]+( -?[\d.]+){14,15} *$")
 
 
 def by_folder(names: Iterable[str]) -> dict[str, list[str]]:
@@ -307,19 +306,18 @@ def _set_around(folder: str) -> str | None:
     return None
 
 
+def by_naming(path: str, meaning: str) -> Answer:
+    return Answer(meaning, source=OtherSource(("detection", path), f"sw.Detection({path!r})"))
+
+
 def _format_of(path: str, found: search.Found, chosen: Sequence[str], job: Context) -> Format:
     """A table counts only where there is nothing else: it is often made from the files beside it."""
     examples = {one: name for one in (COCO, VOC, YOLO) if (name := one.example(found.root, chosen))}
     if len(examples) > 1:
         base = storage.shown(path if storage.is_folder(path) else found.root)
         globs = {one.name: f"{base}/**/*{os.path.splitext(name)[1]}" for one, name in examples.items()}
-        raise job.decisions.stop(
-            f"{storage.shown(path)} has annotations in several formats ({listing(list(examples.values()))}).",
-            *(
-                Answer(f"{name} is meant", source=OtherSource(("detection", glob), f"sw.Detection({glob!r})"))
-                for name, glob in globs.items()
-            ),
-        )
+        question = f"{storage.shown(path)} has annotations in several formats ({listing(list(examples.values()))})."
+        raise job.decisions.stop(question, *(by_naming(glob, f"{name} is meant") for name, glob in globs.items()))
     if examples or TABLE.example(found.root, chosen):
         return next(iter(examples), TABLE)
     for one in (COCO, VOC, TABLE):  # Its own reader tells what is wrong with a file.
@@ -327,13 +325,8 @@ def _format_of(path: str, found: search.Found, chosen: Sequence[str], job: Conte
             return one
     if not found.images and (advice := formats.redirection(path, "detection")):
         raise UsageError(f"{storage.shown(path)}: {advice}.")
-    own_function = spelled(command_line="`shardwright convert files --map`", python="sw.Files(...).map(...)")
-    if name := _KITTI.example(found.root, chosen):
-        raise UsageError(
-            f"{found.shown(name)} is in the format of KITTI, which is not read here. Read each file and its image in "
-            f"a function of your own, with {own_function}."
-        )
+    own_function = spelled(command_line="`shardwright convert files --map`", python="sw.Files(...).map")
     raise DataError(
         f"{storage.shown(path)} has no annotations in the format of COCO, Pascal VOC or YOLO, and no CSV of boxes. "
-        f"Name the folder that holds them. Read any other format in a function of your own, with {own_function}."
+        f"Name the folder that holds them. Read any other format, such as KITTI, with {own_function}."
     )

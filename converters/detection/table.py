@@ -28,22 +28,15 @@ _IMAGE = (
     "filename file imagepath imgpath filepath path imagename imgname imagefile image img imageid imgid frame name id"
 )
 _CLASS = "class classname label labelname category categoryname name classid labelid categoryid type"
-_BOXES = {
-    "xmin ymin xmax ymax": ["xyxy"],
-    "x1 y1 x2 y2": ["xyxy"],
-    "x0 y0 x1 y1": ["xyxy"],
-    "left top right bottom": ["xyxy"],
-    **{
-        f"{start} {size}": formats
-        for size in ("bboxwidth bboxheight", "boxwidth boxheight", "bboxw bboxh", "w h", "width height")
-        for start, formats in {
-            **{corner: ["xywh"] for corner in ("xmin ymin", "left top", "x1 y1", "bboxx bboxy")},
-            **{centre: ["center_xywh"] for centre in ("xcenter ycenter", "centerx centery", "cx cy", "xc yc")},
-            "x y": ["xywh", "center_xywh"],
-        }.items()
-    },
-    **{one_cell: list(BOX_FORMATS) for one_cell in ("bbox", "box")},
-}
+_CORNERS = ("xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "left top right bottom")
+_SIDES = ("bboxwidth bboxheight", "boxwidth boxheight", "bboxw bboxh", "w h", "width height")
+_STARTS = dict.fromkeys(("xmin ymin", "left top", "x1 y1", "bboxx bboxy"), ("xywh",))
+_STARTS |= dict.fromkeys(("xcenter ycenter", "centerx centery", "cx cy", "xc yc"), ("center_xywh",))
+# The formats that the columns of a box may be in.
+_BOXES: dict[str, Sequence[str]] = dict.fromkeys(_CORNERS, ("xyxy",))
+_BOXES |= {f"{start} {sides}": _STARTS[start] for sides in _SIDES for start in _STARTS}
+_BOXES |= {f"x y {sides}": ("xywh", "center_xywh") for sides in _SIDES}
+_BOXES |= dict.fromkeys(("bbox", "box"), tuple(BOX_FORMATS))
 _SIZES = ("imagewidth imageheight", "imgwidth imgheight", "width height")
 _UNNAMED = ("path", "x1", "y1", "x2", "y2", "class")  # RetinaNet's tables have no header.
 _ONLY_CLASS = "object"
@@ -138,9 +131,7 @@ def read(layout: Layout, box_format: str | None) -> Annotations:
             reader.add(file)
     formats = [name for name in BOX_FORMATS if all(name in own for own in reader.formats)]
     if not formats:
-        raise DataError(
-            f"The tables {listing(layout.files)} give their boxes in other columns. Convert each by itself."
-        )
+        raise DataError(f"The tables {listing(layout.files)} have other columns for boxes. Convert each by itself.")
     owners, places, names, boxes = zip(*sorted(reader.objects), strict=True) if reader.objects else ((),) * 4
     labels, classes = labels_of(names, layout)
     annotations = Annotations(

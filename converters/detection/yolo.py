@@ -35,6 +35,7 @@ from shardwright.converters.detection.annotations import (
 from shardwright.converters.detection.layout import (
     YAML,
     Layout,
+    by_naming,
     endings,
     holds_names,
     read_lines,
@@ -45,7 +46,6 @@ from shardwright.converters.source import LeftOut
 from shardwright.converters.splits import SPLIT_WORDS, split_in
 from shardwright.errors import DataError, context, counted, listing
 from shardwright.format.dtypes import Array
-from shardwright.questions import Answer, OtherSource
 
 _LISTS = (".txt", ".csv")
 _DIGITS = 9
@@ -111,9 +111,7 @@ def _from_yaml(name: str, document: dict[str, Any]) -> _Settings:
         if "flip_idx" in document:
             order = [_whole(number, "'flip_idx'") for number in _texts(document["flip_idx"], "flip_idx")]
             if len(order) != shape[0] or any(order[other : other + 1] != [own] for own, other in enumerate(order)):
-                raise DataError(
-                    f"Expected each of the {shape[0]} keypoints once in 'flip_idx', in its partner's place."
-                )
+                raise DataError(f"Expected each of the {shape[0]} points once in 'flip_idx', in its partner's place.")
             swap = tuple((own, other) for own, other in enumerate(order) if own < other)
     return _Settings(name, names, splits, keypoints, swap)
 
@@ -125,9 +123,8 @@ def _settings_in(layout: Layout, name: str) -> _Settings | None:
         return _from_yaml(name, document) if "names" in document or "nc" in document else None
     if name.lower().endswith(".data"):  # Darknet's `eval` names a metric, not a list.
         pairs = {key.strip(): value.strip() for key, _, value in (line.partition("=") for line in read_lines(url))}
-        return _Settings(
-            name, splits={key: [pairs[key]] for key in ("train", "valid", "val", "test") if pairs.get(key)}
-        )
+        splits = {key: [pairs[key]] for key in ("train", "valid", "val", "test") if pairs.get(key)}
+        return _Settings(name, splits=splits)
     if not holds_names(name):
         return None
     lines = "\n".join(read_lines(url)).rstrip().splitlines()
@@ -148,13 +145,8 @@ def _settings(layout: Layout) -> _Settings:
         having = [settings for settings in having if settings.file == layout.settings] or having
         if any(getattr(settings, member) != getattr(having[0], member) for settings in having):
             files = [layout.shown(settings.file) for settings in having]
-            raise layout.context.decisions.stop(
-                f"{listing(files, 4)} give different {member}.",
-                *(
-                    Answer(f"{f} holds", source=OtherSource(("detection", f), f"sw.Detection({f!r})"))
-                    for f in files[:4]
-                ),
-            )
+            answers = [by_naming(file, f"{file} holds") for file in files[:4]]
+            raise layout.context.decisions.stop(f"{listing(files, 4)} give different {member}.", *answers)
         return having[0] if having else _Settings()
 
     names, splits, poses = on("names"), on("splits"), on("keypoints")
@@ -169,14 +161,8 @@ def _row(numbers: Sequence[float], keypoints: tuple[int, int] | None) -> list[fl
         if np.isnan(numbers).any():
             raise DataError("expected numbers, found NaN")
         xs, ys = numbers[1::2], numbers[2::2]
-        return [
-            numbers[0],
-            min(xs),
-            min(ys),
-            max(xs),
-            max(ys),
-            *(numbers[1:] if len(numbers) == _ORIENTED_LINE else ()),
-        ]
+        corners = numbers[1:] if len(numbers) == _ORIENTED_LINE else ()
+        return [numbers[0], min(xs), min(ys), max(xs), max(ys), *corners]
     expected = _BOX_LINE + (keypoints[0] * keypoints[1] if keypoints else 0)
     if len(numbers) != expected:
         what = "a class, x, y, width and height" + (" and the keypoints" if keypoints else "")
@@ -190,11 +176,8 @@ def _parse(url: str, keypoints: tuple[int, int] | None) -> tuple[list[list[float
     for number, line in enumerate(read_lines(url), 1):
         try:
             if numbers := list(map(float, line.split())):
-                may_be_pose = len(numbers) > _BOX_LINE and set(numbers[_BOX_LINE + 2 :: POINT_COLUMNS]) <= {
-                    0,
-                    1,
-                    _VISIBLE,
-                }
+                visibilities = set(numbers[_BOX_LINE + 2 :: POINT_COLUMNS])
+                may_be_pose = len(numbers) > _BOX_LINE and visibilities <= {0, 1, _VISIBLE}
                 rows.append([number, len(numbers), may_be_pose, *_row(numbers, keypoints)])
         except DataError as error:
             raise DataError(f"line {number}: {error}") from None
@@ -228,9 +211,7 @@ def _points(heads: Array, tails: Array, settings: _Settings, layout: Layout) -> 
         )
     job = layout.context
     if is_oriented and (PREFIX + CORNERS in job.declared or job.is_partial or not job.declared):
-        job.decisions.take(
-            f"The boxes are oriented: {PREFIX + CORNERS} has their corners, and {PREFIX + BOX} the hull."
-        )
+        job.decisions.take(f"The boxes are oriented: {PREFIX}{CORNERS} has their corners, and {PREFIX}{BOX} the hull.")
         return {CORNERS: corners}
     layout.left_out.append(LeftOut("the polygons", "only the box around each is stored"))
     return {}

@@ -125,7 +125,7 @@ def test_filters_with_unwritten_chunks_on_several_threads(layout):
     values[64:] = 7
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("x", values.shape, ">i2", chunks=(16, 20, 64), fillvalue=7, **layout)[:64] = values[:64]
-    assert_same(stacked(stored(sw.HDF5("a.h5", unwritten="keep"), shards=25, workers=8), "x"), values)
+    assert_same(stacked(stored(sw.HDF5("a.h5", axis=0, unwritten="keep"), shards=25, workers=8), "x"), values)
 
 
 @settings(max_examples=40)

@@ -20,6 +20,8 @@ CLEAN = {
     "images and masks": {"images": (20, 32, 32), "masks": (20, 32, 32)},
     "many more pictures than they are wide": {"x": (200, 28, 28)},
     "images and their mean": {"images": (12, 16, 16), "mean": (16, 16)},
+    "pictures and a table of their factors": {"x": (40, 32, 32), "factors": (40, 6)},
+    "trajectories on a grid": {"tensor": (50, 21, 64), "x-coordinate": (64,)},
     "a table": {"features": (200, 30)},
     "a square table with labels": {"X": (40, 40), "y": (40,)},
     "spectra and their wavelengths": {"spectra": (30, 500), "wavelengths": (500,)},

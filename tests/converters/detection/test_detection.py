@@ -103,7 +103,7 @@ def test_several_formats_draw_a_question():
 def test_kitti_is_sent_to_a_function_of_the_user_s():
     save_image("set/image_2/000000.png", drawn([]))
     put("set/label_2/000000.txt", "Car 0.00 0 -1.57 5.4 6.4 29.7 18.2 2.85 2.63 12.34 0.47 1.49 69.44 -1.56\n")
-    message = run("set", status=2)
+    message = run("set", status=1)
     assert "KITTI" in message and "convert files --map" in message
 
 
