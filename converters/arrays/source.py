@@ -14,7 +14,8 @@ from shardwright.converters.arrays import files
 from shardwright.converters.arrays.choices import FOLDER, KEEP, SKIP, Choices, Places, closed_names, folder_of, is_among
 from shardwright.converters.arrays.files import Inventory
 from shardwright.converters.arrays.labels import with_labels
-from shardwright.converters.arrays.rows import Planner, RowPlan, survey_rows
+from shardwright.converters.arrays.rows import survey_rows
+from shardwright.converters.arrays.runs import Planner, RowPlan
 from shardwright.converters.arrays.tree import Findings, Meaning
 from shardwright.converters.arrays.variables import KEY
 from shardwright.converters.arrays.wholes import survey_wholes
