@@ -8,14 +8,14 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.images.names import GENERIC_WORDS, MASK_WORDS, as_key, is_generic, stem, vocabulary, words
-from shardwright.converters.splits import SPLIT_WORDS, TRAINING_WORDS, NamedSplits, in_order, split_in
+from shardwright.converters.listing import Glob
+from shardwright.converters.splits import SPLIT_WORDS, TRAINING_WORDS, NamedSplits, in_order, names_an_entity, split_in
 from shardwright.errors import listing
-from shardwright.questions import Answer
+from shardwright.questions import Answer, Question
 
 Folder = tuple[str, ...]  # The names from the root down. The root itself is ().
 _Level = tuple[int, str]  # A folder's depth, from 1, and its name.
@@ -32,15 +32,17 @@ _NO_CLASS_WORDS = GENERIC_WORDS.union(
 _NUMBERED = re.compile(r"(.*?[^\W\d_])[ ._(-]*\d+\)?")
 _SHORTEST_SINGULAR = 3
 _MOST_SPELLED = 4
+_NAMED_SHARE = 0.8
+NO_CLASSES = Answer("no folder is a class", {"class_level": [0]})
 
 
 def shown(folders: Iterable[Folder]) -> str:
     return listing(["".join(f"{name}/" for name in folder) for folder in folders], _MOST_SPELLED)
 
 
-def exclusions(unwanted: Iterable[str], wanted: Iterable[str]) -> list[str]:
-    """A few globs that leave out some files and none of the others: their outermost folders, wherever that will do."""
-    kept = set(wanted)
+def exclusions(unwanted: Collection[str], paths: Iterable[str]) -> list[str]:
+    """A few globs that leave out just some of the paths: their outermost folders, wherever that will do."""
+    kept = set(paths).difference(unwanted)
     for folder in {path.rpartition("/")[0] for path in kept}:
         while folder and folder not in kept:
             kept.add(folder)
@@ -52,21 +54,26 @@ def exclusions(unwanted: Iterable[str], wanted: Iterable[str]) -> list[str]:
         tops[path] = None
     if len(tops) <= _MOST_SPELLED:
         return list(tops)
-    kept_names = {(path.count("/"), path.rpartition("/")[2]) for path in kept}
-    named = [(top.count("/"), top.rpartition("/")[2]) for top in tops]
+    named = [("*/" * top.count("/"), top.rpartition("/")[2]) for top in tops]
     shared = set.intersection(*(set(re.findall("[_.-]?[A-Za-z]+", stem(name))) for _, name in named))
-    choices = [{(depth, "*" + name[len(stem(name)) :] if stem(name) != name else name) for depth, name in named}]
-    choices += [{(depth, f"*{word}*") for depth, _ in named} for word in sorted(shared)]
-    for globs in [*choices, set(named)]:
-        if len(globs) <= _MOST_SPELLED and not any(_matches_any(glob, kept_names) for glob in globs):
-            return sorted("*/" * depth + name for depth, name in globs)
+    by_extension = {above + _any_stem(name) for above, name in named}
+    by_word = [{f"{above}*{word}*" for above, _ in named} for word in sorted(shared)]
+    by_name = {above + name for above, name in named}
+    for globs in [by_extension, *by_word, by_name]:
+        if len(globs) <= _MOST_SPELLED and not any(any(map(Glob.of(glob).matches, kept)) for glob in globs):
+            return sorted(globs)
     return list(tops)
 
 
-def _matches_any(glob: _Level, names: Iterable[_Level]) -> bool:
-    depth, pattern = glob
-    is_match = re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL).fullmatch
-    return any(own == depth and is_match(name) for own, name in names)
+def _any_stem(name: str) -> str:
+    """*.png for 7.png. A folder keeps its name."""
+    return name if stem(name) == name else "*" + name.removeprefix(stem(name))
+
+
+def group_in(name: str) -> str | None:
+    """What a folder such as patient00001 is one of."""
+    match = _NUMBERED.fullmatch(name)
+    return match[1].lower() if match and names_an_entity(match[1]) else None
 
 
 @dataclass(frozen=True)
@@ -126,7 +133,7 @@ class Tree:
         """The option that leaves out the files of some places."""
         marks = self.by_file(dict.fromkeys(places, "out"))
         unwanted = [path for path, mark in zip(self.paths, marks, strict=True) if mark]
-        return {"exclude": exclusions(unwanted, set(self.paths).difference(unwanted))}
+        return {"exclude": exclusions(unwanted, self.paths)}
 
 
 class ClassFolders:
@@ -188,6 +195,12 @@ class ClassFolders:
     def class_folders(self) -> list[Folder]:
         return list(dict.fromkeys(map(self.class_folder, self._found)))
 
+    @property
+    def are_groups(self) -> bool:
+        """Whether the folders are numbered patients, videos or the like, which may well be no classes."""
+        names = set(self.names.values())
+        return bool(names) and all(map(group_in, names)) and not names <= set(self._declared)
+
     def _by_split(self) -> dict[str, set[str]]:
         found: dict[str, set[str]] = {split: set() for split in self.tree.splits}
         for place, name in self.names.items():
@@ -215,53 +228,48 @@ class ClassFolders:
 
     def say_wrappers(self, decisions: Decisions) -> None:
         """Only the innermost folder of files that have no class could have been meant as one."""
-        labelled = {place.split for place in self.names}
-        places = [place for place in self.tree.places if place.split not in labelled]
-        folders = [place.folder for place in places if len(place.folder) > place.split_depth]
-        if folders and not labelled:
+        folders = [place.folder for place in self.tree.places if len(place.folder) > place.split_depth]
+        if folders and not self.names:
             other = Answer("that is the class", {"class_level": [-1]})
             decisions.take(f"Took {shown(dict.fromkeys(folders))} for no class.", self.as_read(), other=other)
 
     def require_one_reading(self, decisions: Decisions, *, has_captions: bool) -> None:
         """Ask where the classes may be other folders than those that were found."""
+        names = sorted(set(self.names.values()))
         question = self._mixed() or self._divided() or self._renamed()
-        if has_captions and self.names and all(name.isdigit() for name in self.names.values()):
-            question = ["The folders are only numbered.", Answer("no folder is a class", {"class_level": [0]})]
+        if self.are_groups or (has_captions and names and all(map(str.isdigit, names))):
+            question = Question("The folders are only numbered.", [NO_CLASSES])
         if question:
-            text, *answers = question
-            as_read = Answer(f"the classes are {listing(sorted(set(self.names.values())), 3)}", self.as_read())
-            raise decisions.stop(text, *answers, as_read)
+            as_read = Answer(f"the classes are {listing(names, 3)}", self.as_read())
+            raise decisions.stop(question.text, *question.answers, as_read)
 
     def _inside(self, place: Place) -> list[_Level]:
         """The folders below a place's class, but for its split's."""
         levels = list(enumerate(place.folder, 1))[self._found[place][0] :]
         return [level for level in levels if level[0] != place.split_depth]
 
-    def _mixed(self) -> list[Any]:
+    def _mixed(self) -> Question | None:
         """Some of the classes are none: images/ beside docs/, or augmented/ with all the others' names inside it."""
         classes = set(self.names.values())
         inner: dict[str, set[str]] = {name: set() for name in classes}
         for place, name in self.names.items():
             inner[name].update(own for _, own in self._inside(place)[:1])
-        odd = {
-            name
-            for name, own in inner.items()
-            if (words(name) and words(name) <= _CONTAINER_WORDS)
-            or (len(own) > 1 and own & classes - {name})
-            or (len(own) > 1 and (is_generic(name) or name.lower() in TRAINING_WORDS) and not all(inner.values()))
-        }
+        odd = set()
+        for name, own in inner.items():
+            is_container = words(name) and words(name) <= _CONTAINER_WORDS
+            is_set_apart = (is_generic(name) or name.lower() in TRAINING_WORDS) and not all(inner.values())
+            if is_container or (len(own) > 1 and (is_set_apart or own & classes - {name})):
+                odd.add(name)
         if not odd or odd == classes:
-            return []
+            return None
         places = {place for place, name in self.names.items() if name in odd}
         folders = shown(sorted(set(map(self.class_folder, places))))
-        return [
-            f"{folders} does not look like a class, and lies beside {listing(sorted(classes - odd), 3)}.",
-            Answer(f"only {folders} is wanted", self.tree.excluding(self.names.keys() - places)),
-            Answer(f"{folders} is not wanted", self.tree.excluding(places)),
-            Answer("no folder is a class", {"class_level": [0]}),
-        ]
+        alone = Answer(f"only {folders} is wanted", self.tree.excluding(self.names.keys() - places))
+        without = Answer(f"{folders} is not wanted", self.tree.excluding(places))
+        text = f"{folders} does not look like a class, and lies beside {listing(sorted(classes - odd), 3)}."
+        return Question(text, [alone, without, NO_CLASSES])
 
-    def _divided(self) -> list[Any]:
+    def _divided(self) -> Question | None:
         """Most classes are divided further, as an alphabet is into characters."""
         insides = {place: self._inside(place) for place in self._found}
         for index in reversed(range(min(map(len, insides.values()), default=0))):
@@ -277,20 +285,19 @@ class ClassFolders:
             if len(last) < len(inner):
                 both = f"the classes are such as {self.names[place]}/{name}"
                 answers.append(Answer(both, {"class_level": [self.level(), level]}))
-            return [f"The folders that may be classes are divided further, as in {shown([place.folder])}.", *answers]
-        return []
+            return Question(f"The classes may be divided further, as in {shown([place.folder])}.", answers)
+        return None
 
-    def _renamed(self) -> list[Any]:
+    def _renamed(self) -> Question | None:
         """A split may lack some classes, or have more. As many under other names may be the same ones."""
         by_split = self._by_split()
         first, known = next(iter(by_split.items()), ("", set()))
         for split, names in by_split.items():
             if names != known and len(names) == len(known):
-                return [
-                    f"Split {split} has {listing(sorted(names - known), 3)} where {first} has "
-                    f"{listing(sorted(known - names), 3)}. If those are the same classes, name their folders alike."
-                ]
-        return []
+                own, others = listing(sorted(names - known), 3), listing(sorted(known - names), 3)
+                advice = "If those are the same classes, name their folders alike."
+                return Question(f"Split {split} has {own} where {first} has {others}. {advice}", [])
+        return None
 
 
 def _class_levels(branch: Mapping[Place, Sequence[_Level]], known: set[str]) -> dict[Place, _Level]:
@@ -334,19 +341,27 @@ def with_classes_in_names(
 ) -> list[str | None]:
     """A split that has no class folders takes its files' names, if all are those of the other splits' classes."""
     known = {_bare(name): name for name in set(classes) if name}
+    unlabelled = set(splits).difference(split for split, name in zip(splits, classes, strict=True) if name)
     found = list(classes)
-    for split in set(splits).difference(own for own, name in zip(splits, classes, strict=True) if name):
-        files = [index for index, own in enumerate(splits) if own == split]
-        names = (class_in_name(paths[index]) or stem(paths[index].rpartition("/")[2]) for index in files)
-        own = list(takewhile(bool, (None if name.isdigit() else known.get(_bare(name)) for name in names)))
-        if len(own) == len(files):
-            for index, name in zip(files, own, strict=True):
-                found[index] = name
-    return found
+    for index, split in enumerate(splits):
+        if split in unlabelled:
+            name = class_in_name(paths[index]) or stem(paths[index].rpartition("/")[2])
+            found[index] = None if name.isdigit() else known.get(_bare(name))
+            if found[index] is None:
+                unlabelled.remove(split)
+    return [new if split in unlabelled else old for split, old, new in zip(splits, classes, found, strict=True)]
 
 
-def could_be_classes(names: Counter[str]) -> bool:
-    """For what `class_in_name` gives, with the number of files of each."""
-    if not 1 < len(names) <= names.total() // 2:
+def could_be_classes(names: Sequence[str | None], splits: Sequence[str], declared: Collection[str]) -> bool:
+    """For what `class_in_name` gives for each file. The names of a contest's test set are bare numbers."""
+    counts = Counter(filter(None, names))
+    found = {(split, name) for split, name in zip(splits, names, strict=True) if name}
+    labelled = {split for split, _ in found}
+    if len(counts) < 2 or counts.total() < _NAMED_SHARE * sum(split in labelled for split in splits):
         return False
-    return not any(words(name) <= _NO_CLASS_WORDS or re.search(r"\d", name) for name in names)
+    if counts.keys() <= set(declared):
+        return True
+    # Names that only tell the splits apart are no classes, and neither are those that hardly repeat.
+    if len(found) == len(labelled) or len(counts) * 2 > counts.total():
+        return False
+    return not any(words(name) <= _NO_CLASS_WORDS or re.search(r"\d", name) for name in counts)

@@ -15,7 +15,7 @@ import numpy as np
 from shardwright import storage
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.images import classes, labels
-from shardwright.converters.images.classes import ClassFolders, Tree, exclusions
+from shardwright.converters.images.classes import NO_CLASSES, ClassFolders, Tree, exclusions
 from shardwright.converters.images.features import (
     BYTES,
     CHANNELS,
@@ -37,6 +37,7 @@ from shardwright.converters.images.records import (
     FileRecords,
     Labels,
     Listing,
+    Values,
     declared_classes,
     find_copies,
     may_add,
@@ -57,7 +58,6 @@ _DATA_SUFFIXES = vocabulary(
     ".npy .npz .h5 .hdf5 .nc .nii .mha .nrrd .svs .mp4 .avi .mov .wav .flac .dng .cr2 .nef .svg"
 )
 _COMPARED_FILES = 32
-_NAMED_SHARE = 0.8
 
 
 class ImageFolder(Source):
@@ -137,12 +137,14 @@ class ImageFolder(Source):
         images = Images(found, index, folders.tree.by_file(folders.names), folders.as_read(), splits)
         are_named = self._take_file_names(images, named.rests if named else found.images, context)
         self._read_files(images, folders, context)
-        if not any(name == LABEL or isinstance(own, Labels) for name, own in images.features.items()):
+        has_labels = any(name == LABEL or isinstance(own, Labels) for name, own in images.features.items())
+        if not has_labels and not (images.features and folders.are_groups and not self._levels):
             self._take_classes(images, folders, context, are_named=are_named)
         if not images.features and not self._has_classes and may_add(LABEL, context):
             if self._reads_files:
                 labels.require_no_annotations(images, context)
             folders.say_wrappers(context.decisions)
+        _keep_groups(images, folders.tree, context)
         context.decisions.require_answers()
         return self._surveyed(images, context)
 
@@ -178,7 +180,7 @@ class ImageFolder(Source):
             pairs = zip(found.images, named.splits, strict=True)
             has_training = any(split in TRAINING_WORDS and path not in unnamed for path, split in pairs)
             unwanted = [path for path in found.images if (path in unnamed) == has_training]
-            globs = exclusions(unwanted, set(found.images).difference(unwanted))
+            globs = exclusions(unwanted, found.images)
             example = next(path for path in found.images if path not in unnamed)
             raise context.decisions.stop(
                 f"Some paths tell a split, such as {example}, and others do not, such as {min(unnamed)}.",
@@ -188,24 +190,15 @@ class ImageFolder(Source):
         return named, folders
 
     def _take_file_names(self, images: Images, paths: Sequence[str], context: Context) -> bool:
-        """Whether names such as cat.0.jpg give the classes. Those of a contest's test set are bare numbers."""
-        if not self._from_name:
-            sample = paths[:: len(paths) // 200 | 1]
-            is_open = not self._levels and not any(images.classes) and may_add(LABEL, context)
-            if not is_open or len(set(map(classes.class_in_name, sample)) - {None}) < 2:
-                return False
+        """Whether names such as cat.0.jpg give the classes."""
+        is_open = not self._levels and not any(images.classes) and may_add(LABEL, context)
+        if not (self._from_name or is_open):
+            return False
         names = list(map(classes.class_in_name, paths))
-        counts = Counter(filter(None, names))
-        if self._from_name and not counts:
+        if self._from_name and not any(names):
             raise UsageError(f"{option('class_from_name', True)} finds no class in names such as {paths[0]}.")
-        if not self._from_name:
-            labelled = {split for split, name in zip(images.splits, names, strict=True) if name}
-            share = counts.total() / sum(split in labelled for split in images.splits)
-            is_declared = counts.keys() <= set(declared_classes(context))
-            # Names that only tell the splits apart are no classes.
-            are_mixed = len({pair for pair in zip(images.splits, names, strict=True) if pair[1]}) > len(labelled)
-            if share < _NAMED_SHARE or not (is_declared or (are_mixed and classes.could_be_classes(counts))):
-                return False
+        if not (self._from_name or classes.could_be_classes(names, images.splits, declared_classes(context))):
+            return False
         images.classes, images.as_read = names, {"class_from_name": True}
         return True
 
@@ -249,14 +242,13 @@ class ImageFolder(Source):
             given = ["class_level"] * bool(self._levels) + ["class_from_name"] * self._from_name
             raise context.decisions.stop(
                 f"{paths[0]} is an image {where} ({counted(len(paths), 'such image')}).",
-                Answer("those are not wanted", {"exclude": exclusions(paths, set(images.found.images) - set(paths))}),
-                Answer("there are no classes", {"class_level": [0]}, without=given),
+                Answer("those are not wanted", {"exclude": exclusions(paths, images.found.images)}),
+                replace(NO_CLASSES, without=given),
             )
         images.causes.update(dict.fromkeys(strays, f"it is an image {where}"))
         if labelled or LABEL in context.declared:
-            shared = {name: (name,) for name in set(images.classes) if name}
-            own = Labels([shared[name] if name else None for name in images.classes])
-            images.features = {LABEL: own.settled(LABEL, context, has_gaps=False), **images.features}
+            own = Labels.single(images.classes).settled(LABEL, context, has_gaps=False)
+            images.features = {LABEL: own, **images.features}
 
     def _surveyed(self, images: Images, context: Context) -> Survey:
         """The wanted images are the first records. A table's rows that have no image follow, as bad ones."""
@@ -293,6 +285,14 @@ class ImageFolder(Source):
             left_out=images.left_out + images.found.left_out(),
             parents=find_copies(files, headers[:, BYTES], context),
         )
+
+
+def _keep_groups(images: Images, tree: Tree, context: Context) -> None:
+    """Folders such as patient00001 become a feature, so that any splits that are drawn can hold each together."""
+    groups = {place: next(filter(classes.group_in, place.folder), "") for place in tree.places}
+    name, *others = {classes.group_in(folder) for folder in groups.values()}
+    if name and not others and name not in images.features and may_add(name, context):
+        images.features[name] = Values([(folder,) for folder in tree.by_file(groups)])
 
 
 def _copy_of_itself(found: Found, declared: Sequence[str]) -> str | None:
@@ -342,7 +342,7 @@ def _require_no_pairs(found: Found, folders: ClassFolders, context: Context) -> 
     if pairing is None:
         return
     name, last = list(pairing.sides.items())[-1]
-    globs = exclusions(last.paths, set(found.images).difference(last.paths))
+    globs = exclusions(last.paths, found.images)
     raise context.decisions.stop(
         f"The files pair up as {' and '.join(pairing.sides)}, such as {found.shown(last.paths[0])}.",
         *pairing.answers(),

@@ -244,7 +244,7 @@ class ColumnReader:
         if not likely or (label_named(columns) and not label_named(found)):
             return None
         self.used.append(likely[0])
-        return Labels(_single(found[likely[0]]))
+        return Labels.single(found[likely[0]])
 
     def _likely(self, columns: Columns) -> tuple[list[str], list[str]]:
         """The columns of classes, and those that are kept as they are."""
@@ -260,11 +260,8 @@ class ColumnReader:
         if not named and len(switches) > 1 and (len(switches) == len(columns) or self._options.wants_lists):
             return switches, []
         texts = [name for name, cells in columns.items() if not _are_numbers(cells)]
-        is_nameless = all(name.startswith("column_") for name in columns)
-        if not named and len(texts) == 1 and (is_nameless or _are_sentences(columns[texts[0]])):
+        if not named and len(texts) == 1 and _are_sentences(columns[texts[0]]):
             return self._classes_or_values(texts[0])
-        if not named and len(texts) == 1 and all(are_alike(columns[texts[0]], own) for own in columns.values()):
-            return texts, []
         sizes = {name: len(_distinct(cells)) for name, cells in columns.items()}
         offered = named or sorted(columns, key=lambda name: (sizes[name] < 2, names_an_id(name), name not in texts))
         answers = []
@@ -316,7 +313,7 @@ class ColumnReader:
             return {LABEL: replace(labels, is_list=False)}
         each = ["*"] if len(names) == len(self._columns) else list(names)
         self._decisions.take(
-            f"The columns {listing(names)} hold 0 or 1, so the label is a list of those that an image has.",
+            f"The columns {listing(names)} each say yes or no, so the label is a list of those that an image has.",
             {"multi_label": True},
             other=Answer("each is to be a feature", {"label_column": each}),
         )
@@ -328,7 +325,7 @@ class ColumnReader:
             return self._from_list_column(name)
         separator = options.separator or _separator(_distinct(cells))
         if options.multi_label is False or not (separator or options.multi_label):
-            return Labels(_single(cells))
+            return Labels.single(cells)
         if separator and not options.separator:
             example = min(cell for cell in _distinct(cells) if len(_parts(cell, separator)) > 1)
             lists = Answer("those are several classes", {"label_separator": separator})
@@ -366,18 +363,13 @@ def _as_values(cells: Cells, wanted: str | None, name: str) -> Values:
     return Values(values, dtype, _has_lists(cells))
 
 
-def _single(cells: Cells) -> list[Names | None]:
-    shared: dict[str | None, Names] = {cell: (cell,) for cell in _distinct(cells)}
-    return list(map(shared.get, cells))
-
-
 def _feature_of(name: str, cells: Cells) -> Labels:
     if name in (IMAGE, KEY):
         raise UsageError(f"The column {name!r} cannot be one of several labels, as a feature has that name. Rename it.")
     if _has_lists(cells):
         return _from_lists(cells)
     # A column with no 0 in it must still store a 1 as 1.
-    return Labels(_single(cells), classes=("0", "1") if _distinct(cells) <= {"0", "1"} else ())
+    return Labels.single(cells, classes=("0", "1") if _distinct(cells) <= {"0", "1"} else ())
 
 
 def _from_switches(columns: Mapping[str, Cells]) -> list[Names | None]:

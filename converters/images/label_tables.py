@@ -198,6 +198,7 @@ def _counts_rows(cells: Cells) -> bool:
 
 
 def _table(url: str, find: _Finder, context: Context) -> TextTable:
+    """It is read again where its first row was taken for a header and names an image, or the other way round."""
     try:
         table = read_cells(url, context)
     except DataError as error:

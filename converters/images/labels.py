@@ -9,6 +9,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.converters.images import label_columns
+from shardwright.converters.images.classes import group_in
 from shardwright.converters.images.label_columns import ColumnOptions, ColumnReader, Columns
 from shardwright.converters.images.label_tables import (
     Cells,
@@ -22,9 +23,18 @@ from shardwright.converters.images.label_tables import (
     series_of,
 )
 from shardwright.converters.images.names import as_key, stem, words
-from shardwright.converters.images.records import LABEL, TEXT, Labels, Listing, PackedListing, Values, may_add
+from shardwright.converters.images.records import (
+    LABEL,
+    TEXT,
+    Labels,
+    Listing,
+    Values,
+    declared_classes,
+    map_files,
+    may_add,
+)
 from shardwright.converters.images.search import Found
-from shardwright.converters.source import Context, LeftOut, scan_spans
+from shardwright.converters.source import Context, LeftOut
 from shardwright.converters.splits import TRAINING_WORDS, names_an_id
 from shardwright.errors import DataError, counted, listing, option, size_text
 from shardwright.questions import Answer, OtherSource
@@ -99,7 +109,10 @@ class TableReader:
             return
         urls = [table.url for table in tables]
         wants_labels = any(map(self._gives_labels, tables))
-        text = f"Read {listing(list(map(storage.shown, urls)), 4)}, where the images are named."
+        # Where one split takes its labels from a table, the others' tables of that kind only repeat their folders.
+        series = set(map(series_of, urls))
+        self.images.read.update(url for url in self.images.understood if series_of(url) in series)
+        text = f"Read {listing(list(map(storage.shown, urls)), 4)} with the images."
         self.context.decisions.take(text, {"labels": urls} if wants_labels else {}, other=NO_LABELS)
         self._read(tables, wants_labels=wants_labels, ways_out=[NO_LABELS])
 
@@ -140,7 +153,7 @@ class TableReader:
         return bool(is_chosen or captions or has_groups or self._kept(table.columns))
 
     def _gives_labels(self, table: LabelTable) -> bool:
-        """Where the paths give classes too, and other ones, the user is asked."""
+        """Where the paths give classes too, and no column has the same, the user is asked."""
         columns = _without_split(table.columns)
         if not columns or not (self.wants_labels or self.options.labels):
             return False
@@ -148,21 +161,22 @@ class TableReader:
         own = [self.images.classes[image] for image in table.images if image is not None]
         if self.options.labels or None in own:
             return True
-        rivals = label_columns.label_named(columns)
-        if len(columns) == 1 and not label_columns.caption_named(columns) and not any(map(names_an_id, columns)):
-            rivals = rivals or [name for name, cells in columns.items() if len(set(cells)) * 2 <= len(cells)]
-        is_declared = LABEL in self.context.declared and set(self.context.declared[LABEL].classes or ()) >= set(own)
+        captions = label_columns.caption_named(columns)
+        rivals = [name for name in columns if name not in captions and not names_an_id(name)]
+        if self.options.features or captions:  # Then the table has a use, and only a column such as "label" competes.
+            rivals = label_columns.label_named(columns)
         agree = (label_columns.are_alike(own, [cells[row] for row in rows]) for cells in columns.values())
-        if rivals and not is_declared and not any(agree):
-            if "class_from_name" in self.images.as_read:  # The start of a name is the weakest evidence.
-                return True
-            others = sorted(url for url in self.images.understood if series_of(url) == series_of(table.url))
-            raise self.context.decisions.stop(
-                f"The paths give classes such as {own[0]}, and {storage.shown(table.url)} gives others in {rivals[0]}.",
-                Answer("the table's are right", {"labels": list(map(storage.shown, others))}),
-                Answer("those of the paths are right", self.images.as_read),
-            )
-        return False
+        if not rivals or set(declared_classes(self.context)) >= set(own) or any(agree):
+            return False
+        # The start of a file's name, or a patient's folder, is weaker evidence than a table.
+        if "class_from_name" in self.images.as_read or group_in(own[0] or ""):
+            return True
+        others = sorted(url for url in self.images.understood if series_of(url) == series_of(table.url))
+        raise self.context.decisions.stop(
+            f"The paths give classes such as {own[0]}, and {storage.shown(table.url)} has {listing(rivals, 3)}.",
+            Answer("the table has the labels", {"labels": list(map(storage.shown, others))}),
+            Answer("the paths have them", self.images.as_read),
+        )
 
     def _one_series(self, tables: Sequence[LabelTable]) -> list[LabelTable]:
         """Tables that divide the images among them are all read. Of those that name the same ones, the user picks."""
@@ -176,9 +190,6 @@ class TableReader:
         series: dict[str, list[LabelTable]] = {}
         for table in rivals:
             series.setdefault(series_of(table.url), []).append(table)
-        divided = [own for own in series.values() if len({table.split for table in own}) > 1]
-        if len(divided) == 1 and _are_disjoint(divided[0]):
-            return divided[0] + common
         choices = [own for own in series.values() if _are_disjoint(own)] or [[table] for table in rivals]
         answers = []
         for choice in choices[:_MOST_OFFERED]:
@@ -202,27 +213,20 @@ class TableReader:
         images, decisions = self.images, self.context.decisions
         for table in tables:
             images.read.add(table.url)
-            decisions.taken += [own for own in table.text.decisions if own not in decisions.taken]
+            decisions.taken += [own for own in table.text.decisions if own.changes_data and own not in decisions.taken]
         columns = {
             name: [cell for table in tables for cell in table.columns.get(name, [None] * len(table.images))]
             for name in dict.fromkeys(name for table in tables for name in table.columns)
         }
         rows = [image for table in tables for image in table.images]
-        splits: Cells = [table.split for table in tables for _ in table.images]
-        if found := label_columns.split_column({n: c for n, c in columns.items() if n not in self.options.named}):
-            splits = [own or other for own, other in zip(found[1], splits, strict=True)]
-            del columns[found[0]]
-        for name in set(label_columns.split_named(columns)).difference(self.options.named, self._kept(columns)):
-            example = columns.pop(name)[0]
-            if self.context.own_splits is None and not any(splits):
-                decisions.ask(
-                    f"The column {name} has values such as {example!r}, which are not train, val or test.",
-                    Answer("they are splits", {"features": [name], "split_column": name}),
-                    Answer("they are no splits", {"own_splits": False}),
-                )
+        splits = self._pop_splits(tables, columns)
         classes = {name for name in set(images.classes) if name}
         if wants_labels and not self.options.named and not classes and label_columns.has_boxes(columns):
-            raise self._box_question(tables[0], columns, rows, ways_out)
+            lists = {"multi_label": True} if len(set(rows)) < len(rows) else {}
+            answers = [_as_detection(images.found)]
+            if named := label_columns.label_named(columns):
+                answers.append(Answer("only their classes are wanted", {"label_column": named[:1], **lists}))
+            raise decisions.stop(f"{storage.shown(tables[0].url)} has boxes.", *answers, *ways_out)
         reader = ColumnReader(columns, self.options, self.context, ways_out)
         features = reader.read(wants_labels=wants_labels, classes=classes, kept=self._kept(columns))
         features |= reader.further(self._groups(columns))
@@ -234,24 +238,27 @@ class TableReader:
             own = own.settled(name, self.context, has_gaps=True) if isinstance(own, Labels) else own
             images.features[name] = self._by_image(own, told)
         if features:
-            reason = f"columns of the table that no {option('features')} names"
+            reason = f"further columns of the table, which {option('features')} would keep"
             images.left_out += [LeftOut(name, reason) for name in columns if name not in reader.used]
         self._settle_unlisted(tables, ways_out)
         self._take_splits(rows, splits)
 
-    def _box_question(
-        self, table: LabelTable, columns: Columns, rows: Sequence[int | None], ways_out: Sequence[Answer]
-    ) -> Exception:
-        lists = {"multi_label": True} if len(set(rows)) < len(rows) else {}
-        return self.context.decisions.stop(
-            f"{storage.shown(table.url)} has boxes.",
-            _as_detection(self.images.found),
-            *(
-                Answer("only their classes are wanted", {"label_column": [name], **lists})
-                for name in label_columns.label_named(columns)[:1]
-            ),
-            *ways_out,
-        )
+    def _pop_splits(self, tables: Sequence[LabelTable], columns: dict[str, list[str | None]]) -> Cells:
+        """The split of each row, by a column, which is taken out, or else by its table's name."""
+        splits = [table.split for table in tables for _ in table.images]
+        free = {name: cells for name, cells in columns.items() if name not in self.options.named}
+        if found := label_columns.split_column(free):
+            splits = [own or other for own, other in zip(found[1], splits, strict=True)]
+            del columns[found[0]]
+        for name in set(label_columns.split_named(columns)).difference(self.options.named, self._kept(columns)):
+            example = columns.pop(name)[0]
+            if self.context.own_splits is None and not any(splits):
+                self.context.decisions.ask(
+                    f"The column {name} has values such as {example!r}, which are not train, val or test.",
+                    Answer("they are splits", {"features": [name], "split_column": name}),
+                    Answer("they are no splits", {"own_splits": False}),
+                )
+        return splits
 
     def _by_image(self, feature: Values, rows: Sequence[int | None]) -> Values:
         """From a value for each row to one for each image. Several make a list, but single labels must agree."""
@@ -378,8 +385,7 @@ def read_text_files(images: Images, context: Context) -> None:
     files = Listing(found.root, list(owners.values()))
     if all(_YOLO_LINE.match(head_of(found.url(name))) for name in _sample(files.names)):
         return
-    tasks = [files.packed(range(rows.start, rows.stop)) for rows in scan_spans(len(owners))]
-    texts = [text for result in context.map("Reading captions", _captions, tasks) for text in result]
+    texts = map_files("Reading captions", _caption, files, context)
     values: list[tuple[str] | None] = [None] * len(images.splits)
     for image, (text, cause) in zip(owners, texts, strict=True):
         values[image] = (text,)
@@ -390,17 +396,14 @@ def read_text_files(images: Images, context: Context) -> None:
     context.decisions.take(f"Took {TEXT} from files such as {files.shown(0)}.", other=NO_LABELS)
 
 
-def _captions(task: PackedListing) -> list[tuple[str, str]]:
-    """Each file's text, or why it has none."""
-    files, results = task.unpacked(), []
-    for index in range(len(files.names)):
-        try:
-            if storage.size(files.url(index)) > _CAPTION_BYTES:
-                raise DataError(f"{files.shown(index)} is over the limit of {size_text(_CAPTION_BYTES)} for a caption")
-            results.append((read_text(files.url(index)).strip(), ""))
-        except (DataError, FileNotFoundError) as error:
-            results.append(("", str(error)))
-    return results
+def _caption(url: str) -> tuple[str, str]:
+    """A file's text, or why it has none."""
+    try:
+        if storage.size(url) > _CAPTION_BYTES:
+            return "", f"{storage.shown(url)} is over the limit of {size_text(_CAPTION_BYTES)} for a caption"
+        return read_text(url).strip(), ""
+    except (DataError, FileNotFoundError) as error:
+        return "", str(error)
 
 
 def _sample(items: Sequence[str]) -> Sequence[str]:

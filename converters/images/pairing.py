@@ -6,6 +6,7 @@ the most middles in common become globs, which are then tried on all paths, so t
 
 import os
 import re
+import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -244,7 +245,7 @@ def pairs_of_classes(root: str, paths: Sequence[str], classes: Sequence[str | No
     if len(first) < _FEWEST_PAIRS or any(len(first ^ own) > _STRAY_SHARE * len(first) for own in others):
         return None
     numbers = [int(number[-9:]) for name in first for number in re.findall("[0-9]+", name)]
-    is_count = len({re.sub("[0-9]+", "0", name) for name in first}) == 1 and max(numbers) <= 2 * len(first)
+    is_count = len({re.sub("[0-9]+", "0", name) for name in first}) == 1 and statistics.median(numbers) <= len(first)
     return None if is_count else find_pairing({re.sub(r"\W", "_", name): side for name, side in sides.items()})
 
 

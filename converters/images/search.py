@@ -16,7 +16,7 @@ from shardwright.storage.walking import Skipped
 # A set may have one of these for each image, so they are not opened to see whether their names lie.
 _TEXT_SUFFIXES = (".txt", ".xml", ".json", ".caption")
 _SIGNATURE_BYTES = 16
-_NAMES_SHOWN = 5
+_NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True)

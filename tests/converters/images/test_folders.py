@@ -361,8 +361,9 @@ def test_folders_of_the_same_names_may_be_pairs_unless_the_names_only_count():
     for index in range(20):
         make(f"{{x,y}}/{index}.png")
         make(f"{{x,y}}/{index * 37}.png", "sparse")
+    make("x/666.png")
     said(*IN)
-    assert len(found()) == 40
+    assert len(found()) == 41
     assert [len(own) for own in outcomes("images", "sparse")] == [20, 20, 40]
 
 

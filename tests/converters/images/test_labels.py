@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from image_sets import answers, found, make, outcome, outcomes, said
 
 import shardwright as sw
-from helpers import batches, cli, column, convert, noise, put, save_image, stored
+from helpers import asked, batches, cli, column, convert, noise, put, save_image, stored
 
 RGB = noise(6, 8, 3)
 
@@ -483,3 +483,47 @@ def test_a_column_that_groups_the_images_keeps_them_in_one_split():
     cli(*command)
     train, val = (set(column(sw.open("out", split), "patient_id")) for split in ("train", "val"))
     assert train and val and train.isdisjoint(val)
+
+
+def test_a_table_with_no_column_like_the_folders_is_not_ignored():
+    make("left/{a,b}.png top/c.png")
+    put("in/l.csv", "file,sex,age\na.png,f,3\nb.png,m,4\nc.png,f,5\n")
+    table, folders = answers("images", "in")
+    assert [name for _, name in outcome(folders).values()] == ["left", "left", "top"]
+    assert [name for _, name in outcome(next(iter(asked(*table).values()))).values()] == ["f", "m", "f"]
+
+
+def test_numbered_patients_are_groups_beside_a_table_and_else_a_question():
+    paths = make("patient0{1,2}/view{1,2}.png")
+    patients = ["patient01"] * 2 + ["patient02"] * 2
+    assert [[name for _, name in own.values()] for own in outcomes("images", "in")] == [[None] * 4, patients]
+    table = {"Path": [f"in/{path}" for path in paths], "Sex": list("fmmf"), "Age": [1, 2, 3, 5]}
+    pd.DataFrame(table).to_csv("in/all.csv", index=False)
+    (every,) = (command for command in answers("images", "in") if "*" in command)
+    cli(*every)
+    assert list(sw.open("out").schema) == ["image", "Sex", "Age", "patient", "key"]
+    assert (column(sw.open("out"), "patient"), column(sw.open("out"), "Age")) == (patients, table["Age"])
+    assert sw.validate("out", against_source=True).ok
+
+
+def test_the_summary_says_nothing_of_a_header_or_of_a_table_that_repeats_the_folders():
+    make("train/{cat,dog}/a.png test/{b,c}.png")
+    put("in/train.csv", "train/cat/a.png,cat\ntrain/dog/a.png,dog\n")
+    put("in/test.csv", "test/b.png,dog\ntest/c.png,cat\n")
+    (note,) = convert(sw.ImageFolder("in")).notes
+    assert note.startswith("Read in/test.csv with the images.")
+
+
+def test_a_whole_table_beside_those_of_the_splits_is_a_question():
+    make("{a,b}.png")
+    for name, rows in {"all": "a.png,x\nb.png,y\n", "train": "a.png,x\n", "test": "b.png,y\n"}.items():
+        put(f"in/{name}.csv", f"file,label\n{rows}")
+    whole, divided, _ = outcomes("images", "in")
+    assert whole == {"a.png": ("train", "x"), "b.png": ("train", "y")}
+    assert divided == {"a.png": ("train", "x"), "b.png": ("test", "y")}
+
+
+def test_a_name_beside_its_number_is_the_first_answer():
+    make("{a,b}.png")
+    put("in/l.csv", "file,code,breed\na.png,7,pug\nb.png,3,chow\n")
+    assert [name for _, name in outcome(answers("images", "in")[0]).values()] == ["pug", "chow"]
