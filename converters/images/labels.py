@@ -165,11 +165,13 @@ class TableReader:
         rivals = [name for name in columns if name not in captions and not names_an_id(name)]
         if self.options.features or captions:  # Then the table has a use, and only a column such as "label" competes.
             rivals = label_columns.label_named(columns)
-        agree = (label_columns.are_alike(own, [cells[row] for row in rows]) for cells in columns.values())
-        if not rivals or set(declared_classes(self.context)) >= set(own) or any(agree):
+        if not rivals or set(declared_classes(self.context)) >= set(own):
             return False
-        # The start of a file's name, or a patient's folder, is weaker evidence than a table.
-        if "class_from_name" in self.images.as_read or group_in(own[0] or ""):
+        if group_in(own[0] or ""):  # A column may well follow the patients, as their age does.
+            return True
+        if any(label_columns.are_alike(own, [cells[row] for row in rows]) for cells in columns.values()):
+            return False
+        if "class_from_name" in self.images.as_read:  # The start of a name is the weakest evidence.
             return True
         others = sorted(url for url in self.images.understood if series_of(url) == series_of(table.url))
         raise self.context.decisions.stop(

@@ -186,7 +186,7 @@ class ImagePairs(Source):
         evidence = None if self._side_by_side else masks.evidence_of_masks(name, files, headers, good)
         if evidence:
             other = Answer("they are pictures", {"picture": [name]})
-            text = f"Took the images of {name} for masks, whose values are kept exactly: {evidence}."
+            text = f"The values of {name} are kept exactly, as masks: {evidence}."
             context.decisions.take(text, {"mask": [name]}, other=other)
         return bool(evidence)
 

@@ -497,7 +497,7 @@ def test_numbered_patients_are_groups_beside_a_table_and_else_a_question():
     paths = make("patient0{1,2}/view{1,2}.png")
     patients = ["patient01"] * 2 + ["patient02"] * 2
     assert [[name for _, name in own.values()] for own in outcomes("images", "in")] == [[None] * 4, patients]
-    table = {"Path": [f"in/{path}" for path in paths], "Sex": list("fmmf"), "Age": [1, 2, 3, 5]}
+    table = {"Path": [f"in/{path}" for path in paths], "Sex": list("fmmf"), "Age": [7, 7, 3, 3]}
     pd.DataFrame(table).to_csv("in/all.csv", index=False)
     (every,) = (command for command in answers("images", "in") if "*" in command)
     cli(*every)
