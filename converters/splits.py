@@ -31,6 +31,7 @@ _ANY_WORD = re.compile("|".join(_ALL_WORDS), re.IGNORECASE)
 # What may stand beside a split's word in a name that says nothing else, as in test_images or val2017.csv.
 _FILLER = re.compile(r"(?:[\W\d_]|set|data|split|images?|imgs?|files?|\.\w+$)*", re.IGNORECASE)
 _STRAY_SHARE = 0.01
+_FEW_FILES = 10  # Among so few, a split's word is seldom chance, whatever stands beside it.
 _PEOPLE = "patient|subject|participant|person|speaker|user|customer|client|author|writer"
 _ID = r"[_ .-]?(id|no|nr|num|number|name|key|code|index)"
 _PERSON_NAME = re.compile(rf"(.*/)?({_PEOPLE})({_ID})?", re.IGNORECASE)
@@ -111,7 +112,9 @@ def find_splits(paths: Sequence[str], context: Context, root: str = "") -> Named
     folders = {path.rpartition("/")[0] for path in paths}
     levels = [folder.split("/") if folder else [] for folder in folders]
     shared = os.path.commonprefix(levels)  # noqa: RUF071 (these are lists of names)
-    found = [_in_path(path, len(shared), SPLIT_WORDS) for path in paths]
+    text = "\n".join(paths).lower()  # One search of all paths is far quicker than one of each.
+    has_words = any(word in text for word in SPLIT_WORDS)
+    found = [_in_path(path, len(shared), SPLIT_WORDS) if has_words else None for path in paths]
     if any(found):
         found = [name or _in_path(path, len(shared), _FURTHER_WORDS) for name, path in zip(found, paths, strict=True)]
     if not all(found) and not _are_meant_as_splits(paths, found, len(shared), context):
@@ -154,12 +157,16 @@ def _are_meant_as_splits(paths: Sequence[str], found: Sequence[SplitName | None]
     splits_by_rest: dict[str, set[str]] = {}
     for _, name in named:
         splits_by_rest.setdefault(name.rest, set()).add(name.split)
-    held_out = [
-        path
-        for path, name in named
-        if name.split not in TRAINING_WORDS
-        and (len(splits_by_rest[name.rest]) > 1 or any(map(_is_plain, path.split("/")[start:])))
-    ]
+    top_names = {path.split("/")[start] for path in paths}
+
+    def is_held_out(path: str, name: SplitName) -> bool:
+        names = path.split("/")[start:]
+        top = split_in(names[0])
+        has_twin = len(splits_by_rest[name.rest]) > 1 or (top is not None and top.rest in top_names)
+        is_one_of_few_files = len(names) == 1 and len(paths) <= _FEW_FILES
+        return name.split not in TRAINING_WORDS and (has_twin or is_one_of_few_files or any(map(_is_plain, names)))
+
+    held_out = [path for path, name in named if is_held_out(path, name)]
     have_folder = any(_is_plain(name) for path in held_out for name in path.split("/")[start:-1])
     if not have_folder and len(held_out) < _STRAY_SHARE * len(paths):  # Such as one test.jpg among the photos.
         return False

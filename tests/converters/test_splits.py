@@ -33,6 +33,8 @@ def found(paths, root="/data", **options):
         ("extra.csv other.csv", None),
         ("cat/1.jpg dog/1.jpg test/1.jpg", "ask"),
         ("train.csv test.csv more.csv", "ask"),
+        ("census.data census.test", "ask"),
+        ("photos/1.jpg test_photos/2.jpg", "ask"),
     ],
 )
 def test_the_splits_of_some_paths(paths, splits):
