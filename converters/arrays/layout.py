@@ -163,7 +163,9 @@ class Chooser:
         is_one_tree = len({each.tree.file for each in view.variables.values()}) == 1
         if is_one_tree and not view.is_chosen and not choices.per_group:
             self._ask_about_siblings(layout, is_open)
-        if is_open and layout.axis is None and (whole := self._choose_axis(layout)):
+        declared = self.context.declared.get(layout.main)
+        is_declared = declared and declared.shape and declared.shape == main.row_shape(layout.axes[layout.main])
+        if is_open and layout.axis is None and not is_declared and (whole := self._choose_axis(layout)):
             return whole
         if view.is_chosen and layout.reasons:
             self._refuse_chosen(layout)

@@ -172,3 +172,8 @@ def test_an_append_is_read_as_the_dataset_was_and_asks_nothing(options, count):
     convert(sw.HDF5(write_h5("a.h5", x=noise(12, 12, 90)), **options))
     convert(sw.HDF5(write_h5("b.h5", x=noise(12, 12, 90, seed=1))), append=True)
     assert len(sw.open("out")) == count
+
+
+def test_a_declared_shape_says_what_a_record_is():
+    schema = sw.Schema({"x": sw.Feature("uint8", (20, 20))}, partial=True)
+    assert convert(sw.HDF5(write_h5("a.h5", x=noise(20, 20, 20))), schema=schema).records == 20

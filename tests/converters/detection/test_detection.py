@@ -127,7 +127,8 @@ def test_a_folder_without_annotations_is_refused():
 @pytest.mark.slow
 @pytest.mark.parametrize("write", WRITERS[:3])
 def test_convert_images_names_this_command(write):
-    assert "`shardwright convert detection`" in cli("convert", "images", write(), "-o", "out").output
+    cli(*asked("convert", "images", write(), "-o", "out")["the boxes are wanted"])
+    assert_holds_the_scenes()
 
 
 @pytest.mark.slow
