@@ -4,7 +4,6 @@ A few names of each side are cut in every way into a prefix, a middle and a suff
 the most middles in common become globs, which are then tried on all paths, so that a pairing is never a mere guess.
 """
 
-import os
 import re
 import statistics
 from collections import Counter
@@ -18,13 +17,13 @@ from shardwright.converters.listing import Glob
 from shardwright.converters.splits import SPLIT_WORDS
 from shardwright.questions import Answer, OtherSource
 
-_TOKEN = re.compile(r"[0-9]+|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|.", re.DOTALL)
+# Words and numbers. A scale at the end, as in fernx4, is no part of the word before it.
+_TOKEN = re.compile(r"[0-9]+|[A-Z]+(?![a-z])|[A-Z]?[a-z]+?(?=x[0-9]+$|[^a-z]|$)|.", re.DOTALL)
 _SPLIT_WORD = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)), re.IGNORECASE)
 _SEPARATORS = ("_", "-", ".", " ")
 _SAMPLED_NAMES = 200
 _MOST_CUTS = 40
 _MOST_TOKENS = 24
-_LONGEST_GLUED = 8
 # Where a folder has several kinds of annotation, these words mark the one of class ids, and the one that is for show.
 _PREFERRED_WORDS = {"label": 1, "color": -1, "colour": -1}
 # The words of a record's first image and of its second. With no words, the first is any other file.
@@ -95,11 +94,10 @@ class _Cut:
     prefix: str
     suffix: str
     middles: frozenset[str]
-    is_glued: bool
 
     def preference(self) -> tuple[int, ...]:
         rank = sum(_PREFERRED_WORDS.get(word, 0) for word in words(self.prefix + self.suffix))
-        return not self.is_glued, rank, -len(self.prefix + self.suffix)
+        return rank, -len(self.prefix + self.suffix)
 
 
 def find_pairing(sides: Mapping[str, Side]) -> Pairing | None:
@@ -162,10 +160,10 @@ def _cuts(paths: Sequence[str]) -> list[_Cut]:
     # An odd step does not meet the same one of two or four kinds of file each time.
     votes = Counter(affixes for name in stems[:: len(stems) // _SAMPLED_NAMES | 1] for affixes in _affixes(name))
     cuts = []
-    for prefix, suffix in dict.fromkeys([*(affixes for affixes, _ in votes.most_common(_MOST_CUTS)), *_glued(stems)]):
+    for (prefix, suffix), _ in votes.most_common(_MOST_CUTS):
         fitting = (name for name in stems if name.startswith(prefix) and name.endswith(suffix))
         middles = frozenset(name[len(prefix) : len(name) - len(suffix)] for name in fitting)
-        cuts.append(_Cut(prefix, suffix, middles, is_glued=(prefix, suffix) not in votes))
+        cuts.append(_Cut(prefix, suffix, middles))
     return cuts
 
 
@@ -176,15 +174,6 @@ def _affixes(name: str) -> list[tuple[str, str]]:
         tokens = tokens[: _MOST_TOKENS // 2] + tokens[-_MOST_TOKENS // 2 :]
     tokens = [token for token in tokens if token[0] not in _SEPARATORS]
     return [(name[: first.start()], name[last.end() :]) for i, first in enumerate(tokens) for last in tokens[i:]]
-
-
-def _glued(stems: Sequence[str]) -> list[tuple[str, str]]:
-    """The starts and the ends that all names share, though they cut a word, as in fernx4. None cuts a number."""
-    start = os.path.commonprefix(stems)  # noqa: RUF071 (these are no paths)
-    end = os.path.commonprefix([name[::-1] for name in stems])[::-1]  # noqa: RUF071
-    sizes = range(1, min(_LONGEST_GLUED + 1, min(map(len, stems), default=0)))
-    starts = [(start[:size], "") for size in sizes if size <= len(start) and start[size - 1].isalpha()]
-    return starts + [("", end[-size:]) for size in sizes if size <= len(end) and end[-size].isalpha()]
 
 
 def _with_partners(first: _Cut, other_sides: Sequence[Sequence[_Cut]]) -> list[_Cut]:

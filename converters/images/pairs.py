@@ -280,7 +280,7 @@ def _joined(named: Mapping[str, str], context: Context) -> list[_Place]:
         firsts = " and ".join(place.found.shown(place.found.images[0]) for place in places)
         raise DataError(
             f"No name is common to the images, such as {firsts}. Files are never paired by their order. Give "
-            "partners the same name, but for a prefix or a suffix."
+            "partners the same name, or give globs whose * match the same, such as 'big/*.png' and 'low/small*.png'."
         )
     if found.unmatched or found.orphans > found.pairs:
         text = f"The names differ, and {counted(found.pairs, 'pair')} can be made of some of the files."

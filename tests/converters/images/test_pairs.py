@@ -83,7 +83,6 @@ AB = ("pairs", "a=a", "b=b")
         ("1_in.png 2_in.bmp", "1_out.bmp 2_out.png"),
         ("{baby,fern}.png", "{baby,fern}x4.png"),
         ("fern.png", "fernx4.png"),
-        ("{baby,fern}.png", "small{baby,fern}.png"),
         ("{u,v}_train/1.png", "{u,v}_train/1_b.png"),
     ],
 )
@@ -123,6 +122,14 @@ def test_folders_name_their_images(folders, names):
 def test_unrelated_names_are_never_paired():
     make("a/{cat,dog}.png b/{one,two}.png")
     assert "never paired by their order" in said("pairs", "a=in/a", "b=in/b", status=1)
+
+
+def test_a_prefix_that_is_no_word_of_its_own_needs_a_glob():
+    pairs = list(zip(make("{baby,fern}.png", "a"), make("small{baby,fern}.png", "b"), strict=True))
+    assert "give globs" in said(*AB, status=1)
+    said("pairs", "a=a/*.png", "b=b/small*.png")
+    for record, paths in zip(sw.open("out"), pairs, strict=True):
+        assert_same([record["a"], record["b"]], list(map(pixels_for, paths)))
 
 
 def test_real_cityscapes_needs_no_flag(shared):
