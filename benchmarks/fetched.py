@@ -66,7 +66,7 @@ def reads(url, count, size):
     half = np.random.default_rng(0).random(count) < 0.5
     tenth = np.random.default_rng(0).permutation(count)[: max(BATCH, count // 10)]
     training = {"batch_size": BATCH, "training": True, "shuffle_memory": count * size // 2}
-    evaluation = {"batch_size": BATCH, "training": False}
+    evaluation = {"batch_size": BATCH, "training": False, "pad": True}
     return {
         "training": (sw.Reader(url, **training), (0, 1)),
         "training, worker 3 of 8": (sw.Reader(url, **training), (3, 8)),

@@ -18,7 +18,8 @@ def ratings():
             yield {"user": user, "item": item, "rating": np.float32(tastes[user] @ traits[item])}
 
 
-sw.convert(sw.Records(ratings), sys.argv[1], splits={"train": 0.9, "val": 0.1}, overwrite=True)
+# The model is to rate new items for users that it knows, so a user may be in both splits.
+sw.convert(sw.Records(ratings), sys.argv[1], splits={"train": 0.9, "val": 0.1}, split_by="none", overwrite=True)
 options = {"batch_size": 64, "inputs": ["user", "item"], "targets": "rating"}
 train, val = (
     sw.Reader(sys.argv[1], "train", training=True, **options),

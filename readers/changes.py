@@ -7,10 +7,10 @@ manifest, which must still hold the checksum of every shard that is read. So an 
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from shardwright import storage
-from shardwright.errors import DataError
+from shardwright.errors import DataError, StorageError
 from shardwright.format import manifest
 from shardwright.readers.selection import Span
 
@@ -58,12 +58,12 @@ def watches_of(spans: Iterable[Span]) -> list[Watch]:
 @contextmanager
 def unchanged(watches: Iterable[Watch]) -> Iterator[None]:
     """For a read. Where it fails, a change of the dataset is the truer cause."""
-    has_failed = False
     try:
         yield
     except DataError:
-        has_failed = True
-        raise
-    finally:
         for watch in watches:
-            watch.check(at_once=has_failed)
+            with suppress(StorageError):
+                watch.check(at_once=True)
+        raise
+    for watch in watches:
+        watch.check()

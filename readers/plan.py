@@ -16,6 +16,7 @@ from shardwright import storage
 from shardwright.errors import UsageError
 from shardwright.format.dtypes import Array
 from shardwright.format.shards import read_index, record_extents
+from shardwright.readers.changes import Watch, watches_of
 from shardwright.readers.order import EvaluationOrder, TrainingOrder
 from shardwright.readers.selection import Span, locate
 
@@ -137,6 +138,10 @@ class ReadPlan:
             edges = np.arange(span.start, span.stop + 1) if checks_all else np.array([span.start, span.stop])
             record_extents(span.root, span.shard, index, edges[:-1], edges[1:])
         return indexes
+
+    @functools.cached_property
+    def watches(self) -> list[Watch]:
+        return watches_of(self.spans)
 
     def _wanted_run_length(self) -> int:
         if not self.training:

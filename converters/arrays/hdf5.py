@@ -1,5 +1,6 @@
 """HDF5 files as trees: their links, the values that lie in other files or nowhere, and fast reads of gzip chunks."""
 
+import gc
 import itertools
 import math
 import os
@@ -66,11 +67,35 @@ def locked() -> AbstractContextManager[Any]:
     return find_lock() or nullcontext()
 
 
+class _StoreFile:
+    """A file in a store, as h5py reads it.
+
+    h5py holds its lock while it waits for the store's thread. If that thread collected garbage just then, it would wait
+    for the same lock to free any of h5py's objects, and neither would go on.
+    """
+
+    def __init__(self, file: Any) -> None:
+        self._file, self.seek, self.tell = file, file.seek, file.tell
+
+    def read(self, size: int) -> bytes:
+        buffer = bytearray(size)
+        return bytes(buffer[: self.readinto(buffer)])
+
+    def readinto(self, buffer: Any) -> int:
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            return int(self._file.readinto(buffer))
+        finally:
+            if collects:
+                gc.enable()
+
+
 @contextmanager
 def open_hdf5(file: File) -> Iterator[Tree]:
     url = file.twin or file.url
     with ExitStack() as stack:
-        source = stack.enter_context(storage.reader(url)) if storage.is_remote(url) else url
+        source = _StoreFile(stack.enter_context(storage.reader(url))) if storage.is_remote(url) else url
         try:
             root = stack.enter_context(h5py.File(source, "r"))
         except (*DAMAGE, *_MISFITS) as error:

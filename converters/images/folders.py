@@ -138,11 +138,13 @@ class ImageFolder(Source):
         are_named = self._take_file_names(images, named.rests if named else found.images, context)
         self._read_files(images, folders, context)
         has_labels = any(name == LABEL or isinstance(own, Labels) for name, own in images.features.items())
+        has_only_names = are_named and not images.features  # They are weaker evidence than annotations.
         if not has_labels and not (images.features and folders.are_groups and not self._levels):
             self._take_classes(images, folders, context, are_named=are_named)
-        if not images.features and not self._has_classes and may_add(LABEL, context):
-            if self._reads_files:
-                labels.require_no_annotations(images, context)
+        is_open = not self._has_classes and may_add(LABEL, context)
+        if is_open and self._reads_files and (has_only_names or not images.features):
+            labels.require_no_annotations(images, context)
+        if is_open and not images.features:
             folders.say_wrappers(context.decisions)
         _keep_groups(images, folders.tree, context)
         context.decisions.require_answers()

@@ -26,7 +26,7 @@ from shardwright.format.wire.compression import READ_BYTES
 from shardwright.format.wire.copying import copied_ranges
 from shardwright.format.wire.framing import Frames
 from shardwright.readers.cache import CachedShard
-from shardwright.readers.changes import unchanged, watches_of
+from shardwright.readers.changes import unchanged
 from shardwright.readers.plan import ReadPlan
 from shardwright.storage.cache_space import Space
 
@@ -92,7 +92,6 @@ class Shards:
         self.is_compressed = np.array([span.shard.compression != "none" for span in plan.spans])
         self.is_remote = np.array([storage.is_remote(path) for path in self.paths])
         self.cached = self._cached_shards()
-        self.watches = watches_of(plan.spans)
         self._index_urls = [storage.join(span.root, span.shard.index) for span in plan.spans]
         self._ends = np.where(
             self.is_compressed, [index[-1] for index in plan.indexes], [span.shard.bytes for span in plan.spans]
@@ -210,7 +209,7 @@ class Fetcher:
         shards = self._shards
         spans, rows = shards.plan.locate(records)
         addresses, places = np.unique(spans.astype(np.int64) << _ROW_BITS | rows, return_inverse=True)
-        with unchanged(shards.watches), storage.explained():
+        with unchanged(shards.plan.watches), storage.explained():
             starts, stops = shards.extents(addresses)
             offsets = offsets_of(stops - starts)
             data = _memory(int(offsets[-1]))

@@ -65,7 +65,7 @@ assert (result.splits, result.shards) == ({"train": 16, "val": 4}, {"train": 2, 
 assert (result.records, result.rejected, result.rejects, result.path) == (20, 0, None, str(Path("faces").absolute()))
 assert result.bytes > 0 and result.schema["score"].dtype == "float32" and isinstance(result.notes, tuple)
 assert sw.convert(source, "faces", split="test", cast=["score=float32"], compression="gzip").splits == {"test": 20}
-assert sw.convert(source, "faces", split="test", append=True).records == 20
+assert sw.convert(source, "faces", split="test", append=True, again=True).records == 20
 assert sw.convert(source, "faces", split="test", overwrite=True).records == 20
 assert sw.convert(source, "groups", splits="a=0.5,b=0.5", split_by="score").records == 20
 table = sw.Table(

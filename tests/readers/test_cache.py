@@ -109,7 +109,7 @@ tf.config.set_logical_device_configuration(
 )
 tf.config.experimental.enable_op_determinism()
 Counted = runpy.run_path("{ROOT}/benchmarks/fetched.py")["Counted"]
-reader = sw.Reader("counted://{os.getcwd()}/out", batch_size=160, training=False)
+reader = sw.Reader("counted://{os.getcwd()}/out", batch_size=160, training=False, pad=True)
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 steps = iter(reader.distribute(strategy))
 assert [int(strategy.gather(next(steps)["id"], 0)[81]) for _ in range(5)] == [81, 241, 0, 81, 241]

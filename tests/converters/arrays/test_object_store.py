@@ -2,6 +2,8 @@
 
 # ruff: noqa: F811
 
+import io
+import threading
 from pathlib import Path
 
 import h5py
@@ -18,6 +20,7 @@ from emulators import folder as new_folder
 
 import shardwright as sw
 from helpers import assert_same, column, convert, noise, put, stored, write_h5
+from shardwright.converters.arrays.hdf5 import _StoreFile
 
 
 def uploaded():
@@ -79,3 +82,23 @@ def test_a_zarr_store_and_an_npy_file_in_a_bucket(emulators, version):
     folder = uploaded()
     assert_same(stacked(stored(sw.HDF5(f"{folder}/a.zarr"), shards=2), "g/x"), noise(9, 3))
     assert_same(stacked(stored(sw.HDF5(f"{folder}/a.npy"), "npy", shards=2), "data"), noise(9, 3))
+
+
+def test_a_store_s_thread_never_waits_for_h5py_while_h5py_waits_for_it():
+    write_h5("a.h5", x=[1, 2])
+    stuck = []
+
+    class Store(io.BytesIO):
+        def readinto(self, buffer):
+            garbage = [h5py.h5s.create_simple((1,))]  # To free this takes the lock that the reading thread holds.
+            garbage.append(garbage)
+            del garbage
+            thread = threading.Thread(target=lambda: [[] for _ in range(20_000)], daemon=True)
+            thread.start()
+            thread.join(0 if any(stuck) else 20)
+            stuck.append(thread.is_alive())
+            return super().readinto(buffer)
+
+    with h5py.File(_StoreFile(Store(Path("a.h5").read_bytes()))) as file:
+        assert file["x"][:].tolist() == [1, 2]
+    assert stuck and not any(stuck)
