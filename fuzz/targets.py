@@ -57,7 +57,7 @@ _ON_DATASETS = [
     "diff data data",
     "validate data --workers 1",
     "convert dataset data -o out --workers 1",
-    "convert dataset data -o out --splits train=0.5,val=0.5 --compression gzip --workers 1",
+    "convert dataset data -o out --splits train=0.5,val=0.5 --no-own-splits --split-by none --compression gzip --workers 1",
     "export parquet data -o tables --workers 1",
     "delete data --where id=1 --missing-ok --workers 1",
     "repair data --workers 1",
@@ -95,7 +95,7 @@ TARGETS = {
         for form in ("datum", "tensors", "images")
     },
     "coco": Target(seeds.coco, _convert("detection in"), "**/*.json"),
-    "voc": Target(seeds.voc, _convert("detection in"), "in/[AI]*/**/*"),
+    "voc": Target(seeds.voc, _convert("detection in --first-pixel 0"), "in/[AI]*/**/*"),
     "yolo": Target(seeds.yolo, _convert("detection in"), "**/*.[ty]*"),
     "examples": Target(seeds.examples, _bare("a.tfrecord")),
     "sequence-examples": Target(seeds.sequence_examples, _bare("a.tfrecord")),

@@ -14,7 +14,6 @@ from shardwright import storage
 from shardwright.readers import cache
 from shardwright.readers.draw_plan import DrawPlan
 from shardwright.readers.plan import ReadPlan
-from shardwright.readers.selection import Span
 
 CLOUD_STORAGE = "gs://"
 BLOCK_SETTING = "GCS_READ_CACHE_BLOCK_SIZE_MB"
@@ -36,11 +35,6 @@ def needs_relay(plan: ReadPlan) -> bool:
     # A graph knows where runs start, and not single records. A compressed shard it reads from the start, for each lane.
     has_exact_runs = not isinstance(plan, DrawPlan) and all(span.shard.compression == "none" for span in remote)
     return not (has_exact_runs and all(span.url.startswith(CLOUD_STORAGE) for span in remote) and has_exact_reads())
-
-
-def is_read_in_place(span: Span) -> bool:
-    """Whether TensorFlow opens the shard itself, and not a copy."""
-    return span.root.startswith(CLOUD_STORAGE) or not storage.is_remote(span.root)
 
 
 def own_paths(plan: ReadPlan) -> list[str]:

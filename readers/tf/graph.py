@@ -10,9 +10,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from shardwright import storage
 from shardwright.cores import available_cores
 from shardwright.readers import routes
-from shardwright.readers.changes import watches_of
 from shardwright.readers.draw_plan import DrawPlan
 from shardwright.readers.draws import DrawnOrder, ListedOrder
 from shardwright.readers.order import EvaluationOrder, TrainingOrder
@@ -53,8 +53,8 @@ class Batches:
         self._service = service
         self._size = order.rows
         self._stream = _stream_of(plan, order, is_served=service is not None)
-        is_relayed = isinstance(self._stream, relayed.Relayed)  # The relay keeps watch itself.
-        self._watches = [] if is_relayed else watches_of(filter(routes.is_read_in_place, plan.spans))
+        # Of stores, the relay keeps watch itself.
+        self._watches = [watch for watch in plan.watches if not storage.is_remote(watch.url)]
         self._last_step = order.steps if isinstance(order, EvaluationOrder) else stream.FOREVER // order.batch_size
 
     def dataset(self, start_step: int, *, repeat: bool) -> Any:

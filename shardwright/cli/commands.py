@@ -14,7 +14,7 @@ from shardwright.questions import Answer
 def with_answers(context: click.Context, arguments: Sequence[str], answers: Sequence[Answer]) -> str:
     """`arguments` are the words that followed the command's name."""
     cut = arguments.index("--") if "--" in arguments else len(arguments)
-    path, command = context.command_path.split()[1:], context.command
+    path, command = context.command_path.removeprefix(context.find_root().command_path).split(), context.command
     positional, flags = _parse(command, arguments[:cut])
     for answer in answers:
         if answer.source:
