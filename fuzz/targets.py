@@ -57,7 +57,8 @@ _ON_DATASETS = [
     "diff data data",
     "validate data --workers 1",
     "convert dataset data -o out --workers 1",
-    "convert dataset data -o out --splits train=0.5,val=0.5 --no-own-splits --split-by none --compression gzip --workers 1",
+    "convert dataset data -o out --splits train=0.5,val=0.5 --no-own-splits --split-by none --compression gzip"
+    " --workers 1",
     "export parquet data -o tables --workers 1",
     "delete data --where id=1 --missing-ok --workers 1",
     "repair data --workers 1",
