@@ -13,6 +13,7 @@ import tensorflow as tf
 from shardwright import storage
 from shardwright.cores import available_cores
 from shardwright.readers import routes
+from shardwright.readers.changes import Watch
 from shardwright.readers.draw_plan import DrawPlan
 from shardwright.readers.draws import DrawnOrder, ListedOrder
 from shardwright.readers.order import EvaluationOrder, TrainingOrder
@@ -53,8 +54,6 @@ class Batches:
         self._service = service
         self._size = order.rows
         self._stream = _stream_of(plan, order, is_served=service is not None)
-        # Of stores, the relay keeps watch itself.
-        self._watches = [watch for watch in plan.watches if not storage.is_remote(watch.url)]
         self._last_step = order.steps if isinstance(order, EvaluationOrder) else stream.FOREVER // order.batch_size
 
     def dataset(self, start_step: int, *, repeat: bool) -> Any:
@@ -98,7 +97,9 @@ class Batches:
 
     def _serialized(self, start_step: Any) -> Any:
         """Pairs of a batch's number among all of this worker's, and its serialized records."""
-        batches = while_unchanged(self._stream.batches(start_step, self._size), self._watches)
+        batches = self._stream.batches(start_step, self._size)
+        if isinstance(self._plan, DrawPlan):  # The plain streams check each window or run, which costs less.
+            batches = while_unchanged(batches, _local_watches(self._plan))
         return batches.enumerate(start_step * self._replicas)
 
     def _prepared(self, batches: Any) -> Any:
@@ -157,6 +158,11 @@ def _all_or_an_error(batches: Any, count: int) -> Any:
     return events.filter(as_is(lambda event: event.has_value())).map(as_is(lambda event: event.get_value())).take(count)
 
 
+def _local_watches(plan: ReadPlan) -> list[Watch]:
+    """Of stores, the relay keeps watch itself."""
+    return [watch for watch in plan.watches if not storage.is_remote(watch.url)]
+
+
 def _stream_of(
     plan: ReadPlan, order: TrainingOrder | EvaluationOrder, *, is_served: bool
 ) -> stream.Training | stream.Evaluation | drawing.Drawn | drawing.Listed | relayed.Relayed:
@@ -172,9 +178,9 @@ def _stream_of(
         assert isinstance(order, ListedOrder)
         return drawing.Listed(fetcher, order, steps=plan.held_records // plan.batch_size)
     if isinstance(order, TrainingOrder):
-        return stream.Training(stream.Files(paths, plan.spans, plan.runs), order)
+        return stream.Training(stream.Files(paths, plan.spans, plan.runs), order, _local_watches(plan))
     runs = plan.runs_cut_at(stream.Evaluation.edges(order))
-    return stream.Evaluation(stream.Files(paths, plan.spans, runs), order)
+    return stream.Evaluation(stream.Files(paths, plan.spans, runs), order, _local_watches(plan))
 
 
 def _options() -> Any:

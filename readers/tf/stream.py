@@ -12,9 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.format import hashing
+from shardwright.readers.changes import Watch
 from shardwright.readers.order import PADDING_RECORD, EvaluationOrder, TrainingOrder, ceil_divide
 from shardwright.readers.plan import Runs
 from shardwright.readers.selection import Span
+from shardwright.readers.tf.changes import while_unchanged
 from shardwright.readers.tf.ops import as_is, open_whole_run, read_runs
 
 FOREVER = 1 << 62
@@ -81,9 +83,13 @@ class Files:
         self._fetches_ahead = shards.is_remote and not shards.is_compressed
         self._has_small_records = not shards.is_compressed and runs.sizes.sum() < _SMALL_BYTES * runs.lengths.sum()
 
-    def read(self, sequence: Any, start: Any, stop: Any, in_flight: int) -> Any:
-        """The records at the places from `start` up to `stop`, where the runs are joined in `sequence`."""
+    def read(self, sequence: Any, start: Any, stop: Any, in_flight: int, watches: Sequence[Watch] = ()) -> Any:
+        """The records at the places from `start` up to `stop`, where the runs are joined in `sequence`.
+
+        `watches` are checked as each run is opened.
+        """
         runs, early = self._runs(sequence, start, stop)
+        runs = while_unchanged(runs, watches)
         records = self._whole(runs, in_flight).unbatch() if self._fetches_ahead else read_runs(runs)
         return records.skip(early)
 
@@ -124,6 +130,7 @@ class Training:
 
     files: Files
     order: TrainingOrder
+    watches: Sequence[Watch] = ()
 
     def batches(self, start_step: Any, size: int) -> Any:
         """Batches of `size`, which divides the worker's share of a step."""
@@ -137,6 +144,8 @@ class Training:
             deterministic=True,
         )
         shares = by_lane.batch(len(own), drop_remainder=True).map(as_is(lambda share: tf.reshape(share, [-1])))
+        if self.order.has_lone_records:  # There are no windows to check.
+            shares = while_unchanged(shares, self.watches)
         if size == self.order.share:  # Each regrouping copies the records, so the usual case, one replica, has none.
             return shares
         return shares.rebatch(size, drop_remainder=True)
@@ -183,7 +192,7 @@ class Training:
         windows = self.files.windows(
             sequence, start + first_window * window_size, start + portion, in_flight, window_size
         )
-        return windows.enumerate(first_window).flat_map(as_is(shuffled))
+        return while_unchanged(windows, self.watches).enumerate(first_window).flat_map(as_is(shuffled))
 
     def _shuffled(self, window: Any, key: Any, skip: Any) -> Any:
         picks = _permutation(tf.size(window), key)
@@ -199,6 +208,7 @@ class Evaluation:
 
     files: Files
     order: EvaluationOrder
+    watches: Sequence[Watch] = ()
 
     @staticmethod
     def edges(order: EvaluationOrder) -> list[int]:
@@ -230,7 +240,7 @@ class Evaluation:
 
     def _read(self, start: Any, stop: Any, in_flight: int = _EVALUATION_READS) -> Any:
         start, stop = (tf.convert_to_tensor(record, tf.int64) for record in (start, stop))
-        return self.files.read(tf.range(self.files.run_count), tf.minimum(start, stop), stop, in_flight)
+        return self.files.read(tf.range(self.files.run_count), tf.minimum(start, stop), stop, in_flight, self.watches)
 
 
 def _full_steps(order: EvaluationOrder) -> int:

@@ -16,7 +16,8 @@ def ids_of(way, training):
     if way == "open":
         data = sw.open("out")
         return (data[i % len(data)]["id"] for i in itertools.count())
-    reader = sw.Reader("out", batch_size=8, training=training)
+    options = {"lone records": {"shuffle_memory": 100}, "indices": {"indices": range(64)}}.get(way, {})
+    reader = sw.Reader("out", batch_size=8, training=training, **options)
     batches = reader.numpy() if way == "numpy" else reader.dataset().as_numpy_iterator()
     return (batch["id"].max() for batch in batches)
 
@@ -32,14 +33,14 @@ def deleted_and_appended():
 
 
 @pytest.mark.parametrize("change", [converted_again, deleted_and_appended])
-@pytest.mark.parametrize("way", ["open", "numpy", "dataset"])
+@pytest.mark.parametrize("way", ["open", "numpy", "dataset", "lone records", "indices"])
 def test_no_new_record_comes_from_a_running_reader(way, change):
     numbered(64, start=200, shards=2)
     ids = ids_of(way, training=True)
     next(ids)
     time.sleep(0.3)  # What reads ahead comes to rest, so it does not find the files missing in between.
     change()
-    errors = sw.DataError if way != "dataset" else pytest.importorskip("tensorflow").errors.OpError
+    errors = sw.DataError if way in ("open", "numpy") else pytest.importorskip("tensorflow").errors.OpError
     with pytest.raises(errors, match=r"has changed while it was being read|00001.tfrecord; No such file"):
         for found in itertools.islice(ids, 100_000):
             assert found < NEW
