@@ -15,10 +15,10 @@ import tensorflow as tf
 from fsspec.implementations.local import LocalFileSystem
 
 import shardwright as sw
-from shardwright.readers import routes
-from shardwright.readers.batches.fetching import Fetcher, Shards
-from shardwright.readers.draw_plan import DrawPlan
-from shardwright.readers.order import PADDING_RECORD, _permutation, _subkey
+from shardwright.readers import relay
+from shardwright.readers.batches.streams import Fetcher, Shards
+from shardwright.readers.order.draws import DrawPlan
+from shardwright.readers.order.runs import PADDING_RECORD, _permutation, _subkey
 from shardwright.readers.relay import Stream
 from shardwright.readers.tf import graph
 
@@ -106,7 +106,7 @@ def by_tensorflow(reader, worker):
     """For a first epoch, or a first window of draws. A read takes 1 byte to seek, and then whole buffers."""
     plan = reader._plan
     order = plan.order(*worker)
-    with mock.patch.object(routes, "own_paths", lambda plan: ["file:///none"] * len(plan.spans)):
+    with mock.patch.object(relay, "own_paths", lambda plan: ["file:///none"] * len(plan.spans)):
         stream = graph._stream_of(plan, order, is_served=True)
     if isinstance(plan, DrawPlan):
         wanted = order.records(0, min(plan.held_records // BATCH, reader.steps))

@@ -25,7 +25,7 @@ from shardwright.converters.listing import list_files
 from shardwright.converters.source import Context, Source, Survey, digest
 from shardwright.converters.splits import assignment, find_splits
 from shardwright.errors import counted, size_text
-from shardwright.format.feature import Feature
+from shardwright.schema.feature import Feature
 from shardwright.storage.paths import Path, as_urls
 
 PATH, DATA = "path", "data"

@@ -21,9 +21,9 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from shardwright import storage
+from shardwright.codec import framing
 from shardwright.errors import DataError, context, spelled
 from shardwright.format import manifest
-from shardwright.format.wire import framing
 from shardwright.images.header import looks_like_image
 from shardwright.storage.text import encoding_of
 

@@ -10,8 +10,8 @@ from functools import cached_property, partial
 from shardwright import storage
 from shardwright.converters.source import LeftOut
 from shardwright.errors import UsageError, option
+from shardwright.storage.files import Skipped, why_no_file
 from shardwright.storage.paths import matches, natural
-from shardwright.storage.walking import Skipped, why_no_file
 
 # What operating systems, archivers and Spark leave beside the data.
 _CLUTTER = re.compile(

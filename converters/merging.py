@@ -9,8 +9,8 @@ import numpy as np
 from shardwright import limits
 from shardwright.converters.source import Context
 from shardwright.errors import DataError, Placeholder, listing, option
-from shardwright.format import dtypes
-from shardwright.format.feature import EXPECTATIONS, Feature
+from shardwright.schema import dtypes
+from shardwright.schema.feature import EXPECTATIONS, Feature
 
 _LINES_SHOWN = 10
 

@@ -1,4 +1,7 @@
-"""The sources that a manifest can name, built again from what it records."""
+"""The sources that a manifest can name, built again from what it records.
+
+A source with steps, built again from what a manifest records. That never includes a function.
+"""
 
 import inspect
 import os
@@ -8,6 +11,7 @@ from dataclasses import fields
 from typing import Any
 
 from shardwright import storage
+from shardwright.converters import step_specs
 from shardwright.converters.arrays import HDF5
 from shardwright.converters.decisions import with_options
 from shardwright.converters.detection import Detection
@@ -17,11 +21,48 @@ from shardwright.converters.images.folders import ImageFolder
 from shardwright.converters.images.pairs import ImagePairs
 from shardwright.converters.lmdb import LMDB
 from shardwright.converters.source import Source, Stepped, named_choices
-from shardwright.converters.steps import described as steps
 from shardwright.converters.stored import IN_PLACE, Address, Stored
 from shardwright.converters.tables import Table
 from shardwright.errors import DataError, UsageError
 from shardwright.storage.paths import Path, matches
+
+Described = Mapping[str, Any]
+# The steps without code, and the keys that each needs.
+_KEYS = {
+    step_specs.Join.method: {"table", "on"},
+    step_specs.Windows.method: {"size", "stride"},
+    step_specs.Tiles.method: {"size", "stride"},
+    step_specs.Pack.method: {"name", "length"},
+}
+
+
+def _is_step(step: Any) -> bool:
+    """Whether it is one without code, and whole."""
+    return isinstance(step, Mapping) and str(step.get("step")) in _KEYS and step.keys() >= _KEYS[step["step"]]
+
+
+def _steps_are_on_record(described: Described) -> bool:
+    steps = described.get("steps")
+    if not isinstance(described.get("source"), Mapping) or not isinstance(steps, list) or not all(map(_is_step, steps)):
+        return False
+    tables = [step["table"] for step in steps if isinstance(step.get("table"), Mapping)]
+    return all(map(is_on_record, [described["source"], *tables]))
+
+
+def _rebuild_with_steps(described: Described) -> Source:
+    source = rebuilt(described["source"])
+    for step in described["steps"]:
+        if step["step"] == step_specs.Join.method:
+            table = step["table"]
+            source = source.join(rebuilt(table) if isinstance(table, Mapping) else table, step["on"])
+        elif step["step"] == step_specs.Windows.method:
+            source = source.windows(step["size"], step["stride"], step.get("by"))
+        elif step["step"] == step_specs.Tiles.method:
+            source = source.tiles(step["size"], step["stride"])
+        else:
+            source = source.pack(step["name"], step["length"])
+    return source
+
 
 _CLASSES = (HDF5, ImagePairs, ImageFolder, Table, LMDB, Stored, Detection, Files)
 _SOURCES: dict[str, type[Source]] = {source.kind: source for source in _CLASSES}
@@ -35,14 +76,14 @@ _LISTS_OF_TEXT = ("paths", "features", "label", "image", "mask", "picture", "nam
 
 def is_on_record(described: Mapping[str, Any]) -> bool:
     if described.get("kind") == Stepped.kind:
-        return not described.get(IN_PLACE) and steps.is_on_record(described, is_on_record)
+        return not described.get(IN_PLACE) and _steps_are_on_record(described)
     return str(described.get("kind")) in _SOURCES and not described.get(IN_PLACE)
 
 
 def rebuilt(described: Mapping[str, Any]) -> Source:
     """The source whose `describe()` gave this."""
     if described["kind"] == Stepped.kind:
-        return steps.rebuilt(described, rebuilt)
+        return _rebuild_with_steps(described)
     unused = ("kind", IN_PLACE, *_RETIRED.get(described["kind"], ()))
     arguments = {key: value for key, value in described.items() if key not in unused}
     for key in _LISTS_OF_TEXT:

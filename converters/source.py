@@ -19,14 +19,14 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.blocks.columns import Block
+from shardwright.blocks.stored_images import Recipe
+from shardwright.converters import step_specs
 from shardwright.converters.decisions import Decisions
-from shardwright.converters.steps import specs
 from shardwright.errors import DataError, Placeholder, UsageError, counted, option, size_text
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
-from shardwright.format.schema import Schema
-from shardwright.images.prepare import Recipe
 from shardwright.questions import Answer
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
+from shardwright.schema.schema import Schema
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -198,10 +198,10 @@ class UserMapper(Protocol):
 class Splitting(Protocol):
     """What steps need of whatever settles the splits."""
 
-    def examine(self, survey: Survey, later: Sequence[specs.Step]) -> Survey:
+    def examine(self, survey: Survey, later: Sequence[step_specs.Step]) -> Survey:
         """Take the splits and the groups that the records' features tell, before the `later` steps can drop those."""
 
-    def series_features(self, survey: Survey, step: specs.Windows) -> tuple[str, ...]:
+    def series_features(self, survey: Survey, step: step_specs.Windows) -> tuple[str, ...]:
         """The features whose values no window may span."""
 
     def time_breaks(self, survey: Survey, series: Array) -> Array | None:
@@ -343,23 +343,23 @@ class Source(ABC):
 
     def map(self, function: Callable[..., Any]) -> "Source":
         """`function(record)` gives the new record. A class in its place is built once on each worker."""
-        return Stepped(self, specs.Map(function))
+        return Stepped(self, step_specs.Map(function))
 
     def filter(self, function: Callable[..., Any]) -> "Source":
         """Keep the records for which `function(record)` is true."""
-        return Stepped(self, specs.Filter(function))
+        return Stepped(self, step_specs.Filter(function))
 
     def flat_map(self, function: Callable[..., Any]) -> "Source":
         """`function(record)` gives or yields any number of records, which stay in one split."""
-        return Stepped(self, specs.FlatMap(function))
+        return Stepped(self, step_specs.FlatMap(function))
 
     def map_batches(self, function: Callable[..., Any], size: int = 256) -> "Source":
         """`function(batch)` takes and gives a dict of arrays or lists, for up to `size` records."""
-        return Stepped(self, specs.MapBatches(function, size))
+        return Stepped(self, step_specs.MapBatches(function, size))
 
     def join(self, table: "Source | str | os.PathLike[str]", on: str) -> "Source":
         """Add the features of the one row of `table` that has the record's value of `on`. Without one, it is bad."""
-        return Stepped(self, specs.Join(table, on))
+        return Stepped(self, step_specs.Join(table, on))
 
     def windows(self, size: int, step: int = 1, by: str | Sequence[str] | None = None) -> "Source":
         """Stack each `size` consecutive records that share their value of `by`, starting anew every `step`.
@@ -367,15 +367,15 @@ class Source(ABC):
         Without `by`, windows stay within the source's own groups; with `by="none"`, all records are one series.
         """
         names = tuple(by) if isinstance(by, list | tuple) else (by,)
-        return Stepped(self, specs.Windows(size, step, () if by is None else names))
+        return Stepped(self, step_specs.Windows(size, step, () if by is None else names))
 
     def tiles(self, size: int | Sequence[int] | str, step: int | Sequence[int] | str | None = None) -> "Source":
         """Cut all pictures of each record alike into tiles, `step` pixels apart (by default `size`)."""
-        return Stepped(self, specs.Tiles.parse(size, step))
+        return Stepped(self, step_specs.Tiles.parse(size, step))
 
     def pack(self, name: str, length: int) -> "Source":
         """Fill rows of `length` with the sequences of the feature `name`, and add NAME_segment and NAME_position."""
-        return Stepped(self, specs.Pack(name, length))
+        return Stepped(self, step_specs.Pack(name, length))
 
 
 class Stepped(Source):
@@ -383,9 +383,9 @@ class Stepped(Source):
 
     kind = "steps"
 
-    def __init__(self, parent: Source, step: specs.Step) -> None:
+    def __init__(self, parent: Source, step: step_specs.Step) -> None:
         self.base: Source = parent.base if isinstance(parent, Stepped) else parent
-        self.steps: tuple[specs.Step, ...] = (*parent.steps, step) if isinstance(parent, Stepped) else (step,)
+        self.steps: tuple[step_specs.Step, ...] = (*parent.steps, step) if isinstance(parent, Stepped) else (step,)
 
     @property
     def shuffles_by_default(self) -> bool:  # type: ignore[override]

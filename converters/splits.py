@@ -4,20 +4,39 @@ A source gives the paths of its parts: files, HDF5 datasets, sheets. The outermo
 word decides, after the folders that all paths share. So train/val_fold/a.csv beside test/b.csv is in train, and a
 class may be called bullet_train. If every path names a split, those are the source's splits. If only some do, and
 they look meant as splits, the user is asked.
+
+How many records each split gets.
 """
 
 import functools
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
 from shardwright.converters.source import Context
-from shardwright.errors import listing
-from shardwright.format.dtypes import Array
+from shardwright.errors import UsageError, counted, listing
 from shardwright.questions import Answer
+from shardwright.schema.dtypes import Array
+
+
+def exact_counts(shares: Mapping[str, float], count: int, *, may_be_empty: bool = False) -> list[int]:
+    """Each share of `count`, rounded so that the largest remainders go up."""
+    exact = [Fraction(str(share)) for share in shares.values()]
+    quotas = [share * count / sum(exact) for share in exact]
+    counts = [int(quota) for quota in quotas]
+    for index in sorted(range(len(counts)), key=lambda i: counts[i] - quotas[i])[: count - sum(counts)]:
+        counts[index] += 1
+    for name, size in zip(shares, counts, strict=True):
+        if not size and not may_be_empty:
+            raise UsageError(
+                f"Split {name!r} would be empty: {shares[name]:g} of {counted(count, 'record')} rounds to 0."
+            )
+    return counts
+
 
 NO_GROUPS = "none"  # In place of a feature: the records are independent, whatever they look like.
 TRAINING_WORDS = ("train", "training", "trainval")

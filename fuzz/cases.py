@@ -13,7 +13,8 @@ from typing import NoReturn
 
 import shardwright as sw
 from fuzz import targets
-from shardwright.execution import embedded, own_process, runner, watch
+from shardwright import tasks
+from shardwright.pipelines.execution import embedded, own_process, runner
 
 _CPU_SECONDS = 10  # For each process.
 _SECONDS = 300
@@ -78,7 +79,7 @@ def _hurry() -> None:
     """Beam would take half of a case's time, and on one machine it only starts threads and never sees the data."""
     embedded.Stage.on_beam = lambda stage, flags: stage.on_threads(lambda: None)
     runner._import_beam = lambda: None
-    watch._PATIENCE_SECONDS, watch._SLOWEST_BYTES_A_SECOND = 1, float("inf")
+    tasks._PATIENCE_SECONDS, tasks._SLOWEST_BYTES_A_SECOND = 1, float("inf")
 
 
 def fault(case: Case, folder: Path, status: int, usage: resource.struct_rusage) -> str | None:

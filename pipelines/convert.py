@@ -8,11 +8,11 @@ from typing import Any
 from shardwright import storage
 from shardwright.converters.source import Source
 from shardwright.errors import UsageError, option, printable
-from shardwright.execution.runner import running
-from shardwright.format.schema import Schema, as_schema
 from shardwright.pipelines import job
+from shardwright.pipelines.execution.runner import running
 from shardwright.pipelines.options import Options, parse_casts, parse_kinds, parse_shapes, parse_shares, parse_starts
-from shardwright.pipelines.result import Conversion
+from shardwright.pipelines.summary import Conversion
+from shardwright.schema.schema import Schema, as_schema
 from shardwright.storage.paths import Path, parse_size
 
 

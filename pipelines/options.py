@@ -12,10 +12,10 @@ from shardwright import limits
 from shardwright.converters.decisions import DECIDED, Decided, with_options
 from shardwright.converters.splits import NO_GROUPS
 from shardwright.errors import DataError, UsageError, option, unknown
-from shardwright.format import dtypes
 from shardwright.format.manifest import Write, check_split_name
-from shardwright.format.schema import Schema, writable
 from shardwright.questions import Answer
+from shardwright.schema import dtypes
+from shardwright.schema.schema import Schema, writable
 
 DEFAULT_SPLIT = "train"
 _EXAMPLE_SHARES = "train=0.9,val=0.1"

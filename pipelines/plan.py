@@ -9,15 +9,15 @@ import numpy as np
 
 from shardwright import limits
 from shardwright.blocks.conform import Rules
+from shardwright.codec import framing
 from shardwright.converters.source import Part, Rows, Survey, spans, where
 from shardwright.errors import UsageError, option
-from shardwright.execution.runner import LARGE_BYTES
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
-from shardwright.format.schema import Schema
-from shardwright.format.wire import framing
+from shardwright.pipelines.execution.runner import LARGE_BYTES
 from shardwright.pipelines.options import Options
-from shardwright.pipelines.splitting import members
+from shardwright.pipelines.splits.assignment import members
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
+from shardwright.schema.schema import Schema
 
 SHARD_BYTES = 128_000_000
 _SMALL_SHARD_BYTES, _SMALL_SHARDS = 4_000_000, 16

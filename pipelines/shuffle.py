@@ -22,13 +22,13 @@ from crc32c import crc32c
 
 from shardwright import storage
 from shardwright.blocks.columns import BLOCK_BYTES, binary_parts, cut, offsets_of
+from shardwright.codec.framing import Frames
 from shardwright.errors import DataError
-from shardwright.execution.session import report
-from shardwright.format.dtypes import Array
-from shardwright.format.wire.framing import Frames
 from shardwright.pipelines.plan import SHARD_BYTES, Plan, SourceTask, edges
-from shardwright.pipelines.splitting import keys_at_ranks, members, shuffle_keys
+from shardwright.pipelines.splits.assignment import keys_at_ranks, members, shuffle_keys
 from shardwright.pipelines.write import Encoded, Job, ShardPlace, WriteResult, encoded
+from shardwright.schema.dtypes import Array
+from shardwright.tasks import report
 
 BUCKET_BYTES = 48 << 20
 _WORD = 8

@@ -14,17 +14,18 @@ import numpy as np
 from shardwright import storage
 from shardwright.cores import available_cores
 from shardwright.errors import UsageError, missing_extra, unknown
-from shardwright.format import dtypes, resemblance
-from shardwright.format.feature import Feature
 from shardwright.format.manifest import Shard
 from shardwright.format.shard_reading import read_frames
+from shardwright.format.shards import require_uncompressed, write_index
 from shardwright.questions import Answer, Question, ask_all
-from shardwright.readers import cache, dali_index
-from shardwright.readers.mix import Ingredient
-from shardwright.readers.order import EvaluationOrder
+from shardwright.readers import cache
+from shardwright.readers.order.mix import Ingredient
+from shardwright.readers.order.runs import EvaluationOrder
+from shardwright.readers.order.selection import require_fair
 from shardwright.readers.outputs import Outputs, names_in
 from shardwright.readers.preparation import Preparation, batch_dtype
-from shardwright.readers.slices import require_fair
+from shardwright.schema import dtypes, resemblance
+from shardwright.schema.feature import Feature
 
 _SHUFFLE_BYTES = 256_000_000
 _MOST_SHUFFLED = 10_000
@@ -118,7 +119,7 @@ class DaliReader:
     def __post_init__(self) -> None:
         if self.device not in ("cpu", "gpu"):
             raise unknown("device", self.device, ("cpu", "gpu"))
-        dali_index.require_uncompressed(self.shards)
+        require_uncompressed(self.shards)
         refusals = []
         for name, feature in self.features.items():
             reason = _refusal(feature, is_resized=self.size is not None)
@@ -193,8 +194,7 @@ class DaliReader:
         """Evaluation's `steps` batches, with their padding marked."""
         import tensorflow as tf
 
-        from shardwright.readers.tf.ops import as_is
-        from shardwright.readers.tf.outputs import TENSORFLOW
+        from shardwright.readers.tf.ops import TENSORFLOW, as_is
 
         order = self._order
 
@@ -280,7 +280,7 @@ class DaliReader:
     def _index_path(self, shard: Shard) -> str:
         path = cache.cache_folder("dali", cache.cache_name(storage.join(self.root, shard.path), shard) + ".idx")
         if not os.path.exists(path):
-            dali_index.write_index(self.root, shard, path)
+            write_index(self.root, shard, path)
         return path
 
     def _decoded(self, dali: Any, stored: Any, name: str) -> Any:

@@ -14,27 +14,26 @@ import pyarrow as pa
 from shardwright import storage
 from shardwright.blocks import json_values
 from shardwright.blocks.columns import Block, offsets_of
+from shardwright.codec.block_decoder import decode_columns
+from shardwright.codec.block_parser import lists_between
+from shardwright.codec.decoder import decode_record, shortcuts_of
+from shardwright.codec.example import Shortcuts
 from shardwright.describe import summary
 from shardwright.errors import DataError, Placeholder, UsageError, context, counted
-from shardwright.format import dtypes
 from shardwright.format.arrow import arrow_schema, record_batch
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest, Shard
-from shardwright.format.schema import Schema
 from shardwright.format.shard_reading import read_blocks, read_frames
 from shardwright.format.shards import Lookup, require_distinct
 from shardwright.format.statistics import Statistics
-from shardwright.format.wire.block_decoder import decode_columns
-from shardwright.format.wire.block_parser import lists_between
-from shardwright.format.wire.decoder import decode_record, shortcuts_of
-from shardwright.format.wire.example import Shortcuts
 from shardwright.questions import Answer
-from shardwright.readers.changes import unchanged, watches_of
+from shardwright.readers.order.changes import unchanged, watches_of
+from shardwright.readers.order.selection import Selection, require_fair, select
 from shardwright.readers.outputs import names_in
-from shardwright.readers.selection import Selection, select
-from shardwright.readers.slices import require_fair
 from shardwright.readers.values import BadValue, elements, values_of
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
+from shardwright.schema.schema import Schema
 from shardwright.storage.paths import Path
 
 # Decoding by columns has a cost for each feature, and copies the records. It pays for so many records, if their

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
-from shardwright.format.resemblance import channel_axis
 from shardwright.format.shard_reading import read_blocks
 from shardwright.format.statistics import deviation
-from shardwright.readers.mix import Mix
-from shardwright.readers.selection import Span, select
+from shardwright.readers.order.mix import Mix
+from shardwright.readers.order.selection import Span, select
 from shardwright.readers.values import elements, values_of
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
+from shardwright.schema.resemblance import channel_axis
 
 _SAMPLE_BYTES = 1 << 26
 _FEWEST_RUNS, _MOST_RUNS = 8, 64

@@ -15,12 +15,11 @@ from typing import Any
 import numpy as np
 
 from shardwright.errors import UsageError, listing
-from shardwright.format import dtypes
-from shardwright.format.names import PRESENT
 from shardwright.questions import Answer, Question, ask_all
-from shardwright.readers.outputs import names_in
+from shardwright.readers.outputs import Elements, names_in
 from shardwright.readers.preparation import Preparation
-from shardwright.readers.weights import Elements
+from shardwright.schema import dtypes
+from shardwright.schema.feature import PRESENT
 
 _TRAINING_SAMPLE = 4096
 _PLAIN_METRICS = "Keras's plain metrics= ignore weights, and would score {}: compile with weighted_metrics= instead."

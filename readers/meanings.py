@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardwright.errors import UsageError, unknown
-from shardwright.format import dtypes
-from shardwright.format.feature import Feature, shape_text
-from shardwright.format.kinds import KINDS, Kind, Shape
 from shardwright.format.statistics import Statistics
+from shardwright.schema import dtypes
+from shardwright.schema.feature import Feature, shape_text
+from shardwright.schema.kinds import KINDS, Kind, Shape
 
 _KEYS = ("kind", "channels_first", "image")
 

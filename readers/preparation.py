@@ -11,18 +11,16 @@ from typing import Any
 import numpy as np
 
 from shardwright.errors import UsageError
-from shardwright.format import dtypes, tpu
-from shardwright.format.feature import Feature, shape_text
-from shardwright.format.kinds import Shape
-from shardwright.format.names import LENGTH, MASK, PRESENT, SHAPE
-from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics
 from shardwright.questions import Answer, ask
 from shardwright.readers.fits import Fits
 from shardwright.readers.meanings import Meaning, meanings, row_groups
-from shardwright.readers.outputs import Outputs, names_in
-from shardwright.readers.padding import pad_scalar
-from shardwright.readers.times import TimeScales
+from shardwright.readers.order.mix import TimeScales
+from shardwright.readers.outputs import Outputs, names_in, pad_scalar
+from shardwright.schema import dtypes
+from shardwright.schema.feature import LENGTH, MASK, PRESENT, SHAPE, Feature, shape_text
+from shardwright.schema.kinds import Shape
+from shardwright.schema.schema import Schema
 
 _NO_CLASS = -1
 
@@ -288,9 +286,9 @@ def tpu_dtypes(types: Mapping[str, ValueType]) -> dict[str, str]:
     """The dtype in which each value goes to a TPU, or an error for all that cannot go without loss."""
     widened, refusals = {}, []
     for name, value in types.items():
-        dtype = tpu.infeed_dtype(value.dtype)
+        dtype = dtypes.infeed_dtype(value.dtype)
         if dtype is None:
-            refusals.append(f"Feature {name!r}: {tpu.refusal(name, value.dtype)}.")
+            refusals.append(f"Feature {name!r}: {dtypes.refusal(name, value.dtype)}.")
         else:
             widened[name] = dtype
     if refusals:

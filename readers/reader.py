@@ -19,21 +19,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shardwright.errors import DataError, UsageError, counted, unknown
-from shardwright.readers.batches.fetching import Shards
 from shardwright.readers.batches.mapping import RecordFunction
-from shardwright.readers.batches.passes import across_forks, one_pass
-from shardwright.readers.batches.pipeline import Pipeline
+from shardwright.readers.batches.pipeline import Pipeline, across_forks, one_pass
+from shardwright.readers.batches.streams import Shards
 from shardwright.readers.dali import DaliReader, mask_names, require_mixed, require_resizable
-from shardwright.readers.draw_plan import DrawPlan
 from shardwright.readers.fits import Fits
 from shardwright.readers.gaps import lone_target_with_gaps, measured, with_weights
-from shardwright.readers.mix import Mix
-from shardwright.readers.order import PADDING_ADVICE, EvaluationOrder
+from shardwright.readers.order.draws import DrawPlan
+from shardwright.readers.order.mix import Mix, TimeScales, units_of
+from shardwright.readers.order.plan import SHUFFLE_MEMORY, ReadPlan
+from shardwright.readers.order.pools import pools_of, records_with
+from shardwright.readers.order.runs import PADDING_ADVICE, EvaluationOrder
 from shardwright.readers.outputs import Outputs, Selection, names_in
-from shardwright.readers.plan import SHUFFLE_MEMORY, ReadPlan
-from shardwright.readers.pools import pools_of, records_with
 from shardwright.readers.preparation import BuiltIn, Preparation, tpu_dtypes
-from shardwright.readers.times import TimeScales, units_of
 from shardwright.storage.paths import Path, parse_size
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from shardwright.blocks import json_values
 from shardwright.blocks.columns import Column, offsets_of
 from shardwright.errors import DataError
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
-from shardwright.images.stored import stored_pixels
+from shardwright.images.pixels import stored_pixels
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 
 
 class BadValue(DataError):

@@ -19,18 +19,17 @@ if TYPE_CHECKING:
     from shardwright.converters.source import Context, LeftOut, Part, Rows, Source, Survey
     from shardwright.converters.stored import Stored
     from shardwright.converters.tables import Table
-    from shardwright.format.feature import Feature
-    from shardwright.format.schema import Schema
-    from shardwright.interop.adopt import adopt
+    from shardwright.pipelines.change.delete import delete
+    from shardwright.pipelines.change.repair import repair
     from shardwright.pipelines.convert import convert
-    from shardwright.pipelines.delete import delete
-    from shardwright.pipelines.read_dataset import ReadDataset
-    from shardwright.pipelines.repair import repair
-    from shardwright.pipelines.result import Conversion
-    from shardwright.pipelines.write_dataset import WriteDataset
+    from shardwright.pipelines.ptransforms import ReadDataset, WriteDataset
+    from shardwright.pipelines.summary import Conversion
     from shardwright.readers.dataset import Dataset, open
     from shardwright.readers.reader import Reader
     from shardwright.readers.tf.strategy import MultiWorkerStrategy
+    from shardwright.schema.feature import Feature
+    from shardwright.schema.schema import Schema
+    from shardwright.validation.adopt import adopt
     from shardwright.validation.diff import diff
     from shardwright.validation.report import Problem, Report
     from shardwright.validation.validate import validate
@@ -41,9 +40,9 @@ _HOMES = {
     "Block": "blocks.columns",
     "Column": "blocks.columns",
     "Context": "converters.source",
-    "Conversion": "pipelines.result",
+    "Conversion": "pipelines.summary",
     "Dataset": "readers.dataset",
-    "Feature": "format.feature",
+    "Feature": "schema.feature",
     "Detection": "converters.detection",
     "Files": "converters.files",
     "ImageFolder": "converters.images.folders",
@@ -52,23 +51,23 @@ _HOMES = {
     "MultiWorkerStrategy": "readers.tf.strategy",
     "Part": "converters.source",
     "Problem": "validation.report",
-    "ReadDataset": "pipelines.read_dataset",
+    "ReadDataset": "pipelines.ptransforms",
     "Reader": "readers.reader",
     "Records": "converters.records",
     "Reject": "blocks.columns",
     "Report": "validation.report",
     "Rows": "converters.source",
-    "Schema": "format.schema",
+    "Schema": "schema.schema",
     "Source": "converters.source",
     "Survey": "converters.source",
     "Table": "converters.tables",
-    "WriteDataset": "pipelines.write_dataset",
+    "WriteDataset": "pipelines.ptransforms",
     "Stored": "converters.stored",
-    "adopt": "interop.adopt",
+    "adopt": "validation.adopt",
     "convert": "pipelines.convert",
     "diff": "validation.diff",
-    "repair": "pipelines.repair",
-    "delete": "pipelines.delete",
+    "repair": "pipelines.change.repair",
+    "delete": "pipelines.change.delete",
     "open": "readers.dataset",
     "validate": "validation.validate",
 }

@@ -6,12 +6,11 @@ import socket
 from pathlib import Path
 
 import click
-import manual
 import pytest
 
 import shardwright as sw
-from helpers import ROOT, put
 from shardwright.cli import main
+from support import ROOT, manual, put
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 OF_OTHER_PROGRAMS = {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import ROOT, python
+from support import ROOT, python
 
 SCORES = {
     "digits": 0.94,

@@ -12,11 +12,11 @@ import lmdb
 import numpy as np
 import pytest
 import tifffile
-from detection_sets import write_coco
 
 import shardwright as sw
-from helpers import cli, convert, put, stored, write_h5
 from shardwright.converters.source import Context, Rows
+from support import cli, convert, put, stored, write_h5
+from support.detection_sets import write_coco
 
 DEPTH = 20_000  # Python 3.13 parses 10,000 levels of JSON.
 DEEP = {"lists": "[" * DEPTH + "]" * DEPTH, "objects": '{"a":' * DEPTH + "1" + "}" * DEPTH}

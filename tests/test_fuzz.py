@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT
+from support import ROOT
 
 PLANTED = """
 import os, runpy

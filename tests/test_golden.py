@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import shardwright as sw
-from helpers import assert_same, batches, from_dicts, manifest
+from support import assert_same, batches, from_dicts, manifest
 
 GOLDEN = Path(__file__).with_name("golden")
 

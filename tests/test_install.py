@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from helpers import ROOT, put, write_h5
+from support import ROOT, put, write_h5
 
 OPEN = """
 import shardwright as sw

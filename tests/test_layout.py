@@ -10,26 +10,17 @@ from pathlib import Path
 import pytest
 
 import shardwright as sw
-from helpers import ROOT, numbered, python, write_h5
+from support import ROOT, numbered, python, write_h5
 
 PACKAGE = ROOT / "shardwright"
-# A module may import from its own layer and from those listed before it. The longest prefix gives its layer.
+# A folder or module may import from those that are listed before it. "" is the package, with its public names.
 LAYERS = [
-    ["cores", "errors", "limits", "questions"],
-    ["storage"],
-    [f"format.{name}" for name in ("dtypes", "feature", "hashing", "kinds", "names", "resemblance", "statistics")],
-    ["images", "blocks"],
-    ["format"],
-    ["execution", "describe"],
-    ["converters"],
-    ["pipelines", "readers"],
-    ["validation"],
-    ["interop"],
-    ["transforms", "cli", "__main__"],
-]
-# A training host needs no converter, and a conversion no reader.
-NEVER = {"readers": ("converters", "pipelines", "execution"), "pipelines": ("readers",), "describe": ("execution",)}
-OWNERS = {"tensorflow": ("readers.tf", "readers.dali"), "apache_beam": ("execution", "pipelines")}
+    "errors", "limits", "cores", "questions", "storage", "schema", "tasks", "images", "blocks", "codec", "format",
+    "describe", "converters", "pipelines", "readers", "foreign", "validation", "transforms", "", "cli", "__main__",
+]  # fmt: skip
+# A training host needs no converter.
+NEVER = {"readers": ("converters", "pipelines")}
+OWNERS = {"tensorflow": ("readers.tf", "readers.dali"), "apache_beam": ("pipelines",)}
 
 
 def modules():
@@ -60,9 +51,7 @@ def is_under(name, prefixes):
 
 
 def layer(name):
-    if name == "shardwright":
-        return len(LAYERS) - 1
-    return max((len(p), index) for index, prefixes in enumerate(LAYERS) for p in prefixes if is_under(name, [p]))[1]
+    return LAYERS.index(f"{name}.".split(".")[1])
 
 
 def test_imports_run_one_way():
@@ -129,7 +118,7 @@ def test_only_the_kinds_own_modules_go_by_a_kind_s_name():
     comparisons = [
         f"{name}: {ast.unparse(node)}"
         for name, tree in MODULES.items()
-        if not is_under(name, ["format.kinds", "format.feature"])
+        if not is_under(name, ["schema.kinds", "schema.feature"])
         for node in ast.walk(tree)
         if isinstance(node, ast.Compare) and re.search(r"\.kind (==|!=|in) \(?'(label|image|mask)'", ast.unparse(node))
     ]

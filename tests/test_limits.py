@@ -1,21 +1,23 @@
 """Input past a stated limit is refused before it takes memory, and input within them takes little more than it must."""
 
 import json
+import os
 import re
 import sys
 
 import pytest
-from capped import Outcome
-from limit_cases import CASES
 
-from helpers import ROOT, python
+from support import ROOT, python
+from support.capped import Outcome
+from support.limit_cases import CASES
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")]
 
 
 def test_each_case_keeps_to_its_memory_and_its_verdict():
     """One test, so that one process loads the package for all cases."""
-    lines = python(ROOT / "tests" / "capped.py", "limit_cases", *CASES).splitlines()
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
+    lines = python("-m", "support.capped", "support.limit_cases", *CASES, env=environment).splitlines()
     wrong = []
     for (name, case), line in zip(CASES.items(), lines, strict=True):
         outcome = Outcome(**json.loads(line))

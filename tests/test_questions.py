@@ -7,7 +7,7 @@ import pytest
 
 import shardwright as sw
 from shardwright.cli import main
-from shardwright.cli.commands import with_answers
+from shardwright.cli.shell import with_answers
 from shardwright.questions import Answer, OtherSource, Question, answered_by_commands, ask, ask_all
 
 HEADER = Question("Is row 1 a header?", [Answer("it is", {"header_row": 1}), Answer("it is not", {"header_row": 0})])

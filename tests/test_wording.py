@@ -7,8 +7,8 @@ import pytest
 
 import shardwright as sw
 from compatibility import surface
-from helpers import ROOT, cli, convert, write_h5
 from shardwright.errors import Placeholder, addressing, option
+from support import ROOT, cli, convert, write_h5
 
 OUR_FLAGS = {flag for line in surface.lines() for flag in re.findall(r"--[a-z-]+", line)}
 

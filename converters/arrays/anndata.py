@@ -10,8 +10,8 @@ import numpy as np
 from shardwright.blocks.columns import Column
 from shardwright.converters.arrays.tree import BadRows, Tree, Unreadable, as_text, is_array, text_attribute
 from shardwright.converters.arrays.variables import ArrayField, ArrayVariable, Field, Outline, Reader, Reading, Variable
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 
 CELLS = "obs"
 _ID_BYTES = 8

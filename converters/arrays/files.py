@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from shardwright import storage
+from shardwright import storage, tasks
 from shardwright.converters import formats
 from shardwright.converters.arrays import hdf5, mat5, netcdf, numpy_files, zarr_stores
 from shardwright.converters.arrays.choices import (
@@ -32,7 +32,6 @@ from shardwright.converters.listing import Listing, list_files
 from shardwright.converters.source import Context, LeftOut, digest
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.errors import context as naming
-from shardwright.execution import watch
 from shardwright.questions import Answer
 from shardwright.storage.paths import natural
 
@@ -150,7 +149,7 @@ def stamp_of(urls: Sequence[str]) -> str:
 
 @contextmanager
 def open_tree(file: File) -> Iterator[Tree]:
-    with watch.reading(file.shown), ExitStack() as stack:
+    with tasks.reading(file.shown), ExitStack() as stack:
         found = _format_of(file.url)
         if found is formats.ZARR:
             yield zarr_stores.ZarrTree(file)
@@ -208,7 +207,7 @@ def with_twins(inventory: Inventory, context: Context) -> Inventory:
 
 def _make_twin(file: File) -> None:
     found = _format_of(file.url)
-    with naming(file.shown), watch.reading(file.shown):
+    with naming(file.shown), tasks.reading(file.shown):
         if found in _NUMPY:
             numpy_files.unpack(file, found)
             return

@@ -34,7 +34,7 @@ from shardwright.converters.arrays.tree import (
 )
 from shardwright.converters.source import LeftOut
 from shardwright.errors import DataError
-from shardwright.format.dtypes import Array
+from shardwright.schema.dtypes import Array
 
 MATLAB_TWIN = "_MATLAB_twin"  # The attribute that marks the twin of an older MAT-file.
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"

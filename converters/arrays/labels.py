@@ -15,8 +15,8 @@ from shardwright.blocks.labels import find_classes
 from shardwright.converters.arrays.variables import PREFIX
 from shardwright.converters.source import Context, Part, Rows, Survey, scan_spans
 from shardwright.errors import DataError, UsageError, unknown
-from shardwright.format import dtypes
-from shardwright.format.feature import Feature
+from shardwright.schema import dtypes
+from shardwright.schema.feature import Feature
 
 _LABEL_TYPES = ("bool", "text", *dtypes.INTEGERS, *dtypes.FLOATS)
 

@@ -24,9 +24,9 @@ from shardwright.converters.arrays.tree import MATLAB, as_text
 from shardwright.converters.arrays.variables import KEY, PREFIX, Outline
 from shardwright.converters.source import Context, LeftOut
 from shardwright.errors import DataError, UsageError, counted, listing, option
-from shardwright.format.feature import shape_text
-from shardwright.format.resemblance import channel_axes
 from shardwright.questions import Answer
+from shardwright.schema.feature import shape_text
+from shardwright.schema.resemblance import channel_axes
 
 _DIGITS = re.compile(r"[0-9]+")
 _LABELS_READ, _REASONS_SHOWN = 1000, 10

@@ -23,7 +23,7 @@ from shardwright.converters.arrays.hdf5 import MATLAB_TWIN
 from shardwright.converters.arrays.matlab import MATLAB_NUMBERS
 from shardwright.converters.arrays.tree import parsing, scipy_io
 from shardwright.errors import DataError, size_text
-from shardwright.format.dtypes import Array
+from shardwright.schema.dtypes import Array
 
 VARIABLE_BYTES = 2 << 30  # MATLAB itself saves no larger variable in these formats.
 _LOADED_BYTES = 32 << 20  # Small variables are loaded together, up to this size.

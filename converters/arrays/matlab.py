@@ -33,9 +33,9 @@ from shardwright.converters.arrays.variables import (
     as_complex,
 )
 from shardwright.errors import size_text
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 
 MATLAB_NUMBERS = ("double", "single", "logical", *dtypes.INTEGERS)
 _RANK = 8

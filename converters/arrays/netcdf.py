@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.blocks.casting import cast_numbers
+from shardwright.blocks.checks import cast_numbers
 from shardwright.blocks.columns import Column
 from shardwright.converters.arrays.hdf5 import BARE_DIMENSION
 from shardwright.converters.arrays.tree import (
@@ -28,7 +28,7 @@ from shardwright.converters.arrays.tree import (
     text_attribute,
 )
 from shardwright.errors import DataError, option
-from shardwright.format.dtypes import Array
+from shardwright.schema.dtypes import Array
 
 # SciPy maps a netCDF-3 file. It is opened again after this many bytes, so that the pages that were read are let go.
 MAPPED_BYTES = 64 << 20

@@ -17,7 +17,7 @@ from shardwright.converters import formats
 from shardwright.converters.arrays.tree import NUMPY, Damaged, File, Group, StoredArray, Tree, Unreadable, joined
 from shardwright.errors import DataError, StorageError
 from shardwright.errors import context as naming
-from shardwright.format.dtypes import Array
+from shardwright.schema.dtypes import Array
 
 LONE = "data"  # The name of the one array of an .npy file.
 SMALL_BYTES = 16 << 20  # An archive up to this size is unpacked anew by each task that needs it.

@@ -25,12 +25,12 @@ from shardwright.converters.arrays.variables import (
     Reader,
     Reading,
 )
-from shardwright.converters.scanning import scan
 from shardwright.converters.source import Context, Rows, Survey, scan_spans, within
+from shardwright.converters.surveys import scan
 from shardwright.errors import context as naming
-from shardwright.execution import watch
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+from shardwright.tasks import unwatched_between
 
 _SLAB_BYTES = 96 << 20
 _FEATURE_OVERHEAD = 12  # The bytes that a feature takes in a record, beyond its name and its values.
@@ -113,7 +113,7 @@ class RowsPart:
                     shift = run.start - run.first
                     rows = within(positions, run.start, run.stop) - shift
                     with naming(run.shown):
-                        yield from watch.unwatched_between(_RunReader(trees, fields, shift).blocks(rows))
+                        yield from unwatched_between(_RunReader(trees, fields, shift).blocks(rows))
 
     def origin(self, position: int) -> str:
         run = next(run for run in self.runs if position < run.stop)

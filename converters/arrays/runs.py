@@ -38,10 +38,10 @@ from shardwright.converters.source import Context, LeftOut
 from shardwright.converters.splits import assignment, find_splits, in_order
 from shardwright.errors import DataError, counted, listing, option, size_text, unknown
 from shardwright.errors import context as naming
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
 from shardwright.questions import Answer
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 
 _CANDIDATES = 64  # How many files, and how many of one file's views, are looked through for the largest.
 _PEERS = 4  # How many files show whether the shapes vary.

@@ -23,8 +23,8 @@ from shardwright.converters.images.features import ImageOptions, Size, as_list
 from shardwright.converters.source import Context, Source, Survey, named_choices
 from shardwright.errors import UsageError, listing, option, unknown
 from shardwright.errors import context as naming
-from shardwright.format.feature import Feature
 from shardwright.questions import Answer
+from shardwright.schema.feature import Feature
 from shardwright.storage.paths import Path, as_urls, matches
 
 _NAMED = re.compile(r"([^\W\d][\w.-]*)=(.+)")

@@ -38,9 +38,9 @@ from shardwright.converters.arrays.variables import (
     complex_dtype,
 )
 from shardwright.errors import DataError, size_text
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 
 VALUES_AT_ONCE = 1 << 20
 _SHAPE_ATTRIBUTES = ("shape", "h5sparse_shape")

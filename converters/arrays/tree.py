@@ -17,7 +17,7 @@ from shardwright import storage
 from shardwright.converters.source import LeftOut
 from shardwright.errors import DataError, Error, missing_extra
 from shardwright.errors import context as naming
-from shardwright.format.dtypes import Array
+from shardwright.schema.dtypes import Array
 
 PLAIN, MATLAB, NETCDF, XARRAY, NUMPY = "plain", "matlab", "netcdf", "xarray", "numpy"
 Spans = list[tuple[int, int]]

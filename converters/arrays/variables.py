@@ -18,7 +18,7 @@ from typing import Any, ClassVar, Self
 import h5py
 import numpy as np
 
-from shardwright.blocks.casting import cast_numbers
+from shardwright.blocks.checks import cast_numbers
 from shardwright.blocks.columns import Column, same_shapes
 from shardwright.blocks.inference import Observation
 from shardwright.converters.arrays import netcdf
@@ -37,10 +37,10 @@ from shardwright.converters.arrays.tree import (
     text_attribute,
 )
 from shardwright.errors import DataError, option
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
 from shardwright.images.header import JPEG, PNG, sniff
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 
 PREFIX, KEY = "attrs/", "key"  # Before an attribute's name; the feature that names a record's file or group.
 NUMBER, TEXT, STRING, OPAQUE, RAGGED, IMAGE = "number", "text", "string", "opaque", "ragged", "image"

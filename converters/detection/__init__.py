@@ -33,7 +33,7 @@ from shardwright.converters.images.records import KEY, FilePart, FileRecords, Li
 from shardwright.converters.source import Context, LeftOut, Rows, Source, Survey, digest
 from shardwright.converters.splits import assignment
 from shardwright.errors import DataError, UsageError, counted, listing, option
-from shardwright.format.feature import Feature
+from shardwright.schema.feature import Feature
 from shardwright.storage.paths import Path
 
 IMAGE, IMAGE_ID = "image", "image_id"

@@ -21,8 +21,8 @@ from shardwright.converters.images.records import Listing, PackedListing
 from shardwright.converters.source import LeftOut, scan_spans
 from shardwright.converters.splits import TRAINING_WORDS, find_splits, in_order
 from shardwright.errors import DataError, StorageError, context, counted, listing
-from shardwright.format.dtypes import Array
 from shardwright.questions import Answer
+from shardwright.schema.dtypes import Array
 
 Key = TypeVar("Key")
 Pairs = tuple[tuple[int, int], ...]

@@ -11,9 +11,9 @@ from shardwright.converters.detection.annotations import BOX, CORNERS, EXAMPLES,
 from shardwright.converters.detection.layout import YOLO, Layout
 from shardwright.converters.images.features import HEIGHT, ORIENTATION, WIDTH
 from shardwright.errors import DataError, Placeholder, counted, listing, option
-from shardwright.format.dtypes import Array
-from shardwright.images.orientation import UPRIGHT, turned_size
+from shardwright.images.header import UPRIGHT, turned_size
 from shardwright.questions import Answer
+from shardwright.schema.dtypes import Array
 
 BOX_FORMATS = {
     "xyxy": "xmin, ymin, xmax and ymax",

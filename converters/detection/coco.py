@@ -34,8 +34,8 @@ from shardwright.converters.detection.annotations import (
 from shardwright.converters.detection.layout import COCO, Layout, split_words
 from shardwright.converters.source import LeftOut
 from shardwright.errors import DataError, context, listing, size_text
-from shardwright.format.dtypes import Array
-from shardwright.format.kinds import BOX_COLUMNS
+from shardwright.schema.dtypes import Array
+from shardwright.schema.kinds import BOX_COLUMNS
 from shardwright.storage.text import decoded
 
 Id = int | str

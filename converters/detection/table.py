@@ -21,7 +21,7 @@ from shardwright.converters.source import LeftOut
 from shardwright.converters.splits import split_in
 from shardwright.converters.tables.lookup import TextTable, read_cells
 from shardwright.errors import DataError, listing
-from shardwright.format.kinds import BOX_COLUMNS
+from shardwright.schema.kinds import BOX_COLUMNS
 
 # Names in small letters and without marks, the likelier first.
 _IMAGE = (

@@ -27,9 +27,9 @@ from shardwright.converters.images.names import stem
 from shardwright.converters.source import LeftOut
 from shardwright.converters.splits import SPLIT_WORDS
 from shardwright.errors import DataError, context
-from shardwright.format.dtypes import Array
-from shardwright.format.kinds import BOX_COLUMNS
 from shardwright.questions import Answer
+from shardwright.schema.dtypes import Array
+from shardwright.schema.kinds import BOX_COLUMNS
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = ("difficult", "truncated", "occluded")

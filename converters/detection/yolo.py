@@ -45,7 +45,7 @@ from shardwright.converters.detection.layout import (
 from shardwright.converters.source import LeftOut
 from shardwright.converters.splits import SPLIT_WORDS, split_in
 from shardwright.errors import DataError, context, counted, listing
-from shardwright.format.dtypes import Array
+from shardwright.schema.dtypes import Array
 
 _LISTS = (".txt", ".csv")
 _DIGITS = 9

@@ -11,19 +11,17 @@ import numpy as np
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import Column
+from shardwright.blocks.stored_images import Recipe
 from shardwright.converters.source import Context, Part, Rows
 from shardwright.errors import DataError, UsageError, counted, listing, option, spelled, unknown
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
-from shardwright.format.kinds import CHANNEL_COUNTS
-from shardwright.format.resemblance import has_mask_name
 from shardwright.images import pixels
-from shardwright.images.channels import GREY, RGB, RGBA, WITH_ALPHA, common_channels
-from shardwright.images.header import Header, header_of
-from shardwright.images.orientation import UPRIGHT
-from shardwright.images.prepare import Recipe
+from shardwright.images.header import GREY, RGB, RGBA, UPRIGHT, WITH_ALPHA, Header, common_channels, header_of
 from shardwright.questions import Answer
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
+from shardwright.schema.kinds import CHANNEL_COUNTS
+from shardwright.schema.resemblance import has_mask_name
 
 # A table of headers has a row for each image, with these columns. An unreadable image has a height of 0.
 # OPAQUE marks those that were decoded, where none of a sample used its alpha.

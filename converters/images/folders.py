@@ -47,11 +47,11 @@ from shardwright.converters.images.search import Found, in_folder
 from shardwright.converters.source import Context, Source, Survey, digest
 from shardwright.converters.splits import TRAINING_WORDS, NamedSplits, assignment, find_splits, split_in
 from shardwright.errors import UsageError, counted, listing, option
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
-from shardwright.images.channels import GREY, RGB
+from shardwright.images.header import GREY, RGB
 from shardwright.questions import Answer, OtherSource
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 from shardwright.storage.paths import Path
 
 _DATA_SUFFIXES = vocabulary(

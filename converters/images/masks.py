@@ -16,11 +16,11 @@ from shardwright.converters.images.names import MASK_WORDS, vocabulary, words
 from shardwright.converters.images.records import Listing, map_files
 from shardwright.converters.source import Context
 from shardwright.errors import DataError, counted
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
 from shardwright.images import pixels
 from shardwright.images.header import decoding, header_of, open_image
 from shardwright.questions import Answer
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
 
 IDS, COLOURS = PALETTE_MEANINGS = ("ids", "colours")
 # The other words for masks, such as "gt" and "label", are also those of a restored photo.

@@ -29,10 +29,10 @@ from shardwright.converters.listing import Glob, through_links
 from shardwright.converters.source import Context, Source, Survey
 from shardwright.converters.splits import assignment, find_splits, split_in
 from shardwright.errors import DataError, UsageError, counted, listing, option, spelled, unknown
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
-from shardwright.images.channels import RGB
+from shardwright.images.header import RGB
 from shardwright.questions import Answer
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 from shardwright.storage.paths import Path, natural
 
 _STRAY_ORPHANS = 5

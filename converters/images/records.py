@@ -22,10 +22,10 @@ from shardwright.blocks.labels import GAP, find_classes
 from shardwright.converters.images.features import UNREADABLE, as_row, mark_opaque
 from shardwright.converters.source import Context, Result, Rows, digest, scan_spans
 from shardwright.errors import DataError, StorageError, counted, size_text, spelled
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
 from shardwright.images.header import read_header
 from shardwright.images.large import LargeTiff
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 
 IMAGE, KEY, LABEL, TEXT = "image", "key", "label", "text"
 _FILE_ERRORS = (FileNotFoundError, IsADirectoryError, DataError)

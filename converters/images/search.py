@@ -11,7 +11,7 @@ from shardwright.converters.listing import Glob, Listing, list_files
 from shardwright.converters.source import LeftOut
 from shardwright.errors import DataError, UsageError, counted, listing
 from shardwright.images.header import looks_like_image
-from shardwright.storage.walking import Skipped
+from shardwright.storage.files import Skipped
 
 # A set may have one of these for each image, so they are not opened to see whether their names lie.
 _TEXT_SUFFIXES = (".txt", ".xml", ".json", ".caption")

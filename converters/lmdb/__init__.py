@@ -15,12 +15,12 @@ from shardwright.converters.lmdb import caffe
 from shardwright.converters.lmdb.database import Database
 from shardwright.converters.lmdb.entries import ANCHOR_STEP, LMDBPart, PerNumber, anchors_of, keys_of, sample
 from shardwright.converters.lmdb.layout import Reading, ValueOptions, decide
-from shardwright.converters.scanning import scan
 from shardwright.converters.source import Context, LeftOut, Rows, Source, Survey, file_stamps, scan_spans
 from shardwright.converters.splits import assignment, find_splits
+from shardwright.converters.surveys import scan
 from shardwright.errors import DataError, UsageError, listing, unknown
-from shardwright.format.dtypes import Array
 from shardwright.questions import Answer, OtherSource, Question
+from shardwright.schema.dtypes import Array
 from shardwright.storage.paths import Path
 
 _CHANNEL_ORDERS = ("bgr", "rgb")

@@ -9,10 +9,9 @@ import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
 from shardwright.errors import DataError, option
-from shardwright.format.dtypes import Array
-from shardwright.format.resemblance import channel_axes
-from shardwright.images.channels import RGB
-from shardwright.images.header import looks_like_image
+from shardwright.images.header import RGB, looks_like_image
+from shardwright.schema.dtypes import Array
+from shardwright.schema.resemblance import channel_axes
 
 DATUM, TENSORS, IMAGE, BYTES = FORMS = ("datum", "tensors", "image", "bytes")
 PICTURE_AXES = 3

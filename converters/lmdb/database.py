@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from shardwright import storage
+from shardwright import storage, tasks
 from shardwright.converters import formats
 from shardwright.errors import DataError, UsageError, missing_extra
-from shardwright.execution import watch
 
 _MOST_DATABASES = 128
 
@@ -85,7 +84,7 @@ class Database:
     def transaction(self) -> Iterator[Any]:
         lmdb = _library()
         try:
-            with watch.reading(storage.shown(self.path)), _shared(self.path) as shared:
+            with tasks.reading(storage.shown(self.path)), _shared(self.path) as shared:
                 handle = None if self.name is None else _handle(shared, self.name)
                 with shared.environment.begin(db=handle) as transaction:
                     yield transaction
@@ -117,7 +116,7 @@ class Database:
                 return []
             keys = list(islice(transaction.cursor().iternext(values=False), _MOST_DATABASES))
         names = []
-        with watch.reading(storage.shown(self.path)), _shared(self.path) as shared:
+        with tasks.reading(storage.shown(self.path)), _shared(self.path) as shared:
             for key in keys:
                 try:
                     if b"\0" not in key:

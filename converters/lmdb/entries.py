@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from shardwright import storage
+from shardwright import storage, tasks
 from shardwright.blocks.columns import Block
 from shardwright.blocks.packing import Packer, batched
 from shardwright.converters.images.records import KEY
@@ -19,7 +19,6 @@ from shardwright.converters.lmdb import caffe
 from shardwright.converters.lmdb.database import Database
 from shardwright.converters.source import Rows
 from shardwright.errors import DataError
-from shardwright.execution import watch
 
 ANCHOR_STEP = 256
 _END_ENTRIES, _SPREAD_ENTRIES = 16, 64
@@ -173,7 +172,7 @@ class LMDBPart:
 
     def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
         positions, packer = self.rows.positions(), Packer()
-        for batch in watch.unwatched_between(batched(self._records(positions.tolist()))):
+        for batch in tasks.unwatched_between(batched(self._records(positions.tolist()))):
             block = packer.pack(batch, 0)
             rejects = tuple(replace(reject, position=int(positions[reject.position])) for reject in block.rejects)
             yield replace(block, positions=positions[block.positions], rejects=rejects)

@@ -34,9 +34,9 @@ from shardwright.converters.tables.spooling import (
     require_answers,
 )
 from shardwright.errors import DataError, listing, option
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
 from shardwright.questions import Answer
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
 
 types = pa.types
 _FLOAT64_DIGITS = 15  # Any decimal of up to this many digits prints back from a float64.

@@ -13,15 +13,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from shardwright.blocks.casting import prints_back
+from shardwright.blocks.checks import prints_back
 from shardwright.blocks.columns import Column, binary_parts
 from shardwright.converters.source import Context
 from shardwright.converters.tables import cells as parse
 from shardwright.converters.tables.cells import BOOL, CURRENCIES, ISO, Notation, Reading, among, excerpt, matches
 from shardwright.errors import counted, listing
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
 from shardwright.questions import Answer
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
 
 MARKS = (".", ",")
 _HEAD = 32  # A look at the first cells rules most readings out.

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.blocks.columns import Column, binary_parts
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
 
 # All these are gaps in a column that is not text. The markers could be meant as values, so the user is told of them.
 MARKERS = (

@@ -13,8 +13,8 @@ from shardwright.converters.tables.cells import Notation
 from shardwright.converters.tables.part import Gathered
 from shardwright.converters.tables.spooling import ReadAgain, SpooledTable, Wanted, folded, is_pattern
 from shardwright.errors import DataError, UsageError, listing, option, unknown
-from shardwright.format import dtypes
-from shardwright.format.feature import Feature
+from shardwright.schema import dtypes
+from shardwright.schema.feature import Feature
 
 Sources = dict[str, str | Gathered]
 # An object with so many keys, which so few of the records have, maps data to data.

@@ -56,8 +56,8 @@ from shardwright.converters.tables.text import (
 )
 from shardwright.errors import DataError, Placeholder, counted, option, size_text
 from shardwright.errors import context as naming
-from shardwright.format.dtypes import Array
 from shardwright.questions import Answer
+from shardwright.schema.dtypes import Array
 
 _ENDING_MARKS = (b'"', b"'")  # Without one, a row that is inside quotes stays there.
 _KEPT_COLUMNS, _KEPT_LETTERS = 64, 100

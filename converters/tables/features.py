@@ -13,10 +13,11 @@ from shardwright import limits, storage
 from shardwright.blocks.inference import Observation
 from shardwright.blocks.json_values import kept_whole
 from shardwright.blocks.labels import GAP, find_classes
+from shardwright.blocks.stored_images import Recipe
 from shardwright.converters.images.features import UNREADABLE, ImageOptions, are_masks, image_feature
-from shardwright.converters.scanning import scan
 from shardwright.converters.source import Rows, scan_spans
 from shardwright.converters.spool import Spool
+from shardwright.converters.surveys import scan
 from shardwright.converters.tables import cell_types, columns
 from shardwright.converters.tables.cell_types import CellObservation, CellTypes
 from shardwright.converters.tables.cells import Reading
@@ -33,10 +34,9 @@ from shardwright.converters.tables.spooling import (
     is_pattern,
 )
 from shardwright.errors import DataError, Placeholder, UsageError, listing, option, unknown
-from shardwright.format import dtypes
-from shardwright.format.feature import Feature
-from shardwright.images.prepare import Recipe
 from shardwright.questions import Answer
+from shardwright.schema import dtypes
+from shardwright.schema.feature import Feature
 
 _VALUE_BYTES = 4  # About what a parsed cell takes.
 _PROBED_PATHS, _MOST_FOLDERS, _MOST_OFFERED = 20, 50, 5

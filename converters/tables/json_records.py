@@ -36,8 +36,8 @@ from shardwright.converters.tables.spooling import (
 from shardwright.converters.tables.text import Tally, TextTask, encoding_of_file, spool_texts, whole_lines
 from shardwright.errors import DataError, counted, listing, option, size_text, unknown
 from shardwright.errors import context as naming
-from shardwright.format.feature import Feature
 from shardwright.questions import Answer
+from shardwright.schema.feature import Feature
 
 _MOST_BRACKETS = 2000
 _LONGEST_FOR_ARROW = 2 * BLOCK_BYTES

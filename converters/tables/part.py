@@ -9,15 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright import storage
-from shardwright.blocks.casting import cast_numbers, prints_back
-from shardwright.blocks.checks import element_fault
+from shardwright.blocks.checks import cast_numbers, element_fault, prints_back
 from shardwright.blocks.columns import Block, Column, same_shapes
 from shardwright.blocks.conform import blame
 from shardwright.converters.spool import SpoolPart
 from shardwright.converters.tables import cells
 from shardwright.converters.tables.cells import Reading, without_cells
 from shardwright.errors import option
-from shardwright.format import dtypes
+from shardwright.schema import dtypes
 
 IMAGE_SUFFIXES = (".jpg", ".png", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".JPG", ".PNG", ".JPEG")
 _FILES_A_BLOCK = 64

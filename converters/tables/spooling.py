@@ -19,12 +19,12 @@ from shardwright import limits
 from shardwright.blocks.columns import Block, Column
 from shardwright.converters import spool
 from shardwright.converters.decisions import Decision, Decisions
-from shardwright.converters.scanning import Observations
+from shardwright.converters.surveys import Observations
 from shardwright.converters.tables import cells
 from shardwright.converters.tables.cell_types import CellObservation, fits_float32, observe
 from shardwright.errors import DataError, listing, option
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 
 # What a file's values are: all text, JSON's numbers and strings, or of types that the file states.
 CELLS, JSON_VALUES, TYPED_VALUES = "cells", "json", "typed"

@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.blocks.columns import SLICE_ELEMENTS, Column
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature, shape_text
-from shardwright.format.names import PRESENT
 from shardwright.readers.preparation import Preparation, size_name
 from shardwright.readers.values import BadValue, elements, picture, values_of
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import PRESENT, Feature, shape_text
 
 Arrays = dict[str, Array]
 

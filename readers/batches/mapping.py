@@ -7,10 +7,10 @@ import numpy as np
 
 from shardwright.errors import UsageError, listing
 from shardwright.format import hashing
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import shape_text
 from shardwright.readers.batches.arrays import Arrays, blank, corner, sizes_of
 from shardwright.readers.preparation import Preparation, size_name
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import shape_text
 
 RecordFunction: TypeAlias = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 

@@ -3,30 +3,105 @@
 The steps are taken in groups of a few megabytes, because a block of records is decoded by columns at a cost that hardly
 depends on its length. `streams` tells each group's records. Several threads fetch, check, decode and pad the groups,
 in calls that mostly release Python's lock. The caller's thread cuts them into batches, and runs any `map`.
+
+A worker's NumPy batches as the iterator that a user holds: it outlives a fork, and Keras can start it anew.
 """
 
-from collections.abc import Iterator
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from shardwright.codec.block_decoder import decode_columns
+from shardwright.codec.block_parser import find_lists
 from shardwright.cores import available_cores
 from shardwright.errors import UsageError
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
-from shardwright.format.wire.block_decoder import decode_columns
-from shardwright.format.wire.block_parser import find_lists
 from shardwright.readers.batches import streams
 from shardwright.readers.batches.arrays import Arrays, decoded_bytes, padded_arrays, unpadded_records
-from shardwright.readers.batches.fetching import Fetched, Shards
 from shardwright.readers.batches.mapping import Mapper, RecordFunction
-from shardwright.readers.batches.passes import across_forks
-from shardwright.readers.order import EvaluationOrder, TrainingOrder
-from shardwright.readers.padding import real_elements
+from shardwright.readers.batches.streams import Fetched, Shards
+from shardwright.readers.order.runs import EvaluationOrder, TrainingOrder
+from shardwright.readers.outputs import real_elements
 from shardwright.readers.preparation import Preparation, ValueType, tpu_dtypes
 from shardwright.readers.values import BadValue
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+
+# The streams that a forked process took over. Closing one would wait for locks that no thread here will release.
+_inherited: list[Iterator[Any]] = []
+
+
+def across_forks(start: Callable[[int], Iterator[Any]], step: int, stride: int) -> Iterator[Any]:
+    """The batches of `start(step)`. A forked process has none of a stream's threads, so it starts one of its own."""
+    while True:
+        owner, batches = os.getpid(), start(step)
+        for batch in batches:
+            try:
+                yield batch
+            finally:
+                if os.getpid() != owner:
+                    _inherited.append(batches)
+            step += stride
+            if os.getpid() != owner:
+                break
+        else:
+            return
+
+
+class OnePass:
+    """An iterator over the batches of some steps, which also gives each by its number."""
+
+    def __init__(self, batches: Callable[[int, int], Iterator[Any]], steps: range) -> None:
+        super().__init__()
+        self._batches, self._steps = batches, steps
+        self._coming, self._next = batches(steps.start, 1), 0
+        self._lock = threading.Lock()  # Keras may still be fetching ahead for one epoch as it starts the next.
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __iter__(self) -> "OnePass":
+        return self
+
+    def __next__(self) -> Any:
+        batch = next(self._coming)
+        self._next += 1
+        return batch
+
+    def __getitem__(self, number: int) -> Any:
+        with self._lock:
+            if number != self._next or number >= len(self):
+                self._coming, self._next = self._batches(self._steps[number], 1), number
+            return next(self)
+
+
+def one_pass(batches: Callable[[int, int], Iterator[Any]], steps: range) -> Iterator[Any]:
+    """`batches(first_step, stride)` as an iterator that Keras can validate on in every epoch.
+
+    Of a spent generator, Keras replays the first two batches in silence. A `PyDataset` it reads anew. Whoever has not
+    imported Keras is spared that import.
+    """
+    keras = sys.modules.get("keras")
+    base = getattr(getattr(keras, "utils", None), "PyDataset", None)
+    return _derived_from(object if base is None or _shards_by_itself(keras) else base)(batches, steps)
+
+
+def _shards_by_itself(keras: Any) -> bool:
+    """Keras would divide a `PyDataset` among its processes once more. Any other iterator it refuses, with the fix."""
+    distribution = keras.distribution.distribution()
+    return getattr(distribution, "auto_shard_dataset", False) and getattr(distribution, "num_data_shards", 1) > 1
+
+
+@functools.cache
+def _derived_from(base: type) -> type[OnePass]:
+    return cast(type[OnePass], type(OnePass.__name__, (OnePass, base), {}))
+
 
 _GROUP_BYTES = 4 << 20
 _MOST_THREADS = 8  # Each holds a group, and more would only wait for Python's lock.

@@ -11,13 +11,13 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright.errors import UsageError
-from shardwright.format.names import PRESENT
-from shardwright.format.resemblance import has_coordinate_name, has_corner_name, looks_like_coordinates
 from shardwright.questions import Answer, Question, ask
 from shardwright.readers.meanings import prefix
 from shardwright.readers.tf.grids import Grid
 from shardwright.readers.tf.parsing import Tensors
 from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, Roles, as_kind, by_using
+from shardwright.schema.feature import PRESENT
+from shardwright.schema.resemblance import has_coordinate_name, has_corner_name, looks_like_coordinates
 
 STORED_FORMAT = "xyxy"
 _XY = 2

@@ -1,4 +1,4 @@
-"""The orders of `readers/draws.py` as a graph that gives batches of serialized records. Read that module first.
+"""The orders of `readers/order/draws.py` as a graph that gives batches of serialized records. Read that module first.
 
 The graph works out the record numbers of a worker's next window, in the order in which they are due, and then fetches
 them. Fetching knows nothing of pools: it sorts the distinct numbers, joins near ones into one read, drops the records
@@ -15,13 +15,12 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.cores import available_cores
-from shardwright.format.dtypes import Array
-from shardwright.readers.draw_plan import DrawPlan
-from shardwright.readers.draws import Arrays, DrawnOrder, ListedOrder
-from shardwright.readers.order import PADDING_RECORD, ceil_divide
-from shardwright.readers.plan import LARGE_RECORD_BYTES
+from shardwright.readers.order.draws import Arrays, DrawnOrder, DrawPlan, ListedOrder
+from shardwright.readers.order.plan import LARGE_RECORD_BYTES
+from shardwright.readers.order.runs import PADDING_RECORD, ceil_divide
 from shardwright.readers.tf import stream
 from shardwright.readers.tf.ops import as_is, read_runs
+from shardwright.schema.dtypes import Array
 
 _MOST_LOCAL_READS = 8
 _FEWEST_RECORDS_A_ROW = 4  # Rows are filled up with a record that is fetched again for each.

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardwright.errors import UsageError, unknown
-from shardwright.format.kinds import Shape
-from shardwright.format.resemblance import channel_axes, has_mask_name, has_plain_mask_name, looks_like_coordinates
 from shardwright.questions import Answer, Question
 from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, VOLUME_AXES, Layout, Roles, as_kind, bounded
+from shardwright.schema.kinds import Shape
+from shardwright.schema.resemblance import channel_axes, has_mask_name, has_plain_mask_name, looks_like_coordinates
 
 _CHANNEL_COUNTS = (1, 2, 3, 4)  # An array may have two, as optical flow does, though no image file has.
 _SMALLEST_SIDE = 8

@@ -3,19 +3,149 @@
 TensorFlow's parser gives each feature as it is stored (docs/format.md): a list of elements, or one string that holds
 raw elements or an image file. What may be missing, or varies in length, is parsed as ragged. The rest of this module
 makes the feature's own dtype and shape of that.
+
+Features in the encodings that only other writers use, a record at a time: `codec/foreign.py` as a graph.
+
+Every list is parsed as ragged, so one that is absent is empty.
+
+Decode only the window of a JPEG that a crop keeps.
+
+The parser always builds the op that decodes a whole image. A crop that still finds that very tensor in the record asks
+the `File` for its size and its window instead. Nothing then uses the whole image, and TensorFlow never runs that op.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
-from shardwright.format.feature import Feature
-from shardwright.format.names import LENGTH, PRESENT, SHAPE
+from shardwright.images.header import JPEG
 from shardwright.readers.preparation import batch_dtype
-from shardwright.readers.tf import foreign, jpeg
+from shardwright.schema.feature import LENGTH, NO_LABEL, PRESENT, SHAPE, STEP_LENGTHS, Feature, lists_of
+
+DCT_METHOD = "INTEGER_ACCURATE"  # Only the accurate method gives Pillow's pixels.
+_JPEG_START = b"\xff\xd8"
+_JPEG_CHANNELS = (1, 3)
+_LEAST_PIXELS = 128 * 128  # Smaller images are decoded faster than they are told from PNGs.
+# Colour is interpolated between neighbours, so the outermost columns of a window differ from the whole image's.
+_MARGIN = 4
+
+
+def repays_windows(feature: Feature) -> bool:
+    """Whether a feature may be large JPEGs."""
+    if feature.encoding != "image" or feature.optional or feature.traits.holds_ids or feature.max_shape is None:
+        return False
+    height, width, channels = feature.max_shape
+    return feature.dtype == "uint8" and channels in _JPEG_CHANNELS and height * width >= _LEAST_PIXELS
+
+
+@dataclass(frozen=True)
+class File:
+    """The bytes of an image, and the tensor of all its pixels."""
+
+    data: Any
+    pixels: Any
+
+    def opened(self) -> tuple[Any, Callable[[Any, Any], Any]]:
+        """The height and width, and a function of a window's corner and size that gives its pixels."""
+        channels = self.pixels.shape[-1]
+        is_jpeg = tf.strings.substr(self.data, 0, len(_JPEG_START)) == _JPEG_START
+
+        def header() -> tuple[Any, Any]:
+            return tf.io.extract_jpeg_shape(self.data)[:2], tf.zeros([0, 0, channels], tf.uint8)
+
+        def whole() -> tuple[Any, Any]:
+            pixels = tf.io.decode_jpeg(self.data, channels)  # This op goes by content, so it reads PNG too.
+            return tf.shape(pixels)[:2], pixels
+
+        sides, other_pixels = tf.cond(is_jpeg, header, whole)
+
+        def window(corner: Any, size: Any) -> Any:
+            start = tf.maximum(corner - [0, _MARGIN], 0)
+            stop = tf.minimum(corner + size + [0, _MARGIN], sides)
+
+            def decoded() -> tuple[Any, Any]:
+                wider = tf.concat([start, stop - start], 0)
+                return tf.io.decode_and_crop_jpeg(self.data, wider, channels, dct_method=DCT_METHOD), corner - start
+
+            pixels, offset = tf.cond(is_jpeg, decoded, lambda: (other_pixels, corner))
+            return tf.slice(pixels, tf.concat([offset, [0]], 0), tf.concat([size, [channels]], 0))
+
+        return sides, window
+
+
+_PNG_SIDES_AT, _PNG_SIDES_BYTES = 16, 8
+
+
+def parse(serialized: Any, features: Mapping[str, Feature]) -> dict[str, list[Any]]:
+    """For each feature, the lists that it is read from."""
+    context: dict[str, Any] = {}
+    sequences: dict[str, Any] = {}
+    keys = {name: lists_of(feature.stored_as or name, feature) for name, feature in features.items()}
+    for name, feature in features.items():
+        specs = sequences if feature.is_in_feature_lists else context
+        specs.update({key: tf.io.RaggedFeature(tf.as_dtype(dtype)) for key, dtype in keys[name].items()})
+    if sequences:
+        context, sequences = tf.io.parse_single_sequence_example(serialized, context, sequences)
+    elif context:
+        context = tf.io.parse_single_example(serialized, context)
+    return {
+        name: [(sequences if feature.is_in_feature_lists else context)[key] for key in keys[name]]
+        for name, feature in features.items()
+    }
+
+
+def _foreign_is_present(lists: list[Any], feature: Feature) -> Any:
+    if feature.encoding == "tfds_label":
+        return tf.reduce_any(lists[0] != NO_LABEL)
+    if feature.encoding in ("tensor_proto", "tfds_bytes", "tfds_zlib"):
+        return tf.size(lists[0]) > 0
+    return tf.constant(True)
+
+
+def _foreign_value(lists: list[Any], feature: Feature, dtype: Any, decode_raw: Callable[[Any, Any], Any]) -> Any:
+    """The value, as `dtype`, of a feature that is present."""
+    stored, encoding = lists[0], feature.encoding
+    shape = [-1 if size is None else size for size in feature.shape]
+    if encoding == "tensor_proto":
+        return tf.io.parse_tensor(stored[0], dtype)
+    if encoding in ("tfds_bytes", "tfds_zlib"):
+        data = tf.io.decode_compressed(stored[0], "ZLIB") if encoding == "tfds_zlib" else stored[0]
+        return tf.reshape(decode_raw(data, dtype), lists[1] if feature.variable_axes > 1 else shape)
+    if encoding in ("object_boxes", "object_points"):
+        return tf.reshape(_in_pixels(lists, feature), shape)
+    if encoding in STEP_LENGTHS:
+        stored = stored.row_lengths()
+    elif encoding == "feature_list" and feature.variable_axes > 1:
+        stored = stored.to_tensor()
+    elif encoding == "feature_list":
+        stored = tf.reshape(stored.flat_values, [stored.nrows(), *shape[1:]])
+    elif encoding == "tfds_label":
+        stored = stored[0]
+    elif feature.stored_ids:
+        stored = tf.where(stored[:, None] == tf.constant(feature.stored_ids, stored.dtype))[:, 1]
+    return tf.cast(stored, dtype)
+
+
+def _in_pixels(lists: list[Any], feature: Feature) -> Any:
+    *columns, files = lists
+    sides = tf.cast(_width_and_height(files[0]), tf.float32)
+    scale = tf.concat([sides, sides if feature.encoding == "object_boxes" else [1.0]], 0)
+    return tf.stack([tf.cast(column, tf.float32) for column in columns], axis=1) * scale[: len(columns)]
+
+
+def _width_and_height(file: Any) -> Any:
+    """From the header of a JPEG or a PNG."""
+
+    def of_png() -> Any:
+        return tf.io.decode_raw(tf.strings.substr(file, _PNG_SIDES_AT, _PNG_SIDES_BYTES), tf.int32, little_endian=False)
+
+    is_jpeg = tf.strings.substr(file, 0, len(JPEG)) == JPEG
+    return tf.cond(is_jpeg, lambda: tf.io.extract_jpeg_shape(file)[1::-1], of_png)
+
 
 Tensors = dict[str, Any]
 _LIST_DTYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
@@ -64,7 +194,7 @@ def _image(data: Any, feature: Feature) -> Any:
     channels = feature.shape[2]
     if feature.dtype == "uint16":
         return tf.io.decode_png(data, channels, tf.uint16)
-    return tf.io.decode_jpeg(data, channels, dct_method=jpeg.DCT_METHOD)  # It goes by content, so it reads PNG too.
+    return tf.io.decode_jpeg(data, channels, dct_method=DCT_METHOD)  # It goes by content, so it reads PNG too.
 
 
 def _zeros(shape: Sequence[Any], dtype: Any) -> Any:
@@ -77,11 +207,11 @@ def _has_shape(value: Any, shape: Sequence[int | None]) -> bool:
     return bool(value.shape.is_fully_defined() and value.shape == shape)
 
 
-def parse_record(serialized: Any, features: Mapping[str, Feature]) -> tuple[Tensors, dict[str, jpeg.File]]:
+def parse_record(serialized: Any, features: Mapping[str, Feature]) -> tuple[Tensors, dict[str, File]]:
     """One record, with variable axes not yet padded, and the files of those images of which a window may do."""
     own = {name: feature for name, feature in features.items() if not feature.is_foreign}
     parsed = tf.io.parse_single_example(serialized, _specs(own)) if own else {}
-    others = foreign.parse(serialized, {name: feature for name, feature in features.items() if name not in own})
+    others = parse(serialized, {name: feature for name, feature in features.items() if name not in own})
     record: Tensors = {}
     files = {}
     for name, feature in features.items():
@@ -96,16 +226,16 @@ def parse_record(serialized: Any, features: Mapping[str, Feature]) -> tuple[Tens
         if feature.variable_axes or feature.optional or feature.encoding == "image":
             value = tf.ensure_shape(value, feature.shape)
         record[name] = value
-        if jpeg.repays_windows(feature):
-            files[name] = jpeg.File(stored, value)
+        if repays_windows(feature):
+            files[name] = File(stored, value)
     return record, files
 
 
 def _foreign(name: str, lists: list[Any], feature: Feature) -> Tensors:
-    decoded = partial(foreign.value, lists, feature, tensor_dtype(feature), _raw)
+    decoded = partial(_foreign_value, lists, feature, tensor_dtype(feature), _raw)
     if not feature.optional:
         return {name: tf.ensure_shape(decoded(), feature.shape)}
-    is_present = foreign.is_present(lists, feature)
+    is_present = _foreign_is_present(lists, feature)
     return {name + PRESENT: is_present, name: tf.ensure_shape(_or_blank(is_present, decoded, feature), feature.shape)}
 
 

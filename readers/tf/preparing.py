@@ -8,15 +8,15 @@ import tensorflow as tf
 
 from shardwright.errors import UsageError, unknown
 from shardwright.format import hashing
-from shardwright.format.kinds import Shape
-from shardwright.format.names import PRESENT
-from shardwright.readers.padding import companions, real_elements
+from shardwright.readers.outputs import companions, real_elements
 from shardwright.readers.preparation import Preparation, ValueType, asked_shape, tpu_dtypes, variable_axes
 from shardwright.readers.tf import parsing
 from shardwright.readers.tf.ops import as_is
 from shardwright.readers.tf.parsing import Tensors
 from shardwright.readers.tf.roles import Roles, bounded
 from shardwright.readers.tf.transforms import Transform
+from shardwright.schema.feature import PRESENT
+from shardwright.schema.kinds import Shape
 
 PaddedAxes = dict[str, tuple[int, ...]]
 _AS_NUMPY = SimpleNamespace(take=tf.gather, where=tf.where, equal=tf.equal)

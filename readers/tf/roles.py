@@ -8,14 +8,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardwright.format.feature import Feature
-from shardwright.format.kinds import KINDS, Shape
 from shardwright.format.statistics import Statistics, Summary
 from shardwright.questions import Answer, OtherSource, Question
 from shardwright.readers.fits import Fits
 from shardwright.readers.meanings import Meaning, row_groups
 from shardwright.readers.preparation import Preparation
-from shardwright.readers.tf.jpeg import File
+from shardwright.readers.tf.parsing import File
+from shardwright.schema.feature import Feature
+from shardwright.schema.kinds import KINDS, Shape
 
 SIGNAL_AXES, PLANE_AXES, VOLUME_AXES = 1, 2, 3
 

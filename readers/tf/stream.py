@@ -1,7 +1,9 @@
-"""The order of `readers/order.py` as a graph that gives batches of serialized records. Read that module first.
+"""The order of `readers/order/runs.py` as a graph that gives batches of serialized records. Read that module first.
 
 The specification looks up the records of a step. The graph streams instead: each lane goes through its epochs, reads
 its portion of each, and shuffles it window by window. To resume, a lane starts at the window that holds its turn.
+
+The rule of `readers/order/changes.py` in a graph, which opens its shards anew for every run.
 """
 
 from collections.abc import Sequence
@@ -12,12 +14,39 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.format import hashing
-from shardwright.readers.changes import Watch
-from shardwright.readers.order import PADDING_RECORD, EvaluationOrder, TrainingOrder, ceil_divide
-from shardwright.readers.plan import Runs
-from shardwright.readers.selection import Span
-from shardwright.readers.tf.changes import while_unchanged
+from shardwright.readers.order.changes import Watch
+from shardwright.readers.order.plan import Runs
+from shardwright.readers.order.runs import PADDING_RECORD, EvaluationOrder, TrainingOrder, ceil_divide
+from shardwright.readers.order.selection import Span
 from shardwright.readers.tf.ops import as_is, open_whole_run, read_runs
+
+_PAUSE_FOR_A_BYTE = 1e-6  # A graph has no `stat`, and must read the manifest, so it looks at a long one less often.
+
+
+def while_unchanged(dataset: Any, watches: Sequence[Watch]) -> Any:
+    """The same elements, and an error in place of any that may have been read from another dataset."""
+    if not watches:
+        return dataset
+
+    def passed(state: tuple[Any, Any], element: Any) -> tuple[tuple[Any, Any], Any]:
+        next_look, urls = state  # As constants, the URLs would be read only once, when the graph is optimised.
+        now = tf.timestamp()
+        return (tf.cond(now < next_look, lambda: next_look, lambda: now + _look(watches, urls)), urls), element
+
+    return dataset.scan((tf.constant(0, tf.float64), tf.constant([watch.url for watch in watches])), as_is(passed))
+
+
+def _look(watches: Sequence[Watch], urls: Any) -> Any:
+    """Check each manifest, and give the seconds until the next look."""
+    pause = tf.constant(max(watch.pause for watch in watches), tf.float64)
+    for watch, url in zip(watches, tf.unstack(urls), strict=True):
+        text = tf.io.read_file(url)
+        words = tf.compat.v1.string_split([text], '"').values
+        missing = tf.sets.difference(tf.constant([sorted(watch.checksums)], tf.string), words[tf.newaxis]).values
+        with tf.control_dependencies([tf.debugging.Assert(tf.size(missing) < 1, [watch.message])]):
+            pause += _PAUSE_FOR_A_BYTE * tf.cast(tf.strings.length(text), tf.float64)
+    return pause
+
 
 FOREVER = 1 << 62
 _COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}

@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from shardwright.format.dtypes import Array
+from shardwright.schema.dtypes import Array
 
 BLOCK_BYTES = 8 << 20
 SLICE_ELEMENTS = 1 << 20

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from shardwright.blocks.columns import Column, offsets_of
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 
 # How far beyond an edge a coordinate is merely sloppy: this many pixels, or this share of the side if that is more.
 _SLACK_PIXELS, _SLACK_SHARE = 2, 0.05

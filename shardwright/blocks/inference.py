@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from shardwright.blocks.columns import Column
 from shardwright.blocks.json_values import has_json_form
-from shardwright.format import dtypes
-from shardwright.format.feature import Feature
+from shardwright.schema import dtypes
+from shardwright.schema.feature import Feature
 
 
 @dataclass(frozen=True)

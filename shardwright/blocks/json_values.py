@@ -16,7 +16,7 @@ from shardwright import limits
 from shardwright.blocks.columns import Column, offsets_of
 from shardwright.blocks.values import LITERAL_TYPES, require_unicode
 from shardwright.errors import DataError, context
-from shardwright.format import dtypes
+from shardwright.schema import dtypes
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))

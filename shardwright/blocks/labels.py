@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.errors import listing
-from shardwright.format.dtypes import Array
+from shardwright.schema.dtypes import Array
 from shardwright.storage.paths import sorted_classes
 
 UNKNOWN, GAP = -1, -2

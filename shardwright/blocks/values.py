@@ -1,19 +1,30 @@
-"""One Python or NumPy value as an array of a dtype that holds it exactly."""
+"""Typed values, each of its own dtype and shape, joined into one column.
+
+Values of one form, gathered into one array with no Python call for each element.
+
+This is only a short cut. It gives what `values.typed` and `joining.joined` would give, or else None, and then those
+take the values one by one and say what is wrong.
+
+One Python or NumPy value as an array of a dtype that holds it exactly.
+"""
 
 import datetime
 import functools
+import operator
+import struct
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import repeat
+from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
 from shardwright import limits
-from shardwright.blocks.checks import value_text
+from shardwright.blocks.checks import can_cast, cast_numbers, value_text
+from shardwright.blocks.columns import BLOCK_BYTES, Column, same_shapes
 from shardwright.errors import DataError, listing
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
 
 PYTHON_SCALARS = frozenset({bool, int, float, str, bytes})
 LITERAL_TYPES = (float, int, bool)
@@ -190,3 +201,161 @@ def _instant(moment: Any) -> np.datetime64:
     if getattr(moment, "tzinfo", None):
         moment = moment.astimezone(datetime.UTC).replace(tzinfo=None)
     return np.datetime64(moment, "us")
+
+
+_DTYPE, _SHAPE = operator.attrgetter("dtype"), operator.attrgetter("shape")
+_STRUCT_CODES = {"int64": "q", "float64": "d"}
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """The flat elements of some values, and a row of `shapes` for each. `is_literal` if they were not NumPy's."""
+
+    elements: Typed
+    shapes: Array
+    is_literal: bool
+
+
+def gathered(values: list[Any], classes: set[type]) -> Gathered | None:
+    """For scalars, arrays or flat lists of one dtype. `classes` are the values' own."""
+    if len(classes) != 1:
+        return None
+    (value_class,) = classes
+    try:
+        if value_class is np.ndarray:
+            return _arrays(values)
+        if value_class is list:
+            return _lists(values)
+        elements = _scalars(values, value_class)
+    except DataError:
+        return None
+    if elements is None:
+        return None
+    return Gathered(elements, same_shapes(len(values), ()), is_literal=not issubclass(value_class, np.generic))
+
+
+def _scalars(values: list[Any], value_class: type) -> Typed | None:
+    if value_class is float:
+        return _numbers([values], "float64")
+    if value_class is int:
+        return _numbers([values], "int64") or typed(values)
+    if value_class is bool:
+        return Typed("bool", np.fromiter(values, bool, len(values)))
+    if value_class is str:
+        require_unicode(values)
+        return Typed("text", np.fromiter(values, object, len(values)))
+    if value_class is bytes:
+        return Typed("bytes", np.fromiter(values, object, len(values)))
+    if value_class is np.timedelta64:  # Each has a unit of its own.
+        return typed(np.array(values))
+    if issubclass(value_class, np.number | np.bool_):
+        return typed(np.fromiter(values, value_class, len(values)))
+    if issubclass(value_class, tuple(PYTHON_SCALARS)):
+        return typed(values)
+    return None
+
+
+def _numbers(lists: list[list[Any]], dtype: str) -> Typed | None:
+    """None if a number does not fit. `struct` reads Python's numbers twice as fast as NumPy does."""
+    code = _STRUCT_CODES[dtype]
+    try:
+        packed = [struct.Struct(f"{len(numbers)}{code}").pack(*numbers) for numbers in lists]
+    except struct.error:
+        return None
+    return Typed(dtype, np.frombuffer(bytearray().join(packed), dtype))
+
+
+def _arrays(arrays: list[Array]) -> Gathered | None:
+    if len(set(map(_DTYPE, arrays))) != 1 or arrays[0].dtype == object:
+        return None
+    shapes = list(map(_SHAPE, arrays))
+    if shapes.count(shapes[0]) == len(shapes):
+        table = same_shapes(len(shapes), shapes[0])
+    elif len(set(map(len, shapes))) == 1:
+        table = np.array(shapes, np.int64)
+    else:
+        return None
+    is_block_by_itself = len(arrays) == 1 and arrays[0].nbytes >= BLOCK_BYTES
+    elements = arrays[0].ravel() if is_block_by_itself else np.concatenate(arrays, axis=None)
+    return Gathered(typed(elements), table, is_literal=False)
+
+
+def _lists(lists: list[list[Any]]) -> Gathered | None:
+    filled = list(filter(None, lists))
+    if not filled:
+        return None
+    # A bool among integers counts as one, but a list of bools alone does not, so each must start with an integer.
+    if all(type(items[0]) is int and are_python_numbers(items) for items in filled):
+        elements = _numbers(filled, "int64")
+    else:
+        items = list(chain.from_iterable(filled))
+        classes = set(map(type, items))
+        if len(classes) != 1 or not classes <= PYTHON_SCALARS:
+            return None
+        elements = _scalars(items, classes.pop())
+    if elements is None:
+        return None
+    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    return Gathered(elements, lengths[:, None], is_literal=True)
+
+
+def joined(values: dict[int, Typed], errors: dict[int, str]) -> Column:
+    """The column of some values, which are given by row. A row that cannot share it gets an entry in `errors`.
+
+    The first value that has a dtype leads: it sets the rank, and which other dtypes may join. All are widened to
+    one dtype. An empty list has no dtype, and joins any column of arrays.
+    """
+    leader, rank = _leading_form(values)
+    sharing = _sharing_dtypes(values, leader)
+    common = functools.reduce(dtypes.promote, sorted(sharing)) if sharing else None
+    elements, shapes, kept = [], [], []
+    for row, value in values.items():
+        dtype, array = value.dtype, value.array
+        if dtype is None and rank and array.ndim == rank:
+            shapes.append(array.shape)
+            continue
+        if dtype is None and rank and array.shape == (0,):
+            shapes.append((0,) * rank)
+            continue
+        if common is None or dtype not in sharing or array.ndim != rank:
+            errors[row] = f"expected {form_text(leader or '', rank)}, found {dtype or 'a list'}{list(array.shape)}"
+            continue
+        if dtype != common:
+            cast, changed = cast_numbers(array, common)
+            if changed.any():
+                errors[row] = f"expected a value that {common} holds exactly, found {array[changed].flat[0]}"
+                continue
+            array = cast
+        elements.append(array.reshape(-1))
+        shapes.append(array.shape)
+        kept.append(value)
+    column = _column(elements, common, np.array(shapes, np.int64).reshape(len(shapes), rank))
+    if kept and (len(sharing) > 1 or any(value.literals is not None for value in kept)):
+        return replace(column, literals=np.concatenate([value.flat_literals() for value in kept]))
+    return column
+
+
+def _leading_form(values: dict[int, Typed]) -> tuple[str | None, int]:
+    """The dtype and the rank that the other values must suit."""
+    for value in values.values():
+        if value.dtype is not None:
+            return value.dtype, value.array.ndim
+    return None, max((value.array.ndim for value in values.values()), default=0)
+
+
+def _sharing_dtypes(values: dict[int, Typed], leader: str | None) -> set[str]:
+    if leader is None:
+        return set()
+    if leader in dtypes.STRINGS:  # Text and bytes can be cast to each other, but do not mix.
+        return {leader}
+    found = {value.dtype for value in values.values()}
+    return {dtype for dtype in found if dtype is not None and can_cast(dtype, leader)}
+
+
+def _column(elements: list[Array], dtype: str | None, shapes: Array) -> Column:
+    if dtype is None or not elements:
+        return Column(Column.absent(0).values, shapes)
+    flat = np.concatenate(elements)
+    if dtype in dtypes.STRINGS:
+        return Column(Column.strings(flat, dtype).values, shapes)
+    return Column(flat, shapes)

@@ -9,7 +9,7 @@ from shardwright.cli.export import export
 from shardwright.cli.inspect import inspect
 from shardwright.cli.serve import serve
 from shardwright.cli.shell import Group
-from shardwright.execution import own_process
+from shardwright.pipelines.execution import own_process
 
 
 @click.group(

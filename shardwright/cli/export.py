@@ -1,10 +1,29 @@
-"""`shardwright export tfds|dali|parquet|tfod`."""
+"""`shardwright export tfds|dali|parquet|tfod`.
+
+`shardwright export tfod`.
+"""
 
 import click
 
-from shardwright.cli.export_tfod import tfod
-from shardwright.cli.shell import Group, say, workers_option
+from shardwright.cli.shell import Command, Group, say, workers_option
 from shardwright.errors import counted, printable
+
+
+@click.command(cls=Command)
+@click.argument("dataset", metavar="DATASET[:SPLIT]")
+@click.option("-o", "--output", required=True, metavar="DIR", help="A new or empty folder, or an s3:// or gs:// URL.")
+@workers_option
+def tfod(dataset: str, output: str, workers: int | None) -> None:
+    """Write shards and a label map for the Object Detection API."""
+    from shardwright import storage
+    from shardwright.describe.summary import tell
+    from shardwright.foreign.object_detection import export_tfod
+
+    with storage.explained():
+        exported = export_tfod(storage.locate(dataset), storage.locate(output), workers)
+    tell(f"Note: {note}" for note in exported.notes)
+    records, shards = counted(sum(exported.files.values()), "record"), counted(len(exported.files), "shard")
+    say(f"Wrote {records} in {shards}, and a label map, to {storage.shown(output)}")
 
 
 @click.group(cls=Group, commands=[tfod])
@@ -18,7 +37,7 @@ def export() -> None:
 def tfds(dataset: str, features: tuple[str, ...]) -> None:
     """Write the metadata for tfds.builder_from_directory."""
     from shardwright import storage
-    from shardwright.interop.tfds import export_tfds
+    from shardwright.foreign.tfds import export_tfds
 
     with storage.explained():
         paths = export_tfds(storage.locate(dataset), features)
@@ -31,7 +50,7 @@ def tfds(dataset: str, features: tuple[str, ...]) -> None:
 def dali(dataset: str, output: str | None) -> None:
     """Write DALI's text indexes, and list each after its shard."""
     from shardwright import storage
-    from shardwright.interop.dali import export_dali
+    from shardwright.foreign.exports import export_dali
 
     with storage.explained():
         pairs = export_dali(storage.locate(dataset), output and storage.locate(output))
@@ -46,7 +65,7 @@ def dali(dataset: str, output: str | None) -> None:
 def parquet(dataset: str, output: str, workers: int | None) -> None:
     """Write the records as Parquet files, named by split."""
     from shardwright import storage
-    from shardwright.interop.parquet import export_parquet
+    from shardwright.foreign.exports import export_parquet
 
     with storage.explained():
         files = export_parquet(storage.locate(dataset), storage.locate(output), workers)

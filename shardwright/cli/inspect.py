@@ -73,8 +73,8 @@ def inspect(
 
 
 def _print_pbtxt(manifest: "Manifest") -> None:
-    from shardwright.describe.notes import tell
-    from shardwright.format.pbtxt import dumps
+    from shardwright.describe.summary import tell
+    from shardwright.schema.pbtxt import dumps
 
     text, unsaid = dumps(manifest.schema)
     tell(f"A schema.pbtxt cannot say {line}." for line in unsaid)
@@ -85,18 +85,16 @@ def _print_pbtxt(manifest: "Manifest") -> None:
 def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
     """A dataset's folder and manifest. Bare shards get both for as long as the block lasts."""
     from shardwright import storage
-    from shardwright.format.manifest import NAME, Manifest
-    from shardwright.format.targets import dataset_root, find_shards
+    from shardwright.format.manifest import NAME, Manifest, dataset_root, find_shards
 
     if root := dataset_root(paths):
         yield root, Manifest.load(root)
         return
     from shardwright.converters.decisions import Decisions
-    from shardwright.describe.notes import tell
-    from shardwright.execution.runner import running
-    from shardwright.interop.adopt import checked_manifest
-    from shardwright.pipelines.bare_schema import Given
-    from shardwright.pipelines.bare_shards import remarks, splits_to_look_at
+    from shardwright.describe.summary import tell
+    from shardwright.foreign.shards import Given, remarks, splits_to_look_at
+    from shardwright.pipelines.execution.runner import running
+    from shardwright.validation.adopt import checked_manifest
 
     decisions = Decisions()
     splits = splits_to_look_at(paths, find_shards(paths), decisions)
@@ -112,7 +110,7 @@ def _page(paths: tuple[str, ...], root: str, manifest: "Manifest", split: str | 
     from shardwright import storage
     from shardwright.describe.details import measured
     from shardwright.describe.page import ShownProblem, render
-    from shardwright.format.targets import dataset_root
+    from shardwright.format.manifest import dataset_root
 
     # Bare shards are named one by one, as their folder's side files have had their note.
     checked = dataset_root(paths) or [shard.path for shard in manifest.shards]

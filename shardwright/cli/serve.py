@@ -61,7 +61,7 @@ def serve(trusted_network: bool, host: str, port: int, workers: int, dispatcher:
             "can, could read and write files as you.",
             Answer("you trust them all", {"trusted_network": True}),
         )
-    from shardwright.readers.routes import BLOCK_SETTING
+    from shardwright.readers.relay import BLOCK_SETTING
 
     os.environ.setdefault(BLOCK_SETTING, "0")  # TensorFlow takes this as it is imported.
     with _native_logs_hidden():

@@ -9,12 +9,12 @@ import numpy as np
 from shardwright.blocks.columns import Block, Column, offsets_of
 from shardwright.describe.summary import number
 from shardwright.errors import DataError, StorageError, counted
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
 from shardwright.format.manifest import Manifest, Shard
 from shardwright.format.shard_reading import read_blocks
 from shardwright.format.statistics import finite_or_none
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 10_000, 32 << 20
 _RUNS = 50  # The sample is this many runs of records, evenly spread.

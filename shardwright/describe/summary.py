@@ -1,6 +1,10 @@
-"""A manifest's schema and statistics as rows of text, for a terminal, a page or a notebook."""
+"""A manifest's schema and statistics as rows of text, for a terminal, a page or a notebook.
+
+Notes for the person who runs a job.
+"""
 
 import json
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
@@ -9,12 +13,22 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.blocks.checks import value_text
-from shardwright.errors import counted, listing, size_text
-from shardwright.format import dtypes, statistics
-from shardwright.format.feature import Feature, shape_text
-from shardwright.format.kinds import Kind
+from shardwright.errors import counted, listing, printable, size_text
+from shardwright.format import statistics
 from shardwright.format.manifest import Manifest
 from shardwright.format.statistics import Statistics, Summary
+from shardwright.schema import dtypes
+from shardwright.schema.feature import Feature, shape_text
+from shardwright.schema.kinds import Kind
+
+
+def tell(notes: Iterable[str], quiet: bool = False) -> None:
+    """Print on stderr, so that JSON on stdout stays JSON."""
+    if quiet:
+        return
+    for note in notes:
+        print(printable(note), file=sys.stderr)
+
 
 FEATURE_HEADINGS = ("feature", "type", "missing", "values")
 SPLIT_HEADINGS = ("split", "records", "shards", "size")

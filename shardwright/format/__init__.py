@@ -1,1 +1,1 @@
-"""What is stored: features, the schema, the manifest, shards and statistics."""
+"""What is stored: the manifest, shards and statistics."""

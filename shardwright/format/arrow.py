@@ -17,12 +17,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.blocks.casting import cast_numbers
+from shardwright.blocks.checks import cast_numbers
 from shardwright.blocks.columns import Block, Column, offsets_of
 from shardwright.errors import DataError, context
-from shardwright.format import dtypes
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 _STRINGS = {"text": pa.large_string(), "bytes": pa.large_binary()}

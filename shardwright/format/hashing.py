@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from shardwright.format.dtypes import Array
+from shardwright.schema.dtypes import Array
 
 # SplitMix64's constants: its increment, the shift and the factor of each round, and its last shift.
 GOLDEN = 0x9E3779B97F4A7C15

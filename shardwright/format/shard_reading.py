@@ -1,4 +1,6 @@
-"""Read a shard in order, whole or a range of its records: as checked frames, or as decoded blocks.
+"""Read a whole shard and hold it to the manifest's checksum, as a job must before it builds on the shard's contents.
+
+Read a shard in order, whole or a range of its records: as checked frames, or as decoded blocks.
 
     for block in read_blocks(root, shard, {"label": schema["label"]}, start=1000, stop=2000):
         block.positions, block.columns["label"].values
@@ -13,17 +15,17 @@ import numpy as np
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import Block
-from shardwright.errors import DataError, counted
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature
+from shardwright.codec import framing
+from shardwright.codec.block_decoder import decode_columns
+from shardwright.codec.block_parser import find_lists
+from shardwright.codec.bulk_check import are_intact
+from shardwright.codec.compression import READ_BYTES
+from shardwright.codec.framing import Damage, Frames
+from shardwright.errors import DataError, counted, spelled
 from shardwright.format.manifest import Shard
-from shardwright.format.shards import read_entries
-from shardwright.format.wire import framing
-from shardwright.format.wire.block_decoder import decode_columns
-from shardwright.format.wire.block_parser import find_lists
-from shardwright.format.wire.bulk_check import are_intact
-from shardwright.format.wire.compression import READ_BYTES
-from shardwright.format.wire.framing import Damage, Frames
+from shardwright.format.shards import Checksummed, checksum_of, read_entries
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 
 _SMALL_RECORD_BYTES = 2048  # Up to here, a copy of the records costs less than a call for each.
 
@@ -148,3 +150,46 @@ def _plausible(offsets: Array, file_size: int) -> Array:
     if is_wrong.any():
         return offsets[: is_wrong.argmax() + 1]
     return offsets
+
+
+class NotIntact(DataError):
+    """A shard is missing, or is not the one that was written."""
+
+
+def has_checksum(shard: Shard, size: int, crc: int) -> bool:
+    """Whether a file of this size and CRC is the shard."""
+    return size == shard.bytes and shard.checksum.get("crc32c") == checksum_of(crc)["crc32c"]
+
+
+def intact_frames(root: str, shard: Shard) -> Iterator[Frames]:
+    """All the shard's records. They can be trusted only once this has ended without an error."""
+    try:
+        with storage.reader(storage.join(root, shard.path)) as file:
+            checksummed = Checksummed(file)
+            yield from framing.scan(checksummed, shard.compression)  # type: ignore[arg-type]
+            checksummed.drain()
+    except FileNotFoundError:
+        raise _not_intact(root, shard, " is missing") from None
+    except Damage as damage:
+        raise _not_intact(root, shard, f", record {damage.record}: {damage}") from None
+    except OSError as error:  # A network disk that is away fails just as a bad sector does, so neither is damage.
+        storage.raise_if_disk_failed(error, storage.shown(storage.join(root, shard.path)))
+        raise
+    if not has_checksum(shard, checksummed.size, checksummed.crc):
+        raise _not_intact(root, shard, " does not match its checksum in the manifest")
+
+
+def intact_blocks(root: str, shard: Shard, features: Mapping[str, Feature]) -> Iterator[tuple[Frames, Block]]:
+    """The same records, each time with their decoded `features`."""
+    for frames in intact_frames(root, shard):
+        block, bad = decode_block(frames, features)
+        if bad:
+            raise _not_intact(root, shard, f", record {bad.record}: {bad}")
+        yield frames, block
+
+
+def _not_intact(root: str, shard: Shard, finding: str) -> NotIntact:
+    validate = spelled(command_line="`shardwright validate`", python="sw.validate")
+    return NotIntact(
+        f"{storage.shown(storage.join(root, shard.path))}{finding}. Run {validate}, which tells how to mend it."
+    )

@@ -1,4 +1,6 @@
-"""Write a shard with its index, and look records up by that index.
+"""DALI's text indexes: a line "offset size" for each record.
+
+Write a shard with its index, and look records up by that index.
 
 An index is little-endian 64-bit numbers: the byte of the uncompressed shard at which each record starts, and the one at
 which the last ends. `shard_reading` reads a shard in order.
@@ -23,11 +25,11 @@ from crc32c import crc32c
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import BLOCK_BYTES
-from shardwright.errors import DataError, context, spelled
-from shardwright.format.dtypes import Array
+from shardwright.codec import framing
+from shardwright.codec.framing import Frames
+from shardwright.errors import DataError, context, option, spelled
 from shardwright.format.manifest import Shard
-from shardwright.format.wire import framing
-from shardwright.format.wire.framing import Frames
+from shardwright.schema.dtypes import Array
 
 _ENTRY_BYTES = 8
 INDEX_START = bytes(_ENTRY_BYTES)  # The first record starts at byte 0.
@@ -304,3 +306,18 @@ class Lookup:
         except (DataError, OSError):
             with context(f"{storage.shown(opened.url)}, record {record}"), storage.explained():
                 raise
+
+
+def require_uncompressed(shards: Sequence[Shard]) -> None:
+    for shard in shards:
+        if shard.compression != "none":
+            raise DataError(
+                f"DALI cannot read {shard.compression} shards such as {shard.path}. "
+                f"Convert without {option('compression')}."
+            )
+
+
+def write_index(root: str, shard: Shard, url: str) -> None:
+    offsets = read_index(root, shard).tolist()
+    lines = (f"{start} {stop - start}\n" for start, stop in itertools.pairwise(offsets))
+    storage.write(url, "".join(lines).encode(), sync=False)

@@ -1,20 +1,208 @@
-"""What an image file holds, from its first bytes. The content decides, never the name."""
+"""What an image file holds, from its first bytes. The content decides, never the name.
+
+The headers of the commonest files, read without Pillow, which takes ten times as long to open one.
+
+`jpeg_header` and `png_header` give None for anything unusual, such as metadata that may hold an orientation.
+
+A JPEG is a row of segments, each of which is 0xFF, a marker, a length of 2 bytes that counts itself, and a body.
+A PNG is a signature and a row of chunks, each of which is a length, a type, a body and a CRC. All but the body
+take 4 bytes.
+
+What is known of an image file before it is decoded. `header` reads it.
+
+EXIF's eight orientations: how stored pixels are turned and mirrored to be shown.
+
+What an image's number of channels means, and the number with which a set of images is read.
+"""
 
 import io
+import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, BinaryIO
 
+import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from shardwright import limits
 from shardwright.errors import DataError, Error
-from shardwright.images import quick
-from shardwright.images.channels import GREY, GREY_ALPHA, RGB, RGBA
-from shardwright.images.facts import Header as Header
-from shardwright.images.orientation import ORIENTATION_TAG, ORIENTATIONS, UPRIGHT, turned_size
+from shardwright.schema.dtypes import Array
+
+GREY, GREY_ALPHA, RGB, RGBA = 1, 2, 3, 4
+WITH_ALPHA = (GREY_ALPHA, RGBA)
+
+
+def common_channels(counts: Array, *, can_rewrite: bool) -> int:
+    """`counts` holds each image's own channels.
+
+    Where images can be stored again, most decide on alpha: a few files that have it must not turn every JPEG
+    into a PNG. Where they cannot, all must have it, because TensorFlow gives a JPEG none.
+    """
+    if counts.max() > RGBA:  # The bands of a TIFF cannot be made to fit.
+        return int(np.bincount(counts).argmax())
+    has_alpha = np.isin(counts, WITH_ALPHA)
+    most_have_alpha = has_alpha.mean() > 0.5
+    if has_alpha.all() or (can_rewrite and most_have_alpha):
+        return RGBA
+    if counts.max() >= RGB:
+        return RGB
+    return GREY
+
+
+ORIENTATION_TAG = 0x0112
+ORIENTATIONS = range(1, 9)
+UPRIGHT = 1
+_FIRST_TRANSPOSED = 5
+# Applied after the transposition.
+_ROWS_REVERSED = (3, 4, 7, 8)
+_COLUMNS_REVERSED = (2, 3, 6, 7)
+
+
+def turned_size(height: int, width: int, orientation: int) -> tuple[int, int]:
+    """The shown size from the stored one, or the other way round."""
+    if orientation >= _FIRST_TRANSPOSED:
+        return width, height
+    return height, width
+
+
+def oriented(pixels: Array, orientation: int) -> Array:
+    """Stored pixels as they are shown."""
+    if orientation in ORIENTATIONS and orientation >= _FIRST_TRANSPOSED:
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in _ROWS_REVERSED:
+        pixels = pixels[::-1]
+    if orientation in _COLUMNS_REVERSED:
+        pixels = pixels[:, ::-1]
+    return pixels
+
+
+@dataclass(frozen=True)
+class Header:
+    """An image as it is shown: after its orientation, with a palette looked up.
+
+    Attributes:
+        channels: 1 grey, 2 grey and alpha, 3 colour, 4 colour and alpha; more in a multi-band TIFF.
+        mode: Pillow's name for how the pixels are stored; "" where tifffile reads them.
+        orientation: The EXIF turn that is still to be applied to decoded pixels; 1 for none.
+        animated: Whether it has further frames or pages.
+        pages: How many a TIFF has, less its thumbnails and overviews.
+    """
+
+    format: str
+    height: int
+    width: int
+    channels: int
+    dtype: str
+    mode: str
+    orientation: int = UPRIGHT
+    animated: bool = False
+    pages: int = 1
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        """The height and width before the orientation is applied."""
+        return turned_size(self.height, self.width, self.orientation)
+
+
+_MARK = 0xFF  # Starts a segment, and may be repeated as padding.
+_HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
+_START_OF_SCAN = 0xDA
+_EXIF_OR_XMP = 0xE1
+_END_OF_IMAGE = b"\xff\xd9"
+_MARKER_BYTES = 2
+_SEGMENT_HEAD_BYTES = 4
+_FRAME = struct.Struct(">BHHB")  # Bits, height, width, channels.
+_JPEG_MODES = {GREY: "L", RGB: "RGB"}
+
+_SIGNATURE_BYTES = 8
+_WORD = 4  # The bytes of a chunk's length, of its type and of its CRC.
+_EMPTY_CHUNK_BYTES = 3 * _WORD
+# The first chunk, IHDR, has a fixed layout.
+_IHDR_TYPE = slice(12, 16)
+_IHDR_BODY, _IHDR_BITS, _IHDR_COLOUR, _IHDR_END = 16, 24, 25, 33
+_IHDR = struct.Struct(">IIBB")  # Width, height, bits, colour type.
+_PLAIN_CHUNKS = frozenset({b"PLTE", b"gAMA", b"cHRM", b"sRGB", b"iCCP", b"pHYs", b"bKGD", b"tIME", b"sBIT"})
+# By colour type.
+_PNG_CHANNELS = {0: GREY, 2: RGB, 3: RGB, 4: GREY_ALPHA, 6: RGBA}
+_PNG_MODES = {0: "L", 2: "RGB", 3: "P", 4: "LA", 6: "RGBA"}
+
+
+def _jpeg_frame(data: bytes, *, allow_metadata: bool) -> int | None:
+    """Where the body of a Huffman-coded frame starts, if one comes before the scan."""
+    position, frame = _MARKER_BYTES, None
+    while position + _SEGMENT_HEAD_BYTES <= len(data) and data[position] == _MARK:
+        marker = data[position + 1]
+        if marker == _MARK:
+            position += 1
+            continue
+        if marker == _START_OF_SCAN:
+            return frame
+        if marker == _EXIF_OR_XMP and not allow_metadata:
+            return None
+        if marker in _HUFFMAN_FRAMES:
+            frame = position + _SEGMENT_HEAD_BYTES
+        length = data[position + 2] << 8 | data[position + 3]
+        position += _MARKER_BYTES + length
+    return None
+
+
+def is_plain_jpeg(data: bytes) -> bool:
+    """Whether this is Huffman-coded DCT with an end marker. Decoders differ on anything else."""
+    frame = _jpeg_frame(data, allow_metadata=True)
+    return frame is not None and data.rfind(_END_OF_IMAGE) > frame
+
+
+def jpeg_header(head: bytes) -> Header | None:
+    frame = _jpeg_frame(head, allow_metadata=False)
+    if frame is None or frame + _FRAME.size > len(head):
+        return None
+    bits, height, width, channels = _FRAME.unpack_from(head, frame)
+    if bits != 8 or not height or not width or channels not in _JPEG_MODES:
+        return None
+    return Header("JPEG", height, width, channels, "uint8", _JPEG_MODES[channels])
+
+
+def png_header(head: bytes) -> Header | None:
+    position = _IHDR_END
+    while True:
+        chunk_type = head[position + _WORD : position + 2 * _WORD]
+        if chunk_type not in _PLAIN_CHUNKS:
+            break
+        position += _EMPTY_CHUNK_BYTES + int.from_bytes(head[position : position + _WORD], "big")
+    if head[_IHDR_TYPE] != b"IHDR" or chunk_type != b"IDAT":
+        return None
+    width, height, bits, colour = _IHDR.unpack_from(head, _IHDR_BODY)
+    if bits != 8 or not height or not width or colour not in _PNG_MODES:
+        return None
+    return Header("PNG", height, width, _PNG_CHANNELS[colour], "uint8", _PNG_MODES[colour])
+
+
+def png_bits(head: bytes) -> int:
+    """The bits of one sample or palette index."""
+    return head[_IHDR_BITS]
+
+
+def png_channels(head: bytes) -> int:
+    return _PNG_CHANNELS[head[_IHDR_COLOUR]]
+
+
+def png_is_whole(data: bytes) -> bool:
+    """Whether every chunk up to the last passes its checksum. TensorFlow demands that, and Pillow does not."""
+    position, view = _SIGNATURE_BYTES, memoryview(data)
+    while position + _EMPTY_CHUNK_BYTES <= len(data):
+        type_start = position + _WORD
+        body_start = type_start + _WORD
+        body_end = body_start + int.from_bytes(data[position:type_start], "big")
+        position = body_end + _WORD
+        if zlib.crc32(view[type_start:body_end]).to_bytes(_WORD, "big") != data[body_end:position]:
+            return False
+        if data[type_start:body_start] == b"IEND":
+            return True
+    return False
+
 
 # A closed list: some of Pillow's other plugins narrow deep colour in silence, and EPS runs a program.
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP", "PPM")
@@ -66,9 +254,9 @@ def read_header(file: BinaryIO) -> Header:
         raise DataError("the file is empty")
     header = None
     if head.startswith(PNG):
-        header = quick.png_header(head)
+        header = png_header(head)
     elif head.startswith(JPEG):
-        header = quick.jpeg_header(head)
+        header = jpeg_header(head)
     if header is None:
         header = _by_library(file, head)
     layers = max(1, header.channels // RGBA)  # A TIFF of many bands counts as several images.
@@ -106,8 +294,8 @@ def _pillow(image: Any, head: bytes) -> Header:
     channels, dtype = _CHANNELS.get(image.mode, RGB), "uint8"
     if image.mode == "P" and "transparency" in image.info:
         channels = RGBA
-    if file_format == "PNG" and quick.png_bits(head) == 16:
-        channels, dtype = quick.png_channels(head), "uint16"
+    if file_format == "PNG" and png_bits(head) == 16:
+        channels, dtype = png_channels(head), "uint16"
     elif file_format == "PPM":
         dtype = _pnm_dtype(image)
     orientation = _orientation(image)

@@ -12,11 +12,8 @@ import numpy as np
 
 from shardwright import limits
 from shardwright.errors import DataError, size_text
-from shardwright.format.dtypes import Array
-from shardwright.images.channels import GREY, RGB, RGBA
-from shardwright.images.facts import Header
-from shardwright.images.header import TIFF, decoding, page_count
-from shardwright.images.orientation import ORIENTATION_TAG, UPRIGHT
+from shardwright.images.header import GREY, ORIENTATION_TAG, RGB, RGBA, TIFF, UPRIGHT, Header, decoding, page_count
+from shardwright.schema.dtypes import Array
 
 _LARGEST_SEGMENT_BYTES = 256_000_000
 # Values of the TIFF tags Compression and PhotometricInterpretation.

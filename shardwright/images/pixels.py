@@ -1,19 +1,105 @@
-"""Decode image files to height x width x channels, at their full bit depth."""
+"""The pixels of an image that a dataset stores, as TensorFlow decodes them.
+
+Decode image files to height x width x channels, at their full bit depth.
+
+Whether a JPEG holds all of its picture.
+
+A cut-off JPEG that was given an end marker again opens everywhere. libjpeg only warns, and makes up the rest, in a way
+that depends on its version. Pillow hides such warnings, and simplejpeg stops at the first.
+"""
 
 import io
 import logging
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import imagecodecs
 import numpy as np
+import simplejpeg
+from PIL import Image
 
 from shardwright import limits
 from shardwright.errors import DataError
-from shardwright.format.dtypes import Array
-from shardwright.format.feature import Feature, shape_text
-from shardwright.images import jpeg_scans, quick
-from shardwright.images.channels import GREY, GREY_ALPHA, RGB, RGBA
-from shardwright.images.header import MOST_PAGES, Header, decoding, full_pages, header_of, open_image, pnm_peak
+from shardwright.images.header import (
+    GREY,
+    GREY_ALPHA,
+    MOST_PAGES,
+    RGB,
+    RGBA,
+    Header,
+    decoding,
+    full_pages,
+    header_of,
+    is_plain_jpeg,
+    open_image,
+    png_bits,
+    png_is_whole,
+    pnm_peak,
+)
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature, shape_text
+
+# libjpeg's words where pixels are lost. It also warns of harmless things, such as padding between segments.
+_LOSS = re.compile("premature end|bad huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
+_SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # Not a stuffed 0xFF in a scan, nor a restart marker.
+_PROGRESSIVE_FRAME, _END_OF_IMAGE, _START_OF_SCAN = 0xC2, 0xD9, 0xDA
+_COEFFICIENTS = 64
+_FILLER = b"\x55" * 64
+
+
+def require_whole(data: bytes) -> None:
+    """Reads every coefficient, but does little of the arithmetic. A decoder's own errors pass through."""
+    try:
+        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
+    except ValueError as error:
+        if _LOSS.search(str(error)) or _reads_past_its_end(data):
+            raise DataError("the image is cut off, or a part of it is damaged") from error
+    if _lacks_scans(data):
+        raise DataError("the image is cut off: some of its scans are missing")
+
+
+def _reads_past_its_end(data: bytes) -> bool:
+    """The slow way, where a first warning hides the others: do bytes after the last scan change the picture?"""
+    ends = [start for marker, start in _segments(data) if marker == _END_OF_IMAGE]
+    plain = _samples(data)
+    return bool(ends) and plain != _samples(data[: ends[0]] + _FILLER + data[ends[0] :])
+
+
+def _samples(data: bytes) -> bytes:
+    return Image.open(io.BytesIO(data), formats=["JPEG"]).tobytes()
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, int]]:
+    """The marker and the start of each segment of the first picture."""
+    position = 0
+    while match := _SEGMENT.search(data, position):
+        marker = data[match.start() + 1]
+        yield marker, match.start()
+        if marker == _END_OF_IMAGE:
+            return
+        position = match.end() + int.from_bytes(data[match.end() : match.end() + 2], "big")
+
+
+def _lacks_scans(data: bytes) -> bool:
+    """Each scan of a progressive JPEG brings some bits of some coefficients, and the last bit of each must come."""
+    is_progressive = False
+    finished: dict[int, set[int]] = {}
+    for marker, start in _segments(data):
+        if marker == _PROGRESSIVE_FRAME:
+            is_progressive = True
+        elif marker == _START_OF_SCAN:
+            if not is_progressive:
+                return False
+            # After the length: the number of components, two bytes for each, the coefficients, and the bits.
+            body = data[start + 4 : start + 4 + 1 + 2 * data[start + 4] + 3]
+            first, last, bits = body[-3:]
+            for component in body[1:-3:2]:
+                done = finished.setdefault(component, set())
+                if not bits & 0x0F:
+                    done.update(range(first, last + 1))
+    return any(len(done) < _COEFFICIENTS for done in finished.values())
+
 
 _MODES = {GREY: "L", GREY_ALPHA: "LA", RGB: "RGB", RGBA: "RGBA"}
 _LUMA = np.array([[19595], [38470], [7471]]) / 65536  # The weights of ITU-R 601, as Pillow rounds them.
@@ -37,7 +123,7 @@ def decode(data: bytes, header: Header, *, ids: bool = False) -> Array:
 
 
 def _require_whole(data: bytes, header: Header) -> None:
-    if header.format == "PNG" and not quick.png_is_whole(data):
+    if header.format == "PNG" and not png_is_whole(data):
         raise DataError("the image is cut off, or fails a checksum")
 
 
@@ -104,7 +190,7 @@ def _stored_peak(data: bytes, header: Header, image: Any) -> int | None:
     if header.format == "PPM":
         return pnm_peak(image) if header.dtype != "float32" and image.tile[0].codec_name != "raw" else None
     if image.mode == "L" and header.format in ("PNG", "TIFF"):
-        bits: int = quick.png_bits(data) if header.format == "PNG" else image.tag_v2[_BITS_TAG][0]
+        bits: int = png_bits(data) if header.format == "PNG" else image.tag_v2[_BITS_TAG][0]
         return (1 << bits) - 1
     return None
 
@@ -126,7 +212,7 @@ def check(data: bytes, header: Header) -> None:
         if header.format == "PNG":
             imagecodecs.png_decode(data)
         else:
-            jpeg_scans.require_whole(data)
+            require_whole(data)
 
 
 def check_unless_decoding_does(data: bytes, header: Header) -> None:
@@ -193,3 +279,29 @@ def stored(data: bytes, feature: Feature) -> Array:
     """The pixels of a stored image, equal to what the Reader gives."""
     header, shape = stored_header(data, feature)
     return np.ascontiguousarray(with_channels(decode(data, header), shape[2]))
+
+
+_COLOUR_SPACES = {GREY: "GRAYSCALE", RGB: "RGB"}
+_PLAIN_MODES = ("L", "RGB")
+
+
+def stored_pixels(data: bytes, feature: Feature, out: Array | None = None) -> Array:
+    """`out`, if it is given, has the image's shape and takes the pixels.
+
+    A usual JPEG goes straight through libjpeg, which gives Pillow's pixels without Pillow's copies of them.
+    """
+    header, (_, _, channels) = stored_header(data, feature)
+    is_usual_jpeg = header.format == "JPEG" and header.mode in _PLAIN_MODES and is_plain_jpeg(data)
+    if is_usual_jpeg and channels in _COLOUR_SPACES:
+        direct = out if out is not None and out.flags.c_contiguous else None
+        with decoding():
+            found: Array = imagecodecs.jpeg8_decode(data, outcolorspace=_COLOUR_SPACES[channels], out=direct)
+        if direct is not None:
+            return direct
+        found = found.reshape(*header.stored_size, channels)
+    else:
+        found = stored(data, feature)
+    if out is None:
+        return found
+    out[...] = found
+    return out

@@ -10,20 +10,20 @@ import numpy as np
 
 from shardwright.blocks.checks import value_text
 from shardwright.blocks.conform import Rules
+from shardwright.codec.decoder import decode_record
+from shardwright.codec.storing import framed
 from shardwright.converters import registry
 from shardwright.converters.decisions import DECIDED
 from shardwright.converters.source import Rows, Source
 from shardwright.errors import DataError, Error, Placeholder, option
-from shardwright.execution.runner import Runner
-from shardwright.execution.session import report
-from shardwright.format.dtypes import Array
 from shardwright.format.manifest import Manifest, Shard, Write
-from shardwright.format.schema import Schema
 from shardwright.format.shards import Lookup
-from shardwright.format.wire.decoder import decode_record
-from shardwright.format.wire.storing import framed
+from shardwright.pipelines.execution.runner import Runner
 from shardwright.pipelines.plan import SourceTask
 from shardwright.pipelines.replay import UNRECORDED, OtherCount, Replay, Unrecorded, sources_by_write
+from shardwright.schema.dtypes import Array
+from shardwright.schema.schema import Schema
+from shardwright.tasks import report
 from shardwright.validation.report import EXAMPLES, WARNING, Example, Problem
 
 _BAD = -1  # In place of the checksum of a record that would be rejected.

@@ -14,9 +14,9 @@ from crc32c import crc32c
 
 from shardwright import storage
 from shardwright.blocks.columns import Column, binary_parts, offsets_of
-from shardwright.format.dtypes import Array
 from shardwright.format.hashing import mix
 from shardwright.format.manifest import Shard
+from shardwright.schema.dtypes import Array
 from shardwright.validation.report import EXAMPLES, WARNING, Example, Problem
 
 MISSING_HASH = 0

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.blocks.casting import cast_numbers, prints_back
-from shardwright.format import dtypes
+from shardwright.blocks.checks import cast_numbers, prints_back
+from shardwright.schema import dtypes
 
 REAL = ("bool", *dtypes.INTEGERS, "float16", "float32", "float64")
 EDGES = [

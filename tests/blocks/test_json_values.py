@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import cli, convert, from_dicts, manifest, put, stored
 from shardwright.blocks.conform import Rules, conform
 from shardwright.blocks.inference import Observation, merge_observations
 from shardwright.blocks.packing import Packer
-from shardwright.execution.beam import FnApiRunner, beam
+from shardwright.pipelines.execution.beam import FnApiRunner, beam
+from support import cli, convert, from_dicts, manifest, put, stored
 
 CHAT = [
     {"role": "user", "content": "Wetter in Köln?"},

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import column, convert, from_dicts
 from shardwright.blocks.labels import GAP, ClassIds, find_classes
+from support import column, convert, from_dicts
 
 
 @pytest.mark.parametrize(

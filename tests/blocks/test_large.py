@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import assert_same, convert, noise
-from shardwright.blocks.casting import cast_numbers
+from shardwright.blocks.checks import cast_numbers
 from shardwright.blocks.columns import BLOCK_BYTES, SLICE_ELEMENTS, Column
-from shardwright.blocks.measuring import describe
+from shardwright.codec.block_decoder import decode_column
+from shardwright.codec.block_parser import find_lists
+from shardwright.codec.encoder import encode
+from shardwright.codec.framing import Frames, frame
+from shardwright.codec.usual_form import _MESSAGES, message_class
 from shardwright.format.shards import ShardWriter
-from shardwright.format.wire.block_decoder import decode_column
-from shardwright.format.wire.block_parser import find_lists
-from shardwright.format.wire.encoder import encode
-from shardwright.format.wire.framing import Frames, frame
-from shardwright.format.wire.usual_form import _MESSAGES, message_class
+from shardwright.format.statistics import describe
+from support import assert_same, convert, noise
 
 COUNT = 2 * SLICE_ELEMENTS + 12_345
 

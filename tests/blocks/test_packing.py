@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import shardwright as sw
-from helpers import column, stored
-from shardwright.blocks.gathering import gathered
 from shardwright.blocks.packing import Packer, batched
-from shardwright.format.names import flatten
+from shardwright.blocks.values import gathered
+from shardwright.schema.feature import flatten
+from support import column, stored
 
 
 class Level(enum.IntEnum):

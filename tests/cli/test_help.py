@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from helpers import cli
 from shardwright.cli import main
+from support import cli
 
 
 @pytest.mark.parametrize("kind", main.commands["convert"].commands)

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 
-from helpers import batches, cli, from_dicts, numbered
+from support import batches, cli, from_dicts, numbered
 
 
 def test_the_summary_and_the_first_records():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from compatibility import behaviour, surface
-from helpers import ROOT, python
+from support import ROOT, python
 
 HERE = Path(__file__).parent
 PINNED = json.loads((HERE / "behaviour.json").read_text())

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import shardwright as sw
-from helpers import cli, column, convert, put, stored
 from shardwright import limits
+from support import cli, column, convert, put, stored
 
 
 def make(*names):

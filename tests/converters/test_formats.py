@@ -16,9 +16,9 @@ import pyarrow.feather
 import pyarrow.parquet
 import pytest
 
-from helpers import image_bytes, noise, put, write_h5
 from shardwright.converters import formats
 from shardwright.errors import addressing
+from support import image_bytes, noise, put, write_h5
 
 TABLE = pa.table({"x": [1]})
 

@@ -5,9 +5,9 @@ import os
 import pytest
 
 import shardwright as sw
-from helpers import put
 from shardwright.converters.listing import list_files
 from shardwright.storage.paths import as_urls
+from support import put
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ from pathlib import Path
 import lmdb
 import numpy as np
 import pytest
-from image_sets import answers, found, outcomes, said
 
 import shardwright as sw
-from helpers import assert_same, cli, column, convert, image_bytes, noise, stored
+from support import assert_same, cli, column, convert, image_bytes, noise, stored
+from support.image_sets import answers, found, outcomes, said
 
 PIXELS = noise(4, 5, 3)
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import shardwright as sw
-from helpers import assert_same, column, convert, from_dicts, image_bytes, noise, put, stored
+from support import assert_same, column, convert, from_dicts, image_bytes, noise, put, stored
 
 
 def generate():

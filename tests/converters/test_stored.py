@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import (
+from support import (
     advised,
     asked,
     cli,

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import shardwright as sw
-from helpers import convert, noise, put, save_image
+from support import convert, noise, put, save_image
 
 
 def set_up(run):

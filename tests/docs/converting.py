@@ -1,5 +1,5 @@
 import shardwright as sw
-from helpers import column, noise, put
+from support import column, noise, put
 
 
 def set_up(run):

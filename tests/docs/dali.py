@@ -1,4 +1,4 @@
-from manual_samples import face_reader, faces, make_model
+from support.manual_samples import face_reader, faces, make_model
 
 SLOW = True
 NEEDS = ["nvidia.dali", "nvidia.dali.plugin.tf"]

@@ -1,4 +1,6 @@
-from detection_sets import (
+import shardwright as sw
+from support import put, save_image
+from support.detection_sets import (
     SCENES,
     assert_boxes_fit_pixels,
     assert_holds_the_scenes,
@@ -7,9 +9,6 @@ from detection_sets import (
     write_coco,
     write_yolo,
 )
-
-import shardwright as sw
-from helpers import put, save_image
 
 
 def set_up(run):

@@ -1,7 +1,7 @@
 import numpy as np
 
 import shardwright as sw
-from helpers import noise, put
+from support import noise, put
 
 PLANES = noise(50, 3, 32, 32)
 

@@ -1,4 +1,4 @@
-from manual_samples import face_reader, faces, make_model
+from support.manual_samples import face_reader, faces, make_model
 
 
 def set_up(run):

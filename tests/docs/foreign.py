@@ -1,9 +1,8 @@
 import json
 
-from foreign_helpers import example, shard
-
 import shardwright as sw
-from helpers import image_bytes, noise, put
+from support import image_bytes, noise, put
+from support.foreign import example, shard
 
 
 def set_up(run):

@@ -5,7 +5,7 @@ import numpy as np
 import zarr
 
 import shardwright as sw
-from helpers import column, noise, write_h5
+from support import column, noise, write_h5
 
 
 def set_up(run):

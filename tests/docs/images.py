@@ -1,8 +1,8 @@
 import lmdb
-from image_sets import make
 
 import shardwright as sw
-from helpers import image_bytes, noise, put
+from support import image_bytes, noise, put
+from support.image_sets import make
 
 
 def set_up(run):

@@ -1,4 +1,4 @@
-from manual_samples import faces
+from support.manual_samples import faces
 
 SLOW = True
 NEEDS = ["torch", "jax"]

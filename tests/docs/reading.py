@@ -1,8 +1,7 @@
 import shutil
 
-from manual_samples import faces, make_model
-
 import shardwright as sw
+from support.manual_samples import faces, make_model
 
 
 def set_up(run):

@@ -1,4 +1,4 @@
-from manual_samples import faces_h5, make_model
+from support.manual_samples import faces_h5, make_model
 
 
 def set_up(run):

@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 
 import numpy as np
-from foreign_helpers import example, shard
 from PIL import Image
 
 import shardwright as sw
-from helpers import image_bytes, noise, put, save_image
+from support import image_bytes, noise, put, save_image
+from support.foreign import example, shard
 
 SLOW = True
 NEEDS = ["torch", "jax", "tensorflow_datasets"]

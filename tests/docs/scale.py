@@ -1,10 +1,9 @@
 import subprocess
 import sys
 
-from manual_samples import FACES, faces_h5
-
 import shardwright as sw
-from helpers import free_port, is_listening, wait_until
+from support import free_port, is_listening, wait_until
+from support.manual_samples import FACES, faces_h5
 
 SLOW = True
 ON_LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]

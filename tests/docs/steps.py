@@ -5,7 +5,7 @@ import wave
 import numpy as np
 
 import shardwright as sw
-from helpers import column, noise, put, save_image, write_h5
+from support import column, noise, put, save_image, write_h5
 
 PREPARE = """
 def is_english(record):

@@ -1,6 +1,6 @@
 import fsspec
 
-from helpers import numbered
+from support import numbered
 
 SLOW = True
 URL = "memory:///faces"

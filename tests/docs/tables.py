@@ -3,7 +3,7 @@ import gzip
 import pandas as pd
 
 import shardwright as sw
-from helpers import noise, put, save_image
+from support import noise, put, save_image
 
 NEEDS = ["python_calamine"]
 

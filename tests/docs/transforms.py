@@ -1,7 +1,7 @@
 import numpy as np
-from manual_samples import faces
 
-from helpers import from_dicts, noise, write_h5
+from support import from_dicts, noise, write_h5
+from support.manual_samples import faces
 
 
 def set_up(run):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT
+from support import ROOT
 
 SLOW = True
 NEEDS = ["sklearn"]

@@ -1,5 +1,5 @@
 import shardwright as sw
-from helpers import convert, put
+from support import convert, put
 
 
 def trips(count):

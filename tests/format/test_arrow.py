@@ -10,10 +10,10 @@ import pyarrow as pa
 import pytest
 
 import shardwright as sw
-from helpers import convert, image_bytes, noise
 from shardwright.format.arrow import arrow_schema, record_batch
 from shardwright.format.manifest import Manifest
 from shardwright.format.shard_reading import read_blocks
+from support import convert, image_bytes, noise
 
 
 def table_of(records, images=(), **options):

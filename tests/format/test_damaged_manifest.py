@@ -5,7 +5,7 @@ import json
 import pytest
 
 import shardwright as sw
-from helpers import cli, convert, from_dicts, manifest, noise, numbered, put, tree
+from support import cli, convert, from_dicts, manifest, noise, numbered, put, tree
 
 WRONG = {
     "m2": [-1.0, "1", float("nan"), 10**400],

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import shardwright as sw
-from helpers import assert_same, batches, cli, from_dicts
+from support import assert_same, batches, cli, from_dicts
 
 NUMERIC = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64 complex128"
 SHAPES = {

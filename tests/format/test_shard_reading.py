@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import batches, convert, flip_bit, image_bytes, noise, numbered
 from shardwright.blocks.columns import offsets_of
+from shardwright.codec import compression as streams
 from shardwright.format.manifest import Manifest
 from shardwright.format.shard_reading import read_blocks, read_frames
-from shardwright.format.wire import compression as streams
+from support import batches, convert, flip_bit, image_bytes, noise, numbered
 
 SHARD, INDEX = "out/train-g1-00000.tfrecord", "out/index/train-g1-00000.idx"
 RECORD = 31  # The bytes of a framed {"id": n}.

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import shardwright as sw
-from helpers import cli, convert, image_bytes, manifest, noise, put, write_h5
 from shardwright.format import statistics
 from shardwright.format.manifest import Manifest
+from support import cli, convert, image_bytes, manifest, noise, put, write_h5
 
 
 def test_statistics_merged_over_shards_and_appends_equal_numpy_s():
@@ -103,7 +103,7 @@ def test_a_sparse_sample_and_a_dense_one_weigh_by_what_they_stand_for(options, h
 
 
 def test_blocks_with_no_sampled_record_are_stood_for_by_the_whole_write(monkeypatch):
-    monkeypatch.setattr("shardwright.blocks.measuring._SAMPLED_VALUES", 1)
+    monkeypatch.setattr("shardwright.format.statistics._SAMPLED_VALUES", 1)
     ramp = np.repeat(np.arange(2000.0), 2).reshape(-1, 2)
     convert(sw.HDF5(write_h5("a.h5", x=ramp)), shards=200, workers=1)
     found = merged("x")

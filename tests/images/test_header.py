@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from helpers import assert_same, image_bytes, noise
-from shardwright.images import pixels, quick
-from shardwright.images.header import header_of, sniff
-from shardwright.images.orientation import oriented
+from shardwright.images import pixels
+from shardwright.images.header import header_of, jpeg_header, oriented, png_header, png_is_whole, sniff
+from support import assert_same, image_bytes, noise
 
 
 @pytest.mark.parametrize(
@@ -16,7 +15,7 @@ from shardwright.images.orientation import oriented
 )
 def test_a_header_read_without_pillow_agrees_with_pillow(file_format, mode):
     data = image_bytes(Image.fromarray(noise(30, 20, 3)).convert(mode), file_format)
-    header = quick.jpeg_header(data) if file_format == "JPEG" else quick.png_header(data)
+    header = jpeg_header(data) if file_format == "JPEG" else png_header(data)
     image = Image.open(io.BytesIO(data))
     assert (header.format, header.width, header.height, header.mode) == (image.format, *image.size, image.mode)
     assert header.channels == (3 if mode == "P" else len(image.getbands()))
@@ -36,11 +35,11 @@ def test_each_orientation_is_applied_as_pillow_applies_it(file_format, orientati
 
 def test_a_png_is_whole_only_with_every_byte_as_written():
     data = image_bytes(noise(3, 3))
-    assert quick.png_is_whole(data)
+    assert png_is_whole(data)
     for end in range(len(data)):
-        assert not quick.png_is_whole(data[:end])
+        assert not png_is_whole(data[:end])
     for place in range(8, len(data)):
-        assert not quick.png_is_whole(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
+        assert not png_is_whole(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
 
 
 @pytest.mark.parametrize("data", [b"", b"BMW is a car", b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"P5 is a name"])

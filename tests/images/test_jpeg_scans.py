@@ -4,9 +4,9 @@ import pytest
 from PIL import Image
 
 import shardwright as sw
-from helpers import convert, image_bytes, noise, put
-from shardwright.images import jpeg_scans, pixels
+from shardwright.images import pixels
 from shardwright.images.header import header_of
+from support import convert, image_bytes, noise, put
 
 END = b"\xff\xd9"
 
@@ -56,7 +56,7 @@ def test_it_is_a_bad_record(options):
 def test_validate_finds_one_that_is_stored_and_it_still_opens(monkeypatch):
     put("in/a/cut.jpg", jpeg()[:-40] + END)
     with monkeypatch.context() as patch:
-        patch.setattr(jpeg_scans, "require_whole", lambda data: None)  # As the first release did.
+        patch.setattr(pixels, "require_whole", lambda data: None)  # As the first release did.
         convert(sw.ImageFolder("in"))
     report = sw.validate("out")
     assert not report.ok and "cut off" in str(report)

@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image
 
 import shardwright as sw
-from helpers import asked, cli, convert, image_bytes, noise, put, stored
+from support import asked, cli, convert, image_bytes, noise, put, stored
 
 IDS = np.uint8([[0, 1, 2], [3, 0, 1]])
 MASK = {"m": sw.Feature("uint8", (None, None, 1), kind="mask")}

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import noise
+from shardwright.blocks.stored_images import Recipe, from_pixels
 from shardwright.errors import addressing
-from shardwright.images.prepare import Recipe, from_pixels
+from support import noise
 
 
 @pytest.mark.parametrize(("command_line", "advice"), [(True, "--cast NAME=uint8"), (False, "cast={NAME: 'uint8'}")])

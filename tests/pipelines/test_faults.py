@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import cli, convert, flip_bit, ids, noise, numbered, put, python, tree, wait_until, write_h5
 from shardwright.pipelines.shuffle import Buckets, gather
 from shardwright.pipelines.workspace import workspace
 from shardwright.pipelines.write import Job, ShardPlace
+from support import cli, convert, flip_bit, ids, noise, numbered, put, python, tree, wait_until, write_h5
 
 # Forks a job for each n, which gets SIGKILL just before its n-th change to the file system.
 KILLER = """

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import column, convert, ids, manifest, noise, stored
 from shardwright.blocks.columns import offsets_of
-from shardwright.format.wire.bulk_check import are_intact
-from shardwright.format.wire.framing import frame
-from shardwright.format.wire.rope import Rope
+from shardwright.codec.bulk_check import are_intact
+from shardwright.codec.framing import frame
+from shardwright.codec.rope import Rope
+from support import column, convert, ids, manifest, noise, stored
 
 
 def numbers(out, start, count, **options):

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import shardwright as sw
-from helpers import cli, column, convert, manifest, put, tree
-from shardwright.pipelines import split_column
+from shardwright.pipelines.splits import splitter
+from support import cli, column, convert, manifest, put, tree
 
 EARLIER = Path(__file__).with_name("release_0_1")
 SHARES = "train=0.5,val=0.5"
@@ -93,9 +93,9 @@ def test_a_resplit_of_an_earlier_write_keeps_windows_apart():
 def test_a_replay_does_not_weigh_the_evidence_again(was_taken, monkeypatch):
     path = put("a.csv", "n,split\n1,train\n2,test\n3,train\n")
     with monkeypatch.context() as patch:
-        patch.setattr(split_column, "holds_splits", lambda *_: was_taken)
+        patch.setattr(splitter, "holds_splits", lambda *_: was_taken)
         assert len(convert(sw.Table(path)).splits) == 1 + was_taken
-    monkeypatch.setattr(split_column, "holds_splits", lambda *_: not was_taken)
+    monkeypatch.setattr(splitter, "holds_splits", lambda *_: not was_taken)
     assert source_problems(against_source=True) == []
     assert_comes_back()
 

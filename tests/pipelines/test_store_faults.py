@@ -19,20 +19,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from emulators import emulators, folder, proxy, remote_tree, upload  # noqa: F401
 
 import shardwright as sw
-from helpers import cli, convert, ids, noise, numbered, put, save_image, tree, wait_until, write_h5
 from shardwright.errors import StorageError
-from shardwright.execution.runner import running
+from shardwright.pipelines.execution.runner import running
 from shardwright.storage import lock, remote
+from support import cli, convert, ids, noise, numbered, put, save_image, tree, wait_until, write_h5
+from support.emulators import emulators, folder, proxy, remote_tree, upload  # noqa: F401
 
 SLOW_GS = ["s3", pytest.param("gs", marks=pytest.mark.slow)]
 
 
 @pytest.fixture(autouse=True)
 def _few_retries(proxy, monkeypatch):
-    monkeypatch.setattr("shardwright.storage.requests._PAUSES", (0, 0))
+    monkeypatch.setattr("shardwright.storage.remote._PAUSES", (0, 0))
     monkeypatch.setattr(lock, "RENEW_SECONDS", 3600)  # Renewals would take the faults that are meant for the job.
 
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from emulators import cloud_storage_over_tls, emulators, folder, proxy, remote_tree, upload  # noqa: F401
 
 import shardwright as sw
-from helpers import (
+from shardwright.pipelines.workspace import workspace
+from shardwright.storage import lock
+from support import (
     cli,
     convert,
     ids,
@@ -22,8 +23,7 @@ from helpers import (
     tree,
     write_h5,
 )
-from shardwright.pipelines.workspace import workspace
-from shardwright.storage import lock
+from support.emulators import cloud_storage_over_tls, emulators, folder, proxy, remote_tree, upload  # noqa: F401
 
 
 @pytest.mark.slow

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import shardwright as sw
-from helpers import cli, ids, numbered, put, tree
 from shardwright.pipelines.workspace import Workspace
+from support import cli, ids, numbered, put, tree
 
 OPTIONS = {"start": 10, "overwrite": True, "shuffle": True, "workers": 1}
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import assert_same, column, convert, ids, manifest, noise, put, tree
-from shardwright.execution.beam import FnApiRunner, beam
-from shardwright.pipelines import read_dataset
+from shardwright.pipelines import ptransforms
+from shardwright.pipelines.execution.beam import FnApiRunner, beam
+from support import assert_same, column, convert, ids, manifest, noise, put, tree
 
 SCHEMA = sw.Schema({"id": sw.Feature("int64"), "x": sw.Feature("uint8", (None,))})
 
@@ -92,7 +92,7 @@ def test_splits_are_exact_and_do_not_depend_on_the_order_and_bad_records_are_cou
 
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_a_dataset_that_is_read_and_written_by_a_pipeline_is_the_same(compression, monkeypatch):
-    monkeypatch.setattr(read_dataset, "_TASK_BYTES", 1000)
+    monkeypatch.setattr(ptransforms, "_TASK_BYTES", 1000)
     records = [{"id": i, "photo": noise(4, 4, 3, seed=i), "gap": None if i % 2 else "é"} for i in range(40)]
     convert(sw.Records(records, images="photo"), "in", shards=2, compression=compression)
     pipeline = beam.Pipeline(FnApiRunner())

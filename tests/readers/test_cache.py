@@ -16,13 +16,13 @@ import fsspec
 import numpy as np
 import pytest
 import tensorflow as tf
-from emulators import emulators, folder, proxy, upload  # noqa: F401
 
 import shardwright as sw
-from helpers import ROOT, batches, convert, flip_bit, numbered, put, python, tree, wait_until
 from shardwright.errors import StorageError
-from shardwright.readers import cache, relay, routes
-from shardwright.readers.tf import relayed
+from shardwright.readers import cache, relay
+from shardwright.readers.tf import graph
+from support import ROOT, batches, convert, flip_bit, numbered, put, python, tree, wait_until
+from support.emulators import emulators, folder, proxy, upload  # noqa: F401
 
 Counted = runpy.run_path(ROOT / "benchmarks/fetched.py")["Counted"]
 RECORDS, SIZE = 400, 2000
@@ -175,7 +175,7 @@ def test_what_was_used_longest_ago_is_evicted(monkeypatch, compression):
 
 def test_copies_that_others_open_by_path_are_not_evicted(monkeypatch):
     monkeypatch.setenv("SHARDWRIGHT_CACHE_SIZE", "300kB")
-    paths = routes.own_paths(sw.Reader(stored(), batch_size=8, training=True)._plan)
+    paths = relay.own_paths(sw.Reader(stored(), batch_size=8, training=True)._plan)
     one_pass(stored("other"))
     assert [Path(path).read_bytes() for path in paths] == [p.read_bytes() for p in sorted(Path("out").glob("*.tfr*"))]
     for path in paths:
@@ -242,7 +242,7 @@ def test_an_emulator_serves_little_more_than_one_epoch_and_its_failure_reaches_t
     stored(count=40, size=70_000, shards=2)
     url = uploaded(scheme)
     reader = sw.Reader(url, batch_size=8, training=True)
-    assert routes.needs_relay(reader._plan)  # TensorFlow's own client must never start.
+    assert relay.needs_relay(reader._plan)  # TensorFlow's own client must never start.
     dataset = reader.dataset()
     proxy.reset()
     np.testing.assert_equal(batches(dataset, 12), batches(sw.Reader("out", batch_size=8, training=True).dataset(), 12))
@@ -308,24 +308,24 @@ def test_a_loader_s_processes_fetch_each_window_once():
 def test_tensorflow_reads_cloud_storage_only_where_that_is_exact_or_nothing_else_can(emulators, monkeypatch):
     """TensorFlow's gs:// has a fixed endpoint, so its paths are turned into file:// ones before any graph is built."""
     numbered(3000, shards=2)
-    url, given, own_paths = uploaded("gs"), [], routes.own_paths
+    url, given, own_paths = uploaded("gs"), [], relay.own_paths
 
     def redirected(plan):
         given.extend(own_paths(plan))
         return [path.replace(url, f"file://{os.getcwd()}/out") for path in own_paths(plan)]
 
-    monkeypatch.setattr(routes, "own_paths", redirected)
-    monkeypatch.setenv(routes.BLOCK_SETTING, "0")
-    Path("environ").write_bytes(f"{routes.BLOCK_SETTING}=16\0".encode())
-    monkeypatch.setattr(routes, "_FIRST_ENVIRONMENT", "environ")
+    monkeypatch.setattr(relay, "own_paths", redirected)
+    monkeypatch.setenv(relay.BLOCK_SETTING, "0")
+    Path("environ").write_bytes(f"{relay.BLOCK_SETTING}=16\0".encode())
+    monkeypatch.setattr(relay, "_FIRST_ENVIRONMENT", "environ")
     readers = [sw.Reader(url, batch_size=512, training=training) for training in (True, False)]
-    assert routes.needs_relay(readers[0]._plan)  # The setting came too late.
+    assert relay.needs_relay(readers[0]._plan)  # The setting came too late.
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match="runs on another machine"):
-        patch.setattr(relayed, "can_reach_relay", lambda: False)
+        patch.setattr(graph, "can_reach_relay", lambda: False)
         readers[0].dataset()
 
-    Path("environ").write_bytes(f"A=1\0{routes.BLOCK_SETTING}=0\0".encode())
-    assert routes.needs_relay(sw.Reader(url, batch_size=1, training=True, indices=[1])._plan)
+    Path("environ").write_bytes(f"A=1\0{relay.BLOCK_SETTING}=0\0".encode())
+    assert relay.needs_relay(sw.Reader(url, batch_size=1, training=True, indices=[1])._plan)
     given.clear()
     for reader in readers:
         local = sw.Reader("out", batch_size=512, training=reader.training).numpy(start_step=1)
@@ -337,7 +337,7 @@ def test_tensorflow_reads_cloud_storage_only_where_that_is_exact_or_nothing_else
 @pytest.mark.slow
 def test_the_setting_counts_if_the_process_starts_with_it(monkeypatch):
     program = "from shardwright.readers import routes; print(routes.has_exact_reads())"
-    monkeypatch.setenv(routes.BLOCK_SETTING, "0")
+    monkeypatch.setenv(relay.BLOCK_SETTING, "0")
     assert python("-c", program).strip() == "True"
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import assert_same, batches, cli, convert, flip_bit, from_dicts, image_bytes, noise, numbered
+from support import assert_same, batches, cli, convert, flip_bit, from_dicts, image_bytes, noise, numbered
 
 TYPES = ("uint8", "int16", "uint32", "int64", "float16", "float32", "bool")
 

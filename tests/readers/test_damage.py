@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import convert, write_h5
 from shardwright import storage
 from shardwright.format.manifest import Manifest
+from support import convert, write_h5
 
 
 def equal_shards(values, **options):

@@ -8,12 +8,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from batch_helpers import assert_same_batches, first
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import batches, convert, numbered
+from support import batches, convert, numbered
+from support.batches import assert_same_batches, first
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.uniform(0.05, 0.95, (90, 1)).astype(np.float32), RNG.integers(0, 2, 90)

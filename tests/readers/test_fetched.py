@@ -5,9 +5,9 @@ import types
 
 import pytest
 
-from helpers import ROOT
-from shardwright.readers import routes
-from shardwright.readers.draw_plan import DrawPlan
+from shardwright.readers import relay
+from shardwright.readers.order.draws import DrawPlan
+from support import ROOT
 
 
 @pytest.mark.slow
@@ -16,7 +16,7 @@ def test_a_worker_fetches_little_more_than_it_uses(count, size):
     fetched = types.SimpleNamespace(**runpy.run_path(ROOT / "benchmarks/fetched.py"))
     ratios = {}
     for name, (reader, worker) in fetched.reads(fetched.write("out", count, size), count, size).items():
-        assert routes.needs_relay(reader._plan)
+        assert relay.needs_relay(reader._plan)
         ratios[name] = fetched.through_relay(reader, worker)
         if size > 2048 or not isinstance(reader._plan, DrawPlan):
             ratios[name + ", by TensorFlow"] = fetched.by_tensorflow(reader, worker)

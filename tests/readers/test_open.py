@@ -7,12 +7,12 @@ import pickle
 import numpy as np
 import pytest
 import tensorflow as tf
-from batch_helpers import SHAPES, assert_same_batches, random_records
 
 import shardwright as sw
-from helpers import assert_same, batches, column, convert, flip_bit, from_dicts, image_bytes, noise, numbered
-from shardwright.format.wire import varints
+from shardwright.codec import varints
 from shardwright.readers import dataset
+from support import assert_same, batches, column, convert, flip_bit, from_dicts, image_bytes, noise, numbered
+from support.batches import SHAPES, assert_same_batches, random_records
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 import shardwright as sw
-from helpers import batches, from_dicts
 from shardwright import transforms as T
+from support import batches, from_dicts
 
 RECORDS = [
     {"ids": [1, 2], "words": ["a", "b"], "gap": 1.5, "grid": np.ones((1, 2), "f2"), "bytes": np.ones(2, "u1")},

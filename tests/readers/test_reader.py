@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 import shardwright as sw
-from helpers import assert_same, batches, column, convert, flip_bit, from_dicts, image_bytes, noise, numbered, python
 from shardwright import transforms as T
+from support import assert_same, batches, column, convert, flip_bit, from_dicts, image_bytes, noise, numbered, python
 
 
 def reader(**options):

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import shardwright as sw
-from helpers import batches, convert, from_dicts
+from support import batches, convert, from_dicts
 
 LENGTHS = [1, 2, 3, 10, 2]
 RNG = np.random.default_rng(0)

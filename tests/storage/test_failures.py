@@ -11,12 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from emulators import emulators, folder, proxy, remote_tree, upload  # noqa: F401
 
-from helpers import put, wait_until
 from shardwright import storage
 from shardwright.errors import DataError, StorageError
 from shardwright.storage import lock, remote
+from support import put, wait_until
+from support.emulators import emulators, folder, proxy, remote_tree, upload  # noqa: F401
 
 DATA = bytes(range(200))
 SCHEMES = ["s3", "gs"]
@@ -51,7 +51,7 @@ def first(count, fault, kind=None):
     ],
 )
 def test_a_look_at_a_failing_store_is_retried_and_then_an_error_of_its_own(proxy, monkeypatch, scheme, fault):
-    monkeypatch.setattr("shardwright.storage.requests._PAUSES", (0, 0))
+    monkeypatch.setattr("shardwright.storage.remote._PAUSES", (0, 0))
     root = folder(scheme)
     upload(f"{root}/a/x.bin", DATA)
     for name, (operation, expected, verb) in READS.items():
@@ -128,7 +128,7 @@ def test_a_glob_on_s3_matches_as_fsspec_s_does_and_skips_no_folder(proxy):
 @pytest.mark.parametrize(("scheme", "megabytes"), [("s3", 11), ("gs", 6)])
 def test_an_upload_in_parts_is_whole_or_absent(proxy, monkeypatch, scheme, megabytes):
     monkeypatch.setattr("s3fs.core.calculate_chunksize", lambda size, **options: 5 << 20, raising=False)
-    monkeypatch.setattr("shardwright.storage.requests._PAUSES", (0,))
+    monkeypatch.setattr("shardwright.storage.remote._PAUSES", (0,))
     root, data = folder(scheme), os.urandom(megabytes << 20)
     seen = itertools.count()
     proxy.fault = lambda request: 403 if request.kind == "multipart" and next(seen) == 1 else None

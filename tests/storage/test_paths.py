@@ -3,10 +3,10 @@ import os
 import pytest
 
 import shardwright as sw
-from helpers import put
 from shardwright import storage
 from shardwright.errors import option
 from shardwright.storage.paths import natural, parse_size
+from support import put
 
 
 @pytest.mark.parametrize(("size", "count"), [(7, 7), ("128MB", 128_000_000), ("1.5 k", 1500), ("2GiB", 2**31)])

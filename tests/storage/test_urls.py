@@ -18,9 +18,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import cli, column, convert, ids, manifest, numbered, put, tree
 from shardwright import storage
 from shardwright.storage import credentials
+from support import cli, column, convert, ids, manifest, numbered, put, tree
 
 SECRET = "SECRET"
 FORMS = ["http://me:SECRET@{host}/{path}", "http://{host}/{path}?se=2030&sig=SECRET", "http://SECRET@{host}/{path}"]
@@ -30,7 +30,7 @@ FORMS = ["http://me:SECRET@{host}/{path}", "http://{host}/{path}?se=2030&sig=SEC
 def forget(monkeypatch):
     """Makes this process know no secret, like a new one."""
     monkeypatch.setattr(credentials, "_secrets", {})
-    monkeypatch.setattr("shardwright.storage.requests._PAUSES", ())
+    monkeypatch.setattr("shardwright.storage.remote._PAUSES", ())
     return credentials._secrets.clear
 
 

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from helpers import put
 from shardwright import storage
+from support import put
 
 
 def walked(ignore=lambda path: False):

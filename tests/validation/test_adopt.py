@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import shardwright as sw
-from helpers import SHARED, assert_same, batches, cli, column, image_bytes, noise, numbered, put, tree
+from support import SHARED, assert_same, batches, cli, column, image_bytes, noise, numbered, put, tree
 
 REFUSED = {"morris_sequence_first_5.tfrecord": "not a tf.train.Example, but text"}
 SEQUENCES = ("taxi_sequence.gz", "sequence_example.tfrecord")  # test_sequence_examples.py has those.

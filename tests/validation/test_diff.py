@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import cli, convert, put, write_h5
+from support import cli, convert, put, write_h5
 
 F = sw.Feature
 

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import shardwright as sw
-from helpers import asked, cli, flip_bit, ids, image_bytes, noise, put
+from support import asked, cli, flip_bit, ids, image_bytes, noise, put
 
 LABEL_MAP = "item {\n  id: 1\n  name: 'cat'\n}\n"
 

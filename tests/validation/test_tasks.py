@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from helpers import convert, flip_bit, image_bytes, noise
-from shardwright.execution import results
+from shardwright import tasks
+from shardwright.foreign.shards import IndexTask, index_shard
 from shardwright.format.manifest import Manifest
-from shardwright.pipelines.bare_shards import IndexTask, index_shard
 from shardwright.validation.scan import Place, ScanTask, scan_shard
+from support import convert, flip_bit, image_bytes, noise
 
 
 @pytest.fixture
@@ -27,12 +27,12 @@ def test_the_result_of_a_scan_comes_back_from_a_cluster_unchanged(damaged):
     result = scan_shard(ScanTask(os.path.abspath("out"), damaged.shards[0], damaged.schema, place=Place(0, 4)))
     assert [problem.code for problem in result.problems] == ["corrupt_record", "not_finite"]
     assert (result.observations["label"].classes, result.statistics["photo"]["records"]) == ({0, 1}, 3)
-    assert results.loads(results.dumps(result)) == result
+    assert tasks.loads(tasks.dumps(result)) == result
 
 
 def test_the_result_of_indexing_comes_back_from_a_cluster_unchanged(damaged):
     result = index_shard(IndexTask(os.path.abspath(f"out/{damaged.shards[0].path}"), os.path.abspath("index"), "train"))
-    returned = results.loads(results.dumps(result))
+    returned = tasks.loads(tasks.dumps(result))
     assert returned == result
     seen = returned.observed
     assert seen.lists["photo"].feature(seen.examples).describe() == "uint8[4, ?, 3] image"

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import (
+from shardwright.validation import duplicates
+from support import (
     cli,
     convert,
     flip_bit,
@@ -23,7 +24,6 @@ from helpers import (
     save_image,
     write_h5,
 )
-from shardwright.validation import duplicates
 
 FIRST, SECOND = "train-g1-00000.tfrecord", "train-g1-00001.tfrecord"
 RECORD = 31  # The bytes of a framed {"id": n}.

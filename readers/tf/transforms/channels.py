@@ -5,11 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardwright.format.kinds import Shape
 from shardwright.readers.tf import grids
-from shardwright.readers.tf.quiet import drop_transpose_notice
+from shardwright.readers.tf.ops import drop_transpose_notice
 from shardwright.readers.tf.roles import Layout, Roles
 from shardwright.readers.tf.transforms.base import Record, Transform
+from shardwright.schema.kinds import Shape
 
 
 def rolled(shape: Shape, *, to_front: bool) -> Shape:

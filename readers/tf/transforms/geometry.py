@@ -8,7 +8,6 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright.errors import Placeholder, UsageError, unknown
-from shardwright.format.kinds import Shape
 from shardwright.questions import Question, ask, ask_all
 from shardwright.readers.tf import resampling
 from shardwright.readers.tf.coordinates import Motion
@@ -16,6 +15,7 @@ from shardwright.readers.tf.grids import Grid
 from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, VOLUME_AXES, Roles, bounded
 from shardwright.readers.tf.transforms.base import Names, Record
 from shardwright.readers.tf.transforms.moving import Geometry, Moving, Plan
+from shardwright.schema.kinds import Shape
 
 _FLIP_CHANCE = 0.5
 _ATTEMPTS = 10  # As torchvision makes, to find a window that fits.

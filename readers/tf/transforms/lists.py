@@ -6,13 +6,13 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright.errors import UsageError
-from shardwright.format.kinds import Shape
-from shardwright.format.names import PRESENT
-from shardwright.format.resemblance import looks_like_label
 from shardwright.readers.preparation import variable_axes
 from shardwright.readers.tf import grids
 from shardwright.readers.tf.roles import SIGNAL_AXES, Layout, Roles
 from shardwright.readers.tf.transforms.base import Names, Record, Transform
+from shardwright.schema.feature import PRESENT
+from shardwright.schema.kinds import Shape
+from shardwright.schema.resemblance import looks_like_label
 
 
 def _count(what: str, value: Any) -> int:

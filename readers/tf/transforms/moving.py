@@ -15,15 +15,15 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright.errors import UsageError
-from shardwright.format.kinds import Shape
 from shardwright.questions import Question, ask_all
 from shardwright.readers.tf import coordinates, grids
 from shardwright.readers.tf.coordinates import Motion
 from shardwright.readers.tf.grids import Grid
-from shardwright.readers.tf.jpeg import File
+from shardwright.readers.tf.parsing import File
 from shardwright.readers.tf.roles import PLANE_AXES, SIGNAL_AXES, VOLUME_AXES, Layout, Roles, as_kind, bounded
 from shardwright.readers.tf.transforms.base import Record, Transform
 from shardwright.readers.tf.transforms.channels import channels_moved
+from shardwright.schema.kinds import Shape
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.errors import Placeholder, UsageError
-from shardwright.format import dtypes
-from shardwright.format.feature import shape_text
-from shardwright.format.names import PRESENT
 from shardwright.questions import ask, ask_all
 from shardwright.readers.tf import grids
 from shardwright.readers.tf.roles import PLANE_AXES, Roles, as_kind
 from shardwright.readers.tf.transforms.base import Names, Record, Transform
+from shardwright.schema import dtypes
+from shardwright.schema.feature import PRESENT, shape_text
 
 _WIDEST_PIXEL_BYTES = 2  # Pixels fill the range of 8 or 16 bits. Wider integers seldom fill theirs.
 _FARTHEST_SPANS = 4

@@ -2,12 +2,7 @@
 
 import click
 
-from shardwright.cli.convert.dataset import dataset
-from shardwright.cli.convert.detection import detection
-from shardwright.cli.convert.files import files
-from shardwright.cli.convert.hdf5 import hdf5
-from shardwright.cli.convert.images import images, lmdb, pairs
-from shardwright.cli.convert.table import table
+from shardwright.cli.convert.sources import dataset, detection, files, hdf5, images, lmdb, pairs, table
 from shardwright.cli.shell import Group
 
 

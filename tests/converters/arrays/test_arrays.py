@@ -5,7 +5,15 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
-from array_helpers import (
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import shardwright as sw
+from shardwright.converters.arrays import hdf5
+from shardwright.converters.arrays.tree import File
+from shardwright.converters.arrays.variables import Slabs
+from support import assert_same, cli, column, convert, flip_bit, image_bytes, noise, put, stored, write_h5
+from support.arrays import (
     by_split,
     error_of,
     following,
@@ -13,14 +21,6 @@ from array_helpers import (
     stacked,
     strictly,
 )
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
-import shardwright as sw
-from helpers import assert_same, cli, column, convert, flip_bit, image_bytes, noise, put, stored, write_h5
-from shardwright.converters.arrays import hdf5
-from shardwright.converters.arrays.tree import File
-from shardwright.converters.arrays.variables import Slabs
 
 
 def test_datasets_off_the_sample_axis_are_listed_as_left_out():

@@ -3,15 +3,15 @@
 import h5py
 import numpy as np
 import pytest
-from array_helpers import (
+
+import shardwright as sw
+from support import assert_same, column, convert, noise, write_h5
+from support.arrays import (
     plan,
     readings,
     stacked,
     strictly,
 )
-
-import shardwright as sw
-from helpers import assert_same, column, convert, noise, write_h5
 
 CLEAN = {
     "images and labels": {"image": (20, 20, 20, 3), "label": (20,)},

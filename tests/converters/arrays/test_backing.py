@@ -5,16 +5,16 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from array_helpers import (
+
+import shardwright as sw
+from support import column, convert, put, stored, write_h5
+from support.arrays import (
     answers,
     error_of,
     plan,
     readings,
     stacked,
 )
-
-import shardwright as sw
-from helpers import column, convert, put, stored, write_h5
 
 
 def test_links_are_followed_and_broken_ones_are_listed():

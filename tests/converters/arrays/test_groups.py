@@ -5,7 +5,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from array_helpers import (
+
+import shardwright as sw
+from support import advised, assert_same, column, convert, image_bytes, noise, put, stored, write_h5
+from support.arrays import (
     answers,
     by_split,
     error_of,
@@ -13,9 +16,6 @@ from array_helpers import (
     stacked,
     strictly,
 )
-
-import shardwright as sw
-from helpers import advised, assert_same, column, convert, image_bytes, noise, put, stored, write_h5
 
 
 def test_a_group_for_each_record_in_natural_order():

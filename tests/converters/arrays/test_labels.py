@@ -3,13 +3,13 @@
 import h5py
 import numpy as np
 import pytest
-from array_helpers import (
+
+import shardwright as sw
+from support import column, convert, noise, stored, write_h5
+from support.arrays import (
     error_of,
     strictly,
 )
-
-import shardwright as sw
-from helpers import column, convert, noise, stored, write_h5
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,10 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from array_helpers import (
+
+import shardwright as sw
+from support import advised, assert_same, column, convert, noise, put, stored
+from support.arrays import (
     cells,
     error_of,
     readings,
@@ -19,9 +22,6 @@ from array_helpers import (
     structs,
     write_mat,
 )
-
-import shardwright as sw
-from helpers import advised, assert_same, column, convert, noise, put, stored
 
 
 def test_matlab_arrays_are_as_matlab_shows_them():

@@ -7,19 +7,19 @@ import h5py
 import netCDF4
 import numpy as np
 import pytest
-from array_helpers import (
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import shardwright as sw
+from shardwright.converters.arrays import netcdf
+from support import assert_same, column, convert, noise, put, stored
+from support.arrays import (
     error_of,
     following,
     readings,
     stacked,
     strictly,
 )
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
-import shardwright as sw
-from helpers import assert_same, column, convert, noise, put, stored
-from shardwright.converters.arrays import netcdf
 
 
 def test_netcdf_gaps_and_packing():

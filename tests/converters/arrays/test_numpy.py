@@ -8,11 +8,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse
-from array_helpers import answers, by_split, readings, stacked, strictly
 
 import shardwright as sw
-from helpers import assert_same, cli, column, convert, flip_bit, noise, put, stored
 from shardwright.converters.arrays import numpy_files
+from support import assert_same, cli, column, convert, flip_bit, noise, put, stored
+from support.arrays import answers, by_split, readings, stacked, strictly
 
 
 def read(*arguments):

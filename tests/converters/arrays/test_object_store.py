@@ -11,16 +11,16 @@ import numpy as np
 import pytest
 import scipy.sparse
 import zarr
-from array_helpers import (
+
+import shardwright as sw
+from shardwright.converters.arrays.hdf5 import _StoreFile
+from support import assert_same, column, convert, noise, put, stored, write_h5
+from support.arrays import (
     stacked,
     write_mat,
 )
-from emulators import emulators, upload  # noqa: F401
-from emulators import folder as new_folder
-
-import shardwright as sw
-from helpers import assert_same, column, convert, noise, put, stored, write_h5
-from shardwright.converters.arrays.hdf5 import _StoreFile
+from support.emulators import emulators, upload  # noqa: F401
+from support.emulators import folder as new_folder
 
 
 def uploaded():

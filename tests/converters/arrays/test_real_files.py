@@ -6,15 +6,15 @@ import netCDF4
 import numpy as np
 import pytest
 import scipy.sparse
-from array_helpers import (
+
+import shardwright as sw
+from support import SHARED, advised, assert_same, column, stored
+from support.arrays import (
     error_of,
     readings,
     stacked,
     strictly,
 )
-
-import shardwright as sw
-from helpers import SHARED, advised, assert_same, column, stored
 
 REFUSED = {
     "test_ref_array2.mat": "mix text with numbers",

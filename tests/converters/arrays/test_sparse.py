@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from array_helpers import (
-    stacked,
-    strictly,
-)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import assert_same, column, convert, noise, stored, write_h5
 from shardwright.converters.arrays import sparse
+from support import assert_same, column, convert, noise, stored, write_h5
+from support.arrays import (
+    stacked,
+    strictly,
+)
 
 
 def matrix(rows=12, columns=7, form="csr", seed=0):

@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
-from array_helpers import (
+
+import shardwright as sw
+from support import noise, write_h5
+from support.arrays import (
     answers,
     by_split,
     error_of,
@@ -10,9 +13,6 @@ from array_helpers import (
     strictly,
     write_mat,
 )
-
-import shardwright as sw
-from helpers import noise, write_h5
 
 NAMINGS = {
     "train/x": "x",

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import zarr
-from array_helpers import by_split, error_of, readings, stacked, strictly
 
 import shardwright as sw
-from helpers import assert_same, column, convert, noise, put, stored
+from support import assert_same, column, convert, noise, put, stored
+from support.arrays import by_split, error_of, readings, stacked, strictly
 
 pytestmark = pytest.mark.filterwarnings("ignore::Warning:zarr")
 versions = pytest.mark.parametrize("version", [2, 3])

@@ -8,7 +8,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from detection_sets import (
+from PIL import Image
+
+import shardwright as sw
+from support import advised, asked, batches, cli, convert, flip_bit, put, save_image, stored, tree
+from support.detection_sets import (
     CLASSES,
     HEIGHT,
     SCENES,
@@ -26,10 +30,6 @@ from detection_sets import (
     write_yolo,
     yolo_text,
 )
-from PIL import Image
-
-import shardwright as sw
-from helpers import advised, asked, batches, cli, convert, flip_bit, put, save_image, stored, tree
 
 WRITERS = [write_coco, write_voc, write_yolo, write_table]
 TRAIN = "set/annotations/instances_train2017.json"

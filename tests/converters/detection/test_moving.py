@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from detection_sets import CLASSES, HEIGHT, SCENES, WIDTH, assert_boxes_fit_pixels, drawn, write_coco
 from PIL import Image
 
 import shardwright as sw
-from helpers import convert, image_bytes, manifest, stored
+from support import convert, image_bytes, manifest, stored
+from support.detection_sets import CLASSES, HEIGHT, SCENES, WIDTH, assert_boxes_fit_pixels, drawn, write_coco
 
 SCENE = SCENES["train"]["1"]
 FEATURES = {

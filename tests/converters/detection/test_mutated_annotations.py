@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from detection_sets import SCENES, coco_document, write_coco, write_table, write_voc, write_yolo
 from hypothesis import given
 from hypothesis import strategies as st
 
 import shardwright as sw
-from helpers import put
 from shardwright.converters.detection import coco
 from shardwright.converters.source import Context, Rows
+from support import put
+from support.detection_sets import SCENES, coco_document, write_coco, write_table, write_voc, write_yolo
 
 TRAIN = "set/annotations/instances_train2017.json"
 FILES = [

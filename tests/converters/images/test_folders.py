@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from image_sets import answers, found, make, outcome, outcomes, pixels_for, said
 
 import shardwright as sw
-from helpers import asked, assert_same, cli, column, convert, noise, put, save_image, stored
+from support import asked, assert_same, cli, column, convert, noise, put, save_image, stored
+from support.image_sets import answers, found, make, outcome, outcomes, pixels_for, said
 
 RGB = noise(6, 8, 3)
 

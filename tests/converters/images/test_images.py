@@ -14,7 +14,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 import shardwright as sw
-from helpers import assert_same, batches, cli, column, convert, image_bytes, noise, put, save_image, stored
+from support import assert_same, batches, cli, column, convert, image_bytes, noise, put, save_image, stored
 
 RGB = noise(6, 8, 3)
 

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from image_sets import answers, found, make, outcome, outcomes, said
 
 import shardwright as sw
-from helpers import asked, batches, cli, column, convert, noise, put, save_image, stored
+from support import asked, batches, cli, column, convert, noise, put, save_image, stored
+from support.image_sets import answers, found, make, outcome, outcomes, said
 
 RGB = noise(6, 8, 3)
 

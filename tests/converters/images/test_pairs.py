@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from image_sets import answers, found, make, outcomes, pixels_for, said
 from PIL import Image
 
 import shardwright as sw
-from helpers import assert_same, cli, column, convert, noise, save_image, stored
+from support import assert_same, cli, column, convert, noise, save_image, stored
+from support.image_sets import answers, found, make, outcomes, pixels_for, said
 
 RGB = noise(6, 8, 3)
 

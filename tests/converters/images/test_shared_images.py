@@ -8,7 +8,7 @@ import tensorflow as tf
 from PIL import Image, ImageOps
 
 import shardwright as sw
-from helpers import SHARED, assert_same, batches, put, stored
+from support import SHARED, assert_same, batches, put, stored
 
 REFUSED = {
     "truncated_jpeg.jpg": "truncated",

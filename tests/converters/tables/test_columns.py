@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
-from table_helpers import answers, read, said, table
 
 import shardwright as sw
-from helpers import advised, assert_same, cli, column, convert, image_bytes, noise, put, save_image, stored
+from support import advised, assert_same, cli, column, convert, image_bytes, noise, put, save_image, stored
+from support.tables import answers, read, said, table
 
 
 def test_an_image_column_holds_paths_or_bytes():

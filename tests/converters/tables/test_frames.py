@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from table_helpers import contents
 
 import shardwright as sw
-from helpers import column, convert, manifest, stored
 from shardwright.converters import registry
+from support import column, convert, manifest, stored
+from support.tables import contents
 
 
 def test_a_data_frame_keeps_its_types_its_gaps_and_a_named_index():

@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from table_helpers import answers, contents, read, said, table
 
 import shardwright as sw
-from helpers import cli, column, convert, put, stored
 from shardwright.converters.source import Context, Rows
 from shardwright.converters.tables import json_records
+from support import cli, column, convert, put, stored
+from support.tables import answers, contents, read, said, table
 
 ROWS = [
     {"id": 1, "at": "2024-01-01", "box": {"w": 0.1}, "tags": ["a"], "parts": [{"k": 1}, {"k": 2}], "grid": [[1, 2]]},

@@ -4,12 +4,12 @@ import math
 
 import pandas as pd
 import pytest
-from table_helpers import read_text
 
 import shardwright as sw
-from helpers import put
 from shardwright.converters.source import Context
 from shardwright.converters.tables import delimited
+from support import put
+from support.tables import read_text
 
 
 def passes(source, tmp_path):

@@ -10,11 +10,11 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
-from table_helpers import answers, contents, read, said
 
 import shardwright as sw
-from helpers import assert_same, cli, column, convert, flip_bit, image_bytes, noise, put, stored
 from shardwright.converters.source import Context, Rows
+from support import assert_same, cli, column, convert, flip_bit, image_bytes, noise, put, stored
+from support.tables import answers, contents, read, said
 
 
 def test_parquet_types():

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from table_helpers import read
 
 import shardwright as sw
-from helpers import convert, put, tree
 from shardwright.converters.tables import delimited, json_records
 from shardwright.converters.tables import text as pieces
+from support import convert, put, tree
+from support.tables import read
 
 NEVER = 1 << 40
 CSV_ROWS = [

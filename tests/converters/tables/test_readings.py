@@ -6,13 +6,13 @@ import io
 import json
 
 import pytest
-from table_helpers import answers, choices, read, read_text, said
 
 import shardwright as sw
-from helpers import advised, asked, cli, column, put, write_h5
 from shardwright.converters.source import Context
 from shardwright.converters.tables import delimited
 from shardwright.converters.tables.lookup import read_cells
+from support import advised, asked, cli, column, put, write_h5
+from support.tables import answers, choices, read, read_text, said
 
 KEYS = json.dumps({f"k{index}": "v" for index in range(12)})
 

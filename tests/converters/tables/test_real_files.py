@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardwright as sw
-from helpers import SHARED, assert_same, column, convert
+from support import SHARED, assert_same, column, convert
 
 
 def files(kind):

@@ -3,7 +3,7 @@
 import pytest
 
 import shardwright as sw
-from helpers import column, convert, put, stored
+from support import column, convert, put, stored
 
 
 @pytest.mark.parametrize(

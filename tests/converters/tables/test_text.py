@@ -8,11 +8,11 @@ import json
 import numpy as np
 import pyarrow as pa
 import pytest
-from table_helpers import contents, read_text, table
 
 import shardwright as sw
-from helpers import cli, column, convert, put, stored
 from shardwright.converters.tables import delimited
+from support import cli, column, convert, put, stored
+from support.tables import contents, read_text, table
 
 CLEAN = (
     'name,zip,n,price,day,ok\nZoë,007,1,0.1,2024-01-31,true\n"a,\n""b""",12,,1250.5,2024-02-01,false\nNA,13,-3,,,true\n'

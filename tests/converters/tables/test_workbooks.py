@@ -4,10 +4,10 @@ import openpyxl
 import pandas as pd
 import pytest
 import xlwt
-from table_helpers import answers, read, said
 
 import shardwright as sw
-from helpers import cli, column, put
+from support import cli, column, put
+from support.tables import answers, read, said
 
 COLUMNS = {
     "name": ["Zoë", 'a, "b"\nc'],

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from table_helpers import choices, read, read_text
 
 import shardwright as sw
-from helpers import put
+from support import put
+from support.tables import choices, read, read_text
 
 EXAMPLES = int(os.environ.get("TABLE_EXAMPLES", "60"))
 MOST_FLAGS = 4

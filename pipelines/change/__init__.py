@@ -1,0 +1,1 @@
+"""Jobs that change the files of a dataset: delete and repair."""

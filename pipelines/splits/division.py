@@ -1,0 +1,487 @@
+"""Divide records into the splits that the user asks for: at random, by groups, in order, or at given times.
+
+Splits by time: consecutive shares of one series or of several, and cuts at given dates.
+
+A *series* is some records that follow one another in time, in the order of the source; several may be interleaved.
+They are given as a number for each record.
+"""
+
+import datetime
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from shardwright.converters.decisions import Decisions
+from shardwright.converters.source import Overlap, Survey
+from shardwright.converters.splits import NO_GROUPS, TRAINING_WORDS, exact_counts, split_in
+from shardwright.converters.surveys import subset
+from shardwright.errors import Placeholder, UsageError, counted, listing, option
+from shardwright.format.hashing import mix, salt
+from shardwright.pipelines.options import Options
+from shardwright.pipelines.splits.assignment import (
+    fitted_bounds,
+    group_keys,
+    in_a_row,
+    seeded,
+    share_bounds,
+    stratified,
+)
+from shardwright.pipelines.splits.values import ValueReader
+from shardwright.questions import Answer
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
+from shardwright.schema.resemblance import looks_like_label
+
+_TIME_NAME = re.compile(r"(.*/)?(time|timestamp|date|datetime|year|ts)", re.IGNORECASE)
+_SHORTEST_RUN = 4  # Times in no order go forward for two records on average.
+
+
+def is_ordinal(feature: Feature) -> bool:
+    return not feature.classes and (_is_date(feature) or feature.dtype in dtypes.INTEGERS + dtypes.FLOATS)
+
+
+def _is_date(feature: Feature) -> bool:
+    return feature.dtype.startswith("datetime64")
+
+
+def time_features(singles: Mapping[str, Feature]) -> list[str]:
+    """Those that tell when a record is from, the plainly named ones first."""
+    named = [name for name, feature in singles.items() if is_ordinal(feature) and _TIME_NAME.fullmatch(name)]
+    return named + [name for name, feature in singles.items() if _is_date(feature) and name not in named]
+
+
+def steps_back(times: Array, series: Array) -> Array:
+    """Whether each record is older than the one before it in its series."""
+    order = np.argsort(series, kind="stable")
+    is_back = np.zeros(len(times), bool)
+    is_back[order[1:]] = (times[order[1:]] < times[order[:-1]]) & (series[order[1:]] == series[order[:-1]])
+    return is_back
+
+
+def mostly_go_forward(is_back: Array) -> bool:
+    return bool(is_back.sum() * _SHORTEST_RUN < len(is_back))
+
+
+def runs(times: Array) -> Array:
+    """The series of a source that has one after another: each begins where time steps back."""
+    return np.cumsum(np.append(False, times[1:] < times[:-1]))
+
+
+def start_over(times: Array) -> bool:
+    """Whether the runs cover much the same time, unlike those of a log with late lines or of misordered files."""
+    is_back = np.append(False, times[1:] < times[:-1])
+    if not is_back.any() or not mostly_go_forward(is_back):
+        return False
+    starts = np.append(0, np.flatnonzero(is_back))
+    firsts, lasts = times[starts], times[np.append(starts[1:], len(times)) - 1]
+    middles = firsts + (lasts - firsts) // 2
+    is_long = starts[1] >= _SHORTEST_RUN
+    return bool(is_long and ((firsts[1:] <= middles[:-1]) & (lasts[1:] >= firsts[:-1])).all())
+
+
+def cut_each(series: Array, shares: Mapping[str, float]) -> Array:
+    """Each record's index into the shares, where every series gives its first records to the first, and so on."""
+    order = np.argsort(series, kind="stable")
+    _, starts, sizes = np.unique(series[order], return_index=True, return_counts=True)
+    ranks = np.arange(len(series)) - np.repeat(starts, sizes)
+    assignment = np.zeros(len(series), np.uint8)
+    for share in np.cumsum(list(shares.values()))[:-1]:
+        assignment[order] += ranks >= np.repeat(np.floor(share * sizes + 0.5), sizes)
+    return assignment
+
+
+def are_in_time_order(assignment: Array, times: Array) -> bool:
+    """Whether no record is older than one of an earlier split."""
+    parts = [times[assignment == split] for split in np.unique(assignment)]
+    return all(earlier.max() <= later.min() for earlier, later in pairwise(parts))
+
+
+def before_a_cut(assignment: Array, series: Array, reach: int) -> Array:
+    """Whether one of the next `reach` records of each one's series is in another split."""
+    order = np.argsort(series, kind="stable")
+    splits, own = assignment[order], series[order]
+    is_near = np.zeros(len(order), bool)
+    for cut in np.flatnonzero((splits[1:] != splits[:-1]) & (own[1:] == own[:-1])).tolist():
+        some = slice(max(0, cut + 1 - reach), cut + 1)
+        is_near[order[some]] |= own[some] == own[cut]
+    return is_near
+
+
+def cut_at(times: Array, starts: Mapping[str, str]) -> Array:
+    """0 for what is older than the first of `starts`, 1 up to the second, and so on."""
+    bounds = [_parse_time(text, is_date=times.dtype.kind == "M") for text in starts.values()]
+    if any(earlier >= later for earlier, later in pairwise(bounds)):
+        raise UsageError(f"The times of {option('split_at')} must ascend, unlike {', '.join(starts.values())}.")
+    assignment = np.zeros(len(times), np.uint8)
+    for bound in bounds:
+        assignment += times >= bound
+    return assignment
+
+
+def _parse_time(text: str, *, is_date: bool) -> np.datetime64 | float:
+    try:
+        if not is_date:
+            return int(text) if text.isdecimal() else float(text)
+        if re.fullmatch(r"\d{4}(-\d\d)?", text):
+            return np.datetime64(text)
+        time = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        wanted = "a time such as 2021-11-01 or 2021-11-01T06:00" if is_date else "a number, as the feature is one"
+        raise UsageError(f"{option('split_at')} takes {wanted}, not {text!r}.") from None
+    return np.datetime64(time.astimezone(datetime.UTC).replace(tzinfo=None) if time.tzinfo else time)
+
+
+def start_times(times: Array, counts: Sequence[int]) -> list[str]:
+    """The times at which all splits but the first must start, for them to have about these counts."""
+    return [str(time) for time in np.sort(times)[np.cumsum(counts)[:-1]]]
+
+
+_SHARE_OPTIONS = ("splits", "split_at", "split_by", "stratify", "ordered")
+INDEPENDENT = Answer("the records are independent", {"split_by": NO_GROUPS})
+
+
+def kept_whole(name: str) -> Answer:
+    return Answer(f"each {name} is to stay in one split", {"split_by": name}, without=["stratify", "ordered"])
+
+
+@dataclass(frozen=True)
+class _Pool:
+    """The records that are divided: those at `positions`, or all."""
+
+    reader: ValueReader
+    positions: Array | None
+
+    @property
+    def survey(self) -> Survey:
+        return self.reader.survey
+
+    @property
+    def count(self) -> int:
+        return self.survey.count if self.positions is None else len(self.positions)
+
+    def of(self, by_position: Array) -> Array:
+        return by_position if self.positions is None else by_position[self.positions]
+
+
+class Divider:
+    """The division of one conversion.
+
+    Attributes:
+        options: The user's, and all that has been settled since.
+        how: What decided the splits, in words.
+        is_random: Whether records were dealt one by one, so that a split has only some of their neighbours.
+        has_whole_series: Whether each series of windows comes from one parent, and so stays in one split anyway.
+    """
+
+    def __init__(self, options: Options, decisions: Decisions, stored_splits: Sequence[str]) -> None:
+        """`stored_splits` are those of the dataset that is added to. They may get no record."""
+        self.options, self.how, self.is_random = options, "", False
+        self.has_whole_series = False
+        self._decisions, self._stored_splits, self._is_replay = decisions, stored_splits, decisions.is_replay
+        self._has_case = decisions.is_replay or bool(options.decided.groups)
+
+    def decide(self, **changes: Any) -> None:
+        self.options = replace(self.options, decided=replace(self.options.decided, **changes))
+
+    def ask(self, text: str, *answers: Answer) -> None:
+        self._decisions.ask(text, *map(self.options.fitted, answers))
+
+    def stop(self, text: str, *answers: Answer) -> Exception:
+        return self._decisions.stop(text, *map(self.options.fitted, answers))
+
+    @property
+    def weighs_evidence(self) -> bool:
+        return not self._is_replay and self.options.split_by != NO_GROUPS
+
+    def read_groups(self, name: str, reader: ValueReader) -> Array:
+        if not self._has_case:
+            feature = reader.singles[name]
+            if feature.classes or feature.dtype in dtypes.STRINGS:
+                self.decide(case=reader.usual_case(name))
+            self._has_case = True
+        return reader.values(name, case=self.options.decided.case).hashes
+
+    def divide(self, reader: ValueReader, series: Array | None, overlap: Overlap | None) -> Survey:
+        """`series` is given before windows are made. If not, `overlap` is about windows that exist."""
+        survey = reader.survey
+        if self.options.split_column and survey.splits is None:
+            reader.require(self.options.split_column, "split_column")
+        if self.options.own_splits and survey.splits is None and not self._is_replay:
+            raise UsageError(
+                f"{option('own_splits', True)} finds no train, val or test in the source's names. Where a feature "
+                f"holds each record's split, pass {option('split_column', Placeholder('FEATURE'))}."
+            )
+        own, own_assignment = survey.splits or ([], np.zeros(0, np.uint8))
+        divided = self._splits_to_divide(own)
+        if own and not divided:
+            return replace(survey, is_divided=True)
+        kept = [name for name in own if name not in divided]
+        positions = np.flatnonzero(np.isin(own_assignment, [own.index(name) for name in divided])) if kept else None
+        pool = _Pool(reader, positions)
+        if not self.options.names_its_splits and self.options.append and len(self._stored_splits) == 1:
+            self.options = replace(self.options, split=self._stored_splits[0])
+        if series is None and overlap and overlap.series and set(overlap.series) <= set(reader.singles):
+            known_series: Array | None = _series_of(reader, overlap.series)
+        else:
+            known_series = series
+        assignment, how = self._assign(pool, known_series, overlap, are_made=series is None)
+        names = [*self.options.split_names, *kept]
+        self.how = f"{self.how}, with {listing(divided)} divided: {how}" if kept else how
+        if positions is not None:
+            renumbered = np.array([names.index(name) if name in kept else 0 for name in own], np.uint8)
+            of_all = renumbered[own_assignment]
+            of_all[positions] = assignment
+            assignment = of_all
+        survey = replace(survey, splits=(names, assignment), is_divided=True)
+        if series is None and overlap and self.options.ordered and survey.groups is None and survey.scale == 1:
+            survey = self._without_shared(survey, pool, known_series, overlap)
+        return survey
+
+    def _splits_to_divide(self, own: list[str]) -> list[str]:
+        """Those of the source's splits that the user's options replace."""
+        options = self.options
+        if not own or not options.names_its_splits:
+            return []
+        training = [name for name in own if (found := split_in(name)) and found.split in TRAINING_WORDS][:1]
+        clashing = [name for name in own if name in options.split_names and name not in training]
+        if options.is_inherited and (clashing or not training):  # They are what this source says of itself.
+            self.options = replace(options, splits=None, split_at=None, split_by=None, stratify=None, ordered=False)
+            return []
+        if len(own) == 1:
+            return own
+        if training and not options.split and (not clashing or options.own_splits):
+            return [*training, *clashing]
+        given = [keyword for keyword in ("split", *_SHARE_OPTIONS) if getattr(options, keyword)]
+        keeping = Answer("they are to stay as they are", without=given)
+        shares = {name: share for name, share in (options.splits or {}).items() if name not in clashing}
+        if training and len(shares) > 1:
+            keeping = Answer(f"only {training[0]} is to be divided", {"splits": _shares_text(shares)})
+        answers = [keeping]
+        if training and clashing and len(own) > 1 + len(clashing):
+            pooled = listing([*training, *clashing])
+            answers.append(Answer(f"only {pooled} are to be pooled and divided anew", {"own_splits": True}))
+        without = ["split_column"] if options.split_column else []
+        answers.append(Answer("all are to be pooled", {"own_splits": False}, without=without))
+        asked = f"{option(given[0])} names {listing(clashing or options.split_names)}"
+        raise self.stop(f"The source has its own splits ({listing(own)}), and {asked}.", *answers)
+
+    def _assign(
+        self, pool: _Pool, series: Array | None, overlap: Overlap | None, *, are_made: bool
+    ) -> tuple[Array, str]:
+        """Each record's index into `options.split_names`, and what decided it."""
+        options, survey = self.options, pool.survey
+        if options.split_at:
+            return self._at_times(pool, options.split_at)
+        if not options.splits:
+            return np.broadcast_to(np.uint8(0), pool.count), ""
+        if options.group_feature and survey.groups is None:
+            pool.reader.require(options.group_feature, "split_by")
+            survey = replace(survey, groups=self.read_groups(options.group_feature, pool.reader))
+        groups = None if options.split_by == NO_GROUPS or survey.groups is None else pool.of(survey.groups)
+        if groups is None and overlap and len(options.splits) > 1 and not self.has_whole_series:
+            self._order_windows(overlap, has_series=series is not None, are_made=are_made)
+            options = self.options
+        assert options.splits is not None
+        key, how = salt(options.seed, "split"), f"drawn with seed {options.seed}"
+        together = "all that belongs together stays so"
+        if groups is not None:
+            together = f"each {options.decided.groups} in one split"
+            if not options.ordered and not options.stratify:
+                return self._by_groups(groups, options.splits, survey), f"{how}, {together}"
+        # What is dealt to the splits is each record or, where several belong together, the first of them.
+        parents = groups if groups is not None or survey.parents is None else pool.of(survey.parents)
+        firsts, owners = (None, None) if parents is None else _first_members(parents)
+        counts = self._counts(options.splits, pool.count if firsts is None else len(firsts), survey, groups is not None)
+
+        def of_firsts(by_position: Array) -> Array:
+            return pool.of(by_position) if firsts is None else pool.of(by_position)[firsts]
+
+        self.is_random = not options.ordered and groups is None
+        if options.ordered and groups is not None:
+            assignment, how = in_a_row(counts), "consecutive, in the order of the source"
+        elif options.ordered:
+            assignment, how = self._in_order(pool.reader, of_firsts, counts, series)
+        elif options.stratify:
+            name = _only_label(pool.reader.rules.schema) if options.stratify is True else options.stratify
+            pool.reader.require(name, "stratify")
+            assignment = stratified(of_firsts(pool.reader.values(name).hashes), counts, key)
+            how = f"{how}, stratified by {name}"
+        else:
+            assignment = seeded(counts, key)
+        return (assignment, how) if owners is None else (assignment[owners], f"{how}; {together}")
+
+    def _counts(self, shares: Mapping[str, float], count: int, survey: Survey, are_groups: bool) -> list[int]:
+        counts = exact_counts(shares, count, may_be_empty=True)
+        if self._is_replay or survey.scale != 1:
+            return counts
+        for (name, share), size in zip(shares.items(), counts, strict=True):
+            if size or name in self._stored_splits:
+                continue
+            noun = "group" if are_groups or survey.parents is not None else "record"
+            text = f"Split {name!r} would be empty: {share:g} of {counted(count, noun)}"
+            if not are_groups and survey.parents is not None:
+                raise UsageError(f"{text} rounds to 0. Equal files are one group, and so is all that one record gave.")
+            if not are_groups or self.options.group_feature:
+                raise UsageError(f"{text} rounds to 0.")
+            in_order = Answer(
+                "they may be cut in order", {"split_by": NO_GROUPS, "ordered": True}, without=["stratify"]
+            )
+            text = f"{text} rounds to 0, and each {self.options.decided.groups} is a group."
+            raise self.stop(text, in_order, INDEPENDENT)
+        return counts
+
+    def _by_groups(self, groups: Array, shares: Mapping[str, float], survey: Survey) -> Array:
+        """Gaps are one group. The bounds are kept, so that an append puts a group where it is already."""
+        options = self.options
+        keys = group_keys(groups, salt(options.seed, "split"))
+        bounds = options.decided.bounds or share_bounds(shares)
+        if not self._is_replay and not options.decided.bounds:
+            distinct = np.unique(keys)
+            is_filled = len(np.unique(np.searchsorted(bounds, distinct, side="right"))) == len(shares)
+            # The user's own groups keep their splits whatever the others are, so a source that grows moves none.
+            if not (options.group_feature and is_filled):
+                bounds = fitted_bounds(bounds, distinct, self._counts(shares, len(distinct), survey, True))
+        self.decide(bounds=bounds)
+        return np.searchsorted(bounds[: len(shares) - 1], keys, side="right").astype(np.uint8)
+
+    def _order_windows(self, overlap: Overlap, *, has_series: bool, are_made: bool) -> None:
+        options = self.options
+        if not self.weighs_evidence:
+            return
+        if are_made and (overlap.is_shuffled or (overlap.series and not has_series)):
+            raise self.stop(
+                "The records are windows that overlap, and their order is lost, so the splits would share records. "
+                "Convert their source again, with the splits that you want.",
+                *(kept_whole(name) for name in overlap.series[:1] if has_series),
+                replace(INDEPENDENT, meaning="the splits may share records", without=["ordered"]),
+            )
+        if options.stratify:
+            raise self.stop(
+                f"The windows overlap, so with {option('stratify')} the splits would share records.",
+                Answer("they are to be split in order", without=["stratify"]),
+                *(kept_whole(name) for name in overlap.series[:1]),
+            )
+        if not options.ordered:
+            self.options = replace(options, ordered=True)
+            self._decisions.take("Split the windows in order, so that no two splits share a record.", other=INDEPENDENT)
+
+    def _in_order(
+        self, reader: ValueReader, pick: Callable[[Array], Array], counts: list[int], series: Array | None
+    ) -> tuple[Array, str]:
+        """`pick` gives the entries of the records that are dealt, from those of all."""
+        shares, whole = self.options.splits or {}, in_a_row(counts)
+        series = None if series is None else pick(series)
+        if not self._is_replay and reader.survey.scale == 1:
+            self._choose_cut(reader, pick, whole, series)
+        decided = self.options.decided
+        if decided.cut == "runs" and (times := reader.times(decided.time)):
+            return cut_each(runs(pick(times.values)), shares), "each series cut by time"
+        if decided.cut == "series" and series is not None:
+            return cut_each(series, shares), "each series cut in its order"
+        return whole, "consecutive, in the order of the source"
+
+    def _choose_cut(
+        self, reader: ValueReader, pick: Callable[[Array], Array], whole: Array, series: Array | None
+    ) -> None:
+        found = {}
+        for name in time_features(reader.singles) if self.weighs_evidence else ():
+            if times := reader.times(name):
+                found[name] = pick(times.values)
+        is_in_order = not found or any(are_in_time_order(whole, times) for times in found.values())
+        if series is not None and len(every := np.unique(series)) > 1:
+            are_interleaved = np.count_nonzero(np.diff(series)) >= len(every) * len(np.unique(whole))
+            if are_interleaved and is_in_order and (found or len(np.unique(series[whole == 0])) == len(every)):
+                return
+            if not found or any(mostly_go_forward(steps_back(own, series)) for own in found.values()):
+                self.decide(cut="series")
+                return
+        if any((own[1:] >= own[:-1]).all() for own in found.values()):
+            return
+        as_it_is = Answer("the order of the source is meant", {"ordered": True, "split_by": NO_GROUPS})
+        for name, own in found.items():
+            if start_over(own):
+                self.decide(cut="runs", time=name)
+                count = int(runs(own)[-1]) + 1
+                self._decisions.take(
+                    f"{name} starts over for each of {count:,} series, so each is cut.", other=as_it_is
+                )
+                return
+        if is_in_order:
+            return
+        name, names = next(iter(found)), self.options.split_names
+        starts = start_times(found[name], np.bincount(whole).tolist())
+        at = ",".join(f"{split}={start}" for split, start in zip(names[1:], starts, strict=False))
+        by_time = {"split_at": at, "split_by": name}
+        self.ask(
+            f"The records are not in the order of {name}, so {names[-1]} would not have the newest.",
+            Answer("the newest are to be held out", by_time, without=["splits", "ordered"]),
+            as_it_is,
+        )
+
+    def _at_times(self, pool: _Pool, starts: Mapping[str, str]) -> tuple[Array, str]:
+        reader, name = pool.reader, self.options.split_by
+        if name is None or name == NO_GROUPS:
+            names = time_features(reader.singles)
+            if not names:
+                raise UsageError(
+                    f"{option('split_at')} needs a feature with one time a record. Name it with "
+                    f"{option('split_by', Placeholder('FEATURE'))}."
+                )
+            if len(names) > 1:
+                answers = [Answer(f"the splits go by {name}", {"split_by": name}) for name in names]
+                raise self.stop(f"The records have several times: {listing(names)}.", *answers)
+            name = names[0]
+            self.options = replace(self.options, split_by=name)
+        reader.require(name, "split_at")
+        if not is_ordinal(feature := reader.singles[name]):
+            raise UsageError(f"{option('split_at')} needs times or numbers, and {name!r} is {feature.describe()}.")
+        times = reader.times(name)
+        if times is None or times.first_gap is not None:
+            raise reader.no_split(name, times.first_gap or 0 if times else 0)
+        return cut_at(pool.of(times.values), starts), f"by {name}"
+
+    def _without_shared(self, survey: Survey, pool: _Pool, series: Array | None, overlap: Overlap) -> Survey:
+        """Windows that exist cannot be cut, so those that reach into the next split are left out."""
+        assert survey.splits is not None
+        own = np.zeros(pool.count, np.uint8) if series is None else pool.of(series)
+        is_shared = before_a_cut(pool.of(survey.splits[1]), own, overlap.reach)
+        shared = pool.of(np.arange(survey.count))[is_shared]
+        if not len(shared) or (self._is_replay and not self.options.decided.overlap):
+            return survey
+        text = f"Left out {counted(len(shared), 'window')} that would share records with the next split."
+        self._decisions.take(text, changes_data=True)
+        return subset(survey, np.delete(np.arange(survey.count), shared))
+
+
+def _first_members(parents: Array) -> tuple[Array, Array]:
+    """The first record of each parent, ascending, and each record's index into those."""
+    _, firsts, owners = np.unique(parents, return_index=True, return_inverse=True)
+    order = np.argsort(firsts)
+    return firsts[order], np.argsort(order)[owners]
+
+
+def _series_of(reader: ValueReader, names: Sequence[str]) -> Array:
+    hashes: Array = np.zeros(reader.survey.count, np.uint64)
+    for name in names:
+        hashes = mix(hashes, 0) ^ reader.values(name).hashes
+    return np.unique(hashes, return_inverse=True)[1]
+
+
+def _shares_text(shares: Mapping[str, float]) -> str:
+    """Shares in these proportions, as the user would type them."""
+    rounded = [round(share / sum(shares.values()), 4) for share in shares.values()]
+    rounded[0] = round(1 - sum(rounded[1:]), 4)
+    return ",".join(f"{name}={share:g}" for name, share in zip(shares, rounded, strict=True))
+
+
+def _only_label(schema: Mapping[str, Feature]) -> str:
+    labels = [name for name, feature in schema.items() if looks_like_label(name, feature)]
+    if len(labels) != 1:
+        advice = option("stratify", Placeholder("FEATURE"))
+        raise UsageError(f"There are {len(labels)} labels, so name the feature: {advice}.")
+    return labels[0]

@@ -1,0 +1,1 @@
+"""Steps: what is done to a source's records inside the job."""

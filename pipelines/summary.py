@@ -1,0 +1,114 @@
+"""What a conversion reports."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from itertools import groupby
+
+from shardwright import storage
+from shardwright.errors import counted, listing, option, size_text
+from shardwright.pipelines.commit import splits_text
+from shardwright.schema.feature import Feature
+from shardwright.schema.schema import Schema
+
+_FEATURE_LINES, _NAMES_IN_A_LINE, _CLASSES_SHOWN, _WIDEST_NAME = 24, 4, 8, 40
+_MANY_FEATURES = 2000
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What `convert` wrote or, in a dry run, would write.
+
+    Attributes:
+        path: The dataset's folder.
+        schema: The features of its records.
+        splits: The number of records that this conversion added to each split.
+        shards: The number of shards that it added to each split.
+        bytes: Their size; an estimate before compression in a dry run.
+        rejected: How many bad records were set aside.
+        rejects: The path of the file that lists them, if there are any.
+        notes: What was taken on evidence, left out or normalised.
+        record: What one record is, in words.
+        splitting: What decided a record's split, in words.
+        removed: The splits of the dataset that was there which are replaced or deleted, with their records.
+    """
+
+    path: str
+    schema: Schema
+    splits: dict[str, int]
+    shards: dict[str, int]
+    bytes: int
+    rejected: int = 0
+    rejects: str | None = None
+    notes: tuple[str, ...] = ()
+    dry_run: bool = False
+    _: KW_ONLY
+    record: str = ""
+    splitting: str = ""
+    removed: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def records(self) -> int:
+        """How many were added to all splits."""
+        return sum(self.splits.values())
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What makes this conversion needlessly slow. A warning is never about the result."""
+        shards = max(self.shards.values(), default=1)
+        if shards == 1 or len(self.schema) < _MANY_FEATURES or self.records > len(self.schema) * shards:
+            return ()
+        return (f"Each shard costs time for each of {len(self.schema):,} features. {option('shards', 1)} is faster.",)
+
+    @property
+    def reading(self) -> str:
+        """How the source was read, for a person to check: the record, its features, the splits and the notes."""
+        lines = [f"One record is {self.record}, with:" if self.record else "Each record has:"]
+        lines += _feature_lines(self.schema)
+        if self.splitting:
+            lines.append(f"Splits: {listing(list(self.splits))} ({self.splitting}).")
+        lines += [f"Note: {note}" for note in self.notes]
+        lines += [f"Warning: {warning}" for warning in self.warnings]
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        if not self.splits:
+            return f"Added nothing to {storage.shown(self.path)}, which has these records already"
+        size = size_text(self.bytes)
+        if self.dry_run:
+            lines = [f"Would write {counted(self.records, 'record')} (about {size}) to {storage.shown(self.path)}"]
+        else:
+            lines = [f"Wrote {counted(self.records, 'record')} ({size}) to {storage.shown(self.path)}"]
+        width = max(map(len, self.splits))
+        for split, records in self.splits.items():
+            lines.append(f"  {split:<{width}}  {counted(records, 'record')} in {counted(self.shards[split], 'shard')}")
+        if replaced := {split: count for split, count in self.removed.items() if split in self.splits}:
+            lines.append(f"{'Would replace' if self.dry_run else 'Replaced'} {splits_text(replaced)}")
+        if deleted := {split: count for split, count in self.removed.items() if split not in self.splits}:
+            lines.append(f"{'Would delete' if self.dry_run else 'Deleted'} {splits_text(deleted)}")
+        if self.rejects:
+            total = counted(self.records + self.rejected, "record")
+            lines.append(f"Set aside {self.rejected:,} of {total}; see {storage.shown(self.rejects)}")
+        return "\n".join(lines)
+
+
+def _feature_text(feature: Feature) -> str:
+    text = feature.describe()
+    if feature.classes:
+        text += f": {listing(feature.classes, _CLASSES_SHOWN)}"
+    return f"{text}, with gaps" if feature.optional else text
+
+
+def _feature_lines(schema: Schema) -> list[str]:
+    """A line for each feature, and one for each long run of features that are alike."""
+    rows = []
+    for text, run in groupby(schema, lambda name: _feature_text(schema[name])):
+        names = list(run)
+        if len(names) > _NAMES_IN_A_LINE:
+            rows.append((f"{names[0]} ... {names[-1]}", f"{len(names):,} features, each {text}"))
+        else:
+            rows += [(name, text) for name in names]
+    shown = rows[:_FEATURE_LINES]
+    width = min(_WIDEST_NAME, max(len(name) for name, _ in shown))
+    lines = [f"  {name:<{width}}  {text}" for name, text in shown]
+    if len(rows) > len(shown):
+        lines.append(f"  ... and others, {len(schema):,} features in all")
+    return lines

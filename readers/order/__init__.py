@@ -1,0 +1,1 @@
+"""Which records are read, and in what order."""

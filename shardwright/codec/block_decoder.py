@@ -1,0 +1,228 @@
+"""One feature of a block of Examples, back to a column.
+
+Nothing here raises for a bad record. Each step adds a fault for the rows that it cannot use, and goes on with the
+others, so that validation can report them all, and a reader can name the first.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from shardwright import limits
+from shardwright.blocks.checks import Fault, as_text, cast_numbers, check_presence, check_shapes, element_fault
+from shardwright.blocks.columns import Column, binary_parts, offsets_of, same_shapes
+from shardwright.codec import foreign
+from shardwright.codec.decoder import KIND_OF_ENCODING, ONE_STRING, empty_is_missing
+from shardwright.codec.lists import Entries, Lists
+from shardwright.codec.usual_form import BYTES, INT64, KIND_NAMES, UNSET
+from shardwright.errors import DataError
+from shardwright.images import pixels
+from shardwright.images.header import Header
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import SHAPE, Feature, shape_text
+
+# Given a row, its image file and that file's header, it raises DataError if the image is unusable.
+ImageCheck = Callable[[int, bytes, Header], None]
+
+
+def decode_columns(lists: Lists, features: Mapping[str, Feature]) -> tuple[dict[str, Column], dict[int, str]]:
+    """The column of each feature, and what is wrong with some rows, among which is the first bad one."""
+    causes = {row: str(error) for row, error in lists.errors.items()}
+    columns = {}
+    for name, feature in features.items():
+        columns[name], faults = decode_column(lists, name, feature)
+        for fault in faults:
+            causes.setdefault(int(fault.rows[0]), f"feature {name!r}: {fault.text(0)}")
+    return columns, causes
+
+
+def decode_column(
+    lists: Lists, name: str, feature: Feature, check_image: ImageCheck | None = None
+) -> tuple[Column, list[Fault]]:
+    """The column, and what is wrong with its stored form. What it holds for a row with a fault means nothing.
+
+    Images stay encoded. Their headers give their shapes, and only a `check_image` looks further.
+    """
+    faults: list[Fault] = []
+    if feature.is_foreign:
+        column = _foreign(lists, name, feature, faults)
+        return column, [*faults, *_beyond_largest(column, feature)]
+    entries = _usable_entries(lists, feature.stored_as or name, feature, faults)
+    if feature.encoding == "image":
+        column = _images(lists, entries, feature, check_image, faults)
+    else:
+        column = _typed(_shaped(lists, entries, name, feature, faults), feature, faults)
+    faults += _beyond_largest(column, feature)
+    return column, faults
+
+
+def fault_of(code: str, expected: str, found: dict[int, str]) -> Fault:
+    """A fault from what was found in each of some rows."""
+    texts = list(found.values())
+    return Fault(code, np.array(list(found)), expected, lambda index: texts[index])
+
+
+def unpadded(lists: Lists, name: str, feature: Feature, column: Column) -> Column:
+    """The values that a column's records really hold, where its feature pads steps of unequal length."""
+    if feature.encoding != "feature_list" or feature.variable_axes == 1:
+        return column
+    values = [foreign.step_values(partial(lists.list_at, row), name, feature) for row in column.rows.tolist()]
+    return _column_of(values, feature.dtype, 1, column.present)
+
+
+def _foreign(lists: Lists, name: str, feature: Feature, faults: list[Fault]) -> Column:
+    """A record at a time. A few stored bytes can stand for a large value, so the block's total is bounded."""
+    values, rows, unusable, missing = [], [], {}, {}
+    room = limits.RECORD_BYTES + np.int64().itemsize * len(lists.data)
+    for row in sorted(set(range(lists.count)) - lists.errors.keys()):
+        try:
+            if room < 0:
+                raise DataError("records that expand beyond the limit for a record, with those before them")
+            value = foreign.value_of(partial(lists.list_at, row), name, feature)
+        except DataError as error:
+            unusable[row] = str(error)
+            continue
+        if value is not None:
+            values.append(value)
+            rows.append(row)
+            room -= value.nbytes
+        elif not feature.optional:
+            missing[row] = "no value"
+    for code, found in (("encoding", unusable), ("missing", missing)):
+        if found:
+            faults.append(fault_of(code, feature.describe(), found))
+    return _column_of(values, feature.dtype, len(feature.shape), _presence(lists, np.array(rows, np.int64)))
+
+
+def _column_of(values: list[Array], dtype: str, rank: int, present: Array | None) -> Column:
+    shapes = np.array([value.shape for value in values], np.int64).reshape(len(values), rank)
+    flat = np.concatenate([np.empty(0, dtypes.numpy_dtype(dtype)), *(value.ravel() for value in values)])
+    return Column(Column.strings(flat, dtype).values if dtype in dtypes.STRINGS else flat, shapes, present)
+
+
+def _usable_entries(lists: Lists, name: str, feature: Feature, faults: list[Fault]) -> Entries:
+    """The entries that hold a value, in the kind of list that the feature has."""
+    entries = lists.named(name)
+    entries = entries.where(entries.kinds != UNSET)
+    if empty_is_missing(feature):
+        entries = entries.where(entries.sizes > 0)
+    is_present = np.zeros(lists.count, bool)
+    is_present[entries.rows] = True
+    is_present[list(lists.errors)] = True  # A record that is no Example is not also at fault for each feature.
+    faults += check_presence(Column(None, same_shapes(0, ()), is_present), feature)
+
+    kind = KIND_OF_ENCODING[feature.encoding]
+    others = entries.where(entries.kinds != kind)
+    if len(others.rows):
+        faults.append(Fault("kind", others.rows, KIND_NAMES[kind], lambda index: KIND_NAMES[others.kinds[index]]))
+    entries = entries.where(entries.kinds == kind)
+
+    if feature.encoding in ONE_STRING:
+        several = entries.where(entries.sizes != 1)
+        if len(several.rows):
+            faults.append(Fault("shape", several.rows, "one bytes value", lambda index: str(several.sizes[index])))
+        entries = entries.where(entries.sizes == 1)
+    return entries
+
+
+def _presence(lists: Lists, rows: Array) -> Array | None:
+    if len(rows) == lists.count:
+        return None
+    present = np.zeros(lists.count, bool)
+    present[rows] = True
+    return present
+
+
+def _images(lists: Lists, entries: Entries, feature: Feature, check: ImageCheck | None, faults: list[Fault]) -> Column:
+    files, _ = lists.values(entries, BYTES)
+    shapes = np.zeros((len(files), len(feature.shape)), np.int64)
+    unusable: dict[int, str] = {}
+    for index, (row, data) in enumerate(zip(entries.rows.tolist(), files.to_pylist(), strict=True)):
+        try:
+            header, shapes[index] = pixels.stored_header(data, feature)
+            if check:
+                check(row, data, header)
+        except DataError as error:
+            unusable[row] = f"one that is not: {error}"
+    rows = entries.rows
+    if unusable:
+        faults.append(fault_of("image", f"a decodable {feature.describe()}", unusable))
+        is_usable = ~np.isin(rows, list(unusable))
+        files, shapes, rows = files.filter(is_usable), shapes[is_usable], rows[is_usable]
+    return Column(files, shapes, _presence(lists, rows), encoded=True)
+
+
+def _shaped(lists: Lists, entries: Entries, name: str, feature: Feature, faults: list[Fault]) -> Column:
+    """The values as they are stored, of the entries that have as many as their shape needs."""
+    kind = KIND_OF_ENCODING[feature.encoding]
+    values, counts = lists.values(entries, kind, feature.dtype if feature.dtype in dtypes.INTEGERS else "int64")
+    per_element, noun = 1, "values"
+    if feature.encoding == "raw":
+        counts = np.diff(binary_parts(values)[1])
+        per_element, noun = dtypes.numpy_dtype(feature.dtype).itemsize, "bytes"
+    if feature.stored_shape:
+        shapes = _stored_shapes(lists, name, len(feature.shape))[entries.rows]
+    else:
+        shapes = _implied_shapes(feature, counts // per_element)
+    # The product is a float, so that the sizes of a bad record cannot wrap around to the right number.
+    fits = (shapes.prod(axis=1, dtype=np.float64) * per_element == counts) & (shapes >= 0).all(axis=1)
+    if not fits.all():
+        sizes = counts[~fits]
+        faults.append(Fault("shape", entries.rows[~fits], feature.describe(), lambda index: f"{sizes[index]:,} {noun}"))
+        entries, shapes = entries.where(fits), shapes[fits]
+        values, _ = lists.values(entries, kind)
+    column = Column(values, shapes, _presence(lists, entries.rows))
+    if feature.stored_shape:
+        faults += check_shapes(column, feature)
+    return column
+
+
+def _stored_shapes(lists: Lists, name: str, rank: int) -> Array:
+    """The shape that each record of the block states; negative where it states none, or one of another rank."""
+    entries = lists.named(name + SHAPE)
+    entries = entries.where(entries.kinds == INT64)
+    sizes, ranks = lists.values(entries, INT64)
+    has_rank = ranks == rank
+    firsts = offsets_of(ranks)[:-1][has_rank]
+    shapes = np.full((lists.count, rank), -1, np.int64)
+    shapes[entries.rows[has_rank]] = sizes[firsts[:, None] + np.arange(rank)]
+    return shapes
+
+
+def _implied_shapes(feature: Feature, elements: Array) -> Array:
+    """The shapes of values with so many elements, of a feature with at most one variable axis."""
+    shapes = same_shapes(len(elements), [size or 0 for size in feature.shape])
+    if feature.variable_axes:
+        shapes = shapes.copy()
+        shapes[:, feature.shape.index(None)] = elements // max(1, feature.fixed_size)
+    return shapes
+
+
+def _typed(column: Column, feature: Feature, faults: list[Fault]) -> Column:
+    """From the stored values to the feature's dtype."""
+    values = column.values
+    if feature.encoding == "raw":
+        data, offsets = binary_parts(values)
+        values = data[offsets[0] : offsets[-1]].view(dtypes.numpy_dtype(feature.dtype))
+    elif feature.dtype == "text":
+        values, wrong = as_text(values)
+        faults += element_fault("dtype", column, wrong, "UTF-8 text")
+    elif dtypes.is_time(feature.dtype):
+        values = values.view(feature.dtype)
+    elif feature.encoding == "int64_list" and values.dtype != dtypes.numpy_dtype(feature.dtype):
+        values, wrong = cast_numbers(values, feature.dtype)
+        faults += element_fault("dtype", column, wrong, f"a value that {feature.dtype} holds")
+    return replace(column, values=values)
+
+
+def _beyond_largest(column: Column, feature: Feature) -> Iterator[Fault]:
+    """The Reader pads to the manifest's largest shape, so a larger value would be cut."""
+    if not feature.variable_axes or feature.max_shape is None:
+        return
+    wrong = np.flatnonzero((column.shapes > feature.max_shape).any(axis=1))
+    if len(wrong):
+        expected = f"at most the manifest's largest shape, {shape_text(feature.max_shape)}"
+        yield Fault("shape", column.rows[wrong], expected, lambda index: shape_text(column.shapes[wrong[index]]))
