@@ -24,16 +24,95 @@ import signal
 import struct
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from crc32c import crc32c
 
+from shardwright import storage
+from shardwright.errors import counted
 from shardwright.schema.dtypes import numpy_dtype
+from shardwright.storage.remote import in_parallel
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Checkpoints(Generic[Result]):
+    """Where each finished task of a stage leaves its result, so that a later run skips it.
+
+    Nothing here is synced. After a kill or a power cut a result may be damaged, or outlive the files that it tells of.
+
+    Attributes:
+        name: It tells this stage's results from the others in `folder`.
+        is_whole: Whether the files that a result tells of are sound. The driver calls it, on several threads.
+        notes: It gains a sentence if any task is skipped.
+    """
+
+    folder: str
+    name: str
+    is_whole: Callable[[Result], bool] = lambda result: True
+    notes: list[str] = field(default_factory=list)
+
+    def url(self, number: int) -> str:
+        return storage.join(self.folder, f"{self.name}-{number}.done")
+
+    def numbers(self, count: int) -> list[int]:
+        """Which of `count` tasks have left a result."""
+        names = set(storage.names(self.folder))
+        return [number for number in range(count) if f"{self.name}-{number}.done" in names]
+
+    def read(self, count: int) -> dict[int, Result]:
+        """The results that load, by their task's number, whole or not."""
+        return self._read(self.numbers(count), lambda result: True)
+
+    def resume(self, label: str, count: int) -> dict[int, Result]:
+        """The whole results, by their task's number. The others are deleted."""
+        numbers = self.numbers(count)
+        results = self._read(numbers, self.is_whole)
+        storage.delete_all([self.url(number) for number in numbers if number not in results])
+        if results:
+            stage = label[:1].lower() + label[1:]
+            self.notes.append(f"Resumed: {len(results):,} of {counted(count, 'task')} were already done ({stage}).")
+        return results
+
+    def _read(self, numbers: Sequence[int], accepts: Callable[[Result], bool]) -> dict[int, Result]:
+        def read(number: int) -> dict[int, Result]:
+            with suppress(FileNotFoundError, ValueError):
+                result = loads(storage.read(self.url(number)))
+                return {number: result} if accepts(result) else {}
+            return {}
+
+        return {number: result for found in in_parallel(read, numbers) for number, result in found.items()}
+
+
+@dataclass(frozen=True)
+class Stage(Generic[Result]):
+    """One function over many tasks. A task may run twice, so it must give the same files and result each time.
+
+    Attributes:
+        label: What the progress bar says.
+        records: How many each task has, where the tasks `report` them. Else progress is in tasks.
+        isolated: Whether `function` runs the user's code, which must not be able to crash the driver.
+        needs: What this stage needs of each result of the stage before it. `function` then takes the list of that
+            after its task.
+        check: The driver calls it with all results. If it raises, the later stages stop.
+    """
+
+    label: str
+    function: Callable[..., Result]
+    tasks: Sequence[Any]
+    records: Sequence[int] | None = None
+    _: KW_ONLY
+    isolated: bool = False
+    checkpoints: Checkpoints[Result] | None = None
+    needs: Callable[[Any], Any] | None = None
+    check: Callable[[list[Result]], object] | None = None
+
 
 _PREFIX = struct.Struct("<QQ")
 _ALIGNMENT = 16
@@ -69,7 +148,7 @@ class _Writer:
             pairs = [[self.tagged(key), self.tagged(member)] for key, member in value.items()]
             return {"counter" if isinstance(value, Counter) else "dict": pairs}
         if dataclasses.is_dataclass(value):
-            members = [[field.name, self.tagged(getattr(value, field.name))] for field in dataclasses.fields(value)]
+            members = [[each.name, self.tagged(getattr(value, each.name))] for each in dataclasses.fields(value)]
             return {"dataclass": [type(value).__module__, type(value).__name__, members]}
         for tag, kind in _COLLECTIONS.items():
             if isinstance(value, kind):
@@ -118,7 +197,7 @@ def loads(data: bytes) -> Any:
 def _dataclass(module: str, name: str, members: dict[str, Any]) -> Any:
     kind = vars(sys.modules[module]).get(name) if module in sys.modules else None
     is_known = isinstance(kind, type) and dataclasses.is_dataclass(kind)
-    if kind is None or not is_known or {field.name for field in dataclasses.fields(kind)} != set(members):
+    if kind is None or not is_known or {each.name for each in dataclasses.fields(kind)} != set(members):
         raise ValueError(f"a work file holds a {name} of another version")
     value = object.__new__(kind)
     for key, member in members.items():

@@ -32,10 +32,10 @@ if is_quiet:
 if stores:
     import fsspec.config
     fsspec.config.conf.update(stores)
-from shardwright.execution import own_process
+from shardwright.pipelines.execution import own_process
 own_process.claim()
 own_process.spare_arrow_pandas()
-from shardwright.execution import worker
+from shardwright.pipelines.execution import worker
 worker.serve(*map(int, sys.argv[1:]))
 """
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")

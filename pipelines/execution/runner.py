@@ -5,9 +5,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from shardwright import storage
+from shardwright import tasks as _tasks
 from shardwright.cores import default_workers
 from shardwright.errors import UsageError, option
 from shardwright.pipelines.execution import cluster, own_process, processes, rehearsal
@@ -103,13 +105,35 @@ class Runner:
         if not self.is_embedded:
             return self._on_cluster(function, tasks, weights)
         stage = Stage(Work(function), tasks, self.pool, self.progress, counts_tasks=not records, isolated=isolated)
-        if isolated:
-            if self.may_start:
+        if isolated or not self.will_write:
+            if isolated and self.may_start:
                 self.pool.start()
             return stage.on_threads(self._load_beam)
         _import_beam()  # Its time tells nothing of the stage's size.
         with self._starting_if_long():
             return stage.on_beam(self.beam_options)
+
+    def run(self, *stages: "_tasks.Stage[Any]") -> list[list[Any]]:
+        """The results of each stage, in the order of its tasks."""
+        every: list[list[Any]] = []
+        for stage in stages:
+            marks, count = stage.checkpoints, len(stage.tasks)
+            results = marks.resume(stage.label, count) if marks else {}
+            needed = [[stage.needs(result) for result in every[-1]]] if stage.needs else []
+            left = [
+                _Marked(task, marks.url(n) if marks else "") for n, task in enumerate(stage.tasks) if n not in results
+            ]
+            numbers = [n for n in range(count) if n not in results]
+            records = stage.records and [stage.records[n] for n in numbers]
+            done = sum(stage.records[n] for n in results) if stage.records else 0
+            work = partial(_run_and_mark, stage.function, needed)
+            results.update(
+                zip(numbers, self.map(stage.label, work, left, records, done, isolated=stage.isolated), strict=True)
+            )
+            every.append([results[n] for n in range(count)])
+            if stage.check:
+                stage.check(every[-1])
+        return every
 
     @property
     def takes_sequels(self) -> bool:
@@ -154,6 +178,22 @@ class Runner:
             _import_beam()
 
 
+@dataclass(frozen=True)
+class _Marked:
+    task: Any
+    url: str
+
+    def where(self) -> str:
+        return str(self.task.where() if hasattr(self.task, "where") else getattr(self.task, "url", ""))
+
+
+def _run_and_mark(function: Callable[..., Any], needed: list[Any], marked: _Marked) -> Any:
+    result = function(marked.task, *needed)
+    if marked.url:
+        storage.write(marked.url, _tasks.dumps(result), sync=False)
+    return result
+
+
 def _import_beam() -> None:
     with own_process.optional_libraries_hidden():
         importlib.import_module("shardwright.pipelines.execution.beam")
@@ -166,6 +206,8 @@ def running(
     beam_options: Sequence[str] = (),
     *,
     quiet: bool = False,
+    urls: Sequence[str] = (),
+    use_beam: bool = True,
     in_process: bool = False,
 ) -> Iterator[Runner]:
     """A runner for one job, with its progress bar and its workers. `in_process` keeps all of it on threads."""
@@ -173,7 +215,10 @@ def running(
         raise UsageError(f"{option('workers')} is a number from 1 up, not {workers!r}.")
     if isinstance(beam_options, str) or not all(isinstance(flag, str) for flag in beam_options):
         raise UsageError("beam_options is a list of flags, such as ['--runner=DataflowRunner'].")
-    runner = Runner(dask, beam_options, pool=Pool(workers or default_workers()), may_start=not in_process)
+    in_process = in_process or any(str(url).startswith("memory://") for url in urls)
+    runner = Runner(
+        dask, beam_options, pool=Pool(workers or default_workers()), may_start=not in_process, will_write=use_beam
+    )
     own_process.spare_arrow_pandas()
     try:
         if runner.may_start and runner.is_embedded and processes.can_fork():

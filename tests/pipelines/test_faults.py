@@ -21,8 +21,8 @@ from support import cli, convert, flip_bit, ids, noise, numbered, put, python, t
 # Forks a job for each n, which gets SIGKILL just before its n-th change to the file system.
 KILLER = """
 import dataclasses, json, os, shutil, signal, sys
-import shardwright as sw, shardwright.execution.beam
-from shardwright.interop.parquet import export_parquet
+import shardwright as sw, shardwright.pipelines.execution.beam
+from shardwright.foreign.exports import export_parquet
 class HDF5(sw.HDF5):  # Else each job would spend most of its time on starting a process to try the file in.
     def survey(self, context):
         return super().survey(dataclasses.replace(context, guard=None))

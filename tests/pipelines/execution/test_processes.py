@@ -85,7 +85,7 @@ def test_a_worker_that_is_killed_is_named_with_its_rows_and_the_job_resumes():
 
 HANGS_WITH_THE_GIL = """
 import os, re
-from shardwright.execution.runner import running
+from shardwright.pipelines.execution.runner import running
 
 def hang(task):
     open(f"worker-{os.getpid()}", "w").close()
