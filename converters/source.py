@@ -312,6 +312,13 @@ def file_stamps(urls: Sequence[str]) -> str:
     return digest((url, storage.stamp(url)) for url in urls)
 
 
+def texts_in(value: Any) -> list[str]:
+    """All the text in some JSON, without its keys."""
+    if isinstance(value, Mapping | list | tuple):
+        return [text for item in (value.values() if isinstance(value, Mapping) else value) for text in texts_in(item)]
+    return [value] if isinstance(value, str) else []
+
+
 class Source(ABC):
     """Something that `shardwright.convert` can read. docs/developing.md has a worked example.
 
@@ -334,6 +341,11 @@ class Source(ABC):
 
     def describe(self) -> dict[str, Any]:
         return {"kind": self.kind} | {key: value for key, value in self.arguments().items() if value is not None}
+
+    @property
+    def urls(self) -> list[str]:
+        """The URLs, such as s3://bucket/a.csv, among its arguments and those of its steps."""
+        return [text for text in texts_in(self.arguments()) if "://" in text]
 
     def __repr__(self) -> str:
         given = ", ".join(f"{key}={value!r}" for key, value in self.arguments().items() if value is not None)
