@@ -198,19 +198,19 @@ class UserMapper(Protocol):
 class Splitting(Protocol):
     """What steps need of whatever settles the splits."""
 
-    def examine(self, survey: Survey, later: Sequence[step_specs.Step]) -> Survey:
+    def examine(self, survey: Survey, *, windows_follow: bool, function_follows: bool) -> Survey:
         """Take the splits and the groups that the records' features tell, before the `later` steps can drop those."""
 
-    def series_features(self, survey: Survey, step: step_specs.Windows) -> tuple[str, ...]:
+    def find_series_features(self, survey: Survey, by: Sequence[str], size: int) -> tuple[str, ...]:
         """The features whose values no window may span."""
 
-    def time_breaks(self, survey: Survey, series: Array) -> Array | None:
+    def find_time_breaks(self, survey: Survey, series: Array) -> Array | None:
         """Whether each record is older than the one before it in its series."""
 
     def divide_early(self, survey: Survey, series: Array | None = None, overlap: Overlap | None = None) -> Survey:
         """Settle the splits now, unless the records that a step makes of several can be dealt one by one."""
 
-    def deals(self, survey: Survey) -> bool:
+    def will_deal(self, survey: Survey) -> bool:
         """Whether the records are still to be dealt to several splits."""
 
 

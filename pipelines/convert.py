@@ -1,60 +1,43 @@
 """`shardwright.convert`."""
 
-import operator
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from shardwright import storage
 from shardwright.converters.source import Source
-from shardwright.errors import UsageError, option, printable
+from shardwright.errors import UsageError, printable
 from shardwright.pipelines import job
 from shardwright.pipelines.execution.runner import running
-from shardwright.pipelines.options import Options, parse_casts, parse_kinds, parse_shapes, parse_shares, parse_starts
+from shardwright.pipelines.options import Options, takes_options
 from shardwright.pipelines.summary import Conversion
-from shardwright.schema.schema import Schema, as_schema
-from shardwright.storage.paths import Path, parse_size
+from shardwright.storage.paths import Path
 
 
+@takes_options
 def convert(
     source: Source,
     output: Path,
     *,
-    split: str | None = None,
-    splits: Mapping[str, float] | str | None = None,
-    split_at: Mapping[str, Any] | str | None = None,
-    own_splits: bool | None = None,
-    split_column: str | None = None,
-    split_by: str | None = None,
-    stratify: str | bool | None = None,
-    ordered: bool = False,
-    shuffle: bool | None = None,
-    seed: int = 0,
-    shards: int | None = None,
-    shard_size: int | str | None = None,
-    compression: str | None = None,
-    cast: Mapping[str, Any] | Sequence[str] | None = None,
-    reshape: Mapping[str, Sequence[int] | str] | Sequence[str] | None = None,
-    kind: Mapping[str, str] | Sequence[str] | None = None,
-    schema: Schema | Path | None = None,
-    skip_bad: int | str = 0,
-    strict: bool = False,
-    overwrite: bool = False,
-    replace: bool = False,
-    append: bool = False,
-    again: bool = False,
-    new_classes: bool = False,
     workers: int | None = None,
     dask: str | None = None,
     beam_options: Sequence[str] = (),
     dry_run: bool = False,
     quiet: bool = False,
+    **options: Any,
 ) -> Conversion:
     """Write a source as sharded TFRecords. After a kill or a failure, the same call resumes.
 
     Args:
         source: The data, such as `sw.HDF5("a.h5")`, `sw.Table("a.csv")` or `sw.Records(dicts)`.
         output: The dataset's folder, or an s3:// or gs:// URL.
+        workers: How many to run on this machine. By default one for each core, as far as there is memory.
+        dask: The address of a Dask scheduler to run on.
+        beam_options: Flags for Beam, such as "--runner=DataflowRunner".
+        dry_run: Find the schema and the plan, and write nothing.
+        quiet: Print neither progress nor how the source was read. The result has all of that.
+
+    Keyword Args:
         split: The split to write: by default the source's own, or "train". A new name adds one to a dataset.
         splits: Shares by name, such as {"train": 0.9, "val": 0.1}. They divide the source's train, if it has others.
         split_at: In place of shares, the time at which each split after train starts, such as {"val": "2021-11-01"}.
@@ -79,11 +62,6 @@ def convert(
         append: Add the records to splits that may already exist, by the dataset's rules for splits and groups.
         again: Append the records even if the dataset has them already.
         new_classes: Give class names that the dataset lacks the next ids.
-        workers: How many to run on this machine. By default one for each core, as far as there is memory.
-        dask: The address of a Dask scheduler to run on.
-        beam_options: Flags for Beam, such as "--runner=DataflowRunner".
-        dry_run: Find the schema and the plan, and write nothing.
-        quiet: Print neither progress nor how the source was read. The result has all of that.
 
     Returns:
         What was written. Print it for a summary.
@@ -97,36 +75,11 @@ def convert(
         raise UsageError(
             f"Expected a source such as HDF5(path), Table(path) or Records(dicts), found a {type(source).__name__}."
         )
-    options = Options(
-        split=split,
-        splits=None if splits is None else parse_shares(splits),
-        split_at=None if split_at is None else parse_starts(split_at),
-        split_by=split_by,
-        stratify=stratify,
-        shuffle=(source.shuffles_by_default or None) if shuffle is None else bool(shuffle),
-        seed=operator.index(seed),
-        shards=shards,
-        shard_size=None if shard_size is None else parse_size(shard_size, option("shard_size")),
-        compression=(compression or "none").lower(),
-        cast=parse_casts(cast),
-        schema=source.schema if schema is None else as_schema(schema),
-        skip_bad=skip_bad or 0,
-        overwrite=overwrite,
-        append=append,
-        own_splits=own_splits,
-        split_column=split_column,
-        ordered=ordered,
-        reshape=parse_shapes(reshape),
-        kind=parse_kinds(kind),
-        again=again,
-        strict=strict,
-        replace=replace,
-        new_classes=new_classes,
-    )
+    settled = Options.for_source(source, options)
     in_process = "memory://" in f"{output}{source!r}"  # No other process sees that file system.
     with running(workers, dask, beam_options, quiet=quiet, in_process=in_process) as runner, storage.explained():
         run = job.dry_run if dry_run else job.run
-        result = run(source, storage.locate(output), options, runner)
+        result = run(source, storage.locate(output), settled, runner)
     if not quiet:
         print(printable(result.reading), file=sys.stderr)
     return result

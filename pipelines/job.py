@@ -2,139 +2,28 @@
 
 A job's folder is named by a digest of all that decides its bytes. So the same command finds the folder again, with
 the work of its finished tasks, while a changed command starts a new one.
-
-The stages that write a plan's shards. A task that finishes leaves its result, and a later run spares it.
 """
 
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from importlib import metadata
-from typing import Any
-
-import numpy as np
 
 from shardwright import storage
 from shardwright.converters.source import Source, digest
 from shardwright.converters.stored import as_recorded, reads_its_output, splits_read
-from shardwright.errors import DataError, counted, option
+from shardwright.errors import DataError, option
 from shardwright.format.manifest import Manifest
-from shardwright.pipelines import shuffle
-from shardwright.pipelines.commit import (
-    checked_rejects,
-    commit,
-    earlier_copy,
-    image_notes,
-    kept_part,
-    merge_task_results,
-    partly_there,
-    probes_for,
-    removed_splits,
-    require_no_loss,
-    with_content,
-)
+from shardwright.pipelines.commit import commit, merge_task_results
+from shardwright.pipelines.destination import Destination
 from shardwright.pipelines.execution.runner import Runner
-from shardwright.pipelines.execution.stage import Sequel
 from shardwright.pipelines.options import Options
-from shardwright.pipelines.plan import Plan, SourceTask, edges, shard_counts
-from shardwright.pipelines.planner import Planner, Site
+from shardwright.pipelines.plan import Plan, Planner, Site
+from shardwright.pipelines.sharding import count_shards
+from shardwright.pipelines.shuffle import write_shuffled
 from shardwright.pipelines.summary import Conversion
 from shardwright.pipelines.workspace import Request, Workspace, workspace
-from shardwright.pipelines.write import Job, ShardPlace, WriteResult, write_shards
-
-
-@dataclass(frozen=True)
-class _NamedTask:
-    """A task, the name under which it is marked as done, and the records that it handles."""
-
-    name: str
-    records: int
-    task: SourceTask | ShardPlace
-
-    def where(self) -> str:
-        return self.task.where() if isinstance(self.task, SourceTask) else ""
-
-
-def _run_and_mark(named: _NamedTask, function: Callable[[Any], WriteResult], job: Job) -> WriteResult:
-    result = function(named.task)
-    job.mark_done(named.name, result)
-    return result
-
-
-class _Stage:
-    """Some tasks, of which an earlier run may have finished any. `left` are the others."""
-
-    def __init__(self, label: str, tasks: Sequence[_NamedTask], job: Job, notes: list[str]) -> None:
-        self._label, self._tasks, self._job = label, tasks, job
-        marks = set(storage.names(job.folder))
-        self.earlier: dict[str, WriteResult] = {}
-        for task in tasks:
-            if f"{task.name}.done" in marks and (result := job.earlier_result(task.name)):
-                self.earlier[task.name] = result
-        if self.earlier:
-            done = f"{len(self.earlier):,} of {counted(len(tasks), 'task')}"
-            notes.append(f"Resumed: {done} were already done ({label.lower()}).")
-        self.left = [task for task in tasks if task.name not in self.earlier]
-        self.records = [task.records for task in self.left]
-
-    def run(self, function: Callable[[Any], WriteResult], runner: Runner) -> list[WriteResult]:
-        done = sum(task.records for task in self._tasks) - sum(self.records)
-        work = partial(_run_and_mark, function=function, job=self._job)
-        return self.all_results(runner.map(self._label, work, self.left, self.records, done))
-
-    def all_results(self, of_left: Sequence[WriteResult]) -> list[WriteResult]:
-        results = self.earlier | dict(zip([task.name for task in self.left], of_left, strict=True))
-        return [results[task.name] for task in self._tasks]
-
-
-def write_all(plan: Plan, job: Job, runner: Runner) -> list[WriteResult]:
-    if plan.options.shuffle:
-        return _shuffled(plan, job, runner)
-    tasks = [_NamedTask(f"write-{task.number}", task.rows.count, task) for task in plan.shard_tasks()]
-    return _Stage("Writing", tasks, job, plan.notes).run(partial(write_shards, job=job), runner)
-
-
-def _shuffled(plan: Plan, job: Job, runner: Runner) -> list[WriteResult]:
-    buckets = shuffle.Buckets.of(plan, job.seed)
-    ranges = plan.range_tasks(shuffle.scatter_task_count(plan.size))
-    tasks = [_NamedTask(f"scatter-{task.number}", task.rows.count, task) for task in ranges]
-    scattering = _Stage("Shuffling", tasks, job, plan.notes)
-    gathering = _Stage("Writing", _gather_tasks(plan), job, plan.notes)
-    scatter = partial(shuffle.scatter, job=job, buckets=buckets)
-    if scattering.left and gathering.left and runner.takes_sequels:
-        earlier = [name for result in scattering.earlier.values() for name in _spills(result)]
-        gather = partial(_gather_after, job=job, buckets=buckets, earlier=earlier)
-        sequel = Sequel(gather, gathering.left, gathering.records, _spills)
-        work = partial(_run_and_mark, function=scatter, job=job)
-        results = runner.map_with_sequel("Shuffling and writing", work, scattering.left, scattering.records, sequel)
-        count = len(scattering.left)
-        return scattering.all_results(results[:count]) + gathering.all_results(results[count:])
-    scattered = scattering.run(scatter, runner)
-    checked_rejects(job, scattered)
-    spills = [name for result in scattered for name in _spills(result)]
-    return scattered + gathering.run(partial(shuffle.gather, job=job, buckets=buckets, spills=spills), runner)
-
-
-def _spills(scattered: WriteResult) -> list[str]:
-    return list(scattered.files)
-
-
-def _gather_after(
-    named: _NamedTask, spills: list[list[str]], job: Job, buckets: shuffle.Buckets, earlier: list[str]
-) -> WriteResult:
-    every = [*earlier, *(name for names in spills for name in names)]
-    return _run_and_mark(named, partial(shuffle.gather, job=job, buckets=buckets, spills=every), job)
-
-
-def _gather_tasks(plan: Plan) -> list[_NamedTask]:
-    tasks = []
-    for split, (count, shards) in enumerate(zip(plan.counts, plan.shards, strict=True)):
-        if shards:
-            for number, records in enumerate(np.diff(edges(count, shards)).tolist()):
-                tasks.append(_NamedTask(f"gather-{split}-{number}", records, ShardPlace(split, number)))
-    return tasks
+from shardwright.pipelines.write import WriteSettings, write_in_order
 
 
 def dry_run(source: Source, root: str, options: Options, runner: Runner) -> Conversion:
@@ -148,7 +37,7 @@ def dry_run(source: Source, root: str, options: Options, runner: Runner) -> Conv
         counts = [round(count * scale) for count in counts]
         if options.splits and list(options.splits) == plan.names:
             counts = [round(share * plan.survey.count * scale) for share in options.splits.values()]
-        shards = shard_counts(counts, plan.record_bytes, options)
+        shards = count_shards(counts, plan.record_bytes, options)
     by_split = [dict(zip(plan.names, numbers, strict=True)) for numbers in (counts, shards)]
     result = Conversion(root, plan.schema, by_split[0], by_split[1], round(plan.size * scale), dry_run=True)
     return _described(result, plan, old, options)
@@ -157,7 +46,7 @@ def dry_run(source: Source, root: str, options: Options, runner: Runner) -> Conv
 def run(source: Source, root: str, options: Options, runner: Runner) -> Conversion:
     wanted_schema = options.schema and options.schema.to_json()
     request = digest(
-        [source.describe(), options.recorded(), wanted_schema, options.overwrite or options.replace, options.append]
+        [source.describe(), options.to_json(), wanted_schema, options.overwrite or options.replace, options.append]
     )
     with workspace(root) as space:
         runner = replace(runner, scratch=space.scratch)
@@ -172,30 +61,31 @@ def run(source: Source, root: str, options: Options, runner: Runner) -> Conversi
         if plan.is_large:
             runner.expect_much_work()
         stamp = plan.survey.stamp()
-        job = Job.of(plan, _job_folder(space, plan, request, stamp))
-        job = replace(job, probes=probes_for(root, old, source, options))
-        results = write_all(plan, job, runner)
-        staged = merge_task_results(job, as_recorded(source, root), results)
-        plan.notes.extend(image_notes(results))
+        there = Destination(root, old, options)
+        settings = WriteSettings.of(plan, _job_folder(space, plan, request, stamp), there.sample_checks(source))
+        results = (write_shuffled if plan.options.shuffle else write_in_order)(plan, settings, runner)
+        staged = merge_task_results(settings, as_recorded(source, root), results)
+        plan.notes.extend(staged.notes)
         if plan.survey.stamp() != stamp:
             space.sweep()
             raise DataError("The source changed while it was being converted. Run the command again.")
-        if old and (write := earlier_copy(old, staged, options)):
+        if old and (write := there.find_copy(staged.content, staged.checksums)):
             space.sweep()
             note = (
                 f"The dataset has these very records, from write {write.id}. {option('again', True)} adds them again."
             )
             return Conversion(root, old.schema, {}, {}, 0, notes=(note,), record=plan.survey.record)
         if not options.again and any(result.met_probe for result in results):
-            raise partly_there(root)  # The shards stay, and the answer resumes with them.
-        manifest = commit(space, staged, old, with_content(plan.options, staged), Request(request, stamp))
+            raise there.ask_about_doubles()  # The shards stay, and the answer resumes with them.
+        manifest = commit(space, staged, old, plan.options, Request(request, stamp))
         return _described(_written(root, manifest), plan, old, options)
 
 
 def _make_plan(source: Source, root: str, old: Manifest | None, options: Options, site: Site) -> Plan:
-    require_no_loss(root, old, splits_read(source, root), options)
-    plan = Planner(options, kept_part(root, old, options), site).plan(source)
-    kept_part(root, old, options, plan.names)  # The source may bring further splits, which the dataset has too.
+    there = Destination(root, old, options)
+    there.require_no_loss(splits_read(source, root))
+    plan = Planner(options, there.kept(), site).plan(source)
+    there.kept(plan.names)  # The source may bring further splits, which the dataset has too.
     return plan
 
 
@@ -216,7 +106,7 @@ def _job_folder(space: Workspace, plan: Plan, request: str, stamp: str) -> str:
     # These libraries decide stored bytes, so shards from before an upgrade are not mixed with later ones.
     versions = [metadata.version(name) for name in ("shardwright", "pillow", "pyarrow")]
     name = "job-" + digest(
-        [request, stamp, plan.options.recorded(), plan.schema.to_json(), plan.counts, plan.shards, versions]
+        [request, stamp, plan.options.to_json(), plan.schema.to_json(), plan.counts, plan.shards, versions]
     )
     swept = space.sweep(keep=name)
     if any(other.startswith("job") for other in swept) and not space.committed:
@@ -241,5 +131,5 @@ def _described(result: Conversion, plan: Plan, old: Manifest | None, options: Op
         notes=tuple(plan.notes),
         record=plan.survey.record,
         splitting=plan.splitting,
-        removed=removed_splits(old, kept_part(result.path, old, options, plan.names)),
+        removed=Destination(result.path, old, options).removed(plan.names),
     )

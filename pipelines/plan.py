@@ -1,117 +1,80 @@
-"""Cut a conversion into shards and tasks. Nothing here depends on the number of workers."""
+"""The plan of a write: all that is decided before the first record is written.
+
+The `Planner` surveys the source, settles the schema (`declared`), gives each position its split (`splits`), and
+counts the shards (`sharding`). Every open question stops it, all in one message. The same source and options give
+the same `Plan` on any runner, and that is what lets a job resume and a past write be replayed.
+"""
 
 import math
-import zlib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from shardwright import limits
+from shardwright import storage
 from shardwright.blocks.conform import Rules
-from shardwright.codec import framing
-from shardwright.converters.source import Part, Rows, Survey, spans, where
-from shardwright.errors import UsageError, option
-from shardwright.pipelines.execution.runner import LARGE_BYTES
+from shardwright.converters.decisions import Decisions
+from shardwright.converters.source import (
+    Context,
+    LeftOut,
+    Mapper,
+    Source,
+    Stepped,
+    Stepping,
+    Survey,
+    ask_about_left_out,
+    spans,
+)
+from shardwright.converters.surveys import ask_about_coordinates, reshaped, with_kinds
+from shardwright.errors import DataError, Error, UsageError, listing, option
+from shardwright.format.manifest import Manifest, check_split_name
+from shardwright.pipelines import sharding
+from shardwright.pipelines.declared import Declared, add_classes, find_unknown_classes, refuse_classes, settle_schema
+from shardwright.pipelines.destination import inherit_split_rules
+from shardwright.pipelines.execution.runner import LARGE_BYTES, Runner
 from shardwright.pipelines.options import Options
-from shardwright.pipelines.splits.assignment import members
+from shardwright.pipelines.sharding import SourceTask
+from shardwright.pipelines.splits.feature_scan import FeatureScan
+from shardwright.pipelines.splits.seeded import find_members
+from shardwright.pipelines.splits.splitter import Splitter
+from shardwright.pipelines.steps.chain import survey_steps
+from shardwright.questions import AmbiguityError, Answer
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
-from shardwright.schema.schema import Schema
+from shardwright.schema.resemblance import looks_like_label
+from shardwright.schema.schema import Schema, rounded
 
-SHARD_BYTES = 128_000_000
-_SMALL_SHARD_BYTES, _SMALL_SHARDS = 4_000_000, 16
-_SHARD_MULTIPLE = 4  # So that 2 or 4 workers finish together.
 _MANY_IMAGES = 4000
-_ENTRY_BYTES = 9  # About what protobuf adds to a feature's name and value.
+_SMALL_SOURCE_BYTES = 2_000_000_000
+_NAMES_SHOWN = 20
+_SORTED_RUN = 4  # In a random order, a label stays the same for fewer records than this, unless one class is most.
 
 
-def stored_size(survey: Survey, schema: Mapping[str, Feature]) -> float:
-    """About how many bytes the shards take before compression."""
-    overhead = framing.OVERHEAD + sum(len(name) + _ENTRY_BYTES for name in schema)
-    return survey.size + survey.count * overhead
-
-
-def _shard_count(size: float, options: Options) -> int:
-    if options.shards:
-        return options.shards
-    if options.shard_size:
-        return math.ceil(size / options.shard_size)
-    if size <= _SMALL_SHARDS * SHARD_BYTES:  # Several small shards keep all cores busy.
-        power_of_two = 1 << int(math.log2(max(1, size / _SMALL_SHARD_BYTES)))
-        return min(_SMALL_SHARDS, power_of_two)
-    return _SHARD_MULTIPLE * math.ceil(size / SHARD_BYTES / _SHARD_MULTIPLE)
-
-
-def shard_counts(counts: list[int], record_bytes: float, options: Options) -> list[int]:
-    """All splits get the largest one's number of shards, so that one pass over the source writes them all."""
-    shards = _shard_count(max(counts) * record_bytes, options)
-    planned = [min(shards, count) for count in counts]
-    if sum(planned) > limits.SHARDS:
-        raise UsageError(
-            f"That makes {sum(planned):,} shards, over the limit of {limits.SHARDS:,}. Raise {option('shard_size')}."
-        )
-    return planned
-
-
-def check_shard_limit(survey: Survey, schema: Mapping[str, Feature], options: Options) -> None:
-    """Refuse before the splits are dealt, which looks at every position. Several splits never need fewer shards."""
-    shard_counts([survey.count], stored_size(survey, schema) / survey.count, options)
-
-
-def edges(count: int, shards: int) -> list[int]:
-    """The rank at which each shard starts, and the last ends."""
-    return [count * shard // shards for shard in range(shards + 1)]
-
-
-@dataclass(frozen=True)
-class SourceTask:
-    """Some rows of the source.
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What to write.
 
     Attributes:
-        packed_splits: The split of each row, compressed, as a plan of many tasks is held and sent whole.
-        shards: The shard that the rows fill, by split. In a shuffle they fill none.
-    """
-
-    number: int
-    rows: Rows
-    part: Part
-    packed_splits: bytes
-    shards: dict[int, int]
-
-    def where(self) -> str:
-        return where(self.part, self.rows)
-
-    def splits(self) -> Array:
-        return np.frombuffer(zlib.decompress(self.packed_splits), np.uint8)
-
-
-@dataclass(frozen=True)
-class Plan:
-    """`assignment` holds each source position's index into `names`, `counts` and `shards`.
-
-    `options` are the user's with all that was settled, and `splitting` tells a person what decided the splits.
+        rules: The schema, and what is done to values to make them fit it.
+        names, counts, shards: The name of each split, its records before any is rejected, and its shards.
+        assignment: Each position's index into those.
+        record_bytes: About the size of a record before compression.
+        options: The user's, with all that was settled.
+        notes, splitting: For a person: what was taken or left out, and what decided the splits.
     """
 
     survey: Survey
     rules: Rules
     names: list[str]
-    assignment: Array
     counts: list[int]
     shards: list[int]
+    assignment: Array
     record_bytes: float
     options: Options
     notes: list[str]
     splitting: str
-
-    @classmethod
-    def make(cls, survey: Survey, rules: Rules, options: Options, notes: list[str], splitting: str) -> "Plan":
-        assert survey.splits is not None
-        names, assignment = survey.splits
-        counts = [sum(map(len, members(assignment, split))) for split in range(len(names))]
-        record_bytes = stored_size(survey, rules.schema) / survey.count
-        shards = shard_counts(counts, record_bytes, options)
-        return cls(survey, rules, names, assignment, counts, shards, record_bytes, options, notes, splitting)
 
     @property
     def size(self) -> float:
@@ -128,32 +91,209 @@ class Plan:
         images = sum(feature.encoding == "image" for feature in self.rules.schema.values()) * self.survey.count
         return self.size > LARGE_BYTES or images > _MANY_IMAGES
 
-    def _task(self, number: int, rows: Rows, shards: dict[int, int]) -> SourceTask:
-        splits = zlib.compress(self.assignment[rows.positions()].tobytes(), 1)
-        return SourceTask(number, rows, self.survey.part(rows), splits, shards)
-
     def range_tasks(self, count: int) -> list[SourceTask]:
         """About `count` tasks of consecutive rows."""
-        step = math.ceil(self.survey.count / count)
-        return [self._task(number, rows, {}) for number, rows in enumerate(spans(self.survey.count, step))]
+        ranges = spans(self.survey.count, math.ceil(self.survey.count / count))
+        return [SourceTask.of(self.survey, number, rows) for number, rows in enumerate(ranges)]
 
     def shard_tasks(self) -> list[SourceTask]:
-        """Tasks that each write one whole shard of every split, in source order."""
-        total = max(self.shards)
-        cuts = [self._shard_positions(split) for split in range(len(self.names))]
-        # A split with fewer shards than there are tasks has them spread evenly over the tasks.
-        owners = [{shard * total // count: shard for shard in range(count)} for count in self.shards]
-        tasks = []
-        for number in range(total):
-            shards = {split: owned[number] for split, owned in enumerate(owners) if number in owned}
-            positions = np.sort(np.concatenate([next(cuts[split]) for split in shards]), kind="stable")
-            tasks.append(self._task(number, Rows.of(positions), shards))
-        return tasks
+        """Tasks that each write one shard of every split or, of a wide table with small shards, several."""
+        count = min(max(self.shards), sharding.count_affordable_tasks(self.size, len(self.rules.schema)))
+        return list(sharding.make_shard_tasks(self.survey, self.counts, self.shards, count))
 
-    def _shard_positions(self, split: int) -> Iterator[Array]:
-        chunks, held = members(self.assignment, split), np.zeros(0, np.int64)
-        for size in np.diff(edges(self.counts[split], self.shards[split])):
-            while len(held) < size:
-                held = np.concatenate([held, next(chunks)])
-            yield held[:size]
-            held = held[size:]
+
+@dataclass(frozen=True)
+class Site:
+    """Where a survey does its work.
+
+    Attributes:
+        scratch, durable: Folders that every worker sees: one that goes with the job, and one that a rerun finds.
+        runner: None inside a worker of the user's own pipeline, where no steps can run.
+        is_sample: Whether steps may make do with a few records.
+    """
+
+    scan: Mapper
+    scratch: str
+    runner: Runner | None = None
+    durable: str = ""
+    is_sample: bool = False
+
+    @classmethod
+    def of(cls, runner: Runner, durable: str = "", *, is_sample: bool = False) -> "Site":
+        return cls(runner.scan, runner.scratch, runner, durable or storage.join(runner.scratch, "steps"), is_sample)
+
+    def choose_scan(self, survey: Survey) -> Mapper:
+        """For a pass over one feature. This machine reads a small source in less time than a launch takes."""
+        return self.runner.here().scan if self.runner and survey.size < _SMALL_SOURCE_BYTES else self.scan
+
+
+def _find_declared_floats(options: Options, features: Mapping[str, Feature]) -> list[str]:
+    """Those that a schema.pbtxt says are FLOAT, and that no earlier write has stored with more digits."""
+    return [
+        name
+        for name in rounded(options.schema)
+        if name in features and features[name].dtype == "float32" and name not in options.cast
+    ]
+
+
+def make_context(options: Options, kept: Manifest | None, site: Site, decisions: Decisions) -> Context:
+    declared = Declared.of(options.schema, kept.schema if kept else None)
+    features = dict(declared.features)
+    for name in options.reshape.keys() & features.keys():  # The source sees its values before they are reshaped.
+        features[name] = Feature(features[name].dtype, (None,), optional=features[name].optional)
+    return Context(
+        site.scan,
+        site.scratch,
+        features,
+        {**dict.fromkeys(_find_declared_floats(options, features), "float32"), **options.cast},
+        options.budget,
+        own_splits=False if options.split_column else options.own_splits,
+        reshaped=frozenset(options.reshape),
+        is_partial=declared.is_partial,
+        new_classes=options.new_classes,
+        deals_splits=len(options.splits or ()) > 1 and not options.split_by,
+        fixed=declared.fixed,
+        split_by=options.split_by,
+        kinds=options.kind,
+        cast_by_user=frozenset(options.cast),
+        stored_splits=frozenset(kept.splits if kept else ()),
+        guard=site.runner.guard if site.runner else None,
+        decisions=decisions,
+    )
+
+
+class Planner:
+    """Plans one write.
+
+    Args:
+        kept: What stays of the dataset that is written to.
+        is_replay: Whether this is a past write, which follows `options.decided` and asks nothing of its own.
+    """
+
+    def __init__(self, options: Options, kept: Manifest | None, site: Site, *, is_replay: bool = False) -> None:
+        self.decisions = Decisions(is_replay=is_replay)
+        self._options, self._kept, self._site = inherit_split_rules(options, kept), kept, site
+        stored_splits = list(kept.splits) if kept else []
+        self._splitter = Splitter(self._options, self.decisions, site.choose_scan, stored_splits)
+
+    @contextmanager
+    def _asking_first(self) -> Iterator[None]:
+        """The reading that was gone on with, in place of an answer, may be the cause of an error."""
+        try:
+            yield
+        except Error as error:
+            for question in error.questions if isinstance(error, AmbiguityError) else ():
+                self.decisions.ask(question.text, *question.answers)
+            self.decisions.require_answers()
+            raise
+
+    def survey(self, source: Source) -> Survey:
+        options, site = self._options, self._site
+        context = make_context(options, self._kept, site, self.decisions)
+        if site.runner is not None:
+            run_user_code = partial(site.runner.map, isolated=True)
+            stepping = Stepping(survey_steps, run_user_code, site.durable, site.is_sample, self._splitter)
+            context = replace(context, stepping=stepping)
+        survey = source.survey(context)
+        if not survey.count:
+            raise DataError("The source has no records.")
+        if not survey.features:
+            raise DataError("The records have no features.")
+        if not isinstance(source, Stepped):  # Steps make records of any size, so their source is judged before them.
+            ask_about_left_out(source, survey, context)
+        if options.reshape:
+            survey = reshaped(survey, options.reshape, context)
+        survey = with_kinds(survey, options.kind, is_last=True)
+        if any(recipe.resizes for recipe in survey.recipes.values()):
+            ask_about_coordinates(survey.features, context, "follow the images to their new size")
+        return survey
+
+    def plan(self, source: Source) -> Plan:
+        with self._asking_first():
+            plan = self._plan(source)
+        self.decisions.require_answers()
+        for name in plan.names:  # They may come from the data.
+            check_split_name(name)
+        self._require_records(plan)
+        if self._options.strict:
+            self.decisions.require_no_change()
+        plan.notes[:0] = map(str, self.decisions.taken)
+        return plan
+
+    def _plan(self, source: Source) -> Plan:
+        options, kept = self._options, self._kept
+        survey = self.survey(source)
+        scan = self._site.choose_scan(survey)
+        notes = [*survey.notes, *_describe_left_out(survey.left_out)]
+        rules = settle_schema(survey, Declared.of(options.schema, kept.schema if kept else None), options.cast, notes)
+        if floats := [name for name in _find_declared_floats(options, rules.schema) if name in survey.features]:
+            text = f"The schema says FLOAT for {listing(floats)}, so those numbers are rounded to float32."
+            self.decisions.take(text, {"cast": dict.fromkeys(floats, "float32")})
+            rules = replace(rules, rounded=rules.rounded.union(floats))
+        record_bytes = sharding.estimate_record_bytes(survey, rules.schema)
+        # Too many shards are refused before the splits are dealt, which looks at every position.
+        sharding.count_shards([survey.count], record_bytes, options)
+        # Where bad records may be set aside and nothing else is said, a record of a new class is one of them.
+        if options.new_classes or (kept and not options.budget(survey.count)):
+            unknown = find_unknown_classes(survey, rules, scan, self.decisions)
+            if unknown and not options.new_classes:
+                raise refuse_classes(unknown)
+            rules = add_classes(rules, unknown, notes)
+        survey, rules = self._splitter.finish(survey, rules)
+        options = self._splitter.options
+        if options.shuffle is None and options.compression == "gzip":
+            options = replace(options, shuffle=self._needs_shuffle(FeatureScan(survey, rules, scan), options))
+        is_shuffled = bool(survey.overlap) and bool(options.shuffle or options.decided.is_shuffled)
+        decided = replace(options.decided, options=self.decisions.options(), is_shuffled=is_shuffled)
+        assert survey.splits is not None
+        names, assignment = survey.splits
+        counts = [sum(map(len, find_members(assignment, split))) for split in range(len(names))]
+        record_bytes = sharding.estimate_record_bytes(survey, rules.schema)  # The splitter may have left some out.
+        return Plan(
+            survey=survey,
+            rules=rules,
+            names=names,
+            counts=counts,
+            shards=sharding.count_shards(counts, record_bytes, options),
+            assignment=assignment,
+            record_bytes=record_bytes,
+            options=replace(options, decided=decided),
+            notes=notes,
+            splitting=self._splitter.how,
+        )
+
+    def _needs_shuffle(self, scan: FeatureScan, options: Options) -> bool:
+        """A gzip shard is read from its start, so a reader cannot mix classes that are stored one after another."""
+        survey = scan.survey
+        if options.ordered or options.split_at or survey.overlap or any(f.groups for f in survey.features.values()):
+            return False  # Their order has a meaning.
+        assert survey.splits is not None
+        for name, feature in scan.singles.items():
+            if looks_like_label(name, feature):
+                labels = scan.read_values(name).hashes[survey.splits[1] == 0]
+                runs, classes = np.count_nonzero(np.diff(labels)) + 1, len(np.unique(labels))
+                if 1 < classes <= runs < 2 * classes and len(labels) >= _SORTED_RUN * runs:
+                    kept = Answer("their order matters", {"shuffle": False})
+                    self.decisions.take(f"Shuffled the records, as they are sorted by {name}.", other=kept)
+                    return True
+        return False
+
+    def _require_records(self, plan: Plan) -> None:
+        """The sample of a dry run need not reach every split."""
+        if self.decisions.is_replay or plan.survey.scale != 1:
+            return
+        for name, count in zip(plan.names, plan.counts, strict=True):
+            if count or (self._kept and name in self._kept.splits):
+                continue
+            if name not in plan.options.split_names or not plan.options.names_its_splits:
+                pooling = option("own_splits", False)
+                raise DataError(f"The source's split {name!r} has no record. Leave it out, or pool all with {pooling}.")
+            change = option("split_at" if plan.options.split_at else "splits")
+            raise UsageError(f"Split {name!r} would be empty ({plan.splitting}). Change {change}.")
+
+
+def _describe_left_out(left_out: Sequence[LeftOut]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for item in left_out:
+        by_reason.setdefault(item.reason, []).append(item.name)
+    return [f"Left out {listing(names, _NAMES_SHOWN)}: {reason}." for reason, names in by_reason.items()]

@@ -27,28 +27,23 @@ from shardwright.converters import spool
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.records import DictSpooler
 from shardwright.converters.source import Context, Rows, Source, Survey, digest
-from shardwright.errors import DataError, option
+from shardwright.errors import DataError
 from shardwright.format.manifest import WORK, Manifest, Shard
 from shardwright.format.shard_reading import read_frames
-from shardwright.pipelines.commit import (
-    commit,
-    earlier_copy,
-    kept_part,
-    merge_task_results,
-    with_content,
-    with_stored_rules,
-)
+from shardwright.pipelines.commit import commit, merge_task_results
+from shardwright.pipelines.declared import Declared
+from shardwright.pipelines.destination import Destination, inherit_split_rules
 from shardwright.pipelines.execution.beam import GlobalWindows, Metrics, beam
-from shardwright.pipelines.options import Options, parse_shares
-from shardwright.pipelines.plan import SourceTask, edges
-from shardwright.pipelines.planner import Declared, Planner, Site, context_for
-from shardwright.pipelines.splits.assignment import by_hash
+from shardwright.pipelines.options import Options
+from shardwright.pipelines.plan import Planner, Site, make_context
+from shardwright.pipelines.sharding import SourceTask, shard_edges
+from shardwright.pipelines.splits.seeded import assign_by_hash
 from shardwright.pipelines.workspace import workspace
-from shardwright.pipelines.write import Job, WriteResult, write_shards
+from shardwright.pipelines.write import WriteResult, WriteSettings, write_shards
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import shape_text
 from shardwright.schema.schema import Schema, as_schema
-from shardwright.storage.paths import Path, parse_size
+from shardwright.storage.paths import Path
 
 _TASK_BYTES = 32_000_000
 
@@ -64,7 +59,7 @@ def _tasks(shards: Sequence[Shard]) -> Iterator[_ReadTask]:
     for shard in shards:
         # A compressed shard cannot seek, so one task reads all of it.
         count = math.ceil(shard.bytes / _TASK_BYTES) if shard.compression == "none" else 1
-        for start, stop in pairwise(edges(shard.records, max(1, count))):
+        for start, stop in pairwise(shard_edges(shard.records, max(1, count))):
             yield _ReadTask(shard, start, stop)
 
 
@@ -167,7 +162,7 @@ class _Spooled(Source):
         if not self._options.splits or self._options.decided.groups or self._options.group_feature:
             return survey
         checks = np.frombuffer(b"".join(storage.read(f"{block.url}.checks") for block in self._blocks), np.uint32)
-        assignment = by_hash(checks, self._options.splits, self._options.seed, may_be_empty=self._options.append)
+        assignment = assign_by_hash(checks, self._options.splits, self._options.seed, may_be_empty=self._options.append)
         return replace(survey, splits=(self._options.split_names, assignment), is_divided=True)
 
 
@@ -176,7 +171,7 @@ class _StreamTask:
     """`spooled` holds the URLs of the blocks that the task reads."""
 
     task: SourceTask
-    job: Job
+    job: WriteSettings
     options: Options
     source: dict[str, Any]
     spooled: list[str]
@@ -197,10 +192,10 @@ class _Stream:
     options: Options
 
     def _kept(self) -> Manifest | None:
-        return kept_part(self.root, Manifest.find(self.root), self.options)
+        return Destination(self.root, Manifest.find(self.root), self.options).kept()
 
     def save(self, records: list[Any]) -> Iterator[tuple[int, spool.SpooledBlock]]:
-        spooler = DictSpooler(context_for(self.options, None, Site(_in_turn, self.folder), Decisions()))
+        spooler = DictSpooler(make_context(self.options, None, Site(_in_turn, self.folder), Decisions()))
         for batch in spooler.batches(records):
             block, origins = spooler.pack(batch), [""] * len(batch)
             for reject in block.rejects:
@@ -225,7 +220,7 @@ class _Stream:
             raise DataError("The PCollection has no records.")
         source = _Spooled(blocks, self.options)
         plan = Planner(self.options, self._kept(), Site(_in_turn, self.folder)).plan(source)
-        job = Job.of(plan, storage.join(self.root, f"{WORK}/{source.name}"))
+        job = WriteSettings.of(plan, storage.join(self.root, f"{WORK}/{source.name}"))
         for task in plan.shard_tasks():
             assert isinstance(task.part, _StreamPart)
             urls = [block.url for block in task.part.spooled.placed]
@@ -251,12 +246,12 @@ class _Stream:
             old = Manifest.find(self.root)
             if old and any(write.source == source for write in old.writes):  # The runner tried this step again.
                 space.finish(staged.folder)
-            elif earlier_copy(old, staged, self.options):
+            elif Destination(self.root, old, self.options).find_copy(staged.content, staged.checksums):
                 storage.delete_tree(job.folder)
             else:
-                kept = kept_part(self.root, old, self.options)  # Another split may have come since the plan.
+                kept = Destination(self.root, old, self.options).kept()  # Another split may have come since the plan.
                 schema = Schema(Declared.of(staged.schema, kept.schema if kept else None).features)
-                commit(space, replace(staged, schema=schema), old, with_content(results[0].task.options, staged))
+                commit(space, replace(staged, schema=schema), old, results[0].task.options)
             for result in results:
                 for url in result.task.spooled:
                     spool.delete(url)
@@ -304,24 +299,25 @@ class WriteDataset(beam.PTransform[Any, Any]):
         schema = as_schema(schema)
         if splits and not split_by:
             split_by = next((name for name, feature in schema.items() if feature.groups), None)
-        self._options = Options(
-            split=split,
-            splits=None if splits is None else parse_shares(splits),
-            split_by=split_by,
-            seed=seed,
-            skip_bad=skip_bad or 0,
-            shards=shards,
-            shard_size=None if shard_size is None else parse_size(shard_size, option("shard_size")),
-            compression=(compression or "none").lower(),
-            schema=schema,
-            own_splits=False,
-            overwrite=overwrite,
-            append=append,
-            again=again,
-        )
+        given: dict[str, Any] = {
+            "split": split,
+            "splits": splits,
+            "split_by": split_by,
+            "seed": seed,
+            "skip_bad": skip_bad,
+            "shards": shards,
+            "shard_size": shard_size,
+            "compression": compression,
+            "schema": schema,
+            "own_splits": False,
+            "overwrite": overwrite,
+            "append": append,
+            "again": again,
+        }
+        self._options = Options(**given)
         self._root = storage.locate(output)
-        kept = kept_part(self._root, Manifest.find(self._root), self._options)
-        self._options = with_stored_rules(self._options, kept)
+        kept = Destination(self._root, Manifest.find(self._root), self._options).kept()
+        self._options = inherit_split_rules(self._options, kept)
         Declared.of(self._options.schema, kept.schema if kept else None)  # Fail now, not when all is spooled.
 
     def default_label(self) -> str:

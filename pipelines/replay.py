@@ -30,9 +30,8 @@ from shardwright.errors import DataError, Error, StorageError, UsageError, count
 from shardwright.format.manifest import Manifest, Shard, Write
 from shardwright.pipelines.execution.runner import Runner
 from shardwright.pipelines.options import Options
-from shardwright.pipelines.plan import Plan
-from shardwright.pipelines.planner import Planner, Site
-from shardwright.pipelines.splits.assignment import shuffle_keys
+from shardwright.pipelines.plan import Plan, Planner, Site
+from shardwright.pipelines.splits.seeded import shuffle_keys
 from shardwright.questions import AmbiguityError, answered_by_commands
 from shardwright.schema.dtypes import Array
 from shardwright.schema.schema import Schema
@@ -215,7 +214,7 @@ class _Readings:
     def _replay(self, reading: Mapping[str, Any], number: int) -> Replay:
         write = self._write
         decided = replace(self._decided, options=dict(reading)).to_json()
-        options = Options.of(replace(write, options=write.options | {DECIDED: decided}))
+        options = Options.from_write(replace(write, options=write.options | {DECIDED: decided}))
         if has_blank_classes(self._manifest.schema):  # The splits may have gone by the names of deleted records.
             options = replace(options, new_classes=True)
         scratch = storage.join(self._runner.scratch, f"write-{write.id}-{number}")

@@ -1,240 +1,363 @@
-"""A global shuffle in bounded memory: scatter records to spill files by key, then gather and sort.
+"""A global shuffle in bounded memory, whose reads grow near linearly with the data.
 
 Each record's key is a hash of its position, and a shuffled split holds its records in the order of their keys. So
-each shard is a range of keys. That range is cut into buckets, each small enough to sort in memory.
+each shard is a range of keys. That range is cut into *buckets*, each small enough to sort in memory.
 
-A scatter task reads consecutive rows of the source, and writes a spill whenever it holds a bucket's worth of records.
-A gather task writes one shard: for each of its buckets it reads that bucket's segment from every spill, and sorts.
+    scatter    encode consecutive rows of the source, and spill them, divided into at most FAN_OUT ranges of buckets
+    regroup    read one such range from FAN_OUT spills, and spill it again, divided into narrower ranges
+    gather     write one shard: read each of its buckets from the spills that have it, and sort
 
-A spill starts with the offset of each bucket's segment. A segment is a checksum and a count, then that many keys,
-that many sizes, and the framed records. Every number takes 8 bytes.
+Regrouping is repeated until a range is one bucket, so up to FAN_OUT buckets need none. In every pass a bucket's worth
+of records costs about FAN_OUT reads at most, whatever the size of the dataset. The order never depends on the passes.
+
+A *spill* is one task's file. It has a run for each time that the task's memory was full, and a run has a *segment*
+for each range: an `_ENTRY` for each record, and then the framed records. NAME.idx tells where the segments are.
 """
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from crc32c import crc32c
 
 from shardwright import storage
-from shardwright.blocks.columns import BLOCK_BYTES, binary_parts, cut, offsets_of
+from shardwright.blocks.columns import offsets_of
 from shardwright.codec.framing import Frames
 from shardwright.errors import DataError
-from shardwright.pipelines.plan import SHARD_BYTES, Plan, SourceTask, edges
-from shardwright.pipelines.splits.assignment import keys_at_ranks, members, shuffle_keys
-from shardwright.pipelines.write import Encoded, Job, ShardPlace, WriteResult, encoded
+from shardwright.pipelines.execution.runner import Runner
+from shardwright.pipelines.plan import Plan
+from shardwright.pipelines.sharding import ShardPlace, SourceTask, count_range_tasks, shard_edges
+from shardwright.pipelines.splits.seeded import find_keys_at_ranks, find_members, shuffle_keys
+from shardwright.pipelines.write import WriteResult, WriteSettings, collect_rejects, encode_task
 from shardwright.schema.dtypes import Array
-from shardwright.tasks import report
+from shardwright.storage.remote import in_parallel
+from shardwright.tasks import Checkpoints, Stage, dumps, loads, report
 
 BUCKET_BYTES = 48 << 20
-_WORD = 8
-_SEGMENT_HEADER = 2 * _WORD
-_SORTING_BYTES = 4 * _WORD  # What a record takes in a gather task beyond its own bytes.
-_LARGEST_SEGMENT = 1 << 32  # Damaged offsets must not decide how much memory is asked for.
+FAN_OUT = 256  # More would make the segments too small to read well, and fewer would take more passes.
+_ENTRY = np.dtype([("key", "<u8"), ("bucket", "<u4"), ("size", "<u4")])
+_SORTING_BYTES = 32  # What a record takes in a gather task beyond its own bytes.
+_COPY_BYTES = 1 << 20
 _KEYS = 1 << 64
-_SMALL_TASK_BYTES, _SMALL_TASKS, _TASK_MULTIPLE = 4_000_000, 16, 4
 
 
-def scatter_task_count(size: float) -> int:
-    """Small tasks for a small source, to keep the cores busy. For a large one, tasks of about a shard's size."""
-    if size <= _SMALL_TASKS * SHARD_BYTES:
-        return min(_SMALL_TASKS, math.ceil(size / _SMALL_TASK_BYTES))
-    return _TASK_MULTIPLE * math.ceil(size / SHARD_BYTES / _TASK_MULTIPLE)
+@dataclass(frozen=True)
+class Spill:
+    """A task's file. It holds records of the `buckets`, and each of its segments those of `buckets.step` of them."""
+
+    name: str
+    buckets: range
+
+
+@dataclass(frozen=True)
+class ScatterTask:
+    source: SourceTask
+    spill: Spill
+
+    def where(self) -> str:
+        return self.source.where()
+
+
+@dataclass(frozen=True)
+class RegroupTask:
+    inputs: Sequence[Spill]
+    spill: Spill
+
+
+@dataclass(frozen=True)
+class GatherTask:
+    """`inputs` are the spills that may have records of the shard's `buckets`."""
+
+    place: ShardPlace
+    buckets: range
+    inputs: Sequence[Spill]
 
 
 @dataclass(frozen=True)
 class Buckets:
-    """`lows[split]` holds the lowest key of each of its buckets; every shard has `per_shard` of them.
-
-    Buckets are numbered through all splits.
-    """
+    """`lows[split]` holds the lowest key of each of its buckets. They are numbered through all splits."""
 
     lows: list[Array]
-    per_shard: int
 
     @classmethod
-    def of(cls, plan: Plan, seed: int) -> "Buckets":
-        largest = max(count / shards for count, shards in zip(plan.counts, plan.shards, strict=True) if shards)
-        per_shard = math.ceil(largest * (plan.record_bytes + _SORTING_BYTES) / BUCKET_BYTES)
-        lows = []
-        for split in range(len(plan.names)):
-            steps = [
-                low + (high - low) * step // per_shard
-                for low, high in itertools.pairwise(_shard_bounds(plan, split, seed))
-                for step in range(per_shard)
-            ]
-            lows.append(np.array(steps, np.uint64))
-        return cls(lows, per_shard)
+    def of(cls, plan: Plan) -> "Buckets":
+        return cls([np.array(list(_find_lows(plan, split)), np.uint64) for split in range(len(plan.names))])
 
-    @property
-    def count(self) -> int:
-        return sum(map(len, self.lows))
+    def of_split(self, split: int) -> range:
+        first = sum(map(len, self.lows[:split]))
+        return range(first, first + len(self.lows[split]))
 
-    def first(self, split: int, shard: int = 0) -> int:
-        return sum(map(len, self.lows[:split])) + shard * self.per_shard
+    def find(self, split: int, keys: Array) -> Array:
+        return self.of_split(split).start + np.searchsorted(self.lows[split], keys, side="right") - 1
 
 
-def _shard_bounds(plan: Plan, split: int, seed: int) -> list[int]:
-    """The key at which each shard of a split starts, and the last ends."""
-    if not plan.shards[split]:
-        return []
-    ranks = edges(plan.counts[split], plan.shards[split])[1:-1]
-    return [0, *keys_at_ranks(partial(_keys, plan.assignment, split, seed), ranks).tolist(), _KEYS]
+def _find_lows(plan: Plan, split: int) -> Iterator[int]:
+    """All shards of a split have equally many buckets."""
+    count, shards = plan.counts[split], plan.shards[split]
+    if not shards:
+        return
+
+    def make_keys() -> Iterator[Array]:
+        return (shuffle_keys(positions, plan.options.seed) for positions in find_members(plan.assignment, split))
+
+    per_shard = math.ceil(count / shards * (plan.record_bytes + _SORTING_BYTES) / BUCKET_BYTES)
+    bounds = [0, *find_keys_at_ranks(make_keys, shard_edges(count, shards)[1:-1]).tolist(), _KEYS]
+    for low, high in itertools.pairwise(bounds):
+        yield from (low + (high - low) * step // per_shard for step in range(per_shard))
 
 
-def _keys(assignment: Array, split: int, seed: int) -> Iterator[Array]:
-    return (shuffle_keys(positions, seed) for positions in members(assignment, split))
+# The passes.
+
+
+def write_shuffled(plan: Plan, settings: WriteSettings, runner: Runner) -> list[WriteResult]:
+    """Write all shards of a plan, with the records in the order of their keys."""
+    buckets = Buckets.of(plan)
+    sources = plan.range_tasks(count_range_tasks(plan.size, len(plan.rules.schema)))
+    first, regroupings = plan_passes(len(sources), sum(map(len, buckets.lows)))
+    last = [task.spill for task in regroupings[-1]] if regroupings else first
+    gather_tasks, gather_records = _plan_gathering(plan, buckets, last)
+
+    def make_stage(label: str, name: str, function: Any, tasks: Sequence[Any], **more: Any) -> Stage[WriteResult]:
+        checkpoints = Checkpoints(settings.folder, name, settings.has_files, plan.notes)
+        return Stage(label, partial(function, settings=settings), tasks, checkpoints=checkpoints, **more)
+
+    tasks, records = list(map(ScatterTask, sources, first)), [source.rows.count for source in sources]
+    check = partial(collect_rejects, settings)
+    passes = [
+        make_stage("Shuffling", "scatter", partial(scatter, buckets=buckets), tasks, records=records, check=check)
+    ]
+    for number, own in enumerate(regroupings, 2):
+        free_space = partial(_delete_spills, passes[-1].tasks, settings)
+        passes.append(make_stage(f"Shuffling, pass {number}", f"regroup{number}", regroup, own, check=free_space))
+    gathering = make_stage("Writing", "gather", gather, gather_tasks, records=gather_records)
+    scattered, *_, gathered = runner.run(*_skip_used_up(passes), gathering)
+    return [*scattered, *gathered]
+
+
+def _delete_spills(tasks: Sequence[ScatterTask | RegroupTask], settings: WriteSettings, _: object) -> None:
+    """Once the next pass is whole. So a shuffle never needs more space than two passes take."""
+    storage.delete_all([settings.url(task.spill.name + end) for task in tasks for end in ("", ".idx")])
+
+
+def _skip_used_up(passes: list[Stage[WriteResult]]) -> list[Stage[WriteResult]]:
+    """An earlier run has deleted the spills before its last whole pass. Only the scatter's results are of use."""
+    first, *later = passes
+    reached = next((n for n in reversed(range(len(later))) if _is_whole(later[n])), None)
+    if reached is None or first.checkpoints is None:
+        return passes
+    return [replace(first, checkpoints=replace(first.checkpoints, is_whole=lambda _: True)), *later[reached:]]
+
+
+def _is_whole(stage: Stage[WriteResult]) -> bool:
+    assert stage.checkpoints is not None
+    results = list(stage.checkpoints.read(len(stage.tasks)).values())
+    return len(results) == len(stage.tasks) and all(in_parallel(stage.checkpoints.is_whole, results))
+
+
+def plan_passes(scatter_tasks: int, buckets: int) -> tuple[list[Spill], list[list[RegroupTask]]]:
+    """The spills of the scatter tasks, and the tasks of each regrouping. All passes divide about equally finely."""
+    passes = next(count for count in itertools.count(1) if FAN_OUT**count >= buckets)
+    fan_out = next(count for count in itertools.count(1) if count**passes >= buckets)
+    whole = range(0, buckets, fan_out ** (passes - 1))
+    first = spills = [Spill(f"spill-0-{number}", whole) for number in range(scatter_tasks)]
+    regroupings = []
+    for level in range(1, passes):
+        tasks: list[RegroupTask] = []
+        for wide, inputs in _group_by_buckets(spills).items():
+            # A task takes one of `fan_out` ranges from as many spills, so it is as large as a task of the pass before.
+            shares = [inputs[start : start + fan_out] for start in range(0, len(inputs), fan_out)]
+            for low, share in itertools.product(wide, shares):
+                narrow = range(low, min(low + wide.step, wide.stop), wide.step // fan_out)
+                tasks.append(RegroupTask(share, Spill(f"spill-{level}-{len(tasks)}", narrow)))
+        regroupings.append(tasks)
+        spills = [task.spill for task in tasks]
+    return first, regroupings
+
+
+def _group_by_buckets(spills: Sequence[Spill]) -> dict[range, list[Spill]]:
+    return {buckets: list(own) for buckets, own in itertools.groupby(spills, lambda spill: spill.buckets)}
+
+
+def _plan_gathering(plan: Plan, buckets: Buckets, spills: Sequence[Spill]) -> tuple[list[GatherTask], list[int]]:
+    """A task for each shard, and its records."""
+    groups, width = list(_group_by_buckets(spills).values()), len(spills[0].buckets)
+    tasks, records = [], []
+    for split, shards in enumerate(plan.shards):
+        of_split = buckets.of_split(split)
+        for number in range(shards):
+            own = of_split[len(of_split) * number // shards : len(of_split) * (number + 1) // shards]
+            inputs = [spill for group in groups[own[0] // width : own[-1] // width + 1] for spill in group]
+            tasks.append(GatherTask(ShardPlace(split, number), own, inputs))
+        records += np.diff(shard_edges(plan.counts[split], shards)).tolist() if shards else []
+    return tasks, records
+
+
+# The tasks.
 
 
 @dataclass(frozen=True)
-class _Keyed:
-    """Some framed records, back to back, with the key and the size of each."""
+class _Records:
+    """Framed records in memory. Each has an `_ENTRY`, and begins at its `starts` in the buffer of its `sources`."""
 
-    keys: Array
-    sizes: Array
-    data: Array
+    entries: Array
+    buffers: Sequence[Array]
+    sources: Array
+    starts: Array
 
-    @property
-    def nbytes(self) -> int:
-        return self.keys.nbytes + self.sizes.nbytes + self.data.nbytes
+    @classmethod
+    def join(cls, parts: Sequence[tuple[Array, Array]]) -> "_Records":
+        """Each part is some entries, and their records back to back."""
+        entries = [own for own, _ in parts]
+        sources = np.repeat(np.arange(len(parts)), list(map(len, entries)))
+        starts = np.concatenate([offsets_of(own["size"])[:-1] for own in entries])
+        return cls(np.concatenate(entries), [data for _, data in parts], sources, starts)
+
+    def copy(self, rows: Array) -> Iterator[Frames]:
+        """The records at `rows`, a few at a time."""
+        sizes = self.entries["size"][rows].astype(np.int64)
+        cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _COPY_BYTES)) + 1
+        for some, own in zip(np.split(rows, cuts), np.split(sizes, cuts), strict=True):
+            where = zip(self.sources[some].tolist(), self.starts[some].tolist(), own.tolist(), strict=True)
+            yield Frames(np.concatenate([self.buffers[n][at : at + size] for n, at, size in where]), offsets_of(own))
 
 
-def scatter(task: SourceTask, job: Job, buckets: Buckets) -> WriteResult:
+def scatter(task: ScatterTask, settings: WriteSettings, buckets: Buckets) -> WriteResult:
     result = WriteResult()
-    held: dict[int, list[_Keyed]] = {}
-    size = 0
 
-    def hold(records: Encoded) -> int:
-        added = 0
-        for bucket, keyed in _by_bucket(records, buckets, job.seed):
-            held.setdefault(bucket, []).append(keyed)
-            added += keyed.nbytes
-        return added
+    def fill_memory() -> Iterator[_Records]:
+        held, size = [], 0
+        for records in encode_task(task.source, settings, result):
+            offsets, entries = records.frames.offsets, np.empty(len(records.frames), _ENTRY)
+            entries["key"] = keys = shuffle_keys(records.positions, settings.seed)
+            entries["bucket"], entries["size"] = buckets.find(records.split, keys), np.diff(offsets)
+            held.append((entries, records.frames.data[offsets[0] : offsets[-1]]))
+            size += entries.nbytes + int(offsets[-1] - offsets[0])
+            del records  # It would still be there while the next block is encoded.
+            if size >= BUCKET_BYTES:
+                yield _Records.join(held)
+                held, size = [], 0
+        if held:
+            yield _Records.join(held)
 
-    def spill() -> None:
-        name = f"spill-{task.number}-{len(result.files)}"
-        result.files[name] = _write_spill(job.url(name), held, buckets.count)
-        held.clear()
-
-    for records in encoded(task, job, result):
-        size += hold(records)
-        del records  # It would still be there while the next block is encoded.
-        if size >= BUCKET_BYTES:
-            spill()
-            size = 0
-    if held:
-        spill()
+    result.files = _write_spill(task.spill, fill_memory(), settings)
     return result
 
 
-def _by_bucket(records: Encoded, buckets: Buckets, seed: int) -> Iterator[tuple[int, _Keyed]]:
-    frames, keys = records.frames, shuffle_keys(records.positions, seed)
-    order = np.argsort(keys)
-    keys, sizes = keys[order], np.diff(frames.offsets)[order]
-    data, offsets = frames.data, frames.offsets
-    if len(frames) > 1 or sizes[0] < BLOCK_BYTES:  # A large record by itself needs no copy.
-        data, offsets = binary_parts(cut(data, offsets[order], sizes))
-    bounds = np.append(np.searchsorted(keys, buckets.lows[records.split]), len(keys))
-    first = buckets.first(records.split)
-    for bucket in np.flatnonzero(np.diff(bounds)).tolist():
-        low, high = bounds[bucket : bucket + 2]
-        yield first + bucket, _Keyed(keys[low:high], sizes[low:high], data[offsets[low] : offsets[high]])
+def regroup(task: RegroupTask, settings: WriteSettings) -> WriteResult:
+    segments = _SpillReader(task.inputs, settings).find_segments(task.spill.buckets.start)
+    starts = offsets_of(np.array([segment.size for segment in segments], np.int64)).tolist()
+    runs = itertools.groupby(zip(starts, segments, strict=False), lambda pair: pair[0] // BUCKET_BYTES)
+    records = (_read_segments([segment for _, segment in run]) for _, run in runs)
+    return WriteResult(files=_write_spill(task.spill, records, settings))
 
 
-def _write_spill(url: str, held: dict[int, list[_Keyed]], bucket_count: int) -> int:
-    """Gives the size of the file."""
-    sizes = np.zeros(bucket_count, np.int64)
-    for bucket, groups in held.items():
-        sizes[bucket] = _SEGMENT_HEADER + sum(keyed.nbytes for keyed in groups)
-    offsets = offsets_of(sizes) + _WORD * (bucket_count + 1)
-    with storage.writer(url, sync=False) as file:
-        file.write(offsets.tobytes())
-        for _, groups in sorted(held.items()):
-            arrays = [np.array([sum(len(keyed.keys) for keyed in groups)], np.int64)]
-            arrays += [keyed.keys for keyed in groups]
-            arrays += [keyed.sizes for keyed in groups]
-            arrays += [keyed.data for keyed in groups]
-            crc = 0
-            for array in arrays:
-                crc = crc32c(array.data.cast("B"), crc)
-            file.write(crc.to_bytes(_WORD, "little"))
-            file.writelines(array.data for array in arrays)
-    return int(offsets[-1])
+def gather(task: GatherTask, settings: WriteSettings) -> WriteResult:
+    result, reader = WriteResult(), _SpillReader(task.inputs, settings)
+    with settings.open_shard(task.place, result) as writer:
+        for segments in filter(None, map(reader.find_segments, task.buckets)):
+            records = _read_segments(segments)
+            for frames in records.copy(np.argsort(records.entries["key"])):
+                writer.add(frames)
+                report(len(frames))
+            del records, frames  # They would still be there while the next bucket is read.
+    return result
 
 
-@dataclass(frozen=True)
-class _Segment:
+# The files.
+
+
+class _Segment(NamedTuple):
     url: str
     start: int
-    stop: int
+    size: int
+    records: int
+    crc: int
 
 
-def gather(place: ShardPlace, job: Job, buckets: Buckets, spills: Sequence[str]) -> WriteResult:
-    """Write one shard from the spills of these names."""
-    urls, result = [job.url(name) for name in spills], WriteResult()
-    first = buckets.first(place.split, place.number)
+def _write_spill(spill: Spill, runs: Iterable[_Records], settings: WriteSettings) -> dict[str, int]:
+    """Gives the size of the spill and of its index, by name. That has a table of `_Segment`s for each run."""
+    url, tables = settings.url(spill.name), []
+    with storage.writer(url, sync=False) as file:
+        for records in runs:
+            tables.append(_write_run(file, records, spill.buckets))
+            del records  # It would still be there while the next run is made.
+            report(0)
+        size = file.tell()
+    index = dumps(tables)
+    storage.write(f"{url}.idx", index, sync=False)
+    return {spill.name: size, f"{spill.name}.idx": len(index)}
+
+
+def _write_run(file: BinaryIO, records: _Records, buckets: range) -> Array:
+    owners = ((records.entries["bucket"] - buckets.start) // buckets.step).astype(np.uint16)
+    order, bounds = np.argsort(owners, kind="stable"), offsets_of(np.bincount(owners))
+    table = np.zeros((len(buckets), 4), np.int64)
+    for number in np.flatnonzero(np.diff(bounds)).tolist():
+        rows, start, crc = order[bounds[number] : bounds[number + 1]], file.tell(), 0
+        pieces = (frames.data[frames.offsets[0] : frames.offsets[-1]] for frames in records.copy(rows))
+        for piece in itertools.chain([records.entries[rows].view(np.uint8)], pieces):
+            file.write(piece.data)
+            crc = crc32c(piece.data, crc)
+        table[number] = start, file.tell() - start, len(rows), crc
+    return table
+
+
+class _SpillReader:
+    """Finds the segments of ascending buckets. It reads each index once, and holds only those that it still needs."""
+
+    def __init__(self, spills: Sequence[Spill], settings: WriteSettings) -> None:
+        self._spills, self._settings = spills, settings
+        self._indexes: dict[str, list[Array]] = {}
+
+    def find_segments(self, bucket: int) -> list[_Segment]:
+        """Those that begin with a bucket, and have records."""
+        places = {self._settings.url(s.name): s.buckets.index(bucket) for s in self._spills if bucket in s.buckets}
+        if places.keys() != self._indexes.keys():
+            self._indexes = dict(zip(places, _read_all(_read_index, list(places), self._settings.folder), strict=True))
+        rows = ((url, table[place].tolist()) for url, place in places.items() for table in self._indexes[url])
+        return [segment for url, row in rows if (segment := _Segment(url, *row)).records]
+
+
+def _read_all(read: Callable[[Any], Any], items: Sequence[Any], url: str) -> list[Any]:
+    """`read` of each item. A store at `url` takes long to answer, so it is asked for several at once."""
+    return list((in_parallel if storage.is_remote(url) else map)(read, items))
+
+
+def _read_index(url: str) -> list[Array]:
     try:
-        tables = [_offsets(url, first, buckets.per_shard) for url in urls]
-        with ExitStack() as stack:
-            writer = job.open_shard(stack, place)
-            for bucket in range(buckets.per_shard):
-                segments = [_Segment(url, *table[bucket : bucket + 2]) for url, table in zip(urls, tables, strict=True)]
-                for frames in _sorted(segments):
-                    writer.add(frames)
-                    report(len(frames))
-    except FileNotFoundError as error:
-        if error.filename in urls:  # Another task has found it damaged, and deleted it.
-            raise _damaged(error.filename) from error
-        raise
-    result.add_shard(place, writer)
-    return result
+        tables: list[Array] = loads(storage.read(f"{url}.idx"))
+    except (FileNotFoundError, ValueError):
+        raise _discard(url) from None
+    return tables
 
 
-def _offsets(url: str, first: int, count: int) -> list[int]:
-    """Where the segments of `count` buckets start, and the last ends."""
-    offsets: list[int] = np.frombuffer(storage.read(url, _WORD * first, _WORD * (first + count + 1)), np.int64).tolist()
-    return offsets
+def _read_segments(segments: Sequence[_Segment]) -> _Records:
+    for segment in segments:  # Asked for together, a disk serves many small pieces sooner.
+        with suppress(FileNotFoundError):
+            storage.read_ahead(segment.url, segment.start, segment.start + segment.size)
+    places = offsets_of(np.array([segment.size for segment in segments]))
+    buffers = np.split(np.empty(places[-1], np.uint8), places[1:-1])
+    pairs = list(zip(segments, buffers, strict=True))
+    return _Records.join(_read_all(lambda pair: _read_segment(*pair), pairs, segments[0].url))
 
 
-def _damaged(url: str) -> DataError:
+def _read_segment(segment: _Segment, into: Array) -> tuple[Array, Array]:
+    try:
+        size = storage.read_into(segment.url, segment.start, into.data)
+    except FileNotFoundError:  # Another task has found it damaged.
+        size = 0
+    if size != segment.size or crc32c(into.data) != segment.crc:
+        raise _discard(segment.url)
+    entries, data = np.split(into, [segment.records * _ENTRY.itemsize])
+    return entries.view(_ENTRY), data
+
+
+def _discard(url: str) -> DataError:
+    """Spills are not synced, so a power cut can leave one with the right size and wrong bytes."""
+    storage.delete(url)
     return DataError(f"The work file {url} was damaged. The same command writes it again.")
-
-
-def _sorted(segments: Sequence[_Segment]) -> Iterator[Frames]:
-    """The records of one bucket in the order of their keys, a block at a time."""
-    segments = [segment for segment in segments if not segment.start == segment.stop > 0]
-    if not segments:
-        return
-    for segment in segments:  # Asked for together, the disk serves many small pieces sooner.
-        storage.read_ahead(segment.url, segment.start, segment.stop)
-    places = offsets_of(np.clip([segment.stop - segment.start for segment in segments], 0, _LARGEST_SEGMENT))
-    data = np.empty(places[-1], np.uint8)
-    keys, sizes, starts = [], [], []
-    for segment, (low, high) in zip(segments, itertools.pairwise(places), strict=True):
-        keyed = _read_segment(segment, data[low:high])
-        keys.append(keyed.keys)
-        sizes.append(keyed.sizes)
-        starts.append(high - len(keyed.data) + offsets_of(keyed.sizes)[:-1])
-    order = np.argsort(np.concatenate(keys))
-    all_starts, all_sizes = np.concatenate(starts), np.concatenate(sizes)
-    for rows in np.array_split(order, min(len(order), math.ceil(len(data) / BLOCK_BYTES))):
-        if len(rows) == 1:
-            yield Frames(data, all_starts[rows] + offsets_of(all_sizes[rows]))
-        else:
-            yield Frames(*binary_parts(cut(data, all_starts[rows], all_sizes[rows])))
-
-
-def _read_segment(segment: _Segment, into: Array) -> _Keyed:
-    size = segment.stop - segment.start
-    is_whole = 0 < segment.start < segment.stop and storage.read_into(segment.url, segment.start, into.data) == size
-    if not is_whole or crc32c(into[_WORD:].data) != into[:_WORD].view("<u8")[0]:
-        # Spills are not synced, so a power cut can leave one with the right size and wrong bytes.
-        storage.delete(segment.url)
-        raise _damaged(segment.url)
-    table_bytes = _WORD * int(into[_WORD:_SEGMENT_HEADER].view("<i8")[0])
-    keys, sizes, data = np.split(into[_SEGMENT_HEADER:], [table_bytes, 2 * table_bytes])
-    return _Keyed(keys.view("<u8"), sizes.view("<i8"), data)

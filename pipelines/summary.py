@@ -5,7 +5,7 @@ from itertools import groupby
 
 from shardwright import storage
 from shardwright.errors import counted, listing, option, size_text
-from shardwright.pipelines.commit import splits_text
+from shardwright.pipelines.destination import describe_splits
 from shardwright.schema.feature import Feature
 from shardwright.schema.schema import Schema
 
@@ -81,9 +81,9 @@ class Conversion:
         for split, records in self.splits.items():
             lines.append(f"  {split:<{width}}  {counted(records, 'record')} in {counted(self.shards[split], 'shard')}")
         if replaced := {split: count for split, count in self.removed.items() if split in self.splits}:
-            lines.append(f"{'Would replace' if self.dry_run else 'Replaced'} {splits_text(replaced)}")
+            lines.append(f"{'Would replace' if self.dry_run else 'Replaced'} {describe_splits(replaced)}")
         if deleted := {split: count for split, count in self.removed.items() if split not in self.splits}:
-            lines.append(f"{'Would delete' if self.dry_run else 'Deleted'} {splits_text(deleted)}")
+            lines.append(f"{'Would delete' if self.dry_run else 'Deleted'} {describe_splits(deleted)}")
         if self.rejects:
             total = counted(self.records + self.rejected, "record")
             lines.append(f"Set aside {self.rejected:,} of {total}; see {storage.shown(self.rejects)}")

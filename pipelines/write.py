@@ -1,110 +1,39 @@
 """The work of a conversion's tasks: encode rows of the source, and write them as shards.
 
-Records that go from one dataset to another as they are, without being decoded.
-
-A stored split passes if encoding its records again would give the same bytes, and if all of them go to one split of the
-output. Its statistics then still hold, and are carried over whole. Any other split takes the usual way, as its exact
-counts can only be had by looking at each record.
+A task writes only into the job's folder, each file whole or not at all, and gives the same bytes whenever it runs. So
+it may be tried again, and a later run spares it if its result and its files are there.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+import itertools
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from shardwright import storage, tasks
-from shardwright.blocks.columns import Block, Reject, binary_parts, cut
-from shardwright.blocks.conform import Rules, stored_recipes
+from shardwright import storage
+from shardwright.blocks.columns import Block, Reject
+from shardwright.blocks.conform import Rules
 from shardwright.codec.framing import Frames, frame
 from shardwright.codec.storing import encoded_block
-from shardwright.converters.source import too_many, within
-from shardwright.converters.stored import PlacedShard, StoredPart, StoredParts, StoredSplit
+from shardwright.converters.source import too_many
+from shardwright.converters.stored import StoredPart
+from shardwright.errors import DataError
 from shardwright.format import statistics
 from shardwright.format.hashing import mix
-from shardwright.format.shard_reading import read_frames
 from shardwright.format.shards import ShardWriter, shard_writer
 from shardwright.format.statistics import Statistics, measure
-from shardwright.pipelines.plan import Plan, SourceTask
+from shardwright.pipelines.execution.runner import Runner
+from shardwright.pipelines.passthrough import Passthrough, read_unchanged
+from shardwright.pipelines.plan import Plan
+from shardwright.pipelines.sharding import ShardPlace, SourceTask
 from shardwright.schema.dtypes import Array
-from shardwright.schema.feature import Feature
-from shardwright.tasks import report
-
-
-@dataclass(frozen=True)
-class Passing:
-    """What passes in one job.
-
-    Attributes:
-        targets: The number of the split to which each passing shard goes, by the position of its first record.
-        statistics: Those of all the passing records, by that number.
-    """
-
-    targets: Mapping[int, int] = field(default_factory=dict)
-    statistics: Mapping[int, Statistics] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, plan: Plan) -> "Passing":
-        parts = plan.survey.part
-        targets: dict[int, int] = {}
-        carried: dict[int, Statistics] = {}
-        for split in parts.splits if isinstance(parts, StoredParts) else ():
-            assigned = plan.assignment[split.start : split.stop]
-            target = int(assigned[0])
-            if _keeps_its_bytes(split, plan.rules) and _has_statistics(split) and (assigned == target).all():
-                targets.update({placed.start: target for placed in split.shards})
-                carried[target] = statistics.merge([carried.get(target, {}), split.manifest.statistics[split.name]])
-        return cls(targets, carried)
-
-
-def _keeps_its_bytes(split: StoredSplit, rules: Rules) -> bool:
-    stored, reading = split.manifest.schema, split.shards[0].reading
-    # Other writers order and pack their features in ways of their own.
-    foreign = {write.id for write in split.manifest.writes if write.is_foreign}
-    if any(placed.shard.write in foreign for placed in split.shards):
-        return False
-    if list(stored) != list(rules.schema) or any(reading.names.get(name) != name for name in stored):
-        return False
-    return rules.recipes == stored_recipes(stored) and all(_holds(rules.schema[name], stored[name]) for name in stored)
-
-
-def _holds(wanted: Feature, stored: Feature) -> bool:
-    """Whether every value of `stored` is also one of `wanted`, in the same form."""
-    loosened = replace(stored, optional=stored.optional or wanted.optional, groups=wanted.groups, max_shape=None)
-    if stored.classes and wanted.classes and wanted.classes[: len(stored.classes)] == stored.classes:
-        loosened = replace(loosened, classes=wanted.classes)
-    if stored.encoding == wanted.encoding == "image":
-        sizes = zip(stored.shape, wanted.shape, strict=True)
-        loosened = replace(loosened, shape=tuple(None if new is None else old for old, new in sizes))
-    return replace(loosened, max_shape=None) == replace(wanted, max_shape=None)
-
-
-def _has_statistics(split: StoredSplit) -> bool:
-    summaries = split.manifest.statistics.get(split.name, {})
-    counts = {summaries.get(name, {}).get("records") for name in split.manifest.schema}
-    return counts == {split.stop - split.start} and len(summaries) == len(split.manifest.schema)
-
-
-def passed_frames(placed: PlacedShard, positions: Array) -> Iterator[tuple[Array, Frames]]:
-    """A shard's records at some positions, checked, and some megabytes at a time with their positions."""
-    first, last = int(positions[0]) - placed.start, int(positions[-1]) - placed.start
-    for frames in read_frames(placed.reading.root, placed.shard, first, last + 1, by_index=True):
-        low = placed.start + frames.first
-        wanted = within(positions, low, low + len(frames))
-        if len(wanted):
-            yield wanted, taken(frames, wanted - low)
-
-
-def taken(frames: Frames, rows: Array) -> Frames:
-    """The records at `rows`, which are ascending."""
-    if len(rows) == len(frames):
-        return frames
-    return Frames(*binary_parts(cut(frames.data, frames.offsets[rows], np.diff(frames.offsets)[rows])))
-
+from shardwright.tasks import Checkpoints, Stage, report
 
 _INDEX_ENTRY_BYTES = 8
-_EXAMPLES = 3
+_EXAMPLES, _EARLY_EXAMPLES = 5, 3
 
 
 @dataclass(frozen=True, order=True)
@@ -117,19 +46,6 @@ class Rejected:
 
     def __str__(self) -> str:
         return f"{self.origin}: {self.reason}"
-
-
-@dataclass(frozen=True, order=True)
-class ShardPlace:
-    """Which shard of which split, both by number."""
-
-    split: int
-    number: int
-
-    @property
-    def name(self) -> str:
-        """Its file in the job's folder. Its index is NAME.idx."""
-        return f"shard-{self.split}-{self.number}"
 
 
 @dataclass(frozen=True)
@@ -160,15 +76,10 @@ class WriteResult:
     content: int = 0
     met_probe: bool = False
 
-    def add_shard(self, place: ShardPlace, closed: ShardWriter) -> None:
-        self.shards.append(StagedShard(place, closed.records, closed.size, closed.crc))
-        self.files[place.name] = closed.size
-        self.files[f"{place.name}.idx"] = _INDEX_ENTRY_BYTES * (closed.records + 1)
 
-
-@dataclass(frozen=True)
-class Job:
-    """What all tasks share. Their files go to `folder`, and stay there until the commit.
+@dataclass(frozen=True, kw_only=True)
+class WriteSettings:
+    """What all tasks of a write share. Their files go to `folder`, and stay there until the commit.
 
     Attributes:
         names, counts: The name and the planned records of each split.
@@ -183,36 +94,44 @@ class Job:
     budget: int
     compression: str
     seed: int
-    passing: Passing = field(default_factory=Passing)
+    passthrough: Passthrough = field(default_factory=Passthrough)
     probes: Sequence[int] = ()
 
     @classmethod
-    def of(cls, plan: Plan, folder: str) -> "Job":
-        options = plan.options
-        budget = options.budget(max(plan.survey.count, plan.survey.most_before))
-        passing = Passing.of(plan)
-        return cls(folder, plan.rules, plan.names, plan.counts, budget, options.compression, options.seed, passing)
+    def of(cls, plan: Plan, folder: str, probes: Sequence[int] = ()) -> "WriteSettings":
+        return cls(
+            folder=folder,
+            rules=plan.rules,
+            names=plan.names,
+            counts=plan.counts,
+            budget=plan.options.budget(max(plan.survey.count, plan.survey.most_before)),
+            compression=plan.options.compression,
+            seed=plan.options.seed,
+            passthrough=Passthrough.of(plan),
+            probes=probes,
+        )
 
     def url(self, name: str) -> str:
         return storage.join(self.folder, name)
 
-    def open_shard(self, stack: ExitStack, place: ShardPlace) -> ShardWriter:
+    @contextmanager
+    def open_shard(self, place: ShardPlace, result: WriteResult) -> Iterator[ShardWriter]:
+        """`result` gains the shard once it is whole."""
         url = self.url(place.name)
-        return stack.enter_context(shard_writer(url, f"{url}.idx", self.compression))
+        with shard_writer(url, f"{url}.idx", self.compression) as writer:
+            yield writer
+        result.shards.append(StagedShard(place, writer.records, writer.size, writer.crc))
+        result.files[place.name] = writer.size
+        result.files[f"{place.name}.idx"] = _INDEX_ENTRY_BYTES * (writer.records + 1)
 
-    def mark_done(self, task_name: str, result: WriteResult) -> None:
-        storage.write(self.url(f"{task_name}.done"), tasks.dumps(result), sync=False)
-
-    def earlier_result(self, task_name: str) -> WriteResult | None:
-        """The result of a task that an earlier run finished, if its files are all there."""
+    def has_files(self, result: object) -> bool:
+        """Whether all is there that a task of an earlier run has left."""
         try:
-            result = tasks.loads(storage.read(self.url(f"{task_name}.done")))
-            if not isinstance(result, WriteResult):  # Another version wrote it.
-                return None
-            is_whole = all(storage.size(self.url(name)) == size for name, size in result.files.items())
-        except (FileNotFoundError, ValueError):
-            return None
-        return result if is_whole else None
+            return isinstance(result, WriteResult) and all(
+                storage.size(self.url(name)) == size for name, size in result.files.items()
+            )
+        except FileNotFoundError:
+            return False
 
 
 @dataclass(frozen=True)
@@ -224,58 +143,123 @@ class Encoded:
     frames: Frames
 
 
-def encoded(task: SourceTask, job: Job, result: WriteResult) -> Iterator[Encoded]:
+def write_in_order(plan: Plan, settings: WriteSettings, runner: Runner) -> list[WriteResult]:
+    """Write all shards of a plan, with the records in the order of the source."""
+    tasks = plan.shard_tasks()
+    checkpoints = Checkpoints(settings.folder, "write", settings.has_files, plan.notes)
+    write, records = partial(write_shards, settings=settings), [task.rows.count for task in tasks]
+    results: list[WriteResult] = runner.run(Stage("Writing", write, tasks, records, checkpoints=checkpoints))[0]
+    return results
+
+
+def collect_rejects(settings: WriteSettings, results: Sequence[WriteResult]) -> list[Rejected]:
+    """All tasks' rejects in the order of the source, if they are few enough. Each task has counted only its own."""
+    rejects = sorted(rejected for result in results for rejected in result.rejects)
+    examples = [str(rejected) for rejected in rejects[:_EXAMPLES]]
+    if len(rejects) > settings.budget:
+        raise too_many(examples, len(rejects), settings.budget, exact=True)
+    if len(rejects) == sum(settings.counts):
+        raise DataError("\n".join(["Every record is bad, so there is nothing to write.", *examples]))
+    return rejects
+
+
+def write_shards(task: SourceTask, settings: WriteSettings) -> WriteResult:
+    result = WriteResult()
+    with ExitStack() as stack:
+        writers = {}
+        for split, shards in itertools.groupby(task.shards, lambda shard: shard[0].split):
+            writers[split] = stack.enter_context(_SplitWriter(list(shards), settings, result))
+        for records in encode_task(task, settings, result):
+            writers[records.split].add(records)
+            del records  # It would still be there while the next block is encoded.
+        for writer in writers.values():
+            writer.open_rest()
+    return result
+
+
+class _SplitWriter(ExitStack):
+    """Fills a task's shards of one split in turn, with one open at a time. See `SourceTask.shards`."""
+
+    def __init__(self, shards: Sequence[tuple[ShardPlace, int]], settings: WriteSettings, result: WriteResult) -> None:
+        super().__init__()
+        self._left, self._settings, self._result = deque(shards), settings, result
+        self._open_next()
+
+    def _open_next(self) -> None:
+        self.close()
+        place, self._stop = self._left.popleft()
+        self._writer = self.enter_context(self._settings.open_shard(place, self._result))
+
+    def add(self, records: Encoded) -> None:
+        start = 0
+        while (stop := int(np.searchsorted(records.positions, self._stop))) < len(records.frames):
+            self._writer.add(records.frames.between(start, stop))
+            self._open_next()
+            start = stop
+        self._writer.add(records.frames.between(start, stop))
+
+    def open_rest(self) -> None:
+        """A shard whose records were all rejected exists all the same."""
+        while self._left:
+            self._open_next()
+
+
+def encode_task(task: SourceTask, settings: WriteSettings, result: WriteResult) -> Iterator[Encoded]:
     """The task's good records, by block and split. `result` gains their statistics, and the rejects."""
-    for records in _encoded_or_passed(task, job, result):
+    for records in _encode_or_pass(task, settings, result):
         checks = records.frames.checks
         result.content = (result.content + int(mix(checks, 0).sum())) % 2**64
-        if job.probes and not result.met_probe:
-            result.met_probe = bool(np.isin(checks, job.probes).any())
+        if settings.probes and not result.met_probe:
+            result.met_probe = bool(np.isin(checks, settings.probes).any())
         yield records
         del records  # It would still be there while the next block is encoded.
 
 
-def _encoded_or_passed(task: SourceTask, job: Job, result: WriteResult) -> Iterator[Encoded]:
-    if not job.passing.targets or not isinstance(task.part, StoredPart):
-        yield from _encoded_blocks(task.part.blocks(), task, job, result)
+def _encode_or_pass(task: SourceTask, settings: WriteSettings, result: WriteResult) -> Iterator[Encoded]:
+    if not settings.passthrough.targets or not isinstance(task.part, StoredPart):
+        yield from _encode_blocks(task.part.blocks(), task, settings, result)
         return
     for placed, positions in task.part.by_shard():
-        if placed.start not in job.passing.targets:
-            yield from _encoded_blocks(placed.blocks(positions), task, job, result)
+        if placed.start not in settings.passthrough.targets:
+            yield from _encode_blocks(placed.blocks(positions), task, settings, result)
             continue
-        for own, frames in passed_frames(placed, positions):
-            yield Encoded(job.passing.targets[placed.start], own, frames)
+        for own, frames in read_unchanged(placed, positions):
+            yield Encoded(settings.passthrough.targets[placed.start], own, frames)
             report(len(frames))
 
 
-def _encoded_blocks(blocks: Iterator[Block], task: SourceTask, job: Job, result: WriteResult) -> Iterator[Encoded]:
-    for block, shares in _by_split(blocks, task):
+def _encode_blocks(
+    blocks: Iterator[Block], task: SourceTask, settings: WriteSettings, result: WriteResult
+) -> Iterator[Encoded]:
+    for block, shares in _divide_by_split(blocks, task):
         rejects: list[Reject] = list(block.rejects)
         result.changes.update(block.notes)
         for split in shares:
-            yield from _encoded_share(shares[split], split, job, result, rejects)
+            yield from _encode_share(shares[split], split, settings, result, rejects)
         for reject in sorted(rejects, key=lambda reject: reject.position):
             result.rejects.append(Rejected(int(reject.position), task.part.origin(reject.position), reject.reason))
-        if len(result.rejects) > job.budget:
-            examples = [str(rejected) for rejected in result.rejects[:_EXAMPLES]]
-            raise too_many(examples, len(result.rejects), job.budget, exact=False)
+        if len(result.rejects) > settings.budget:
+            examples = [str(rejected) for rejected in result.rejects[:_EARLY_EXAMPLES]]
+            raise too_many(examples, len(result.rejects), settings.budget, exact=False)
         report(len(block) + len(block.rejects))
 
 
-def _encoded_share(share: Block, split: int, job: Job, result: WriteResult, rejects: list[Reject]) -> Iterator[Encoded]:
+def _encode_share(
+    share: Block, split: int, settings: WriteSettings, result: WriteResult, rejects: list[Reject]
+) -> Iterator[Encoded]:
     """The share's good records, if any. They are measured before they are framed, as both may take a copy."""
-    good, records = encoded_block(share, job.rules)
+    good, records = encoded_block(share, settings.rules)
     rejects += good.rejects
     result.changes.update(good.notes)
     if len(good):
-        measured = measure(job.rules.schema, good, job.counts[split])
+        measured = measure(settings.rules.schema, good, settings.counts[split])
         result.statistics[split] = statistics.merge([result.statistics.get(split, {}), measured])
         yield Encoded(split, good.positions, frame(records))
 
 
-def _by_split(blocks: Iterator[Block], task: SourceTask) -> Iterator[tuple[Block, dict[int, Block]]]:
+def _divide_by_split(blocks: Iterator[Block], task: SourceTask) -> Iterator[tuple[Block, dict[int, Block]]]:
     """Each block of a task, with its records by split. Those blocks have no rejects or notes."""
-    positions, splits = task.rows.positions(), task.splits()
+    positions, splits = task.rows.positions(), task.unpack_splits()
     present = np.unique(splits).tolist()
     for block in blocks:
         records = Block(block.positions, block.columns)
@@ -285,16 +269,3 @@ def _by_split(blocks: Iterator[Block], task: SourceTask) -> Iterator[tuple[Block
             owners = splits[np.searchsorted(positions, block.positions)]
             shares = {split: records.take(np.flatnonzero(owners == split)) for split in present}
         yield block, {split: share for split, share in shares.items() if len(share)}
-
-
-def write_shards(task: SourceTask, job: Job) -> WriteResult:
-    result = WriteResult()
-    places = [ShardPlace(split, number) for split, number in task.shards.items()]
-    with ExitStack() as stack:
-        writers = {place.split: job.open_shard(stack, place) for place in places}
-        for records in encoded(task, job, result):
-            writers[records.split].add(records.frames)
-            del records  # It would still be there while the next block is encoded.
-    for place in places:
-        result.add_shard(place, writers[place.split])
-    return result

@@ -29,9 +29,9 @@ from shardwright.pipelines.change import traces
 from shardwright.pipelines.change.matching import Condition, KeyFile, as_text, as_values, folded, shown, tidied
 from shardwright.pipelines.commit import SUFFIXES, shard_number, with_largest_shapes
 from shardwright.pipelines.execution.runner import Runner, running
+from shardwright.pipelines.passthrough import take_frames
 from shardwright.pipelines.replay import with_deleted
 from shardwright.pipelines.workspace import Request, Workspace, workspace
-from shardwright.pipelines.write import taken
 from shardwright.questions import Answer, ask
 from shardwright.schema.dtypes import Array
 from shardwright.schema.schema import Schema
@@ -309,7 +309,7 @@ def _keep(task: _KeepTask, root: str, schema: Schema, scratch: str) -> _Kept:
                 measured = statistics.merge([measured, measure(schema, kept, task.total)])
                 position += len(staying)
                 if writer:
-                    writer.add(taken(frames, staying))
+                    writer.add(take_frames(frames, staying))
             report(len(frames))
     if writer:
         new = replace(new, bytes=writer.size, checksum=checksum_of(writer.crc))

@@ -28,7 +28,7 @@ from shardwright.format.shard_reading import NotIntact, has_checksum, intact_fra
 from shardwright.format.shards import INDEX_START, Checksummed, index_entries, shard_writer
 from shardwright.pipelines.execution.runner import Runner, running
 from shardwright.pipelines.replay import UNRECORDED, OtherCount, Replay, Unrecorded, require_source_at, sources_by_write
-from shardwright.pipelines.splits.assignment import shuffle_keys
+from shardwright.pipelines.splits.seeded import shuffle_keys
 from shardwright.pipelines.workspace import workspace
 from shardwright.schema.dtypes import Array
 from shardwright.storage.paths import Path

@@ -1,13 +1,10 @@
-"""Which split each record goes to. No record may leak into a split that is held out.
+"""Find the splits and the groups that the data has, and have the rest divided. No record may leak between splits.
 
-The source's own splits are kept: those in its names, or else in a column. What the user asks for then divides only
-train. Whatever belongs together stays in one split: groups, what steps made of one record, and copies of a file.
-Windows that overlap are split in order.
+The source's own splits are kept: those in its names, or else in a column. Whatever belongs together stays in one
+split: groups, what steps made of one record, and copies of a file.
 
 One `Splitter` serves a conversion from its source through its steps, since a step may drop the feature that tells the
 splits, or may need them beforehand. All that it takes on evidence goes into `Decided`, and a replay only follows that.
-
-Splits that a source gives as the values of a feature.
 """
 
 import re
@@ -18,16 +15,15 @@ import numpy as np
 
 from shardwright import limits
 from shardwright.blocks.conform import Rules
-from shardwright.converters import step_specs
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Mapper, Overlap, Survey, digest
 from shardwright.converters.splits import NO_GROUPS, SPLIT_WORDS, names_an_entity, names_an_id, names_people, split_in
 from shardwright.errors import DataError, counted, listing, option
 from shardwright.format.hashing import mix
 from shardwright.pipelines.options import Options
-from shardwright.pipelines.splits import division as timing
-from shardwright.pipelines.splits.division import INDEPENDENT, Divider, kept_whole
-from shardwright.pipelines.splits.values import ValueReader, Values
+from shardwright.pipelines.splits.feature_scan import FeatureScan, Values
+from shardwright.pipelines.splits.requested import INDEPENDENT, Divider, answer_with_groups
+from shardwright.pipelines.splits.series import find_steps_back, find_time_features, mostly_go_forward
 from shardwright.pipelines.steps.tiles import PARENT
 from shardwright.questions import Answer
 from shardwright.schema import dtypes
@@ -38,64 +34,6 @@ from shardwright.schema.schema import Schema
 _LIKELY_NAME = re.compile(r"split|set$|usage|partition|phase|stage|fold$|mode$|purpose", re.IGNORECASE)
 _MOST_LIKELY_VALUES = 8
 _NAME_LENGTH = 64
-
-
-def read_column(name: str, reader: ValueReader) -> Values:
-    return reader.values(name, most_texts=limits.SPLITS)
-
-
-def splits_from(name: str, values: Values, reader: ValueReader) -> tuple[list[str], Array]:
-    """The names of the splits, and each position's index into them."""
-    if not 0 < len(values.texts) <= limits.SPLITS:
-        raise DataError(
-            f"Feature {name!r} must have 1 to {limits.SPLITS} distinct values to name splits. To keep records "
-            f"with one value together, pass {option('splits', 'train=0.9,val=0.1')} {option('split_by', name)}."
-        )
-    if values.first_gap is not None:
-        raise reader.no_split(name, values.first_gap)
-    splits = _split_names(name, values.texts)
-    names = sorted(set(splits.values()), key=_rank)
-    assignment = np.zeros(len(values.hashes), np.uint8)  # A bad record is rejected from whichever split.
-    for key, split in splits.items():
-        assignment[values.hashes == np.uint64(key)] = names.index(split)
-    return names, assignment
-
-
-def _split_names(feature: str, texts: dict[int, str]) -> dict[int, str]:
-    """A split's name for each value. Spaces around a value do not count, and other signs become underscores."""
-    names = {key: re.sub(r"\W", "_", text.strip()) for key, text in texts.items()}
-    first_with: dict[str, str] = {}
-    for key, name in names.items():
-        text = texts[key].strip()
-        if not 0 < len(name) <= _NAME_LENGTH:
-            raise DataError(f"Feature {feature!r} has the value {text!r}, and a split's name has 1 to 64 letters.")
-        # Some file systems could not tell their shards apart, and the likely cause is a slip.
-        if first_with.setdefault(name.lower(), text) != text:
-            raise DataError(
-                f"Feature {feature!r} has the values {first_with[name.lower()]!r} and {text!r}, which are too alike "
-                "to be two splits. Spell them the same, or further apart."
-            )
-    return names
-
-
-def _rank(name: str) -> tuple[int, str]:
-    found = split_in(name)
-    return SPLIT_WORDS.index(found.split) if found else len(SPLIT_WORDS), name
-
-
-def may_hold_splits(name: str, feature: Feature) -> bool:
-    return _LIKELY_NAME.search(name) is not None and (feature.dtype == "text" or bool(feature.classes))
-
-
-def holds_splits(name: str, values: Values) -> bool | None:
-    """None where some values name several splits, and others name none. A mode of travel may be the train."""
-    found = [split_in(text.strip()) for text in values.texts.values()]
-    splits = {word.split for word in found if word}
-    if len(splits) < (1 if "split" in name.lower() else 2) or len(found) > _MOST_LIKELY_VALUES:
-        return False
-    return True if all(found) else None
-
-
 _FEWEST_IDS = 10  # With fewer values, a vendor_id or a store_id is rather a category.
 _MOST_CANDIDATES = 3
 
@@ -111,11 +49,11 @@ class Splitter:
         self,
         options: Options,
         decisions: Decisions,
-        scan_of: Callable[[Survey], Mapper],
+        choose_scan: Callable[[Survey], Mapper],
         stored_splits: Sequence[str] = (),
     ) -> None:
         self._divider = Divider(options, decisions, stored_splits)
-        self._decisions, self._scan_of, self._is_replay = decisions, scan_of, decisions.is_replay
+        self._decisions, self._choose_scan, self._is_replay = decisions, choose_scan, decisions.is_replay
         self._seen: set[str] = set()
 
     @property
@@ -126,16 +64,16 @@ class Splitter:
     def how(self) -> str:
         return self._divider.how
 
-    def _reader(self, survey: Survey, rules: Rules | None = None) -> ValueReader:
-        return ValueReader(survey, rules or Rules(survey.features), self._scan_of(survey))
+    def _scan(self, survey: Survey, rules: Rules | None = None) -> FeatureScan:
+        return FeatureScan(survey, rules or Rules(survey.features), self._choose_scan(survey))
 
     def finish(self, survey: Survey, rules: Rules) -> tuple[Survey, Rules]:
         """The survey with the splits that are to be written, and the rules with the feature that groups records."""
         if not self._seen:
-            survey = self.examine(survey, (), rules)
+            survey = self.examine(survey, windows_follow=False, function_follows=False, rules=rules)
         if not survey.is_divided:
-            survey = self._divider.divide(self._reader(survey, rules), None, survey.overlap)
-        groups = self._group_features(self._reader(survey, rules))
+            survey = self._divider.divide(self._scan(survey, rules), None, survey.overlap)
+        groups = self._find_group_features(self._scan(survey, rules))
         features = {name: replace(rules.schema[name], groups=True) for name in groups}
         overlap = survey.overlap or Overlap(0)
         self._divider.decide(
@@ -146,48 +84,50 @@ class Splitter:
         )
         return survey, replace(rules, schema=Schema({**rules.schema, **features}))
 
-    def _group_features(self, reader: ValueReader) -> list[str]:
-        survey, singles = reader.survey, reader.singles
+    def _find_group_features(self, scan: FeatureScan) -> list[str]:
+        survey, singles = scan.survey, scan.singles
         names = [name for name in singles if name == self.options.group_feature]
         names += [name for name, feature in survey.features.items() if feature.groups and name in singles]
         owners = survey.parents if survey.groups is None else survey.groups
         if names or self._is_replay or owners is None or not (survey.has_siblings or survey.groups is not None):
             return names
         for name in dict.fromkeys([self.options.decided.groups, "key", PARENT]):  # A function may have passed it on.
-            if name in singles and _lie_within(owners, reader.values(name).hashes):
+            if name in singles and _lie_within(owners, scan.read_values(name).hashes):
                 return [name]
         return []
 
     # What the source and its features tell.
 
-    def examine(self, survey: Survey, later: Sequence[step_specs.Step], rules: Rules | None = None) -> Survey:
+    def examine(
+        self, survey: Survey, *, windows_follow: bool, function_follows: bool, rules: Rules | None = None
+    ) -> Survey:
+        """Take the splits and the groups that the records' features tell, before a later step can drop those."""
         is_source = not self._seen
-        reader = self._reader(survey, rules)
-        new = {name: feature for name, feature in reader.singles.items() if name not in self._seen}
-        self._seen.update(reader.rules.schema, survey.features)
-        windows_follow = any(isinstance(step, step_specs.Windows) for step in later)
+        scan = self._scan(survey, rules)
+        new = {name: feature for name, feature in scan.singles.items() if name not in self._seen}
+        self._seen.update(scan.rules.schema, survey.features)
         if survey.is_divided:
             if is_source:
-                self._ask_about_ids(reader, new, is_forced=False)
+                self._ask_about_ids(scan, new, is_forced=False)
             return survey
         if is_source:
-            survey = self._with_copies(self._with_own_splits(survey))
+            survey = self._settle_copies(self._settle_own_splits(survey))
         try:
-            survey = self._with_column(survey, reader, new)
+            survey = self._settle_column(survey, scan, new)
         except DataError:
-            if not self.options.split_column or not any(isinstance(step, step_specs.FunctionStep) for step in later):
+            if not self.options.split_column or not function_follows:
                 raise  # Else a function may still give the feature values that name splits.
         if is_source and not self.options.decided.groups and not self._is_replay:
-            self._choose_groups(reader)
+            self._choose_groups(scan)
         name = self.options.decided.groups
         is_wanted = windows_follow or (self.options.splits and self.options.split_by != NO_GROUPS)
-        if is_wanted and name in reader.singles and (is_source or name == self.options.group_feature):
-            survey = replace(survey, groups=self._divider.read_groups(name, reader))
-        if self.deals(survey) and not name and not windows_follow and not survey.overlap:
-            self._ask_about_ids(reader, new, is_forced=is_source and survey.has_siblings)
+        if is_wanted and name in scan.singles and (is_source or name == self.options.group_feature):
+            survey = replace(survey, groups=self._divider.read_groups(name, scan))
+        if self.will_deal(survey) and not name and not windows_follow and not survey.overlap:
+            self._ask_about_ids(scan, new, is_forced=is_source and survey.has_siblings)
         return survey
 
-    def _with_own_splits(self, survey: Survey) -> Survey:
+    def _settle_own_splits(self, survey: Survey) -> Survey:
         options = self.options
         if survey.splits is None:
             return survey
@@ -198,29 +138,29 @@ class Splitter:
         self._divider.how = "the source's own" if is_kept else ""
         return survey if is_kept else replace(survey, splits=None)
 
-    def _with_copies(self, survey: Survey) -> Survey:
+    def _settle_copies(self, survey: Survey) -> Survey:
         if not self._is_replay:
             self._divider.decide(copies=survey.parents is not None)
         return survey if self.options.decided.copies else replace(survey, parents=None)
 
-    def _with_column(self, survey: Survey, reader: ValueReader, new: Mapping[str, Feature]) -> Survey:
+    def _settle_column(self, survey: Survey, scan: FeatureScan, new: Mapping[str, Feature]) -> Survey:
         options = self.options
         name = options.split_column or options.decided.column
-        if name in (reader.singles if options.split_column else new):
-            values = read_column(name, reader)
+        if name in (scan.singles if options.split_column else new):
+            values = _read_column(name, scan)
         elif name or self._is_replay or options.own_splits is False:
             return survey
         else:
             has_several = survey.splits is not None and len(survey.splits[0]) > 1
-            likely = [name for name, feature in new.items() if may_hold_splits(name, feature)]
+            likely = [name for name, feature in new.items() if _may_hold_splits(name, feature)]
             for name in [] if has_several and options.own_splits else likely:
-                values = read_column(name, reader)
+                values = _read_column(name, scan)
                 if self._takes_column(name, values, survey):
                     self._divider.decide(column=name)
                     break
             else:
                 return survey
-        splits = splits_from(name, values, reader)
+        splits = _assign_by_column(name, values, scan)
         self._divider.how = f"from the values of {name}"
         return replace(survey, splits=splits)
 
@@ -250,19 +190,19 @@ class Splitter:
         self._decisions.take(f"Took each record's split from feature {name}.", other=pooled)
         return True
 
-    def _choose_groups(self, reader: ValueReader) -> None:
-        names = [name for name in reader.singles if reader.survey.features.get(name, Feature("bool")).groups]
+    def _choose_groups(self, scan: FeatureScan) -> None:
+        names = [name for name in scan.singles if scan.survey.features.get(name, Feature("bool")).groups]
         if self.options.group_feature:
             names = [self.options.group_feature]
         if len(names) > 1:  # Episodes lie within patients, so whole patients have whole episodes.
-            names.sort(key=lambda name: len(reader.sampled_counts(name)))
+            names.sort(key=lambda name: len(scan.sample_counts(name)))
         self._divider.decide(groups=names[0] if names else "")
 
-    def _ask_about_ids(self, reader: ValueReader, singles: Mapping[str, Feature], *, is_forced: bool) -> None:
+    def _ask_about_ids(self, scan: FeatureScan, singles: Mapping[str, Feature], *, is_forced: bool) -> None:
         if not self._divider.weighs_evidence:
             return
-        repeating = _repeating_ids(reader, {n: f for n, f in singles.items() if n != self.options.stratify})
-        answers = [kept_whole(name) for name in repeating]
+        repeating = _find_repeating_ids(scan, {n: f for n, f in singles.items() if n != self.options.stratify})
+        answers = [answer_with_groups(name) for name in repeating]
         if repeating:
             text = f"Values of {listing(repeating)} repeat, so a random split would put the same one on both sides."
         elif is_forced:
@@ -274,15 +214,17 @@ class Splitter:
 
     # What windows and packing need.
 
-    def deals(self, survey: Survey) -> bool:
+    def will_deal(self, survey: Survey) -> bool:
+        """Whether the records are still to be dealt to several splits."""
         return len(self.options.splits or ()) > 1 and not self.options.ordered and not survey.is_divided
 
-    def series_features(self, survey: Survey, step: step_specs.Windows) -> tuple[str, ...]:
-        reader = self._reader(survey)
-        marked = [name for name in self._marked(survey) if name in reader.singles]
-        by = tuple(dict.fromkeys([*step.by, *marked]))
+    def find_series_features(self, survey: Survey, by: Sequence[str], size: int) -> tuple[str, ...]:
+        """The features whose values no window of `size` records may span. `by` are those that the user names."""
+        scan = self._scan(survey)
+        marked = [name for name in self._find_marked(survey) if name in scan.singles]
+        by = tuple(dict.fromkeys([*by, *marked]))
         if not by and survey.groups is None and not self._is_replay:
-            repeating = _repeating_ids(reader, reader.singles, times=max(2, step.size))
+            repeating = _find_repeating_ids(scan, scan.singles, times=max(2, size))
             if repeating:
                 raise self._divider.stop(
                     f"Values of {listing(repeating)} repeat, and a window would span several.",
@@ -290,34 +232,35 @@ class Splitter:
                     Answer("all records are one series", {"by": NO_GROUPS}),
                 )
         people = [name for name in by if names_people(name)]
-        if people and self.deals(survey) and survey.groups is None and self._divider.weighs_evidence:
+        if people and self.will_deal(survey) and survey.groups is None and self._divider.weighs_evidence:
             self._divider.ask(
                 f"Windows of one {people[0]} would be on both sides of a split.",
-                kept_whole(people[0]),
+                answer_with_groups(people[0]),
                 Answer("the later part of each series is to be held out", {"ordered": True}, without=["stratify"]),
             )
         return by
 
-    def _marked(self, survey: Survey) -> list[str]:
+    def _find_marked(self, survey: Survey) -> list[str]:
         name = self.options.decided.groups
         if not name:
             return []
         return [name, *(name for name, feature in survey.features.items() if feature.groups)]
 
-    def time_breaks(self, survey: Survey, series: Array) -> Array | None:
-        reader = self._reader(survey)
-        names = [self.options.decided.time] if self._is_replay else timing.time_features(reader.singles)
+    def find_time_breaks(self, survey: Survey, series: Array) -> Array | None:
+        """Whether each record is older than the one before it in its series; None if none is."""
+        scan = self._scan(survey)
+        names = [self.options.decided.time] if self._is_replay else find_time_features(scan.singles)
         found = {}
         for name in names if survey.scale == 1 else ():
-            if name in reader.singles and (times := reader.times(name)):
-                found[name] = timing.steps_back(times.values, series)
+            if name in scan.singles and (times := scan.read_times(name)):
+                found[name] = find_steps_back(times.values, series)
                 if not found[name].any():
                     return None
         if not found:
             return None
         name = min(found, key=lambda name: found[name].sum())
         as_they_come = Answer("the records are one series as they come", {"by": NO_GROUPS})
-        if not timing.mostly_go_forward(found[name]):
+        if not mostly_go_forward(found[name]):
             text = f"Feature {name} often steps back in time, and windows follow the order of the source. Sort it."
             raise self._divider.stop(text, replace(as_they_come, without=["by"]))
         self._divider.decide(time=name)
@@ -326,6 +269,7 @@ class Splitter:
         return found[name]
 
     def divide_early(self, survey: Survey, series: Array | None = None, overlap: Overlap | None = None) -> Survey:
+        """Settle the splits now, unless the records that a step makes of several can be dealt one by one."""
         options = self.options
         is_windowed = overlap is not None and (overlap.reach > 0 or (bool(overlap.series) and not options.stratify))
         if series is not None and survey.parents is not None and _lie_within(series, survey.parents):
@@ -335,9 +279,9 @@ class Splitter:
         has_groups = survey.groups is not None and options.split_by != NO_GROUPS
         if survey.is_divided or not (options.splits or options.split_at) or not (goes_in_order or has_groups):
             return survey
-        divided = self._divider.divide(self._reader(survey), series, overlap or survey.overlap)
+        divided = self._divider.divide(self._scan(survey), series, overlap or survey.overlap)
         # What a later function has kept from an earlier run was made for that run's splits.
-        return replace(divided, stamp=lambda: digest([survey.stamp(), options.recorded()]))
+        return replace(divided, stamp=lambda: digest([survey.stamp(), options.to_json()]))
 
 
 def _lie_within(inner: Array, outer: Array) -> bool:
@@ -346,14 +290,14 @@ def _lie_within(inner: Array, outer: Array) -> bool:
     return bool((outer == outer[firsts][owners]).all())
 
 
-def _repeating_ids(reader: ValueReader, singles: Mapping[str, Feature], times: int = 0) -> list[str]:
+def _find_repeating_ids(scan: FeatureScan, singles: Mapping[str, Feature], times: int = 0) -> list[str]:
     """The features that are named like ids and have a value twice or, with `times`, that often on average."""
     found = []
     for name, feature in singles.items():
         is_entity = names_an_entity(name)
         is_key = feature.dtype in (*dtypes.INTEGERS, *dtypes.STRINGS) and not feature.classes
         if names_an_id(name) and is_key:
-            counts = reader.sampled_counts(name)
+            counts = scan.sample_counts(name)
             if (
                 len(counts) >= (2 if is_entity or times else _FEWEST_IDS)
                 and counts.max() > 1
@@ -361,3 +305,59 @@ def _repeating_ids(reader: ValueReader, singles: Mapping[str, Feature], times: i
             ):
                 found.append((not is_entity, name))
     return [name for _, name in sorted(found, key=lambda item: item[0])][:_MOST_CANDIDATES]
+
+
+def _read_column(name: str, scan: FeatureScan) -> Values:
+    return scan.read_values(name, most_texts=limits.SPLITS)
+
+
+def _assign_by_column(name: str, values: Values, scan: FeatureScan) -> tuple[list[str], Array]:
+    """The names of the splits, and each position's index into them."""
+    if not 0 < len(values.texts) <= limits.SPLITS:
+        raise DataError(
+            f"Feature {name!r} must have 1 to {limits.SPLITS} distinct values to name splits. To keep records "
+            f"with one value together, pass {option('splits', 'train=0.9,val=0.1')} {option('split_by', name)}."
+        )
+    if values.first_gap is not None:
+        raise scan.refuse_gap(name, values.first_gap)
+    splits = _name_splits(name, values.texts)
+    names = sorted(set(splits.values()), key=_rank)
+    assignment = np.zeros(len(values.hashes), np.uint8)  # A bad record is rejected from whichever split.
+    for key, split in splits.items():
+        assignment[values.hashes == np.uint64(key)] = names.index(split)
+    return names, assignment
+
+
+def _name_splits(feature: str, texts: dict[int, str]) -> dict[int, str]:
+    """A split's name for each value. Spaces around a value do not count, and other signs become underscores."""
+    names = {key: re.sub(r"\W", "_", text.strip()) for key, text in texts.items()}
+    first_with: dict[str, str] = {}
+    for key, name in names.items():
+        text = texts[key].strip()
+        if not 0 < len(name) <= _NAME_LENGTH:
+            raise DataError(f"Feature {feature!r} has the value {text!r}, and a split's name has 1 to 64 letters.")
+        # Some file systems could not tell their shards apart, and the likely cause is a slip.
+        if first_with.setdefault(name.lower(), text) != text:
+            raise DataError(
+                f"Feature {feature!r} has the values {first_with[name.lower()]!r} and {text!r}, which are too alike "
+                "to be two splits. Spell them the same, or further apart."
+            )
+    return names
+
+
+def _rank(name: str) -> tuple[int, str]:
+    found = split_in(name)
+    return SPLIT_WORDS.index(found.split) if found else len(SPLIT_WORDS), name
+
+
+def _may_hold_splits(name: str, feature: Feature) -> bool:
+    return _LIKELY_NAME.search(name) is not None and (feature.dtype == "text" or bool(feature.classes))
+
+
+def holds_splits(name: str, values: Values) -> bool | None:
+    """None where some values name several splits, and others name none. A mode of travel may be the train."""
+    found = [split_in(text.strip()) for text in values.texts.values()]
+    splits = {word.split for word in found if word}
+    if len(splits) < (1 if "split" in name.lower() else 2) or len(found) > _MOST_LIKELY_VALUES:
+        return False
+    return True if all(found) else None

@@ -69,7 +69,13 @@ def _with_meanings(
 def _examined(survey: Survey, later: Sequence[step_specs.Step], context: Context) -> Survey:
     assert context.stepping is not None
     survey, splitting = with_kinds(survey, context.kinds, is_last=False), context.stepping.splitting
-    return splitting.examine(survey, later) if splitting else survey
+    if splitting is None:
+        return survey
+    return splitting.examine(
+        survey,
+        windows_follow=any(isinstance(step, step_specs.Windows) for step in later),
+        function_follows=any(isinstance(step, step_specs.FunctionStep) for step in later),
+    )
 
 
 def _makes_records(steps: Sequence[step_specs.Step]) -> bool:

@@ -248,7 +248,7 @@ def with_pack(survey: Survey, step: step_specs.Pack, context: Context) -> Survey
         raise DataError(f"Feature {step.name!r} is empty in every record, so there is nothing to pack.")
     features = _features(survey.features, names, step)
     # Siblings may land in any row of their pool, so then it is whole pools that go to a split.
-    are_dealt = survey.parents is not None and splitting is not None and splitting.deals(source)
+    are_dealt = survey.parents is not None and splitting is not None and splitting.will_deal(source)
     pools = _pools(source, lengths, step.length, are_dealt=are_dealt)
     families = _families(source, lengths, step.length, pools)
     pieces, sources = _pieces(lengths, step.length, families, checked.positions())

@@ -240,7 +240,7 @@ def with_windows(survey: Survey, step: step_specs.Windows, context: Context) -> 
     if is_one_series := step.by == (NO_GROUPS,) and NO_GROUPS not in survey.features:
         step = replace(step, by=())
     elif splitting:
-        step = replace(step, by=splitting.series_features(survey, step))
+        step = replace(step, by=splitting.find_series_features(survey, step.by, step.size))
     for name in step.by:
         require_key(name, survey.features, "to make windows by")
     source = decoded(survey)
@@ -250,7 +250,7 @@ def with_windows(survey: Survey, step: step_specs.Windows, context: Context) -> 
     if splitting and not is_one_series:
         if source.groups is not None:  # A function may have dropped their feature.
             series = _within(series, np.unique(source.groups, return_inverse=True)[1])
-        breaks = splitting.time_breaks(survey, series)
+        breaks = splitting.find_time_breaks(survey, series)
     if splitting:
         divided = splitting.divide_early(survey, series, overlap)
         source = replace(source, splits=divided.splits, is_divided=divided.is_divided, stamp=divided.stamp)

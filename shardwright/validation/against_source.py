@@ -19,8 +19,8 @@ from shardwright.errors import DataError, Error, Placeholder, option
 from shardwright.format.manifest import Manifest, Shard, Write
 from shardwright.format.shards import Lookup
 from shardwright.pipelines.execution.runner import Runner
-from shardwright.pipelines.plan import SourceTask
 from shardwright.pipelines.replay import UNRECORDED, OtherCount, Replay, Unrecorded, sources_by_write
+from shardwright.pipelines.sharding import SourceTask
 from shardwright.schema.dtypes import Array
 from shardwright.schema.schema import Schema
 from shardwright.tasks import report

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import shardwright as sw
 from shardwright.format.hashing import mix
 from shardwright.pipelines import shuffle
-from shardwright.pipelines.splits import assignment
+from shardwright.pipelines.splits import seeded
 from support import batches, cli, column, convert, from_dicts, ids, manifest, noise, numbered, put, tree, write_h5
 
 THREE = {"train": 0.7, "val": 0.2, "test": 0.1}
@@ -63,7 +63,7 @@ def test_a_shuffle_through_many_buckets_and_spills_is_the_same_shuffle(monkeypat
 
 
 def test_every_order_is_equally_likely():
-    orders = Counter(tuple(np.argsort(assignment.shuffle_keys(np.arange(4), seed))) for seed in range(4800))
+    orders = Counter(tuple(np.argsort(seeded.shuffle_keys(np.arange(4), seed))) for seed in range(4800))
     assert len(orders) == math.factorial(4)
     assert sum((count - 200) ** 2 / 200 for count in orders.values()) < 50  # Chi-squared with 23 degrees, p = 0.001.
 
@@ -71,7 +71,7 @@ def test_every_order_is_equally_likely():
 @given(st.integers(1, 5000), st.data())
 def test_keys_at_ranks_equals_a_sort(count, data):
     keys, ranks = mix(np.arange(count), 1), sorted(data.draw(st.lists(st.integers(0, count - 1), max_size=5)))
-    found = assignment.keys_at_ranks(lambda: iter(np.array_split(keys, 3)), ranks)
+    found = seeded.find_keys_at_ranks(lambda: iter(np.array_split(keys, 3)), ranks)
     assert found.tolist() == np.sort(keys)[ranks].tolist()
 
 

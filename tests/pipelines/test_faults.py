@@ -13,9 +13,7 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from shardwright.pipelines.shuffle import Buckets, gather
 from shardwright.pipelines.workspace import workspace
-from shardwright.pipelines.write import Job, ShardPlace
 from support import cli, convert, flip_bit, ids, noise, numbered, put, python, tree, wait_until, write_h5
 
 # Forks a job for each n, which gets SIGKILL just before its n-th change to the file system.
@@ -197,12 +195,6 @@ def test_a_spill_that_a_power_cut_damaged_is_written_again():
         convert(sw.HDF5("a.h5"), out, shards=3, shuffle=True)
     convert(sw.HDF5("a.h5"), out, shards=3, shuffle=True)
     assert sorted(ids(out)) == list(range(100, 130))
-
-
-def test_a_task_whose_spill_another_has_deleted_gives_the_same_advice():
-    job = Job(os.getcwd(), rules=None, names=["train"], counts=[1], budget=0, compression="none", seed=0)
-    with pytest.raises(sw.DataError, match="spill-0-0 was damaged"):
-        gather(ShardPlace(0, 0), job, Buckets([np.zeros(1, np.uint64)], 1), ["spill-0-0"])
 
 
 COMMAND = [sys.executable, "-m", "shardwright", "convert", "hdf5", "a.h5", "-o", "out"]

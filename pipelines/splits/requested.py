@@ -1,16 +1,11 @@
 """Divide records into the splits that the user asks for: at random, by groups, in order, or at given times.
 
-Splits by time: consecutive shares of one series or of several, and cuts at given dates.
-
-A *series* is some records that follow one another in time, in the order of the source; several may be interleaved.
-They are given as a number for each record.
+Where the source has splits of its own, only its train is divided. A group, and all that was made of one record, stays
+in one split. Windows that overlap are split in order, so that no two splits share a record.
 """
 
-import datetime
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,130 +17,39 @@ from shardwright.converters.surveys import subset
 from shardwright.errors import Placeholder, UsageError, counted, listing, option
 from shardwright.format.hashing import mix, salt
 from shardwright.pipelines.options import Options
-from shardwright.pipelines.splits.assignment import (
-    fitted_bounds,
+from shardwright.pipelines.splits.feature_scan import FeatureScan
+from shardwright.pipelines.splits.seeded import (
+    assign_at_random,
+    assign_in_order,
+    assign_stratified,
+    fit_bounds,
     group_keys,
-    in_a_row,
-    seeded,
     share_bounds,
-    stratified,
 )
-from shardwright.pipelines.splits.values import ValueReader
+from shardwright.pipelines.splits.series import (
+    are_in_time_order,
+    cut_at,
+    cut_each,
+    find_near_cuts,
+    find_start_times,
+    find_steps_back,
+    find_time_features,
+    is_ordinal,
+    mostly_go_forward,
+    number_runs,
+    start_over,
+)
 from shardwright.questions import Answer
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
 from shardwright.schema.resemblance import looks_like_label
 
-_TIME_NAME = re.compile(r"(.*/)?(time|timestamp|date|datetime|year|ts)", re.IGNORECASE)
-_SHORTEST_RUN = 4  # Times in no order go forward for two records on average.
-
-
-def is_ordinal(feature: Feature) -> bool:
-    return not feature.classes and (_is_date(feature) or feature.dtype in dtypes.INTEGERS + dtypes.FLOATS)
-
-
-def _is_date(feature: Feature) -> bool:
-    return feature.dtype.startswith("datetime64")
-
-
-def time_features(singles: Mapping[str, Feature]) -> list[str]:
-    """Those that tell when a record is from, the plainly named ones first."""
-    named = [name for name, feature in singles.items() if is_ordinal(feature) and _TIME_NAME.fullmatch(name)]
-    return named + [name for name, feature in singles.items() if _is_date(feature) and name not in named]
-
-
-def steps_back(times: Array, series: Array) -> Array:
-    """Whether each record is older than the one before it in its series."""
-    order = np.argsort(series, kind="stable")
-    is_back = np.zeros(len(times), bool)
-    is_back[order[1:]] = (times[order[1:]] < times[order[:-1]]) & (series[order[1:]] == series[order[:-1]])
-    return is_back
-
-
-def mostly_go_forward(is_back: Array) -> bool:
-    return bool(is_back.sum() * _SHORTEST_RUN < len(is_back))
-
-
-def runs(times: Array) -> Array:
-    """The series of a source that has one after another: each begins where time steps back."""
-    return np.cumsum(np.append(False, times[1:] < times[:-1]))
-
-
-def start_over(times: Array) -> bool:
-    """Whether the runs cover much the same time, unlike those of a log with late lines or of misordered files."""
-    is_back = np.append(False, times[1:] < times[:-1])
-    if not is_back.any() or not mostly_go_forward(is_back):
-        return False
-    starts = np.append(0, np.flatnonzero(is_back))
-    firsts, lasts = times[starts], times[np.append(starts[1:], len(times)) - 1]
-    middles = firsts + (lasts - firsts) // 2
-    is_long = starts[1] >= _SHORTEST_RUN
-    return bool(is_long and ((firsts[1:] <= middles[:-1]) & (lasts[1:] >= firsts[:-1])).all())
-
-
-def cut_each(series: Array, shares: Mapping[str, float]) -> Array:
-    """Each record's index into the shares, where every series gives its first records to the first, and so on."""
-    order = np.argsort(series, kind="stable")
-    _, starts, sizes = np.unique(series[order], return_index=True, return_counts=True)
-    ranks = np.arange(len(series)) - np.repeat(starts, sizes)
-    assignment = np.zeros(len(series), np.uint8)
-    for share in np.cumsum(list(shares.values()))[:-1]:
-        assignment[order] += ranks >= np.repeat(np.floor(share * sizes + 0.5), sizes)
-    return assignment
-
-
-def are_in_time_order(assignment: Array, times: Array) -> bool:
-    """Whether no record is older than one of an earlier split."""
-    parts = [times[assignment == split] for split in np.unique(assignment)]
-    return all(earlier.max() <= later.min() for earlier, later in pairwise(parts))
-
-
-def before_a_cut(assignment: Array, series: Array, reach: int) -> Array:
-    """Whether one of the next `reach` records of each one's series is in another split."""
-    order = np.argsort(series, kind="stable")
-    splits, own = assignment[order], series[order]
-    is_near = np.zeros(len(order), bool)
-    for cut in np.flatnonzero((splits[1:] != splits[:-1]) & (own[1:] == own[:-1])).tolist():
-        some = slice(max(0, cut + 1 - reach), cut + 1)
-        is_near[order[some]] |= own[some] == own[cut]
-    return is_near
-
-
-def cut_at(times: Array, starts: Mapping[str, str]) -> Array:
-    """0 for what is older than the first of `starts`, 1 up to the second, and so on."""
-    bounds = [_parse_time(text, is_date=times.dtype.kind == "M") for text in starts.values()]
-    if any(earlier >= later for earlier, later in pairwise(bounds)):
-        raise UsageError(f"The times of {option('split_at')} must ascend, unlike {', '.join(starts.values())}.")
-    assignment = np.zeros(len(times), np.uint8)
-    for bound in bounds:
-        assignment += times >= bound
-    return assignment
-
-
-def _parse_time(text: str, *, is_date: bool) -> np.datetime64 | float:
-    try:
-        if not is_date:
-            return int(text) if text.isdecimal() else float(text)
-        if re.fullmatch(r"\d{4}(-\d\d)?", text):
-            return np.datetime64(text)
-        time = datetime.datetime.fromisoformat(text)
-    except ValueError:
-        wanted = "a time such as 2021-11-01 or 2021-11-01T06:00" if is_date else "a number, as the feature is one"
-        raise UsageError(f"{option('split_at')} takes {wanted}, not {text!r}.") from None
-    return np.datetime64(time.astimezone(datetime.UTC).replace(tzinfo=None) if time.tzinfo else time)
-
-
-def start_times(times: Array, counts: Sequence[int]) -> list[str]:
-    """The times at which all splits but the first must start, for them to have about these counts."""
-    return [str(time) for time in np.sort(times)[np.cumsum(counts)[:-1]]]
-
-
 _SHARE_OPTIONS = ("splits", "split_at", "split_by", "stratify", "ordered")
 INDEPENDENT = Answer("the records are independent", {"split_by": NO_GROUPS})
 
 
-def kept_whole(name: str) -> Answer:
+def answer_with_groups(name: str) -> Answer:
     return Answer(f"each {name} is to stay in one split", {"split_by": name}, without=["stratify", "ordered"])
 
 
@@ -153,12 +57,12 @@ def kept_whole(name: str) -> Answer:
 class _Pool:
     """The records that are divided: those at `positions`, or all."""
 
-    reader: ValueReader
+    scan: FeatureScan
     positions: Array | None
 
     @property
     def survey(self) -> Survey:
-        return self.reader.survey
+        return self.scan.survey
 
     @property
     def count(self) -> int:
@@ -189,44 +93,44 @@ class Divider:
         self.options = replace(self.options, decided=replace(self.options.decided, **changes))
 
     def ask(self, text: str, *answers: Answer) -> None:
-        self._decisions.ask(text, *map(self.options.fitted, answers))
+        self._decisions.ask(text, *map(self.options.trim_answer, answers))
 
     def stop(self, text: str, *answers: Answer) -> Exception:
-        return self._decisions.stop(text, *map(self.options.fitted, answers))
+        return self._decisions.stop(text, *map(self.options.trim_answer, answers))
 
     @property
     def weighs_evidence(self) -> bool:
         return not self._is_replay and self.options.split_by != NO_GROUPS
 
-    def read_groups(self, name: str, reader: ValueReader) -> Array:
+    def read_groups(self, name: str, scan: FeatureScan) -> Array:
         if not self._has_case:
-            feature = reader.singles[name]
+            feature = scan.singles[name]
             if feature.classes or feature.dtype in dtypes.STRINGS:
-                self.decide(case=reader.usual_case(name))
+                self.decide(case=scan.find_usual_case(name))
             self._has_case = True
-        return reader.values(name, case=self.options.decided.case).hashes
+        return scan.read_values(name, case=self.options.decided.case).hashes
 
-    def divide(self, reader: ValueReader, series: Array | None, overlap: Overlap | None) -> Survey:
+    def divide(self, scan: FeatureScan, series: Array | None, overlap: Overlap | None) -> Survey:
         """`series` is given before windows are made. If not, `overlap` is about windows that exist."""
-        survey = reader.survey
+        survey = scan.survey
         if self.options.split_column and survey.splits is None:
-            reader.require(self.options.split_column, "split_column")
+            scan.require(self.options.split_column, "split_column")
         if self.options.own_splits and survey.splits is None and not self._is_replay:
             raise UsageError(
                 f"{option('own_splits', True)} finds no train, val or test in the source's names. Where a feature "
                 f"holds each record's split, pass {option('split_column', Placeholder('FEATURE'))}."
             )
         own, own_assignment = survey.splits or ([], np.zeros(0, np.uint8))
-        divided = self._splits_to_divide(own)
+        divided = self._choose_splits_to_divide(own)
         if own and not divided:
             return replace(survey, is_divided=True)
         kept = [name for name in own if name not in divided]
         positions = np.flatnonzero(np.isin(own_assignment, [own.index(name) for name in divided])) if kept else None
-        pool = _Pool(reader, positions)
+        pool = _Pool(scan, positions)
         if not self.options.names_its_splits and self.options.append and len(self._stored_splits) == 1:
             self.options = replace(self.options, split=self._stored_splits[0])
-        if series is None and overlap and overlap.series and set(overlap.series) <= set(reader.singles):
-            known_series: Array | None = _series_of(reader, overlap.series)
+        if series is None and overlap and overlap.series and set(overlap.series) <= set(scan.singles):
+            known_series: Array | None = _number_series(scan, overlap.series)
         else:
             known_series = series
         assignment, how = self._assign(pool, known_series, overlap, are_made=series is None)
@@ -239,10 +143,10 @@ class Divider:
             assignment = of_all
         survey = replace(survey, splits=(names, assignment), is_divided=True)
         if series is None and overlap and self.options.ordered and survey.groups is None and survey.scale == 1:
-            survey = self._without_shared(survey, pool, known_series, overlap)
+            survey = self._drop_shared_windows(survey, pool, known_series, overlap)
         return survey
 
-    def _splits_to_divide(self, own: list[str]) -> list[str]:
+    def _choose_splits_to_divide(self, own: list[str]) -> list[str]:
         """Those of the source's splits that the user's options replace."""
         options = self.options
         if not own or not options.names_its_splits:
@@ -260,7 +164,7 @@ class Divider:
         keeping = Answer("they are to stay as they are", without=given)
         shares = {name: share for name, share in (options.splits or {}).items() if name not in clashing}
         if training and len(shares) > 1:
-            keeping = Answer(f"only {training[0]} is to be divided", {"splits": _shares_text(shares)})
+            keeping = Answer(f"only {training[0]} is to be divided", {"splits": _format_shares(shares)})
         answers = [keeping]
         if training and clashing and len(own) > 1 + len(clashing):
             pooled = listing([*training, *clashing])
@@ -276,12 +180,12 @@ class Divider:
         """Each record's index into `options.split_names`, and what decided it."""
         options, survey = self.options, pool.survey
         if options.split_at:
-            return self._at_times(pool, options.split_at)
+            return self._assign_at_times(pool, options.split_at)
         if not options.splits:
             return np.broadcast_to(np.uint8(0), pool.count), ""
         if options.group_feature and survey.groups is None:
-            pool.reader.require(options.group_feature, "split_by")
-            survey = replace(survey, groups=self.read_groups(options.group_feature, pool.reader))
+            pool.scan.require(options.group_feature, "split_by")
+            survey = replace(survey, groups=self.read_groups(options.group_feature, pool.scan))
         groups = None if options.split_by == NO_GROUPS or survey.groups is None else pool.of(survey.groups)
         if groups is None and overlap and len(options.splits) > 1 and not self.has_whole_series:
             self._order_windows(overlap, has_series=series is not None, are_made=are_made)
@@ -292,30 +196,32 @@ class Divider:
         if groups is not None:
             together = f"each {options.decided.groups} in one split"
             if not options.ordered and not options.stratify:
-                return self._by_groups(groups, options.splits, survey), f"{how}, {together}"
+                return self._assign_by_groups(groups, options.splits, survey), f"{how}, {together}"
         # What is dealt to the splits is each record or, where several belong together, the first of them.
         parents = groups if groups is not None or survey.parents is None else pool.of(survey.parents)
-        firsts, owners = (None, None) if parents is None else _first_members(parents)
-        counts = self._counts(options.splits, pool.count if firsts is None else len(firsts), survey, groups is not None)
+        firsts, owners = (None, None) if parents is None else _find_first_members(parents)
+        counts = self._count_shares(
+            options.splits, pool.count if firsts is None else len(firsts), survey, groups is not None
+        )
 
         def of_firsts(by_position: Array) -> Array:
             return pool.of(by_position) if firsts is None else pool.of(by_position)[firsts]
 
         self.is_random = not options.ordered and groups is None
         if options.ordered and groups is not None:
-            assignment, how = in_a_row(counts), "consecutive, in the order of the source"
+            assignment, how = assign_in_order(counts), "consecutive, in the order of the source"
         elif options.ordered:
-            assignment, how = self._in_order(pool.reader, of_firsts, counts, series)
+            assignment, how = self._assign_in_order(pool.scan, of_firsts, counts, series)
         elif options.stratify:
-            name = _only_label(pool.reader.rules.schema) if options.stratify is True else options.stratify
-            pool.reader.require(name, "stratify")
-            assignment = stratified(of_firsts(pool.reader.values(name).hashes), counts, key)
+            name = _find_only_label(pool.scan.rules.schema) if options.stratify is True else options.stratify
+            pool.scan.require(name, "stratify")
+            assignment = assign_stratified(of_firsts(pool.scan.read_values(name).hashes), counts, key)
             how = f"{how}, stratified by {name}"
         else:
-            assignment = seeded(counts, key)
+            assignment = assign_at_random(counts, key)
         return (assignment, how) if owners is None else (assignment[owners], f"{how}; {together}")
 
-    def _counts(self, shares: Mapping[str, float], count: int, survey: Survey, are_groups: bool) -> list[int]:
+    def _count_shares(self, shares: Mapping[str, float], count: int, survey: Survey, are_groups: bool) -> list[int]:
         counts = exact_counts(shares, count, may_be_empty=True)
         if self._is_replay or survey.scale != 1:
             return counts
@@ -335,7 +241,7 @@ class Divider:
             raise self.stop(text, in_order, INDEPENDENT)
         return counts
 
-    def _by_groups(self, groups: Array, shares: Mapping[str, float], survey: Survey) -> Array:
+    def _assign_by_groups(self, groups: Array, shares: Mapping[str, float], survey: Survey) -> Array:
         """Gaps are one group. The bounds are kept, so that an append puts a group where it is already."""
         options = self.options
         keys = group_keys(groups, salt(options.seed, "split"))
@@ -345,7 +251,7 @@ class Divider:
             is_filled = len(np.unique(np.searchsorted(bounds, distinct, side="right"))) == len(shares)
             # The user's own groups keep their splits whatever the others are, so a source that grows moves none.
             if not (options.group_feature and is_filled):
-                bounds = fitted_bounds(bounds, distinct, self._counts(shares, len(distinct), survey, True))
+                bounds = fit_bounds(bounds, distinct, self._count_shares(shares, len(distinct), survey, True))
         self.decide(bounds=bounds)
         return np.searchsorted(bounds[: len(shares) - 1], keys, side="right").astype(np.uint8)
 
@@ -357,47 +263,47 @@ class Divider:
             raise self.stop(
                 "The records are windows that overlap, and their order is lost, so the splits would share records. "
                 "Convert their source again, with the splits that you want.",
-                *(kept_whole(name) for name in overlap.series[:1] if has_series),
+                *(answer_with_groups(name) for name in overlap.series[:1] if has_series),
                 replace(INDEPENDENT, meaning="the splits may share records", without=["ordered"]),
             )
         if options.stratify:
             raise self.stop(
                 f"The windows overlap, so with {option('stratify')} the splits would share records.",
                 Answer("they are to be split in order", without=["stratify"]),
-                *(kept_whole(name) for name in overlap.series[:1]),
+                *(answer_with_groups(name) for name in overlap.series[:1]),
             )
         if not options.ordered:
             self.options = replace(options, ordered=True)
             self._decisions.take("Split the windows in order, so that no two splits share a record.", other=INDEPENDENT)
 
-    def _in_order(
-        self, reader: ValueReader, pick: Callable[[Array], Array], counts: list[int], series: Array | None
+    def _assign_in_order(
+        self, scan: FeatureScan, pick: Callable[[Array], Array], counts: list[int], series: Array | None
     ) -> tuple[Array, str]:
         """`pick` gives the entries of the records that are dealt, from those of all."""
-        shares, whole = self.options.splits or {}, in_a_row(counts)
+        shares, whole = self.options.splits or {}, assign_in_order(counts)
         series = None if series is None else pick(series)
-        if not self._is_replay and reader.survey.scale == 1:
-            self._choose_cut(reader, pick, whole, series)
+        if not self._is_replay and scan.survey.scale == 1:
+            self._choose_cut(scan, pick, whole, series)
         decided = self.options.decided
-        if decided.cut == "runs" and (times := reader.times(decided.time)):
-            return cut_each(runs(pick(times.values)), shares), "each series cut by time"
+        if decided.cut == "runs" and (times := scan.read_times(decided.time)):
+            return cut_each(number_runs(pick(times.values)), shares), "each series cut by time"
         if decided.cut == "series" and series is not None:
             return cut_each(series, shares), "each series cut in its order"
         return whole, "consecutive, in the order of the source"
 
     def _choose_cut(
-        self, reader: ValueReader, pick: Callable[[Array], Array], whole: Array, series: Array | None
+        self, scan: FeatureScan, pick: Callable[[Array], Array], whole: Array, series: Array | None
     ) -> None:
         found = {}
-        for name in time_features(reader.singles) if self.weighs_evidence else ():
-            if times := reader.times(name):
+        for name in find_time_features(scan.singles) if self.weighs_evidence else ():
+            if times := scan.read_times(name):
                 found[name] = pick(times.values)
         is_in_order = not found or any(are_in_time_order(whole, times) for times in found.values())
         if series is not None and len(every := np.unique(series)) > 1:
             are_interleaved = np.count_nonzero(np.diff(series)) >= len(every) * len(np.unique(whole))
             if are_interleaved and is_in_order and (found or len(np.unique(series[whole == 0])) == len(every)):
                 return
-            if not found or any(mostly_go_forward(steps_back(own, series)) for own in found.values()):
+            if not found or any(mostly_go_forward(find_steps_back(own, series)) for own in found.values()):
                 self.decide(cut="series")
                 return
         if any((own[1:] >= own[:-1]).all() for own in found.values()):
@@ -406,7 +312,7 @@ class Divider:
         for name, own in found.items():
             if start_over(own):
                 self.decide(cut="runs", time=name)
-                count = int(runs(own)[-1]) + 1
+                count = int(number_runs(own)[-1]) + 1
                 self._decisions.take(
                     f"{name} starts over for each of {count:,} series, so each is cut.", other=as_it_is
                 )
@@ -414,7 +320,7 @@ class Divider:
         if is_in_order:
             return
         name, names = next(iter(found)), self.options.split_names
-        starts = start_times(found[name], np.bincount(whole).tolist())
+        starts = find_start_times(found[name], np.bincount(whole).tolist())
         at = ",".join(f"{split}={start}" for split, start in zip(names[1:], starts, strict=False))
         by_time = {"split_at": at, "split_by": name}
         self.ask(
@@ -423,10 +329,10 @@ class Divider:
             as_it_is,
         )
 
-    def _at_times(self, pool: _Pool, starts: Mapping[str, str]) -> tuple[Array, str]:
-        reader, name = pool.reader, self.options.split_by
+    def _assign_at_times(self, pool: _Pool, starts: Mapping[str, str]) -> tuple[Array, str]:
+        scan, name = pool.scan, self.options.split_by
         if name is None or name == NO_GROUPS:
-            names = time_features(reader.singles)
+            names = find_time_features(scan.singles)
             if not names:
                 raise UsageError(
                     f"{option('split_at')} needs a feature with one time a record. Name it with "
@@ -437,19 +343,19 @@ class Divider:
                 raise self.stop(f"The records have several times: {listing(names)}.", *answers)
             name = names[0]
             self.options = replace(self.options, split_by=name)
-        reader.require(name, "split_at")
-        if not is_ordinal(feature := reader.singles[name]):
+        scan.require(name, "split_at")
+        if not is_ordinal(feature := scan.singles[name]):
             raise UsageError(f"{option('split_at')} needs times or numbers, and {name!r} is {feature.describe()}.")
-        times = reader.times(name)
+        times = scan.read_times(name)
         if times is None or times.first_gap is not None:
-            raise reader.no_split(name, times.first_gap or 0 if times else 0)
+            raise scan.refuse_gap(name, times.first_gap or 0 if times else 0)
         return cut_at(pool.of(times.values), starts), f"by {name}"
 
-    def _without_shared(self, survey: Survey, pool: _Pool, series: Array | None, overlap: Overlap) -> Survey:
+    def _drop_shared_windows(self, survey: Survey, pool: _Pool, series: Array | None, overlap: Overlap) -> Survey:
         """Windows that exist cannot be cut, so those that reach into the next split are left out."""
         assert survey.splits is not None
         own = np.zeros(pool.count, np.uint8) if series is None else pool.of(series)
-        is_shared = before_a_cut(pool.of(survey.splits[1]), own, overlap.reach)
+        is_shared = find_near_cuts(pool.of(survey.splits[1]), own, overlap.reach)
         shared = pool.of(np.arange(survey.count))[is_shared]
         if not len(shared) or (self._is_replay and not self.options.decided.overlap):
             return survey
@@ -458,28 +364,28 @@ class Divider:
         return subset(survey, np.delete(np.arange(survey.count), shared))
 
 
-def _first_members(parents: Array) -> tuple[Array, Array]:
+def _find_first_members(parents: Array) -> tuple[Array, Array]:
     """The first record of each parent, ascending, and each record's index into those."""
     _, firsts, owners = np.unique(parents, return_index=True, return_inverse=True)
     order = np.argsort(firsts)
     return firsts[order], np.argsort(order)[owners]
 
 
-def _series_of(reader: ValueReader, names: Sequence[str]) -> Array:
-    hashes: Array = np.zeros(reader.survey.count, np.uint64)
+def _number_series(scan: FeatureScan, names: Sequence[str]) -> Array:
+    hashes: Array = np.zeros(scan.survey.count, np.uint64)
     for name in names:
-        hashes = mix(hashes, 0) ^ reader.values(name).hashes
+        hashes = mix(hashes, 0) ^ scan.read_values(name).hashes
     return np.unique(hashes, return_inverse=True)[1]
 
 
-def _shares_text(shares: Mapping[str, float]) -> str:
+def _format_shares(shares: Mapping[str, float]) -> str:
     """Shares in these proportions, as the user would type them."""
     rounded = [round(share / sum(shares.values()), 4) for share in shares.values()]
     rounded[0] = round(1 - sum(rounded[1:]), 4)
     return ",".join(f"{name}={share:g}" for name, share in zip(shares, rounded, strict=True))
 
 
-def _only_label(schema: Mapping[str, Feature]) -> str:
+def _find_only_label(schema: Mapping[str, Feature]) -> str:
     labels = [name for name, feature in schema.items() if looks_like_label(name, feature)]
     if len(labels) != 1:
         advice = option("stratify", Placeholder("FEATURE"))

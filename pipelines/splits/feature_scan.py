@@ -1,4 +1,7 @@
-"""The value that one feature has in each record of a source, for what groups or orders records by it."""
+"""One feature's value in each record of a source, for what groups or orders records by it.
+
+Values come as hashes, so memory is 8 bytes a record whatever the feature holds.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -53,12 +56,12 @@ class Times:
 
 
 @dataclass(frozen=True)
-class ValueReader:
+class FeatureScan:
     """Reads single features of a survey's records, as `rules` would store them."""
 
     survey: Survey
     rules: Rules
-    scan: Mapper
+    map: Mapper
 
     @property
     def singles(self) -> dict[str, Feature]:
@@ -70,34 +73,34 @@ class ValueReader:
         if not is_single(feature):
             raise UsageError(f"{option(keyword)} needs one value a record, and {name!r} is {feature.describe()}.")
 
-    def values(self, name: str, *, most_texts: int = 0, case: str = "", spans: Sequence[Rows] = ()) -> Values:
+    def read_values(self, name: str, *, most_texts: int = 0, case: str = "", spans: Sequence[Rows] = ()) -> Values:
         """Over `most_texts` distinct values give over that many `texts`. Text is put into `case`, one of CASES."""
-        read = partial(_read_values, name=name, rules=self._rules_of(name), most_texts=most_texts, case=case)
-        results = self.scan(f"Reading {name}", read, self._tasks(spans))
+        read = partial(_read_values, name=name, rules=self._narrow_rules(name), most_texts=most_texts, case=case)
+        results = self.map(f"Reading {name}", read, self._make_tasks(spans))
         texts = {key: text for result in results for key, text in result.texts.items()}
         gaps = [result.first_gap for result in results if result.first_gap is not None]
         return Values(np.concatenate([result.hashes for result in results]), texts, min(gaps, default=None))
 
-    def sampled_counts(self, name: str) -> Array:
+    def sample_counts(self, name: str) -> Array:
         """How often each value comes, in a few stretches of a large source, and in all of a small one."""
         count = self.survey.count
         spans = [Rows.span(0, count)]
         if count > _STRETCHES * _STRETCH:
             starts = np.linspace(0, count - _STRETCH, _STRETCHES).astype(np.int64).tolist()
             spans = [Rows.span(start, start + _STRETCH) for start in starts]
-        hashes = self.values(name, case=CASES[0], spans=spans).hashes
+        hashes = self.read_values(name, case=CASES[0], spans=spans).hashes
         return np.unique(hashes[hashes != GAP], return_counts=True)[1]
 
-    def usual_case(self, name: str) -> str:
+    def find_usual_case(self, name: str) -> str:
         """The one of CASES in which a feature's first values are written."""
         first = Rows.span(0, min(self.survey.count, _FIRST_RECORDS))
-        texts = self.values(name, most_texts=_FIRST_RECORDS, spans=[first]).texts.values()
+        texts = self.read_values(name, most_texts=_FIRST_RECORDS, spans=[first]).texts.values()
         return max(CASES, key=lambda case: sum(getattr(text, case)() == text for text in texts))
 
-    def times(self, name: str) -> Times | None:
+    def read_times(self, name: str) -> Times | None:
         """None if no record has one."""
-        read = partial(_read_times, name=name, rules=self._rules_of(name))
-        blocks = [block for result in self.scan(f"Reading {name}", read, self._tasks(())) for block in result]
+        read = partial(_read_times, name=name, rules=self._narrow_rules(name))
+        blocks = [block for result in self.map(f"Reading {name}", read, self._make_tasks(())) for block in result]
         if not blocks:
             return None
         positions, values, gaps = map(np.concatenate, zip(*blocks, strict=True))
@@ -109,18 +112,18 @@ class ValueReader:
             values = values[np.maximum(0, np.searchsorted(positions, np.arange(self.survey.count), side="right") - 1)]
         return Times(values, int(gaps[0]) if len(gaps) else None)
 
-    def no_split(self, name: str, position: int) -> DataError:
+    def refuse_gap(self, name: str, position: int) -> DataError:
         origin = self.survey.part(Rows.span(position, position + 1)).origin(position)
         return DataError(f"{origin}: feature {name!r} has no value, so the record has no split. Give it one.")
 
-    def _rules_of(self, name: str) -> Rules:
+    def _narrow_rules(self, name: str) -> Rules:
         return replace(self.rules, schema={name: self.rules.schema[name]}, recipes={})
 
-    def _tasks(self, spans: Sequence[Rows]) -> list[PartTask]:
+    def _make_tasks(self, spans: Sequence[Rows]) -> list[PartTask]:
         return [PartTask(rows, self.survey.part(rows)) for rows in spans or scan_spans(self.survey.count)]
 
 
-def _blocks(task: PartTask, name: str, rules: Rules) -> Iterator[Block]:
+def _read_blocks(task: PartTask, name: str, rules: Rules) -> Iterator[Block]:
     return (conform(block, rules) for block in task.part.blocks([name]))
 
 
@@ -128,9 +131,9 @@ def _read_values(task: PartTask, name: str, rules: Rules, most_texts: int, case:
     hashes, first_gap = np.full(task.rows.count, GAP, np.uint64), None
     texts: dict[int, str] = {}
     classes = rules.schema[name].classes
-    for block in _blocks(task, name, rules):
+    for block in _read_blocks(task, name, rules):
         column = block.columns[name]
-        distinct, inverse = _distinct(column)
+        distinct, inverse = _find_distinct(column)
         if classes:
             distinct = [classes[index] for index in distinct]
         if case and (classes or rules.schema[name].dtype in dtypes.STRINGS):
@@ -146,7 +149,7 @@ def _read_values(task: PartTask, name: str, rules: Rules, most_texts: int, case:
     return Values(hashes, texts, first_gap)
 
 
-def _distinct(column: Column) -> tuple[list[Any], Array]:
+def _find_distinct(column: Column) -> tuple[list[Any], Array]:
     """The distinct values, and each record's index into them. A whole float counts as an integer."""
     if isinstance(column.values, np.ndarray):
         distinct, inverse = np.unique(column.values, return_inverse=True)
@@ -158,7 +161,7 @@ def _distinct(column: Column) -> tuple[list[Any], Array]:
 def _read_times(task: PartTask, name: str, rules: Rules) -> list[list[Array]]:
     """For each block: the positions that have a time, their times as numbers, and the positions that have none."""
     found = []
-    for block in _blocks(task, name, rules):
+    for block in _read_blocks(task, name, rules):
         column = block.columns[name]
         is_known = ~np.isnan(column.values)
         positions, values = block.positions[column.rows][is_known], column.values[is_known]

@@ -1,4 +1,8 @@
-"""Deal records to splits, and place them in a shuffle. All of it follows from the seed."""
+"""Random splits, and the order of a shuffle, as pure functions of positions and the seed.
+
+An *assignment* holds each record's index into the splits. Stored datasets are replayed by these functions, so none
+of them may ever give another result.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -18,13 +22,13 @@ def shuffle_keys(positions: Array, seed: int) -> Array:
     return mix(positions, salt(seed, "shuffle"))
 
 
-def members(assignment: Array, split: int) -> Iterator[Array]:
+def find_members(assignment: Array, split: int) -> Iterator[Array]:
     """The positions of one split, a million or so at a time."""
     for start in range(0, len(assignment), _POSITIONS_AT_ONCE):
         yield np.flatnonzero(assignment[start : start + _POSITIONS_AT_ONCE] == split) + start
 
 
-def keys_at_ranks(keys: Callable[[], Iterator[Array]], ranks: Sequence[int]) -> Array:
+def find_keys_at_ranks(keys: Callable[[], Iterator[Array]], ranks: Sequence[int]) -> Array:
     """What sorting all `keys()` would put at `ranks`, in two passes and little memory.
 
     Keys are uniform, so their top bits deal them evenly into bins. The first pass counts each bin, which tells
@@ -49,29 +53,29 @@ def keys_at_ranks(keys: Callable[[], Iterator[Array]], ranks: Sequence[int]) -> 
     return found
 
 
-def in_a_row(counts: Sequence[int]) -> Array:
+def assign_in_order(counts: Sequence[int]) -> Array:
     return np.repeat(np.arange(len(counts), dtype=np.uint8), counts)
 
 
-def seeded(counts: Sequence[int], key: int) -> Array:
+def assign_at_random(counts: Sequence[int], key: int) -> Array:
     """The positions with the lowest hashes go to the first split, the next to the second, and so on."""
     stretches = spans(sum(counts), _POSITIONS_AT_ONCE)
 
     def keys() -> Iterator[Array]:
         return (mix(rows.positions(), key) for rows in stretches)
 
-    thresholds = keys_at_ranks(keys, [rank for rank in np.cumsum(counts)[:-1].tolist() if rank < sum(counts)])
+    thresholds = find_keys_at_ranks(keys, [rank for rank in np.cumsum(counts)[:-1].tolist() if rank < sum(counts)])
     assignment = np.empty(sum(counts), np.uint8)
     for rows, some in zip(stretches, keys(), strict=True):
         assignment[rows.start : rows.stop] = np.searchsorted(thresholds, some, side="right")
     return assignment
 
 
-def by_hash(hashes: Array, shares: Mapping[str, float], seed: int, *, may_be_empty: bool) -> Array:
+def assign_by_hash(hashes: Array, shares: Mapping[str, float], seed: int, *, may_be_empty: bool) -> Array:
     """Exact splits for records that come in no fixed order, from a hash of each."""
     assignment = np.empty(len(hashes), np.uint8)
     counts = exact_counts(shares, len(hashes), may_be_empty=may_be_empty)
-    assignment[np.argsort(mix(hashes, salt(seed, "split")))] = in_a_row(counts)
+    assignment[np.argsort(mix(hashes, salt(seed, "split")))] = assign_in_order(counts)
     return assignment
 
 
@@ -86,7 +90,7 @@ def share_bounds(shares: Mapping[str, float]) -> list[float]:
     return bounds
 
 
-def fitted_bounds(bounds: Sequence[float], keys: Array, counts: Sequence[int]) -> list[float]:
+def fit_bounds(bounds: Sequence[float], keys: Array, counts: Sequence[int]) -> list[float]:
     """The bounds, moved where that is needed for each split to get its count of the distinct and ascending `keys`."""
     fitted, walls = [], np.concatenate([[0], keys, [1]])
     for bound, rank in zip(bounds, np.cumsum(counts).tolist(), strict=False):
@@ -95,10 +99,10 @@ def fitted_bounds(bounds: Sequence[float], keys: Array, counts: Sequence[int]) -
     return sorted(fitted)
 
 
-def stratified(classes: Array, counts: Sequence[int], key: int) -> Array:
+def assign_stratified(classes: Array, counts: Sequence[int], key: int) -> Array:
     """Deal the records, class after class, in a pattern that spreads each split evenly."""
     turns = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
-    pattern = in_a_row(counts)[np.argsort(turns, kind="stable")]
+    pattern = assign_in_order(counts)[np.argsort(turns, kind="stable")]
     assignment = np.empty(len(classes), np.uint8)
     assignment[np.lexsort((mix(np.arange(len(classes)), key), classes))] = pattern
     return assignment
