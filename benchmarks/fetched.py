@@ -16,9 +16,10 @@ from fsspec.implementations.local import LocalFileSystem
 
 import shardwright as sw
 from shardwright.readers import relay
-from shardwright.readers.batches.streams import Fetcher, Shards
-from shardwright.readers.order.draws import DrawPlan
-from shardwright.readers.order.runs import PADDING_RECORD, _permutation, _subkey
+from shardwright.readers.batches.fetching import Fetcher, Shards
+from shardwright.readers.batches.memory import Recycler
+from shardwright.readers.order.plan import DrawPlan
+from shardwright.readers.order.steps import PADDING_RECORD
 from shardwright.readers.relay import Stream
 from shardwright.readers.tf import graph
 
@@ -98,7 +99,7 @@ def through_relay(reader, worker):
         used = sum(len(np.unique(records)) for records in wanted)
     Counted.ranges.clear()
     for records in wanted:
-        Fetcher(stream.shards).fetch(records)
+        Fetcher(stream.shards, Recycler()).fetch(records)
     return Counted.shard_bytes() / (used * _record_bytes(reader))
 
 
@@ -107,22 +108,22 @@ def by_tensorflow(reader, worker):
     plan = reader._plan
     order = plan.order(*worker)
     with mock.patch.object(relay, "own_paths", lambda plan: ["file:///none"] * len(plan.spans)):
-        stream = graph._stream_of(plan, order, is_served=True)
+        stream = graph.choose_stream(plan, order, is_served=True)
     if isinstance(plan, DrawPlan):
         wanted = order.records(0, min(plan.held_records // BATCH, reader.steps))
-        rows, _ = stream.fetcher._divided(tf.constant(wanted))
-        parts, used = [stream.fetcher._joined(row)[0] for row in rows], wanted.size
+        rows, _ = stream.entries._divide(tf.constant(wanted))
+        parts, used = [stream.entries._join_reads(row)[0] for row in rows], wanted.size
     else:
         if plan.training:
-            sequence = _permutation(len(order.run_lengths), _subkey(order.runs_key, 0))
-            edges = np.cumsum([0, *order._turns_before(plan.record_count)])
-            ranges = [edges[lane : lane + 2] for lane in order.own_lanes]
+            sequence = order.run_sequence(0)
+            portions = [order.portion(lane, 0) for lane in order.own_lanes]
+            ranges = [(portion.start, portion.start + portion.length) for portion in portions]
         else:
-            sequence = np.arange(stream.files.run_count)
+            sequence = np.arange(stream.runs.run_count)
             ranges = [(order.own_records.start, order.own_records.stop)]
             if len(order.own_records) < order.steps * order.share:
                 ranges.append((PADDING_RECORD, PADDING_RECORD + 1))
-        parts = [stream.files._runs(sequence, *tf.constant(np.array(places)))[0] for places in ranges]
+        parts = [stream.runs._runs(sequence, *tf.constant(np.array(places)))[0] for places in ranges]
         used = sum(stop - start for start, stop in ranges)
     fetched = 0
     for part in parts:

@@ -5,11 +5,9 @@ DALI is imported for a pipeline, and TensorFlow only for `dataset()`.
 
 import math
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from shardwright import storage
 from shardwright.cores import available_cores
@@ -20,9 +18,10 @@ from shardwright.format.shards import require_uncompressed, write_index
 from shardwright.questions import Answer, Question, ask_all
 from shardwright.readers import cache
 from shardwright.readers.order.mix import Ingredient
-from shardwright.readers.order.runs import EvaluationOrder
+from shardwright.readers.order.plan import DrawPlan, ReadPlan
 from shardwright.readers.order.selection import require_fair
-from shardwright.readers.outputs import Outputs, names_in
+from shardwright.readers.order.steps import EvaluationOrder
+from shardwright.readers.outputs import names_in
 from shardwright.readers.preparation import Preparation, batch_dtype
 from shardwright.schema import dtypes, resemblance
 from shardwright.schema.feature import Feature
@@ -54,7 +53,7 @@ def _refusal(feature: Feature, is_resized: bool) -> str | None:
     return None
 
 
-def require_resizable(preparation: Preparation) -> None:
+def _require_resizable(preparation: Preparation) -> None:
     """DALI resizes stored images and masks, and nothing that belongs with them."""
     advice = "Leave it out with features=[...], or use dataset() with transforms=[Resize(size)]."
     meanings, questions = preparation.meanings, []
@@ -80,19 +79,9 @@ def _may_belong_to_an_image(name: str, feature: Feature) -> bool:
     return resemblance.has_corner_name(name)
 
 
-def mask_names(preparation: Preparation) -> set[str]:
+def _mask_names(preparation: Preparation) -> set[str]:
     """What holds class ids, by the schema or by the user's word."""
     return {name for name, meaning in preparation.meanings.items() if meaning.traits.holds_ids} | set(preparation.masks)
-
-
-def require_mixed(source: "DaliReader", ingredient: Ingredient) -> None:
-    """DALI only shuffles neighbouring records, so from sorted ones it makes batches of one class."""
-    if not source.training or source.shuffled_records >= source.records:
-        return
-    # Like a slice, a buffer holds a part of each write, and how small that part is does not matter.
-    parts = tuple(replace(span, stop=span.start + 1) for span in ingredient.selection.spans)
-    buffer = replace(ingredient.selection, name="the buffer in which DALI shuffles", spans=parts)
-    require_fair(ingredient.root, ingredient.manifest, buffer, names_in(source.outputs.targets), [])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,14 +91,9 @@ class DaliReader:
     Each worker keeps to its own range of the records. In training DALI shuffles that within a buffer.
     """
 
-    root: str
-    shards: Sequence[Shard]
-    features: Mapping[str, Feature]
-    masks: Collection[str]
-    outputs: Outputs
-    batch_size: int
-    training: bool
-    seed: int
+    plan: ReadPlan
+    ingredient: Ingredient
+    preparation: Preparation
     worker: tuple[int, int]
     device: str
     device_id: int | None
@@ -117,11 +101,22 @@ class DaliReader:
     size: tuple[int, int] | None
 
     def __post_init__(self) -> None:
+        if self.preparation.transforms:
+            raise UsageError("DALI cannot apply transforms. Use dali(size=...), or dataset() or numpy().")
+        if isinstance(self.plan, DrawPlan) or any(span.records < span.shard.records for span in self.plan.spans):
+            raise UsageError(
+                "DALI reads whole shards of one dataset, so it takes no slice inside a shard, no indices=, no balance= "
+                "and no mix. Use dataset() or numpy()."
+            )
+        self.plan.require_divisible(self.worker[1], "workers")
+        self.plan.require_full_batches("DALI")
+        if self.size is not None:
+            _require_resizable(self.preparation)
         if self.device not in ("cpu", "gpu"):
             raise unknown("device", self.device, ("cpu", "gpu"))
         require_uncompressed(self.shards)
         refusals = []
-        for name, feature in self.features.items():
+        for name, feature in self.preparation.features.items():
             reason = _refusal(feature, is_resized=self.size is not None)
             if reason is not None:
                 refusals.append(f"  {name}: {reason}")
@@ -131,19 +126,33 @@ class DaliReader:
         _, workers = self.worker
         if self.records < workers:
             raise UsageError(f"DALI cannot share {self.records} records among {workers} workers.")
+        if self.plan.training and self.shuffled_records < self.records:
+            self._require_mixed()
+
+    def _require_mixed(self) -> None:
+        """DALI only shuffles neighbouring records, so from sorted ones it makes batches of one class."""
+        # Like a slice, a buffer holds a part of each write, and how small that part is does not matter.
+        parts = tuple(replace(span, stop=span.start + 1) for span in self.plan.spans)
+        own = self.ingredient
+        buffer = replace(own.selection, name="the buffer in which DALI shuffles", spans=parts)
+        require_fair(own.root, own.manifest, buffer, names_in(self.preparation.outputs.targets), [])
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [span.shard for span in self.plan.spans]
 
     @property
     def names(self) -> list[str]:
         """The feature behind each output of the pipeline."""
-        return list(self.features)
+        return list(self.preparation.features)
 
     @property
     def records(self) -> int:
-        return sum(shard.records for shard in self.shards)
+        return self.plan.record_count
 
     @property
     def steps(self) -> int:
-        return math.ceil(self.records / self.batch_size)
+        return math.ceil(self.records / self.plan.batch_size)
 
     @property
     def shuffled_records(self) -> int:
@@ -165,13 +174,13 @@ class DaliReader:
             raise UsageError("This needs DALI's TensorFlow plugin; docs/dali.md tells how to install it.") from error
         structure = {
             name: tf.TensorSpec([self._share, *self._shape(feature)], tf.as_dtype(batch_dtype(feature)), name)
-            for name, feature in self.features.items()
+            for name, feature in self.preparation.features.items()
         }
         device = "/cpu:0"
-        if self.training:
+        if self.plan.training:
             # tf.data has no map on a GPU, so DALI's outputs are put in their final form at once.
             # Nothing that DALI reads has padding or gaps, so there is nothing to weigh.
-            structure = replace(self.outputs, weighs_training=False).for_training(structure)
+            structure = replace(self.preparation.outputs, weighs_training=False).for_training(structure)
             if self.device == "gpu":
                 device = f"/gpu:{self._gpu}"
         specs = tf.nest.flatten(structure)
@@ -186,7 +195,7 @@ class DaliReader:
             dataset = tf.data.experimental.from_variant(tf.data.experimental.to_variant(batches), structure)
         options = tf.data.Options().merge(batches.options())
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-        if not self.training:
+        if not self.plan.training:
             dataset = self._one_pass(dataset)
         return dataset.with_options(options)
 
@@ -198,12 +207,12 @@ class DaliReader:
 
         order = self._order
 
-        def marked(step: Any, batch: dict[str, Any]) -> Any:
+        def mark(step: Any, batch: dict[str, Any]) -> Any:
             positions = order.position_at(step, 0, tf.range(order.share, dtype=tf.int64))
             is_real = tf.ensure_shape(order.is_real(positions), [order.share])
-            return self.outputs.for_evaluation(batch, is_real, order.weight, TENSORFLOW)
+            return self.preparation.outputs.for_evaluation(batch, is_real, order.weight, TENSORFLOW)
 
-        batches = batches.take(self.steps).enumerate().map(as_is(marked))
+        batches = batches.take(self.steps).enumerate().map(as_is(mark))
         return batches.apply(tf.data.experimental.assert_cardinality(self.steps))
 
     @property
@@ -211,13 +220,13 @@ class DaliReader:
         """DALI divides the records among the workers as a padded evaluation does."""
         index, workers = self.worker
         return EvaluationOrder(
-            run_lengths=np.array([self.records]), batch_size=self.batch_size, worker=index, workers=workers, pad=True
+            record_count=self.records, batch_size=self.plan.batch_size, worker=index, workers=workers, pad=True
         )
 
     @property
     def _share(self) -> int:
         _, workers = self.worker
-        return self.batch_size // workers
+        return self.plan.batch_size // workers
 
     @property
     def _gpu(self) -> int | None:
@@ -241,24 +250,24 @@ class DaliReader:
             raise missing_extra("NVIDIA DALI", "dali-cuda12") from error
         shards = [shard for shard in self.shards if shard.records]
         index, workers = self.worker
-        paths = cache.shard_paths(self.root, shards)
+        paths = cache.shard_paths(self.ingredient.root, shards)
         self._check_own_shards(shards, paths)
-        pipeline = dali.Pipeline(seed=self.seed % _SEED_LIMIT, **self._placement())
+        pipeline = dali.Pipeline(seed=self.plan.seed % _SEED_LIMIT, **self._placement())
         with pipeline:
             parsed = dali.fn.readers.tfrecord(
                 path=paths,
                 index_path=[self._index_path(shard) for shard in shards],
-                features={name: _spec(tfrecord, feature) for name, feature in self.features.items()},
+                features={name: _spec(tfrecord, feature) for name, feature in self.preparation.features.items()},
                 shard_id=index,
                 num_shards=workers,
                 stick_to_shard=True,
-                pad_last_batch=not self.training,
-                random_shuffle=self.training,
+                pad_last_batch=not self.plan.training,
+                random_shuffle=self.plan.training,
                 initial_fill=self.shuffled_records,
                 tensor_init_bytes=_FIRST_BUFFER_BYTES,
                 name="Reader",
             )
-            pipeline.set_outputs(*(self._decoded(dali, parsed[name], name) for name in names))
+            pipeline.set_outputs(*(self._decode(dali, parsed[name], name) for name in names))
         return pipeline
 
     def _check_own_shards(self, shards: Sequence[Shard], paths: Sequence[str]) -> None:
@@ -268,31 +277,33 @@ class DaliReader:
             is_own, first = first < own.stop and own.start < first + shard.records, first + shard.records
             if not is_own:
                 continue
-            url = storage.join(self.root, shard.path)
+            url = storage.join(self.ingredient.root, shard.path)
             with storage.explained():
                 _, version = storage.stamp(url)
             note = cache.cache_folder("dali", cache.cache_name(url, shard, version) + ".checked")
             if not os.path.exists(note):
-                for _frames in read_frames(self.root, replace(shard, path=path)):
+                for _frames in read_frames(self.ingredient.root, replace(shard, path=path)):
                     pass
                 storage.write(note, b"", sync=False)
 
     def _index_path(self, shard: Shard) -> str:
-        path = cache.cache_folder("dali", cache.cache_name(storage.join(self.root, shard.path), shard) + ".idx")
+        path = cache.cache_folder(
+            "dali", cache.cache_name(storage.join(self.ingredient.root, shard.path), shard) + ".idx"
+        )
         if not os.path.exists(path):
-            write_index(self.root, shard, path)
+            write_index(self.ingredient.root, shard, path)
         return path
 
-    def _decoded(self, dali: Any, stored: Any, name: str) -> Any:
-        feature = self.features[name]
+    def _decode(self, dali: Any, stored: Any, name: str) -> Any:
+        feature = self.preparation.features[name]
         if feature.encoding == "image":
-            value = _image(dali, stored, feature, self.device)
+            value = _decode_image(dali, stored, feature, self.device)
         else:
-            value = _array(dali, stored, feature)
+            value = _decode_array(dali, stored, feature)
             if self.device == "gpu":
                 value = value.gpu()
         if self.size and feature.traits.is_picture:
-            return _resized(dali, value, self.size, is_mask=name in self.masks)
+            return _resize(dali, value, self.size, is_mask=name in _mask_names(self.preparation))
         return value
 
 
@@ -309,7 +320,7 @@ def _dali_type(dali: Any, feature: Feature) -> Any:
     return getattr(dali.types, _FLOAT_TYPES.get(name, name.upper()))
 
 
-def _image(dali: Any, stored: Any, feature: Feature, device: str) -> Any:
+def _decode_image(dali: Any, stored: Any, feature: Feature, device: str) -> Any:
     return dali.fn.decoders.image(
         stored,
         device="mixed" if device == "gpu" else "cpu",
@@ -320,7 +331,7 @@ def _image(dali: Any, stored: Any, feature: Feature, device: str) -> Any:
     )
 
 
-def _array(dali: Any, stored: Any, feature: Feature) -> Any:
+def _decode_array(dali: Any, stored: Any, feature: Feature) -> Any:
     dtype = _dali_type(dali, feature)
     if feature.encoding == "raw":
         if feature.shape:
@@ -331,7 +342,7 @@ def _array(dali: Any, stored: Any, feature: Feature) -> Any:
     return dali.fn.cast(stored, dtype=dtype)
 
 
-def _resized(dali: Any, pixels: Any, size: tuple[int, int], *, is_mask: bool) -> Any:
+def _resize(dali: Any, pixels: Any, size: tuple[int, int], *, is_mask: bool) -> Any:
     pixels = dali.fn.reshape(pixels, layout="HWC")
     if is_mask:
         return dali.fn.resize(pixels, size=list(size), interp_type=dali.types.INTERP_NN, antialias=False)

@@ -5,31 +5,29 @@ of what becomes of each. Neither needs TensorFlow, which is imported by the meth
 """
 
 import functools
-import itertools
 import math
 import operator
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from shardwright.errors import DataError, UsageError, counted, unknown
+from shardwright.readers.batches.fetching import Shards
+from shardwright.readers.batches.iterators import Batches, iterate_graph, one_pass
 from shardwright.readers.batches.mapping import RecordFunction
-from shardwright.readers.batches.pipeline import Pipeline, across_forks, one_pass
-from shardwright.readers.batches.streams import Shards
-from shardwright.readers.dali import DaliReader, mask_names, require_mixed, require_resizable
+from shardwright.readers.batches.pipeline import Pipeline
+from shardwright.readers.dali import DaliReader
 from shardwright.readers.fits import Fits
 from shardwright.readers.gaps import lone_target_with_gaps, measured, with_weights
-from shardwright.readers.order.draws import DrawPlan
+from shardwright.readers.order.deals import gather_pools, records_with
 from shardwright.readers.order.mix import Mix, TimeScales, units_of
 from shardwright.readers.order.plan import SHUFFLE_MEMORY, ReadPlan
-from shardwright.readers.order.pools import pools_of, records_with
-from shardwright.readers.order.runs import PADDING_ADVICE, EvaluationOrder
+from shardwright.readers.order.runs import TrainingOrder
+from shardwright.readers.order.steps import EvaluationOrder
 from shardwright.readers.outputs import Outputs, Selection, names_in
 from shardwright.readers.preparation import BuiltIn, Preparation, tpu_dtypes
 from shardwright.storage.paths import Path, parse_size
@@ -41,6 +39,12 @@ def _whole_number(name: str, value: Any, least: int) -> int:
     return operator.index(value)
 
 
+def _check_worker(worker: tuple[int, int]) -> tuple[int, int]:
+    if not (isinstance(worker, Sequence) and len(worker) == 2 and 0 <= worker[0] < worker[1]):
+        raise UsageError(f"worker is (index, count), with the index from 0 to count - 1, not {worker!r}.")
+    return operator.index(worker[0]), operator.index(worker[1])
+
+
 def _transform_list(transforms: Any) -> list[Callable[..., Any]]:
     """One transform may stand for a list of one, and a class for its instance."""
     if callable(transforms):
@@ -50,6 +54,11 @@ def _transform_list(transforms: Any) -> list[Callable[..., Any]]:
 
 class Reader:
     """Batches of one split, for any number of workers. docs/reading.md tells the whole contract.
+
+    >>> _ = sw.convert(sw.Records({"x": x} for x in range(5)), "numbers", quiet=True)
+    >>> reader = sw.Reader("numbers", batch_size=2, training=False)
+    >>> [batch["x"].tolist() for batch in reader.numpy()]
+    [[0, 1], [2, 3], [4]]
 
     Args:
         path: A dataset, or a mix of several with their weights: {"a/": 0.7, "b/": 0.3}.
@@ -106,36 +115,31 @@ class Reader:
         shuffle_memory: int | str = SHUFFLE_MEMORY,
         lanes: int | None = None,
     ) -> None:
-        mix = Mix.load(path, split)
-        self.path = mix.ingredients[0].root
-        self.split = mix.ingredients[0].selection.name
-        self.schema = mix.agreed_schema()
         self.batch_size = _whole_number("batch_size", batch_size, 1)
-        self.training = bool(training)
-        self.pad = bool(pad)
-        self.seed = operator.index(seed)
-        self._mix = mix
+        self.training, self.pad, self.seed = bool(training), bool(pad), operator.index(seed)
         if not self.training and (balance is not None or isinstance(path, Mapping)):
             raise UsageError(
                 "A mix and balance= repeat records, so they are for training=True. Evaluate each dataset by itself, "
                 "without balance=."
             )
-
         if target not in (None, "tpu"):
             raise unknown("target", target, ["tpu"])
-        outputs = Outputs(inputs, targets)
-        transforms = _transform_list(transforms)
-        pad_to, pad_value, masks = pad_to or {}, pad_value or {}, names_in(masks)
-        if not isinstance(pad_value, Mapping):
+        if not isinstance(pad_value or {}, Mapping):
             raise UsageError(f"pad_value is a dict, such as {{'labels': -1}}, not {pad_value!r}.")
+
+        self._mix = mix = Mix.load(path, split)
+        self.path, self.split = mix.ingredients[0].root, mix.ingredients[0].selection.name
+        self.schema = mix.agreed_schema()
+        self.units = {name: units for name, feature in self.schema.items() if (units := units_of(feature))}
+
         preparation = Preparation.of(
             mix.schema,
             features=features,
-            outputs=outputs,
-            transforms=transforms,
-            pad_to=pad_to,
-            pad_values=pad_value,
-            masks=masks,
+            outputs=Outputs(inputs, targets),
+            transforms=_transform_list(transforms),
+            pad_to=pad_to or {},
+            pad_values=pad_value or {},
+            masks=names_in(masks),
             kinds=kinds or {},
             statistics=mix.statistics,
             fits=Fits(mix, has_indices=indices is not None),
@@ -143,24 +147,32 @@ class Reader:
             for_tpu=target == "tpu",
         )
         mix.require_agreement(preparation.features)
-        if any(isinstance(transform, BuiltIn) for transform in transforms):  # These have imported TensorFlow.
+        if any(isinstance(each, BuiltIn) for each in preparation.transforms):  # These have imported TensorFlow.
             from shardwright.readers.tf.transforms.base import check_transforms
 
             check_transforms(preparation)
         self._element_weights = element_weights
         self._preparation = with_weights(preparation, element_weights, training=self.training, may_trace=False)
+
         mix.require_sound_shards()
         if indices is None:
             mix.require_fair_slices(names_in(targets), training=self.training)
         self.left_out = 0
         if not self.training and (name := lone_target_with_gaps(preparation)) is not None:
-            indices = self._without_gaps(name, indices)
-        self._plan = self._planned(indices, balance, shuffle_memory, lanes)
-        if factors := mix.time_factors(preparation.features):
-            assert isinstance(self._plan, DrawPlan)
-            scales = TimeScales({name: self._plan.by_seat(own) for name, own in factors.items()})
-            self._preparation = replace(self._preparation, time_scales=scales)
-        self.units = {name: units for name, feature in self.schema.items() if (units := units_of(feature))}
+            indices = self._leave_out_gaps(name, indices)
+        self._plan = ReadPlan(
+            spans=mix.spans,
+            batch_size=self.batch_size,
+            training=self.training,
+            seed=self.seed,
+            shuffle_memory=parse_size(shuffle_memory, "shuffle_memory"),
+            lanes=None if lanes is None else _whole_number("lanes", lanes, 1),
+            pad=self.pad,
+        )
+        if indices is not None or balance is not None or len(mix.ingredients) > 1:
+            self._plan = drawn = self._plan.draw_from(gather_pools(mix, indices, balance, training=self.training))
+            factors = {name: drawn.by_seat(own) for name, own in mix.time_factors(preparation.features).items()}
+            self._preparation = replace(self._preparation, time_scales=TimeScales(factors))
         self.records = self._plan.record_count
         self.steps = math.ceil(self.records / self.batch_size)
         if target == "tpu":
@@ -185,7 +197,7 @@ class Reader:
 
             require_lone_worker()
             worker = (0, 1)
-        return self._dataset(worker, start_step=start_step, service=service)
+        return self._dataset(self._order(worker), start_step=start_step, service=service)
 
     def numpy(
         self, *, worker: tuple[int, int] = (0, 1), start_step: int = 0, map: RecordFunction | None = None
@@ -242,12 +254,12 @@ class Reader:
             strategy: A `tf.distribute.Strategy`, whose number of replicas must divide `batch_size`.
             start_step, service: As for `dataset`.
         """
-        from shardwright.readers.tf.strategy import distributed, runs_on_tpu
+        from shardwright.readers.tf.strategy import distribute, runs_on_tpu
 
-        self._require_divisible(strategy.num_replicas_in_sync, "replicas")
+        self._plan.require_divisible(strategy.num_replicas_in_sync, "replicas")
         if runs_on_tpu(strategy):
-            self._require_full_batches("A TPU")
-        return distributed(
+            self._plan.require_full_batches("A TPU")
+        return distribute(
             strategy, lambda context: self._for_context(context, start_step=start_step, service=service, repeat=True)
         )
 
@@ -258,8 +270,8 @@ class Reader:
         if input_context is not None:
             return self._for_context(input_context)
         size = _whole_number("params['batch_size']", (params or {}).get("batch_size", self.batch_size), 1)
-        self._require_divisible(size, "records a replica")
-        return self._dataset((0, 1), replicas=self.batch_size // size)
+        self._plan.require_divisible(size, "records a replica")
+        return self._dataset(self._plan.order(0, 1, replicas=self.batch_size // size))
 
     def dali(
         self,
@@ -282,34 +294,16 @@ class Reader:
         Returns:
             An object whose `dataset()` serves Keras, and whose `pipeline()` is DALI's own.
         """
-        if self._preparation.transforms:
-            raise UsageError("transforms run in TensorFlow's graph, so DALI cannot apply them. Use dali(size=...).")
-        spans = self._plan.spans
-        if isinstance(self._plan, DrawPlan) or any(span.records < span.shard.records for span in spans):
-            raise UsageError(
-                "DALI reads whole shards of one dataset, so it takes no slice inside a shard, no indices=, no balance= "
-                "and no mix. Use dataset() or numpy()."
-            )
-        self._require_full_batches("DALI")
-        if size is not None:
-            require_resizable(self._preparation)
-        source = DaliReader(
-            root=self.path,
-            shards=[span.shard for span in spans],
-            features=self._preparation.features,
-            masks=mask_names(self._preparation),
-            outputs=self._preparation.outputs,
-            batch_size=self.batch_size,
-            training=self.training,
-            seed=self.seed,
-            worker=self._checked_worker(worker),
+        return DaliReader(
+            plan=self._plan,
+            ingredient=self._mix.ingredients[0],
+            preparation=self._preparation,
+            worker=_check_worker(worker),
             device=device,
             device_id=device_id,
             threads=threads,
             size=(size, size) if isinstance(size, int) else size,
         )
-        require_mixed(source, self._mix.ingredients[0])
-        return source
 
     def __repr__(self) -> str:
         mode = "training" if self.training else "evaluation"
@@ -319,7 +313,7 @@ class Reader:
             f"{counted(self.steps, 'step')} of {self.batch_size}>"
         )
 
-    def _without_gaps(self, name: str, indices: Any) -> Any:
+    def _leave_out_gaps(self, name: str, indices: Any) -> Any:
         """`indices`, less the records that lack a feature."""
         kept, self.left_out = records_with(self._mix, name, indices)
         if not len(kept):
@@ -336,43 +330,13 @@ class Reader:
         )
         return kept
 
-    def _planned(self, indices: Any, balance: str | None, shuffle_memory: int | str, lanes: int | None) -> ReadPlan:
-        memory = parse_size(shuffle_memory, "shuffle_memory")
-        if lanes is not None:
-            lanes = _whole_number("lanes", lanes, 1)
-            if self.batch_size % lanes:
-                raise UsageError(f"lanes={lanes} must divide batch_size={self.batch_size}.")
-        plan = ReadPlan(
-            spans=self._mix.spans,
-            batch_size=self.batch_size,
-            training=self.training,
-            seed=self.seed,
-            shuffle_memory=memory,
-            lanes=lanes,
-            pad=self.pad,
-        )
-        if indices is None and balance is None and len(self._mix.ingredients) == 1:
-            return plan
-        return self._drawing(plan, indices, balance)
-
-    def _drawing(self, plan: ReadPlan, indices: Any, balance: str | None) -> DrawPlan:
-        quantities = {field.name: getattr(plan, field.name) for field in fields(plan)}
-        return DrawPlan(**quantities, pools=pools_of(self._mix, indices, balance, training=self.training))
-
-    @functools.cached_property
-    def _listed_plan(self) -> DrawPlan:
-        """The plan in a form that can give a worker any of the records, and not only a range."""
-        if isinstance(self._plan, DrawPlan):
-            return self._plan
-        return self._drawing(self._plan, np.arange(self.records), None)
-
     @functools.cached_property
     def _measured_preparation(self) -> Preparation:
         if not self._preparation.transforms:
-            return self._measured_in_python(None)
+            return self._measure_in_python(None)
 
         def read(trial: Preparation) -> Any:
-            return self._dataset((0, 1), preparation=trial).as_numpy_iterator()
+            return self._dataset(self._order((0, 1)), preparation=trial).as_numpy_iterator()
 
         def weigh() -> Preparation:
             weighed = with_weights(self._preparation, self._element_weights, training=self.training, may_trace=True)
@@ -381,7 +345,7 @@ class Reader:
         with ThreadPoolExecutor(1) as pool:  # A new thread runs eagerly, also while the caller builds a graph.
             return pool.submit(weigh).result()
 
-    def _measured_in_python(self, function: RecordFunction | None) -> Preparation:
+    def _measure_in_python(self, function: RecordFunction | None) -> Preparation:
         return measured(
             self._preparation,
             lambda trial: self._pipeline((0, 1), trial, function).batches(0),
@@ -391,31 +355,17 @@ class Reader:
         )
 
     def _pipeline(self, worker: tuple[int, int], preparation: Preparation, function: RecordFunction | None) -> Pipeline:
-        order = self._plan.order(*self._checked_worker(worker))
-        return Pipeline(Shards(self._plan), order, preparation, function)
+        return Pipeline(Shards(self._plan), self._order(worker), preparation, function)
 
-    def _arrays(self, worker: tuple[int, int], function: RecordFunction | None) -> Callable[[int, int], Iterator[Any]]:
-        """A function that gives a worker's NumPy batches, of every n-th step from a first one."""
+    def _arrays(self, worker: tuple[int, int], function: RecordFunction | None) -> Batches:
         if not self._preparation.transforms:
-            preparation = self._measured_preparation if function is None else self._measured_in_python(function)
+            preparation = self._measured_preparation if function is None else self._measure_in_python(function)
             return self._pipeline(worker, preparation, function).batches
         if function is not None:
             raise UsageError("transforms run in TensorFlow's graph, and map runs without it. Use only one of the two.")
 
-        def from_graph(start_step: int, stride: int) -> Iterator[Any]:
-            owner, batches = os.getpid(), self._dataset(worker, start_step=start_step).as_numpy_iterator()
-
-            def start(step: int) -> Iterator[Any]:
-                if os.getpid() != owner:
-                    raise UsageError(
-                        "transforms run in TensorFlow, which does not survive a fork. Start the process with "
-                        "multiprocessing's 'spawn', and call numpy() in there."
-                    )
-                return itertools.islice(batches, 0, None, stride)
-
-            return across_forks(start, start_step, stride)
-
-        return from_graph
+        order = self._order(worker)
+        return functools.partial(iterate_graph, lambda step: self._dataset(order, start_step=step))
 
     def _require_fit_for_tpu(self) -> None:
         preparation = self._preparation
@@ -429,78 +379,30 @@ class Reader:
             tpu_dtypes(types)
         if self.training:
             preparation.outputs.require_no_mask()
-        self._require_full_batches("A TPU")
+        self._plan.require_full_batches("A TPU")
 
-    def _require_full_batches(self, taker: str) -> None:
-        if not (self.training or self.pad) and self.records % self.batch_size:
-            raise UsageError(
-                f"{taker} takes only full batches, and batch_size={self.batch_size} does not divide "
-                f"{counted(self.records, 'record')}. Pass pad=True to the Reader. {PADDING_ADVICE}"
-            )
-
-    def _require_even_first_step(self, order: EvaluationOrder) -> None:
-        """Keras's `evaluate` builds the model on the mean of the replicas' first batches."""
-        if order.is_first_step_even or self._preparation.outputs.targets is None:
-            return
-        replicas = order.workers * order.replicas
-        smaller = self.records - self.records % replicas
-        advice = f"Use batch_size={smaller}, or pass pad=True" if smaller > replicas else "Pass pad=True"
-        raise UsageError(
-            f"The {self.records} records are less than one batch, which {replicas} replicas cannot share equally, as "
-            f"Keras needs for a first step. {advice}. {PADDING_ADVICE}"
-        )
-
-    def _require_divisible(self, count: int, what: str) -> None:
-        if self.batch_size % count:
-            raise UsageError(
-                f"batch_size={self.batch_size} is the global batch, and {count} {what} do not divide it. "
-                f"Use a multiple of {count}, such as {count * math.ceil(self.batch_size / count)}."
-            )
-
-    def _checked_worker(self, worker: tuple[int, int]) -> tuple[int, int]:
-        if not (isinstance(worker, Sequence) and len(worker) == 2 and 0 <= worker[0] < worker[1]):
-            raise UsageError(f"worker is (index, count), with the index from 0 to count - 1, not {worker!r}.")
-        index, count = worker
-        self._require_divisible(count, "workers")
-        return operator.index(index), operator.index(count)
+    def _order(self, worker: tuple[int, int]) -> TrainingOrder | EvaluationOrder:
+        return self._plan.order(*_check_worker(worker))
 
     def _for_context(self, context: Any, **options: Any) -> Any:
         """The dataset for a `tf.distribute.InputContext`."""
-        from shardwright.readers.tf.strategy import require_synchronous
+        from shardwright.readers.tf.strategy import order_for_context
 
-        require_synchronous()
-        replicas, workers = context.num_replicas_in_sync, context.num_input_pipelines
-        self._require_divisible(replicas, "replicas")
-        if replicas % workers:
-            raise UsageError("Every worker must have the same number of replicas.")
-        return self._dataset(
-            (context.input_pipeline_id, workers), replicas=replicas // workers, for_strategy=True, **options
-        )
+        plan, order = order_for_context(self._plan, context, has_targets=self._preparation.outputs.targets is not None)
+        return self._dataset(order, plan=plan, **options)
 
     def _dataset(
         self,
-        worker: tuple[int, int],
+        order: TrainingOrder | EvaluationOrder,
         *,
-        replicas: int = 1,
+        plan: ReadPlan | None = None,
+        preparation: Preparation | None = None,
         start_step: int = 0,
         service: str | None = None,
         repeat: bool = False,
-        for_strategy: bool = False,
-        preparation: Preparation | None = None,
     ) -> Any:
-        """One worker's batches, `replicas` of them to a step."""
-        index, workers = self._checked_worker(worker)
+        from shardwright.readers.tf.graph import Graph
+
         start_step = _whole_number("start_step", start_step, 0)
-        # Keras's `predict` joins the workers' outputs step by step, and they must come out in stored order.
-        by_step = for_strategy and workers > 1 and not (self.training or self.pad)
-        plan = self._listed_plan if by_step else self._plan
-        order = plan.order(index, workers, replicas)
-        if for_strategy and isinstance(order, EvaluationOrder):
-            order = replace(order, by_step=by_step)
-            self._require_even_first_step(order)
-
-        from shardwright.readers.tf import graph
-
-        preparation = preparation or self._measured_preparation
-        batches = graph.Batches(plan, order, preparation, service=service)
-        return batches.dataset(start_step, repeat=repeat)
+        graph = Graph(plan or self._plan, order, preparation or self._measured_preparation, service=service)
+        return graph.dataset(start_step, repeat=repeat)

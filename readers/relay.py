@@ -1,6 +1,10 @@
-"""Fetch records for graphs, which cannot read most stores and may not call Python. `tf/relayed.py` is the other side.
+"""How records in a store reach a graph, which can open few stores and may not call Python.
 
-Threads run the streams of `batches/`, as for `numpy()`, and a graph talks to them through files in a private folder:
+TensorFlow reads one store, gs://, and fetches 64 MiB for each read unless a setting forbids that while it is imported.
+We never make that setting in the user's process. It would take the read-ahead from all else that TensorFlow reads from
+gs://, such as checkpoints and other datasets. So as a rule the relay fetches for it.
+
+Threads run the streams of `batches/`, as for `numpy()`, and `tf/relayed.py` talks to them through a private folder:
 
 1. An iterator draws a token. To ask for the group of steps from STEP on, it makes an empty file STREAM_TOKEN_STEP.ask.
 2. A thread writes those records to STREAM_TOKEN_STEP.tfrecord, or else a message to STREAM_TOKEN_STEP.error.
@@ -9,12 +13,6 @@ Threads run the streams of `batches/`, as for `numpy()`, and a graph talks to th
 
 No side ever blocks on the other, so an iterator can be dropped, and the process can end, at any moment. Nobody tells
 us when an iterator is dropped, so idle ones are forgotten. That is safe, since a stream can start again at any step.
-
-How the records of a plan reach a graph: TensorFlow opens some paths, or `relay.py` fetches for it.
-
-TensorFlow reads one store, gs://, and fetches 64 MiB for each read unless a setting forbids that while it is imported.
-We never make that setting in the user's process. It would take the read-ahead from all else that TensorFlow reads from
-gs://, such as checkpoints and other datasets.
 """
 
 import atexit
@@ -34,16 +32,27 @@ from pathlib import Path
 from shardwright import storage
 from shardwright.errors import Error
 from shardwright.readers import cache
-from shardwright.readers.batches import streams
-from shardwright.readers.batches.streams import Fetched, Shards
-from shardwright.readers.order.draws import DrawPlan
-from shardwright.readers.order.plan import ReadPlan
-from shardwright.readers.order.runs import EvaluationOrder, TrainingOrder
+from shardwright.readers.batches.fetching import Fetched, Shards
+from shardwright.readers.batches.memory import Recycler
+from shardwright.readers.batches.streams import map_groups
+from shardwright.readers.order.plan import DrawPlan, ReadPlan
+from shardwright.readers.order.steps import Order
 from shardwright.schema.dtypes import Array
 
 CLOUD_STORAGE = "gs://"
 BLOCK_SETTING = "GCS_READ_CACHE_BLOCK_SIZE_MB"
 _FIRST_ENVIRONMENT = "/proc/self/environ"
+
+QUESTION, RECORDS, ERROR = ".ask", ".tfrecord", ".error"
+SEPARATOR = "_"
+_SIGN_OF_LIFE = "open-while-the-process-that-built-the-dataset-runs"  # TensorFlow's error quotes this name.
+_GROUP_BYTES = 8 << 20
+_MOST_GROUP_STEPS = 32  # So that a slow model does not look like a dropped iterator.
+_GROUPS_AHEAD = 4
+_IDLE_SECONDS = 300
+_MOST_ITERATORS = 4  # Of one stream, that keep their windows.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02  # Seconds between two looks for questions.
+_PAUSE_GROWTH = 1.1
 
 
 def has_exact_reads() -> bool:
@@ -83,24 +92,12 @@ def warn_of_other_machine(plan: ReadPlan) -> None:
         )
 
 
-QUESTION, RECORDS, ERROR = ".ask", ".tfrecord", ".error"
-SEPARATOR = "_"
-_SIGN_OF_LIFE = "open-while-the-process-that-built-the-dataset-runs"  # TensorFlow's error quotes this name.
-_GROUP_BYTES = 8 << 20
-_MOST_GROUP_STEPS = 32  # So that a slow model does not look like a dropped iterator.
-_GROUPS_AHEAD = 4
-_IDLE_SECONDS = 300
-_MOST_ITERATORS = 4  # Of one stream, that keep their windows.
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02  # Seconds between two looks for questions.
-_PAUSE_GROWTH = 1.1
-
-
 @dataclass(frozen=True)
 class Stream:
     """One worker's records, in groups of `length` steps."""
 
     shards: Shards
-    order: TrainingOrder | EvaluationOrder
+    order: Order
 
     @property
     def length(self) -> int:
@@ -110,12 +107,14 @@ class Stream:
 
     def groups(self, start_step: int) -> Iterator[Array]:
         """The bytes of a TFRecord file for each group."""
+        memory = Recycler()
 
-        def in_order(steps: range, fetched: Fetched) -> Array:
-            return fetched.in_order()
+        def join(steps: range, fetched: Fetched) -> Array:
+            frames = fetched.check_frames(memory)
+            return frames.data[: frames.offsets[-1]]
 
-        steps = streams.steps_from(self.order, start_step)
-        return streams.processed(self.shards, self.order, steps, self.length, _GROUPS_AHEAD, in_order)
+        steps = range(start_step, self.order.steps)
+        return map_groups(join, self.shards, self.order, steps, length=self.length, threads=_GROUPS_AHEAD)
 
 
 @dataclass
@@ -151,7 +150,7 @@ class Relay:
         atexit.register(self._close, os.getpid())
         threading.Thread(target=self._watch, name="shardwright-relay", daemon=True).start()
 
-    def add(self, plan: ReadPlan, order: TrainingOrder | EvaluationOrder) -> tuple[str, Stream]:
+    def add(self, plan: ReadPlan, order: Order) -> tuple[str, Stream]:
         """How the paths of the questions for an order start, and its stream."""
         label = f"{id(plan)}-{order.label}"  # The stream holds the plan, so no other gets its id.
         if label not in self._streams:

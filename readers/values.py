@@ -1,5 +1,6 @@
 """A decoded column as one value for each record, just as a look-up of that record gives it."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -30,18 +31,23 @@ def elements(column: Column) -> Array:
 
 def values_of(column: Column, feature: Feature, *, parse_json: bool = False) -> list[Any]:
     """NumPy values, `str` and `bytes`, with None for a gap. JSON is text, as in batches, unless `parse_json`."""
-    found = _present_values(column, feature)
+    values = iterate_values(column, feature)
     if parse_json and feature.traits.holds_json:
-        found = list(map(_nested, found, column.rows.tolist()))
+        return [None if text is None else _parse_json(text, row) for row, text in enumerate(values)]
+    return list(values)
+
+
+def iterate_values(column: Column, feature: Feature) -> Iterator[Any]:
+    """The same values, with JSON as text. An image is decoded only as it is taken."""
+    found = iter(_present_values(column, feature))
     if column.present is None:
         return found
-    remaining = iter(found)
-    return [next(remaining) if is_present else None for is_present in column.present.tolist()]
+    return (next(found) if is_present else None for is_present in column.present.tolist())
 
 
-def _present_values(column: Column, feature: Feature) -> list[Any]:
+def _present_values(column: Column, feature: Feature) -> Iterable[Any]:
     if column.encoded:
-        return [picture(column, index, feature) for index in range(len(column.shapes))]
+        return (picture(column, index, feature) for index in range(len(column.shapes)))
     flat, shape = elements(column), column.uniform
     if shape is not None:
         return list(flat.reshape(len(column.shapes), *shape))
@@ -49,7 +55,7 @@ def _present_values(column: Column, feature: Feature) -> list[Any]:
     return [piece.reshape(shape) for piece, shape in zip(pieces, column.shapes.tolist(), strict=False)]
 
 
-def _nested(text: str, row: int) -> Any:
+def _parse_json(text: str, row: int) -> Any:
     try:
         return json_values.loads(text)
     except DataError as error:

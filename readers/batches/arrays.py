@@ -1,21 +1,27 @@
 """Decoded columns as the arrays of a batch: what `tf/parsing.py` gives, without TensorFlow."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import DTypeLike
 
 from shardwright.blocks.columns import SLICE_ELEMENTS, Column
+from shardwright.codec.block_decoder import decode_columns
+from shardwright.codec.block_parser import find_lists
+from shardwright.readers.batches.fetching import Fetched
+from shardwright.readers.batches.memory import Recycler
 from shardwright.readers.preparation import Preparation, size_name
-from shardwright.readers.values import BadValue, elements, picture, values_of
+from shardwright.readers.values import BadValue, elements, iterate_values, picture, values_of
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import PRESENT, Feature, shape_text
 
 Arrays = dict[str, Array]
+Empty = Callable[[tuple[int, ...], DTypeLike], Array]  # Like `np.empty`.
 
 
 def blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -36,9 +42,17 @@ def sizes_of(shapes: Array, feature: Feature) -> Array:
     return shapes
 
 
-def padded_arrays(preparation: Preparation, columns: Mapping[str, Column]) -> Arrays:
+def decode_columns_of(records: Fetched, features: Mapping[str, Feature]) -> dict[str, Column]:
+    """The checked values of some features, unpadded. Image files stay encoded."""
+    columns, causes = decode_columns(find_lists(records.check_frames(Recycler())), features)
+    if causes:
+        raise BadValue(causes[min(causes)], min(causes))
+    return columns
+
+
+def padded_arrays(preparation: Preparation, records: Fetched, empty: Empty) -> Arrays:
     """An array for each column, padded with zeros, and their companions."""
-    arrays = {}
+    arrays, columns = {}, decode_columns_of(records, preparation.features)
     for name, feature in preparation.features.items():
         column = _as_in_a_batch(columns[name], feature)
         if feature.optional:
@@ -56,20 +70,24 @@ def padded_arrays(preparation: Preparation, columns: Mapping[str, Column]) -> Ar
     return arrays
 
 
-def unpadded_records(preparation: Preparation, columns: Mapping[str, Column]) -> list[dict[str, Any]]:
-    """The records as a transform gets them, but that text is `str`."""
+def unpadded_records(preparation: Preparation, records: Fetched) -> Iterator[dict[str, Any]]:
+    """The records as a transform gets them, but that text is `str`. An image is decoded as its record is taken."""
+    columns = decode_columns_of(records, preparation.features)
     by_name: dict[str, Any] = {}
     for name, feature in preparation.features.items():
         column = columns[name] if feature.dtype == "text" else _as_in_a_batch(columns[name], feature)
-        try:
-            values = values_of(column, feature)
-        except BadValue as error:
-            raise BadValue(f"feature {name!r}: {error}", error.row) from None
         if feature.optional:
             by_name[name + PRESENT] = _presence(column)
-            values = [_gap(feature) if value is None else value for value in values]
-        by_name[name] = values
-    return [dict(zip(by_name, values, strict=True)) for values in zip(*by_name.values(), strict=True)]
+        by_name[name] = _fill_gaps(column, name, feature)
+    return (dict(zip(by_name, values, strict=True)) for values in zip(*by_name.values(), strict=True))
+
+
+def _fill_gaps(column: Column, name: str, feature: Feature) -> Iterator[Any]:
+    try:
+        for value in iterate_values(column, feature):
+            yield _gap(feature) if value is None else value
+    except BadValue as error:
+        raise BadValue(f"feature {name!r}: {error}", error.row) from None
 
 
 def decoded_bytes(preparation: Preparation) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.errors import UsageError, listing
+from shardwright.readers.batches.iterators import Batches
 
 try:
     import torch
@@ -19,7 +20,6 @@ except ImportError as error:
     raise UsageError("reader.torch() needs PyTorch, which is not installed. Run: pip install torch") from error
 
 Worker = tuple[int, int]
-Batches = Callable[[int, int], Iterator[Any]]  # The NumPy batches of every n-th step, from a first one.
 # The Reader has decided all that these would.
 _SETTLED = ("batch_size", "shuffle", "sampler", "batch_sampler", "num_workers", "drop_last", "in_order", "collate_fn")
 _OF_PROCESSES = ("prefetch_factor", "persistent_workers", "multiprocessing_context", "timeout")

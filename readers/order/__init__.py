@@ -1,1 +1,15 @@
-"""Which records are read, and in what order."""
+"""Which records a worker reads at each step: a pure function of the dataset, the Reader's arguments and the step.
+
+In reading order:
+
+    selection   the records that a split or a slice means
+    mix         the selections of one or several datasets, under one schema
+    deals       from which pool each position draws, for `indices`, `balance` and mixes
+    steps       `Order`, the one interface, and evaluation's order
+    runs        training's order of a selection: runs, lanes and windows
+    draws       the same for a deal
+    plan        the sizes of runs and windows, and each worker's `Order`
+    changes     the check that the selected records are still the dataset's
+
+Nothing here imports TensorFlow. Arithmetic that a graph needs too is written for integers, arrays and tensors alike.
+"""

@@ -2,7 +2,7 @@
 
 A dataset that is removed and converted again has shards of the same names. What tells it from the old one is the
 manifest, which must still hold the checksum of every shard that is read. So an append changes nothing for a reader.
-`tf/changes.py` holds a graph to the same rule.
+`tf/stream.py` holds a graph to the same rule.
 """
 
 import time

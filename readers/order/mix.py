@@ -1,6 +1,7 @@
 """The datasets that a Reader is given: one, or a mix of several with their shares, under one schema.
 
-Times in batches: whole numbers of a unit, which is the finest that any dataset of a mix has.
+A feature on which the datasets disagree is refused only when it is read. A time comes in batches as a whole number of
+one unit, which is the finest that any of the datasets has.
 """
 
 import math
@@ -21,7 +22,7 @@ from shardwright.questions import Answer
 from shardwright.readers.order.selection import (
     Selection,
     Span,
-    joined_statistics,
+    join_statistics,
     require_fair,
     require_held_out,
     select,
@@ -32,7 +33,7 @@ from shardwright.schema.feature import EXPECTATIONS, Feature
 from shardwright.schema.schema import Schema
 from shardwright.storage.paths import Path
 
-NOT_A_TIME = np.iinfo(np.int64).min
+_NOT_A_TIME = np.iinfo(np.int64).min
 _WORDS = {
     "Y": "years",
     "M": "months",
@@ -45,51 +46,10 @@ _WORDS = {
     "us": "microseconds",
     "ns": "nanoseconds",
 }
-_UNEVEN = ("Y", "M")  # These are no whole number of days.
-
-
-def units_of(feature: Feature) -> str | None:
-    """What a feature's numbers count in a batch, in the words of the CF conventions."""
-    if not dtypes.is_time(feature.dtype):
-        return feature.units
-    word = _WORDS[np.datetime_data(feature.dtype)[0]]
-    return f"{word} since 1970-01-01" if feature.dtype.startswith("datetime") else word
-
-
-def finest(names: Sequence[str]) -> str | None:
-    """The dtype of which one unit of each of some dtypes is a whole number, if they are times of one sort."""
-    if not all(map(dtypes.is_time, names)) or len(set(map(dtypes.family, names))) > 1:
-        return None
-    if len({np.datetime_data(name)[0] in _UNEVEN for name in names}) > 1:
-        return None
-    return np.result_type(*names).name
-
-
-def factor(own: str, finer: str) -> int:
-    """How many units of the finer dtype are one of the other."""
-    return int(np.ones((), own).astype(finer).astype(np.int64))
-
-
-@dataclass(frozen=True)
-class TimeScales:
-    """`factors` has, for each time that needs it, a factor for each seat of the deal: that of the seat's dataset."""
-
-    factors: Mapping[str, Array] = field(default_factory=dict)
-
-    def applied(self, values: Mapping[str, Any], positions: Any, library: Any = np) -> dict[str, Any]:
-        """A record at one position, or a batch at several, in the mix's units. `library` is NumPy, or one like it."""
-        scaled = dict(values)
-        for name in self.factors.keys() & values.keys():
-            table, value = self.factors[name], values[name]
-            factors = library.take(table, positions % len(table))
-            by_row = factors[(..., *[None] * (len(value.shape) - len(factors.shape)))]
-            scaled[name] = library.where(library.equal(value, NOT_A_TIME), value, value * by_row)
-        return scaled
-
-
 # What may differ between the datasets of a mix, or is compared by a rule of its own.
 _UNCOMPARED = ("shape", "max_shape", "classes", "optional", "provenance", *EXPECTATIONS)
 _WEIGHED_RECORDS = 1e12  # Statistics round their weights, so a mix's are scaled to stand for this many records.
+_UNEVEN = ("Y", "M")  # These are no whole number of days.
 
 
 @dataclass(frozen=True)
@@ -118,13 +78,13 @@ class Mix:
     @classmethod
     def load(cls, path: Path | Mapping[Any, float], split: str | None) -> "Mix":
         if not isinstance(path, Mapping):
-            only = _ingredient(storage.locate(path), split, 1.0)
+            only = _load_ingredient(storage.locate(path), split, 1.0)
             return cls([only], only.selection.schema, {})
         ingredients = []
         for root, share in _shares(path):
             with context(f"In the mix, {storage.shown(root)}"):
-                ingredients.append(_ingredient(root, split, share))
-        return cls(ingredients, *_joined_schema(ingredients))
+                ingredients.append(_load_ingredient(root, split, share))
+        return cls(ingredients, *_join_schemas(ingredients))
 
     @property
     def spans(self) -> list[Span]:
@@ -133,20 +93,20 @@ class Mix:
     @property
     def statistics(self) -> Statistics:
         """Those of the splits that are read."""
-        return self._weighed([ingredient.selection.statistics for ingredient in self.ingredients])
+        return self._weigh([ingredient.selection.statistics for ingredient in self.ingredients])
 
     @property
     def split_statistics(self) -> dict[str, Statistics]:
         """Those of each split that all the datasets have, whether it is read or not."""
         by_dataset = [ingredient.manifest.statistics for ingredient in self.ingredients]
         splits = [split for split in by_dataset[0] if all(split in found for found in by_dataset)]
-        return {split: self._weighed([found[split] for found in by_dataset]) for split in splits}
+        return {split: self._weigh([found[split] for found in by_dataset]) for split in splits}
 
-    def _weighed(self, parts: Sequence[Statistics]) -> Statistics:
+    def _weigh(self, parts: Sequence[Statistics]) -> Statistics:
         """From a part for each ingredient. Extremes cover them all, and means and deviations go by the shares."""
         if len(parts) == 1:
             return parts[0]
-        return joined_statistics(
+        return join_statistics(
             {
                 name: statistics.scaled(summary, ingredient.share * _WEIGHED_RECORDS / (summary.get("records") or 1))
                 for name, summary in part.items()
@@ -167,7 +127,7 @@ class Mix:
         for name in names:
             own = [each.selection.schema[name].dtype for each in self.ingredients]
             if len(set(own)) > 1:
-                factors[name] = [factor(dtype, self.schema[name].dtype) for dtype in own]
+                factors[name] = [_unit_factor(dtype, self.schema[name].dtype) for dtype in own]
         return factors
 
     def require_fair_slices(self, targets: Sequence[str], *, training: bool) -> None:
@@ -189,7 +149,7 @@ class Mix:
             raise DataError("\n".join(["The datasets of the mix disagree:", *lines, advice]))
 
 
-def _ingredient(root: str, split: str | None, share: float) -> Ingredient:
+def _load_ingredient(root: str, split: str | None, share: float) -> Ingredient:
     manifest = Manifest.load(root)
     selection = select(root, manifest, split)
     if not selection.records:
@@ -208,7 +168,7 @@ def _shares(weights: Mapping[Any, Any]) -> list[tuple[str, float]]:
     return [(storage.locate(path), float(weight) / total) for path, weight in weights.items() if weight]
 
 
-def _joined_schema(ingredients: Sequence[Ingredient]) -> tuple[Schema, dict[str, str]]:
+def _join_schemas(ingredients: Sequence[Ingredient]) -> tuple[Schema, dict[str, str]]:
     features: dict[str, Feature] = {}
     disagreements = {}
     for name in dict.fromkeys(name for ingredient in ingredients for name in ingredient.selection.schema):
@@ -224,14 +184,14 @@ def _joined_schema(ingredients: Sequence[Ingredient]) -> tuple[Schema, dict[str,
             elif difference := _difference(features[name], feature):
                 disagreements[name] = f"{difference[0]} in {home}, and {difference[1]} in {place}"
         if name not in disagreements:
-            features[name] = _widest(features[name], [feature for _, feature in present])
+            features[name] = _widen(features[name], [feature for _, feature in present])
     return Schema(features), disagreements
 
 
 def _shared_time_unit(name: str, ingredients: Sequence[Ingredient]) -> str | None:
     """The finest dtype that a time has in any dataset, if it holds the times of all."""
     own = [each.selection.schema[name].dtype for each in ingredients if name in each.selection.schema]
-    unit = finest(own)
+    unit = _finest_unit(own)
     if unit is None or len(own) < len(ingredients):
         return None
     for dtype, each in zip(own, ingredients, strict=True):
@@ -258,7 +218,7 @@ def _difference(ours: Feature, theirs: Feature) -> tuple[str, str] | None:
     return None
 
 
-def _widest(model: Feature, features: Sequence[Feature]) -> Feature:
+def _widen(model: Feature, features: Sequence[Feature]) -> Feature:
     """`model`, with room for the values of all `features`, and only the expectations that they all have."""
     shape = tuple(
         sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*(f.shape for f in features), strict=True)
@@ -272,3 +232,42 @@ def _widest(model: Feature, features: Sequence[Feature]) -> Feature:
     }
     changes: dict[str, Any] = {"optional": any(feature.optional for feature in features), **unshared}
     return replace(model, shape=shape, max_shape=max_shape, **changes)
+
+
+def units_of(feature: Feature) -> str | None:
+    """What a feature's numbers count in a batch, in the words of the CF conventions."""
+    if not dtypes.is_time(feature.dtype):
+        return feature.units
+    word = _WORDS[np.datetime_data(feature.dtype)[0]]
+    return f"{word} since 1970-01-01" if feature.dtype.startswith("datetime") else word
+
+
+def _finest_unit(names: Sequence[str]) -> str | None:
+    """The dtype of which one unit of each of some dtypes is a whole number, if they are times of one sort."""
+    if not all(map(dtypes.is_time, names)) or len(set(map(dtypes.family, names))) > 1:
+        return None
+    if len({np.datetime_data(name)[0] in _UNEVEN for name in names}) > 1:
+        return None
+    return np.result_type(*names).name
+
+
+def _unit_factor(own: str, finer: str) -> int:
+    """How many units of the finer dtype are one of the other."""
+    return int(np.ones((), own).astype(finer).astype(np.int64))
+
+
+@dataclass(frozen=True)
+class TimeScales:
+    """`factors` has, for each time that needs it, a factor for each seat of the deal: that of the seat's dataset."""
+
+    factors: Mapping[str, Array] = field(default_factory=dict)
+
+    def applied(self, values: Mapping[str, Any], positions: Any, library: Any = np) -> dict[str, Any]:
+        """A record at one position, or a batch at several, in the mix's units. `library` is NumPy, or one like it."""
+        scaled = dict(values)
+        for name in self.factors.keys() & values.keys():
+            table, value = self.factors[name], values[name]
+            factors = library.take(table, positions % len(table))
+            by_row = factors[(..., *[None] * (len(value.shape) - len(factors.shape)))]
+            scaled[name] = library.where(library.equal(value, _NOT_A_TIME), value, value * by_row)
+        return scaled

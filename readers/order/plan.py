@@ -1,34 +1,45 @@
 """The quantities of a read: how long the runs are, how many lanes there are, and how much a window holds.
 
-`order.py` says what those words mean. Every number here is part of the released order, and must not change.
+A plan turns a Reader's arguments into each worker's `Order`, and tells where an order's records lie in the shards.
+`ReadPlan` reads all selected records, and `DrawPlan` those of `indices`, `balance` or a mix. Every number that a
+training order is given here is part of the released order, and must not change.
 """
 
 import functools
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
 from shardwright import storage
-from shardwright.errors import UsageError
+from shardwright.errors import UsageError, counted
 from shardwright.format.shards import read_index, record_extents
 from shardwright.readers.order.changes import Watch, watches_of
-from shardwright.readers.order.runs import EvaluationOrder, TrainingOrder
+from shardwright.readers.order.deals import Deal, Pools, deal_seats
+from shardwright.readers.order.draws import DrawnOrder
+from shardwright.readers.order.runs import TrainingOrder
 from shardwright.readers.order.selection import Span, locate
+from shardwright.readers.order.steps import PADDING_ADVICE, EvaluationOrder, ListedOrder, ceil_divide, starts_of
 from shardwright.schema.dtypes import Array
 
 SHUFFLE_MEMORY = 256_000_000
 _USUAL_LANES = 8
-RUNS_HELD = 512  # How many runs the windows of all lanes hold together.
-MOST_RUNS = 1 << 19  # The table of runs is a constant of the graph, and is permuted for each epoch.
-BOOKKEEPING_BYTES = 64  # The memory that a held record takes beyond its own bytes.
+_RUNS_HELD = 512  # How many runs the windows of all lanes hold together.
+_MOST_RUNS = 1 << 19  # The table of runs is a constant of the graph, and is permuted for each epoch.
+_BOOKKEEPING_BYTES = 64  # The memory that a held record takes beyond its own bytes.
 LARGE_RECORD_BYTES = 1 << 16  # From here on, a seek for each record costs less than a copy through a window.
 _EVALUATION_RUN_BYTES = 8_000_000
 _REMOTE_INDEX_READS = 32
 _MOST_CHECKED_ENTRIES = 1 << 22  # Of longer indexes, only the entries at which a read starts or ends are checked.
+
+# Only for draws:
+_MOST_HELD = 1 << 17  # More records would only make the runs longer, and the first batch later.
+_UNSHUFFLED_BYTES, _UNSHUFFLED_RECORDS = 32_000_000, 1 << 14  # What is fetched at once where no shuffle needs more.
+_MEASURED_RECORDS = 4096
+_ENTRY_BYTES, _ENTRY_RECORDS = 4096, 16  # Chosen records that lie this close together share an entry.
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,27 +71,54 @@ class ReadPlan:
     lanes: int | None
     pad: bool
 
+    def __post_init__(self) -> None:
+        if self.lanes and self.batch_size % self.lanes:
+            raise UsageError(f"lanes={self.lanes} must divide batch_size={self.batch_size}.")
+
     def order(self, worker: int, workers: int, replicas: int = 1) -> TrainingOrder | EvaluationOrder:
         """The order of one worker. The replicas of all workers must divide the batch size."""
-        division = self._division(worker, workers, replicas)
+        division = self._divide(worker, workers, replicas)
         if not self.training:
-            return EvaluationOrder(
-                run_lengths=self.runs.lengths,
-                **division,
-                pad=self.pad,
-            )
+            return EvaluationOrder(**division, pad=self.pad)
         lanes = self.lane_count(workers)
-        return TrainingOrder(
-            run_lengths=self.runs.lengths,
-            **division,
-            lanes=lanes,
-            window=math.ceil(self.held_records / lanes),
-            seed=self.seed,
-        )
+        window = math.ceil(self.held_records / lanes)
+        return TrainingOrder(**division, run_lengths=self.runs.lengths, lanes=lanes, window=window, seed=self.seed)
 
-    def _division(self, worker: int, workers: int, replicas: int) -> dict[str, Any]:
-        """What every order is told about who shares a batch."""
-        return {"batch_size": self.batch_size, "worker": worker, "workers": workers, "replicas": replicas}
+    def _divide(self, worker: int, workers: int, replicas: int) -> dict[str, Any]:
+        """What every order is told. The indexes are loaded, so that a damaged one stops a job before it reads."""
+        self.require_divisible(workers, "workers")
+        _ = self.indexes
+        return {
+            "record_count": self.record_count,
+            "batch_size": self.batch_size,
+            "worker": worker,
+            "workers": workers,
+            "replicas": replicas,
+        }
+
+    def draw_from(self, pools: Pools) -> "DrawPlan":
+        """This plan, for only the records of some pools."""
+        return DrawPlan(**{field.name: getattr(self, field.name) for field in fields(ReadPlan)}, pools=pools)
+
+    @functools.cached_property
+    def listed(self) -> "DrawPlan":
+        """An evaluation's plan in a form that can give a worker any of the records, and not only a range."""
+        count = self.record_count
+        return self.draw_from(Pools(sizes=np.array([count]), members=np.arange(count), shares=[1.0], counts=[1]))
+
+    def require_divisible(self, count: int, what: str) -> None:
+        if self.batch_size % count:
+            raise UsageError(
+                f"batch_size={self.batch_size} is the global batch, and {count} {what} do not divide it. "
+                f"Use a multiple of {count}, such as {count * math.ceil(self.batch_size / count)}."
+            )
+
+    def require_full_batches(self, taker: str) -> None:
+        if not (self.training or self.pad) and self.record_count % self.batch_size:
+            raise UsageError(
+                f"{taker} takes only full batches, and batch_size={self.batch_size} does not divide "
+                f"{counted(self.record_count, 'record')}. Pass pad=True to the Reader. {PADDING_ADVICE}"
+            )
 
     def locate(self, records: Array) -> tuple[Array, Array]:
         """For each of an order's record numbers, its place in `spans`, and its number within that span's shard."""
@@ -94,13 +132,13 @@ class ReadPlan:
     def record_count(self) -> int:
         return sum(span.records for span in self.spans)
 
-    @property
+    @functools.cached_property
     def record_bytes(self) -> int:
         """The memory that an average record takes while it is held."""
         stored = sum(
             int(index[span.stop] - index[span.start]) for span, index in zip(self.spans, self.indexes, strict=True)
         )
-        return stored // self.record_count + BOOKKEEPING_BYTES
+        return stored // self.record_count + _BOOKKEEPING_BYTES
 
     @property
     def held_records(self) -> int:
@@ -109,12 +147,12 @@ class ReadPlan:
 
     @functools.cached_property
     def runs(self) -> Runs:
-        return self.runs_cut_at([])
+        return self.cut_runs([])
 
-    def runs_cut_at(self, records: Sequence[int]) -> Runs:
+    def cut_runs(self, records: Sequence[int]) -> Runs:
         """The runs, with one more edge before each of `records`. Only evaluation's order stays the same for that."""
         cut_spans, cut_rows = self.locate(np.array([record for record in records if record < self.record_count], int))
-        longest = max(self._wanted_run_length(), math.ceil(self.record_count / MOST_RUNS))
+        longest = max(self._wanted_run_length(), math.ceil(self.record_count / _MOST_RUNS))
         spans, offsets, lengths, sizes = [], [], [], []
         for number, span in enumerate(self.spans):
             edges = _run_edges(span, longest)
@@ -148,7 +186,7 @@ class ReadPlan:
             return _EVALUATION_RUN_BYTES // self.record_bytes
         if self.record_bytes >= LARGE_RECORD_BYTES:
             return 1
-        return self.held_records // RUNS_HELD
+        return self.held_records // _RUNS_HELD
 
     def lane_count(self, workers: int) -> int:
         if self.lanes is None:
@@ -165,3 +203,141 @@ def _run_edges(span: Span, longest: int) -> Array:
         return np.array([span.start, span.stop])
     count = math.ceil(span.records / longest)
     return span.start + np.arange(count + 1) * span.records // count
+
+
+@dataclass(frozen=True, eq=False)
+class Entries:
+    """The places at which a read may start, in stored order. An entry serves the chosen records up to the next one.
+
+    Attributes:
+        records, spans: The number of each entry's first record, and that of its span.
+        offsets, ends: The bytes of the uncompressed shard between which its records lie.
+    """
+
+    records: Array
+    spans: Array
+    offsets: Array
+    ends: Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class DrawPlan(ReadPlan):
+    """How `pools` of the spans' records are read. Evaluation has one pool, which is read as it is listed."""
+
+    pools: Pools
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.training:
+            _ = self._deal  # It refuses a share that is too small, which a Reader must do as it is built.
+
+    def by_seat(self, values: Sequence[int]) -> Array:
+        """A value for each ingredient, as one for each seat of the deal."""
+        return np.repeat(values, self.pools.counts)[self._deal.pools]
+
+    def order(self, worker: int, workers: int, replicas: int = 1) -> DrawnOrder | ListedOrder:
+        division = self._divide(worker, workers, replicas)
+        if not self.training:
+            assert self.pools.members is not None
+            return ListedOrder(**division, listed=self.pools.members, pad=self.pad)
+        lanes = self.lane_count(workers)
+        return DrawnOrder(
+            pools=self.pools,
+            deal=self._deal,
+            run_lengths=self._run_lengths,
+            **division,
+            lanes=lanes,
+            window=self.held_records // lanes,
+            seed=self.seed,
+        )
+
+    @functools.cached_property
+    def listed(self) -> "DrawPlan":
+        return self
+
+    @property
+    def record_count(self) -> int:
+        return int(self.pools.sizes.sum())
+
+    @functools.cached_property
+    def record_bytes(self) -> int:
+        """The memory that an average record takes, from an even sample of what is read."""
+        pools = self.pools
+        shares_so_far, members_so_far = np.cumsum([0, *pools.pool_shares]), np.cumsum([0, *pools.sizes])
+        sample = np.interp((np.arange(_MEASURED_RECORDS) + 0.5) / _MEASURED_RECORDS, shares_so_far, members_so_far)
+        members = sample.astype(np.int64)
+        records = np.sort(members if pools.members is None else pools.members[members])
+        measured = self._find_entries(records, records)
+        return int((measured.ends - measured.offsets).sum()) // _MEASURED_RECORDS + _BOOKKEEPING_BYTES
+
+    @property
+    def held_records(self) -> int:
+        """How many records all workers hold together. They are whole steps."""
+        if self._is_compressed.any() or (self.training and self._run_lengths.max() > 1):
+            return self._count_fitting(self.shuffle_memory)
+        return self._count_fitting(min(self.shuffle_memory, _UNSHUFFLED_BYTES, _UNSHUFFLED_RECORDS * self.record_bytes))
+
+    @functools.cached_property
+    def entries(self) -> Entries:
+        pools, span_starts = self.pools, self._span_starts
+        if pools.members is None:
+            by_pool = map(np.arange, pools.starts, pools.starts + pools.sizes, self._run_lengths)
+            firsts = np.unique(np.concatenate([span_starts, *by_pool]))
+            return self._find_entries(firsts, np.append(firsts[1:], self.record_count) - 1)
+        chosen = np.sort(pools.members)
+        cells = chosen // max(1, min(_ENTRY_RECORDS, _ENTRY_BYTES // self.record_bytes))
+        cells += np.searchsorted(span_starts, chosen, side="right")  # No cell reaches into another span.
+        places = np.flatnonzero(np.diff(cells, prepend=-1))
+        return self._find_entries(chosen[places], chosen[np.append(places[1:], len(chosen)) - 1])
+
+    def _find_entries(self, firsts: Array, lasts: Array) -> Entries:
+        """The entries for some ascending ranges of records, each of which lies in one span."""
+        spans, rows = self.locate(firsts)
+        stops = rows + (lasts - firsts) + 1
+        offsets, ends = np.empty_like(rows), np.empty_like(rows)
+        edges = np.searchsorted(spans, np.arange(len(self.spans) + 1))
+        for number in range(len(self.spans)):
+            own = slice(edges[number], edges[number + 1])
+            offsets[own], ends[own] = self.extents(number, rows[own], stops[own])
+        return Entries(firsts, spans, offsets, ends)
+
+    def _count_fitting(self, memory: int) -> int:
+        """The records of as many steps as fit into `memory`, and of one at least."""
+        return max(1, min(memory // self.record_bytes, _MOST_HELD) // self.batch_size) * self.batch_size
+
+    @functools.cached_property
+    def _deal(self) -> Deal:
+        return deal_seats(self.pools, self.batch_size, self.seed)
+
+    @functools.cached_property
+    def _span_starts(self) -> Array:
+        return starts_of(np.array([span.records for span in self.spans]))
+
+    @functools.cached_property
+    def _is_compressed(self) -> Array:
+        return np.array([span.shard.compression != "none" for span in self.spans])
+
+    @functools.cached_property
+    def _run_lengths(self) -> Array:
+        """For each pool. Every pool gets as many runs into the windows as a whole split does, so each mixes as well."""
+        pools = self.pools
+        lengths = np.ones_like(pools.sizes)
+        if len(self._deal.pools) % self.batch_size:  # The seats drift through the lanes, so no lane can keep to runs.
+            return lengths
+        if self.record_bytes < LARGE_RECORD_BYTES:
+            held = self._count_fitting(self.shuffle_memory) * self._deal.quotas // len(self._deal.pools)
+            lengths = np.maximum(lengths, np.minimum(held, pools.sizes) // _RUNS_HELD)
+        if pools.members is None:
+            lengths = np.maximum(lengths, ceil_divide(pools.sizes, math.ceil(_MOST_RUNS / len(lengths))))
+        if self._is_compressed.any():
+            for pool, (start, size) in enumerate(zip(pools.starts, pools.sizes, strict=True)):
+                touched = self._spans_of(start, size)
+                if self._is_compressed[touched].any():  # Every read inflates its shard from the start, so few are best.
+                    lengths[pool] = size // len(touched)
+        return lengths
+
+    def _spans_of(self, start: int, size: int) -> Array:
+        """The spans that hold a pool."""
+        if self.pools.members is None:
+            return np.flatnonzero((start <= self._span_starts) & (self._span_starts < start + size))
+        return np.unique(np.searchsorted(self._span_starts, self.pools.members[start : start + size], side="right") - 1)

@@ -1,9 +1,8 @@
-"""A slice takes records as they are stored. That is no fair sample where they are sorted, or belong together.
-
-Which records a `split` argument means, in the syntax of TensorFlow Datasets: "train[:80%]+val".
+"""Which records a `split` argument means, in the syntax of TensorFlow Datasets: "train[:80%]+val".
 
 A selection is a list of spans, each some neighbouring records of one shard. Its records are numbered from 0, span after
-span: the terms of a union in the order given, and each term as it is stored.
+span: the terms of a union in the order given, and each term as it is stored. So a slice is no fair sample where the
+records are sorted, or belong together, and `require_fair` and `require_held_out` then ask.
 """
 
 import math
@@ -35,6 +34,10 @@ _ALL = "all"
 _TERM = re.compile(r"(?P<split>[^\[\]]+?)\s*\[(?P<bounds>[^\[\]]*)\]")
 _BOUND = re.compile(r"(?P<percent>-?(\d+\.?\d*|\.\d+))%|(?P<whole>-?\d+(_\d+)*)(?P<shard>shard)?")
 _EXAMPLES = "Slices look like train[:80%], train[100:200], train[-500:] or train[2shard], and + joins them."
+_FEWEST_LOOKS, _MOST_LOOKS, _LOOK_BYTES = 8, 48, 64_000_000
+_LOOKS_AT_AN_END = 3
+_MOST_INFLATED_SHARDS = 12
+_CHANCE = 0.01  # An order counts as sorted if a shuffle gives one like it less often than this.
 
 
 @dataclass(frozen=True)
@@ -88,12 +91,12 @@ def select(root: str, manifest: Manifest, split: str | None) -> Selection:
         raise UsageError(f"A split is given as text, not as {split!r}. {_EXAMPLES}")
     spans = tuple(span for term in terms for span in _term_spans(root, manifest, term))
     touched = dict.fromkeys(span.shard.split for span in spans)
-    covering = joined_statistics(manifest.statistics.get(split, {}) for split in touched)
+    covering = join_statistics(manifest.statistics.get(split, {}) for split in touched)
     schema = replace(manifest, statistics={name: covering}).schema_of(name)
     return Selection(name, spans, schema, covering)
 
 
-def joined_statistics(parts: Iterable[Statistics]) -> Statistics:
+def join_statistics(parts: Iterable[Statistics]) -> Statistics:
     """The statistics of all parts together, for the features that every part has them for."""
     parts = list(parts)
     merged = statistics.merge(parts)
@@ -117,9 +120,9 @@ def _term_spans(root: str, manifest: Manifest, term: str) -> list[Span]:
         start, stop = 0, sum(shard.records for shard in shards)
     elif sliced:
         shards = manifest.shards_of(manifest.split_named(sliced["split"]))
-        start, stop = _range(term, sliced["bounds"], [shard.records for shard in shards])
+        start, stop = _parse_bounds(term, sliced["bounds"], [shard.records for shard in shards])
     else:
-        raise _malformed(term)
+        raise _syntax_error(term)
 
     spans, first = [], 0
     for shard in shards:
@@ -130,17 +133,17 @@ def _term_spans(root: str, manifest: Manifest, term: str) -> list[Span]:
     return spans
 
 
-def _range(term: str, text: str, shard_lengths: list[int]) -> tuple[int, int]:
+def _parse_bounds(term: str, text: str, shard_lengths: list[int]) -> tuple[int, int]:
     """The first record of a slice, and the one after its last."""
     bounds = [bound.strip() for bound in text.split(":")]
     if len(bounds) == 1 and bounds[0].endswith("shard"):
         start = _record_at(term, bounds[0], shard_lengths)
         number = int(bounds[0].removesuffix("shard"))
         if number == len(shard_lengths):
-            raise _outside(term, len(shard_lengths), "shard")
+            raise _range_error(term, len(shard_lengths), "shard")
         return start, start + shard_lengths[number]
     if len(bounds) != 2:
-        raise _malformed(term)
+        raise _syntax_error(term)
     start = _record_at(term, bounds[0], shard_lengths) if bounds[0] else 0
     stop = _record_at(term, bounds[1], shard_lengths) if bounds[1] else sum(shard_lengths)
     # In train[10:20%], TFDS takes the 10 for a percentage too. Somebody else might mean ten records.
@@ -154,16 +157,16 @@ def _range(term: str, text: str, shard_lengths: list[int]) -> tuple[int, int]:
 def _record_at(term: str, bound: str, shard_lengths: list[int]) -> int:
     found, count = _BOUND.fullmatch(bound), sum(shard_lengths)
     if not found:
-        raise _malformed(term)
+        raise _syntax_error(term)
     if found["shard"]:
         shard = int(found["whole"])
         if abs(shard) > len(shard_lengths):
-            raise _outside(term, len(shard_lengths), "shard")
+            raise _range_error(term, len(shard_lengths), "shard")
         return sum(shard_lengths[:shard])
     if found["whole"]:
         record = int(found["whole"])
         if abs(record) > count:
-            raise _outside(term, count, "record")
+            raise _range_error(term, count, "record")
     else:
         percent = float(found["percent"])
         if abs(percent) > 100:
@@ -174,18 +177,12 @@ def _record_at(term: str, bound: str, shard_lengths: list[int]) -> int:
     return record + count if record < 0 else record
 
 
-def _outside(term: str, count: int, unit: str) -> UsageError:
+def _range_error(term: str, count: int, unit: str) -> UsageError:
     return UsageError(f"The slice {term!r} reaches outside its split, which has {counted(count, unit)}.")
 
 
-def _malformed(term: str) -> UsageError:
+def _syntax_error(term: str) -> UsageError:
     return UsageError(f"{term!r} is neither a split nor a slice of one. {_EXAMPLES}")
-
-
-_FEWEST_LOOKS, _MOST_LOOKS, _LOOK_BYTES = 8, 48, 64_000_000
-_LOOKS_AT_AN_END = 3
-_MOST_INFLATED_SHARDS = 12
-_CHANCE = 0.01  # An order counts as sorted if a shuffle gives one like it less often than this.
 
 
 def require_fair(

@@ -15,9 +15,9 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.cores import available_cores
-from shardwright.readers.order.draws import Arrays, DrawnOrder, DrawPlan, ListedOrder
-from shardwright.readers.order.plan import LARGE_RECORD_BYTES
-from shardwright.readers.order.runs import PADDING_RECORD, ceil_divide
+from shardwright.readers.order.draws import Arithmetic, DrawnOrder
+from shardwright.readers.order.plan import LARGE_RECORD_BYTES, DrawPlan
+from shardwright.readers.order.steps import FOREVER, PADDING_RECORD, ListedOrder, ceil_divide
 from shardwright.readers.tf import stream
 from shardwright.readers.tf.ops import as_is, read_runs
 from shardwright.schema.dtypes import Array
@@ -33,8 +33,8 @@ _FEWEST_TURNS_AT_ONCE = 1024
 _LARGE_RECORDS_A_TURN = 8
 
 
-class _Tensors(Arrays):
-    """The operations of `Arrays` in the graph. Each NumPy table becomes one tensor, which all functions share."""
+class _Tensors(Arithmetic):
+    """The operations of `Arithmetic` in the graph. Each NumPy table becomes one tensor, which all functions share."""
 
     maximum = staticmethod(tf.maximum)
     where = staticmethod(tf.where)
@@ -67,20 +67,20 @@ class _Tensors(Arrays):
     def mix(self, values: Any, keys: Any) -> Any:
         return tf.bitcast(stream.mix(values, keys if isinstance(keys, int) else tf.bitcast(keys, tf.uint64)), tf.int64)
 
-    def repeated(self, times: int, step: Callable[[Any, Any], Any], values: Any) -> Any:
-        def advanced(number: Any, values: Any) -> tuple[Any, Any]:
+    def repeat(self, times: int, step: Callable[[Any, Any], Any], values: Any) -> Any:
+        def advance(number: Any, values: Any) -> tuple[Any, Any]:
             return number + 1, tf.reshape(step(number, values), tf.shape(values))
 
-        return tf.while_loop(lambda number, _: number < times, advanced, (0, values), parallel_iterations=1)[1]
+        return tf.while_loop(lambda number, _: number < times, advance, (0, values), parallel_iterations=1)[1]
 
 
-class Fetcher:
-    """Reads any of the chosen records of a plan by their numbers."""
+class EntryTable:
+    """A plan's entries as constants of the graph, and the reading of any chosen records by their numbers."""
 
     def __init__(self, plan: DrawPlan, paths: Sequence[str], workers: int) -> None:
         self.tensors = _Tensors()
         self._entries = plan.entries
-        self._shards = stream.Shards(paths, plan.spans)
+        self._shards = stream.ShardTable(paths, plan.spans)
         self._record_bytes = plan.record_bytes
         self._reads = min(available_cores(), _MOST_LOCAL_READS)
         if self._shards.is_remote:
@@ -99,21 +99,21 @@ class Fetcher:
         if self._reads_in_order:
             return self._in_order(windows, size)
 
-        def gathered(records: Any, picks: Any) -> Any:
+        def gather(records: Any, picks: Any) -> Any:
             rows = tf.data.Dataset.from_tensor_slices(tf.reshape(picks, [-1, size]))
             return rows.map(as_is(lambda row: tf.gather(records, row)))
 
-        fetched = windows.map(as_is(self._divided)).prefetch(1).flat_map(as_is(self._fetched))
+        fetched = windows.map(as_is(self._divide)).prefetch(1).flat_map(as_is(self._fetch))
         if fetch_ahead:
             fetched = fetched.prefetch(1)
-        return fetched.flat_map(as_is(lambda records, picks: gathered(tf.reshape(records, [-1]), picks)))
+        return fetched.flat_map(as_is(lambda records, picks: gather(tf.reshape(records, [-1]), picks)))
 
     def _in_order(self, windows: Any, size: int) -> Any:
         """Large records on a disk are read as they are due, since sifting and gathering would each copy them."""
         entries, take = self._entries, self.tensors.take
         at_once = math.gcd(size, _LARGE_RECORDS_A_TURN)
 
-        def located(numbers: Any) -> Any:
+        def locate(numbers: Any) -> Any:
             own = self._entries_of(tf.reshape(numbers, [-1]))
             columns = take(entries.spans, own), take(entries.offsets, own), take(entries.ends, own)
             return tf.data.Dataset.from_tensor_slices(tuple(tf.reshape(column, [-1, at_once]) for column in columns))
@@ -121,12 +121,12 @@ class Fetcher:
         def read(spans: Any, offsets: Any, ends: Any) -> Any:
             return read_runs(self._shards.reads(spans, offsets, tf.ones_like(offsets), ends - offsets))
 
-        records = windows.flat_map(as_is(located)).interleave(
+        records = windows.flat_map(as_is(locate)).interleave(
             as_is(read), self._reads, block_length=at_once, num_parallel_calls=self._reads, deterministic=True
         )
         return records.batch(size, drop_remainder=True)
 
-    def _divided(self, numbers: Any) -> tuple[Any, Any]:
+    def _divide(self, numbers: Any) -> tuple[Any, Any]:
         """The distinct numbers, ascending, in a row for each parallel read; and the place of each number among them."""
         distinct, places = tf.unique(tf.reshape(numbers, [-1]))
         count = tf.size(distinct)
@@ -135,7 +135,7 @@ class Fetcher:
         rows = tf.reshape(tf.gather(distinct, tf.gather(ascending, filled)), [self._reads, -1])
         return rows, tf.gather(tf.math.invert_permutation(ascending), places)
 
-    def _fetched(self, rows: Any, picks: Any) -> Any:
+    def _fetch(self, rows: Any, picks: Any) -> Any:
         by_row = tf.data.Dataset.from_tensor_slices(rows).interleave(
             as_is(self._row), cycle_length=self._reads, num_parallel_calls=self._reads, deterministic=True
         )
@@ -143,19 +143,19 @@ class Fetcher:
 
     def _row(self, wanted: Any) -> Any:
         """A dataset with one element: the records of some ascending numbers."""
-        reads, places = self._joined(wanted)
+        reads, places = self._join_reads(wanted)
         at_once = max(1, _SIFTED_BYTES // self._record_bytes)
         edges = tf.searchsorted(places, tf.range(0, places[-1] + 1 + at_once, at_once, tf.int64))
 
-        def sifted(number: Any, records: Any) -> Any:
+        def sift(number: Any, records: Any) -> Any:
             return tf.gather(records, places[edges[number] : edges[number + 1]] - number * at_once)
 
-        kept = read_runs(reads).batch(at_once).enumerate().map(as_is(sifted))
+        kept = read_runs(reads).batch(at_once).enumerate().map(as_is(sift))
         if self._record_bytes <= _CHEAPLY_COPIED_BYTES:
             return kept.rebatch(tf.size(wanted, tf.int64))
         return kept.unbatch().batch(tf.size(wanted, tf.int64))  # This moves each record, and copies none.
 
-    def _joined(self, wanted: Any) -> tuple[Any, Any]:
+    def _join_reads(self, wanted: Any) -> tuple[Any, Any]:
         """The reads for some ascending numbers, and the place of each number among all records that those give."""
         entries, take = self._entries, self.tensors.take
         served_by = self._entries_of(wanted)
@@ -184,7 +184,7 @@ class Fetcher:
 class Drawn:
     """One worker's endless share of the global batches."""
 
-    fetcher: Fetcher
+    entries: EntryTable
     order: DrawnOrder
 
     def batches(self, start_step: Any, size: int) -> Any:
@@ -198,24 +198,24 @@ class Drawn:
         first_window = start_step // steps
 
         def lane_window(count: Any) -> Any:
-            return order.window_records(self.fetcher.tensors, own.start + count % len(own), count // len(own))
+            return order.window_records(self.entries.tensors, own.start + count % len(own), count // len(own))
 
         def by_step(number: Any, by_lane: Any) -> Any:
             lanes = tf.unstack(tf.reshape(by_lane, [len(own), steps, order.turns_a_step]))  # A transpose would log.
             return tf.concat(lanes, axis=1)[tf.maximum(start_step - number * steps, 0) :]
 
-        lane_windows = tf.data.Dataset.range(first_window * len(own), stream.FOREVER).map(as_is(lane_window))
+        lane_windows = tf.data.Dataset.range(first_window * len(own), FOREVER).map(as_is(lane_window))
         windows = lane_windows.batch(len(own)).enumerate(first_window).map(as_is(by_step))
         if fetched_steps < steps:
             windows = windows.rebatch(fetched_steps)
-        return self.fetcher.batches(windows, size, fetch_ahead=order.has_lone_records)
+        return self.entries.batches(windows, size, fetch_ahead=order.has_lone_records)
 
 
 @dataclass(frozen=True)
 class Listed:
     """One worker's part of the listed records, in full batches, `steps` steps at a time."""
 
-    fetcher: Fetcher
+    entries: EntryTable
     order: ListedOrder
     steps: int
 
@@ -228,7 +228,7 @@ class Listed:
             replicas, rows = tf.range(order.replicas, dtype=tf.int64), tf.range(size, dtype=tf.int64)
             positions = tf.reshape(order.position_at(steps, replicas[:, tf.newaxis], rows), [-1])
             real = tf.where(order.is_real(positions), positions, tf.constant(PADDING_RECORD, tf.int64))
-            return self.fetcher.tensors.take(order.listed, real)
+            return self.entries.tensors.take(order.listed, real)
 
         starts = tf.data.Dataset.range(tf.cast(start_step, tf.int64), order.steps, self.steps)
-        return self.fetcher.batches(starts.map(as_is(window)), size, fetch_ahead=False)
+        return self.entries.batches(starts.map(as_is(window)), size, fetch_ahead=False)

@@ -1,14 +1,10 @@
-"""What `readers/outputs.py` needs in order to give a batch of tensors its form.
-
-The few things that the graph needs from below TensorFlow's everyday API. Every raw op is used here, and guarded.
+"""The few things that the graph needs from below TensorFlow's everyday API. Every raw op is used here, and guarded.
 
 A raw op may go, or change its arguments, in a later TensorFlow. Calling it then raises one of `_CHANGED`.
 
-Keeps the Reader from adding to TensorFlow's log.
-
-TensorFlow logs two lines once in a process, and only a setting from before its import could prevent them: its buffer
+Two ops log a line once in a process, which only a setting from before TensorFlow's import could prevent: the buffer
 size, at the first TFRecord file, and with oneDNN on, an "error" at the first transpose of a type that oneDNN lacks.
-So we do each on next to nothing, and take that one line out of the standard error.
+So each is first run on next to nothing, and that one line is taken out of the standard error.
 """
 
 import contextlib
@@ -28,44 +24,6 @@ from shardwright.readers.outputs import Library
 _STANDARD_ERROR = 2
 _BUFFER_NOTICE = b"tf_record_dataset_op.cc"
 _TRANSPOSE_NOTICE = b"oneDNN supports DT_UINT8"
-
-
-@functools.cache
-def drop_buffer_notice(open_nothing: Callable[[], object]) -> None:
-    _drop(_BUFFER_NOTICE, open_nothing)
-
-
-@functools.cache
-def drop_transpose_notice() -> None:
-    _drop(_TRANSPOSE_NOTICE, _transpose_a_byte)
-
-
-def _transpose_a_byte() -> None:
-    with tf.device("CPU:0"):
-        tf.transpose(tf.constant([[0]], tf.uint8))
-
-
-def _drop(notice: bytes, cause: Callable[[], object]) -> None:
-    with tf.init_scope():
-        if not tf.executing_eagerly():  # Nothing can run yet, so a v1 Session logs the line.
-            return
-        with contextlib.suppress(OSError), _without_lines_of(notice):
-            cause()
-
-
-@contextlib.contextmanager
-def _without_lines_of(text: bytes) -> Iterator[None]:
-    """Hold back what any thread writes to the standard error, and then pass on the lines that lack `text`."""
-    with open(os.dup(_STANDARD_ERROR), "wb") as real, tempfile.TemporaryFile() as held:
-        os.dup2(held.fileno(), _STANDARD_ERROR)
-        try:
-            yield
-        finally:
-            os.dup2(real.fileno(), _STANDARD_ERROR)
-            held.seek(0)
-            real.writelines(line for line in held if text not in line)
-
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 _CHANGED = (AttributeError, TypeError)
 _TESTED_VERSION = "2.22"
@@ -75,6 +33,8 @@ _DATASET_OF_STRINGS = text_format.Parse(
     "args { type_id: TFT_TENSOR args { type_id: TFT_STRING } } } }",
     full_type_pb2.FullTypeDef(),
 )
+
+TENSORFLOW = Library(as_float32=lambda values: tf.cast(values, tf.float32))
 
 
 def as_is(function: Function) -> Function:
@@ -144,7 +104,7 @@ def random_token() -> Any:
         raise _cannot_relay("NonDeterministicInts") from error
 
 
-def slowed(numbers: Any, microseconds: int) -> Any:
+def slow_down(numbers: Any, microseconds: int) -> Any:
     """A dataset of int64 scalars, with a sleep before each. Dropping the iterator ends the sleep."""
     try:
         variant = tf.raw_ops.SleepDataset(
@@ -165,4 +125,37 @@ def _cannot_relay(op: str) -> UsageError:
     )
 
 
-TENSORFLOW = Library(as_float32=lambda values: tf.cast(values, tf.float32))
+@functools.cache
+def drop_buffer_notice(open_nothing: Callable[[], object]) -> None:
+    _drop(_BUFFER_NOTICE, open_nothing)
+
+
+@functools.cache
+def drop_transpose_notice() -> None:
+    _drop(_TRANSPOSE_NOTICE, _transpose_a_byte)
+
+
+def _transpose_a_byte() -> None:
+    with tf.device("CPU:0"):
+        tf.transpose(tf.constant([[0]], tf.uint8))
+
+
+def _drop(notice: bytes, cause: Callable[[], object]) -> None:
+    with tf.init_scope():
+        if not tf.executing_eagerly():  # Nothing can run yet, so a v1 Session logs the line.
+            return
+        with contextlib.suppress(OSError), _without_lines_of(notice):
+            cause()
+
+
+@contextlib.contextmanager
+def _without_lines_of(text: bytes) -> Iterator[None]:
+    """Hold back what any thread writes to the standard error, and then pass on the lines that lack `text`."""
+    with open(os.dup(_STANDARD_ERROR), "wb") as real, tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), _STANDARD_ERROR)
+        try:
+            yield
+        finally:
+            os.dup2(real.fileno(), _STANDARD_ERROR)
+            held.seek(0)
+            real.writelines(line for line in held if text not in line)

@@ -27,7 +27,7 @@ _EPOLL_CTL_ADD = 1
 _EPOLL_EVENT = struct.Struct("=IQ" if platform.machine() == "x86_64" else "@IQ")  # Only there is it packed.
 
 
-def served(dataset: Any, address: str) -> Any:
+def hand_to_service(dataset: Any, address: str) -> Any:
     """`dataset`, run by the service at `address`."""
     if "://" not in address:
         address = _PROTOCOL + address

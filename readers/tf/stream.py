@@ -1,9 +1,8 @@
-"""The order of `readers/order/runs.py` as a graph that gives batches of serialized records. Read that module first.
+"""The orders of a split or slice as graphs that give batches of serialized records. Read `order/runs.py` first.
 
 The specification looks up the records of a step. The graph streams instead: each lane goes through its epochs, reads
 its portion of each, and shuffles it window by window. To resume, a lane starts at the window that holds its turn.
-
-The rule of `readers/order/changes.py` in a graph, which opens its shards anew for every run.
+A graph opens its shards anew for every run, so `while_unchanged` holds it to the rule of `order/changes.py`.
 """
 
 from collections.abc import Sequence
@@ -16,10 +15,18 @@ import tensorflow as tf
 from shardwright.format import hashing
 from shardwright.readers.order.changes import Watch
 from shardwright.readers.order.plan import Runs
-from shardwright.readers.order.runs import PADDING_RECORD, EvaluationOrder, TrainingOrder, ceil_divide
+from shardwright.readers.order.runs import TrainingOrder
 from shardwright.readers.order.selection import Span
+from shardwright.readers.order.steps import FOREVER, PADDING_RECORD, EvaluationOrder, ceil_divide
 from shardwright.readers.tf.ops import as_is, open_whole_run, read_runs
 
+_COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
+_LARGEST_BUFFER = 1 << 20
+TRAINING_READS = 32  # Reads from an object store that one worker keeps in flight, over all its lanes.
+_FEWEST_READS_A_LANE = 2
+_EVALUATION_READS = 8  # Fewer than in training, because these runs are long.
+_GATHERS_A_WINDOW = 64
+_SMALL_BYTES = 1024
 _PAUSE_FOR_A_BYTE = 1e-6  # A graph has no `stat`, and must read the manifest, so it looks at a long one less often.
 
 
@@ -28,12 +35,12 @@ def while_unchanged(dataset: Any, watches: Sequence[Watch]) -> Any:
     if not watches:
         return dataset
 
-    def passed(state: tuple[Any, Any], element: Any) -> tuple[tuple[Any, Any], Any]:
+    def check(state: tuple[Any, Any], element: Any) -> tuple[tuple[Any, Any], Any]:
         next_look, urls = state  # As constants, the URLs would be read only once, when the graph is optimised.
         now = tf.timestamp()
         return (tf.cond(now < next_look, lambda: next_look, lambda: now + _look(watches, urls)), urls), element
 
-    return dataset.scan((tf.constant(0, tf.float64), tf.constant([watch.url for watch in watches])), as_is(passed))
+    return dataset.scan((tf.constant(0, tf.float64), tf.constant([watch.url for watch in watches])), as_is(check))
 
 
 def _look(watches: Sequence[Watch], urls: Any) -> Any:
@@ -46,16 +53,6 @@ def _look(watches: Sequence[Watch], urls: Any) -> Any:
         with tf.control_dependencies([tf.debugging.Assert(tf.size(missing) < 1, [watch.message])]):
             pause += _PAUSE_FOR_A_BYTE * tf.cast(tf.strings.length(text), tf.float64)
     return pause
-
-
-FOREVER = 1 << 62
-_COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
-_LARGEST_BUFFER = 1 << 20
-TRAINING_READS = 32  # Reads from an object store that one worker keeps in flight, over all its lanes.
-_FEWEST_READS_A_LANE = 2
-_EVALUATION_READS = 8  # Fewer than in training, because these runs are long.
-_GATHERS_A_WINDOW = 64
-_SMALL_BYTES = 1024
 
 
 def _word(number: int) -> Any:
@@ -72,13 +69,13 @@ def mix(values: Any, key: Any) -> Any:
     return tf.bitwise.bitwise_xor(state, tf.bitwise.right_shift(state, _word(hashing.LAST_SHIFT)))
 
 
-def _permutation(count: Any, key: Any) -> Any:
+def _permute(count: Any, key: Any) -> Any:
     """The numbers below `count`, by descending hash."""
     hashes = mix(tf.range(tf.cast(count, tf.int64)), key)
     return tf.math.top_k(hashes, tf.cast(count, tf.int32)).indices
 
 
-class Shards:
+class ShardTable:
     """The shard of each span, as constants of the graph."""
 
     def __init__(self, paths: Sequence[str], spans: Sequence[Span]) -> None:
@@ -97,11 +94,11 @@ class Shards:
         return tf.data.Dataset.from_tensor_slices((paths, compressions, buffer_sizes, offsets, lengths))
 
 
-class Files:
+class RunTable:
     """The table of runs as constants of the graph, and the reading of them."""
 
     def __init__(self, paths: Sequence[str], spans: Sequence[Span], runs: Runs) -> None:
-        shards = Shards(paths, spans)
+        shards = ShardTable(paths, spans)
         self.run_count = len(runs.lengths)
         self._shards = shards
         self._spans = tf.constant(runs.spans)
@@ -157,7 +154,7 @@ class Files:
 class Training:
     """One worker's endless share of the global batches."""
 
-    files: Files
+    runs: RunTable
     order: TrainingOrder
     watches: Sequence[Watch] = ()
 
@@ -190,41 +187,28 @@ class Training:
             return records.batch(order.turns_a_step, drop_remainder=True)
         return records.rebatch(order.turns_a_step, drop_remainder=True)
 
-    def _turns_before(self, position: Any) -> Any:
-        """For each lane, how many of the positions below `position` are its own."""
-        order = self.order
-        step, into_step = position // order.batch_size, position % order.batch_size
-        lane_starts = tf.range(order.lanes, dtype=tf.int64) * order.turns_a_step
-        return step * order.turns_a_step + tf.clip_by_value(into_step - lane_starts, 0, order.turns_a_step)
-
     def _portion(self, lane: Any, epoch: Any, first_turn: Any) -> Any:
         """A lane's records of one epoch, less those before `first_turn`: lone ones singly, and others in groups."""
         order = self.order
-        earlier_turns = self._turns_before(epoch * order.record_count)
-        portions = self._turns_before((epoch + 1) * order.record_count) - earlier_turns
-        start, portion = tf.reduce_sum(portions[:lane]), portions[lane]
-        done = tf.clip_by_value(first_turn - earlier_turns[lane], 0, portion)
-        sequence = _permutation(self.files.run_count, mix(epoch, order.runs_key))
+        portion = order.portion(lane, epoch)
+        start, stop, window_size = portion.start, portion.start + portion.length, portion.window
+        done = tf.clip_by_value(first_turn - portion.first_turn, 0, portion.length)
+        sequence = _permute(self.runs.run_count, mix(epoch, order.runs_key))
         in_flight = max(_FEWEST_READS_A_LANE, TRAINING_READS // len(order.own_lanes))
         if order.has_lone_records:
-            return self.files.read(sequence, start + done, start + portion, in_flight)
+            return self.runs.read(sequence, start + done, stop, in_flight)
 
-        # In a split that is smaller than a batch, a portion can be empty.
-        window_count = tf.maximum(ceil_divide(portion, order.window), 1)
-        window_size = tf.maximum(ceil_divide(portion, window_count), 1)
         first_window = done // window_size
         lane_key = mix(lane, mix(epoch, order.windows_key))
 
-        def shuffled(number: Any, window: Any) -> Any:
-            return self._shuffled(window, mix(number, lane_key), skip=tf.maximum(done - number * window_size, 0))
+        def shuffle(number: Any, window: Any) -> Any:
+            return self._shuffle(window, mix(number, lane_key), skip=tf.maximum(done - number * window_size, 0))
 
-        windows = self.files.windows(
-            sequence, start + first_window * window_size, start + portion, in_flight, window_size
-        )
-        return while_unchanged(windows, self.watches).enumerate(first_window).flat_map(as_is(shuffled))
+        windows = self.runs.windows(sequence, start + first_window * window_size, stop, in_flight, window_size)
+        return while_unchanged(windows, self.watches).enumerate(first_window).flat_map(as_is(shuffle))
 
-    def _shuffled(self, window: Any, key: Any, skip: Any) -> Any:
-        picks = _permutation(tf.size(window), key)
+    def _shuffle(self, window: Any, key: Any, skip: Any) -> Any:
+        picks = _permute(tf.size(window), key)
         # Gathering copies the records, so it takes a few at a time, and the window is not held twice.
         at_once = max(self.order.turns_a_step, self.order.window // _GATHERS_A_WINDOW)
         starts = tf.data.Dataset.range(skip, tf.size(window, tf.int64), at_once)
@@ -235,7 +219,7 @@ class Training:
 class Evaluation:
     """One worker's own range of the records, in full batches. The rows that the range does not fill repeat a record."""
 
-    files: Files
+    runs: RunTable
     order: EvaluationOrder
     watches: Sequence[Watch] = ()
 
@@ -249,7 +233,7 @@ class Evaluation:
         """Batches of `size`, which divides the worker's share of a step."""
         start_step = tf.cast(start_step, tf.int64)
         if self.order.fills_in_turn:
-            return self._filled_in_turn(start_step, size)
+            return self._fill_in_turn(start_step, size)
         order, full_steps = self.order, _full_steps(self.order)
         edge, stop = _first_record(order, full_steps), order.own_records.stop
         full = self._read(_first_record(order, start_step), edge).batch(size, drop_remainder=True)
@@ -259,7 +243,7 @@ class Evaluation:
         rest = self._read(edge, stop).batch(stop - edge)
         return full.concatenate(rest.flat_map(as_is(lambda held: rows.map(as_is(lambda row: tf.gather(held, row))))))
 
-    def _filled_in_turn(self, start_step: Any, size: int) -> Any:
+    def _fill_in_turn(self, start_step: Any, size: int) -> Any:
         order = self.order
         start, stop = _first_record(order, start_step), order.own_records.stop
         missing = tf.maximum(_first_record(order, order.steps) - tf.maximum(start, stop), 0)
@@ -269,7 +253,7 @@ class Evaluation:
 
     def _read(self, start: Any, stop: Any, in_flight: int = _EVALUATION_READS) -> Any:
         start, stop = (tf.convert_to_tensor(record, tf.int64) for record in (start, stop))
-        return self.files.read(tf.range(self.files.run_count), tf.minimum(start, stop), stop, in_flight, self.watches)
+        return self.runs.read(tf.range(self.runs.run_count), tf.minimum(start, stop), stop, in_flight, self.watches)
 
 
 def _full_steps(order: EvaluationOrder) -> int:

@@ -336,7 +336,7 @@ def test_tensorflow_reads_cloud_storage_only_where_that_is_exact_or_nothing_else
 
 @pytest.mark.slow
 def test_the_setting_counts_if_the_process_starts_with_it(monkeypatch):
-    program = "from shardwright.readers import routes; print(routes.has_exact_reads())"
+    program = "from shardwright.readers import relay; print(relay.has_exact_reads())"
     monkeypatch.setenv(relay.BLOCK_SETTING, "0")
     assert python("-c", program).strip() == "True"
 

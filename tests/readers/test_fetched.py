@@ -6,7 +6,7 @@ import types
 import pytest
 
 from shardwright.readers import relay
-from shardwright.readers.order.draws import DrawPlan
+from shardwright.readers.order.plan import DrawPlan
 from support import ROOT
 
 

@@ -6,9 +6,9 @@ import itertools
 import os
 import tempfile
 import threading
+import tracemalloc
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -246,9 +246,14 @@ def test_memory_follows_shuffle_memory_and_the_threads_end(monkeypatch):
     reader = sw.Reader("out", batch_size=16, training=True, shuffle_memory="3MB")
     gc.collect()
     others = our_threads()  # The relay of an earlier test runs on.
-    before = pa.total_allocated_bytes()  # The records are held in Arrow's memory.
-    peak = max(pa.total_allocated_bytes() - before for _ in itertools.islice(reader.numpy(), reader.steps))
-    assert 2e6 < peak < 8e6  # The data takes 32 MB.
+    reader.numpy()  # It loads the indexes.
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in itertools.islice(reader.numpy(), reader.steps)) == 500
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert 2e6 < peak < 9e6  # The data takes 32 MB.
     wait_until(lambda: our_threads() <= others, 30)
 
 
@@ -260,11 +265,18 @@ def test_a_lane_goes_on_in_a_compressed_shard_from_window_to_window(datasets, mo
     assert len(opened) == 1
 
 
-def test_a_window_may_be_longer_than_one_of_arrow_s_buffers(datasets, monkeypatch):
-    reader = sw.Reader(datasets / "runs", batch_size=512, training=True)
-    expected = first(reader.numpy(), 3)
-    monkeypatch.setattr("shardwright.codec.copying._BUFFER_BITS", 10)
-    assert_same_batches(first(reader.numpy(), 3), expected)
+@pytest.mark.parametrize("name", ["runs", "large"])
+def test_a_batch_that_is_held_is_never_overwritten_and_one_that_is_dropped_is(name, monkeypatch):
+    monkeypatch.setattr("shardwright.readers.batches.pipeline._GROUP_BYTES", 1)
+    size, batch_size = {"runs": (4000, 32), "large": (70_000, 2)}[name]
+    convert(sw.Records({"id": i, "x": np.full(size, i, np.uint8)} for i in range(64)))
+    stream, held, addresses = sw.Reader("out", batch_size=batch_size, training=True).numpy(), [], set()
+    for step, batch in enumerate(itertools.islice(stream, 200)):
+        addresses.add(batch["x"].ctypes.data)
+        if step % 10 == 0:
+            held.append((batch["id"].tolist(), batch["x"][:, ::-1000].T))
+    assert all((view == ids).all() for ids, view in held)
+    assert len(held) < len(addresses) < len(held) + 20
 
 
 def test_a_batch_may_be_written_to():

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from compatibility import behaviour
-from shardwright.readers.order.runs import EvaluationOrder, TrainingOrder
+from shardwright.readers.order.runs import TrainingOrder
+from shardwright.readers.order.steps import EvaluationOrder
 from support import ROOT, batches, convert, numbered
 
 PINNED = json.loads((ROOT / "tests/compatibility/behaviour.json").read_text())
@@ -119,7 +120,7 @@ RUN_LENGTHS = st.lists(st.integers(1, 9), min_size=1, max_size=12).map(np.array)
 def test_any_runs_give_whole_epochs_and_the_same_batches_to_all_workers(run_lengths, lanes, width, window, step):
     def order(worker, workers):
         fixed = {"run_lengths": run_lengths, "batch_size": lanes * width, "lanes": lanes, "window": window, "seed": 1}
-        return TrainingOrder(worker=worker, workers=workers, **fixed)
+        return TrainingOrder(record_count=int(run_lengths.sum()), worker=worker, workers=workers, **fixed)
 
     whole, count = order(0, 1), run_lengths.sum()
     steps = 2 * count // whole.batch_size + 1
@@ -129,21 +130,21 @@ def test_any_runs_give_whole_epochs_and_the_same_batches_to_all_workers(run_leng
     assert (whole.records(step + steps - 1) == records[-1]).all()
 
 
-@given(RUN_LENGTHS, st.integers(1, 6), st.integers(1, 5))
-def test_padded_workers_read_each_record_once_in_stored_order(run_lengths, workers, width):
+@given(st.integers(1, 100), st.integers(1, 6), st.integers(1, 5))
+def test_padded_workers_read_each_record_once_in_stored_order(count, workers, width):
     real = []
     for worker in range(workers):
-        fixed = {"run_lengths": run_lengths, "batch_size": workers * width, "pad": True}
+        fixed = {"record_count": count, "batch_size": workers * width, "pad": True}
         order = EvaluationOrder(worker=worker, workers=workers, **fixed)
         real += order.records(0, order.steps)[order.is_real(order.positions(0, order.steps))].tolist()
-    assert real == list(range(run_lengths.sum()))
+    assert real == list(range(count))
 
 
 @settings(max_examples=300)
 @given(st.integers(1, 200), st.integers(1, 8), st.integers(1, 3), st.integers(1, 5), st.booleans())
 def test_unpadded_replicas_share_the_records_in_equally_many_steps(count, workers, replicas, rows, by_step):
     parts = workers * replicas
-    fixed = {"run_lengths": np.array([count]), "batch_size": parts * rows, "workers": workers, "replicas": replicas}
+    fixed = {"record_count": count, "batch_size": parts * rows, "workers": workers, "replicas": replicas}
     if count < parts or (rows == 1 and count % parts):
         with pytest.raises(sw.UsageError, match="pad=True"):
             EvaluationOrder(worker=0, by_step=by_step, **fixed)

@@ -26,8 +26,8 @@ from shardwright.errors import DataError, UsageError, counted
 from shardwright.format import hashing
 from shardwright.format.shard_reading import read_blocks
 from shardwright.readers.order.mix import Mix
-from shardwright.readers.order.runs import starts_of
 from shardwright.readers.order.selection import Span, locate
+from shardwright.readers.order.steps import starts_of
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
@@ -61,7 +61,7 @@ class Pools:
         return np.repeat(np.divide(self.shares, self.counts), self.counts)
 
 
-def _checked_indices(indices: Any, count: int) -> Array:
+def _check_indices(indices: Any, count: int) -> Array:
     """A user's `indices` into `count` records, as a copy. They may be given as a mask over all the records."""
     try:
         found = np.asarray(indices if hasattr(indices, "__array__") else list(indices)).copy()
@@ -82,7 +82,7 @@ def _checked_indices(indices: Any, count: int) -> Array:
     return found.astype(np.int64, copy=False)
 
 
-def pools_of(mix: Mix, indices: Any, balance: str | None, *, training: bool) -> Pools:
+def gather_pools(mix: Mix, indices: Any, balance: str | None, *, training: bool) -> Pools:
     """The pools for a user's `indices` and `balance`, either of which may be None."""
     shares = [ingredient.share for ingredient in mix.ingredients]
     sizes = np.array([ingredient.selection.records for ingredient in mix.ingredients])
@@ -90,9 +90,9 @@ def pools_of(mix: Mix, indices: Any, balance: str | None, *, training: bool) -> 
     if indices is not None:
         if len(sizes) > 1:
             raise UsageError("indices= numbers the records of one dataset, so it does not go with a mix.")
-        chosen = _checked_indices(indices, int(sizes[0]))
+        chosen = _check_indices(indices, int(sizes[0]))
         if training:
-            chosen = _layered(chosen)
+            chosen = _layer_repeats(chosen)
     if balance is None:
         return Pools(sizes if chosen is None else np.array([len(chosen)]), chosen, shares, [1] * len(shares))
 
@@ -102,7 +102,9 @@ def pools_of(mix: Mix, indices: Any, balance: str | None, *, training: bool) -> 
     members, class_sizes = [], []
     for ingredient, first in zip(mix.ingredients, starts_of(sizes), strict=True):
         records = np.arange(ingredient.selection.records) if chosen is None else chosen
-        classes = _classes(ingredient.selection.spans, records, balance, ingredient.selection.schema.require(balance))
+        classes = _read_classes(
+            ingredient.selection.spans, records, balance, ingredient.selection.schema.require(balance)
+        )
         members.append(first + records[np.argsort(classes, kind="stable")])
         class_sizes.append(np.unique(classes, return_counts=True)[1])
     return Pools(np.concatenate(class_sizes), np.concatenate(members), shares, list(map(len, class_sizes)))
@@ -111,29 +113,29 @@ def pools_of(mix: Mix, indices: Any, balance: str | None, *, training: bool) -> 
 def records_with(mix: Mix, name: str, indices: Any) -> tuple[Array, int]:
     """The numbers of those among `indices`, or among all records, that have a feature; and the count of the others."""
     selection = mix.ingredients[0].selection
-    records = np.arange(selection.records) if indices is None else _checked_indices(indices, selection.records)
+    records = np.arange(selection.records) if indices is None else _check_indices(indices, selection.records)
     has_value = np.zeros(selection.records, bool)
-    for first, column in _columns(selection.spans, records, name, selection.schema[name]):
+    for first, column in _read_columns(selection.spans, records, name, selection.schema[name]):
         has_value[first + column.rows] = True
     kept = records[has_value[records]]
     return kept, len(records) - len(kept)
 
 
-def _layered(indices: Array) -> Array:
+def _layer_repeats(indices: Array) -> Array:
     """Each index once in stored order, then those that come a second time, and so on. Repeats thus share no run."""
     ordered = np.sort(indices)
     repeats = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
     return ordered[np.argsort(repeats, kind="stable")]
 
 
-def _classes(spans: Sequence[Span], records: Array, name: str, feature: Feature) -> Array:
+def _read_classes(spans: Sequence[Span], records: Array, name: str, feature: Feature) -> Array:
     """For each of `records`, a number that stands for its value of a feature."""
     if feature.shape or feature.dtype not in ("bool", *dtypes.INTEGERS, *dtypes.STRINGS):
         raise UsageError(f"balance= needs one class for each record, and {name!r} is {feature.describe()}.")
     count = sum(span.records for span in spans)
     classes, has_class = np.zeros(count, np.int64), np.zeros(count, bool)
     codes: dict[Any, int] = {}
-    for first, column in _columns(spans, records, name, feature):
+    for first, column in _read_columns(spans, records, name, feature):
         places = first + column.rows
         has_class[places] = True
         if not len(places):
@@ -150,7 +152,7 @@ def _classes(spans: Sequence[Span], records: Array, name: str, feature: Feature)
     return classes[records]
 
 
-def _columns(spans: Sequence[Span], records: Array, name: str, feature: Feature) -> Iterator[tuple[int, Column]]:
+def _read_columns(spans: Sequence[Span], records: Array, name: str, feature: Feature) -> Iterator[tuple[int, Column]]:
     """A feature in the spans that hold any of `records`, block by block, with the number of each block's first."""
     firsts = starts_of(np.array([span.records for span in spans]))
     for number in np.unique(locate(spans, records)[0]):
@@ -183,9 +185,9 @@ class Deal:
         return ranks
 
 
-def dealt(pools: Pools, batch_size: int, seed: int) -> Deal:
+def deal_seats(pools: Pools, batch_size: int, seed: int) -> Deal:
     """Ingredients take turns evenly. The classes of one come in rounds, each class once, in a shuffled order."""
-    quotas = _quotas(pools, batch_size)
+    quotas = _allot_seats(pools, batch_size)
     table = np.empty(sum(quotas), np.int64)
     first_pool = 0
     for seats, count in zip(_spread(np.arange(len(table)), quotas), pools.counts, strict=True):
@@ -195,7 +197,7 @@ def dealt(pools: Pools, batch_size: int, seed: int) -> Deal:
     return Deal(table)
 
 
-def _quotas(pools: Pools, batch_size: int) -> list[int]:
+def _allot_seats(pools: Pools, batch_size: int) -> list[int]:
     """The seats of each ingredient: a multiple of its pools, and together a multiple of the batch if that can be."""
     shares = [Fraction(share).limit_denominator(_MOST_SEATS) for share in pools.shares]
     denominators = [(share / count).denominator for share, count in zip(shares, pools.counts, strict=True)]
