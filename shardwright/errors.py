@@ -2,6 +2,7 @@
 
 import difflib
 import shlex
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -74,6 +75,12 @@ def size_text(size: float) -> str:
 def printable(text: str) -> str:
     """Users' text for a terminal: control characters are spelled out, so they cannot act."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def tell(notes: Iterable[str], quiet: bool = False) -> None:
+    """Print notes for the person who runs a job. They go to stderr, so that JSON on stdout stays JSON."""
+    for note in () if quiet else notes:
+        print(printable(note), file=sys.stderr)
 
 
 def missing_extra(package: str, extra: str) -> UsageError:

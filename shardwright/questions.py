@@ -34,6 +34,9 @@ class OtherSource:
 class Answer:
     """One reading, and how the user selects it.
 
+    >>> sw.Answer("the first row is a record", {"header": False}).how()
+    'pass header=False'
+
     Attributes:
         meaning: The reading, as a clause: "the first row is a record".
         options: Keywords and their values, as `errors.option` takes them. A flag that may be repeated is added to

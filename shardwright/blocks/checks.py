@@ -1,20 +1,18 @@
-"""Change a column's dtype, and find each value that the change would damage.
+"""Hold a column to its feature: its presence, shapes, expectations and dtype. Conversions and `validate` share this.
 
-A value is damaged if casting it back does not give it again. NumPy's casts never complain, so the few ways in
+Nothing here raises for a bad value. A check gives a `Fault` with all the rows that fail it, and the others go on.
+
+A cast damages a value if casting it back does not give it again. NumPy's casts never complain, so the few ways in
 which a damaged value does come back are checked apart.
-
-Check columns against their features: the same rules for a conversion and for validation.
 """
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardwright.blocks.columns import SLICE_ELEMENTS, Column, slices
 from shardwright.errors import counted, listing, option
@@ -22,7 +20,17 @@ from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature, shape_text
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
 _LONGEST_SHOWN = 60  # Characters of a value in a message.
+
+_FRACTION_BITS = 23  # Of a float32. They are all 0 in a power of two.
+_MOST_PLACES = 22  # The largest power of ten that float64 holds exactly.
+# By a float32's exponent: the fewest places after the point whose step is no wider than the gap to its neighbours.
+_PLACES = [math.ceil((150 - exponent) * math.log10(2)) for exponent in range(256)]
+_SHORT_SCALES = np.array([10 ** (places - 1) if 0 < places <= _MOST_PLACES else math.nan for places in _PLACES], float)
 
 
 @dataclass(frozen=True)
@@ -34,13 +42,18 @@ class Fault:
     expected: str
     found: Callable[[int], str]
 
+    @classmethod
+    def of_rows(cls, code: str, expected: str, found: Mapping[int, str]) -> "Fault":
+        """From what was found in each of some rows."""
+        return cls(code, np.array(list(found)), expected, list(found.values()).__getitem__)
+
     def text(self, index: int) -> str:
         return f"expected {self.expected}, found {self.found(index)}"
 
 
 def value_text(value: Any) -> str:
     """A value as a message shows it."""
-    if isinstance(value, pa.Scalar):
+    if hasattr(value, "as_py"):  # Arrow's scalar.
         value = value.as_py()
     text = repr(value) if isinstance(value, str | bytes) else str(value)
     if len(text) > _LONGEST_SHOWN:
@@ -62,6 +75,11 @@ def element_fault(code: str, column: Column, wrong: Array, expected: str, prefix
     yield Fault(code, rows, expected, found)
 
 
+def check_presence(column: Column, feature: Feature) -> Iterator[Fault]:
+    if not feature.optional and column.present is not None and not column.present.all():
+        yield Fault("missing", np.flatnonzero(~column.present), feature.describe(), lambda _: "no value")
+
+
 def check_shapes(column: Column, feature: Feature) -> Iterator[Fault]:
     shapes = column.shapes
     if shapes.shape[1] != len(feature.shape):
@@ -77,9 +95,9 @@ def check_shapes(column: Column, feature: Feature) -> Iterator[Fault]:
         yield Fault("shape", column.rows[wrong], expected, lambda i: f"shape {shape_text(shapes[wrong[i]])}")
 
 
-def check_presence(column: Column, feature: Feature) -> Iterator[Fault]:
-    if not feature.optional and column.present is not None and not column.present.all():
-        yield Fault("missing", np.flatnonzero(~column.present), feature.describe(), lambda _: "no value")
+def has_expectations(feature: Feature) -> bool:
+    """Whether the user has said anything that the feature's elements must meet."""
+    return feature.finite or feature.min is not None or feature.max is not None or feature.allowed is not None
 
 
 def check_values(column: Column, feature: Feature) -> Iterator[Fault]:
@@ -101,7 +119,7 @@ def check_values(column: Column, feature: Feature) -> Iterator[Fault]:
         yield from element_fault("not_finite", column, ~np.isfinite(values), "finite values")
     if feature.allowed is not None:
         expected = "one of " + listing([repr(value) for value in feature.allowed])
-        yield from element_fault("not_allowed", column, ~_allowed(values, feature), expected)
+        yield from element_fault("not_allowed", column, ~_find_allowed(values, feature), expected)
 
 
 def _is_json(text: str) -> bool:
@@ -131,10 +149,13 @@ def _bound(number: float, values: Array) -> Any:
         return values.dtype.type(number)
 
 
-def _allowed(values: Any, feature: Feature) -> Array:
+def _find_allowed(values: Any, feature: Feature) -> Array:
     """Which values are allowed. A label's `allowed` may hold class names."""
     allowed = feature.allowed or ()
     if feature.dtype in dtypes.STRINGS:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
         found: Array = pc.is_in(values, pa.array(allowed, values.type)).to_numpy(zero_copy_only=False)
         return found
     numbers = []
@@ -144,18 +165,6 @@ def _allowed(values: Any, feature: Feature) -> Array:
         else:
             numbers.append(_bound(value, values))
     return np.isin(values, numbers)
-
-
-def has_expectations(feature: Feature) -> bool:
-    """Whether the user has said anything that the feature's elements must meet."""
-    return feature.finite or feature.min is not None or feature.max is not None or feature.allowed is not None
-
-
-_FRACTION_BITS = 23  # Of a float32. They are all 0 in a power of two.
-_MOST_PLACES = 22  # The largest power of ten that float64 holds exactly.
-# By a float32's exponent: the fewest places after the point whose step is no wider than the gap to its neighbours.
-_PLACES = [math.ceil((150 - exponent) * math.log10(2)) for exponent in range(256)]
-_SHORT_SCALES = np.array([10 ** (places - 1) if 0 < places <= _MOST_PLACES else math.nan for places in _PLACES], float)
 
 
 def can_cast(source: str, target: str) -> bool:
@@ -177,7 +186,7 @@ def cast_column(column: Column, dtype: str, *, rounding: bool = False) -> tuple[
         absent = replace(Column.absent(len(column)), values=empty_values(dtype))
         return absent, [Fault("dtype", column.rows, dtype, lambda _: source)]
     if dtype == "bytes":
-        return replace(column, values=column.values.cast(pa.large_binary())), []
+        return replace(column, values=column.values.cast("large_binary")), []
     if dtype == "text":
         values, wrong = as_text(column.values)
         expected = "UTF-8 text"
@@ -198,8 +207,10 @@ def empty_values(dtype: str) -> Any:
     return np.zeros(0, dtypes.numpy_dtype(dtype))
 
 
-def as_text(strings: pa.Array) -> tuple[pa.Array, Array]:
+def as_text(strings: "pa.Array") -> tuple["pa.Array", Array]:
     """The strings as text, and which of them are not UTF-8."""
+    import pyarrow as pa
+
     try:
         return strings.cast(pa.large_string()), np.zeros(len(strings), bool)
     except pa.ArrowInvalid:
@@ -225,7 +236,7 @@ def cast_numbers(values: Array, dtype: str, *, rounding: bool = False) -> tuple[
             return cast, np.isfinite(values) & ~np.isfinite(cast)
         if values.dtype.kind in "mM" and dtype == "int64":
             return cast, np.zeros(len(values), bool)
-        return cast, _changed(values, cast, dtype)
+        return cast, _find_changed(values, cast, dtype)
 
 
 def _cast_in_slices(values: Array, dtype: str, rounding: bool) -> tuple[Array, Array]:
@@ -237,18 +248,18 @@ def _cast_in_slices(values: Array, dtype: str, rounding: bool) -> tuple[Array, A
     return cast, wrong
 
 
-def _changed(values: Array, cast: Array, dtype: str) -> Array:
+def _find_changed(values: Array, cast: Array, dtype: str) -> Array:
     if cast.dtype.kind == "c" and values.dtype.kind != "c":
         cast = cast.real
     wrong: Array = cast.astype(values.dtype) != values
     if values.dtype.kind in "fcmM" and dtype not in ("bool", *dtypes.INTEGERS):
         wrong &= ~np.isnan(values)  # NaN and NaT are kept, and yet unequal to themselves.
     elif values.dtype.kind in "iuf" and dtype != "bool":
-        wrong |= _out_of_range(values, cast)
+        wrong |= _find_out_of_range(values, cast)
     return wrong
 
 
-def _out_of_range(values: Array, cast: Array) -> Array:
+def _find_out_of_range(values: Array, cast: Array) -> Array:
     """A value that is cast to or from an integer can wrap around or saturate, and so survive the way back."""
     if values.dtype.kind in "iu":
         span, other = np.iinfo(values.dtype), cast
@@ -263,6 +274,8 @@ def _out_of_range(values: Array, cast: Array) -> Array:
 
 def prints_back(values: Array) -> Array:
     """Which float64 values are what their float32 prints as. 0.1 is; 0.1234567891 is not."""
+    import pyarrow as pa
+
     with np.errstate(all="ignore"):
         narrow = values.astype(np.float32)
         same = _is_shortest(values, narrow) | np.isnan(values)

@@ -3,18 +3,23 @@
 A column keeps the elements of all its records in one flat array, and their shapes beside it. The three records
 [1, 2], None and [3] are the values [1, 2, 3], the shapes [[2], [1]], and present [True, False, True]. So a "row" is
 a record's place in the block, and an "element" is a place in the values.
+
+Only strings need Arrow, so it is loaded when the first are met.
 """
 
 import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import pyarrow as pa
 
 from shardwright.schema.dtypes import Array
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 
 BLOCK_BYTES = 8 << 20
 SLICE_ELEMENTS = 1 << 20
@@ -22,75 +27,13 @@ _WIDE_FEATURES = 4096
 _LONG_RANGE = 1 << 10  # From here on, a Python call for a range costs less than an index for each of its elements.
 
 
-def block_bytes(features: int, usual: int = BLOCK_BYTES) -> int:
-    """Each column of a block has a fixed cost. Unless very wide blocks grow with their width, time is its square."""
-    return max(usual, usual * features // _WIDE_FEATURES)
-
-
-def slices(count: int) -> Iterator[slice]:
-    """One record may be far larger than a block should be. Work that takes memory for each element goes by these."""
-    return (slice(start, start + SLICE_ELEMENTS) for start in range(0, count, SLICE_ELEMENTS))
-
-
-def offsets_of(sizes: Array) -> Array:
-    """Where each of some consecutive ranges starts, and where the last ends."""
-    offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
-    return offsets
-
-
-def ranges(starts: Array, sizes: Array) -> Array:
-    """The indexes of several ranges, one after another."""
-    offsets = offsets_of(sizes)
-    indexes: Array = np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
-    return indexes
-
-
-def binary_array(data: Any, offsets: Array) -> pa.Array:
-    """Arrow strings over a buffer, without a copy."""
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
-
-
-def binary_parts(strings: pa.Array) -> tuple[Array, Array]:
-    """The bytes and the offsets of large Arrow strings; the first offset need not be 0."""
-    _, offsets, data = strings.buffers()
-    if not len(strings):
-        return np.zeros(0, np.uint8), np.zeros(1, np.int64)
-    own_offsets = np.frombuffer(offsets, np.int64, strings.offset + len(strings) + 1)[strings.offset :]
-    return np.frombuffer(data or b"", np.uint8), own_offsets
-
-
-def words(data: Array, dtype: str) -> Array:
-    """A view in which element i is the word that starts at byte i."""
-    count = max(0, len(data) - np.dtype(dtype).itemsize + 1)
-    return np.ndarray((count,), dtype, data, strides=(1,))
-
-
-def cut(data: Array, starts: Array, sizes: Array) -> pa.Array:
-    """Ranges of `data`, which may come in any order, copied out as Arrow strings."""
-    if not len(starts):
-        return pa.array([], pa.large_binary())
-    size = int(sizes[0])
-    if size and (sizes == size).all():
-        return binary_array(words(data, f"V{size}")[starts].view(np.uint8), np.arange(len(starts) + 1) * size)
-    # Every second string is a wanted range. The others are never read, so they may be invalid.
-    edges = np.empty(2 * len(starts) + 2, np.int64)
-    edges[0] = 0
-    edges[1:-1:2] = starts
-    edges[2::2] = starts + sizes
-    edges[-1] = len(data)
-    return binary_array(data, edges).take(np.arange(1, 2 * len(starts), 2))
-
-
-def same_shapes(count: int, shape: Sequence[int]) -> Array:
-    """The `shapes` of `count` records of one shape, in the memory of one."""
-    return np.broadcast_to(np.array(shape, np.int64), (count, len(shape)))
-
-
 @dataclass(frozen=True)
 class Column:
     """One feature's values for some records.
+
+    >>> column = sw.Column.dense(np.array([[1, 2], [3, 4]]), present=np.array([True, False, True]))
+    >>> len(column), column.values.tolist(), column.rows.tolist()
+    (3, [1, 2, 3, 4], [0, 2])
 
     Attributes:
         values: The elements of all present records, flat and in C order: a NumPy array, or large Arrow
@@ -122,6 +65,8 @@ class Column:
     def strings(cls, items: Sequence[Any] | Array, dtype: str, present: Array | None = None) -> "Column":
         """From one string for each present record."""
         if dtype == "text":
+            import pyarrow as pa
+
             values = pa.array(items, pa.large_string())
         else:  # Arrow would grow its buffer by copying, which is slow for files.
             values = binary_array(b"".join(items), offsets_of(np.fromiter(map(len, items), np.int64, len(items))))
@@ -130,6 +75,8 @@ class Column:
     @classmethod
     def absent(cls, count: int) -> "Column":
         """For `count` records, none of which has a value."""
+        import pyarrow as pa
+
         return cls(pa.nulls(0), same_shapes(0, ()), np.zeros(count, bool))
 
     def __len__(self) -> int:
@@ -139,9 +86,7 @@ class Column:
     def dtype(self) -> str | None:
         if isinstance(self.values, np.ndarray):
             return str(self.values.dtype.name)
-        if pa.types.is_null(self.values.type):
-            return None
-        return "text" if pa.types.is_large_string(self.values.type) else "bytes"
+        return {"null": None, "large_string": "text"}.get(str(self.values.type), "bytes")
 
     @property
     def uniform(self) -> tuple[int, ...] | None:
@@ -186,7 +131,7 @@ class Column:
             values = self.values.reshape(len(self.shapes), size).take(rows, axis=0).reshape(-1)
         else:
             sizes = self.sizes
-            values = _taken_ranges(self.values, offsets_of(sizes)[rows], sizes[rows])
+            values = _take_ranges(self.values, offsets_of(sizes)[rows], sizes[rows])
         return Column(values, shapes, present, self.encoded, self.given, literals)
 
     def first(self, count: int) -> "Column":
@@ -194,7 +139,7 @@ class Column:
         return self if count >= len(self) else self.take(np.arange(count))
 
 
-def _taken_ranges(values: Any, starts: Array, sizes: Array) -> Any:
+def _take_ranges(values: Any, starts: Array, sizes: Array) -> Any:
     if isinstance(values, np.ndarray) and sizes.sum() > _LONG_RANGE * len(sizes):
         spans = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
         return np.concatenate([values[start:stop] for start, stop in spans])
@@ -203,7 +148,12 @@ def _taken_ranges(values: Any, starts: Array, sizes: Array) -> Any:
 
 @dataclass(frozen=True)
 class Reject:
-    """A source record that cannot be stored, and why."""
+    """A source record that cannot be stored, and why.
+
+    >>> block = sw.Block(np.array([0]), {"x": sw.Column.dense(np.array([0.5]))}, (sw.Reject(1, "it is cut off"),))
+    >>> len(block), block.rejects[0].position
+    (1, 1)
+    """
 
     position: int
     reason: str
@@ -212,6 +162,10 @@ class Reject:
 @dataclass(frozen=True)
 class Block:
     """Some records of a source.
+
+    >>> block = sw.Block(np.array([10, 11]), {"city": sw.Column.strings(["Oslo", "Lima"], "text")})
+    >>> block.columns["city"].values.to_pylist()
+    ['Oslo', 'Lima']
 
     Attributes:
         positions: Each record's number in the source, ascending.
@@ -242,3 +196,71 @@ class Block:
         added = [Reject(int(self.positions[row]), reason) for row, reason in reasons.items()]
         rejects = sorted([*self.rejects, *added], key=lambda reject: reject.position)
         return replace(kept, rejects=tuple(rejects))
+
+
+def block_bytes(features: int, usual: int = BLOCK_BYTES) -> int:
+    """Each column of a block has a fixed cost. Unless very wide blocks grow with their width, time is its square."""
+    return max(usual, usual * features // _WIDE_FEATURES)
+
+
+def slices(count: int) -> Iterator[slice]:
+    """One record may be far larger than a block should be. Work that takes memory for each element goes by these."""
+    return (slice(start, start + SLICE_ELEMENTS) for start in range(0, count, SLICE_ELEMENTS))
+
+
+def offsets_of(sizes: Array) -> Array:
+    """Where each of some consecutive ranges starts, and where the last ends."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Array, sizes: Array) -> Array:
+    """The indexes of several ranges, one after another."""
+    offsets = offsets_of(sizes)
+    indexes: Array = np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+    return indexes
+
+
+def binary_array(data: Any, offsets: Array) -> "pa.Array":
+    """Arrow strings over a buffer, without a copy."""
+    import pyarrow as pa
+
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def binary_parts(strings: "pa.Array") -> tuple[Array, Array]:
+    """The bytes and the offsets of large Arrow strings; the first offset need not be 0."""
+    _, offsets, data = strings.buffers()
+    if not len(strings):
+        return np.zeros(0, np.uint8), np.zeros(1, np.int64)
+    own_offsets = np.frombuffer(offsets, np.int64, strings.offset + len(strings) + 1)[strings.offset :]
+    return np.frombuffer(data or b"", np.uint8), own_offsets
+
+
+def words(data: Array, dtype: str) -> Array:
+    """A view in which element i is the word that starts at byte i."""
+    count = max(0, len(data) - np.dtype(dtype).itemsize + 1)
+    return np.ndarray((count,), dtype, data, strides=(1,))
+
+
+def cut(data: Array, starts: Array, sizes: Array) -> "pa.Array":
+    """Ranges of `data`, which may come in any order, copied out as Arrow strings."""
+    if not len(starts):
+        return binary_array(b"", offsets_of(sizes))
+    size = int(sizes[0])
+    if size and (sizes == size).all():
+        return binary_array(words(data, f"V{size}")[starts].view(np.uint8), np.arange(len(starts) + 1) * size)
+    # Every second string is a wanted range. The others are never read, so they may be invalid.
+    edges = np.empty(2 * len(starts) + 2, np.int64)
+    edges[0] = 0
+    edges[1:-1:2] = starts
+    edges[2::2] = starts + sizes
+    edges[-1] = len(data)
+    return binary_array(data, edges).take(np.arange(1, 2 * len(starts), 2))
+
+
+def same_shapes(count: int, shape: Sequence[int]) -> Array:
+    """The `shapes` of `count` records of one shape, in the memory of one."""
+    return np.broadcast_to(np.array(shape, np.int64), (count, len(shape)))

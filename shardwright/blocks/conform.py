@@ -1,16 +1,14 @@
 """Make a source's block fit the schema, setting aside each record that cannot.
 
-A column of image files or pixel arrays, brought to its stored form.
+What comes out has exactly the schema's columns, each of the stored dtype and form, so the encoder checks nothing.
+A record is rejected for its first fault. No value changes unless the `Rules` allow it.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from shardwright.blocks import coordinates
 from shardwright.blocks.checks import (
@@ -24,65 +22,12 @@ from shardwright.blocks.checks import (
     has_expectations,
 )
 from shardwright.blocks.columns import Block, Column, same_shapes
-from shardwright.blocks.coordinates import image_sizes
 from shardwright.blocks.json_values import as_json
 from shardwright.blocks.labels import GAP, ClassIds
-from shardwright.blocks.stored_images import Recipe, from_file, from_pixels
-from shardwright.errors import DataError
-from shardwright.images.header import header_of
+from shardwright.blocks.stored_images import Recipe, given_sizes, prepare_column
 from shardwright.schema import dtypes
-from shardwright.schema.dtypes import Array, numpy_dtype
+from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
-
-
-def _by_record(column: Column) -> list[Any]:
-    """Each present record's file, or its flat pixels."""
-    if column.dtype == "bytes":
-        return list(column.values.to_pylist())
-    return np.split(column.values, np.cumsum(column.sizes)[:-1])
-
-
-def given_sizes(column: Column, feature: Feature, recipe: Recipe) -> Array:
-    """The width and height of each record's image as it is shown, before any resize; 0 where that is unknown."""
-    sizes = image_sizes(column, feature)
-    if column.dtype == "bytes" and not column.encoded:
-        for row, data in zip(column.rows.tolist(), _by_record(column), strict=False):
-            with suppress(DataError):
-                header = header_of(data)
-                sizes[row] = header.width, header.height
-    if recipe.part is not None:
-        sizes[:, 0] //= recipe.part[1]
-    return sizes
-
-
-def prepare_column(column: Column, feature: Feature, recipe: Recipe) -> tuple[Column, dict[int, str], Counter[str]]:
-    """From files or pixel arrays: the stored column, why some rows are unusable, and what was changed."""
-    is_files = column.dtype == "bytes"
-    present = np.zeros(len(column), bool)
-    stored, shapes = [], []
-    reasons: dict[int, str] = {}
-    notes: Counter[str] = Counter()
-    for row, item, shape in zip(column.rows.tolist(), _by_record(column), column.shapes, strict=True):
-        changes: list[str] = []
-        try:
-            if is_files:
-                value, new_shape = from_file(item, feature, recipe, changes)
-            else:
-                image = np.atleast_3d(item.reshape(shape))
-                value, new_shape = from_pixels(image, feature, recipe, changes, may_have_alpha=True)
-        except DataError as error:
-            reasons[row] = str(error)
-            continue
-        present[row] = True
-        stored.append(value)
-        shapes.append(new_shape)
-        notes.update(changes)
-    encoded = feature.encoding == "image"
-    if encoded:
-        values = Column.strings(stored, "bytes").values
-    else:
-        values = np.frombuffer(b"".join(stored), numpy_dtype(feature.dtype))
-    return Column(values, np.array(shapes, np.int64).reshape(-1, 3), present, encoded), reasons, notes
 
 
 @dataclass(frozen=True)
@@ -100,12 +45,13 @@ class Rules:
     source_classes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-def blame(reasons: dict[int, str], name: str, faults: Iterable[Fault]) -> None:
-    """Note the first fault of each row."""
-    for fault in faults:
-        for index, row in enumerate(fault.rows.tolist()):
-            if row not in reasons:
-                reasons[row] = f"feature {name!r}: {fault.text(index)}"
+def stored_recipes(features: Mapping[str, Feature]) -> dict[str, Recipe]:
+    """The recipes of a source whose images are `encoded` columns of these features, as a shard gives them."""
+    return {
+        name: Recipe(stored=(feature.dtype, feature.shape[2]))
+        for name, feature in features.items()
+        if feature.encoding == "image"
+    }
 
 
 def conform(block: Block, rules: Rules) -> Block:
@@ -131,23 +77,29 @@ def conform(block: Block, rules: Rules) -> Block:
             reasons = {row: f"feature {name!r}: {reason}" for row, reason in unfit.items()} | reasons
             blame(reasons, name, check_values(columns[name], feature))
         else:
-            columns[name], faults = _typed(column, feature, name, rules)
-            if feature.traits.coordinates and (sizes := _resizing(block, columns, rules)):
-                columns[name] = coordinates.rescaled(columns[name], feature, *sizes)
+            columns[name], faults = _cast_to_feature(column, feature, name, rules)
+            if feature.traits.coordinates and (sizes := _sizes_around_resize(block, columns, rules)):
+                columns[name] = coordinates.rescale(columns[name], feature, *sizes)
             blame(reasons, name, [*faults, *check_values(columns[name], feature)])
         blame(reasons, name, check_shapes(columns[name], feature))
     return replace(block, columns={name: columns[name] for name in rules.schema}, notes=notes).without(reasons)
 
 
-def _resizing(block: Block, stored: Mapping[str, Column], rules: Rules) -> tuple[Array, Array] | None:
+def blame(reasons: dict[int, str], name: str, faults: Iterable[Fault]) -> None:
+    """Note the first fault of each row."""
+    for fault in faults:
+        for index, row in enumerate(fault.rows.tolist()):
+            if row not in reasons:
+                reasons[row] = f"feature {name!r}: {fault.text(index)}"
+
+
+def _sizes_around_resize(block: Block, stored: Mapping[str, Column], rules: Rules) -> tuple[Array, Array] | None:
     """The size of each record's first image as it came and as it is stored, if that is resized."""
     name = coordinates.first_image(rules.schema)
     if name is None or name not in block.columns or not rules.recipes.get(name, Recipe()).resizes:
         return None
-    feature = rules.schema[name]
-    return given_sizes(block.columns[name], feature, rules.recipes[name]), coordinates.image_sizes(
-        stored[name], feature
-    )
+    before = given_sizes(block.columns[name], rules.schema[name], rules.recipes[name])
+    return before, coordinates.image_sizes(stored[name], rules.schema[name])
 
 
 def _is_stored_form(feature: Feature, recipe: Recipe | None) -> bool:
@@ -157,19 +109,10 @@ def _is_stored_form(feature: Feature, recipe: Recipe | None) -> bool:
     return recipe == Recipe(stored=(feature.dtype, feature.shape[2]))
 
 
-def stored_recipes(features: Mapping[str, Feature]) -> dict[str, Recipe]:
-    """The recipes of a source whose images are `encoded` columns of these features, as a shard gives them."""
-    return {
-        name: Recipe(stored=(feature.dtype, feature.shape[2]))
-        for name, feature in features.items()
-        if feature.encoding == "image"
-    }
-
-
-def _typed(column: Column, feature: Feature, name: str, rules: Rules) -> tuple[Column, list[Fault]]:
+def _cast_to_feature(column: Column, feature: Feature, name: str, rules: Rules) -> tuple[Column, list[Fault]]:
     faults: list[Fault] = []
     if name in rules.source_classes and column.dtype in dtypes.INTEGERS:
-        names = pa.array(rules.source_classes[name], pa.large_string())
+        names = Column.strings(rules.source_classes[name], "text").values
         known = (column.values >= 0) & (column.values < len(names))
         faults += element_fault("label", column, ~known, f"a class id below {len(names)}")
         column = replace(column, values=names.take(np.where(known, column.values, 0)))
@@ -178,12 +121,12 @@ def _typed(column: Column, feature: Feature, name: str, rules: Rules) -> tuple[C
         ids = class_ids.of(column.values)
         is_gap = (ids == GAP) & (feature.optional and not column.shapes.shape[1])
         faults += element_fault("label", column, (ids < 0) & ~is_gap, class_ids.expected)
-        column = _without(replace(column, values=ids), is_gap)
-    column, cast_faults = cast_column(with_rank(column, feature), feature.dtype, rounding=name in rules.rounded)
+        column = _mark_gaps(replace(column, values=ids), is_gap)
+    column, cast_faults = cast_column(_fill_inner_axes(column, feature), feature.dtype, rounding=name in rules.rounded)
     return column, faults + cast_faults
 
 
-def _without(column: Column, is_gap: Array) -> Column:
+def _mark_gaps(column: Column, is_gap: Array) -> Column:
     """A column of scalars, in which some are missing."""
     if not is_gap.any():
         return column
@@ -192,7 +135,7 @@ def _without(column: Column, is_gap: Array) -> Column:
     return Column(column.values[~is_gap], same_shapes(int(present.sum()), ()), present)
 
 
-def with_rank(column: Column, feature: Feature) -> Column:
+def _fill_inner_axes(column: Column, feature: Feature) -> Column:
     """An empty list says nothing of its inner axes, so it takes the feature's."""
     is_list_of_arrays = len(feature.shape) > 1 and feature.shape[0] in (None, 0)
     if not is_list_of_arrays or not column.shapes.shape[1]:

@@ -90,7 +90,7 @@ def first_image(features: Mapping[str, Feature]) -> str | None:
     return min(names, key=lambda name: features[name].traits.holds_ids, default=None)
 
 
-def by_element(column: Column, feature: Feature, pairs: Array, neutral: float) -> Array:
+def _by_element(column: Column, feature: Feature, pairs: Array, neutral: float) -> Array:
     """For each element of some coordinates, its record's x or y out of `pairs`. A visibility gets `neutral`."""
     sizes = column.sizes
     places = (np.arange(sizes.sum()) - np.repeat(offsets_of(sizes)[:-1], sizes)) % (feature.shape[-1] or 1)
@@ -101,9 +101,9 @@ def by_element(column: Column, feature: Feature, pairs: Array, neutral: float) -
     return values
 
 
-def rescaled(column: Column, feature: Feature, before: Array, after: Array) -> Column:
+def rescale(column: Column, feature: Feature, before: Array, after: Array) -> Column:
     """The coordinates for images that had the sizes `before` and now have those `after`."""
     is_known = (before > 0) & (after > 0)
-    new, old = (by_element(column, feature, np.where(is_known, sizes, 1), 1) for sizes in (after, before))
+    new, old = (_by_element(column, feature, np.where(is_known, sizes, 1), 1) for sizes in (after, before))
     with np.errstate(over="ignore"):
         return replace(column, values=(column.values * new.astype(np.float64) / old).astype(np.float32))

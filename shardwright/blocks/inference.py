@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
 
 from shardwright.blocks.columns import Column
 from shardwright.blocks.json_values import has_json_form
@@ -103,9 +104,16 @@ def _merged_dtype(first: str | None, second: str | None) -> str | None:
     return first
 
 
-def merge_observations(parts: Iterable[Mapping[str, Observation]]) -> dict[str, Observation]:
+class _Mergeable(Protocol):
+    def merge(self, other: Self) -> Self: ...
+
+
+_Seen = TypeVar("_Seen", bound=_Mergeable)
+
+
+def merge_observations(parts: Iterable[Mapping[str, _Seen]]) -> dict[str, _Seen]:
     """The observations of several parts, merged by feature."""
-    merged: dict[str, Observation] = {}
+    merged: dict[str, _Seen] = {}
     for part in parts:
         for name, observation in part.items():
             if name in merged:

@@ -15,13 +15,16 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import numpy as np
 
 from shardwright.errors import listing
 from shardwright.schema.dtypes import Array
-from shardwright.storage.paths import sorted_classes
+from shardwright.storage.paths import natural
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 UNKNOWN, GAP = -1, -2
 # "None" is not among these: it is a class as often as not, as beside "Mild" and "Severe".
@@ -78,12 +81,11 @@ class ClassIds:
         """Whether a class is spelt exactly so."""
         return name in self._ids
 
-    def of(self, names: pa.Array) -> Array:
+    def of(self, names: "pa.Array") -> Array:
         """The id of each name, or GAP, or UNKNOWN. Each distinct name is looked up once."""
-        coded = pc.dictionary_encode(names)
-        distinct = pa.array(map(self.id_of, coded.dictionary.to_pylist()), pa.int64())
-        ids: Array = distinct.take(coded.indices).to_numpy()
-        return ids
+        coded = names.dictionary_encode()
+        distinct = np.array([self.id_of(name) for name in coded.dictionary.to_pylist()], np.int64)
+        return distinct.take(coded.indices.to_numpy())
 
     def id_of(self, spelling: str) -> int:
         if spelling in self._ids:
@@ -97,11 +99,11 @@ class ClassIds:
 
     @cached_property
     def _by_tidy_name(self) -> dict[str, int]:
-        return _unique(map(_tidy, self._classes))
+        return _place_of_each(map(_tidy, self._classes))
 
     @cached_property
     def _by_key(self) -> dict[str, int]:
-        return _unique(_key(_tidy(name), self._are_initials) for name in self._classes)
+        return _place_of_each(_key(_tidy(name), self._are_initials) for name in self._classes)
 
     @cached_property
     def _are_initials(self) -> bool:
@@ -117,7 +119,7 @@ class ClassIds:
         return "one of the classes " + listing([repr(name) for name in self._classes])
 
 
-def _unique(keys: Iterable[str]) -> dict[str, int]:
+def _place_of_each(keys: Iterable[str]) -> dict[str, int]:
     """The place of each key. One that two classes share names neither."""
     places: dict[str, int] = {}
     for place, key in enumerate(keys):
@@ -171,10 +173,10 @@ def find_classes(spellings: Iterable[str], declared: Sequence[str] = (), *, has_
         if known.id_of(spelling) < 0:
             strangers[_tidy(spelling) or spelling] += count
     gap_words = [text for text in strangers if text.strip() in _GAP_WORDS]
-    new = _named({text: count for text, count in strangers.items() if text not in gap_words}, declared)
+    new = _choose_names({text: count for text, count in strangers.items() if text not in gap_words}, declared)
     gaps = _gap_words([*map(_tidy, declared), *new]) if has_gaps else frozenset()
     new |= {text for text in gap_words if text.strip() not in gaps}
-    ordered = sorted_classes(new) if declared else _with_own_ids(new)
+    ordered = _sort_classes(new) if declared else _order_keeping_ids(new)
     names = (*declared, *ordered)
 
     lookup = ClassIds(names)
@@ -191,7 +193,7 @@ def find_classes(spellings: Iterable[str], declared: Sequence[str] = (), *, has_
     return Classes(names, tuple(ordered), ids, merged, gap_spellings, tuple(n for n in ordered if n not in new))
 
 
-def _named(counts: Mapping[str, int], declared: Sequence[str]) -> set[str]:
+def _choose_names(counts: Mapping[str, int], declared: Sequence[str]) -> set[str]:
     """The commonest spelling of each class; of equally common ones, that with the fewest capitals."""
     are_initials = _are_initials([*declared, *counts])
     taken = {_key(_tidy(name), are_initials) for name in declared}
@@ -202,9 +204,17 @@ def _named(counts: Mapping[str, int], declared: Sequence[str]) -> set[str]:
     return set(names.values())
 
 
-def _with_own_ids(names: set[str]) -> list[str]:
+def _order_keeping_ids(names: set[str]) -> list[str]:
     """The names in order. Numbers that start at 0 and fill half their range are ids already, and stay so."""
     by_id = {int(name): name for name in names if _ID.fullmatch(name)}
     if len(by_id) == len(names) and 0 in by_id and max(by_id) < 2 * len(by_id):
         return [by_id.get(number, str(number)) for number in range(max(by_id) + 1)]
-    return sorted_classes(names)
+    return _sort_classes(names)
+
+
+def _sort_classes(names: set[str]) -> list[str]:
+    """Class names in the order of their ids: by value if all are integers, else naturally."""
+    try:
+        return sorted(names, key=lambda name: (int(name), name))
+    except ValueError:
+        return sorted(names, key=natural)

@@ -1,17 +1,12 @@
-"""Dicts of Python and NumPy values to blocks of columns, with nothing changed on the way.
+"""A stream of dicts to blocks of columns, with nothing changed on the way.
 
-`batched` copies records into batches. `Packer` then makes each feature of a batch a column, in three steps: a value
-is typed (`values`), fitted to what the feature is declared or was first seen to be (here), and joined with the
-others (`joining`). A value that fails a step makes its record a reject, and the rest go on.
+`batched` cuts the stream into batches of flat records that share no memory with it. That runs once for each record,
+in one process, so it sets the pace. Most records have the names and the classes of values of the one before. They
+are flat if it was, and share its `_Form`, which says which few values need more than the dict's own copy.
 
-Where a feature's values all have one form, as they mostly do, they take these steps together (`gathering`). Where
-they are lists that fit no array, they are kept whole (`json_values`).
-
-A stream of dicts, cut into batches of flat records that share no memory with the stream.
-
-This runs once for each record, in one process, so it sets the pace of a conversion from dicts. Most records have
-the names and the classes of values of the one before. They are flat if it was, and share its `_Form`, which says
-which few values need more than the dict's own copy.
+`Packer` then makes each feature of a batch a column: a value is typed, fitted to what the feature is declared or was
+first seen to be, and joined with the others. One that fails a step makes its record a reject, and the rest go on.
+Lists that fit no array are kept whole, as JSON.
 """
 
 import functools
@@ -30,7 +25,7 @@ from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, block_bytes
 from shardwright.blocks.inference import Observation, merge_observations
 from shardwright.blocks.json_values import JsonValue, dumps, has_json_form, json_column
 from shardwright.blocks.labels import GAP, ClassIds
-from shardwright.blocks.values import PYTHON_SCALARS, Typed, are_python_numbers, form_text, gathered, joined, typed
+from shardwright.blocks.values import PYTHON_SCALARS, TypedArray, are_python_numbers, form_text, gather, join, to_array
 from shardwright.errors import DataError, listing, size_text
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
@@ -198,9 +193,6 @@ def _snapshot(value: Any, depth: int = 0) -> tuple[Any, int]:
     return value, _UNKNOWN_OBJECT
 
 
-__all__ = ["Packer", "batched", "infer_features"]
-
-
 @dataclass(frozen=True)
 class _FirstValue:
     """What the first value of an undeclared feature was."""
@@ -283,7 +275,7 @@ class Packer:
         if is_json:
             return json_column(values, errors)
         if name in self._class_ids and not self._declared[name].shape and str in classes:
-            values = self._with_gaps(name, values)
+            values = self._mark_gaps(name, values)
             classes = set(map(type, values))
         if list in classes:
             self._with_lists.add(name)
@@ -295,7 +287,7 @@ class Packer:
             return json_column(values, errors)
         return replace(column, given="lists" if name in self._with_lists else "values")
 
-    def _with_gaps(self, name: str, values: list[Any]) -> list[Any]:
+    def _mark_gaps(self, name: str, values: list[Any]) -> list[Any]:
         """A label's values, with None for words such as NA."""
         given = {value for value in values if type(value) is str}
         gaps = {text for text in given if self._class_ids[name].id_of(text) == GAP}
@@ -314,7 +306,7 @@ class Packer:
                     errors[row] = str(error)  # Nobody meant that for an array.
                 continue
             try:
-                found = typed(value)
+                found = to_array(value)
             except DataError:
                 if isinstance(value, list):
                     return True
@@ -342,11 +334,11 @@ class Packer:
         """The column, if the values have one form and none is at fault."""
         if name in self._declared and self._declared[name].is_image and classes != {bytes}:
             return None  # Fitting may add an axis to each, and they are few.
-        found = gathered(values, classes)
+        found = gather(values, classes)
         if found is None or found.shapes.shape[1] > limits.RANK:
             return None
         try:
-            elements = self._fitted(name, found.elements, found.shapes.shape[1], found.is_literal)
+            elements = self._fit(name, found.elements, found.shapes.shape[1], found.is_literal)
         except DataError:
             return None
         if elements.dtype in dtypes.STRINGS:
@@ -358,14 +350,14 @@ class Packer:
         fitted = {}
         for row, value in values.items():
             try:
-                found = typed(value)
+                found = to_array(value)
                 is_literal = not isinstance(value, np.ndarray | np.generic)
-                fitted[row] = self._fitted(name, found, found.array.ndim, is_literal)
+                fitted[row] = self._fit(name, found, found.array.ndim, is_literal)
             except DataError as error:
                 errors[row] = str(error)
-        return joined(fitted, errors)
+        return join(fitted, errors)
 
-    def _fitted(self, name: str, value: Typed, rank: int, is_literal: bool) -> Typed:
+    def _fit(self, name: str, value: TypedArray, rank: int, is_literal: bool) -> TypedArray:
         """The value as its feature takes it, or a DataError. `is_literal` tells Python's numbers from NumPy's."""
         if value.dtype is None:
             return value
@@ -379,7 +371,7 @@ class Packer:
             return value
         if feature.is_image:
             if rank == 2 and value.dtype != "bytes":
-                return Typed(value.dtype, np.atleast_3d(value.array))
+                return TypedArray(value.dtype, np.atleast_3d(value.array))
             return value
         is_class_name = value.dtype == "text" and feature.traits.names_classes
         if rank != len(feature.shape) or not (is_class_name or can_cast(value.dtype, feature.dtype)):
@@ -398,20 +390,20 @@ def _is_nested_json(value: Any) -> bool:
     return type(value) is JsonValue and isinstance(value.value, list | dict)
 
 
-def _misfit(expected: str, value: Typed, rank: int) -> DataError:
+def _misfit(expected: str, value: TypedArray, rank: int) -> DataError:
     if rank:
         return DataError(f"expected {expected}, found {value.dtype}{list(value.array.shape)}")
     return DataError(f"expected {expected}, found {value.dtype} {value_text(value.array.flat[0])}")
 
 
-def _as_ids(names: Array, class_ids: ClassIds) -> Typed:
+def _as_ids(names: Array, class_ids: ClassIds) -> TypedArray:
     ids = class_ids.of(Column.strings(names.ravel(), "text").values).reshape(names.shape)
     if (ids < 0).any():
         raise DataError(f"expected {class_ids.expected}, found {names[ids < 0][0]!r}")
-    return Typed("int64", ids)
+    return TypedArray("int64", ids)
 
 
-def _as_float32(value: Typed) -> Typed:
+def _as_float32(value: TypedArray) -> TypedArray:
     """Python has no float32, so a typed 0.1 stands for the float32 that prints as 0.1.
 
     A number that stands for none is kept as it is, for `conform` to judge. It does not count against the others.
@@ -420,8 +412,8 @@ def _as_float32(value: Typed) -> Typed:
     if changed.any():
         fits = ~changed | prints_back(value.array.ravel()).reshape(changed.shape)
         if not fits.all():
-            return Typed("float64", np.where(fits, narrow, value.array))
-    return Typed("float32", narrow)
+            return TypedArray("float64", np.where(fits, narrow, value.array))
+    return TypedArray("float32", narrow)
 
 
 def infer_features(records: Iterable[Mapping[str, Any]]) -> dict[str, Feature]:

@@ -6,14 +6,20 @@ ways give the stored bytes and the shape, and add a note for each change, of whi
 """
 
 import io
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
-import imagecodecs
 import numpy as np
-from PIL import Image
 
-from shardwright.blocks.checks import cast_numbers, check_values, has_expectations
+from shardwright.blocks.checks import (
+    cast_numbers,
+    check_values,
+    has_expectations,
+)
 from shardwright.blocks.columns import Column
+from shardwright.blocks.coordinates import image_sizes
 from shardwright.errors import DataError, Placeholder, option
 from shardwright.images import pixels
 from shardwright.images.header import (
@@ -25,10 +31,10 @@ from shardwright.images.header import (
     Header,
     header_of,
     is_plain_jpeg,
-    oriented,
+    orient,
     png_bits,
 )
-from shardwright.schema.dtypes import Array
+from shardwright.schema.dtypes import Array, numpy_dtype
 from shardwright.schema.feature import Feature
 
 JPEG_QUALITY = 95
@@ -71,12 +77,62 @@ class Recipe:
         return self.size or (height, width)
 
 
+def prepare_column(column: Column, feature: Feature, recipe: Recipe) -> tuple[Column, dict[int, str], Counter[str]]:
+    """From files or pixel arrays: the stored column, why some rows are unusable, and what was changed."""
+    is_files = column.dtype == "bytes"
+    present = np.zeros(len(column), bool)
+    stored, shapes = [], []
+    reasons: dict[int, str] = {}
+    notes: Counter[str] = Counter()
+    for row, item, shape in zip(column.rows.tolist(), _by_record(column), column.shapes, strict=True):
+        changes: list[str] = []
+        try:
+            if is_files:
+                value, new_shape = from_file(item, feature, recipe, changes)
+            else:
+                image = np.atleast_3d(item.reshape(shape))
+                value, new_shape = from_pixels(image, feature, recipe, changes, may_have_alpha=True)
+        except DataError as error:
+            reasons[row] = str(error)
+            continue
+        present[row] = True
+        stored.append(value)
+        shapes.append(new_shape)
+        notes.update(changes)
+    encoded = feature.encoding == "image"
+    if encoded:
+        values = Column.strings(stored, "bytes").values
+    else:
+        values = np.frombuffer(b"".join(stored), numpy_dtype(feature.dtype))
+    return Column(values, np.array(shapes, np.int64).reshape(-1, 3), present, encoded), reasons, notes
+
+
+def given_sizes(column: Column, feature: Feature, recipe: Recipe) -> Array:
+    """The width and height of each record's image as it is shown, before any resize; 0 where that is unknown."""
+    sizes = image_sizes(column, feature)
+    if column.dtype == "bytes" and not column.encoded:
+        for row, data in zip(column.rows.tolist(), _by_record(column), strict=False):
+            with suppress(DataError):
+                header = header_of(data)
+                sizes[row] = header.width, header.height
+    if recipe.part is not None:
+        sizes[:, 0] //= recipe.part[1]
+    return sizes
+
+
+def _by_record(column: Column) -> list[Any]:
+    """Each present record's file, or its flat pixels."""
+    if column.dtype == "bytes":
+        return list(column.values.to_pylist())
+    return np.split(column.values, np.cumsum(column.sizes)[:-1])
+
+
 def from_file(data: bytes, feature: Feature, recipe: Recipe, notes: list[str]) -> tuple[bytes, tuple[int, ...]]:
     """The stored bytes and the shape of an image file."""
     header = header_of(data)
     is_mask, channels = feature.traits.holds_ids, feature.shape[2] or 0
     if recipe.stacks_pages and header.pages > 1:
-        return from_pixels(pixels.stacked_pages(data, header), feature, recipe, notes)
+        return from_pixels(pixels.stack_pages(data, header), feature, recipe, notes)
     if header.animated:
         notes.append("only the first frame kept")
     if _can_keep(data, header, feature, recipe):
@@ -89,7 +145,7 @@ def from_file(data: bytes, feature: Feature, recipe: Recipe, notes: list[str]) -
         return data, (header.height, header.width, channels)
     as_ids = is_mask and channels == GREY
     pixels.check_unless_decoding_does(data, header)
-    image = oriented(pixels.decode(data, header, ids=as_ids), header.orientation)
+    image = orient(pixels.decode(data, header, ids=as_ids), header.orientation)
     if header.orientation != UPRIGHT:
         notes.append("turned upright by its EXIF orientation")
     if as_ids and header.mode == "P":
@@ -168,17 +224,17 @@ def from_pixels(
         image = pixels.on_white(image)
         notes.append("laid on white")
     notes += _channel_notes(image.shape[2], channels)
-    image = pixels.with_channels(_with_dtype(image, feature, recipe, notes), channels)
+    image = pixels.with_channels(_convert_dtype(image, feature, recipe, notes), channels)
     size = recipe.size_of(*image.shape[:2])
     if size != image.shape[:2]:
-        resize = _resized_by_nearest if is_mask else _resized_smoothly
+        resize = _resize_by_nearest if is_mask else _resize_smoothly
         image = resize(image, *size)
         notes.append("resized")
     _check(image, feature)
     if feature.encoding != "image":
         return image.tobytes(), image.shape
     codec = "png" if is_mask else recipe.codec
-    return _encoded(np.ascontiguousarray(image), codec), image.shape
+    return _encode(np.ascontiguousarray(image), codec), image.shape
 
 
 def _cut_out(image: Array, index: int, count: int) -> Array:
@@ -204,7 +260,7 @@ def _narrowing_option() -> str:
     return option("cast", {Placeholder("NAME"): "uint8"})
 
 
-def _with_dtype(image: Array, feature: Feature, recipe: Recipe, notes: list[str]) -> Array:
+def _convert_dtype(image: Array, feature: Feature, recipe: Recipe, notes: list[str]) -> Array:
     """Brightness is scaled between 8 and 16 bits. In any other change of dtype, the values stay."""
     have, wanted = image.dtype.name, feature.dtype
     if have == wanted:
@@ -224,7 +280,7 @@ def _with_dtype(image: Array, feature: Feature, recipe: Recipe, notes: list[str]
     return cast
 
 
-def _resized_by_nearest(image: Array, height: int, width: int) -> Array:
+def _resize_by_nearest(image: Array, height: int, width: int) -> Array:
     def under_centres(new: int, old: int) -> Array:
         """The old pixel under the centre of each new one, along an axis."""
         return (2 * np.arange(new) + 1) * old // (2 * new)
@@ -234,7 +290,9 @@ def _resized_by_nearest(image: Array, height: int, width: int) -> Array:
     return picked
 
 
-def _resized_smoothly(image: Array, height: int, width: int) -> Array:
+def _resize_smoothly(image: Array, height: int, width: int) -> Array:
+    from PIL import Image
+
     def bicubic(array: Array) -> Array:
         return np.array(Image.fromarray(array).resize((width, height), Image.Resampling.BICUBIC))
 
@@ -249,7 +307,10 @@ def _resized_smoothly(image: Array, height: int, width: int) -> Array:
     return resized.astype(image.dtype)
 
 
-def _encoded(image: Array, codec: str | None) -> bytes:
+def _encode(image: Array, codec: str | None) -> bytes:
+    import imagecodecs
+    from PIL import Image
+
     plane = image[..., 0] if image.shape[2] == GREY else image
     if image.dtype == np.uint16:
         return bytes(imagecodecs.png_encode(plane, level=_PNG_LEVEL))  # Pillow cannot write 16-bit colour.

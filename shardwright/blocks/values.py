@@ -1,11 +1,8 @@
-"""Typed values, each of its own dtype and shape, joined into one column.
+"""Python's and NumPy's values as arrays of a dtype that holds them exactly.
 
-Values of one form, gathered into one array with no Python call for each element.
-
-This is only a short cut. It gives what `values.typed` and `joining.joined` would give, or else None, and then those
-take the values one by one and say what is wrong.
-
-One Python or NumPy value as an array of a dtype that holds it exactly.
+`to_array` takes one value, and `join` makes a column of such arrays, each of its own dtype and shape. `gather` is only
+a short cut for values of one form, with no Python call for each element. It gives what those two would, or else None,
+and then they take the values one by one and say what is wrong.
 """
 
 import datetime
@@ -32,9 +29,12 @@ _INT64_MIN, _INT64_MAX, _UINT64_MAX = -(2**63), 2**63 - 1, 2**64 - 1
 _FLOAT_RANGE = 2**1023  # `float` may overflow on an integer from here on.
 _RAGGED = "expected a rectangular array, found nested lists of unequal length"
 
+_DTYPE, _SHAPE = operator.attrgetter("dtype"), operator.attrgetter("shape")
+_STRUCT_CODES = {"int64": "q", "float64": "d"}
+
 
 @dataclass(frozen=True, slots=True)
-class Typed:
+class TypedArray:
     """A value as an array. Strings are Python objects in it. The dtype is None for an empty list.
 
     Where the elements were of several types, `literals` has the place of each one's in LITERAL_TYPES.
@@ -58,13 +58,13 @@ def _literal(element_class: type) -> int:
     return LITERAL_TYPES.index(int if issubclass(element_class, int | np.integer) else float)
 
 
-def _with_literals(value: Typed, items: Array, classes: set[type]) -> Typed:
+def _with_literals(value: TypedArray, items: Array, classes: set[type]) -> TypedArray:
     if len(set(map(_literal, classes))) == 1:
         return value
-    return Typed(value.dtype, value.array, np.fromiter(map(_literal, map(type, items.flat)), np.uint8, items.size))
+    return TypedArray(value.dtype, value.array, np.fromiter(map(_literal, map(type, items.flat)), np.uint8, items.size))
 
 
-def typed(value: Any) -> Typed:
+def to_array(value: Any) -> TypedArray:
     """Raises DataError for a value that no dtype holds exactly."""
     if np.ma.is_masked(value):
         raise DataError("expected a whole value, found a masked array with gaps (fill them first)")
@@ -73,7 +73,7 @@ def typed(value: Any) -> Typed:
         if array.dtype != object:
             return _from_array(array)
     elif isinstance(value, list) and _can_stack(value):
-        return typed(np.stack(value))
+        return to_array(np.stack(value))
     try:
         items = np.array(value, object)
     except ValueError:
@@ -121,16 +121,16 @@ def _require_few_axes(array: Array) -> None:
         raise DataError(f"it has more than the limit of {limits.RANK} axes")
 
 
-def _from_array(array: Array) -> Typed:
+def _from_array(array: Array) -> TypedArray:
     _require_few_axes(array)
     if array.dtype.kind == "S":
-        return Typed("bytes", array.astype(object))
+        return TypedArray("bytes", array.astype(object))
     if array.dtype.kind in "UT":
-        return Typed("text", array.astype(object))
+        return TypedArray("text", array.astype(object))
     name = _supported_name(array.dtype)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    return Typed(name, array)
+    return TypedArray(name, array)
 
 
 @functools.cache  # NumPy takes microseconds to spell a dtype's name.
@@ -144,18 +144,18 @@ def _all_are(classes: set[type], *bases: type) -> bool:
     return all(map(issubclass, classes, repeat(bases)))
 
 
-def _from_objects(items: Array) -> Typed:
+def _from_objects(items: Array) -> TypedArray:
     _require_few_axes(items)
     classes = set(map(type, items.flat))
     if not classes:
-        return Typed(None, items)
+        return TypedArray(None, items)
     if _all_are(classes, str):
         require_unicode(items.flat)
-        return Typed("text", items)
+        return TypedArray("text", items)
     if _all_are(classes, bytes):
-        return Typed("bytes", items)
+        return TypedArray("bytes", items)
     if _all_are(classes, bool, np.bool_):
-        return Typed("bool", items.astype(bool))
+        return TypedArray("bool", items.astype(bool))
     if _all_are(classes, int, np.integer):
         return _with_literals(_from_integers(items), items, classes)
     if _all_are(classes, int, float, complex, np.number):
@@ -172,23 +172,23 @@ def _from_objects(items: Array) -> Typed:
     raise DataError(f"expected numbers, text, bytes or an array of one of these, found {names}")
 
 
-def _from_integers(items: Array) -> Typed:
+def _from_integers(items: Array) -> TypedArray:
     low, high = int(items.min()), int(items.max())
     if low >= _INT64_MIN and high <= _INT64_MAX:
-        return Typed("int64", items.astype(np.int64))
+        return TypedArray("int64", items.astype(np.int64))
     if low >= 0 and high <= _UINT64_MAX:
-        return Typed("uint64", items.astype(np.uint64))
+        return TypedArray("uint64", items.astype(np.uint64))
     raise DataError(f"expected integers of 64 bits, found {value_text(max(low, high, key=abs))}")
 
 
-def _from_mixed_numbers(items: Array, classes: set[type]) -> Typed:
+def _from_mixed_numbers(items: Array, classes: set[type]) -> TypedArray:
     if not _all_are(classes, float):
         for item in items.flat:
             if isinstance(item, int | np.integer) and not _is_exact_as_float(item):
                 raise DataError(f"found the integer {value_text(item)} among floats, which cannot hold it")
     if _all_are(classes, int, float, np.integer, np.floating):
-        return Typed("float64", items.astype(np.float64))
-    return Typed("complex128", items.astype(np.complex128))
+        return TypedArray("float64", items.astype(np.float64))
+    return TypedArray("complex128", items.astype(np.complex128))
 
 
 def _is_exact_as_float(integer: Any) -> bool:
@@ -203,69 +203,65 @@ def _instant(moment: Any) -> np.datetime64:
     return np.datetime64(moment, "us")
 
 
-_DTYPE, _SHAPE = operator.attrgetter("dtype"), operator.attrgetter("shape")
-_STRUCT_CODES = {"int64": "q", "float64": "d"}
-
-
 @dataclass(frozen=True)
-class Gathered:
+class FlatValues:
     """The flat elements of some values, and a row of `shapes` for each. `is_literal` if they were not NumPy's."""
 
-    elements: Typed
+    elements: TypedArray
     shapes: Array
     is_literal: bool
 
 
-def gathered(values: list[Any], classes: set[type]) -> Gathered | None:
+def gather(values: list[Any], classes: set[type]) -> FlatValues | None:
     """For scalars, arrays or flat lists of one dtype. `classes` are the values' own."""
     if len(classes) != 1:
         return None
     (value_class,) = classes
     try:
         if value_class is np.ndarray:
-            return _arrays(values)
+            return _gather_arrays(values)
         if value_class is list:
-            return _lists(values)
-        elements = _scalars(values, value_class)
+            return _gather_lists(values)
+        elements = _gather_scalars(values, value_class)
     except DataError:
         return None
     if elements is None:
         return None
-    return Gathered(elements, same_shapes(len(values), ()), is_literal=not issubclass(value_class, np.generic))
+    return FlatValues(elements, same_shapes(len(values), ()), is_literal=not issubclass(value_class, np.generic))
 
 
-def _scalars(values: list[Any], value_class: type) -> Typed | None:
+def _gather_scalars(values: list[Any], value_class: type) -> TypedArray | None:
     if value_class is float:
-        return _numbers([values], "float64")
+        return _pack_numbers([values], "float64")
     if value_class is int:
-        return _numbers([values], "int64") or typed(values)
+        return _pack_numbers([values], "int64") or to_array(values)
     if value_class is bool:
-        return Typed("bool", np.fromiter(values, bool, len(values)))
+        return TypedArray("bool", np.fromiter(values, bool, len(values)))
     if value_class is str:
         require_unicode(values)
-        return Typed("text", np.fromiter(values, object, len(values)))
+        return TypedArray("text", np.fromiter(values, object, len(values)))
     if value_class is bytes:
-        return Typed("bytes", np.fromiter(values, object, len(values)))
+        return TypedArray("bytes", np.fromiter(values, object, len(values)))
     if value_class is np.timedelta64:  # Each has a unit of its own.
-        return typed(np.array(values))
+        return to_array(np.array(values))
     if issubclass(value_class, np.number | np.bool_):
-        return typed(np.fromiter(values, value_class, len(values)))
+        return to_array(np.fromiter(values, value_class, len(values)))
     if issubclass(value_class, tuple(PYTHON_SCALARS)):
-        return typed(values)
+        return to_array(values)
     return None
 
 
-def _numbers(lists: list[list[Any]], dtype: str) -> Typed | None:
+def _pack_numbers(lists: list[list[Any]], dtype: str) -> TypedArray | None:
     """None if a number does not fit. `struct` reads Python's numbers twice as fast as NumPy does."""
     code = _STRUCT_CODES[dtype]
     try:
         packed = [struct.Struct(f"{len(numbers)}{code}").pack(*numbers) for numbers in lists]
     except struct.error:
         return None
-    return Typed(dtype, np.frombuffer(bytearray().join(packed), dtype))
+    return TypedArray(dtype, np.frombuffer(bytearray().join(packed), dtype))
 
 
-def _arrays(arrays: list[Array]) -> Gathered | None:
+def _gather_arrays(arrays: list[Array]) -> FlatValues | None:
     if len(set(map(_DTYPE, arrays))) != 1 or arrays[0].dtype == object:
         return None
     shapes = list(map(_SHAPE, arrays))
@@ -277,29 +273,29 @@ def _arrays(arrays: list[Array]) -> Gathered | None:
         return None
     is_block_by_itself = len(arrays) == 1 and arrays[0].nbytes >= BLOCK_BYTES
     elements = arrays[0].ravel() if is_block_by_itself else np.concatenate(arrays, axis=None)
-    return Gathered(typed(elements), table, is_literal=False)
+    return FlatValues(to_array(elements), table, is_literal=False)
 
 
-def _lists(lists: list[list[Any]]) -> Gathered | None:
+def _gather_lists(lists: list[list[Any]]) -> FlatValues | None:
     filled = list(filter(None, lists))
     if not filled:
         return None
     # A bool among integers counts as one, but a list of bools alone does not, so each must start with an integer.
     if all(type(items[0]) is int and are_python_numbers(items) for items in filled):
-        elements = _numbers(filled, "int64")
+        elements = _pack_numbers(filled, "int64")
     else:
         items = list(chain.from_iterable(filled))
         classes = set(map(type, items))
         if len(classes) != 1 or not classes <= PYTHON_SCALARS:
             return None
-        elements = _scalars(items, classes.pop())
+        elements = _gather_scalars(items, classes.pop())
     if elements is None:
         return None
     lengths = np.fromiter(map(len, lists), np.int64, len(lists))
-    return Gathered(elements, lengths[:, None], is_literal=True)
+    return FlatValues(elements, lengths[:, None], is_literal=True)
 
 
-def joined(values: dict[int, Typed], errors: dict[int, str]) -> Column:
+def join(values: dict[int, TypedArray], errors: dict[int, str]) -> Column:
     """The column of some values, which are given by row. A row that cannot share it gets an entry in `errors`.
 
     The first value that has a dtype leads: it sets the rank, and which other dtypes may join. All are widened to
@@ -335,7 +331,7 @@ def joined(values: dict[int, Typed], errors: dict[int, str]) -> Column:
     return column
 
 
-def _leading_form(values: dict[int, Typed]) -> tuple[str | None, int]:
+def _leading_form(values: dict[int, TypedArray]) -> tuple[str | None, int]:
     """The dtype and the rank that the other values must suit."""
     for value in values.values():
         if value.dtype is not None:
@@ -343,7 +339,7 @@ def _leading_form(values: dict[int, Typed]) -> tuple[str | None, int]:
     return None, max((value.array.ndim for value in values.values()), default=0)
 
 
-def _sharing_dtypes(values: dict[int, Typed], leader: str | None) -> set[str]:
+def _sharing_dtypes(values: dict[int, TypedArray], leader: str | None) -> set[str]:
     if leader is None:
         return set()
     if leader in dtypes.STRINGS:  # Text and bytes can be cast to each other, but do not mix.

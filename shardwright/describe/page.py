@@ -1,6 +1,6 @@
 """One self-contained HTML page about a dataset. It has no script, and all of the user's text is escaped.
 
-The page's bar charts and histograms, as plain HTML that its style sheet draws.
+Its charts, boxes and points are plain elements, which its style sheet draws.
 """
 
 import os
@@ -24,86 +24,6 @@ from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
 
-_BARS = 12
-_BINS = 24
-_VALUES_A_RECORD = 512
-_LABEL_LETTERS = 80
-_LOWEST_BIN = 2  # In percent, so that a bin with few values does not look empty.
-
-
-def bars(name: str, counts: Mapping[str, int]) -> str:
-    """The share of each label: all of them in their order, or else the commonest."""
-    labels = list(counts)
-    if len(labels) > _BARS:
-        labels.sort(key=counts.__getitem__, reverse=True)
-    top, total = max(counts.values()) or 1, sum(counts.values()) or 1
-    rows = "".join(
-        f'<span title="{escape(label)}">{escape(label)}</span><i style="width:{100 * counts[label] / top:.1f}%"></i>'
-        f'<span class="soft">{counts[label] / total:.1%}</span>'
-        for label in labels[:_BARS]
-    )
-    body = f'<div class="bars">{rows}</div>'
-    if len(labels) > _BARS:
-        body += f'<p class="soft">and {len(labels) - _BARS:,} more, down to {counts[labels[-1]] / total:.2%}</p>'
-    return _figure(name, body)
-
-
-def chart(name: str, feature: Feature, values: Sequence[Any]) -> str | None:
-    """The chart that suits some records' values; None if none would tell anything."""
-    if not values or feature.dtype in ("bytes", *dtypes.COMPLEX) or feature.traits.holds_json:
-        return None
-    elements = np.concatenate([_thinned(value) for value in values])
-    if feature.dtype in ("text", "bool"):
-        counts = Counter(str(element)[:_LABEL_LETTERS] for element in elements)
-        if max(counts.values(), default=0) <= 1:
-            return None
-        return bars(name, dict(counts.most_common()))
-    if dtypes.is_time(feature.dtype):
-        elements = elements[~np.isnat(elements)]
-    with np.errstate(all="ignore"):
-        numbers = elements.astype(np.float64)
-        numbers = numbers[np.isfinite(numbers)]
-        if not len(numbers):
-            return None
-        return _histogram(name, feature.dtype, numbers)
-
-
-def _length_chart(name: str, sizes: Sequence[int]) -> str:
-    return _histogram(name, "int64", np.array(sizes, np.float64))
-
-
-def _thinned(value: Any) -> Array:
-    """Some evenly spaced elements. The step is odd, so as not to fall in with rows whose length is a power of two."""
-    step = (1 + np.size(value) // _VALUES_A_RECORD) | 1
-    return np.ravel(value)[::step]
-
-
-def _histogram(name: str, dtype: str, numbers: Array) -> str:
-    low, high = float(numbers.min()), float(numbers.max())
-    bins = _BINS
-    if dtype in dtypes.INTEGERS:
-        bins = min(_BINS, int(high - low) + 1)
-    span = high / 2 - low / 2  # Halved, so that it cannot overflow.
-    places = (numbers / 2 - low / 2) / (span or 1)
-    counts = np.bincount(np.minimum(places * bins, bins - 1).astype(int), minlength=bins)
-    heights = np.where(counts > 0, np.maximum(_LOWEST_BIN, 100 * counts / counts.max()), 0)
-    columns = "".join(
-        f'<i style="height:{height:.1f}%" title="{count:,}"></i>' for count, height in zip(counts, heights, strict=True)
-    )
-    ends = f"<span>{_end(low, dtype)}</span><span>{_end(high, dtype)}</span>"
-    return _figure(name, f'<div class="bins">{columns}</div><div class="ends soft">{ends}</div>')
-
-
-def _end(value: float, dtype: str) -> str:
-    if dtypes.is_time(dtype):
-        return str(np.int64(value).view(dtype))
-    return f"{value:.5g}"
-
-
-def _figure(name: str, body: str) -> str:
-    return f'<figure class="chart"><b>{escape(name)}</b>{body}</figure>'
-
-
 Record = Mapping[str, Any]
 
 _SAMPLE_RECORDS = 2000
@@ -116,6 +36,13 @@ _CAPTION_LINES = 4
 _TABLE_ROWS = 10
 _FEATURES = 60
 _PROBLEMS = 100
+
+_BARS = 12
+_BINS = 24
+_VALUES_A_RECORD = 512
+_LABEL_LETTERS = 80
+_LOWEST_BIN = 2  # In percent, so that a bin with few values does not look empty.
+
 # The longer side of a thumbnail, in pixels. One with boxes or points is shown at that size.
 _SIDE, _MARKED_SIDE = 192, 264
 
@@ -179,7 +106,7 @@ def render(
 ) -> str:
     """`splits` are the ones to take samples from, and `problems` come from a validation of the whole dataset."""
     records = list(_sample(splits))
-    schema, statistics = manifest.schema, summary.merged(manifest, split)
+    schema, statistics = manifest.schema, summary.split_statistics(manifest, split)
     count = sum(manifest.splits.values())
     sections = {
         "Splits": summary.html_table(summary.SPLIT_HEADINGS, summary.split_rows(manifest)),
@@ -271,7 +198,7 @@ def _image(name: str, thumbnail: Thumbnail) -> str:
     return f'<img src="{thumbnail.url}" alt="{escape(name)}" title="{escape(name)}">'
 
 
-def _marked(name: str, thumbnail: Thumbnail, drawn: str) -> str:
+def _marked_image(name: str, thumbnail: Thumbnail, drawn: str) -> str:
     width, height = (_MARKED_SIDE * side / max(thumbnail.size) for side in thumbnail.size)
     size = f"width:{width:.0f}px;height:{height:.0f}px"
     return f'<span class="marked" style="{size}">{_image(name, thumbnail)}{drawn}</span>'
@@ -284,7 +211,9 @@ def _card(record: Record, schema: Mapping[str, Feature], captioned: Sequence[str
         images = [name for name in flat if schema[name].traits.spatial_axes] or flat
         first = first_image({name: schema[name] for name in images}) or images[0]
         drawn = marks(record, schema, shown[first].size)
-        pictures = [_marked(name, thumbnail, drawn if name in images else "") for name, thumbnail in shown.items()]
+        pictures = [
+            _marked_image(name, thumbnail, drawn if name in images else "") for name, thumbnail in shown.items()
+        ]
     else:
         pictures = [_image(name, thumbnail) for name, thumbnail in shown.items()]
     lines = list(dict.fromkeys(thumbnail.slice for thumbnail in shown.values() if thumbnail.slice))
@@ -298,7 +227,7 @@ def _balances(schema: Mapping[str, Feature], statistics: Statistics) -> str:
     for name, feature in schema.items():
         counts = summary.class_counts(feature, statistics.get(name, {}))
         if counts:
-            figures.append(bars(name, counts))
+            figures.append(_bar_chart(name, counts))
     if not figures:
         return ""
     return _cards(figures)
@@ -309,7 +238,7 @@ def _histograms(records: Sequence[Record], schema: Mapping[str, Feature], statis
     names = [name for name in schema if not schema[name].provenance and not statistics.get(name, {}).get("classes")]
     figures = []
     for name in names[:_FEATURES]:
-        figure = chart(name, schema[name], [record[name] for record in records if record[name] is not None])
+        figure = _chart(name, schema[name], [record[name] for record in records if record[name] is not None])
         if figure:
             figures.append(figure)
     if not figures:
@@ -332,3 +261,76 @@ def _lengths(records: Sequence[Record], schema: Mapping[str, Feature]) -> str:
     if not figures:
         return ""
     return _soft(f"From {counted(len(records), 'sampled record')}.") + _cards(figures)
+
+
+def _bar_chart(name: str, counts: Mapping[str, int]) -> str:
+    """The share of each label: all of them in their order, or else the commonest."""
+    labels = list(counts)
+    if len(labels) > _BARS:
+        labels.sort(key=counts.__getitem__, reverse=True)
+    top, total = max(counts.values()) or 1, sum(counts.values()) or 1
+    rows = "".join(
+        f'<span title="{escape(label)}">{escape(label)}</span><i style="width:{100 * counts[label] / top:.1f}%"></i>'
+        f'<span class="soft">{counts[label] / total:.1%}</span>'
+        for label in labels[:_BARS]
+    )
+    body = f'<div class="bars">{rows}</div>'
+    if len(labels) > _BARS:
+        body += f'<p class="soft">and {len(labels) - _BARS:,} more, down to {counts[labels[-1]] / total:.2%}</p>'
+    return _figure(name, body)
+
+
+def _chart(name: str, feature: Feature, values: Sequence[Any]) -> str | None:
+    """The chart that suits some records' values; None if none would tell anything."""
+    if not values or feature.dtype in ("bytes", *dtypes.COMPLEX) or feature.traits.holds_json:
+        return None
+    elements = np.concatenate([_thin_out(value) for value in values])
+    if feature.dtype in ("text", "bool"):
+        counts = Counter(str(element)[:_LABEL_LETTERS] for element in elements)
+        if max(counts.values(), default=0) <= 1:
+            return None
+        return _bar_chart(name, dict(counts.most_common()))
+    if dtypes.is_time(feature.dtype):
+        elements = elements[~np.isnat(elements)]
+    with np.errstate(all="ignore"):
+        numbers = elements.astype(np.float64)
+        numbers = numbers[np.isfinite(numbers)]
+        if not len(numbers):
+            return None
+        return _histogram(name, feature.dtype, numbers)
+
+
+def _length_chart(name: str, sizes: Sequence[int]) -> str:
+    return _histogram(name, "int64", np.array(sizes, np.float64))
+
+
+def _thin_out(value: Any) -> Array:
+    """Some evenly spaced elements. The step is odd, so as not to fall in with rows whose length is a power of two."""
+    step = (1 + np.size(value) // _VALUES_A_RECORD) | 1
+    return np.ravel(value)[::step]
+
+
+def _histogram(name: str, dtype: str, numbers: Array) -> str:
+    low, high = float(numbers.min()), float(numbers.max())
+    bins = _BINS
+    if dtype in dtypes.INTEGERS:
+        bins = min(_BINS, int(high - low) + 1)
+    span = high / 2 - low / 2  # Halved, so that it cannot overflow.
+    places = (numbers / 2 - low / 2) / (span or 1)
+    counts = np.bincount(np.minimum(places * bins, bins - 1).astype(int), minlength=bins)
+    heights = np.where(counts > 0, np.maximum(_LOWEST_BIN, 100 * counts / counts.max()), 0)
+    columns = "".join(
+        f'<i style="height:{height:.1f}%" title="{count:,}"></i>' for count, height in zip(counts, heights, strict=True)
+    )
+    ends = f"<span>{_end(low, dtype)}</span><span>{_end(high, dtype)}</span>"
+    return _figure(name, f'<div class="bins">{columns}</div><div class="ends soft">{ends}</div>')
+
+
+def _end(value: float, dtype: str) -> str:
+    if dtypes.is_time(dtype):
+        return str(np.int64(value).view(dtype))
+    return f"{value:.5g}"
+
+
+def _figure(name: str, body: str) -> str:
+    return f'<figure class="chart"><b>{escape(name)}</b>{body}</figure>'

@@ -1,6 +1,6 @@
-"""A record's boxes and points as HTML, which the page's style sheet lays over its picture.
+"""A record's pictures for the page: thumbnails of its images and volumes, with masks, boxes and points on them.
 
-Thumbnails of a record's images and volumes for the page, with masks laid over them.
+Masks are blended into the pixels. Boxes and points are HTML, placed in shares of the image, so they scale with it.
 """
 
 import base64
@@ -16,6 +16,7 @@ from PIL import Image
 
 from shardwright.blocks.coordinates import beside
 from shardwright.format.hashing import mix
+from shardwright.images.header import RGB, RGBA
 from shardwright.images.pixels import with_channels
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
@@ -25,13 +26,16 @@ from shardwright.schema.resemblance import channel_axis, looks_like_picture
 
 _LARGEST_PNG_SIDE = 64  # A thumbnail this small is magnified on the page, which would show a JPEG's blocks.
 _JPEG_QUALITY = 85
-_RGB, _RGBA = 3, 4
 _WHITE = 255
 _COLOUR_SEED = 5
 _NEVER_DARK = 0x30  # Set in every channel of a class's colour, to tell it from the black of class 0.
 _MASK_OPACITY = 0.7
 _VOLUME_AXES = 3
 _DRAWN_PIXELS = 1 << 20
+
+_MOST_BOXES, _MOST_POINTS = 100, 500  # Of one feature in one record.
+_GOLDEN_ANGLE = 137.5  # Hues this far apart stay distinct for many classes.
+_NEAR_THE_TOP = 0.1
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ def thumbnails(record: Mapping[str, Any], features: Mapping[str, Feature], side:
         slices[name] = f"slice {depth} of {len(grids[name])}"
         grids[name] = grids[name][depth]
     sizes = {name: (grid.shape[1], grid.shape[0]) for name, grid in grids.items()}
-    grids = {name: _thinned(grid) for name, grid in grids.items()}
+    grids = {name: _thin_out(grid) for name, grid in grids.items()}
     images = {name: _picture(grids[name], features[name]) for name in names if name not in masks}
     for name in masks:
         alike = (images[other] for other in names if other not in masks and (other in volumes) == (name in volumes))
@@ -82,7 +86,7 @@ def _channels_last(value: Array, feature: Feature) -> Array:
     return value[..., None] if value.ndim == (feature.traits.spatial_axes or 2) else value
 
 
-def _thinned(grid: Array) -> Array:
+def _thin_out(grid: Array) -> Array:
     """Drawing takes many bytes for each pixel, and a thumbnail needs only some of them."""
     step = max(1, math.isqrt(grid.shape[0] * grid.shape[1] // _DRAWN_PIXELS))
     return grid[::step, ::step]
@@ -98,16 +102,16 @@ def _depth_share(masks: list[Array]) -> float:
 
 
 def _picture(pixels: Array, feature: Feature) -> Image.Image:
-    if is_volume(feature) and pixels.shape[2] != _RGB:  # Its channels are modalities, not colours and alpha.
+    if is_volume(feature) and pixels.shape[2] != RGB:  # Its channels are modalities, not colours and alpha.
         pixels = pixels[..., :1]
-    if pixels.shape[2] > _RGBA:
-        pixels = pixels[..., :_RGB]
+    if pixels.shape[2] > RGBA:
+        pixels = pixels[..., :RGB]
     if not (feature.is_image and pixels.dtype == np.uint8):
-        pixels = _stretched(pixels)
-    return Image.fromarray(np.ascontiguousarray(with_channels(pixels, _RGB)))
+        pixels = _stretch_contrast(pixels)
+    return Image.fromarray(np.ascontiguousarray(with_channels(pixels, RGB)))
 
 
-def _stretched(pixels: Array) -> Array:
+def _stretch_contrast(pixels: Array) -> Array:
     """Values whose range is unknown, from black at their least to white at their greatest."""
     floats = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0) / 2  # Halved, so the span cannot overflow.
     stretched: Array = ((floats - floats.min()) / (np.ptp(floats) or 1) * _WHITE).astype(np.uint8)
@@ -118,7 +122,7 @@ def _overlay(mask: Array, under: Image.Image | None) -> Image.Image:
     """Each class in the colour that the first three bytes of its id's hash spell."""
     ids = np.ascontiguousarray(mask[..., 0])
     hashes = mix(ids.astype(np.int64), _COLOUR_SEED)
-    colours = hashes.view(np.uint8).reshape(*ids.shape, hashes.itemsize)[..., :_RGB] | _NEVER_DARK
+    colours = hashes.view(np.uint8).reshape(*ids.shape, hashes.itemsize)[..., :RGB] | _NEVER_DARK
     colours[ids == 0] = 0
     layer = Image.fromarray(colours)
     if under is None:
@@ -133,11 +137,6 @@ def _data_url(image: Image.Image, side: int) -> str:
     file = io.BytesIO()
     image.save(file, kind, quality=_JPEG_QUALITY)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
-
-
-_MOST_BOXES, _MOST_POINTS = 100, 500  # Of one feature in one record.
-_GOLDEN_ANGLE = 137.5  # Hues this far apart stay distinct for many classes.
-_NEAR_THE_TOP = 0.1
 
 
 def has_marks(schema: Mapping[str, Feature]) -> bool:

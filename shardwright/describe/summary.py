@@ -1,10 +1,6 @@
-"""A manifest's schema and statistics as rows of text, for a terminal, a page or a notebook.
-
-Notes for the person who runs a job.
-"""
+"""A manifest's schema and statistics as rows of text, for a terminal, a page or a notebook. No shard is read."""
 
 import json
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
@@ -13,22 +9,14 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.blocks.checks import value_text
-from shardwright.errors import counted, listing, printable, size_text
+from shardwright.errors import counted, listing, size_text
+from shardwright.errors import tell as tell
 from shardwright.format import statistics
 from shardwright.format.manifest import Manifest
 from shardwright.format.statistics import Statistics, Summary
 from shardwright.schema import dtypes
 from shardwright.schema.feature import Feature, shape_text
 from shardwright.schema.kinds import Kind
-
-
-def tell(notes: Iterable[str], quiet: bool = False) -> None:
-    """Print on stderr, so that JSON on stdout stays JSON."""
-    if quiet:
-        return
-    for note in notes:
-        print(printable(note), file=sys.stderr)
-
 
 FEATURE_HEADINGS = ("feature", "type", "missing", "values")
 SPLIT_HEADINGS = ("split", "records", "shards", "size")
@@ -52,7 +40,7 @@ def title(name: str, split: str | None) -> str:
     return name
 
 
-def merged(manifest: Manifest, split: str | None) -> Statistics:
+def split_statistics(manifest: Manifest, split: str | None) -> Statistics:
     """The statistics of one split, or of all together."""
     return statistics.merge(found for name, found in manifest.statistics.items() if split in (None, name))
 
@@ -142,7 +130,7 @@ def feature_rows(
     manifest: Manifest, split: str | None = None, more: Mapping[str, Sequence[str]] | None = None
 ) -> list[tuple[str, ...]]:
     """A row for each feature, under `FEATURE_HEADINGS`. `more` has further lines on the values of some."""
-    found = merged(manifest, split)
+    found = split_statistics(manifest, split)
     rows: list[tuple[str, ...]] = []
     for name, feature in manifest.schema.items():
         summary = found.get(name, {})

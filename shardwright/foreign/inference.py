@@ -1,223 +1,214 @@
-"""The feature that suits a name in other people's Examples, which say of each value only what kind of list it is.
+"""The schema of other people's shards, from what their records were seen to hold.
 
-Shapes and gaps come from `Observation`, as for any source. What is particular to Examples is here: the kind goes by a
-vote, a list of one is a single value, and strings may be text, image files, tensors or other bytes.
+It is made in three steps. Each name's lists give a feature. A writer that is recognised, TFDS or the Object Detection
+API, then gives better ones. The user's features go over both, with the storage that the shards really have.
 """
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from shardwright import storage
+from shardwright.blocks.inference import merge_observations
+from shardwright.converters.decisions import Decisions
+from shardwright.errors import DataError, StorageError, UsageError, context, suggestion
+from shardwright.foreign import object_detection
+from shardwright.foreign.object_detection import ObjectObservation
+from shardwright.foreign.observations import ListObservation
+from shardwright.foreign.tfds import INFO, TfdsFolder
+from shardwright.schema import dtypes
+from shardwright.schema.feature import LENGTHS_SUFFIX, SHAPE, STEP_COUNTS, STEP_VALUES, Feature, list_name, lists_of
+from shardwright.schema.schema import Schema, fitted, is_loose, loose
 
-from shardwright.blocks.checks import as_text
-from shardwright.blocks.columns import Column
-from shardwright.blocks.inference import Observation
-from shardwright.codec import tensor_proto
-from shardwright.codec.lists import Entries, Lists
-from shardwright.codec.usual_form import BYTES, FLOAT, INT64, KIND_NAMES, UNSET
-from shardwright.errors import DataError
-from shardwright.images.header import Header, common_channels, sniff
-from shardwright.schema.dtypes import Array
-from shardwright.schema.feature import Feature
-from shardwright.schema.kinds import Shape
-
-_DTYPES = {FLOAT: "float32", INT64: "int64", BYTES: "bytes"}
-_IMAGE_FORMATS = ("JPEG", "PNG")  # TensorFlow is to decode them as they are.
-# Raw numbers can be valid UTF-8 by chance, but then they have control characters other than white space and escape.
-_CONTROLS = r"[\x00-\x08\x0e-\x1a]"
-
-
-def _of_shapes(shapes: Array) -> Observation:
-    return Observation.of(Column(pa.nulls(0), shapes))
+_IS_LOOSE = "schema_is_loose"  # A key of a write's options: its schema is from a schema.pbtxt.
 
 
 @dataclass(frozen=True)
-class TensorObservation:
-    """What those of some strings looked like that are serialized tensors.
+class Observed:
+    """What some intact Examples looked like. `lists` has the names that the parsers give."""
 
-    Attributes:
-        shapes: By dtype and rank, with None where sizes differ.
-        is_sure: Whether any has more than a dtype. Many other messages of a few bytes parse as a tensor of zeros.
-    """
+    examples: int = 0
+    lists: Mapping[str, ListObservation] = field(default_factory=dict)
+    objects: ObjectObservation = field(default_factory=ObjectObservation)
 
-    count: int = 0
-    shapes: Mapping[tuple[str, int], Shape] = field(default_factory=dict)
-    is_sure: bool = False
-    is_text: bool = True
+    def merge(self, other: "Observed") -> "Observed":
+        lists = merge_observations([self.lists, other.lists])
+        return Observed(self.examples + other.examples, lists, self.objects.merge(other.objects))
 
-    @classmethod
-    def of(cls, strings: Sequence[bytes]) -> "TensorObservation":
-        observation = cls()
-        for data in filter(tensor_proto.starts_as_tensor, strings):
-            try:
-                tensor = tensor_proto.parse(data)
-            except DataError:
+    def of(self, name: str, feature: Feature) -> ListObservation:
+        """Those of the list that has a feature's values."""
+        prefix = STEP_VALUES if feature.is_in_feature_lists else ""
+        stored = next(iter(lists_of(feature.stored_as or name, feature)))
+        return self.lists.get(prefix + stored, ListObservation())
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user says of some shards. The manifest keeps it, for the splits that are adopted later."""
+
+    schema: Schema | None = None
+    label_map: str | None = None
+
+    def to_options(self) -> dict[str, Any]:
+        options: dict[str, Any] = {"label_map": self.label_map} if self.label_map else {}
+        if self.schema is not None:
+            options["schema"] = self.schema.to_json()
+        if self.schema is not None and is_loose(self.schema):
+            options[_IS_LOOSE] = True
+        return options
+
+    def or_recorded(self, options: Mapping[str, Any]) -> "Given":
+        schema = self.schema
+        if schema is None and "schema" in options:
+            schema = Schema.from_json(options["schema"], strict=False)
+            schema = loose(schema) if options.get(_IS_LOOSE) else schema
+        return Given(schema, self.label_map or options.get("label_map"))
+
+
+def infer_schema(observed: Observed, shards: Mapping[str, int], wishes: Given, decisions: Decisions) -> Schema:
+    """`shards` has the number of records of each."""
+    features, given = _infer_from_lists(observed), wishes.schema
+    if_recognised = Decisions()
+    better = _infer_from_tfds(features, observed, shards, if_recognised)
+    if better is None:
+        better = object_detection.recognise(features, observed.objects, shards, wishes.label_map, if_recognised)
+    if not (features.keys() - better.keys()) & set(given or ()):  # A schema of the stored names asks for those.
+        features = better
+        decisions.taken += if_recognised.taken
+        decisions.questions += if_recognised.questions
+    if given is not None:
+        features |= (
+            _take_loosely_given(given, features, observed)
+            if is_loose(given)
+            else _take_given(given, features, observed)
+        )
+    for name, feature in features.items():
+        if feature.encoding == "bytes_list" and name not in (given or ()) and not feature.shape:
+            _say_why_bytes(name, observed.of(name, feature), decisions)
+    return Schema(features)
+
+
+def _infer_from_lists(observed: Observed) -> dict[str, Feature]:
+    lists = observed.lists
+    stepped = [name.removeprefix(STEP_COUNTS) for name in lists if name.startswith(STEP_COUNTS)]
+    stepped = [name for name in stepped if STEP_VALUES + name in lists]
+    companions = {name + SHAPE for name in lists} | {p + name for name in stepped for p in (STEP_COUNTS, STEP_VALUES)}
+    features = {name: lists[name].feature(observed.examples) for name in lists.keys() - companions}
+    context_names = set(features)
+    for stored in sorted(stepped):
+        name = list_name(stored, context_names)
+        values, lengths = lists[STEP_VALUES + stored].feature_list(lists[STEP_COUNTS + stored])
+        for own, feature in ((name, values), (name + LENGTHS_SUFFIX, lengths)):
+            if feature is None:
                 continue
-            is_text = tensor.dtype == "bytes" and _are_text(pa.array(tensor.stored, pa.large_binary()))
-            is_sure = len(tensor.stored) > 0 or 0 in tensor.shape
-            observation = observation.merge(cls(1, {(tensor.dtype, len(tensor.shape)): tensor.shape}, is_sure, is_text))
-        return observation
+            if own in features:
+                raise DataError(f"The feature list {stored!r} needs the name {own!r}, which another feature has.")
+            features[own] = replace(feature, stored_as=None if own == stored else stored)
+    return dict(sorted(features.items()))
 
-    def merge(self, other: "TensorObservation") -> "TensorObservation":
-        shapes = dict(self.shapes)
-        for form, shape in other.shapes.items():
-            sizes = zip(shapes.get(form, shape), shape, strict=True)
-            shapes[form] = tuple(ours if ours == theirs else None for ours, theirs in sizes)
-        return TensorObservation(
-            self.count + other.count, shapes, self.is_sure or other.is_sure, self.is_text and other.is_text
+
+def _say_why_bytes(name: str, observation: ListObservation, decisions: Decisions) -> None:
+    strings = observation.strings
+    if not strings.are_mostly_tensors:
+        return
+    cause = "their dtypes or ranks differ"
+    if strings.tensors.count < strings.count:
+        cause = f"{strings.count - strings.tensors.count:,} of {strings.count:,} values are none"
+    decisions.take(f"{name} has serialized tensors, and stays bytes, as {cause}.")
+
+
+def _infer_from_tfds(
+    features: Mapping[str, Feature], observed: Observed, shards: Mapping[str, int], decisions: Decisions
+) -> dict[str, Feature] | None:
+    """None unless TFDS's metadata beside the shards lists them all."""
+    try:
+        tfds = TfdsFolder.at(os.path.dirname(next(iter(shards))))
+        listed = tfds.records if tfds else {}
+        if tfds is None or not shards.keys() <= listed.keys():
+            return None
+        described = tfds.describe(features, observed.lists, decisions)
+    except StorageError:
+        raise
+    except DataError as error:
+        decisions.take(f"{error} So the features are the plain lists that the records hold.")
+        return None
+    for url, records in shards.items():
+        if records != listed[url]:
+            raise DataError(f"{storage.shown(url)} has {records:,} records, and its {INFO} says {listed[url]:,}.")
+    return described
+
+
+def _take_given(given: Mapping[str, Feature], found: Mapping[str, Feature], observed: Observed) -> dict[str, Feature]:
+    features = {}
+    for name, feature in given.items():
+        if name not in found and not (feature.is_in_feature_lists and observed.of(name, feature).kinds):
+            raise DataError(f"The schema has {name!r}, and the shards do not. {suggestion(name, found)}")
+        with context(f"Feature {name!r}"):
+            features[name] = _as_given(name, feature, found.get(name, feature), observed)
+    return features
+
+
+def _take_loosely_given(given: Schema, found: Mapping[str, Feature], observed: Observed) -> dict[str, Feature]:
+    """The features that a schema.pbtxt admits. The others stay as they were found, to be reported with all else."""
+    typed = dict(found)
+    for name in given.keys() & found.keys():
+        typed[name] = _as_tfx_sees_it(given[name], found[name], observed.of(name, found[name]), observed.examples)
+    features = {}
+    for name, feature in fitted(given, typed).items():
+        if name not in typed or feature.dtype != typed[name].dtype:
+            continue
+        if not typed[name].optional:  # In a feature that may have gaps, an empty list would count as one.
+            feature = replace(feature, optional=False, max_missing=None)
+        with suppress(DataError):
+            features[name] = _as_given(name, feature, found[name], observed)
+    return features
+
+
+def _as_tfx_sees_it(given: Feature, found: Feature, seen: ListObservation, examples: int) -> Feature:
+    if found.is_foreign:
+        return found
+    if not seen.kinds:  # No record tells its type.
+        return replace(given, optional=True)
+    demands_presence = not given.optional or given.max_missing is not None
+    if demands_presence and seen.lengths.empty and found.encoding.endswith("_list") and not found.shape:
+        # We would take an empty list for a missing single value. To TFX it is present.
+        return replace(found, shape=(None,), optional=seen.lengths.present < examples, max_shape=None)
+    return found
+
+
+def _as_given(name: str, given: Feature, found: Feature, observed: Observed) -> Feature:
+    """The user's dtype and shape, with the storage that the shards really have."""
+    if given.is_foreign:
+        return replace(given, stored_as=given.stored_as or found.stored_as, max_shape=None)
+    seen = observed.of(name, found)
+    has_shape = name + SHAPE in observed.lists and bool(given.variable_axes)
+    try:
+        encoding = _encoding(given, found, seen) if seen.kinds or found.is_foreign else given.encoding
+        classes = given.classes or (found.classes if found.stored_ids else None)
+        return replace(
+            given,
+            encoding=encoding,
+            stored_shape=has_shape,
+            stored_as=given.stored_as or found.stored_as,
+            stored_ids=found.stored_ids,
+            classes=classes,
+            max_shape=None,
         )
-
-    def feature(self, optional: bool) -> Feature:
-        (((dtype, _), shape),) = self.shapes.items()
-        return Feature("text" if self.is_text else dtype, shape, optional=optional, encoding="tensor_proto")
+    except UsageError as error:
+        raise DataError(f"the shards hold {found.describe()}, which cannot be read as {given.describe()}.") from error
 
 
-@dataclass(frozen=True)
-class StringObservation:
-    """What some strings looked like.
-
-    Attributes:
-        images: The height and width of those that are image files.
-        channels, depths: The channel counts and the dtypes that those have.
-    """
-
-    count: int = 0
-    is_text: bool = True
-    images: Observation = field(default_factory=Observation)
-    channels: frozenset[int] = frozenset()
-    depths: frozenset[str] = frozenset()
-    tensors: TensorObservation = field(default_factory=TensorObservation)
-
-    @classmethod
-    def of(cls, strings: pa.Array) -> "StringObservation":
-        if _are_text(strings):
-            return cls(len(strings))
-        items = strings.to_pylist()
-        headers = _image_headers(items)
-        return cls(
-            len(strings),
-            is_text=False,
-            images=_of_shapes(np.array([header.stored_size for header in headers], np.int64).reshape(-1, 2)),
-            channels=frozenset(header.channels for header in headers),
-            depths=frozenset(header.dtype for header in headers),
-            tensors=TensorObservation.of(items),
-        )
-
-    def merge(self, other: "StringObservation") -> "StringObservation":
-        return StringObservation(
-            self.count + other.count,
-            self.is_text and other.is_text,
-            self.images.merge(other.images),
-            self.channels | other.channels,
-            self.depths | other.depths,
-            self.tensors.merge(other.tensors),
-        )
-
-    @property
-    def are_mostly_tensors(self) -> bool:
-        return self.tensors.is_sure and self.tensors.count > self.count / 2
-
-    @property
-    def are_tensors(self) -> bool:
-        """Whether all are, with one dtype and rank."""
-        return self.tensors.is_sure and self.tensors.count == self.count and len(self.tensors.shapes) == 1
-
-    @property
-    def are_images(self) -> bool:
-        """Most decide, so that validation names the few broken files among images."""
-        return len(self.depths) == 1 and self.images.present > self.count / 2
-
-    def image_feature(self, optional: bool) -> Feature:
-        (dtype,) = self.depths
-        height, width = self.images.feature(self.count).shape
-        channels = common_channels(np.array(list(self.channels)), can_rewrite=False)
-        return Feature(dtype, (height, width, channels), kind="image", optional=optional)
-
-
-def _are_text(strings: pa.Array) -> bool:
-    if pc.any(pc.match_substring_regex(strings, _CONTROLS)).as_py():
-        return False
-    _, is_invalid = as_text(strings)
-    return not is_invalid.any()
-
-
-def _image_headers(strings: Sequence[bytes]) -> list[Header]:
-    return [header for header in map(sniff, strings) if header and header.format in _IMAGE_FORMATS]
-
-
-@dataclass(frozen=True)
-class ListObservation:
-    """What the lists of one name looked like.
-
-    Attributes:
-        lengths: Each list as a value with one axis, whatever its kind.
-        kinds: How many lists are of each kind.
-        least, most: The bounds of the integers in them.
-    """
-
-    lengths: Observation = field(default_factory=Observation)
-    kinds: Counter[int] = field(default_factory=Counter)
-    strings: StringObservation = field(default_factory=StringObservation)
-    least: int | None = None
-    most: int | None = None
-
-    @classmethod
-    def of(cls, lists: Lists, entries: Entries) -> "ListObservation":
-        observation = cls()
-        for kind in np.unique(entries.kinds).tolist():
-            if kind == UNSET:
-                continue
-            values, lengths = lists.values(entries.where(entries.kinds == kind), kind)
-            strings = StringObservation.of(values) if kind == BYTES else StringObservation()
-            bounds = (int(values.min()), int(values.max())) if kind == INT64 and len(values) else ()
-            own = cls(_of_shapes(lengths[:, None]), Counter({kind: len(lengths)}), strings, *bounds)
-            observation = observation.merge(own)
-        return observation
-
-    def merge(self, other: "ListObservation") -> "ListObservation":
-        bounds = [bound for bound in (self.least, self.most, other.least, other.most) if bound is not None]
-        return ListObservation(
-            self.lengths.merge(other.lengths),
-            self.kinds + other.kinds,
-            self.strings.merge(other.strings),
-            min(bounds, default=None),
-            max(bounds, default=None),
-        )
-
-    @property
-    def _kind(self) -> int:
-        """Lists of another kind than the commonest will not fit, and validation names them."""
-        return max(self.kinds, key=self.kinds.__getitem__, default=BYTES)
-
-    @property
-    def _dtype(self) -> str:
-        if self._kind == BYTES and self.strings.count and self.strings.is_text:
-            return "text"
-        return _DTYPES[self._kind]
-
-    def feature_list(self, counts: "ListObservation") -> tuple[Feature, Feature | None]:
-        """For the values of a feature list's steps, given their `counts`: the feature, and the steps' lengths.
-
-        The lengths are given only where they differ, as the feature is padded then.
-        """
-        if counts.least == counts.most and counts.most != 0:
-            step = () if counts.most in (None, 1) else (counts.most,)
-            return Feature(self._dtype, (None, *step), encoding="feature_list"), None
-        lengths = Feature("int64", (None,), encoding=KIND_NAMES[self._kind].replace("_list", "_step_lengths"))
-        return Feature(self._dtype, (None, None), encoding="feature_list"), lengths
-
-    def feature(self, records: int) -> Feature:
-        kind = self._kind
-        as_lists = self.lengths.feature(records)
-        shape, optional = as_lists.shape, as_lists.optional
-        if self.lengths.most in (None, (1,)):
-            shape = ()
-            optional = optional or self.lengths.empty  # An empty list is how many writers mark a missing single value.
-        if kind == BYTES and not shape and self.strings.are_images:
-            return self.strings.image_feature(optional)
-        if kind == BYTES and not shape and self.strings.are_tensors:
-            return self.strings.tensors.feature(optional)
-        return Feature(self._dtype, shape, optional=optional, encoding=KIND_NAMES[kind], stored_shape=False)
+def _encoding(given: Feature, found: Feature, seen: ListObservation) -> str:
+    """Lists of numbers are what they are. What strings hold, the user's feature decides."""
+    if found.encoding not in ("bytes_list", "image", "raw", "tensor_proto"):
+        return found.encoding
+    is_the_stored_string = given.dtype == "bytes" and given.shape in ((), (1,))
+    if seen.strings.are_mostly_tensors and seen.lengths.most == (1,) and not is_the_stored_string:
+        return "tensor_proto"
+    if given.dtype in dtypes.STRINGS:
+        return "bytes_list"
+    if given.is_image and "image" in (found.encoding, given.encoding):
+        return "image"
+    return "raw"

@@ -1,52 +1,27 @@
-"""A dataset with boxes as the TensorFlow Object Detection API reads it: shards of its Examples, and a label map.
-
-The API wants an image file, each side of the boxes as a list of its own in shares of the image's size, and class ids
-from 1.
-
-Records of the Object Detection API, recognised by their names, as an image with boxes and labels.
+"""Records of the TensorFlow Object Detection API, recognised by their names, as an image with boxes and labels.
 
 The API keeps a list for each side of the boxes, in shares of the image, and class ids from 1 that a label map names.
-A record without objects often has none of these lists.
+A record without objects often has none of these lists. Records that depart from this keep their own features.
 """
 
 import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
-import pyarrow as pa
-from google.protobuf import text_encoding
 
 from shardwright import limits, storage
-from shardwright.blocks import coordinates
-from shardwright.blocks.checks import check_values
-from shardwright.blocks.columns import Block, Column
-from shardwright.blocks.conform import prepare_column
 from shardwright.blocks.labels import ClassIds
-from shardwright.blocks.stored_images import Recipe
-from shardwright.codec.encoder import encode
-from shardwright.codec.framing import frame
 from shardwright.codec.lists import Lists
 from shardwright.codec.usual_form import BYTES, FLOAT, INT64, message_class
 from shardwright.converters.decisions import Decisions
-from shardwright.converters.images.names import stem
-from shardwright.converters.stored import Address
-from shardwright.errors import DataError, StorageError, UsageError, context, counted, listing, option
-from shardwright.foreign.exports import ShardExport, shard_exports, whole_folder
-from shardwright.format.manifest import Manifest
-from shardwright.format.shard_reading import intact_blocks
-from shardwright.images.header import JPEG
-from shardwright.pipelines.execution.runner import running
+from shardwright.errors import DataError, StorageError, UsageError, context, listing
+from shardwright.foreign.exports import export_tfod as export_tfod
 from shardwright.questions import Answer
-from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import IMAGE, OBJECT, POINTS, SIDES, Feature
-from shardwright.schema.kinds import BOX_COLUMNS, CHANNEL_COUNTS
-from shardwright.schema.schema import Schema
 from shardwright.storage.text import read_text
-from shardwright.tasks import report
 
 NO_MAP = "none"
 _ITEM = re.compile(r"^\s*item\b", re.MULTILINE)
@@ -157,6 +132,101 @@ class LabelMap:
         return text in (self.codes[own], str(own)) or ClassIds([self.names[own]]).id_of(text) == 0
 
 
+def recognise(
+    features: dict[str, Feature],
+    seen: ObjectObservation,
+    urls: Iterable[str],
+    label_map: str | None,
+    decisions: Decisions,
+) -> dict[str, Feature]:
+    """The features as they are, unless they are the API's."""
+    if not (seen.boxes and {IMAGE, *SIDES} <= features.keys() and {_ID, _TEXT} & features.keys()):
+        return features
+    if departure := _departure(features, seen):
+        decisions.take(f"These records keep the Object Detection API's own features, as {departure}.")
+        return features
+    decisions.take(
+        "These are the Object Detection API's records. They give image, objects/box in pixels, and objects/label."
+    )
+    names = _given_label_map(label_map) if label_map else _label_map_beside(urls, seen, decisions)
+    label = _label(seen, names, decisions)
+    found = {
+        "image": replace(features[IMAGE], stored_as=IMAGE),
+        "objects/box": Feature(kind="boxes", encoding="object_boxes"),
+        "objects/label": label,
+    }
+    taken = {IMAGE, *SIDES, label.stored_as}
+    xs, ys, visibilities = (
+        seen.values_per_box(name) if name in features and features[name].dtype == dtype else 0
+        for name, dtype in POINTS.items()
+    )
+    if xs and xs == ys:
+        columns = 3 if visibilities == xs else 2
+        found["objects/keypoints"] = Feature(shape=(None, xs, columns), kind="points", encoding="object_points")
+        taken |= set(list(POINTS)[:columns])
+    unmoved = []
+    for stored, feature in features.items():
+        if stored in taken:
+            continue
+        name = _RENAMED.get(stored, stored)
+        is_aligned = stored.startswith(OBJECT) and seen.values_per_box(stored) == 1
+        if is_aligned:
+            name = name.replace(OBJECT, "objects/")
+            feature = Feature("bytes" if feature.is_image else feature.dtype, (None,), encoding="object_list")
+        elif stored.startswith(OBJECT):
+            name = stored
+        while name in found or (name != stored and name in features):
+            name = f"other/{name}"
+        is_unmoved = stored == f"{OBJECT}mask" or (not is_aligned and any(seen.per_box.get(stored, ())))
+        unmoved += [name] if is_unmoved else []
+        is_left_out = is_unmoved or stored.removeprefix("image/") in _ABOUT_THE_FILE
+        found[name] = replace(feature, stored_as=None if name == stored else stored, provenance=is_left_out)
+    if unmoved:
+        decisions.take(
+            f"Batches have {listing(unmoved)} only where named, as no transform can move them with the image."
+        )
+    return found
+
+
+def _departure(features: Mapping[str, Feature], seen: ObjectObservation) -> str | None:
+    """How some records with the API's names are not as it defines them."""
+    if not features[IMAGE].is_image or features[IMAGE].optional:
+        return f"not every {IMAGE} is a JPEG or a PNG"
+    if any(seen.values_per_box(side) != 1 for side in SIDES):
+        return "the four sides of their boxes are not lists of one length"
+    if 1 not in (seen.values_per_box(_ID), seen.values_per_box(_TEXT)):
+        return "not every box has a class"
+    if seen.largest > _LARGEST_SHARE:
+        return f"a box reaches {seen.largest:g}, where the API has shares of the image from 0 to 1"
+    return None
+
+
+def _label(seen: ObjectObservation, label_map: LabelMap, decisions: Decisions) -> Feature:
+    """The label map's classes in the order of their ids, and then those that only the records have."""
+    mapped = label_map.names
+    names: dict[int | str, str]
+    if seen.values_per_box(_ID) == 1:
+        stored_as, texts = _ID, {own: text for own, text in sorted(seen.classes, key=str) if text}
+        ids = sorted({own for own, _ in seen.classes if own is not None} - mapped.keys())
+        names = {own: mapped.get(own) or texts.get(own, str(own)) for own in (*mapped, *ids)}
+    else:
+        stored_as = _TEXT
+        found = sorted({text for _, text in seen.classes if text is not None})
+        names = {text: text for text in (*mapped.values(), *found)}
+    known = len(mapped) if stored_as == _ID else len(set(mapped.values()))
+    if mapped and len(names) > known:
+        lacking = listing([repr(own) for own in list(names)[known:]])
+        decisions.take(f"The label map lacks {lacking}, which the records have. Each is a class after the map's.")
+    if len(names) > limits.CLASSES:
+        raise DataError(f"The objects have over {limits.CLASSES:,} classes, which is the limit.")
+    classes = list(names.values())
+    if len(set(classes)) < len(classes):
+        classes = [f"{name} ({own})" for own, name in names.items()]
+    return Feature(
+        "int64", (None,), classes=tuple(classes), encoding="object_list", stored_as=stored_as, stored_ids=tuple(names)
+    )
+
+
 def parse_label_map(text: str) -> LabelMap:
     """It is empty for text that is something else, such as a schema."""
     from google.protobuf import text_format
@@ -226,295 +296,3 @@ def _conflict(label_map: LabelMap, seen: ObjectObservation) -> str | None:
     if lacking and all(text == str(own) for own, text in texts):
         return f"lacks {listing(lacking)}, which the records have, so its ids may not be theirs"
     return None
-
-
-def _label(seen: ObjectObservation, label_map: LabelMap, decisions: Decisions) -> Feature:
-    """The label map's classes in the order of their ids, and then those that only the records have."""
-    mapped = label_map.names
-    names: dict[int | str, str]
-    if seen.values_per_box(_ID) == 1:
-        stored_as, texts = _ID, {own: text for own, text in sorted(seen.classes, key=str) if text}
-        ids = sorted({own for own, _ in seen.classes if own is not None} - mapped.keys())
-        names = {own: mapped.get(own) or texts.get(own, str(own)) for own in (*mapped, *ids)}
-    else:
-        stored_as = _TEXT
-        found = sorted({text for _, text in seen.classes if text is not None})
-        names = {text: text for text in (*mapped.values(), *found)}
-    known = len(mapped) if stored_as == _ID else len(set(mapped.values()))
-    if mapped and len(names) > known:
-        lacking = listing([repr(own) for own in list(names)[known:]])
-        decisions.take(f"The label map lacks {lacking}, which the records have. Each is a class after the map's.")
-    if len(names) > limits.CLASSES:
-        raise DataError(f"The objects have over {limits.CLASSES:,} classes, which is the limit.")
-    classes = list(names.values())
-    if len(set(classes)) < len(classes):
-        classes = [f"{name} ({own})" for own, name in names.items()]
-    return Feature(
-        "int64", (None,), classes=tuple(classes), encoding="object_list", stored_as=stored_as, stored_ids=tuple(names)
-    )
-
-
-def _departure(features: Mapping[str, Feature], seen: ObjectObservation) -> str | None:
-    """How some records with the API's names are not as it defines them."""
-    if not features[IMAGE].is_image or features[IMAGE].optional:
-        return f"not every {IMAGE} is a JPEG or a PNG"
-    if any(seen.values_per_box(side) != 1 for side in SIDES):
-        return "the four sides of their boxes are not lists of one length"
-    if 1 not in (seen.values_per_box(_ID), seen.values_per_box(_TEXT)):
-        return "not every box has a class"
-    if seen.largest > _LARGEST_SHARE:
-        return f"a box reaches {seen.largest:g}, where the API has shares of the image from 0 to 1"
-    return None
-
-
-def recognised(
-    features: dict[str, Feature],
-    seen: ObjectObservation,
-    urls: Iterable[str],
-    label_map: str | None,
-    decisions: Decisions,
-) -> dict[str, Feature]:
-    """The features as they are, unless they are the API's."""
-    if not (seen.boxes and {IMAGE, *SIDES} <= features.keys() and {_ID, _TEXT} & features.keys()):
-        return features
-    if departure := _departure(features, seen):
-        decisions.take(f"These records keep the Object Detection API's own features, as {departure}.")
-        return features
-    decisions.take(
-        "These are the Object Detection API's records. They give image, objects/box in pixels, and objects/label."
-    )
-    names = _given_label_map(label_map) if label_map else _label_map_beside(urls, seen, decisions)
-    label = _label(seen, names, decisions)
-    found = {
-        "image": replace(features[IMAGE], stored_as=IMAGE),
-        "objects/box": Feature(kind="boxes", encoding="object_boxes"),
-        "objects/label": label,
-    }
-    taken = {IMAGE, *SIDES, label.stored_as}
-    xs, ys, visibilities = (
-        seen.values_per_box(name) if name in features and features[name].dtype == dtype else 0
-        for name, dtype in POINTS.items()
-    )
-    if xs and xs == ys:
-        columns = 3 if visibilities == xs else 2
-        found["objects/keypoints"] = Feature(shape=(None, xs, columns), kind="points", encoding="object_points")
-        taken |= set(list(POINTS)[:columns])
-    unmoved = []
-    for stored, feature in features.items():
-        if stored in taken:
-            continue
-        name = _RENAMED.get(stored, stored)
-        is_aligned = stored.startswith(OBJECT) and seen.values_per_box(stored) == 1
-        if is_aligned:
-            name = name.replace(OBJECT, "objects/")
-            feature = Feature("bytes" if feature.is_image else feature.dtype, (None,), encoding="object_list")
-        elif stored.startswith(OBJECT):
-            name = stored
-        while name in found or (name != stored and name in features):
-            name = f"other/{name}"
-        is_unmoved = stored == f"{OBJECT}mask" or (not is_aligned and any(seen.per_box.get(stored, ())))
-        unmoved += [name] if is_unmoved else []
-        is_left_out = is_unmoved or stored.removeprefix("image/") in _ABOUT_THE_FILE
-        found[name] = replace(feature, stored_as=None if name == stored else stored, provenance=is_left_out)
-    if unmoved:
-        decisions.take(
-            f"Batches have {listing(unmoved)} only where named, as no transform can move them with the image."
-        )
-    return found
-
-
-LABEL_MAP = "label_map.pbtxt"
-_OUR_FILE = re.compile(r"\w+-\d{5,}-of-\d{5,}\.tfrecord|label_map\.pbtxt")
-_SIDES = ("xmin", "ymin", "xmax", "ymax")
-# By the last part of our names, the API's names under image/object/.
-_FLAGS = {"crowd": "is_crowd", "difficult": "difficult", "truncated": "truncated"}
-_KEY, _IMAGE_ID, _TILE = "key", "image_id", "tile"
-
-
-@dataclass(frozen=True)
-class Exported:
-    """`files` has the records of each shard, by its name."""
-
-    files: dict[str, int]
-    notes: list[str]
-
-
-@dataclass(frozen=True)
-class _Roles:
-    """Which features are exported as what. `flags` has the API's name for each."""
-
-    image: str
-    boxes: str
-    label: str
-    points: str | None
-    flags: Mapping[str, str]
-    names: tuple[str, ...]
-
-    def of_objects(self) -> list[str]:
-        return [self.boxes, self.label, *self.flags, *([self.points] if self.points else [])]
-
-
-def _the_one(names: list[str], usual: str, what: str) -> str:
-    if usual in names or len(names) == 1:
-        return usual if usual in names else names[0]
-    if not names:
-        raise UsageError(f"The Object Detection API needs {what}, and the dataset has none.")
-    raise UsageError(
-        f"The Object Detection API takes only {what}, and the dataset has {listing(names)}. "
-        f"Convert it first to a dataset with just one of them, chosen by {option('features')}."
-    )
-
-
-def _roles(schema: Schema) -> _Roles:
-    def is_picture(feature: Feature) -> bool:
-        is_storable = feature.is_image and feature.dtype == "uint8" and feature.shape[2] in CHANNEL_COUNTS
-        return is_storable and not feature.traits.holds_ids
-
-    image = _the_one([name for name in schema if is_picture(schema[name])], "image", "an image of uint8")
-    lists = [name for name in schema if schema[name].traits.coordinates == "box"]
-    boxes = _the_one(lists, "objects/box", "a feature of kind 'boxes'")
-    rank = len(schema[boxes].shape) - 1
-    others = {name: feature for name, feature in schema.items() if coordinates.beside(boxes, name)}
-    entries = {name: feature for name, feature in others.items() if len(feature.shape) == rank}
-    labels = [name for name, feature in entries.items() if feature.traits.names_classes]
-    label = _the_one(labels, "objects/label", f"a label with class names for each box of {boxes!r}")
-    flags = {
-        name: _FLAGS[last]
-        for name, feature in entries.items()
-        if (last := name.rpartition("/")[2]) in _FLAGS and feature.dtype in ("bool", *dtypes.INTEGERS)
-    }
-    points = [name for name, own in others.items() if own.traits.coordinates == "point" and len(own.shape) == rank + 2]
-    names = [name for name in (_KEY, _IMAGE_ID) if name in schema and not schema[name].shape]
-    names = [name for name in names if schema[name].dtype in ("text", *dtypes.INTEGERS) and not schema[name].optional]
-    if _TILE in schema and schema[_TILE].provenance and schema[_TILE].shape == (4,):
-        names.append(_TILE)
-    return _Roles(image, boxes, label, next(iter(points), None), flags, tuple(names))
-
-
-def label_map(classes: tuple[str, ...]) -> str:
-    escaped = (text_encoding.CEscape(name.encode(), as_utf8=False) for name in classes)
-    return "".join(f"item {{\n  id: {number}\n  name: '{name}'\n}}\n" for number, name in enumerate(escaped, 1))
-
-
-class _Examples:
-    """Makes the API's columns for a block. Raises DataError for a record that cannot be given to it."""
-
-    def __init__(self, block: Block, schema: Mapping[str, Feature], roles: _Roles, task: ShardExport) -> None:
-        self._block, self._schema, self._roles, self._task = block, schema, roles, task
-        self._sizes = coordinates.image_sizes(block.columns[roles.image], schema[roles.image])
-        self._counts = self._counts_of(roles.boxes)
-        self.columns: dict[str, Column] = {}
-        self.clipped = 0
-        self._refuse(np.flatnonzero(~self._sizes.all(axis=1)), "it has no image")
-        for name in roles.of_objects():
-            self._refuse(np.flatnonzero(self._counts_of(name) != self._counts), f"{name!r} has no entry for each box")
-        self._add_image()
-        self._add_names()
-        self._add_objects()
-        if roles.points:
-            self._add_points(roles.points)
-
-    def _refuse(self, rows: Array, cause: str) -> None:
-        if len(rows):
-            raise DataError(f"{self._task.shard.path}, record {self._block.positions[rows[0]]}: {cause}.")
-
-    def _counts_of(self, name: str) -> Array:
-        column = self._block.columns[name]
-        if len(self._schema[self._roles.boxes].shape) > 1:
-            return coordinates.row_counts(column)
-        return np.isin(np.arange(len(column)), column.rows).astype(np.int64)
-
-    def _add_list(self, name: str, values: Array, counts: Array | None = None) -> None:
-        lengths = self._counts if counts is None else counts
-        self.columns[f"image/object/{name}"] = Column(values, lengths[:, None])
-
-    def _add_image(self) -> None:
-        column, feature = self._block.columns[self._roles.image], self._schema[self._roles.image]
-        if not column.encoded:
-            column, _, _ = prepare_column(column, replace(feature, encoding="image", stored_shape=None), Recipe())
-        files = column.values.to_pylist()
-        self.columns["image/encoded"] = Column.strings(files, "bytes")
-        formats = ["jpeg" if data.startswith(JPEG) else "png" for data in files]
-        self.columns["image/format"] = Column.strings(formats, "text")
-        self.columns["image/width"] = Column.dense(self._sizes[:, 0])
-        self.columns["image/height"] = Column.dense(self._sizes[:, 1])
-
-    def _add_names(self) -> None:
-        """The API's evaluation tells images apart by their source_id."""
-        given = {name: self._block.columns[name].values.tolist() for name in self._roles.names}
-        places = [f"{self._task.name.removesuffix('.tfrecord')}-{position}" for position in self._block.positions]
-        keys = list(map(str, given.get(_KEY, places)))
-        ids = list(map(str, given[_IMAGE_ID])) if _IMAGE_ID in given else list(map(stem, keys))
-        if _TILE in given:
-            corners = zip(ids, given[_TILE][::4], given[_TILE][1::4], strict=True)
-            ids = [f"{own}-{top}-{left}" for own, top, left in corners]
-        self.columns["image/filename"] = Column.strings(keys, "text")
-        self.columns["image/source_id"] = Column.strings(ids, "text")
-
-    def _add_objects(self) -> None:
-        roles, columns = self._roles, self._block.columns
-        owners = np.repeat(np.arange(len(self._block)), self._counts)
-        boxes, sizes = columns[roles.boxes].values.reshape(-1, BOX_COLUMNS), self._sizes[owners]
-        is_wrong = ~np.isfinite(boxes).all(axis=1) | coordinates.is_inverted(boxes)
-        self._refuse(owners[is_wrong], "a box is inverted, or is not finite")
-        for fault in check_values(columns[roles.label], self._schema[roles.label]):
-            self._refuse(fault.rows, f"feature {roles.label!r}: {fault.text(0)}")
-        self.clipped = int(coordinates.any_corner(coordinates.is_outside, boxes, sizes).sum())
-        shares = np.clip(boxes / np.tile(sizes, 2), 0, 1).astype(np.float32)
-        for side, values in zip(_SIDES, shares.T, strict=True):
-            self._add_list(f"bbox/{side}", values.copy())
-        labels = columns[roles.label].values.astype(np.int64)
-        self._add_list("class/label", labels + 1)
-        self._add_list("class/text", pa.array(self._schema[roles.label].classes, pa.large_string()).take(labels))
-        for name, theirs in roles.flags.items():
-            self._add_list(theirs, columns[name].values.astype(np.int64))
-
-    def _add_points(self, name: str) -> None:
-        column, width = self._block.columns[name], self._schema[name].shape[-1] or 0
-        counts = np.zeros(len(column), np.int64)
-        counts[column.rows] = column.sizes // width
-        points = column.values.reshape(-1, width)
-        shares = (points[:, :2] / np.repeat(self._sizes, counts, axis=0)).astype(np.float32)
-        self._add_list("keypoint/x", shares[:, 0].copy(), counts)
-        self._add_list("keypoint/y", shares[:, 1].copy(), counts)
-        if width > 2:
-            self._add_list("keypoint/visibility", np.ceil(points[:, 2]).astype(np.int64), counts)
-
-
-def _write_file(task: ShardExport, root: str, schema: Mapping[str, Feature], roles: _Roles, folder: str) -> int:
-    """Gives the number of boxes that were clipped."""
-    clipped = 0
-    with storage.writer(storage.join(folder, task.name)) as file:
-        for _, block in intact_blocks(root, task.shard, schema):
-            examples = _Examples(block, schema, roles, task)
-            features = {
-                name: Feature(column.dtype or "", (None,) * column.shapes.shape[1])
-                for name, column in examples.columns.items()
-            }
-            frames = frame(encode(features, examples.columns))
-            file.write(frames.data[frames.offsets[0] : frames.offsets[-1]].data)
-            clipped += examples.clipped
-            report(len(block))
-    return clipped
-
-
-def export_tfod(dataset: str, output: str, workers: int | None = None) -> Exported:
-    """Write a dataset, or DATASET:SPLIT, into a new or empty folder."""
-    address = Address.parse(dataset)
-    manifest = Manifest.load(address.root)
-    roles, tasks = _roles(manifest.schema), shard_exports(manifest, address.split, ".tfrecord")
-    schema = {name: manifest.schema[name] for name in (roles.image, *roles.of_objects(), *roles.names)}
-    with (
-        running(workers, in_process="memory://" in dataset + output) as runner,
-        whole_folder(output, _OUR_FILE) as folder,
-    ):
-        runner.expect_bytes(sum(task.shard.bytes for task in tasks))
-        write = partial(_write_file, root=address.root, schema=schema, roles=roles, folder=folder)
-        clipped = sum(runner.map("Exporting", write, tasks, [task.shard.records for task in tasks]))
-        storage.write(storage.join(folder, LABEL_MAP), label_map(schema[roles.label].classes or ()).encode())
-    notes = []
-    if clipped:
-        notes.append(f"Clipped the boxes of {counted(clipped, 'object')} to the image, as the API demands.")
-    if others := [name for name in manifest.schema if name not in schema]:
-        notes.append(f"Left out {listing(others)}.")
-    return Exported({task.name: task.shard.records for task in tasks}, notes)

@@ -1,6 +1,5 @@
-"""The metadata with which `tfds.builder_from_directory` opens a dataset's own shards.
-
-A folder that TensorFlow Datasets has prepared: its splits and its features, from its own JSON files.
+"""TensorFlow Datasets' metadata, both ways: the splits and features of a folder that it has prepared, and the files
+with which `tfds.builder_from_directory` opens a dataset's own shards.
 
 The metadata names Python classes. Those names are never looked at: a feature is told by the key that holds its fields.
 Where TFDS has a form that no feature of ours can express, the inferred lists stay as they are, and a note says so.
@@ -18,7 +17,7 @@ from shardwright import limits, storage
 from shardwright.converters.decisions import Decisions
 from shardwright.describe.snippet import tensorflow_dtype
 from shardwright.errors import DataError, UsageError, listing, option, spelled
-from shardwright.foreign.inference import ListObservation
+from shardwright.foreign.observations import ListObservation
 from shardwright.format.manifest import Manifest
 from shardwright.schema import dtypes
 from shardwright.schema.feature import NO_LABEL, Feature, lists_of
@@ -28,6 +27,9 @@ from shardwright.storage.text import read_text
 INFO = "dataset_info.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _DIGITS = 5
+
+_MODULE = "tensorflow_datasets.core.features"
+_KEYS = {"name", "version", "fileFormat", "splits"}
 
 
 @contextmanager
@@ -81,7 +83,7 @@ class TfdsFolder:
         if absent := [storage.shown(url) for url in self.records if not storage.is_file(url)]:
             raise DataError(f"{INFO} lists shards that are missing: {listing(absent, 3)}.")
 
-    def described(
+    def describe(
         self, inferred: Mapping[str, Feature], seen: Mapping[str, ListObservation], decisions: Decisions
     ) -> dict[str, Feature]:
         """The inferred features, with the metadata's in their place."""
@@ -234,18 +236,14 @@ def _label(leaf: _Leaf, folder: str, ids: Feature, seen: ListObservation) -> Fea
     return replace(label, optional=True, encoding="tfds_label")
 
 
-_MODULE = "tensorflow_datasets.core.features"
-_KEYS = {"name", "version", "fileFormat", "splits"}
-
-
 def export_tfds(root: str, names: Sequence[str] = ()) -> list[str]:
     """Write the metadata into the dataset's folder, for all features or for `names`, and give its paths."""
     manifest = Manifest.load(root)
     features = {name: manifest.schema.require(name) for name in names or manifest.schema}
     _require_expressible(features)
-    _require_none_of_theirs(storage.join(root, "dataset_info.json"))
+    _require_none_of_theirs(storage.join(root, INFO))
     files = {
-        "dataset_info.json": json.dumps(_dataset_info(root, manifest), indent=1),
+        INFO: json.dumps(_dataset_info(root, manifest), indent=1),
         "features.json": json.dumps(_features_json(features), indent=1),
     }
     for name, feature in features.items():
@@ -290,8 +288,8 @@ def _dataset_info(root: str, manifest: Manifest) -> dict[str, Any]:
 
 
 def _features_json(features: Mapping[str, Feature]) -> dict[str, Any]:
-    described = {name: _described(feature) for name, feature in features.items()}
-    return _typed("features_dict.FeaturesDict", "featuresDict", {"features": described})
+    described = {name: _describe_feature(feature) for name, feature in features.items()}
+    return _with_class("features_dict.FeaturesDict", "featuresDict", {"features": described})
 
 
 def _template(manifest: Manifest, split: str) -> str:
@@ -331,19 +329,19 @@ def _is_class_label(feature: Feature) -> bool:
     return feature.traits.names_classes and (feature.dtype, feature.shape) == ("int64", ()) and are_plain
 
 
-def _typed(path: str, key: str, content: dict[str, Any]) -> dict[str, Any]:
+def _with_class(path: str, key: str, content: dict[str, Any]) -> dict[str, Any]:
     """One of TFDS's features as JSON: the path of its class, and its own fields under `key`."""
     return {"pythonClassName": f"{_MODULE}.{path}", key: content}
 
 
-def _described(feature: Feature) -> dict[str, Any]:
+def _describe_feature(feature: Feature) -> dict[str, Any]:
     shape = {"dimensions": [-1 if size is None else size for size in feature.shape]}
     if _is_class_label(feature):
-        return _typed("class_label_feature.ClassLabel", "classLabel", {"numClasses": len(feature.classes or ())})
+        return _with_class("class_label_feature.ClassLabel", "classLabel", {"numClasses": len(feature.classes or ())})
     if feature.encoding == "image":
-        return _typed("image_feature.Image", "image", {"shape": shape, "dtype": feature.dtype})
+        return _with_class("image_feature.Image", "image", {"shape": shape, "dtype": feature.dtype})
     if (feature.dtype, feature.shape) == ("text", ()):
-        return _typed("text_feature.Text", "text", {})
+        return _with_class("text_feature.Text", "text", {})
     encoding = "bytes" if feature.encoding == "raw" else "none"
     tensor = {"shape": shape, "dtype": tensorflow_dtype(feature), "encoding": encoding}
-    return _typed("tensor_feature.Tensor", "tensor", tensor)
+    return _with_class("tensor_feature.Tensor", "tensor", tensor)

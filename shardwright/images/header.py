@@ -1,18 +1,12 @@
 """What an image file holds, from its first bytes. The content decides, never the name.
 
-The headers of the commonest files, read without Pillow, which takes ten times as long to open one.
-
-`jpeg_header` and `png_header` give None for anything unusual, such as metadata that may hold an orientation.
+A `Header` tells the image as it is shown, and every file that has one is within the limit of pixels. Plain JPEGs and
+PNGs are read here, as Pillow takes ten times as long to open one. Anything unusual, such as metadata that may hold an
+orientation, goes to Pillow or tifffile, which are loaded only then.
 
 A JPEG is a row of segments, each of which is 0xFF, a marker, a length of 2 bytes that counts itself, and a body.
 A PNG is a signature and a row of chunks, each of which is a length, a type, a body and a CRC. All but the body
 take 4 bytes.
-
-What is known of an image file before it is decoded. `header` reads it.
-
-EXIF's eight orientations: how stored pixels are turned and mirrored to be shown.
-
-What an image's number of channels means, and the number with which a set of images is read.
 """
 
 import io
@@ -25,7 +19,6 @@ from itertools import islice
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
 
 from shardwright import limits
 from shardwright.errors import DataError, Error
@@ -34,22 +27,12 @@ from shardwright.schema.dtypes import Array
 GREY, GREY_ALPHA, RGB, RGBA = 1, 2, 3, 4
 WITH_ALPHA = (GREY_ALPHA, RGBA)
 
-
-def common_channels(counts: Array, *, can_rewrite: bool) -> int:
-    """`counts` holds each image's own channels.
-
-    Where images can be stored again, most decide on alpha: a few files that have it must not turn every JPEG
-    into a PNG. Where they cannot, all must have it, because TensorFlow gives a JPEG none.
-    """
-    if counts.max() > RGBA:  # The bands of a TIFF cannot be made to fit.
-        return int(np.bincount(counts).argmax())
-    has_alpha = np.isin(counts, WITH_ALPHA)
-    most_have_alpha = has_alpha.mean() > 0.5
-    if has_alpha.all() or (can_rewrite and most_have_alpha):
-        return RGBA
-    if counts.max() >= RGB:
-        return RGB
-    return GREY
+# A closed list: some of Pillow's other plugins narrow deep colour in silence, and EPS runs a program.
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP", "PPM")
+JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
+TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+MOST_PAGES = 4096  # Of a TIFF. No more are looked at.
+_HEAD_BYTES = 4096
 
 
 ORIENTATION_TAG = 0x0112
@@ -60,23 +43,36 @@ _FIRST_TRANSPOSED = 5
 _ROWS_REVERSED = (3, 4, 7, 8)
 _COLUMNS_REVERSED = (2, 3, 6, 7)
 
+_MARK = 0xFF  # Starts a segment, and may be repeated as padding.
+_HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
+_START_OF_SCAN = 0xDA
+_EXIF_OR_XMP = 0xE1
+_END_OF_IMAGE = b"\xff\xd9"
+_MARKER_BYTES = 2
+_SEGMENT_HEAD_BYTES = 4
+_FRAME = struct.Struct(">BHHB")  # Bits, height, width, channels.
+_JPEG_MODES = {GREY: "L", RGB: "RGB"}
 
-def turned_size(height: int, width: int, orientation: int) -> tuple[int, int]:
-    """The shown size from the stored one, or the other way round."""
-    if orientation >= _FIRST_TRANSPOSED:
-        return width, height
-    return height, width
-
-
-def oriented(pixels: Array, orientation: int) -> Array:
-    """Stored pixels as they are shown."""
-    if orientation in ORIENTATIONS and orientation >= _FIRST_TRANSPOSED:
-        pixels = pixels.swapaxes(0, 1)
-    if orientation in _ROWS_REVERSED:
-        pixels = pixels[::-1]
-    if orientation in _COLUMNS_REVERSED:
-        pixels = pixels[:, ::-1]
-    return pixels
+_SIGNATURE_BYTES = 8
+_WORD = 4  # The bytes of a chunk's length, of its type and of its CRC.
+_EMPTY_CHUNK_BYTES = 3 * _WORD
+# The first chunk, IHDR, has a fixed layout.
+_IHDR_TYPE = slice(12, 16)
+_IHDR_BODY, _IHDR_BITS, _IHDR_COLOUR, _IHDR_END = 16, 24, 25, 33
+_IHDR = struct.Struct(">IIBB")  # Width, height, bits, colour type.
+_PLAIN_CHUNKS = frozenset({b"PLTE", b"gAMA", b"cHRM", b"sRGB", b"iCCP", b"pHYs", b"bKGD", b"tIME", b"sBIT"})
+# By colour type.
+_PNG_CHANNELS = {0: GREY, 2: RGB, 3: RGB, 4: GREY_ALPHA, 6: RGBA}
+_PNG_MODES = {0: "L", 2: "RGB", 3: "P", 4: "LA", 6: "RGBA"}
+# By Pillow's mode. Any other is read as RGB.
+_CHANNELS = {
+    **dict.fromkeys(("1", "L", "I", "F", "I;16", "I;16B"), GREY),
+    "LA": GREY_ALPHA,
+    **dict.fromkeys(("RGBA", "RGBa", "PA"), RGBA),
+}
+_ORIENTATION_SOURCES = frozenset({"exif", "xmp", "Raw profile type exif"})  # Keys of Pillow's `info`.
+_PEAK_OF_8_BITS = 255
+_OVERVIEW_SHARE = 0.6  # Of the first page's sides. The levels of a pyramid halve them, or more.
 
 
 @dataclass(frozen=True)
@@ -107,27 +103,78 @@ class Header:
         return turned_size(self.height, self.width, self.orientation)
 
 
-_MARK = 0xFF  # Starts a segment, and may be repeated as padding.
-_HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
-_START_OF_SCAN = 0xDA
-_EXIF_OR_XMP = 0xE1
-_END_OF_IMAGE = b"\xff\xd9"
-_MARKER_BYTES = 2
-_SEGMENT_HEAD_BYTES = 4
-_FRAME = struct.Struct(">BHHB")  # Bits, height, width, channels.
-_JPEG_MODES = {GREY: "L", RGB: "RGB"}
+def read_header(file: BinaryIO) -> Header:
+    """Raises DataError for a file that is no image, or is over the limit of pixels."""
+    head = file.read(_HEAD_BYTES)
+    if not head:
+        raise DataError("the file is empty")
+    header = None
+    if head.startswith(PNG):
+        header = png_header(head)
+    elif head.startswith(JPEG):
+        header = jpeg_header(head)
+    if header is None:
+        header = _read_by_library(file, head)
+    layers = max(1, header.channels // RGBA)  # A TIFF of many bands counts as several images.
+    if header.height * header.width * layers > limits.PIXELS:
+        raise DataError(f"the image is {header.width}x{header.height}, over the limit of {limits.PIXELS:,} pixels")
+    return header
 
-_SIGNATURE_BYTES = 8
-_WORD = 4  # The bytes of a chunk's length, of its type and of its CRC.
-_EMPTY_CHUNK_BYTES = 3 * _WORD
-# The first chunk, IHDR, has a fixed layout.
-_IHDR_TYPE = slice(12, 16)
-_IHDR_BODY, _IHDR_BITS, _IHDR_COLOUR, _IHDR_END = 16, 24, 25, 33
-_IHDR = struct.Struct(">IIBB")  # Width, height, bits, colour type.
-_PLAIN_CHUNKS = frozenset({b"PLTE", b"gAMA", b"cHRM", b"sRGB", b"iCCP", b"pHYs", b"bKGD", b"tIME", b"sBIT"})
-# By colour type.
-_PNG_CHANNELS = {0: GREY, 2: RGB, 3: RGB, 4: GREY_ALPHA, 6: RGBA}
-_PNG_MODES = {0: "L", 2: "RGB", 3: "P", 4: "LA", 6: "RGBA"}
+
+def header_of(data: bytes) -> Header:
+    return read_header(io.BytesIO(data))
+
+
+def sniff(data: bytes) -> Header | None:
+    """The header, if some bytes of unknown meaning are an image file."""
+    if not looks_like_image(data):
+        return None
+    try:
+        return header_of(data)
+    except DataError:
+        return None
+
+
+def looks_like_image(head: bytes) -> bool:
+    """Whether some bytes start as an image file does. A PNM's two letters are too weak a sign to count."""
+    is_bmp = head[:2] == b"BM" and head[6:10] == bytes(4)
+    is_webp = head[:4] == b"RIFF" and head[8:12] == b"WEBP"
+    return head.startswith((JPEG, PNG, b"GIF87a", b"GIF89a", *TIFF)) or is_bmp or is_webp
+
+
+def common_channels(counts: Array, *, can_rewrite: bool) -> int:
+    """`counts` holds each image's own channels.
+
+    Where images can be stored again, most decide on alpha: a few files that have it must not turn every JPEG
+    into a PNG. Where they cannot, all must have it, because TensorFlow gives a JPEG none.
+    """
+    if counts.max() > RGBA:  # The bands of a TIFF cannot be made to fit.
+        return int(np.bincount(counts).argmax())
+    has_alpha = np.isin(counts, WITH_ALPHA)
+    most_have_alpha = has_alpha.mean() > 0.5
+    if has_alpha.all() or (can_rewrite and most_have_alpha):
+        return RGBA
+    if counts.max() >= RGB:
+        return RGB
+    return GREY
+
+
+def turned_size(height: int, width: int, orientation: int) -> tuple[int, int]:
+    """The shown size from the stored one, or the other way round."""
+    if orientation >= _FIRST_TRANSPOSED:
+        return width, height
+    return height, width
+
+
+def orient(pixels: Array, orientation: int) -> Array:
+    """Stored pixels as they are shown."""
+    if orientation in ORIENTATIONS and orientation >= _FIRST_TRANSPOSED:
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in _ROWS_REVERSED:
+        pixels = pixels[::-1]
+    if orientation in _COLUMNS_REVERSED:
+        pixels = pixels[:, ::-1]
+    return pixels
 
 
 def _jpeg_frame(data: bytes, *, allow_metadata: bool) -> int | None:
@@ -204,30 +251,6 @@ def png_is_whole(data: bytes) -> bool:
     return False
 
 
-# A closed list: some of Pillow's other plugins narrow deep colour in silence, and EPS runs a program.
-FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP", "PPM")
-JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
-TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-MOST_PAGES = 4096  # Of a TIFF. No more are looked at.
-_HEAD_BYTES = 4096
-# By Pillow's mode. Any other is read as RGB.
-_CHANNELS = {
-    **dict.fromkeys(("1", "L", "I", "F", "I;16", "I;16B"), GREY),
-    "LA": GREY_ALPHA,
-    **dict.fromkeys(("RGBA", "RGBa", "PA"), RGBA),
-}
-_ORIENTATION_SOURCES = frozenset({"exif", "xmp", "Raw profile type exif"})  # Keys of Pillow's `info`.
-_PEAK_OF_8_BITS = 255
-_OVERVIEW_SHARE = 0.6  # Of the first page's sides. The levels of a pyramid halve them, or more.
-
-
-def looks_like_image(head: bytes) -> bool:
-    """Whether some bytes start as an image file does. A PNM's two letters are too weak a sign to count."""
-    is_bmp = head[:2] == b"BM" and head[6:10] == bytes(4)
-    is_webp = head[:4] == b"RIFF" and head[8:12] == b"WEBP"
-    return head.startswith((JPEG, PNG, b"GIF87a", b"GIF89a", *TIFF)) or is_bmp or is_webp
-
-
 @contextmanager
 def decoding() -> Iterator[None]:
     """Turn whatever a decoder raises on a bad file into one clear error."""
@@ -235,59 +258,35 @@ def decoding() -> Iterator[None]:
         yield
     except (Error, MemoryError):
         raise
-    except UnidentifiedImageError as error:
-        raise DataError("not an image (JPEG, PNG, TIFF, WebP, GIF, BMP or PNM), or its header is damaged") from error
-    except Image.DecompressionBombError as error:
-        raise DataError(f"the image is over the limit of {limits.PIXELS:,} pixels") from error
     except Exception as error:
         raise DataError(f"the image cannot be decoded ({error})") from error
 
 
 def open_image(data: bytes) -> Any:
-    return Image.open(io.BytesIO(data), formats=FORMATS)
+    """Pillow's image, of which only the header is read yet."""
+    return _open(io.BytesIO(data))
 
 
-def read_header(file: BinaryIO) -> Header:
-    """Raises DataError for a file that is no image, or is over the limit of pixels."""
-    head = file.read(_HEAD_BYTES)
-    if not head:
-        raise DataError("the file is empty")
-    header = None
-    if head.startswith(PNG):
-        header = png_header(head)
-    elif head.startswith(JPEG):
-        header = jpeg_header(head)
-    if header is None:
-        header = _by_library(file, head)
-    layers = max(1, header.channels // RGBA)  # A TIFF of many bands counts as several images.
-    if header.height * header.width * layers > limits.PIXELS:
-        raise DataError(f"the image is {header.width}x{header.height}, over the limit of {limits.PIXELS:,} pixels")
-    return header
+def _open(file: BinaryIO) -> Any:
+    from PIL import Image, UnidentifiedImageError
 
-
-def header_of(data: bytes) -> Header:
-    return read_header(io.BytesIO(data))
-
-
-def sniff(data: bytes) -> Header | None:
-    """The header, if some bytes of unknown meaning are an image file."""
-    if not looks_like_image(data):
-        return None
     try:
-        return header_of(data)
-    except DataError:
-        return None
+        return Image.open(file, formats=FORMATS)
+    except UnidentifiedImageError as error:
+        raise DataError("not an image (JPEG, PNG, TIFF, WebP, GIF, BMP or PNM), or its header is damaged") from error
+    except Image.DecompressionBombError as error:
+        raise DataError(f"the image is over the limit of {limits.PIXELS:,} pixels") from error
 
 
-def _by_library(file: BinaryIO, head: bytes) -> Header:
+def _read_by_library(file: BinaryIO, head: bytes) -> Header:
     file.seek(0)
     with decoding():
         if head.startswith(TIFF):
-            return _tiff(file, head)
-        return _pillow(Image.open(file, formats=FORMATS), head)
+            return _tiff_header(file, head)
+        return _pillow_header(_open(file), head)
 
 
-def _pillow(image: Any, head: bytes) -> Header:
+def _pillow_header(image: Any, head: bytes) -> Header:
     file_format = image.format
     if file_format == "MPO":  # A camera's JPEG, with further pictures after its end.
         file_format = "JPEG"
@@ -305,6 +304,8 @@ def _pillow(image: Any, head: bytes) -> Header:
 
 
 def _orientation(image: Any) -> int:
+    from PIL import Image
+
     if image.format == "TIFF":  # Pillow turns a TIFF by itself.
         return UPRIGHT
     if _ORIENTATION_SOURCES.isdisjoint(image.info):
@@ -329,13 +330,13 @@ def pnm_peak(image: Any) -> int:
     return _PEAK_OF_8_BITS
 
 
-def _tiff(file: BinaryIO, head: bytes) -> Header:
+def _tiff_header(file: BinaryIO, head: bytes) -> Header:
     import tifffile
 
     with tifffile.TiffFile(file, name="image") as tiff:
-        header, pages = _deep_tiff(tiff.pages.first), page_count(tiff)
+        header, pages = _deep_tiff_header(tiff.pages.first), page_count(tiff)
     file.seek(0)
-    return replace(header or _pillow(Image.open(file, formats=FORMATS), head), animated=pages > 1, pages=pages)
+    return replace(header or _pillow_header(_open(file), head), animated=pages > 1, pages=pages)
 
 
 def page_count(tiff: Any) -> int:
@@ -355,7 +356,7 @@ def full_pages(tiff: Any) -> list[Any]:
     ]
 
 
-def _deep_tiff(page: Any) -> Header | None:
+def _deep_tiff_header(page: Any) -> Header | None:
     """The header of a TIFF that Pillow would narrow or refuse."""
     import tifffile
 

@@ -1,11 +1,9 @@
-"""The pixels of an image that a dataset stores, as TensorFlow decodes them.
+"""Decode image files to height x width x channels, at their full bit depth.
 
-Decode image files to height x width x channels, at their full bit depth.
-
-Whether a JPEG holds all of its picture.
+A stored image decodes to the pixels that TensorFlow gives for it. Each decoder is loaded when its first file is met.
 
 A cut-off JPEG that was given an end marker again opens everywhere. libjpeg only warns, and makes up the rest, in a way
-that depends on its version. Pillow hides such warnings, and simplejpeg stops at the first.
+that depends on its version. Pillow hides such warnings, and simplejpeg stops at the first, so `check` goes by that.
 """
 
 import io
@@ -14,10 +12,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import imagecodecs
 import numpy as np
-import simplejpeg
-from PIL import Image
 
 from shardwright import limits
 from shardwright.errors import DataError
@@ -40,101 +35,93 @@ from shardwright.images.header import (
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature, shape_text
 
+_MODES = {GREY: "L", GREY_ALPHA: "LA", RGB: "RGB", RGBA: "RGBA"}
+
+_COLOUR_SPACES = {GREY: "GRAYSCALE", RGB: "RGB"}
+_PLAIN_MODES = ("L", "RGB")
+_LUMA = np.array([[19595], [38470], [7471]]) / 65536  # The weights of ITU-R 601, as Pillow rounds them.
+_PEAK_OF_8_BITS, _PEAK_OF_16_BITS = 255, 65535
+_BITS_TAG, _PHOTOMETRIC_TAG, _WHITE_IS_ZERO = 258, 262, 0
+
+
 # libjpeg's words where pixels are lost. It also warns of harmless things, such as padding between segments.
 _LOSS = re.compile("premature end|bad huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # Not a stuffed 0xFF in a scan, nor a restart marker.
 _PROGRESSIVE_FRAME, _END_OF_IMAGE, _START_OF_SCAN = 0xC2, 0xD9, 0xDA
 _COEFFICIENTS = 64
 _FILLER = b"\x55" * 64
-
-
-def require_whole(data: bytes) -> None:
-    """Reads every coefficient, but does little of the arithmetic. A decoder's own errors pass through."""
-    try:
-        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
-    except ValueError as error:
-        if _LOSS.search(str(error)) or _reads_past_its_end(data):
-            raise DataError("the image is cut off, or a part of it is damaged") from error
-    if _lacks_scans(data):
-        raise DataError("the image is cut off: some of its scans are missing")
-
-
-def _reads_past_its_end(data: bytes) -> bool:
-    """The slow way, where a first warning hides the others: do bytes after the last scan change the picture?"""
-    ends = [start for marker, start in _segments(data) if marker == _END_OF_IMAGE]
-    plain = _samples(data)
-    return bool(ends) and plain != _samples(data[: ends[0]] + _FILLER + data[ends[0] :])
-
-
-def _samples(data: bytes) -> bytes:
-    return Image.open(io.BytesIO(data), formats=["JPEG"]).tobytes()
-
-
-def _segments(data: bytes) -> Iterator[tuple[int, int]]:
-    """The marker and the start of each segment of the first picture."""
-    position = 0
-    while match := _SEGMENT.search(data, position):
-        marker = data[match.start() + 1]
-        yield marker, match.start()
-        if marker == _END_OF_IMAGE:
-            return
-        position = match.end() + int.from_bytes(data[match.end() : match.end() + 2], "big")
-
-
-def _lacks_scans(data: bytes) -> bool:
-    """Each scan of a progressive JPEG brings some bits of some coefficients, and the last bit of each must come."""
-    is_progressive = False
-    finished: dict[int, set[int]] = {}
-    for marker, start in _segments(data):
-        if marker == _PROGRESSIVE_FRAME:
-            is_progressive = True
-        elif marker == _START_OF_SCAN:
-            if not is_progressive:
-                return False
-            # After the length: the number of components, two bytes for each, the coefficients, and the bits.
-            body = data[start + 4 : start + 4 + 1 + 2 * data[start + 4] + 3]
-            first, last, bits = body[-3:]
-            for component in body[1:-3:2]:
-                done = finished.setdefault(component, set())
-                if not bits & 0x0F:
-                    done.update(range(first, last + 1))
-    return any(len(done) < _COEFFICIENTS for done in finished.values())
-
-
-_MODES = {GREY: "L", GREY_ALPHA: "LA", RGB: "RGB", RGBA: "RGBA"}
-_LUMA = np.array([[19595], [38470], [7471]]) / 65536  # The weights of ITU-R 601, as Pillow rounds them.
-_PEAK_OF_8_BITS, _PEAK_OF_16_BITS = 255, 65535
-_BITS_TAG, _PHOTOMETRIC_TAG, _WHITE_IS_ZERO = 258, 262, 0
 # libpng warns of every interlaced file and odd colour profile, and then decodes it rightly.
 logging.getLogger("imagecodecs").addFilter(lambda record: not record.getMessage().startswith("PNG warning"))
 
 
+def stored_header(data: bytes, feature: Feature) -> tuple[Header, tuple[int, int, int]]:
+    """The header and the shape of a stored image. Like TensorFlow, this ignores EXIF orientation."""
+    header = header_of(data)
+    if header.format not in ("JPEG", "PNG") or header.dtype != feature.dtype:
+        raise DataError(f"expected a {feature.dtype} JPEG or PNG, found a {header.dtype} {header.format}")
+    shape = (*header.stored_size, feature.shape[2] or 0)
+    if any(wanted not in (None, found) for wanted, found in zip(feature.shape, shape, strict=True)):
+        raise DataError(f"expected shape {shape_text(feature.shape)}, found shape {shape_text(shape)}")
+    return header, shape
+
+
+def stored_pixels(data: bytes, feature: Feature, out: Array | None = None) -> Array:
+    """`out`, if it is given, has the image's shape and takes the pixels.
+
+    A usual JPEG goes straight through libjpeg, which gives Pillow's pixels without Pillow's copies of them.
+    """
+    header, (_, _, channels) = stored_header(data, feature)
+    is_usual_jpeg = header.format == "JPEG" and header.mode in _PLAIN_MODES and is_plain_jpeg(data)
+    if is_usual_jpeg and channels in _COLOUR_SPACES:
+        import imagecodecs
+
+        direct = out if out is not None and out.flags.c_contiguous else None
+        with decoding():
+            found: Array = imagecodecs.jpeg8_decode(data, outcolorspace=_COLOUR_SPACES[channels], out=direct)
+        if direct is not None:
+            return direct
+        found = found.reshape(*header.stored_size, channels)
+    else:
+        found = stored(data, feature)
+    if out is None:
+        return found
+    out[...] = found
+    return out
+
+
+def stored(data: bytes, feature: Feature) -> Array:
+    """The pixels of a stored image, equal to what the Reader gives."""
+    header, shape = stored_header(data, feature)
+    return np.ascontiguousarray(with_channels(decode(data, header), shape[2]))
+
+
 def decode(data: bytes, header: Header, *, ids: bool = False) -> Array:
     """The first frame, not yet oriented. With `ids`, palette indexes and samples stay as stored."""
-    _require_whole(data, header)
+    _require_whole_png(data, header)
     with decoding():
         if not header.mode:
-            pixels = _tiff(data)
+            pixels = _decode_tiff(data)
         elif header.format == "PNG" and header.dtype == "uint16":
-            pixels = np.atleast_3d(imagecodecs.png_decode(data))[..., : header.channels]
+            pixels = np.atleast_3d(_decode_png(data))[..., : header.channels]
         else:
-            pixels = _pillow(data, header, ids)
+            pixels = _decode_by_pillow(data, header, ids)
     return np.atleast_3d(pixels).astype(header.dtype, copy=False)
 
 
-def _require_whole(data: bytes, header: Header) -> None:
-    if header.format == "PNG" and not png_is_whole(data):
-        raise DataError("the image is cut off, or fails a checksum")
+def _decode_png(data: bytes) -> Array:
+    import imagecodecs
+
+    return imagecodecs.png_decode(data)
 
 
-def _tiff(data: bytes) -> Array:
+def _decode_tiff(data: bytes) -> Array:
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
-        return _page(tiff.pages.first)
+        return _decode_page(tiff.pages.first)
 
 
-def stacked_pages(data: bytes, header: Header) -> Array:
+def stack_pages(data: bytes, header: Header) -> Array:
     """The samples of all pages of a TIFF as they are stored, with the channels of one page after another."""
     import tifffile
 
@@ -150,10 +137,10 @@ def stacked_pages(data: bytes, header: Header) -> Array:
             return np.concatenate(list(stack), axis=2)
         if len({(page.shape, page.dtype) for page in pages}) > 1:
             raise DataError("its pages differ in size or depth, so they cannot be its channels")
-        return np.concatenate([_page(page) for page in pages], axis=2)
+        return np.concatenate([_decode_page(page) for page in pages], axis=2)
 
 
-def _page(page: Any) -> Array:
+def _decode_page(page: Any) -> Array:
     # The axes are planes, depth, height, width and bands. A file has several planes or several bands.
     planes: Array = page.asarray(squeeze=False, maxworkers=1)[:, 0]
     if len(planes) == 1:
@@ -162,7 +149,7 @@ def _page(page: Any) -> Array:
     return np.moveaxis(planes[..., 0], 0, -1)
 
 
-def _pillow(data: bytes, header: Header, ids: bool) -> Array:
+def _decode_by_pillow(data: bytes, header: Header, ids: bool) -> Array:
     image = open_image(data)
     if ids and image.mode == "P":
         return np.array(image)
@@ -207,18 +194,78 @@ def _deep_colour_pnm(data: bytes, image: Any) -> Array:
 
 def check(data: bytes, header: Header) -> None:
     """Decode the whole of a JPEG or a PNG, as cheaply as its format allows."""
-    _require_whole(data, header)
+    _require_whole_png(data, header)
     with decoding():
         if header.format == "PNG":
-            imagecodecs.png_decode(data)
+            _decode_png(data)
         else:
-            require_whole(data)
+            _require_whole_jpeg(data)
 
 
 def check_unless_decoding_does(data: bytes, header: Header) -> None:
     """For a file that is decoded anyway. Decoding lets a damaged JPEG pass, so that stored ones keep opening."""
     if header.format == "JPEG":
         check(data, header)
+
+
+def _require_whole_png(data: bytes, header: Header) -> None:
+    if header.format == "PNG" and not png_is_whole(data):
+        raise DataError("the image is cut off, or fails a checksum")
+
+
+def _require_whole_jpeg(data: bytes) -> None:
+    """Reads every coefficient, but does little of the arithmetic. A decoder's own errors pass through."""
+    import simplejpeg
+
+    try:
+        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
+    except ValueError as error:
+        if _LOSS.search(str(error)) or _reads_past_its_end(data):
+            raise DataError("the image is cut off, or a part of it is damaged") from error
+    if _lacks_scans(data):
+        raise DataError("the image is cut off: some of its scans are missing")
+
+
+def _reads_past_its_end(data: bytes) -> bool:
+    """The slow way, where a first warning hides the others: do bytes after the last scan change the picture?"""
+    ends = [start for marker, start in _segments(data) if marker == _END_OF_IMAGE]
+    plain = _samples(data)
+    return bool(ends) and plain != _samples(data[: ends[0]] + _FILLER + data[ends[0] :])
+
+
+def _samples(data: bytes) -> bytes:
+    return bytes(open_image(data).tobytes())
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, int]]:
+    """The marker and the start of each segment of the first picture."""
+    position = 0
+    while match := _SEGMENT.search(data, position):
+        marker = data[match.start() + 1]
+        yield marker, match.start()
+        if marker == _END_OF_IMAGE:
+            return
+        position = match.end() + int.from_bytes(data[match.end() : match.end() + 2], "big")
+
+
+def _lacks_scans(data: bytes) -> bool:
+    """Each scan of a progressive JPEG brings some bits of some coefficients, and the last bit of each must come."""
+    is_progressive = False
+    finished: dict[int, set[int]] = {}
+    for marker, start in _segments(data):
+        if marker == _PROGRESSIVE_FRAME:
+            is_progressive = True
+        elif marker == _START_OF_SCAN:
+            if not is_progressive:
+                return False
+            # After the length: the number of components, two bytes for each, the coefficients, and the bits.
+            body = data[start + 4 : start + 4 + 1 + 2 * data[start + 4] + 3]
+            first, last, bits = body[-3:]
+            for component in body[1:-3:2]:
+                done = finished.setdefault(component, set())
+                if not bits & 0x0F:
+                    done.update(range(first, last + 1))
+    return any(len(done) < _COEFFICIENTS for done in finished.values())
 
 
 def with_channels(pixels: Array, channels: int) -> Array:
@@ -262,46 +309,3 @@ def _alpha(pixels: Array) -> Array:
         return pixels[..., -1:]
     opaque = 1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
     return np.full_like(pixels[..., :1], opaque)
-
-
-def stored_header(data: bytes, feature: Feature) -> tuple[Header, tuple[int, int, int]]:
-    """The header and the shape of a stored image. Like TensorFlow, this ignores EXIF orientation."""
-    header = header_of(data)
-    if header.format not in ("JPEG", "PNG") or header.dtype != feature.dtype:
-        raise DataError(f"expected a {feature.dtype} JPEG or PNG, found a {header.dtype} {header.format}")
-    shape = (*header.stored_size, feature.shape[2] or 0)
-    if any(wanted not in (None, found) for wanted, found in zip(feature.shape, shape, strict=True)):
-        raise DataError(f"expected shape {shape_text(feature.shape)}, found shape {shape_text(shape)}")
-    return header, shape
-
-
-def stored(data: bytes, feature: Feature) -> Array:
-    """The pixels of a stored image, equal to what the Reader gives."""
-    header, shape = stored_header(data, feature)
-    return np.ascontiguousarray(with_channels(decode(data, header), shape[2]))
-
-
-_COLOUR_SPACES = {GREY: "GRAYSCALE", RGB: "RGB"}
-_PLAIN_MODES = ("L", "RGB")
-
-
-def stored_pixels(data: bytes, feature: Feature, out: Array | None = None) -> Array:
-    """`out`, if it is given, has the image's shape and takes the pixels.
-
-    A usual JPEG goes straight through libjpeg, which gives Pillow's pixels without Pillow's copies of them.
-    """
-    header, (_, _, channels) = stored_header(data, feature)
-    is_usual_jpeg = header.format == "JPEG" and header.mode in _PLAIN_MODES and is_plain_jpeg(data)
-    if is_usual_jpeg and channels in _COLOUR_SPACES:
-        direct = out if out is not None and out.flags.c_contiguous else None
-        with decoding():
-            found: Array = imagecodecs.jpeg8_decode(data, outcolorspace=_COLOUR_SPACES[channels], out=direct)
-        if direct is not None:
-            return direct
-        found = found.reshape(*header.stored_size, channels)
-    else:
-        found = stored(data, feature)
-    if out is None:
-        return found
-    out[...] = found
-    return out

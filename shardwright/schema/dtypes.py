@@ -1,7 +1,4 @@
-"""What a TPU's infeed takes.
-
-The names of element types, and their NumPy counterparts.
-"""
+"""The names of element types: their NumPy counterparts, how they widen, and which of them a TPU takes."""
 
 import re
 from typing import Any, TypeAlias
@@ -20,6 +17,10 @@ STRINGS = ("text", "bytes")
 NAMES = ("bool", *INTEGERS, *FLOATS, *COMPLEX, *STRINGS)
 _TIME = re.compile(r"(datetime|timedelta)64\[(Y|M|W|D|h|m|s|ms|us|ns)\]")
 _ALIASES: dict[object, str] = {str: "text", "str": "text", "string": "text", bytes: "bytes"}
+
+INFEED = ("bool", "int8", "uint8", "int32", "uint32", "int64", "bfloat16", "float32", "complex64")
+_WIDER = {"int16": "int32", "uint16": "int32", "float16": "float32"}
+_NARROWER = {"float64": "float32", "uint64": "int64", "complex128": "complex64"}
 
 
 def is_time(name: str) -> bool:
@@ -68,11 +69,6 @@ def promote(first: str, second: str) -> str:
         return "uint64"
     known_to_numpy = ["float32" if name == "bfloat16" else name for name in (first, second)]
     return np.result_type(*known_to_numpy).name
-
-
-INFEED = ("bool", "int8", "uint8", "int32", "uint32", "int64", "bfloat16", "float32", "complex64")
-_WIDER = {"int16": "int32", "uint16": "int32", "float16": "float32"}
-_NARROWER = {"float64": "float32", "uint64": "int64", "complex128": "complex64"}
 
 
 def infeed_dtype(dtype: str) -> str | None:

@@ -1,8 +1,8 @@
-"""Which lists of other writers' records a feature is read from. The decoders, the Reader and the snippet share this.
+"""One description of a feature, shared by the writer, the readers and the validator.
 
-One description of a feature, shared by the writer, the readers and the validator.
-
-The names of features: those that are reserved, and those that nested dicts get.
+A `Feature` is checked and completed as it is made, so one that exists can be stored: its kind, dtype, shape and
+encoding suit each other. Its name is not part of it. The rules for names follow the class, and after them the lists
+that it is read from in other writers' records.
 """
 
 import math
@@ -11,40 +11,12 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from shardwright import limits
-from shardwright.errors import DataError, UsageError, unknown
+from shardwright.errors import DataError, UsageError, listing, unknown
 from shardwright.schema import dtypes
 from shardwright.schema.kinds import CHANNEL_COUNTS, KINDS, Kind, Shape
 
 MASK = "_mask"
 LENGTH, SHAPE, PRESENT = "__length", "__shape", "__present"
-
-
-def flatten(tree: Mapping[Any, Any], prefix: str = "", depth: int = 1, *, whole: Container[str] = ()) -> dict[str, Any]:
-    """Nested dicts as one dict, with names joined by "/". The values of the names in `whole` stay as they are."""
-    if depth > limits.NESTING:
-        raise DataError(f"dicts may nest {limits.NESTING} deep; {prefix!r} goes deeper")
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        if not isinstance(key, str):
-            raise DataError(f"expected text as a feature's name, found {key!r}")
-        leaves = {prefix + key: value}
-        if isinstance(value, Mapping) and prefix + key not in whole:
-            leaves = flatten(value, f"{prefix}{key}/", depth + 1, whole=whole)
-        for name, item in leaves.items():
-            if name in flat:
-                raise DataError(f"two values have the name {name!r}")
-            flat[name] = item
-    return flat
-
-
-def check_name(name: str) -> None:
-    if name == MASK or name.endswith((LENGTH, SHAPE, PRESENT)):
-        raise UsageError(
-            f"The feature name {name!r} is reserved, like all that end in {LENGTH}, {SHAPE} or {PRESENT} "
-            f"and {MASK} itself. Rename the feature."
-        )
-    if not name or name != name.encode(errors="replace").decode():
-        raise UsageError(f"A feature's name must be valid, non-empty text, not {name!r}.")
 
 
 # The encodings of the lengths of a feature list's steps, each with TensorFlow's dtype for the values in those steps.
@@ -58,33 +30,26 @@ FOREIGN_ENCODINGS = (
 ENCODINGS = ("int64_list", "float_list", "bytes_list", "raw", "image", *FOREIGN_ENCODINGS)
 EXPECTATIONS = ("min", "max", "allowed", "finite", "max_missing", "min_values", "max_values")
 
+# Our parsers give a SequenceExample's feature list as two lists, under its name with these prefixes.
+STEP_VALUES, STEP_COUNTS = "##SEQUENCE##.", "##STEPS##."
+LENGTHS_SUFFIX = "/step_lengths"
 
-def shape_text(shape: Sequence[int | None]) -> str:
-    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+# The Object Detection API.
+IMAGE, OBJECT = "image/encoded", "image/object/"
+SIDES = tuple(f"{OBJECT}bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax"))
+POINTS = {f"{OBJECT}keypoint/x": "float32", f"{OBJECT}keypoint/y": "float32", f"{OBJECT}keypoint/visibility": "int64"}
 
-
-def _is_size(value: Any) -> bool:
-    return hasattr(value, "__index__") and not isinstance(value, bool) and value >= 0
-
-
-def _as_shape(shape: Any) -> Shape:
-    if not isinstance(shape, Sequence) or not all(size is None or _is_size(size) for size in shape):
-        raise UsageError(f"A shape is a list of sizes, with null or None for any size: {shape!r}.")
-    return tuple(None if size is None else int(size) for size in shape)
-
-
-def _as_tuple(name: str, items: Any) -> tuple[Any, ...] | None:
-    """The items of the field `name`, with NumPy's scalars turned into Python's, which JSON can hold."""
-    if items is None:
-        return None
-    if isinstance(items, str | dict) or not hasattr(items, "__iter__"):
-        raise UsageError(f"{name!r} must be a list, not {items!r}.")
-    return tuple(item.item() if hasattr(item, "item") else item for item in items)
+NO_LABEL = -1  # TFDS's class id for a record without a label.
 
 
 @dataclass(frozen=True)
 class Feature:
-    """The type of one named value of a record, such as `Feature("uint8", (None, None, 3), kind="image")`.
+    """The type of one named value of a record.
+
+    >>> sw.Feature("uint8", (None, None, 3), kind="image")
+    <Feature uint8[?, ?, 3] image>
+    >>> sw.Feature("int64", classes=["cat", "dog"], optional=True)
+    <Feature int64 label of 2 classes, optional>
 
     Args:
         dtype: A NumPy dtype or its name, "bfloat16", "text" or "bytes".
@@ -169,16 +134,14 @@ class Feature:
             raise unknown("kind", self.kind, KINDS)
 
     def _settle_type(self) -> None:
-        usual_shape = KINDS[self.kind].usual_shape
+        kind = KINDS[self.kind]
         if isinstance(self.dtype, str) and not self.dtype:
-            if KINDS[self.kind].holds_json:
-                self._put("dtype", "text")
-            elif usual_shape is not None:
-                self._put("dtype", "float32")
-            else:
-                raise UsageError("'dtype' is missing: only boxes, points and json can do without.")
+            if kind.usual_dtype is None:
+                typed = listing([name for name, other in KINDS.items() if other.usual_dtype])
+                raise UsageError(f"'dtype' is missing. Only these kinds can do without: {typed}.")
+            self._put("dtype", kind.usual_dtype)
         self._put("dtype", dtypes.canonical(self.dtype))
-        self._put("shape", _as_shape(self.shape) or usual_shape or ())
+        self._put("shape", _as_shape(self.shape) or kind.usual_shape)
 
     def _settle_storage(self) -> None:
         if not self.encoding:
@@ -310,6 +273,7 @@ class Feature:
 
     @property
     def traits(self) -> Kind:
+        """What its kind says of its values."""
         return KINDS[self.kind].laid_out(len(self.shape), self.channels_first)
 
     @property
@@ -399,16 +363,55 @@ class Feature:
         return f"<Feature {self.describe()}>"
 
 
-# Our parsers give a SequenceExample's feature list as two lists, under its name with these prefixes.
-STEP_VALUES, STEP_COUNTS = "##SEQUENCE##.", "##STEPS##."
-LENGTHS_SUFFIX = "/step_lengths"
+def shape_text(shape: Sequence[int | None]) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
 
-# The Object Detection API.
-IMAGE, OBJECT = "image/encoded", "image/object/"
-SIDES = tuple(f"{OBJECT}bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax"))
-POINTS = {f"{OBJECT}keypoint/x": "float32", f"{OBJECT}keypoint/y": "float32", f"{OBJECT}keypoint/visibility": "int64"}
 
-NO_LABEL = -1  # TFDS's class id for a record without a label.
+def _is_size(value: Any) -> bool:
+    return hasattr(value, "__index__") and not isinstance(value, bool) and value >= 0
+
+
+def _as_shape(shape: Any) -> Shape:
+    if not isinstance(shape, Sequence) or not all(size is None or _is_size(size) for size in shape):
+        raise UsageError(f"A shape is a list of sizes, with null or None for any size: {shape!r}.")
+    return tuple(None if size is None else int(size) for size in shape)
+
+
+def _as_tuple(name: str, items: Any) -> tuple[Any, ...] | None:
+    """The items of the field `name`, with NumPy's scalars turned into Python's, which JSON can hold."""
+    if items is None:
+        return None
+    if isinstance(items, str | dict) or not hasattr(items, "__iter__"):
+        raise UsageError(f"{name!r} must be a list, not {items!r}.")
+    return tuple(item.item() if hasattr(item, "item") else item for item in items)
+
+
+def flatten(tree: Mapping[Any, Any], prefix: str = "", depth: int = 1, *, whole: Container[str] = ()) -> dict[str, Any]:
+    """Nested dicts as one dict, with names joined by "/". The values of the names in `whole` stay as they are."""
+    if depth > limits.NESTING:
+        raise DataError(f"dicts may nest {limits.NESTING} deep; {prefix!r} goes deeper")
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if not isinstance(key, str):
+            raise DataError(f"expected text as a feature's name, found {key!r}")
+        leaves = {prefix + key: value}
+        if isinstance(value, Mapping) and prefix + key not in whole:
+            leaves = flatten(value, f"{prefix}{key}/", depth + 1, whole=whole)
+        for name, item in leaves.items():
+            if name in flat:
+                raise DataError(f"two values have the name {name!r}")
+            flat[name] = item
+    return flat
+
+
+def check_name(name: str) -> None:
+    if name == MASK or name.endswith((LENGTH, SHAPE, PRESENT)):
+        raise UsageError(
+            f"The feature name {name!r} is reserved, like all that end in {LENGTH}, {SHAPE} or {PRESENT} "
+            f"and {MASK} itself. Rename the feature."
+        )
+    if not name or name != name.encode(errors="replace").decode():
+        raise UsageError(f"A feature's name must be valid, non-empty text, not {name!r}.")
 
 
 def list_name(stored: str, context: Container[str]) -> str:

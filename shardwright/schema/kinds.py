@@ -53,7 +53,7 @@ class Kind:
         geometry: How a resize treats the values of a grid; None for all else.
         coordinates: What each row along the last axis marks on the record's image, in pixels.
         holds_json: The value is any nesting of lists and dicts, which is stored as JSON text.
-        usual_shape: That of a feature that gives none. Its dtype is then float32 unless it gives one.
+        usual_dtype, usual_shape: Those of a feature that gives none.
         format_version: The first version of the format that has this kind.
     """
 
@@ -65,7 +65,8 @@ class Kind:
     geometry: Literal["interpolate", "nearest"] | None = None
     coordinates: Literal["box", "point"] | None = None
     holds_json: bool = False
-    usual_shape: Shape | None = None
+    usual_dtype: str | None = None
+    usual_shape: Shape = ()
     format_version: int = 1
 
     def lack(self, dtype: str, shape: Shape, class_count: int, channels_first: bool) -> str | None:
@@ -97,7 +98,11 @@ KINDS = {
     "volume_mask": Kind(holds_ids=True, spatial_axes=3, geometry="nearest", format_version=2),
     "signal": Kind(spatial_axes=1, geometry="interpolate", format_version=2),
     "signal_mask": Kind(holds_ids=True, spatial_axes=1, geometry="nearest", format_version=2),
-    "boxes": Kind(needs=_boxes_need, coordinates="box", usual_shape=(None, BOX_COLUMNS), format_version=2),
-    "points": Kind(needs=_points_need, coordinates="point", usual_shape=(None, 2), format_version=2),
-    "json": Kind(needs=_json_needs, holds_json=True, format_version=3),
+    "boxes": Kind(
+        needs=_boxes_need, coordinates="box", usual_dtype="float32", usual_shape=(None, BOX_COLUMNS), format_version=2
+    ),
+    "points": Kind(
+        needs=_points_need, coordinates="point", usual_dtype="float32", usual_shape=(None, 2), format_version=2
+    ),
+    "json": Kind(needs=_json_needs, holds_json=True, usual_dtype="text", format_version=3),
 }

@@ -1,7 +1,7 @@
 """TFX's schema.pbtxt, through tensorflow-metadata: to features, and from them.
 
 Such a schema knows three types, and often no shape. So what it gives is *loose*: before it meets stored features, it is
-`fitted` to them, and INT then stands for whichever integer type they have. In both directions, what does not carry over
+fitted to them, and INT then stands for whichever integer type they have. In both directions, what does not carry over
 is given back as lines for the user. Reading goes through every field that is set, so that no new one is missed.
 """
 
@@ -35,7 +35,7 @@ def _messages() -> Any:
     return schema_pb2
 
 
-class _Left:
+class _Omissions:
     """What does not carry over, with the features that have it."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ def loads(text: str) -> tuple[dict[str, Feature], tuple[str, ...]]:
         raise UsageError(f"{where} is no valid part of a schema.pbtxt ({cause}).") from error
     except (RecursionError, ValueError) as error:
         raise UsageError(f"this is no valid schema.pbtxt ({error}).") from error
-    left = _Left()
+    left = _Omissions()
     left.add_others(schema, ("feature", "string_domain", "int_domain", "float_domain"), None)
     features: dict[str, Feature] = {}
     for name, entry, is_list in _entries(schema, left):
@@ -78,7 +78,7 @@ def loads(text: str) -> tuple[dict[str, Feature], tuple[str, ...]]:
     return features, left.lines()
 
 
-def _entries(schema: Any, left: _Left) -> Iterator[tuple[str, Any, bool]]:
+def _entries(schema: Any, left: _Omissions) -> Iterator[tuple[str, Any, bool]]:
     """Our name for each feature, its message, and whether it is a feature list."""
     names = {entry.name for entry in schema.feature}
     for entry in schema.feature:
@@ -101,7 +101,7 @@ def _type(entry: Any) -> str:
     return str(_messages().FeatureType.Name(entry.type))
 
 
-def _feature(name: str, entry: Any, is_list: bool, schema: Any, left: _Left) -> Feature:
+def _feature(name: str, entry: Any, is_list: bool, schema: Any, left: _Omissions) -> Feature:
     domain = entry.WhichOneof("domain_info")
     taken = ("name", "type", "presence", "shape", "value_count", "value_counts", "lifecycle_stage", "deprecated")
     left.add_others(entry, (*taken, "distribution_constraints", domain), name)
@@ -119,7 +119,7 @@ def _feature(name: str, entry: Any, is_list: bool, schema: Any, left: _Left) -> 
     return Feature(_DTYPES[_type(entry)], **fields)
 
 
-def _presence(name: str, presence: Any, left: _Left) -> dict[str, Any]:
+def _presence(name: str, presence: Any, left: _Omissions) -> dict[str, Any]:
     share = presence.min_fraction
     if not 0 <= share <= 1:
         raise UsageError(f"min_fraction is a share from 0 to 1, not {share}.")
@@ -137,7 +137,7 @@ def _bounds(count: Any, factor: int = 1) -> dict[str, Any]:
     }
 
 
-def _counts(name: str, entry: Any, left: _Left) -> dict[str, Any]:
+def _counts(name: str, entry: Any, left: _Omissions) -> dict[str, Any]:
     """Without any word on its length, a feature is taken as single until it is fitted."""
     if entry.HasField("shape"):
         shape = tuple(None if axis.size == -1 else axis.size for axis in entry.shape.dim)
@@ -156,7 +156,7 @@ def _counts(name: str, entry: Any, left: _Left) -> dict[str, Any]:
     return {"shape": (bounds["max_values"] if is_fixed else None,), **bounds}
 
 
-def _list_counts(name: str, entry: Any, left: _Left) -> dict[str, Any]:
+def _list_counts(name: str, entry: Any, left: _Omissions) -> dict[str, Any]:
     """`value_counts` has the steps and then the values of a step. `value_count` has the values of all steps."""
     counts = entry.value_counts.value_count
     if len(counts) == 2 and counts[1].min == counts[1].max > 0:
@@ -167,7 +167,7 @@ def _list_counts(name: str, entry: Any, left: _Left) -> dict[str, Any]:
     return {"shape": (None, None), **_bounds(entry.value_count)}
 
 
-def _domain(name: str, entry: Any, field: str, schema: Any, left: _Left) -> dict[str, Any]:
+def _domain(name: str, entry: Any, field: str, schema: Any, left: _Omissions) -> dict[str, Any]:
     domain = getattr(entry, field)
     if field == "domain":
         fields = ("string_domain", "int_domain", "float_domain")
@@ -208,12 +208,12 @@ def _type_of(feature: Feature) -> str:
     return "FLOAT" if feature.dtype in dtypes.FLOATS + dtypes.COMPLEX else "INT"
 
 
-def fitted(loose: Mapping[str, Feature], found: Mapping[str, Feature]) -> dict[str, Feature]:
+def fit_features(loose: Mapping[str, Feature], found: Mapping[str, Feature]) -> dict[str, Feature]:
     """The loose features with the types of those `found`, where they admit them. One that may be absent can be."""
     features = {}
     for name, feature in loose.items():
         if name in found:
-            features[name] = _fitted(feature, found[name])
+            features[name] = _fit_feature(feature, found[name])
         elif not (feature.optional and feature.max_missing is None) and not feature.is_in_feature_lists:
             features[name] = feature
     for name, feature in found.items():
@@ -222,7 +222,7 @@ def fitted(loose: Mapping[str, Feature], found: Mapping[str, Feature]) -> dict[s
     return features
 
 
-def _fitted(loose: Feature, found: Feature) -> Feature:
+def _fit_feature(loose: Feature, found: Feature) -> Feature:
     wanted = {key: getattr(loose, key) for key in ("optional", *EXPECTATIONS)}
     is_one_string = _type_of(loose) == "BYTES" and found.encoding in _ONE_STRING and found.dtype not in dtypes.STRINGS
     if is_one_string and loose.allowed is None and (loose.min_values or 0) <= 1:
@@ -247,7 +247,7 @@ def dumps(features: Mapping[str, Feature]) -> tuple[str, tuple[str, ...]]:
     """The schema of the records as TFX's tools see them, and what it does not say."""
     from google.protobuf import text_format
 
-    schema, left = _messages().Schema(), _Left()
+    schema, left = _messages().Schema(), _Omissions()
     for name, feature in features.items():
         if feature.is_in_feature_lists:
             continue
@@ -263,7 +263,7 @@ def dumps(features: Mapping[str, Feature]) -> tuple[str, tuple[str, ...]]:
     return text_format.MessageToString(schema, as_utf8=True), left.lines()
 
 
-def _describe(entry: Any, name: str, feature: Feature, left: _Left) -> None:
+def _describe(entry: Any, name: str, feature: Feature, left: _Omissions) -> None:
     if feature.kind != "array":
         left.add("the class names" if feature.classes else "the kind", name)
     for key in ("provenance", "columns", "axes", "units", "groups", "swap"):
@@ -288,7 +288,7 @@ def _describe(entry: Any, name: str, feature: Feature, left: _Left) -> None:
     _describe_domain(entry, name, feature, left)
 
 
-def _describe_counts(entry: Any, name: str, feature: Feature, left: _Left) -> None:
+def _describe_counts(entry: Any, name: str, feature: Feature, left: _Omissions) -> None:
     size, least, most = feature.fixed_size, feature.min_values, feature.max_values
     if feature.encoding == "feature_list" and feature.variable_axes == 1 and size:
         entry.value_counts.value_count.add(min=-(-least // size) if least else None, max=most and most // size)
@@ -308,7 +308,7 @@ def _describe_counts(entry: Any, name: str, feature: Feature, left: _Left) -> No
         left.add("the shape", name)
 
 
-def _describe_domain(entry: Any, name: str, feature: Feature, left: _Left) -> None:
+def _describe_domain(entry: Any, name: str, feature: Feature, left: _Omissions) -> None:
     if feature.dtype in dtypes.STRINGS:
         if feature.allowed is not None:
             entry.string_domain.SetInParent()

@@ -2,13 +2,12 @@
 
 import json
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
 from shardwright import limits, storage
-from shardwright.errors import DataError, StorageError, UsageError, context, printable, unknown
+from shardwright.errors import DataError, StorageError, UsageError, context, tell, unknown
 from shardwright.schema import pbtxt
 from shardwright.schema.feature import Feature, check_name, flatten
 from shardwright.storage.text import read_text
@@ -21,8 +20,13 @@ class Schema(Mapping[str, Feature]):
 
     A `partial` schema names only some features. A conversion finds the others itself, and `validate` lets them be.
 
+    >>> sw.Schema({"pet": {"age": sw.Feature("int8")}})
+    Schema({'pet/age': <Feature int8>})
+    >>> sw.Schema.infer([{"clicks": [4, 8]}, {"clicks": [15], "city": "Oslo"}])
+    Schema({'clicks': <Feature int64[?]>, 'city': <Feature text, optional>})
+
     Args:
-        features: A `Feature` for each name, as in {"label": sw.Feature("int64", classes=["cat", "dog"])}.
+        features: A `Feature` for each name.
     """
 
     # These two are set for a schema.pbtxt, which says only roughly what a feature is (see `pbtxt`).
@@ -86,7 +90,7 @@ class Schema(Mapping[str, Feature]):
     @classmethod
     def from_json(cls, document: Any, *, strict: bool = True) -> "Schema":
         """From parsed JSON. With `strict`, as for a file that a person typed, an unknown key is an error."""
-        document = _checked(document, ("features", "partial"), "features", strict)
+        document = _known_entries(document, ("features", "partial"), "features", strict)
         if "features" not in document:
             raise UsageError("the key 'features' is missing.")
         entries = document["features"]
@@ -95,7 +99,7 @@ class Schema(Mapping[str, Feature]):
         features = {}
         for name, entry in entries.items():
             with context(f"feature {name!r}"):
-                features[name] = Feature(**_checked(entry, _KEYS, "dtype", strict))
+                features[name] = Feature(**_known_entries(entry, _KEYS, "dtype", strict))
         return cls(features, partial=document.get("partial", False))
 
     @classmethod
@@ -116,7 +120,7 @@ class Schema(Mapping[str, Feature]):
         with context(os.fspath(path)):
             try:
                 if not pbtxt.is_pbtxt(text):
-                    return cls.from_json(json.loads(text, object_pairs_hook=_distinct))
+                    return cls.from_json(json.loads(text, object_pairs_hook=_refuse_repeated_keys))
                 schema = loose(*pbtxt.loads(text))
             except json.JSONDecodeError as error:
                 raise UsageError(
@@ -124,8 +128,7 @@ class Schema(Mapping[str, Feature]):
                 ) from error
             except RecursionError as error:
                 raise UsageError("it nests too deep to be a schema.") from error
-        for line in () if quiet else unchecked(schema):
-            print(printable(f"Of {os.fspath(path)}, this does not carry over: {line}."), file=sys.stderr)
+        tell((f"Of {os.fspath(path)}, this does not carry over: {line}." for line in unchecked(schema)), quiet)
         return schema
 
 
@@ -155,7 +158,7 @@ def fitted(schema: Schema, found: Mapping[str, Feature]) -> Schema:
     """A loose schema with the types of the features that it meets. Any other is exact already."""
     if not is_loose(schema):
         return schema
-    return Schema(pbtxt.fitted(schema, found) or schema)
+    return Schema(pbtxt.fit_features(schema, found) or schema)
 
 
 def writable(schema: Schema) -> Schema:
@@ -171,7 +174,7 @@ def as_schema(schema: "Schema | Mapping[str, Any] | str | os.PathLike[str]", qui
     return Schema(schema) if isinstance(schema, Mapping) else Schema.load(schema, quiet=quiet)
 
 
-def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
@@ -180,7 +183,7 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _checked(entry: Any, keys: tuple[str, ...], typical: str, strict: bool) -> dict[str, Any]:
+def _known_entries(entry: Any, keys: tuple[str, ...], typical: str, strict: bool) -> dict[str, Any]:
     if not isinstance(entry, dict):
         raise UsageError(f"expected an object with the key {typical!r}, found {json.dumps(entry)[:40]}.")
     for key in entry:

@@ -27,6 +27,10 @@ class Denied(StorageError, PermissionError):
     """Access was refused."""
 
 
+class Outage(StorageError):
+    """The store or the network failed, and may be well again soon."""
+
+
 @dataclass
 class _Watch:
     failure: StorageError | None = None

@@ -25,14 +25,6 @@ def natural(text: str) -> str:
     return _DIGITS.sub(padded, text) + "\0" + text  # The text itself parts 1 from 01.
 
 
-def sorted_classes(names: set[str]) -> list[str]:
-    """Class names in the order of their ids: by value if all are integers, else naturally."""
-    try:
-        return sorted(names, key=lambda name: (int(name), name))
-    except ValueError:
-        return sorted(names, key=natural)
-
-
 def as_urls(paths: Path | Iterable[Path]) -> list[str]:
     """One path or several, each made absolute."""
     if isinstance(paths, str | os.PathLike):

@@ -1,9 +1,8 @@
-"""Object stores through fsspec.
+"""Object stores and web servers, through fsspec.
 
-Its `isfile`, `isdir`, `glob` and `rm` hide some failures, and so would turn an outage into a missing file. What is here
-is built from the methods that raise, each sent through `requests.send`.
-
-One request to an object store: it succeeds, gets a final answer such as "no such file", or fails after retries.
+Every request goes through `send`: it succeeds, gets a final answer such as "no such file", or fails after retries.
+fsspec's `isfile`, `isdir`, `glob` and `rm` hide some failures, and so would turn an outage into a missing file. What is
+here is built from the methods that raise.
 """
 
 import errno
@@ -39,6 +38,22 @@ _ANSWERS = {
     NotADirectoryError: errno.ENOTDIR,
 }
 
+_EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")}  # The package, and our extra.
+# Each store has its own; the surest come first.
+_VERSION_KEYS = ("ETag", "generation", "etag", "mtime", "modificationTime", "modify", "Last-Modified", "created")
+_GRPC_SETTING = "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"
+_BUFFER_BYTES = 1 << 20
+_S3_WHOLE_COPY_BYTES = 150 << 20  # s3fs copies a larger object in parts, so that no request times out.
+_S3_KEYS_A_DELETE = 1000
+_COPIES_A_BATCH = 256
+_CONFIRMED_SECONDS = 5.0  # For at least so long, no job can take over a lease that has just been confirmed.
+_SLOWEST_BYTES_A_SECOND = 250_000
+_ABSENT_ON_THE_WEB = [HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN, HTTPStatus.GONE, HTTPStatus.BAD_REQUEST]
+_WILDCARD = re.compile(r"[*?[]")
+
+# It logs a traceback for each failed request, which Python would print where logging is not set up.
+logging.getLogger("gcsfs").addHandler(logging.NullHandler())
+
 
 def status_of(error: Exception) -> int | None:
     """The HTTP status behind an exception of s3fs, gcsfs or aiohttp. They are optional, so we lack their classes."""
@@ -62,7 +77,7 @@ def failure(url: str, verb: str, error: Exception, tries: int) -> StorageError:
     text = f"{credentials.without_secrets(url)}: a request to {verb} it failed{times} ({cause})."
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) or _lacks_credentials(error):
         return failures.Denied(f"{text}\nCheck the URL, the credentials and what they permit, and try again.")
-    return StorageError(f"{text}\nThis is a failure of the store or the network. Try again when it is over.")
+    return failures.Outage(f"{text}\nThis is a failure of the store or the network. Try again when it is over.")
 
 
 def _lacks_credentials(error: Exception) -> bool:
@@ -101,23 +116,6 @@ def in_parallel(function: Callable[[_Item], _T], items: Iterable[_Item]) -> list
         pool.shutdown(cancel_futures=True)
 
 
-_EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")}  # The package, and our extra.
-# Each store has its own; the surest come first.
-_VERSION_KEYS = ("ETag", "generation", "etag", "mtime", "modificationTime", "modify", "Last-Modified", "created")
-_GRPC_SETTING = "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"
-_BUFFER_BYTES = 1 << 20
-_S3_WHOLE_COPY_BYTES = 150 << 20  # s3fs copies a larger object in parts, so that no request times out.
-_S3_KEYS_A_DELETE = 1000
-_COPIES_A_BATCH = 256
-_CONFIRMED_SECONDS = 5.0  # For at least so long, no job can take over a lease that has just been confirmed.
-_SLOWEST_BYTES_A_SECOND = 250_000
-_ABSENT_ON_THE_WEB = [HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN, HTTPStatus.GONE, HTTPStatus.BAD_REQUEST]
-_WILDCARD = re.compile(r"[*?[]")
-
-# It logs a traceback for each failed request, which Python would print where logging is not set up.
-logging.getLogger("gcsfs").addHandler(logging.NullHandler())
-
-
 def filesystem(url: str) -> Any:
     """The fsspec file system for a URL's scheme and host."""
     import fsspec
@@ -149,7 +147,7 @@ def _top(url: str) -> str:
     return "/".join(url.split("/")[:3])
 
 
-def _opened(url: str) -> tuple[Any, str]:
+def _resolve(url: str) -> tuple[Any, str]:
     """The file system of a URL, and the path by which that knows it."""
     store = filesystem(url)
     return store, store._strip_protocol(credentials.reveal(url))
@@ -191,7 +189,7 @@ def _about_object(store: Any, url: str, action: Callable[[], _T]) -> _T:
 
 
 def info(url: str) -> dict[str, Any]:
-    store, path = _opened(url)
+    store, path = _resolve(url)
 
     def look_up() -> Any:
         try:
@@ -228,7 +226,7 @@ def is_folder(url: str) -> bool:
 
 def read(url: str, start: int, stop: int | None) -> bytes:
     """As on a disk, there are no bytes past the end, and to ask for them is no error."""
-    store, path = _opened(url)
+    store, path = _resolve(url)
     first = start if start or _is_s3(url) else None  # Without a range, s3fs would first ask for the size.
 
     def get() -> bytes:
@@ -245,7 +243,7 @@ def read(url: str, start: int, stop: int | None) -> bytes:
 
 def entries(url: str) -> list[dict[str, Any]]:
     """What fsspec tells of each entry of a folder; none if it does not exist."""
-    store, path = _opened(url)
+    store, path = _resolve(url)
     try:
         return list(send(url, "list", lambda: store.ls(path, detail=True)))
     except (FileNotFoundError, NotADirectoryError):
@@ -254,17 +252,17 @@ def entries(url: str) -> list[dict[str, Any]]:
 
 def find(url: str) -> list[str]:
     """The URLs of all files under a folder."""
-    return _as_urls(_found_paths(url, folders=False), url)
+    return _as_urls(_find_paths(url, folders=False), url)
 
 
-def _found_paths(url: str, *, folders: bool) -> list[str]:
-    store, path = _opened(url)
+def _find_paths(url: str, *, folders: bool) -> list[str]:
+    store, path = _resolve(url)
     return list(send(url, "list", lambda: store.find(path, withdirs=folders)))
 
 
 def glob(pattern: str) -> list[str]:
     """The URLs that match."""
-    store, path = _opened(pattern)
+    store, path = _resolve(pattern)
     found = _s3_glob(pattern) if _is_s3(pattern) else send(pattern, "list", lambda: store.glob(path))
     return _as_urls(found, pattern)
 
@@ -279,7 +277,7 @@ def _s3_glob(pattern: str) -> list[str]:
     for depth, part in enumerate(parts, 1):
         urls = [f"{scheme}://{folder}" for folder in found]
         if "**" in part:
-            below = in_parallel(functools.partial(_found_paths, folders=True), urls)
+            below = in_parallel(functools.partial(_find_paths, folders=True), urls)
             return sorted(filter(re.compile(glob_translate(path)).match, set().union(*below)))
         is_last = depth == len(parts)
         if not is_last and not _WILDCARD.search(part):
@@ -296,7 +294,7 @@ def upload(path: str, url: str, confirm: Callable[[], None] | None) -> None:
 
     Otherwise the client's own retries might still bring the file in after another job has taken over.
     """
-    store, target = _opened(url)
+    store, target = _resolve(url)
     if confirm is None:
         send(url, "write", lambda: store.put_file(path, target))
         return
@@ -308,19 +306,19 @@ def upload(path: str, url: str, confirm: Callable[[], None] | None) -> None:
 
 
 def put(url: str, data: bytes, **options: Any) -> None:
-    store, path = _opened(url)
+    store, path = _resolve(url)
     send(url, "write", lambda: store.pipe_file(path, data, **options))
 
 
 def copy(source: str, target: str, size: int | None = None, before_retry: Callable[[], None] = lambda: None) -> None:
     """A known `size` spares S3 one request."""
-    store, path = _opened(source)
+    store, path = _resolve(source)
     if _is_s3(source) and size is not None and size <= _S3_WHOLE_COPY_BYTES:
         bucket, key = _bucket_and_key(target)
         original = dict(zip(("Bucket", "Key"), _bucket_and_key(source), strict=True))
         action = functools.partial(store.call_s3, "copy_object", Bucket=bucket, Key=key, CopySource=original)
     else:
-        action = functools.partial(store.cp_file, path, _opened(target)[1])
+        action = functools.partial(store.cp_file, path, _resolve(target)[1])
     send(source, "copy", action, before_retry)
 
 
@@ -336,7 +334,7 @@ def copy_all(targets: Sequence[tuple[str, str]], confirm: Callable[[], None]) ->
 
 
 def delete(url: str) -> None:
-    store, path = _opened(url)
+    store, path = _resolve(url)
     with suppress(FileNotFoundError):
         send(url, "delete", lambda: store.rm_file(path))
 
@@ -346,11 +344,11 @@ def delete_all(urls: Sequence[str]) -> None:
     failures.raise_if_failed()
     for start in range(0, len(urls), _S3_KEYS_A_DELETE):
         some = urls[start : start + _S3_KEYS_A_DELETE]
-        if not (_is_s3(some[0]) and _deleted_together(some)):
+        if not (_is_s3(some[0]) and _delete_together(some)):
             in_parallel(delete, some)
 
 
-def _deleted_together(urls: Sequence[str]) -> bool:
+def _delete_together(urls: Sequence[str]) -> bool:
     """Whether one request has deleted them all. Some stores that speak S3 lack it, and it may fail for single keys."""
     store, bucket = filesystem(urls[0]), _bucket_and_key(urls[0])[0]
     keys = {"Objects": [{"Key": _bucket_and_key(url)[1]} for url in urls], "Quiet": True}

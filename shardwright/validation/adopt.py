@@ -1,30 +1,114 @@
-"""`shardwright.adopt`: a manifest and indexes for other people's shards, which stay as and where they are."""
+"""`shardwright.adopt`: a manifest and indexes for other people's shards, which stay as and where they are.
 
+Shards are adopted only if every record can be read, so an adopted dataset keeps the promises of a converted one.
+"""
+
+import tempfile
 import uuid
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from shardwright import storage
 from shardwright.converters.decisions import Decisions
-from shardwright.describe.summary import tell
-from shardwright.errors import DataError, UsageError, listing, option
+from shardwright.errors import DataError, UsageError, listing, option, tell
+from shardwright.foreign.inference import Given
 from shardwright.foreign.object_detection import NO_MAP
-from shardwright.foreign.shards import Given, draft_manifest, splits_of
+from shardwright.foreign.shards import draft_manifest, remarks, sort_into_splits, splits_to_look_at
 from shardwright.format import statistics
-from shardwright.format.manifest import ADOPTED, Manifest, check_split_name, find_shards, shard_name
+from shardwright.format.manifest import ADOPTED, NAME, Manifest, check_split_name, find_shards, shard_name
 from shardwright.pipelines.commit import require_few_gaps, with_largest_shapes
 from shardwright.pipelines.execution.runner import Runner, running
 from shardwright.pipelines.workspace import workspace
 from shardwright.readers.dataset import Dataset
 from shardwright.schema.schema import Schema, as_schema, fitted
 from shardwright.storage.paths import Path, as_urls
-from shardwright.validation.report import ERROR, Problem, grouped
+from shardwright.validation.report import ERROR, Problem, group_problems
 from shardwright.validation.scan import Place, ScanTask, scan_shard
-from shardwright.validation.validate import schema_problems
+from shardwright.validation.validate import check_schema
 
 _LISTED_PROBLEMS = 5
 _ANNOTATIONS = ("inverted", "outside")  # The codes for odd boxes, in records that can be read all the same.
+
+
+def adopt(
+    shards: Path | Iterable[Path],
+    output: Path,
+    *,
+    split: str | None = None,
+    own_splits: bool | None = None,
+    schema: Schema | Path | None = None,
+    label_map: Path | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    quiet: bool = False,
+) -> Dataset:
+    """Make a dataset at `output` of existing TFRecord files of Examples or SequenceExamples, and open it.
+
+    >>> _ = sw.convert(sw.Records([{"age": 41}, {"age": 7}]), "theirs", quiet=True)
+    >>> dataset = sw.adopt("theirs/*.tfrecord", "ours", quiet=True)
+    >>> len(dataset), dataset.schema
+    (2, Schema({'age': <Feature int64>}))
+
+    Args:
+        shards: Files, globs or a folder; plain, gzip or zlib. TFDS's bring their own features.
+        output: The folder for the manifest and the indexes. The shards stay where they are.
+        split: Their split. By default it is the one that each shard's name tells, or else "train". Where they tell
+            several, it chooses one. A new split is added to an adopted dataset.
+        own_splits: False puts all shards into one split, whatever their names.
+        schema: Features that replace the inferred ones, such as a dtype and shape for raw bytes.
+        label_map: For the Object Detection API's records, the file that names the classes, in place of the one
+            beside them; "none" for the names in the records.
+        overwrite: Replace the dataset or, with `split`, that split. Adopted shards are never deleted.
+        workers: How many to run. By default one for each core.
+        quiet: Show no progress bar or note.
+    """
+    paths = as_urls(shards)
+    root, decisions = storage.locate(output), Decisions()
+    if split is not None:
+        check_split_name(split)
+    if label_map is not None and label_map != NO_MAP:
+        label_map = storage.locate(label_map)
+    given = Given(None if schema is None else as_schema(schema, quiet), label_map)
+    with (
+        running(workers, quiet=quiet, urls=[root, *paths]) as runner,
+        storage.explained(),
+        workspace(root) as space,
+    ):
+        old = Manifest.find(root)
+        added = sort_into_splits(paths, find_shards(paths), decisions, split, own_splits)
+        decisions.require_answers()
+        kept = _kept_shards(root, None if overwrite and split is None else old, added, overwrite)
+        if kept and old is not None:
+            given = given.or_recorded(old.writes[0].options)
+        splits = kept | added  # The schema must hold all splits, so they are all read again.
+        _require_distinct(splits)
+        folder = f"job-{uuid.uuid4().hex}"
+        try:
+            manifest = checked_manifest(splits, space.folder(folder), given, runner, decisions)
+            decisions.require_answers()
+        except BaseException:
+            storage.delete_tree(space.folder(folder))
+            raise
+        generation = old.generation + 1 if old else 1
+        manifest, moves = _place_manifest(root, manifest, generation)
+        space.commit(folder, manifest, moves, old)
+    tell(map(str, decisions.taken), quiet)
+    return Dataset(root, manifest, next(iter(added)) if len(added) == 1 else None)
+
+
+@contextmanager
+def adopt_briefly(paths: Sequence[str]) -> Iterator[tuple[str, Manifest]]:
+    """A temporary dataset's folder and manifest, to look at bare shards. It asks nothing, and loads no Beam."""
+    decisions = Decisions()
+    splits = splits_to_look_at(paths, find_shards(paths), decisions)
+    with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
+        with running(urls=paths, use_beam=False) as runner:
+            manifest = checked_manifest(splits, folder, Given(), runner, decisions)
+        tell(remarks(decisions))
+        storage.write(storage.join(folder, NAME), manifest.dumps(), sync=False)  # Readers watch it.
+        yield folder, manifest
 
 
 def checked_manifest(
@@ -33,9 +117,9 @@ def checked_manifest(
     """A whole manifest for bare shards, with their indexes in `folder`, if every record can be read."""
     manifest = draft_manifest(splits, folder, given, runner, decisions)
     if given.schema is not None:
-        _require_none(schema_problems(manifest.schema, fitted(given.schema, manifest.schema)))
+        _require_none(check_schema(manifest.schema, fitted(given.schema, manifest.schema)))
     results = runner.map("Checking", scan_shard, _scan_tasks(manifest), [shard.records for shard in manifest.shards])
-    problems = grouped(problem for result in results for problem in result.problems)
+    problems = group_problems(problem for result in results for problem in result.problems)
     _require_none(problem for problem in problems if problem.code not in _ANNOTATIONS)
     for problem in problems:
         if problem.code in _ANNOTATIONS:
@@ -62,67 +146,6 @@ def _require_none(problems: Iterable[Problem]) -> None:
         raise DataError("\n".join(["These shards cannot be read as one dataset.", *errors[:_LISTED_PROBLEMS]]))
 
 
-def adopt(
-    shards: Path | Iterable[Path],
-    output: Path,
-    *,
-    split: str | None = None,
-    own_splits: bool | None = None,
-    schema: Schema | Path | None = None,
-    label_map: Path | None = None,
-    overwrite: bool = False,
-    workers: int | None = None,
-    quiet: bool = False,
-) -> Dataset:
-    """Make a dataset at `output` of existing TFRecord files of Examples or SequenceExamples, and open it.
-
-    Args:
-        shards: Files, globs or a folder; plain, gzip or zlib. TFDS's bring their own features.
-        output: The folder for the manifest and the indexes. The shards stay where they are.
-        split: Their split. By default it is the one that each shard's name tells, or else "train". Where they tell
-            several, it chooses one. A new split is added to an adopted dataset.
-        own_splits: False puts all shards into one split, whatever their names.
-        schema: Features that replace the inferred ones, such as a dtype and shape for raw bytes.
-        label_map: For the Object Detection API's records, the file that names the classes, in place of the one
-            beside them; "none" for the names in the records.
-        overwrite: Replace the dataset or, with `split`, that split. Adopted shards are never deleted.
-        workers: How many to run. By default one for each core.
-        quiet: Show no progress bar or note.
-    """
-    paths = as_urls(shards)
-    root, decisions = storage.locate(output), Decisions()
-    if split is not None:
-        check_split_name(split)
-    if label_map is not None and label_map != NO_MAP:
-        label_map = storage.locate(label_map)
-    given = Given(None if schema is None else as_schema(schema, quiet), label_map)
-    with (
-        running(workers, quiet=quiet, in_process="memory://" in f"{root}{shards}") as runner,
-        storage.explained(),
-        workspace(root) as space,
-    ):
-        old = Manifest.find(root)
-        added = splits_of(paths, find_shards(paths), decisions, split, own_splits)
-        decisions.require_answers()
-        kept = _kept_shards(root, None if overwrite and split is None else old, added, overwrite)
-        if kept and old is not None:
-            given = given.or_recorded(old.writes[0].options)
-        splits = kept | added  # The schema must hold all splits, so they are all read again.
-        _require_distinct(splits)
-        folder = f"job-{uuid.uuid4().hex}"
-        try:
-            manifest = checked_manifest(splits, space.folder(folder), given, runner, decisions)
-            decisions.require_answers()
-        except BaseException:
-            storage.delete_tree(space.folder(folder))
-            raise
-        generation = old.generation + 1 if old else 1
-        manifest, moves = _placed(root, manifest, generation)
-        space.commit(folder, manifest, moves, old)
-    tell(map(str, decisions.taken), quiet)
-    return Dataset(root, manifest, next(iter(added)) if len(added) == 1 else None)
-
-
 def _kept_shards(root: str, old: Manifest | None, added: Collection[str], overwrite: bool) -> dict[str, list[str]]:
     """The files of the splits that stay."""
     if old is None:
@@ -145,7 +168,7 @@ def _require_distinct(splits: Mapping[str, Sequence[str]]) -> None:
         raise UsageError("Some of these shards are already in another split.")
 
 
-def _placed(root: str, draft: Manifest, generation: int) -> tuple[Manifest, dict[str, str]]:
+def _place_manifest(root: str, draft: Manifest, generation: int) -> tuple[Manifest, dict[str, str]]:
     """The manifest as it is to stand in `root`, and for each of its indexes the name of the file that is drafted."""
     shards, moves = [], {}
     numbers: Counter[str] = Counter()

@@ -1,9 +1,7 @@
-"""`shardwright.diff`: what changed between two datasets, two splits or two schemas.
+"""`shardwright.diff`: what changed between two datasets, two splits or two schemas. No shard is read.
 
-Whether a feature's values have changed between two datasets, by their statistics.
-
-A change is drift if it is large enough to matter, and also some standard errors beyond chance. So a small split is not
-said to drift from a large one of the same data.
+A change of values is drift if it is large enough to matter, and also some standard errors beyond chance. So a small
+split is not said to drift from a large one of the same data.
 """
 
 import math
@@ -31,56 +29,6 @@ _GAP_SHIFT = 0.05
 _CLASS_DISTANCE = 0.1
 _DISTANCE_PER_ERROR = 0.4  # Half the mean size of a standard normal value: a distance is half a sum of such errors.
 _ROUNDING = 1e-9  # The share of a mean by which two sums of the same values may differ.
-
-
-def drift(old: Feature, before: Summary, new: Feature, after: Summary) -> Iterator[str]:
-    """A phrase for each way in which the values have drifted."""
-    yield from _gaps(before, after)
-    if _not_finite(after) and not _not_finite(before):
-        yield f"it now has {_not_finite(after):,} NaN or infinite values"
-    if not before.get("sampled") or not after.get("sampled"):
-        return
-    # The standard error of a difference, in deviations. It counts records, as an array's values are not independent.
-    error = math.sqrt(1 / before["sampled"] + 1 / after["sampled"])
-    old_counts, new_counts = class_counts(old, before), class_counts(new, after)
-    if old_counts and new_counts:
-        yield from _balance(old_counts, new_counts, error)
-    else:
-        yield from _moments(before, after, error)
-
-
-def _not_finite(summary: Summary) -> int:
-    return int(summary.get("nan", 0) + summary.get("inf", 0))
-
-
-def _gaps(before: Summary, after: Summary) -> Iterator[str]:
-    old_records, new_records = max(1, before["records"]), max(1, after["records"])
-    old, new = before["missing"] / old_records, after["missing"] / new_records
-    error = math.sqrt(old * (1 - old) / old_records + new * (1 - new) / new_records)
-    if abs(new - old) > max(_GAP_SHIFT, _STANDARD_ERRORS * error):
-        yield f"missing values went from {old:.1%} to {new:.1%}"
-
-
-def _balance(old: Mapping[str, int], new: Mapping[str, int], error: float) -> Iterator[str]:
-    old_total, new_total = sum(old.values()), sum(new.values())
-    shifts = {name: new.get(name, 0) / new_total - old.get(name, 0) / old_total for name in {**old, **new}}
-    distance = sum(map(abs, shifts.values())) / 2  # The share of the records that would have to change their class.
-    by_chance = (math.sqrt(len(shifts)) + _STANDARD_ERRORS) * error * _DISTANCE_PER_ERROR
-    if distance > max(_CLASS_DISTANCE, by_chance):
-        most = max(shifts, key=lambda name: abs(shifts[name]))
-        yield f"{distance:.0%} of the class balance has moved; most of all {most}, by {100 * shifts[most]:+.1f} points"
-
-
-def _moments(before: Summary, after: Summary, error: float) -> Iterator[str]:
-    old, new = statistics.deviation(before), statistics.deviation(after)
-    if old is None or new is None or before["mean"] is None or after["mean"] is None:
-        return
-    narrower, wider = sorted((old, new))
-    rounding = _ROUNDING * abs(before["mean"])
-    if abs(after["mean"] - before["mean"]) > max(wider * max(_MEAN_SHIFT, _STANDARD_ERRORS * error), rounding):
-        yield f"the mean went from {number(before['mean'])} to {number(after['mean'])}"
-    if wider > narrower * max(_DEVIATION_RATIO, 1 + _STANDARD_ERRORS * error) + rounding:
-        yield f"the deviation went from {number(old)} to {number(new)}"
 
 
 @dataclass(frozen=True)
@@ -131,11 +79,15 @@ class _Side:
 def diff(old: Schema | Path, new: Schema | Path) -> Difference:
     """Compare two of: a dataset, one split of it as "DATASET:SPLIT", a schema file, a `Schema`.
 
+    >>> print(sw.diff(sw.Schema({"age": sw.Feature("int8")}), sw.Schema({"age": sw.Feature("float32")})))
+    retyped  age: int8 is now float32 (breaks readers)
+    A reader of the old cannot read the new.
+
     Returns:
         A summary to print. It is `compatible` if a reader of `old` can read `new`. Each of its `changes` has a
             `feature`, a `message` and a `kind`: "added", "removed", "retyped" or "drift".
     """
-    before, after = _side(old), _side(new)
+    before, after = _load_side(old), _load_side(new)
     if not (is_loose(before.schema) and is_loose(after.schema)):
         before, after = (
             replace(before, schema=fitted(before.schema, after.schema)),
@@ -144,7 +96,7 @@ def diff(old: Schema | Path, new: Schema | Path) -> Difference:
     return Difference(tuple(_changes(before, after)))
 
 
-def _side(given: Schema | Path) -> _Side:
+def _load_side(given: Schema | Path) -> _Side:
     if isinstance(given, Schema):
         return _Side(given, {})
     url, split = storage.locate(given), None
@@ -157,8 +109,8 @@ def _side(given: Schema | Path) -> _Side:
             url, _, split = url.rpartition(":")
         manifest = Manifest.load(storage.locate(url))
     if split is None:
-        return _Side(manifest.schema, summary.merged(manifest, None))
-    return _Side(manifest.schema_of(manifest.split_named(split)), summary.merged(manifest, split))
+        return _Side(manifest.schema, summary.split_statistics(manifest, None))
+    return _Side(manifest.schema_of(manifest.split_named(split)), summary.split_statistics(manifest, split))
 
 
 def _changes(old: _Side, new: _Side) -> Iterator[Change]:
@@ -172,13 +124,13 @@ def _changes(old: _Side, new: _Side) -> Iterator[Change]:
         if name not in new.schema:
             continue
         after = new.schema[name]
-        yield from _retyped(name, before, after)
+        yield from _compare_types(name, before, after)
         if name in old.statistics and name in new.statistics:
-            for message in drift(before, old.statistics[name], after, new.statistics[name]):
+            for message in _find_drift(before, old.statistics[name], after, new.statistics[name]):
                 yield Change("drift", name, message)
 
 
-def _retyped(name: str, old: Feature, new: Feature) -> Iterator[Change]:
+def _compare_types(name: str, old: Feature, new: Feature) -> Iterator[Change]:
     if (old.dtype, old.shape, old.kind) != (new.dtype, new.shape, new.kind):
         breaks = (old.dtype, old.traits.holds_json) != (new.dtype, new.traits.holds_json) or not _admits(
             old.shape, new.shape
@@ -234,3 +186,53 @@ def _other_classes(name: str, old: Sequence[str], new: Sequence[str]) -> Iterato
         yield Change("retyped", name, "class ids now stand for other classes", breaks=True)
     elif not added:
         yield Change("retyped", name, f"it no longer has the classes {listing(old[len(new) :])}")
+
+
+def _find_drift(old: Feature, before: Summary, new: Feature, after: Summary) -> Iterator[str]:
+    """A phrase for each way in which the values have drifted."""
+    yield from _gaps(before, after)
+    if _not_finite(after) and not _not_finite(before):
+        yield f"it now has {_not_finite(after):,} NaN or infinite values"
+    if not before.get("sampled") or not after.get("sampled"):
+        return
+    # The standard error of a difference, in deviations. It counts records, as an array's values are not independent.
+    error = math.sqrt(1 / before["sampled"] + 1 / after["sampled"])
+    old_counts, new_counts = class_counts(old, before), class_counts(new, after)
+    if old_counts and new_counts:
+        yield from _balance(old_counts, new_counts, error)
+    else:
+        yield from _moments(before, after, error)
+
+
+def _not_finite(summary: Summary) -> int:
+    return int(summary.get("nan", 0) + summary.get("inf", 0))
+
+
+def _gaps(before: Summary, after: Summary) -> Iterator[str]:
+    old_records, new_records = max(1, before["records"]), max(1, after["records"])
+    old, new = before["missing"] / old_records, after["missing"] / new_records
+    error = math.sqrt(old * (1 - old) / old_records + new * (1 - new) / new_records)
+    if abs(new - old) > max(_GAP_SHIFT, _STANDARD_ERRORS * error):
+        yield f"missing values went from {old:.1%} to {new:.1%}"
+
+
+def _balance(old: Mapping[str, int], new: Mapping[str, int], error: float) -> Iterator[str]:
+    old_total, new_total = sum(old.values()), sum(new.values())
+    shifts = {name: new.get(name, 0) / new_total - old.get(name, 0) / old_total for name in {**old, **new}}
+    distance = sum(map(abs, shifts.values())) / 2  # The share of the records that would have to change their class.
+    by_chance = (math.sqrt(len(shifts)) + _STANDARD_ERRORS) * error * _DISTANCE_PER_ERROR
+    if distance > max(_CLASS_DISTANCE, by_chance):
+        most = max(shifts, key=lambda name: abs(shifts[name]))
+        yield f"{distance:.0%} of the class balance has moved; most of all {most}, by {100 * shifts[most]:+.1f} points"
+
+
+def _moments(before: Summary, after: Summary, error: float) -> Iterator[str]:
+    old, new = statistics.deviation(before), statistics.deviation(after)
+    if old is None or new is None or before["mean"] is None or after["mean"] is None:
+        return
+    narrower, wider = sorted((old, new))
+    rounding = _ROUNDING * abs(before["mean"])
+    if abs(after["mean"] - before["mean"]) > max(wider * max(_MEAN_SHIFT, _STANDARD_ERRORS * error), rounding):
+        yield f"the mean went from {number(before['mean'])} to {number(after['mean'])}"
+    if wider > narrower * max(_DEVIATION_RATIO, 1 + _STANDARD_ERRORS * error) + rounding:
+        yield f"the deviation went from {number(old)} to {number(new)}"

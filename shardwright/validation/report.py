@@ -33,6 +33,9 @@ class Example:
 class Problem:
     """One kind of thing that is wrong.
 
+    >>> print(sw.Problem("constant", "every record has the same value", "warning", feature="year"))
+    warning: feature 'year': every record has the same value
+
     Attributes:
         code: A stable name for programs, such as "truncated_shard". docs/validating.md lists them.
         message: The same for people. Its wording may change.
@@ -76,7 +79,7 @@ def shard_problem(code: str, message: str, example: Example) -> Problem:
     return Problem(code, message, unit="shard", examples=(example,))
 
 
-def grouped(problems: Iterable[Problem]) -> list[Problem]:
+def group_problems(problems: Iterable[Problem]) -> list[Problem]:
     """Equal problems as one, errors first."""
     merged: dict[tuple[Any, ...], Problem] = {}
     for problem in problems:
@@ -92,6 +95,10 @@ def grouped(problems: Iterable[Problem]) -> list[Problem]:
 @dataclass(frozen=True)
 class Report:
     """What `validate` found. Print it to see what the command shows.
+
+    >>> report = sw.validate("nowhere/", quiet=True)
+    >>> report.ok, [problem.code for problem in report.errors]
+    (False, ['manifest'])
 
     Attributes:
         path: What was checked.

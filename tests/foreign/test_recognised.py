@@ -13,8 +13,8 @@ from hypothesis import given
 
 import shardwright as sw
 from shardwright.converters.decisions import Decisions
-from shardwright.foreign.inference import ListObservation
 from shardwright.foreign.object_detection import parse_label_map
+from shardwright.foreign.observations import ListObservation
 from shardwright.foreign.tfds import TfdsFolder
 from support import asked, batches, cli, column, image_bytes, manifest, noise, put
 from support.foreign import assert_read_as, described, example, mutated, shard
@@ -114,7 +114,7 @@ def test_mutated_tfds_metadata_gives_features_or_a_clear_error(text):
     inferred = dict.fromkeys("xy", sw.Feature("int64", (None,)))
     with suppress(sw.DataError):
         if folder := TfdsFolder.at(str(Path.cwd())):
-            assert folder.described(inferred, dict.fromkeys("xy", ListObservation()), Decisions()).keys() == {"x", "y"}
+            assert folder.describe(inferred, dict.fromkeys("xy", ListObservation()), Decisions()).keys() == {"x", "y"}
 
 
 def by_stock_tensorflow(path):

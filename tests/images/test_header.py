@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from shardwright.images import pixels
-from shardwright.images.header import header_of, jpeg_header, oriented, png_header, png_is_whole, sniff
+from shardwright.images.header import header_of, jpeg_header, orient, png_header, png_is_whole, sniff
 from support import assert_same, image_bytes, noise
 
 
@@ -30,7 +30,7 @@ def test_each_orientation_is_applied_as_pillow_applies_it(file_format, orientati
     header = header_of(data)
     expected = np.array(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
     assert (header.height, header.width, header.stored_size) == (*expected.shape[:2], (6, 9))
-    assert_same(oriented(pixels.decode(data, header), header.orientation), expected)
+    assert_same(orient(pixels.decode(data, header), header.orientation), expected)
 
 
 def test_a_png_is_whole_only_with_every_byte_as_written():

@@ -56,7 +56,7 @@ def test_it_is_a_bad_record(options):
 def test_validate_finds_one_that_is_stored_and_it_still_opens(monkeypatch):
     put("in/a/cut.jpg", jpeg()[:-40] + END)
     with monkeypatch.context() as patch:
-        patch.setattr(pixels, "require_whole", lambda data: None)  # As the first release did.
+        patch.setattr(pixels, "_require_whole_jpeg", lambda data: None)  # As the first release did.
         convert(sw.ImageFolder("in"))
     report = sw.validate("out")
     assert not report.ok and "cut off" in str(report)
