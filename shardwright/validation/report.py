@@ -96,9 +96,10 @@ def group_problems(problems: Iterable[Problem]) -> list[Problem]:
 class Report:
     """What `validate` found. Print it to see what the command shows.
 
-    >>> report = sw.validate("nowhere/", quiet=True)
-    >>> report.ok, [problem.code for problem in report.errors]
-    (False, ['manifest'])
+    >>> _ = sw.convert(sw.Records([{"year": 2020}, {"year": 2020}]), "visits", quiet=True)
+    >>> report = sw.validate("visits", quiet=True)
+    >>> report.ok, [problem.code for problem in report.warnings]
+    (True, ['constant'])
 
     Attributes:
         path: What was checked.

@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 
 import shardwright as sw
 from shardwright.blocks.packing import Packer, batched
-from shardwright.blocks.values import gathered
+from shardwright.blocks.values import gather
 from shardwright.schema.feature import flatten
 from support import column, stored
 
@@ -88,7 +88,7 @@ def test_values_taken_together_give_what_they_give_one_by_one(records, cut, feat
     "value", [1, 0.5, True, "a", b"a", np.float32(1), np.ones((2, 2)), [1, 2], [0.5], ["a"]], ids=repr
 )
 def test_the_usual_forms_are_taken_together(value):
-    found = gathered([value] * 3, {type(value)})
+    found = gather([value] * 3, {type(value)})
     assert found.elements.array.tolist() == np.ravel([value] * 3).tolist()
     assert found.shapes.tolist() == [list(np.shape(value))] * 3
 
