@@ -2,11 +2,14 @@
 
     loader_peers.py write PEER WORKLOAD SOURCE OUT      store the workload in the peer's own format
     loader_peers.py read PEER WORKLOAD PATH             records a second, for each number of workers
+    loader_peers.py feed DATASET BATCH                  records a second, once the first batches are out
+    loader_peers.py limits DATASET                      bytes a second that the machine reads and copies
     loader_peers.py look_up DATASET                     microseconds for `sw.open(...)[i]`
 
 All give the same arrays, in shuffled batches. Each peer stores the form that it reads fastest. For litdata and Grain a
 record is one string of packed bytes, of which a whole batch is unpacked at once. Lance and `datasets` have flat Arrow
-columns. The peers decode JPEGs with Pillow, as they do by themselves.
+columns. The peers decode JPEGs with Pillow, as they do by themselves. Every batch must lie in memory of its own,
+and not in a mapped file, of which nothing would have been read yet.
 
 A peer's clock starts at its first batch, and stops after an epoch or a few seconds. Ours runs from the making of the
 Reader to the end of the epoch. Both differences favour the peers.
@@ -19,6 +22,7 @@ import json
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +38,8 @@ PART_BYTES = 32 << 20
 PAIRS_A_PART = 250
 SHARED_BYTES = 100_000  # From here on, a worker hands an array over faster in shared memory than by pickling.
 LOOK_UPS = 2000
+WARM_UP_BATCHES = 5
+PIECE_BYTES = 1 << 18
 
 
 def parts(workload, source):
@@ -214,9 +220,18 @@ def read_grain(workload, path, workers):
     return stream
 
 
-def rate(batches):
+def require_own_memory(batch, path):
+    """Only Linux tells what a process has mapped."""
+    maps = Path("/proc/self/maps").read_text().splitlines() if sys.platform == "linux" else []
+    files = [line.split()[0].split("-") for line in maps if os.path.realpath(path) in line]
+    for name, values in batch.items():
+        if any(int(start, 16) <= np.asarray(values).ctypes.data < int(stop, 16) for start, stop in files):
+            sys.exit(f"The batch's {name!r} is a view of a file in {path}.")
+
+
+def rate(batches, path):
     batches = iter(batches)
-    next(batches)
+    require_own_memory(next(batches), path)
     started, records = time.perf_counter(), 0
     for batch in batches:
         records += len(next(iter(batch.values())))
@@ -245,7 +260,33 @@ def read(peer, workload, path):
     settings = {"no workers": 0, f"{CORES} processes": CORES}
     if peer == "grain":
         settings[f"{CORES} threads"] = -CORES
-    return {name: rate(globals()[f"read_{peer}"](workload, Path(path), workers)) for name, workers in settings.items()}
+    batches = functools.partial(globals()[f"read_{peer}"], workload, Path(path))
+    return {name: rate(batches(workers), path) for name, workers in settings.items()}
+
+
+def feed(path, batch_size):
+    from shardwright import Reader
+
+    batches = Reader(path, batch_size=int(batch_size), training=True).numpy()
+    return {"records": rate(itertools.islice(batches, WARM_UP_BATCHES, None), path)}
+
+
+def read_and_copy(files):
+    """The least that a reader without mapped files must do: no checksum, no parsing and no shuffle."""
+    piece, batch = np.zeros(PIECE_BYTES, np.uint8), np.zeros((PART_BYTES // PIECE_BYTES, PIECE_BYTES), np.uint8)
+    rows = itertools.cycle(batch)
+    for path in files:
+        with open(path, "rb", buffering=0) as file:
+            while file.readinto(piece):
+                next(rows)[:] = piece
+
+
+def limits(path):
+    files = sorted(Path(path).glob("*.tfrecord"))
+    started = time.perf_counter()
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(read_and_copy, [files[core::CORES] for core in range(CORES)]))
+    return {"bytes": sum(file.stat().st_size for file in files) / (time.perf_counter() - started)}
 
 
 def look_up(path):
