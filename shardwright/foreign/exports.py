@@ -133,6 +133,7 @@ def _stage_inside(output: str, our_file: re.Pattern[str]) -> Iterator[str]:
         moved = list(filter(our_file.fullmatch, found)) if storage.is_file(marker) else []
         _require_empty(output, [name for name in found if name not in moved])
         storage.delete_all([storage.join(output, name) for name in moved])
+        storage.require_placing(files)
         yield files
         storage.write(marker, b"")
         storage.place([(storage.join(files, name), storage.join(output, name)) for name in storage.names(files)])

@@ -247,6 +247,12 @@ def place(targets: Sequence[tuple[str, str]], confirm: Callable[[], None] = lamb
     remote.copy_all(targets, confirm)
 
 
+def require_placing(folder: str) -> None:
+    """Stop before any work if `place` would fail after it, as in a store that cannot copy. `folder` is for scratch."""
+    if is_remote(folder):
+        remote.require_copying(folder)
+
+
 def sync_folder(url: str) -> None:
     """Make a folder's renames survive a power cut. An object store has nothing to sync."""
     if not is_remote(url) and os.path.isdir(url):

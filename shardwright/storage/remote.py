@@ -11,10 +11,12 @@ import hashlib
 import importlib
 import io
 import logging
+import math
 import os
 import re
+import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
@@ -226,19 +228,55 @@ def is_folder(url: str) -> bool:
 
 def read(url: str, start: int, stop: int | None) -> bytes:
     """As on a disk, there are no bytes past the end, and to ask for them is no error."""
+    if credentials.is_web(url) and (start or stop is not None):
+        data = io.BytesIO()
+        _download(url, start, stop, data)
+        return data.getvalue()
     store, path = _resolve(url)
     first = start if start or _is_s3(url) else None  # Without a range, s3fs would first ask for the size.
 
     def get() -> bytes:
         try:
-            data = bytes(store.cat_file(path, start=first, end=stop))
+            return bytes(store.cat_file(path, start=first, end=stop))
         except Exception as error:
             if status_of(error) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 return b""
             raise
-        return data[start:stop] if stop is not None and len(data) > stop - start else data  # The server has no ranges.
 
     return send(url, "read", lambda: _about_object(store, url, get))
+
+
+def _download(url: str, start: int, stop: int | None, file: BinaryIO) -> bool:
+    """Fill `file` with some bytes from a web server, and tell whether that has ranges.
+
+    One that has none answers with the whole file, which fsspec's `cat_file` would pass off as the range.
+    """
+    from fsspec.asyn import sync
+
+    store, path = _resolve(url)
+
+    async def get() -> bool:
+        file.seek(0)
+        file.truncate()
+        wanted = {"Range": f"bytes={start}-{'' if stop is None else stop - 1}", "Accept-Encoding": "identity"}
+        options = store.kwargs | {"headers": store.kwargs.get("headers", {}) | wanted}
+        session = await store.set_session()
+        async with session.get(store.encode_url(path), **options) as answer:
+            if answer.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                return True
+            if answer.status == HTTPStatus.NOT_FOUND:
+                raise FileNotFoundError(url)
+            answer.raise_for_status()
+            has_ranges: bool = answer.status == HTTPStatus.PARTIAL_CONTENT
+            position = start if has_ranges else 0
+            async for chunk in answer.content.iter_any():
+                file.write(chunk[max(0, start - position) : None if stop is None else stop - position])
+                position += len(chunk)
+                if stop is not None and position >= stop:
+                    break
+        return has_ranges
+
+    return bool(send(url, "read", lambda: sync(store.loop, get)))
 
 
 def entries(url: str) -> list[dict[str, Any]]:
@@ -252,6 +290,8 @@ def entries(url: str) -> list[dict[str, Any]]:
 
 def find(url: str) -> list[str]:
     """The URLs of all files under a folder."""
+    if credentials.is_web(url):
+        return list(_walk_web(url, math.inf))
     return _as_urls(_find_paths(url, folders=False), url)
 
 
@@ -262,9 +302,29 @@ def _find_paths(url: str, *, folders: bool) -> list[str]:
 
 def glob(pattern: str) -> list[str]:
     """The URLs that match."""
+    if credentials.is_web(pattern):
+        return _web_glob(pattern)
     store, path = _resolve(pattern)
     found = _s3_glob(pattern) if _is_s3(pattern) else send(pattern, "list", lambda: store.glob(path))
     return _as_urls(found, pattern)
+
+
+def _web_glob(pattern: str) -> list[str]:
+    from fsspec.utils import glob_translate
+
+    folder = _WILDCARD.split(pattern)[0].rpartition("/")[0]
+    depth = math.inf if "**" in pattern else pattern.count("/") - folder.count("/")
+    return sorted(filter(re.compile(glob_translate(pattern)).match, _walk_web(folder, depth)))
+
+
+def _walk_web(folder: str, depth: float) -> Iterator[str]:
+    """The files that the pages of a folder and of those below it link to. fsspec passes over a page that fails."""
+    for url in _as_urls((entry["name"] for entry in entries(f"{folder}/")), folder):
+        name = url.removeprefix(f"{folder}/")
+        if not url.endswith("/"):
+            yield url
+        elif depth > 1 and re.fullmatch(r"(?!\.\.?/)[^/?#]+/", name):
+            yield from _walk_web(url.removesuffix("/"), depth - 1)
 
 
 def _s3_glob(pattern: str) -> list[str]:
@@ -333,6 +393,21 @@ def copy_all(targets: Sequence[tuple[str, str]], confirm: Callable[[], None]) ->
         in_parallel(lambda pair: copy(*pair, sizes.get(pair[0].partition("://")[2]), confirm), batch)
 
 
+def require_copying(folder: str) -> None:
+    probe, twin = f"{folder}/probe", f"{folder}/probe-copy"
+    put(probe, b"probe")
+    try:
+        copy(probe, twin, len(b"probe"))
+    except StorageError as error:
+        raise type(error)(
+            f"{error}\nFiles reach their place in a store by a copy, so nothing was begun. If this store cannot copy, "
+            "write to a disk and upload the folder."
+        ) from error
+    finally:
+        with failures.tolerated():
+            delete_all([probe, twin])
+
+
 def delete(url: str) -> None:
     store, path = _resolve(url)
     with suppress(FileNotFoundError):
@@ -375,11 +450,17 @@ def stamp_at(url: str) -> tuple[int, str]:
 
 
 class _Ranges(io.RawIOBase):
-    """A seekable file in which each read is one retried request."""
+    """A seekable file in which each read is one retried request.
+
+    A web server that has no ranges would send all that precedes each read again. So after the first, its file is
+    downloaded once, and kept until this is closed.
+    """
 
     def __init__(self, url: str, size: int) -> None:
         self._url, self._size = url, size
         self._position = 0
+        self._has_ranges = True
+        self._copy: BinaryIO | None = None
         self._context = copy_context()  # Arrow reads on threads of its own, whose failures are the opener's too.
 
     def readable(self) -> bool:
@@ -397,10 +478,29 @@ class _Ranges(io.RawIOBase):
         stop = min(self._position + len(buffer), self._size)
         if stop <= self._position:
             return 0
-        data = self._context.copy().run(read, self._url, self._position, stop)
+        data = self._context.copy().run(self._read, self._position, stop)
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
+
+    def _read(self, start: int, stop: int) -> bytes:
+        if not credentials.is_web(self._url):
+            return read(self._url, start, stop)
+        if self._has_ranges:
+            data = io.BytesIO()
+            self._has_ranges = _download(self._url, start, stop, data)
+            return data.getvalue()
+        if self._copy is None:
+            copy = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
+            _download(self._url, 0, None, copy)
+            self._copy = copy
+        self._copy.seek(start)
+        return self._copy.read(stop - start)
+
+    def close(self) -> None:
+        if self._copy is not None:
+            self._copy.close()
+        super().close()
 
 
 def reader(url: str, size: int) -> BinaryIO:

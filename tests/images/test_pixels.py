@@ -67,7 +67,7 @@ def test_a_transparent_image_among_opaque_ones_is_laid_on_white():
     expected = Image.alpha_composite(Image.new("RGBA", (4, 4), "white"), Image.fromarray(clear)).convert("RGB")
     assert np.abs(data[0]["image"] - np.int32(expected)).max() <= 1
     assert np.array_equal(data[1]["image"], opaque[..., :3])
-    with pytest.raises(sw.DataError, match="laid on white"):
+    with pytest.raises(sw.DataError, match="on a white ground"):
         convert(source, "strict", strict=True)
 
 
