@@ -1,6 +1,7 @@
 """The kinds of feature. Other code asks a kind for the trait that it needs, and never compares names.
 
-A new kind is one entry here, and code for any trait that no other kind has.
+A new kind is one entry in `KINDS`, and code for any trait that no other kind has. It takes the next `format_version`,
+so that an earlier release asks for an upgrade, and does not take the manifest for damaged.
 """
 
 from collections.abc import Callable
@@ -50,7 +51,6 @@ class Kind:
         holds_ids: The values are class ids. They are never scaled or interpolated, and statistics count them.
         names_classes: The feature's `classes` name those ids, and a source may give the names in their place.
         spatial_axes: For a *grid* of values, how many of its axes lie in space or time. One more holds channels.
-        geometry: How a resize treats the values of a grid; None for all else.
         coordinates: What each row along the last axis marks on the record's image, in pixels.
         holds_json: The value is any nesting of lists and dicts, which is stored as JSON text.
         usual_dtype, usual_shape: Those of a feature that gives none.
@@ -62,12 +62,18 @@ class Kind:
     holds_ids: bool = False
     names_classes: bool = False
     spatial_axes: int = 0
-    geometry: Literal["interpolate", "nearest"] | None = None
     coordinates: Literal["box", "point"] | None = None
     holds_json: bool = False
     usual_dtype: str | None = None
     usual_shape: Shape = ()
     format_version: int = 1
+
+    @property
+    def geometry(self) -> Literal["interpolate", "nearest"] | None:
+        """How a resize treats the values of a grid; None for all else."""
+        if not self.spatial_axes:
+            return None
+        return "nearest" if self.holds_ids else "interpolate"
 
     def lack(self, dtype: str, shape: Shape, class_count: int, channels_first: bool) -> str | None:
         """What a feature lacks to be of this kind, if anything."""
@@ -92,12 +98,12 @@ class Kind:
 KINDS = {
     "array": Kind(),
     "label": Kind(needs=_label_needs, holds_ids=True, names_classes=True),
-    "image": Kind(is_picture=True, spatial_axes=2, geometry="interpolate"),
-    "mask": Kind(is_picture=True, holds_ids=True, spatial_axes=2, geometry="nearest"),
-    "volume": Kind(spatial_axes=3, geometry="interpolate", format_version=2),
-    "volume_mask": Kind(holds_ids=True, spatial_axes=3, geometry="nearest", format_version=2),
-    "signal": Kind(spatial_axes=1, geometry="interpolate", format_version=2),
-    "signal_mask": Kind(holds_ids=True, spatial_axes=1, geometry="nearest", format_version=2),
+    "image": Kind(is_picture=True, spatial_axes=2),
+    "mask": Kind(is_picture=True, holds_ids=True, spatial_axes=2),
+    "volume": Kind(spatial_axes=3, format_version=2),
+    "volume_mask": Kind(holds_ids=True, spatial_axes=3, format_version=2),
+    "signal": Kind(spatial_axes=1, format_version=2),
+    "signal_mask": Kind(holds_ids=True, spatial_axes=1, format_version=2),
     "boxes": Kind(
         needs=_boxes_need, coordinates="box", usual_dtype="float32", usual_shape=(None, BOX_COLUMNS), format_version=2
     ),
