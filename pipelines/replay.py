@@ -2,15 +2,12 @@
 
 A plan follows from the source, the recorded options and what was decided, and never from the defaults of the day. So a
 split holds the positions that are assigned to it, less the rejects, in the order of the source or of their shuffle
-keys, less the deleted ranks.
+keys, less those that were deleted since. A write of release 0.1 kept no decisions. For it, readings are tried until
+one gives its numbers of records.
 
-A write of release 0.1 kept no decisions. For it, readings are tried until one gives its numbers of records.
-
-What a manifest keeps of deleted records: the places that they had, and none of their values.
-
-A record's *rank* is its number among those that its write gave to its split, in stored order and before any delete.
-The write's `source` holds the deleted ranks by split, as every version that rewrites a manifest keeps a source whole.
-Each is stored as its distance from the one before, in little-endian int64s, which are deflated and put in base64.
+Of a deleted record the manifest keeps no value, but only its *rank*: its number among those that its write gave to its
+split, in stored order and before any delete. The ranks are in the write's `source`, which every version that rewrites
+a manifest keeps whole: each as its distance from the one before, in little-endian int64s, deflated and in base64.
 """
 
 import base64
@@ -38,43 +35,6 @@ from shardwright.schema.schema import Schema
 
 DELETED = "deleted"
 _RANK = np.dtype("<i8")
-
-
-def blank_class(class_id: int) -> str:
-    """The name of a class whose last record was deleted."""
-    return f"(deleted {class_id})"
-
-
-def has_blank_classes(schema: Schema) -> bool:
-    """Whether the source of a past write may have names that the schema has lost."""
-    named = (pair for feature in schema.values() for pair in enumerate(feature.classes or ()))
-    return any(name == blank_class(class_id) for class_id, name in named)
-
-
-def deleted_ranks(write: Write, split: str) -> Array:
-    """In ascending order."""
-    try:
-        text = write.source.get(DELETED, {}).get(split)
-        if text is None:
-            return np.zeros(0, np.int64)
-        data = zlib.decompressobj().decompress(base64.b64decode(text), _RANK.itemsize * write.records)
-        ranks = np.cumsum(np.frombuffer(data, _RANK))
-        if ranks[0] >= 0 and (np.diff(ranks) > 0).all():
-            return ranks
-    except (AttributeError, IndexError, TypeError, ValueError, zlib.error):
-        pass
-    raise DataError(f"The manifest's list of the records deleted from write {write.id} is damaged.")
-
-
-def with_deleted(write: Write, split: str, numbers: Array) -> Write:
-    """The write after another delete. `numbers` count through the records that it has in the split now."""
-    earlier = deleted_ranks(write, split)
-    kept_before_each = earlier - np.arange(len(earlier))
-    ranks = np.union1d(earlier, numbers + np.searchsorted(kept_before_each, numbers, side="right"))
-    text = base64.b64encode(zlib.compress(np.diff(ranks, prepend=0).astype(_RANK).tobytes())).decode()
-    return replace(write, source=write.source | {DELETED: write.source.get(DELETED, {}) | {split: text}})
-
-
 _MOST_READINGS = 8
 UNRECORDED = "was made by a release that did not record how it read its source"
 
@@ -87,7 +47,7 @@ class Unrecorded(DataError):
     """No reading of the source gives what a write stored that kept no decisions. The source may well be the same."""
 
 
-def _described(write: Write) -> dict[str, Any]:
+def _describe_source(write: Write) -> dict[str, Any]:
     return {key: value for key, value in write.source.items() if key != DELETED}
 
 
@@ -103,7 +63,7 @@ def sources_by_write(manifest: Manifest, sources: Sequence[Source]) -> dict[int,
     others = []
     for source in sources:
         described = json.loads(json.dumps(source.describe()))
-        same = [write.id for write in writes if write.id not in found and _described(write) == described]
+        same = [write.id for write in writes if write.id not in found and _describe_source(write) == described]
         if same:
             found[same[0]] = source
         else:
@@ -128,7 +88,7 @@ def require_source_at(manifest: Manifest, place: str) -> None:
         )
 
 
-def reject_lines(root: str, write: Write) -> list[bytes]:
+def read_reject_lines(root: str, write: Write) -> list[bytes]:
     return storage.read(storage.join(root, write.rejects)).splitlines() if write.rejects else []
 
 
@@ -166,7 +126,7 @@ class Replay:
             positions = positions[np.argsort(shuffle_keys(positions, self.plan.options.seed))]
         shards = [shard for shard in self.manifest.shards_of(split) if shard.write == self.write.id]
         ends = np.cumsum([shard.records for shard in shards])
-        deleted = deleted_ranks(self.write, split)
+        deleted = read_deleted_ranks(self.write, split)
         positions = np.delete(positions, deleted[deleted < len(positions)])
         if len(positions) != ends[-1]:
             raise OtherCount(f"gives it {len(positions):,} records, and it has {ends[-1]:,}")
@@ -198,15 +158,17 @@ class _Readings:
                 raise
             except (Error, TypeError) as error:
                 errors.append(error)
-        if (self._is_plain and isinstance(errors[0], OtherCount)) or not registry.is_there(self._source({}).describe()):
+        if (self._is_plain and isinstance(errors[0], OtherCount)) or not registry.is_there(
+            self._build_source({}).describe()
+        ):
             raise errors[0]
         reason = f"it {errors[0]}." if isinstance(errors[0], OtherCount) else errors[0]
         raise Unrecorded(f"{UNRECORDED}, and this one reads that otherwise, unless it has changed: {reason}")
 
-    def _source(self, reading: Mapping[str, Any]) -> Source:
+    def _build_source(self, reading: Mapping[str, Any]) -> Source:
         if isinstance(self._given, Source):
             return registry.told(self._given, reading)
-        described = registry.with_decided(_described(self._write), reading)
+        described = registry.with_decided(_describe_source(self._write), reading)
         if self._given is not None:
             described = registry.moved(described, self._given, is_only=len(self._manifest.writes) == 1)
         return registry.rebuilt(described)
@@ -221,7 +183,7 @@ class _Readings:
         site = Site.of(replace(self._runner, scratch=scratch))
         planner = Planner(replace(options, schema=self._manifest.schema, skip_bad="100%"), None, site, is_replay=True)
         try:
-            plan = planner.plan(self._source(reading))
+            plan = planner.plan(self._build_source(reading))
         except AmbiguityError as error:
             raise DataError(" ".join(question.text for question in error.questions)) from None
         finally:
@@ -231,7 +193,7 @@ class _Readings:
             raise OtherCount(f"has {plan.survey.count:,} records, and had {write.records:,} when it was converted")
         is_accepted = np.ones(write.records, bool)
         try:
-            is_accepted[[json.loads(line)["position"] for line in reject_lines(self._root, write)]] = False
+            is_accepted[[json.loads(line)["position"] for line in read_reject_lines(self._root, write)]] = False
         except (ValueError, KeyError, TypeError, IndexError, RecursionError):
             raise DataError(f"{write.rejects} is damaged.") from None
         return Replay(self._manifest, write, plan, is_accepted, is_sure=True)
@@ -245,3 +207,41 @@ class _Readings:
         for other in others if "own_splits" in self._write.options else [{"own_splits": False}, *others]:
             if (joined := with_options(reading, other)) not in self._readings:
                 self._readings.append(joined)
+
+
+# What a delete leaves for a replay.
+
+
+def name_blank_class(class_id: int) -> str:
+    """The name of a class whose last record was deleted."""
+    return f"(deleted {class_id})"
+
+
+def has_blank_classes(schema: Schema) -> bool:
+    """Whether the source of a past write may have names that the schema has lost."""
+    named = (pair for feature in schema.values() for pair in enumerate(feature.classes or ()))
+    return any(name == name_blank_class(class_id) for class_id, name in named)
+
+
+def read_deleted_ranks(write: Write, split: str) -> Array:
+    """In ascending order."""
+    try:
+        text = write.source.get(DELETED, {}).get(split)
+        if text is None:
+            return np.zeros(0, np.int64)
+        data = zlib.decompressobj().decompress(base64.b64decode(text), _RANK.itemsize * write.records)
+        ranks = np.cumsum(np.frombuffer(data, _RANK))
+        if ranks[0] >= 0 and (np.diff(ranks) > 0).all():
+            return ranks
+    except (AttributeError, IndexError, TypeError, ValueError, zlib.error):
+        pass
+    raise DataError(f"The manifest's list of the records deleted from write {write.id} is damaged.")
+
+
+def add_deleted(write: Write, split: str, numbers: Array) -> Write:
+    """The write after another delete. `numbers` count through the records that it has in the split now."""
+    earlier = read_deleted_ranks(write, split)
+    kept_before_each = earlier - np.arange(len(earlier))
+    ranks = np.union1d(earlier, numbers + np.searchsorted(kept_before_each, numbers, side="right"))
+    text = base64.b64encode(zlib.compress(np.diff(ranks, prepend=0).astype(_RANK).tobytes())).decode()
+    return replace(write, source=write.source | {DELETED: write.source.get(DELETED, {}) | {split: text}})

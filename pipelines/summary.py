@@ -4,13 +4,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from itertools import groupby
 
 from shardwright import storage
-from shardwright.errors import counted, listing, option, size_text
+from shardwright.errors import counted, listing, size_text
 from shardwright.pipelines.destination import describe_splits
 from shardwright.schema.feature import Feature
 from shardwright.schema.schema import Schema
 
 _FEATURE_LINES, _NAMES_IN_A_LINE, _CLASSES_SHOWN, _WIDEST_NAME = 24, 4, 8, 40
-_MANY_FEATURES = 2000
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,13 @@ class Conversion:
         record: What one record is, in words.
         splitting: What decided a record's split, in words.
         removed: The splits of the dataset that was there which are replaced or deleted, with their records.
+        warnings: What made it needlessly slow. A warning is never about the result.
+
+    Example:
+        >>> records = sw.Records([{"x": n} for n in range(10)])
+        >>> result = sw.convert(records, "data", splits="train=0.8,val=0.2", quiet=True)
+        >>> result.splits
+        {'train': 8, 'val': 2}
     """
 
     path: str
@@ -44,6 +50,7 @@ class Conversion:
     record: str = ""
     splitting: str = ""
     removed: dict[str, int] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
 
     @property
     def records(self) -> int:
@@ -51,22 +58,13 @@ class Conversion:
         return sum(self.splits.values())
 
     @property
-    def warnings(self) -> tuple[str, ...]:
-        """What makes this conversion needlessly slow. A warning is never about the result."""
-        shards = max(self.shards.values(), default=1)
-        if shards == 1 or len(self.schema) < _MANY_FEATURES or self.records > len(self.schema) * shards:
-            return ()
-        return (f"Each shard costs time for each of {len(self.schema):,} features. {option('shards', 1)} is faster.",)
-
-    @property
     def reading(self) -> str:
         """How the source was read, for a person to check: the record, its features, the splits and the notes."""
         lines = [f"One record is {self.record}, with:" if self.record else "Each record has:"]
-        lines += _feature_lines(self.schema)
+        lines += _list_features(self.schema)
         if self.splitting:
             lines.append(f"Splits: {listing(list(self.splits))} ({self.splitting}).")
         lines += [f"Note: {note}" for note in self.notes]
-        lines += [f"Warning: {warning}" for warning in self.warnings]
         return "\n".join(lines)
 
     def __str__(self) -> str:
@@ -90,17 +88,17 @@ class Conversion:
         return "\n".join(lines)
 
 
-def _feature_text(feature: Feature) -> str:
+def _describe_feature(feature: Feature) -> str:
     text = feature.describe()
     if feature.classes:
         text += f": {listing(feature.classes, _CLASSES_SHOWN)}"
     return f"{text}, with gaps" if feature.optional else text
 
 
-def _feature_lines(schema: Schema) -> list[str]:
+def _list_features(schema: Schema) -> list[str]:
     """A line for each feature, and one for each long run of features that are alike."""
     rows = []
-    for text, run in groupby(schema, lambda name: _feature_text(schema[name])):
+    for text, run in groupby(schema, lambda name: _describe_feature(schema[name])):
         names = list(run)
         if len(names) > _NAMES_IN_A_LINE:
             rows.append((f"{names[0]} ... {names[-1]}", f"{len(names):,} features, each {text}"))

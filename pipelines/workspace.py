@@ -104,7 +104,7 @@ class Workspace:
         self._confirm_lock = confirm_lock
         self._work = storage.join(root, manifests.WORK)
         self._journal = storage.join(self._work, "commit.json")
-        self._manifest_seen = self._manifest_now()
+        self._manifest_seen = self._fingerprint_manifest()
         self._undone: tuple[str, ...] = ()  # The folder of a commit that was taken back.
         self.committed = self._recover()
         self.durable = self.folder("steps")
@@ -113,13 +113,13 @@ class Workspace:
     def folder(self, name: str) -> str:
         return storage.join(self._work, name)
 
-    def _manifest_now(self) -> str | None:
+    def _fingerprint_manifest(self) -> str | None:
         try:
             return _fingerprint(storage.read(storage.join(self.root, manifests.NAME)))
         except FileNotFoundError:
             return None
 
-    def _present(self) -> set[str]:
+    def _list_present(self) -> set[str]:
         """The names in the dataset's folders."""
         present = set(storage.names(self.root))
         for folder in present & {"index", "rejects"}:
@@ -138,7 +138,7 @@ class Workspace:
         if journal.manifest == self._manifest_seen:
             self._delete(set(journal.obsolete) - named)
             return journal
-        moved = sorted(filter(manifests.is_own_name, (self._present() & journal.moves.keys()) - named))
+        moved = sorted(filter(manifests.is_own_name, (self._list_present() & journal.moves.keys()) - named))
         staged = [storage.join(self.folder(journal.folder), journal.moves[name]) for name in moved]
         storage.place(list(zip(self._urls(moved), staged, strict=True)), self._confirm_lock)
         if storage.is_remote(self.root):
@@ -198,7 +198,7 @@ class Workspace:
         storage.place(list(zip(staged, self._urls(moves), strict=True)), self._confirm_lock)
         for sub in ("index", "rejects", "."):
             storage.sync_folder(storage.join(self.root, sub))
-        storage.delete_all(self._urls(_tfds_metadata(self.root, old)))
+        storage.delete_all(self._urls(_find_tfds_metadata(self.root, old)))
         self._replace_manifest(folder, text)
         self._delete(obsolete)
         self.finish(folder)
@@ -225,11 +225,11 @@ class Workspace:
 
     def _require_unchanged(self) -> None:
         self._confirm_lock()
-        if self._manifest_now() != self._manifest_seen:
+        if self._fingerprint_manifest() != self._manifest_seen:
             raise DataError(f"{storage.shown(self.root)} was changed by another job meanwhile. Run this one again.")
 
     def _require_free(self, moves: Mapping[str, str]) -> None:
-        if taken := sorted(self._present() & moves.keys()):
+        if taken := sorted(self._list_present() & moves.keys()):
             raise UsageError(
                 f"{storage.shown(self.root)} has files that no manifest lists, under names that are needed: "
                 f"{listing(taken)}. Move them away and run the same command again."
@@ -253,7 +253,7 @@ class Workspace:
                 storage.delete_if_empty(self.folder(name))
 
 
-def _tfds_metadata(root: str, old: Manifest | None) -> list[str]:
+def _find_tfds_metadata(root: str, old: Manifest | None) -> list[str]:
     """What `export tfds` wrote for the old shards. TFDS would go on with their list, and the old names of classes."""
     if old is None:
         return []
@@ -287,6 +287,7 @@ def workspace(root: str, patience: float = 0) -> Iterator[Workspace]:
         with locked(root, storage.join(work, "lock"), patience) as confirm:
             space = Workspace(root, confirm)
             try:
+                storage.require_placing(space.scratch)
                 yield space
             finally:
                 space.tidy()

@@ -1,1 +1,1 @@
-"""Jobs that change the files of a dataset: delete and repair."""
+"""Jobs that change a stored dataset: `delete` (by `matching`, `search` and `traces`) and `repair`."""

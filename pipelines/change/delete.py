@@ -5,10 +5,9 @@ other records of each shard with a match into a file of the next generation, and
 minimum or a class count tells of a record too. The commit is that of a conversion.
 """
 
-import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
-from shardwright.blocks.columns import Block
 from shardwright.converters.source import digest, within
 from shardwright.errors import DataError, UsageError, counted, listing, option, spelled
 from shardwright.format import statistics
@@ -26,20 +24,18 @@ from shardwright.format.shard_reading import intact_blocks
 from shardwright.format.shards import checksum_of, shard_writer
 from shardwright.format.statistics import Statistics, measure
 from shardwright.pipelines.change import traces
-from shardwright.pipelines.change.matching import Condition, KeyFile, as_text, as_values, folded, shown, tidied
+from shardwright.pipelines.change.matching import Condition, KeyFile, as_text, as_values, show_value, tidy_line
+from shardwright.pipelines.change.search import Search, explain_unmatched
 from shardwright.pipelines.commit import SUFFIXES, shard_number, with_largest_shapes
 from shardwright.pipelines.execution.runner import Runner, running
 from shardwright.pipelines.passthrough import take_frames
-from shardwright.pipelines.replay import with_deleted
+from shardwright.pipelines.replay import add_deleted
 from shardwright.pipelines.workspace import Request, Workspace, workspace
 from shardwright.questions import Answer, ask
 from shardwright.schema.dtypes import Array
 from shardwright.schema.schema import Schema
 from shardwright.storage.paths import Path
 from shardwright.tasks import report
-
-_EXPLAINED = 3  # How many unmatched values of a feature get their nearest ones.
-_SHOWN_CHARACTERS = 80
 
 
 @dataclass(frozen=True)
@@ -113,18 +109,17 @@ def delete(
     if (keys is None) == (not where) or not isinstance(where or {}, Mapping):
         example = option("where", {"id": 17})
         raise UsageError(f"Say what to delete, either as in {example} or with {option('keys')}.")
-    with running(workers, quiet=quiet, in_process=root.startswith("memory://")) as runner, storage.explained():
+    with running(workers, quiet=quiet, urls=[root]) as runner, storage.explained():
         manifest = Manifest.load(root)
         runner.expect_bytes(sum(shard.bytes for shard in manifest.shards))
         find = partial(_Change.find, root, where=where, keys=keys, ignore_case=ignore_case, runner=runner)
         if dry_run:
-            if not storage.is_folder(
-                storage.join(root, WORK)
-            ):  # Else a killed commit may have left them, to be undone.
+            # Where there is work, a killed commit may have left strays, which the next job takes back.
+            if not storage.is_folder(storage.join(root, WORK)):
                 traces.require_no_strays(root, manifest)
             change = find(manifest)
             change.require_clear(ignore_case, missing_ok, runner)
-            return replace(change.outcome(), dry_run=True)
+            return replace(change.summarize(), dry_run=True)
         with workspace(root) as space:
             space.sweep(kinds=("scratch",))
             old = Manifest.load(root)
@@ -134,141 +129,14 @@ def delete(
             if space.committed and space.committed.job == change.request and not change.rows:
                 space.finish(space.committed.folder)
                 note = "An earlier delete was stopped just after its commit. Its work files are gone now."
-                return replace(change.outcome(), notes=(note,))
+                return replace(change.summarize(), notes=(note,))
             change.require_clear(ignore_case, missing_ok, runner)
-            outcome = change.outcome()
+            outcome = change.summarize()
             if change.is_empty:
                 space.sweep(kinds=("job", "steps"))
             else:
                 traces.purge_cache(root, old, change.commit(space, runner))
             return outcome
-
-
-@dataclass(frozen=True)
-class _Matches:
-    """What a search has found in a shard.
-
-    Attributes:
-        rows: Those that go.
-        values: For each condition, the indexes of the given values that those rows have.
-        variants: For each condition, the other spellings with which more rows would go.
-        going, staying: For each label, the ids in the rows that go, and in the others.
-    """
-
-    rows: Array
-    values: list[Array]
-    variants: list[set[str]]
-    going: dict[str, set[int]]
-    staying: dict[str, set[int]]
-
-
-def _are_met(block: Block, conditions: Iterable[Condition]) -> Array:
-    are_met = np.ones(len(block), bool)
-    for condition in conditions:
-        are_met &= condition.met_by(block.columns[condition.name])
-    return are_met
-
-
-def _search_shard(shard: Shard, root: str, schema: Schema, conditions: Sequence[Condition]) -> _Matches:
-    nothing = np.zeros(0, np.int64)
-    rows, values = [nothing], [nothing for _ in conditions]
-    labels = [name for name, feature in schema.items() if feature.traits.names_classes]
-    going: dict[str, set[int]] = {name: set() for name in labels}
-    staying: dict[str, set[int]] = {name: set() for name in labels}
-    spellings: list[set[str]] = [set() for _ in conditions]
-    names = [*labels, *(condition.name for condition in conditions)]
-    for _, block in intact_blocks(root, shard, {name: schema[name] for name in names}):
-        are_met = _are_met(block, conditions)
-        matched = block.take(np.flatnonzero(are_met))
-        if len(matched):
-            rows.append(matched.positions)
-            for index, condition in enumerate(conditions):
-                values[index] = np.union1d(values[index], condition.found_in(matched.columns[condition.name]))
-        for name in labels:
-            for ids, chosen in ((going, are_met), (staying, ~are_met)):
-                ids[name].update(np.unique(block.columns[name].take(np.flatnonzero(chosen)).values).tolist())
-        variants = [condition.variants_in(block.columns[condition.name]) for condition in conditions]
-        if any(variants):
-            alike = block.take(np.flatnonzero(_are_met(block, map(Condition.plus, conditions, variants))))
-            for own, condition in zip(spellings, conditions, strict=True):
-                own.update(condition.variants_in(alike.columns[condition.name]))
-        report(len(block))
-    return _Matches(np.concatenate(rows), values, spellings, going, staying)
-
-
-@dataclass(frozen=True)
-class _Search:
-    """The `_Matches` of all shards. `rows` is by the path of each shard that has some, and the rest by feature."""
-
-    conditions: Sequence[Condition]
-    rows: dict[str, Array]
-    unmatched: dict[str, list[Any]]
-    variants: dict[str, list[str]]
-    blanks: traces.Blanks
-
-    @classmethod
-    def run(cls, root: str, manifest: Manifest, conditions: Sequence[Condition], runner: Runner) -> "_Search":
-        search = partial(_search_shard, root=root, schema=manifest.schema, conditions=conditions)
-        results = runner.map("Searching", search, manifest.shards, [shard.records for shard in manifest.shards])
-        unmatched, variants = {}, {}
-        for index, condition in enumerate(conditions):
-            is_found = np.zeros(len(condition.given), bool)
-            for result in results:
-                is_found[result.values[index]] = True
-            if not is_found.all():
-                unmatched[condition.name] = [condition.given[number] for number in np.flatnonzero(~is_found).tolist()]
-            if spellings := set[str]().union(*(result.variants[index] for result in results)):
-                variants[condition.name] = sorted(spellings)
-        going = {name: set[int]().union(*(result.going[name] for result in results)) for name in results[0].going}
-        staying = {name: set[int]().union(*(result.staying[name] for result in results)) for name in going}
-        by_shard = zip(manifest.shards, results, strict=True)
-        rows = {shard.path: result.rows for shard, result in by_shard if len(result.rows)}
-        return cls(conditions, rows, unmatched, variants, traces.blanks(manifest.schema, conditions, going, staying))
-
-    def with_variants(self, root: str, manifest: Manifest, runner: Runner) -> "_Search":
-        wider = [condition.plus(self.variants.get(condition.name, ())) for condition in self.conditions]
-        search = _Search.run(root, manifest, wider, runner)
-        unmatched = {}
-        for name, values in search.unmatched.items():
-            spelt_otherwise = set(map(folded, self.variants.get(name, ())))
-            if left := [value for value in values if folded(as_text(value)) not in spelt_otherwise]:
-                unmatched[name] = left
-        return replace(search, unmatched=unmatched)
-
-
-def _neighbours(
-    shard: Shard, root: str, schema: Schema, conditions: Sequence[Condition], wanted: Sequence[tuple[Condition, Any]]
-) -> list[list[Any]]:
-    """For each wanted value, the nearest ones in those records of a shard that meet the other conditions."""
-    found: list[list[Any]] = [[] for _ in wanted]
-    for _, block in intact_blocks(root, shard, {condition.name: schema[condition.name] for condition in conditions}):
-        for own, (condition, value) in zip(found, wanted, strict=True):
-            rows = np.flatnonzero(_are_met(block, (other for other in conditions if other.name != condition.name)))
-            own.extend(condition.neighbours_in(block.columns[condition.name].take(rows), value))
-        report(len(block))
-    return [condition.nearest(own, value) for own, (condition, value) in zip(found, wanted, strict=True)]
-
-
-def _no_match(root: str, manifest: Manifest, search: _Search, runner: Runner) -> Iterator[str]:
-    """Sentences on the unmatched values. Their nearest ones take another pass, which only a failed delete pays for."""
-    conditions = search.conditions
-    wanted = [
-        (condition, value)
-        for condition in conditions
-        for value in search.unmatched.get(condition.name, [])[:_EXPLAINED]
-        if value is not None
-    ]
-    look = partial(_neighbours, root=root, schema=manifest.schema, conditions=conditions, wanted=wanted)
-    results = runner.map("Looking for near values", look, manifest.shards, [one.records for one in manifest.shards])
-    others = " that meets the other conditions" if len(conditions) > 1 else ""
-    for name, values in search.unmatched.items():
-        yield f"No record{others} has the {name} {listing([shown(value) for value in values])}."
-        for index, (condition, value) in enumerate(wanted):
-            if condition.name != name:
-                continue
-            if nearest := condition.nearest(itertools.chain(*(result[index] for result in results)), value):
-                near = " or ".join(shown(one)[:_SHOWN_CHARACTERS] for one in nearest)
-                yield f"  Did you mean {near}, for {shown(value)}?"
 
 
 @dataclass(frozen=True)
@@ -328,7 +196,7 @@ class _Change:
     root: str
     old: Manifest
     request: Request
-    search: _Search
+    search: Search
     rejects: dict[int, tuple[bytes, int]]
     writes: dict[int, Write]
 
@@ -349,22 +217,22 @@ class _Change:
         # The journal keeps this. It is enough to tell the same command from another, and too little to tell a value.
         values = digest(sorted(map(as_text, condition.given)) for condition in conditions)[:4]
         request = Request(digest(["delete", list(wanted)]), values)
-        search = _Search.run(root, old, conditions, runner)
+        search = Search.run(root, old, conditions, runner)
         if listed and listed.are_literal:
-            tidy = {line: tidied(line) for line in search.unmatched.get(listed.name, ()) if tidied(line) != line}
+            tidy = {line: tidy_line(line) for line in search.unmatched.get(listed.name, ()) if tidy_line(line) != line}
             if tidy:
                 lines = [value for line in listed.values if (value := tidy.get(line, line))]
-                search = _Search.run(root, old, [Condition.of(listed.name, old.schema[listed.name], lines)], runner)
+                search = Search.run(root, old, [Condition.of(listed.name, old.schema[listed.name], lines)], runner)
         if ignore_case and search.variants:
-            search = search.with_variants(root, old, runner)
+            search = search.add_variants(root, old, runner)
 
         gone = [name for names in search.blanks.values() for name in names]
         mentions = traces.Mentions([*gone, *(value for condition in search.conditions for value in condition.given)])
-        blanked = {write.id: traces.blanked_rejects(root, write, mentions) for write in old.writes}
+        blanked = {write.id: traces.blank_rejects(root, write, mentions) for write in old.writes}
         rejects = {write_id: (data, count) for write_id, (data, count) in blanked.items() if count}
         if len(conditions) == 1:
             gone += search.conditions[0].texts
-        writes = [new for write in old.writes if (new := traces.blanked_write(write, search.blanks, gone)) != write]
+        writes = [new for write in old.writes if (new := traces.blank_write(write, search.blanks, gone)) != write]
         return cls(root, old, request, search, rejects, {write.id: write for write in writes})
 
     @property
@@ -377,9 +245,9 @@ class _Change:
 
     def require_clear(self, ignore_case: bool | None, missing_ok: bool, runner: Runner) -> None:
         """Stop where the user might else believe that somebody's records are gone, while some stay."""
-        variants = [f"the {name} {listing(list(map(shown, own)))}" for name, own in self.search.variants.items()]
+        variants = [f"the {name} {listing(list(map(show_value, own)))}" for name, own in self.search.variants.items()]
         if self.search.unmatched and not missing_ok:
-            lines = list(_no_match(self.root, self.old, self.search, runner))
+            lines = list(explain_unmatched(self.root, self.old, self.search, runner))
             if variants and ignore_case is None:
                 lines.append(f"{option('ignore_case', True)} also takes {' and '.join(variants)}.")
             skip = option("missing_ok", True)
@@ -392,33 +260,35 @@ class _Change:
                 Answer("they are others, and stay", {"ignore_case": False}),
             )
 
-    def _lost(self) -> Counter[str]:
+    def _count_lost(self) -> Counter[str]:
         lost: Counter[str] = Counter()
         for shard in self.old.shards:
             if shard.path in self.rows:
                 lost[shard.split] += len(self.rows[shard.path])
         return lost
 
-    def _adopted(self) -> list[Shard]:
+    def _find_adopted(self) -> list[Shard]:
         """The shards with a match that belong to somebody else."""
         writes = {write.id for write in self.old.writes if write.source.get("kind") == ADOPTED}
         return [shard for shard in self.old.shards if shard.write in writes and shard.path in self.rows]
 
-    def outcome(self) -> Deletion:
+    def summarize(self) -> Deletion:
         """Raises where the delete must not go on."""
-        lost = self._lost()
+        lost = self._count_lost()
         left, where = Counter(self.old.splits) - lost, storage.shown(self.root)
         if not left:
             raise DataError(
                 f"Every record of {where} matches, and a dataset cannot be empty. Remove its folder instead."
             )
         copy = spelled(command_line="`shardwright convert dataset`", python="sw.convert(sw.Stored(path), new)")
-        if inside := [shard.path for shard in self._adopted() if storage.join(self.root, shard.path) != shard.path]:
+        if inside := [
+            shard.path for shard in self._find_adopted() if storage.join(self.root, shard.path) != shard.path
+        ]:
             raise DataError(
                 f"The records are in {listing(inside, 3)}. Adopted shards are never changed or removed, so they would "
                 f"stay in {where}. Make a dataset in another folder with {copy}, and delete from that."
             )
-        adopted = {shard.path for shard in self._adopted()}
+        adopted = {shard.path for shard in self._find_adopted()}
         names = [
             *(self.rows.keys() - adopted),
             *(one.rejects or "" for one in self.old.writes if one.id in self.rejects),
@@ -428,12 +298,14 @@ class _Change:
                 f"The records are in {listing(links, 3)}, which is a link, so they would stay in the file behind "
                 f"it. Make a dataset in another folder with {copy}, delete from that, and remove the linked files."
             )
-        return Deletion(self.root, dict(lost), dict(left), len(self.rows), self.search.unmatched, tuple(self._notes()))
+        return Deletion(
+            self.root, dict(lost), dict(left), len(self.rows), self.search.unmatched, tuple(self._make_notes())
+        )
 
-    def _notes(self) -> Iterator[str]:
+    def _make_notes(self) -> Iterator[str]:
         for name, values in self.search.unmatched.items():
-            yield f"Passed over the {name} {listing([shown(value) for value in values])}, which matched no record."
-        if adopted := [storage.shown(shard.path) for shard in self._adopted()]:
+            yield f"Passed over the {name} {listing([show_value(value) for value in values])}, which matched no record."
+        if adopted := [storage.shown(shard.path) for shard in self._find_adopted()]:
             yield (
                 f"Adopted shards are this dataset's source, so the records are still in {listing(adopted, 3)}. The "
                 "dataset gets copies without them."
@@ -453,11 +325,11 @@ class _Change:
     def commit(self, space: Workspace, runner: Runner) -> Manifest:
         old, generation = self.old, self.old.generation + 1
         copies = Write(max(write.id for write in old.writes) + 1, {"kind": ADOPTED_COPY}, {}, 0)
-        tasks = list(self._tasks(generation, copies.id))
+        tasks = list(self._make_tasks(generation, copies.id))
         keep = partial(_keep, root=self.root, schema=old.schema, scratch=space.scratch)
         results = runner.map("Rewriting", keep, tasks, [task.shard.records for task in tasks])
 
-        lost = self._lost()
+        lost = self._count_lost()
         by_path = {task.shard.path: result.shard for task, result in zip(tasks, results, strict=True)}
         shards = [by_path.get(one.path, one) for one in old.shards if one.path in by_path or one.split not in lost]
         measured = {split: found for split, found in old.statistics.items() if split not in lost}
@@ -471,18 +343,18 @@ class _Change:
         copies = replace(copies, records=sum(shard.records for shard in shards if shard.write == copies.id))
         used = {shard.write for shard in shards}
         writes = [
-            self._changed(write, generation, space.scratch) for write in (*old.writes, copies) if write.id in used
+            self._update_write(write, generation, space.scratch) for write in (*old.writes, copies) if write.id in used
         ]
-        schema = traces.blanked_schema(schema, self.search.blanks)
+        schema = traces.blank_schema(schema, self.search.blanks)
         manifest = Manifest(schema, generation, tuple(writes), tuple(shards), measured)
         moves = {name: os.path.basename(name) for name in sorted(manifest.files() - old.files())}
         space.commit(os.path.basename(space.scratch), manifest, moves, old, self.request)
         return manifest
 
-    def _tasks(self, generation: int, copies_id: int) -> Iterator[_KeepTask]:
+    def _make_tasks(self, generation: int, copies_id: int) -> Iterator[_KeepTask]:
         """One for each shard that still has records, of the splits that lose some."""
-        adopted = {shard.path for shard in self._adopted()}
-        for split, lost in self._lost().items():
+        adopted = {shard.path for shard in self._find_adopted()}
+        for split, lost in self._count_lost().items():
             first, total = 0, self.old.splits[split] - lost
             for shard in self.old.shards_of(split):
                 rows = self.rows.get(shard.path, np.zeros(0, np.int64))
@@ -497,7 +369,7 @@ class _Change:
                     yield _KeepTask(shard, rows, new, first, total)
                 first += new.records
 
-    def _changed(self, write: Write, generation: int, scratch: str) -> Write:
+    def _update_write(self, write: Write, generation: int, scratch: str) -> Write:
         """A write with the places of the records that it loses. Stages its rejects file, if that changes."""
         write = self.writes.get(write.id, write)
         numbers: dict[str, list[Array]] = {}
@@ -508,7 +380,7 @@ class _Change:
                     numbers.setdefault(shard.split, []).append(before[shard.split] + self.rows[shard.path])
                 before[shard.split] += shard.records
         for split, own in numbers.items():
-            write = with_deleted(write, split, np.concatenate(own))
+            write = add_deleted(write, split, np.concatenate(own))
         if write.id not in self.rejects:
             return write
         name = f"{shard_name('write', generation, write.id)}.jsonl"

@@ -72,7 +72,8 @@ def repair(
     """
     root = storage.locate(path)
     given = registry.as_given(source)
-    with running(workers, quiet=quiet, in_process="memory://" in f"{root}{given!r}") as runner, storage.explained():
+    places = [given] if isinstance(given, str) else [url for own in given or () for url in own.urls]
+    with running(workers, quiet=quiet, urls=[root, *places]) as runner, storage.explained():
         manifest = Manifest.load(root)  # Before the lock, which would make a folder where there is no dataset.
         if isinstance(given, str):
             require_source_at(manifest, given)
@@ -105,7 +106,7 @@ def obstacle(write: Write) -> str | None:
     return f"the records came from {made}. Pass the same source again: {call}."
 
 
-def _staged(scratch: str, name: str) -> str:
+def _stage_url(scratch: str, name: str) -> str:
     if not is_own_name(name):
         raise DataError(f"The manifest names {name}, which is no file that shardwright may write.")
     return storage.join(scratch, os.path.basename(name))
@@ -126,15 +127,15 @@ def _examine(shard: Shard, root: str, scratch: str) -> _Finding:
             report(len(frames))
     except NotIntact:
         return _Finding(is_intact=False)
-    if _crc_of(storage.join(root, shard.index)) == crc:
+    if _compute_crc(storage.join(root, shard.index)) == crc:
         return _Finding(is_intact=True)
-    with storage.writer(_staged(scratch, shard.index)) as index:
+    with storage.writer(_stage_url(scratch, shard.index)) as index:
         index.write(INDEX_START)
         index.writelines(index_entries(frames, frames.offset(0)) for frames in intact_frames(root, shard))
     return _Finding(is_intact=True, has_new_index=True)
 
 
-def _crc_of(url: str) -> int | None:
+def _compute_crc(url: str) -> int | None:
     if not storage.is_file(url):
         return None
     with storage.reader(url) as file:
@@ -182,7 +183,7 @@ def _rebuild_write(
     original = f"Name the original with {option('source', Placeholder('PATH'))}."
     try:
         replay = Replay.of(root, manifest, write, given, runner)
-        tasks = list(_tasks(replay, shards))
+        tasks = list(_make_tasks(replay, shards))
         rebuild = partial(_rebuild, rules=replay.plan.rules, scratch=runner.scratch)
         failures = runner.map("Rebuilding", rebuild, tasks, [task.shard.records for task in tasks])
     except Unrecorded as error:
@@ -198,7 +199,7 @@ def _rebuild_write(
     return None
 
 
-def _tasks(replay: Replay, shards: Sequence[Shard]) -> Iterator[_RebuildTask]:
+def _make_tasks(replay: Replay, shards: Sequence[Shard]) -> Iterator[_RebuildTask]:
     seed = replay.plan.options.seed if replay.plan.options.shuffle else None
     wanted = {shard.path for shard in shards}
     for split in dict.fromkeys(shard.split for shard in shards):
@@ -216,11 +217,13 @@ class _NowBad(Exception):
 def _rebuild(task: _RebuildTask, rules: Rules, scratch: str) -> str | None:
     """Gives a sentence on what is wrong, if the shard does not come out as it was."""
     shard = task.shard
-    records = _encoded(task.part, rules) if shard.records else iter(())
+    records = _encode_part(task.part, rules) if shard.records else iter(())
     if task.seed is not None and shard.records:
-        records = _reordered(records, np.argsort(shuffle_keys(task.rows.positions(), task.seed)))
+        records = _reorder(records, np.argsort(shuffle_keys(task.rows.positions(), task.seed)))
     try:
-        with shard_writer(_staged(scratch, shard.path), _staged(scratch, shard.index), shard.compression) as writer:
+        with shard_writer(
+            _stage_url(scratch, shard.path), _stage_url(scratch, shard.index), shard.compression
+        ) as writer:
             for frames in records:
                 writer.add(frames)
     except _NowBad as bad:
@@ -230,7 +233,7 @@ def _rebuild(task: _RebuildTask, rules: Rules, scratch: str) -> str | None:
     return "the source gives other bytes now. It has changed, or a library that encodes images or compresses has."
 
 
-def _encoded(part: Part, rules: Rules) -> Iterator[Frames]:
+def _encode_part(part: Part, rules: Rules) -> Iterator[Frames]:
     for block in part.blocks():
         if len(block):
             block, frames = framed(block, rules)
@@ -241,7 +244,7 @@ def _encoded(part: Part, rules: Rules) -> Iterator[Frames]:
         report(len(block))
 
 
-def _reordered(records: Iterator[Frames], order: Array) -> Iterator[Frames]:
+def _reorder(records: Iterator[Frames], order: Array) -> Iterator[Frames]:
     """The records in another order, by way of a temporary file, as a shard may be larger than the memory."""
     with tempfile.TemporaryFile() as file:
         lengths = []

@@ -1,4 +1,7 @@
-"""What is left of deleted records beside their shards: rejects, class names, paths, stray files and the cache."""
+"""What is left of deleted records beside their shards: rejects, class names, paths, stray files and the cache.
+
+Each is blanked or removed. Where that cannot be done, the delete is refused before it changes anything.
+"""
 
 import itertools
 import json
@@ -10,8 +13,8 @@ from typing import Any
 from shardwright import storage
 from shardwright.errors import DataError, listing
 from shardwright.format.manifest import WORK, Manifest, Write, is_own_name
-from shardwright.pipelines.change.matching import Condition, as_text, folded
-from shardwright.pipelines.replay import blank_class, reject_lines
+from shardwright.pipelines.change.matching import Condition, as_text, fold
+from shardwright.pipelines.replay import name_blank_class, read_reject_lines
 from shardwright.pipelines.write import Rejected
 from shardwright.schema.schema import Schema
 from shardwright.storage import cache_space
@@ -27,23 +30,23 @@ class Mentions:
     """Looks for some values in a text, as whole words in any case."""
 
     def __init__(self, values: Iterable[Any]) -> None:
-        self._texts = {folded(as_text(value)) for value in values if value is not None}
+        self._texts = {fold(as_text(value)) for value in values if value is not None}
         self._longest = max(map(len, self._texts), default=0)
 
     def within(self, text: str) -> Iterator[str]:
-        text = folded(text)
+        text = fold(text)
         edges = [0, *itertools.accumulate(map(len, re.findall(r"[^\W_]+|[\W_]", text)))]
         for index, start in enumerate(edges):
             stops = edges[index + 1 : index + 1 + self._longest]
             yield from (text[start:stop] for stop in stops if text[start:stop] in self._texts)
 
 
-def blanked_rejects(root: str, write: Write, mentions: Mentions) -> tuple[bytes, int]:
+def blank_rejects(root: str, write: Write, mentions: Mentions) -> tuple[bytes, int]:
     """A write's rejects file with only the position left in each line that quotes a value, and how many those are."""
     if write.rejects and not storage.is_file(storage.join(root, write.rejects)):
         return b"", 0
     lines, count = [], 0
-    for line in reject_lines(root, write):
+    for line in read_reject_lines(root, write):
         try:
             rejected = Rejected(**json.loads(line))
             is_quoted = any(mentions.within(f"{_NUMBERED_PLACE.sub('', rejected.origin)}\n{rejected.reason}"))
@@ -57,7 +60,7 @@ def blanked_rejects(root: str, write: Write, mentions: Mentions) -> tuple[bytes,
     return b"".join(line + b"\n" for line in lines), count
 
 
-def blanks(
+def find_blanks(
     schema: Schema, conditions: Sequence[Condition], going: Mapping[str, set[int]], staying: Mapping[str, set[int]]
 ) -> Blanks:
     """The names that only deleted records had. `going` and `staying` are the ids that each label has in records."""
@@ -67,18 +70,18 @@ def blanks(
         own = asked.get(name, set())
         if name in staying:
             found[name] = {
-                text: blank_class(class_id)
+                text: name_blank_class(class_id)
                 for class_id, text in enumerate(feature.classes or ())
                 if class_id not in staying[name]
                 and (class_id in going[name] or text in own)
-                and text not in (str(class_id), blank_class(class_id))
+                and text not in (str(class_id), name_blank_class(class_id))
             }
         elif len(conditions) == 1 and not feature.classes:  # Else other records may still have the value.
             found[name] = dict.fromkeys(sorted(own.intersection(feature.allowed or ())), _BLANKED)
     return {name: names for name, names in found.items() if names}
 
 
-def blanked_schema(schema: Schema, going: Blanks) -> Schema:
+def blank_schema(schema: Schema, going: Blanks) -> Schema:
     features = dict(schema)
     for name, names in going.items():
         lists = {key: getattr(schema[name], key) for key in ("classes", "allowed", "stored_ids")}
@@ -87,22 +90,20 @@ def blanked_schema(schema: Schema, going: Blanks) -> Schema:
     return Schema(features)
 
 
-def blanked_write(write: Write, going: Blanks, gone: Iterable[str]) -> Write:
+def blank_write(write: Write, going: Blanks, gone: Iterable[str]) -> Write:
     """Without those names, and without the path of any source file that is named after one of the values `gone`."""
     options = write.options
     if going and "schema" in options:  # `adopt` keeps what the user gave.
         given = Schema.from_json(options["schema"], strict=False)
         own = {name: names for name, names in going.items() if name in given}
-        options = options | {
-            "schema": options["schema"] | {"features": blanked_schema(given, own).to_json()["features"]}
-        }
+        options = options | {"schema": options["schema"] | {"features": blank_schema(given, own).to_json()["features"]}}
     mentions = Mentions(text for text in gone if len(text) >= _SHORTEST_NAME)
-    return replace(write, source=_blanked_source(write.source, mentions), options=options)
+    return replace(write, source=_blank_source(write.source, mentions), options=options)
 
 
-def _blanked_source(source: dict[str, Any], mentions: Mentions) -> dict[str, Any]:
+def _blank_source(source: dict[str, Any], mentions: Mentions) -> dict[str, Any]:
     if isinstance(source.get("source"), dict):
-        return source | {"source": _blanked_source(source["source"], mentions)}
+        return source | {"source": _blank_source(source["source"], mentions)}
     paths = source.get("paths")
     if not isinstance(paths, list):
         return source

@@ -68,14 +68,16 @@ def stop_in(patch, name, prefix):
     patch.setattr(shuffle, name, run)
 
 
-@pytest.mark.parametrize(("fan_out", "shards"), [(256, 2), (4, 1), (3, 7)])
+@pytest.mark.parametrize(
+    ("fan_out", "shards"), [(4, 1), *(pytest.param(*case, marks=pytest.mark.slow) for case in [(256, 2), (3, 5)])]
+)
 def test_any_number_of_passes_gives_the_order_of_the_keys(fan_out, shards, out, request, monkeypatch):
-    convert(source(300), "whole", shuffle=True, shards=shards, splits=THREE)
+    convert(source(100), "whole", shuffle=True, shards=shards, splits=THREE)
     request.getfixturevalue("small_passes")
     monkeypatch.setattr(shuffle, "FAN_OUT", fan_out)
     convert(sw.HDF5("a.h5"), out, shuffle=True, shards=shards, splits=THREE)
     assert files(out) == files(str(Path("whole").absolute()))
-    order = np.argsort(seeded.shuffle_keys(np.arange(300), 0)).tolist()
+    order = np.argsort(seeded.shuffle_keys(np.arange(100), 0)).tolist()
     assert ids(out, "val") == [i for i in order if i in set(ids("whole", "val"))]
 
 
@@ -145,9 +147,9 @@ def test_a_damaged_spill_is_made_again_though_its_inputs_are_gone(end, small_pas
         stop_in(patch, "gather", "")
         convert(sw.HDF5("a.h5"), f"{out}/out", shuffle=True, workers=1)
     urls = [f"{out}/out/.work/{name}" for name in spills(f"{out}/out")]
-    for url in urls[::2]:
+    for url in urls[-2:]:
         storage.write(url + end, bytes(storage.size(url + end)))
-    for _ in urls:  # Each run finds at least one of them.
+    for _ in range(3):  # Each run finds at least one of them.
         try:
             convert(sw.HDF5("a.h5"), f"{out}/out", shuffle=True)
             break

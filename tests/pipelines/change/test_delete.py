@@ -11,7 +11,7 @@ import shardwright as sw
 from shardwright.format.manifest import Manifest, Write
 from shardwright.format.shard_reading import read_blocks
 from shardwright.pipelines.change.matching import Condition
-from shardwright.pipelines.replay import deleted_ranks, with_deleted
+from shardwright.pipelines.replay import add_deleted, read_deleted_ranks
 from support import (
     asked,
     cli,
@@ -269,5 +269,5 @@ def test_adopted_shards_are_left_alone_and_said_to_hold_the_record_still():
 def test_deleted_ranks_are_those_from_before_any_delete(deletes):
     write, left = Write(0, {}, {}, 40), np.arange(40)
     for numbers in map(sorted, deletes):
-        write, left = with_deleted(write, "train", np.array(numbers)), np.delete(left, numbers)
-    assert np.delete(np.arange(40), deleted_ranks(write, "train")).tolist() == left.tolist()
+        write, left = add_deleted(write, "train", np.array(numbers)), np.delete(left, numbers)
+    assert np.delete(np.arange(40), read_deleted_ranks(write, "train")).tolist() == left.tolist()
