@@ -1,8 +1,11 @@
-"""The packages, and the dependencies: an extra can only add one, and TensorFlow must be possible to leave out."""
+"""The packages, the compiled core, and the dependencies, of which TensorFlow must be possible to leave out."""
 
 import os
+import shutil
+from glob import glob
 
-from setuptools import find_packages, setup
+from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
 
 # tensorflow, tensorflow-cpu and tensorflow-tpu all install the same folder, so one would overwrite the other.
 TENSORFLOW = [
@@ -37,6 +40,35 @@ FOLDERS = {"shardwright": "shardwright"} | {
     f"shardwright.{name}": name for name in ("converters", "pipelines", "readers")
 }
 
+# On the limited API, one build serves Python 3.11 and all later ones.
+CORE = Extension(
+    "shardwright.codec.core",
+    sources=sorted(glob("shardwright/codec/c/*.c")),
+    depends=sorted(glob("shardwright/codec/c/*.h")),
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    py_limited_api=True,
+    # A fused multiply-add rounds in another way, so statistics would differ between processors.
+    extra_compile_args=["-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden", "-Wall", "-Wextra"],
+)
+ADVICE = """
+    Debian, Ubuntu:  apt-get install gcc python3-dev
+    Fedora, RHEL:    dnf install gcc python3-devel
+    macOS:           xcode-select --install
+Or build a wheel on a machine that has them, with `pip wheel --no-deps .`, and install that here."""
+
+
+class BuildCore(build_ext):
+    """Says what is missing, in place of a failed command line."""
+
+    def build_extensions(self):
+        compiler = self.compiler.compiler_so[0]
+        if not shutil.which(compiler):
+            raise SystemExit(f"shardwright needs a C compiler to install, and {compiler!r} was not found.{ADVICE}")
+        if not any(os.path.exists(os.path.join(folder, "Python.h")) for folder in self.include_dirs):
+            raise SystemExit(f"shardwright needs Python's C headers to install, and Python.h was not found.{ADVICE}")
+        super().build_extensions()
+
+
 with_tensorflow = os.environ.get("SHARDWRIGHT_NO_TENSORFLOW", "") in ("", "0")
 setup(
     install_requires=LIBRARIES + TENSORFLOW if with_tensorflow else LIBRARIES,
@@ -44,5 +76,9 @@ setup(
     packages=sorted(
         {*FOLDERS, *(f"{package}.{name}" for package, folder in FOLDERS.items() for name in find_packages(folder))}
     ),
-    package_data={"shardwright": ["py.typed"]},
+    package_data={"shardwright": ["py.typed"], "shardwright.codec": ["core.pyi"]},
+    include_package_data=False,
+    ext_modules=[CORE],
+    cmdclass={"build_ext": BuildCore},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -1,102 +1,112 @@
-"""Columns to serialized `tf.train.Example`s, a block at a time.
+"""Columns to framed `tf.train.Example`s, a block at a time.
 
-Each function makes one level of the usual form (see `usual_form`) for all records at once, as a `Rope`.
+A record's bytes depend on nothing but its values and the schema. It has the usual form (see `lists`), with its entries
+in the schema's order, none for a gap, and the shortest varints.
 """
 
-import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from shardwright.blocks.columns import SLICE_ELEMENTS, Column, binary_parts, offsets_of, slices
-from shardwright.codec.rope import Rope, varints
-from shardwright.codec.usual_form import BYTES, FIRST, FLOAT, INT64, SECOND, tag_of
-from shardwright.codec.varints import varint
+from shardwright import limits
+from shardwright.blocks.columns import SLICE_ELEMENTS, Block, Column, binary_parts, offsets_of
+from shardwright.blocks.conform import Rules, conform
+from shardwright.codec import core
+from shardwright.codec.framing import OVERHEAD, Frames, Scratch, allocate, name_dtype
+from shardwright.errors import DataError, size_text
+from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import SHAPE, Feature
 
 
-def encode(schema: Mapping[str, Feature], columns: Mapping[str, Column]) -> Rope:
+@dataclass(frozen=True)
+class Examples:
+    """Records that are measured, and not yet written. They refer to their columns, which must stay as they are.
+
+    Attributes:
+        sources: The columns, as the core takes them.
+        lengths: The bytes of each Example.
+    """
+
+    sources: tuple[Any, ...]
+    lengths: Array
+
+    def frame(self, scratch: Scratch | None = None) -> Frames:
+        """The records as a shard holds them."""
+        data, offsets = allocate(self.lengths + OVERHEAD, scratch)
+        if not core.write_examples(self.sources, self.lengths, data):
+            raise DataError("the values changed while they were being written")
+        return Frames(data, offsets)
+
+
+def encode(schema: Mapping[str, Feature], columns: Mapping[str, Column]) -> Examples:
     """The Example of each record. The columns must already conform to the schema."""
-    entries = []
-    for name, feature in schema.items():
-        column = columns[name]
-        if not len(column.shapes):
-            entries.append(Rope.constant(len(column), b""))
-            continue
-        entries.append(_entry(name, _feature(feature, column), column.present))
-        if feature.stored_shape:
-            shapes = Column.dense(column.shapes)
-            entries.append(_entry(name + SHAPE, _integers(shapes), column.present))
-    return Rope.concat(entries).field(FIRST)
+    sources = tuple(
+        source for name, feature in schema.items() for source in _list_sources(name, feature, columns[name])
+    )
+    lengths = np.empty(len(columns[next(iter(schema))]), np.int64)
+    core.measure_examples(sources, lengths)
+    return Examples(sources, lengths)
 
 
-def _entry(name: str, feature: Rope, present: Array | None) -> Rope:
-    """`feature` has a string for each present record. The result has one for every record, empty at a gap."""
-    key = name.encode()
-    named = Rope.constant(feature.count, bytes([FIRST]) + varint(len(key)) + key)
-    entry = Rope.concat([named, feature.field(SECOND)]).field(FIRST)
-    if present is None or present.all():
-        return entry
-    return entry.regrouped(present)
-
-
-def _feature(feature: Feature, column: Column) -> Rope:
-    if feature.encoding == "int64_list":
-        return _integers(column)
-    if feature.encoding == "float_list":
-        return _packed(_raw(column)).field(tag_of(FLOAT))
-    if feature.encoding == "raw":
-        return _raw(column).field(FIRST).field(tag_of(BYTES))
-    strings = Rope.ragged(*binary_parts(column.values)).field(FIRST)
-    return _by_record(strings, column).field(tag_of(BYTES))
-
-
-def _integers(column: Column) -> Rope:
-    if len(column.values) > SLICE_ELEMENTS:
-        body = _varints_in_slices(column)
+def _list_sources(name: str, feature: Feature, column: Column) -> Iterator[tuple[Any, ...]]:
+    """A source for each entry that the feature has in a record."""
+    if not len(column.shapes):
+        return
+    present = None if column.present is None else np.ascontiguousarray(column.present)
+    are_alike = column.encoded or column.uniform is not None
+    sizes = len(column.values) // len(column.shapes) if are_alike else column.sizes
+    if feature.encoding in ("bytes_list", "image"):
+        data, string_edges = binary_parts(column.values)
+        yield name, "bytes_list", "uint8", data, *_lay_out(sizes, present), string_edges, present
     else:
-        body = _by_record(varints(column.values.astype(np.int64, copy=False)), column)
-    return _packed(body).field(tag_of(INT64))
+        values = np.ascontiguousarray(column.values, dtypes.numpy_dtype(feature.dtype))
+        if feature.dtype == "bool" and values.view(np.uint8).max(initial=0) > 1:  # In a file, any byte but 0 is true.
+            values = values.view(np.uint8) != 0
+        yield name, feature.encoding, name_dtype(feature.dtype), values, *_lay_out(sizes, present), None, present
+    if feature.stored_shape:
+        shapes = np.ascontiguousarray(column.shapes, np.int64)
+        yield name + SHAPE, "int64_list", "int64", shapes, *_lay_out(shapes.shape[1], present), None, present
 
 
-def _varints_in_slices(column: Column) -> Rope:
-    """The varints of each record. Making one takes some forty bytes, so only a slice of them is made at a time."""
-    edges = offsets_of(column.sizes)
-    packed, offsets = io.BytesIO(), np.zeros_like(edges)
-    for some in slices(len(column.values)):
-        data, own = varints(column.values[some].astype(np.int64, copy=False)).joined()
-        ending = slice(*np.searchsorted(edges, [some.start, some.stop], side="right"))
-        offsets[ending] = packed.tell() + own[edges[ending] - some.start]
-        packed.write(data[: own[-1]].data)
-    return Rope.ragged(np.frombuffer(packed.getvalue(), np.uint8), offsets)
+def _lay_out(sizes: int | Array, present: Array | None) -> tuple[int, Array | None]:
+    """From the elements of each present record: their number if all records have that, or else every record's edges."""
+    if present is None:
+        return (sizes, None) if isinstance(sizes, int) else (0, offsets_of(sizes))
+    with_gaps = np.zeros(len(present), np.int64)
+    with_gaps[present] = sizes
+    return 0, offsets_of(with_gaps)
 
 
-def _by_record(elements: Rope, column: Column) -> Rope:
-    """From a string for each element to one for each record."""
-    is_scalar = column.shapes.shape[1] == 0
-    if column.encoded or is_scalar:
-        return elements
-    return elements.regrouped(column.sizes)
+def encode_block(block: Block, rules: Rules) -> tuple[Block, Examples]:
+    """The records of a source's block that fit, and their Examples."""
+    block = conform(_reject_large(block, _measure_arrays(block, rules)), rules)
+    examples = encode(rules.schema, block.columns)
+    kept = _reject_large(block, examples.lengths)
+    return kept, examples if kept is block else encode(rules.schema, kept.columns)
 
 
-def _raw(column: Column) -> Rope:
-    """The bytes that each record's elements have in memory."""
-    values = column.values
-    if values.dtype == bool and values.view(np.uint8).max(initial=0) > 1:  # In a file, any byte but 0 is true.
-        values = values.view(np.uint8) != 0
-    data = np.ascontiguousarray(values).view(np.uint8)
-    if column.uniform is not None:
-        return Rope.matrix(data.reshape(len(column.shapes), len(data) // len(column.shapes)))
-    return Rope.ragged(data, offsets_of(column.sizes) * values.itemsize)
+def frame_block(block: Block, rules: Rules) -> tuple[Block, Frames]:
+    """The records of a source's block that fit, and their stored bytes."""
+    block, examples = encode_block(block, rules)
+    return block, examples.frame()
 
 
-def _packed(body: Rope) -> Rope:
-    """A packed repeated field, which protobuf leaves out when it is empty."""
-    if np.all(body.lengths):
-        return body.field(FIRST)
-    if isinstance(body.lengths, int):
-        return body
-    is_filled = body.lengths > 0
-    head = Rope.concat([Rope.constant(int(is_filled.sum()), bytes([FIRST])), varints(body.lengths[is_filled])])
-    return Rope.concat([head.regrouped(is_filled), body])
+def _measure_arrays(block: Block, rules: Rules) -> Array:
+    """What each record's arrays will take. A cast to a wider dtype would spend that before it is checked."""
+    lengths = np.zeros(len(block), np.int64)
+    for name, column in block.columns.items():
+        feature = rules.schema.get(name)
+        if feature is None or len(column.values) <= SLICE_ELEMENTS:
+            continue
+        if feature.encoding in ("raw", "float_list") and not feature.traits.is_picture:  # That may yet be resized.
+            lengths[column.rows] += column.sizes * dtypes.numpy_dtype(feature.dtype).itemsize
+    return lengths
+
+
+def _reject_large(block: Block, lengths: Array) -> Block:
+    limit = size_text(limits.RECORD_BYTES)
+    large = np.flatnonzero(lengths > limits.RECORD_BYTES).tolist()
+    return block.without({row: f"it takes {size_text(lengths[row])}, over the limit of {limit}" for row in large})

@@ -10,9 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from shardwright import limits
-from shardwright.codec import tensor_proto, varints
-from shardwright.codec.example import ValueList
-from shardwright.codec.usual_form import BYTES, FLOAT, INT64, KIND_NAMES, UNSET
+from shardwright.codec import tensor_proto
+from shardwright.codec.lists import BYTES, FLOAT, INT64, KIND_NAMES, UNSET, ValueList, unpack_integers
 from shardwright.errors import DataError, size_text
 from shardwright.images.header import header_of
 from shardwright.schema import dtypes
@@ -81,7 +80,7 @@ def _list(record: Record, name: str, dtype: str) -> Array:
     if dtype == "string":
         return np.fromiter(map(bytes, parts), object, len(parts))
     if dtype == "int64":
-        return varints.integers(b"".join(parts))
+        return unpack_integers(b"".join(parts))
     return np.frombuffer(bytearray().join(parts), "<f4")
 
 

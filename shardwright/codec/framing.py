@@ -7,34 +7,44 @@
 
 Only a record's length tells where the next one starts. So a damaged payload loses one record, but after a damaged
 header the file cannot be followed without an index.
+
+A compression packs the whole file as one stream, which is read from its start.
 """
 
-import functools
-import io
+import gzip
 import struct
-from collections.abc import Iterator
+import sys
+import threading
+import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
-from crc32c import crc32c
 
 from shardwright import limits
-from shardwright.blocks.columns import words
-from shardwright.codec.compression import COMPRESSIONS as COMPRESSIONS
-from shardwright.codec.compression import STREAM_ERRORS, StreamCutOff, compression_of, inflated
-from shardwright.codec.rope import Rope
+from shardwright.codec import core
 from shardwright.errors import DataError, size_text
+from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 
+COMPRESSIONS = ("none", "gzip", "zlib")
+READ_BYTES = 4 << 20  # Small enough that a block and the arrays which describe it stay in the cache.
+
 _LENGTH = struct.Struct("<Q")
-_HEADER = struct.Struct("<QI")
-HEADER, FOOTER = _HEADER.size, 4
+HEADER, FOOTER = 12, 4
 OVERHEAD = HEADER + FOOTER
+_MASK_DELTA = 0xA282EAD8
 
 BAD_CHECKSUM = "the record fails its checksum"
 BAD_PLACE = "the record's header is damaged, or the shard is cut off or does not match its index"
-_MASK_DELTA = 0xA282EAD8
+
+_STREAM_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
+_PACKED_BYTES = 1 << 16
+_INFLATED_BYTES = 1 << 18
+_GZIP_MAGIC = b"\x1f\x8b"
+# A zlib stream has no magic number. Its first byte ends in the method, and its first two are a multiple of 31.
+_METHOD_BITS, _DEFLATE, _ZLIB_DIVISOR = 0x0F, 8, 31
 
 
 class Damage(DataError):
@@ -53,26 +63,64 @@ class CutOff(Damage):
     """The file ends too early."""
 
 
-def _masked(crc: Any) -> Any:
-    """A CRC-32C as TFRecords store it: rotated right by 15 bits, plus a constant. For a number or a uint32 array."""
-    return (((crc >> 15) | (crc << 17)) + _MASK_DELTA) & 0xFFFFFFFF
+class Scratch:
+    """Memory that is used again, since fresh pages cost more than filling them. Threads may share one.
+
+    A buffer is given out again only once no array or memoryview of it is left, so nothing is overwritten in use.
+    """
+
+    def __init__(self) -> None:
+        self._buffers: list[Array] = []
+        self._lock = threading.Lock()
+
+    def take(self, size: int) -> Array:
+        """So many bytes, of any content."""
+        with self._lock:
+            buffers = self._buffers
+            # The list and the call each refer to a buffer, and so does every view of it.
+            free = [place for place in range(len(buffers)) if sys.getrefcount(buffers[place]) == 2]
+            for place in free:
+                if len(buffers[place]) >= size:
+                    return buffers[place][:size]
+            for place in reversed(free):
+                del buffers[place]
+            buffers.append(np.empty(size + min(size // 8, READ_BYTES), np.uint8))  # The next is often a little larger.
+            return buffers[-1][:size]
 
 
-@functools.lru_cache(maxsize=1 << 14)
-def _length_check(length: int) -> int:
-    return int(_masked(crc32c(_LENGTH.pack(length))))
+def as_ranges(buffers: Sequence[Any], sources: Array | None, starts: Array, stops: Array) -> Any:
+    """As the core takes them. Range i is `buffers[sources[i]][starts[i]:stops[i]]`, or of the first with None."""
+    if sources is not None:
+        sources = np.ascontiguousarray(sources, np.int64)
+    return tuple(buffers), sources, np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(stops, np.int64)
 
 
-def _length_checks(lengths: Array) -> Array:
-    distinct, inverse = np.unique(lengths, return_inverse=True)
-    return np.array([_length_check(length) for length in distinct.tolist()], np.uint32)[inverse]
+def name_dtype(dtype: str) -> str:
+    """A schema's dtype as the core takes it."""
+    return "time" if dtype[-1] == "]" and dtypes.is_time(dtype) else dtype
 
 
-def _payload_checks(data: Array, offsets: Array) -> Array:
-    view = data.data
-    spans = zip((offsets[:-1] + HEADER).tolist(), (offsets[1:] - FOOTER).tolist(), strict=True)
-    checks: Array = _masked(np.array([crc32c(view[start:stop]) for start, stop in spans], np.uint32))
-    return checks
+def allocate(sizes: Array, scratch: Scratch | None) -> tuple[Array, Array]:
+    """Bytes for ranges of these sizes, and their offsets."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return scratch.take(int(offsets[-1])) if scratch else np.empty(offsets[-1], np.uint8), offsets
+
+
+def gather(
+    buffers: Sequence[Any], sources: Array | None, starts: Array, stops: Array, scratch: Scratch | None = None
+) -> tuple[Array, Array]:
+    """Some ranges (see `as_ranges`) copied back to back, and their offsets."""
+    data, offsets = allocate(stops - starts, scratch)
+    core.gather(as_ranges(buffers, sources, starts, stops), data)
+    return data, offsets
+
+
+def checksum_ranges(data: Array, starts: Array, stops: Array) -> Array:
+    """The CRC-32C of each of some ranges, as uint64."""
+    crcs = np.empty(len(starts), np.uint64)
+    core.crc32c_of_ranges(as_ranges([data], None, starts, stops), crcs)
+    return crcs
 
 
 @dataclass(frozen=True)
@@ -103,117 +151,102 @@ class Frames:
         """The rows from `start` up to `stop`, without a copy."""
         return Frames(self.data, self.offsets[start : stop + 1], self.first + start, self.base)
 
+    def take(self, rows: Array, scratch: Scratch | None = None) -> "Frames":
+        """A copy of the records at `rows`, in that order."""
+        return Frames(*gather([self.data], None, self.offsets[:-1][rows], self.offsets[1:][rows], scratch))
+
     @property
     def checks(self) -> Array:
         """The stored checksum of each payload."""
-        stored: Array = words(self.data, "<u4")[self.offsets[1:] - FOOTER]
-        return stored
+        return gather([self.data], None, self.offsets[1:] - FOOTER, self.offsets[1:])[0].view("<u4")
 
     def damaged(self) -> Array:
         """The rows whose payload fails its checksum."""
-        return np.flatnonzero(_payload_checks(self.data, self.offsets) != self.checks)
+        is_bad = np.empty(len(self), bool)
+        core.mark_bad_payloads(as_ranges([self.data], None, self.offsets[:-1], self.offsets[1:]), is_bad)
+        return np.flatnonzero(is_bad)
 
     def up_to_bad_header(self) -> "Frames":
         """The rows before the first whose header is not the one that its offsets call for."""
-        starts, lengths = self.offsets[:-1], np.diff(self.offsets) - OVERHEAD
-        is_wrong = words(self.data, "<i8")[starts] != lengths
-        is_wrong |= words(self.data, "<u4")[starts + _LENGTH.size] != _length_checks(lengths)
-        if is_wrong.any():
-            return self.between(0, int(is_wrong.argmax()))
-        return self
+        is_bad = np.empty(len(self), bool)
+        core.mark_bad_headers(as_ranges([self.data], None, self.offsets[:-1], self.offsets[1:]), is_bad)
+        return self.between(0, int(is_bad.argmax())) if is_bad.any() else self
 
 
-def frame(payloads: Rope) -> Frames:
-    """Each string as a record."""
-    count = payloads.count
-    if isinstance(payloads.lengths, int):
-        head = Rope.constant(count, _HEADER.pack(payloads.lengths, _length_check(payloads.lengths)))
-    else:
-        headers = np.empty(count, [("length", "<u8"), ("check", "<u4")])
-        headers["length"], headers["check"] = payloads.lengths, _length_checks(payloads.lengths)
-        head = Rope.matrix(headers.view(np.uint8).reshape(count, HEADER))
-    data, offsets = Rope.concat([head, payloads, Rope.constant(count, bytes(FOOTER))]).joined()
-    if not data.flags.writeable:
-        data = data.copy()
-    words(data, "<u4")[offsets[1:] - FOOTER] = _payload_checks(data, offsets)
-    return Frames(data[: offsets[-1]], offsets)
+def _checksum(data: bytes | memoryview) -> bytes:
+    """A CRC-32C as TFRecords store it: rotated right by 15 bits, plus a constant."""
+    crc = core.crc32c(data)
+    return (((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF).to_bytes(FOOTER, "little")
+
+
+def _make_header(length: int) -> bytes:
+    packed = _LENGTH.pack(length)
+    return packed + _checksum(packed)
+
+
+def _is_header(data: bytes) -> bool:
+    return len(data) >= HEADER and data[:HEADER] == _make_header(_LENGTH.unpack_from(data)[0])
+
+
+def frame_payloads(payloads: Sequence[bytes]) -> Frames:
+    """Each of any strings as a record."""
+    data = bytearray().join(part for own in payloads for part in (_make_header(len(own)), own, _checksum(own)))
+    return Frames(np.frombuffer(data, np.uint8), np.cumsum([0, *(len(own) + OVERHEAD for own in payloads)]))
 
 
 def unframe(framed: bytes) -> memoryview:
     """The payload of one framed record, checked."""
-    length = len(framed) - OVERHEAD
-    if length < 0 or framed[:HEADER] != _HEADER.pack(length, _length_check(length)):
+    if len(framed) < OVERHEAD or framed[:HEADER] != _make_header(len(framed) - OVERHEAD):
         raise DataError(BAD_PLACE)
     payload = memoryview(framed)[HEADER:-FOOTER]
-    if _masked(crc32c(payload)) != int.from_bytes(framed[-FOOTER:], "little"):
+    if _checksum(payload) != framed[-FOOTER:]:
         raise DataError(BAD_CHECKSUM)
     return payload
-
-
-def _is_header(data: bytes) -> bool:
-    if len(data) < HEADER:
-        return False
-    length, check = _HEADER.unpack_from(data)
-    return bool(check == _length_check(length))
 
 
 def sniff(head: bytes) -> str | None:
     """The compression of a file that starts with `head`; None if it is no TFRecord file."""
     if not head or _is_header(head):
         return "none"
-    return compression_of(head)
+    if head.startswith(_GZIP_MAGIC):
+        return "gzip"
+    if head[0] & _METHOD_BITS == _DEFLATE and int.from_bytes(head[:2], "big") % _ZLIB_DIVISOR == 0:
+        return "zlib"
+    return None
 
 
-def scan(file: BinaryIO, compression: str, features: int = 1) -> Iterator[Frames]:
-    """The records of a file, some megabytes at a time, or `Damage`. Headers are checked; payloads are not yet."""
+def scan(file: BinaryIO, compression: str, *, read_bytes: int | None = None) -> Iterator[Frames]:
+    """The records of a file, about `read_bytes` at a time, or `Damage`. Headers are checked; payloads are not yet.
+
+    All records before any damage are given first.
+    """
+    stream, scratch = _open_stream(file, compression), Scratch()
+    usual = size = read_bytes or READ_BYTES
     first = base = 0  # The number and the byte of the first record that is not given yet.
-    pending = io.BytesIO()  # What has been read from that byte on. It grows in place, and gives its value uncopied.
-    held = needed = 0
-    try:
-        for data in inflated(file, compression, features):
-            if held:
-                pending.write(data)
-            else:
-                pending = _holding(data)
-            held += len(data)
-            if held < needed:
-                continue
-            buffer = pending.getvalue()
-            frames = Frames(np.frombuffer(buffer, np.uint8), _follow_lengths(buffer), first, base).up_to_bad_header()
-            if len(frames):
-                yield frames
-            end = int(frames.offsets[-1])
-            first, base = first + len(frames), base + end
-            rest = buffer[end:]
-            del buffer, frames  # A large record must be gone before the next one is read.
-            pending, held, needed = _holding(rest), len(rest), _bytes_needed(rest, first, base)
-    except StreamCutOff as error:
-        raise CutOff(f"the {compression} stream is damaged ({error})", first, base) from error
-    except STREAM_ERRORS as error:
-        raise Damage(f"the {compression} stream is damaged ({error})", first, base) from error
-    if held:
+    rest = b""  # What has been read from that byte on.
+    while True:
+        data = scratch.take(size)
+        data.data[: len(rest)] = rest
+        filled, error = _fill(stream, data.data, len(rest))
+        frames = Frames(data[:filled], np.frombuffer(core.find_frames(data[:filled]), np.int64), first, base)
+        if len(frames):
+            yield frames
+        end = int(frames.offsets[-1])
+        first, base, rest = first + len(frames), base + end, data[end:filled].tobytes()
+        del data, frames  # A large record must be gone before the next one is read.
+        needed = _count_needed(rest, first, base)
+        if error:
+            kind = CutOff if isinstance(error, _StreamCutOff) else Damage
+            raise kind(f"the {compression} stream is damaged ({error})", first, base) from error
+        if filled < size:
+            break
+        # Records mostly have one size. Then a read ends with a header, and little is left to copy.
+        size = max(1, usual // needed) * needed + HEADER
+    if rest:
         raise CutOff("the file is cut off inside a record", first, base)
 
 
-def _holding(data: bytes) -> io.BytesIO:
-    stream = io.BytesIO(data)
-    stream.seek(0, io.SEEK_END)
-    return stream
-
-
-def _follow_lengths(buffer: bytes) -> Array:
-    """The offsets of the whole records at the start of `buffer`, if their lengths are to be believed."""
-    offsets, position = [0], 0
-    size, unpack = len(buffer), _LENGTH.unpack_from
-    while position + OVERHEAD <= size:
-        position += unpack(buffer, position)[0] + OVERHEAD
-        if position > size:
-            break
-        offsets.append(position)
-    return np.array(offsets, np.int64)
-
-
-def _bytes_needed(rest: bytes, record: int, offset: int) -> int:
+def _count_needed(rest: bytes, record: int, offset: int) -> int:
     """How many bytes it takes to go on with the record that `rest` begins."""
     if len(rest) < HEADER:
         return HEADER
@@ -223,3 +256,53 @@ def _bytes_needed(rest: bytes, record: int, offset: int) -> int:
     if length > limits.RECORD_BYTES:
         raise Damage(f"the record is over the limit of {size_text(limits.RECORD_BYTES)}", record, offset)
     return length + OVERHEAD
+
+
+def _fill(stream: Any, buffer: memoryview, filled: int) -> tuple[int, Exception | None]:
+    """Read on into a buffer, to its end or the stream's. Gives how much it then has, and any damage that came next."""
+    try:
+        while filled < len(buffer) and (size := stream.readinto(buffer[filled:])):
+            filled += size
+    except _STREAM_ERRORS as error:
+        return filled, error
+    return filled, None
+
+
+def _open_stream(file: BinaryIO, compression: str) -> Any:
+    """Something whose `readinto` gives the file's plain bytes."""
+    return {"gzip": _GzipStream, "zlib": _ZlibStream}[compression](file) if compression != "none" else file
+
+
+class _StreamCutOff(EOFError):
+    """A zlib stream stops before its end."""
+
+
+class _GzipStream:
+    """One step of inflating for each read, so that an error takes no earlier bytes with it."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = gzip.GzipFile(fileobj=file)
+
+    def readinto(self, buffer: memoryview) -> int:
+        return self._file.readinto1(buffer[:_INFLATED_BYTES])
+
+
+class _ZlibStream:
+    """The same for zlib's own format."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._inflater = file, zlib.decompressobj()
+
+    def readinto(self, buffer: memoryview) -> int:
+        while not self._inflater.eof:
+            pending = self._inflater.unconsumed_tail or self._file.read(_PACKED_BYTES)
+            if data := self._inflater.decompress(pending, min(len(buffer), _INFLATED_BYTES)):
+                buffer[: len(data)] = data
+                return len(data)
+            if not pending:
+                raise _StreamCutOff("the compressed stream is cut off")
+        return 0
+
+
+def frame(examples: Any) -> Frames:  # Going: use Examples.frame.
+    return examples.frame()  # type: ignore[no-any-return]

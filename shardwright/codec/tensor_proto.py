@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from shardwright import limits
-from shardwright.codec import varints
-from shardwright.codec.usual_form import message_class
+from shardwright.codec.lists import message_class, unpack_integers
 from shardwright.errors import DataError, size_text
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
@@ -68,6 +67,7 @@ _DTYPES = {
     22: ("uint32", "uint32_val", "uint32"),
     23: ("uint64", "uint64_val", "uint64"),
 }
+_MORE = 0x80  # The bit that all bytes of a varint have but its last.
 _DESCRIBING = {"dtype", "shape", "version"}
 
 
@@ -155,11 +155,11 @@ def _content(content: bytes, dtype: str, size: int) -> Array:
 
 def _strings(content: bytes, size: int) -> Array:
     """The lengths come first, as varints, and then all the strings."""
-    ends = np.flatnonzero(np.frombuffer(content, np.uint8) < varints.MORE)
+    ends = np.flatnonzero(np.frombuffer(content, np.uint8) < _MORE)
     if not 0 < size <= len(ends):
         raise ValueError
     position = int(ends[size - 1]) + 1
-    lengths = varints.integers(content[:position]).tolist()
+    lengths = unpack_integers(content[:position]).tolist()
     if min(lengths) < 0 or position + sum(lengths) != len(content):
         raise ValueError
     strings = np.empty(size, object)

@@ -16,18 +16,15 @@ import numpy as np
 from shardwright import limits, storage
 from shardwright.blocks.columns import Block
 from shardwright.codec import framing
-from shardwright.codec.block_decoder import decode_columns
-from shardwright.codec.block_parser import find_lists
-from shardwright.codec.bulk_check import are_intact
-from shardwright.codec.compression import READ_BYTES
+from shardwright.codec.batches import decode_plain
+from shardwright.codec.decoder import decode_columns
 from shardwright.codec.framing import Damage, Frames
+from shardwright.codec.lists import find_lists
 from shardwright.errors import DataError, counted, spelled
 from shardwright.format.manifest import Shard
 from shardwright.format.shards import Checksummed, checksum_of, read_entries
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
-
-_SMALL_RECORD_BYTES = 2048  # Up to here, a copy of the records costs less than a call for each.
 
 
 def read_blocks(
@@ -48,7 +45,8 @@ def read_blocks(
 
 def decode_block(frames: Frames, features: Mapping[str, Feature]) -> tuple[Block, Damage | None]:
     """The records before the first that does not fit `features`, and what is wrong with that one, if there is any."""
-    columns, causes = decode_columns(find_lists(frames), features)
+    plain = decode_plain(frames, features, refuse_other_names=False)
+    columns, causes = decode_columns(find_lists(frames), features) if plain is None else (plain, {})
     block = Block(frames.first + np.arange(len(frames)), columns)
     if not causes:
         return block, None
@@ -91,10 +89,6 @@ def _located(root: str, shard: Shard, damage: Damage) -> DataError:
 
 
 def _checked(frames: Frames) -> Iterator[Frames]:
-    are_small = frames.offsets[-1] - frames.offsets[0] < _SMALL_RECORD_BYTES * len(frames)
-    if are_small and are_intact(frames):
-        yield frames
-        return
     damaged = frames.damaged()
     if not len(damaged):
         yield frames
@@ -131,7 +125,7 @@ def _by_index(url: str, offsets: Array, first: int) -> Iterator[Frames]:
     while done < len(usable) - 1:
         base = int(usable[done])
         # The last record of a read is the first that reaches its size, so there is always one.
-        wanted = usable[done : np.searchsorted(usable, base + READ_BYTES) + 1] - base
+        wanted = usable[done : np.searchsorted(usable, base + framing.READ_BYTES) + 1] - base
         data = np.frombuffer(storage.read(url, base, base + int(wanted[-1])), np.uint8)
         frames = Frames(data, wanted[wanted <= len(data)], first + done, base).up_to_bad_header()
         if len(frames):

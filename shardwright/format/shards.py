@@ -18,14 +18,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
-from crc32c import crc32c
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import BLOCK_BYTES
 from shardwright.codec import framing
+from shardwright.codec.core import crc32c
 from shardwright.codec.framing import Frames
 from shardwright.errors import DataError, context, option, spelled
 from shardwright.format.manifest import Shard
@@ -37,6 +37,7 @@ _MAPPED_RECORDS = 4096  # A longer index is mapped into memory, and a shorter on
 _GZIP_LEVEL = 3
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS  # The 16 asks zlib for gzip's header and trailer.
 _EARLY_WRITE_BYTES = 1 << 18
+_DRAINED_BYTES = 1 << 19
 _OPEN_SHARDS = 128
 _USED_FOR_INDEX = 4  # An index is fetched whole once look-ups have used so many times its size.
 _PROBED_PLACES = (1.0, 0.0, 0.5)  # The end comes first, because it holds the checksum of the whole last record.
@@ -72,14 +73,15 @@ class Checksummed(io.RawIOBase):
     def __init__(self, file: BinaryIO) -> None:
         self._file, self.size, self.crc = file, 0, 0
 
-    def read(self, size: int = -1) -> bytes:
-        data = self._file.read(size)
-        self.size, self.crc = self.size + len(data), crc32c(data, self.crc)
-        return data
+    def readinto(self, buffer: Any) -> int:
+        size: int = self._file.readinto(buffer)  # type: ignore[attr-defined]
+        self.size, self.crc = self.size + size, crc32c(memoryview(buffer)[:size], self.crc)
+        return size
 
     def drain(self) -> None:
         """Read what is left, so that `size` and `crc` are those of the whole file."""
-        while self.read(BLOCK_BYTES):
+        buffer = np.empty(_DRAINED_BYTES, np.uint8)
+        while self.readinto(buffer):
             pass
 
 

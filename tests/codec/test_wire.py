@@ -16,13 +16,13 @@ import shardwright as sw
 from shardwright.blocks.columns import offsets_of
 from shardwright.blocks.conform import Rules
 from shardwright.blocks.packing import Packer
-from shardwright.codec import block_parser, example, framing, usual_form, varints
-from shardwright.codec.block_decoder import decode_column
-from shardwright.codec.block_parser import find_lists
-from shardwright.codec.decoder import decode_record, shortcuts_of
-from shardwright.codec.rope import Rope
-from shardwright.codec.storing import framed
-from support import assert_same, batches, numbered, put, python
+from shardwright.codec import framing
+from shardwright.codec import lists as usual_form
+from shardwright.codec.decoder import decode_column, decode_record
+from shardwright.codec.encoder import frame_block as framed
+from shardwright.codec.framing import frame_payloads as frames_of
+from shardwright.codec.lists import find_lists, split_record, unpack_integers
+from support import batches, numbered, put, python
 
 SCHEMA = sw.Schema(
     {
@@ -56,11 +56,6 @@ def encoded(records):
     return frames
 
 
-def frames_of(payloads):
-    offsets = offsets_of(np.array([len(payload) for payload in payloads]))
-    return framing.frame(Rope.ragged(np.frombuffer(b"".join(payloads), np.uint8), offsets))
-
-
 def by_protobuf(payload):
     features = tf.train.Example.FromString(bytes(payload)).features.feature
     return {name: list(getattr(f, kind).value) for name, f in features.items() if (kind := f.WhichOneof("kind"))}
@@ -70,9 +65,9 @@ def by_record(payload):
     readers = {
         usual_form.BYTES: lambda parts: list(map(bytes, parts)),
         usual_form.FLOAT: lambda parts: np.frombuffer(b"".join(parts), "<f4").tolist(),
-        usual_form.INT64: lambda parts: varints.integers(b"".join(parts)).tolist(),
+        usual_form.INT64: lambda parts: unpack_integers(b"".join(parts)).tolist(),
     }
-    return {name: readers[kind](parts) for name, (kind, parts) in example.parse(payload).items() if kind}
+    return {name: readers[kind](parts) for name, (kind, parts) in split_record(payload).items() if kind}
 
 
 def by_block(frames):
@@ -185,7 +180,7 @@ REFUSED = {
 def test_both_parsers_tell_by_class_why_a_record_is_no_example(case):
     payload, error = REFUSED[case]
     with pytest.raises(error):
-        example.parse(payload)
+        split_record(payload)
     errors = find_lists(frames_of([ONE, payload])).errors
     assert {row: type(found) for row, found in errors.items()} == {1: error}
 
@@ -199,8 +194,8 @@ def test_short_and_long_lists_of_integers_decode_as_protobuf_wrote_them(values, 
 
 @pytest.mark.parametrize("before", [0, 1000])
 def test_a_number_of_eleven_bytes_is_refused(before):
-    with pytest.raises(sw.DataError, match="more than 10 bytes"):
-        varints.integers(bytes(before) + b"\x80" * 10 + b"\x01")
+    with pytest.raises(ValueError, match="more than 10 bytes"):
+        unpack_integers(bytes(before) + b"\x80" * 10 + b"\x01")
 
 
 def test_a_look_up_in_a_usual_shard_does_not_load_protobuf():
@@ -232,7 +227,7 @@ def test_a_mutated_example_gives_an_error_or_what_protobuf_gives(record, edits, 
     assert found[0] == found[2] == by_protobuf(good)
     if found[1] is None:
         with pytest.raises(sw.DataError):
-            example.parse(payload)
+            split_record(payload)
     else:
         with contextlib.suppress(sw.DataError):  # Only the parser of one record refuses an 11-byte number.
             assert text(found[1]) == text(by_record(payload)) == text(by_protobuf(payload))
@@ -257,7 +252,7 @@ def test_a_mutated_file_never_passes_as_other_records(edits, compression):
 
 
 def test_a_huge_length_with_a_right_checksum_is_refused_unread():
-    header = struct.pack("<QI", 2**62, framing._length_check(2**62))
+    header = framing._make_header(2**62)
     with pytest.raises(framing.Damage, match="over the limit"):
         list(framing.scan(io.BytesIO(header + b"rest"), "none"))
 
@@ -268,57 +263,3 @@ def test_records_larger_than_a_read_are_joined():
     with open("file", "rb") as file:
         found = [bytes(frames.payload(row)) for frames in framing.scan(file, "none") for row in range(len(frames))]
     assert found == payloads == batches(tf.data.TFRecordDataset("file"))
-
-
-TABLE = sw.Schema(
-    {
-        "wide": sw.Feature("int64"),
-        "narrow": sw.Feature("uint8"),
-        "float": sw.Feature("float32"),
-        "word": sw.Feature("bytes"),
-        "long": sw.Feature("uint8", (200,)),
-    }
-)
-ROW = st.fixed_dictionaries(
-    {
-        "wide": INT64 | st.integers(0, 2**56),
-        "narrow": st.integers(0, 255),
-        "float": st.floats(width=32),
-        "word": st.binary(max_size=3),
-        "long": st.just(np.ones(200, np.uint8)),
-    }
-)
-
-
-def table_payloads(rows):
-    _, frames = framed(Packer(TABLE).pack(rows, 0), Rules(TABLE))
-    return [bytes(frames.payload(row)) for row in range(len(rows))]
-
-
-@given(st.lists(ROW, min_size=2, max_size=5))
-def test_records_that_are_laid_out_alike_need_no_walk(rows):
-    payloads = table_payloads(rows)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delattr(block_parser, "_walk")
-        assert list(map(text, by_block(frames_of(payloads)))) == [text(by_protobuf(payload)) for payload in payloads]
-
-
-def decoded_or_error(payload, shortcuts):
-    try:
-        return decode_record(TABLE, payload, shortcuts)
-    except sw.DataError as error:
-        return {"error": str(error)}
-
-
-@pytest.mark.parametrize("byte", [0x00, 0x02, 0x0A, 0x7F, 0x81])
-def test_the_quick_ways_give_what_the_usual_ones_do_whichever_byte_is_changed(byte):
-    (good,) = table_payloads([{"wide": 2**20, "narrow": 200, "float": 0.5, "word": b"ab", "long": np.ones(200, "u1")}])
-    shortcuts = shortcuts_of(TABLE)
-    for at in range(len(good) - 198):
-        payload = mutated(good, [(at, 1, bytes([byte]))])
-        quick, usual = decoded_or_error(payload, shortcuts), decoded_or_error(payload, None)
-        assert quick.keys() == usual.keys()
-        for name, value in usual.items():
-            assert_same(quick[name], value)
-        (_, beside_another), (alone,) = by_block(frames_of([good, payload])), by_block(frames_of([payload]))
-        assert beside_another is alone is None or text(beside_another) == text(alone)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from shardwright.blocks.columns import offsets_of
-from shardwright.codec import compression as streams
+from shardwright.codec import framing
 from shardwright.format.manifest import Manifest
 from shardwright.format.shard_reading import read_blocks, read_frames
 from support import batches, convert, flip_bit, image_bytes, noise, numbered
@@ -23,9 +23,8 @@ COUNT = 40
 @pytest.fixture(autouse=True)
 def _small_reads(monkeypatch):
     """So that a small shard takes many blocks."""
-    monkeypatch.setattr(streams, "READ_BYTES", 500)
-    monkeypatch.setattr(streams, "_INFLATED_BYTES", 500)
-    monkeypatch.setattr("shardwright.format.shard_reading.READ_BYTES", 500)
+    monkeypatch.setattr(framing, "READ_BYTES", 500)
+    monkeypatch.setattr(framing, "_INFLATED_BYTES", 500)
 
 
 def opened():

@@ -8,10 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardwright as sw
-from shardwright.blocks.columns import offsets_of
 from shardwright.codec.bulk_check import are_intact
-from shardwright.codec.framing import frame
-from shardwright.codec.rope import Rope
+from shardwright.codec.framing import frame_payloads
 from support import column, convert, ids, manifest, noise, stored
 
 
@@ -55,8 +53,7 @@ def test_a_wrong_index_is_never_followed():
 
 @given(st.lists(st.binary(max_size=40), min_size=1, max_size=8), st.data())
 def test_the_check_of_many_records_at_once_finds_any_flipped_bit(payloads, data):
-    sizes = np.array([len(payload) for payload in payloads])
-    frames = frame(Rope.ragged(np.frombuffer(b"".join(payloads) + b"\0", np.uint8), offsets_of(sizes)))
+    frames = frame_payloads(payloads)
     assert are_intact(frames)
     frames.data[data.draw(st.integers(0, len(frames.data) - 1))] ^= 1 << data.draw(st.integers(0, 7))
     assert not are_intact(frames)

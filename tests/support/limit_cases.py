@@ -18,9 +18,8 @@ from crc32c import crc32c
 from PIL import Image
 
 import shardwright as sw
-from shardwright.codec.framing import frame
-from shardwright.codec.rope import Rope
-from shardwright.codec.usual_form import _MESSAGES, message_class
+from shardwright.codec.framing import frame_payloads
+from shardwright.codec.lists import _MESSAGES, message_class
 from support import cli, image_bytes, noise, put, write_h5
 
 GIB = 1 << 30
@@ -136,7 +135,7 @@ def huge_padding():
     steps.add().int64_list.value.extend([1] * 30_000)
     for _ in range(30_000):
         steps.add().int64_list.SetInParent()
-    put("in.tfrecord", frame(Rope.constant(1, example.SerializeToString())).data.tobytes())
+    put("in.tfrecord", frame_payloads([example.SerializeToString()]).data.tobytes())
     return lambda: sw.adopt("in.tfrecord", "out", workers=1, quiet=True)
 
 

@@ -1,0 +1,122 @@
+/* The one parser of a serialized tf.train.Example. It reads the usual form, which lists.py describes, in place.
+ *
+ * Each `take_` function moves a Span past what it read, or gives false for anything that the usual form does not have.
+ * What it accepts, protobuf accepts too and reads in the same way, if the names are UTF-8.
+ */
+#ifndef SHARDWRIGHT_EXAMPLE_H
+#define SHARDWRIGHT_EXAMPLE_H
+
+#include "core.h"
+
+/* The tag of a length-prefixed field: its number, above three bits for that wire type. */
+#define TAG(number) ((uint8_t)((number) << 3 | 2))
+
+/* A varint has seven bits of a number in each byte, the lowest first. All but its last byte have the bit MORE. */
+enum { MORE = 0x80, DIGIT = 0x7F, LONGEST_VARINT = 10, LONGEST_SIZE = 5 };
+#define MORE_IN_EACH 0x8080808080808080u
+
+static inline bool take_varint(Span *rest, size_t longest, uint64_t *value) {
+    *value = 0;
+    for (size_t i = 0; i < longest && i < rest->size; i++) {
+        uint8_t byte = rest->at[i];
+        *value |= (uint64_t)(byte & DIGIT) << 7 * i;
+        if (byte < MORE) {
+            skip(rest, i + 1);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Count packed varints, which must all be whole and not too long. */
+static inline bool count_varints(Span packed, size_t *count) {
+    size_t ends = 0, run = 0; /* The bytes since the last end. */
+    for (; packed.size >= 8; skip(&packed, 8)) {
+        uint64_t last_bytes = ~load64(packed.at) & MORE_IN_EACH;
+        run += last_bytes ? (size_t)__builtin_ctzll(last_bytes) / 8 : 8;
+        if (run >= LONGEST_VARINT) return false;
+        if (last_bytes) run = (size_t)__builtin_clzll(last_bytes) / 8;
+        ends += (last_bytes >> 7) * 0x0101010101010101u >> 56; /* The product's top byte is the sum of all eight. */
+    }
+    for (; packed.size; skip(&packed, 1)) {
+        bool is_last = *packed.at < MORE;
+        ends += is_last;
+        run = is_last ? 0 : run + 1;
+        if (run >= LONGEST_VARINT) return false;
+    }
+    *count = ends;
+    return !run;
+}
+
+static inline bool take_field(Span *rest, uint8_t tag, Span *body) {
+    if (rest->size < 2 || rest->at[0] != tag) return false;
+    uint64_t size = rest->at[1];
+    if (__builtin_expect(size < MORE, true)) {
+        skip(rest, 2);
+    } else {
+        skip(rest, 1);
+        if (!take_varint(rest, LONGEST_SIZE, &size)) return false;
+    }
+    if (size > rest->size) return false;
+    *body = (Span){rest->at, size};
+    skip(rest, size);
+    return true;
+}
+
+/* The body of a message that is just one field. */
+static inline bool open_field(Span message, uint8_t tag, Span *body) {
+    return take_field(&message, tag, body) && !message.size;
+}
+
+static inline bool open_example(Span record, Span *entries) {
+    *entries = record;
+    return !record.size || open_field(record, TAG(1), entries);
+}
+
+/* A name and its list. `values` are `count` packed numbers, or as many fields that each hold a string. */
+typedef struct { Span name, values; Encoding kind; size_t count; } Entry;
+
+static inline __attribute__((always_inline)) bool take_entry(Span *entries, Entry *entry) {
+    Span body, feature, list, string;
+    if (!take_field(entries, TAG(1), &body) || !take_field(&body, TAG(1), &entry->name)) return false;
+    if (!open_field(body, TAG(2), &feature)) return false;
+    entry->kind = NO_LIST;
+    entry->values = feature;
+    entry->count = 0;
+    if (!feature.size) return true;
+
+    unsigned kind = *feature.at >> 3;
+    if (kind < BYTES_LIST || kind > INT64_LIST || !open_field(feature, TAG(kind), &list)) return false;
+    entry->kind = (Encoding)kind;
+    entry->values = list;
+    if (kind == BYTES_LIST || !list.size) {
+        for (; list.size; entry->count++) {
+            if (!take_field(&list, TAG(1), &string)) return false;
+        }
+        return true;
+    }
+    if (!open_field(list, TAG(1), &entry->values)) return false;
+    if (kind == INT64_LIST) return count_varints(entry->values, &entry->count);
+    entry->count = entry->values.size / sizeof(float);
+    return entry->values.size % sizeof(float) == 0;
+}
+
+static inline bool are_equal(Span first, Span second) {
+    if (first.size != second.size) return false;
+    if (first.size > 8) return !memcmp(first.at, second.at, first.size);
+    uint8_t differences = 0; /* For so few bytes, a call costs more than the loop. */
+    for (size_t i = 0; i < first.size; i++) differences |= first.at[i] ^ second.at[i];
+    return !differences;
+}
+
+/* The number of a name, or NO_NAME if memory ran out. Records mostly repeat one sequence of names, so the name that
+ * followed the latest one last time is tried before the hash table. */
+static inline size_t number_name(Names *names, Span text) {
+    Name *list = names->list.items;
+    if (list && are_equal(list[list[names->latest].successor].text, text)) {
+        return names->latest = list[names->latest].successor;
+    }
+    return look_up_name(names, text);
+}
+
+#endif
