@@ -14,7 +14,8 @@ from shardwright import limits
 from shardwright.blocks.columns import SLICE_ELEMENTS, Block, Column, binary_parts, offsets_of
 from shardwright.blocks.conform import Rules, conform
 from shardwright.codec import core
-from shardwright.codec.framing import OVERHEAD, Frames, Scratch, allocate, name_dtype
+from shardwright.codec.framing import OVERHEAD, Frames, allocate, name_dtype
+from shardwright.codec.memory import Recycler
 from shardwright.errors import DataError, size_text
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
@@ -33,9 +34,9 @@ class Examples:
     sources: tuple[Any, ...]
     lengths: Array
 
-    def frame(self, scratch: Scratch | None = None) -> Frames:
+    def frame(self, memory: Recycler | None = None) -> Frames:
         """The records as a shard holds them."""
-        data, offsets = allocate(self.lengths + OVERHEAD, scratch)
+        data, offsets = allocate(self.lengths + OVERHEAD, memory)
         if not core.write_examples(self.sources, self.lengths, data):
             raise DataError("the values changed while they were being written")
         return Frames(data, offsets)

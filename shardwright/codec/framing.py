@@ -13,8 +13,6 @@ A compression packs the whole file as one stream, which is read from its start.
 
 import gzip
 import struct
-import sys
-import threading
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +22,7 @@ import numpy as np
 
 from shardwright import limits
 from shardwright.codec import core
+from shardwright.codec.memory import Recycler
 from shardwright.errors import DataError, size_text
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
@@ -63,29 +62,7 @@ class CutOff(Damage):
     """The file ends too early."""
 
 
-class Scratch:
-    """Memory that is used again, since fresh pages cost more than filling them. Threads may share one.
-
-    A buffer is given out again only once no array or memoryview of it is left, so nothing is overwritten in use.
-    """
-
-    def __init__(self) -> None:
-        self._buffers: list[Array] = []
-        self._lock = threading.Lock()
-
-    def take(self, size: int) -> Array:
-        """So many bytes, of any content."""
-        with self._lock:
-            buffers = self._buffers
-            # The list and the call each refer to a buffer, and so does every view of it.
-            free = [place for place in range(len(buffers)) if sys.getrefcount(buffers[place]) == 2]
-            for place in free:
-                if len(buffers[place]) >= size:
-                    return buffers[place][:size]
-            for place in reversed(free):
-                del buffers[place]
-            buffers.append(np.empty(size + min(size // 8, READ_BYTES), np.uint8))  # The next is often a little larger.
-            return buffers[-1][:size]
+Scratch = Recycler  # Going: use memory.Recycler.
 
 
 def as_ranges(buffers: Sequence[Any], sources: Array | None, starts: Array, stops: Array) -> Any:
@@ -100,18 +77,18 @@ def name_dtype(dtype: str) -> str:
     return "time" if dtype[-1] == "]" and dtypes.is_time(dtype) else dtype
 
 
-def allocate(sizes: Array, scratch: Scratch | None) -> tuple[Array, Array]:
+def allocate(sizes: Array, memory: Recycler | None) -> tuple[Array, Array]:
     """Bytes for ranges of these sizes, and their offsets."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
-    return scratch.take(int(offsets[-1])) if scratch else np.empty(offsets[-1], np.uint8), offsets
+    return memory.take(int(offsets[-1])) if memory else np.empty(offsets[-1], np.uint8), offsets
 
 
 def gather(
-    buffers: Sequence[Any], sources: Array | None, starts: Array, stops: Array, scratch: Scratch | None = None
+    buffers: Sequence[Any], sources: Array | None, starts: Array, stops: Array, memory: Recycler | None = None
 ) -> tuple[Array, Array]:
     """Some ranges (see `as_ranges`) copied back to back, and their offsets."""
-    data, offsets = allocate(stops - starts, scratch)
+    data, offsets = allocate(stops - starts, memory)
     core.gather(as_ranges(buffers, sources, starts, stops), data)
     return data, offsets
 
@@ -151,9 +128,9 @@ class Frames:
         """The rows from `start` up to `stop`, without a copy."""
         return Frames(self.data, self.offsets[start : stop + 1], self.first + start, self.base)
 
-    def take(self, rows: Array, scratch: Scratch | None = None) -> "Frames":
+    def take(self, rows: Array, memory: Recycler | None = None) -> "Frames":
         """A copy of the records at `rows`, in that order."""
-        return Frames(*gather([self.data], None, self.offsets[:-1][rows], self.offsets[1:][rows], scratch))
+        return Frames(*gather([self.data], None, self.offsets[:-1][rows], self.offsets[1:][rows], memory))
 
     @property
     def checks(self) -> Array:
@@ -220,12 +197,12 @@ def scan(file: BinaryIO, compression: str, *, read_bytes: int | None = None) -> 
 
     All records before any damage are given first.
     """
-    stream, scratch = _open_stream(file, compression), Scratch()
+    stream, memory = _open_stream(file, compression), Recycler()
     usual = size = read_bytes or READ_BYTES
     first = base = 0  # The number and the byte of the first record that is not given yet.
     rest = b""  # What has been read from that byte on.
     while True:
-        data = scratch.take(size)
+        data = memory.take(size)
         data.data[: len(rest)] = rest
         filled, error = _fill(stream, data.data, len(rest))
         frames = Frames(data[:filled], np.frombuffer(core.find_frames(data[:filled]), np.int64), first, base)

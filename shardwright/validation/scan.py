@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
-from shardwright.blocks.columns import Column
+from shardwright.blocks.columns import Column, block_bytes
 from shardwright.codec import framing
 from shardwright.codec.framing import CutOff, Damage, Frames
 from shardwright.errors import DataError
@@ -191,7 +191,9 @@ class _ShardPass:
 
     def _follow(self, file: Any, index: Array | None, features: int) -> Iterator[tuple[Frames, Array]]:
         try:
-            for frames in framing.scan(file, self._shard.compression, features):
+            for frames in framing.scan(
+                file, self._shard.compression, read_bytes=block_bytes(features, framing.READ_BYTES)
+            ):
                 damaged = frames.damaged()
                 if len(damaged):
                     self._add_corrupt(frames, damaged)
