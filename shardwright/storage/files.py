@@ -69,6 +69,16 @@ def join(root: str, name: str) -> str:
     return os.path.normpath(os.path.join(root, name))
 
 
+@contextmanager
+def _note_failures(path: str) -> Iterator[None]:
+    """An error of the disk goes on as it is, and the job learns of it whoever catches it."""
+    try:
+        yield
+    except OSError as error:
+        failures.note_of_disk(error, shown(path))
+        raise
+
+
 def _mode(path: str) -> int:
     """0 where there is nothing. `os.path.isfile` would say so also of a failing disk."""
     try:
@@ -100,11 +110,8 @@ def stamp(url: str) -> tuple[int, str]:
     """A file's size, and a token that changes when it is written again."""
     if is_remote(url):
         return remote.stamp_at(url)
-    try:
+    with _note_failures(url):
         status = os.stat(url)
-    except OSError as error:
-        failures.note_of_disk(error, shown(url))
-        raise
     return status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
@@ -116,7 +123,7 @@ def read(url: str, start: int = 0, stop: int | None = None) -> bytes:
         return remote.read(url, start, stop)
     try:
         return _read_disk(url, start, stop)
-    except OSError as error:
+    except OSError as error:  # `_note_failures` would cost as much as the read of a small record.
         failures.note_of_disk(error, shown(url))
         raise
 
@@ -144,7 +151,7 @@ def read_into(url: str, start: int, buffer: memoryview) -> int:
         data = read(url, start, start + len(buffer))
         buffer[: len(data)] = data
         return len(data)
-    with open(url, "rb") as file:
+    with _note_failures(url), open(url, "rb") as file:
         file.seek(start)
         return file.readinto(buffer)
 
@@ -160,36 +167,27 @@ def reader(url: str, known_size: int | None = None) -> BinaryIO:
     """An open, seekable file. `known_size` spares a store one request."""
     if is_remote(url):
         return remote.reader(url, size(url) if known_size is None else known_size)
-    try:
+    with _note_failures(url):
         return open(url, "rb")
-    except OSError as error:
-        failures.note_of_disk(error, shown(url))
-        raise
 
 
 def sample_reader(url: str, known_size: int | None = None) -> BinaryIO:
     """`reader`, for the file of one record. If a disk denies just that file, the record is bad, and the job goes on."""
     if is_remote(url):
         return reader(url, known_size)
-    try:
-        return open(url, "rb")
-    except PermissionError as error:
-        raise _DeniedSample(error.strerror) from None
-    except OSError as error:
-        failures.note_of_disk(error, shown(url))
-        raise
+    with _note_failures(url):
+        try:
+            return open(url, "rb")
+        except PermissionError as error:
+            raise _DeniedSample(error.strerror) from None
 
 
 def read_sample(url: str) -> bytes:
     """The whole of such a file."""
     if is_remote(url):
         return read(url)
-    with sample_reader(url) as file:
-        try:
-            return file.read()
-        except OSError as error:
-            failures.note_of_disk(error, shown(url))
-            raise
+    with sample_reader(url) as file, _note_failures(url):
+        return file.read()
 
 
 @contextmanager
