@@ -23,8 +23,9 @@ from shardwright.converters.stored import StoredPart
 from shardwright.errors import DataError
 from shardwright.format import statistics
 from shardwright.format.hashing import mix
+from shardwright.format.measuring import measure
 from shardwright.format.shards import ShardWriter, shard_writer
-from shardwright.format.statistics import Statistics, measure
+from shardwright.format.statistics import Statistics
 from shardwright.pipelines.execution.runner import Runner
 from shardwright.pipelines.passthrough import Passthrough, read_unchanged
 from shardwright.pipelines.plan import Plan

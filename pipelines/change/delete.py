@@ -20,9 +20,10 @@ from shardwright.converters.source import digest, within
 from shardwright.errors import DataError, UsageError, counted, listing, option, spelled
 from shardwright.format import statistics
 from shardwright.format.manifest import ADOPTED, ADOPTED_COPY, WORK, Manifest, Shard, Write, shard_name
+from shardwright.format.measuring import measure
 from shardwright.format.shard_reading import intact_blocks
 from shardwright.format.shards import checksum_of, shard_writer
-from shardwright.format.statistics import Statistics, measure
+from shardwright.format.statistics import Statistics
 from shardwright.pipelines.change import traces
 from shardwright.pipelines.change.matching import Condition, KeyFile, as_text, as_values, show_value, tidy_line
 from shardwright.pipelines.change.search import Search, explain_unmatched

@@ -2,5 +2,4 @@
 
 from shardwright.codec.decoder import decode_column as decode_column
 from shardwright.codec.decoder import decode_columns as decode_columns
-from shardwright.codec.decoder import fault_of as fault_of
 from shardwright.codec.decoder import unpadded as unpadded

@@ -82,12 +82,6 @@ def decode_column(
     return column, faults
 
 
-def fault_of(code: str, expected: str, found: dict[int, str]) -> Fault:
-    """A fault from what was found in each of some rows."""
-    texts = list(found.values())
-    return Fault(code, np.array(list(found)), expected, lambda index: texts[index])
-
-
 def unpadded(lists: Lists, name: str, feature: Feature, column: Column) -> Column:
     """The values that a column's records really hold, where its feature pads steps of unequal length."""
     if feature.encoding != "feature_list" or feature.variable_axes == 1:
@@ -116,7 +110,7 @@ def _decode_foreign(lists: Lists, name: str, feature: Feature, faults: list[Faul
             missing[row] = "no value"
     for code, found in (("encoding", unusable), ("missing", missing)):
         if found:
-            faults.append(fault_of(code, feature.describe(), found))
+            faults.append(Fault.of_rows(code, feature.describe(), found))
     return _join_values(values, feature.dtype, len(feature.shape), _mark_present(lists, np.array(rows, np.int64)))
 
 
@@ -174,7 +168,7 @@ def _decode_images(
             unusable[row] = f"one that is not: {error}"
     rows = entries.rows
     if unusable:
-        faults.append(fault_of("image", f"a decodable {feature.describe()}", unusable))
+        faults.append(Fault.of_rows("image", f"a decodable {feature.describe()}", unusable))
         is_usable = ~np.isin(rows, list(unusable))
         files, shapes, rows = files.filter(is_usable), shapes[is_usable], rows[is_usable]
     return Column(files, shapes, _mark_present(lists, rows), encoded=True)

@@ -18,14 +18,15 @@ from shardwright import storage
 from shardwright.codec import framing
 from shardwright.codec.framing import COMPRESSIONS
 from shardwright.errors import DataError, Error, StorageError, UsageError, counted, listing, option, spelled, unknown
-from shardwright.format.statistics import Statistics, check_statistics, settled
+from shardwright.format.statistics import Statistics, check_statistics, settle
+from shardwright.schema.kinds import KINDS
 from shardwright.schema.schema import Schema
 from shardwright.storage import credentials
 from shardwright.storage.paths import Path, as_urls, expand
 
 NAME = "manifest.json"
 WORK = ".work"
-FORMAT_VERSIONS = (1, 2, 3)
+FORMAT_VERSIONS = range(1, 1 + max(kind.format_version for kind in KINDS.values()))
 ADOPTED = "adopted"
 ADOPTED_COPY = "adopted_copy"  # The dataset's own copies of adopted shards, less some deleted records.
 _SPLIT_NAME_BYTES = 200  # A file's name has 255 at most, and we add up to 50 to a split's.
@@ -91,7 +92,7 @@ class Manifest:
 
     def __post_init__(self) -> None:
         by_split = {
-            split: {name: settled(summary) for name, summary in found.items()}
+            split: {name: settle(summary) for name, summary in found.items()}
             for split, found in self.statistics.items()
         }
         object.__setattr__(self, "statistics", by_split)

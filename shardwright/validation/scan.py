@@ -17,8 +17,9 @@ from shardwright.codec.framing import CutOff, Damage, Frames
 from shardwright.errors import DataError
 from shardwright.format import statistics
 from shardwright.format.manifest import Shard
+from shardwright.format.measuring import measure
 from shardwright.format.shards import Checksummed, WrongIndex, checksum_of, read_index
-from shardwright.format.statistics import Statistics, measure
+from shardwright.format.statistics import Statistics
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
 from shardwright.schema.resemblance import looks_like_label

@@ -14,8 +14,8 @@ from shardwright.codec.block_parser import find_lists
 from shardwright.codec.encoder import encode
 from shardwright.codec.framing import Frames, frame
 from shardwright.codec.usual_form import _MESSAGES, message_class
+from shardwright.format.measuring import describe
 from shardwright.format.shards import ShardWriter
-from shardwright.format.statistics import describe
 from support import assert_same, convert, noise
 
 COUNT = 2 * SLICE_ELEMENTS + 12_345

@@ -103,7 +103,7 @@ def test_a_sparse_sample_and_a_dense_one_weigh_by_what_they_stand_for(options, h
 
 
 def test_blocks_with_no_sampled_record_are_stood_for_by_the_whole_write(monkeypatch):
-    monkeypatch.setattr("shardwright.format.statistics._SAMPLED_VALUES", 1)
+    monkeypatch.setattr("shardwright.format.measuring._SAMPLED_VALUES", 1)
     ramp = np.repeat(np.arange(2000.0), 2).reshape(-1, 2)
     convert(sw.HDF5(write_h5("a.h5", x=ramp)), shards=200, workers=1)
     found = merged("x")
