@@ -1,1 +1,1 @@
-"""Run a function over tasks, here or on a Beam runner, with progress and typed results."""
+"""Run the stages of a job, on this machine or on a cluster. `runner` is the way in."""

@@ -1,26 +1,323 @@
-"""Apache Beam, imported without the warnings about cloud connectors that it logs as it loads."""
+"""A job's stages as a Beam graph, and its launch on this machine or on a cluster.
+
+The graph is the same everywhere: each stage's tasks are its elements, which are spread over the runner's workers, and a
+stage waits for the one before it. On this machine the runner is Beam's in-memory one, and an element is handed to the
+pool. On a cluster it runs where it lands, and its result comes back as a checkpoint, since no runner gives results.
+
+Beam is imported only here, and this module only once a pipeline is sure to run.
+"""
 
 import gc
 import logging
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-_was_disabled, _handlers = logging.root.manager.disable, list(logging.root.handlers)
-logging.disable(logging.WARNING)
-_was_collecting = gc.isenabled()
-gc.disable()  # Looking for garbage among its many new objects would take a quarter of the time.
-try:
+from shardwright import storage
+from shardwright.errors import DataError, Error, StorageError, UsageError, missing_extra, spelled
+from shardwright.pipelines.execution import sending
+from shardwright.pipelines.execution.pool import Dispatch
+from shardwright.storage import failures
+from shardwright.tasks import Checkpoints, Progress, Stage, dumps
+
+
+@contextmanager
+def _importing_quietly() -> Iterator[None]:
+    """As it loads, Beam logs warnings about the cloud connectors that are not installed."""
+    was_disabled, handlers, was_collecting = logging.root.manager.disable, list(logging.root.handlers), gc.isenabled()
+    logging.disable(logging.WARNING)
+    gc.disable()  # Looking for garbage among its many new objects would take a quarter of the time.
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+        logging.disable(was_disabled)
+        # Those calls also give the root logger a handler, after which a user's basicConfig does nothing.
+        logging.root.handlers[:] = handlers
+
+
+with _importing_quietly():
     import apache_beam as beam
     from apache_beam.metrics.metric import Metrics
     from apache_beam.options.pipeline_options import PipelineOptions
     from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
     from apache_beam.transforms.window import GlobalWindows
-finally:
-    if _was_collecting:
-        gc.enable()
-    logging.disable(_was_disabled)
-    # Those calls also give the root logger a handler, after which a user's basicConfig does nothing.
-    logging.root.handlers[:] = _handlers
+    from apache_beam.utils.shared import Shared
 
-# Beam doubts that threads give parallelism. Ours release the GIL in NumPy, Arrow, zlib and file I/O.
+__all__ = ["Cluster", "FnApiRunner", "GlobalWindows", "Metrics", "PipelineOptions", "beam", "run_here"]
+
+# Beam doubts that threads give parallelism. Ours only wait for the pool.
 logging.getLogger(FnApiRunner.__module__).addFilter(lambda record: "direct_num_workers" not in str(record.msg))
 
-__all__ = ["FnApiRunner", "GlobalWindows", "Metrics", "PipelineOptions", "beam"]
+Element = tuple[int, bytes]  # A task's number, and its packed order.
+_THREADS_A_WORKER = 2  # The runner deals out all tasks beforehand. Spare threads keep a slow one from idling a worker.
+_POLL_SECONDS, _POLL_SHARE = 1, 0.1  # Listing a large folder may take this share of the time.
+_OPEN, _STOPPED = b"open", b"stopped"
+_ERRORS: tuple[type[Error], ...] = (StorageError, UsageError, DataError)
+_IN_OWN_GROUP = "import os, sys; os.setpgrp(); os.execvp(sys.argv[1], sys.argv[1:])"
+
+
+def _add_stages(pipeline: Any, stages: Iterable[tuple[Any, Callable[..., None]]]) -> None:
+    """Each stage is a transform that spreads its elements, and the function to call on each of them."""
+    before: list[Any] = []  # An empty side input, to wait for. It also leaves one leaf: of two, Dask runs only the last.
+    for index, (spread, function) in enumerate(stages):
+        ended = pipeline | f"Tasks{index}" >> spread | f"Work{index}" >> beam.ParDo(_Perform(function), *before)
+        before = [beam.pvalue.AsList(ended)]
+
+
+class _Perform(beam.DoFn):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., None]) -> None:
+        super().__init__()
+        self._function = function
+
+    def process(self, element: Any, *before: Any) -> None:
+        self._function(*element)
+
+
+class _Here:
+    """What the in-memory runner's threads share with the driver. The graph cannot hold it, as Beam copies that."""
+
+    def __init__(self, elements: Sequence[Element], dispatch: Dispatch) -> None:
+        self.elements, self.dispatch = elements, dispatch
+
+
+def run_here(elements: Sequence[Element], dispatch: Dispatch, workers: int, flags: Sequence[str]) -> None:
+    """Run one stage on the in-memory runner. `DirectRunner` would download Prism, and the other modes open ports."""
+    threads = 1 if workers == 1 else min(len(elements), _THREADS_A_WORKER * workers)
+    options = PipelineOptions(list(flags), direct_running_mode="in_memory", direct_num_workers=threads)
+    handle, here = Shared(), _Here(elements, dispatch)
+    handle.acquire(lambda: here)
+    try:
+        pipeline = beam.Pipeline(FnApiRunner(), options)
+        # `Create` would copy all elements for each thread, and `Reshuffle` take twice as long to set up.
+        spread = beam.Impulse() | beam.FlatMap(_list_elements, handle) | beam.GroupByKey()
+        _add_stages(pipeline, [(spread, partial(_hand_to_pool, handle))])
+        pipeline.run().wait_until_finish()
+    finally:
+        Shared().acquire(lambda: None)  # Beam keeps the last shared object alive.
+
+
+def _list_elements(_: bytes, handle: Shared) -> Any:
+    return handle.acquire(lambda: None).elements
+
+
+def _hand_to_pool(handle: Shared, number: int, orders: Iterable[bytes]) -> None:
+    (order,) = orders
+    here = handle.acquire(lambda: None)  # After Ctrl-C, the runner's threads outlive the stage.
+    if here and (queued := here.dispatch.submit(number, order)):
+        queued.result()
+
+
+def _perform_on_cluster(folder: str, stage: int, work: bytes, number: int, packed: bytes) -> None:
+    """An error of the data stops the job, by a mark that all tasks heed. Any other is the runner's to retry."""
+    order: sending.Order = sending.unpacked(packed)
+    state = storage.join(folder, "state")
+    try:
+        is_stopped = storage.read(state) == _STOPPED
+    except FileNotFoundError:
+        raise DataError(
+            f"This worker does not see {folder}. The output must be on storage that every worker shares."
+        ) from None
+    if is_stopped or storage.is_file(str(order.checkpoint)):  # A runner may repeat all tasks for one that failed.
+        return
+    try:
+        sending.unpacked(work)(order)
+    except Error as error:
+        kind = next((index for index, kind in enumerate(_ERRORS) if isinstance(error, kind)), -1)
+        with storage.tolerated(retry=not isinstance(error, StorageError)):
+            storage.write(_errors_of(folder, stage).url(number), dumps((kind, str(error))), sync=False)
+            if not isinstance(error, StorageError):
+                storage.write(state, _STOPPED, sync=False)
+                return
+        raise
+
+
+def _errors_of(folder: str, stage: int) -> Checkpoints[tuple[int, str]]:
+    return Checkpoints(folder, f"error-{stage}")
+
+
+class Cluster:
+    """A Beam runner of the user's choice, for all launches of one job.
+
+    Attributes:
+        chains_stages: Whether several stages go in one launch, which may take minutes. DaskRunner starts at once, and
+            would run a stage again for each task of the next.
+    """
+
+    def __init__(self, flags: Sequence[str], dask: str | None) -> None:
+        self._flags = list(flags)
+        self._name = str(PipelineOptions(self._flags).get_all_options().get("runner")).lower()
+        self.chains_stages = dask is None and "dask" not in self._name
+        if not self.chains_stages:
+            self._flags = ["--dask_partition_size=1", *flags, *([f"--dask_client_address={dask}"] if dask else [])]
+        self._job_server: _JobServer | None = None
+
+    def run(
+        self, stages: Sequence[tuple[Stage[Any], Sequence[int]]], scratch: str, progress: Progress
+    ) -> Iterator[Mapping[int, Any]]:
+        """Launch the given tasks of some stages, and yield each stage's results as soon as it has them all.
+
+        However this generator ends, the job has ended too.
+        """
+        folder = storage.join(scratch, f"launch-{uuid.uuid4().hex}")
+        storage.write(storage.join(folder, "state"), _OPEN, sync=False)
+        pipeline, graph, kept = self._new_pipeline(), [], []
+        for index, (stage, numbers) in enumerate(stages):
+            kept.append(stage.checkpoints or Checkpoints(folder, f"result-{index}"))
+            keeping = replace(stage, checkpoints=kept[-1])
+            elements = [(number, sending.packed(sending.order_for(keeping, number))) for number in numbers]
+            work = sending.packed(sending.Work(stage.function))
+            spread = beam.Create(elements, reshuffle=False) | beam.Reshuffle()
+            graph.append((spread, partial(_perform_on_cluster, folder, index, work)))
+        _add_stages(pipeline, graph)
+        launch = _Launch(pipeline)
+        try:
+            launch.start()
+            for index, ((stage, numbers), checkpoints) in enumerate(zip(stages, kept, strict=True)):
+                progress.begin(stage, numbers)
+                _follow(launch, stage, numbers, checkpoints, progress)
+                results = checkpoints.load(numbers)
+                if len(results) < len(numbers):
+                    errors = _errors_of(folder, index).read(len(stage.tasks))
+                    raise launch.explain([errors[number] for number in sorted(errors.keys() - results.keys())])
+                yield results
+            launch.ended.wait()
+        finally:
+            if not launch.ended.is_set():
+                with storage.tolerated(retry=False):  # Not every runner can cancel.
+                    storage.write(storage.join(folder, "state"), _STOPPED, sync=False)
+                launch.cancel()
+
+    def _new_pipeline(self) -> Any:
+        from apache_beam.runners.portability.portable_runner import PortableRunner
+
+        runner: Any = None
+        if not self.chains_stages:
+            try:
+                import distributed  # noqa: F401 (Beam imports without it, and fails later)
+                from apache_beam.runners.dask.dask_runner import DaskRunner
+            except ImportError as error:
+                raise missing_extra("Dask", "dask") from error
+            runner = DaskRunner()
+        elif self._name.startswith("direct"):  # It would first try to download Prism.
+            runner = FnApiRunner()
+        try:
+            pipeline = beam.Pipeline(runner, PipelineOptions(self._flags))
+        except (ValueError, ImportError) as error:
+            raise UsageError(f"Beam refuses its options: {error}") from error
+        if isinstance(pipeline.runner, PortableRunner):
+            pipeline.runner.default_job_server = partial(self._share_job_server, pipeline.runner.default_job_server)
+        return pipeline
+
+    def _share_job_server(self, default: Callable[[Any], Any], options: Any) -> Any:
+        from apache_beam.runners.portability.job_server import StopOnExitJobServer
+
+        server = default(options)  # It also completes the options.
+        if not isinstance(server, StopOnExitJobServer):  # Then it is no process.
+            return server
+        # Spark's and Prism's are cached for the user's other pipelines, so this job gets one of its own.
+        self._job_server = self._job_server or _JobServer(type(server._job_server)(options))
+        return self._job_server
+
+    def close(self) -> None:
+        if self._job_server:
+            self._job_server.stop()
+
+
+class _JobServer:
+    """The process that takes pipelines to Flink, Spark or Prism. One serves all launches, and outlives a Ctrl-C.
+
+    Beam's own wrapper starts one for each pipeline, works only on the main thread, and on Ctrl-C stops the server before
+    it could pass on a cancel. The terminal would stop it too, so it gets a process group of its own.
+    """
+
+    def __init__(self, server: Any) -> None:
+        self._server, self._service = server, None
+        describe = server.subprocess_cmd_and_endpoint
+
+        def describe_in_own_group() -> tuple[list[str], str]:
+            command, endpoint = describe()
+            return [sys.executable, "-c", _IN_OWN_GROUP, *command], endpoint
+
+        server.subprocess_cmd_and_endpoint = describe_in_own_group
+
+    def start(self) -> Any:
+        self._service = self._service or self._server.start()
+        return self._service
+
+    def stop(self) -> None:
+        if self._service:
+            self._server.stop()
+
+
+class _Launch(threading.Thread):
+    """Submits a pipeline and waits for it. Ctrl-C goes to the main thread, so it never loses a half-submitted job."""
+
+    def __init__(self, pipeline: Any) -> None:
+        super().__init__(daemon=True)
+        self._pipeline = pipeline
+        self._result: Any = None
+        self._error: BaseException | None = None
+        self._submitted, self.ended = threading.Event(), threading.Event()
+
+    def run(self) -> None:
+        try:
+            self._result = self._pipeline.run()
+            self._submitted.set()
+            try:
+                self._result.wait_until_finish()
+            finally:
+                if hasattr(self._result, "client"):  # DaskRunner leaves its client open, and so its tasks running.
+                    self._result.client.close()
+        except BaseException as error:
+            self._error = error
+        finally:
+            self._submitted.set()
+            self.ended.set()
+
+    def cancel(self) -> None:
+        """Returns when the job has ended. Left alone it would run on, be paid for, and write where a successor does."""
+        if self.ident is None:
+            return
+        print("Cancelling the job on the cluster. Ctrl-C would leave it running.", file=sys.stderr, flush=True)
+        self._submitted.wait()
+        if self._result is not None:
+            with suppress(Exception):  # It may have ended just now. If not, its tasks see the mark.
+                self._result.cancel()
+        self.ended.wait()
+
+    def explain(self, errors: Sequence[tuple[int, str]]) -> Error:
+        """Why some tasks have no result, given the errors that they left. One of the data outranks one of storage."""
+        if errors:
+            kind, message = min(errors, key=lambda error: _ERRORS[error[0]] is StorageError)
+            return _ERRORS[kind](message)
+        advice = spelled(
+            command_line="The same command resumes; --verbose shows more.", python="The same call resumes."
+        )
+        if self._error is None:
+            return DataError(f"The Beam runner ended without running all tasks.\n{advice}")
+        lines = str(self._error).strip().splitlines() or [type(self._error).__name__]
+        failure = DataError(f"The Beam runner failed: {lines[-1]}\n{advice}")
+        failure.__cause__ = self._error
+        return failure
+
+
+def _follow(
+    launch: _Launch, stage: Stage[Any], numbers: Sequence[int], checkpoints: Checkpoints[Any], progress: Progress
+) -> None:
+    """Show the progress of some tasks, until all have left their results or the job has ended."""
+    left, pause = set(numbers), 0.0
+    while left and not launch.ended.wait(max(_POLL_SECONDS, pause)):
+        started = time.monotonic()
+        with failures.tolerated(retry=False):
+            done = left.intersection(checkpoints.numbers(len(stage.tasks)))
+            progress.advance(stage.weigh(done))
+            left -= done
+        pause = (time.monotonic() - started) / _POLL_SHARE

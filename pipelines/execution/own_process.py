@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 # Beam and Arrow load these if they are installed, which takes half of their time. A job on this machine uses none.
 _OPTIONAL = ("pandas", "pymongo", "bson", "boto3", "botocore", "google.cloud", "google.auth", "google.api_core")
+_OPTIONAL += ("apache_beam.io.gcp", "absl")
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 _is_claimed = False
@@ -23,8 +24,8 @@ def claim() -> None:
     atexit.register(gc.freeze)  # Collecting Beam's modules on the way out takes half a second.
 
 
-def is_claimed() -> bool:
-    return _is_claimed
+def can_fork() -> bool:
+    return _is_claimed and sys.platform == "linux" and threading.active_count() == 1
 
 
 class _Hider:
@@ -39,7 +40,7 @@ class _Hider:
 
 
 @contextmanager
-def optional_libraries_hidden() -> Iterator[None]:
+def hiding_optional_libraries() -> Iterator[None]:
     """In a claimed process, an import of one of these fails meanwhile, unless it is loaded already."""
     if not _is_claimed:
         yield
@@ -56,5 +57,5 @@ def spare_arrow_pandas() -> None:
     if _is_claimed:
         import pyarrow
 
-        with optional_libraries_hidden():
+        with hiding_optional_libraries():
             pyarrow.array([])

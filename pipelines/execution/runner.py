@@ -1,202 +1,178 @@
-"""Where a job's stages run: on this machine, or on a cluster."""
+"""Where a job's stages run, on this machine or on a cluster, and how their progress is shown.
 
-import importlib
+Results come in the order of the tasks, and are the same wherever they ran. A stage is a Beam pipeline, with one
+exception: on this machine a survey's tasks go straight to the pool, so that they can work while Beam loads.
+"""
+
+import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, TypeVar
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from shardwright import storage
-from shardwright import tasks as _tasks
 from shardwright.cores import default_workers
 from shardwright.errors import UsageError, option
-from shardwright.pipelines.execution import cluster, own_process, processes, rehearsal
-from shardwright.pipelines.execution.embedded import Stage
-from shardwright.pipelines.execution.processes import Pool
-from shardwright.pipelines.execution.progress import progress_bar
-from shardwright.pipelines.execution.stage import Sequel, Work
-from shardwright.tasks import Progress
+from shardwright.pipelines.execution import own_process, sending
+from shardwright.pipelines.execution.pool import Dispatch, Pool, is_harmless
+from shardwright.tasks import Progress, Stage
+
+if TYPE_CHECKING:
+    from shardwright.pipelines.execution.beam import Cluster
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 LARGE_BYTES = 64_000_000
 _LONG_STAGE_SECONDS = 1.5  # Fresh interpreters take about a third of this to start.
+_MOST_PACKED_BYTES = 100_000_000  # The in-memory runner holds all elements, some times over.
+_LOG_SECONDS = 10
 
 
 @dataclass
 class Runner:
-    """With neither `dask` nor a runner among `beam_options`, tasks run on this machine. `running` makes one.
+    """Runs the stages of one job. `running` makes one.
 
-    A task must pickle, and its result must be something that `execution.results` can store.
+    A task must pickle, and its result must be something that `tasks.dumps` can store.
 
     Attributes:
+        pool: This machine's workers. Lone tasks of a survey use them even where there is a cluster.
+        beam_options: For the in-memory runner.
+        uses_beam: False for a job that only looks, and should not wait for Beam: all its stages go straight to the pool.
         scratch: A folder that every worker of a cluster sees.
-        pool: This machine's workers. Until they are started, threads stand in for them.
-        may_start: Whether they may be started at all.
-        will_write: Whether a pipeline follows the survey, so that Beam is worth loading early.
     """
 
-    dask: str | None = None
+    pool: Pool
+    progress: Progress
+    cluster: "Cluster | None" = None
     beam_options: Sequence[str] = ()
-    progress: Progress = field(default_factory=Progress)
+    uses_beam: bool = True
     scratch: str = ""
-    pool: Pool = field(default_factory=lambda: Pool(1))
-    may_start: bool = False
-    will_write: bool = True
 
     @property
     def is_embedded(self) -> bool:
-        return self.dask is None and not any(flag.partition("=")[0] == "--runner" for flag in self.beam_options)
+        return self.cluster is None
 
-    def expect_much_work(self) -> None:
-        """Start the worker processes, if there are to be several."""
-        if self.may_start and self.is_embedded and self.pool.size > 1:
-            self.pool.start()
+    def here(self) -> "Runner":
+        """This runner without its cluster."""
+        return self if self.is_embedded else replace(self, cluster=None, uses_beam=False)
+
+    @storage.watched()
+    def run(self, *stages: Stage[Any]) -> list[list[Any]]:
+        """Run stages one after another, but for the tasks that have checkpoints. Gives the results of each stage."""
+        results = [stage.checkpoints.resume(stage.label, len(stage.tasks)) if stage.checkpoints else {} for stage in stages]
+        left = [
+            (stage, [number for number in range(len(stage.tasks)) if number not in found])
+            for stage, found in zip(stages, results, strict=True)
+        ]
+        ordered = []
+        with closing(self._launch([(stage, numbers) for stage, numbers in left if numbers])) as fresh:
+            for (stage, numbers), found in zip(left, results, strict=True):
+                if numbers:
+                    found.update(next(fresh))
+                ordered.append([found[number] for number in range(len(stage.tasks))])
+                if stage.check:
+                    stage.check(ordered[-1])
+            next(fresh, None)  # A cluster's job ends a little after its last task.
+        return ordered
+
+    def map(
+        self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task], records: Sequence[int] | None = None, done: int = 0, *, isolated: bool = False
+    ) -> list[Result]:
+        """`run` for one plain stage."""
+        return self.run(Stage(label, function, tasks, records, isolated=isolated))[0]
+
+    def scan(self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+        """`map` for a survey. A lone task stays on this machine, so its result need only pickle."""
+        if self.cluster and len(tasks) > 1:
+            return self.map(label, function, tasks)
+        with storage.watched():
+            results = self._run_on_pool(Stage(label, function, tasks), range(len(tasks)))
+        return [results[number] for number in range(len(tasks))]
 
     def expect_bytes(self, size: float) -> None:
         """Start the worker processes if reading or writing so much repays that."""
         if size > LARGE_BYTES:
             self.expect_much_work()
 
-    def guard(self, trial: Callable[[], bool] | None) -> None:
-        """Tasks may crash, so from now on they run in processes, unless `trial` of them proves harmless."""
-        if not self.may_start:
-            return
-        if trial is None or self.pool.has_processes or not rehearsal.is_harmless(trial, self._load_beam_now):
-            self.pool.is_required = True
+    def expect_much_work(self) -> None:
+        """Start the worker processes, if there are to be several."""
+        if self.is_embedded and self.pool.size > 1:
             self.pool.start()
 
-    @storage.watched()
-    def scan(self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-        """`map` for a survey, whose progress is in tasks. A lone task runs on this machine."""
-        self.progress.start(label, len(tasks), "tasks")
-        if len(tasks) <= 1 and not self.pool.is_required:
-            return [function(task) for task in tasks]
-        if len(tasks) > 1 and not self.is_embedded:
-            return self._on_cluster(function, tasks, [1] * len(tasks))
-        stage = Stage(Work(function), tasks, self.pool, self.progress, counts_tasks=True, isolated=False)
-        with self._starting_if_long():
-            return stage.on_threads(self._load_beam)
+    def guard(self, trial: Callable[[], bool] | None) -> None:
+        """Tasks may crash, so from now on they run in processes, unless `trial` of them proves harmless."""
+        if self.pool.may_start and (trial is None or self.pool.has_processes or not is_harmless(trial, self._load_beam)):
+            self.pool.start()
 
-    @storage.watched()
-    def map(
-        self,
-        label: str,
-        function: Callable[[Task], Result],
-        tasks: Sequence[Task],
-        records: Sequence[int] | None = None,
-        done: int = 0,
-        *,
-        isolated: bool = False,
-    ) -> list[Result]:
-        """The results in order, or the first task's error.
+    def _launch(self, stages: Sequence[tuple[Stage[Any], Sequence[int]]]) -> Generator[Mapping[int, Any], None, None]:
+        """The results of the given tasks of each stage."""
+        if self.cluster is None:
+            for stage, numbers in stages:
+                yield self._run_here(stage, numbers)
+        elif stages:
+            for chain in [stages] if self.cluster.chains_stages else [[each] for each in stages]:
+                yield from self.cluster.run(chain, self.scratch, self.progress)
 
-        Args:
-            records: How many each task has, where the tasks call `session.report`.
-            done: The records that an earlier run has finished.
-            isolated: Whether `function` runs the user's code, which always gets processes of its own.
-        """
-        if not tasks:
-            return []
-        weights = records or [1] * len(tasks)
-        self.progress.start(label, sum(weights) + done, "records" if records else "tasks", done)
-        if not self.is_embedded:
-            return self._on_cluster(function, tasks, weights)
-        stage = Stage(Work(function), tasks, self.pool, self.progress, counts_tasks=not records, isolated=isolated)
-        if isolated or not self.will_write:
-            if isolated and self.may_start:
-                self.pool.start()
-            return stage.on_threads(self._load_beam)
-        _import_beam()  # Its time tells nothing of the stage's size.
-        with self._starting_if_long():
-            return stage.on_beam(self.beam_options)
+    def _run_here(self, stage: Stage[Any], numbers: Sequence[int]) -> Mapping[int, Any]:
+        if stage.isolated:
+            self.pool.start()
+        elements = _pack_orders(stage, numbers) if self.uses_beam else None
+        if elements is None:
+            return self._run_on_pool(stage, numbers)
+        self._load_beam()
+        from shardwright.pipelines.execution.beam import run_here
 
-    def run(self, *stages: "_tasks.Stage[Any]") -> list[list[Any]]:
-        """The results of each stage, in the order of its tasks."""
-        every: list[list[Any]] = []
-        for stage in stages:
-            marks, count = stage.checkpoints, len(stage.tasks)
-            results = marks.resume(stage.label, count) if marks else {}
-            needed = [[stage.needs(result) for result in every[-1]]] if stage.needs else []
-            left = [
-                _Marked(task, marks.url(n) if marks else "") for n, task in enumerate(stage.tasks) if n not in results
-            ]
-            numbers = [n for n in range(count) if n not in results]
-            records = stage.records and [stage.records[n] for n in numbers]
-            done = sum(stage.records[n] for n in results) if stage.records else 0
-            work = partial(_run_and_mark, stage.function, needed)
-            results.update(
-                zip(numbers, self.map(stage.label, work, left, records, done, isolated=stage.isolated), strict=True)
-            )
-            every.append([results[n] for n in range(count)])
-            if stage.check:
-                stage.check(every[-1])
-        return every
+        with self._dispatching(stage, numbers) as dispatch:
+            run_here(elements, dispatch, self.pool.size, self.beam_options)
+            return dispatch.collect()
 
-    @property
-    def takes_sequels(self) -> bool:
-        """A launch may take minutes. But DaskRunner would run the first stage again for each later task."""
-        return not self.is_embedded and self.dask is None and "dask" not in cluster.runner_name(self.beam_options)
-
-    @storage.watched()
-    def map_with_sequel(
-        self, label: str, function: Callable[[Task], Any], tasks: Sequence[Task], records: Sequence[int], sequel: Sequel
-    ) -> list[Any]:
-        """Two stages as one pipeline, where the runner `takes_sequels`. Gives the results of both, in order."""
-        self.progress.start(label, sum(records) + sum(sequel.records), "records")
-        pipeline = cluster.new_pipeline(self.beam_options, self.dask)
-        return cluster.run_stage(pipeline, Work(function), tasks, records, self.scratch, self.progress, sequel)
-
-    def here(self) -> "Runner":
-        """This runner without its cluster."""
-        return self if self.is_embedded else replace(self, dask=None, beam_options=(), will_write=False)
-
-    def _on_cluster(
-        self, function: Callable[[Task], Result], tasks: Sequence[Task], weights: Sequence[int]
-    ) -> list[Result]:
-        pipeline = cluster.new_pipeline(self.beam_options, self.dask)
-        return cluster.run_stage(pipeline, Work(function), tasks, weights, self.scratch, self.progress)
+    def _run_on_pool(self, stage: Stage[Any], numbers: Sequence[int]) -> Mapping[int, Any]:
+        if len(numbers) == 1 and not self.pool.is_started:  # On this thread, where Ctrl-C reaches it.
+            self.progress.begin(stage, numbers)
+            dispatch = Dispatch(stage, self.pool, self.progress)
+            dispatch.perform(numbers[0])
+            return dispatch.collect()
+        with self._dispatching(stage, numbers) as dispatch:
+            for number in numbers:
+                dispatch.submit(number)
+            if self.pool.is_started:  # Threads would wait for the GIL, and may be importing the same modules.
+                self._load_beam()
+            return dispatch.collect()
 
     @contextmanager
-    def _starting_if_long(self) -> Iterator[None]:
+    def _dispatching(self, stage: Stage[Any], numbers: Sequence[int]) -> Iterator[Dispatch]:
+        """A stage that proves to be long starts the processes."""
+        self.progress.begin(stage, numbers)
         timer = threading.Timer(_LONG_STAGE_SECONDS, self.expect_much_work)
         timer.start()
         try:
-            yield
+            with Dispatch(stage, self.pool, self.progress) as dispatch:
+                yield dispatch
         finally:
             timer.cancel()
 
     def _load_beam(self) -> None:
-        """Only while processes do the work: threads would wait for the GIL, and may be importing the same modules."""
-        if self.pool.workers:
-            self._load_beam_now()
-
-    def _load_beam_now(self) -> None:
-        if self.will_write:
-            _import_beam()
+        """For the in-memory runner, which needs no cloud library. A cluster has loaded Beam with all of them."""
+        if self.uses_beam:
+            with own_process.hiding_optional_libraries():
+                import shardwright.pipelines.execution.beam  # noqa: F401
 
 
-@dataclass(frozen=True)
-class _Marked:
-    task: Any
-    url: str
-
-    def where(self) -> str:
-        return str(self.task.where() if hasattr(self.task, "where") else getattr(self.task, "url", ""))
-
-
-def _run_and_mark(function: Callable[..., Any], needed: list[Any], marked: _Marked) -> Any:
-    result = function(marked.task, *needed)
-    if marked.url:
-        storage.write(marked.url, _tasks.dumps(result), sync=False)
-    return result
-
-
-def _import_beam() -> None:
-    with own_process.optional_libraries_hidden():
-        importlib.import_module("shardwright.pipelines.execution.beam")
+def _pack_orders(stage: Stage[Any], numbers: Sequence[int]) -> list[tuple[int, bytes]] | None:
+    """The elements of a stage. None if Beam cannot carry them, as a user's own source may hold a lock or all its data."""
+    elements, size = [], 0
+    for number in numbers:
+        try:
+            elements.append((number, sending.packed(sending.order_for(stage, number))))
+        except Exception:
+            return None
+        size += len(elements[-1][1])
+        if size > _MOST_PACKED_BYTES:
+            return None
+    return elements
 
 
 @contextmanager
@@ -205,25 +181,96 @@ def running(
     dask: str | None = None,
     beam_options: Sequence[str] = (),
     *,
-    quiet: bool = False,
     urls: Sequence[str] = (),
+    quiet: bool = False,
     use_beam: bool = True,
     in_process: bool = False,
 ) -> Iterator[Runner]:
-    """A runner for one job, with its progress bar and its workers. `in_process` keeps all of it on threads."""
+    """A runner for one job. With neither `dask` nor a runner among `beam_options`, it runs on this machine.
+
+    Args:
+        urls: What the job reads and writes. No other process sees memory://, so such a job stays on threads.
+        use_beam: See `Runner.uses_beam`. Without Beam there is no cluster either.
+    """
     if workers is not None and not (isinstance(workers, int) and workers >= 1):
         raise UsageError(f"{option('workers')} is a number from 1 up, not {workers!r}.")
     if isinstance(beam_options, str) or not all(isinstance(flag, str) for flag in beam_options):
         raise UsageError("beam_options is a list of flags, such as ['--runner=DataflowRunner'].")
-    in_process = in_process or any(str(url).startswith("memory://") for url in urls)
-    runner = Runner(
-        dask, beam_options, pool=Pool(workers or default_workers()), may_start=not in_process, will_write=use_beam
-    )
+    has_cluster = use_beam and (dask is not None or any(flag.partition("=")[0] == "--runner" for flag in beam_options))
+    is_shared = not in_process and not any(str(url).startswith("memory://") for url in urls)
     own_process.spare_arrow_pandas()
-    try:
-        if runner.may_start and runner.is_embedded and processes.can_fork():
-            runner.pool.fork()  # Before the progress bar starts its thread, and before any lock is taken.
-        with progress_bar(quiet) as runner.progress, storage.watched():
-            yield runner
-    finally:
-        runner.pool.close()
+    with ExitStack() as stack:
+        pool, cluster = stack.enter_context(closing(Pool(workers or default_workers(), may_start=is_shared))), None
+        if has_cluster:
+            from shardwright.pipelines.execution.beam import Cluster
+
+            cluster = stack.enter_context(closing(Cluster(beam_options, dask)))
+        elif is_shared and own_process.can_fork():
+            pool.fork()  # Before the progress bar starts its thread, and before any lock is taken.
+        progress = Progress() if quiet else stack.enter_context(_showing_progress())
+        with storage.watched():
+            yield Runner(pool, progress, cluster, beam_options, use_beam)
+
+
+class _Meter(Progress):
+    """Counts a stage, and now and then writes a line with its rate and the time left, as suits a log."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._label = self._unit = ""
+        self._total = self._done = self._resumed = 0
+        self._started = self._logged = time.monotonic()
+
+    def begin(self, stage: Stage[Any], left: Sequence[int]) -> None:
+        self._label, self._unit = stage.label, "records" if stage.records else "tasks"
+        self._total = stage.weigh(range(len(stage.tasks)))
+        self._done = self._resumed = self._total - stage.weigh(left)
+        self._started = time.monotonic()
+        self._show()
+
+    def advance(self, amount: int) -> None:
+        with self._lock:
+            self._done += amount
+            self._show()
+
+    def _status(self) -> str:
+        text = f"{self._done:,}/{self._total:,} {self._unit}"
+        rate = (self._done - self._resumed) / max(1e-9, time.monotonic() - self._started)
+        if not rate:
+            return text
+        left = timedelta(seconds=round((self._total - self._done) / rate))
+        return f"{text}, {rate:,.0f}/s, {left} left"
+
+    def _show(self) -> None:
+        if time.monotonic() - self._logged >= _LOG_SECONDS:
+            self._logged = time.monotonic()
+            print(f"{self._label}: {self._status()}", file=sys.stderr, flush=True)
+
+
+class _Bar(_Meter):
+    def __init__(self, display: Any) -> None:
+        super().__init__()
+        self._display = display
+        self._task = display.add_task("Reading", total=None, status="")
+
+    def _show(self) -> None:
+        self._display.update(
+            self._task, description=self._label, total=self._total, completed=self._done, status=self._status()
+        )
+
+
+@contextmanager
+def _showing_progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield _Meter()
+        return
+    from rich import console, progress
+
+    label, status = (
+        progress.TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[status]}")
+    )
+    screen = console.Console(stderr=True)
+    with progress.Progress(
+        label, progress.BarColumn(24), status, console=screen, transient=True, redirect_stdout=False
+    ) as display:
+        yield _Bar(display)

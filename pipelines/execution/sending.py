@@ -1,4 +1,7 @@
-"""Functions and tasks as bytes for a worker. Lambdas, closures and the code of a script or a notebook travel whole."""
+"""What the driver sends to a worker, on this machine or on a cluster: a stage's `Work`, and an `Order` for each task.
+
+Both go as pickles. Lambdas, closures and the code of a script or a notebook travel whole.
+"""
 
 import io
 import marshal
@@ -7,12 +10,65 @@ import sys
 import threading
 import types
 import zlib
-from typing import Any
+from collections.abc import Callable
+from contextvars import Context
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import cloudpickle
 
+from shardwright import storage, tasks
+from shardwright.errors import addressing, is_command_line
+from shardwright.storage import credentials, failures
+
+ATTEMPTS = 3  # Of a task during an outage. Each request in it has had its own retries.
 # cloudpickle keeps its list of the modules to send whole in a global.
 lock = threading.RLock()
+
+
+class Order(NamedTuple):
+    """A task, and the URL for its result, if that is to be kept."""
+
+    task: Any
+    checkpoint: str | None
+
+
+def order_for(stage: tasks.Stage[Any], number: int) -> Order:
+    return Order(stage.tasks[number], stage.checkpoints.url(number) if stage.checkpoints else None)
+
+
+@dataclass(frozen=True)
+class Work:
+    """A stage's function as every worker runs it: with the driver's secrets and wording, retries and checkpoints."""
+
+    function: Callable[[Any], Any]
+    command_line: bool = field(default_factory=is_command_line)
+    secrets: dict[str, credentials.Secret] = field(default_factory=credentials.known, repr=False)
+
+    def __call__(self, order: Order) -> Any:
+        credentials.learn(self.secrets)
+        listen, reported = tasks.listener.get(), 0
+
+        def count(records: int) -> None:
+            nonlocal reported
+            reported += records
+            listen(records)
+
+        # A failure sticks to the context in which it was noted, so each attempt gets a new one.
+        for _ in range(ATTEMPTS - 1):
+            try:
+                return Context().run(self._attempt, order, count)
+            except failures.Outage:
+                count(-reported)
+        return Context().run(self._attempt, order, count)
+
+    def _attempt(self, order: Order, listen: Callable[[int], None]) -> Any:
+        tasks.listener.set(listen)
+        with addressing(self.command_line), storage.watched(), storage.explained():
+            result = self.function(order.task)
+            if order.checkpoint:
+                storage.write(order.checkpoint, tasks.dumps(result), sync=False)
+            return result
 
 
 def packed(value: Any) -> bytes:
