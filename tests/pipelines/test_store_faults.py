@@ -22,6 +22,7 @@ import pytest
 
 import shardwright as sw
 from shardwright.errors import StorageError
+from shardwright.pipelines.execution import sending
 from shardwright.pipelines.execution.runner import running
 from shardwright.storage import lock, remote
 from support import cli, convert, ids, noise, numbered, put, save_image, tree, wait_until, write_h5
@@ -56,7 +57,7 @@ def failing(kind, part, fault, after=0, count=10**9):
 
 
 def on_threads(*arguments, **options):
-    return running(1, quiet=True, in_process=True)
+    return running(1, quiet=True, urls=["memory://"])
 
 
 def sources():
@@ -85,6 +86,7 @@ def test_no_failed_request_for_a_source_makes_a_bad_record(proxy, monkeypatch, n
     # Worker processes would wait between their retries. A small buffer makes the libraries meet the failures.
     monkeypatch.setattr("shardwright.pipelines.convert.running", on_threads)
     monkeypatch.setattr(remote, "_BUFFER_BYTES", 2048)
+    monkeypatch.setattr(sending, "ATTEMPTS", 1)
     make, file = sources()[name]
     root = uploaded("in")
     proxy.reset()
@@ -99,6 +101,17 @@ def test_no_failed_request_for_a_source_makes_a_bad_record(proxy, monkeypatch, n
     proxy.fault = failing("get", file, "cut", count=6)
     convert(make(root), skip_bad=2, workers=1)
     assert tree("out") == tree("clean")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--runner=DirectRunner"]], ids=["here", "cluster"])
+def test_a_job_outlasts_an_outage_that_a_request_does_not(proxy, flags):
+    numbered(4, "clean", shards=2)
+    root = folder("gs")
+    proxy.fault = failing("put", "shard-0-1", 403 if False else 503, count=OUTAGE)
+    numbered(4, root, shards=2, workers=1, beam_options=flags)
+    proxy.reset()
+    assert remote_tree(root) == tree("clean")
 
 
 @pytest.mark.parametrize(("place", "code"), [("read", errno.EIO), ("open", errno.EMFILE)])

@@ -16,6 +16,7 @@ import pytest
 
 import shardwright as sw
 from shardwright import tasks
+from shardwright.pipelines.execution import worker
 from shardwright.pipelines.execution.runner import running
 from support import column, convert, stored, write_h5
 
@@ -45,9 +46,9 @@ def endless_hdf5(*, in_attribute=False):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(tasks, "LOOK_SECONDS", 0.02)
-    monkeypatch.setattr(tasks, "_PATIENCE_SECONDS", 0.15)
-    monkeypatch.setattr(tasks, "_SLOWEST_BYTES_A_SECOND", 1e12)
+    monkeypatch.setattr(worker, "LOOK_SECONDS", 0.02)
+    monkeypatch.setattr(worker, "PATIENCE_SECONDS", 0.15)
+    monkeypatch.setattr(worker, "SLOWEST_BYTES_A_SECOND", 1e12)
 
 
 @pytest.mark.slow
@@ -98,8 +99,7 @@ def _python_loop():
 
 
 def _in_a_worker(*tasks):
-    with running(workers=1, quiet=True) as runner:
-        runner.will_write = False
+    with running(workers=1, quiet=True, use_beam=False) as runner:
         runner.guard(None)
         runner.scan("", lambda task: task[0](task[1]), tasks)
 
