@@ -107,8 +107,8 @@ def test_no_failed_request_for_a_source_makes_a_bad_record(proxy, monkeypatch, n
 @pytest.mark.parametrize("flags", [[], ["--runner=DirectRunner"]], ids=["here", "cluster"])
 def test_a_job_outlasts_an_outage_that_a_request_does_not(proxy, flags):
     numbered(4, "clean", shards=2)
-    root = folder("gs")
-    proxy.fault = failing("put", "shard-0-1", 403 if False else 503, count=OUTAGE)
+    root = folder("s3")
+    proxy.fault = failing("put", "shard-0-1", 500, count=4)
     numbered(4, root, shards=2, workers=1, beam_options=flags)
     proxy.reset()
     assert remote_tree(root) == tree("clean")

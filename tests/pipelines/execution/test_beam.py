@@ -248,7 +248,7 @@ from apache_beam.runners import PipelineRunner
 class Runner(PipelineRunner):
     def run_pipeline(self, pipeline, options):
         from apache_beam.internal.gcp import auth
-        raise RuntimeError(f"can sign in: {auth._GOOGLE_AUTH_AVAILABLE}")
+        raise RuntimeError(f"found google.auth: {hasattr(auth, 'google')}")
 """
 
 
@@ -257,7 +257,7 @@ def test_the_command_line_hides_no_library_from_a_cluster_s_runner():
     put("elsewhere.py", SEES_GOOGLE)
     command = [sys.executable, "-m", "shardwright", "convert", "hdf5", write_h5("a.h5", id=[1]), "-o", "out"]
     done = subprocess.run([*command, "--", "--runner=elsewhere.Runner"], capture_output=True, text=True, check=False)
-    assert "can sign in: True" in done.stderr
+    assert "found google.auth: True" in done.stderr
 
 
 def test_beam_options_pass_through():
