@@ -1,9 +1,8 @@
-"""`shardwright.WriteDataset`: the same dataset from a PCollection in the user's own pipeline.
+"""`ReadDataset` and `WriteDataset`: datasets in the user's own Beam pipeline.
 
-The steps are those of `convert` on dicts, as transforms: every worker spools the records that it gets, one plans
-from what was spooled, all write shards, and one commits. Only names and results pass through Beam, never records.
-
-`shardwright.ReadDataset`: a split as a PCollection of dicts, in the user's own pipeline.
+Writing takes the steps of `convert` on dicts, as transforms: every worker spools the records that it gets, one plans
+from what was spooled, all write shards, and one commits. From the spool on, only names and results pass through Beam.
+The lock is held for the commit alone, so several writes of one pipeline may go to one dataset.
 """
 
 import math
@@ -44,8 +43,12 @@ from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import shape_text
 from shardwright.schema.schema import Schema, as_schema
 from shardwright.storage.paths import Path
+from shardwright.storage.remote import in_parallel
 
 _TASK_BYTES = 32_000_000
+_PATIENCE_SECONDS = 600  # The splits of one pipeline may come to their commits together.
+_VALUES_SHOWN = 4
+_ARRAY_OVERHEAD = 64
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class _ReadTask:
     stop: int
 
 
-def _tasks(shards: Sequence[Shard]) -> Iterator[_ReadTask]:
+def _plan_reads(shards: Sequence[Shard]) -> Iterator[_ReadTask]:
     for shard in shards:
         # A compressed shard cannot seek, so one task reads all of it.
         count = math.ceil(shard.bytes / _TASK_BYTES) if shard.compression == "none" else 1
@@ -85,6 +88,13 @@ class ReadDataset(beam.PTransform[Any, Any]):
         path: The dataset.
         split: It may be left out where there is only one.
         features: The features to read; by default all.
+
+    Examples:
+        >>> import apache_beam as beam
+        >>> _ = sw.convert(sw.Records([{"id": 7}]), "numbers", quiet=True)
+        >>> with beam.Pipeline("BundleBasedDirectRunner") as pipeline:
+        ...     _ = pipeline | sw.ReadDataset("numbers") | beam.Map(lambda record: print(record["id"]))
+        7
     """
 
     def __init__(self, path: Path, split: str | None = None, *, features: Sequence[str] | None = None) -> None:
@@ -102,28 +112,23 @@ class ReadDataset(beam.PTransform[Any, Any]):
     def expand(self, pipeline: Any) -> Any:
         return (
             pipeline
-            | "Tasks" >> beam.Create(list(_tasks(self._shards)), reshuffle=False)
+            | "Tasks" >> beam.Create(list(_plan_reads(self._shards)), reshuffle=False)
             | "Spread" >> beam.Reshuffle()
             | "Read" >> beam.FlatMap(_read, self._root, self._schema).with_output_types(Any)
         )
 
 
-_PATIENCE = 600  # Seconds. The splits of one pipeline may come to their commits together.
-_VALUES_SHOWN = 4
-_ARRAY_OVERHEAD = 64
-
-
-def _in_turn(label: str, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+def _map_in_turn(label: str, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
     """A `Mapper` for code that is on a worker already."""
     return [function(task) for task in tasks]
 
 
-def _shown(values: Mapping[str, str]) -> str:
+def _name_record(values: Mapping[str, str]) -> str:
     """A record of a PCollection has no place, so it is known by its first values."""
     return "The record (" + ", ".join(f"{name}={text}" for name, text in list(values.items())[:_VALUES_SHOWN]) + ")"
 
 
-def _first_value(column: Column) -> str:
+def _show_first_value(column: Column) -> str:
     return shape_text(column.shapes[0]) if column.shapes.shape[1] else value_text(column.values[0])
 
 
@@ -139,10 +144,12 @@ class _StreamPart:
         (block,) = replace(self.spooled, rows=Rows.span(position, position + 1)).blocks()
         if block.rejects:
             return self.spooled.origin(position)
-        return _shown({name: _first_value(column) for name, column in block.columns.items() if len(column.shapes)})
+        return _name_record(
+            {name: _show_first_value(column) for name, column in block.columns.items() if len(column.shapes)}
+        )
 
 
-class _Spooled(Source):
+class _StreamSource(Source):
     """What the workers have spooled in one run of the pipeline."""
 
     kind = "beam"
@@ -161,7 +168,8 @@ class _Spooled(Source):
         survey = replace(DictSpooler(context).survey(self._blocks), part=lambda rows: _StreamPart(spooled.part(rows)))
         if not self._options.splits or self._options.decided.groups or self._options.group_feature:
             return survey
-        checks = np.frombuffer(b"".join(storage.read(f"{block.url}.checks") for block in self._blocks), np.uint32)
+        files = in_parallel(storage.read, [f"{block.url}.checks" for block in self._blocks])
+        checks = np.frombuffer(b"".join(files), np.uint32)
         assignment = assign_by_hash(checks, self._options.splits, self._options.seed, may_be_empty=self._options.append)
         return replace(survey, splits=(self._options.split_names, assignment), is_divided=True)
 
@@ -171,7 +179,7 @@ class _StreamTask:
     """`spooled` holds the URLs of the blocks that the task reads."""
 
     task: SourceTask
-    job: WriteSettings
+    settings: WriteSettings
     options: Options
     source: dict[str, Any]
     spooled: list[str]
@@ -191,23 +199,23 @@ class _Stream:
     folder: str
     options: Options
 
-    def _kept(self) -> Manifest | None:
+    def _find_kept(self) -> Manifest | None:
         return Destination(self.root, Manifest.find(self.root), self.options).kept()
 
     def save(self, records: list[Any]) -> Iterator[tuple[int, spool.SpooledBlock]]:
-        spooler = DictSpooler(make_context(self.options, None, Site(_in_turn, self.folder), Decisions()))
+        spooler = DictSpooler(make_context(self.options, None, Site(_map_in_turn, self.folder), Decisions()))
         for batch in spooler.batches(records):
             block, origins = spooler.pack(batch), [""] * len(batch)
             for reject in block.rejects:
                 record = batch[reject.position]
                 values = record if isinstance(record, dict) else {}
-                origins[reject.position] = _shown({name: value_text(value) for name, value in values.items()})
+                origins[reject.position] = _name_record({name: value_text(value) for name, value in values.items()})
             url = storage.join(self.folder, uuid.uuid4().hex)
             if self.options.splits and not self.options.group_feature:
-                storage.write(f"{url}.checks", self._checks(block).tobytes(), sync=False)
+                storage.write(f"{url}.checks", self._compute_checks(block).tobytes(), sync=False)
             yield 0, spooler.save(url, block, "", origins)
 
-    def _checks(self, block: Block) -> Array:
+    def _compute_checks(self, block: Block) -> Array:
         """The checksum of each record as it will be stored; 0 for a bad one."""
         checks = np.zeros(len(block) + len(block.rejects), np.uint32)
         good, frames = framed(block, Rules(self.options.schema or {}))
@@ -218,16 +226,16 @@ class _Stream:
         blocks = [block for block in group[1] if block is not None]
         if not blocks:
             raise DataError("The PCollection has no records.")
-        source = _Spooled(blocks, self.options)
-        plan = Planner(self.options, self._kept(), Site(_in_turn, self.folder)).plan(source)
-        job = WriteSettings.of(plan, storage.join(self.root, f"{WORK}/{source.name}"))
+        source = _StreamSource(blocks, self.options)
+        plan = Planner(self.options, self._find_kept(), Site(_map_in_turn, self.folder)).plan(source)
+        settings = WriteSettings.of(plan, storage.join(self.root, f"{WORK}/{source.name}"))
         for task in plan.shard_tasks():
             assert isinstance(task.part, _StreamPart)
             urls = [block.url for block in task.part.spooled.placed]
-            yield _StreamTask(task, job, plan.options, source.describe(), urls)
+            yield _StreamTask(task, settings, plan.options, source.describe(), urls)
 
     def write(self, task: _StreamTask) -> tuple[int, _StreamResult]:
-        written = write_shards(task.task, task.job)
+        written = write_shards(task.task, task.settings)
         counts = {
             "records_written": sum(shard.records for shard in written.shards),
             "records_rejected": len(written.rejects),
@@ -240,28 +248,37 @@ class _Stream:
 
     def commit(self, group: tuple[int, Iterable[_StreamResult]]) -> str:
         results = sorted(group[1], key=lambda result: result.task.task.number)
-        job, source = results[0].task.job, results[0].task.source
-        staged = merge_task_results(job, source, [result.written for result in results])
-        with storage.explained(), workspace(self.root, patience=_PATIENCE) as space:
+        settings, source = results[0].task.settings, results[0].task.source
+        staged = merge_task_results(settings, source, [result.written for result in results])
+        with storage.explained(), workspace(self.root, patience=_PATIENCE_SECONDS) as space:
             old = Manifest.find(self.root)
             if old and any(write.source == source for write in old.writes):  # The runner tried this step again.
                 space.finish(staged.folder)
             elif Destination(self.root, old, self.options).find_copy(staged.content, staged.checksums):
-                storage.delete_tree(job.folder)
+                storage.delete_tree(settings.folder)
             else:
                 kept = Destination(self.root, old, self.options).kept()  # Another split may have come since the plan.
                 schema = Schema(Declared.of(staged.schema, kept.schema if kept else None).features)
                 commit(space, replace(staged, schema=schema), old, results[0].task.options)
-            for result in results:
-                for url in result.task.spooled:
-                    spool.delete(url)
-                    storage.delete(f"{url}.checks")
+        self._delete_spool({url for result in results for url in result.task.spooled})
         return self.root
 
+    def _delete_spool(self, blocks: set[str]) -> None:
+        """These blocks and the files beside them, and not the folder, which other runs of a template share."""
+        with storage.tolerated():  # The write has succeeded.
+            names = [
+                name
+                for name in storage.names(self.folder)
+                if storage.join(self.folder, name.partition(".")[0]) in blocks
+            ]
+            storage.delete_all([storage.join(self.folder, name) for name in names])
+            storage.delete_if_empty(self.folder)
+            storage.delete_if_empty(storage.join(self.root, WORK))
 
-def _weight(value: Any) -> int:
+
+def _weigh(value: Any) -> int:
     if isinstance(value, Mapping):
-        return 1 + sum(map(_weight, value.values()))
+        return 1 + sum(map(_weigh, value.values()))
     if hasattr(value, "nbytes"):
         return int(value.nbytes) + _ARRAY_OVERHEAD
     return sys.getsizeof(value)
@@ -276,6 +293,14 @@ class WriteDataset(beam.PTransform[Any, Any]):
     Args:
         output: The dataset's folder or URL, which every worker must see.
         schema: What the dicts must fit. It is not inferred here; `sw.Schema.infer` makes one from a sample.
+
+    Examples:
+        >>> import apache_beam as beam
+        >>> schema = sw.Schema({"id": sw.Feature("int64")})
+        >>> with beam.Pipeline("BundleBasedDirectRunner") as pipeline:
+        ...     _ = pipeline | beam.Create([{"id": 7}, {"id": 8}]) | sw.WriteDataset("numbers", schema)
+        >>> len(sw.open("numbers"))
+        2
     """
 
     def __init__(
@@ -328,7 +353,7 @@ class WriteDataset(beam.PTransform[Any, Any]):
         spooled = (
             records
             | "OneWindow" >> beam.WindowInto(GlobalWindows())
-            | "Batch" >> beam.BatchElements(BLOCK_BYTES, BLOCK_BYTES, element_size_fn=_weight)
+            | "Batch" >> beam.BatchElements(BLOCK_BYTES, BLOCK_BYTES, element_size_fn=_weigh)
             | "Spool" >> beam.FlatMap(stream.save)
         )
         # Without this element, an empty input would end as a success that wrote nothing.

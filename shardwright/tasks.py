@@ -74,7 +74,9 @@ class Checkpoints(Generic[Result]):
             self.notes.append(f"Resumed: {len(results):,} of {counted(count, 'task')} were already done ({stage}).")
         return results
 
-    def load(self, numbers: Sequence[int], accepts: Callable[[Result], bool] = lambda result: True) -> dict[int, Result]:
+    def load(
+        self, numbers: Sequence[int], accepts: Callable[[Result], bool] = lambda result: True
+    ) -> dict[int, Result]:
         """The results of these tasks, but for those that are missing or damaged."""
 
         def read(number: int) -> dict[int, Result]:

@@ -66,7 +66,9 @@ _IN_OWN_GROUP = "import os, sys; os.setpgrp(); os.execvp(sys.argv[1], sys.argv[1
 
 def _add_stages(pipeline: Any, stages: Iterable[tuple[Any, Callable[..., None]]]) -> None:
     """Each stage is a transform that spreads its elements, and the function to call on each of them."""
-    before: list[Any] = []  # An empty side input, to wait for. It also leaves one leaf: of two, Dask runs only the last.
+    before: list[
+        Any
+    ] = []  # An empty side input, to wait for. It also leaves one leaf: of two, Dask runs only the last.
     for index, (spread, function) in enumerate(stages):
         ended = pipeline | f"Tasks{index}" >> spread | f"Work{index}" >> beam.ParDo(_Perform(function), *before)
         before = [beam.pvalue.AsList(ended)]

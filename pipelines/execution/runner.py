@@ -62,7 +62,9 @@ class Runner:
     @storage.watched()
     def run(self, *stages: Stage[Any]) -> list[list[Any]]:
         """Run stages one after another, but for the tasks that have checkpoints. Gives the results of each stage."""
-        results = [stage.checkpoints.resume(stage.label, len(stage.tasks)) if stage.checkpoints else {} for stage in stages]
+        results = [
+            stage.checkpoints.resume(stage.label, len(stage.tasks)) if stage.checkpoints else {} for stage in stages
+        ]
         left = [
             (stage, [number for number in range(len(stage.tasks)) if number not in found])
             for stage, found in zip(stages, results, strict=True)
@@ -79,7 +81,14 @@ class Runner:
         return ordered
 
     def map(
-        self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task], records: Sequence[int] | None = None, done: int = 0, *, isolated: bool = False
+        self,
+        label: str,
+        function: Callable[[Task], Result],
+        tasks: Sequence[Task],
+        records: Sequence[int] | None = None,
+        done: int = 0,
+        *,
+        isolated: bool = False,
     ) -> list[Result]:
         """`run` for one plain stage."""
         return self.run(Stage(label, function, tasks, records, isolated=isolated))[0]
@@ -104,7 +113,9 @@ class Runner:
 
     def guard(self, trial: Callable[[], bool] | None) -> None:
         """Tasks may crash, so from now on they run in processes, unless `trial` of them proves harmless."""
-        if self.pool.may_start and (trial is None or self.pool.has_processes or not is_harmless(trial, self._load_beam)):
+        if self.pool.may_start and (
+            trial is None or self.pool.has_processes or not is_harmless(trial, self._load_beam)
+        ):
             self.pool.start()
 
     def _launch(self, stages: Sequence[tuple[Stage[Any], Sequence[int]]]) -> Generator[Mapping[int, Any], None, None]:

@@ -23,6 +23,7 @@ import pytest
 import shardwright as sw
 from shardwright.errors import StorageError
 from shardwright.pipelines.execution import sending
+from shardwright.pipelines.execution.beam import FnApiRunner, beam
 from shardwright.pipelines.execution.runner import running
 from shardwright.storage import lock, remote
 from support import cli, convert, ids, noise, numbered, put, save_image, tree, wait_until, write_h5
@@ -272,6 +273,20 @@ def test_a_commit_copies_in_parallel_and_writes_the_manifest_last(proxy, scheme)
     assert [request.kind for request in proxy.requests[journal:manifest]].count("copy") == 8
     if scheme == "s3":
         assert len(proxy.requests) - journal < 8 + 20
+
+
+@pytest.mark.slow
+def test_write_dataset_deletes_its_spool_in_one_request_after_it_has_released_the_lock(proxy, monkeypatch):
+    monkeypatch.setattr("shardwright.pipelines.ptransforms.BLOCK_BYTES", 1)  # A block for each record.
+    root, schema = folder("s3"), sw.Schema({"id": sw.Feature("int64")})
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        records = pipeline | beam.Create([{"id": number} for number in range(20)])
+        _ = records | sw.WriteDataset(root, schema, splits="a=0.5,b=0.5")
+    kinds = [request.kind for request in proxy.requests]
+    released = max(index for index, request in enumerate(proxy.requests) if request.target.endswith("/lock"))
+    assert kinds[released + 1 :].count("delete") == 1
+    assert kinds.count("delete") < 10
+    assert not [name for name in remote_tree(root) if name.startswith(".work")]
 
 
 @pytest.mark.slow
