@@ -66,9 +66,7 @@ _IN_OWN_GROUP = "import os, sys; os.setpgrp(); os.execvp(sys.argv[1], sys.argv[1
 
 def _add_stages(pipeline: Any, stages: Iterable[tuple[Any, Callable[..., None]]]) -> None:
     """Each stage is a transform that spreads its elements, and the function to call on each of them."""
-    before: list[
-        Any
-    ] = []  # An empty side input, to wait for. It also leaves one leaf: of two, Dask runs only the last.
+    before: list[Any] = []  # An empty side input, to wait for.
     for index, (spread, function) in enumerate(stages):
         ended = pipeline | f"Tasks{index}" >> spread | f"Work{index}" >> beam.ParDo(_Perform(function), *before)
         before = [beam.pvalue.AsList(ended)]
@@ -236,8 +234,8 @@ class Cluster:
 class _JobServer:
     """The process that takes pipelines to Flink, Spark or Prism. One serves all launches, and outlives a Ctrl-C.
 
-    Beam's own wrapper starts one for each pipeline, works only on the main thread, and on Ctrl-C stops the server before
-    it could pass on a cancel. The terminal would stop it too, so it gets a process group of its own.
+    Beam's own wrapper starts one for each pipeline, works only on the main thread, and on Ctrl-C stops the server
+    before it could pass on a cancel. The terminal would stop it too, so it gets a process group of its own.
     """
 
     def __init__(self, server: Any) -> None:

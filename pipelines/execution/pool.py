@@ -197,9 +197,9 @@ class Dispatch:
 def is_harmless(trial: Callable[[], bool], meanwhile: Callable[[], None]) -> bool:
     """Whether `trial`, in another process, soon gives true or raises. `meanwhile` is called while it runs.
 
-    A damaged file can crash libhdf5 or LMDB, or make them loop for ever, so such files are read by workers. But starting
-    workers takes longer than a small conversion, and a program may make thousands of those. So one spare process, which
-    is kept for the next job, reads the source first. Nothing that it finds is used, so it does not matter that it knows
+    A damaged file can crash libhdf5 or LMDB, or make them loop for ever, so such files are read by workers. But
+    starting workers takes longer than a small conversion, and a program may make thousands of those. So one spare
+    process, which is kept for the next job, reads the source first. Nothing that it finds is used, so it need know
     nothing of what the program has done since it started.
     """
     try:

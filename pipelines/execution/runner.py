@@ -40,7 +40,7 @@ class Runner:
     Attributes:
         pool: This machine's workers. Lone tasks of a survey use them even where there is a cluster.
         beam_options: For the in-memory runner.
-        uses_beam: False for a job that only looks, and should not wait for Beam: all its stages go straight to the pool.
+        uses_beam: False for a job that only looks, and should not wait for Beam: its stages go straight to the pool.
         scratch: A folder that every worker of a cluster sees.
     """
 
@@ -173,7 +173,7 @@ class Runner:
 
 
 def _pack_orders(stage: Stage[Any], numbers: Sequence[int]) -> list[tuple[int, bytes]] | None:
-    """The elements of a stage. None if Beam cannot carry them, as a user's own source may hold a lock or all its data."""
+    """The elements of a stage. None if Beam cannot carry them: a user's source may hold a lock, or all its data."""
     elements, size = [], 0
     for number in numbers:
         try:

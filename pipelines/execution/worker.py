@@ -70,7 +70,7 @@ class Died(Exception):
         self.status, self.file = status, file
 
     def explain(self, task: Any) -> DataError:
-        """A task tells what it reads by a method `where`, or by its `url`. That may open a file, so it must be sound."""
+        """A task tells what it reads by a method `where`, or by its `url`. It is not asked about a bad file."""
         status = self.status
         if status is None:
             return DataError(f"{self.file} is damaged: the library that reads it went into an endless loop.")
