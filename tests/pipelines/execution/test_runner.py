@@ -25,7 +25,7 @@ COMMAND = [sys.executable, "-m", "shardwright", "convert"]
 def test_tasks_run_in_other_processes_and_come_back_in_order():
     def meet(task):
         put(f"started-{task}", "")
-        wait_until(lambda: os.path.exists("started-0") and os.path.exists("started-1"))
+        wait_until(lambda: len(list(Path().glob("started-*"))) >= 2)
         return task, os.getpid()
 
     with running(2, quiet=True) as runner:
