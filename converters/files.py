@@ -1,8 +1,7 @@
 """Files of any kind, as records that hold their bytes, or that name them for a function to read."""
 
 import os
-from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,36 +21,47 @@ from shardwright.converters.images.records import (
     may_add,
 )
 from shardwright.converters.listing import list_files
+from shardwright.converters.options import (
+    ImageOptions,
+    Parsed,
+    positional,
+)
 from shardwright.converters.source import Context, Source, Survey, digest
 from shardwright.converters.splits import assignment, find_splits
 from shardwright.errors import counted, size_text
 from shardwright.schema.feature import Feature
-from shardwright.storage.paths import Path, as_urls
+from shardwright.storage.paths import as_urls
 
 PATH, DATA = "path", "data"
 _MISSING = -1
 
 
-class Files(Source):
-    """A record for each file: its `path`, its `key` (the path under the folder that all share), and a `label`.
+@dataclass(eq=False, repr=False)
+class Files(ImageOptions, Source):
+    """Files of any kind: their bytes or, for a function to read, their paths.
 
-    Splits and classes come from the folders' names, as for images. Unless a function follows, which opens the files
-    itself, each record also has its file's bytes as `data`.
+    A record has its file's `path`, its `key` (the path under the folder that all share), and a `label`. Splits and
+    classes come from the folders' names, as for images. Unless a function follows, it also has the bytes as `data`.
 
-    Args:
-        paths: Files, globs (`**` goes into any depth) or folders. They are taken in natural order.
+    >>> from pathlib import Path
+    >>> _ = Path("note.txt").write_text("hello")
+    >>> _ = sw.convert(sw.Files("*.txt"), "out")
+    >>> sw.open("out")[0]["data"]
+    b'hello'
     """
 
     kind = "files"
 
-    def __init__(self, paths: Path | Iterable[Path]) -> None:
-        self._urls = as_urls(paths)
+    paths: Parsed = positional(
+        "Files, globs (** goes into any depth) or folders, in natural order.", "GLOB...", many=True, parse=as_urls
+    )
 
-    def arguments(self) -> dict[str, Any]:
-        return {"paths": self._urls}
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_unused()
 
     def survey(self, context: Context) -> Survey:
-        found = list_files(self._urls)
+        found = list_files(self.paths)
         files = Listing(found.root or "/", found.names)
         named = find_splits(found.names, context, found.root)
         context.decisions.require_answers()

@@ -22,6 +22,7 @@ import pyarrow as pa
 
 from shardwright import storage
 from shardwright.codec import framing
+from shardwright.converters import catalog
 from shardwright.errors import DataError, context, spelled
 from shardwright.format import manifest
 from shardwright.images.header import looks_like_image
@@ -114,15 +115,6 @@ _XML_START = re.compile(r"<(\?xml|!doctype|html|table)\b", re.IGNORECASE)
 # A clock's time looks like one such pair, but has two digits after its colon.
 _LIBSVM_LINE = re.compile(r"[-+]?\d[\d.,]*( +qid:\d+)?(?!( \d\d?:\d\d)+\s*$)( +\d+:[-+\d.eE]+)+ *(#.*)?$", re.MULTILINE)
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
-_CLASSES = {
-    "dataset": "Stored",
-    "detection": "Detection",
-    "hdf5": "HDF5",
-    "table": "Table",
-    "images": "ImageFolder",
-    "pairs": "ImagePairs",
-    "lmdb": "LMDB",
-}
 
 
 def is_packed(url: str) -> bool:
@@ -229,7 +221,7 @@ def _plain_name(url: str) -> str:
 
 def command(kind: str) -> str:
     """A kind of source, as the reader of a message would type it."""
-    return spelled(command_line=f"`shardwright convert {kind}`", python=f"sw.{_CLASSES[kind]}")
+    return spelled(command_line=f"`shardwright convert {kind}`", python=f"sw.{catalog.class_name(kind)}")
 
 
 def advice_for(found: Format) -> str:

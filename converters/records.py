@@ -1,14 +1,13 @@
-"""Dicts of features from Python: a list, an iterable, a generator function or a Keras Sequence.
+"""Dicts of features from Python: a list, an iterable, a generator function, a Keras Sequence, or an open dataset.
 
-What `sw.open` gives, as the records of `sw.Records`. Its dicts hold pixels and class ids, not files and names.
-
-Dicts from the user's code as a survey. They stream by only once, so they are spooled.
+Dicts stream by only once, so they are spooled. Those of `sw.open` hold pixels and class ids in place of files and
+names, so where that gives the same records, its dataset is read in their place.
 """
 
 import os
 import sys
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,13 @@ from shardwright.blocks.json_values import kept_whole
 from shardwright.blocks.labels import find_classes
 from shardwright.blocks.packing import Packer, batched
 from shardwright.converters import spool
-from shardwright.converters.images.features import ImageOptions, Size, are_masks, image_feature, is_named_like_masks
+from shardwright.converters.images.features import are_masks, image_feature, is_named_like_masks
+from shardwright.converters.options import (
+    ImageOptions,
+    Parsed,
+    as_list,
+    flag,
+)
 from shardwright.converters.source import Context, Source, Survey, digest, too_many
 from shardwright.converters.stored import Address, Stored
 from shardwright.errors import DataError, StorageError, UsageError
@@ -156,12 +161,12 @@ def stored_survey(dataset: Any, images: Sequence[str], options: ImageOptions, co
     if manifest is None or manifest.schema != dataset.schema or manifest.splits.get(dataset.split) != len(dataset):
         return None
     pictures = {name for name, feature in dataset.schema.items() if feature.is_image}
-    if not pictures.issuperset(images) or (options != ImageOptions() and pictures != set(images)):
+    if not pictures.issuperset(images) or (options.given() and pictures != set(images)):
         return None
     for name in pictures:
         if name in context.reshaped or (name in context.declared and not context.declared[name].is_image):
             return None
-    source = Stored(str(Address(dataset.path, dataset.split)), **options.arguments())
+    source = Stored(str(Address(dataset.path, dataset.split)), **options.given())
     return source.survey(replace(context, own_splits=False))
 
 
@@ -192,57 +197,47 @@ _OPENED_TYPE = "shardwright.readers.dataset.Dataset"  # By name, as a conversion
 _BATCHED_TYPES = ("PyDataset", "Sequence")
 
 
-class Records(Source):
+@dataclass(eq=False, repr=False)
+class Records(ImageOptions, Source):
     """Records that a Python object gives. It is read once, in this process, so it need not pickle.
 
-    Args:
+    >>> rows = ((number, [number] * number) for number in range(1, 4))
+    >>> _ = sw.convert(sw.Records(rows, names=["id", "tokens"]), "out")
+    >>> sw.open("out")[2]["tokens"].tolist()
+    [3, 3, 3]
+
+    Attributes:
         records: Dicts in a list or any iterable, a function that returns or yields them, or a Keras
             `Sequence` or `PyDataset`, whose batches are taken apart. None is a missing value. What
             `sw.open` gives keeps its kinds, image files and class names, as with `sw.Stored`.
-        names: The feature name of each item, where records or batches are tuples. None skips an item.
         schema: What the records must fit. Without one here or in `convert`, it is inferred from all of them.
-        images: The features that hold images: all files (bytes or paths), or all pixels (arrays or Pillow images).
-            Palette or grey ones with a name such as `mask` are masks.
-        channels, resize, shorter_side, encoding, pages: How those images are stored.
     """
 
     kind = "records"
 
-    def __init__(
-        self,
-        records: Any,
-        *,
-        names: Sequence[str | None] | None = None,
-        schema: Any = None,
-        images: Sequence[str] = (),
-        channels: int | None = None,
-        resize: Size | None = None,
-        shorter_side: int | None = None,
-        encoding: str | None = None,
-        pages: str | None = None,
-    ) -> None:
+    records: Any
+    schema: Parsed = field(default=None, kw_only=True)
+    names: Parsed = flag(
+        "The feature of each item, where records or batches are tuples. None skips one.", parse=as_list
+    )
+    images: Sequence[str] = flag("The features that hold images: all files (bytes or paths), or all pixels.", many=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        records = self.records
         is_collection = isinstance(records, Iterable) or hasattr(records, "__getitem__")
         if isinstance(records, Mapping | str | bytes) or not (is_collection or callable(records)):
             raise UsageError(
                 "Records takes a list, an iterable or a generator function of dicts, or a Keras Sequence, "
                 f"not a {type(records).__name__}."
             )
-        self._records = records
-        self._names: list[str | None] | None = None
-        if names is not None:
-            self._names = [names] if isinstance(names, str) else list(names)
-        self._images = [images] if isinstance(images, str) else list(images)
-        self._options = ImageOptions.parse(channels, resize, encoding, shorter_side, pages)
-        self.schema = None if schema is None else as_schema(schema)
-
-    def arguments(self) -> dict[str, Any]:
-        return {"names": self._names, "images": self._images or None, **self._options.arguments()}
+        self.schema = None if self.schema is None else as_schema(self.schema)
 
     def survey(self, context: Context) -> Survey:
-        records = self._records
+        records = self.records
         if f"{type(records).__module__}.{type(records).__name__}" != _OPENED_TYPE:
             return self._spooled(self._each(), context)
-        if survey := stored_survey(records, self._images, self._options, context):
+        if survey := stored_survey(records, self.images, ImageOptions.of(self), context):
             return survey
         nested = {name: feature for name, feature in records.schema.items() if feature.traits.holds_json}
         if not context.declared or context.is_partial:  # Nothing else tells that a dict is one value.
@@ -251,7 +246,7 @@ class Records(Source):
         return with_classes(survey, records.schema, context)
 
     def _spooled(self, records: Iterator[Any], context: Context) -> Survey:
-        spooler = DictSpooler(context, self._images, self._options)
+        spooler = DictSpooler(context, self.images, ImageOptions.of(self))
         blocks: list[spool.SpooledBlock] = []
         count = 0
         for batch in spooler.batches(records):
@@ -261,26 +256,26 @@ class Records(Source):
         return replace(spooler.survey(blocks), record="one of the given dicts")
 
     def _each(self) -> Iterator[Any]:
-        records = self._records
+        records = self.records
         if any(kind.__name__ in _BATCHED_TYPES and "keras" in kind.__module__ for kind in type(records).__mro__):
             return self._unbatched(records)
         if callable(records) and not isinstance(records, Iterable):
             records = records()
         if not isinstance(records, Iterable) and hasattr(records, "__len__"):
             records = map(records.__getitem__, range(len(records)))
-        return iter(records) if self._names is None else map(self._named, records)
+        return iter(records) if self.names is None else map(self._named, records)
 
     def _named(self, item: Any) -> Mapping[str, Any]:
         if isinstance(item, Mapping):
             return item
         items = item if isinstance(item, tuple | list) else (item,)
-        if self._names is None or len(self._names) != len(items):
+        if self.names is None or len(self.names) != len(items):
             example = ["image", "label", "weight"] if len(items) <= 3 else [f"x{i}" for i in range(len(items))]
             raise UsageError(
                 f"Each item is a tuple of {len(items)}, and only you know what they mean. "
                 f"Name them all, as in Records(..., names={example[: len(items)]})."
             )
-        return {name: _as_tree(value) for name, value in zip(self._names, items, strict=True) if name is not None}
+        return {name: _as_tree(value) for name, value in zip(self.names, items, strict=True) if name is not None}
 
     def _unbatched(self, sequence: Any) -> Iterator[dict[str, Any]]:
         try:

@@ -23,8 +23,14 @@ from shardwright.blocks.labels import UNKNOWN
 from shardwright.blocks.stored_images import Recipe
 from shardwright.codec import framing
 from shardwright.converters.decisions import Decided
-from shardwright.converters.images.features import ImageOptions, headers_like, image_feature
+from shardwright.converters.images.features import headers_like, image_feature
 from shardwright.converters.merging import merged_features
+from shardwright.converters.options import (
+    ImageOptions,
+    Parsed,
+    flag,
+    positional,
+)
 from shardwright.converters.source import (
     Context,
     Overlap,
@@ -47,7 +53,7 @@ from shardwright.format.shards import read_index, require_whole
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import EXPECTATIONS, Feature
-from shardwright.storage.paths import Path, as_urls
+from shardwright.storage.paths import as_urls
 
 
 @dataclass(frozen=True)
@@ -182,41 +188,42 @@ class Address:
         return self.root if self.split is None else f"{self.root}:{self.split}"
 
 
-class Stored(Source):
-    """The records of one or more datasets, with their splits, kinds and encoded images.
+@dataclass(eq=False, repr=False)
+class Stored(ImageOptions, Source):
+    """Datasets: merge, reshard, resplit, or change features.
 
-    Args:
-        paths: Datasets, or single splits as "DATASET:SPLIT". Several are merged in this order.
-        features: The features to take, as names, "NEW=OLD" strings or {new: old}. By default, all.
-        label: Features of names or numbers that become class labels.
-        channels, resize, encoding, shorter_side, pages: How images are stored, where that is to change.
+    The records keep their splits, their kinds and their encoded images, unless an option changes those.
+
+    >>> for name in ("a", "b"):
+    ...     _ = sw.convert(sw.Records([{"x": 1, "origin": name}]), name)
+    >>> _ = sw.convert(sw.Stored(["a", "b"], features=["part=origin"]), "both")
+    >>> list(sw.open("both"))
+    [{'part': 'a'}, {'part': 'b'}]
     """
 
     kind = "dataset"
 
-    def __init__(
-        self,
-        paths: Path | Iterable[Path],
-        *,
-        features: Mapping[str, str] | Iterable[str] | None = None,
-        label: str | Sequence[str] | None = None,
-        **images: Any,
-    ) -> None:
-        self._urls = as_urls(paths)
-        self._features = named_choices(features)
-        self._labels = [label] if isinstance(label, str) else list(label or ())
-        self._images = ImageOptions.parse(**images)
+    paths: Parsed = positional(
+        "Datasets, or single splits as DATASET:SPLIT. Several are merged in this order.",
+        "DATASET[:SPLIT]...",
+        many=True,
+        parse=as_urls,
+    )
+    features: Parsed = flag(
+        "A feature to take; by default all.", "[NEW=]NAME", many=True, name="feature", parse=named_choices
+    )
+    label: Sequence[str] = flag("Make a feature of names or numbers a class label.", "NAME", many=True)
 
-    def arguments(self) -> dict[str, Any]:
-        chosen = {"features": self._features, "label": self._labels or None}
-        return {"paths": self._urls, **chosen, **self._images.arguments()}
+    @property
+    def _images(self) -> ImageOptions:
+        return ImageOptions.of(self)
 
     def splits_read(self, root: str) -> list[str | None]:
         """The splits that it takes from the dataset at `root`. None stands for all."""
-        return [address.split for address in map(Address.parse, self._urls) if _is_same_folder(address.root, root)]
+        return [address.split for address in map(Address.parse, self.paths) if _is_same_folder(address.root, root)]
 
     def survey(self, context: Context) -> Survey:
-        addresses = [Address.parse(url) for url in self._urls]
+        addresses = [Address.parse(url) for url in self.paths]
         manifests = {address.root: Manifest.load(address.root) for address in addresses}
         names = self._chosen(manifests)
         notes: list[str] = []
@@ -227,7 +234,7 @@ class Stored(Source):
         }
         features = merged_features(schemas, context, notes)
         if not any(feature.is_image for feature in features.values()):
-            self._images.require_unused()
+            self.require_unused()
         readings = {root: _reading(root, manifest, names[root], features) for root, manifest in manifests.items()}
         splits = _placed(addresses, manifests, readings)
         survey = Survey(
@@ -245,14 +252,14 @@ class Stored(Source):
 
     def _chosen(self, manifests: Mapping[str, Manifest]) -> dict[str, dict[str, str]]:
         """For each dataset, the features to take from it, with what they are called there."""
-        if self._features is None:
+        if self.features is None:
             return {root: {name: name for name in manifest.schema} for root, manifest in manifests.items()}
         known = dict.fromkeys(name for manifest in manifests.values() for name in manifest.schema)
-        for own in self._features.values():
+        for own in self.features.values():
             if own not in known:
                 raise unknown("feature", own, known)
         return {
-            root: {name: own for name, own in self._features.items() if own in manifest.schema}
+            root: {name: own for name, own in self.features.items() if own in manifest.schema}
             for root, manifest in manifests.items()
         }
 
@@ -263,7 +270,7 @@ class Stored(Source):
         features = {}
         for name, own in names.items():
             features[name] = replace(manifest.schema[own].writable(), max_shape=None)
-            if features[name].is_image and self._images != ImageOptions():
+            if features[name].is_image and self._images.given():
                 features[name], recipes[name] = _changed_image(name, features[name], self._images, context)
         return features
 
@@ -271,7 +278,7 @@ class Stored(Source):
         """About how many bytes the values take: by the shards' sizes, or by a few records where those mislead."""
         first, count = split.shards[0], split.stop - split.start
         reading = first.reading
-        if len(reading.names) == len(reading.stored) and self._images == ImageOptions():
+        if len(reading.names) == len(reading.stored) and not self._images.given():
             overhead = framing.OVERHEAD + sum(len(name) + _ENTRY_BYTES for name in reading.stored)
             return max(count, sum(map(_inflated_bytes, split.shards)) - count * overhead)
         wanted = {own: reading.stored[own] for own in reading.names.values()}
@@ -283,7 +290,7 @@ class Stored(Source):
                 size += column.values.nbytes
                 continue
             elements = int(column.shapes.prod(axis=1).sum())
-            new_elements = feature.fixed_size * len(column.shapes) if self._images.resize else elements
+            new_elements = feature.fixed_size * len(column.shapes) if self.resize else elements
             if feature.encoding == "raw":
                 size += new_elements * dtypes.numpy_dtype(feature.dtype).itemsize
             else:
@@ -291,11 +298,11 @@ class Stored(Source):
         return size * count / len(block)
 
     def _with_labels(self, survey: Survey, context: Context) -> Survey:
-        if not self._labels and not any(feature.classes for feature in context.declared.values()):
+        if not self.label and not any(feature.classes for feature in context.declared.values()):
             return survey
         from shardwright.converters.arrays.labels import with_labels  # Its package loads h5py.
 
-        return with_labels(survey, self._labels, context)
+        return with_labels(survey, self.label, context)
 
 
 def splits_read(source: Source, root: str) -> list[str | None]:

@@ -6,19 +6,43 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shardwright import storage
-from shardwright.converters.images.features import ImageOptions
-from shardwright.converters.source import Context
+from shardwright.converters.options import (
+    ImageOptions,
+    Options,
+    Parsed,
+    Places,
+    flag,
+    switch,
+)
+from shardwright.converters.source import Context, named_choices
 from shardwright.converters.splits import SplitName, split_in
 from shardwright.questions import Answer, OtherSource
 
-Places = Sequence[str] | Mapping[str, Sequence[str]]
-KEEP, SKIP = "keep", "skip"
 FOLDER = "folder"  # The label that the name of a file's folder gives, on request.
 
 
-@dataclass(frozen=True)
-class Choices:
-    """The keywords of `HDF5`, or of a `Table` of NumPy files.
+@dataclass(kw_only=True, eq=False, repr=False)
+class ArrayOptions(Options):
+    """Which arrays to take, and what a record is."""
+
+    features: Parsed = flag(
+        "A dataset to take; by default all that share the sample axis.",
+        "[NAME=]PATH",
+        many=True,
+        name="feature",
+        parse=named_choices,
+    )
+    axis: int | None = flag("The sample axis (0; for MATLAB, its last).", "N", number=True)
+    per_group: str | None = flag("Each group that matches is one record; with an axis, its rows are.", "GLOB")
+    per_file: bool | None = switch("Whether each file is one record, with its name as `key`.", either=True)
+    label: Sequence[str] = flag("A dataset or attribute of class names or numbers.", "NAME", many=True)
+    unwritten: str | None = flag("What to do with records that were never written.", choices=("keep", "skip"))
+    raw: bool = switch("Keep stored values: no unpacking, no image detection, sparse rows.")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Choices(ArrayOptions):
+    """All that the user asks of `HDF5`, or of a `Table` of NumPy files.
 
     Attributes:
         pictures: The features that the user calls images.
@@ -27,14 +51,7 @@ class Choices:
     """
 
     places: Places
-    features: Mapping[str, str] | None
-    labels: Sequence[str]
     images: ImageOptions
-    per_file: bool | None
-    axis: int | None = None
-    per_group: str | None = None
-    unwritten: str | None = None
-    raw: bool = False
     pictures: Sequence[str] = ()
     constants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     is_table: bool = False

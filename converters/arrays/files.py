@@ -21,7 +21,6 @@ from shardwright.converters.arrays.choices import (
     FOLDER,
     ROLES,
     Choices,
-    Places,
     folder_of,
     has_word,
     split_of,
@@ -29,6 +28,7 @@ from shardwright.converters.arrays.choices import (
 )
 from shardwright.converters.arrays.tree import Damaged, File, Findings, Tree
 from shardwright.converters.listing import Listing, list_files
+from shardwright.converters.options import Places
 from shardwright.converters.source import Context, LeftOut, digest
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.errors import context as naming
@@ -259,7 +259,7 @@ def side_by_side(inventory: Inventory, choices: Choices, context: Context) -> In
         are_features = (len(ranks) > 1 and not choices.per_file) or sum(has_word(role, ROLES) for role in roles) > 1
     if are_features:
         return _bundled(inventory, roles, shapes, choices, context)
-    is_told = context.declared or choices.labels or choices.features or any(choices.constants.values())
+    is_told = context.declared or choices.label or choices.features or any(choices.constants.values())
     is_open = choices.per_file is None and choices.axis is None and not is_told
     if is_open and min(ranks) > 1 and max(map(len, roles)) > 1:
         raise _what_files_are(inventory, roles, len({shape[0] for shape in shapes.values()}) == 1, choices, context)
@@ -344,7 +344,7 @@ def file_answers(names: Sequence[str], choices: Choices) -> list[Answer]:
     """The readings in which each of some files is one record."""
     answers = [Answer("each file is one record", {"per_file": True}, without=[] if choices.axis is None else ["axis"])]
     folders = set(map(folder_of, names))
-    if 1 < len(folders) < len(names) and all(folders) and not choices.labels:
+    if 1 < len(folders) < len(names) and all(folders) and not choices.label:
         meaning = "each file is one record, and its folder is its class"
         answers.append(replace(answers[0], meaning=meaning, options={"per_file": True, "label": [FOLDER]}))
     return answers

@@ -313,7 +313,7 @@ class Chooser:
             return self._take_files(f"{shown}, {sign}, and the files differ in shape")
         if sign and len(wholes) == 1 and has_peers and self._is_surely_a_picture(layout):
             return self._take_files(f"{shown}, which is one picture")
-        if rows and has_peers and not any(map(_DIGITS.search, self.stems)) and not self.choices.labels:
+        if rows and has_peers and not any(map(_DIGITS.search, self.stems)) and not self.choices.label:
             options = {**rows[0].options, "label": [KEY]}
             rows.append(replace(rows[0], meaning="each file holds the rows of one class", options=options))
         answers = wholes + rows if sign and (has_peers or not other) else rows + wholes  # The likeliest comes first.
@@ -364,7 +364,7 @@ class Chooser:
         if any(map(is_label, layout.axes)):
             return None
         variable = self.view.variables[layout.main]
-        given = {*self.choices.labels, *(self.choices.features or {}).values()}
+        given = {*self.choices.label, *(self.choices.features or {}).values()}
         attributes = [as_text(name) for node in (variable.tree[""], variable.arrays()[0]) for name in node.attrs]
         singles = [each.path for each in self.view.everything if each.count == 1]
         singles += [name for name in attributes if not given & {name, PREFIX + name}]

@@ -19,7 +19,7 @@ from shardwright.blocks.inference import Observation
 from shardwright.converters.arrays import choices as names
 from shardwright.converters.arrays import contents, netcdf
 from shardwright.converters.arrays.anndata import CategoryField
-from shardwright.converters.arrays.choices import SKIP, Choices, closed_names, has_word, is_among, wanted_dtypes
+from shardwright.converters.arrays.choices import Choices, closed_names, has_word, is_among, wanted_dtypes
 from shardwright.converters.arrays.contents import Attributes, Finder, View, data_size
 from shardwright.converters.arrays.files import Bundle, Inventory, open_bundle, stem_of
 from shardwright.converters.arrays.layout import Chooser, Layout, align
@@ -34,6 +34,7 @@ from shardwright.converters.arrays.variables import (
     Pointers,
     Variable,
 )
+from shardwright.converters.options import SKIP
 from shardwright.converters.source import Context, LeftOut
 from shardwright.converters.splits import assignment, find_splits, in_order
 from shardwright.errors import DataError, counted, listing, option, size_text, unknown
@@ -146,7 +147,7 @@ class Planner:
             and path not in choices.constants.get(tree.file.url, ())
         }
         self._describe_axis = cache(netcdf.describe_axis)
-        self._attributes = Attributes(tree, choices.per_group, choices.features, choices.labels)
+        self._attributes = Attributes(tree, choices.per_group, choices.features, choices.label)
         if choices.per_group:
             paths, beside = contents.matching(tree, choices.per_group, own)
             findings.leave_out(*[] if choices.features else beside)
@@ -215,7 +216,7 @@ class Planner:
         values = self._attributes.of(view.group, by_default=bool(view.group))
         self._plan.findings.offered.update(self._attributes.offered)
         for name, value in (values | dict(self._choices.constants.get(bundle.files[0].url, {}))).items():
-            is_label_already = name.removeprefix(PREFIX) in taken & set(self._choices.labels) and not view.group
+            is_label_already = name.removeprefix(PREFIX) in taken & set(self._choices.label) and not view.group
             is_plain = isinstance(value, str) or np.asarray(value).dtype.kind in "biufc"
             if is_plain and name not in taken and not is_label_already:
                 yield _constant(name, bundle.files[0], layout.length, (value,))
@@ -319,7 +320,7 @@ class Planner:
             return
         keys = [origin.group or origin.file for origin in self._origins]
         classes = set(declared.classes or ()) if declared else set()
-        is_class = KEY in choices.labels or bool(classes)
+        is_class = KEY in choices.label or bool(classes)
         groups = declared.groups if declared else not is_class and not has_word("".join(keys[:1]), names.STRETCHES)
         if groups and choices.per_group and len(set(keys)) < len(set(self._origins)):  # Two files have a demo_0.
             keys = [f"{origin.file}/{origin.group}" for origin in self._origins]
@@ -333,7 +334,7 @@ class Planner:
     def _rows_need_their_file(self) -> bool:
         if any(KEY in known for known in self._known.values()):
             return False
-        if KEY in (*self._choices.labels, *(self._choices.features or {}).values(), *self._context.declared):
+        if KEY in (*self._choices.label, *(self._choices.features or {}).values(), *self._context.declared):
             return True
         stems = [stem_of(bundle.name) for bundle in self._inventory.bundles]
         are_episodes = all(has_word(stem, names.EPISODES) and any(map(str.isdigit, stem)) for stem in stems)

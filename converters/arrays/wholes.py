@@ -11,11 +11,12 @@ from shardwright import limits, storage
 from shardwright.blocks.packing import Packer, batched
 from shardwright.converters import guarding, spool
 from shardwright.converters.arrays import contents, hdf5
-from shardwright.converters.arrays.choices import SKIP, Choices, closed_names, is_among, wanted_dtypes
+from shardwright.converters.arrays.choices import Choices, closed_names, is_among, wanted_dtypes
 from shardwright.converters.arrays.contents import Attributes, Finder
 from shardwright.converters.arrays.files import Bundle, Inventory, open_bundle
 from shardwright.converters.arrays.tree import BadRows, Damaged, Findings, Tree, Unreadable
 from shardwright.converters.arrays.variables import KEY, ArrayVariable, Variable
+from shardwright.converters.options import SKIP
 from shardwright.converters.source import Context, LeftOut, Survey
 from shardwright.converters.splits import assignment, find_splits
 from shardwright.converters.surveys import scan
@@ -49,7 +50,7 @@ class _RecordReader:
     def __init__(self, trees: Sequence[Tree], wishes: _Wishes, findings: Findings) -> None:
         self._choices, self._closed, self._findings = wishes.choices, wishes.closed, findings
         self._finder = Finder(trees, self._choices.raw, wishes.wanted, findings, is_whole=True)
-        self._attributes = Attributes(trees[0], self._choices.per_group, self._choices.features, self._choices.labels)
+        self._attributes = Attributes(trees[0], self._choices.per_group, self._choices.features, self._choices.label)
         self._constants = self._choices.constants.get(trees[0].file.url, {})
 
     def record(self, path: str, key: str) -> dict[str, Any] | DataError:

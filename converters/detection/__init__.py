@@ -7,7 +7,6 @@ then holds those against the images' headers.
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -27,97 +26,83 @@ from shardwright.converters.detection.annotations import (
     without_repeats,
 )
 from shardwright.converters.detection.layout import COCO, TABLE, VOC, Layout, by_folder, layout_of
-from shardwright.converters.images.features import ImageOptions, image_feature
+from shardwright.converters.images.features import image_feature
 from shardwright.converters.images.names import as_key
 from shardwright.converters.images.records import KEY, FilePart, FileRecords, Listing, read_headers
+from shardwright.converters.options import (
+    ImageOptions,
+    Parsed,
+    flag,
+    positional,
+)
 from shardwright.converters.source import Context, LeftOut, Rows, Source, Survey, digest
 from shardwright.converters.splits import assignment
 from shardwright.errors import DataError, UsageError, counted, listing, option
 from shardwright.schema.feature import Feature
-from shardwright.storage.paths import Path
 
 IMAGE, IMAGE_ID = "image", "image_id"
 _KINDS = {BOX: "boxes", KEYPOINTS: "points", CORNERS: "points"}
 _OWN_IDS = ("id", "category_id")
-_CHOICES: dict[str, Sequence[Any]] = {
-    "unannotated": ("empty", "skip"),
-    "first_pixel": (0, 1),
-    "box_format": tuple(boxes.BOX_FORMATS),
-    "drawn_on": ("shown", "stored"),
-}
 
 
-class Detection(Source):
-    """Records of `image`, `key`, `objects/box` (xmin, ymin, xmax, ymax in pixels) and `objects/label`.
+@dataclass(eq=False, repr=False)
+class Detection(ImageOptions, Source):
+    """Images with boxes: COCO, Pascal VOC, YOLO or a CSV.
 
-    What else the format has for each object, such as `crowd`, `difficult` or `keypoints`, is under `objects/` too.
+    A record has `image`, `key`, `objects/box` (xmin, ymin, xmax, ymax in pixels) and `objects/label`. What else the
+    format has for each object, such as `crowd` or `keypoints`, is under `objects/` too. Coordinates follow a resize.
 
-    Args:
-        path: A set in the format of COCO, Pascal VOC or YOLO, or with a table of boxes: its folder, or some of its
-            annotations by a file or a glob.
-        images: The folder of the images, if they are not in the set's.
-        unannotated: Whether images that have no annotations show no objects ("empty"), or are left out ("skip").
-        first_pixel: For Pascal VOC, whether pixels count from 0 or from 1.
-        box_format: For a table, whether its boxes are "xyxy", "xywh" or "center_xywh".
-        drawn_on: Where EXIF turns an image, whether its boxes are for it as it is "shown", or as it is "stored".
-        channels, resize, encoding, shorter_side, pages: How images are stored. Boxes and keypoints follow a resize.
+    >>> from pathlib import Path
+    >>> from PIL import Image
+    >>> Path("pets").mkdir()
+    >>> Image.new("RGB", (40, 30)).save("pets/1.png")
+    >>> _ = Path("pets/boxes.csv").write_text("filename,class,xmin,ymin,xmax,ymax\\n1.png,cat,2,3,20,25\\n")
+    >>> _ = sw.convert(sw.Detection("pets"), "out")
+    >>> sw.open("out")[0]["objects/box"].tolist()
+    [[2.0, 3.0, 20.0, 25.0]]
     """
 
     kind = "detection"
     shuffles_by_default = True
 
-    def __init__(
-        self,
-        path: Path,
-        *,
-        images: Path | None = None,
-        unannotated: str | None = None,
-        first_pixel: int | None = None,
-        box_format: str | None = None,
-        drawn_on: str | None = None,
-        **options: Any,
-    ) -> None:
-        given = (unannotated, first_pixel, box_format, drawn_on)
-        self._chosen: dict[str, Any] = dict(zip(_CHOICES, given, strict=True))
-        for keyword, value in self._chosen.items():
-            if value not in (None, *_CHOICES[keyword]):
-                raise UsageError(f"{option(keyword)} is {' or '.join(map(str, _CHOICES[keyword]))}, not {value!r}.")
-        self._path = storage.locate(path)
-        self._images = None if images is None else storage.locate(images)
-        self._options = ImageOptions.parse(**options)
-
-    def arguments(self) -> dict[str, Any]:
-        return {"path": self._path, "images": self._images} | self._chosen | self._options.arguments()
+    path: Parsed = positional("The set's folder, or some of its annotations by a file or a glob.", "PATH")
+    images: Parsed = flag("The folder of the images, if they are not in the set's.", "DIR", parse=storage.locate)
+    unannotated: str | None = flag("Such images show no objects, or are left out.", choices=("empty", "skip"))
+    first_pixel: int | None = flag("Pascal VOC: what the pixels count from.", number=True, choices=(0, 1))
+    box_format: str | None = flag(
+        "A table: what the four numbers of a box are.", choices=("xyxy", "xywh", "center_xywh")
+    )
+    drawn_on: str | None = flag("Boxes are for images as EXIF turns them, or unturned.", choices=("shown", "stored"))
 
     def _annotations(self, layout: Layout) -> Annotations:
         for keyword, its_format in (("first_pixel", VOC), ("box_format", TABLE)):
-            if self._chosen[keyword] is not None and layout.format is not its_format:
+            if getattr(self, keyword) is not None and layout.format is not its_format:
                 raise UsageError(f"{option(keyword)} applies to {its_format.name}, and this is {layout.format.name}.")
         if layout.format is VOC:
-            return voc.read(layout, self._chosen["first_pixel"])
+            return voc.read(layout, self.first_pixel)
         if layout.format is TABLE:
-            return table.read(layout, self._chosen["box_format"])
+            return table.read(layout, self.box_format)
         return coco.read(layout) if layout.format is COCO else yolo.read(layout)
 
     def survey(self, context: Context) -> Survey:
-        layout = layout_of(self._path, self._images, context)
+        layout = layout_of(self.path, self.images, context)
         annotations = without_repeats(self._annotations(layout), layout)
-        annotations = with_unannotated_settled(annotations, layout, self._chosen["unannotated"])
+        annotations = with_unannotated_settled(annotations, layout, self.unannotated)
         entries = annotations.entries
         if not entries:
-            raise DataError(f"The annotations of {storage.shown(self._path)} name no images.")
+            raise DataError(f"The annotations of {storage.shown(self.path)} name no images.")
         files = Listing(layout.images.root, [entry.image for entry in entries])
         causes: dict[int, str] = {}
         (headers,), image_stamp = read_headers([files], causes, context)
         for position, cause in causes.items():
             entries[position].blame(cause)
-        annotations = boxes.in_pixels(annotations, headers, layout, self._chosen["drawn_on"])
+        annotations = boxes.in_pixels(annotations, headers, layout, self.drawn_on)
         boxes.admit(entries, layout)
 
         causes = {position: entry.cause for position, entry in enumerate(entries) if entry.cause}
         keys = [as_key(entry.image) for entry in entries]
         records = FileRecords({IMAGE: files}, keys, causes)
-        image, recipe, size = image_feature(IMAGE, np.delete(headers, list(causes), 0), self._options, context)
+        image, recipe, size = image_feature(IMAGE, np.delete(headers, list(causes), 0), ImageOptions.of(self), context)
         features, columns = _object_features(annotations, context), _columns(annotations)
         if IMAGE_ID in columns:
             features[IMAGE_ID] = Feature(columns[IMAGE_ID].dtype or "", provenance=True)
@@ -144,7 +129,7 @@ class Detection(Source):
             notes=boxes.oddities(annotations, headers),
             recipes={IMAGE: recipe},
             splits=own_splits,
-            record=f"an image of {storage.shown(self._path)}, read as {layout.format.name}",
+            record=f"an image of {storage.shown(self.path)}, read as {layout.format.name}",
             left_out=[*dict.fromkeys(layout.left_out), *_unused_images(files.names, layout)],
         )
 

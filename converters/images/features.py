@@ -2,18 +2,18 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import replace
 
 import numpy as np
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import Column
 from shardwright.blocks.stored_images import Recipe
+from shardwright.converters.options import ImageOptions
 from shardwright.converters.source import Context, Part, Rows
-from shardwright.errors import DataError, UsageError, counted, listing, option, spelled, unknown
+from shardwright.errors import DataError, UsageError, counted, listing, option, spelled
 from shardwright.images import pixels
 from shardwright.images.header import GREY, RGB, RGBA, UPRIGHT, WITH_ALPHA, Header, common_channels, header_of
 from shardwright.questions import Answer
@@ -29,76 +29,11 @@ HEIGHT, WIDTH, CHANNELS, DTYPE, PALETTE, BYTES, ORIENTATION, PAGES, ANIMATED, OP
 UNREADABLE: tuple[int, ...] = (0,) * len(_COLUMNS)
 _JPEG_CHANNELS = (1, RGB)
 _PNG_DTYPES = ("uint8", "uint16")
-_ENCODINGS = ("raw", "png", "jpeg")
-_PAGES = ("first", "channels")
 _MASK_NAME = re.compile(r"(^|[^a-z])(ann|annot|annotations?|gt|ground_?truth|trimaps?)\d*$", re.IGNORECASE)
 MOST_IDS = 160  # ADE20K has 150 classes.
 _SAMPLED_MASKS, _SAMPLED_ALPHAS = 6, 16
 # About how large a file is, as a share of its pixels' bytes.
 _JPEG_SHARE, _PNG_SHARE = 0.2, 0.6
-
-Size = int | str | tuple[int, int] | list[int]
-Item = TypeVar("Item", str, int)
-
-
-def as_list(given: Item | Sequence[Item] | None) -> list[Item]:
-    """The values of an option that takes one or several."""
-    if given is None:
-        return []
-    return [given] if isinstance(given, str | int) else list(given)
-
-
-@dataclass(frozen=True)
-class ImageOptions:
-    """The options that every source with images takes."""
-
-    channels: int | None = None
-    resize: tuple[int, int] | None = None
-    encoding: str | None = None
-    shorter_side: int | None = None
-    pages: str | None = None
-
-    @classmethod
-    def parse(
-        cls,
-        channels: int | None = None,
-        resize: Size | None = None,
-        encoding: str | None = None,
-        shorter_side: int | None = None,
-        pages: str | None = None,
-    ) -> "ImageOptions":
-        if channels is not None and channels not in CHANNEL_COUNTS:
-            raise UsageError(f"{option('channels')} is 1, 3 or 4, not {channels!r}.")
-        if encoding is not None and encoding not in _ENCODINGS:
-            raise unknown("image encoding", encoding, _ENCODINGS)
-        if shorter_side is not None and (type(shorter_side) is not int or shorter_side < 1):
-            raise UsageError(f"{option('shorter_side')} is a number of pixels from 1 up, not {shorter_side!r}.")
-        if shorter_side is not None and resize is not None:
-            raise UsageError(f"Pass {option('resize')} or {option('shorter_side')}, and not both.")
-        if pages is not None and pages not in _PAGES:
-            raise unknown(f"value of {option('pages')}", pages, _PAGES)
-        if pages == "channels" and channels is not None:
-            raise UsageError(
-                f"With {option('pages', pages)}, the files tell the channels. Leave out {option('channels')}."
-            )
-        return cls(channels, None if resize is None else _parse_size(resize), encoding, shorter_side, pages)
-
-    def arguments(self) -> dict[str, Any]:
-        given = asdict(self) | {"resize": self.resize and list(self.resize)}
-        return {keyword: value for keyword, value in given.items() if value is not None}
-
-    def require_unused(self) -> None:
-        if given := list(map(option, self.arguments())):
-            raise UsageError(f"Options for images ({listing(given)}) apply to image files, and this source has none.")
-
-
-def _parse_size(size: Size) -> tuple[int, int]:
-    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
-    if match := re.fullmatch(r"([1-9]\d*)(?:[xX,]([1-9]\d*))?", text):
-        height, width = int(match[1]), int(match[2] or match[1])
-        if height * width <= limits.PIXELS:
-            return height, width
-    raise UsageError(f"{option('resize')} is HEIGHTxWIDTH or one number, up to {limits.PIXELS:,} pixels, not {size!r}.")
 
 
 def as_row(header: Header, size: int) -> tuple[int, ...]:

@@ -7,8 +7,8 @@ beside the images. An answer about the layout changes all that follows from it, 
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -16,15 +16,7 @@ from shardwright import storage
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.images import classes, labels
 from shardwright.converters.images.classes import NO_CLASSES, ClassFolders, Tree, exclusions
-from shardwright.converters.images.features import (
-    BYTES,
-    CHANNELS,
-    DTYPE,
-    ImageOptions,
-    are_large,
-    as_list,
-    image_feature,
-)
+from shardwright.converters.images.features import BYTES, CHANNELS, DTYPE, are_large, image_feature
 from shardwright.converters.images.label_columns import ColumnOptions
 from shardwright.converters.images.label_tables import NameIndex
 from shardwright.converters.images.labels import Images, TableReader
@@ -44,6 +36,14 @@ from shardwright.converters.images.records import (
     read_headers,
 )
 from shardwright.converters.images.search import Found, in_folder
+from shardwright.converters.options import (
+    ImageOptions,
+    Parsed,
+    as_list,
+    flag,
+    positional,
+    switch,
+)
 from shardwright.converters.source import Context, Source, Survey, digest
 from shardwright.converters.splits import TRAINING_WORDS, NamedSplits, assignment, find_splits, split_in
 from shardwright.errors import UsageError, counted, listing, option
@@ -60,76 +60,63 @@ _DATA_SUFFIXES = vocabulary(
 _COMPARED_FILES = 32
 
 
-class ImageFolder(Source):
-    """Records of `image`, `key` (the file's path under `root`) and, where there are classes, `label`.
+def _parse_globs(patterns: str | Sequence[str]) -> list[str]:
+    return [pattern.removeprefix("./").rstrip("/") for pattern in as_list(patterns)]
 
-    Folders that are named like train, val and test become the splits, and the folders in them the classes. Without
-    such folders, labels and captions come from the files' names, or from the tables and text files beside them.
 
-    Args:
-        root: The folder that holds the images, at any depth.
-        class_level: Which folder of an image's path is its class: 1 is the first under `root`, -1 the one that
-            holds the image, and 0 none. The names at several levels are joined by "/".
-        class_from_name: Take each class from the file's name without its number, as in cat.0.jpg.
-        exclude: Globs for the files and folders under `root` that are not wanted.
-        labels: A table, or several, with a column of file names, used in place of class folders. False reads no
-            file beside the images.
-        label_column: The table's column of classes. With several, each is a feature of its own name.
-        features: Its columns to keep as numbers or text.
-        multi_label: Make `label` a list of classes, from 0/1 columns, several rows or several classes in a cell.
-        label_separator: What stands between the classes in a cell.
-        matched_only: Leave out the images that no table or list names, and the rows that name no image.
-        storing: `channels`, `resize`, `shorter_side`, `encoding` and `pages` say how images are stored.
+def _parse_tables(labels: Path | Sequence[Path] | Literal[False]) -> str | list[str] | Literal[False]:
+    if labels is False:
+        return False
+    urls = [storage.locate(path) for path in as_list(labels)]
+    return urls[0] if len(urls) == 1 else urls
+
+
+@dataclass(eq=False, repr=False)
+class ImageFolder(ColumnOptions, ImageOptions, Source):
+    """A folder of images: one folder a class, or flat, with labels or captions beside them.
+
+    A record has `image`, `key` (the file's path under `root`) and, where there are classes, `label`. Folders that are
+    named like train, val and test become the splits, and the folders in them the classes. Without such folders, labels
+    and captions come from the files' names, or from the tables and text files beside them. `labels=False` reads none.
+
+    >>> from pathlib import Path
+    >>> from PIL import Image
+    >>> for name in ("cat", "dog"):
+    ...     Path("pets", name).mkdir(parents=True)
+    ...     Image.new("RGB", (40, 30)).save(f"pets/{name}/{name}.png")
+    >>> _ = sw.convert(sw.ImageFolder("pets", resize=16), "out")
+    >>> data = sw.open("out")
+    >>> data[0]["image"].shape, data.schema["label"].classes
+    ((16, 16, 3), ('cat', 'dog'))
     """
 
     kind = "images"
     shuffles_by_default = True
 
-    def __init__(
-        self,
-        root: Path,
-        *,
-        class_level: int | Sequence[int] | None = None,
-        class_from_name: bool = False,
-        exclude: str | Sequence[str] | None = None,
-        labels: Path | Sequence[Path] | Literal[False] | None = None,
-        label_column: str | Sequence[str] | None = None,
-        features: str | Sequence[str] | None = None,
-        multi_label: bool | None = None,
-        label_separator: str | None = None,
-        matched_only: bool = False,
-        **storing: Any,
-    ) -> None:
-        self._root = storage.locate(root)
-        self._exclude = [pattern.removeprefix("./").rstrip("/") for pattern in as_list(exclude)]
-        self._options = ImageOptions.parse(**storing)
-        paths = [labels] if isinstance(labels, str | os.PathLike) else labels or ()
-        self._tables = [storage.locate(path) for path in paths]
-        self._reads_files = labels is not False
-        self._columns = ColumnOptions(as_list(label_column), as_list(features), multi_label, label_separator)
-        self._levels = as_list(class_level)
-        self._from_name = bool(class_from_name)
-        self._matched_only = matched_only
-        if not all(isinstance(level, int) for level in self._levels):
-            raise UsageError(f"{option('class_level')} is a whole number or a list of them, not {class_level!r}.")
-        if self._levels and class_from_name:
+    root: Parsed = positional("The folder that holds the images, at any depth.", "DIR")
+    class_level: Parsed = flag(
+        "The folder that is the class: 1 is the outermost, -1 the last, 0 none.", "N", number=True, many=True
+    )
+    class_from_name: bool = switch("Take the class from names such as cat.0.jpg.")
+    exclude: Parsed = flag("Leave out these files or folders.", "GLOB", many=True, parse=_parse_globs)
+    labels: Parsed = flag(
+        "A table of file names and classes, if it is not found.",
+        "FILE",
+        many=True,
+        off="Read no table or text file beside the images.",
+        parse=_parse_tables,
+    )
+    matched_only: bool = switch("Leave out images with no row, and rows with no image.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not all(isinstance(level, int) for level in self.class_level):
+            raise UsageError(f"{option('class_level')} is a whole number or a list of them, not {self.class_level!r}.")
+        if self.class_level and self.class_from_name:
             raise UsageError(f"Pass either {option('class_level')} or {option('class_from_name', True)}.")
 
-    def arguments(self) -> dict[str, Any]:
-        tables = self._tables[0] if len(self._tables) == 1 else self._tables or None
-        return {
-            "root": self._root,
-            "class_level": list(self._levels) or None,
-            "class_from_name": self._from_name or None,
-            "exclude": self._exclude or None,
-            "labels": tables if self._reads_files else False,
-            **self._columns.arguments(),
-            "matched_only": self._matched_only or None,
-            **self._options.arguments(),
-        }
-
     def survey(self, context: Context) -> Survey:
-        found = self._without_copy(in_folder(self._root, self.kind, self._exclude), context)
+        found = self._without_copy(in_folder(self.root, self.kind, self.exclude or ()), context)
         _require_mostly_images(found, context)
         named, folders = self._layout(found, context)
         index = NameIndex(list(map(as_key, found.images)))
@@ -139,10 +126,10 @@ class ImageFolder(Source):
         self._read_files(images, folders, context)
         has_labels = any(name == LABEL or isinstance(own, Labels) for name, own in images.features.items())
         has_only_names = are_named and not images.features  # They are weaker evidence than annotations.
-        if not has_labels and not (images.features and folders.are_groups and not self._levels):
+        if not has_labels and not (images.features and folders.are_groups and not self.class_level):
             self._take_classes(images, folders, context, are_named=are_named)
         is_open = not self._has_classes and may_add(LABEL, context)
-        if is_open and self._reads_files and (has_only_names or not images.features):
+        if is_open and self.labels is not False and (has_only_names or not images.features):
             labels.require_no_annotations(images, context)
         if is_open and not images.features:
             folders.say_wrappers(context.decisions)
@@ -153,7 +140,7 @@ class ImageFolder(Source):
     @property
     def _has_classes(self) -> bool:
         """Whether the user has said where in the paths the classes are."""
-        return bool(self._levels or self._from_name)
+        return bool(self.class_level or self.class_from_name)
 
     def _without_copy(self, found: Found, context: Context) -> Found:
         copy = _copy_of_itself(found, declared_classes(context))
@@ -166,15 +153,15 @@ class ImageFolder(Source):
     def _layout(self, found: Found, context: Context) -> tuple[NamedSplits | None, ClassFolders]:
         """The splits and the classes that the paths tell."""
         declared, trial = declared_classes(context), Decisions()
-        named = find_splits(found.images, replace(context, decisions=trial), self._root)
+        named = find_splits(found.images, replace(context, decisions=trial), self.root)
         tree = Tree(found.images, named)
-        if tree.has_classes_for_splits(self._levels, declared):
+        if tree.has_classes_for_splits(self.class_level, declared):
             named, tree, trial = None, Tree(found.images, None), Decisions()
-        folders = ClassFolders(tree, declared, self._levels)
-        if any(self._levels) and not folders.names:
+        folders = ClassFolders(tree, declared, self.class_level)
+        if any(self.class_level) and not folders.names:
             raise UsageError(f"{option('class_level')} finds no class in paths such as {found.images[0]}.")
         is_declared = bool(folders.names) and set(folders.names.values()) <= set(declared)
-        if not (self._has_classes or self._tables or is_declared) and may_add(LABEL, context):
+        if not (self._has_classes or self.labels or is_declared) and may_add(LABEL, context):
             _require_no_pairs(found, folders, context)
         if named and trial.questions:
             # Beside train/ and test/, the rest may not belong. Beside cat/ and dog/, test/ may not.
@@ -193,31 +180,31 @@ class ImageFolder(Source):
 
     def _take_file_names(self, images: Images, paths: Sequence[str], context: Context) -> bool:
         """Whether names such as cat.0.jpg give the classes."""
-        is_open = not self._levels and not any(images.classes) and may_add(LABEL, context)
-        if not (self._from_name or is_open):
+        is_open = not self.class_level and not any(images.classes) and may_add(LABEL, context)
+        if not (self.class_from_name or is_open):
             return False
         names = list(map(classes.class_in_name, paths))
-        if self._from_name and not any(names):
+        if self.class_from_name and not any(names):
             raise UsageError(f"{option('class_from_name', True)} finds no class in names such as {paths[0]}.")
-        if not (self._from_name or classes.could_be_classes(names, images.splits, declared_classes(context))):
+        if not (self.class_from_name or classes.could_be_classes(names, images.splits, declared_classes(context))):
             return False
         images.classes, images.as_read = names, {"class_from_name": True}
         return True
 
     def _read_files(self, images: Images, folders: ClassFolders, context: Context) -> None:
         wants_labels = not self._has_classes and may_add(LABEL, context)
-        reader = TableReader(images, self._columns, self._matched_only, wants_labels, context)
-        if self._tables:
-            reader.read_given(self._tables)
-        elif self._reads_files:
+        reader = TableReader(images, ColumnOptions.of(self), self.matched_only, wants_labels, context)
+        if self.labels:
+            reader.read_given(as_list(self.labels))
+        elif self.labels is not False:
             # A file in a class's folder, such as a list of its boxes, does not speak for the set.
             inside = tuple("/".join(folder) + "/" for folder in folders.class_folders())
             others = images.found.others
             reader.read_found([name for name in others if "metadata." in name or not name.startswith(inside)])
-        given = [keyword for keyword, value in self._columns.arguments().items() if value is not None]
+        given = list(ColumnOptions.of(self).given())
         if given and not images.read:
             raise UsageError(f"{option(given[0])} needs a table. Name one with {option('labels')}.")
-        if self._reads_files:
+        if self.labels is not False:
             labels.read_text_files(images, context)
 
     def _take_classes(self, images: Images, folders: ClassFolders, context: Context, *, are_named: bool) -> None:
@@ -227,9 +214,9 @@ class ImageFolder(Source):
             images.classes = folders.tree.by_file(folders.names)
             if folders.names and len(folders.tree.splits) > 1:
                 images.classes = classes.with_classes_in_names(images.classes, images.splits, images.found.images)
-            if not self._levels and not set(folders.names.values()) <= set(declared_classes(context)):
+            if not self.class_level and not set(folders.names.values()) <= set(declared_classes(context)):
                 folders.require_one_reading(context.decisions, has_captions=bool(images.features))
-        elif not self._from_name:
+        elif not self.class_from_name:
             text = f"Took the classes from the files' names, such as {images.found.images[0]}."
             context.decisions.take(text, images.as_read, other=Answer("they are no classes", {"class_level": [0]}))
         labelled = {split for split, name in zip(images.splits, images.classes, strict=True) if name}
@@ -241,7 +228,7 @@ class ImageFolder(Source):
         where = "with no class in its name" if are_named else "beside the class folders"
         if len(strays) > context.budget(len(images.splits)):
             paths = [images.found.images[index] for index in strays]
-            given = ["class_level"] * bool(self._levels) + ["class_from_name"] * self._from_name
+            given = ["class_level"] * bool(self.class_level) + ["class_from_name"] * self.class_from_name
             raise context.decisions.stop(
                 f"{paths[0]} is an image {where} ({counted(len(paths), 'such image')}).",
                 Answer("those are not wanted", {"exclude": exclusions(paths, images.found.images)}),
@@ -256,7 +243,7 @@ class ImageFolder(Source):
         """The wanted images are the first records. A table's rows that have no image follow, as bad ones."""
         wanted = [index for index in range(len(images.splits)) if index not in images.unwanted]
         lone = images.lone_rows
-        files = Listing(self._root, [images.found.images[index] for index in wanted] + [""] * len(lone))
+        files = Listing(self.root, [images.found.images[index] for index in wanted] + [""] * len(lone))
         keys = [images.index.keys[index] for index in wanted] + list(lone)
         causes = {position: images.causes[index] for position, index in enumerate(wanted) if index in images.causes}
         causes.update(enumerate(lone.values(), len(wanted)))
@@ -270,7 +257,7 @@ class ImageFolder(Source):
         good = np.delete(np.arange(len(keys)), list(causes))
         if context.wanted_dtype(IMAGE) is None:
             _require_one_kind(files, headers, good, context)
-        image, recipe, size = image_feature(IMAGE, headers[good], self._options, context)
+        image, recipe, size = image_feature(IMAGE, headers[good], ImageOptions.of(self), context)
         features = {IMAGE: image, **{name: own.feature(list(causes)) for name, own in values.items()}}
         unread = [name for name in images.found.others if images.found.url(name) not in images.read]
         token = digest([stamp, splits, *(own.values for own in values.values())])
@@ -283,7 +270,7 @@ class ImageFolder(Source):
             notes=replace(images.found, others=unread).notes(),
             recipes={IMAGE: recipe},
             splits=assignment(splits) if any(splits) else None,
-            record=f"an image under {storage.shown(self._root)}",
+            record=f"an image under {storage.shown(self.root)}",
             left_out=images.left_out + images.found.left_out(),
             parents=find_copies(files, headers[:, BYTES], context),
         )

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,11 @@ from shardwright.blocks.labels import find_classes
 from shardwright.converters.images.label_tables import Cells
 from shardwright.converters.images.names import vocabulary, words
 from shardwright.converters.images.records import IMAGE, KEY, LABEL, TEXT, Labels, Names, Values, may_add
+from shardwright.converters.options import (
+    Options,
+    flag,
+    switch,
+)
 from shardwright.converters.source import Context
 from shardwright.converters.splits import SPLIT_WORDS, names_an_entity, names_an_id, split_in
 from shardwright.converters.tables.lookup import ListCell
@@ -38,36 +42,29 @@ _WORDS_A_SENTENCE = 4
 _MOST_OFFERED = 8
 
 
-@dataclass(frozen=True)
-class ColumnOptions:
+@dataclass(kw_only=True, eq=False, repr=False)
+class ColumnOptions(Options):
     """The keywords of `ImageFolder` that concern a table's columns."""
 
-    labels: Sequence[str]
-    features: Sequence[str]
-    multi_label: bool | None
-    separator: str | None
+    label_column: Sequence[str] = flag("The table's column of classes; several are features.", "COLUMN", many=True)
+    features: Sequence[str] = flag("A column to keep as numbers or text.", "COLUMN", many=True, name="feature")
+    multi_label: bool | None = switch("Make the label a list of classes.", either=True)
+    label_separator: str | None = flag("What stands between the classes in a cell.", "TEXT")
 
     def __post_init__(self) -> None:
-        if self.separator == "":
+        super().__post_init__()
+        if self.label_separator == "":
             raise UsageError(f"{option('label_separator')} cannot be empty.")
-        if self.separator and self.multi_label is False:
+        if self.label_separator and self.multi_label is False:
             raise UsageError(f"{option('label_separator')} makes lists, which {option('multi_label', False)} forbids.")
 
     @property
     def wants_lists(self) -> bool:
-        return bool(self.multi_label or self.separator)
+        return bool(self.multi_label or self.label_separator)
 
     @property
     def named(self) -> list[str]:
-        return [*self.labels, *self.features]
-
-    def arguments(self) -> dict[str, Any]:
-        return {
-            "label_column": self.labels[0] if len(self.labels) == 1 else list(self.labels) or None,
-            "features": list(self.features) or None,
-            "multi_label": self.multi_label,
-            "label_separator": self.separator,
-        }
+        return [*self.label_column, *self.features]
 
 
 def _distinct(cells: Cells) -> set[str]:
@@ -207,7 +204,7 @@ class ColumnReader:
     def read(self, *, wants_labels: bool, classes: Collection[str], kept: Sequence[str]) -> dict[str, Values]:
         """`classes` are those of the folders. The columns `kept` are features, whatever else is."""
         columns, options = self._columns, self._options
-        labels, values = _matching(options.labels, columns), _matching(options.features, columns)
+        labels, values = _matching(options.label_column, columns), _matching(options.features, columns)
         is_chosen = bool(set(values).difference(split_named(columns), [self._context.split_by]))
         if not (labels or is_chosen):
             values += [name for name in caption_named(columns) if may_add(name, self._context)]
@@ -301,7 +298,7 @@ class ColumnReader:
         columns, options = {name: self._columns[name] for name in names}, self._options
         if len(names) == 1:
             return {LABEL: self._from_one(names[0])}
-        if options.labels and not options.wants_lists:
+        if options.label_column and not options.wants_lists:
             return {name: _feature_of(name, cells) for name, cells in columns.items()}
         if not all(map(_is_switch, columns.values())):
             return {LABEL: _from_several(list(columns.values()), options)}
@@ -323,10 +320,10 @@ class ColumnReader:
         cells, options = self._columns[name], self._options
         if _has_lists(cells):
             return self._from_list_column(name)
-        separator = options.separator or _separator(_distinct(cells))
+        separator = options.label_separator or _separator(_distinct(cells))
         if options.multi_label is False or not (separator or options.multi_label):
             return Labels.single(cells)
-        if separator and not options.separator:
+        if separator and not options.label_separator:
             example = min(cell for cell in _distinct(cells) if len(_parts(cell, separator)) > 1)
             lists = Answer("those are several classes", {"label_separator": separator})
             single = Answer("each cell is one class", {"multi_label": False})
@@ -383,7 +380,7 @@ def _from_switches(columns: Mapping[str, Cells]) -> list[Names | None]:
 def _from_several(columns: Sequence[Cells], options: ColumnOptions) -> Labels:
     """One list from columns such as tag1, tag2 and tag3."""
     rows = zip(*columns, strict=True)
-    values = [tuple(dict.fromkeys(n for cell in row for n in _parts(cell, options.separator))) for row in rows]
+    values = [tuple(dict.fromkeys(n for cell in row for n in _parts(cell, options.label_separator))) for row in rows]
     return Labels(values, is_list=True)
 
 

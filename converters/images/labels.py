@@ -155,11 +155,11 @@ class TableReader:
     def _gives_labels(self, table: LabelTable) -> bool:
         """Where the paths give classes too, and no column has the same, the user is asked."""
         columns = _without_split(table.columns)
-        if not columns or not (self.wants_labels or self.options.labels):
+        if not columns or not (self.wants_labels or self.options.label_column):
             return False
         rows = [row for row, image in enumerate(table.images) if image is not None]
         own = [self.images.classes[image] for image in table.images if image is not None]
-        if self.options.labels or None in own:
+        if self.options.label_column or None in own:
             return True
         captions = label_columns.caption_named(columns)
         rivals = [name for name in columns if name not in captions and not names_an_id(name)]

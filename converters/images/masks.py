@@ -22,7 +22,7 @@ from shardwright.questions import Answer
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 
-IDS, COLOURS = PALETTE_MEANINGS = ("ids", "colours")
+IDS, COLOURS = "ids", "colours"
 # The other words for masks, such as "gt" and "label", are also those of a restored photo.
 _SURE_WORDS = vocabulary("mask masks seg segs segmentation segmentations trimap trimaps")
 _SAMPLED_FILES = 6

@@ -6,26 +6,24 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from shardwright import storage
 from shardwright.converters.images import masks
-from shardwright.converters.images.features import (
-    BYTES,
-    HEIGHT,
-    PALETTE,
-    WIDTH,
-    ImageOptions,
-    are_large,
-    as_list,
-    image_feature,
-)
+from shardwright.converters.images.features import BYTES, HEIGHT, PALETTE, WIDTH, are_large, image_feature
 from shardwright.converters.images.pairing import Side, find_pairing
 from shardwright.converters.images.records import IMAGE, KEY, FileRecords, Listing, find_copies, read_headers
 from shardwright.converters.images.search import Found, at_place
 from shardwright.converters.listing import Glob, through_links
+from shardwright.converters.options import (
+    ImageOptions,
+    Parsed,
+    flag,
+    positional,
+    switch,
+)
 from shardwright.converters.source import Context, Source, Survey
 from shardwright.converters.splits import assignment, find_splits, split_in
 from shardwright.errors import DataError, UsageError, counted, listing, option, spelled, unknown
@@ -39,82 +37,81 @@ _STRAY_ORPHANS = 5
 _STRAY_SHARE = 0.1
 
 
-class ImagePairs(Source):
-    """Images that belong together, such as blurred and sharp, or a photo and its mask.
+def _parse_images(images: Mapping[str, Path] | Sequence[Path]) -> dict[str, str]:
+    if isinstance(images, list | tuple):
+        images = _named_after_folders(images)
+    if not isinstance(images, Mapping) or len(images) < 2 or KEY in images:
+        example = spelled(command_line="blur=blur/ sharp=sharp/", python="{'blur': 'blur/', 'sharp': 'sharp/'}")
+        raise UsageError(f"Name two or more images, as in {example}. The name {KEY!r} is taken.")
+    return {name: storage.locate(place) for name, place in images.items()}
 
-    Args:
-        images: A folder or a glob for each feature, or a list of folders that name their features. Files are
-            joined by their path under the folder, or by what the wildcards match, without the extension. That name
-            is stored as `key`.
-        mask: The features that hold class ids, which are kept exactly. By default, those that look so.
-        picture: The features that are ordinary pictures, though they look like masks.
-        palette: What tells the classes of masks with a palette: their "ids" or their "colours".
-        side_by_side: Each file holds all the features, left to right. Give them all the same folder.
-        any_size: Let the images of a record differ in size in any way.
-        matched_only: Leave out the files that have no partner.
-        storing: `channels`, `resize`, `shorter_side`, `encoding` and `pages` say how images are stored. A size is
-            that of the smallest feature.
+
+@dataclass(eq=False, repr=False)
+class ImagePairs(ImageOptions, Source):
+    """Aligned images, joined by name: blur/ sharp/, or x=blur/ y=sharp/.
+
+    Files are joined by their path under their folder, or by what the wildcards match, without the extension. That name
+    is stored as `key`. A size to store them at is that of the smallest feature.
+
+    >>> from pathlib import Path
+    >>> from PIL import Image
+    >>> for folder, side in (("small", 8), ("large", 16)):
+    ...     Path(folder).mkdir()
+    ...     Image.new("RGB", (side, side), "teal").save(f"{folder}/1.jpg")
+    >>> _ = sw.convert(sw.ImagePairs({"lr": "small", "hr": "large"}), "out")
+    >>> record = sw.open("out")[0]
+    >>> record["lr"].shape, record["hr"].shape
+    ((8, 8, 3), (16, 16, 3))
     """
 
     kind = "pairs"
 
-    def __init__(
-        self,
-        images: Mapping[str, Path] | Sequence[Path],
-        *,
-        mask: str | Sequence[str] | None = None,
-        picture: str | Sequence[str] | None = None,
-        palette: str | None = None,
-        side_by_side: bool = False,
-        any_size: bool = False,
-        matched_only: bool = False,
-        **storing: Any,
-    ) -> None:
-        if isinstance(images, list | tuple):
-            images = _named_after_folders(images)
-        if not isinstance(images, Mapping) or len(images) < 2 or KEY in images:
-            example = spelled(command_line="blur=blur/ sharp=sharp/", python="{'blur': 'blur/', 'sharp': 'sharp/'}")
-            raise UsageError(f"Name two or more images, as in {example}. The name {KEY!r} is taken.")
-        if palette not in (None, *masks.PALETTE_MEANINGS):
-            raise unknown("meaning of a palette", palette, masks.PALETTE_MEANINGS)
-        self._places = {name: storage.locate(place) for name, place in images.items()}
-        self._masks = as_list(mask)
-        self._pictures = as_list(picture)
-        self._palette = palette
-        self._side_by_side = side_by_side
-        self._any_size = any_size
-        self._matched_only = matched_only
-        self._options = ImageOptions.parse(**storing)
-        for name in self._masks + self._pictures:
-            if name not in self._places:
-                raise unknown("image", name, self._places)
-        if both := [name for name in self._masks if name in self._pictures]:
+    images: Parsed = positional(
+        "{name: a folder or a glob}, or a list of folders that name their features.",
+        "[NAME=]DIR_OR_GLOB...",
+        many=True,
+        parse=_parse_images,
+    )
+    mask: Sequence[str] = flag("An image of class ids, which are kept exactly.", "NAME", many=True)
+    picture: Sequence[str] = flag("An ordinary picture, though it looks like a mask.", "NAME", many=True)
+    palette: str | None = flag("What tells the classes of masks with a palette.", choices=("ids", "colours"))
+    side_by_side: bool = switch("Cut each file into the names, left to right; give all one folder.")
+    any_size: bool = switch("Let a record's images differ in size in any way.")
+    matched_only: bool = switch("Leave out the files that have no partner.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in (*self.mask, *self.picture):
+            if name not in self.images:
+                raise unknown("image", name, self.images)
+        if both := [name for name in self.mask if name in self.picture]:
             raise UsageError(f"{option('mask', both[0])} and {option('picture', both[0])} contradict each other.")
-        distinct = len(set(self._places.values()))
-        if side_by_side and distinct > 1:
+        distinct = len(set(self.images.values()))
+        if self.side_by_side and distinct > 1:
             raise UsageError(f"{option('side_by_side', True)} needs the same folder or glob for every name.")
-        if not side_by_side and distinct < len(self._places):
+        if not self.side_by_side and distinct < len(self.images):
             raise UsageError(
                 f"Two names have the same folder or glob. Pass {option('side_by_side', True)} if each file holds "
                 "all the images, or give each name a glob of its own, such as 'set/*_LR.png'."
             )
 
-    def arguments(self) -> dict[str, Any]:
-        return {
-            "images": self._places,
-            "mask": self._masks or None,
-            "picture": self._pictures or None,
-            "palette": self._palette,
-            "side_by_side": self._side_by_side or None,
-            "any_size": self._any_size or None,
-            "matched_only": self._matched_only or None,
-            **self._options.arguments(),
-        }
+    @classmethod
+    def from_command_line(cls, **given: Any) -> Self:
+        """An image has one place, and any name: 2x=hr/ is a name and a folder."""
+        places = given.pop("images")
+        if not any("=" in text for text in places):
+            return cls(places, **given)
+        images = {name: place for name, _, place in (text.partition("=") for text in places)}
+        if len(images) < len(places) or not all(images) or not all(images.values()):
+            raise UsageError(
+                "Give each image a name of its own, and quote globs, as in lr='set/*_LR.png' hr='set/*_HR.png'."
+            )
+        return cls(images, **given)
 
     def survey(self, context: Context) -> Survey:
-        names = list(self._places)
-        distinct = names[:1] if self._side_by_side else names
-        places = _joined({name: self._places[name] for name in distinct}, context)
+        names = list(self.images)
+        distinct = names[:1] if self.side_by_side else names
+        places = _joined({name: self.images[name] for name in distinct}, context)
         notes = [note for place in places for note in place.found.notes()]
         keys = self._keys(places, notes, context)
         causes = _causes(places, keys)
@@ -122,11 +119,11 @@ class ImagePairs(Source):
         splits = _own_splits(listings, keys, context)
         tables, stamp = read_headers(listings, causes, context)
         large = [are_large(table) for table in tables]
-        if self._side_by_side:
+        if self.side_by_side:
             large, listings = large * len(names), listings * len(names)
             tables = [_cut_apart(tables[0], len(names), causes)] * len(names)
         headers, files = dict(zip(names, tables, strict=True)), dict(zip(names, listings, strict=True))
-        scales = dict.fromkeys(names, _SAME) if self._any_size else _common_scales(headers, causes)
+        scales = dict.fromkeys(names, _SAME) if self.any_size else _common_scales(headers, causes)
         records = FileRecords(files, keys, causes, large=dict(zip(names, large, strict=True)))
         records.admit(context)
 
@@ -135,16 +132,16 @@ class ImagePairs(Source):
         for index, name in enumerate(names):
             own = headers[name][good]
             is_mask = self._is_mask(name, files[name], headers[name], good, context)
-            if is_mask and self._palette == masks.COLOURS:
+            if is_mask and self.palette == masks.COLOURS:
                 own[:, PALETTE] = 0
-            options = _at_scale(self._options, scales[name], min(scales.values()))
+            options = _at_scale(ImageOptions.of(self), scales[name], min(scales.values()))
             features[name], recipes[name], taken = image_feature(name, own, options, context, mask=is_mask)
             size += taken
-            if self._side_by_side:
+            if self.side_by_side:
                 recipes[name] = replace(recipes[name], part=(index, len(names)))
             if is_mask and features[name].shape[2] == RGB:
                 notes.append(f"The masks of {name} are in colour, so they hold colours and not class ids.")
-            elif is_mask and self._palette is None:
+            elif is_mask and self.palette is None:
                 masks.require_one_palette(name, files[name].pick(good[own[:, PALETTE] != 0]), context)
         # Masks are no sign of a copy: all empty ones are equal.
         picture = next((name for name in names if not features[name].traits.holds_ids), None)
@@ -165,7 +162,7 @@ class ImagePairs(Source):
     def _keys(self, places: Sequence["_Place"], notes: list[str], context: Context) -> list[str]:
         common, every = _common_keys(places), _all_keys(places)
         orphans = sorted(every - common, key=natural)
-        if orphans and self._matched_only:
+        if orphans and self.matched_only:
             notes.append(f"Left out {counted(len(orphans), 'name')} with no partner: {listing(orphans, 5)}.")
         elif len(orphans) > context.budget(len(every)) and not _are_strays(len(orphans), len(common)):
             holder = next(place for place in places if orphans[0] in place.files)
@@ -175,15 +172,15 @@ class ImagePairs(Source):
                 f"({len(orphans):,} such names: {listing(orphans, 3)}). Add the files, if they are missing.",
                 Answer(f"the {counted(len(common), 'complete record')} will do", {"matched_only": True}),
             )
-        return sorted(common if self._matched_only else every, key=natural)
+        return sorted(common if self.matched_only else every, key=natural)
 
     def _is_mask(self, name: str, files: Listing, headers: Array, good: Array, context: Context) -> bool:
-        if name in self._masks or name in self._pictures:
-            return name in self._masks
+        if name in self.mask or name in self.picture:
+            return name in self.mask
         if name in context.declared:
             return context.declared[name].traits.holds_ids
         # A file with several parts has one mode for them all, which is a picture's.
-        evidence = None if self._side_by_side else masks.evidence_of_masks(name, files, headers, good)
+        evidence = None if self.side_by_side else masks.evidence_of_masks(name, files, headers, good)
         if evidence:
             other = Answer("they are pictures", {"picture": [name]})
             text = f"The values of {name} are kept exactly, as masks: {evidence}."
@@ -191,9 +188,9 @@ class ImagePairs(Source):
         return bool(evidence)
 
     def _record(self) -> str:
-        places = [storage.shown(place) for place in self._places.values()]
-        if self._side_by_side:
-            return f"a file of {places[0]}, cut into {listing(list(self._places))}"
+        places = [storage.shown(place) for place in self.images.values()]
+        if self.side_by_side:
+            return f"a file of {places[0]}, cut into {listing(list(self.images))}"
         return f"the images of one name in {' and '.join(places)}"
 
 

@@ -13,7 +13,7 @@ from shardwright.images.header import RGB, looks_like_image
 from shardwright.schema.dtypes import Array
 from shardwright.schema.resemblance import channel_axes
 
-DATUM, TENSORS, IMAGE, BYTES = FORMS = ("datum", "tensors", "image", "bytes")
+DATUM, TENSORS, IMAGE, BYTES = "datum", "tensors", "image", "bytes"
 PICTURE_AXES = 3
 _SIGNATURE_BYTES = 16
 # A message starts with the tag of its first field: protos, channels or data.

@@ -17,6 +17,7 @@ from shardwright.converters.lmdb.entries import (
     PerNumber,
     keys_of,
 )
+from shardwright.converters.options import Options, flag
 from shardwright.converters.source import Context
 from shardwright.errors import DataError, UsageError, option
 from shardwright.questions import Answer
@@ -31,13 +32,15 @@ _FORM_NAMES = {
 _MIXED_SHARE = 0.2  # Fewer values of another form are more likely damaged than meant.
 
 
-@dataclass(frozen=True)
-class ValueOptions:
-    """What the user says about the values. With a `form`, each entry is a record."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class ValueOptions(Options):
+    """What the user says about the values."""
 
-    form: str | None
-    channel_order: str | None
-    names: tuple[str, ...]
+    channel_order: str | None = flag("How bare colour pixels are stored.", choices=("bgr", "rgb"), parse=str.lower)
+    names: Sequence[str] = flag("Caffe2: the name of each tensor, in order.", "NAME", many=True, name="name")
+    values: str | None = flag(
+        "Take each entry for a record, with a value of this kind.", choices=("datum", "tensors", "image", "bytes")
+    )
 
 
 @dataclass
@@ -58,7 +61,7 @@ class Reading:
 
 def decide(transaction: Any, sampled: Sequence[bytes], options: ValueOptions, context: Context) -> Reading:
     is_declared_per_entry = "value" in context.declared or set(context.declared) == {"image", KEY}
-    may_join = options.form is None and not options.names and (context.is_partial or not is_declared_per_entry)
+    may_join = options.values is None and not options.names and (context.is_partial or not is_declared_per_entry)
     if may_join and (reading := _per_number(transaction, sampled)):
         return reading
     return _per_entry(transaction, sampled, options, context)
@@ -107,7 +110,7 @@ def _per_number(transaction: Any, sampled: Sequence[bytes]) -> Reading | None:
 def _per_entry(transaction: Any, sampled: Sequence[bytes], options: ValueOptions, context: Context) -> Reading:
     keys = [key for key in sampled if key not in BOOKKEEPING_KEYS] or sampled
     forms = {key: caffe.form_of(transaction.get(key)) for key in keys}
-    form = options.form or _commonest_form(Counter(forms.values()), transaction.stat()["entries"], context)
+    form = options.values or _commonest_form(Counter(forms.values()), transaction.stat()["entries"], context)
     if options.names and form != caffe.TENSORS:
         raise UsageError(f"{option('names')} names the tensors of Caffe2 records, and this database has none.")
     example = next((transaction.get(key) for key in keys if form in (forms[key], caffe.BYTES)), None)
@@ -123,11 +126,11 @@ def _per_entry(transaction: Any, sampled: Sequence[bytes], options: ValueOptions
     # Among plain values, an entry called "length" may be data like any other.
     bookkeeping = _bookkeeping(transaction) if form != caffe.BYTES else []
     skipped = [key for key in bookkeeping if caffe.form_of(transaction.get(key)) != form]
-    layout = PerEntry(form, options.channel_order == "bgr", options.names, frozenset(skipped))
+    layout = PerEntry(form, options.channel_order == "bgr", tuple(options.names), frozenset(skipped))
     has_pixels = getattr(first.get("image"), "ndim", 0) == caffe.PICTURE_AXES
     images = ["image"] if has_pixels or isinstance(first.get("image"), bytes) else []
     reading = Reading(layout, images, skipped, has_pixels)
-    if form == caffe.BYTES and options.form is None:
+    if form == caffe.BYTES and options.values is None:
         is_pickle = example.startswith(_PICKLE_STARTS) and example.endswith(b".")
         what = "pickles, which are never loaded" if is_pickle else "neither Caffe records nor images"
         reading.notes.append(f"The values are {what}, so they are stored as bytes.")

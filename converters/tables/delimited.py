@@ -20,9 +20,10 @@ import pyarrow.csv
 from shardwright import limits
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject, block_bytes, same_shapes
 from shardwright.converters import formats
+from shardwright.converters.options import KEEP
 from shardwright.converters.source import Context
 from shardwright.converters.tables.cells import excerpt
-from shardwright.converters.tables.dialect import KEEP, USUAL_COMMENT, Dialect, TextOptions, sniff, tell_of_quoting
+from shardwright.converters.tables.dialect import USUAL_COMMENT, Dialect, TextOptions, sniff, tell_of_quoting
 from shardwright.converters.tables.header import footer_rows
 from shardwright.converters.tables.sample import Sample, sample_of
 from shardwright.converters.tables.spooling import CELLS, NumberedBlock, SpooledTable, Wanted, folded, require_answers

@@ -11,6 +11,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from shardwright.converters.decisions import Decisions
+from shardwright.converters.options import (
+    KEEP,
+    Options,
+    flag,
+    switch,
+)
 from shardwright.converters.tables.header import Header, HeaderFinder, Verdict, distinct_names, judge
 from shardwright.converters.tables.sample import (
     NUMBER,
@@ -31,7 +37,6 @@ from shardwright.converters.tables.syntax import (
     DOUBLE,
     NAMED_DELIMITERS,
     NO_DELIMITER,
-    QUOTINGS,
     SINGLE,
     UNQUOTED,
     WHITESPACE,
@@ -40,7 +45,6 @@ from shardwright.converters.tables.syntax import (
 from shardwright.errors import DataError, UsageError, counted, option, unknown
 from shardwright.questions import Answer
 
-KEEP, SKIP = "keep", "skip"
 NO_COMMENTS = "none"
 # NumPy starts its comments so. A bare # also starts colours, hashtags and a spreadsheet's errors.
 USUAL_COMMENT = "# "
@@ -59,37 +63,34 @@ _FEWEST_QUOTED = 3
 _RUN_OF_BLANKS = re.compile(r"\S[ \t]{2,}\S|^ +\S")
 
 
-@dataclass(frozen=True)
-class TextOptions:
-    """What the user says of how a table was saved, under the names of `Table`'s keywords. None is "find it out"."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class TextOptions(Options):
+    """What the user says of how a table was saved. None is "find it out"."""
 
-    delimiter: str | None = None
-    header_row: int | None = None
-    text_encoding: str | None = None
-    quoting: str | None = None
-    comment: str | None = None
-    skip_first: int | None = None
-    skip_last: int | None = None
-    pad_rows: bool | None = None
-    empty_rows: str | None = None
+    delimiter: str | None = flag("CSV: a character, tab, whitespace, :: or none.", "CHAR")
+    header_row: int | None = flag("CSV: the header's row, from 1; 0 if there is none.", "N", number=True)
+    text_encoding: str | None = flag("The encoding of text that is not UTF-8.", "NAME")
+    quoting: str | None = flag("CSV: how cells are quoted.", choices=("double", "single", "backslash", "none"))
+    comment: str | None = flag("CSV: what the lines to skip start with, or none.", "TEXT")
+    skip_first: int | None = flag("CSV: leave out N rows under the header, such as units.", "N", number=True)
+    skip_last: int | None = flag("CSV: leave out each file's last N rows, such as totals.", "N", number=True)
+    pad_rows: bool = switch("CSV: a row with too few cells has gaps at its end.")
+    empty_rows: str | None = flag("CSV: what to do with rows in which every cell is empty.", choices=("keep", "skip"))
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.delimiter in ("\\t", "tab"):
-            object.__setattr__(self, "delimiter", "\t")
+            self.delimiter = "\t"
         if self.delimiter is not None and not _is_delimiter(self.delimiter):
             raise UsageError(
                 f"{option('delimiter')} is one character, such as ';', or 'tab', 'whitespace', '::' or 'none', "
                 f"not {self.delimiter!r}."
             )
-        if self.quoting not in (None, *QUOTINGS):
-            raise unknown("quoting", self.quoting, QUOTINGS)
         if self.comment == "":
             raise UsageError(f"{option('comment')} is what a comment line starts with, or {NO_COMMENTS!r}.")
         for keyword in ("header_row", "skip_first", "skip_last"):
             if (count := getattr(self, keyword) or 0) < 0:
                 raise UsageError(f"{option(keyword)} is a number of rows, not {count}.")
-        if self.empty_rows not in (None, KEEP, SKIP):
-            raise UsageError(f"{option('empty_rows')} is {KEEP!r} or {SKIP!r}, not {self.empty_rows!r}.")
         try:
             "".encode(self.text_encoding or "utf-8")
         except (LookupError, ValueError):

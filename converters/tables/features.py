@@ -14,7 +14,10 @@ from shardwright.blocks.inference import Observation
 from shardwright.blocks.json_values import kept_whole
 from shardwright.blocks.labels import GAP, find_classes
 from shardwright.blocks.stored_images import Recipe
-from shardwright.converters.images.features import UNREADABLE, ImageOptions, are_masks, image_feature
+from shardwright.converters.images.features import UNREADABLE, are_masks, image_feature
+from shardwright.converters.options import (
+    ImageOptions,
+)
 from shardwright.converters.source import Rows, scan_spans
 from shardwright.converters.spool import Spool
 from shardwright.converters.surveys import scan

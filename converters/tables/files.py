@@ -1,10 +1,9 @@
 """The files of a table: which they are, what their names tell, and the reader that spools them."""
 
-import os
 import re
 import urllib.parse
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shardwright import storage
@@ -27,10 +26,7 @@ from shardwright.converters.tables.spooling import (
 )
 from shardwright.errors import DataError, UsageError, listing, option
 from shardwright.questions import Answer, OtherSource
-from shardwright.storage.paths import Path, as_urls, matches
 
-Paths = Path | Iterable[Path] | Mapping[str, Path | Iterable[Path]]
-_NAMED = re.compile(r"([^\W\d][\w.-]*)=(.+)")
 _SUFFIX = re.compile(r"(\.[A-Za-z]\w*)?(\.(gz|bz2|xz|zst))?$")
 # In a folder, the files with the first of these sorts of suffixes that any has are the table.
 _TABLE_SUFFIXES = (
@@ -44,32 +40,6 @@ _SIDE_FILE = re.compile(
 )
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,17})")
-
-
-def parse_paths(paths: Paths) -> list[str] | dict[str, list[str]]:
-    """URLs, or URLs by feature where the paths are a dict or "NAME=PATH" strings."""
-    if isinstance(paths, Mapping):
-        if not paths:
-            raise UsageError("No file was given.")
-        return {name: as_urls(own) for name, own in paths.items()}
-    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    named = list(filter(None, map(_as_named, given)))
-    if not named:
-        return as_urls(given)
-    if len(named) < len(given):
-        raise UsageError(f"Give every file a name, as {named[0][0]} has, or none.")
-    by_name: dict[str, list[str]] = {}
-    for match in named:
-        by_name.setdefault(match[1], []).append(storage.locate(match[2]))
-    return by_name
-
-
-def _as_named(path: Path) -> re.Match[str] | None:
-    """A path that exists stays a path, and so does a glob such as label=*/*.parquet."""
-    match = _NAMED.fullmatch(path) if isinstance(path, str) else None
-    if match is None or os.path.exists(path) or (not storage.is_remote(match[2]) and matches(match[0])):
-        return None
-    return match
 
 
 def list_tables(places: Sequence[str], context: Context) -> tuple[Listing, list[LeftOut]]:

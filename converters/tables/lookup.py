@@ -10,10 +10,11 @@ from shardwright.blocks.columns import Column, offsets_of
 from shardwright.converters import formats
 from shardwright.converters.decisions import Decision, Decisions
 from shardwright.converters.listing import Listing
+from shardwright.converters.options import SKIP
 from shardwright.converters.source import Context, Rows, digest
 from shardwright.converters.spool import Spool
 from shardwright.converters.tables import cells, columns
-from shardwright.converters.tables.dialect import SKIP, TextOptions
+from shardwright.converters.tables.dialect import TextOptions
 from shardwright.converters.tables.files import TableFiles, one_format
 from shardwright.converters.tables.part import TablePart, Treatment
 from shardwright.converters.tables.spooling import ReadAgain, SpooledTable, Wanted, pass_on_decisions

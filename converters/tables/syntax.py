@@ -18,7 +18,6 @@ import numpy as np
 WHITESPACE, NO_DELIMITER = "whitespace", "none"
 NAMED_DELIMITERS = (WHITESPACE, NO_DELIMITER, "::")
 DOUBLE, SINGLE, BACKSLASH, UNQUOTED = "double", "single", "backslash", "none"
-QUOTINGS = (DOUBLE, SINGLE, BACKSLASH, UNQUOTED)
 LINE = re.compile(r"([^\r\n]*+)(?:\r\n|\n|\r|\Z)")
 _BLANKS = re.compile(r"[ \t]+")
 COMMENT_MARKER, MISQUOTED_MARKER = "\x02comment", "\x02misquoted"
@@ -29,7 +28,7 @@ _QUOTE = ord('"')
 
 @dataclass(frozen=True)
 class Syntax:
-    """A delimiter, which is a character or one of NAMED_DELIMITERS, and one of QUOTINGS.
+    """A delimiter, which is a character or one of NAMED_DELIMITERS, and a quoting.
 
     Attributes:
         has_spaced_quotes: Whether spaces may stand between a delimiter and an opening quote.
