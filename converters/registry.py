@@ -3,26 +3,16 @@
 A source with steps, built again from what a manifest records. That never includes a function.
 """
 
-import inspect
 import os
 import reprlib
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from typing import Any
 
 from shardwright import storage
-from shardwright.converters import step_specs
-from shardwright.converters.arrays import HDF5
+from shardwright.converters import catalog, step_specs
 from shardwright.converters.decisions import with_options
-from shardwright.converters.detection import Detection
-from shardwright.converters.files import Files
-from shardwright.converters.images.features import ImageOptions
-from shardwright.converters.images.folders import ImageFolder
-from shardwright.converters.images.pairs import ImagePairs
-from shardwright.converters.lmdb import LMDB
 from shardwright.converters.source import Source, Stepped, named_choices
 from shardwright.converters.stored import IN_PLACE, Address, Stored
-from shardwright.converters.tables import Table
 from shardwright.errors import DataError, UsageError
 from shardwright.storage.paths import Path, matches
 
@@ -64,20 +54,17 @@ def _rebuild_with_steps(described: Described) -> Source:
     return source
 
 
-_CLASSES = (HDF5, ImagePairs, ImageFolder, Table, LMDB, Stored, Detection, Files)
-_SOURCES: dict[str, type[Source]] = {source.kind: source for source in _CLASSES}
 # The arguments that hold the paths of a source's records, and those that hold the paths of what goes with them.
 _MAIN_PATHS, _SIDE_PATHS = ("paths", "path", "root", "images"), ("labels", "image_root")
 # Arguments that stored writes may have, and their sources take no more.
-_RETIRED = {Table.kind: ("partitions", "repeated_headers"), ImageFolder.kind: ("header_row",)}
-_IMAGE_OPTIONS = [member.name for member in fields(ImageOptions)]
+_RETIRED = {"table": ("partitions", "repeated_headers"), "images": ("header_row",)}
 _LISTS_OF_TEXT = ("paths", "features", "label", "image", "mask", "picture", "names", "exclude")
 
 
 def is_on_record(described: Mapping[str, Any]) -> bool:
     if described.get("kind") == Stepped.kind:
         return not described.get(IN_PLACE) and _steps_are_on_record(described)
-    return str(described.get("kind")) in _SOURCES and not described.get(IN_PLACE)
+    return str(described.get("kind")) in catalog.SOURCES and not described.get(IN_PLACE)
 
 
 def rebuilt(described: Mapping[str, Any]) -> Source:
@@ -90,14 +77,15 @@ def rebuilt(described: Mapping[str, Any]) -> Source:
         value = arguments.get(key)
         if isinstance(value, list) and not all(isinstance(item, str) for item in value):
             raise DataError(f"The manifest is damaged: its source's {key!r} is {reprlib.repr(value)}.")
-    return _SOURCES[described["kind"]](**arguments)
+    source: Source = catalog.load_source(described["kind"])(**arguments)
+    return source
 
 
 def with_decided(described: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
     """The description of a source that is told those of the decided `options` that are its own."""
     if described["kind"] == Stepped.kind:
         return {**described, "source": with_decided(described["source"], options)}
-    keywords = {*inspect.signature(_SOURCES[described["kind"]]).parameters, *_IMAGE_OPTIONS}
+    keywords = catalog.load_source(described["kind"]).flags
     own = {keyword: value for keyword, value in options.items() if keyword in keywords}
     if isinstance(own.get("features"), list) and isinstance(described.get("features"), Mapping):
         own["features"] = named_choices(own["features"])
@@ -108,7 +96,7 @@ def told(source: Source, options: Mapping[str, Any]) -> Source:
     """The same for a source that the user gives. Its paths stay, since it may have moved."""
     base = source.base if isinstance(source, Stepped) else source
     options = {key: value for key, value in options.items() if key not in (*_MAIN_PATHS, *_SIDE_PATHS)}
-    if type(base) not in _CLASSES or not is_on_record(base.describe()):  # Such as a table in memory.
+    if not catalog.is_listed(type(base)) or not is_on_record(base.describe()):  # Such as a table in memory.
         return source
     described = with_decided(base.describe(), options)
     if described == base.describe():

@@ -23,7 +23,8 @@ from shardwright.blocks.columns import Block, Column, binary_parts, same_shapes
 from shardwright.blocks.conform import Rules, conform, stored_recipes
 from shardwright.blocks.inference import Observation, merge_observations
 from shardwright.blocks.stored_images import Recipe
-from shardwright.converters.images.features import ImageOptions, headers_of, image_feature
+from shardwright.converters.images.features import headers_of, image_feature
+from shardwright.converters.options import ImageOptions
 from shardwright.converters.source import Context, Part, PartTask, Rows, Survey, scan_spans
 from shardwright.errors import UsageError, option, unknown
 from shardwright.errors import context as about

@@ -1,12 +1,9 @@
-"""`shardwright export tfds|dali|parquet|tfod`.
-
-`shardwright export tfod`.
-"""
+"""`shardwright export tfds|dali|parquet|tfod`."""
 
 import click
 
 from shardwright.cli.shell import Command, Group, say, workers_option
-from shardwright.errors import counted, printable
+from shardwright.errors import counted, printable, tell
 
 
 @click.command(cls=Command)
@@ -16,8 +13,7 @@ from shardwright.errors import counted, printable
 def tfod(dataset: str, output: str, workers: int | None) -> None:
     """Write shards and a label map for the Object Detection API."""
     from shardwright import storage
-    from shardwright.describe.summary import tell
-    from shardwright.foreign.object_detection import export_tfod
+    from shardwright.foreign.exports import export_tfod
 
     with storage.explained():
         exported = export_tfod(storage.locate(dataset), storage.locate(output), workers)

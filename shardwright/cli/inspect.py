@@ -3,7 +3,6 @@
 import base64
 import json
 import math
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -14,6 +13,7 @@ import click
 
 import shardwright as sw
 from shardwright.cli.shell import Command, json_option, say, say_json, table
+from shardwright.errors import tell
 
 if TYPE_CHECKING:
     from shardwright.describe.details import Details
@@ -73,7 +73,6 @@ def inspect(
 
 
 def _print_pbtxt(manifest: "Manifest") -> None:
-    from shardwright.describe.summary import tell
     from shardwright.schema.pbtxt import dumps
 
     text, unsaid = dumps(manifest.schema)
@@ -84,26 +83,15 @@ def _print_pbtxt(manifest: "Manifest") -> None:
 @contextmanager
 def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
     """A dataset's folder and manifest. Bare shards get both for as long as the block lasts."""
-    from shardwright import storage
-    from shardwright.format.manifest import NAME, Manifest, dataset_root, find_shards
+    from shardwright.format.manifest import Manifest, dataset_root
 
     if root := dataset_root(paths):
         yield root, Manifest.load(root)
         return
-    from shardwright.converters.decisions import Decisions
-    from shardwright.describe.summary import tell
-    from shardwright.foreign.shards import Given, remarks, splits_to_look_at
-    from shardwright.pipelines.execution.runner import running
-    from shardwright.validation.adopt import checked_manifest
+    from shardwright.validation.adopt import adopt_briefly
 
-    decisions = Decisions()
-    splits = splits_to_look_at(paths, find_shards(paths), decisions)
-    with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
-        with running() as runner:
-            manifest = checked_manifest(splits, folder, Given(), runner, decisions)
-        tell(remarks(decisions))
-        storage.write(storage.join(folder, NAME), manifest.dumps(), sync=False)  # Readers watch it.
-        yield folder, manifest
+    with adopt_briefly(paths) as opened:
+        yield opened
 
 
 def _page(paths: tuple[str, ...], root: str, manifest: "Manifest", split: str | None) -> str:

@@ -1,6 +1,6 @@
 """What all commands share: --verbose, errors without tracebacks, exit statuses and plain output.
 
-The running command, written again with the flags that answer a question.
+A question is answered by a whole command, so the running one can also be written again with other flags.
 """
 
 import json

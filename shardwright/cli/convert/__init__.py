@@ -43,12 +43,8 @@ def _build_command(kind: str) -> click.Command:
                 given[keyword] = False
         return catalog.load_source(kind).from_command_line(**given)
 
-    body = converting(make_source)
-    shared = {each.name for each in body.__click_params__}  # SHARED
-    parameters = [
-        each for keyword, flag in flags.items() for each in _build_parameters(keyword, flag) if keyword not in shared
-    ]
-    return click.command(kind, Conversion, help=catalog.read_summary(kind), params=parameters)(body)
+    parameters = [each for keyword, flag in flags.items() for each in _build_parameters(keyword, flag)]
+    return click.command(kind, Conversion, help=catalog.read_summary(kind), params=parameters)(converting(make_source))
 
 
 def _build_parameters(keyword: str, flag: Flag) -> Iterator[click.Parameter]:

@@ -170,13 +170,6 @@ _SHARED = (
     click.option("--dask", metavar="ADDRESS", help="Run on this Dask scheduler."),
     click.option("--dry-run", is_flag=True, help="Print the schema and the plan, and write nothing."),
 )
-_IMAGES = (
-    click.option("--channels", type=int, metavar="1|3|4", help="The channels, in place of the inferred count."),
-    click.option("--resize", metavar="HxW", help="Store them at this size."),
-    click.option("--encoding", type=click.Choice(["raw", "png", "jpeg"]), help="How to store them."),
-    click.option("--shorter-side", type=int, metavar="N", help="Shrink larger ones, keeping their proportions."),
-    click.option("--pages", type=click.Choice(["first", "channels"]), help="What to take of a TIFF's pages."),
-)
 
 
 class Conversion(Command):
@@ -213,7 +206,7 @@ def converting(make_source: Callable[..., Any]) -> Callable[..., None]:
             say(_schema_table(result.schema) + "\n")
         say(result)
 
-    for option in reversed((*_IMAGES, *OPTIONS, *_SHARED)):
+    for option in reversed((*OPTIONS, *_SHARED)):
         run = option(run)
     return run
 
