@@ -9,6 +9,7 @@ import dataclasses
 import json
 import struct
 import sys
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,7 +18,6 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from crc32c import crc32c
 
 from shardwright import storage
 from shardwright.errors import counted
@@ -208,7 +208,7 @@ def dumps(value: Any) -> bytes:
     header += b" " * (-len(header) % _ALIGNMENT)
     crc = 0
     for part in (header, *writer.buffers):
-        crc = crc32c(part, crc)
+        crc = zlib.crc32(part, crc)
     return b"".join([_PREFIX.pack(len(header), crc), header, *writer.buffers])
 
 
@@ -217,7 +217,7 @@ def loads(data: bytes) -> Any:
     if len(data) < _PREFIX.size:
         raise ValueError("a work file is cut off")
     header_size, crc = _PREFIX.unpack_from(data)
-    if crc32c(memoryview(data)[_PREFIX.size :]) != crc:
+    if zlib.crc32(memoryview(data)[_PREFIX.size :]) != crc:
         raise ValueError("a work file is damaged")
     buffers = memoryview(data)[_PREFIX.size + header_size :]
 

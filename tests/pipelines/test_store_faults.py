@@ -57,6 +57,11 @@ def failing(kind, part, fault, after=0, count=10**9):
     return decide
 
 
+def is_probe(request):
+    """A job first tries whether the store can copy."""
+    return "probe" in request.target
+
+
 def on_threads(*arguments, **options):
     return running(1, quiet=True, urls=["memory://"])
 
@@ -214,7 +219,7 @@ def test_a_job_that_has_lost_its_lease_does_not_commit(proxy, monkeypatch, schem
     root, once = uploaded("old", scheme), threading.Lock()
 
     def take_over(request):
-        if request.kind != kind or part not in request.target or not once.acquire(blocking=False):
+        if request.kind != kind or part not in request.target or is_probe(request) or not once.acquire(blocking=False):
             return None
         upload(f"{root}/.work/lock", b"a rival")
         if part != "manifest.json":
@@ -248,7 +253,11 @@ def test_a_copy_that_arrives_after_the_lease_was_lost_does_not_replace_the_next_
     with ThreadPoolExecutor() as pool:
         loser = pool.submit(numbered, 2, root, start=10, overwrite=True, workers=1)
         held_up.wait()
-        wait_until(lambda: any(request.kind == "copy" and request.status for request in proxy.requests))
+        wait_until(
+            lambda: any(
+                request.kind == "copy" and request.status and not is_probe(request) for request in proxy.requests
+            )
+        )
         remote.delete(f"{root}/.work/lock")  # It would run out.
         sw.delete(root, {"id": 1}, workers=1)
         assert isinstance(loser.exception(), sw.DataError)
@@ -261,7 +270,7 @@ def test_a_commit_copies_in_parallel_and_writes_the_manifest_last(proxy, scheme)
     together = threading.Barrier(8)
 
     def wait_for_others(request):
-        if request.kind == "copy":
+        if request.kind == "copy" and not is_probe(request):
             together.wait(timeout=30)
 
     proxy.fault = wait_for_others
