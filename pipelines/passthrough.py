@@ -8,11 +8,9 @@ counts can only be had by looking at each record.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from shardwright.blocks.columns import binary_parts, cut
 from shardwright.blocks.conform import Rules, stored_recipes
 from shardwright.codec.framing import Frames
+from shardwright.codec.memory import Recycler
 from shardwright.converters.source import within
 from shardwright.converters.stored import PlacedShard, StoredParts, StoredSplit
 from shardwright.format import statistics
@@ -77,18 +75,11 @@ def _has_statistics(split: StoredSplit) -> bool:
     return counts == {split.stop - split.start} and len(summaries) == len(split.manifest.schema)
 
 
-def read_unchanged(placed: PlacedShard, positions: Array) -> Iterator[tuple[Array, Frames]]:
+def read_unchanged(placed: PlacedShard, positions: Array, memory: Recycler) -> Iterator[tuple[Array, Frames]]:
     """A shard's records at some positions, checked, and some megabytes at a time with their positions."""
     first, last = int(positions[0]) - placed.start, int(positions[-1]) - placed.start
     for frames in read_frames(placed.reading.root, placed.shard, first, last + 1, by_index=True):
         low = placed.start + frames.first
         wanted = within(positions, low, low + len(frames))
         if len(wanted):
-            yield wanted, take_frames(frames, wanted - low)
-
-
-def take_frames(frames: Frames, rows: Array) -> Frames:
-    """The records at `rows`, which are ascending."""
-    if len(rows) == len(frames):
-        return frames
-    return Frames(*binary_parts(cut(frames.data, frames.offsets[rows], np.diff(frames.offsets)[rows])))
+            yield wanted, frames if len(wanted) == len(frames) else frames.take(wanted - low, memory)

@@ -23,17 +23,19 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-from crc32c import crc32c
 
 from shardwright import storage
 from shardwright.blocks.columns import offsets_of
+from shardwright.codec import framing
+from shardwright.codec.core import crc32c
 from shardwright.codec.framing import Frames
+from shardwright.codec.memory import Recycler
 from shardwright.errors import DataError
 from shardwright.pipelines.execution.runner import Runner
 from shardwright.pipelines.plan import Plan
 from shardwright.pipelines.sharding import ShardPlace, SourceTask, count_range_tasks, shard_edges
 from shardwright.pipelines.splits.seeded import find_keys_at_ranks, find_members, shuffle_keys
-from shardwright.pipelines.write import WriteResult, WriteSettings, collect_rejects, encode_task
+from shardwright.pipelines.write import TaskEncoder, WriteResult, WriteSettings, collect_rejects
 from shardwright.schema.dtypes import Array
 from shardwright.storage.remote import in_parallel
 from shardwright.tasks import Checkpoints, Stage, dumps, loads, report
@@ -217,21 +219,25 @@ class _Records:
         starts = np.concatenate([offsets_of(own["size"])[:-1] for own in entries])
         return cls(np.concatenate(entries), [data for _, data in parts], sources, starts)
 
-    def copy(self, rows: Array) -> Iterator[Frames]:
+    def copy(self, rows: Array, memory: Recycler) -> Iterator[Frames]:
         """The records at `rows`, a few at a time."""
-        sizes = self.entries["size"][rows].astype(np.int64)
+        sizes, sources, starts = self.entries["size"][rows], self.sources[rows], self.starts[rows]
+        stops = starts + sizes
         cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _COPY_BYTES)) + 1
-        for some, own in zip(np.split(rows, cuts), np.split(sizes, cuts), strict=True):
-            where = zip(self.sources[some].tolist(), self.starts[some].tolist(), own.tolist(), strict=True)
-            yield Frames(np.concatenate([self.buffers[n][at : at + size] for n, at, size in where]), offsets_of(own))
+        for low, high in itertools.pairwise([0, *cuts.tolist(), len(rows)]):
+            if high - low == 1:  # It may be very large, and needs no copy.
+                yield Frames(self.buffers[sources[low]], np.array([starts[low], stops[low]]))
+            else:
+                some = slice(low, high)
+                yield Frames(*framing.gather(self.buffers, sources[some], starts[some], stops[some], memory))
 
 
 def scatter(task: ScatterTask, settings: WriteSettings, buckets: Buckets) -> WriteResult:
-    result = WriteResult()
+    encoder = TaskEncoder(task.source, settings)
 
     def fill_memory() -> Iterator[_Records]:
         held, size = [], 0
-        for records in encode_task(task.source, settings, result):
+        for records in encoder.encode():
             offsets, entries = records.frames.offsets, np.empty(len(records.frames), _ENTRY)
             entries["key"] = keys = shuffle_keys(records.positions, settings.seed)
             entries["bucket"], entries["size"] = buckets.find(records.split, keys), np.diff(offsets)
@@ -244,24 +250,25 @@ def scatter(task: ScatterTask, settings: WriteSettings, buckets: Buckets) -> Wri
         if held:
             yield _Records.join(held)
 
-    result.files = _write_spill(task.spill, fill_memory(), settings)
-    return result
+    encoder.result.files = _write_spill(task.spill, fill_memory(), settings)
+    return encoder.result
 
 
 def regroup(task: RegroupTask, settings: WriteSettings) -> WriteResult:
     segments = _SpillReader(task.inputs, settings).find_segments(task.spill.buckets.start)
     starts = offsets_of(np.array([segment.size for segment in segments], np.int64)).tolist()
     runs = itertools.groupby(zip(starts, segments, strict=False), lambda pair: pair[0] // BUCKET_BYTES)
-    records = (_read_segments([segment for _, segment in run]) for _, run in runs)
+    memory = Recycler()
+    records = (_read_segments([segment for _, segment in run], memory) for _, run in runs)
     return WriteResult(files=_write_spill(task.spill, records, settings))
 
 
 def gather(task: GatherTask, settings: WriteSettings) -> WriteResult:
-    result, reader = WriteResult(), _SpillReader(task.inputs, settings)
+    result, reader, memory = WriteResult(), _SpillReader(task.inputs, settings), Recycler()
     with settings.open_shard(task.place, result) as writer:
         for segments in filter(None, map(reader.find_segments, task.buckets)):
-            records = _read_segments(segments)
-            for frames in records.copy(np.argsort(records.entries["key"])):
+            records = _read_segments(segments, memory)
+            for frames in records.copy(np.argsort(records.entries["key"]), memory):
                 writer.add(frames)
                 report(len(frames))
             del records, frames  # They would still be there while the next bucket is read.
@@ -281,10 +288,10 @@ class _Segment(NamedTuple):
 
 def _write_spill(spill: Spill, runs: Iterable[_Records], settings: WriteSettings) -> dict[str, int]:
     """Gives the size of the spill and of its index, by name. That has a table of `_Segment`s for each run."""
-    url, tables = settings.url(spill.name), []
+    url, tables, memory = settings.url(spill.name), [], Recycler()
     with storage.writer(url, sync=False) as file:
         for records in runs:
-            tables.append(_write_run(file, records, spill.buckets))
+            tables.append(_write_run(file, records, spill.buckets, memory))
             del records  # It would still be there while the next run is made.
             report(0)
         size = file.tell()
@@ -293,13 +300,13 @@ def _write_spill(spill: Spill, runs: Iterable[_Records], settings: WriteSettings
     return {spill.name: size, f"{spill.name}.idx": len(index)}
 
 
-def _write_run(file: BinaryIO, records: _Records, buckets: range) -> Array:
+def _write_run(file: BinaryIO, records: _Records, buckets: range, memory: Recycler) -> Array:
     owners = ((records.entries["bucket"] - buckets.start) // buckets.step).astype(np.uint16)
     order, bounds = np.argsort(owners, kind="stable"), offsets_of(np.bincount(owners))
     table = np.zeros((len(buckets), 4), np.int64)
     for number in np.flatnonzero(np.diff(bounds)).tolist():
         rows, start, crc = order[bounds[number] : bounds[number + 1]], file.tell(), 0
-        pieces = (frames.data[frames.offsets[0] : frames.offsets[-1]] for frames in records.copy(rows))
+        pieces = (frames.data[frames.offsets[0] : frames.offsets[-1]] for frames in records.copy(rows, memory))
         for piece in itertools.chain([records.entries[rows].view(np.uint8)], pieces):
             file.write(piece.data)
             crc = crc32c(piece.data, crc)
@@ -336,12 +343,12 @@ def _read_index(url: str) -> list[Array]:
     return tables
 
 
-def _read_segments(segments: Sequence[_Segment]) -> _Records:
+def _read_segments(segments: Sequence[_Segment], memory: Recycler) -> _Records:
     for segment in segments:  # Asked for together, a disk serves many small pieces sooner.
         with suppress(FileNotFoundError):
             storage.read_ahead(segment.url, segment.start, segment.start + segment.size)
     places = offsets_of(np.array([segment.size for segment in segments]))
-    buffers = np.split(np.empty(places[-1], np.uint8), places[1:-1])
+    buffers = np.split(memory.take(int(places[-1])), places[1:-1])
     pairs = list(zip(segments, buffers, strict=True))
     return _Records.join(_read_all(lambda pair: _read_segment(*pair), pairs, segments[0].url))
 

@@ -16,8 +16,9 @@ import numpy as np
 from shardwright import storage
 from shardwright.blocks.columns import Block, Reject
 from shardwright.blocks.conform import Rules
-from shardwright.codec.framing import Frames, frame
-from shardwright.codec.storing import encoded_block
+from shardwright.codec.encoder import encode_block
+from shardwright.codec.framing import Frames
+from shardwright.codec.memory import Recycler
 from shardwright.converters.source import too_many
 from shardwright.converters.stored import StoredPart
 from shardwright.errors import DataError
@@ -165,17 +166,17 @@ def collect_rejects(settings: WriteSettings, results: Sequence[WriteResult]) -> 
 
 
 def write_shards(task: SourceTask, settings: WriteSettings) -> WriteResult:
-    result = WriteResult()
+    encoder = TaskEncoder(task, settings)
     with ExitStack() as stack:
         writers = {}
         for split, shards in itertools.groupby(task.shards, lambda shard: shard[0].split):
-            writers[split] = stack.enter_context(_SplitWriter(list(shards), settings, result))
-        for records in encode_task(task, settings, result):
+            writers[split] = stack.enter_context(_SplitWriter(list(shards), settings, encoder.result))
+        for records in encoder.encode():
             writers[records.split].add(records)
             del records  # It would still be there while the next block is encoded.
         for writer in writers.values():
             writer.open_rest()
-    return result
+    return encoder.result
 
 
 class _SplitWriter(ExitStack):
@@ -205,63 +206,71 @@ class _SplitWriter(ExitStack):
             self._open_next()
 
 
-def encode_task(task: SourceTask, settings: WriteSettings, result: WriteResult) -> Iterator[Encoded]:
-    """The task's good records, by block and split. `result` gains their statistics, and the rejects."""
-    for records in _encode_or_pass(task, settings, result):
-        checks = records.frames.checks
-        result.content = (result.content + int(mix(checks, 0).sum())) % 2**64
-        if settings.probes and not result.met_probe:
-            result.met_probe = bool(np.isin(checks, settings.probes).any())
-        yield records
-        del records  # It would still be there while the next block is encoded.
+class TaskEncoder:
+    """Encodes the rows of one task. `result` gains their statistics, and the rejects."""
 
+    def __init__(self, task: SourceTask, settings: WriteSettings) -> None:
+        self.result = WriteResult()
+        self._task, self._settings, self._memory = task, settings, Recycler()
 
-def _encode_or_pass(task: SourceTask, settings: WriteSettings, result: WriteResult) -> Iterator[Encoded]:
-    if not settings.passthrough.targets or not isinstance(task.part, StoredPart):
-        yield from _encode_blocks(task.part.blocks(), task, settings, result)
-        return
-    for placed, positions in task.part.by_shard():
-        if placed.start not in settings.passthrough.targets:
-            yield from _encode_blocks(placed.blocks(positions), task, settings, result)
-            continue
-        for own, frames in read_unchanged(placed, positions):
-            yield Encoded(settings.passthrough.targets[placed.start], own, frames)
-            report(len(frames))
+    def encode(self) -> Iterator[Encoded]:
+        """The good records, by block and split."""
+        result, probes = self.result, self._settings.probes
+        for records in self._encode_or_pass():
+            checks = records.frames.checks
+            result.content = (result.content + int(mix(checks, 0).sum())) % 2**64
+            if probes and not result.met_probe:
+                result.met_probe = bool(np.isin(checks, probes).any())
+            yield records
+            del records  # It would still be there while the next block is encoded.
 
+    def _encode_or_pass(self) -> Iterator[Encoded]:
+        part, targets = self._task.part, self._settings.passthrough.targets
+        if not targets or not isinstance(part, StoredPart):
+            yield from self._encode_blocks(part.blocks())
+            return
+        for placed, positions in part.by_shard():
+            if placed.start not in targets:
+                yield from self._encode_blocks(placed.blocks(positions))
+                continue
+            for own, frames in read_unchanged(placed, positions, self._memory):
+                yield Encoded(targets[placed.start], own, frames)
+                report(len(frames))
 
-def _encode_blocks(
-    blocks: Iterator[Block], task: SourceTask, settings: WriteSettings, result: WriteResult
-) -> Iterator[Encoded]:
-    for block, shares in _divide_by_split(blocks, task):
-        rejects: list[Reject] = list(block.rejects)
-        result.changes.update(block.notes)
-        for split in shares:
-            yield from _encode_share(shares[split], split, settings, result, rejects)
-        for reject in sorted(rejects, key=lambda reject: reject.position):
-            result.rejects.append(Rejected(int(reject.position), task.part.origin(reject.position), reject.reason))
-        if len(result.rejects) > settings.budget:
-            examples = [str(rejected) for rejected in result.rejects[:_EARLY_EXAMPLES]]
-            raise too_many(examples, len(result.rejects), settings.budget, exact=False)
-        report(len(block) + len(block.rejects))
+    def _encode_blocks(self, blocks: Iterator[Block]) -> Iterator[Encoded]:
+        for block, shares in _divide_by_split(blocks, self._task):
+            rejects = list(block.rejects)
+            self.result.changes.update(block.notes)
+            for split in shares:
+                yield from self._encode_share(shares[split], split, rejects)
+            self._set_aside(rejects)
+            report(len(block) + len(block.rejects))
 
+    def _encode_share(self, share: Block, split: int, rejects: list[Reject]) -> Iterator[Encoded]:
+        """The share's good records, if any. They are measured before they are framed, as both may take a copy."""
+        rules, measured = self._settings.rules, self.result.statistics
+        good, examples = encode_block(share, rules)
+        rejects += good.rejects
+        self.result.changes.update(good.notes)
+        if len(good):
+            own = measure(rules.schema, good, self._settings.counts[split])
+            measured[split] = statistics.merge([measured.get(split, {}), own])
+            yield Encoded(split, good.positions, examples.frame(self._memory))
 
-def _encode_share(
-    share: Block, split: int, settings: WriteSettings, result: WriteResult, rejects: list[Reject]
-) -> Iterator[Encoded]:
-    """The share's good records, if any. They are measured before they are framed, as both may take a copy."""
-    good, records = encoded_block(share, settings.rules)
-    rejects += good.rejects
-    result.changes.update(good.notes)
-    if len(good):
-        measured = measure(settings.rules.schema, good, settings.counts[split])
-        result.statistics[split] = statistics.merge([result.statistics.get(split, {}), measured])
-        yield Encoded(split, good.positions, frame(records))
+    def _set_aside(self, rejects: Sequence[Reject]) -> None:
+        """Stops as soon as this task alone has too many."""
+        every, budget = self.result.rejects, self._settings.budget
+        every += sorted(
+            Rejected(int(bad.position), self._task.part.origin(bad.position), bad.reason) for bad in rejects
+        )
+        if len(every) > budget:
+            raise too_many([str(rejected) for rejected in every[:_EARLY_EXAMPLES]], len(every), budget, exact=False)
 
 
 def _divide_by_split(blocks: Iterator[Block], task: SourceTask) -> Iterator[tuple[Block, dict[int, Block]]]:
     """Each block of a task, with its records by split. Those blocks have no rejects or notes."""
     positions, splits = task.rows.positions(), task.unpack_splits()
-    present = np.unique(splits).tolist()
+    present = np.flatnonzero(np.bincount(splits)).tolist()
     for block in blocks:
         records = Block(block.positions, block.columns)
         if len(present) == 1:

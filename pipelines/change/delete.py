@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
+from shardwright.codec.memory import Recycler
 from shardwright.converters.source import digest, within
 from shardwright.errors import DataError, UsageError, counted, listing, option, spelled
 from shardwright.format import statistics
@@ -29,7 +30,6 @@ from shardwright.pipelines.change.matching import Condition, KeyFile, as_text, a
 from shardwright.pipelines.change.search import Search, explain_unmatched
 from shardwright.pipelines.commit import SUFFIXES, shard_number, with_largest_shapes
 from shardwright.pipelines.execution.runner import Runner, running
-from shardwright.pipelines.passthrough import take_frames
 from shardwright.pipelines.replay import add_deleted
 from shardwright.pipelines.workspace import Request, Workspace, workspace
 from shardwright.questions import Answer, ask
@@ -165,7 +165,7 @@ class _Kept:
 
 def _keep(task: _KeepTask, root: str, schema: Schema, scratch: str) -> _Kept:
     measured: Statistics = {}
-    position, new, writer = task.first, task.new, None
+    position, new, writer, memory = task.first, task.new, None, Recycler()
     with ExitStack() as stack:
         if len(task.rows):
             urls = [storage.join(scratch, os.path.basename(name)) for name in (new.path, new.index)]
@@ -178,7 +178,7 @@ def _keep(task: _KeepTask, root: str, schema: Schema, scratch: str) -> _Kept:
                 measured = statistics.merge([measured, measure(schema, kept, task.total)])
                 position += len(staying)
                 if writer:
-                    writer.add(take_frames(frames, staying))
+                    writer.add(frames.take(staying, memory) if len(going) else frames)
             report(len(frames))
     if writer:
         new = replace(new, bytes=writer.size, checksum=checksum_of(writer.crc))

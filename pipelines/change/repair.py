@@ -12,13 +12,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from crc32c import crc32c
 
 from shardwright import storage
-from shardwright.blocks.columns import BLOCK_BYTES, binary_parts, cut, offsets_of
+from shardwright.blocks.columns import BLOCK_BYTES, offsets_of
 from shardwright.blocks.conform import Rules
+from shardwright.codec.core import crc32c
+from shardwright.codec.encoder import frame_block
 from shardwright.codec.framing import Frames
-from shardwright.codec.storing import framed
+from shardwright.codec.memory import Recycler
 from shardwright.converters import registry
 from shardwright.converters.source import Part, PartTask, Rows, Source
 from shardwright.converters.stored import IN_PLACE
@@ -236,7 +237,7 @@ def _rebuild(task: _RebuildTask, rules: Rules, scratch: str) -> str | None:
 def _encode_part(part: Part, rules: Rules) -> Iterator[Frames]:
     for block in part.blocks():
         if len(block):
-            block, frames = framed(block, rules)
+            block, frames = frame_block(block, rules)
         if block.rejects:
             raise _NowBad(f"{part.origin(block.rejects[0].position)}: {block.rejects[0].reason}")
         if len(block):
@@ -253,6 +254,6 @@ def _reorder(records: Iterator[Frames], order: Array) -> Iterator[Frames]:
             lengths.append(np.diff(frames.offsets))
         file.flush()
         data, sizes = np.memmap(file, np.uint8, "r"), np.concatenate(lengths)
-        starts = offsets_of(sizes)
+        whole, memory = Frames(data, offsets_of(sizes)), Recycler()
         for rows in np.array_split(order, min(len(order), math.ceil(len(data) / BLOCK_BYTES))):
-            yield Frames(*binary_parts(cut(data, starts[rows], sizes[rows])))
+            yield whole.take(rows, memory)

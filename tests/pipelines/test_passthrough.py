@@ -4,13 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import shardwright as sw
-from shardwright.codec.bulk_check import are_intact
-from shardwright.codec.framing import frame_payloads
-from support import column, convert, ids, manifest, noise, stored
+from support import column, convert, flip_bit, ids, manifest, noise, stored
 
 
 def numbers(out, start, count, **options):
@@ -51,9 +47,9 @@ def test_a_wrong_index_is_never_followed():
         convert(sw.Stored("a"))
 
 
-@given(st.lists(st.binary(max_size=40), min_size=1, max_size=8), st.data())
-def test_the_check_of_many_records_at_once_finds_any_flipped_bit(payloads, data):
-    frames = frame_payloads(payloads)
-    assert are_intact(frames)
-    frames.data[data.draw(st.integers(0, len(frames.data) - 1))] ^= 1 << data.draw(st.integers(0, 7))
-    assert not are_intact(frames)
+@pytest.mark.parametrize("place", [3, 9, 20, -2])
+def test_a_flipped_bit_in_a_header_a_payload_or_a_checksum_is_never_copied(place):
+    numbers("a", 0, 10)
+    flip_bit(Path("a/train-g1-00000.tfrecord"), place)
+    with pytest.raises(sw.DataError, match=f"record {9 if place < 0 else 0}: "):
+        convert(sw.Stored("a"))

@@ -134,7 +134,7 @@ def test_a_stop_in_any_pass_resumes_and_used_spills_are_gone(name, prefix, left,
         convert(sw.HDF5("a.h5"), f"{out}/out", shuffle=True, workers=1)
     assert {spill.split("-")[-2] for spill in spills(f"{out}/out")} == set(left)
     if name != "scatter":
-        monkeypatch.setattr(shuffle, "encode_task", None)  # The source is not read again.
+        monkeypatch.setattr(shuffle, "TaskEncoder", None)  # The source is not read again.
     assert "Resumed" in convert(sw.HDF5("a.h5"), f"{out}/out", shuffle=True).notes[0]
     assert files(f"{out}/out") == files(f"{out}/whole")
 

@@ -45,7 +45,7 @@ def test_steps_chain_as_they_would_in_numpy():
 @pytest.mark.parametrize("name", ["tiles", "windows", "pack"])
 def test_a_stopped_job_resumes_to_the_same_bytes_and_an_append_adds_the_same_records(name, monkeypatch):
     source, options = chains()[name], {"shards": 3, "shuffle": False, "workers": 1}
-    whole, real = convert(source, "whole", **options), write.encoded_block
+    whole, real = convert(source, "whole", **options), write.encode_block
 
     def stop_in_the_second_task(*arguments):
         if list(Path("out").glob(".work/job-*/*.done")):
@@ -53,7 +53,7 @@ def test_a_stopped_job_resumes_to_the_same_bytes_and_an_append_adds_the_same_rec
         return real(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(write, "encoded_block", stop_in_the_second_task)
+        patch.setattr(write, "encode_block", stop_in_the_second_task)
         convert(source, **options)
     assert any(note.startswith("Resumed") for note in convert(source, **options).notes)
     assert tree("out") == tree("whole")
