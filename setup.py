@@ -50,6 +50,13 @@ CORE = Extension(
     # A fused multiply-add rounds in another way, so statistics would differ between processors.
     extra_compile_args=["-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden", "-Wall", "-Wextra"],
 )
+RESAMPLE = Extension(
+    "shardwright.images._resample",
+    sources=["shardwright/images/_resample.c"],
+    define_macros=CORE.define_macros,
+    py_limited_api=True,
+    extra_compile_args=CORE.extra_compile_args,
+)
 ADVICE = """
     Debian, Ubuntu:  apt-get install gcc python3-dev
     Fedora, RHEL:    dnf install gcc python3-devel
@@ -76,9 +83,9 @@ setup(
     packages=sorted(
         {*FOLDERS, *(f"{package}.{name}" for package, folder in FOLDERS.items() for name in find_packages(folder))}
     ),
-    package_data={"shardwright": ["py.typed"], "shardwright.codec": ["core.pyi"]},
+    package_data={"shardwright": ["py.typed"], "shardwright.codec": ["core.pyi"], "shardwright.images": ["*.pyi"]},
     include_package_data=False,
-    ext_modules=[CORE],
+    ext_modules=[CORE, RESAMPLE],
     cmdclass={"build_ext": BuildCore},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

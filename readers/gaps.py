@@ -3,7 +3,7 @@
 A gap or padding in a target is never learnt or scored. Weights see to that, but Keras's plain `metrics=` ignore them.
 So evaluation leaves out the records whose only target is a gap, and asks wherever else it would need a weight of 0.
 
-What is real weighs all/real (`weights.py`). The statistics cannot give that share: they come from a sample, and
+What is real weighs all/real (`outputs.py`). The statistics cannot give that share: they come from a sample, and
 transforms may change a target's size. So it is counted, once, in the weights of a trial read. Evaluation reads all
 records for this. Training reads its first few thousand, since there the share is only a constant factor of the loss.
 """
@@ -17,7 +17,7 @@ import numpy as np
 from shardwright.errors import UsageError, listing
 from shardwright.questions import Answer, Question, ask_all
 from shardwright.readers.outputs import Elements, names_in
-from shardwright.readers.preparation import Preparation
+from shardwright.readers.preparation import Preparation, leading_axes
 from shardwright.schema import dtypes
 from shardwright.schema.feature import PRESENT
 
@@ -36,15 +36,16 @@ def with_weights(
 ) -> Preparation:
     """Say which targets are weighed, or ask. The shares of their real elements are yet to be `measured`.
 
-    Only a trace tells what transforms leave of a target. It starts TensorFlow's runtime, after which no strategy can be
-    set up, so a Reader does without one as it is built, and comes back before its first read.
+    Only a trace tells what a user's TensorFlow function leaves of a target. It starts TensorFlow's runtime, after which
+    no strategy can be set up, so a Reader does without one as it is built, and comes back before its first read.
     """
     outputs = preparation.outputs
     if element_weights and outputs.targets is None:
         raise UsageError("element_weights=True needs targets=, since the weights are those of the targets.")
     targets, questions = list(dict.fromkeys(names_in(outputs.targets))), _about_inputs(preparation)
-    if not preparation.transforms or all(_is_plain_scalar(preparation, name) for name in targets):
-        axes = {name: preparation.variable_axes(name) for name in preparation.padded_shapes}
+    if not preparation.needs_tensorflow or all(_is_plain_scalar(preparation, name) for name in targets):
+        axes = {name: leading_axes(size) for name, size in preparation.pad_to.items()}  # `map` may make them.
+        axes |= {name: padding.axes for name, padding in preparation.plan().paddings().items()}
     elif may_trace:
         from shardwright.readers.tf import preparing
 
@@ -131,6 +132,8 @@ def measured(
         return preparation
     names = list(outputs.elements)
     trial = replace(preparation, outputs=replace(outputs, inputs=names, targets=names))
+    if not preparation.needs_tensorflow and not runs_python:
+        preparation.require_batchable()
     if not preparation.transforms and not runs_python:
         trial = replace(
             trial,

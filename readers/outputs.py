@@ -1,16 +1,12 @@
 """The form of a batch: a dict, or x, (x, y) and (x, y, weight) for Keras. Values may be of any library.
 
-The weights that make Keras's loss and weighted metrics a mean over what is real. Values may be of any library.
+A padded value comes with companions that tell its real size, and one with gaps with a companion that tells whether it
+is there. The functions on those take one record or a whole batch: a companion's leading axes show which.
 
 Keras multiplies each element's loss by its weight, and divides the sum by the number of elements, real or not. So
 padding weighs 0, and what is real weighs all/real. Two things are padded: evaluation's last rows under `pad`, and a
 target of variable size or with gaps. The two factors multiply. Both are constants of the split, so no batch or worker
 needs to know of another.
-
-Which elements of a padded value are real, and what stands in the others. Values may be of any library.
-
-A padded value comes with companions that tell its real size, and one with gaps with a companion that tells whether it
-is there. The functions here take one record or a whole batch: a companion's leading axes show which.
 """
 
 import math
@@ -23,6 +19,10 @@ import numpy as np
 from shardwright.errors import UsageError, unknown
 from shardwright.schema import dtypes
 from shardwright.schema.feature import LENGTH, MASK, PRESENT, SHAPE
+
+Selection: TypeAlias = str | list[str] | tuple[str, ...] | None
+_IMAGE_BATCH_RANK = 4
+_MOST_CHANNELS = 4
 
 
 def companions(name: str) -> tuple[str, ...]:
@@ -84,10 +84,6 @@ def _can_hold(dtype: str, number: float) -> bool:
         return bool(np.isfinite(dtypes.numpy_dtype(dtype).type(number))) == math.isfinite(number)
 
 
-_IMAGE_BATCH_RANK = 4
-_MOST_CHANNELS = 4
-
-
 @dataclass(frozen=True)
 class Library:
     """What cannot be written alike for arrays and for tensors."""
@@ -106,7 +102,7 @@ class Elements:
     real_share: float = 1.0
 
 
-def weighed(
+def _weigh(
     batch: Mapping[str, Any], name: str, row_weights: Any, elements: Elements | None, library: Library
 ) -> tuple[Any, Any]:
     """A target, and its weights. With `elements`, only its real elements have any."""
@@ -138,9 +134,6 @@ def _weight_rank(target_shape: Sequence[int], *, is_floating: bool) -> int:
     return rank
 
 
-Selection: TypeAlias = str | list[str] | tuple[str, ...] | None
-
-
 def names_in(selection: str | Sequence[str] | None) -> list[str]:
     if selection is None:
         return []
@@ -149,7 +142,7 @@ def names_in(selection: str | Sequence[str] | None) -> list[str]:
     return list(selection)
 
 
-def _selected(selection: Selection, values: Mapping[str, Any]) -> Any:
+def _select(selection: Selection, values: Mapping[str, Any]) -> Any:
     """One value for a name, a dict for a list of names, and a tuple for a tuple."""
     if isinstance(selection, str):
         return values[selection]
@@ -206,29 +199,29 @@ class Outputs:
     def for_training(self, batch: dict[str, Any], library: Library = NUMPY) -> Any:
         self.require_no_mask()
         if not self.weighs_training:
-            return self._unweighted(batch)
+            return self._without_weights(batch)
         rows = batch[names_in(self.targets)[0]].shape[0]
-        return self._weighted(batch, library.as_float32(np.ones(rows)), library)
+        return self._with_weights(batch, library.as_float32(np.ones(rows)), library)
 
     def for_evaluation(self, batch: dict[str, Any], is_real: Any, weight: float, library: Library = NUMPY) -> Any:
         """`is_real` marks the rows that are no padding, and `weight` is what each of those weighs."""
         batch = batch | {MASK: is_real}
         if self.targets is None:
-            return self._unweighted(batch)
-        return self._weighted(batch, library.as_float32(is_real) * np.float32(weight), library)
+            return self._without_weights(batch)
+        return self._with_weights(batch, library.as_float32(is_real) * np.float32(weight), library)
 
-    def _weighted(self, batch: dict[str, Any], row_weights: Any, library: Library) -> Any:
+    def _with_weights(self, batch: dict[str, Any], row_weights: Any, library: Library) -> Any:
         targets, weights = {}, {}
         for name in names_in(self.targets):
-            targets[name], weights[name] = weighed(batch, name, row_weights, self.elements.get(name), library)
-        return _selected(self.inputs, batch), _selected(self.targets, targets), _selected(self.targets, weights)
+            targets[name], weights[name] = _weigh(batch, name, row_weights, self.elements.get(name), library)
+        return _select(self.inputs, batch), _select(self.targets, targets), _select(self.targets, weights)
 
-    def _unweighted(self, batch: dict[str, Any]) -> Any:
+    def _without_weights(self, batch: dict[str, Any]) -> Any:
         if self.inputs is None:
             return batch
-        x = _selected(self.inputs, batch)
+        x = _select(self.inputs, batch)
         if self.targets is not None:
-            return x, _selected(self.targets, batch)
+            return x, _select(self.targets, batch)
         if isinstance(x, tuple):
             return (x,)  # Keras would take a bare tuple of inputs for (x, y).
         return x

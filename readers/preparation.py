@@ -1,28 +1,35 @@
-"""What becomes of each record: which features are parsed, how they are padded, and what a TPU makes of them.
+"""What becomes of each record: which features are parsed, and how they are transformed, padded and widened for a TPU.
 
-This is all known from the schema and the statistics, so a Reader's arguments are checked without TensorFlow.
-`tf/preparing.py` does the work.
+A `Preparation` is a Reader's arguments, checked against the schema and the statistics. It is plain data, and pickles.
+A `Chain` is what follows from it: the steps of the transforms, and the types and paddings that they leave. Neither
+needs TensorFlow or a record. `batches/mapping.py` does the work in NumPy, and `tf/preparing.py` in the graph.
+
+A `map` function may yet make or shorten any value, so names and lengths are only checked once a read begins.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from shardwright.errors import UsageError
+from shardwright.errors import UsageError, unknown
+from shardwright.format import hashing
 from shardwright.format.statistics import Statistics
 from shardwright.questions import Answer, ask
-from shardwright.readers.fits import Fits
-from shardwright.readers.meanings import Meaning, meanings, row_groups
 from shardwright.readers.order.mix import TimeScales
-from shardwright.readers.outputs import Outputs, names_in, pad_scalar
+from shardwright.readers.outputs import Outputs, companions, names_in, pad_scalar, real_elements
+from shardwright.readers.transforms.backend import Backend, Draws
+from shardwright.readers.transforms.base import Record, Step, Transform
+from shardwright.readers.transforms.fitted import Fits
+from shardwright.readers.transforms.roles import Meaning, Roles, Types, ValueType, find_meanings, find_row_groups
 from shardwright.schema import dtypes
 from shardwright.schema.feature import LENGTH, MASK, PRESENT, SHAPE, Feature, shape_text
 from shardwright.schema.kinds import Shape
 from shardwright.schema.schema import Schema
 
 _NO_CLASS = -1
+_FIRST_AXIS = (0,)  # Of a value that a function padded itself, and gave a length.
 
 
 def batch_dtype(feature: Feature) -> str:
@@ -34,85 +41,21 @@ def batch_dtype(feature: Feature) -> str:
     return feature.dtype
 
 
-class BuiltIn:
-    """What is known of a built-in transform without TensorFlow. Any other callable is a user's function.
-
-    Attributes:
-        features: The features that it was told to apply to.
-    """
-
-    features: list[str] | None = None
-    _drops_boxes = False
-
-
-def _has_user_function(transforms: Sequence[Any]) -> bool:
-    """A user's function may read any feature, and may make those that the Reader's other arguments name."""
-    return not all(isinstance(transform, BuiltIn) for transform in transforms)
-
-
-def chosen_features(
-    schema: Schema, features: Sequence[str] | None, outputs: Outputs, transforms: Sequence[Any]
-) -> dict[str, Feature]:
-    """The stored features that are asked for, by the Reader's arguments or by its transforms."""
-    wanted = [name.removesuffix(LENGTH).removesuffix(SHAPE).removesuffix(PRESENT) for name in outputs.names]
-    wanted = [name for name in wanted if name != MASK]
-    has_user_function = _has_user_function(transforms)
-    if features is not None:
-        names = names_in(features)
-    elif wanted and not has_user_function:
-        names = [name for transform in transforms for name in names_in(transform.features)]
-    else:
-        names = [name for name, feature in schema.items() if not feature.provenance]
-    names += [name for name in wanted if name in schema or not has_user_function]
-    if not names:
-        raise UsageError("No feature is chosen. Name some with features=[...].")
-    return {name: schema.require(name) for name in names}
-
-
-def require_features(schema: Schema, names: Iterable[str]) -> None:
-    """Check the names for which a Reader's arguments say something."""
-    for name in names:
-        schema.require(name)
-
-
-def padded_shapes(features: Mapping[str, Feature], pad_to: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
-    """The shape to which each variable feature is padded. An image is only padded if `pad_to` names it."""
-    shapes = {}
-    for name, feature in features.items():
-        if name in pad_to:
-            shapes[name] = asked_shape(name, feature.shape, pad_to[name])
-        elif feature.variable_axes and not feature.traits.is_picture and feature.max_shape is not None:
-            shapes[name] = feature.max_shape
-    return shapes
-
-
-def asked_shape(name: str, shape: Shape, asked: Any) -> tuple[int, ...]:
-    """`asked` is one size for all variable axes, a size for each of them, or a whole shape."""
-    sizes = list(asked) if isinstance(asked, Sequence) else [asked] * shape.count(None)
-    if len(sizes) == len(shape):
-        sizes = [size for size, fixed in zip(sizes, shape, strict=True) if fixed is None]
-    are_sizes = all(hasattr(size, "__index__") and size >= 0 for size in sizes)
-    if not sizes or len(sizes) != shape.count(None) or not are_sizes:
-        raise UsageError(f"pad_to needs a size for each variable axis of {name!r}, whose shape is {shape_text(shape)}.")
-    remaining = iter(sizes)
-    return tuple(int(next(remaining)) if fixed is None else fixed for fixed in shape)
-
-
-def variable_axes(shape: Shape) -> tuple[int, ...]:
-    return tuple(axis for axis, size in enumerate(shape) if size is None)
-
-
 def size_name(name: str, feature: Feature) -> str:
     """The name under which a padded feature's real size comes."""
     return name + LENGTH if feature.variable_axes == 1 else name + SHAPE
 
 
 @dataclass(frozen=True)
-class ValueType:
-    """The dtype and shape of one value of a prepared record. The shape is None if even its rank is unknown."""
+class Padding:
+    """The axes of a value that vary, and the shape that it is padded to."""
 
-    dtype: str
-    shape: Shape | None
+    axes: tuple[int, ...]
+    shape: tuple[int, ...]
+
+    def companion(self, name: str, sizes: Any) -> Record:
+        """What tells the real size of a value or of a batch of them. `sizes` has their shapes along its last axis."""
+        return {name + LENGTH: sizes[..., self.axes[0]]} if len(self.axes) == 1 else {name + SHAPE: sizes}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,7 +103,7 @@ class Preparation:
         masks: Sequence[str],
         kinds: Mapping[str, Any],
         statistics: Statistics,
-        fits: Fits,
+        fits: Fits | None,
         seed: int,
         for_tpu: bool,
     ) -> "Preparation":
@@ -168,27 +111,24 @@ class Preparation:
         for transform in transforms:
             if not callable(transform):
                 raise UsageError(f"A transform is called as fn(record, seed), and {transform!r} cannot be called.")
-        meant = meanings(schema, kinds)
-        require_features(schema, masks)
+        meant = find_meanings(schema, kinds)
+        names = list(masks)
         if not _has_user_function(transforms):
-            images = [meaning.image for meaning in meant.values() if meaning.image]
-            require_features(schema, (*pad_to, *pad_values, *kinds, *images))
+            names += [*kinds, *(meaning.image for meaning in meant.values() if meaning.image)]
+        for name in names:
+            schema.require(name)
 
-        chosen = chosen_features(schema, features, outputs, transforms)
+        chosen = _choose_features(schema, features, outputs, transforms)
         unasked = []
-        if any(isinstance(transform, BuiltIn) and transform._drops_boxes for transform in transforms):
-            groups = row_groups(schema, meant, statistics)
+        if any(isinstance(transform, Transform) and transform.drops_boxes for transform in transforms):
+            groups = find_row_groups(schema, meant, statistics)
             unasked = [boxes for boxes, rows in groups.items() if boxes not in chosen and chosen.keys() & rows]
-        # A transform may make a feature of fixed size vary.
-        stored_pad_to = {name: pad_to[name] for name in pad_to.keys() & chosen.keys()}
-        if transforms:
-            stored_pad_to = {name: size for name, size in stored_pad_to.items() if chosen[name].variable_axes}
-        return cls(
+        preparation = cls(
             schema=schema,
             features=chosen | {name: schema[name] for name in unasked},
             unasked=unasked,
             transforms=transforms,
-            padded_shapes=padded_shapes(chosen, stored_pad_to),
+            padded_shapes=_find_padded_shapes(chosen, pad_to),
             pad_to=pad_to,
             pad_values=pad_values,
             outputs=outputs,
@@ -199,31 +139,95 @@ class Preparation:
             seed=seed,
             for_tpu=for_tpu,
         )
+        preparation._check_early()
+        return preparation
 
-    def __post_init__(self) -> None:
-        if self.transforms:  # They may shorten a feature before it is padded.
-            return
-        self.pad_scalars(self.untransformed_types())
-        for name, shape in self.padded_shapes.items():
-            longest = self.statistics.get(name, {}).get("max_shape", shape)
-            if any(size > room for size, room in zip(longest, shape, strict=True)):
-                raise UsageError(
-                    f"Feature {name!r} reaches the shape {shape_text(longest)}, more than pad_to allows "
-                    f"({shape_text(shape)}). Nothing is cut in silence: pad to more, or cut it in a transform."
-                )
+    @property
+    def needs_tensorflow(self) -> bool:
+        """Whether a function of the user's is among the transforms."""
+        return _has_user_function(self.transforms)
 
-    def variable_axes(self, name: str) -> tuple[int, ...]:
-        """The axes along which a value is padded if no transform runs."""
-        if name not in self.features:
-            return (0,)
-        return variable_axes(self.features[name].shape)
+    @property
+    def meanings(self) -> dict[str, Meaning]:
+        return find_meanings({**self.schema, **self.features}, self.kinds)
 
     def has_gaps(self, name: str) -> bool:
         """Whether some records of the splits that are read lack a stored feature, as far as the statistics tell."""
         is_optional = name in self.features and self.features[name].optional
         return is_optional and self.statistics.get(name, {}).get("missing") != 0
 
-    def pad_scalars(self, types: Mapping[str, ValueType]) -> dict[str, Any]:
+    def draw_key(self, index: int) -> int:
+        """With a record's position, this seeds the transform at `index`."""
+        return hashing.salt(self.seed, f"transform {index}") >> 1  # An int64 holds 63 of its bits.
+
+    def plan(self) -> "Chain":
+        """The chain of the built-in transforms, up to the first function of the user's."""
+        chain = Chain(self)
+        for transform in self.transforms:
+            if not isinstance(transform, Transform):
+                break
+            chain.add(transform)
+        return chain
+
+    def require_names(self) -> None:
+        """Fail unless the built-in transforms leave all that the Reader's arguments name."""
+        chain = self.plan()
+        chain.require_names()
+        self.outputs.used(chain.padded_types())
+
+    def require_batchable(self) -> None:
+        """Fail unless the built-in transforms, with no function after them, make static batches."""
+        self.require_names()
+        chain = self.plan()
+        if chain.takes_batches:
+            self.require_room()
+        types = self.outputs.used(chain.padded_types())
+        self._require_static(types)
+        if self.for_tpu:
+            _find_tpu_dtypes(types)
+
+    def require_room(self) -> None:
+        """Fail unless `pad_to` suits the features as they are stored."""
+        for name in self.pad_to.keys() & self.features.keys() if not self.transforms else ():
+            parse_pad_to(name, self.features[name].shape, self.pad_to[name])
+        for name, shape in self.padded_shapes.items():
+            longest = self.statistics.get(name, {}).get("max_shape", shape)
+            if any(size > room for size, room in zip(longest, shape, strict=True)):
+                raise UsageError(
+                    f"Feature {name!r} reaches the shape {shape_text(longest)}, more than pad_to allows "
+                    f"({shape_text(shape)}). Nothing is cut in silence: pad to more, or cut it with Truncate or map."
+                )
+
+    def fill_padding(self, values: Record, types: Types, paddings: Mapping[str, Padding], xp: Backend) -> Record:
+        """A padded record or batch, with `pad_values` in place of its zeros. `types` are those of one record."""
+        filled = dict(values)
+        for name, scalar in self._pad_scalars(types).items():
+            self._require_static({name: types[name]})
+            is_real = real_elements(values, name, paddings[name].axes if name in paddings else _FIRST_AXIS)
+            if is_real is not None:
+                filled[name] = xp.fill(values[name], is_real, scalar)
+        return filled
+
+    def finish(self, values: Record, types: Types, paddings: Mapping[str, Padding], xp: Backend) -> Record:
+        """Of such values, those that reach the batch: filled, checked to be static, and widened for a TPU."""
+        values = self.outputs.used(self.fill_padding(values, types, paddings, xp))
+        types = {name: types[name] for name in values}
+        self._require_static(types)
+        if not self.for_tpu:
+            return values
+        return {name: xp.cast(values[name], dtype) for name, dtype in _find_tpu_dtypes(types).items()}
+
+    def _check_early(self) -> None:
+        """Ask and refuse all that no function of the user's can settle."""
+        roles = Chain(self).roles
+        for transform in self.transforms:
+            if isinstance(transform, Transform):
+                transform.check_alone(roles)
+        chain = self.plan()
+        if not self.needs_tensorflow:
+            self._pad_scalars(chain.padded_types())
+
+    def _pad_scalars(self, types: Mapping[str, ValueType]) -> dict[str, Any]:
         """`pad_values`, each in the dtype that its feature has among `types`, which are those of a padded record."""
         scalars = {}
         for name, value in {**self._label_pad_values(types), **self.pad_values}.items():
@@ -241,7 +245,7 @@ class Preparation:
                 continue
             found = types[name]
             # A transform may have made one-hot rows of it.
-            holds_ids = found.dtype == feature.dtype or len(found.shape or ()) == len(feature.shape)
+            holds_ids = found.dtype == feature.dtype or len(found.shape) == len(feature.shape)
             if not holds_ids or not (self.has_gaps(name) or name + LENGTH in types or name + SHAPE in types):
                 continue
             if found.dtype in dtypes.INTEGERS and np.iinfo(found.dtype).min == 0:
@@ -254,35 +258,167 @@ class Preparation:
                 values[name] = _NO_CLASS
         return values
 
-    @property
-    def meanings(self) -> dict[str, Meaning]:
-        return meanings({**self.schema, **self.features}, self.kinds)
-
-    def untransformed_types(self) -> dict[str, ValueType]:
-        """What a record holds once it is parsed and padded, if no transform runs."""
-        types = {}
-        for name, feature in self.features.items():
-            if feature.optional:
-                types[name + PRESENT] = ValueType("bool", ())
-            types[name] = ValueType(batch_dtype(feature), self.padded_shapes.get(name, feature.shape))
-            if name in self.padded_shapes:
-                size_shape = () if feature.variable_axes == 1 else (len(feature.shape),)
-                types[size_name(name, feature)] = ValueType("int64", size_shape)
-        return types
-
-    def require_static(self, types: Mapping[str, ValueType]) -> None:
+    def _require_static(self, types: Mapping[str, ValueType]) -> None:
         for name, value in types.items():
-            if value.shape is not None and None not in value.shape:
+            if value.is_static:
                 continue
             if name in self.features and self.features[name].traits.is_picture:
                 fix = "End transforms=[...] with sw.transforms.Resize(size), CenterCrop(size) or RandomCrop(size)"
+                fix += ", or crop it in map="
             else:
                 fix = f"Pass pad_to={{{name!r}: N}}, or end the transform that makes it with tf.ensure_shape"
-            shape = "unknown" if value.shape is None else shape_text(value.shape)
+            shape = shape_text(value.shape) if value.has_rank else "unknown"
             raise UsageError(f"Feature {name!r} has the shape {shape}, and batches need a static one. {fix}.")
 
 
-def tpu_dtypes(types: Mapping[str, ValueType]) -> dict[str, str]:
+class Chain:
+    """The transforms of a preparation, planned one by one.
+
+    Attributes:
+        steps: Those of the built-in transforms so far.
+        types: Those of a record after them, before it is padded.
+    """
+
+    def __init__(self, preparation: Preparation) -> None:
+        self._preparation = preparation
+        self.steps: list[Step] = []
+        self.types: Types = {}
+        for name, feature in preparation.features.items():
+            if feature.optional:
+                self.types[name + PRESENT] = ValueType("bool", ())
+            self.types[name] = ValueType(batch_dtype(feature), feature.shape)
+        self.roles = Roles.of(
+            {**preparation.schema, **preparation.features},
+            preparation.features,
+            kinds=preparation.kinds,
+            masks=preparation.masks,
+            statistics=preparation.statistics,
+            fits=preparation.fits,
+        )
+        self._seen = {*self.roles.schema, *self.types}
+        self._unasked = {name for boxes in preparation.unasked for name in (boxes, *companions(boxes))}
+
+    def add(self, transform: Transform) -> Step:
+        self.steps.append(transform.plan(self.types, self.roles))
+        self.replace_types(self.types | self.steps[-1].types)
+        return self.steps[-1]
+
+    def replace_types(self, types: Types) -> None:
+        self.types = types
+        self._seen.update(types)
+
+    def drop_unasked(self, record: Mapping[str, Any]) -> Record:
+        return {name: value for name, value in record.items() if name not in self._unasked}
+
+    def require_names(self, made: Collection[str] = ()) -> None:
+        """Fail unless the Reader's options name only values that there have been, or that `map` has `made`."""
+        preparation = self._preparation
+        for name in (*preparation.pad_to, *preparation.pad_values, *preparation.kinds):
+            if name not in self._seen and name not in made:
+                raise unknown("feature", name, sorted({*self._seen, *made}))
+
+    def paddings(self) -> dict[str, Padding]:
+        """For each value that varies in size by now, and of which a longest is known."""
+        found = {name: self._padding(name, value) for name, value in self.drop_unasked(self.types).items()}
+        return {name: padding for name, padding in found.items() if padding}
+
+    def padded_types(self) -> Types:
+        """What a record holds once it is padded."""
+        types = self.drop_unasked(self.types)
+        for name, padding in self.paddings().items():
+            types[name] = ValueType(types[name].dtype, padding.shape)
+            for companion, size in padding.companion(name, np.array(padding.shape)).items():
+                types[companion] = ValueType("int64", size.shape)
+        return types
+
+    @property
+    def takes_batches(self) -> bool:
+        """Whether records can be padded as they are parsed, and transformed a batch at a time. That is much faster."""
+        features, padded = self._preparation.features, self._preparation.padded_shapes
+        changed = [name for step in self.steps for name in step.types]
+        if self._preparation.needs_tensorflow or not all(step.is_elementwise for step in self.steps):
+            return False
+        return all(name in padded or (name in features and not features[name].variable_axes) for name in changed)
+
+    def run_on_batch(self, batch: Record, xp: Backend) -> Record:
+        """A padded batch after the steps, just as if each record had been padded after them."""
+        for step in self.steps:
+            batch = step.run(batch, xp, cast(Draws, None))
+        for name in self._preparation.padded_shapes.keys() & {name for step in self.steps for name in step.types}:
+            sized = {other: batch[other] for other in (name, name + LENGTH, name + SHAPE) if other in batch}
+            is_inside = real_elements(sized, name, self.types[name].variable_axes)
+            batch[name] = xp.fill(batch[name], is_inside, b"" if self.types[name].dtype == "string" else 0)
+        return batch
+
+    def _padding(self, name: str, value: ValueType) -> Padding | None:
+        if value.is_static:
+            return None
+        preparation, axes = self._preparation, value.variable_axes
+        stored = preparation.padded_shapes.get(name)
+        if stored is not None and value.admits(stored):
+            # A function may lose sight of a fixed size, and that must not change the companion.
+            axes = ValueType("", preparation.features[name].shape).variable_axes
+            if name in preparation.pad_to or not value.has_rank:
+                return Padding(axes, stored)
+        if not value.has_rank:
+            return None
+        if name in preparation.pad_to:
+            return Padding(axes, parse_pad_to(name, value.shape, preparation.pad_to[name]))
+        shape = value.within(self.roles.longest.get(name))
+        return None if None in shape else Padding(axes, cast(tuple[int, ...], shape))
+
+
+def _has_user_function(transforms: Sequence[Any]) -> bool:
+    return not all(isinstance(transform, Transform) for transform in transforms)
+
+
+def _choose_features(
+    schema: Schema, features: Sequence[str] | None, outputs: Outputs, transforms: Sequence[Any]
+) -> dict[str, Feature]:
+    """The stored features that are asked for. A function may read any, and only one can make a name that is new."""
+    wanted = [name.removesuffix(LENGTH).removesuffix(SHAPE).removesuffix(PRESENT) for name in outputs.names]
+    wanted = [name for name in wanted if name != MASK]
+    stored = [name for name in wanted if name in schema]
+    if features is not None:
+        names = names_in(features)
+    elif wanted and wanted == stored and not _has_user_function(transforms):
+        names = [name for transform in transforms for name in names_in(transform.features)]
+    else:
+        names = [name for name, feature in schema.items() if not feature.provenance]
+    if not names + stored:
+        raise UsageError("No feature is chosen. Name some with features=[...].")
+    return {name: schema.require(name) for name in names + stored}
+
+
+def _find_padded_shapes(features: Mapping[str, Feature], pad_to: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    """The shape to which each variable feature is padded. An image is only padded if `pad_to` names it."""
+    shapes = {}
+    for name, feature in features.items():
+        if name in pad_to and feature.variable_axes:
+            shapes[name] = parse_pad_to(name, feature.shape, pad_to[name])
+        elif feature.variable_axes and not feature.traits.is_picture and feature.max_shape is not None:
+            shapes[name] = feature.max_shape
+    return shapes
+
+
+def parse_pad_to(name: str, shape: Shape, asked: Any) -> tuple[int, ...]:
+    """`asked` is one size for all variable axes, a size for each of them, or a whole shape."""
+    sizes = list(asked) if isinstance(asked, Sequence) else [asked] * shape.count(None)
+    if len(sizes) == len(shape):
+        sizes = [size for size, fixed in zip(sizes, shape, strict=True) if fixed is None]
+    are_sizes = all(hasattr(size, "__index__") and size >= 0 for size in sizes)
+    if not sizes or len(sizes) != shape.count(None) or not are_sizes:
+        raise UsageError(f"pad_to needs a size for each variable axis of {name!r}, whose shape is {shape_text(shape)}.")
+    remaining = iter(sizes)
+    return tuple(int(next(remaining)) if fixed is None else fixed for fixed in shape)
+
+
+def leading_axes(asked: Any) -> tuple[int, ...]:
+    """The axes that an entry of `pad_to` speaks of, for a value of which only `map` knows the shape."""
+    return tuple(range(len(asked))) if isinstance(asked, Sequence) else _FIRST_AXIS
+
+
+def _find_tpu_dtypes(types: Mapping[str, ValueType]) -> dict[str, str]:
     """The dtype in which each value goes to a TPU, or an error for all that cannot go without loss."""
     widened, refusals = {}, []
     for name, value in types.items():

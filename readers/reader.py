@@ -21,7 +21,6 @@ from shardwright.readers.batches.iterators import Batches, iterate_graph, one_pa
 from shardwright.readers.batches.mapping import RecordFunction
 from shardwright.readers.batches.pipeline import Pipeline
 from shardwright.readers.dali import DaliReader
-from shardwright.readers.fits import Fits
 from shardwright.readers.gaps import lone_target_with_gaps, measured, with_weights
 from shardwright.readers.order.deals import gather_pools, records_with
 from shardwright.readers.order.mix import Mix, TimeScales, units_of
@@ -29,7 +28,8 @@ from shardwright.readers.order.plan import SHUFFLE_MEMORY, ReadPlan
 from shardwright.readers.order.runs import TrainingOrder
 from shardwright.readers.order.steps import EvaluationOrder
 from shardwright.readers.outputs import Outputs, Selection, names_in
-from shardwright.readers.preparation import BuiltIn, Preparation, tpu_dtypes
+from shardwright.readers.preparation import Preparation
+from shardwright.readers.transforms.fitted import Fits
 from shardwright.storage.paths import Path, parse_size
 
 
@@ -72,7 +72,7 @@ class Reader:
         balance: A feature, each value of which then comes equally often in training.
         features: The features to read. By default all but provenance, or those in `inputs` and `targets`.
         inputs, targets: Each a name, a list (for a dict) or a tuple of names, to get (x, y) for Keras.
-        transforms: Functions `fn(record, seed) -> record`, run in the graph on each record.
+        transforms: Those of `sw.transforms`, or TensorFlow functions `fn(record, seed) -> record`, run on each record.
         pad_to: The length of a variable feature, by name. By default its longest in the dataset.
         pad_value: What stands in a feature's padding and gaps, by name. By default 0 or "", and -1 for the labels
             of dict batches.
@@ -147,10 +147,6 @@ class Reader:
             for_tpu=target == "tpu",
         )
         mix.require_agreement(preparation.features)
-        if any(isinstance(each, BuiltIn) for each in preparation.transforms):  # These have imported TensorFlow.
-            from shardwright.readers.tf.transforms.base import check_transforms
-
-            check_transforms(preparation)
         self._element_weights = element_weights
         self._preparation = with_weights(preparation, element_weights, training=self.training, may_trace=False)
 
@@ -202,11 +198,11 @@ class Reader:
     def numpy(
         self, *, worker: tuple[int, int] = (0, 1), start_step: int = 0, map: RecordFunction | None = None
     ) -> Iterator[Any]:
-        """The batches of `dataset()` as NumPy arrays. Without `transforms`, TensorFlow is not needed.
+        """The batches of `dataset()` as NumPy arrays. TensorFlow is only needed for your own function in `transforms`.
 
         Args:
             worker, start_step: As for `dataset`.
-            map: `fn(record, rng) -> record`, run in Python on each record before it is padded. The NumPy generator
+            map: `fn(record, rng) -> record`, run in Python on each record after the transforms. The NumPy generator
                 is seeded by the record's position, so a resumed job draws the same.
         """
         start_step = _whole_number("start_step", start_step, 0)
@@ -242,7 +238,7 @@ class Reader:
             training=self.training,
             start_step=start_step,
             workers=workers,
-            has_own_threads=bool(self._preparation.transforms),
+            has_own_threads=self._preparation.needs_tensorflow,
             options=options,
         )
         return pytorch.Loader(epochs)
@@ -294,6 +290,7 @@ class Reader:
         Returns:
             An object whose `dataset()` serves Keras, and whose `pipeline()` is DALI's own.
         """
+        self._preparation.require_names()
         return DaliReader(
             plan=self._plan,
             ingredient=self._mix.ingredients[0],
@@ -332,7 +329,7 @@ class Reader:
 
     @functools.cached_property
     def _measured_preparation(self) -> Preparation:
-        if not self._preparation.transforms:
+        if not self._preparation.needs_tensorflow:
             return self._measure_in_python(None)
 
         def read(trial: Preparation) -> Any:
@@ -358,25 +355,25 @@ class Reader:
         return Pipeline(Shards(self._plan), self._order(worker), preparation, function)
 
     def _arrays(self, worker: tuple[int, int], function: RecordFunction | None) -> Batches:
-        if not self._preparation.transforms:
+        if not self._preparation.needs_tensorflow:
             preparation = self._measured_preparation if function is None else self._measure_in_python(function)
             return self._pipeline(worker, preparation, function).batches
         if function is not None:
-            raise UsageError("transforms run in TensorFlow's graph, and map runs without it. Use only one of the two.")
+            raise UsageError(
+                "map cannot follow a TensorFlow function in transforms. Do the work of both in one of them."
+            )
 
         order = self._order(worker)
         return functools.partial(iterate_graph, lambda step: self._dataset(order, start_step=step))
 
     def _require_fit_for_tpu(self) -> None:
         preparation = self._preparation
-        if preparation.transforms:
+        if preparation.needs_tensorflow:
             from shardwright.readers.tf import preparing
 
             preparing.trace(preparation)  # Only a trace tells what the transforms give.
         else:
-            types = preparation.outputs.used(preparation.untransformed_types())
-            preparation.require_static(types)
-            tpu_dtypes(types)
+            preparation.require_batchable()
         if self.training:
             preparation.outputs.require_no_mask()
         self._plan.require_full_batches("A TPU")

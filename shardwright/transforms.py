@@ -1,33 +1,9 @@
 """Transforms for `Reader(transforms=[...])`."""
 
-from shardwright.readers.tf.transforms import (
-    BoxFormat,
-    Cast,
-    CenterCrop,
-    ChannelsFirst,
-    ChannelsLast,
-    Normalize,
-    OneHot,
-    RandomCrop,
-    RandomFlip,
-    RandomResizedCrop,
-    Resize,
-    Standardize,
-    Truncate,
-)
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "BoxFormat",
-    "Cast",
-    "CenterCrop",
-    "ChannelsFirst",
-    "ChannelsLast",
-    "Normalize",
-    "OneHot",
-    "RandomCrop",
-    "RandomFlip",
-    "RandomResizedCrop",
-    "Resize",
-    "Standardize",
-    "Truncate",
-]
+from shardwright.readers.transforms import *  # noqa: F403
+from shardwright.readers.transforms import BUILT_INS
+
+if not TYPE_CHECKING:  # A type checker can only read a list that is spelt out.
+    __all__ = sorted(BUILT_INS)

@@ -1,6 +1,5 @@
 """Decoded columns as the arrays of a batch: what `tf/parsing.py` gives, without TensorFlow."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -88,15 +87,6 @@ def _fill_gaps(column: Column, name: str, feature: Feature) -> Iterator[Any]:
             yield _gap(feature) if value is None else value
     except BadValue as error:
         raise BadValue(f"feature {name!r}: {error}", error.row) from None
-
-
-def decoded_bytes(preparation: Preparation) -> int:
-    """About how much memory the arrays of one record take."""
-    total = 0
-    for name, feature in preparation.features.items():
-        shape = preparation.padded_shapes.get(name) or feature.max_shape or ()
-        total += math.prod(shape) * dtypes.numpy_dtype(feature.dtype).itemsize
-    return total
 
 
 def _as_in_a_batch(column: Column, feature: Feature) -> Column:

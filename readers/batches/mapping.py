@@ -1,88 +1,185 @@
-"""A user's `map` function: run on each record, whose results are then padded and stacked."""
+"""A `Preparation` in NumPy: from fetched records to finished arrays, by the built-in transforms and then `map`.
 
-from collections.abc import Callable, Mapping, Sequence
+The arrays are those that `tf/preparing.py` gives. Built-in transforms run on the reading threads. A user's `map` runs
+on the thread that takes the batch, one record after another, so it may seed or use a library's global state.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from shardwright.errors import UsageError, listing
+from shardwright.errors import DataError, UsageError, listing
 from shardwright.format import hashing
-from shardwright.readers.batches.arrays import Arrays, blank, corner, sizes_of
-from shardwright.readers.preparation import Preparation, size_name
+from shardwright.readers.batches.arrays import Arrays, Empty, corner, padded_arrays, unpadded_records
+from shardwright.readers.outputs import names_in
+from shardwright.readers.preparation import Padding, Preparation, leading_axes, parse_pad_to
+from shardwright.readers.transforms.backend import NUMPY, SeededDraws
+from shardwright.readers.transforms.base import Record
+from shardwright.readers.transforms.roles import Types, ValueType, dtype_name
+from shardwright.readers.values import BadValue
+from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
-from shardwright.schema.feature import shape_text
+from shardwright.schema.feature import PRESENT, shape_text
 
 RecordFunction: TypeAlias = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 
 
-class Mapper:
-    """Makes batches with a function, and holds all its results to the names, dtypes and shapes of the first."""
+@dataclass(frozen=True)
+class _Unmapped:
+    """Transformed records that `map` has yet to see."""
 
-    def __init__(self, function: RecordFunction, preparation: Preparation) -> None:
-        self._function, self._preparation = function, preparation
-        self._key = hashing.salt(preparation.seed, "map")
-        self._first: dict[str, tuple[np.dtype[Any], tuple[int, ...]]] | None = None
+    records: list[Record]
+    positions: Array
+    empty: Empty
 
-    def batch(self, records: Sequence[dict[str, Any]], positions: Array) -> Arrays:
-        results = [self._result(record, at) for record, at in zip(records, positions.tolist(), strict=True)]
+
+class Batcher:
+    """Makes the batches of one stream. All that is wrong with a preparation is raised as this is built.
+
+    Attributes:
+        needs_positions: Whether `prepare` reads its `positions`.
+        row_bytes: About how much memory one record of a prepared group takes.
+    """
+
+    def __init__(self, preparation: Preparation, function: RecordFunction | None) -> None:
+        if function is None:
+            preparation.require_batchable()
+        elif not callable(function):
+            raise UsageError(f"map is a function of a record and a random generator, not {function!r}.")
+        self._preparation, self._function = preparation, function
+        self._chain = preparation.plan()
+        self._paddings, self._types = self._chain.paddings(), self._chain.padded_types()
+        self._takes_batches = function is None and self._chain.takes_batches
+        self._mapped_types: Types | None = None
+        self.needs_positions = not self._takes_batches or bool(preparation.time_scales.factors)
+        self.row_bytes = sum(map(self._estimate_bytes, self._types))
+
+    def prepare(self, records: Any, positions: Any, empty: Empty) -> Arrays | _Unmapped:
+        """The work on the fetched records of some whole batches that any thread may do. It raises `BadValue`."""
+        preparation = self._preparation
+        if self._takes_batches:
+            arrays = preparation.time_scales.applied(padded_arrays(preparation, records, empty), positions)
+            return preparation.finish(self._chain.run_on_batch(arrays, NUMPY), self._types, self._paddings, NUMPY)
+        transformed = self.transform(unpadded_records(preparation, records), positions)
+        if self._function is not None:
+            return _Unmapped(list(transformed), positions, empty)
+        return self.stack(transformed, len(positions), empty)
+
+    def take(self, group: Arrays | _Unmapped, rows: slice) -> Arrays:
+        """One batch of a prepared group."""
+        if not isinstance(group, _Unmapped):
+            return {name: array[rows] for name, array in group.items()}
+        records = group.records[rows]
+        return self.stack(map(self._map, records, group.positions[rows].tolist()), len(records), group.empty)
+
+    def transform(self, records: Iterable[Record], positions: Array) -> Iterator[Record]:
+        """Each record after the built-in transforms, as it is taken, so that its pixels stay in the cache."""
+        preparation, steps = self._preparation, self._chain.steps
+        draws = [SeededDraws(preparation.draw_key(index), positions) for index in range(len(steps))]
+        for row, record in enumerate(records):
+            record = preparation.time_scales.applied(record, positions[row])
+            try:
+                for step, own in zip(steps, draws, strict=True):
+                    record = step.run(record, NUMPY, own[row])
+            except DataError as error:
+                raise BadValue(str(error), row) from None
+            yield self._chain.drop_unasked(record)
+
+    def stack(self, records: Iterable[Record], count: int, empty: Empty = np.empty) -> Arrays:
+        """The finished arrays of `count` records, each of which is written into its row as it comes."""
         arrays: Arrays = {}
-        for name in results[0]:
-            values = [result[name] for result in results]
-            if self._is_padded(name, values[0]):
-                arrays |= self._padded(name, values)
-            else:
-                arrays[name] = np.stack(values)
-        return arrays
+        sizes: Arrays = {}
+        for row, record in enumerate(records):
+            for name, value in record.items():
+                array, padding = _as_array(name, value), self._paddings.get(name)
+                if not row and (padding or self._mapped_types or self._types[name].is_static):
+                    arrays[name] = empty((count, *(padding.shape if padding else array.shape)), array.dtype)
+                    if padding:
+                        arrays[name].fill(b"" if array.dtype.hasobject else 0)
+                        sizes[name] = np.empty((count, array.ndim), np.int64)
+                if padding:
+                    self._require_room(name, array.shape, row)
+                    arrays[name][(row, *corner(array.shape))], sizes[name][row] = array, array.shape
+                elif name in arrays:  # What has no static shape is not among the outputs.
+                    arrays[name][row, ...] = array
+        for name, shapes in sizes.items():
+            arrays |= {key: size.copy() for key, size in self._paddings[name].companion(name, shapes).items()}
+        types = {name: ValueType.of(array[0, ...]) for name, array in arrays.items()}
+        return self._preparation.finish(arrays, types, self._paddings, NUMPY)
 
-    def _result(self, record: dict[str, Any], position: int) -> Arrays:
+    def _estimate_bytes(self, name: str) -> int:
+        value, feature = self._types[name], self._preparation.features.get(name)
+        shape = value.within(feature.max_shape if feature else None)
+        dtype = dtypes.numpy_dtype("bytes" if value.dtype == "string" else value.dtype)
+        return math.prod(size or 1 for size in shape) * dtype.itemsize
+
+    def _require_room(self, name: str, shape: tuple[int, ...], row: int) -> None:
+        room = self._paddings[name].shape
+        if all(size <= most for size, most in zip(shape, room, strict=True)):
+            return
+        excess = f"the shape {shape_text(shape)}, more than its padding ({shape_text(room)}). Nothing is cut in silence"
+        if self._function is None:
+            raise BadValue(f"feature {name!r} has {excess}: pad to more with pad_to, or use Truncate", row)
+        raise UsageError(f"map gave {name!r} {excess}: pad to more with pad_to, or cut it in map.")
+
+    def _map(self, record: Record, position: int) -> Arrays:
+        """The function's result, which is held to the names, dtypes and shapes of its first."""
+        assert self._function is not None
         presence = self._preparation.outputs.presence_in(record)
-        returned = self._function(record, np.random.default_rng([self._key, position]))
+        rng = np.random.default_rng([hashing.salt(self._preparation.seed, "map"), position])
+        returned = self._function(record, rng)
         if not isinstance(returned, Mapping):
             raise UsageError(f"map must return the record as a dict, and it gave {type(returned).__name__}.")
         result = {name: _as_array(name, value) for name, value in {**presence, **returned}.items()}
+        if self._mapped_types is None:
+            self._adopt(result)
         self._require_like_the_first(result)
         return result
 
-    def _is_padded(self, name: str, value: Array) -> bool:
-        """The function may have made something else of a variable feature."""
-        if name not in self._preparation.padded_shapes:
-            return False
-        declared = self._preparation.features[name].shape
-        if value.ndim != len(declared):
-            return False
-        return all(size in (None, found) for size, found in zip(declared, value.shape, strict=True))
+    def _adopt(self, result: Arrays) -> None:
+        """Settle from the first result what is padded, and check the names that only it can show."""
+        preparation = self._preparation
+        self._chain.require_names(made=result)
+        for name in names_in(preparation.outputs.targets):
+            if name + PRESENT in result and name + PRESENT not in self._types:
+                raise UsageError(
+                    f"map marks gaps in the target {name!r}, and only those of a stored feature can be given the "
+                    "weight 0. Keep the target's stored name."
+                )
+        # The function may have made something else of a variable feature.
+        kept = [
+            name for name in self._paddings if name in result and self._chain.types[name].admits(result[name].shape)
+        ]
+        self._paddings = {name: self._paddings[name] for name in kept}
+        for name in preparation.pad_to.keys() & result.keys() - kept:
+            axes, shape = leading_axes(preparation.pad_to[name]), result[name].shape
+            varying = tuple(None if axis in axes else size for axis, size in enumerate(shape))
+            self._paddings[name] = Padding(axes, parse_pad_to(name, varying, preparation.pad_to[name]))
+        self._mapped_types = {name: self._mapped_type(name, array) for name, array in result.items()}
 
-    def _padded(self, name: str, values: list[Array]) -> Arrays:
-        shape, feature = self._preparation.padded_shapes[name], self._preparation.features[name]
-        shapes = np.array([value.shape for value in values], np.int64)
-        if (shapes > shape).any():
-            raise UsageError(
-                f"map gave {name!r} the shape {shape_text(shapes.max(axis=0))}, more than its padding "
-                f"({shape_text(shape)}). Nothing is cut in silence: pad to more with pad_to, or cut it in map."
-            )
-        padded = blank((len(values), *shape), values[0].dtype)
-        for row, value in enumerate(values):
-            padded[row][corner(value.shape)] = value
-        return {name: padded, size_name(name, feature): sizes_of(shapes, feature)}
+    def _mapped_type(self, name: str, array: Array) -> ValueType:
+        axes = self._paddings[name].axes if name in self._paddings else ()
+        shape = tuple(None if axis in axes else size for axis, size in enumerate(array.shape))
+        return ValueType(dtype_name(array.dtype), shape)
 
     def _require_like_the_first(self, result: Arrays) -> None:
-        padded_shapes = self._preparation.padded_shapes
-        types = {
-            name: (value.dtype, padded_shapes[name] if self._is_padded(name, value) else value.shape)
-            for name, value in result.items()
-        }
-        if self._first is None:
-            self._first = types
-        if types == self._first:
+        first, types = (
+            self._mapped_types or {},
+            {name: self._mapped_type(name, array) for name, array in result.items()},
+        )
+        if types == first:
             return
-        if types.keys() != self._first.keys():
-            odd = listing(sorted(types.keys() ^ self._first.keys()))
+        if types.keys() != first.keys():
+            odd = listing(sorted(types.keys() ^ first.keys()))
             raise UsageError(f"map must give every record the same names, and only some have {odd}.")
-        name = next(name for name in types if types[name] != self._first[name])
-        first, other = (f"{dtype}{shape_text(shape)}" for dtype, shape in (self._first[name], types[name]))
+        name = next(name for name in types if types[name] != first[name])
+        one, other = (value.dtype + shape_text(value.shape) for value in (first[name], types[name]))
         raise UsageError(
-            f"map gave {name!r} as {first} for one record and as {other} for another, and batches need one dtype and "
-            "one shape. Cast, crop or pad it in map."
+            f"map gave {name!r} as {one} for one record and as {other} for another, and batches need one dtype and "
+            f"one shape. Cast or crop it in map, or pad it with pad_to={{{name!r}: N}}."
         )
 
 

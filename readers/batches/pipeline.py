@@ -14,19 +14,15 @@ from typing import Any
 import numpy as np
 
 from shardwright.cores import available_cores
-from shardwright.errors import UsageError
-from shardwright.readers.batches.arrays import Arrays, decoded_bytes, padded_arrays, unpadded_records
+from shardwright.readers.batches.arrays import Arrays
 from shardwright.readers.batches.fetching import Fetched, Shards
 from shardwright.readers.batches.iterators import restart_after_forks
-from shardwright.readers.batches.mapping import Mapper, RecordFunction
+from shardwright.readers.batches.mapping import Batcher, RecordFunction
 from shardwright.readers.batches.memory import Recycler
 from shardwright.readers.batches.streams import map_groups
 from shardwright.readers.order.runs import TrainingOrder
 from shardwright.readers.order.steps import EvaluationOrder
-from shardwright.readers.outputs import real_elements
-from shardwright.readers.preparation import Preparation, ValueType, tpu_dtypes
-from shardwright.schema import dtypes
-from shardwright.schema.dtypes import Array
+from shardwright.readers.preparation import Preparation
 
 _GROUP_BYTES = 4 << 20
 _MOST_THREADS = 8  # Each holds a group, and more would only wait for Python's lock.
@@ -44,17 +40,9 @@ class Pipeline:
     function: RecordFunction | None
 
     def __post_init__(self) -> None:
-        preparation = self.preparation
-        if self.function is not None and not callable(self.function):
-            raise UsageError(f"map is a function of a record and a random generator, not {self.function!r}.")
+        Batcher(self.preparation, self.function)  # So that a mistake is raised before the first batch is asked for.
         if self.shards.plan.training:
-            preparation.outputs.require_no_mask()
-        if self.function is None:
-            types = preparation.outputs.used(preparation.untransformed_types())
-            try:
-                preparation.require_static(types)
-            except UsageError as error:
-                raise UsageError(f"{error} Without TensorFlow, resize or crop it in map=.") from None
+            self.preparation.outputs.require_no_mask()
 
     def batches(self, start_step: int, stride: int = 1) -> Iterator[Any]:
         """The batches of every `stride`-th step. The cores are shared with those who make the other steps."""
@@ -62,58 +50,31 @@ class Pipeline:
 
     def _batches(self, start_step: int, stride: int) -> Iterator[Any]:
         steps, size = range(start_step, self.order.steps, stride), self.order.share
-        mapper = Mapper(self.function, self.preparation) if self.function else None
+        batcher = Batcher(self.preparation, self.function)
         threads = max(1, min(available_cores() // stride, _MOST_THREADS))
-        decode = functools.partial(self._decode, Recycler())
-        groups = map_groups(decode, self.shards, self.order, steps, length=self._group_length(), threads=threads)
+        prepare, length = functools.partial(self._prepare, batcher, Recycler()), self._group_length(batcher.row_bytes)
+        groups = map_groups(prepare, self.shards, self.order, steps, length=length, threads=threads)
         with closing(groups):
-            for group, decoded in groups:
+            for group, prepared in groups:
                 for number, step in enumerate(group):
                     count = self.order.rows_at(step)
                     rows = slice(number * size, number * size + count)
-                    if mapper is None:
-                        batch = {name: array[rows] for name, array in decoded.items()}
-                    else:
-                        batch = self._finished(mapper.batch(decoded[rows], self.order.positions(step)[0, :count]))
-                    yield self._arrange(batch, step, count)
+                    yield self._arrange(batcher.take(prepared, rows), step, count)
 
-    def _group_length(self) -> int:
-        record_bytes = max(self.shards.record_bytes, decoded_bytes(self.preparation))
+    def _group_length(self, row_bytes: int) -> int:
+        record_bytes = max(self.shards.record_bytes, row_bytes)
         fitting = _GROUP_BYTES // (record_bytes * self.order.share)
         # Windows are never longer than an epoch, and a group that took very many of them would be slow to start.
         return max(1, min(fitting, self.shards.held_steps))
 
-    def _decode(self, memory: Recycler, steps: range, fetched: Fetched) -> _Group:
-        """The finished arrays of a group, or its records if `map` has yet to see them."""
-        scales = self.preparation.time_scales
-        positions = np.concatenate([self.order.positions(step)[0] for step in steps]) if scales.factors else ()
-        if self.function is None:
-            return steps, self._finished(
-                scales.applied(padded_arrays(self.preparation, fetched, memory.empty), positions)
-            )
-        records = list(unpadded_records(self.preparation, fetched))
-        return steps, list(map(scales.applied, records, positions)) if scales.factors else records
-
-    def _finished(self, arrays: Arrays) -> Arrays:
-        """The arrays that reach the batch, with `pad_values` in place of zeros, and widened for a TPU."""
-        preparation = self.preparation
-        types = {name: _type_of(array) for name, array in arrays.items()}
-        for name, scalar in preparation.pad_scalars(types).items():
-            is_real = real_elements(arrays, name, preparation.variable_axes(name))
-            if is_real is not None:
-                np.copyto(arrays[name], np.array(scalar, arrays[name].dtype), where=~is_real)
-        arrays = preparation.outputs.used(arrays)
-        if not preparation.for_tpu:
-            return arrays
-        widened = tpu_dtypes({name: types[name] for name in arrays})
-        return {name: arrays[name].astype(dtypes.numpy_dtype(dtype), copy=False) for name, dtype in widened.items()}
+    def _prepare(self, batcher: Batcher, memory: Recycler, steps: range, fetched: Fetched) -> _Group:
+        positions = None
+        if batcher.needs_positions:
+            positions = self.order.positions(steps[0], steps[-1] - steps[0] + 1)[:: steps.step].reshape(-1)
+        return steps, batcher.prepare(fetched, positions, memory.empty)
 
     def _arrange(self, batch: Arrays, step: int, count: int) -> Any:
         outputs = self.preparation.outputs
         if isinstance(self.order, TrainingOrder):
             return outputs.for_training(batch)
         return outputs.for_evaluation(batch, np.arange(count) < self.order.real_rows(step), self.order.weight)
-
-
-def _type_of(array: Array) -> ValueType:
-    return ValueType("string" if array.dtype.hasobject else array.dtype.name, array.shape[1:])

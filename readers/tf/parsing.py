@@ -4,14 +4,7 @@ TensorFlow's parser gives each feature as it is stored (docs/format.md): a list 
 raw elements or an image file. What may be missing, or varies in length, is parsed as ragged. The rest of this module
 makes the feature's own dtype and shape of that.
 
-Features in the encodings that only other writers use, a record at a time: `codec/foreign.py` as a graph.
-
-Every list is parsed as ragged, so one that is absent is empty.
-
-Decode only the window of a JPEG that a crop keeps.
-
-The parser always builds the op that decodes a whole image. A crop that still finds that very tensor in the record asks
-the `File` for its size and its window instead. Nothing then uses the whole image, and TensorFlow never runs that op.
+The encodings that only other writers use are parsed a record at a time, with every list as ragged.
 """
 
 import math
@@ -26,20 +19,16 @@ from shardwright.images.header import JPEG
 from shardwright.readers.preparation import batch_dtype
 from shardwright.schema.feature import LENGTH, NO_LABEL, PRESENT, SHAPE, STEP_LENGTHS, Feature, lists_of
 
-DCT_METHOD = "INTEGER_ACCURATE"  # Only the accurate method gives Pillow's pixels.
-_JPEG_START = b"\xff\xd8"
+Tensors = dict[str, Any]
+_LIST_DTYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
+_SIGNED = {tf.uint32: tf.int32, tf.uint64: tf.int64}
+_ABSENT = -1  # Each axis of the stored shape of a missing value.
+_DCT_METHOD = "INTEGER_ACCURATE"  # Only the accurate method gives Pillow's pixels.
 _JPEG_CHANNELS = (1, 3)
 _LEAST_PIXELS = 128 * 128  # Smaller images are decoded faster than they are told from PNGs.
 # Colour is interpolated between neighbours, so the outermost columns of a window differ from the whole image's.
 _MARGIN = 4
-
-
-def repays_windows(feature: Feature) -> bool:
-    """Whether a feature may be large JPEGs."""
-    if feature.encoding != "image" or feature.optional or feature.traits.holds_ids or feature.max_shape is None:
-        return False
-    height, width, channels = feature.max_shape
-    return feature.dtype == "uint8" and channels in _JPEG_CHANNELS and height * width >= _LEAST_PIXELS
+_PNG_SIDES_AT, _PNG_SIDES_BYTES = 16, 8
 
 
 @dataclass(frozen=True)
@@ -49,10 +38,10 @@ class File:
     data: Any
     pixels: Any
 
-    def opened(self) -> tuple[Any, Callable[[Any, Any], Any]]:
+    def open(self) -> tuple[Any, Callable[[Any, Any], Any]]:
         """The height and width, and a function of a window's corner and size that gives its pixels."""
         channels = self.pixels.shape[-1]
-        is_jpeg = tf.strings.substr(self.data, 0, len(_JPEG_START)) == _JPEG_START
+        is_jpeg = tf.strings.substr(self.data, 0, len(JPEG)) == JPEG
 
         def header() -> tuple[Any, Any]:
             return tf.io.extract_jpeg_shape(self.data)[:2], tf.zeros([0, 0, channels], tf.uint8)
@@ -69,7 +58,7 @@ class File:
 
             def decoded() -> tuple[Any, Any]:
                 wider = tf.concat([start, stop - start], 0)
-                return tf.io.decode_and_crop_jpeg(self.data, wider, channels, dct_method=DCT_METHOD), corner - start
+                return tf.io.decode_and_crop_jpeg(self.data, wider, channels, dct_method=_DCT_METHOD), corner - start
 
             pixels, offset = tf.cond(is_jpeg, decoded, lambda: (other_pixels, corner))
             return tf.slice(pixels, tf.concat([offset, [0]], 0), tf.concat([size, [channels]], 0))
@@ -77,80 +66,12 @@ class File:
         return sides, window
 
 
-_PNG_SIDES_AT, _PNG_SIDES_BYTES = 16, 8
-
-
-def parse(serialized: Any, features: Mapping[str, Feature]) -> dict[str, list[Any]]:
-    """For each feature, the lists that it is read from."""
-    context: dict[str, Any] = {}
-    sequences: dict[str, Any] = {}
-    keys = {name: lists_of(feature.stored_as or name, feature) for name, feature in features.items()}
-    for name, feature in features.items():
-        specs = sequences if feature.is_in_feature_lists else context
-        specs.update({key: tf.io.RaggedFeature(tf.as_dtype(dtype)) for key, dtype in keys[name].items()})
-    if sequences:
-        context, sequences = tf.io.parse_single_sequence_example(serialized, context, sequences)
-    elif context:
-        context = tf.io.parse_single_example(serialized, context)
-    return {
-        name: [(sequences if feature.is_in_feature_lists else context)[key] for key in keys[name]]
-        for name, feature in features.items()
-    }
-
-
-def _foreign_is_present(lists: list[Any], feature: Feature) -> Any:
-    if feature.encoding == "tfds_label":
-        return tf.reduce_any(lists[0] != NO_LABEL)
-    if feature.encoding in ("tensor_proto", "tfds_bytes", "tfds_zlib"):
-        return tf.size(lists[0]) > 0
-    return tf.constant(True)
-
-
-def _foreign_value(lists: list[Any], feature: Feature, dtype: Any, decode_raw: Callable[[Any, Any], Any]) -> Any:
-    """The value, as `dtype`, of a feature that is present."""
-    stored, encoding = lists[0], feature.encoding
-    shape = [-1 if size is None else size for size in feature.shape]
-    if encoding == "tensor_proto":
-        return tf.io.parse_tensor(stored[0], dtype)
-    if encoding in ("tfds_bytes", "tfds_zlib"):
-        data = tf.io.decode_compressed(stored[0], "ZLIB") if encoding == "tfds_zlib" else stored[0]
-        return tf.reshape(decode_raw(data, dtype), lists[1] if feature.variable_axes > 1 else shape)
-    if encoding in ("object_boxes", "object_points"):
-        return tf.reshape(_in_pixels(lists, feature), shape)
-    if encoding in STEP_LENGTHS:
-        stored = stored.row_lengths()
-    elif encoding == "feature_list" and feature.variable_axes > 1:
-        stored = stored.to_tensor()
-    elif encoding == "feature_list":
-        stored = tf.reshape(stored.flat_values, [stored.nrows(), *shape[1:]])
-    elif encoding == "tfds_label":
-        stored = stored[0]
-    elif feature.stored_ids:
-        stored = tf.where(stored[:, None] == tf.constant(feature.stored_ids, stored.dtype))[:, 1]
-    return tf.cast(stored, dtype)
-
-
-def _in_pixels(lists: list[Any], feature: Feature) -> Any:
-    *columns, files = lists
-    sides = tf.cast(_width_and_height(files[0]), tf.float32)
-    scale = tf.concat([sides, sides if feature.encoding == "object_boxes" else [1.0]], 0)
-    return tf.stack([tf.cast(column, tf.float32) for column in columns], axis=1) * scale[: len(columns)]
-
-
-def _width_and_height(file: Any) -> Any:
-    """From the header of a JPEG or a PNG."""
-
-    def of_png() -> Any:
-        return tf.io.decode_raw(tf.strings.substr(file, _PNG_SIDES_AT, _PNG_SIDES_BYTES), tf.int32, little_endian=False)
-
-    is_jpeg = tf.strings.substr(file, 0, len(JPEG)) == JPEG
-    return tf.cond(is_jpeg, lambda: tf.io.extract_jpeg_shape(file)[1::-1], of_png)
-
-
-Tensors = dict[str, Any]
-_LIST_DTYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
-_SIGNED = {tf.uint32: tf.int32, tf.uint64: tf.int64}
-_ABSENT = -1  # Each axis of the stored shape of a missing value.
+def _repays_windows(feature: Feature) -> bool:
+    """Whether a feature may be large JPEGs."""
+    if feature.encoding != "image" or feature.optional or feature.traits.holds_ids or feature.max_shape is None:
+        return False
+    height, width, channels = feature.max_shape
+    return feature.dtype == "uint8" and channels in _JPEG_CHANNELS and height * width >= _LEAST_PIXELS
 
 
 def tensor_dtype(feature: Feature) -> Any:
@@ -184,68 +105,57 @@ def _spec(feature: Feature) -> Any:
     return tf.io.FixedLenFeature((), tf.string)
 
 
-def _raw(data: Any, dtype: Any) -> Any:
+def _decode_raw(data: Any, dtype: Any) -> Any:
     if dtype in _SIGNED:  # decode_raw refuses uint32 and uint64, so decode signed and bitcast.
         return tf.bitcast(tf.io.decode_raw(data, _SIGNED[dtype]), dtype)
     return tf.io.decode_raw(data, dtype)
 
 
-def _image(data: Any, feature: Feature) -> Any:
+def _decode_image(data: Any, feature: Feature) -> Any:
     channels = feature.shape[2]
     if feature.dtype == "uint16":
         return tf.io.decode_png(data, channels, tf.uint16)
-    return tf.io.decode_jpeg(data, channels, dct_method=DCT_METHOD)  # It goes by content, so it reads PNG too.
-
-
-def _zeros(shape: Sequence[Any], dtype: Any) -> Any:
-    if dtype == tf.string:
-        return tf.fill(shape, "")
-    return tf.zeros(shape, dtype)
+    return tf.io.decode_jpeg(data, channels, dct_method=_DCT_METHOD)  # It goes by content, so it reads PNG too.
 
 
 def _has_shape(value: Any, shape: Sequence[int | None]) -> bool:
     return bool(value.shape.is_fully_defined() and value.shape == shape)
 
 
-def parse_record(serialized: Any, features: Mapping[str, Feature]) -> tuple[Tensors, dict[str, File]]:
+# One record.
+
+
+def parse_record(serialized: Any, features: Mapping[str, Feature]) -> tuple[Tensors, list[File]]:
     """One record, with variable axes not yet padded, and the files of those images of which a window may do."""
     own = {name: feature for name, feature in features.items() if not feature.is_foreign}
     parsed = tf.io.parse_single_example(serialized, _specs(own)) if own else {}
-    others = parse(serialized, {name: feature for name, feature in features.items() if name not in own})
+    others = _parse_foreign_lists(serialized, {name: feature for name, feature in features.items() if name not in own})
     record: Tensors = {}
-    files = {}
+    files = []
     for name, feature in features.items():
         if name in others:
-            record |= _foreign(name, others[name], feature)
+            record |= _decode_foreign(name, others[name], feature)
             continue
         stored, stored_shape = parsed[feature.stored_as or name], parsed.get(name + SHAPE)
         if feature.optional:
-            record[name + PRESENT], value = _optional(stored, stored_shape, feature)
+            record[name + PRESENT], value = _decode_optional(stored, stored_shape, feature)
         else:
-            value = _value(stored, stored_shape, feature)
+            value = _decode_value(stored, stored_shape, feature)
         if feature.variable_axes or feature.optional or feature.encoding == "image":
             value = tf.ensure_shape(value, feature.shape)
         record[name] = value
-        if repays_windows(feature):
-            files[name] = File(stored, value)
+        if _repays_windows(feature):
+            files.append(File(stored, value))
     return record, files
 
 
-def _foreign(name: str, lists: list[Any], feature: Feature) -> Tensors:
-    decoded = partial(_foreign_value, lists, feature, tensor_dtype(feature), _raw)
-    if not feature.optional:
-        return {name: tf.ensure_shape(decoded(), feature.shape)}
-    is_present = _foreign_is_present(lists, feature)
-    return {name + PRESENT: is_present, name: tf.ensure_shape(_or_blank(is_present, decoded, feature), feature.shape)}
-
-
-def _optional(stored: Any, stored_shape: Any, feature: Feature) -> tuple[Any, Any]:
+def _decode_optional(stored: Any, stored_shape: Any, feature: Feature) -> tuple[Any, Any]:
     """Whether a value is present, and that value or else zeros."""
 
     def decoded() -> Any:
         if feature.encoding in _LIST_DTYPES:
-            return _value(stored, stored_shape, feature)
-        return _value(stored[0], stored_shape, feature)
+            return _decode_value(stored, stored_shape, feature)
+        return _decode_value(stored[0], stored_shape, feature)
 
     is_present = tf.size(stored) > 0 if stored_shape is None else stored_shape[0] > _ABSENT
     return is_present, _or_blank(is_present, decoded, feature)
@@ -254,17 +164,17 @@ def _optional(stored: Any, stored_shape: Any, feature: Feature) -> tuple[Any, An
 def _or_blank(is_present: Any, decoded: Callable[[], Any], feature: Feature) -> Any:
     def blank() -> Any:
         if feature.traits.is_picture and feature.max_shape:  # It is as large as any, so that a crop still fits it.
-            return _zeros(feature.max_shape, tensor_dtype(feature))
-        return _zeros([size or 0 for size in feature.shape], tensor_dtype(feature))
+            return tf.zeros(feature.max_shape, tensor_dtype(feature))
+        return tf.zeros([size or 0 for size in feature.shape], tensor_dtype(feature))
 
     return tf.cond(is_present, decoded, blank)
 
 
-def _value(stored: Any, stored_shape: Any, feature: Feature) -> Any:
+def _decode_value(stored: Any, stored_shape: Any, feature: Feature) -> Any:
     if feature.encoding == "image":
-        return _image(stored, feature)
+        return _decode_image(stored, feature)
     dtype = tensor_dtype(feature)
-    value = _raw(stored, dtype) if feature.encoding == "raw" else tf.cast(stored, dtype)
+    value = _decode_raw(stored, dtype) if feature.encoding == "raw" else tf.cast(stored, dtype)
     if _has_shape(value, feature.shape):
         return value
     if stored_shape is not None:
@@ -272,17 +182,7 @@ def _value(stored: Any, stored_shape: Any, feature: Feature) -> Any:
     return tf.reshape(value, [-1 if size is None else size for size in feature.shape])
 
 
-def padded(name: str, value: Any, axes: Sequence[int], shape: Sequence[int]) -> Tensors:
-    """A value whose `axes` vary, padded to `shape`, with the companion that tells its real size."""
-    size = tf.shape(value)  # For any other type than int32, an assertion costs a branch in the graph.
-    gaps = tf.constant(list(shape), tf.int32) - size
-    message = f"{name} is longer than its padding, {list(shape)}. Raise that with pad_to, or use Truncate. Its shape is"
-    fits = tf.debugging.Assert(tf.reduce_all(gaps >= 0), [message, size])
-    with tf.control_dependencies([fits]):
-        filled = tf.pad(value, tf.stack([tf.zeros_like(gaps), gaps], axis=1), constant_values=_zeros([], value.dtype))
-    size = tf.cast(size, tf.int64)
-    companion = {name + LENGTH: size[axes[0]]} if len(axes) == 1 else {name + SHAPE: size}
-    return {name: tf.ensure_shape(filled, shape)} | companion
+# A whole batch.
 
 
 def parse_batch(serialized: Any, features: Mapping[str, Feature], shapes: Mapping[str, Sequence[int]]) -> Tensors:
@@ -325,7 +225,7 @@ def _raw_rows(stored: Any, feature: Feature, rows: int, width: int) -> tuple[Any
     if feature.optional:
         stored = stored.to_tensor(shape=[rows, 1])[:, 0]
     elif not feature.variable_axes:
-        return _raw(stored, dtype), None
+        return _decode_raw(stored, dtype), None
     element_counts = tf.cast(tf.strings.length(stored), tf.int64) // dtype.size
     return _raw_padded(stored, dtype, rows, width), element_counts
 
@@ -339,3 +239,81 @@ def _raw_padded(data: Any, dtype: Any, rows: int, width: int) -> Any:
     if dtype.size > 1:  # A bitcast to a wider type takes each element's bytes from a last axis.
         octets = tf.reshape(octets, [rows, width, dtype.size])
     return tf.bitcast(octets, dtype)
+
+
+# Other writers' encodings.
+
+
+def _decode_foreign(name: str, lists: list[Any], feature: Feature) -> Tensors:
+    decoded = partial(_foreign_value, lists, feature, tensor_dtype(feature))
+    if not feature.optional:
+        return {name: tf.ensure_shape(decoded(), feature.shape)}
+    is_present = _foreign_is_present(lists, feature)
+    return {name + PRESENT: is_present, name: tf.ensure_shape(_or_blank(is_present, decoded, feature), feature.shape)}
+
+
+def _parse_foreign_lists(serialized: Any, features: Mapping[str, Feature]) -> dict[str, list[Any]]:
+    """For each feature, the lists that it is read from."""
+    context: dict[str, Any] = {}
+    sequences: dict[str, Any] = {}
+    keys = {name: lists_of(feature.stored_as or name, feature) for name, feature in features.items()}
+    for name, feature in features.items():
+        specs = sequences if feature.is_in_feature_lists else context
+        specs.update({key: tf.io.RaggedFeature(tf.as_dtype(dtype)) for key, dtype in keys[name].items()})
+    if sequences:
+        context, sequences = tf.io.parse_single_sequence_example(serialized, context, sequences)
+    elif context:
+        context = tf.io.parse_single_example(serialized, context)
+    return {
+        name: [(sequences if feature.is_in_feature_lists else context)[key] for key in keys[name]]
+        for name, feature in features.items()
+    }
+
+
+def _foreign_is_present(lists: list[Any], feature: Feature) -> Any:
+    if feature.encoding == "tfds_label":
+        return tf.reduce_any(lists[0] != NO_LABEL)
+    if feature.encoding in ("tensor_proto", "tfds_bytes", "tfds_zlib"):
+        return tf.size(lists[0]) > 0
+    return tf.constant(True)
+
+
+def _foreign_value(lists: list[Any], feature: Feature, dtype: Any) -> Any:
+    """The value, as `dtype`, of a feature that is present."""
+    stored, encoding = lists[0], feature.encoding
+    shape = [-1 if size is None else size for size in feature.shape]
+    if encoding == "tensor_proto":
+        return tf.io.parse_tensor(stored[0], dtype)
+    if encoding in ("tfds_bytes", "tfds_zlib"):
+        data = tf.io.decode_compressed(stored[0], "ZLIB") if encoding == "tfds_zlib" else stored[0]
+        return tf.reshape(_decode_raw(data, dtype), lists[1] if feature.variable_axes > 1 else shape)
+    if encoding in ("object_boxes", "object_points"):
+        return tf.reshape(_in_pixels(lists, feature), shape)
+    if encoding in STEP_LENGTHS:
+        stored = stored.row_lengths()
+    elif encoding == "feature_list" and feature.variable_axes > 1:
+        stored = stored.to_tensor()
+    elif encoding == "feature_list":
+        stored = tf.reshape(stored.flat_values, [stored.nrows(), *shape[1:]])
+    elif encoding == "tfds_label":
+        stored = stored[0]
+    elif feature.stored_ids:
+        stored = tf.where(stored[:, None] == tf.constant(feature.stored_ids, stored.dtype))[:, 1]
+    return tf.cast(stored, dtype)
+
+
+def _in_pixels(lists: list[Any], feature: Feature) -> Any:
+    *columns, files = lists
+    sides = tf.cast(_width_and_height(files[0]), tf.float32)
+    scale = tf.concat([sides, sides if feature.encoding == "object_boxes" else [1.0]], 0)
+    return tf.stack([tf.cast(column, tf.float32) for column in columns], axis=1) * scale[: len(columns)]
+
+
+def _width_and_height(file: Any) -> Any:
+    """From the header of a JPEG or a PNG."""
+
+    def of_png() -> Any:
+        return tf.io.decode_raw(tf.strings.substr(file, _PNG_SIDES_AT, _PNG_SIDES_BYTES), tf.int32, little_endian=False)
+
+    is_jpeg = tf.strings.substr(file, 0, len(JPEG)) == JPEG
+    return tf.cond(is_jpeg, lambda: tf.io.extract_jpeg_shape(file)[1::-1], of_png)

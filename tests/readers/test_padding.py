@@ -36,7 +36,7 @@ def test_pad_value_fills_padding_and_gaps_and_leaves_real_zeros(features):
 def test_a_pad_value_that_would_change_is_refused(pad_value):
     from_dicts(RECORDS)
     with pytest.raises(sw.UsageError, match=r"cannot hold|is a dict|Did you mean 'ids'"):
-        evaluated(pad_value=pad_value)
+        evaluated(pad_value=pad_value).numpy()
 
 
 def test_a_cast_makes_room_for_a_negative_pad_value():

@@ -58,7 +58,7 @@ def test_padding_goes_to_pad_to_and_never_cuts():
     (batch,) = batches(reader(training=False, pad_to={"x": 5}).dataset())
     assert (batch["x"].tolist(), batch["x__length"].tolist()) == ([[1, 2, 3, 0, 0], [4, 0, 0, 0, 0]], [3, 1])
     with pytest.raises(sw.UsageError, match="Nothing is cut in silence"):
-        reader(pad_to={"x": 2})
+        reader(pad_to={"x": 2}).dataset()
     (batch,) = batches(reader(training=False, pad_to={"x": 2}, transforms=[lambda r, _: {"x": r["x"][:2]}]).dataset())
     assert (batch["x"].tolist(), batch["x__length"].tolist()) == ([[1, 2], [4, 0]], [2, 1])
 
@@ -95,7 +95,7 @@ def test_parse_gives_a_batch_s_row_both_eagerly_and_in_a_graph():
 
 def test_the_types_that_are_known_without_tensorflow_are_those_of_the_graph():
     source = awkward_features()
-    known = {name: (value.dtype, value.shape) for name, value in source._preparation.untransformed_types().items()}
+    known = {name: (value.dtype, value.shape) for name, value in source._preparation.plan().padded_types().items()}
     built = {name: (spec.dtype.name, tuple(spec.shape[1:])) for name, spec in source.dataset().element_spec.items()}
     assert built == known | {"_mask": ("bool", ())}
 
@@ -135,7 +135,7 @@ def test_a_shape_that_cannot_be_static_names_the_feature_and_the_fix():
         (lambda: reader().dataset(worker=(2, 2)), "from 0 to count - 1"),
         (lambda: reader().dataset(start_step=-1), "start_step"),
         (lambda: reader(batch_size=0), "batch_size"),
-        (lambda: reader(inputs="idd"), "Did you mean 'id'"),
+        (lambda: reader(inputs="idd").dataset(), "Did you mean 'id'"),
         (lambda: reader(targets="id"), "needs inputs"),
         (lambda: reader(lanes=3), "must divide"),
         (lambda: reader(transforms=[lambda record, seed: record["id"]]).dataset(), "as a dict"),

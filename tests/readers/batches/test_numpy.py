@@ -155,11 +155,13 @@ next(endless)  # A stream that is left open does not keep the program from endin
 
 
 @pytest.mark.slow
-def test_transforms_run_through_the_graph():
+def test_a_user_s_transforms_run_through_the_graph():
     convert(sw.Records({"image": noise(8, 8, 3, seed=i)} for i in range(5)))
-    reader = sw.Reader("out", batch_size=2, training=True, transforms=[sw.transforms.RandomCrop(4)])
+    reader = sw.Reader(
+        "out", batch_size=2, training=True, transforms=[lambda *call: sw.transforms.RandomCrop(4)(*call)]
+    )
     assert_equals_the_graph(reader, start_step=3)
-    with pytest.raises(sw.UsageError, match="only one of the two"):
+    with pytest.raises(sw.UsageError, match="map cannot follow a TensorFlow function"):
         reader.numpy(map=lambda record, rng: record)
 
 

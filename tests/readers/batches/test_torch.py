@@ -97,9 +97,11 @@ def test_every_value_keeps_its_type(torch):
     assert (x["text"], x["words"]) == (["é".encode()], [[b"a", b"b"]])
 
 
-def test_transforms_run_in_the_loader_s_own_process(torch):
+def test_a_user_s_transforms_run_in_the_loader_s_own_process(torch):
     convert(sw.Records({"image": noise(8, 8, 3, seed=i)} for i in range(5)))
-    reader = sw.Reader("out", batch_size=2, training=True, transforms=[sw.transforms.RandomCrop(4)])
+    reader = sw.Reader(
+        "out", batch_size=2, training=True, transforms=[lambda *call: sw.transforms.RandomCrop(4)(*call)]
+    )
     assert listed(reader.torch(workers=2, prefetch_factor=3)) == listed(first(reader.numpy(), reader.steps))
 
 

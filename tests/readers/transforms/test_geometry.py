@@ -9,7 +9,8 @@ from PIL import Image
 
 import shardwright as sw
 from shardwright import transforms as T
-from shardwright.readers.tf.roles import Roles
+from shardwright.readers.transforms.backend import NUMPY, SeededDraws
+from shardwright.readers.transforms.roles import Roles, ValueType
 from support import assert_same, batches, from_dicts, image_bytes, noise
 from support.transforms import answers, answers_in
 
@@ -244,9 +245,15 @@ def test_one_number_before_a_crop_draws_a_question_unless_the_images_are_square(
 @settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.sampled_from(["crop", "flip", "double", "turn"]), min_size=1, max_size=4), st.integers(0, 999))
 def test_any_chain_of_exact_transforms_keeps_each_box_on_its_pixels(steps, seed):
-    record = {name: tf.constant(value) for name, value in scene(seed, 24, 30).items() if "middle" not in name}
-    roles, size = Roles(), np.array([24, 30])
-    record = T.BoxFormat("xyxy", features="objects/box").apply(record, SEED, roles)
+    record = {name: value for name, value in scene(seed, 24, 30).items() if "middle" not in name}
+    roles, size, types = Roles(), np.array([24, 30]), {name: ValueType.of(value) for name, value in record.items()}
+
+    def applied(transform, index=0):
+        planned = transform.plan(types, roles)
+        types.update(planned.types)
+        return planned.run(record, NUMPY, SeededDraws(seed, [index])[0])
+
+    record = applied(T.BoxFormat("xyxy", features="objects/box"))
     for index, step in enumerate(steps):
         size = {"crop": size - 4, "double": size * 2}.get(step, size)
         transform = {
@@ -255,9 +262,9 @@ def test_any_chain_of_exact_transforms_keeps_each_box_on_its_pixels(steps, seed)
             "double": T.Resize(size.tolist(), "nearest"),
             "turn": T.ChannelsFirst(),
         }[step]
-        record = transform.apply(record, tf.constant([seed, index]), roles)
-    planes = T.ChannelsFirst().apply(record, SEED, roles)["image"].numpy()
-    listed = dict(zip(record["objects/label"].numpy(), record["objects/box"].numpy().tolist(), strict=True))
+        record = applied(transform, index)
+    planes = applied(T.ChannelsFirst())["image"]
+    listed = dict(zip(record["objects/label"], record["objects/box"].tolist(), strict=True))
     assert [painted(plane) for plane in planes] == [listed.get(label) for label in range(3)]
 
 

@@ -5,7 +5,7 @@ from PIL import Image
 
 import shardwright as sw
 from shardwright import transforms as T
-from shardwright.readers import fits
+from shardwright.readers.transforms import fitted
 from support import assert_same, batches, convert, from_dicts, noise, save_image
 from support.transforms import answers, answers_in
 
@@ -190,7 +190,7 @@ def test_standardize_asks_after_a_function_only_if_that_touches_the_feature():
 
 @pytest.mark.slow
 def test_a_large_split_is_sampled_from_end_to_end_and_a_mix_goes_by_its_shares(monkeypatch):
-    monkeypatch.setattr(fits, "_SAMPLE_BYTES", 20_000)
+    monkeypatch.setattr(fitted, "_SAMPLE_BYTES", 20_000)
     from_dicts([{"x": np.float32([i, 0])} for i in range(4000)], shards=3)
     from_dicts([{"x": np.float32([0, 4])}], "other")
     np.testing.assert_allclose(evaluated(T.Standardize(features="x"))[[0, -1], 0], [-(3**0.5), 3**0.5], atol=0.04)

@@ -1,0 +1,173 @@
+"""The few array operations in which transforms are written, and NumPy's way to do them.
+
+`readers/tf/backend.py` has TensorFlow's. Beyond these, a transform may use what arrays and tensors share: arithmetic,
+comparisons, `&`, `|`, `~` and slices. Both back ends give equal results, but for the last digit of a float and for one
+level after `interpolate`. Dtypes are given by name, and sizes and corners are vectors of int32.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from shardwright.errors import DataError
+from shardwright.readers.transforms import resampling
+from shardwright.schema import dtypes
+from shardwright.schema.dtypes import Array
+from shardwright.schema.kinds import Shape
+
+Window = Callable[[Any, Any], Any]
+
+
+class Draws(Protocol):
+    """The random numbers of one transform for one record. Each call starts from the same bits, so make only one."""
+
+    def uniform(self, *shape: int) -> Any:
+        """Floats of 32 bits, from 0 up to but not including 1."""
+
+    def integers(self, count: int) -> Any:
+        """Integers of 32 bits, from 0 up to but not including the greatest."""
+
+
+class Backend:
+    """The operations, as NumPy does them. Those with NumPy's names take its arguments, in its order."""
+
+    where: Callable[..., Any] = staticmethod(np.where)
+    minimum: Callable[..., Any] = staticmethod(np.minimum)
+    maximum: Callable[..., Any] = staticmethod(np.maximum)
+    equal: Callable[..., Any] = staticmethod(np.equal)
+    sqrt: Callable[..., Any] = staticmethod(np.sqrt)
+    rint: Callable[..., Any] = staticmethod(np.rint)
+    all: Callable[..., Any] = staticmethod(np.all)
+    any: Callable[..., Any] = staticmethod(np.any)
+    min: Callable[..., Any] = staticmethod(np.min)
+    arange: Callable[..., Any] = staticmethod(np.arange)
+    concat: Callable[..., Any] = staticmethod(np.concatenate)
+    transpose: Callable[..., Any] = staticmethod(np.transpose)
+    flatnonzero: Callable[..., Any] = staticmethod(np.flatnonzero)
+
+    def take(self, values: Any, indices: Any, axis: int = 0) -> Any:
+        return np.take(values, indices, axis)
+
+    def greatest(self, integers: Any) -> Any:
+        """That of no integers is negative."""
+        return np.max(integers, initial=-1)
+
+    def cast(self, values: Any, dtype: str) -> Any:
+        """Also makes an array of numbers or lists. The result may be `values` itself."""
+        array = np.asarray(values)
+        if array.dtype.kind == "c" and dtype not in dtypes.COMPLEX:
+            array = array.real
+        return array.astype(dtypes.numpy_dtype(dtype), copy=False)
+
+    def shape(self, values: Any) -> Any:
+        return np.array(values.shape, np.int32)
+
+    def with_shape(self, values: Any, shape: Shape) -> Any:
+        """`values`, of which a graph now knows the shape."""
+        return values
+
+    def require(self, values: Any, condition: Any, message: str, *shown: Any) -> Any:
+        """`values`, or an error about the record unless `condition` holds. Use the result, or a graph won't check."""
+        if not condition:
+            raise DataError(" ".join([message, *map(str, shown)]))
+        return values
+
+    def fill(self, values: Any, is_kept: Any, scalar: Any) -> Any:
+        """`values` with `scalar` wherever they are not kept. This alone may write to what it is given."""
+        np.copyto(values, np.array(scalar, values.dtype), where=~is_kept)
+        return values
+
+    def rescale(self, values: Any, origin: Array, factor: Array) -> Any:
+        """`(values - origin) * factor`, in the dtype of those two."""
+        result = np.array(values, origin.dtype, order="C")
+        origin, factor = _along_rows(origin, result), _along_rows(factor, result)
+        result -= origin
+        result *= factor
+        return result
+
+    def one_hot(self, ids: Any, count: int, axis: int) -> Any:
+        """Float32 rows along a new axis. A negative id gives zeros."""
+        return np.moveaxis(ids[..., np.newaxis] == np.arange(count), -1, axis).astype(np.float32)
+
+    # The rest is for grids whose last axis holds channels, and acts on the axes just before it.
+
+    def open_grid(self, values: Any, axes: int) -> tuple[Any, Window]:
+        """A grid's sides, and a function of a window's corner and size that gives its values."""
+
+        def window(corner: Array, size: Array) -> Any:
+            return values[(..., *map(slice, corner.tolist(), (corner + size).tolist()), slice(None))]
+
+        return self.shape(values)[-axes - 1 : -1], window
+
+    def mirror(self, values: Any, is_mirrored: Any) -> Any:
+        """Reverse each axis for which `is_mirrored` is true."""
+        for axis, is_reversed in enumerate(is_mirrored.tolist(), -len(is_mirrored) - 1):
+            if is_reversed:  # This moves whole pixels. A reversed view would be read value by value.
+                values = values.take(np.arange(values.shape[axis])[::-1], axis)
+        return values
+
+    def interpolate(self, values: Any, size: Any, method: str, *, antialias: bool) -> Any:
+        """Resize, to the same dtype and within the input's range."""
+        return resampling.interpolate(values, size.tolist(), method, antialias=antialias)
+
+
+NUMPY = Backend()
+
+
+def _along_rows(numbers: Array, values: Array) -> Array:
+    """Numbers for each channel, repeated for a whole row of pixels: NumPy is slow over a short last axis."""
+    if numbers.ndim != 1 or numbers.size == 1 or values.ndim < 3:
+        return numbers
+    return np.tile(numbers, (values.shape[-2], 1))
+
+
+# Philox 4x32-10 (Salmon et al., 2011), and the key with which TensorFlow's stateless ops scramble a seed.
+_FACTORS = np.array([0xD2511F53, 0xCD9E8D57], np.uint64)
+_KEY_STEPS = np.array([0x9E3779B9, 0xBB67AE85], np.uint32)
+_ROUNDS, _WORDS = 10, 4
+_SCRAMBLING_KEY = np.array([0x3EC8F720, 0x02461E29], np.uint32)
+_MANTISSA_BITS = 23
+
+
+class SeededDraws:
+    """What TensorFlow's stateless random ops draw from the seeds `(key, position)`, for many positions at once."""
+
+    def __init__(self, key: int, positions: Sequence[int] | Array) -> None:
+        self._key, self._positions = key, positions
+        self._words = functools.cache(self._draw_words)
+
+    def __getitem__(self, row: int) -> Draws:
+        return _RowDraws(lambda count: self._words(count)[row])
+
+    def _draw_words(self, count: int) -> Array:
+        seeds = np.stack(np.broadcast_arrays(self._key, self._positions), axis=-1).astype("<i8").view("<u4")
+        scrambled = _philox(seeds, _SCRAMBLING_KEY)[:, np.newaxis]
+        counters = np.zeros((len(seeds), math.ceil(count / _WORDS), _WORDS), np.uint32)
+        counters[..., 0], counters[..., 2:] = np.arange(counters.shape[1]), scrambled[..., 2:]
+        return _philox(counters, scrambled[..., :2]).reshape(len(seeds), -1)[:, :count]
+
+
+class _RowDraws:
+    def __init__(self, words: Callable[[int], Array]) -> None:
+        self._words = words
+
+    def uniform(self, *shape: int) -> Array:
+        mantissas = self._words(math.prod(shape)) & ((1 << _MANTISSA_BITS) - 1)
+        return (mantissas.astype(np.float32) / (1 << _MANTISSA_BITS)).reshape(shape)
+
+    def integers(self, count: int) -> Array:
+        return (self._words(count) % np.iinfo(np.int32).max).astype(np.int32)
+
+
+def _philox(counters: Array, key: Array) -> Array:
+    """Four random words for each four of `counters`."""
+    for _ in range(_ROUNDS):
+        products = (counters[..., ::2] * _FACTORS)[..., ::-1]
+        mixed = np.empty_like(counters)
+        mixed[..., ::2] = (products >> 32) ^ counters[..., 1::2] ^ key
+        mixed[..., 1::2] = products
+        counters, key = mixed, key + _KEY_STEPS
+    return counters

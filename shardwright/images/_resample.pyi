@@ -1,0 +1,4 @@
+from shardwright.schema.dtypes import Array
+
+def resample(old: Array, new: Array, rows: tuple[bytes, bytes], columns: tuple[bytes, bytes], /) -> None:
+    """Fill `new` from `old`. `rows` and `columns` are taps: int32 starts, and a row of float32 weights for each."""
