@@ -85,7 +85,8 @@ class ClassIds:
         """The id of each name, or GAP, or UNKNOWN. Each distinct name is looked up once."""
         coded = names.dictionary_encode()
         distinct = np.array([self.id_of(name) for name in coded.dictionary.to_pylist()], np.int64)
-        return distinct.take(coded.indices.to_numpy())
+        ids: Array = distinct.take(coded.indices.to_numpy())
+        return ids
 
     def id_of(self, spelling: str) -> int:
         if spelling in self._ids:

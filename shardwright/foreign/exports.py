@@ -25,7 +25,6 @@ from shardwright.blocks.checks import check_values
 from shardwright.blocks.columns import Block, Column
 from shardwright.blocks.stored_images import Recipe, prepare_column
 from shardwright.codec.encoder import encode
-from shardwright.codec.framing import frame
 from shardwright.converters.images.names import stem
 from shardwright.converters.stored import Address
 from shardwright.errors import DataError, UsageError, context, counted, listing, option
@@ -386,7 +385,7 @@ def _write_objects(task: ShardExport, root: str, folder: str, schema: Mapping[st
                 name: Feature(column.dtype or "", (None,) * column.shapes.shape[1])
                 for name, column in examples.columns.items()
             }
-            frames = frame(encode(features, examples.columns))
+            frames = encode(features, examples.columns).frame()
             file.write(frames.data[frames.offsets[0] : frames.offsets[-1]].data)
             clipped += examples.clipped
             report(len(block))

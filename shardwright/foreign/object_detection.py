@@ -13,8 +13,7 @@ import numpy as np
 
 from shardwright import limits, storage
 from shardwright.blocks.labels import ClassIds
-from shardwright.codec.lists import Lists
-from shardwright.codec.usual_form import BYTES, FLOAT, INT64, message_class
+from shardwright.codec.lists import BYTES, FLOAT, INT64, Lists, message_class
 from shardwright.converters.decisions import Decisions
 from shardwright.errors import DataError, StorageError, UsageError, context, listing
 from shardwright.foreign.exports import export_tfod as export_tfod

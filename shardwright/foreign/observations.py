@@ -16,8 +16,7 @@ from shardwright.blocks.checks import as_text
 from shardwright.blocks.columns import Column
 from shardwright.blocks.inference import Observation
 from shardwright.codec import tensor_proto
-from shardwright.codec.lists import Entries, Lists
-from shardwright.codec.usual_form import BYTES, FLOAT, INT64, KIND_NAMES, UNSET
+from shardwright.codec.lists import BYTES, FLOAT, INT64, KIND_NAMES, UNSET, Entries, Lists
 from shardwright.errors import DataError
 from shardwright.images.header import Header, common_channels, sniff
 from shardwright.schema.dtypes import Array

@@ -15,8 +15,8 @@ import numpy as np
 
 from shardwright import limits, storage
 from shardwright.codec import framing
-from shardwright.codec.block_parser import find_lists
 from shardwright.codec.framing import Frames
+from shardwright.codec.lists import find_lists
 from shardwright.codec.tensor_proto import starts_as_tensor
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Context

@@ -111,7 +111,7 @@ def decode(data: bytes, header: Header, *, ids: bool = False) -> Array:
 def _decode_png(data: bytes) -> Array:
     import imagecodecs
 
-    return imagecodecs.png_decode(data)
+    return np.asarray(imagecodecs.png_decode(data))
 
 
 def _decode_tiff(data: bytes) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from shardwright.blocks.checks import value_text
 from shardwright.blocks.conform import Rules
 from shardwright.codec.decoder import decode_record
-from shardwright.codec.storing import framed
+from shardwright.codec.encoder import frame_block
 from shardwright.converters import registry
 from shardwright.converters.decisions import DECIDED
 from shardwright.converters.source import Rows, Source
@@ -66,7 +66,7 @@ def _source_checks(task: SourceTask, rules: Rules) -> Array:
     checks = np.full(task.rows.count, _BAD, np.int64)
     for block in task.part.blocks():
         if len(block):
-            good, frames = framed(block, rules)
+            good, frames = frame_block(block, rules)
             checks[good.positions - task.rows.start] = frames.checks
         report(len(block) + len(block.rejects))
     return checks
@@ -117,7 +117,7 @@ class _Comparison:
 
     def _difference(self, shard: Shard, record: int, position: int) -> Example:
         part = self.replay.plan.survey.part(Rows.span(position, position + 1))
-        block, frames = framed(next(part.blocks()), self.replay.plan.rules)
+        block, frames = frame_block(next(part.blocks()), self.replay.plan.rules)
         if block.rejects:
             detail = f"is now bad: {block.rejects[0].reason}"
         else:

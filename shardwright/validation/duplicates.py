@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from crc32c import crc32c
 
 from shardwright import storage
 from shardwright.blocks.columns import Column, binary_parts, offsets_of
+from shardwright.codec.framing import checksum_ranges
 from shardwright.format.hashing import mix
 from shardwright.format.manifest import Shard
 from shardwright.schema.dtypes import Array
@@ -47,13 +47,10 @@ def _digests(column: Column) -> Array:
     else:
         data, string_offsets = binary_parts(column.values)
         offsets = string_offsets[offsets_of(sizes)]
-    view, edges = data.data, offsets.tolist()
-    middles = ((offsets[:-1] + offsets[1:]) // 2).tolist()
-    crcs = [
-        crc32c(view[start:middle]) << _CRC_BITS | crc32c(view[middle:stop])
-        for start, middle, stop in zip(edges[:-1], middles, edges[1:], strict=True)
-    ]
-    digests: Array = np.array(crcs, np.uint64) + mix(sizes, _SIZE_SEED)
+    starts, stops = offsets[:-1], offsets[1:]
+    middles = (starts + stops) // 2
+    crcs = checksum_ranges(data, starts, middles) << _CRC_BITS | checksum_ranges(data, middles, stops)
+    digests: Array = crcs + mix(sizes, _SIZE_SEED)
     return digests
 
 

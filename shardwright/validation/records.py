@@ -4,19 +4,19 @@ No bad record stops the others from being checked. One that fails its checksum, 
 alone. Boxes and points are held to their image only in records that fit the stored schema.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from shardwright.blocks import coordinates
 from shardwright.blocks.checks import Fault, check_presence, check_shapes, check_values, element_fault, has_expectations
 from shardwright.blocks.columns import Block, Column
-from shardwright.codec.block_decoder import decode_column, unpadded
-from shardwright.codec.block_parser import find_lists
+from shardwright.codec.batches import decode_plain
+from shardwright.codec.decoder import decode_column, unpadded
 from shardwright.codec.foreign import stored_names
 from shardwright.codec.framing import Frames
-from shardwright.codec.usual_form import IsSequenceExample, NotAnExample
+from shardwright.codec.lists import IsSequenceExample, NotAnExample, find_lists
 from shardwright.images import pixels
 from shardwright.images.header import Header
 from shardwright.schema import dtypes
@@ -50,52 +50,81 @@ class CheckedBlock:
     unpadded: dict[str, Column]
 
 
+@dataclass
+class _Decoded:
+    """The columns of some records, and all that is wrong with their stored form.
+
+    Attributes:
+        faults: By feature. `unmet` has those of pixels, which are seen only while an image is being decoded.
+        errors: Why some rows are no Example.
+        unknown: The rows that have each name which the schema lacks.
+    """
+
+    columns: dict[str, Column] = field(default_factory=dict)
+    unpadded: dict[str, Column] = field(default_factory=dict)
+    faults: dict[str, list[Fault]] = field(default_factory=dict)
+    unmet: dict[str, list[Fault]] = field(default_factory=dict)
+    errors: Mapping[int, Exception] = field(default_factory=dict)
+    unknown: dict[str, Array] = field(default_factory=dict)
+
+
 def check_block(
     shard: str, frames: Frames, damaged: Array, schema: Mapping[str, Feature], expected: Mapping[str, Feature]
 ) -> CheckedBlock:
     """`shard` names the file. The `damaged` rows fail their checksum, so nothing more is said of them."""
-    lists = find_lists(frames)
-    is_intact = np.ones(len(frames), bool)
-    is_intact[damaged] = False
-    errors = {row: error for row, error in lists.errors.items() if is_intact[row]}
-    problems = list(_no_examples(shard, frames, errors))
-    is_example = is_intact.copy()
+    decoded = _decode(frames, schema, expected)
+    is_example = np.ones(len(frames), bool)
+    is_example[damaged] = False
+    errors = {row: error for row, error in decoded.errors.items() if is_example[row]}
     is_example[list(errors)] = False
-    reporter = _Reporter(shard, frames, is_example)
+    is_sound = is_example.copy()
 
-    columns, without_padding, is_sound = {}, {}, is_example.copy()
+    def word(findings: Iterable[Finding], is_reported: Array) -> list[Problem]:
+        return [problem for finding in findings for problem in _word_finding(shard, frames, is_reported, finding)]
+
+    findings: list[Finding] = []
     for name, feature in schema.items():
-        wanted = expected.get(name, feature)
-        images = _ImageChecker(feature, wanted)
-        columns[name], faults = decode_column(lists, name, feature, images.check)
+        column, wanted, faults = decoded.columns[name], expected.get(name, feature), decoded.faults.get(name, [])
         for fault in faults:
             is_sound[fault.rows] = False
-        held = unpadded(lists, name, feature, columns[name])
-        if held is not columns[name]:
-            without_padding[name] = held
-        for fault in _distinct([*faults, *images.faults(), *_check_expectations(columns[name], held, feature, wanted)]):
-            problems += reporter.problems(name, fault, ERROR)
-        for fault in _check_finite(columns[name], feature, wanted):
-            problems += reporter.problems(name, fault, WARNING)
+        unmet = _check_expectations(column, decoded.unpadded.get(name, column), feature, wanted)
+        findings += [(name, fault, ERROR) for fault in _distinct([*faults, *decoded.unmet.get(name, ()), *unmet])]
+        findings += [(name, fault, WARNING) for fault in _check_finite(column, feature, wanted)]
+    problems = [
+        *_word_errors(shard, frames, errors),
+        *word(findings, is_example),
+        *word(_check_coordinates(decoded.columns, schema), is_sound),
+    ]
+    unknown = [
+        (name, Fault("unknown_feature", rows, "only the schema's features", lambda _: "this one too"), WARNING)
+        for name, rows in decoded.unknown.items()
+    ]
+    block = Block(frames.first + np.arange(len(frames)), decoded.columns)
+    return CheckedBlock(block, np.flatnonzero(is_sound), problems, word(unknown, is_example), decoded.unpadded)
 
-    for name, fault, severity in _check_coordinates(columns, schema):
-        problems += _Reporter(shard, frames, is_sound).problems(name, fault, severity)
 
-    unknown: list[Problem] = []
+def _decode(frames: Frames, schema: Mapping[str, Feature], expected: Mapping[str, Feature]) -> _Decoded:
+    """Faultless numbers take one pass. A record that fills a block by itself does not, as that would copy it."""
+    if len(frames) > 1 and (columns := decode_plain(frames, schema)) is not None:
+        return _Decoded(columns)
+    lists = find_lists(frames)
+    decoded = _Decoded(errors=lists.errors)
+    for name, feature in schema.items():
+        images = _ImageChecker(feature, expected.get(name, feature))
+        column, decoded.faults[name] = decode_column(lists, name, feature, images.check)
+        decoded.columns[name], decoded.unmet[name] = column, images.faults()
+        if (held := unpadded(lists, name, feature, column)) is not column:
+            decoded.unpadded[name] = held
     known = {stored for name, feature in schema.items() for stored in stored_names(name, feature)}
-    for name, entries in lists.entries.items():
-        if name.removesuffix(SHAPE) not in known:
-            fault = Fault("unknown_feature", entries.rows, "only the schema's features", lambda _: "this one too")
-            unknown += reporter.problems(name, fault, WARNING)
-    block = Block(frames.first + np.arange(len(frames)), columns)
-    return CheckedBlock(block, np.flatnonzero(is_sound), problems, unknown, without_padding)
+    decoded.unknown = {name: own.rows for name, own in lists.entries.items() if name.removesuffix(SHAPE) not in known}
+    return decoded
 
 
 def example_at(shard: str, frames: Frames, row: int, detail: str = "") -> Example:
     return Example(detail, shard, frames.first + row, frames.offset(row))
 
 
-def _no_examples(shard: str, frames: Frames, errors: Mapping[int, Exception]) -> Iterator[Problem]:
+def _word_errors(shard: str, frames: Frames, errors: Mapping[int, Exception]) -> Iterator[Problem]:
     for error_class, code, message in _NO_EXAMPLES:
         rows = [row for row, error in errors.items() if isinstance(error, error_class)]
         if rows:
@@ -103,21 +132,13 @@ def _no_examples(shard: str, frames: Frames, errors: Mapping[int, Exception]) ->
             yield Problem(code, message, count=len(rows), unit="record", examples=examples)
 
 
-@dataclass(frozen=True)
-class _Reporter:
-    """Words a block's faults as problems, for those of its rows that are Examples."""
-
-    shard: str
-    frames: Frames
-    is_example: Array
-
-    def problems(self, name: str, fault: Fault, severity: str) -> Iterator[Problem]:
-        """The fault's problem, or none."""
-        kept = np.flatnonzero(self.is_example[fault.rows])
-        if not len(kept):
-            return
+def _word_finding(shard: str, frames: Frames, is_reported: Array, finding: Finding) -> Iterator[Problem]:
+    """The problem of those of a fault's rows that are to be reported, if there are any."""
+    name, fault, severity = finding
+    kept = np.flatnonzero(is_reported[fault.rows])
+    if len(kept):
         examples = tuple(
-            example_at(self.shard, self.frames, int(fault.rows[index]), f"found {fault.found(index)}")
+            example_at(shard, frames, int(fault.rows[index]), f"found {fault.found(index)}")
             for index in kept[:EXAMPLES].tolist()
         )
         message = f"expected {fault.expected}"
@@ -148,7 +169,7 @@ class _ImageChecker:
 def _check_expectations(column: Column, held: Column, feature: Feature, expected: Feature) -> Iterator[Fault]:
     """The values that can be read, and are not what the stored feature or the user's allows. `held` has no padding."""
     yield from check_values(held, feature)
-    if expected == feature:
+    if expected is feature or expected == feature:
         return
     if feature.optional:  # Otherwise a gap is a fault already.
         yield from check_presence(column, expected)

@@ -78,7 +78,7 @@ class ValueObservation:
     classes: frozenset[int] = frozenset()
     hashes: frozenset[int] = frozenset()
 
-    def including(self, name: str, feature: Feature, column: Column) -> "ValueObservation":
+    def add(self, name: str, feature: Feature, column: Column) -> "ValueObservation":
         classes, hashes = self.classes, self.hashes
         if looks_like_label(name, feature) and len(classes) <= _MOST_CLASSES:
             classes = classes.union(map(int, np.unique(column.values).tolist()))
@@ -112,7 +112,7 @@ def scan_shard(task: ScanTask) -> ScanResult:
         room = max(0, _MOST_PROBLEMS - len(problems))
         problems = group_problems(problems + checked.unknown[:room])
         for name, column in checked.block.columns.items():
-            observations[name] = observations[name].including(name, task.schema[name], column)
+            observations[name] = observations[name].add(name, task.schema[name], column)
         block = checked.block.take(checked.sound)
         if task.hashes:
             values = [column for name, column in block.columns.items() if not task.schema[name].provenance]
@@ -191,10 +191,9 @@ class _ShardPass:
         return None
 
     def _follow(self, file: Any, index: Array | None, features: int) -> Iterator[tuple[Frames, Array]]:
+        read_bytes = block_bytes(features, framing.READ_BYTES)
         try:
-            for frames in framing.scan(
-                file, self._shard.compression, read_bytes=block_bytes(features, framing.READ_BYTES)
-            ):
+            for frames in framing.scan(file, self._shard.compression, read_bytes=read_bytes):
                 damaged = frames.damaged()
                 if len(damaged):
                     self._add_corrupt(frames, damaged)

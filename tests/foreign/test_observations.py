@@ -11,9 +11,8 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 import shardwright as sw
 from shardwright.codec import tensor_proto
-from shardwright.codec.block_decoder import decode_columns
-from shardwright.codec.block_parser import lists_between
-from shardwright.codec.decoder import decode_record
+from shardwright.codec.decoder import decode_columns, decode_record
+from shardwright.codec.lists import lists_between
 from shardwright.schema import dtypes
 from support import batches, cli, column, manifest, noise, put
 from support.foreign import assert_read_as, described, example, mutated, shard
