@@ -65,7 +65,7 @@ def _read_if_small(source: Source, context: Context) -> bool:
 
 
 def _sendable(context: Context) -> Context:
-    return replace(context, map=_in_turn, guard=None, stepping=None)
+    return replace(context, map=_in_turn, guard=None)
 
 
 def _in_turn(label: str, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:

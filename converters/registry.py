@@ -1,76 +1,58 @@
-"""The sources that a manifest can name, built again from what it records.
+"""A source as a manifest describes it: built again, told what was decided, and found where it has moved.
 
-A source with steps, built again from what a manifest records. That never includes a function.
+A manifest may have been edited, so it can name only the sources of `catalog` and the steps of `steps`, and never code.
+Paths are known by the names of the arguments that hold them, so a new source or step needs nothing here if it keeps to
+those names.
 """
 
+import inspect
 import os
 import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shardwright import storage
-from shardwright.converters import catalog, step_specs
+from shardwright.converters import catalog
 from shardwright.converters.decisions import with_options
-from shardwright.converters.source import Source, Stepped, named_choices
+from shardwright.converters.source import Source, Stepped, base_of, named_choices, steps_of, texts_in
+from shardwright.converters.steps import STEPS
 from shardwright.converters.stored import IN_PLACE, Address, Stored
 from shardwright.errors import DataError, UsageError
 from shardwright.storage.paths import Path, matches
 
-Described = Mapping[str, Any]
-# The steps without code, and the keys that each needs.
-_KEYS = {
-    step_specs.Join.method: {"table", "on"},
-    step_specs.Windows.method: {"size", "stride"},
-    step_specs.Tiles.method: {"size", "stride"},
-    step_specs.Pack.method: {"name", "length"},
-}
-
-
-def _is_step(step: Any) -> bool:
-    """Whether it is one without code, and whole."""
-    return isinstance(step, Mapping) and str(step.get("step")) in _KEYS and step.keys() >= _KEYS[step["step"]]
-
-
-def _steps_are_on_record(described: Described) -> bool:
-    steps = described.get("steps")
-    if not isinstance(described.get("source"), Mapping) or not isinstance(steps, list) or not all(map(_is_step, steps)):
-        return False
-    tables = [step["table"] for step in steps if isinstance(step.get("table"), Mapping)]
-    return all(map(is_on_record, [described["source"], *tables]))
-
-
-def _rebuild_with_steps(described: Described) -> Source:
-    source = rebuilt(described["source"])
-    for step in described["steps"]:
-        if step["step"] == step_specs.Join.method:
-            table = step["table"]
-            source = source.join(rebuilt(table) if isinstance(table, Mapping) else table, step["on"])
-        elif step["step"] == step_specs.Windows.method:
-            source = source.windows(step["size"], step["stride"], step.get("by"))
-        elif step["step"] == step_specs.Tiles.method:
-            source = source.tiles(step["size"], step["stride"])
-        else:
-            source = source.pack(step["name"], step["length"])
-    return source
-
-
 # The arguments that hold the paths of a source's records, and those that hold the paths of what goes with them.
 _MAIN_PATHS, _SIDE_PATHS = ("paths", "path", "root", "images"), ("labels", "image_root")
+_TABLE = "table"  # The option of a step that holds a path, or another source.
 # Arguments that stored writes may have, and their sources take no more.
 _RETIRED = {"table": ("partitions", "repeated_headers"), "images": ("header_row",)}
 _LISTS_OF_TEXT = ("paths", "features", "label", "image", "mask", "picture", "names", "exclude")
 
 
 def is_on_record(described: Mapping[str, Any]) -> bool:
-    if described.get("kind") == Stepped.kind:
-        return not described.get(IN_PLACE) and _steps_are_on_record(described)
-    return str(described.get("kind")) in catalog.SOURCES and not described.get(IN_PLACE)
+    """Whether the description is enough to build the source again."""
+    if described.get(IN_PLACE):
+        return False
+    if described.get("kind") != Stepped.kind:
+        return str(described.get("kind")) in catalog.SOURCES
+    base, steps = described.get("source"), described.get("steps")
+    return isinstance(base, Mapping) and isinstance(steps, list) and is_on_record(base) and all(map(_can_replay, steps))
+
+
+def _can_replay(described: Any) -> bool:
+    if not isinstance(described, Mapping) or str(described.get("step")) not in STEPS:
+        return False
+    step = STEPS[described["step"]].load()
+    try:
+        inspect.signature(step).bind(**step.options_in(described))
+    except TypeError:
+        return False
+    return step.is_replayable and (not isinstance(described.get(_TABLE), Mapping) or is_on_record(described[_TABLE]))
 
 
 def rebuilt(described: Mapping[str, Any]) -> Source:
     """The source whose `describe()` gave this."""
     if described["kind"] == Stepped.kind:
-        return _rebuild_with_steps(described)
+        return Stepped(rebuilt(described["source"]), [_rebuild_step(step) for step in described["steps"]])
     unused = ("kind", IN_PLACE, *_RETIRED.get(described["kind"], ()))
     arguments = {key: value for key, value in described.items() if key not in unused}
     for key in _LISTS_OF_TEXT:
@@ -79,6 +61,14 @@ def rebuilt(described: Mapping[str, Any]) -> Source:
             raise DataError(f"The manifest is damaged: its source's {key!r} is {reprlib.repr(value)}.")
     source: Source = catalog.load_source(described["kind"])(**arguments)
     return source
+
+
+def _rebuild_step(described: Mapping[str, Any]) -> Any:
+    step = STEPS[described["step"]].load()
+    options = step.options_in(described)
+    if isinstance(options.get(_TABLE), Mapping):
+        options[_TABLE] = rebuilt(options[_TABLE])
+    return step(**options)
 
 
 def with_decided(described: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
@@ -94,7 +84,7 @@ def with_decided(described: Mapping[str, Any], options: Mapping[str, Any]) -> di
 
 def told(source: Source, options: Mapping[str, Any]) -> Source:
     """The same for a source that the user gives. Its paths stay, since it may have moved."""
-    base = source.base if isinstance(source, Stepped) else source
+    base = base_of(source)
     options = {key: value for key, value in options.items() if key not in (*_MAIN_PATHS, *_SIDE_PATHS)}
     if not catalog.is_listed(type(base)) or not is_on_record(base.describe()):  # Such as a table in memory.
         return source
@@ -103,16 +93,14 @@ def told(source: Source, options: Mapping[str, Any]) -> Source:
         return source
     result = rebuilt(described)
     result.schema = base.schema
-    for step in source.steps if isinstance(source, Stepped) else ():
-        result = Stepped(result, step)
-    return result
+    return Stepped(result, steps_of(source)) if steps_of(source) else result
 
 
 def places(described: Mapping[str, Any]) -> list[str]:
     """The paths of a source's records."""
     if described.get("kind") == Stepped.kind:
         return places(described["source"])
-    return [url for key in described.keys() & _MAIN_PATHS for url in _urls(described[key])]
+    return [url for key in described.keys() & _MAIN_PATHS for url in texts_in(described[key])]
 
 
 def is_there(described: Mapping[str, Any]) -> bool:
@@ -147,7 +135,7 @@ def moved(described: Mapping[str, Any], place: str, *, is_only: bool) -> dict[st
     """
     if described["kind"] == Stepped.kind:
         source = moved(described["source"], place, is_only=is_only)
-        return {**described, "source": source, "steps": [_moved_step(step, place) for step in described["steps"]]}
+        return {**described, "source": source, "steps": [_move_step(step, place) for step in described["steps"]]}
     changed = dict(described)
     for key in changed.keys() & {*_MAIN_PATHS, *_SIDE_PATHS}:
         changed[key] = _all_under(described[key], place)
@@ -155,7 +143,7 @@ def moved(described: Mapping[str, Any], place: str, *, is_only: bool) -> dict[st
         old = described[key]
         if changed[key] != old or key == "images":  # One place cannot stand for those.
             continue
-        urls = _urls(old)
+        urls = texts_in(old)
         is_there_already = lies_at(described, place) and all(map(_exists, urls))
         if not is_there_already and (is_only or not any(map(_exists, urls))):  # It has another name now.
             split = Address.parse(urls[0]).split if described["kind"] == Stored.kind else None
@@ -163,19 +151,13 @@ def moved(described: Mapping[str, Any], place: str, *, is_only: bool) -> dict[st
     return changed
 
 
-def _moved_step(step: dict[str, Any], place: str) -> dict[str, Any]:
-    return step | {"table": _under(step["table"], place)} if isinstance(step.get("table"), str) else step
+def _move_step(step: dict[str, Any], place: str) -> dict[str, Any]:
+    return step | {_TABLE: _under(step[_TABLE], place)} if isinstance(step.get(_TABLE), str) else step
 
 
 def lies_at(described: Mapping[str, Any], place: str) -> bool:
     """Whether some of a source's records are at `place`, or in that folder."""
     return any(url == place or url.startswith((f"{place}/", f"{place}:")) for url in places(described))
-
-
-def _urls(paths: Any) -> list[str]:
-    if isinstance(paths, str):
-        return [paths]
-    return [url for own in (paths.values() if isinstance(paths, dict) else paths) for url in _urls(own)]
 
 
 def _all_under(paths: Any, place: str) -> Any:

@@ -3,16 +3,16 @@
 A source's records are numbered from 0, and that number is a record's position. The conversion first asks for a
 `Survey`: the features, the number of records, and a way to get the `Part` for any `Rows`. It then sends parts to
 workers, which read them as blocks. Splits, the shuffle, rejects and resuming all go by position, so a source
-needs to know nothing of them.
+needs to know nothing of them, nor of the steps that follow it.
 """
 
 import hashlib
 import math
-import os
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
@@ -20,17 +20,16 @@ import numpy as np
 from shardwright import storage
 from shardwright.blocks.columns import Block
 from shardwright.blocks.stored_images import Recipe
-from shardwright.converters import step_specs
 from shardwright.converters.decisions import Decisions
-from shardwright.errors import DataError, Placeholder, UsageError, counted, option, size_text
-from shardwright.questions import Answer
+from shardwright.converters.steps import Described, StepMethods
+from shardwright.errors import DataError, Placeholder, UsageError, counted, option
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
 from shardwright.schema.schema import Schema
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-_EXAMPLES = 5
+EXAMPLES = 5  # How many bad records an error shows.
 _SCAN_TASKS, _FEWEST_SCANNED = 32, 256
 
 
@@ -43,6 +42,10 @@ class Rows:
         stop: The one after the last.
         count: How many there are.
         bits: Which of that range are among them, as a compressed bitmap; None if all are.
+
+    >>> rows = sw.Rows.of(np.array([3, 4, 9]))
+    >>> rows.start, rows.stop, rows.count, rows.positions().tolist()
+    (3, 10, 3, [3, 4, 9])
     """
 
     start: int
@@ -62,6 +65,11 @@ class Rows:
         chosen = np.zeros(stop - start, bool)
         chosen[positions - start] = True
         return cls(start, stop, len(positions), zlib.compress(np.packbits(chosen).tobytes(), 1))
+
+    @classmethod
+    def sample(cls, count: int, most: int) -> "Rows":
+        """Up to `most` positions, spread evenly over `count`."""
+        return cls.of(np.unique(np.linspace(0, count - 1, most).astype(np.int64)))
 
     def positions(self) -> Array:
         """All of them, as an array."""
@@ -84,7 +92,10 @@ def within(positions: Array, start: int, stop: int) -> Array:
 
 
 class Part(Protocol):
-    """Some rows of a source. It is picklable: it holds paths, never open files. It may be read more than once."""
+    """Some rows of a source. It is picklable: it holds paths, never open files. It may be read more than once.
+
+    `Source` has an example.
+    """
 
     def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
         """Each row once and in order, as a record or a reject. Features outside `only` may be left out."""
@@ -117,6 +128,9 @@ class LeftOut:
     Attributes:
         reason: Why, as a clause: "its sample axis has 7 entries, not 100".
         size: About how many bytes of data it holds; 0 for what is plainly no data.
+
+    >>> sw.LeftOut("notes.txt", "it is no image")
+    LeftOut(name='notes.txt', reason='it is no image', size=0)
     """
 
     name: str
@@ -141,7 +155,7 @@ class Overlap:
 
 @dataclass(frozen=True)
 class Survey:
-    """What a source holds.
+    """What a source holds. `Source` has an example.
 
     Attributes:
         features: The type of each value of a record, by name.
@@ -185,56 +199,12 @@ class Survey:
 
 class Mapper(Protocol):
     def __call__(self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-        """`function` of each task, in parallel. Tasks must pickle; `execution.results` tells what a result may be."""
-
-
-class UserMapper(Protocol):
-    def __call__(
-        self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task], records: Sequence[int], done: int
-    ) -> list[Result]:
-        """A `Mapper` for the user's own code. Tasks report their `records`; `done` were finished by an earlier run."""
-
-
-class Splitting(Protocol):
-    """What steps need of whatever settles the splits."""
-
-    def examine(self, survey: Survey, *, windows_follow: bool, function_follows: bool) -> Survey:
-        """Take the splits and the groups that the records' features tell, before the `later` steps can drop those."""
-
-    def find_series_features(self, survey: Survey, by: Sequence[str], size: int) -> tuple[str, ...]:
-        """The features whose values no window may span."""
-
-    def find_time_breaks(self, survey: Survey, series: Array) -> Array | None:
-        """Whether each record is older than the one before it in its series."""
-
-    def divide_early(self, survey: Survey, series: Array | None = None, overlap: Overlap | None = None) -> Survey:
-        """Settle the splits now, unless the records that a step makes of several can be dealt one by one."""
-
-    def will_deal(self, survey: Survey) -> bool:
-        """Whether the records are still to be dealt to several splits."""
-
-
-@dataclass(frozen=True)
-class Stepping:
-    """What a conversion lends to the steps of a source.
-
-    Attributes:
-        survey: Surveys a source with steps. The steps need other sources, so this module cannot import them.
-        durable: A folder that every worker sees, and that a killed job finds again.
-        is_sample: Whether a few records will do, as in a dry run.
-        splitting: None for a table that is joined, which has no splits.
-    """
-
-    survey: Callable[["Stepped", "Context"], Survey]
-    map: UserMapper
-    durable: str
-    is_sample: bool = False
-    splitting: Splitting | None = None
+        """`function` of each task, in parallel. Tasks must pickle; `shardwright.tasks` tells what a result may be."""
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a conversion lends to a source while it is surveyed.
+    """What a conversion lends to a source while it is surveyed. `Source` has an example.
 
     Attributes:
         map: Runs a function over tasks, on the job's workers.
@@ -252,6 +222,7 @@ class Context:
         feeds_function: Whether a function of the user's makes new records from the source's.
         cast_by_user: The features that the user has given a dtype, which `casts` may lack before a step.
         stored_splits: The splits that the dataset has already, and that may therefore get no record.
+        allow_large_images: Whether a step reads the images piece by piece, so that they may be over the limit.
         guard: Keeps a crash of the source's tasks out of the driver; see `guarding`.
         decisions: Where the source says what it takes on evidence, and what it has to ask.
     """
@@ -273,7 +244,7 @@ class Context:
     feeds_function: bool = False
     cast_by_user: frozenset[str] = frozenset()
     stored_splits: frozenset[str] = frozenset()
-    stepping: Stepping | None = None
+    allow_large_images: bool = False
     guard: Callable[[Callable[[], bool] | None], None] | None = None
     decisions: Decisions = field(default_factory=Decisions)
 
@@ -288,7 +259,7 @@ class Context:
 
 def too_many(examples: Sequence[str], rejected: int, budget: int, *, exact: bool) -> DataError:
     """The error for more bad records than may be set aside. Unless `exact`, there may be more than `rejected`."""
-    lines = [example.rstrip(".") + "." for example in examples[:_EXAMPLES]]
+    lines = [example.rstrip(".") + "." for example in examples[:EXAMPLES]]
     if rejected > len(lines):
         lines.append(f"... and {rejected - len(lines):,} more.")
     if budget:
@@ -319,8 +290,26 @@ def texts_in(value: Any) -> list[str]:
     return [value] if isinstance(value, str) else []
 
 
-class Source(ABC):
-    """Something that `shardwright.convert` can read. docs/developing.md has a worked example.
+class Source(StepMethods["Source"], ABC):
+    """Something that `shardwright.convert` can read. Each of its steps, such as `map`, gives a new source.
+
+    >>> class Squares(sw.Source):
+    ...     kind = "squares"
+    ...     def arguments(self):
+    ...         return {}
+    ...     def survey(self, context):
+    ...         return sw.Survey({"x": sw.Feature("int64")}, count=4, size=32, part=SquaresPart, stamp=lambda: "")
+    >>> class SquaresPart:
+    ...     def __init__(self, rows):
+    ...         self.positions = rows.positions()
+    ...     def blocks(self, only=None):
+    ...         yield sw.Block(self.positions, {"x": sw.Column.dense(self.positions**2)})
+    ...     def origin(self, position):
+    ...         return f"square {position}"
+    >>> sw.convert(Squares().windows(2), "out", quiet=True).records
+    3
+    >>> sw.open("out")[2]["x"].tolist()
+    [4, 9]
 
     Attributes:
         kind: Its name in the manifest.
@@ -342,7 +331,7 @@ class Source(ABC):
     def describe(self) -> dict[str, Any]:
         return {"kind": self.kind} | {key: value for key, value in self.arguments().items() if value is not None}
 
-    @property
+    @cached_property
     def urls(self) -> list[str]:
         """The URLs, such as s3://bucket/a.csv, among its arguments and those of its steps."""
         return [text for text in texts_in(self.arguments()) if "://" in text]
@@ -351,53 +340,18 @@ class Source(ABC):
         given = ", ".join(f"{key}={value!r}" for key, value in self.arguments().items() if value is not None)
         return f"{type(self).__name__}({given})"
 
-    # Each step gives a new source, and runs on the job's workers. docs/steps.md tells the whole contract.
-
-    def map(self, function: Callable[..., Any]) -> "Source":
-        """`function(record)` gives the new record. A class in its place is built once on each worker."""
-        return Stepped(self, step_specs.Map(function))
-
-    def filter(self, function: Callable[..., Any]) -> "Source":
-        """Keep the records for which `function(record)` is true."""
-        return Stepped(self, step_specs.Filter(function))
-
-    def flat_map(self, function: Callable[..., Any]) -> "Source":
-        """`function(record)` gives or yields any number of records, which stay in one split."""
-        return Stepped(self, step_specs.FlatMap(function))
-
-    def map_batches(self, function: Callable[..., Any], size: int = 256) -> "Source":
-        """`function(batch)` takes and gives a dict of arrays or lists, for up to `size` records."""
-        return Stepped(self, step_specs.MapBatches(function, size))
-
-    def join(self, table: "Source | str | os.PathLike[str]", on: str) -> "Source":
-        """Add the features of the one row of `table` that has the record's value of `on`. Without one, it is bad."""
-        return Stepped(self, step_specs.Join(table, on))
-
-    def windows(self, size: int, step: int = 1, by: str | Sequence[str] | None = None) -> "Source":
-        """Stack each `size` consecutive records that share their value of `by`, starting anew every `step`.
-
-        Without `by`, windows stay within the source's own groups; with `by="none"`, all records are one series.
-        """
-        names = tuple(by) if isinstance(by, list | tuple) else (by,)
-        return Stepped(self, step_specs.Windows(size, step, () if by is None else names))
-
-    def tiles(self, size: int | Sequence[int] | str, step: int | Sequence[int] | str | None = None) -> "Source":
-        """Cut all pictures of each record alike into tiles, `step` pixels apart (by default `size`)."""
-        return Stepped(self, step_specs.Tiles.parse(size, step))
-
-    def pack(self, name: str, length: int) -> "Source":
-        """Fill rows of `length` with the sequences of the feature `name`, and add NAME_segment and NAME_position."""
-        return Stepped(self, step_specs.Pack(name, length))
+    def with_step(self, step: Described) -> "Source":
+        """What each of the methods such as `map` calls."""
+        return Stepped(base_of(self), (*steps_of(self), step))
 
 
 class Stepped(Source):
-    """A source with one more step."""
+    """A source, and the steps that are asked of it. It is a conversion that runs those, after the survey of `base`."""
 
     kind = "steps"
 
-    def __init__(self, parent: Source, step: step_specs.Step) -> None:
-        self.base: Source = parent.base if isinstance(parent, Stepped) else parent
-        self.steps: tuple[step_specs.Step, ...] = (*parent.steps, step) if isinstance(parent, Stepped) else (step,)
+    def __init__(self, base: Source, steps: Sequence[Described]) -> None:
+        self.base, self.steps = base, steps
 
     @property
     def shuffles_by_default(self) -> bool:  # type: ignore[override]
@@ -407,24 +361,19 @@ class Stepped(Source):
         return {"source": self.base.describe(), "steps": [step.describe() for step in self.steps]}
 
     def survey(self, context: Context) -> Survey:
-        if context.stepping is None:
-            raise UsageError("A source with steps can only be surveyed by a conversion.")
-        return context.stepping.survey(self, context)
+        raise UsageError("Steps run only in a conversion, so a source with steps has no survey of its own.")
 
     def __repr__(self) -> str:
         return repr(self.base) + "".join(f".{step}" for step in self.steps)
 
 
-def ask_about_left_out(source: Source, survey: Survey, context: Context) -> None:
-    """Where most of a source would be in no record, and the user could say so by choosing its features."""
-    size = sum(item.size for item in survey.left_out)
-    if size > survey.size and source.arguments().get("features", ()) is None:
-        largest = max(survey.left_out, key=lambda item: item.size)
-        context.decisions.ask(
-            f"Most of the source would be left out ({size_text(size)} of {size_text(size + survey.size)}), above all "
-            f"{largest.name}: {largest.reason}.",
-            Answer("only the rest is wanted", {"features": list(survey.features)}),
-        )
+def base_of(source: Source) -> Source:
+    """The source without its steps."""
+    return source.base if isinstance(source, Stepped) else source
+
+
+def steps_of(source: Source) -> Sequence[Described]:
+    return source.steps if isinstance(source, Stepped) else ()
 
 
 def named_choices(features: Mapping[str, str] | Iterable[str] | None) -> dict[str, str] | None:

@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -21,13 +20,9 @@ from shardwright.converters.source import (
     LeftOut,
     Mapper,
     Source,
-    Stepped,
-    Stepping,
     Survey,
-    ask_about_left_out,
     spans,
 )
-from shardwright.converters.surveys import ask_about_coordinates, reshaped, with_kinds
 from shardwright.errors import DataError, Error, UsageError, listing, option
 from shardwright.format.manifest import Manifest, check_split_name
 from shardwright.pipelines import sharding
@@ -39,7 +34,8 @@ from shardwright.pipelines.sharding import SourceTask
 from shardwright.pipelines.splits.feature_scan import FeatureScan
 from shardwright.pipelines.splits.seeded import find_members
 from shardwright.pipelines.splits.splitter import Splitter
-from shardwright.pipelines.steps.chain import survey_steps
+from shardwright.pipelines.steps.chain import survey_source
+from shardwright.pipelines.steps.step import Stepping
 from shardwright.questions import AmbiguityError, Answer
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
@@ -190,23 +186,12 @@ class Planner:
     def survey(self, source: Source) -> Survey:
         options, site = self._options, self._site
         context = make_context(options, self._kept, site, self.decisions)
+        stepping = None
         if site.runner is not None:
-            run_user_code = partial(site.runner.map, isolated=True)
-            stepping = Stepping(survey_steps, run_user_code, site.durable, site.is_sample, self._splitter)
-            context = replace(context, stepping=stepping)
-        survey = source.survey(context)
-        if not survey.count:
-            raise DataError("The source has no records.")
-        if not survey.features:
-            raise DataError("The records have no features.")
-        if not isinstance(source, Stepped):  # Steps make records of any size, so their source is judged before them.
-            ask_about_left_out(source, survey, context)
-        if options.reshape:
-            survey = reshaped(survey, options.reshape, context)
-        survey = with_kinds(survey, options.kind, is_last=True)
-        if any(recipe.resizes for recipe in survey.recipes.values()):
-            ask_about_coordinates(survey.features, context, "follow the images to their new size")
-        return survey
+            stepping = Stepping(
+                runner=site.runner, folder=site.durable, splitting=self._splitter, is_sample=site.is_sample
+            )
+        return survey_source(source, context, stepping, reshape=options.reshape)
 
     def plan(self, source: Source) -> Plan:
         with self._asking_first():

@@ -25,8 +25,8 @@ from shardwright.converters.arrays.variables import (
     Reader,
     Reading,
 )
+from shardwright.converters.observations import scan
 from shardwright.converters.source import Context, Rows, Survey, scan_spans, within
-from shardwright.converters.surveys import scan
 from shardwright.errors import context as naming
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array

@@ -16,10 +16,10 @@ from shardwright.converters.arrays.contents import Attributes, Finder
 from shardwright.converters.arrays.files import Bundle, Inventory, open_bundle
 from shardwright.converters.arrays.tree import BadRows, Damaged, Findings, Tree, Unreadable
 from shardwright.converters.arrays.variables import KEY, ArrayVariable, Variable
+from shardwright.converters.observations import scan
 from shardwright.converters.options import SKIP
 from shardwright.converters.source import Context, LeftOut, Survey
 from shardwright.converters.splits import assignment, find_splits
-from shardwright.converters.surveys import scan
 from shardwright.errors import DataError, counted, option, size_text, unknown
 
 _GROUPS_A_TASK = 2000

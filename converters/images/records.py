@@ -38,10 +38,6 @@ _MOST_COUNTED_BYTES = 2**31 - 1  # What a table of headers can hold.
 Names = tuple[str, ...]
 
 
-class TilingContext(Context):
-    """The context of a source whose images go straight to `tiles`, which can read a large TIFF piece by piece."""
-
-
 def large_column(name: str) -> str:
     """The column with the URL of each large TIFF of a feature. No feature can have such a name."""
     return f"{name}\0url"
@@ -135,7 +131,7 @@ def read_headers(listings: Sequence[Listing], causes: dict[int, str], context: C
     """A table of headers for each listing, and a stamp of all the files. Unreadable ones are added to `causes`."""
     cuts = [(files, rows) for files in listings for rows in scan_spans(len(files.names))]
     tasks = [files.packed(range(rows.start, rows.stop)) for files, rows in cuts]
-    work = functools.partial(_headers, is_tiled=isinstance(context, TilingContext))
+    work = functools.partial(_headers, is_tiled=context.allow_large_images)
     headers, problems, stamps = zip(*context.map("Reading headers", work, tasks), strict=True)
     for (files, rows), own in zip(cuts, problems, strict=True):
         for index, cause in own.items():

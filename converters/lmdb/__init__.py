@@ -12,6 +12,7 @@ from shardwright.converters.images.records import KEY
 from shardwright.converters.lmdb.database import Database
 from shardwright.converters.lmdb.entries import ANCHOR_STEP, LMDBPart, PerNumber, anchors_of, keys_of, sample
 from shardwright.converters.lmdb.layout import Reading, ValueOptions, decide
+from shardwright.converters.observations import scan
 from shardwright.converters.options import (
     ImageOptions,
     Parsed,
@@ -20,7 +21,6 @@ from shardwright.converters.options import (
 )
 from shardwright.converters.source import Context, LeftOut, Rows, Source, Survey, file_stamps, scan_spans
 from shardwright.converters.splits import assignment, find_splits
-from shardwright.converters.surveys import scan
 from shardwright.errors import DataError, UsageError, listing, unknown
 from shardwright.questions import Answer, OtherSource, Question
 from shardwright.schema.dtypes import Array

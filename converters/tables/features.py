@@ -15,12 +15,12 @@ from shardwright.blocks.json_values import kept_whole
 from shardwright.blocks.labels import GAP, find_classes
 from shardwright.blocks.stored_images import Recipe
 from shardwright.converters.images.features import UNREADABLE, are_masks, image_feature
+from shardwright.converters.observations import scan
 from shardwright.converters.options import (
     ImageOptions,
 )
 from shardwright.converters.source import Rows, scan_spans
 from shardwright.converters.spool import Spool
-from shardwright.converters.surveys import scan
 from shardwright.converters.tables import cell_types, columns
 from shardwright.converters.tables.cell_types import CellObservation, CellTypes
 from shardwright.converters.tables.cells import Reading

@@ -19,7 +19,7 @@ from shardwright import limits
 from shardwright.blocks.columns import Block, Column
 from shardwright.converters import spool
 from shardwright.converters.decisions import Decision, Decisions
-from shardwright.converters.surveys import Observations
+from shardwright.converters.observations import Observations
 from shardwright.converters.tables import cells
 from shardwright.converters.tables.cell_types import CellObservation, fits_float32, observe
 from shardwright.errors import DataError, listing, option

@@ -18,13 +18,13 @@ from shardwright.blocks.conform import Rules
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Mapper, Overlap, Survey, digest
 from shardwright.converters.splits import NO_GROUPS, SPLIT_WORDS, names_an_entity, names_an_id, names_people, split_in
+from shardwright.converters.surveys import TILE_PARENT
 from shardwright.errors import DataError, counted, listing, option
 from shardwright.format.hashing import mix
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.splits.feature_scan import FeatureScan, Values
 from shardwright.pipelines.splits.requested import INDEPENDENT, Divider, answer_with_groups
 from shardwright.pipelines.splits.series import find_steps_back, find_time_features, mostly_go_forward
-from shardwright.pipelines.steps.tiles import PARENT
 from shardwright.questions import Answer
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
@@ -91,7 +91,7 @@ class Splitter:
         owners = survey.parents if survey.groups is None else survey.groups
         if names or self._is_replay or owners is None or not (survey.has_siblings or survey.groups is not None):
             return names
-        for name in dict.fromkeys([self.options.decided.groups, "key", PARENT]):  # A function may have passed it on.
+        for name in dict.fromkeys([self.options.decided.groups, "key", TILE_PARENT]):  # A function may pass it on.
             if name in singles and _lie_within(owners, scan.read_values(name).hashes):
                 return [name]
         return []

@@ -1,36 +1,29 @@
-"""What a tile holds of its record's boxes and points. The rules are those of a Reader's crop.
-
-A box is clipped to the tile. One that has no area left is dropped, with its row of each of its *mates*: the arrays
-beside it that have as many rows as it in every record. A box that is in no list becomes zeros instead.
-
-The arrays of one record that may be cut into tiles, whether they are in memory or in a large TIFF.
-
-Which arrays of a record are cut into tiles, along which axes, and at what scale.
+"""The arrays of a record that tiles are cut from: which they are, their axes and scale, and how to read them.
 
 An array's *plane* is its height and width, two axes that follow each other. A record's *grid* is the plane of its
-smallest picture. Tiles are measured on the grid, and every other plane is a whole multiple of it.
+smallest picture. Tiles are measured on the grid, and every other plane is a whole multiple of it. A *canvas* gives any
+region of such an array, whether that is in memory or in a TIFF that is too large to decode at once.
 """
 
 import math
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shardwright import storage
-from shardwright.blocks.columns import Block, Column, Reject, offsets_of, ranges
+from shardwright.blocks.columns import Block, Reject
 from shardwright.blocks.conform import Rules, conform
-from shardwright.blocks.coordinates import possible_mates, row_counts, unequal_rows
 from shardwright.blocks.stored_images import Recipe, from_pixels
 from shardwright.converters.images.records import large_column
 from shardwright.converters.source import Part
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.images.header import GREY
 from shardwright.images.large import LargeTiff
-from shardwright.pipelines.steps.reading import presence
+from shardwright.pipelines.steps.regrouping import presence
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
@@ -49,7 +42,7 @@ class Plane:
     scale: tuple[int, int]
 
 
-def candidates(features: Mapping[str, Feature]) -> list[str]:
+def find_candidates(features: Mapping[str, Feature]) -> list[str]:
     """The features that might have a plane."""
     names = [name for name, feature in features.items() if _may_have_plane(feature)]
     if not any(_may_lead(features[name]) for name in names):
@@ -116,7 +109,7 @@ def _are_in_scale(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
     return any(large == (small[0] * scale, small[1] * scale) for scale in range(2, _LARGEST_UNMARKED_SCALE + 1))
 
 
-def common_planes(shapes: Mapping[str, Array], good: Array, features: Mapping[str, Feature]) -> dict[str, Plane]:
+def vote_on_planes(shapes: Mapping[str, Array], good: Array, features: Mapping[str, Feature]) -> dict[str, Plane]:
     """The planes as most records have them. `shapes` has a row for each record, which is 0 where it lacks the array."""
     filled = sum(table[good].all(axis=1).astype(int) for table in shapes.values())
     voters = good[filled == np.max(filled)]
@@ -131,7 +124,7 @@ def common_planes(shapes: Mapping[str, Array], good: Array, features: Mapping[st
     return dict(votes.most_common(1)[0][0])
 
 
-def grids(shapes: Mapping[str, Array], planes: Mapping[str, Plane]) -> tuple[Array, Array]:
+def find_grids(shapes: Mapping[str, Array], planes: Mapping[str, Plane]) -> tuple[Array, Array]:
     """Each record's grid, and whether it has one that all its planes fit."""
     sizes = {name: shapes[name][:, plane.axis : plane.axis + 2] for name, plane in planes.items()}
     grid = np.max([sizes[name] // plane.scale for name, plane in planes.items()], axis=0)
@@ -142,7 +135,7 @@ def grids(shapes: Mapping[str, Array], planes: Mapping[str, Plane]) -> tuple[Arr
     return grid, fits
 
 
-def misfit(shapes: Mapping[str, Array], planes: Mapping[str, Plane], position: int) -> str:
+def explain_misfit(shapes: Mapping[str, Array], planes: Mapping[str, Plane], position: int) -> str:
     """Why a record has no grid."""
     sizes = {name: shapes[name][position, plane.axis : plane.axis + 2] for name, plane in planes.items()}
     found = [f"{name} is {width}x{height}" for name, (height, width) in sizes.items() if height and width]
@@ -166,7 +159,7 @@ class InMemory:
 
 
 @dataclass(frozen=True)
-class InFile:
+class InTiff:
     """`feature` is raw, and its regions are made to fit it as a whole image would be."""
 
     tiff: LargeTiff
@@ -183,11 +176,11 @@ class InFile:
         return np.frombuffer(data, self.feature.dtype).reshape(shape)
 
 
-Canvas = InMemory | InFile
+Canvas = InMemory | InTiff
 
 
 @dataclass(frozen=True)
-class Record:
+class OpenRecord:
     """`block` has the record alone, conformed, and `canvases` those of the asked arrays that it has.
 
     A record that is bad, or a stand-in for a source's rejects, has an empty block.
@@ -197,24 +190,24 @@ class Record:
     canvases: Mapping[str, Canvas]
 
 
-def records(
+def open_records(
     part: Part, rules: Rules, arrays: Sequence[str], only: Sequence[str] | None = None, *, check: bool = False
-) -> Iterator[Record]:
+) -> Iterator[OpenRecord]:
     """One record at a time, so that one is decoded at a time. With `check`, a damaged large TIFF is a reject."""
     schema = {name: feature for name, feature in rules.schema.items() if only is None or name in only}
     for block in part.blocks(only):
-        yield Record(Block(block.positions[:0], {}, block.rejects, block.notes), {})
+        yield OpenRecord(Block(block.positions[:0], {}, block.rejects, block.notes), {})
         for row in range(len(block)):
             one = Block(block.positions, block.columns).take(np.array([row]))
             with ExitStack() as stack:
                 try:
-                    record = _record(one, replace(rules, schema=schema), arrays, stack, check)
+                    record = _open_record(one, replace(rules, schema=schema), arrays, stack, check)
                 except DataError as error:
-                    record = Record(Block(one.positions[:0], {}, (Reject(int(one.positions[0]), str(error)),)), {})
+                    record = OpenRecord(Block(one.positions[:0], {}, (Reject(int(one.positions[0]), str(error)),)), {})
                 yield record
 
 
-def _record(one: Block, rules: Rules, arrays: Sequence[str], stack: ExitStack, check: bool) -> Record:
+def _open_record(one: Block, rules: Rules, arrays: Sequence[str], stack: ExitStack, check: bool) -> OpenRecord:
     canvases: dict[str, Canvas] = {}
     changes: Counter[str] = Counter()
     for name in rules.schema:
@@ -222,7 +215,7 @@ def _record(one: Block, rules: Rules, arrays: Sequence[str], stack: ExitStack, c
         if urls is not None and presence(urls)[0]:
             notes: list[str] = []
             try:
-                canvases[name] = _opened(os.fsdecode(urls.values[0].as_py()), name, rules, stack, notes, check)
+                canvases[name] = _open_tiff(os.fsdecode(urls.values[0].as_py()), name, rules, stack, notes, check)
             except DataError as error:
                 storage.raise_if_disk_failed(error, os.fsdecode(urls.values[0].as_py()))
                 raise DataError(f"feature {name!r}: {error}") from error
@@ -233,10 +226,10 @@ def _record(one: Block, rules: Rules, arrays: Sequence[str], stack: ExitStack, c
         if name in rest and len(block.columns[name].shapes):
             column = block.columns[name]
             canvases[name] = InMemory(column.values.reshape(column.shapes[0]))
-    return Record(block, canvases if len(block) else {})
+    return OpenRecord(block, canvases if len(block) else {})
 
 
-def _opened(url: str, name: str, rules: Rules, stack: ExitStack, notes: list[str], check: bool) -> InFile:
+def _open_tiff(url: str, name: str, rules: Rules, stack: ExitStack, notes: list[str], check: bool) -> InTiff:
     recipe = rules.recipes.get(name, Recipe())
     if recipe.resizes or recipe.part:
         raise DataError("a TIFF of this size cannot be resized or cut apart before it is tiled")
@@ -246,65 +239,6 @@ def _opened(url: str, name: str, rules: Rules, stack: ExitStack, notes: list[str
         raise DataError("the file has changed during the conversion")
     if check:
         tiff.check()
-    canvas = InFile(tiff, rules.schema[name], recipe)
+    canvas = InTiff(tiff, rules.schema[name], recipe)
     canvas.region(0, slice(0, 1), slice(0, 1), notes)  # One pixel tells what is done to the channels and the dtype.
     return canvas
-
-
-Pair = tuple[str, str]  # Some boxes, and another feature.
-
-
-def unequal_pairs(columns: Mapping[str, Column], mates: Mapping[str, Sequence[str]]) -> Iterator[Pair]:
-    for boxes, others in mates.items():
-        yield from ((boxes, other) for other in others if len(unequal_rows(columns[boxes], columns[other])))
-
-
-def lists_of_boxes(features: Mapping[str, Feature], unequal: Collection[Pair]) -> dict[str, list[str]]:
-    """The mates of each list from which boxes are dropped. Boxes that are mates of others follow those."""
-    lists: dict[str, list[str]] = {}
-    for boxes, others in possible_mates(features).items():
-        is_list = "/" in boxes or features[boxes].shape[0] is None
-        if is_list and not any(boxes in mates for mates in lists.values()):
-            lists[boxes] = [other for other in others if (boxes, other) not in unequal]
-    return lists
-
-
-def _cropped(column: Column, feature: Feature, corners: Array, sizes: Array) -> tuple[Column, Array]:
-    """The moved coordinates, and which boxes or points are left. Each record has its corner and size, x first."""
-    rows = column.values.reshape(-1, feature.shape[-1])
-    owners = np.repeat(column.rows, column.sizes // rows.shape[1])
-    corner, size = corners[owners].astype(np.float32), sizes[owners].astype(np.float32)
-    if feature.traits.coordinates == "box":
-        low, high = np.maximum(rows[:, :2] - corner, 0), np.minimum(rows[:, 2:] - corner, size)
-        moved, is_left = np.hstack([low, high]), (high > low).all(axis=1)
-    else:
-        places = rows[:, :2] - corner
-        moved, is_left = np.hstack([places, rows[:, 2:]]), np.ones(len(rows), bool)
-        if rows.shape[1] > places.shape[1]:  # Only a point with a visibility can say that it is not there.
-            is_left = rows.any(axis=1) & ((places >= 0) & (places <= size)).all(axis=1)
-    return replace(column, values=np.where(is_left[:, None], moved, np.float32(0)).ravel()), is_left
-
-
-def _with_rows(column: Column, is_kept: Array) -> Column:
-    """`is_kept` has an entry for each row of each record."""
-    counts = column.shapes[:, 0]
-    row_sizes = np.repeat(column.shapes[:, 1:].prod(axis=1), counts)
-    shapes = column.shapes.copy()
-    shapes[:, 0] = np.diff(offsets_of(is_kept)[offsets_of(counts)])
-    elements = ranges(offsets_of(row_sizes)[:-1][is_kept], row_sizes[is_kept])
-    return replace(column, values=column.values.take(elements), shapes=shapes)
-
-
-def in_tiles(
-    columns: Mapping[str, Column], features: Mapping[str, Feature], lists: Mapping[str, Sequence[str]], places: Array
-) -> dict[str, Column]:
-    """`columns` are for some tiles of one record, and `places` has the top, left, height and width of each."""
-    changed, left = dict(columns), {}
-    for name, column in columns.items():
-        if features[name].traits.coordinates and len(column.values):
-            changed[name], left[name] = _cropped(column, features[name], places[:, [1, 0]], places[:, [3, 2]])
-    for boxes in lists.keys() & left.keys():
-        for name in (boxes, *lists[boxes]):
-            if row_counts(changed[name]).any():
-                changed[name] = _with_rows(changed[name], left[boxes])
-    return changed

@@ -5,8 +5,6 @@ One pass reads the lengths. A sequence is cut into *pieces*: as many full rows a
 
 A row of rests and the full rows of the same sequences make a *family*, which stays in one split. Families and rejects
 are numbered in the order of their last sequence, so a worker reads the source once, and holds at most a pool.
-
-Reading packed rows on a worker. `pack` tells how they are laid out.
 """
 
 import bisect
@@ -14,22 +12,87 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 
-from shardwright import limits
-from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, offsets_of, ranges, same_shapes
-from shardwright.converters import step_specs
-from shardwright.converters.source import Context, LeftOut, Part, PartTask, Rows, Survey, digest
-from shardwright.converters.surveys import conformed, derived, split_changes
-from shardwright.errors import DataError, UsageError, counted, size_text, unknown
-from shardwright.pipelines.steps.reading import Checked, holding, pass_tasks, spread, value_bytes, with_rejects
+from shardwright.blocks.columns import Block, Column, offsets_of, ranges, same_shapes
+from shardwright.converters.source import LeftOut, Part, PartTask, Rows, Survey, digest
+from shardwright.converters.surveys import conform_survey, derive, split_changes
+from shardwright.errors import DataError, UsageError, counted, option, unknown
+from shardwright.pipelines.steps.passes import Findings
+from shardwright.pipelines.steps.regrouping import Inputs, RegroupedPart, gather, require_size, spread, value_bytes
+from shardwright.pipelines.steps.step import Step, StepContext, require_count, require_name
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
 
 SEGMENT, POSITION = "_segment", "_position"
 _WORK_BYTES = 32  # Of indexes, for each token.
+_POOL_TOKENS, _FEWEST_POOL_ROWS = 4_000_000, 128
+_FEWEST_DEALT_POOLS = 20
+
+
+@dataclass
+class Pack(Step):
+    """Fill rows of `length` with the sequences of the feature `name`, and add NAME_segment and NAME_position."""
+
+    name: str
+    length: int
+
+    def __post_init__(self) -> None:
+        require_name("What is packed", self.name)
+        require_count("The length of a packed row", self.length)
+
+    @classmethod
+    def from_flag(cls, text: str, **details: Any) -> Self:
+        name, _, length = text.rpartition("=")
+        if not name or not length.isdecimal():
+            raise UsageError(f"{option('pack')} takes a feature and a length, as in tokens=2048, not {text!r}.")
+        return cls(name, int(length))
+
+    def apply(self, survey: Survey, context: StepContext) -> Survey:
+        _require_sequences(survey.features, self.name)
+        source, splitting = conform_survey(survey), context.splitting
+        if splitting:
+            source = splitting.divide_early(source)
+        lengths, names, findings = _measure_lengths(source, self.name, context)
+        if not lengths.any():
+            raise DataError(f"Feature {self.name!r} is empty in every record, so there is nothing to pack.")
+        features = _pack_features(survey.features, names, self)
+        # Siblings may land in any row of their pool, so then it is whole pools that go to a split.
+        are_dealt = survey.parents is not None and splitting is not None and splitting.will_deal(source)
+        pools = _number_pools(source, lengths, self.length, are_dealt=are_dealt)
+        families = _find_families(source, lengths, self.length, pools)
+        pieces, sources = _cut_pieces(lengths, self.length, families, findings.positions())
+        packing = Packing(self.name, self.length, {name: features[name] for name in names})
+
+        def part(rows: Rows) -> _PackPart:
+            own = pieces.of_rows(rows.positions())
+            firsts, needed = own.sources[own.firsts[:-1]], np.unique(own.sources[own.sizes > 0])
+            return _PackPart(Inputs.of(source, rows, findings, sources=firsts, needed=needed), packing, own)
+
+        rows = len(sources) - len(findings.reasons)
+        filled = lengths.sum() / (rows * self.length)
+        reason = f"a packed row holds several records, and only what is as long as {self.name} goes along"
+        packed = derive(
+            source,
+            sources,
+            are_siblings=True,
+            features=features,
+            size=rows * sum(map(value_bytes, features.values())),
+            part=part,
+            stamp=lambda: digest([source.stamp(), are_dealt]),
+            notes=[*survey.notes, *_packing_notes(lengths, len(findings.reasons), filled, self)],
+            recipes={},
+            record=f"a row of {self.length:,} {self.name}, packed from several records",
+            left_out=[*survey.left_out, *(LeftOut(name, reason) for name in survey.features if name not in names)],
+        )
+        if survey.scale != 1:  # The rows of a sample are emptier than those of the whole source will be.
+            packed = replace(packed, scale=max(survey.scale * filled, 1 + 1 / len(sources)), notes=survey.notes)
+        has_siblings = survey.has_siblings or survey.groups is not None or bool((lengths > self.length).any())
+        parents = pools[sources] if are_dealt else sources
+        return replace(packed, parents=parents, groups=None, has_siblings=has_siblings)
 
 
 @dataclass(frozen=True)
@@ -53,6 +116,153 @@ class Pieces:
         counts = self.firsts[rows + 1] - self.firsts[rows]
         chosen = ranges(self.firsts[rows], counts)
         return Pieces(self.sources[chosen], self.starts[chosen], self.sizes[chosen], offsets_of(counts))
+
+
+# Laying out the rows.
+
+
+@dataclass(frozen=True)
+class _LengthsResult:
+    lengths: dict[str, Array]
+    findings: Findings
+
+
+def _read_lengths(task: PartTask, names: Sequence[str]) -> _LengthsResult:
+    result = _LengthsResult({name: np.zeros(task.rows.count, np.int64) for name in names}, Findings())
+    for block in task.part.blocks():
+        result.findings.add(block)
+        for name in names:
+            column = block.columns[name]
+            if len(column.shapes):
+                result.lengths[name][block.positions[column.rows] - task.rows.start] = column.shapes[:, 0]
+    return result
+
+
+def _is_sequence(feature: Feature) -> bool:
+    if feature.traits.spatial_axes > 1 or feature.traits.coordinates or feature.channels_first:
+        return False
+    return bool(feature.shape) and None not in feature.shape[1:]
+
+
+def _measure_lengths(survey: Survey, name: str, context: StepContext) -> tuple[Array, list[str], Findings]:
+    """Each record's length (0 if it is bad), the features that are packed, and the bad records."""
+    names = [other for other, feature in survey.features.items() if _is_sequence(feature)]
+    results = context.scan("Measuring", partial(_read_lengths, names=names), survey)
+    findings = Findings.merge(result.findings for result in results)
+    found = {other: np.concatenate([result.lengths[other] for result in results]) for other in names}
+    lengths, packed = found[name], []
+    for other in names:
+        # A feature that mostly has the same length is meant to, so where it does not, the record is bad.
+        differs, is_filled = found[other] != lengths, lengths > 0
+        if 2 * differs[is_filled].sum() > is_filled.sum():
+            continue
+        packed.append(other)
+        for bad in np.flatnonzero(differs).tolist():
+            reason = f"feature {other!r}: expected {lengths[bad]:,} values like {name!r}, found {found[other][bad]:,}"
+            findings.reasons.setdefault(bad, reason)
+    findings.admit(survey, context.conversion)
+    lengths[findings.positions()] = 0
+    return lengths, packed, findings
+
+
+def fit_into_rows(sizes: Array, length: int) -> Array:
+    """The number of the row that each size goes to."""
+    order = np.argsort(-sizes, kind="stable")
+    rooms: list[int] = []  # Ascending, beside the row that has each.
+    open_rows: list[int] = []
+    chosen, count = [], 0
+    for size in sizes[order].tolist():
+        place = bisect.bisect_left(rooms, size)
+        if place == len(rooms):
+            room, row = length - size, count
+            count += 1
+        else:
+            room, row = rooms.pop(place) - size, open_rows.pop(place)
+        chosen.append(row)
+        if room:
+            place = bisect.bisect_left(rooms, room)
+            rooms.insert(place, room)
+            open_rows.insert(place, row)
+    rows = np.empty(len(sizes), np.int64)
+    rows[order] = chosen
+    return rows
+
+
+def _number_pools(survey: Survey, lengths: Array, length: int, *, are_dealt: bool) -> Array:
+    """The number of each record's pool. Pools that are dealt to splits are small, and hold whole parents."""
+    before = offsets_of(lengths)
+    tokens = max(_POOL_TOKENS, _FEWEST_POOL_ROWS * length)
+    if are_dealt:
+        tokens = max(1, min(_FEWEST_POOL_ROWS * length, before[-1] // _FEWEST_DEALT_POOLS))
+    pools: Array = before[:-1] // tokens
+    if are_dealt and survey.parents is not None:
+        _, firsts, owners = np.unique(survey.parents, return_index=True, return_inverse=True)
+        return pools[firsts[owners]]
+    return pools
+
+
+def _find_families(survey: Survey, lengths: Array, length: int, pools: Array) -> Array:
+    """For each record, the position of the last sequence of its family."""
+    rests, lasts = lengths % length, np.arange(survey.count)
+    order = np.lexsort([pools] if survey.splits is None else [pools, survey.splits[1]])
+    order = order[rests[order] > 0]
+    cuts = np.flatnonzero((np.diff(pools[order]) != 0) | split_changes(survey, order)) + 1
+    for start, stop in pairwise([0, *cuts.tolist(), len(order)]):
+        members = order[start:stop]
+        rows = fit_into_rows(rests[members], length)
+        last_of_row = np.zeros(len(members), np.int64)
+        np.maximum.at(last_of_row, rows, members)
+        lasts[members] = last_of_row[rows]
+    return lasts
+
+
+def _cut_pieces(lengths: Array, length: int, families: Array, bad: Array) -> tuple[Pieces, Array]:
+    """All pieces in the order of their rows, and the family of each row. A bad record is a row of one empty piece."""
+    counts = -(-lengths // length)
+    counts[bad] = 1
+    sources = np.repeat(np.arange(len(lengths)), counts)
+    starts = ranges(np.zeros_like(counts), counts) * length
+    sizes = np.minimum(lengths[sources] - starts, length)
+    order = np.lexsort((sizes < length, families[sources]))
+    sources, starts, sizes = sources[order], starts[order], sizes[order]
+    is_first = np.append(True, (np.diff(families[sources]) != 0) | (sizes[:-1] == length))
+    firsts = np.flatnonzero(is_first)
+    return Pieces(sources, starts, sizes, np.append(firsts, len(sources))), families[sources[firsts]]
+
+
+def _require_sequences(features: Mapping[str, Feature], name: str) -> None:
+    if name not in features:
+        raise unknown("feature to pack", name, features)
+    if not _is_sequence(features[name]):
+        advice = " Turn it into tokens with a function first." if features[name].dtype in dtypes.STRINGS else ""
+        raise UsageError(f"Only sequences can be packed, and {name!r} is {features[name].describe()}.{advice}")
+
+
+def _pack_features(before: Mapping[str, Feature], names: Sequence[str], step: Pack) -> dict[str, Feature]:
+    features = {}
+    for name in names:
+        old = before[name]
+        shape = (step.length, *old.shape[1:])
+        features[name] = Feature(old.dtype, shape, classes=old.classes, provenance=old.provenance)
+    for added in (step.name + SEGMENT, step.name + POSITION):
+        if added in features:
+            raise UsageError(f"Packing adds {added!r}, which the records have already. Rename it.")
+        features[added] = Feature("int32", (step.length,))
+    require_size("A row", features)
+    return features
+
+
+def _packing_notes(lengths: Array, bad: int, filled: float, step: Pack) -> list[str]:
+    sequences, cut = int((lengths > 0).sum()), int((lengths > step.length).sum())
+    notes = [f"Packed {counted(sequences, 'sequence')}: {filled:.1%} of {step.name} is real, and the rest is padding."]
+    if cut:
+        notes.append(f"Cut {counted(cut, 'sequence')} of over {step.length:,} into pieces.")
+    if empty := len(lengths) - sequences - bad:
+        notes.append(f"No row holds the {counted(empty, 'record')} whose {step.name} is empty or missing.")
+    return notes
+
+
+# Reading them on a worker.
 
 
 @dataclass(frozen=True)
@@ -82,31 +292,23 @@ class Packing:
 
 
 @dataclass(frozen=True)
-class PackPart:
-    """Some rows and rejects. `records` reads their sequences, and `origins` knows where each row's first is."""
+class _PackPart(RegroupedPart):
+    """Some rows and rejects. Each stands for its first sequence."""
 
     packing: Packing
-    rows: Rows
     pieces: Pieces
-    records: Part | None
-    origins: Part
-    reasons: Mapping[int, str]
 
-    def origin(self, position: int) -> str:
-        first = self.pieces.firsts[np.searchsorted(self.rows.positions(), position)]
-        origin = self.origins.origin(int(self.pieces.sources[first]))
-        return origin if position in self.reasons else f"a packed row that starts with {origin}"
+    def find_source(self, position: int) -> int:
+        return int(self.pieces.sources[self.pieces.firsts[np.searchsorted(self.inputs.rows.positions(), position)]])
 
-    def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
-        return with_rejects(self._packed(only), self.reasons)
+    def word_origin(self, position: int, source_origin: str) -> str:
+        return f"a packed row that starts with {source_origin}"
 
-    def _packed(self, only: Sequence[str] | None) -> Iterator[Block]:
-        if self.records is None:
-            return
+    def regroup(self, records: Part, only: Sequence[str] | None) -> Iterator[Block]:
         features = self.packing.features
         names = [name for name in features if only is None or name in only]
-        good = np.flatnonzero(~np.isin(self.rows.positions(), list(self.reasons)))
-        positions, pieces = self.rows.positions()[good], self.pieces.of_rows(good)
+        good = np.flatnonzero(self.inputs.are_good())
+        positions, pieces = self.inputs.rows.positions()[good], self.pieces.of_rows(good)
 
         # A row is ready once its own sequences and those of all rows before it have been read.
         ready = np.maximum.accumulate(np.maximum.reduceat(pieces.sources, pieces.firsts[:-1]))
@@ -115,205 +317,5 @@ class PackPart:
         np.maximum.at(until, owners, np.repeat(ready, pieces.counts))
 
         row_bytes = sum(map(value_bytes, features.values())) + _WORK_BYTES * self.packing.length
-        start, at_once = 0, max(1, BLOCK_BYTES // row_bytes)
-        for held in holding(self.records, names, needed, until):
-            stop = int(np.searchsorted(ready, held.positions[-1], side="right"))
-            for first in range(start, stop, at_once):
-                some = np.arange(first, min(stop, first + at_once))
-                yield Block(positions[some], self.packing.columns(held, pieces.of_rows(some)))
-            start = stop
-
-
-_POOL_TOKENS, _FEWEST_POOL_ROWS = 4_000_000, 128
-_FEWEST_DEALT_POOLS = 20
-
-
-@dataclass(frozen=True)
-class _LengthsResult:
-    lengths: dict[str, Array]
-    checked: Checked
-
-
-def _read_lengths(task: PartTask, names: Sequence[str]) -> _LengthsResult:
-    result = _LengthsResult({name: np.zeros(task.rows.count, np.int64) for name in names}, Checked())
-    for block in task.part.blocks():
-        result.checked.add(block)
-        for name in names:
-            column = block.columns[name]
-            if len(column.shapes):
-                result.lengths[name][block.positions[column.rows] - task.rows.start] = column.shapes[:, 0]
-    return result
-
-
-def _is_sequence(feature: Feature) -> bool:
-    if feature.traits.spatial_axes > 1 or feature.traits.coordinates or feature.channels_first:
-        return False
-    return bool(feature.shape) and None not in feature.shape[1:]
-
-
-def _lengths(survey: Survey, name: str, context: Context) -> tuple[Array, list[str], Checked]:
-    """Each record's length (0 if it is bad), the features that are packed, and the bad records."""
-    names = [other for other, feature in survey.features.items() if _is_sequence(feature)]
-    results = context.map("Measuring", partial(_read_lengths, names=names), pass_tasks(survey))
-    checked = Checked.merged(result.checked for result in results)
-    found = {other: np.concatenate([result.lengths[other] for result in results]) for other in names}
-    lengths, packed = found[name], []
-    for other in names:
-        # A feature that mostly has the same length is meant to, so where it does not, the record is bad.
-        differs, is_filled = found[other] != lengths, lengths > 0
-        if 2 * differs[is_filled].sum() > is_filled.sum():
-            continue
-        packed.append(other)
-        for bad in np.flatnonzero(differs).tolist():
-            reason = f"feature {other!r}: expected {lengths[bad]:,} values like {name!r}, found {found[other][bad]:,}"
-            checked.reasons.setdefault(bad, reason)
-    checked.admit(survey, context)
-    lengths[checked.positions()] = 0
-    return lengths, packed, checked
-
-
-def best_fit(sizes: Array, length: int) -> Array:
-    """The number of the row that each size goes to."""
-    order = np.argsort(-sizes, kind="stable")
-    rooms: list[int] = []  # Ascending, beside the row that has each.
-    open_rows: list[int] = []
-    chosen, count = [], 0
-    for size in sizes[order].tolist():
-        place = bisect.bisect_left(rooms, size)
-        if place == len(rooms):
-            room, row = length - size, count
-            count += 1
-        else:
-            room, row = rooms.pop(place) - size, open_rows.pop(place)
-        chosen.append(row)
-        if room:
-            place = bisect.bisect_left(rooms, room)
-            rooms.insert(place, room)
-            open_rows.insert(place, row)
-    rows = np.empty(len(sizes), np.int64)
-    rows[order] = chosen
-    return rows
-
-
-def _pools(survey: Survey, lengths: Array, length: int, *, are_dealt: bool) -> Array:
-    """The number of each record's pool. Pools that are dealt to splits are small, and hold whole parents."""
-    before = offsets_of(lengths)
-    tokens = max(_POOL_TOKENS, _FEWEST_POOL_ROWS * length)
-    if are_dealt:
-        tokens = max(1, min(_FEWEST_POOL_ROWS * length, before[-1] // _FEWEST_DEALT_POOLS))
-    pools: Array = before[:-1] // tokens
-    if are_dealt and survey.parents is not None:
-        _, firsts, owners = np.unique(survey.parents, return_index=True, return_inverse=True)
-        return pools[firsts[owners]]
-    return pools
-
-
-def _families(survey: Survey, lengths: Array, length: int, pools: Array) -> Array:
-    """For each record, the position of the last sequence of its family."""
-    rests, lasts = lengths % length, np.arange(survey.count)
-    order = np.lexsort([pools] if survey.splits is None else [pools, survey.splits[1]])
-    order = order[rests[order] > 0]
-    cuts = np.flatnonzero((np.diff(pools[order]) != 0) | split_changes(survey, order)) + 1
-    for start, stop in pairwise([0, *cuts.tolist(), len(order)]):
-        members = order[start:stop]
-        rows = best_fit(rests[members], length)
-        last_of_row = np.zeros(len(members), np.int64)
-        np.maximum.at(last_of_row, rows, members)
-        lasts[members] = last_of_row[rows]
-    return lasts
-
-
-def _pieces(lengths: Array, length: int, families: Array, bad: Array) -> tuple[Pieces, Array]:
-    """All pieces in the order of their rows, and the family of each row. A bad record is a row of one empty piece."""
-    counts = -(-lengths // length)
-    counts[bad] = 1
-    sources = np.repeat(np.arange(len(lengths)), counts)
-    starts = ranges(np.zeros_like(counts), counts) * length
-    sizes = np.minimum(lengths[sources] - starts, length)
-    order = np.lexsort((sizes < length, families[sources]))
-    sources, starts, sizes = sources[order], starts[order], sizes[order]
-    is_first = np.append(True, (np.diff(families[sources]) != 0) | (sizes[:-1] == length))
-    firsts = np.flatnonzero(is_first)
-    return Pieces(sources, starts, sizes, np.append(firsts, len(sources))), families[sources[firsts]]
-
-
-def with_pack(survey: Survey, step: step_specs.Pack, context: Context) -> Survey:
-    _require_sequences(survey.features, step.name)
-    assert context.stepping is not None
-    source, splitting = conformed(survey), context.stepping.splitting
-    if splitting:
-        source = splitting.divide_early(source)
-    lengths, names, checked = _lengths(source, step.name, context)
-    if not lengths.any():
-        raise DataError(f"Feature {step.name!r} is empty in every record, so there is nothing to pack.")
-    features = _features(survey.features, names, step)
-    # Siblings may land in any row of their pool, so then it is whole pools that go to a split.
-    are_dealt = survey.parents is not None and splitting is not None and splitting.will_deal(source)
-    pools = _pools(source, lengths, step.length, are_dealt=are_dealt)
-    families = _families(source, lengths, step.length, pools)
-    pieces, sources = _pieces(lengths, step.length, families, checked.positions())
-    packing = Packing(step.name, step.length, {name: features[name] for name in names})
-
-    def part(rows: Rows) -> PackPart:
-        positions = rows.positions()
-        own = pieces.of_rows(positions)
-        needed = np.unique(own.sources[own.sizes > 0])
-        records = source.part(Rows.of(needed)) if len(needed) else None
-        origins = source.part(Rows.of(np.unique(own.sources[own.firsts[:-1]])))
-        return PackPart(packing, rows, own, records, origins, checked.among(sources[positions], positions))
-
-    rows = len(sources) - len(checked.reasons)
-    filled = lengths.sum() / (rows * step.length)
-    reason = f"a packed row holds several records, and only what is as long as {step.name} goes along"
-    packed = derived(
-        source,
-        sources,
-        are_siblings=True,
-        features=features,
-        size=rows * sum(map(value_bytes, features.values())),
-        part=part,
-        stamp=lambda: digest([source.stamp(), step.describe(), are_dealt]),
-        notes=[*survey.notes, *_notes(lengths, len(checked.reasons), filled, step)],
-        recipes={},
-        record=f"a row of {step.length:,} {step.name}, packed from several records",
-        left_out=[*survey.left_out, *(LeftOut(name, reason) for name in survey.features if name not in names)],
-    )
-    if survey.scale != 1:  # The rows of a sample are emptier than those of the whole source will be.
-        packed = replace(packed, scale=max(survey.scale * filled, 1 + 1 / len(sources)), notes=survey.notes)
-    has_siblings = survey.has_siblings or survey.groups is not None or bool((lengths > step.length).any())
-    parents = pools[sources] if are_dealt else sources
-    return replace(packed, parents=parents, groups=None, has_siblings=has_siblings)
-
-
-def _require_sequences(features: Mapping[str, Feature], name: str) -> None:
-    if name not in features:
-        raise unknown("feature to pack", name, features)
-    if not _is_sequence(features[name]):
-        advice = " Turn it into tokens with a function first." if features[name].dtype in dtypes.STRINGS else ""
-        raise UsageError(f"Only sequences can be packed, and {name!r} is {features[name].describe()}.{advice}")
-
-
-def _features(before: Mapping[str, Feature], names: Sequence[str], step: step_specs.Pack) -> dict[str, Feature]:
-    features = {}
-    for name in names:
-        old = before[name]
-        shape = (step.length, *old.shape[1:])
-        features[name] = Feature(old.dtype, shape, classes=old.classes, provenance=old.provenance)
-    for added in (step.name + SEGMENT, step.name + POSITION):
-        if added in features:
-            raise UsageError(f"Packing adds {added!r}, which the records have already. Rename it.")
-        features[added] = Feature("int32", (step.length,))
-    size = sum(map(value_bytes, features.values()))
-    if size > limits.RECORD_BYTES:
-        raise UsageError(f"A row would take {size_text(size)}, over the limit of {size_text(limits.RECORD_BYTES)}.")
-    return features
-
-
-def _notes(lengths: Array, bad: int, filled: float, step: step_specs.Pack) -> list[str]:
-    sequences, cut = int((lengths > 0).sum()), int((lengths > step.length).sum())
-    notes = [f"Packed {counted(sequences, 'sequence')}: {filled:.1%} of {step.name} is real, and the rest is padding."]
-    if cut:
-        notes.append(f"Cut {counted(cut, 'sequence')} of over {step.length:,} into pieces.")
-    if empty := len(lengths) - sequences - bad:
-        notes.append(f"No row holds the {counted(empty, 'record')} whose {step.name} is empty or missing.")
-    return notes
+        for held, some in gather(records, names, needed=needed, until=until, ready=ready, record_bytes=row_bytes):
+            yield Block(positions[some], self.packing.columns(held, pieces.of_rows(some)))

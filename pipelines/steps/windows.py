@@ -1,45 +1,38 @@
 """`windows`: records that each hold some consecutive records of a series.
 
 A *series* is the records with one value of `by`, in the source's order; several may be interleaved. A series is cut
-into *runs* at each bad record and wherever the split changes or time steps back,
- and the windows slide along each run.
+into *runs* at each bad record and wherever the split changes or time steps back, and the windows slide along each run.
 
 Each new record stands for one position of the source: a window for that of its last record, and a reject for its own.
 They are numbered in that order, so a worker reads the source once, and holds only the records of unfinished windows.
-
-Reading windows on a worker. `windows` tells how they are numbered.
 """
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from shardwright import limits
 from shardwright.blocks.checks import empty_values
-from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, ranges, same_shapes
-from shardwright.converters import step_specs
-from shardwright.converters.source import Context, Overlap, Part, PartTask, Rows, Survey, digest
+from shardwright.blocks.columns import Block, Column, ranges, same_shapes
+from shardwright.converters.source import Context, Overlap, Part, PartTask, Rows, Survey
 from shardwright.converters.splits import NO_GROUPS
-from shardwright.converters.surveys import derived, split_changes
-from shardwright.errors import DataError, UsageError, counted, listing, size_text
-from shardwright.pipelines.steps.reading import (
-    NO_KEY,
-    BlockKeys,
-    Checked,
-    Keys,
-    decoded,
-    holding,
-    pass_tasks,
+from shardwright.converters.surveys import derive, split_changes
+from shardwright.errors import DataError, UsageError, counted, listing
+from shardwright.pipelines.steps.passes import NO_KEY, BlockKeys, Findings, Keys, require_key
+from shardwright.pipelines.steps.regrouping import (
+    Inputs,
+    RegroupedPart,
+    decode_pictures,
+    gather,
     presence,
-    require_key,
+    require_size,
     spread,
     value_bytes,
-    with_rejects,
 )
+from shardwright.pipelines.steps.step import Downstream, Step, StepContext, require_count, require_name
 from shardwright.questions import Answer
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
@@ -49,12 +42,97 @@ PRESENT = "_present"
 _INDEX_BYTES = 8
 
 
+@dataclass
+class Windows(Step):
+    """Stack each `size` consecutive records that share their value of `by`, starting anew every `step`.
+
+    Without `by`, windows stay within the source's own groups; with `by="none"`, all records are one series.
+    """
+
+    size: int
+    step: int = 1
+    by: str | Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        require_count("The size of a window", self.size)
+        require_count("The step between windows", self.step)
+        if self.by is not None and not isinstance(self.by, list | tuple):
+            self.by = (cast(str, self.by),)
+        self.by = tuple(self.by) if self.by else None
+        for name in self.by or ():
+            require_name("What windows go by", name)
+
+    def precede(self, downstream: Downstream) -> Downstream:
+        return replace(super().precede(downstream), makes_windows=True)
+
+    def apply(self, survey: Survey, context: StepContext) -> Survey:
+        splitting, by = context.splitting, tuple(self.by or ())
+        if is_one_series := by == (NO_GROUPS,) and NO_GROUPS not in survey.features:
+            by = ()
+        elif splitting:
+            by = splitting.find_series_features(survey, by, self.size)
+        for name in by:
+            require_key(name, survey.features, "to make windows by")
+        source = decode_pictures(survey)
+        windowing = Windowing(source.features, self.size, self.step, by, is_sample=survey.scale != 1)
+        features = _stack_features(windowing)
+        series, findings = _find_series(source, by, context)
+        overlap, breaks = Overlap((self.size - 1) // self.step, by), None
+        if splitting and not is_one_series:
+            if source.groups is not None:  # A function may have dropped their feature.
+                series = _subdivide(series, np.unique(source.groups, return_inverse=True)[1])
+            breaks = splitting.find_time_breaks(survey, series)
+        if splitting:
+            divided = splitting.divide_early(survey, series, overlap)
+            source = replace(source, splits=divided.splits, is_divided=divided.is_divided, stamp=divided.stamp)
+        source = replace(source, overlap=overlap if overlap.reach else source.overlap)
+        runs = _Runs.of(source, series, findings.positions(), breaks)
+        notes, scale = [*survey.notes, *findings.notes(), *_gap_notes(windowing)], survey.scale
+        if windowing.is_sample:
+            ends = runs.ends(1, 1)
+            scale = max(1, (len(ends) * scale - len(runs.starts) * (self.size - 1)) / self.step) / len(ends)
+        else:
+            ends = runs.ends(self.size, self.step)
+            _require_windows(source, runs, ends, windowing, context.conversion)
+            notes += _coverage_notes(runs, ends, windowing)
+        sources, places = _new_records(runs, ends, findings.positions())
+        order = runs.order
+
+        def part(rows: Rows) -> _WindowPart:
+            positions = rows.positions()
+            own = np.sort(places[positions])
+            own = own[own >= 0]
+            firsts = _first_new(own, windowing.reach)
+            members = np.sort(order[ranges(firsts, own - firsts + 1)])
+            return _WindowPart(
+                Inputs.of(source, rows, findings, sources=sources[positions], needed=members),
+                windowing,
+                lasts=Rows.of(sources[positions]),
+                needed=Rows.of(members) if len(members) else None,
+                packed_series=zlib.compress(series[members].tobytes(), 1),
+            )
+
+        record_bytes = max(survey.size / survey.count, sum(map(value_bytes, source.features.values())))
+        return derive(
+            source,
+            sources,
+            are_siblings=False,
+            features=features,
+            size=record_bytes * self.size * len(ends),
+            part=part,
+            notes=notes,
+            record=f"a window of {self.size:,}, each {survey.record or 'a record of the source'}",
+            scale=scale,
+        )
+
+
 @dataclass(frozen=True)
 class Windowing:
     """`features` are those of the source. A sample has no neighbours, so each of its records fills a whole window."""
 
     features: Mapping[str, Feature]
     size: int
+    step: int
     by: Sequence[str]
     is_sample: bool
 
@@ -73,13 +151,13 @@ class Windowing:
             feature = self.features[name]
             taken = column.take(members.reshape(-1))
             shape = (self.size, *(size or 0 for size in feature.shape))
-            columns[name] = Column(_without_gaps(taken, feature), same_shapes(len(members), shape))
+            columns[name] = Column(_fill_gaps(taken, feature), same_shapes(len(members), shape))
             if feature.optional:
                 columns[name + PRESENT] = Column.dense(presence(taken).reshape(members.shape))
         return columns
 
 
-def _without_gaps(column: Column, feature: Feature) -> Any:
+def _fill_gaps(column: Column, feature: Feature) -> Any:
     if column.present is None or column.present.all():
         return column.values
     values = column.values if len(column.shapes) else empty_values(feature.dtype)
@@ -87,99 +165,47 @@ def _without_gaps(column: Column, feature: Feature) -> Any:
     return spread(values, np.repeat(column.present, feature.fixed_size), filler)
 
 
-@dataclass(frozen=True)
-class WindowPart:
-    """Some windows and rejects.
-
-    Attributes:
-        lasts, origins: The source's position for each of `rows`, and a part that knows where those are.
-        needed, records: The positions that the windows hold, and the part that reads them; None if all are rejects.
-        packed_series: The series of each needed position, compressed.
-    """
-
-    windowing: Windowing
-    rows: Rows
-    lasts: Rows
-    origins: Part
-    reasons: Mapping[int, str]
-    needed: Rows | None = None
-    records: Part | None = None
-    packed_series: bytes = b""
-
-    def origin(self, position: int) -> str:
-        last = int(self.lasts.positions()[np.searchsorted(self.rows.positions(), position)])
-        origin = self.origins.origin(last)
-        return origin if position in self.reasons else f"the window that ends at {origin}"
-
-    def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
-        return with_rejects(self._windows(only), self.reasons)
-
-    def _windows(self, only: Sequence[str] | None) -> Iterator[Block]:
-        if self.needed is None or self.records is None:
-            return
-        features, size, reach = self.windowing.features, self.windowing.size, self.windowing.reach
-        names = [name for name in features if only is None or name in only or name + PRESENT in only]
-        is_window = ~np.isin(self.rows.positions(), list(self.reasons))
-        positions, lasts = self.rows.positions()[is_window], self.lasts.positions()[is_window]
-
-        # With the needed records put series after series, a window is those just before its end.
-        needed = self.needed.positions()
-        order = np.argsort(np.frombuffer(zlib.decompress(self.packed_series), np.int32), kind="stable")
-        by_series, places = needed[order], np.argsort(order)
-        ends = places[np.searchsorted(needed, lasts)]
-        back = np.minimum(np.arange(size)[::-1], reach - 1)
-        sorted_ends = np.sort(ends)
-        until = by_series[sorted_ends[np.searchsorted(sorted_ends, places + reach) - 1]]
-
-        at_once = max(1, BLOCK_BYTES // (size * sum((value_bytes(features[name]) for name in names), _INDEX_BYTES)))
-        start = 0
-        for held in holding(self.records, names, needed, until):
-            stop = int(np.searchsorted(lasts, held.positions[-1], side="right"))
-            for first in range(start, stop, at_once):
-                some = slice(first, min(stop, first + at_once))
-                members = np.searchsorted(held.positions, by_series[ends[some, None] - back])
-                yield Block(positions[some], self.windowing.columns(held, members))
-            start = stop
+# Finding the windows.
 
 
 @dataclass(frozen=True)
 class _SeriesResult:
     keys: dict[str, list[BlockKeys]]
-    checked: Checked
+    findings: Findings
 
 
 def _read_series(task: PartTask, by: Mapping[str, Feature]) -> _SeriesResult:
-    result = _SeriesResult({name: [] for name in by}, Checked())
+    result = _SeriesResult({name: [] for name in by}, Findings())
     for block in task.part.blocks():
-        result.checked.add(block)
+        result.findings.add(block)
         for name, feature in by.items():
             result.keys[name].append(BlockKeys.of(block, name, feature))
-    if result.checked.reasons and by:  # A record that is bad in another feature may still tell its series.
+    if result.findings.reasons and by:  # A record that is bad in another feature may still tell its series.
         for block in task.part.blocks(list(by)):
-            bad = block.take(np.flatnonzero(np.isin(block.positions, result.checked.positions())))
+            bad = block.take(np.flatnonzero(np.isin(block.positions, result.findings.positions())))
             for name, feature in by.items():
                 result.keys[name].append(BlockKeys.of(bad, name, feature))
     return result
 
 
-def _series(survey: Survey, by: Sequence[str], context: Context) -> tuple[Array, Checked]:
+def _find_series(survey: Survey, by: Sequence[str], context: StepContext) -> tuple[Array, Findings]:
     """The number of each record's series, or NO_KEY, and the bad records."""
     work = partial(_read_series, by={name: survey.features[name] for name in by})
-    results = context.map("Finding windows", work, pass_tasks(survey))
-    checked = Checked.merged(result.checked for result in results)
+    results = context.scan("Finding windows", work, survey)
+    findings = Findings.merge(result.findings for result in results)
     series, has_none = np.zeros(survey.count, np.int32), np.zeros(survey.count, bool)
     for index, name in enumerate(by):
-        keys = Keys.merged([block for result in results for block in result.keys[name]], survey.count)
+        keys = Keys.merge([block for result in results for block in result.keys[name]], survey.count)
         for position in np.flatnonzero(keys.codes == NO_KEY).tolist():
-            checked.reasons.setdefault(position, f"feature {name!r} has no value, so the record is in no series")
+            findings.reasons.setdefault(position, f"feature {name!r} has no value, so the record is in no series")
         has_none |= keys.codes == NO_KEY
-        series = _within(keys.codes, series) if index else keys.codes
+        series = _subdivide(keys.codes, series) if index else keys.codes
     series[has_none] = NO_KEY
-    checked.admit(survey, context)
-    return series, checked
+    findings.admit(survey, context.conversion)
+    return series, findings
 
 
-def _within(series: Array, outer: Array) -> Array:
+def _subdivide(series: Array, outer: Array) -> Array:
     """Series that are also told apart by the numbers `outer`."""
     pairs = outer.astype(np.int64) * (int(series.max()) + 2) + series
     return np.where(series == NO_KEY, NO_KEY, np.unique(pairs, return_inverse=True)[1]).astype(np.int32)
@@ -234,70 +260,10 @@ def _new_records(runs: _Runs, ends: Array, bad: Array) -> tuple[Array, Array]:
     return np.flatnonzero(is_new), places
 
 
-def with_windows(survey: Survey, step: step_specs.Windows, context: Context) -> Survey:
-    assert context.stepping is not None
-    splitting, described = context.stepping.splitting, step.describe()
-    if is_one_series := step.by == (NO_GROUPS,) and NO_GROUPS not in survey.features:
-        step = replace(step, by=())
-    elif splitting:
-        step = replace(step, by=splitting.find_series_features(survey, step.by, step.size))
-    for name in step.by:
-        require_key(name, survey.features, "to make windows by")
-    source = decoded(survey)
-    features = _features(source.features, step)
-    series, checked = _series(source, step.by, context)
-    overlap, breaks = Overlap(step.overlap, step.by), None
-    if splitting and not is_one_series:
-        if source.groups is not None:  # A function may have dropped their feature.
-            series = _within(series, np.unique(source.groups, return_inverse=True)[1])
-        breaks = splitting.find_time_breaks(survey, series)
-    if splitting:
-        divided = splitting.divide_early(survey, series, overlap)
-        source = replace(source, splits=divided.splits, is_divided=divided.is_divided, stamp=divided.stamp)
-    runs = _Runs.of(source, series, checked.positions(), breaks)
-    windowing = Windowing(source.features, step.size, step.by, is_sample=survey.scale != 1)
-    notes, scale = [*survey.notes, *checked.notes(), *_gap_notes(source.features, step)], survey.scale
-    if windowing.is_sample:
-        ends = runs.ends(1, 1)
-        scale = max(1, (len(ends) * scale - len(runs.starts) * (step.size - 1)) / step.step) / len(ends)
-    else:
-        ends = runs.ends(step.size, step.step)
-        _require_windows(source, runs, ends, step, context)
-        notes += _coverage_notes(runs, ends, step)
-    sources, places = _new_records(runs, ends, checked.positions())
-    order = runs.order
-
-    def part(rows: Rows) -> WindowPart:
-        positions = rows.positions()
-        own = np.sort(places[positions])
-        own = own[own >= 0]
-        firsts = _first_new(own, windowing.reach)
-        members = np.sort(order[ranges(firsts, own - firsts + 1)])
-        lasts = Rows.of(sources[positions])
-        origins, reasons = source.part(lasts), checked.among(sources[positions], positions)
-        if not len(members):
-            return WindowPart(windowing, rows, lasts, origins, reasons)
-        needed, packed = Rows.of(members), zlib.compress(series[members].tobytes(), 1)
-        return WindowPart(windowing, rows, lasts, origins, reasons, needed, source.part(needed), packed)
-
-    record_bytes = max(survey.size / survey.count, sum(map(value_bytes, source.features.values())))
-    return derived(
-        replace(source, scale=scale, overlap=overlap if overlap.reach else source.overlap),
-        sources,
-        are_siblings=False,
-        features=features,
-        size=record_bytes * step.size * len(ends),
-        part=part,
-        stamp=lambda: digest([source.stamp(), described]),
-        notes=notes,
-        record=f"a window of {step.size:,}, each {survey.record or 'a record of the source'}",
-    )
-
-
-def _features(before: Mapping[str, Feature], step: step_specs.Windows) -> dict[str, Feature]:
-    features = {}
+def _stack_features(windowing: Windowing) -> dict[str, Feature]:
+    before, features = windowing.features, {}
     for name, feature in before.items():
-        if name in step.by:
+        if name in windowing.by:
             features[name] = feature.retyped(optional=False, max_missing=None)
             continue
         if feature.variable_axes:
@@ -305,22 +271,20 @@ def _features(before: Mapping[str, Feature], step: step_specs.Windows) -> dict[s
                 f"A window stacks values of one shape, and {name!r} is {feature.describe()}. Give it one shape, or "
                 "leave it out, before the windows."
             )
-        shape = (step.size, *feature.shape)  # Of the kinds, only a label is still one with an axis more.
+        shape = (windowing.size, *feature.shape)  # Of the kinds, only a label is still one with an axis more.
         features[name] = Feature(feature.dtype, shape, classes=feature.classes, provenance=feature.provenance)
         if feature.optional:
             if name + PRESENT in before:
                 raise UsageError(f"The windows add {name + PRESENT!r}, which the records have already. Rename it.")
-            features[name + PRESENT] = Feature("bool", (step.size,), provenance=feature.provenance)
-    size = sum(map(value_bytes, features.values()))
-    if size > limits.RECORD_BYTES:
-        raise UsageError(f"A window would take {size_text(size)}, over the limit of {size_text(limits.RECORD_BYTES)}.")
+            features[name + PRESENT] = Feature("bool", (windowing.size,), provenance=feature.provenance)
+    require_size("A window", features)
     return features
 
 
-def _require_windows(source: Survey, runs: _Runs, ends: Array, step: step_specs.Windows, context: Context) -> None:
+def _require_windows(source: Survey, runs: _Runs, ends: Array, windowing: Windowing, context: Context) -> None:
     if not len(ends):
         raise DataError(
-            f"No window of {step.size:,} fits: the longest run within one series and split has "
+            f"No window of {windowing.size:,} fits: the longest run within one series and split has "
             f"{counted(int(runs.sizes.max()), 'record')}."
         )
     if source.splits is None or not source.is_divided:
@@ -331,28 +295,78 @@ def _require_windows(source: Survey, runs: _Runs, ends: Array, step: step_specs.
         count = int((assignment == index).sum())
         if index in filled or not count or name in context.stored_splits:
             continue
-        text = f"Split {name!r} would be empty: no window of {step.size:,} fits into its {counted(count, 'record')}."
-        if not step.by or source.groups is not None:
+        text = (
+            f"Split {name!r} would be empty: no window of {windowing.size:,} fits into its {counted(count, 'record')}."
+        )
+        if not windowing.by or source.groups is not None:
             raise UsageError(text)
-        whole = Answer(f"each {step.by[0]} may go to one split", {"split_by": step.by[0]}, without=["ordered"])
+        whole = Answer(
+            f"each {windowing.by[0]} may go to one split", {"split_by": windowing.by[0]}, without=["ordered"]
+        )
         raise context.decisions.stop(text, whole)
 
 
-def _coverage_notes(runs: _Runs, ends: Array, step: step_specs.Windows) -> list[str]:
+def _coverage_notes(runs: _Runs, ends: Array, windowing: Windowing) -> list[str]:
     total = int(runs.sizes.sum())
     gaps = np.diff(ends, prepend=-1)  # Each window covers what is new since the one before, up to its size.
-    left = total - int(np.minimum(gaps, step.size, out=gaps).sum())
+    left = total - int(np.minimum(gaps, windowing.size, out=gaps).sum())
     if not left:
         return []
     where = "at the end of a series or a split, or before a bad record"
-    if step.step > step.size:
+    if windowing.step > windowing.size:
         where = f"between windows, {where}"
     return [f"No window covers {left:,} of {counted(total, 'record')}: those {where}."]
 
 
-def _gap_notes(features: Mapping[str, Feature], step: step_specs.Windows) -> list[str]:
-    names = [name for name, feature in features.items() if feature.optional and name not in step.by]
+def _gap_notes(windowing: Windowing) -> list[str]:
+    names = [name for name, feature in windowing.features.items() if feature.optional and name not in windowing.by]
     if not names:
         return []
     masks = listing([name + PRESENT for name in names])
     return [f"In a window, a missing value of {listing(names)} is NaN, 0 or empty text, and is false in {masks}."]
+
+
+# Reading them on a worker.
+
+
+@dataclass(frozen=True)
+class _WindowPart(RegroupedPart):
+    """Some windows and rejects.
+
+    Attributes:
+        lasts: The source's position for each of them.
+        needed: The positions that the windows hold; None if all are rejects.
+        packed_series: The series of each needed position, compressed.
+    """
+
+    windowing: Windowing
+    lasts: Rows
+    needed: Rows | None
+    packed_series: bytes
+
+    def find_source(self, position: int) -> int:
+        return int(self.lasts.positions()[np.searchsorted(self.inputs.rows.positions(), position)])
+
+    def word_origin(self, position: int, source_origin: str) -> str:
+        return f"the window that ends at {source_origin}"
+
+    def regroup(self, records: Part, only: Sequence[str] | None) -> Iterator[Block]:
+        assert self.needed is not None
+        features, size, reach = self.windowing.features, self.windowing.size, self.windowing.reach
+        names = [name for name in features if only is None or name in only or name + PRESENT in only]
+        is_window = self.inputs.are_good()
+        positions, lasts = self.inputs.rows.positions()[is_window], self.lasts.positions()[is_window]
+
+        # With the needed records put series after series, a window is those just before its end.
+        needed = self.needed.positions()
+        order = np.argsort(np.frombuffer(zlib.decompress(self.packed_series), np.int32), kind="stable")
+        by_series, places = needed[order], np.argsort(order)
+        ends = places[np.searchsorted(needed, lasts)]
+        back = np.minimum(np.arange(size)[::-1], reach - 1)
+        sorted_ends = np.sort(ends)
+        until = by_series[sorted_ends[np.searchsorted(sorted_ends, places + reach) - 1]]
+
+        window_bytes = size * sum((value_bytes(features[name]) for name in names), _INDEX_BYTES)
+        for held, some in gather(records, names, needed=needed, until=until, ready=lasts, record_bytes=window_bytes):
+            members = np.searchsorted(held.positions, by_series[ends[some, None] - back])
+            yield Block(positions[some], self.windowing.columns(held, members))

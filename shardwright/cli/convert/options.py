@@ -1,8 +1,7 @@
-"""The flags that all `convert` commands share, and what each does once it has its source.
+"""What all `convert` commands share: their flags, the sections of their --help, and the run once they have a source.
 
-The flags that add steps to the source of any `convert` command. They apply in the order in which they are given.
-
-The flags of a `convert` command in its --help, by task.
+The flags of steps come from `converters.steps`. They apply in the order in which they are given, and a detail such as
+--step belongs to the last step before it that takes it. Nothing here may load NumPy, so that --help is quick.
 """
 
 import functools
@@ -15,7 +14,15 @@ import click
 
 import shardwright as sw
 from shardwright.cli.shell import Command, say, table, workers_option
+from shardwright.converters.steps import STEPS, Detail, StepMethod
+from shardwright.errors import option
 
+# The steps that have a flag, and the flags that say more about them.
+_STEPS = {name: step for name, step in STEPS.items() if step.metavar}
+_DETAILS = {detail.name: detail for step in _STEPS.values() for detail in step.details}
+_STEP_FLAGS: dict[str, StepMethod | Detail] = {
+    name.replace("_", "-"): flag for name, flag in (_STEPS | _DETAILS).items()
+}
 # A source's own flags that no section names are those that answer its questions.
 _ANSWERS = "Another reading of the source (a question or a note names these where they matter)"
 _SECTIONS = {
@@ -23,110 +30,12 @@ _SECTIONS = {
     "Splits": "split split-by stratify ordered split-at split-column own-splits seed",
     "Types and checks": "image json cast reshape kind schema skip-bad strict",
     "Images": "shorter-side resize channels encoding pages",
-    "Steps, which apply in the order given": "map filter flat-map join on tiles windows step by pack",
+    "Steps, which apply in the order given": " ".join(_STEP_FLAGS),
     "An existing dataset": "append again new-classes replace overwrite",
     "Shards": "shuffle shards shard-size compression",
     "Running": "workers dask verbose help",
     _ANSWERS: "",
 }
-
-
-def write_sections(options: list[click.Parameter], context: click.Context, formatter: click.HelpFormatter) -> None:
-    left = {
-        max(option.opts, key=len).removeprefix("--"): line
-        for option in options
-        if isinstance(option, click.Option) and (line := option.get_help_record(context))
-    }
-    for title, names in _SECTIONS.items():
-        lines = list(left.values()) if title == _ANSWERS else [left.pop(name) for name in names.split() if name in left]
-        if lines:
-            with formatter.section(title):
-                formatter.write_dl(lines)
-
-
-OPTIONS = (
-    click.option("--map", multiple=True, metavar="FILE.py:NAME", help="Change each record with this function."),
-    click.option("--filter", multiple=True, metavar="FILE.py:NAME", help="Keep the records for which it is true."),
-    click.option("--flat-map", multiple=True, metavar="FILE.py:NAME", help="Make any number of records of each."),
-    click.option("--join", multiple=True, metavar="TABLE", help="Add the row of TABLE with the record's key."),
-    click.option("--on", multiple=True, metavar="KEY[=COLUMN]", help="That key, and its name in the table if not KEY."),
-    click.option("--tiles", multiple=True, metavar="SIZE", help="Cut pictures into tiles, as 256 or 256x512."),
-    click.option("--windows", multiple=True, type=int, metavar="N", help="Stack each N consecutive records."),
-    click.option("--step", multiple=True, metavar="N", help="The distance between tiles (their size) or windows (1)."),
-    click.option("--by", multiple=True, metavar="FEATURE|none", help="Keep each window within one value of FEATURE."),
-    click.option("--pack", multiple=True, metavar="NAME=N", help="Fill rows of N with the sequences of NAME."),
-)
-STEPS = ("map", "filter", "flat_map", "join", "tiles", "windows", "pack")
-# The flags that say more about a step, and the steps that take each.
-_DETAILS = {"on": ("join",), "step": ("tiles", "windows"), "by": ("windows",)}
-
-
-@dataclass
-class _Asked:
-    """A step's flag: where it stands among the flags, its value, and the values of its details."""
-
-    place: int
-    name: str
-    value: Any
-    details: dict[str, list[str]] = field(default_factory=dict)
-
-    def only(self, detail: str) -> str | None:
-        values = self.details.get(detail, [])
-        if len(values) > 1:
-            raise sw.UsageError(f"--{self.name} {self.value} has --{detail} twice. Put each after its own step.")
-        return values[0] if values else None
-
-
-def take_values(given: dict[str, Any]) -> dict[str, Any]:
-    """Remove the values of these flags from those of a command, and give them."""
-    return {name: given.pop(name) for name in (*STEPS, *_DETAILS)}
-
-
-def with_steps(source: "sw.Source", order: Sequence[str], values: dict[str, Any]) -> "sw.Source":
-    """`order` has a flag's name for each time that it was given."""
-    left = {name: list(given) for name, given in values.items()}
-    steps = [_Asked(place, name, left[name].pop(0)) for place, name in enumerate(order) if name in STEPS]
-    for place, name in enumerate(order):
-        if name in _DETAILS:
-            _owner(steps, name, place).details.setdefault(name, []).append(left[name].pop(0))
-    for step in steps:
-        source = _with_step(source, step)
-    return source
-
-
-def _owner(steps: Sequence[_Asked], detail: str, place: int) -> _Asked:
-    """The last step before a detail that takes it, or else the first after it."""
-    takers = [step for step in steps if step.name in _DETAILS[detail]]
-    if not takers:
-        raise sw.UsageError(f"--{detail} needs {' or '.join(f'--{name}' for name in _DETAILS[detail])}.")
-    earlier = [step for step in takers if step.place < place]
-    return earlier[-1] if earlier else takers[0]
-
-
-def _with_step(source: "sw.Source", step: _Asked) -> "sw.Source":
-    from shardwright.pipelines.steps.user_code import InFile
-
-    if step.name == "join":
-        key = step.only("on")
-        if key is None:
-            raise sw.UsageError(f"--join {step.value} needs --on KEY, the feature that both sides have.")
-        return source.join(step.value, key)
-    if step.name == "tiles":
-        return source.tiles(step.value, step.only("step"))
-    if step.name == "windows":
-        distance = step.only("step") or "1"
-        if not distance.isdecimal():
-            raise sw.UsageError(f"--step is a whole number of records, not {distance!r}.")
-        return source.windows(step.value, int(distance), step.details.get("by"))
-    if step.name == "pack":
-        name, _, length = step.value.rpartition("=")
-        if not name or not length.isdecimal():
-            raise sw.UsageError(f"--pack takes a feature and a length, as in tokens=2048, not {step.value!r}.")
-        return source.pack(name, int(length))
-    stepped: sw.Source = getattr(source, step.name)(InFile.parse(step.value))
-    return stepped
-
-
 _BEAM, _ORDER = "shardwright.beam", "shardwright.order"
 _SHARED = (
     click.option(
@@ -184,7 +93,18 @@ class Conversion(Command):
         return super().parse_args(context, args[:cut])
 
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
-        write_sections(self.get_params(context), context, formatter)
+        left = {
+            max(flag.opts, key=len).removeprefix("--"): line
+            for flag in self.get_params(context)
+            if isinstance(flag, click.Option) and (line := flag.get_help_record(context))
+        }
+        for title, names in _SECTIONS.items():
+            lines = (
+                list(left.values()) if title == _ANSWERS else [left.pop(name) for name in names.split() if name in left]
+            )
+            if lines:
+                with formatter.section(title):
+                    formatter.write_dl(lines)
 
     def collect_usage_pieces(self, context: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(context), "[-- BEAM_OPTION...]"]
@@ -199,16 +119,64 @@ def converting(make_source: Callable[..., Any]) -> Callable[..., None]:
         options = {name: given.pop(name) for name in list(given) if name in keywords}
         if options["stratify"] == "":  # The flag with no feature.
             options["stratify"] = True
-        meta, step_values = click.get_current_context().meta, take_values(given)
-        source = with_steps(make_source(**{k: v for k, v in given.items() if v is not None}), meta[_ORDER], step_values)
+        meta, texts = click.get_current_context().meta, {name: list(given.pop(name)) for name in (*_STEPS, *_DETAILS)}
+        source = make_source(**{name: value for name, value in given.items() if value is not None})
+        for asked in _sort_out([(name, texts[name].pop(0)) for name in meta[_ORDER] if name in texts]):
+            source = source.with_step(asked.build())
         result = sw.convert(source, beam_options=meta[_BEAM], **options)
         if result.dry_run:
             say(_schema_table(result.schema) + "\n")
         say(result)
 
-    for option in reversed((*OPTIONS, *_SHARED)):
-        run = option(run)
+    steps = [
+        click.option(f"--{name}", multiple=True, metavar=flag.metavar, help=flag.help)
+        for name, flag in _STEP_FLAGS.items()
+    ]
+    for add_flag in reversed((*steps, *_SHARED)):
+        run = add_flag(run)
     return run
+
+
+@dataclass
+class _AskedStep:
+    """The flag of a step with its text, and the texts of its details."""
+
+    name: str
+    text: str
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, detail: Detail, text: str) -> None:
+        if detail.repeats:
+            self.details.setdefault(detail.name, []).append(text)
+        elif detail.name in self.details:
+            raise sw.UsageError(f"{self} has {option(detail.name)} twice. Put each after its own step.")
+        else:
+            self.details[detail.name] = text
+
+    def build(self) -> Any:
+        step = _STEPS[self.name].load()
+        keywords = inspect.signature(step).parameters
+        for detail in _STEPS[self.name].details:
+            if detail.name not in self.details and keywords[detail.name].default is inspect.Parameter.empty:
+                raise sw.UsageError(f"{self} needs {option(detail.name)} {detail.metavar}.")
+        return step.from_flag(self.text, **self.details)
+
+    def __str__(self) -> str:
+        return option(self.name, self.text)
+
+
+def _sort_out(flags: Sequence[tuple[str, str]]) -> list[_AskedStep]:
+    """From names and texts in the order given. A detail goes to the last step before it that takes it, or the next."""
+    steps = {place: _AskedStep(name, text) for place, (name, text) in enumerate(flags) if name in _STEPS}
+    for place, (name, text) in enumerate(flags):
+        if place in steps:
+            continue
+        takers = [step_name for step_name, step in _STEPS.items() if _DETAILS[name] in step.details]
+        places = [own for own, step in steps.items() if step.name in takers]
+        if not places:
+            raise sw.UsageError(f"{option(name)} needs {' or '.join(map(option, takers))}.")
+        steps[max((own for own in places if own < place), default=places[0])].add(_DETAILS[name], text)
+    return list(steps.values())
 
 
 def _schema_table(schema: "sw.Schema") -> str:

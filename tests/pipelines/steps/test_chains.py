@@ -83,9 +83,9 @@ def test_any_workers_and_dask_write_the_same_bytes():
 def test_the_manifest_builds_the_steps_again_and_validate_agrees(name):
     convert(chains()[name], splits="a=0.7,b=0.3", shuffle=True)
     recorded = manifest()["writes"][0]["source"]
-    assert registry.is_on_record(recorded, registry.is_on_record)
-    assert sw.validate("out", against_source=registry.rebuilt(recorded, registry.rebuilt)).ok
-    assert not registry.is_on_record(chains()[name].map(dict).describe(), registry.is_on_record)
+    assert registry.is_on_record(recorded)
+    assert sw.validate("out", against_source=registry.rebuilt(recorded)).ok
+    assert not registry.is_on_record(chains()[name].map(dict).describe())
 
 
 def test_a_share_of_bad_records_counts_images_and_not_their_tiles():
@@ -112,7 +112,7 @@ def test_a_detail_belongs_to_the_step_before_it():
         ("--join t.csv", "needs --on KEY"),
         ("--by id", "--by needs --windows"),
         ("--windows 2 --step 1 --step 2", "twice"),
-        ("--windows 2 --step 2x2", "whole number of records"),
+        ("--windows 2 --step 2x2", "whole number from 1 up, not '2x2'"),
         ("--tiles 0", "number of pixels"),
         ("--pack tokens", "as in tokens=2048"),
     ],

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from shardwright.pipelines.steps.fingerprint import fingerprint
+from shardwright.pipelines.steps.functions.fingerprint import fingerprint
 from support import column, convert, ids, put, python
 
 

@@ -16,7 +16,7 @@ import tensorflow as tf
 from PIL import Image
 
 import shardwright as sw
-from shardwright.pipelines.steps.fingerprint import fingerprint
+from shardwright.pipelines.steps.functions.fingerprint import fingerprint
 from support import (
     assert_same,
     cli,

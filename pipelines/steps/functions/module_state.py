@@ -19,8 +19,8 @@ import numpy as np
 
 from shardwright.errors import UsageError
 from shardwright.pipelines.execution import sending
-from shardwright.pipelines.steps.fingerprint import Digest, Walk
-from shardwright.pipelines.steps.user_code import is_users_file
+from shardwright.pipelines.steps.functions.fingerprint import Digest, Walk
+from shardwright.pipelines.steps.functions.user_code import is_users_file
 
 _SMALL_BYTES = 4 << 20  # A larger value, such as a model, is sent only once a worker has found that it lacks it.
 _MISSING = object()
@@ -44,7 +44,7 @@ class _Attribute:
         except ImportError:  # If the function does need this module, it fails by itself, and names its line.
             return False
         own = _get(owner, self.name)
-        return own is _MISSING or _measured(own)[0] != self.digest
+        return own is _MISSING or _measure(own)[0] != self.digest
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class ModuleState:
             value = _get(owner, name)
             if _is_unseeded(value):  # With a copy of it, every worker would draw the same numbers.
                 continue
-            digest, size = _measured(value)
+            digest, size = _measure(value)
             if size is None and name in walk.assigned:  # The function will make the worker's own.
                 continue
             label = f"{getattr(owner, '__qualname__', owner.__name__)}.{name}"
@@ -75,7 +75,7 @@ class ModuleState:
             else:
                 attributes.append(attribute if size is None else replace(attribute, value=sending.pickled(value)))
         if large:
-            differing = on_worker(_differing, [attribute for attribute, _ in large])
+            differing = on_worker(_compare_all, [attribute for attribute, _ in large])
             for (attribute, value), differs in zip(large, differing, strict=True):
                 if differs:
                     attributes.append(replace(attribute, value=sending.pickled(value)))
@@ -100,7 +100,7 @@ def _is_unseeded(value: Any) -> bool:
     return isinstance(entropy, int) and entropy >= 1 << 96
 
 
-def _differing(attributes: Iterable[_Attribute]) -> list[bool]:
+def _compare_all(attributes: Iterable[_Attribute]) -> list[bool]:
     return [attribute.differs() for attribute in attributes]
 
 
@@ -145,7 +145,7 @@ def _is_imported_by_workers(owner: Any) -> bool:
     return is_module or "<" not in owner.__qualname__
 
 
-def _measured(value: Any) -> tuple[str, int | None]:
+def _measure(value: Any) -> tuple[str, int | None]:
     """A digest of a value's pickle, and the size of that; None if it has none."""
     digest = Digest()
     with suppress(Exception):

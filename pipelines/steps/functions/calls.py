@@ -1,4 +1,8 @@
-"""One function over a stream of blocks, in bounded memory."""
+"""Calling one function of the user's on a stream of blocks, in bounded memory.
+
+Records keep their order and the position of the source's record that they came from. Rejects may come some blocks
+early or late. A call that fails gives rejects and nothing else, and no batch holds records of two splits.
+"""
 
 import pickle
 import tempfile
@@ -13,22 +17,21 @@ import numpy as np
 
 from shardwright.blocks.columns import Block, Reject
 from shardwright.blocks.packing import Packer, batched
-from shardwright.converters import step_specs
 from shardwright.errors import DataError
-from shardwright.pipelines.steps.user_code import FAILURES, blamed
-from shardwright.pipelines.steps.values import (
+from shardwright.pipelines.steps.functions.records import (
     Given,
     Lazy,
     Marked,
     Marking,
     Record,
     checksum,
+    copy_lazily,
     given_values,
-    loaded,
+    load,
     marks_in,
     records_of,
-    unloaded,
 )
+from shardwright.pipelines.steps.functions.user_code import FAILURES, blame
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature, flatten
 
@@ -63,62 +66,67 @@ class _Output(NamedTuple):
     call: int = 0
 
 
-class Application:
-    """One step, in one task.
+class Caller:
+    """Calls one function in one task. Each step has its method here.
 
     Args:
-        function: The step's function, ready to be called.
+        name: The function's, for messages.
         declared: What the user's schema says of the features that it gives.
-        split_of: The source's own split of a position. No batch holds records of two.
+        split_of: The source's own split of a position.
     """
 
     def __init__(
         self,
-        step: step_specs.FunctionStep,
+        name: str,
         function: Callable[..., Any],
+        *,
         declared: Mapping[str, Feature],
         split_of: Callable[[int], int],
         effects: Effects,
     ) -> None:
-        self._step, self._function, self._split_of, self._effects = step, function, split_of, effects
+        self._name, self._function, self._split_of, self._effects = name, function, split_of, effects
         self._packer = Packer(declared)
         self._marking = Marking(self._packer.whole)
         self._rejects: list[Reject] = []
         self._call = 0
         self._failed_calls: set[int] = set()
 
-    def __call__(self, blocks: Iterable[Marked]) -> Iterator[Marked]:
-        """Records keep their order. Rejects may come some blocks early or late."""
-        if isinstance(self._step, step_specs.Filter):
-            yield from map(self._filtered, blocks)
-            return
-        inputs = self._inputs(blocks)
-        if isinstance(self._step, step_specs.FlatMap):
-            self._effects.has_siblings = True
-            yield from self._whole_calls(self._packed(self._flat_mapped(inputs)))
-        elif isinstance(self._step, step_specs.MapBatches):
-            yield from (marked for marked, _ in self._packed(self._batch_mapped(inputs, self._step.size)))
-        else:
-            yield from (marked for marked, _ in self._packed(map(self._mapped, inputs)))
+    def filter(self, blocks: Iterable[Marked]) -> Iterator[Marked]:
+        return map(self._filter_block, blocks)
+
+    def map(self, blocks: Iterable[Marked]) -> Iterator[Marked]:
+        yield from (marked for marked, _ in self._pack(map(self._map_record, self._inputs(blocks))))
+        yield from self._last_rejects()
+
+    def flat_map(self, blocks: Iterable[Marked]) -> Iterator[Marked]:
+        self._effects.has_siblings = True
+        yield from self._whole_calls(self._pack(self._flat_map_records(self._inputs(blocks))))
+        yield from self._last_rejects()
+
+    def map_batches(self, blocks: Iterable[Marked], size: int) -> Iterator[Marked]:
+        yield from (marked for marked, _ in self._pack(self._map_in_batches(self._inputs(blocks), size)))
+        yield from self._last_rejects()
+
+    def _last_rejects(self) -> Iterator[Marked]:
         if self._rejects:
             yield Marked(Block(np.zeros(0, np.int64), {}, tuple(self._rejects)), {})
 
-    def _raised(self, error: BaseException) -> DataError:
-        return DataError(f"{self._step.name} raised {blamed(error)}")
+    def _blame(self, error: BaseException) -> DataError:
+        return DataError(f"{self._name} raised {blame(error)}")
 
-    def _gave(self, value: Any, wanted: str) -> DataError:
-        return DataError(f"{self._step.name} must give {wanted}, and gave {type(value).__name__}")
+    def _refuse(self, value: Any, wanted: str) -> DataError:
+        return DataError(f"{self._name} must give {wanted}, and gave {type(value).__name__}")
 
-    def _filtered(self, marked: Marked) -> Marked:
+    def _filter_block(self, marked: Marked) -> Marked:
         block, kept, rejects = marked.block, [], list(marked.block.rejects)
         for row, record in enumerate(records_of(marked)):
             try:
                 if self._function(record):
                     kept.append(row)
                 else:
-                    self._effects.dropped[self._step.name] += 1
+                    self._effects.dropped[self._name] += 1
             except FAILURES as error:
-                rejects.append(Reject(int(block.positions[row]), str(self._raised(error))))
+                rejects.append(Reject(int(block.positions[row]), str(self._blame(error))))
         return Marked(replace(block.take(np.array(kept, np.int64)), rejects=tuple(rejects)), marked.marks)
 
     def _inputs(self, blocks: Iterable[Marked]) -> Iterator[_Input]:
@@ -128,27 +136,27 @@ class Application:
             for position, record in zip(marked.block.positions.tolist(), records_of(marked), strict=True):
                 yield _Input(position, record, given_values(record, marks) if marks else {})
 
-    def _mapped(self, item: _Input) -> _Output:
+    def _map_record(self, item: _Input) -> _Output:
         try:
             record = self._function(item.record)
         except FAILURES as error:
-            return _Output(item.position, self._raised(error), {})
+            return _Output(item.position, self._blame(error), {})
         if type(record) is not dict and not isinstance(record, Mapping):
-            record = self._gave(record, "the record as a dict")
+            record = self._refuse(record, "the record as a dict")
         return _Output(item.position, record, item.given)
 
-    def _flat_mapped(self, inputs: Iterable[_Input]) -> Iterator[_Output]:
+    def _flat_map_records(self, inputs: Iterable[_Input]) -> Iterator[_Output]:
         for item in inputs:
             try:
                 records = self._function(item.record)
                 if isinstance(records, Mapping) or not isinstance(records, Iterable):
-                    yield _Output(item.position, self._gave(records, "a list of records, or yield them"), {}, -1)
+                    yield _Output(item.position, self._refuse(records, "a list of records, or yield them"), {}, -1)
                 else:
                     for record in records:
                         yield _Output(item.position, record, item.given, self._call)
             except FAILURES as error:
                 self._failed_calls.add(self._call)
-                yield _Output(item.position, self._raised(error), {}, -1)
+                yield _Output(item.position, self._blame(error), {}, -1)
             self._call += 1
 
     def _whole_calls(self, packed: Iterable[tuple[Marked, Array]]) -> Iterator[Marked]:
@@ -160,16 +168,16 @@ class Application:
             held, held_call = 0, -1
             for marked, calls in packed:
                 if held and self._call > held_call:
-                    yield from self._released(file, held)
+                    yield from self._release(file, held)
                     held = 0
                 if not held and self._call not in calls:
                     yield self._without_failed(marked, calls)
                     continue
                 pickle.dump((marked, calls), file)
                 held, held_call = held + 1, self._call
-            yield from self._released(file, held)
+            yield from self._release(file, held)
 
-    def _released(self, file: IO[bytes], count: int) -> Iterator[Marked]:
+    def _release(self, file: IO[bytes], count: int) -> Iterator[Marked]:
         file.seek(0)
         for _ in range(count):
             yield self._without_failed(*pickle.load(file))  # This process wrote it, and the file has no name.
@@ -179,15 +187,15 @@ class Application:
     def _without_failed(self, marked: Marked, calls: Array) -> Marked:
         return replace(marked, block=marked.block.take(np.flatnonzero(~np.isin(calls, list(self._failed_calls)))))
 
-    def _batch_mapped(self, inputs: Iterable[_Input], size: int) -> Iterator[_Output]:
+    def _map_in_batches(self, inputs: Iterable[_Input], size: int) -> Iterator[_Output]:
         for _, of_one_split in groupby(inputs, lambda item: self._split_of(item.position)):
             while items := list(islice(of_one_split, size)):
                 try:
-                    yield from self._one_batch(items)
+                    yield from self._map_batch(items)
                 except DataError as error:
                     yield from (_Output(item.position, error, {}) for item in items)
 
-    def _one_batch(self, items: list[_Input]) -> list[_Output]:
+    def _map_batch(self, items: list[_Input]) -> list[_Output]:
         names = dict.fromkeys(name for item in items for name in item.record)
         values = {name: [dict.get(item.record, name) for item in items] for name in names}
         batch = {name: _batch_value(each) for name, each in values.items()}
@@ -195,16 +203,16 @@ class Application:
         try:
             output = self._function(Record(batch))
         except FAILURES as error:
-            raise self._raised(error) from None
+            raise self._blame(error) from None
         if not isinstance(output, Mapping):
-            raise self._gave(output, "a dict of arrays or lists")
+            raise self._refuse(output, "a dict of arrays or lists")
         columns = {}
-        for name, value in flatten(unloaded(output)).items():
+        for name, value in flatten(copy_lazily(output)).items():
             same = [source for source, before in marked.items() if _is_untouched(value, *before)]
-            columns[name] = values[same[0]] if same else _rows(name, loaded(value))
+            columns[name] = values[same[0]] if same else _rows(name, load(value))
         counts = {name: len(rows) for name, rows in columns.items()}
         if len(set(counts.values())) > 1:
-            raise DataError(f"{self._step.name} must give as many values for each feature, and gave {counts}")
+            raise DataError(f"{self._name} must give as many values for each feature, and gave {counts}")
         records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         if len(records) == len(items):
             return [_Output(item.position, record, item.given) for item, record in zip(items, records, strict=True)]
@@ -213,7 +221,7 @@ class Application:
         unknown = {name: Given(given.mark, None, None) for name, given in items[0].given.items()}
         return [_Output(items[0].position, record, unknown) for record in records]
 
-    def _packed(self, outputs: Iterable[_Output]) -> Iterator[tuple[Marked, Array]]:
+    def _pack(self, outputs: Iterable[_Output]) -> Iterator[tuple[Marked, Array]]:
         """Blocks of the outputs, each with the call that gave each of its records."""
         origins: deque[tuple[int, int, dict[str, Any] | None]] = deque()
 
@@ -222,7 +230,7 @@ class Application:
                 shapes = None
                 if given and isinstance(record, Mapping):
                     try:
-                        record, shapes = self._marking.restored(record, given)
+                        record, shapes = self._marking.restore(record, given)
                     except DataError as error:
                         record = error
                 origins.append((position, call, shapes))
@@ -245,12 +253,12 @@ class Application:
 
 
 def _batch_value(values: list[Any]) -> Any:
-    return Lazy(partial(_stacked, values)) if any(isinstance(value, Lazy) for value in values) else _stacked(values)
+    return Lazy(partial(_stack, values)) if any(isinstance(value, Lazy) for value in values) else _stack(values)
 
 
-def _stacked(values: list[Any]) -> Any:
+def _stack(values: list[Any]) -> Any:
     """One array where the values are numbers or arrays of one shape, and else a list."""
-    values = [loaded(value) for value in values]
+    values = [load(value) for value in values]
     if all(isinstance(value, np.generic) for value in values):
         return np.array(values)
     if all(isinstance(value, np.ndarray) and value.shape == values[0].shape for value in values):

@@ -4,7 +4,7 @@ Most of a feature can be seen from its values. What cannot is its *mark*: its ki
 these classes, and whether it is provenance. A mark follows a value through a function for as long as the function
 leaves the value alone.
 
-Records whose images are decoded only when a function looks at them.
+An image is decoded only when a function looks at it, and keeps its stored bytes unless the function changes it.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -14,11 +14,11 @@ from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
-from crc32c import crc32c
 
 from shardwright.blocks import json_values
 from shardwright.blocks.columns import Block, Column, offsets_of
 from shardwright.blocks.stored_images import Recipe, from_file, from_pixels
+from shardwright.codec.core import crc32c
 from shardwright.errors import DataError, context
 from shardwright.images import pixels
 from shardwright.images.header import sniff
@@ -39,15 +39,15 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
     therefore acts as the array does.
     """
 
-    def __init__(self, load: Callable[[], Any]) -> None:
-        self._load = load
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
         self._loaded: Any = None
         self._crc = 0
 
     @property
     def value(self) -> Any:
         if self._loaded is None:
-            self._loaded = self._load()
+            self._loaded = self._make()
             self._crc = checksum(self._loaded) if isinstance(self._loaded, np.ndarray) else 0
         return self._loaded
 
@@ -62,8 +62,8 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if "out" in options:
-            options["out"] = tuple(map(loaded, options["out"]))
-        return getattr(ufunc, method)(*map(loaded, inputs), **options)
+            options["out"] = tuple(map(load, options["out"]))
+        return getattr(ufunc, method)(*map(load, inputs), **options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and name != "__array_interface__":
@@ -83,7 +83,7 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
         return repr(self.value)
 
 
-def loaded(value: Any) -> Any:
+def load(value: Any) -> Any:
     return value.value if isinstance(value, Lazy) else value
 
 
@@ -91,13 +91,13 @@ class Record(dict[str, Any]):
     """A dict that loads a `Lazy` value when it is asked for."""
 
     def __getitem__(self, name: str) -> Any:
-        return loaded(super().__getitem__(name))
+        return load(super().__getitem__(name))
 
     def get(self, name: str, default: Any = None) -> Any:
-        return loaded(super().get(name, default))
+        return load(super().get(name, default))
 
     def pop(self, name: str, *default: Any) -> Any:
-        return loaded(super().pop(name, *default))
+        return load(super().pop(name, *default))
 
     def values(self) -> Any:
         return [self[name] for name in self]
@@ -114,7 +114,7 @@ class Record(dict[str, Any]):
         return merged
 
 
-def unloaded(record: Mapping[str, Any]) -> dict[str, Any]:
+def copy_lazily(record: Mapping[str, Any]) -> dict[str, Any]:
     """A plain dict of the same values, with none loaded that is not yet."""
     return dict(dict.items(record)) if isinstance(record, Record) else dict(record)
 
@@ -230,9 +230,9 @@ class Marking:
         self._whole = whole
         self.marks: dict[str, Feature | None] = {}
 
-    def restored(self, output: Mapping[str, Any], given: Mapping[str, Given]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def restore(self, output: Mapping[str, Any], given: Mapping[str, Given]) -> tuple[dict[str, Any], dict[str, Any]]:
         """A function's record with its images as files again, and the shapes of those. Raises DataError."""
-        record = unloaded(output)
+        record = copy_lazily(output)
         nested = {name: source.value for name, source in given.items() if source.mark.traits.holds_json}
         if nested:
             record = {name: _still_json(name, value, nested) for name, value in record.items()}
@@ -244,11 +244,11 @@ class Marking:
             if isinstance(stored, StoredImage):
                 record[name], shapes[name] = stored.file, stored.shape
             else:
-                record[name] = loaded(stored)
+                record[name] = load(stored)
             before = self.marks.get(name, marks[name])
             if before is not marks[name] and before != marks[name] and _any_is_picture(before, marks[name]):
                 raise DataError(
-                    f"feature {name!r}: expected {_described(before)} as before, found {_described(marks[name])}"
+                    f"feature {name!r}: expected {_word_mark(before)} as before, found {_word_mark(marks[name])}"
                 )
         for name, mark in marks.items():
             before = self.marks.setdefault(name, mark)
@@ -273,7 +273,7 @@ def _any_is_picture(*marks: Feature | None) -> bool:
     return any(mark is not None and mark.traits.is_picture for mark in marks)
 
 
-def _described(mark: Feature | None) -> str:
+def _word_mark(mark: Feature | None) -> str:
     return f"an image ({mark.describe()})" if mark and mark.traits.is_picture else "a value that is no such image"
 
 
@@ -293,7 +293,7 @@ def _follow(name: str, value: Any, given: Mapping[str, Given]) -> tuple[Feature 
     source = given[name]
     if source.mark.traits.is_picture:
         with context(f"feature {name!r}"):
-            return _new_picture(loaded(value), source.mark)
+            return _new_picture(load(value), source.mark)
     if _must_stay_the_same(source.mark) and not _is_same(value, source):
         return None, value
     if source.mark.traits.spatial_axes and not _has_layout(value, source.mark):

@@ -11,6 +11,7 @@ import traceback
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from shardwright import storage
@@ -21,8 +22,8 @@ from shardwright.format.hashing import hash_bytes
 FAILURES = (Exception, SystemExit)
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 _OUR_FOLDERS = (
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    os.path.dirname(os.path.dirname(storage.__file__)) + os.sep,
+    str(Path(__file__).parents[2]) + os.sep,
+    str(Path(storage.__file__).parents[1]) + os.sep,
 )
 _built: dict[str, Callable[..., Any]] = {}
 _building = threading.Lock()
@@ -77,11 +78,11 @@ def _names_in(path: str, stamp: object) -> dict[str, Any]:
     try:
         exec(compile(storage.read(path), path, "exec"), vars(module))
     except FAILURES as error:
-        raise UsageError(f"{storage.shown(path)} cannot be loaded: {blamed(error)}.") from error
+        raise UsageError(f"{storage.shown(path)} cannot be loaded: {blame(error)}.") from error
     return vars(module)
 
 
-def loaded(function: Callable[..., Any]) -> Callable[..., Any]:
+def load(function: Callable[..., Any]) -> Callable[..., Any]:
     return function.load() if isinstance(function, InFile) else function
 
 
@@ -92,9 +93,9 @@ def own_package(function: Callable[..., Any]) -> str:
     return "" if package in sys.stdlib_module_names or package == "shardwright" else package
 
 
-def ready(function: Callable[..., Any], key: str) -> Callable[..., Any]:
+def build(function: Callable[..., Any], key: str) -> Callable[..., Any]:
     """What to call on a record. A class is built once in each process, for each `key`."""
-    function = loaded(function)
+    function = load(function)
     kind = getattr(function, "func", function)
     if not isinstance(kind, type) or not any("__call__" in vars(base) for base in kind.__mro__):
         return function  # A class such as dict is a function of the record itself.
@@ -105,11 +106,11 @@ def ready(function: Callable[..., Any], key: str) -> Callable[..., Any]:
             try:
                 _built[key] = function()
             except FAILURES as error:
-                raise DataError(f"A step's class cannot be built: {blamed(error)}.") from error
+                raise DataError(f"A step's class cannot be built: {blame(error)}.") from error
         return _built[key]
 
 
-def blamed(error: BaseException) -> str:
+def blame(error: BaseException) -> str:
     """An exception, with the deepest line of the user's own code that led to it."""
     if isinstance(error, MemoryError):  # That is no fault of one record.
         raise error

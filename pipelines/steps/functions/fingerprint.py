@@ -4,114 +4,28 @@ The walk covers a function's code, defaults, attributes and closure, and the glo
 on into the user's other functions, classes, objects and modules. Of a module it takes the values whose names occur in
 any of that code. Libraries count by what is installed. Where something cannot be looked into, the digest is random, so
 that no earlier work is trusted. What only shows when the function runs is left to `opened_files`.
-
-The files that the user's functions have imported or read, noted as they run, so that a resumed job can check them.
-
-No look at a function tells what it will import or open, but a task that has finished knows. Python reports each file
-that it opens to an audit hook. It does not hear of those that a library opens from C or Rust.
 """
 
 import contextvars
 import copyreg
 import dis
-import functools
 import hashlib
 import io
 import itertools
 import os
 import pickle
-import stat
 import struct
 import sys
 import threading
 import types
 import uuid
 import weakref
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from shardwright.pipelines.steps.user_code import is_users_file
-
-_SYSTEM_FOLDERS = ("/proc/", "/sys/")
-_CODE = "code:"
-_UNKNOWN = "unknown"  # No file has this stamp.
-_watches: dict[int, dict[str, str]] = {}
-
-
-@contextmanager
-def noting_files(since: int, work_folder: str) -> Iterator[dict[str, str]]:
-    """Gives a dict that ends up with a stamp for each file. `since` is when the job began, in nanoseconds."""
-    _listen()
-    opened: dict[str, str] = {}
-    stamps: dict[str, str] = {}
-    _watches[id(opened)] = opened
-    try:
-        yield stamps
-    finally:
-        del _watches[id(opened)]
-    for path, stamp in list(opened.items()):
-        if not path.startswith(work_folder) and (not stamp or os.path.exists(path)):  # Else it was a temporary file.
-            stamps[path] = stamp
-    for path in _users_modules():  # Also those that an earlier task of this process has imported.
-        stamps[path] = _code_stamp(path, since)
-
-
-def are_unchanged(stamps: Mapping[str, str]) -> bool:
-    return all(
-        stamp == (_code_stamp(path) if stamp.startswith(_CODE) else _stamp(path)) for path, stamp in stamps.items()
-    )
-
-
-@functools.cache
-def _listen() -> None:
-    sys.addaudithook(_on_event)  # A hook can never be removed.
-
-
-def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or not _watches:
-        return
-    name, _, flags = arguments
-    if isinstance(name, int) or flags & (os.O_WRONLY | os.O_RDWR):
-        return
-    try:
-        path = os.path.abspath(os.fsdecode(name))
-    except (OSError, TypeError):  # That is for the caller of `open` to find.
-        return
-    if is_users_file(path) and not path.startswith(_SYSTEM_FOLDERS) and not path.endswith(".pyc"):
-        stamp = _stamp(path)
-        for opened in list(_watches.values()):
-            opened.setdefault(path, stamp)
-
-
-def _stamp(path: str) -> str:
-    """Empty where there is no file, which a function may have noticed too."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return ""
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" if stat.S_ISREG(status.st_mode) else ""
-
-
-def _users_modules() -> Iterator[str]:
-    """A script is not among them: its functions reach a worker by value, so the fingerprint has all of them."""
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
-    for module in list(sys.modules.values()):
-        path = vars(module).get("__file__") if type(module) is types.ModuleType else None
-        if isinstance(path, str) and path != script and os.path.isabs(path) and is_users_file(path):
-            yield path
-
-
-def _code_stamp(path: str, since: int | None = None) -> str:
-    """By its contents, so that a fresh checkout resumes. A file edited `since` may not be the one that was imported."""
-    try:
-        if since is not None and os.stat(path).st_ctime_ns > since:
-            return _UNKNOWN
-        return _CODE + hashlib.blake2b(Path(path).read_bytes(), digest_size=16).hexdigest()
-    except OSError:
-        return _CODE
-
+from shardwright.pipelines.steps.functions.user_code import is_users_file
 
 _CLASS_CLUTTER = ("__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl")
 _OF_GLOBALS = frozenset({"globals", "eval", "exec", "modules"})
@@ -140,7 +54,7 @@ def fingerprint(value: Any) -> str:
     return Walk(value).fingerprint
 
 
-def installed() -> list[tuple[str, bytes]]:
+def list_distributions() -> list[tuple[str, bytes]]:
     """The distributions with their versions. One from a folder or a repository may change under the same version."""
     found = []
     for folder in filter(None, sys.path):
@@ -211,28 +125,28 @@ class _Walker(pickle.Pickler):
         if isinstance(value, types.FunctionType | type | types.ModuleType):
             self._only_homes.discard(id(value))
             if id(value) in self._visited:
-                return _standing_for(getattr(value, "__qualname__", value.__name__))
+                return _stand_in(getattr(value, "__qualname__", value.__name__))
             self._visited[id(value)] = value
-            return _standing_for(*self._parts(value))
+            return _stand_in(*self._parts(value))
         if isinstance(value, types.CodeType):
-            return _standing_for(value.co_code, value.co_consts, value.co_names, value.co_varnames)
+            return _stand_in(value.co_code, value.co_consts, value.co_names, value.co_varnames)
         if isinstance(value, staticmethod | classmethod) or hasattr(type(value), "cache_info"):
-            return _standing_for(value.__wrapped__)
+            return _stand_in(value.__wrapped__)
         if isinstance(value, property):
-            return _standing_for(value.fget)
+            return _stand_in(value.fget)
         if isinstance(value, types.MappingProxyType):
-            return _standing_for(*value.items())
+            return _stand_in(*value.items())
         if isinstance(value, struct.Struct):
-            return _standing_for(value.format)
+            return _stand_in(value.format)
         if value is os.environ:  # Much of it differs in every run, so only the variables that are named count.
-            return _standing_for()
+            return _stand_in()
         try:
             reduce = copyreg.dispatch_table.get(type(value))
             return reduce(value) if reduce else value.__reduce_ex__(4)
         except Exception:  # Each library has its own way to refuse.
             is_output = isinstance(value, io.IOBase) and (value.closed or value.writable())
             self.is_complete &= is_output or isinstance(value, _INERT)
-            return _standing_for(type(value).__qualname__)
+            return _stand_in(type(value).__qualname__)
 
     def _is_users(self, name: str, path: str | None) -> bool:
         # Under a launcher such as cProfile, the module __main__ is the launcher's, and its classes are the user's.
@@ -261,7 +175,7 @@ class _Walker(pickle.Pickler):
         if isinstance(value, type):
             yield value.__bases__, {key: member for key, member in vars(value).items() if key not in _CLASS_CLUTTER}
             return
-        names = list(dict.fromkeys(_spelled(value.__code__)))
+        names = list(dict.fromkeys(_names_in(value.__code__)))
         self._names.update(names, *(text.split(".") for text in names))
         self.assigned.update(op.argval for op in dis.get_instructions(value.__code__) if op.opname == "STORE_GLOBAL")
         self._homes.update(itertools.accumulate(name.split("."), "{}.{}".format))  # A relative import starts there.
@@ -299,7 +213,7 @@ class _Walker(pickle.Pickler):
         self.add(sorted((name, value) for name, value in os.environ.items() if name in self._names - {"_"}))
 
 
-def _standing_for(*parts: Any) -> Any:
+def _stand_in(*parts: Any) -> Any:
     return tuple, (parts,)
 
 
@@ -318,10 +232,10 @@ def _closure(function: types.FunctionType) -> list[Any]:
     return contents
 
 
-def _spelled(code: types.CodeType) -> Iterator[str]:
+def _names_in(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _spelled(constant)
+            yield from _names_in(constant)
         elif isinstance(constant, str):
             yield constant
