@@ -45,7 +45,8 @@ class Inputs:
     def of(cls, survey: Survey, rows: Rows, findings: Findings, *, sources: Array, needed: Array) -> "Inputs":
         """`sources` has the old position that each of `rows` stands for, and `needed` all that they hold, ascending."""
         records = survey.part(Rows.of(needed)) if len(needed) else None
-        origins = survey.part(Rows.of(np.unique(sources)))
+        ascending = np.sort(sources)  # They mostly are already, and then this is far quicker than np.unique.
+        origins = survey.part(Rows.of(ascending[np.diff(ascending, prepend=-1) > 0]))
         return cls(rows, records, origins, findings.among(sources, rows.positions()))
 
     def are_good(self) -> Array:

@@ -96,22 +96,6 @@ class Windows(Step):
             _require_windows(source, runs, ends, windowing, context.conversion)
             notes += _coverage_notes(runs, ends, windowing)
         sources, places = _new_records(runs, ends, findings.positions())
-        order = runs.order
-
-        def part(rows: Rows) -> _WindowPart:
-            positions = rows.positions()
-            own = np.sort(places[positions])
-            own = own[own >= 0]
-            firsts = _first_new(own, windowing.reach)
-            members = np.sort(order[ranges(firsts, own - firsts + 1)])
-            return _WindowPart(
-                Inputs.of(source, rows, findings, sources=sources[positions], needed=members),
-                windowing,
-                lasts=Rows.of(sources[positions]),
-                needed=Rows.of(members) if len(members) else None,
-                packed_series=zlib.compress(series[members].tobytes(), 1),
-            )
-
         record_bytes = max(survey.size / survey.count, sum(map(value_bytes, source.features.values())))
         return derive(
             source,
@@ -119,7 +103,7 @@ class Windows(Step):
             are_siblings=False,
             features=features,
             size=record_bytes * self.size * len(ends),
-            part=part,
+            part=_Layout(source, windowing, findings, series, runs.order, sources, places).part,
             notes=notes,
             record=f"a window of {self.size:,}, each {survey.record or 'a record of the source'}",
             scale=scale,
@@ -163,6 +147,33 @@ def _fill_gaps(column: Column, feature: Feature) -> Any:
     values = column.values if len(column.shapes) else empty_values(feature.dtype)
     filler = np.nan if feature.dtype in dtypes.FLOATS + dtypes.COMPLEX else 0
     return spread(values, np.repeat(column.present, feature.fixed_size), filler)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What the driver keeps. See `_Runs` for `order`, and `_new_records` for `sources` and `places`."""
+
+    source: Survey
+    windowing: Windowing
+    findings: Findings
+    series: Array
+    order: Array
+    sources: Array
+    places: Array
+
+    def part(self, rows: Rows) -> "_WindowPart":
+        positions = rows.positions()
+        ends, lasts = np.sort(self.places[positions]), self.sources[positions]
+        ends = ends[ends >= 0]
+        firsts = _first_new(ends, self.windowing.reach)
+        members = np.sort(self.order[ranges(firsts, ends - firsts + 1)])
+        return _WindowPart(
+            Inputs.of(self.source, rows, self.findings, sources=lasts, needed=members),
+            self.windowing,
+            lasts=Rows.of(lasts),
+            needed=Rows.of(members) if len(members) else None,
+            packed_series=zlib.compress(self.series[members].tobytes(), 1),
+        )
 
 
 # Finding the windows.

@@ -120,3 +120,9 @@ def test_a_detail_belongs_to_the_step_before_it():
 def test_flags_that_make_no_step_are_refused(flags, message):
     write_h5("a.h5", id=np.arange(6))
     assert message in cli("convert", "hdf5", "a.h5", "-o", "out", *flags.split(), status=2).stderr
+
+
+def test_a_joined_table_may_have_steps_of_its_own():
+    table = sw.HDF5(write_h5("t.h5", id=[0, 0, 1, 1], x=[1, 2, 3, 4])).windows(2, by="id")
+    source = sw.HDF5(write_h5("a.h5", id=[1, 0, 1])).join(table, on="id")
+    assert column(stored(source), "x") == [[3, 4], [1, 2], [3, 4]]
