@@ -152,7 +152,7 @@ class Decided:
     @classmethod
     def of(cls, write: Write) -> "Decided":
         """For a write that kept none, as much as its options and its steps tell."""
-        kept = write.options[DECIDED] if DECIDED in write.options else _derived(write)
+        kept = write.options[DECIDED] if DECIDED in write.options else _derive_decided(write)
         if not isinstance(kept, dict) or not all(_is_valid(key, value) for key, value in kept.items()):
             raise DataError(f"The manifest is damaged: its option {DECIDED!r} is {reprlib.repr(kept)}.")
         return cls(**{member.name: kept[member.name] for member in fields(cls) if member.name in kept})
@@ -167,7 +167,7 @@ def _is_valid(key: str, value: Any) -> bool:
     return key != "case" or value in CASES
 
 
-def _derived(write: Write) -> dict[str, Any]:
+def _derive_decided(write: Write) -> dict[str, Any]:
     names_splits = "split" in write.options or "splits" in write.options
     derived: dict[str, Any] = {
         "own_splits": write.options.get("own_splits", not names_splits),

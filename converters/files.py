@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardwright import limits, storage
-from shardwright.converters.images.classes import ClassFolders, Tree
+from shardwright.converters.images.class_folders import ClassFolders, FolderTree
 from shardwright.converters.images.names import as_key
 from shardwright.converters.images.records import (
     KEY,
     LABEL,
+    FileColumn,
     FileRecords,
-    Labels,
-    Listing,
-    Values,
+    LabelColumn,
+    ValueColumn,
     declared_classes,
     find_copies,
     map_files,
@@ -27,7 +27,7 @@ from shardwright.converters.options import (
     positional,
 )
 from shardwright.converters.source import Context, Source, Survey, digest
-from shardwright.converters.splits import assignment, find_splits
+from shardwright.converters.splits import assign_splits, find_splits
 from shardwright.errors import counted, size_text
 from shardwright.schema.feature import Feature
 from shardwright.storage.paths import as_urls
@@ -62,7 +62,7 @@ class Files(ImageOptions, Source):
 
     def survey(self, context: Context) -> Survey:
         found = list_files(self.paths)
-        files = Listing(found.root or "/", found.names)
+        files = FileColumn(found.root or "/", found.names)
         named = find_splits(found.names, context, found.root)
         context.decisions.require_answers()
         stamps = map_files("Measuring files", _stamp, files, context)
@@ -77,8 +77,8 @@ class Files(ImageOptions, Source):
             causes |= dict.fromkeys(np.flatnonzero(sizes > limits.RECORD_BYTES).tolist(), cause)
         features = {DATA: Feature("bytes")} if has_data else {}
         features |= dict.fromkeys((PATH, KEY), Feature("text", provenance=True))
-        columns: dict[str, Values] = {PATH: Values([(path,) for path in paths])}
-        labels, notes = _labels(Tree(found.names, named), context), []
+        columns: dict[str, ValueColumn] = {PATH: ValueColumn([(path,) for path in paths])}
+        labels, notes = _find_labels(FolderTree(found.names, named), context), []
         if labels.classes:
             features[LABEL], columns[LABEL] = labels.feature(list(causes)), labels.stored()
             if unlabelled := labels.values.count(None):
@@ -92,20 +92,20 @@ class Files(ImageOptions, Source):
             records.part,
             lambda: token,
             notes=notes,
-            splits=assignment(named.splits) if named else None,
+            splits=assign_splits(named.splits) if named else None,
             record=f"a file under {storage.shown(files.root)}",
             left_out=found.left_out(),
             parents=find_copies(files, sizes, context),
         )
 
 
-def _labels(tree: Tree, context: Context) -> Labels:
+def _find_labels(tree: FolderTree, context: Context) -> LabelColumn:
     """A lone folder is a class here, since a function counts on `label` however few classes it is given."""
     folders = ClassFolders(tree, declared_classes(context))
     if not folders.names:
         folders = ClassFolders(tree, [place.folder[-1] for place in tree.places if place.folder])
     folders.unify_spellings(context.decisions)
-    labels = Labels.single(tree.by_file(folders.names))
+    labels = LabelColumn.single(tree.by_file(folders.names))
     return labels.settled(LABEL, context, has_gaps=False) if folders.names else labels
 
 

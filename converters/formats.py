@@ -1,6 +1,6 @@
 """The one place that tells a format by its content, for every source.
 
-Suffixes lie, so a source asks `format_of` what it has been given. Where it cannot read that, `redirection` says what
+Suffixes lie, so a source asks `format_of` what it has been given. Where it cannot read that, `suggest_source` says what
 can.
 """
 
@@ -132,7 +132,7 @@ def open_unpacked(url: str) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def damage_explained() -> Iterator[None]:
+def explain_damage() -> Iterator[None]:
     """Turn what the libraries raise on a damaged file into our error."""
     try:
         yield
@@ -141,7 +141,7 @@ def damage_explained() -> Iterator[None]:
     except (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError) as error:
         raise DataError(f"it is damaged or cut off ({error}).") from error
     except (RuntimeError, OSError) as error:
-        if raised_by("zipfile", error):  # A password, an unknown method, or a wrong offset.
+        if is_raised_by("zipfile", error):  # A password, an unknown method, or a wrong offset.
             storage.raise_if_disk_failed(error, "the archive")
             raise DataError(f"it cannot be unzipped ({error}).") from error
         if type(error) in (OSError, gzip.BadGzipFile) and getattr(error, "errno", None) is None:
@@ -150,13 +150,13 @@ def damage_explained() -> Iterator[None]:
 
 
 @contextmanager
-def reading(url: str) -> Iterator[None]:
+def explain_errors(url: str) -> Iterator[None]:
     """Name the file in any error, and turn those of the libraries into ours."""
-    with context(storage.shown(url)), damage_explained():
+    with context(storage.shown(url)), explain_damage():
         yield
 
 
-def raised_by(library: str, error: BaseException) -> bool:
+def is_raised_by(library: str, error: BaseException) -> bool:
     """For a parser whose errors on a damaged file have the classes of bugs: whether this one came out of it."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
     return any(module.partition(".")[0] == library for module in modules)
@@ -172,7 +172,7 @@ def format_of(url: str, text_encoding: str | None = None) -> Format:
     """What a file or a folder is. A damaged archive is a `DataError`, which names the file."""
     if not storage.is_file(url) and storage.is_folder(url):
         return _format_of_folder(url)
-    with reading(url):
+    with explain_errors(url):
         head = head_of(url)
         found = next((found for match, found in _MATCHERS if match(head)), None)
         if found is None:
@@ -219,7 +219,7 @@ def _plain_name(url: str) -> str:
     return re.sub(r"\.(gz|bz2|xz|zst)$", "", url.lower())
 
 
-def command(kind: str) -> str:
+def spell_command(kind: str) -> str:
     """A kind of source, as the reader of a message would type it."""
     return spelled(command_line=f"`shardwright convert {kind}`", python=f"sw.{catalog.class_name(kind)}")
 
@@ -229,18 +229,18 @@ def advice_for(found: Format) -> str:
     if found is TFRECORDS:
         return f"it holds TFRecords already. Use {spelled(command_line='`shardwright adopt`', python='sw.adopt')}"
     if found.kinds:
-        return f"it is {found.name}. Use {command(found.kinds[0])}"
+        return f"it is {found.name}. Use {spell_command(found.kinds[0])}"
     own = spelled(command_line="`shardwright convert files --map`", python="sw.Files(...).map")
     if found.advice == _UNPACK:
         return f"it is {found.name}. {_UNPACK}, or read it with a function of your own, through {own}"
     return f"it is {found.name}. " + (found.advice or f"Read it with a function of your own, through {own}")
 
 
-def redirection(url: str, kind: str) -> str | None:
+def suggest_source(url: str, kind: str) -> str | None:
     """`advice_for` a file or a folder, if its format is known and it is not for a source of `kind`."""
     found = _known_format(url)
     if found is FOLDER:
-        return _for_folder(url, kind)
+        return _suggest_for_folder(url, kind)
     return None if found is None or kind in found.kinds else advice_for(found)
 
 
@@ -254,12 +254,12 @@ def _known_format(url: str) -> Format | None:
     return None if found is BINARY or is_other_text else found
 
 
-def _for_folder(url: str, kind: str) -> str | None:
+def _suggest_for_folder(url: str, kind: str) -> str | None:
     """Goes by the first visible file of a known format under the folder."""
     for name in storage.walk(url):
         found = None if os.path.basename(name).startswith(".") else _known_format(storage.join(url, name))
         if found is IMAGE:
-            return None if kind in ("images", "pairs") else f"it is a folder of images. Use {command('images')}"
+            return None if kind in ("images", "pairs") else f"it is a folder of images. Use {spell_command('images')}"
         if found is not None and found is not FOLDER:
             return None if kind in found.kinds else f"it is a folder with files such as {name}: {advice_for(found)}"
     return None

@@ -1,7 +1,7 @@
 """For a source whose C library a damaged file can crash, or send round in circles: keep that out of the driver.
 
-Such a source calls `guard` before it opens a file, and from then on opens files only in tasks, for which `apart` is a
-short way. It wraps each use of its library in `watch.reading`, so that the error names the file.
+Such a source calls `guard` before it opens a file, and from then on opens files only in tasks, as `run_apart`
+does. It wraps each use of its library in `tasks.reading`, so that the error names the file.
 """
 
 import operator
@@ -28,15 +28,15 @@ def guard(source: Source, urls: Sequence[str], context: Context) -> None:
         context.guard(None)
         return
     with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
-        context.guard(partial(_read_if_small, source, replace(_sendable(context), scratch=scratch)))
+        context.guard(partial(_read_if_small, source, replace(_make_sendable(context), scratch=scratch)))
 
 
-def apart(function: Callable[[Context], Result], context: Context) -> Result:
+def run_apart(function: Callable[[Context], Result], context: Context) -> Result:
     """`function(context)` as a lone task, which never goes to a cluster, so that its result need only pickle.
 
     What it takes and asks is added to the context's decisions.
     """
-    task = partial(_deciding, function, replace(_sendable(context), decisions=Decisions()))
+    task = partial(_collect_decisions, function, replace(_make_sendable(context), decisions=Decisions()))
     results, decisions = context.map("Reading the layout", operator.call, [task])[0]
     context.decisions.taken += [taken for taken in decisions.taken if taken not in context.decisions.taken]
     context.decisions.questions += decisions.questions
@@ -45,7 +45,7 @@ def apart(function: Callable[[Context], Result], context: Context) -> Result:
     return results[0]
 
 
-def _deciding(function: Callable[[Context], Result], context: Context) -> tuple[list[Result], Decisions]:
+def _collect_decisions(function: Callable[[Context], Result], context: Context) -> tuple[list[Result], Decisions]:
     """No result where it stopped to ask. Only the driver can word a question, as only it knows the command."""
     try:
         return [function(context)], context.decisions
@@ -64,9 +64,9 @@ def _read_if_small(source: Source, context: Context) -> bool:
     return True
 
 
-def _sendable(context: Context) -> Context:
-    return replace(context, map=_in_turn, guard=None)
+def _make_sendable(context: Context) -> Context:
+    return replace(context, map=_map_in_turn, guard=None)
 
 
-def _in_turn(label: str, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+def _map_in_turn(label: str, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
     return [function(task) for task in tasks]

@@ -40,7 +40,7 @@ class Glob:
         pieces = _WILDCARD.split(pattern)
         regex = re.escape(pieces[0])
         for wildcard, text in zip(pieces[1::2], pieces[2::2], strict=True):
-            regex += _meaning(wildcard, is_recursive=os.path.basename(pattern) == "**") + re.escape(text)
+            regex += _translate_wildcard(wildcard, is_recursive=os.path.basename(pattern) == "**") + re.escape(text)
         suffix = re.search(r"\.[^./]*$", pattern)
         return cls(re.compile(regex, re.DOTALL), len(_WILDCARD.findall(suffix[0])) if suffix else None)
 
@@ -54,7 +54,7 @@ class Glob:
         return "/".join(filter(None, parts[: len(parts) - (self.suffix_wildcards or 0)] or parts))
 
 
-def _meaning(wildcard: str, *, is_recursive: bool) -> str:
+def _translate_wildcard(wildcard: str, *, is_recursive: bool) -> str:
     if wildcard == "**" and is_recursive:
         return "(.*)"
     if wildcard.startswith("["):
@@ -138,16 +138,16 @@ def _names_at(place: str, folder: str, is_unwanted: Callable[[str], bool], skipp
         # The standard library's glob goes round and round in folders that link to each other.
         glob = Glob.of(pattern)
         walked = list(storage.walk(folder, is_unwanted, skipped))
-        aliases, skipped[:] = through_links([name for name in walked if not glob.matches(name)], skipped, glob.matches)
+        aliases, skipped[:] = follow_links([name for name in walked if not glob.matches(name)], skipped, glob.matches)
         names = [name for name in walked if glob.matches(name)] + aliases
     else:
-        names = _globbed(place, folder, is_unwanted, skipped)
+        names = _expand_glob(place, folder, is_unwanted, skipped)
     if not names:
         raise UsageError(f"{storage.shown(place)} {'matches' if pattern else 'holds'} no file.")
     return names
 
 
-def _globbed(place: str, folder: str, is_unwanted: Callable[[str], bool], skipped: list[Skipped]) -> list[str]:
+def _expand_glob(place: str, folder: str, is_unwanted: Callable[[str], bool], skipped: list[Skipped]) -> list[str]:
     names = []
     for url in matches(place):
         parts = url[len(folder) :].lstrip("/").split("/")
@@ -160,7 +160,7 @@ def _globbed(place: str, folder: str, is_unwanted: Callable[[str], bool], skippe
     return names
 
 
-def through_links(
+def follow_links(
     names: Sequence[str], skipped: Sequence[Skipped], is_wanted: Callable[[str], bool]
 ) -> tuple[list[str], list[Skipped]]:
     """The wanted ones among the other paths that skipped links give to some files, and what is still skipped."""

@@ -14,7 +14,6 @@ from shardwright.blocks.columns import Block, binary_parts
 from shardwright.blocks.inference import Observation, merge_observations
 from shardwright.blocks.stored_images import Recipe
 from shardwright.codec.core import crc32c
-from shardwright.converters.images.features import headers_of, image_feature
 from shardwright.converters.options import ImageOptions
 from shardwright.converters.source import Context, Part, PartTask, Rows
 from shardwright.schema.dtypes import Array
@@ -48,6 +47,8 @@ class Observations:
             if column.dtype == "bytes" and not _are_text(column.values):
                 observed.binary.add(name)
             if name in images:
+                from shardwright.converters.images.features import headers_of  # Most sources have no images.
+
                 observed.headers[name] = [headers_of(column)]
             if name in images and column.dtype == "bytes":
                 observed.image_crc += _crc(column.values)
@@ -72,6 +73,8 @@ class Observations:
         features, recipes = {}, {}
         for name, observation in self.features.items():
             if name in self.headers:
+                from shardwright.converters.images.features import image_feature
+
                 headers = np.concatenate(self.headers[name])
                 feature, recipes[name], self.sizes[name] = image_feature(name, headers, options, context)
                 features[name] = replace(feature, optional=observation.present < self.records)

@@ -36,6 +36,8 @@ from shardwright.schema.feature import Feature, flatten
 from shardwright.schema.schema import as_schema
 
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "I", "I;16", "I;16B", "F")
+_OPENED_TYPE = "shardwright.readers.dataset.Dataset"  # By name, as a conversion loads no reader.
+_BATCHED_TYPES = ("PyDataset", "Sequence")
 
 
 class DictSpooler:
@@ -124,7 +126,7 @@ def _with_images(record: Any, pictures: Mapping[str, bool], whole: Container[str
 def _image_value(value: Any, holds_ids: bool) -> Any:
     """An image file's bytes, or pixels of three axes. Anything else is left for the packer to judge."""
     if isinstance(value, str | os.PathLike):
-        return _file(os.fspath(value))
+        return _read_file(os.fspath(value))
     if isinstance(value, Image.Image):
         value = np.asarray(_with_plain_mode(value, holds_ids))
     if getattr(value, "ndim", None) == 2:
@@ -132,7 +134,7 @@ def _image_value(value: Any, holds_ids: bool) -> Any:
     return value
 
 
-def _file(path: str) -> bytes:
+def _read_file(path: str) -> bytes:
     try:
         url = storage.locate(path)
         if storage.is_remote(url) and not url.startswith(("s3://", "gs://")):
@@ -155,7 +157,7 @@ def _with_plain_mode(image: Image.Image, holds_ids: bool) -> Image.Image:
     return image.convert("RGBA" if image.has_transparency_data else "RGB")
 
 
-def stored_survey(dataset: Any, images: Sequence[str], options: ImageOptions, context: Context) -> Survey | None:
+def survey_stored(dataset: Any, images: Sequence[str], options: ImageOptions, context: Context) -> Survey | None:
     """The survey of `sw.Stored` for the same split, but for its name. None if that would give other records."""
     manifest = Manifest.find(dataset.path)
     if manifest is None or manifest.schema != dataset.schema or manifest.splits.get(dataset.split) != len(dataset):
@@ -191,10 +193,6 @@ def with_classes(survey: Survey, schema: Mapping[str, Feature], context: Context
         if feature.classes and name in features and name not in context.declared:
             features[name] = replace(feature, max_shape=None)
     return replace(survey, features=features)
-
-
-_OPENED_TYPE = "shardwright.readers.dataset.Dataset"  # By name, as a conversion loads no reader.
-_BATCHED_TYPES = ("PyDataset", "Sequence")
 
 
 @dataclass(eq=False, repr=False)
@@ -236,16 +234,16 @@ class Records(ImageOptions, Source):
     def survey(self, context: Context) -> Survey:
         records = self.records
         if f"{type(records).__module__}.{type(records).__name__}" != _OPENED_TYPE:
-            return self._spooled(self._each(), context)
-        if survey := stored_survey(records, self.images, ImageOptions.of(self), context):
+            return self._spool(self._iterate(), context)
+        if survey := survey_stored(records, self.images, ImageOptions.of(self), context):
             return survey
         nested = {name: feature for name, feature in records.schema.items() if feature.traits.holds_json}
         if not context.declared or context.is_partial:  # Nothing else tells that a dict is one value.
             context = replace(context, declared={**nested, **context.declared}, is_partial=True)
-        survey = self._spooled(with_class_names(records, context), context)
+        survey = self._spool(with_class_names(records, context), context)
         return with_classes(survey, records.schema, context)
 
-    def _spooled(self, records: Iterator[Any], context: Context) -> Survey:
+    def _spool(self, records: Iterator[Any], context: Context) -> Survey:
         spooler = DictSpooler(context, self.images, ImageOptions.of(self))
         blocks: list[spool.SpooledBlock] = []
         count = 0
@@ -255,17 +253,17 @@ class Records(ImageOptions, Source):
             count += len(batch)
         return replace(spooler.survey(blocks), record="one of the given dicts")
 
-    def _each(self) -> Iterator[Any]:
+    def _iterate(self) -> Iterator[Any]:
         records = self.records
         if any(kind.__name__ in _BATCHED_TYPES and "keras" in kind.__module__ for kind in type(records).__mro__):
-            return self._unbatched(records)
+            return self._unbatch(records)
         if callable(records) and not isinstance(records, Iterable):
             records = records()
         if not isinstance(records, Iterable) and hasattr(records, "__len__"):
             records = map(records.__getitem__, range(len(records)))
-        return iter(records) if self.names is None else map(self._named, records)
+        return iter(records) if self.names is None else map(self._name_items, records)
 
-    def _named(self, item: Any) -> Mapping[str, Any]:
+    def _name_items(self, item: Any) -> Mapping[str, Any]:
         if isinstance(item, Mapping):
             return item
         items = item if isinstance(item, tuple | list) else (item,)
@@ -277,7 +275,7 @@ class Records(ImageOptions, Source):
             )
         return {name: _as_tree(value) for name, value in zip(self.names, items, strict=True) if name is not None}
 
-    def _unbatched(self, sequence: Any) -> Iterator[dict[str, Any]]:
+    def _unbatch(self, sequence: Any) -> Iterator[dict[str, Any]]:
         try:
             batches = sequence.num_batches if hasattr(sequence, "num_batches") else len(sequence)
         except (NotImplementedError, TypeError):
@@ -288,7 +286,7 @@ class Records(ImageOptions, Source):
             with naming(f"batch {index}"):
                 arrays = {
                     name: np.asarray(v) if hasattr(v, "__array__") else v
-                    for name, v in flatten(self._named(sequence[index])).items()
+                    for name, v in flatten(self._name_items(sequence[index])).items()
                 }
                 sizes = {name: len(v) if isinstance(v, list) or np.ndim(v) else None for name, v in arrays.items()}
                 if len(set(sizes.values())) != 1 or None in sizes.values():

@@ -1,11 +1,9 @@
-"""The one rule that finds splits in names, for every source, and the names of features that may group records.
+"""The one rule that finds splits in names, for every source, which features may group records, and split sizes.
 
 A source gives the paths of its parts: files, HDF5 datasets, sheets. The outermost name in a path that holds a split's
 word decides, after the folders that all paths share. So train/val_fold/a.csv beside test/b.csv is in train, and a
 class may be called bullet_train. If every path names a split, those are the source's splits. If only some do, and
 they look meant as splits, the user is asked.
-
-How many records each split gets.
 """
 
 import functools
@@ -21,22 +19,6 @@ from shardwright.converters.source import Context
 from shardwright.errors import UsageError, counted, listing
 from shardwright.questions import Answer
 from shardwright.schema.dtypes import Array
-
-
-def exact_counts(shares: Mapping[str, float], count: int, *, may_be_empty: bool = False) -> list[int]:
-    """Each share of `count`, rounded so that the largest remainders go up."""
-    exact = [Fraction(str(share)) for share in shares.values()]
-    quotas = [share * count / sum(exact) for share in exact]
-    counts = [int(quota) for quota in quotas]
-    for index in sorted(range(len(counts)), key=lambda i: counts[i] - quotas[i])[: count - sum(counts)]:
-        counts[index] += 1
-    for name, size in zip(shares, counts, strict=True):
-        if not size and not may_be_empty:
-            raise UsageError(
-                f"Split {name!r} would be empty: {shares[name]:g} of {counted(count, 'record')} rounds to 0."
-            )
-    return counts
-
 
 NO_GROUPS = "none"  # In place of a feature: the records are independent, whatever they look like.
 TRAINING_WORDS = ("train", "training", "trainval")
@@ -101,7 +83,7 @@ def in_order(splits: Iterable[str]) -> list[str]:
     return [word for word in _ALL_WORDS if word in found] + sorted(found.difference(_ALL_WORDS))
 
 
-def assignment(splits: Sequence[str], counts: Sequence[int] | int = 1) -> tuple[list[str], Array]:
+def assign_splits(splits: Sequence[str], counts: Sequence[int] | int = 1) -> tuple[list[str], Array]:
     """`Survey.splits`, for a source whose part i lies in `splits[i]` and gives the next `counts[i]` records."""
     names = in_order(splits)
     numbers = {name: number for number, name in enumerate(names)}
@@ -133,9 +115,11 @@ def find_splits(paths: Sequence[str], context: Context, root: str = "") -> Named
     shared = os.path.commonprefix(levels)  # noqa: RUF071 (these are lists of names)
     text = "\n".join(paths).lower()  # One search of all paths is far quicker than one of each.
     has_words = any(word in text for word in SPLIT_WORDS)
-    found = [_in_path(path, len(shared), SPLIT_WORDS) if has_words else None for path in paths]
+    found = [_find_in_path(path, len(shared), SPLIT_WORDS) if has_words else None for path in paths]
     if any(found):
-        found = [name or _in_path(path, len(shared), _FURTHER_WORDS) for name, path in zip(found, paths, strict=True)]
+        found = [
+            name or _find_in_path(path, len(shared), _FURTHER_WORDS) for name, path in zip(found, paths, strict=True)
+        ]
     if not all(found) and not _are_meant_as_splits(paths, found, len(shared), context):
         lone = _lone_split(shared, root)
         return NamedSplits([lone] * len(paths), paths) if lone else None
@@ -144,7 +128,7 @@ def find_splits(paths: Sequence[str], context: Context, root: str = "") -> Named
     return NamedSplits([name.split for name in named], [name.rest for name in named])
 
 
-def _in_path(path: str, start: int, words: tuple[str, ...]) -> SplitName | None:
+def _find_in_path(path: str, start: int, words: tuple[str, ...]) -> SplitName | None:
     if not _ANY_WORD.search(path):
         return None
     names = path.split("/")
@@ -200,3 +184,18 @@ def _are_meant_as_splits(paths: Sequence[str], found: Sequence[SplitName | None]
         Answer("they are no splits", {"own_splits": False}),
     )
     return True
+
+
+def exact_counts(shares: Mapping[str, float], count: int, *, may_be_empty: bool = False) -> list[int]:
+    """Each share of `count`, rounded so that the largest remainders go up."""
+    exact = [Fraction(str(share)) for share in shares.values()]
+    quotas = [share * count / sum(exact) for share in exact]
+    counts = [int(quota) for quota in quotas]
+    for index in sorted(range(len(counts)), key=lambda i: counts[i] - quotas[i])[: count - sum(counts)]:
+        counts[index] += 1
+    for name, size in zip(shares, counts, strict=True):
+        if not size and not may_be_empty:
+            raise UsageError(
+                f"Split {name!r} would be empty: {shares[name]:g} of {counted(count, 'record')} rounds to 0."
+            )
+    return counts

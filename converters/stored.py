@@ -1,7 +1,5 @@
 """Datasets as a source: to merge, reshard, recompress or resplit them, or to change their features.
 
-The shards of some datasets as one row of positions, and the parts that read them.
-
 Positions run through the datasets in the order in which they are given, split by split and shard by shard.
 """
 
@@ -14,7 +12,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from crc32c import crc32c
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import Block, Column, binary_parts, offsets_of
@@ -22,15 +19,16 @@ from shardwright.blocks.conform import stored_recipes
 from shardwright.blocks.labels import UNKNOWN
 from shardwright.blocks.stored_images import Recipe
 from shardwright.codec import framing
+from shardwright.codec.core import crc32c
+from shardwright.converters.class_labels import add_labels
 from shardwright.converters.decisions import Decided
-from shardwright.converters.images.features import headers_like, image_feature
-from shardwright.converters.merging import merged_features
 from shardwright.converters.options import (
     ImageOptions,
     Parsed,
     flag,
     positional,
 )
+from shardwright.converters.schema_merge import merge_features
 from shardwright.converters.source import (
     Context,
     Overlap,
@@ -55,9 +53,13 @@ from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import EXPECTATIONS, Feature
 from shardwright.storage.paths import as_urls
 
+IN_PLACE = "in_place"  # A key of a write's source: the write has changed the very dataset that it read.
+_SAMPLED_RECORDS = 16
+_ENTRY_BYTES = 9  # About what protobuf adds to a feature's name and value.
+
 
 @dataclass(frozen=True)
-class Reading:
+class DatasetMapping:
     """How the shards of one dataset become blocks.
 
     Attributes:
@@ -76,7 +78,7 @@ class Reading:
 class PlacedShard:
     """A shard whose first record has the position `start`."""
 
-    reading: Reading
+    reading: DatasetMapping
     shard: Shard
     start: int
 
@@ -93,7 +95,7 @@ class PlacedShard:
         for stored in read_blocks(reading.root, self.shard, features, first, last + 1):
             columns = {name: stored.columns[own] for name, own in names.items()}
             for name in reading.class_ids.keys() & columns.keys():
-                columns[name] = _renumbered(columns[name], reading.class_ids[name])
+                columns[name] = _renumber(columns[name], reading.class_ids[name])
             block = Block(stored.positions + self.start, columns)
             low = int(block.positions[0])
             wanted = within(positions, low, low + len(block))
@@ -101,7 +103,7 @@ class PlacedShard:
                 yield block.take(wanted - low)
 
 
-def _renumbered(column: Column, class_ids: Array) -> Column:
+def _renumber(column: Column, class_ids: Array) -> Column:
     ids = column.values.astype(np.int64)
     is_known = (ids >= 0) & (ids < len(class_ids))
     return replace(column, values=np.where(is_known, class_ids.take(ids, mode="clip"), UNKNOWN))
@@ -162,11 +164,6 @@ class StoredParts:
         return StoredPart(rows, [placed for placed, _ in spanned.by_shard()])
 
 
-IN_PLACE = "in_place"  # A key of a write's source: the write has changed the very dataset that it read.
-_SAMPLED_RECORDS = 16
-_ENTRY_BYTES = 9  # About what protobuf adds to a feature's name and value.
-
-
 @dataclass(frozen=True)
 class Address:
     """A dataset, or one of its splits."""
@@ -225,22 +222,22 @@ class Stored(ImageOptions, Source):
     def survey(self, context: Context) -> Survey:
         addresses = [Address.parse(url) for url in self.paths]
         manifests = {address.root: Manifest.load(address.root) for address in addresses}
-        names = self._chosen(manifests)
+        names = self._choose_features(manifests)
         notes: list[str] = []
         recipes: dict[str, Recipe] = {}
         schemas = {
             storage.shown(root): self._features_of(manifest, names[root], context, recipes)
             for root, manifest in manifests.items()
         }
-        features = merged_features(schemas, context, notes)
+        features = merge_features(schemas, context, notes)
         if not any(feature.is_image for feature in features.values()):
             self.require_unused()
-        readings = {root: _reading(root, manifest, names[root], features) for root, manifest in manifests.items()}
-        splits = _placed(addresses, manifests, readings)
+        readings = {root: _map_dataset(root, manifest, names[root], features) for root, manifest in manifests.items()}
+        splits = _place_splits(addresses, manifests, readings)
         survey = Survey(
             features,
             sum(split.stop - split.start for split in splits),
-            sum(self._size(split, features) for split in splits),
+            sum(self._estimate_size(split, features) for split in splits),
             StoredParts(splits),
             partial(_stamp, addresses),
             notes,
@@ -248,9 +245,9 @@ class Stored(ImageOptions, Source):
             record=f"a record of {listing([storage.shown(str(address)) for address in addresses], 3)}",
         )
         survey = _with_kinship(_with_splits(survey, splits, context), splits)
-        return self._with_labels(_with_copies(survey, context), context)
+        return add_labels(_with_copies(survey, context), self.label, context)
 
-    def _chosen(self, manifests: Mapping[str, Manifest]) -> dict[str, dict[str, str]]:
+    def _choose_features(self, manifests: Mapping[str, Manifest]) -> dict[str, dict[str, str]]:
         """For each dataset, the features to take from it, with what they are called there."""
         if self.features is None:
             return {root: {name: name for name in manifest.schema} for root, manifest in manifests.items()}
@@ -271,10 +268,10 @@ class Stored(ImageOptions, Source):
         for name, own in names.items():
             features[name] = replace(manifest.schema[own].writable(), max_shape=None)
             if features[name].is_image and self._images.given():
-                features[name], recipes[name] = _changed_image(name, features[name], self._images, context)
+                features[name], recipes[name] = _change_image(name, features[name], self._images, context)
         return features
 
-    def _size(self, split: StoredSplit, features: Mapping[str, Feature]) -> float:
+    def _estimate_size(self, split: StoredSplit, features: Mapping[str, Feature]) -> float:
         """About how many bytes the values take: by the shards' sizes, or by a few records where those mislead."""
         first, count = split.shards[0], split.stop - split.start
         reading = first.reading
@@ -296,13 +293,6 @@ class Stored(ImageOptions, Source):
             else:
                 size += column.values.nbytes * new_elements / max(1, elements)
         return size * count / len(block)
-
-    def _with_labels(self, survey: Survey, context: Context) -> Survey:
-        if not self.label and not any(feature.classes for feature in context.declared.values()):
-            return survey
-        from shardwright.converters.arrays.labels import with_labels  # Its package loads h5py.
-
-        return with_labels(survey, self.label, context)
 
 
 def splits_read(source: Source, root: str) -> list[str | None]:
@@ -328,7 +318,9 @@ def _is_same_folder(first: str, second: str) -> bool:
     return os.path.realpath(first) == os.path.realpath(second)
 
 
-def _changed_image(name: str, feature: Feature, options: ImageOptions, context: Context) -> tuple[Feature, Recipe]:
+def _change_image(name: str, feature: Feature, options: ImageOptions, context: Context) -> tuple[Feature, Recipe]:
+    from shardwright.converters.images.features import headers_like, image_feature  # Every job loads this module.
+
     if feature.encoding == "raw" and options.encoding is None:
         options = replace(options, encoding="raw")
     changed, recipe, _ = image_feature(name, headers_like(feature), options, context, mask=feature.traits.holds_ids)
@@ -345,18 +337,20 @@ def _stored_recipes(features: Mapping[str, Feature], schemas: Iterable[Mapping[s
     return recipes
 
 
-def _reading(root: str, manifest: Manifest, names: Mapping[str, str], merged: Mapping[str, Feature]) -> Reading:
+def _map_dataset(
+    root: str, manifest: Manifest, names: Mapping[str, str], merged: Mapping[str, Feature]
+) -> DatasetMapping:
     class_ids: dict[str, Array] = {}
     for name, own in names.items():
         classes, all_classes = manifest.schema[own].classes or (), merged[name].classes or ()
         if classes != all_classes[: len(classes)]:
             new_ids = {label: class_id for class_id, label in enumerate(all_classes)}
             class_ids[name] = np.array([new_ids[label] for label in classes])
-    return Reading(root, manifest.schema, names, class_ids)
+    return DatasetMapping(root, manifest.schema, names, class_ids)
 
 
-def _placed(
-    addresses: Sequence[Address], manifests: Mapping[str, Manifest], readings: Mapping[str, Reading]
+def _place_splits(
+    addresses: Sequence[Address], manifests: Mapping[str, Manifest], readings: Mapping[str, DatasetMapping]
 ) -> list[StoredSplit]:
     splits, position = [], 0
     for address in addresses:

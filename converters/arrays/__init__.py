@@ -1,8 +1,10 @@
 """HDF5, netCDF, MAT, Zarr and NumPy files.
 
-Each is opened as a `tree` of arrays (`hdf5`, `zarr_stores`, `numpy_files`). The dialects (`netcdf`, `matlab`,
-`anndata`, `sparse`) make `variables` of those, which `contents` lists. `layout` chooses what a record is, or asks. For
-the entries of a sample axis, `runs` plans and `rows` reads. `wholes` reads whole groups or files.
+`bundles` lists the files, and opens each as a `tree` of arrays (`hdf5`, `zarr_stores`, `numpy_files`). The dialects
+(`netcdf`, `matlab`, `anndata`, `sparse`) make `variables` of those, which `contents` lists. `layout` chooses what a
+record is, or asks. Then `sample_axis` reads rows, or `whole_records` reads groups or files.
+
+A module that only some files need is imported where such a file is met, so that a small conversion starts quickly.
 """
 
 import itertools
@@ -13,15 +15,14 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.converters import formats, guarding
-from shardwright.converters.arrays import files
-from shardwright.converters.arrays.choices import FOLDER, ArrayOptions, Choices, closed_names, folder_of, is_among
-from shardwright.converters.arrays.files import Inventory
-from shardwright.converters.arrays.labels import with_labels
-from shardwright.converters.arrays.rows import survey_rows
-from shardwright.converters.arrays.runs import Planner, RowPlan
-from shardwright.converters.arrays.tree import Findings, Meaning
+from shardwright.converters.arrays import bundles
+from shardwright.converters.arrays.bundles import Inventory
+from shardwright.converters.arrays.name_hints import folder_of
+from shardwright.converters.arrays.request import FOLDER, ArrayOptions, ArrayRequest, closed_names, is_among
+from shardwright.converters.arrays.sample_axis import RowPlan, RowPlanner, survey_rows
+from shardwright.converters.arrays.tree import Findings, UnitsAndAxes
 from shardwright.converters.arrays.variables import KEY
-from shardwright.converters.arrays.wholes import survey_wholes
+from shardwright.converters.class_labels import add_labels
 from shardwright.converters.options import (
     KEEP,
     SKIP,
@@ -71,14 +72,14 @@ class HDF5(ArrayOptions, ImageOptions, Source):
             )
 
     def survey(self, context: Context) -> Survey:
-        choices = Choices(places=self.paths, images=ImageOptions.of(self), **ArrayOptions.of(self).given())
-        inventory = files.inventory_of(self.paths)
+        request = ArrayRequest(places=self.paths, images=ImageOptions.of(self), **ArrayOptions.of(self).given())
+        inventory = bundles.take_inventory(self.paths)
         urls = inventory.urls
         if storage.is_folder(urls[0]):
             inside = (storage.join(url, name) for url in urls for name in storage.walk(url))
             urls = list(itertools.islice(inside, guarding.FEW_FILES + 1))
         guarding.guard(self, urls, context)
-        return _survey(inventory, choices, context)
+        return _survey(inventory, request, context)
 
 
 def survey_numpy(
@@ -93,7 +94,7 @@ def survey_numpy(
     constants: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Survey:
     """For `Table`. `images` are features that hold pixels or image files, and `constants` are by a file's URL."""
-    choices = Choices(
+    request = ArrayRequest(
         places=places,
         features=features,
         label=labels,
@@ -103,69 +104,71 @@ def survey_numpy(
         constants=constants or {},
         is_table=True,
     )
-    inventory = files.inventory_of(places)
+    inventory = bundles.take_inventory(places)
     for file in inventory.bundles[0].files:
         if "hdf5" not in (found := formats.format_of(file.url)).kinds:
             raise UsageError(
                 f"{option('per_file', True)} and NAME=FILE are for NumPy files, and {file.shown} is {found.name}."
             )
-    return _survey(inventory, choices, context)
+    return _survey(inventory, request, context)
 
 
-def _plan(inventory: Inventory, choices: Choices, context: Context) -> tuple[Inventory, RowPlan | Choices]:
-    inventory = files.side_by_side(inventory, choices, context)
-    are_whole = choices.per_file or (choices.per_group and choices.axis is None)
-    return inventory, choices if are_whole else Planner(inventory, choices, context).plan()
+def _plan(inventory: Inventory, request: ArrayRequest, context: Context) -> tuple[Inventory, RowPlan | ArrayRequest]:
+    inventory = bundles.bundle_side_by_side(inventory, request, context)
+    are_whole = request.per_file or (request.per_group and request.axis is None)
+    return inventory, request if are_whole else RowPlanner(inventory, request, context).plan()
 
 
-def _survey(inventory: Inventory, choices: Choices, context: Context) -> Survey:
-    if FOLDER in choices.label or FOLDER in context.declared:
-        given = choices.constants
+def _survey(inventory: Inventory, request: ArrayRequest, context: Context) -> Survey:
+    if FOLDER in request.label or FOLDER in context.declared:
+        given = request.constants
         folders = {url: {FOLDER: folder_of(url), **given.get(url, {})} for url in inventory.urls}
-        choices = replace(choices, constants=folders)
-    if not choices.per_file:  # A file that is read once needs no lasting twin.
-        inventory = files.with_twins(inventory, context)
-    inventory, plan = guarding.apart(partial(_plan, inventory, choices), context)
+        request = replace(request, constants=folders)
+    if not request.per_file:  # A file that is read once needs no lasting twin.
+        inventory = bundles.make_twins(inventory, context)
+    inventory, plan = guarding.run_apart(partial(_plan, inventory, request), context)
     if isinstance(plan, RowPlan):
         findings = plan.findings
-        _decide(findings, plan.features, choices, context)
-        survey = survey_rows(plan, choices, context)
+        _decide(findings, plan.features, request, context)
+        survey = survey_rows(plan, request, context)
         # The layout has asked about what matters of that.
         left_out = [replace(item, size=0) for item in findings.left_out.values()]
     else:
-        survey, findings = survey_wholes(inventory, plan, context)
-        _decide(findings, survey.features, choices, context)
+        from shardwright.converters.arrays.whole_records import survey_whole_records
+
+        survey, findings = survey_whole_records(inventory, plan, context)
+        _decide(findings, survey.features, request, context)
         left_out = list(findings.left_out.values())
-    for name in choices.pictures:
+    for name in request.pictures:
         if name not in survey.features:
             raise unknown("feature", name, survey.features)
-    if not findings.images and not choices.pictures:
-        choices.images.require_unused()
+    if not findings.images and not request.pictures:
+        request.images.require_unused()
     survey = replace(
         survey,
         features=_with_meanings(survey.features, findings, context),
-        stamp=partial(files.stamp_of, [*inventory.urls, *sorted(findings.linked)]),
+        stamp=partial(bundles.stamp_of, [*inventory.urls, *sorted(findings.linked)]),
         notes=_notes(findings),
         left_out=[*inventory.left_out, *left_out],
     )
-    return with_labels(survey, choices.label, context)
+    return add_labels(survey, request.label, context)
 
 
-def _decide(findings: Findings, features: Mapping[str, Feature], choices: Choices, context: Context) -> None:
+def _decide(findings: Findings, features: Mapping[str, Feature], request: ArrayRequest, context: Context) -> None:
     """Ask all that the files leave open beyond their layout."""
     decisions = context.decisions
-    if findings.dead and not choices.features and closed_names(context) is None:
+    if findings.dead and not request.features and closed_names(context) is None:
         decisions.ask(
             f"{listing(sorted(findings.dead), 3)} links to a file that cannot be opened. Put that file in its place.",
             Answer("the rest will do", {"features": [name for name in features if name != KEY]}),
         )
     blank = listing(sorted(findings.blank))
-    if blank and choices.unwritten is None:
+    if blank and request.unwritten is None:
         answers = [Answer("the fill value is meant", {"unwritten": KEEP})]
         if not findings.hollow:  # Else no record would be left.
             answers.insert(0, Answer("they are no data", {"unwritten": SKIP}))
         elif rest := [name for name in features if not any(is_among(own, [name]) for own in findings.blank)]:
-            without = ["features"] if choices.features else []
+            without = ["features"] if request.features else []
             answers.insert(0, Answer("the rest will do", {"features": rest}, without=without))
         decisions.ask(f"Whole records of {blank} were never written, and would hold only the fill value.", *answers)
     if halves := sorted(findings.halves):
@@ -200,7 +203,7 @@ def _with_meanings(features: Mapping[str, Feature], findings: Findings, context:
             continue
         if declared := context.declared.get(name):
             with naming(place):
-                meaning.require_same(name, Meaning(declared.units, declared.axes), "the dataset")
+                meaning.require_same(name, UnitsAndAxes(declared.units, declared.axes), "the dataset")
         axes = meaning.axes if len(meaning.axes or ()) == len(features[name].shape) else None
         changed[name] = replace(features[name], units=meaning.units, axes=axes)
     return changed

@@ -9,7 +9,15 @@ import numpy as np
 
 from shardwright.blocks.columns import Column
 from shardwright.converters.arrays.tree import BadRows, Tree, Unreadable, as_text, is_array, text_attribute
-from shardwright.converters.arrays.variables import ArrayField, ArrayVariable, Field, Outline, Reader, Reading, Variable
+from shardwright.converters.arrays.variables import (
+    ArrayField,
+    ArrayVariable,
+    Field,
+    Outline,
+    Reader,
+    ReadScope,
+    Variable,
+)
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
 
@@ -57,7 +65,7 @@ class CategoryField(Field):
     def features(self) -> dict[str, Feature]:
         return {self.name: Feature("int64", classes=self.classes or None)}
 
-    def reader(self, reading: Reading) -> Reader:
+    def reader(self, reading: ReadScope) -> Reader:
         slabs = reading.slabs(self.codes, 0)
         id_of = {name: index for index, name in enumerate(self.classes)}
         ids = np.array([id_of[name] for name in self.categories], np.int64)
@@ -110,7 +118,7 @@ class NullableField(Field):
     def features(self) -> dict[str, Feature]:
         return self.values.features()
 
-    def reader(self, reading: Reading) -> Reader:
+    def reader(self, reading: ReadScope) -> Reader:
         read_values = self.values.reader(reading)
         masks = reading.slabs(self.mask, 0)
 
@@ -136,7 +144,7 @@ class NullableVariable(_Column):
         return NullableField(name, self.tree.file, self.path, values.length, values.record_bytes, values, mask)
 
 
-def referred_categories(dataset: Any) -> Any:
+def find_categories(dataset: Any) -> Any:
     """Before version 0.8, a column of codes has an attribute that points to its categories."""
     if "categories" not in dataset.attrs or dataset.ndim != 1:
         return None

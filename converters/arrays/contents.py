@@ -10,30 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.converters.arrays import anndata, matlab, sparse
-from shardwright.converters.arrays.choices import (
-    ABOUT_SPLITS,
-    DESCRIPTIONS,
-    GRIDS,
-    has_word,
-    is_among,
-    is_label,
-    split_of,
-)
+from shardwright.converters.arrays import anndata
 from shardwright.converters.arrays.hdf5 import MATLAB_TWIN
-from shardwright.converters.arrays.numpy_files import LONE, NumPyTree
+from shardwright.converters.arrays.name_hints import ABOUT_SPLITS, DESCRIPTIONS, GRIDS, has_word, is_label, split_of
+from shardwright.converters.arrays.request import is_among
 from shardwright.converters.arrays.tree import (
+    LONE,
     MATLAB,
+    NUMPY,
     Findings,
     Tree,
     Unreadable,
     as_text,
     attribute,
     is_array,
-    joined,
+    join_path,
     text_attribute,
 )
-from shardwright.converters.arrays.variables import PREFIX, ArrayVariable, Outline, Variable
+from shardwright.converters.arrays.variables import ArrayVariable, Outline, Variable
+from shardwright.converters.class_labels import ATTRIBUTES
 from shardwright.converters.source import LeftOut
 from shardwright.converters.splits import SPLIT_WORDS, TRAINING_WORDS, SplitName, in_order
 from shardwright.errors import DataError, UsageError, listing, unknown
@@ -46,7 +41,7 @@ Variables = dict[str, Variable]  # By the name of their feature.
 
 
 @dataclass(frozen=True)
-class Finder:
+class VariableFinder:
     """Finds the variables of a bundle's open files.
 
     Attributes:
@@ -60,44 +55,44 @@ class Finder:
     findings: Findings
     is_whole: bool = False
 
-    def under(self, group: str = "") -> Variables:
+    def find_under(self, group: str = "") -> Variables:
         """All variables under a group, named by their paths from there. An array in its place is "data"."""
         found: Variables = {}
         for tree in self.trees:
-            own = self._under(tree, group, self.findings)
+            own = self._find_under(tree, group, self.findings)
             for path, variable in own.items():
                 name = path.removeprefix(f"{group}/") if path != group else LONE
                 if role := tree.file.role:
                     name = role if len(own) == 1 else f"{role}/{name}"
-                elif isinstance(tree, NumPyTree) and tree.is_lone and tree[path].dtype.names:
+                elif tree.dialect == NUMPY and tree.is_lone and tree[path].dtype.names:
                     name = ""  # Its fields are features under their own names.
                 if found.setdefault(name, variable) is not variable:
                     _require_same_coordinates(found[name], variable)
         return found
 
-    def chosen(self, features: Mapping[str, str], group: str = "") -> Variables:
+    def find_chosen(self, features: Mapping[str, str], group: str = "") -> Variables:
         """Those that the user chose, by their paths from `group`. A group stands for all under it."""
         found: Variables = {}
         everything: Variables | None = None
         for name, given in features.items():
-            own = self._at(given, group)
+            own = self._find_at(given, group)
             if not own:  # Such as a role, a sparse matrix that no group holds, or a member of a compound type.
-                everything = replace(self, findings=Findings()).under(group) if everything is None else everything
+                everything = replace(self, findings=Findings()).find_under(group) if everything is None else everything
                 own = pick(everything, given)
-            found.update({joined(name, rest): variable for rest, variable in own.items()})
+            found.update({join_path(name, rest): variable for rest, variable in own.items()})
         return found
 
-    def _at(self, given: str, group: str) -> Variables:
+    def _find_at(self, given: str, group: str) -> Variables:
         """What is at a path, by the rest of its own. From a group, "*" stands for that group's name."""
         tree = self.trees[0]
         if group and given.startswith(("/", "../")):
             given = given.replace("*", posixpath.basename(group))
-        path = joined(posixpath.normpath(posixpath.join("/", group, given)))
+        path = join_path(posixpath.normpath(posixpath.join("/", group, given)))
         if len(self.trees) > 1 or tree.file.role or (node := tree.find(path)) is None:
             return {}
         tree.note_link(node, self.findings)
         inside = Findings()
-        variables = self._under(tree, path, inside)
+        variables = self._find_under(tree, path, inside)
         self.findings.linked |= inside.linked
         if inside.dead:
             raise DataError(f"{listing(sorted(inside.dead))} links to a file that cannot be opened.")
@@ -107,7 +102,7 @@ class Finder:
             return {"": variables[path]}
         return {own.removeprefix(f"{path}/"): variable for own, variable in variables.items()}
 
-    def _under(self, tree: Tree, path: str, findings: Findings) -> Variables:
+    def _find_under(self, tree: Tree, path: str, findings: Findings) -> Variables:
         """By their paths, with the arrays that belong together joined."""
         node = tree[path]
         arrays = {path: node} if is_array(node) else tree.walk(path, findings, aliases=self.is_whole)
@@ -118,40 +113,50 @@ class Finder:
             if own in starts:
                 variables[starts[own][0].path] = starts[own][0]
             elif own not in used and (self.is_whole or "/__categories/" not in own):
-                variables[own] = self._lone(tree, own, array)
-        if isinstance(tree, NumPyTree) and variables.keys() >= {"data", "format", "shape"} and not self.is_whole:
+                variables[own] = self._make_lone(tree, own, array)
+        if tree.dialect == NUMPY and variables.keys() >= {"data", "format", "shape"} and not self.is_whole:
             raise DataError(
                 "it is a SciPy sparse matrix in a format other than CSR or CSC. Save it again, "
                 "with scipy.sparse.save_npz(NAME, scipy.sparse.load_npz(FILE).tocsr())."
             )
         return variables
 
-    def _plain(self, tree: Tree, path: str, array: Any) -> ArrayVariable:
-        kind = matlab.NumberVariable if tree.dialect == MATLAB else ArrayVariable
-        return kind(tree, path, array, self.raw, self.wanted)
+    def _make_plain(self, tree: Tree, path: str, array: Any) -> ArrayVariable:
+        if tree.dialect != MATLAB:
+            return ArrayVariable(tree, path, array, self.raw, self.wanted)
+        from shardwright.converters.arrays import matlab
 
-    def _lone(self, tree: Tree, path: str, array: Any) -> Variable:
-        if tree.dialect == MATLAB and matlab.holds_entries(array):
-            return matlab.EntryVariable(tree, path, array)
-        if not self.is_whole and (categories := anndata.referred_categories(array)) is not None:
-            return anndata.CategoryVariable(tree, path, self._plain(tree, path, array), categories)
-        return self._plain(tree, path, array)
+        return matlab.NumberVariable(tree, path, array, self.raw, self.wanted)
+
+    def _make_lone(self, tree: Tree, path: str, array: Any) -> Variable:
+        if tree.dialect == MATLAB:
+            from shardwright.converters.arrays import matlab
+
+            if matlab.holds_entries(array):
+                return matlab.EntryVariable(tree, path, array)
+        if not self.is_whole and (categories := anndata.find_categories(array)) is not None:
+            return anndata.CategoryVariable(tree, path, self._make_plain(tree, path, array), categories)
+        return self._make_plain(tree, path, array)
 
     def _join(self, tree: Tree, path: str, arrays: Mapping[str, Any]) -> tuple[Variable, list[str]] | None:
         """If this array is the telling part of a variable: that, and the paths of its parts."""
         group, _, member = path.rpartition("/")
         if member == "jc" and "MATLAB_sparse" in tree[group].attrs:
+            from shardwright.converters.arrays import sparse
+
             return sparse.matlab_matrix(tree, group, tree[group], self.raw), [path, f"{group}/ir", f"{group}/data"]
         if self.is_whole:
             return None
         if member.endswith("indptr"):
+            from shardwright.converters.arrays import sparse
+
             return sparse.find_matrix(tree, arrays, path, self.raw)
         encoding = text_attribute(tree[group], "encoding-type") if member in ("codes", "mask") else None
         if encoding == "categorical" and (categories := f"{group}/categories") in arrays:
-            codes = self._plain(tree, path, arrays[path])
+            codes = self._make_plain(tree, path, arrays[path])
             return anndata.CategoryVariable(tree, group, codes, arrays[categories]), [path, categories]
         if encoding and encoding.startswith("nullable-") and (values := f"{group}/values") in arrays:
-            numbers = self._plain(tree, values, arrays[values])
+            numbers = self._make_plain(tree, values, arrays[values])
             return anndata.NullableVariable(tree, group, numbers, arrays[path]), [path, values]
         return None
 
@@ -168,11 +173,11 @@ def _require_same_coordinates(first: Variable, other: Variable) -> None:
 
 def pick(variables: Mapping[str, Variable], given: str) -> Variables:
     """The variables that a name stands for, by the rest of their own names."""
-    path = joined(given)
+    path = join_path(given)
     found = {name.removeprefix(path): each for name, each in variables.items() if f"{name}/".startswith(f"{path}/")}
     for name, variable in variables.items():
         if not found and isinstance(variable, ArrayVariable) and is_among(name, [path]):
-            members, dtype = tuple(joined(path.removeprefix(name)).split("/")), variable.array.dtype
+            members, dtype = tuple(join_path(path.removeprefix(name)).split("/")), variable.array.dtype
             for member in members:
                 dtype = dtype[member] if dtype is not None and member in (dtype.names or ()) else None
             if dtype is not None:
@@ -224,7 +229,7 @@ class View:
     def largest(self) -> Outline | None:
         return max(self.outlines.values(), key=lambda each: (not each.is_scale, each.count), default=None)
 
-    def by_split(self, declared: Mapping[str, Any]) -> list["View"]:
+    def divide_by_split(self, declared: Mapping[str, Any]) -> list["View"]:
         """A view for each split that the variables' paths name, in which they are named without it."""
         named = {name: found for name, each in self.outlines.items() if each.shape and (found := split_of(each.path))}
         new_names = {name: (split_of(name) or replace(found, rest=name)).rest for name, found in named.items()}
@@ -243,19 +248,19 @@ class View:
         if any(name != new_names[name] for name in kept):
             # The dataset that is added to has such names as they stand.
             dropped = named.keys() - set(kept)
-            return [self._part({name: name for name in self.outlines if name not in dropped}, None)]
+            return [self._select({name: name for name in self.outlines if name not in dropped}, None)]
         members: dict[str, dict[str, str]] = {split: {} for split in splits}
         for name, found in named.items():
             if (first := members[found.split].setdefault(new_names[name], name)) != name:
                 raise DataError(f"{first} and {name} would both be {new_names[name]} in the split {found.split}.")
         others = [name for name in self.outlines if name not in named]
         if len(splits) == 1:
-            return [self._part({name: name for name in others} | members[splits[0]], splits[0])]
+            return [self._select({name: name for name in others} | members[splits[0]], splits[0])]
         if others and self.is_chosen:
             raise DataError(f"{listing(others)} belongs to no split. Choose datasets whose names have one.")
         unsplit = {name: self.outlines[name] for name in others}
         left_out = [*self.left_out, *(LeftOut(name, "it is in no split", data_size(unsplit[name])) for name in others)]
-        return [replace(self, unsplit=unsplit, left_out=left_out)._part(members[split], split) for split in splits]
+        return [replace(self, unsplit=unsplit, left_out=left_out)._select(members[split], split) for split in splits]
 
     def _has_splits(self, new_names: Mapping[str, str], count: int) -> bool:
         """train_loss and train_idx hold no samples of their own, and a column may be called "valid"."""
@@ -278,7 +283,7 @@ class View:
         is_confirmed = self.is_chosen or len(names) > 1 or in_file is not None
         return is_confirmed and (not largest.is_vector or len(names) == len(self.outlines))
 
-    def _part(self, names: Mapping[str, str], split: str | None) -> "View":
+    def _select(self, names: Mapping[str, str], split: str | None) -> "View":
         """`names` gives the present name for each new one."""
         return replace(
             self,
@@ -297,22 +302,24 @@ def data_size(outline: Outline) -> float:
     return 0 if is_grid or outline.is_scale or not outline.shape or is_description else outline.size
 
 
-def file_views(finder: Finder, features: Mapping[str, str], declared: Mapping[str, Any], are_named: bool) -> list[View]:
+def file_views(
+    finder: VariableFinder, features: Mapping[str, str], declared: Mapping[str, Any], are_named: bool
+) -> list[View]:
     """`features` may name variables with or without their splits. Files that the user has named are chosen too."""
     genes = anndata.gene_index(finder.trees[0])
     if not features:
-        variables = finder.under()
-        return View.of(variables, are_named and len(variables) == len(finder.trees), genes).by_split(declared)
-    chosen = {name: finder.chosen({name: given}) for name, given in features.items()}
+        variables = finder.find_under()
+        return View.of(variables, are_named and len(variables) == len(finder.trees), genes).divide_by_split(declared)
+    chosen = {name: finder.find_chosen({name: given}) for name, given in features.items()}
     if all(chosen.values()):
         variables = {name: variable for own in chosen.values() for name, variable in own.items()}
-        return View.of(variables, True, genes).by_split({})
+        return View.of(variables, True, genes).divide_by_split({})
     views: list[View] = []
     found: set[str] = set()
-    for view in View.of(replace(finder, findings=Findings()).under(), False, genes).by_split({}):
+    for view in View.of(replace(finder, findings=Findings()).find_under(), False, genes).divide_by_split({}):
         picked = {name: pick(view.variables, given) for name, given in features.items()}
         found.update(name for name, own in picked.items() if own)
-        variables = {joined(name, rest): each for name, own in picked.items() for rest, each in own.items()}
+        variables = {join_path(name, rest): each for name, own in picked.items() for rest, each in own.items()}
         if variables:
             views.append(replace(View.of(variables, True, genes), split=view.split))
     for name, given in features.items():
@@ -321,15 +328,15 @@ def file_views(finder: Finder, features: Mapping[str, str], declared: Mapping[st
     return views
 
 
-def group_view(finder: Finder, features: Mapping[str, str], group: str) -> View:
-    variables = finder.chosen(features, group) if features else finder.under(group)
+def group_view(finder: VariableFinder, features: Mapping[str, str], group: str) -> View:
+    variables = finder.find_chosen(features, group) if features else finder.find_under(group)
     for name, given in features.items():
         if not is_among(name, variables):
-            raise unknown("dataset", given, finder.under(group))
+            raise unknown("dataset", given, finder.find_under(group))
     return View.of(variables, bool(features), None, group)
 
 
-def matching(tree: Tree, pattern: str, findings: Findings) -> tuple[list[str], list[LeftOut]]:
+def match_groups(tree: Tree, pattern: str, findings: Findings) -> tuple[list[str], list[LeftOut]]:
     """The groups that a glob matches or, if it matches none, the arrays; and what lies beside them."""
     paths, beside = [""], []
     for step in pattern.strip("/").split("/"):
@@ -339,7 +346,7 @@ def matching(tree: Tree, pattern: str, findings: Findings) -> tuple[list[str], l
                 beside.append(parent)
                 continue
             for name in tree.children(parent):
-                (paths if fnmatch.fnmatchcase(name, step) else beside).append(joined(parent, name))
+                (paths if fnmatch.fnmatchcase(name, step) else beside).append(join_path(parent, name))
     if not paths:
         raise UsageError(f"no group matches {pattern!r}. Its top level has {listing(tree.children(''))}.")
     groups: list[str] = []
@@ -360,7 +367,7 @@ def _target(tree: Tree, path: str) -> Any:
     return node
 
 
-def listed_splits(tree: Tree, paths: Sequence[str]) -> list[str] | None:
+def find_listed_splits(tree: Tree, paths: Sequence[str]) -> list[str] | None:
     """The split of each group, where lists such as robomimic's mask/train and mask/valid name them all."""
     splits: dict[str, str] = {}
     for split in SPLIT_WORDS if "mask" in tree.children("") else ():
@@ -380,9 +387,9 @@ def attributes_of(node: Any) -> dict[str, Any]:
         if name in _BOOKKEEPING:
             continue
         if array.dtype.kind in "biufc" or isinstance(value, str):
-            values[PREFIX + name] = value
+            values[ATTRIBUTES + name] = value
         elif array.size and all(isinstance(item, str | bytes) for item in array.flat):
-            values[PREFIX + name] = np.array(list(map(as_text, array.flat)), object).reshape(array.shape)
+            values[ATTRIBUTES + name] = np.array(list(map(as_text, array.flat)), object).reshape(array.shape)
     return values
 
 
@@ -409,7 +416,7 @@ class Attributes:
             chosen = self._features or {}
             values = {name: self.offered[given] for name, given in chosen.items() if given in self.offered}
         for label in self._labels:
-            name = PREFIX + label.removeprefix(PREFIX)
+            name = ATTRIBUTES + label.removeprefix(ATTRIBUTES)
             if name in self.offered and label not in (self._features or ()):
                 values[name] = self.offered[name]
         return values

@@ -15,21 +15,22 @@ import hdf5plugin  # noqa: F401 (importing it registers its filters, on every wo
 import numpy as np
 
 from shardwright import storage
+from shardwright.codec.memory import Recycler
 from shardwright.converters import formats
 from shardwright.converters.arrays.tree import (
     MATLAB,
     NETCDF,
     PLAIN,
-    Damaged,
-    File,
+    ArrayFile,
+    DamagedFile,
     Findings,
     Spans,
     Tree,
     Unreadable,
     as_text,
     chunk_spans,
-    joined,
-    merged_spans,
+    join_path,
+    merge_spans,
     text_attribute,
 )
 from shardwright.converters.source import LeftOut
@@ -49,6 +50,7 @@ _ON_A_STORE = (
 )
 _FILTER_NAMES = {305: "LZO"}
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
+_MEMORY = Recycler()  # Shared by the tasks of a process, each of which reads many slabs of one size.
 _SMALLEST_DIRECT_CHUNK = 4096  # Below this, a Python call for each chunk costs more than the lock.
 
 
@@ -62,7 +64,7 @@ def find_lock() -> AbstractContextManager[Any] | None:
     return lock if isinstance(lock, AbstractContextManager) else None
 
 
-def locked() -> AbstractContextManager[Any]:
+def hold_lock() -> AbstractContextManager[Any]:
     """Many small calls are quicker under the lock, as threads then do not take turns."""
     return find_lock() or nullcontext()
 
@@ -92,7 +94,7 @@ class _StoreFile:
 
 
 @contextmanager
-def open_hdf5(file: File) -> Iterator[Tree]:
+def open_hdf5(file: ArrayFile) -> Iterator[Tree]:
     url = file.twin or file.url
     with ExitStack() as stack:
         source = _StoreFile(stack.enter_context(storage.reader(url))) if storage.is_remote(url) else url
@@ -101,30 +103,31 @@ def open_hdf5(file: File) -> Iterator[Tree]:
         except (*DAMAGE, *_MISFITS) as error:
             storage.raise_if_disk_failed(error, file.shown)
             if "signature not found" in str(error):
-                raise Damaged(f"{file.shown}: it is not an HDF5, netCDF, MAT or NumPy file.") from error
-            raise Damaged(f"{file.shown}: it cannot be opened ({error}).") from error
+                raise DamagedFile(f"{file.shown}: it is not an HDF5, netCDF, MAT or NumPy file.") from error
+            raise DamagedFile(f"{file.shown}: it cannot be opened ({error}).") from error
         try:
             yield HDF5Tree(file, root)
         except (*DAMAGE, *_MISFITS) as error:
-            if not isinstance(error, DAMAGE) and not formats.raised_by("h5py", error):
+            if not isinstance(error, DAMAGE) and not formats.is_raised_by("h5py", error):
                 raise
             storage.raise_if_disk_failed(error, file.shown)
-            raise Damaged(f"{file.shown}: its structure is damaged ({error}).") from error
+            raise DamagedFile(f"{file.shown}: its structure is damaged ({error}).") from error
 
 
 @contextmanager
-def scratch_file(url: str) -> Iterator[Any]:
+def create_scratch_file(url: str) -> Iterator[Any]:
     """A new HDF5 file that appears at `url` whole. HDF5 writes it by the name of the writer's file on disk."""
     with storage.writer(url, sync=False) as target, h5py.File(target.name, "w", track_order=True) as root:
         yield root
 
 
 class HDF5Tree(Tree):
-    def __init__(self, file: File, root: Any) -> None:
+    def __init__(self, file: ArrayFile, root: Any) -> None:
         url = file.twin or file.url
         self.file, self._root, self._is_remote = file, root, storage.is_remote(url)
         self._number = root.id.fileno
         self._filters: dict[Any, tuple[int, ...]] = {}
+        self._offsets: dict[Any, int | None] = {}
         self.dialect = PLAIN
         if MATLAB_TWIN in root.attrs or (root.userblock_size and storage.read(url, 0, 6) == b"MATLAB"):
             self.dialect = MATLAB
@@ -149,7 +152,7 @@ class HDF5Tree(Tree):
         pending = [(path, self._root[path or "/"])]
         links: deque[tuple[str, Any]] = deque()
         while pending or links:
-            own, node = pending.pop() if pending else self._followed(*links.popleft(), findings)
+            own, node = pending.pop() if pending else self._follow(*links.popleft(), findings)
             shown = own.removeprefix(f"{path}/") or "/"
             if node is None:
                 continue
@@ -165,15 +168,15 @@ class HDF5Tree(Tree):
                 plain = []
                 for name in (name for name in node if name not in _MATLAB_INTERNALS):
                     if isinstance(name, bytes):
-                        findings.leave_out(LeftOut(joined(own, as_text(name)), "its name is not UTF-8"))
+                        findings.leave_out(LeftOut(join_path(own, as_text(name)), "its name is not UTF-8"))
                     elif isinstance(link := node.get(name, getlink=True), h5py.HardLink):
-                        plain.append((joined(own, name), node[name]))
+                        plain.append((join_path(own, name), node[name]))
                     else:
-                        links.append((joined(own, name), link))
+                        links.append((join_path(own, name), link))
                 pending += reversed(plain)
         return arrays
 
-    def _followed(self, path: str, link: Any, findings: Findings) -> tuple[str, Any]:
+    def _follow(self, path: str, link: Any, findings: Findings) -> tuple[str, Any]:
         node, target = self.find(path), getattr(link, "path", "?")
         if node is not None:
             self.note_link(node, findings)
@@ -212,8 +215,8 @@ class HDF5Tree(Tree):
 
     def dimensions(self, array: Any) -> tuple[str | None, ...]:
         if "DIMENSION_LIST" in array.attrs:
-            return tuple(joined(str(scales[0].name)) if len(scales) == 1 else None for scales in array.dims)
-        return (joined(str(array.name)), *[None] * (array.ndim - 1)) if array.is_scale and array.ndim else ()
+            return tuple(join_path(str(scales[0].name)) if len(scales) == 1 else None for scales in array.dims)
+        return (join_path(str(array.name)), *[None] * (array.ndim - 1)) if array.is_scale and array.ndim else ()
 
     def is_whole(self, path: str, array: Any, findings: Findings, depth: int = 0) -> bool:
         """Where values are not there, HDF5 gives fill values and no error."""
@@ -233,7 +236,7 @@ class HDF5Tree(Tree):
             spaces = [source.vspace for source in array.virtual_sources()]
             if any(map(_is_unlimited, spaces)):
                 return super().written_spans(array, axis)
-            return merged_spans((low[axis], high[axis] + 1) for low, high in (s.get_select_bounds() for s in spaces))
+            return merge_spans((low[axis], high[axis] + 1) for low, high in (s.get_select_bounds() for s in spaces))
         starts: set[int] = set()
         if array.chunks:
             array.id.chunk_iter(lambda chunk: starts.add(chunk.chunk_offset[axis]))
@@ -280,7 +283,7 @@ class HDF5Tree(Tree):
         with ExitStack() as stack:
             root, name = dataset.file, source.dset_name
             if source.file_name != ".":
-                url = _located(source.file_name.replace("%%", "%"), dataset)
+                url = _locate(source.file_name.replace("%%", "%"), dataset)
                 if not os.path.exists(url):
                     raise lost(f"{url} is missing")
                 try:
@@ -303,12 +306,27 @@ class HDF5Tree(Tree):
             yield target
 
     def slab(self, array: Any, axis: int, start: int, stop: int) -> Array:
-        """Inflates gzip outside h5py's lock, so that threads can do that at once."""
+        """Reads plain numbers and inflates gzip outside h5py's lock, so that threads can do that at once."""
+        if axis == 0 and (rows := self._read_contiguous(array, start, stop)) is not None:
+            return rows
         if array.id not in self._filters:
             self._filters[array.id] = _direct_filters(array)
         filters = self._filters[array.id]
-        slab = _inflated(array, _SHUFFLE in filters, axis, start, stop) if filters else None
+        slab = _inflate(array, _SHUFFLE in filters, axis, start, stop) if filters else None
         return super().slab(array, axis, start, stop) if slab is None else slab
+
+    def _read_contiguous(self, array: Any, start: int, stop: int) -> Array | None:
+        """Rows that lie in this file just as in memory, read straight into memory that was used before."""
+        if array.id not in self._offsets:
+            is_here = not self._is_remote and self._root.driver == "sec2" and array.id.fileno == self._number
+            self._offsets[array.id] = _contiguous_offset(array) if is_here else None
+        offset = self._offsets[array.id]
+        if offset is None:
+            return None
+        length, *row_shape = array.shape
+        rows = _MEMORY.empty((max(0, min(stop, length) - start), *row_shape), array.dtype)
+        offset += start * math.prod(row_shape) * rows.itemsize
+        return rows if os.preadv(self._root.id.get_vfd_handle(), [rows.data], offset) == rows.nbytes else None
 
 
 def is_bare_dimension(dataset: Any) -> bool:
@@ -320,7 +338,7 @@ def _pandas_group(path: str, group: Any) -> LeftOut:
     members = (group[name] for name in group if isinstance(group.get(name, getlink=True), h5py.HardLink))
     reason = (
         "it is in pandas' own layout, which keeps column names in pickles. "
-        f"Export it with pandas.read_hdf(...).to_parquet(...), then use {formats.command('table')}"
+        f"Export it with pandas.read_hdf(...).to_parquet(...), then use {formats.spell_command('table')}"
     )
     return LeftOut(path, reason, sum(each.id.get_storage_size() for each in members if isinstance(each, h5py.Dataset)))
 
@@ -342,7 +360,7 @@ def _require_no_external_link(group: Any, path: str, hops: int) -> None:
             return
 
 
-def _located(name: str, dataset: Any) -> str:
+def _locate(name: str, dataset: Any) -> str:
     """Where HDF5 finds a virtual dataset's source: the first of these places that has it."""
     places = []
     if os.path.isabs(name):
@@ -371,26 +389,41 @@ def _covers(target: Any, source: Any) -> bool:
     return len(ends) == target.ndim and all(end < size for end, size in zip(ends, target.shape, strict=True))
 
 
+def _is_plain_number(dataset: Any) -> bool:
+    """Whether its values are stored just as NumPy holds them."""
+    if find_lock() is None or dataset.dtype.kind not in "iuf" or dataset.dtype.itemsize > 8:
+        return False
+    with hold_lock():
+        return bool(dataset.id.get_type().equal(h5py.h5t.py_create(dataset.dtype)))
+
+
+def _contiguous_offset(dataset: Any) -> int | None:
+    """Where its values start, if they are plain numbers that were written in one piece."""
+    with hold_lock():
+        is_written = _is_plain_number(dataset) and 0 < dataset.id.get_storage_size() == dataset.nbytes
+        offset: int | None = dataset.id.get_offset() if is_written else None
+    return offset
+
+
 def _direct_filters(dataset: Any) -> tuple[int, ...]:
     """The dataset's filters, if its chunks are plain numbers that zlib and NumPy can restore."""
     dtype = dataset.dtype
-    if find_lock() is None or not dataset.chunks or dtype.kind not in "iuf":
+    if not dataset.chunks or not _is_plain_number(dataset):
         return ()
     if math.prod(dataset.chunks) * dtype.itemsize < _SMALLEST_DIRECT_CHUNK:
         return ()
-    with locked():
+    with hold_lock():
         properties = dataset.id.get_create_plist()
         filters = tuple(properties.get_filter(index)[0] for index in range(properties.get_nfilters()))
-        is_plain = dataset.id.get_type().equal(h5py.h5t.py_create(dtype))
-    return filters if is_plain and filters in ((_DEFLATE,), (_SHUFFLE, _DEFLATE)) else ()
+    return filters if filters in ((_DEFLATE,), (_SHUFFLE, _DEFLATE)) else ()
 
 
-def _inflated(dataset: Any, is_shuffled: bool, axis: int, start: int, stop: int) -> Array | None:
+def _inflate(dataset: Any, is_shuffled: bool, axis: int, start: int, stop: int) -> Array | None:
     """None where a chunk is unwritten, unfiltered or damaged: h5py knows what to make of those."""
-    chunks, dtype, lock = dataset.chunks, dataset.dtype, locked()
+    chunks, dtype, lock = dataset.chunks, dataset.dtype, hold_lock()
     size = math.prod(chunks) * dtype.itemsize
     bounds = [(start, stop) if own == axis else (0, length) for own, length in enumerate(dataset.shape)]
-    slab = np.empty([high - low for low, high in bounds], dtype)
+    slab = _MEMORY.empty(tuple(high - low for low, high in bounds), dtype)
     corners = (range(low - low % step, high, step) for (low, high), step in zip(bounds, chunks, strict=True))
     for corner in itertools.product(*corners):
         try:

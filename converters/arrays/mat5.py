@@ -21,7 +21,7 @@ import numpy as np
 from shardwright import limits
 from shardwright.converters.arrays.hdf5 import MATLAB_TWIN
 from shardwright.converters.arrays.matlab import MATLAB_NUMBERS
-from shardwright.converters.arrays.tree import parsing, scipy_io
+from shardwright.converters.arrays.tree import explain_scipy_errors, import_scipy_io
 from shardwright.errors import DataError, size_text
 from shardwright.schema.dtypes import Array
 
@@ -57,8 +57,8 @@ def is_old_mat(head: bytes, url: str) -> bool:
 
 def copy_mat(path: str, root: Any) -> None:
     root.attrs[MATLAB_TWIN] = 1
-    writer = Writer(root)
-    for classes in _batches(path):
+    writer = TwinWriter(root)
+    for classes in _plan_batches(path):
         numbers = [name for name in classes if classes[name] in MATLAB_NUMBERS]
         others = [name for name in classes if classes[name] not in MATLAB_NUMBERS]
         values = _load(path, numbers, as_classes=False) | _load_containers(path, others)
@@ -66,11 +66,11 @@ def copy_mat(path: str, root: Any) -> None:
             writer.write(root, name, values.pop(name), matlab_class)
 
 
-def _batches(path: str) -> list[dict[str, str]]:
+def _plan_batches(path: str) -> list[dict[str, str]]:
     """The classes of the variables that are loaded together. They are in the order of their names, as in v7.3."""
-    with parsing(), open(path, "rb") as stream:
-        stored = list(checked_sizes(stream, VARIABLE_BYTES))
-        found = scipy_io().matlab.whosmat(stream, chars_as_strings=False)
+    with explain_scipy_errors(), open(path, "rb") as stream:
+        stored = list(check_sizes(stream, VARIABLE_BYTES))
+        found = import_scipy_io().matlab.whosmat(stream, chars_as_strings=False)
     listed = {}
     for (name, shape, matlab_class), size in zip(found, stored or [0] * len(found), strict=True):
         if matlab_class in MATLAB_NUMBERS:
@@ -99,8 +99,8 @@ def _load(path: str, names: list[str], *, as_classes: bool) -> dict[str, Any]:
     """MATLAB stores whole doubles as small integers. With `as_classes`, SciPy gives them their own type back."""
     if not names:
         return {}
-    with parsing(), open(path, "rb") as stream, warnings.catch_warnings(action="ignore"):
-        loaded = scipy_io().loadmat(stream, variable_names=names, mat_dtype=as_classes, chars_as_strings=False)
+    with explain_scipy_errors(), open(path, "rb") as stream, warnings.catch_warnings(action="ignore"):
+        loaded = import_scipy_io().loadmat(stream, variable_names=names, mat_dtype=as_classes, chars_as_strings=False)
         for name in names:
             if isinstance(loaded[name], str):  # SciPy puts its error in the place of a variable.
                 raise ValueError(loaded[name])
@@ -198,7 +198,7 @@ class _Element:
         return struct.unpack(f"{self.order}{count}I", self.read(tag.start, 4 * count))
 
 
-def checked_sizes(stream: BinaryIO, limit: int) -> Iterator[int]:
+def check_sizes(stream: BinaryIO, limit: int) -> Iterator[int]:
     """The bytes of each variable before compression. A fault in any that is within `limit` raises an error."""
     stream.seek(0)
     order = BYTE_ORDERS.get(stream.read(HEADER_BYTES)[-4:])
@@ -248,7 +248,7 @@ def _value_count(flags: int) -> int | None:
     return 2 + parts if matlab_class == _CHAR or matlab_class in _NUMBERS else None
 
 
-class Writer:
+class TwinWriter:
     """The entries of cell and struct arrays go into one group, and are referred to from there."""
 
     def __init__(self, root: Any) -> None:
@@ -260,21 +260,21 @@ class Writer:
             return _write_sparse(group.create_group(name), value.tocsc(), matlab_class)
         if type(value) is not np.ndarray:  # A function handle, or an object such as a table or a string.
             size = getattr(value, "nbytes", 1)
-            return _marked(group.create_dataset(name, data=np.zeros(size, np.uint8)), _object_class(value))
+            return _mark(group.create_dataset(name, data=np.zeros(size, np.uint8)), _object_class(value))
         is_text = value.dtype.kind == "U"
         if not value.size or (value.dtype == object and value.flat[0] is None):
             node = group.create_dataset(name, data=np.array(value.shape, np.uint64))
             node.attrs["MATLAB_empty"] = 1
-            return _marked(node, "char" if is_text else "double")
+            return _mark(node, "char" if is_text else "double")
         if is_text:
-            return _marked(group.create_dataset(name, data=_code_units(value).T), "char")
+            return _mark(group.create_dataset(name, data=_code_units(value).T), "char")
         if value.dtype.names:
-            return _marked(self._write_struct(group.create_group(name), value), "struct")
+            return _mark(self._write_struct(group.create_group(name), value), "struct")
         if value.dtype == object:
-            return _marked(self._write_entries(group, name, value), "cell")
+            return _mark(self._write_entries(group, name, value), "cell")
         if matlab_class not in MATLAB_NUMBERS:
             matlab_class = _CLASSES.get(value.dtype.name, value.dtype.name)
-        return _marked(_write_numbers(group, name, value, str(matlab_class)), str(matlab_class))
+        return _mark(_write_numbers(group, name, value, str(matlab_class)), str(matlab_class))
 
     def _write_struct(self, group: Any, value: Array) -> Any:
         for name in value.dtype.names or ():
@@ -292,7 +292,7 @@ class Writer:
         return group.create_dataset(name, data=references.T, dtype=h5py.ref_dtype)
 
 
-def _marked(node: Any, matlab_class: str) -> Any:
+def _mark(node: Any, matlab_class: str) -> Any:
     node.attrs["MATLAB_class"] = np.bytes_(matlab_class.encode())
     return node
 
@@ -338,4 +338,4 @@ def _write_sparse(group: Any, matrix: Any, matlab_class: str | None) -> Any:
     group["jc"] = matrix.indptr
     if matrix.nnz:
         group.update(ir=matrix.indices, data=_as_stored(matrix.data, own_class))
-    return _marked(group, own_class)
+    return _mark(group, own_class)

@@ -20,7 +20,7 @@ from shardwright.blocks.columns import Column
 from shardwright.blocks.inference import Observation
 from shardwright.blocks.packing import Packer
 from shardwright.converters.arrays import sparse
-from shardwright.converters.arrays.hdf5 import locked
+from shardwright.converters.arrays.hdf5 import hold_lock
 from shardwright.converters.arrays.tree import BadRows, Findings, Tree, Unreadable, attribute, text_attribute
 from shardwright.converters.arrays.variables import (
     MATLAB_COMPLEX,
@@ -28,7 +28,7 @@ from shardwright.converters.arrays.variables import (
     Field,
     Outline,
     Reader,
-    Reading,
+    ReadScope,
     Variable,
     as_complex,
 )
@@ -53,7 +53,7 @@ def _is_empty(dataset: Any) -> bool:
     return value.dtype.kind in "biuf" and bool(value.any())
 
 
-def _object(matlab_class: str) -> str:
+def _refuse_object(matlab_class: str) -> str:
     return f"it is a MATLAB {matlab_class} object. Save its contents as numeric, char, cell or struct arrays"
 
 
@@ -64,7 +64,7 @@ class NumberVariable(ArrayVariable):
             raise Unreadable("it is empty")
         matlab_class = text_attribute(self.array, "MATLAB_class")
         if matlab_class not in (None, *MATLAB_NUMBERS):
-            raise Unreadable(_object(matlab_class))
+            raise Unreadable(_refuse_object(matlab_class))
 
 
 def holds_entries(dataset: Any) -> bool:
@@ -94,9 +94,9 @@ class EntryReader:
             return {name: _texts(_lines(node[()]))}
         if h5py.check_ref_dtype(node.dtype) is not None:
             references = node[()].ravel()
-            return _together(name, [self.values("", node.file[each], depth + 1) for each in references])
+            return _combine_entries(name, [self.values("", node.file[each], depth + 1) for each in references])
         if matlab_class not in (None, *MATLAB_NUMBERS):
-            raise BadRows(_object(matlab_class))
+            raise BadRows(_refuse_object(matlab_class))
         if node.dtype.kind not in "biufc" and node.dtype.names != MATLAB_COMPLEX:
             raise BadRows(f"an entry is stored as {node.dtype}, which MATLAB never writes")
         numbers = node[()].T
@@ -112,7 +112,7 @@ class EntryReader:
             return {name: matrix.dense()}
         matlab_class = text_attribute(group, "MATLAB_class")
         if matlab_class not in (None, "struct"):
-            raise BadRows(_object(matlab_class))
+            raise BadRows(_refuse_object(matlab_class))
         values: Values = {}
         for member in group:
             values |= self.values(f"{name}/{member}", group[member], depth + 1)
@@ -144,7 +144,7 @@ def _texts(lines: list[str]) -> Array:
     return np.array(lines, object).reshape(-1, 1)
 
 
-def _together(name: str, entries: list[Values]) -> Values:
+def _combine_entries(name: str, entries: list[Values]) -> Values:
     """The entries of an inner cell or struct array: stacked where all are rows of one kind, else each by its number."""
     forms = [{key: (value.shape, value.dtype) for key, value in entry.items()} for entry in entries]
     are_rows = all(value.ndim == 2 and len(value) == 1 for entry in entries for value in entry.values())
@@ -153,7 +153,7 @@ def _together(name: str, entries: list[Values]) -> Values:
     return {f"{name}/{number}{key}": value for number, entry in enumerate(entries, 1) for key, value in entry.items()}
 
 
-def padded(value: Array) -> Array:
+def pad_axes(value: Array) -> Array:
     return value.reshape(value.shape + (1,) * (_RANK - value.ndim))
 
 
@@ -163,11 +163,11 @@ def used_axes(observation: Observation) -> tuple[int, ...]:
     return tuple(used) if len(used) < 2 else tuple(range(used[-1] + 1))
 
 
-def with_axes(column: Column, axes: tuple[int, ...]) -> Column:
+def keep_axes(column: Column, axes: tuple[int, ...]) -> Column:
     return replace(column, shapes=column.shapes[:, list(axes)]) if column.shapes.shape[1] else column
 
 
-def observed_with_axes(observation: Observation, axes: tuple[int, ...]) -> Observation:
+def keep_observed_axes(observation: Observation, axes: tuple[int, ...]) -> Observation:
     if observation.least is None or observation.most is None:
         return observation
     least, most = (tuple(bounds[axis] for axis in axes) for bounds in (observation.least, observation.most))
@@ -194,17 +194,17 @@ class EntryField(Field):
         axes = tuple((name, used_axes(observation)) for name, observation in observations.items() if self.gives(name))
         return replace(self, axes=axes)
 
-    def reader(self, reading: Reading) -> Reader:
+    def reader(self, reading: ReadScope) -> Reader:
         dataset, axes = reading.tree[self.path], dict(self.axes)
 
         def read(rows: Array) -> dict[str, Column]:
-            with locked():
+            with hold_lock():
                 records = self.records(reading.tree, dataset, rows)
-            block = Packer().pack([{name: padded(value) for name, value in each.items()} for each in records], 0)
+            block = Packer().pack([{name: pad_axes(value) for name, value in each.items()} for each in records], 0)
             if block.rejects:
                 raise BadRows(block.rejects[0].reason)
             columns = block.columns.items()
-            return {name: with_axes(column, axes[name]) if name in axes else column for name, column in columns}
+            return {name: keep_axes(column, axes[name]) if name in axes else column for name, column in columns}
 
         return read
 

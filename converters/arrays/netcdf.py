@@ -22,9 +22,9 @@ from shardwright.converters.arrays.tree import (
     Unreadable,
     as_text,
     attribute,
+    explain_scipy_errors,
+    import_scipy_io,
     is_array,
-    parsing,
-    scipy_io,
     text_attribute,
 )
 from shardwright.errors import DataError, option
@@ -51,7 +51,7 @@ _DEFAULT_FILLS = {
 
 
 @dataclass(frozen=True)
-class Packing:
+class ValuePacking:
     """What turns stored numbers into real ones. `fills`, `least` and `most` are stored numbers.
 
     Attributes:
@@ -67,7 +67,7 @@ class Packing:
     is_stated: bool
 
     @classmethod
-    def of(cls, dataset: Any, *, has_default_fill: bool) -> "Packing | None":
+    def of(cls, dataset: Any, *, has_default_fill: bool) -> "ValuePacking | None":
         """None where the stored numbers are the real ones."""
         dtype = dataset.dtype.newbyteorder("=")
         unsigned = dtype.kind == "i" and str(attribute(dataset, "_Unsigned")).lower() == "true"
@@ -79,9 +79,9 @@ class Packing:
         fills += _fills(attribute(dataset, "missing_value"), dtype)
         fills = [fill for fill in fills if not np.isnan(fill)]
 
-        bounds = _exactly(attribute(dataset, "valid_range"), dtype)
+        bounds = _cast_exactly(attribute(dataset, "valid_range"), dtype)
         if len(bounds) != 2:
-            bounds = [_first(_exactly(attribute(dataset, name), dtype)) for name in ("valid_min", "valid_max")]
+            bounds = [_first(_cast_exactly(attribute(dataset, name), dtype)) for name in ("valid_min", "valid_max")]
         scale, offset = (_first(list(_numbers(attribute(dataset, name)))) for name in ("scale_factor", "add_offset"))
 
         is_stated = unsigned or bool(fills) or any(value is not None for value in (*bounds, scale, offset))
@@ -98,7 +98,7 @@ class Packing:
     def unpack(self, stored: Array) -> tuple[Array, Array]:
         """The real numbers, and which of them are gaps."""
         stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
-        values = self._signed_rightly(stored).astype(self.real_dtype(stored.dtype), copy=False)
+        values = self._apply_sign(stored).astype(self.real_dtype(stored.dtype), copy=False)
         if self.scale is not None:
             values = values * self.scale
         if self.offset is not None:
@@ -119,7 +119,7 @@ class Packing:
             )
         return Column.dense(np.where(gaps, np.nan, floats))
 
-    def _signed_rightly(self, stored: Any) -> Any:
+    def _apply_sign(self, stored: Any) -> Any:
         return stored.view(f"u{stored.itemsize}") if self.unsigned else stored
 
     def _gaps(self, stored: Array) -> Array:
@@ -127,9 +127,9 @@ class Packing:
         for fill in self.fills:
             gaps |= stored == fill
         if self.least is not None:
-            gaps |= self._signed_rightly(stored) < self._signed_rightly(self.least)
+            gaps |= self._apply_sign(stored) < self._apply_sign(self.least)
         if self.most is not None:
-            gaps |= self._signed_rightly(stored) > self._signed_rightly(self.most)
+            gaps |= self._apply_sign(stored) > self._apply_sign(self.most)
         return gaps
 
 
@@ -142,7 +142,7 @@ def _first(values: list[Any]) -> Any:
     return values[0] if values else None
 
 
-def _exactly(value: Any, dtype: np.dtype[Any]) -> list[Any]:
+def _cast_exactly(value: Any, dtype: np.dtype[Any]) -> list[Any]:
     """An attribute's numbers in the variable's type. An attribute that this type cannot hold does not count."""
     numbers = _numbers(value)
     with np.errstate(all="ignore"):
@@ -151,9 +151,9 @@ def _exactly(value: Any, dtype: np.dtype[Any]) -> list[Any]:
 
 
 def _fills(value: Any, dtype: np.dtype[Any]) -> list[Any]:
-    """Like `_exactly`, but the double -999.9 on a float variable can only mean the float nearest to it."""
+    """Like `_cast_exactly`, but the double -999.9 on a float variable can only mean the float nearest to it."""
     if dtype.kind != "f":
-        return _exactly(value, dtype)
+        return _cast_exactly(value, dtype)
     numbers = _numbers(value)
     with np.errstate(all="ignore"):
         cast = numbers.astype(dtype)
@@ -224,11 +224,11 @@ def describe_axis(tree: Tree, dimension: str | None) -> str:
             if array.ndim == 1 and 0 < array.size <= _MOST_COORDINATES:
                 units, _ = units_of(tree, "", array)
                 since = f" {units}" if units and " since " in units else ""
-                return f"{name}: {_summary(np.asarray(array[()]))}{since}"
+                return f"{name}: {_summarize(np.asarray(array[()]))}{since}"
     return name
 
 
-def _summary(values: Array) -> str:
+def _summarize(values: Array) -> str:
     if values.dtype.kind in "iuf":  # One grid is saved as integers, as floats or as doubles.
         values = values.astype("<f4") + np.float32(0)
         content = values.tobytes()
@@ -240,11 +240,11 @@ def _summary(values: Array) -> str:
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Any]:
+def _open_mapped(path: str) -> Iterator[Any]:
     """No array of the file may outlive the block, or SciPy cannot unmap it."""
-    netcdf_file = scipy_io().netcdf_file
+    netcdf_file = import_scipy_io().netcdf_file
     with open(path, "rb") as stream:
-        with parsing(), warnings.catch_warnings(action="ignore"):
+        with explain_scipy_errors(), warnings.catch_warnings(action="ignore"):
             file = netcdf_file(stream, mmap=True)
         # SciPy sets the file's attributes on its own object, where one named "mode" would make it write on closing.
         vars(file).update(mode="r", fp=stream)
@@ -253,18 +253,18 @@ def _opened(path: str) -> Iterator[Any]:
 
 
 def copy_netcdf3(path: str, root: Any) -> None:
-    with _opened(path) as file:
+    with _open_mapped(path) as file:
         slabs = _copy_header(file, root)
     while slabs:
-        with _opened(path) as file:
+        with _open_mapped(path) as file:
             mapped = 0
             while slabs and mapped < MAPPED_BYTES:
                 name, rows, reach = slabs.pop()
-                root[_decoded(name)][rows] = np.array(file.variables[name].data[rows])
+                root[_decode_name(name)][rows] = np.array(file.variables[name].data[rows])
                 mapped += reach
 
 
-def _decoded(name: str) -> str:
+def _decode_name(name: str) -> str:
     """Names are UTF-8, and SciPy reads them as Latin-1."""
     return name.encode("latin-1").decode(errors="replace")
 
@@ -281,7 +281,7 @@ def _copy_header(file: Any, root: Any) -> list[tuple[str, Any, int]]:
                 "Convert the file with `nccopy -k nc4 OLD NEW`."
             )
         data = variable.data
-        _copy_attributes(variable, root.create_dataset(_decoded(name), data.shape, data.dtype))
+        _copy_attributes(variable, root.create_dataset(_decode_name(name), data.shape, data.dtype))
         if not data.shape:
             slabs.append((name, (), data.itemsize))
         elif data.size:
@@ -296,7 +296,7 @@ def _copy_header(file: Any, root: Any) -> list[tuple[str, Any, int]]:
 def _copy_dimensions(file: Any, root: Any) -> None:
     scales: dict[str, Any] = {}
     for name, variable in file.variables.items():
-        dataset = root[_decoded(name)]
+        dataset = root[_decode_name(name)]
         for axis, dimension in enumerate(variable.dimensions):
             if dimension not in scales:
                 scales[dimension] = _scale(file, root, dimension, dataset.shape[axis])
@@ -306,7 +306,7 @@ def _copy_dimensions(file: Any, root: Any) -> None:
 
 def _scale(file: Any, root: Any, dimension: str, size: int) -> Any:
     """The dataset that stands for a dimension; None if a variable along other dimensions has its name."""
-    name = _decoded(dimension)
+    name = _decode_name(dimension)
     if dimension not in file.variables:
         scale = root.create_dataset(name, (size,), "f4")
         scale.make_scale(f"{BARE_DIMENSION}.")
@@ -324,4 +324,4 @@ def _attributes(node: Any) -> dict[str, Any]:
 
 def _copy_attributes(node: Any, target: Any) -> None:
     for name, value in _attributes(node).items():
-        target.attrs[_decoded(name)] = np.bytes_(value) if isinstance(value, bytes) else value
+        target.attrs[_decode_name(name)] = np.bytes_(value) if isinstance(value, bytes) else value

@@ -14,12 +14,21 @@ import numpy as np
 from shardwright import storage
 from shardwright.blocks.columns import BLOCK_BYTES
 from shardwright.converters import formats
-from shardwright.converters.arrays.tree import NUMPY, Damaged, File, Group, StoredArray, Tree, Unreadable, joined
+from shardwright.converters.arrays.tree import (
+    LONE,
+    NUMPY,
+    ArrayFile,
+    DamagedFile,
+    StoredArray,
+    StoredGroup,
+    Tree,
+    Unreadable,
+    join_path,
+)
 from shardwright.errors import DataError, StorageError
 from shardwright.errors import context as naming
 from shardwright.schema.dtypes import Array
 
-LONE = "data"  # The name of the one array of an .npy file.
 SMALL_BYTES = 16 << 20  # An archive up to this size is unpacked anew by each task that needs it.
 _MAGIC, _SUFFIX = b"\x93NUMPY", ".npy"
 _HEADER_BYTES, _MOST_AXES = 1 << 20, 64
@@ -28,14 +37,14 @@ Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 @contextmanager
-def _damage_explained() -> Iterator[None]:
+def _explain_damage() -> Iterator[None]:
     try:
-        with formats.damage_explained():
+        with formats.explain_damage():
             yield
     except StorageError:
         raise
     except DataError as error:
-        raise Damaged(str(error)) from error
+        raise DamagedFile(str(error)) from error
 
 
 class SavedArray(StoredArray):
@@ -43,15 +52,17 @@ class SavedArray(StoredArray):
 
     def __init__(self, opener: Opener, url: str | None) -> None:
         self._opener, self._url, self.attrs = opener, url, {}
-        with _damage_explained(), opener() as stream:
+        with _explain_damage(), opener() as stream:
             major, _ = np.lib.format.read_magic(stream)
             read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
             try:
                 self.shape, self._is_fortran, self.dtype = read_header(stream, max_header_size=_HEADER_BYTES)
             except (tokenize.TokenError, SyntaxError, TypeError, IndexError, RecursionError, MemoryError) as error:
-                raise Damaged("its header is damaged.") from error  # Python's parser raises the last two on deep nests.
+                raise DamagedFile(
+                    "its header is damaged."
+                ) from error  # Python's parser raises the last two on deep nests.
             if not self._is_possible():
-                raise Damaged("its header is damaged.")
+                raise DamagedFile("its header is damaged.")
             self._start = stream.tell()
             if url and not self.dtype.hasobject:
                 self.require_room(storage.size(url))
@@ -67,7 +78,7 @@ class SavedArray(StoredArray):
 
     def require_room(self, size: int) -> None:
         if size < self._start + self.nbytes and not self.dtype.hasobject:
-            raise Damaged("it is cut off.")
+            raise DamagedFile("it is cut off.")
 
     def __getitem__(self, index: Any) -> Any:
         rows = index[0] if isinstance(index, tuple) and len(index) == 1 else index
@@ -85,7 +96,7 @@ class SavedArray(StoredArray):
     @cached_property
     def _whole(self) -> Array:
         """A damaged header may claim any size, so memory is taken only as bytes arrive."""
-        with _damage_explained(), self._opener() as stream:
+        with _explain_damage(), self._opener() as stream:
             stream.read(self._start)
             parts, left = [], self.nbytes
             while left and (part := stream.read(min(left, 8 * BLOCK_BYTES))):
@@ -97,21 +108,21 @@ class SavedArray(StoredArray):
 
     def _array(self, data: bytes, shape: tuple[int, ...]) -> Array:
         if len(data) < math.prod(shape) * self.dtype.itemsize:
-            raise Damaged("it is cut off.")
+            raise DamagedFile("it is cut off.")
         return np.ndarray(shape, self.dtype, data)
 
 
 def _require_end(stream: IO[bytes]) -> None:
     if stream.read(len(_MAGIC)) == _MAGIC:
-        raise Damaged("it holds several arrays, saved one after another. Save each to a file of its own.")
+        raise DamagedFile("it holds several arrays, saved one after another. Save each to a file of its own.")
 
 
 class NumPyTree(Tree):
     dialect = NUMPY
 
-    def __init__(self, file: File, arrays: dict[str, SavedArray], *, is_lone: bool) -> None:
+    def __init__(self, file: ArrayFile, arrays: dict[str, SavedArray], *, is_lone: bool) -> None:
         self.file, self.is_lone = file, is_lone
-        self._arrays = {joined(name) or LONE: array for name, array in arrays.items()}
+        self._arrays = {join_path(name) or LONE: array for name, array in arrays.items()}
         self._groups: dict[str, dict[str, None]] = {"": {}}
         for path in self._arrays:
             while path:
@@ -119,7 +130,7 @@ class NumPyTree(Tree):
                 self._groups.setdefault(path, {})[name] = None
 
     def find(self, path: str) -> Any:
-        return self._arrays.get(path, Group() if path in self._groups else None)
+        return self._arrays.get(path, StoredGroup() if path in self._groups else None)
 
     def children(self, path: str) -> list[str]:
         return list(self._groups[path])
@@ -130,24 +141,26 @@ class NumPyTree(Tree):
 
 
 @contextmanager
-def _members(url: str, found: formats.Format) -> Iterator[dict[str, tuple[Opener, int | None]]]:
+def _open_members(url: str, found: formats.Format) -> Iterator[dict[str, tuple[Opener, int | None]]]:
     """How to open each array, and how many bytes it has, if that is known."""
     if found is formats.NPY:
         yield {LONE: (partial(formats.open_unpacked, url), None)}
         return
     with ExitStack() as stack:
-        with _damage_explained():
+        with _explain_damage():
             archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(storage.reader(url))))
         infos = [info for info in archive.infolist() if info.filename.endswith(_SUFFIX)]
         yield {info.filename.removesuffix(_SUFFIX): (partial(archive.open, info), info.file_size) for info in infos}
 
 
 @contextmanager
-def open_numpy(file: File, found: formats.Format) -> Iterator[Tree]:
+def open_numpy(file: ArrayFile, found: formats.Format) -> Iterator[Tree]:
     arrays = {}
     with ExitStack() as stack:
         with naming(file.shown):
-            for number, (name, (opener, size)) in enumerate(stack.enter_context(_members(file.url, found)).items()):
+            for number, (name, (opener, size)) in enumerate(
+                stack.enter_context(_open_members(file.url, found)).items()
+            ):
                 url = f"{file.twin}-{number}" if file.twin else None
                 if url is None and found is formats.NPY and not formats.is_packed(file.url):
                     url = file.url
@@ -160,13 +173,13 @@ def open_numpy(file: File, found: formats.Format) -> Iterator[Tree]:
 def needs_twin(url: str, found: formats.Format) -> bool:
     if found is formats.NPY:
         return formats.is_packed(url)
-    with naming(storage.shown(url)), _members(url, found) as members:
+    with naming(storage.shown(url)), _open_members(url, found) as members:
         return sum(size or 0 for _, size in members.values()) > SMALL_BYTES
 
 
-def unpack(file: File, found: formats.Format) -> None:
+def unpack(file: ArrayFile, found: formats.Format) -> None:
     """The twin is a plain file for each array. Reading each to its end checks its CRC."""
-    with _members(file.url, found) as members:
+    with _open_members(file.url, found) as members:
         for number, (opener, _) in enumerate(members.values()):
-            with storage.writer(f"{file.twin}-{number}", sync=False) as target, _damage_explained(), opener() as stream:
+            with storage.writer(f"{file.twin}-{number}", sync=False) as target, _explain_damage(), opener() as stream:
                 shutil.copyfileobj(stream, target, BLOCK_BYTES)

@@ -15,15 +15,15 @@ import numpy as np
 
 from shardwright import limits
 from shardwright.blocks.columns import Column, offsets_of, ranges
-from shardwright.converters.arrays.hdf5 import scratch_file
+from shardwright.converters.arrays.hdf5 import create_scratch_file
 from shardwright.converters.arrays.tree import (
+    ArrayFile,
     BadRows,
-    File,
     Findings,
     Tree,
     Unreadable,
     attribute,
-    joined,
+    join_path,
     text_attribute,
 )
 from shardwright.converters.arrays.variables import (
@@ -31,7 +31,7 @@ from shardwright.converters.arrays.variables import (
     Field,
     Outline,
     Reader,
-    Reading,
+    ReadScope,
     Slabs,
     Variable,
     as_complex,
@@ -49,7 +49,7 @@ _LONGEST_AXIS = 1 << 32
 
 
 @dataclass(frozen=True)
-class Trio:
+class MatrixPaths:
     """The paths of a matrix's three datasets. MATLAB stores only `indptr` for a matrix of zeros."""
 
     indptr: str
@@ -61,7 +61,7 @@ class Trio:
 class SparseField(Field):
     """Gives each sample as a dense vector or, with `raw`, as `NAME/indices` and `NAME/data`."""
 
-    trio: Trio
+    trio: MatrixPaths
     width: int
     dtype: str
     raw: bool
@@ -75,19 +75,23 @@ class SparseField(Field):
             }
         return {self.name: Feature(self.dtype, (self.width,))}
 
-    def transposed(self, tree: Tree, url: str) -> "SparseField":
-        with scratch_file(url) as copy:
-            transpose(tree, self.trio, self.length, copy)
-        return replace(self, file=File(url), trio=Trio("indptr", "indices", "data"), is_across=False)
+    @property
+    def needs_transposing(self) -> bool:
+        return self.is_across
 
-    def reader(self, reading: Reading) -> Reader:
+    def transpose(self, tree: Tree, url: str) -> "SparseField":
+        with create_scratch_file(url) as copy:
+            transpose(tree, self.trio, self.length, copy)
+        return replace(self, file=ArrayFile(url), trio=MatrixPaths("indptr", "indices", "data"), is_across=False)
+
+    def reader(self, reading: ReadScope) -> Reader:
         lines = _Lines(reading.tree, self.trio, reading.budget)
 
         def read(rows: Array) -> dict[str, Column]:
             counts, places, values = lines.take(rows, self.width)
             values = values.astype(self.dtype, copy=False)
             if not self.raw:
-                return {self.name: Column.dense(_dense(counts, places, values, self.width))}
+                return {self.name: Column.dense(_densify(counts, places, values, self.width))}
             shapes = counts.reshape(-1, 1)
             return {f"{self.name}/data": Column(values, shapes), f"{self.name}/indices": Column(places, shapes)}
 
@@ -97,7 +101,7 @@ class SparseField(Field):
 class _Lines:
     """Reads stored lines."""
 
-    def __init__(self, tree: Tree, trio: Trio, budget: int) -> None:
+    def __init__(self, tree: Tree, trio: MatrixPaths, budget: int) -> None:
         def slabs(path: str) -> Slabs:
             return Slabs(tree, tree[path], 0, len(tree[path]), budget // 2)
 
@@ -121,7 +125,7 @@ class _Lines:
         return counts, places, as_complex(values) if values.dtype.names else values
 
 
-def _dense(counts: Array, places: Array, values: Array, width: int) -> Array:
+def _densify(counts: Array, places: Array, values: Array, width: int) -> Array:
     flat = np.repeat(np.arange(len(counts)) * width, counts) + places
     dense = np.zeros(len(counts) * width, values.dtype)
     if (np.diff(flat) > 0).all():
@@ -135,7 +139,7 @@ def _dense(counts: Array, places: Array, values: Array, width: int) -> Array:
 class SparseVariable(Variable):
     """A matrix whose `line_axis` is 0 for CSR and 1 for CSC."""
 
-    trio: Trio
+    trio: MatrixPaths
     shape: tuple[int, int]
     line_axis: int
     raw: bool
@@ -183,15 +187,15 @@ class SparseVariable(Variable):
     def dense(self) -> Array:
         count, width = self.shape[self.line_axis], self.shape[1 - self.line_axis]
         counts, places, values = _Lines(self.tree, self.trio, VALUES_AT_ONCE).take(np.arange(count), width)
-        lines = _dense(counts, places, values.astype(self._dtype), width)
+        lines = _densify(counts, places, values.astype(self._dtype), width)
         return lines.T if self.line_axis else lines
 
 
 def matlab_matrix(tree: Tree, path: str, group: Any, raw: bool) -> SparseVariable:
     def member(name: str) -> str | None:
-        return joined(group.name, name) if name in group else None
+        return join_path(group.name, name) if name in group else None
 
-    trio = Trio(joined(group.name, "jc"), member("ir"), member("data"))
+    trio = MatrixPaths(join_path(group.name, "jc"), member("ir"), member("data"))
     rows = np.ravel(attribute(group, "MATLAB_sparse"))
     is_whole = "jc" in group and all(_is_part(group[name], name) for name in ("jc", "ir", "data") if name in group)
     if not is_whole or not len(group["jc"]) or rows.shape != (1,) or not _are_lengths(rows):
@@ -223,7 +227,7 @@ def find_matrix(
     prefix = indptr.removesuffix("indptr")
     values = f"{prefix}data" if f"{prefix}data" in datasets else f"{prefix}values"
     parts = [indptr, f"{prefix}indices", values]
-    trio = Trio(*parts)
+    trio = MatrixPaths(*parts)
     if not all(path in datasets and datasets[path].ndim == 1 for path in parts):
         return None
     pointers, indices, data = (datasets[path] for path in parts)
@@ -231,7 +235,7 @@ def find_matrix(
     if not are_integers or data.dtype.kind not in "biufc" or not len(pointers):
         return None
 
-    shape, form = _stated(tree, datasets, prefix, parts)
+    shape, form = _read_stated(tree, datasets, prefix, parts)
     lines = len(pointers) - 1
     if shape:
         rows, columns = shape
@@ -245,7 +249,7 @@ def find_matrix(
     return SparseVariable(tree, path, trio, (rows, columns), line_axis, raw), parts
 
 
-def _stated(tree: Tree, datasets: Mapping[str, Any], prefix: str, parts: list[str]) -> tuple[list[int], str]:
+def _read_stated(tree: Tree, datasets: Mapping[str, Any], prefix: str, parts: list[str]) -> tuple[list[int], str]:
     """A matrix's shape, if it is stated, and all that is said of its format. `parts` gains the datasets that say so."""
     group = tree[prefix.rpartition("/")[0]]
     stated = [attribute(group, name) for name in _SHAPE_ATTRIBUTES]
@@ -264,7 +268,7 @@ def _spans(count: int) -> Iterator[slice]:
     return (slice(start, min(count, start + VALUES_AT_ONCE)) for start in range(0, count, VALUES_AT_ONCE))
 
 
-def transpose(tree: Tree, trio: Trio, length: int, copy: Any) -> None:
+def transpose(tree: Tree, trio: MatrixPaths, length: int, copy: Any) -> None:
     """Write the matrix with its other axis, of `length`, as the lines. Memory does not grow with its values.
 
     The new lines are cut into bands that fit in memory. Each value is sent to its band, and then each band is sorted.

@@ -20,10 +20,11 @@ from shardwright.errors import context as naming
 from shardwright.schema.dtypes import Array
 
 PLAIN, MATLAB, NETCDF, XARRAY, NUMPY = "plain", "matlab", "netcdf", "xarray", "numpy"
+LONE = "data"  # The name of an array that is all that a file or a group holds.
 Spans = list[tuple[int, int]]
 
 
-class Damaged(DataError):
+class DamagedFile(DataError):
     """A file that cannot be read at all. Among files that are a record each, it is a bad record."""
 
 
@@ -36,7 +37,7 @@ class BadRows(DataError):
 
 
 @dataclass(frozen=True)
-class File:
+class ArrayFile:
     """A file, or a Zarr store.
 
     Attributes:
@@ -54,13 +55,13 @@ class File:
 
 
 @dataclass(frozen=True)
-class Meaning:
+class UnitsAndAxes:
     """What a feature's numbers count, and what each of its axes runs over."""
 
     units: str | None = None
     axes: tuple[str, ...] | None = None
 
-    def require_same(self, name: str, other: "Meaning", place: str) -> None:
+    def require_same(self, name: str, other: "UnitsAndAxes", place: str) -> None:
         if self.units and other.units and _plain_units(self.units) != _plain_units(other.units):
             raise DataError(f"{name} is in {self.units!r}, but in {other.units!r} in {place}. Bring them to one unit.")
         for own, others in zip(self.axes or (), other.axes or (), strict=False):
@@ -93,7 +94,7 @@ class Findings:
     """
 
     left_out: dict[str, LeftOut] = field(default_factory=dict)
-    meanings: dict[str, tuple[Meaning, str]] = field(default_factory=dict)
+    meanings: dict[str, tuple[UnitsAndAxes, str]] = field(default_factory=dict)
     linked: set[str] = field(default_factory=set)
     dead: set[str] = field(default_factory=set)
     unwritten: set[str] = field(default_factory=set)
@@ -112,8 +113,8 @@ class Findings:
             first = self.left_out.get(item.name)
             self.left_out[item.name] = replace(first, size=first.size + item.size) if first else item
 
-    def note_meaning(self, name: str, meaning: Meaning, place: str) -> None:
-        if meaning != Meaning():
+    def note_meaning(self, name: str, meaning: UnitsAndAxes, place: str) -> None:
+        if meaning != UnitsAndAxes():
             meaning.require_same(name, *self.meanings.setdefault(name, (meaning, place)))
 
     def add(self, other: "Findings") -> None:
@@ -129,8 +130,9 @@ class Findings:
 class Tree(ABC):
     """An open file. Paths start at its root, which is "", and have no leading slash."""
 
-    file: File
+    file: ArrayFile
     dialect: str
+    is_lone = False  # Whether the file is one array, which then goes by the name LONE.
     writes_all_chunks = True  # False where a chunk that holds only the fill value is not stored.
 
     @abstractmethod
@@ -144,13 +146,13 @@ class Tree(ABC):
     def __getitem__(self, path: str) -> Any:
         node = self.find(path)
         if node is None:
-            raise Damaged(f"{path} cannot be opened.")
+            raise DamagedFile(f"{path} cannot be opened.")
         return node
 
     def walk(self, path: str, findings: Findings, *, aliases: bool = False) -> dict[str, Any]:
         """The arrays under a group, by their paths. Without `aliases`, one that has several names is given once."""
         arrays = {}
-        for child in (joined(path, name) for name in self.children(path)):
+        for child in (join_path(path, name) for name in self.children(path)):
             node = self[child]
             arrays.update({child: node} if is_array(node) else self.walk(child, findings))
         return arrays
@@ -183,7 +185,7 @@ class Tree(ABC):
 
 
 @dataclass(frozen=True)
-class Group:
+class StoredGroup:
     attrs: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -218,11 +220,11 @@ def is_array(node: Any) -> bool:
     return hasattr(node, "shape")
 
 
-def joined(*paths: str) -> str:
+def join_path(*paths: str) -> str:
     return "/".join(step for path in paths for step in path.split("/") if step)
 
 
-def merged_spans(spans: Iterable[tuple[int, int]]) -> Spans:
+def merge_spans(spans: Iterable[tuple[int, int]]) -> Spans:
     merged: Spans = []
     for start, stop in sorted(spans):
         if merged and start <= merged[-1][1]:
@@ -234,7 +236,7 @@ def merged_spans(spans: Iterable[tuple[int, int]]) -> Spans:
 
 def chunk_spans(array: Any, axis: int, starts: Iterable[int]) -> Spans:
     """The rows that the chunks at `starts` cover."""
-    return merged_spans((start, min(array.shape[axis], start + array.chunks[axis])) for start in starts)
+    return merge_spans((start, min(array.shape[axis], start + array.chunks[axis])) for start in starts)
 
 
 def attribute(node: Any, name: str) -> Any:
@@ -259,7 +261,7 @@ def as_text(value: Any) -> str:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-def scipy_io() -> Any:
+def import_scipy_io() -> Any:
     try:
         import scipy.io
     except ImportError as error:
@@ -268,7 +270,7 @@ def scipy_io() -> Any:
 
 
 @contextmanager
-def parsing() -> Iterator[None]:
+def explain_scipy_errors() -> Iterator[None]:
     """For calls of SciPy's readers, which raise errors of nearly any class on a damaged file."""
     try:
         yield
@@ -276,4 +278,4 @@ def parsing() -> Iterator[None]:
         raise
     except Exception as error:
         storage.raise_if_disk_failed(error, "the file")
-        raise Damaged(f"it is damaged or cut off ({str(error) or type(error).__name__}).") from error
+        raise DamagedFile(f"it is damaged or cut off ({str(error) or type(error).__name__}).") from error

@@ -27,12 +27,12 @@ from shardwright.converters.arrays.tree import (
     NETCDF,
     NUMPY,
     XARRAY,
+    ArrayFile,
     BadRows,
-    File,
     Findings,
-    Meaning,
     Spans,
     Tree,
+    UnitsAndAxes,
     Unreadable,
     text_attribute,
 )
@@ -42,7 +42,7 @@ from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
 
-PREFIX, KEY = "attrs/", "key"  # Before an attribute's name; the feature that names a record's file or group.
+KEY = "key"  # The feature that names a record's file or group.
 NUMBER, TEXT, STRING, OPAQUE, RAGGED, IMAGE = "number", "text", "string", "opaque", "ragged", "image"
 MATLAB_COMPLEX = ("real", "imag")
 _SNIFFED_RECORDS, _LARGEST_SNIFFED = 4, 1 << 26
@@ -50,7 +50,7 @@ _SNIFFED_RECORDS, _LARGEST_SNIFFED = 4, 1 << 26
 Reader = Callable[[Array], dict[str, Column]]
 
 
-class Pointers(Unreadable):
+class HoldsReferences(Unreadable):
     """A dataset of references, which is no data of its own."""
 
 
@@ -134,7 +134,7 @@ class Slabs:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadScope:
     """What a field's reader is given. No row from `stop` on is asked for, and it may hold about `budget` bytes."""
 
     tree: Tree
@@ -154,7 +154,7 @@ class Field(ABC):
     """
 
     name: str
-    file: File
+    file: ArrayFile
     path: str
     length: int
     record_bytes: int
@@ -166,10 +166,19 @@ class Field(ABC):
         """As far as headers tell."""
 
     @abstractmethod
-    def reader(self, reading: Reading) -> Reader: ...
+    def reader(self, reading: ReadScope) -> Reader: ...
 
     def gives(self, feature: str) -> bool:
         return not self.name or f"{feature}/".startswith(f"{self.name}/")
+
+    @property
+    def needs_transposing(self) -> bool:
+        """Whether its rows cannot be read where they lie."""
+        return False
+
+    def transpose(self, tree: Tree, url: str) -> "Field":
+        """A field that reads the same rows, from a copy at `url` if it needs one."""
+        return self
 
     def settled(self, observations: Mapping[str, Observation]) -> Self:
         """This field, once its values are scanned."""
@@ -222,7 +231,7 @@ class ConstantField(Field):
             return {self.name: Feature("text", provenance=self.name == KEY, groups=self.groups)}
         return {self.name: Feature(dtypes.canonical(np.asarray(value).dtype), np.shape(value))}
 
-    def reader(self, reading: Reading) -> Reader:
+    def reader(self, reading: ReadScope) -> Reader:
         stops, value = np.array(self.stops), self.values[0]
 
         def read(rows: Array) -> dict[str, Column]:
@@ -248,7 +257,7 @@ class Leaf:
     members: tuple[str, ...]
     form: str
     feature: Feature
-    packing: netcdf.Packing | None = None
+    packing: netcdf.ValuePacking | None = None
     clock: netcdf.Clock | None = None
     swap: bool = False
 
@@ -317,12 +326,12 @@ def as_complex(parts: Array) -> Array:
 
 
 def _image_column(records: Array) -> Column:
-    files = [unpadded(bytes(value)) for value in records]
+    files = [strip_padding(bytes(value)) for value in records]
     present = np.array([bool(file) for file in files], bool)
     return Column.strings([file for file in files if file], "bytes", present)
 
 
-def unpadded(file: bytes) -> bytes:
+def strip_padding(file: bytes) -> bytes:
     """Rows of one width pad their files with zeros. Only these formats never end in a zero of their own."""
     if file.startswith((JPEG, PNG, b"GIF8")) or not file.strip(b"\0"):
         return file.rstrip(b"\0")
@@ -344,7 +353,7 @@ class ArrayField(Field):
     def needs_scan(self) -> bool:  # type: ignore[override]
         return any(leaf.needs_scan for leaf in self.leaves)
 
-    def reader(self, reading: Reading) -> Reader:
+    def reader(self, reading: ReadScope) -> Reader:
         slabs = reading.slabs(self.path, self.axis)
 
         def read(rows: Array) -> dict[str, Column]:
@@ -448,7 +457,7 @@ class ArrayVariable(Variable):
         self.note(leaves, findings)
         # Each record has its own coordinates, so only the order of its dimensions must agree.
         axes = tuple((each or "").rpartition("/")[2] for each in self.tree.dimensions(self.array))
-        findings.note_meaning(name, Meaning(leaves[0].feature.units, axes or None), self.tree.file.shown)
+        findings.note_meaning(name, UnitsAndAxes(leaves[0].feature.units, axes or None), self.tree.file.shown)
         records = np.empty((1, *self.array.shape), self.array.dtype)
         records[0] = self.array[()]
         for leaf in leaves:
@@ -460,7 +469,7 @@ class ArrayVariable(Variable):
             may_be_file = isinstance(value, bytes) or (column.dtype == "uint8" and value.ndim == 1)
             if may_be_file and not self.raw and (leaf.name in findings.images or sniff(bytes(value))):
                 findings.images.add(leaf.name)
-                values[leaf.name] = unpadded(bytes(value))
+                values[leaf.name] = strip_padding(bytes(value))
             elif leaf.form == STRING:
                 findings.strings.add(leaf.name)
         return values
@@ -496,7 +505,7 @@ class ArrayVariable(Variable):
         units, calendar = netcdf.units_of(self.tree, self.path, array)
         if not self._follows_netcdf:
             return (replace(leaf, feature=replace(leaf.feature, units=units)),) if units else leaves
-        packing, feature = netcdf.Packing.of(array, has_default_fill=self.tree.dialect == NETCDF), leaf.feature
+        packing, feature = netcdf.ValuePacking.of(array, has_default_fill=self.tree.dialect == NETCDF), leaf.feature
         if feature.classes:
             return (replace(leaf, packing=packing),) if packing and packing.is_stated else leaves
         if packing:
@@ -531,7 +540,7 @@ def _leaves_of(
     elif dtype.kind in "UT":
         yield Leaf(name, members, TEXT, Feature("text", shape))
     elif h5py.check_ref_dtype(dtype) is not None:
-        raise Pointers("it holds references to other objects. Convert the datasets that they point to")
+        raise HoldsReferences("it holds references to other objects. Convert the datasets that they point to")
     elif h5py.check_string_dtype(dtype) is not None:
         yield Leaf(name, members, STRING, Feature("bytes", shape))
     elif h5py.check_vlen_dtype(dtype) is not None:

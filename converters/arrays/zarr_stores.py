@@ -17,25 +17,25 @@ import numpy as np
 
 from shardwright import limits, storage
 from shardwright.converters.arrays.tree import (
+    LONE,
     XARRAY,
-    Damaged,
-    File,
+    ArrayFile,
+    DamagedFile,
     Findings,
-    Group,
     Spans,
     StoredArray,
+    StoredGroup,
     Tree,
     Unreadable,
     chunk_spans,
     is_array,
-    joined,
+    join_path,
 )
 from shardwright.converters.source import LeftOut
 from shardwright.errors import Error, missing_extra
 from shardwright.storage import remote
 
 METADATA = ("zarr.json", ".zarray", ".zgroup")
-_LONE = "data"  # The name of an array that is the store's root.
 _DIMENSIONS = "_ARRAY_DIMENSIONS"
 _CHUNK_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)")
 
@@ -51,7 +51,9 @@ class ZarrArray(StoredArray):
         attributes = _attributes(array)
         names = attributes.get(_DIMENSIONS, getattr(array.metadata, "dimension_names", None))
         group = path.rpartition("/")[0]
-        self.dimensions = () if names is None else tuple(joined(group, str(name)) if name else None for name in names)
+        self.dimensions = (
+            () if names is None else tuple(join_path(group, str(name)) if name else None for name in names)
+        )
         if isinstance(attributes.get("_FillValue"), str):  # xarray writes a float so in version 3.
             with suppress(ValueError, struct.error):
                 (attributes["_FillValue"],) = struct.unpack("<d", base64.b64decode(attributes["_FillValue"]))
@@ -87,7 +89,7 @@ def _attributes(node: Any) -> dict[str, Any]:
     return attributes
 
 
-class _Refused(Group):
+class _Refused(StoredGroup):
     """An array that is not opened. Its one attribute is the reason."""
 
 
@@ -97,17 +99,17 @@ class ZarrTree(Tree):
     dialect = XARRAY  # Only arrays that name their dimensions are read by its rules.
     writes_all_chunks = False
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: ArrayFile) -> None:
         try:
             import zarr
         except ImportError as error:
             raise missing_extra("zarr", "zarr") from error
         self.file, self._zarr = file, zarr
-        root = self._open(file.url, _LONE)
+        root = self._open(file.url, LONE)
         if isinstance(root, _Refused):
-            raise Damaged(f"{file.shown}: {root.attrs['reason']}.")
-        self._is_lone = is_array(root)
-        self._nodes: dict[str, Any] = {"": Group(), _LONE: root} if self._is_lone else {"": root}
+            raise DamagedFile(f"{file.shown}: {root.attrs['reason']}.")
+        self.is_lone = is_array(root)
+        self._nodes: dict[str, Any] = {"": StoredGroup(), LONE: root} if self.is_lone else {"": root}
 
     def _open(self, url: str, path: str) -> Any:
         name = next((name for name in METADATA if storage.is_file(storage.join(url, name))), None)
@@ -121,7 +123,7 @@ class ZarrTree(Tree):
                 version = 3 if name == "zarr.json" else 2
                 if name == ".zgroup" or json.loads(text).get("node_type") == "group":
                     group = self._zarr.open_group(_store(url), mode="r", zarr_format=version, use_consolidated=False)
-                    return Group(_attributes(group))
+                    return StoredGroup(_attributes(group))
                 array = ZarrArray(self._zarr.open_array(store=_store(url), mode="r", zarr_format=version), url, path)
         except (OSError, Error):
             raise
@@ -132,19 +134,19 @@ class ZarrTree(Tree):
         return array
 
     def find(self, path: str) -> Any:
-        if path not in self._nodes and not self._is_lone and ".." not in path.split("/"):
+        if path not in self._nodes and not self.is_lone and ".." not in path.split("/"):
             self._nodes[path] = self._open(storage.join(self.file.url, path), path)
         return self._nodes.get(path)
 
     def children(self, path: str) -> list[str]:
-        if self._is_lone:
-            return [_LONE]
+        if self.is_lone:
+            return [LONE]
         names = storage.names(storage.join(self.file.url, path) if path else self.file.url)
-        return [name for name in names if name not in METADATA and self.find(joined(path, name)) is not None]
+        return [name for name in names if name not in METADATA and self.find(join_path(path, name)) is not None]
 
     def walk(self, path: str, findings: Findings, *, aliases: bool = False) -> dict[str, Any]:
         if path.count("/") > limits.NESTING:
-            raise Damaged(f"its groups nest over {limits.NESTING} deep.")
+            raise DamagedFile(f"its groups nest over {limits.NESTING} deep.")
         if not isinstance(self[path], _Refused):
             return super().walk(path, findings)
         url = storage.join(self.file.url, path)

@@ -1,7 +1,7 @@
 """Images with boxes: COCO, Pascal VOC, YOLO and tables.
 
-`layout` finds the files, their format and their images. That format's module reads them into `annotations`, and `boxes`
-then holds those against the images' headers.
+`annotated_set` finds the files, their format and their images. That format's module reads them into `annotations`,
+and `boxes` then holds those against the images' headers.
 """
 
 import hashlib
@@ -12,7 +12,8 @@ import numpy as np
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import Block, Column
-from shardwright.converters.detection import boxes, coco, table, voc, yolo
+from shardwright.converters.detection import box_tables, boxes, coco, voc, yolo
+from shardwright.converters.detection.annotated_set import COCO, TABLE, VOC, AnnotatedSet, find_set, group_by_folder
 from shardwright.converters.detection.annotations import (
     BOX,
     CORNERS,
@@ -21,14 +22,13 @@ from shardwright.converters.detection.annotations import (
     LABEL,
     PREFIX,
     Annotations,
+    drop_repeats,
+    settle_unannotated,
     splits_of,
-    with_unannotated_settled,
-    without_repeats,
 )
-from shardwright.converters.detection.layout import COCO, TABLE, VOC, Layout, by_folder, layout_of
 from shardwright.converters.images.features import image_feature
 from shardwright.converters.images.names import as_key
-from shardwright.converters.images.records import KEY, FilePart, FileRecords, Listing, read_headers
+from shardwright.converters.images.records import KEY, FileColumn, FilePart, FileRecords, read_headers
 from shardwright.converters.options import (
     ImageOptions,
     Parsed,
@@ -36,7 +36,7 @@ from shardwright.converters.options import (
     positional,
 )
 from shardwright.converters.source import Context, LeftOut, Rows, Source, Survey, digest
-from shardwright.converters.splits import assignment
+from shardwright.converters.splits import assign_splits
 from shardwright.errors import DataError, UsageError, counted, listing, option
 from shardwright.schema.feature import Feature
 
@@ -74,44 +74,44 @@ class Detection(ImageOptions, Source):
     )
     drawn_on: str | None = flag("Boxes are for images as EXIF turns them, or unturned.", choices=("shown", "stored"))
 
-    def _annotations(self, layout: Layout) -> Annotations:
+    def _read_annotations(self, layout: AnnotatedSet) -> Annotations:
         for keyword, its_format in (("first_pixel", VOC), ("box_format", TABLE)):
             if getattr(self, keyword) is not None and layout.format is not its_format:
                 raise UsageError(f"{option(keyword)} applies to {its_format.name}, and this is {layout.format.name}.")
         if layout.format is VOC:
             return voc.read(layout, self.first_pixel)
         if layout.format is TABLE:
-            return table.read(layout, self.box_format)
+            return box_tables.read(layout, self.box_format)
         return coco.read(layout) if layout.format is COCO else yolo.read(layout)
 
     def survey(self, context: Context) -> Survey:
-        layout = layout_of(self.path, self.images, context)
-        annotations = without_repeats(self._annotations(layout), layout)
-        annotations = with_unannotated_settled(annotations, layout, self.unannotated)
+        layout = find_set(self.path, self.images, context)
+        annotations = drop_repeats(self._read_annotations(layout), layout)
+        annotations = settle_unannotated(annotations, layout, self.unannotated)
         entries = annotations.entries
         if not entries:
             raise DataError(f"The annotations of {storage.shown(self.path)} name no images.")
-        files = Listing(layout.images.root, [entry.image for entry in entries])
+        files = FileColumn(layout.images.root, [entry.image for entry in entries])
         causes: dict[int, str] = {}
         (headers,), image_stamp = read_headers([files], causes, context)
         for position, cause in causes.items():
             entries[position].blame(cause)
-        annotations = boxes.in_pixels(annotations, headers, layout, self.drawn_on)
+        annotations = boxes.convert_to_pixels(annotations, headers, layout, self.drawn_on)
         boxes.admit(entries, layout)
 
         causes = {position: entry.cause for position, entry in enumerate(entries) if entry.cause}
         keys = [as_key(entry.image) for entry in entries]
         records = FileRecords({IMAGE: files}, keys, causes)
         image, recipe, size = image_feature(IMAGE, np.delete(headers, list(causes), 0), ImageOptions.of(self), context)
-        features, columns = _object_features(annotations, context), _columns(annotations)
+        features, columns = _object_features(annotations, context), _build_columns(annotations)
         if IMAGE_ID in columns:
             features[IMAGE_ID] = Feature(columns[IMAGE_ID].dtype or "", provenance=True)
-        own_splits = assignment(splits) if (splits := splits_of(entries)) else None
+        own_splits = assign_splits(splits) if (splits := splits_of(entries)) else None
 
-        def part(rows: Rows) -> "_Part":
+        def part(rows: Rows) -> "_DetectionPart":
             positions = rows.positions()
             origins = [boxes.origin_of(entries[position], layout) for position in positions.tolist()]
-            return _Part(records.part(rows), {n: own.take(positions) for n, own in columns.items()}, origins)
+            return _DetectionPart(records.part(rows), {n: own.take(positions) for n, own in columns.items()}, origins)
 
         def stamp() -> str:
             ids = [entry.id for entry in entries]
@@ -126,7 +126,7 @@ class Detection(ImageOptions, Source):
             size=size + sum(map(len, keys)) + sum(values.nbytes for values in annotations.objects.values()),
             part=part,
             stamp=stamp,
-            notes=boxes.oddities(annotations, headers),
+            notes=boxes.describe_oddities(annotations, headers),
             recipes={IMAGE: recipe},
             splits=own_splits,
             record=f"an image of {storage.shown(self.path)}, read as {layout.format.name}",
@@ -135,7 +135,7 @@ class Detection(ImageOptions, Source):
 
 
 @dataclass(frozen=True)
-class _Part:
+class _DetectionPart:
     """The blocks of image files, with their objects. `columns` and `origins` have a row for each of the files' rows."""
 
     files: FilePart
@@ -153,9 +153,9 @@ class _Part:
             yield replace(block, columns=block.columns | {name: column.take(rows) for name, column in wanted.items()})
 
 
-def _unused_images(used: Sequence[str], layout: Layout) -> Iterator[LeftOut]:
+def _unused_images(used: Sequence[str], layout: AnnotatedSet) -> Iterator[LeftOut]:
     taken = set(used)
-    for folder, own in by_folder(image for image in layout.images.images if image not in taken).items():
+    for folder, own in group_by_folder(image for image in layout.images.images if image not in taken).items():
         names = listing([image.rpartition("/")[2] for image in own], EXAMPLES)
         yield LeftOut(
             f"{counted(len(own), 'image')} in {layout.images.shown(folder)} ({names})", "in no annotation or split"
@@ -182,7 +182,7 @@ def _object_features(annotations: Annotations, context: Context) -> dict[str, Fe
     }
 
 
-def _columns(annotations: Annotations) -> Mapping[str, Column]:
+def _build_columns(annotations: Annotations) -> Mapping[str, Column]:
     """All features but the image and the key, for all entries."""
     columns = {}
     for name, values in annotations.objects.items():

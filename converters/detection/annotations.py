@@ -16,8 +16,8 @@ import numpy as np
 
 from shardwright.blocks.columns import offsets_of, ranges
 from shardwright.blocks.labels import find_classes
-from shardwright.converters.detection.layout import VOC, YOLO, Layout, by_folder, read_lines
-from shardwright.converters.images.records import Listing, PackedListing
+from shardwright.converters.detection.annotated_set import VOC, YOLO, AnnotatedSet, group_by_folder, read_lines
+from shardwright.converters.images.records import FileColumn, PackedFileColumn
 from shardwright.converters.source import LeftOut, scan_spans
 from shardwright.converters.splits import TRAINING_WORDS, find_splits, in_order
 from shardwright.errors import DataError, StorageError, context, counted, listing
@@ -110,7 +110,7 @@ class Annotations:
         return replace(self, entries=[*self.entries, *entries], counts=counts)
 
 
-def quoted(value: object) -> str:
+def quote(value: object) -> str:
     text = repr(value)
     return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "..."
 
@@ -121,7 +121,7 @@ def distinct_names(names: Mapping[Key, str]) -> dict[Key, str]:
     return {key: name if owners[name] == 1 else f"{name} ({key})" for key, name in names.items()}
 
 
-def labels_of(names: Sequence[str], layout: Layout) -> tuple[Array, Sequence[str]]:
+def labels_of(names: Sequence[str], layout: AnnotatedSet) -> tuple[Array, Sequence[str]]:
     """The id of each object's class, and the classes, where objects have only a name."""
     declared = layout.context.declared.get(PREFIX + LABEL)
     found = find_classes(names, (declared and declared.classes) or (), has_gaps=False)
@@ -131,7 +131,7 @@ def labels_of(names: Sequence[str], layout: Layout) -> tuple[Array, Sequence[str
 
 
 @dataclass
-class Parsed:
+class ParsedFiles:
     """What some files say that each annotate one image.
 
     Attributes:
@@ -149,8 +149,8 @@ class Parsed:
 Parser = Callable[[str], tuple[list[list[float]], Any]]
 
 
-def _parse_some(task: PackedListing, parse: Parser) -> Parsed:
-    files, rows = task.unpacked(), []
+def _parse_some(task: PackedFileColumn, parse: Parser) -> ParsedFiles:
+    files, rows = task.unpack(), []
     counts, causes, facts = [], [], []
     for index in range(len(files.names)):
         try:
@@ -164,14 +164,14 @@ def _parse_some(task: PackedListing, parse: Parser) -> Parsed:
         causes.append(cause)
         facts.append(fact)
     numbers = np.fromiter(itertools.chain.from_iterable(rows), np.float64)
-    return Parsed(counts, causes, facts, numbers, np.array(list(map(len, rows)), np.int64))
+    return ParsedFiles(counts, causes, facts, numbers, np.array(list(map(len, rows)), np.int64))
 
 
-def parse_files(layout: Layout, names: Sequence[str], parse: Parser) -> Parsed:
+def parse_files(layout: AnnotatedSet, names: Sequence[str], parse: Parser) -> ParsedFiles:
     """`parse` gives a file's rows and facts, on the job's workers."""
-    tasks = [Listing(layout.root, names).packed(range(rows.start, rows.stop)) for rows in scan_spans(len(names))]
+    tasks = [FileColumn(layout.root, names).pack(range(rows.start, rows.stop)) for rows in scan_spans(len(names))]
     parts = layout.context.map("Reading annotations", functools.partial(_parse_some, parse=parse), tasks)
-    return Parsed(
+    return ParsedFiles(
         [count for part in parts for count in part.counts],
         [cause for part in parts for cause in part.causes],
         [fact for part in parts for fact in part.facts],
@@ -180,7 +180,7 @@ def parse_files(layout: Layout, names: Sequence[str], parse: Parser) -> Parsed:
     )
 
 
-def listed_in(layout: Layout, name: str, split: str) -> list[Entry]:
+def read_image_list(layout: AnnotatedSet, name: str, split: str) -> list[Entry]:
     """The images that a list names, or a CSV in its first column, as entries with no objects."""
     is_table = name.lower().endswith(".csv")
     with context(layout.shown(name)):
@@ -192,8 +192,8 @@ def listed_in(layout: Layout, name: str, split: str) -> list[Entry]:
     return [Entry("" if len(images) == 1 else name, line, split=split).settle(images) for line, images in found]
 
 
-def with_listed_splits(
-    annotations: Annotations, members: Sequence[Entry], layout: Layout, *, keeps_orphans: bool = False
+def apply_listed_splits(
+    annotations: Annotations, members: Sequence[Entry], layout: AnnotatedSet, *, keeps_orphans: bool = False
 ) -> Annotations:
     """The images that the set lists for its splits. `keeps_orphans` also keeps annotations whose image is missing."""
     annotated: dict[str, list[int]] = {}
@@ -224,15 +224,15 @@ def with_listed_splits(
     return result.with_empty([member for member in members if member.image not in annotated])
 
 
-def neighbours(entries: Sequence[Entry], layout: Layout, alike: Callable[[str], str] = str) -> list[Entry]:
+def find_neighbours(entries: Sequence[Entry], layout: AnnotatedSet, alike: Callable[[str], str] = str) -> list[Entry]:
     """The images that lie among those of some entries, in folders that `alike` makes equal, and have no entry."""
     named = {entry.image for entry in entries if entry.image}
-    used = set(map(alike, by_folder(named)))
-    folders = by_folder(image for image in layout.images.images if image not in named)
+    used = set(map(alike, group_by_folder(named)))
+    folders = group_by_folder(image for image in layout.images.images if image not in named)
     return [Entry("", image, image) for folder, images in folders.items() if alike(folder) in used for image in images]
 
 
-def split_by_names(entries: Sequence[Entry], layout: Layout, *, by_files: bool) -> None:
+def split_by_names(entries: Sequence[Entry], layout: AnnotatedSet, *, by_files: bool) -> None:
     """Give entries the splits that the paths of their images tell, or those of their files. `by_files` goes first."""
     for is_by_file in (by_files, not by_files):
         paths = [(entry.file if is_by_file else entry.image) for entry in entries]
@@ -246,7 +246,7 @@ def split_by_names(entries: Sequence[Entry], layout: Layout, *, by_files: bool) 
             return
 
 
-def without_repeats(annotations: Annotations, layout: Layout) -> Annotations:
+def drop_repeats(annotations: Annotations, layout: AnnotatedSet) -> Annotations:
     """Each image once. It may be named twice only with the same objects."""
     entries, offsets, job = annotations.entries, offsets_of(annotations.counts), layout.context
 
@@ -284,7 +284,7 @@ def without_repeats(annotations: Annotations, layout: Layout) -> Annotations:
     return annotations.take(kept)
 
 
-def with_unannotated_settled(annotations: Annotations, layout: Layout, choice: str | None) -> Annotations:
+def settle_unannotated(annotations: Annotations, layout: AnnotatedSet, choice: str | None) -> Annotations:
     """An image that no file annotates may show no object, or may just not be annotated.
 
     That is how YOLO says "no objects", which explains some images of a split, but not most. `choice` is the user's.

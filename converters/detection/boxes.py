@@ -7,8 +7,8 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.blocks.coordinates import any_corner, is_far_outside, is_inverted, is_outside, row_text
+from shardwright.converters.detection.annotated_set import YOLO, AnnotatedSet
 from shardwright.converters.detection.annotations import BOX, CORNERS, EXAMPLES, KEYPOINTS, Annotations, Entry
-from shardwright.converters.detection.layout import YOLO, Layout
 from shardwright.converters.images.features import HEIGHT, ORIENTATION, WIDTH
 from shardwright.errors import DataError, Placeholder, counted, listing, option
 from shardwright.images.header import UPRIGHT, turned_size
@@ -26,7 +26,9 @@ _FEWEST_FOR_A_PATTERN = 3
 _MIRRORS_X, _MIRRORS_Y, _TRANSPOSES = (2, 3, 7, 8), (3, 4, 6, 7), (5, 6, 7, 8)
 
 
-def in_pixels(annotations: Annotations, headers: Array, layout: Layout, drawn_on: str | None) -> Annotations:
+def convert_to_pixels(
+    annotations: Annotations, headers: Array, layout: AnnotatedSet, drawn_on: str | None
+) -> Annotations:
     """With float32 coordinates. The entries whose size or boxes do not fit their image are blamed."""
     owners, objects = annotations.owners(), dict(annotations.objects)
     turns = _orientations(annotations, headers, layout, drawn_on)[owners]
@@ -40,7 +42,7 @@ def in_pixels(annotations: Annotations, headers: Array, layout: Layout, drawn_on
     with np.errstate(over="ignore", invalid="ignore"):  # What is not finite makes a bad record.
         scales = drawn_sizes if are_shares else np.ones(2, np.float32)
         readings = {name: _corners(objects[BOX], name) * np.tile(scales, 2) for name in annotations.box_formats}
-        objects[BOX] = readings[_fitting_format(readings, drawn_sizes, is_good, layout)].astype(np.float32)
+        objects[BOX] = readings[_choose_format(readings, drawn_sizes, is_good, layout)].astype(np.float32)
         for name in objects.keys() & {KEYPOINTS, CORNERS}:
             objects[name][..., :2] *= scales.reshape(-1, 1, 2)
             objects[name] = objects[name].astype(np.float32, copy=False)
@@ -49,7 +51,7 @@ def in_pixels(annotations: Annotations, headers: Array, layout: Layout, drawn_on
     return replace(annotations, objects=objects, box_formats=("xyxy",))
 
 
-def _orientations(annotations: Annotations, headers: Array, layout: Layout, drawn_on: str | None) -> Array:
+def _orientations(annotations: Annotations, headers: Array, layout: AnnotatedSet, drawn_on: str | None) -> Array:
     """The EXIF orientation that each entry's coordinates still need. Only a stated size can prove that."""
     proofs: dict[int, str | None] = {}
     rows = headers[:, [WIDTH, HEIGHT, ORIENTATION]].tolist()
@@ -84,7 +86,7 @@ def _corners(boxes: Array, box_format: str) -> Array:
     return np.hstack([first, first + second] if box_format == "xywh" else [first - second / 2, first + second / 2])
 
 
-def _fitting_format(readings: dict[str, Array], sizes: Array, is_good: Array, layout: Layout) -> str:
+def _choose_format(readings: dict[str, Array], sizes: Array, is_good: Array, layout: AnnotatedSet) -> str:
     if len(readings) == 1:
         return next(iter(readings))
     misfits = {
@@ -138,7 +140,7 @@ def _blame_misfits(annotations: Annotations, sizes: Array) -> None:
             annotations.entries[owners[row]].blame(f"{annotations.place} {annotations.places[row]:,}: {cause}")
 
 
-def oddities(annotations: Annotations, headers: Array) -> list[str]:
+def describe_oddities(annotations: Annotations, headers: Array) -> list[str]:
     """Notes on the boxes that are sloppy, and are kept as they are."""
     entries, owners, boxes = annotations.entries, annotations.owners(), annotations.objects[BOX]
     is_good = np.array([not entry.cause for entry in entries], bool)[owners]
@@ -153,12 +155,12 @@ def oddities(annotations: Annotations, headers: Array) -> list[str]:
     ]
 
 
-def origin_of(entry: Entry, layout: Layout) -> str:
+def origin_of(entry: Entry, layout: AnnotatedSet) -> str:
     image = layout.images.shown(entry.image) if entry.image else entry.name
     return ", ".join(filter(None, [entry.file and layout.shown(entry.file), image]))
 
 
-def admit(entries: Sequence[Entry], layout: Layout) -> None:
+def admit(entries: Sequence[Entry], layout: AnnotatedSet) -> None:
     """Where most records are bad, the cause is the layout or the format, and setting them aside is no cure."""
     bad, job = [entry for entry in entries if entry.cause], layout.context
     if not bad:

@@ -19,6 +19,7 @@ import numpy as np
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import ranges
+from shardwright.converters.detection.annotated_set import COCO, AnnotatedSet, split_words
 from shardwright.converters.detection.annotations import (
     BOX,
     KEYPOINTS,
@@ -28,10 +29,9 @@ from shardwright.converters.detection.annotations import (
     Entry,
     Pairs,
     distinct_names,
-    quoted,
+    quote,
     split_by_names,
 )
-from shardwright.converters.detection.layout import COCO, Layout, split_words
 from shardwright.converters.source import LeftOut
 from shardwright.errors import DataError, context, listing, size_text
 from shardwright.schema.dtypes import Array
@@ -54,7 +54,7 @@ _NAME_PARTS = re.compile(r"(?i:left|right)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W
 _MIRRORED = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
-class _Guarded:
+class _NestingGuard:
     """Text as UTF-8 for the parser, which refuses deep nesting: its memory grows with the square of the depth."""
 
     def __init__(self, text: TextIO) -> None:
@@ -79,11 +79,11 @@ class _Guarded:
         return chunk
 
 
-def items(url: str, key: str) -> Generator[dict[str, Any], None, None]:
+def stream_items(url: str, key: str) -> Generator[dict[str, Any], None, None]:
     """The objects in the list that the file's outermost object has at `key`."""
     with storage.reader(url) as file, decoded(file) as text:
         try:
-            for number, item in enumerate(ijson.items(_Guarded(text), f"{key}.item", use_float=True), 1):
+            for number, item in enumerate(ijson.items(_NestingGuard(text), f"{key}.item", use_float=True), 1):
                 if not isinstance(item, dict):
                     raise DataError(f"Item {number:,} of {key!r} is no JSON object.")
                 yield item
@@ -116,14 +116,14 @@ def _numbers(value: Any) -> list[float] | None:
 
 
 def _content(url: str) -> str:
-    with closing(items(url, "annotations")) as annotations:
+    with closing(stream_items(url, "annotations")) as annotations:
         first = next(annotations, None)
     if first is None:
         return _NOTHING
     return next((what for key, what in _OTHER_CONTENT.items() if key in first and "bbox" not in first), _OBJECTS)
 
 
-def _chosen_files(layout: Layout) -> dict[str, str]:
+def _choose_files(layout: AnnotatedSet) -> dict[str, str]:
     """What each holds. COCO itself has several files for each split, of which the instances are meant."""
     contents = {}
     for name in layout.files:
@@ -165,13 +165,13 @@ class _Category:
     keypoints: Sequence[str]
 
 
-def _categories(layout: Layout, file: str) -> list[_Category]:
+def _read_categories(layout: AnnotatedSet, file: str) -> list[_Category]:
     """In the order of their ids."""
     found: dict[Id, _Category] = {}
-    for category in items(layout.url(file), "categories"):
+    for category in stream_items(layout.url(file), "categories"):
         key, name, points = _as_id(category.get("id")), category.get("name"), category.get("keypoints")
         if key is None or not isinstance(name, str | int):
-            raise DataError(f"A category needs an id and a name: {quoted(category)}.")
+            raise DataError(f"A category needs an id and a name: {quote(category)}.")
         points = list(map(str, points)) if isinstance(points, list) else []
         own = _Category(file, key, str(name), str(category.get("supercategory")), points)
         if found.setdefault(key, own).name != own.name:
@@ -181,7 +181,7 @@ def _categories(layout: Layout, file: str) -> list[_Category]:
     return sorted(found.values(), key=lambda category: (isinstance(category.id, str), category.id))
 
 
-def _mirrored_pairs(names: Sequence[str]) -> Pairs | None:
+def _find_mirrored_pairs(names: Sequence[str]) -> Pairs | None:
     """The keypoints whose names differ only in left and right. None unless there are some, and all have a partner."""
     parts = [tuple(part.lower() for part in _NAME_PARTS.findall(name)) for name in names]
     numbers = {own: number for number, own in enumerate(parts)}
@@ -191,10 +191,10 @@ def _mirrored_pairs(names: Sequence[str]) -> Pairs | None:
     return tuple((number, partner) for number, partner in enumerate(partners) if number < partner) or None
 
 
-class _Reader:
+class _CocoReader:
     """Gathers the entries and the objects of some files."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: AnnotatedSet) -> None:
         self._layout = layout
         self._entries: list[Entry] = []
         self._categories: list[_Category] = []
@@ -208,14 +208,14 @@ class _Reader:
 
     def add(self, name: str) -> None:
         with context(self._layout.shown(name)):
-            categories = _categories(self._layout, name)
+            categories = _read_categories(self._layout, name)
             labels = {category.id: number for number, category in enumerate(categories, len(self._categories))}
             self._categories += categories
             owners = self._add_images(name)
-            for number, annotation in enumerate(items(self._layout.url(name), "annotations"), 1):
+            for number, annotation in enumerate(stream_items(self._layout.url(name), "annotations"), 1):
                 image_id = _as_id(annotation.get("image_id"))
                 if image_id is None:
-                    raise DataError(f"Annotation number {number:,} has no image_id: {quoted(annotation)}.")
+                    raise DataError(f"Annotation number {number:,} has no image_id: {quote(annotation)}.")
                 if image_id not in owners:
                     owners[image_id] = len(self._entries)
                     cause = f"annotation number {number:,} is for it, and it is not among the file's images"
@@ -227,10 +227,10 @@ class _Reader:
         """Gives the entry of each id."""
         owners: dict[Id, int] = {}
         start = len(self._entries)
-        for image in items(self._layout.url(name), "images"):
+        for image in stream_items(self._layout.url(name), "images"):
             key, file_name = _as_id(image.get("id")), image.get("file_name") or image.get("coco_url")
             if key is None or not isinstance(file_name, str):
-                raise DataError(f"An image needs an id and a file_name: {quoted(image)}.")
+                raise DataError(f"An image needs an id and a file_name: {quote(image)}.")
             if key in owners:
                 raise DataError(f"The images {self._entries[owners[key]].name} and {file_name} both have the id {key}.")
             owners[key] = len(self._entries)
@@ -254,16 +254,16 @@ class _Reader:
         """Gives what is wrong with the annotation, if anything."""
         category = _as_id(annotation.get("category_id"))
         if category is None or category not in labels:
-            return f"its category_id, {quoted(annotation.get('category_id'))}, is not among the file's categories"
+            return f"its category_id, {quote(annotation.get('category_id'))}, is not among the file's categories"
         box = _numbers(annotation.get("bbox"))
         if box is None or len(box) != BOX_COLUMNS:
-            return f"expected a bbox of x, y, width and height, found {quoted(annotation.get('bbox'))}"
+            return f"expected a bbox of x, y, width and height, found {quote(annotation.get('bbox'))}"
         points = _numbers(annotation.get("keypoints") or [])
         if points is None or len(points) % POINT_COLUMNS or not all(map(math.isfinite, points)):
-            return f"expected keypoints of x, y and visibility, found {quoted(annotation['keypoints'])}"
+            return f"expected keypoints of x, y and visibility, found {quote(annotation['keypoints'])}"
         crowd = annotation.get("iscrowd") or 0
         if crowd not in (0, 1, "0", "1"):
-            return f"expected an iscrowd of 0 or 1, found {quoted(crowd)}"
+            return f"expected an iscrowd of 0 or 1, found {quote(crowd)}"
         x, y, width, height = box
         self._boxes.extend((x, y, x + width, y + height))
         self._crowds.append(int(crowd))
@@ -340,7 +340,7 @@ class _Reader:
         if self._points:
             objects[KEYPOINTS] = self._keypoints(order)
             count = objects[KEYPOINTS].shape[1]
-            pairs = {_mirrored_pairs(one.keypoints[:count]) for one in self._categories if one.keypoints}
+            pairs = {_find_mirrored_pairs(one.keypoints[:count]) for one in self._categories if one.keypoints}
             swaps[KEYPOINTS] = pairs.pop() if len(pairs) == 1 else None
         objects |= {name: ordered(name) for name in ("id", "category_id") if name not in self._without_numbers}
         left_out = self._layout.left_out
@@ -352,8 +352,8 @@ class _Reader:
         return Annotations(self._entries, counts, objects, ordered("place"), "annotation number", classes, swaps=swaps)
 
 
-def read(layout: Layout) -> Annotations:
-    reader, contents = _Reader(layout), _chosen_files(layout)
+def read(layout: AnnotatedSet) -> Annotations:
+    reader, contents = _CocoReader(layout), _choose_files(layout)
     for name in sorted(contents, key=lambda name: not split_words(name) & split_words("train")):
         reader.add(name)  # Training comes first, so that its order of the classes is the one that is kept.
     annotations = reader.annotations()

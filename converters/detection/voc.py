@@ -9,20 +9,20 @@ import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
 from shardwright import storage
+from shardwright.converters.detection.annotated_set import AnnotatedSet, group_by_folder, require_small
 from shardwright.converters.detection.annotations import (
     BOX,
     LABEL,
     Annotations,
     Entry,
+    apply_listed_splits,
+    find_neighbours,
     labels_of,
-    listed_in,
-    neighbours,
     parse_files,
-    quoted,
+    quote,
+    read_image_list,
     split_by_names,
-    with_listed_splits,
 )
-from shardwright.converters.detection.layout import Layout, by_folder, require_small
 from shardwright.converters.images.names import stem
 from shardwright.converters.source import LeftOut
 from shardwright.converters.splits import SPLIT_WORDS
@@ -39,7 +39,7 @@ _BOTH = "trainval"
 
 
 @dataclass
-class _File:
+class _VocFile:
     """`database` is where it claims to come from, `names` are those of its objects, and `tags` all that those have."""
 
     filename: str = ""
@@ -69,7 +69,7 @@ def _number(parent: Element, tag: str) -> float:
     try:
         return float(_text(parent, tag))
     except ValueError:
-        raise DataError(f"expected a number in <{tag}>, found {quoted(_text(parent, tag))}") from None
+        raise DataError(f"expected a number in <{tag}>, found {quote(_text(parent, tag))}") from None
 
 
 def _row(element: Element) -> list[float]:
@@ -81,7 +81,7 @@ def _row(element: Element) -> list[float]:
     for flag in _FLAGS:
         value = _FLAG_VALUES.get(_text(element, flag).lower())
         if value is None:
-            raise DataError(f"expected 0 or 1 in <{flag}>, found {quoted(_text(element, flag))}")
+            raise DataError(f"expected 0 or 1 in <{flag}>, found {quote(_text(element, flag))}")
         row.append(value)
     return row
 
@@ -95,7 +95,7 @@ def _stated_size(root: Element) -> tuple[float, float] | None:
     return (width, height) if width and height else None
 
 
-def _parse(url: str) -> tuple[list[list[float]], _File]:
+def _parse(url: str) -> tuple[list[list[float]], _VocFile]:
     root = _root_of(storage.read(require_small(url)))
     objects, rows = root.findall("object"), []
     if len(objects) < sum(1 for _ in root.iter("object")):
@@ -105,10 +105,10 @@ def _parse(url: str) -> tuple[list[list[float]], _File]:
             rows.append([number, *_row(element)])
     names = [_text(element, "name") for element in objects]
     tags = {child.tag for element in objects for child in element if child.text != "Unspecified"}
-    return rows, _File(_text(root, "filename"), _stated_size(root), _text(root, "source/database"), names, tags)
+    return rows, _VocFile(_text(root, "filename"), _stated_size(root), _text(root, "source/database"), names, tags)
 
 
-def _first_pixel(boxes: Array, files: Sequence[_File], layout: Layout) -> int:
+def _first_pixel(boxes: Array, files: Sequence[_VocFile], layout: AnnotatedSet) -> int:
     """VOC itself counts pixels from 1, and most tools from 0. A box that starts before 1 settles it."""
     least, databases = boxes[:, :2].min(initial=np.inf), {file.database for file in files if file.names}
     if not databases or least < 1:
@@ -124,10 +124,10 @@ def _first_pixel(boxes: Array, files: Sequence[_File], layout: Layout) -> int:
     return 0
 
 
-def _entries(layout: Layout, files: dict[str, _File], causes: Sequence[str]) -> list[Entry]:
+def _make_entries(layout: AnnotatedSet, files: dict[str, _VocFile], causes: Sequence[str]) -> list[Entry]:
     """An image goes by its XML file's name before <filename>, which stays behind when both are renamed."""
     found = layout.namesakes(list(files))
-    for folder, names in by_folder(name for name in files if not found[name]).items():
+    for folder, names in group_by_folder(name for name in files if not found[name]).items():
         found |= zip(names, layout.find([files[name].filename for name in names], folder), strict=True)
     return [
         Entry(name, file.filename, size=file.size, cause=cause).settle(
@@ -137,7 +137,7 @@ def _entries(layout: Layout, files: dict[str, _File], causes: Sequence[str]) -> 
     ]
 
 
-def _members(layout: Layout, entries: Sequence[Entry]) -> list[Entry]:
+def _list_members(layout: AnnotatedSet, entries: Sequence[Entry]) -> list[Entry]:
     """The lists of other tasks (ImageSets/Layout) and of single classes (cat_train.txt) are no splits."""
     by_stem = {os.path.splitext(os.path.basename(entry.file))[0]: entry.image for entry in entries if entry.image}
     members = []
@@ -145,17 +145,17 @@ def _members(layout: Layout, entries: Sequence[Entry]) -> list[Entry]:
         folder, (split, suffix) = os.path.dirname(name), os.path.splitext(os.path.basename(name).lower())
         is_of_other_task = os.path.basename(os.path.dirname(folder)) == "ImageSets" and not folder.endswith("Main")
         if suffix == ".txt" and split in SPLIT_WORDS and not is_of_other_task:
-            for member in listed_in(layout, name, split):
+            for member in read_image_list(layout, name, split):
                 image = None if member.image else by_stem.get(stem(member.name))  # A list names the XML files.
                 members.append(replace(member, file="", image=image, cause="") if image else member)
     parts = {one.image or one.name for one in members if one.split != _BOTH and not str(one.split).startswith("test")}
     return [one for one in members if one.split != _BOTH or (one.image or one.name) not in parts]
 
 
-def read(layout: Layout, first_pixel: int | None) -> Annotations:
+def read(layout: AnnotatedSet, first_pixel: int | None) -> Annotations:
     names = layout.annotation_files() or layout.files
     parsed = parse_files(layout, names, _parse)
-    files = [file or _File() for file in parsed.facts]
+    files = [file or _VocFile() for file in parsed.facts]
     places, boxes, flags = np.split(parsed.numbers.reshape(-1, 1 + BOX_COLUMNS + len(_FLAGS)), [1, 1 + BOX_COLUMNS], 1)
     boxes[:, :2] -= _first_pixel(boxes, files, layout) if first_pixel is None else first_pixel
     labels, classes = labels_of([name for file in files for name in file.names], layout)
@@ -165,11 +165,11 @@ def read(layout: Layout, first_pixel: int | None) -> Annotations:
     objects |= {
         flag: own.astype(bool) for flag, own in zip(_FLAGS, flags.T, strict=True) if flag in tags or flag != "occluded"
     }
-    entries = _entries(layout, dict(zip(names, files, strict=True)), parsed.causes)
+    entries = _make_entries(layout, dict(zip(names, files, strict=True)), parsed.causes)
     counts = np.array(parsed.counts, np.int64)
     annotations = Annotations(entries, counts, objects, places[:, 0].astype(np.int64), "object", classes)
-    if members := _members(layout, entries):
-        return with_listed_splits(annotations, members, layout)
-    annotations = annotations.with_empty(neighbours(entries, layout))
+    if members := _list_members(layout, entries):
+        return apply_listed_splits(annotations, members, layout)
+    annotations = annotations.with_empty(find_neighbours(entries, layout))
     split_by_names(annotations.entries, layout, by_files=False)
     return annotations

@@ -14,6 +14,16 @@ from typing import Any
 import numpy as np
 
 from shardwright.blocks.columns import offsets_of
+from shardwright.converters.detection.annotated_set import (
+    YAML,
+    AnnotatedSet,
+    answer_by_path,
+    endings,
+    holds_names,
+    read_lines,
+    read_yaml,
+    split_words,
+)
 from shardwright.converters.detection.annotations import (
     BOX,
     CORNERS,
@@ -24,23 +34,13 @@ from shardwright.converters.detection.annotations import (
     Annotations,
     Entry,
     Pairs,
+    apply_listed_splits,
     distinct_names,
-    listed_in,
-    neighbours,
+    find_neighbours,
     parse_files,
-    quoted,
+    quote,
+    read_image_list,
     split_by_names,
-    with_listed_splits,
-)
-from shardwright.converters.detection.layout import (
-    YAML,
-    Layout,
-    by_naming,
-    endings,
-    holds_names,
-    read_lines,
-    read_yaml,
-    split_words,
 )
 from shardwright.converters.source import LeftOut
 from shardwright.converters.splits import SPLIT_WORDS, split_in
@@ -74,7 +74,7 @@ class _Settings:
     swap: Pairs | None = None
 
 
-def _whole(value: Any, what: str) -> int:
+def _parse_whole(value: Any, what: str) -> int:
     if not (isinstance(value, str) and value.isascii() and value.isdigit() and len(value) <= _DIGITS):
         raise DataError(f"Expected a whole number for {what}.")
     return int(value)
@@ -90,13 +90,13 @@ def _texts(value: Any, key: str) -> list[str]:
 def _from_yaml(name: str, document: dict[str, Any]) -> _Settings:
     given, names = document.get("names"), {}
     if isinstance(given, dict):
-        ids = [_whole(key, "each key of 'names'") for key in given]
+        ids = [_parse_whole(key, "each key of 'names'") for key in given]
         names = dict(sorted(zip(ids, _texts(list(given.values()), "names"), strict=True)))
     elif isinstance(given, list):
         names = dict(enumerate(_texts(given, "names")))
     elif given is not None:
         raise DataError("Expected a list of classes in 'names', or an id and a name on each line.")
-    if given is not None and "nc" in document and _whole(document["nc"], "'nc'") != len(names):
+    if given is not None and "nc" in document and _parse_whole(document["nc"], "'nc'") != len(names):
         raise DataError(f"'nc' is {document['nc']}, and 'names' has {len(names)}.")
     splits = {}
     for split in SPLIT_WORDS:
@@ -104,19 +104,19 @@ def _from_yaml(name: str, document: dict[str, Any]) -> _Settings:
             splits[split] = list(dict.fromkeys(places))
     keypoints = swap = None
     if "kpt_shape" in document:
-        shape = [_whole(size, "'kpt_shape'") for size in _texts(document["kpt_shape"], "kpt_shape")]
+        shape = [_parse_whole(size, "'kpt_shape'") for size in _texts(document["kpt_shape"], "kpt_shape")]
         if len(shape) != 2 or not shape[0] or shape[1] not in (2, POINT_COLUMNS):
             raise DataError("Expected a number of points and 2 or 3 in 'kpt_shape', as in [17, 3].")
         keypoints = shape[0], shape[1]
         if "flip_idx" in document:
-            order = [_whole(number, "'flip_idx'") for number in _texts(document["flip_idx"], "flip_idx")]
+            order = [_parse_whole(number, "'flip_idx'") for number in _texts(document["flip_idx"], "flip_idx")]
             if len(order) != shape[0] or any(order[other : other + 1] != [own] for own, other in enumerate(order)):
                 raise DataError(f"Expected each of the {shape[0]} points once in 'flip_idx', in its partner's place.")
             swap = tuple((own, other) for own, other in enumerate(order) if own < other)
     return _Settings(name, names, splits, keypoints, swap)
 
 
-def _settings_in(layout: Layout, name: str) -> _Settings | None:
+def _settings_in(layout: AnnotatedSet, name: str) -> _Settings | None:
     url = layout.url(name)
     if name.lower().endswith(YAML):
         document = read_yaml(url)
@@ -133,7 +133,7 @@ def _settings_in(layout: Layout, name: str) -> _Settings | None:
     return _Settings(name, dict(enumerate(lines)))
 
 
-def _settings(layout: Layout) -> _Settings:
+def _read_settings(layout: AnnotatedSet) -> _Settings:
     """The file that the user names decides. Else all files that speak of a thing must agree."""
     found: list[_Settings] = []
     for name in sorted(layout.others, key=lambda name: not name.lower().endswith(YAML)):
@@ -145,7 +145,7 @@ def _settings(layout: Layout) -> _Settings:
         having = [settings for settings in having if settings.file == layout.settings] or having
         if any(getattr(settings, member) != getattr(having[0], member) for settings in having):
             files = [layout.shown(settings.file) for settings in having]
-            answers = [by_naming(file, f"{file} holds") for file in files[:4]]
+            answers = [answer_by_path(file, f"{file} holds") for file in files[:4]]
             raise layout.context.decisions.stop(f"{listing(files, 4)} give different {member}.", *answers)
         return having[0] if having else _Settings()
 
@@ -182,11 +182,11 @@ def _parse(url: str, keypoints: tuple[int, int] | None) -> tuple[list[list[float
         except DataError as error:
             raise DataError(f"line {number}: {error}") from None
         except ValueError:
-            raise DataError(f"line {number}: expected numbers with spaces between them, found {quoted(line)}") from None
+            raise DataError(f"line {number}: expected numbers with spaces between them, found {quote(line)}") from None
     return rows, None
 
 
-def _points(heads: Array, tails: Array, settings: _Settings, layout: Layout) -> dict[str, Array]:
+def _points(heads: Array, tails: Array, settings: _Settings, layout: AnnotatedSet) -> dict[str, Array]:
     """What the lines have beyond a box. Polygons differ in length, and poses and oriented boxes do not."""
     if settings.keypoints:
         points = tails.reshape(len(heads), *settings.keypoints)
@@ -228,7 +228,7 @@ def _labels(ids: Array, names: dict[int, str], entries: Sequence[Entry], counts:
     return np.where(is_known, np.searchsorted(known, ids), 0).astype(np.int64)
 
 
-def _nearest(place: str, beside: str, names: Sequence[str]) -> str | None:
+def _find_nearest(place: str, beside: str, names: Sequence[str]) -> str | None:
     """The one of `names` that a path in the settings means. Such paths often start on another machine."""
     for ending in endings(place):
         matches = [name for name in names if f"/{name}".endswith(f"/{ending}")]
@@ -237,21 +237,23 @@ def _nearest(place: str, beside: str, names: Sequence[str]) -> str | None:
     return None
 
 
-def _images_at(layout: Layout, place: str, beside: str, split: str) -> list[Entry]:
+def _images_at(layout: AnnotatedSet, place: str, beside: str, split: str) -> list[Entry]:
     """Those of a list or a folder. A folder's last name alone must not decide: test/images is not train/images."""
     if place.lower().endswith(_LISTS):
-        name = _nearest(place, beside, layout.others)
-        return listed_in(layout, name, split) if name else []
+        name = _find_nearest(place, beside, layout.others)
+        return read_image_list(layout, name, split) if name else []
     top = os.path.basename(layout.images.root)
     folders = {os.path.dirname(f"{top}/{image}") for image in layout.images.images}
     folders |= {folder.rsplit("/", up)[0] for folder in folders for up in range(folder.count("/") + 1)}
     own = split_words("/".join(place.replace("\\", "/").split("/")[-2:]))
     eligible = sorted(folder for folder in folders if own <= split_words(folder))
-    folder = _nearest(place, f"{top}/{beside}", eligible) if endings(place) else top
+    folder = _find_nearest(place, f"{top}/{beside}", eligible) if endings(place) else top
     return [Entry("", name, name, split) for name in layout.images.images if f"{top}/{name}".startswith(f"{folder}/")]
 
 
-def _members(layout: Layout, settings: _Settings, splits: dict[str, list[str]], labelled: set[str]) -> list[Entry]:
+def _list_members(
+    layout: AnnotatedSet, settings: _Settings, splits: dict[str, list[str]], labelled: set[str]
+) -> list[Entry]:
     """The images of each split. There are none if the settings do not fit the folders."""
     members, lost, decisions = [], [], layout.context.decisions
     for split, places in splits.items():
@@ -282,8 +284,8 @@ def _without_splits(folder: str) -> str:
     return "/".join(found.rest if (found := split_in(name)) else name for name in folder.split("/"))
 
 
-def read(layout: Layout) -> Annotations:
-    settings = _settings(layout)
+def read(layout: AnnotatedSet) -> Annotations:
+    settings = _read_settings(layout)
     names = [name for name in layout.annotation_files() if not holds_names(name)]
     if not names:
         raise DataError(f"{layout.shown('')} has no labels: no text file is named like an image, or has YOLO's lines.")
@@ -311,10 +313,10 @@ def read(layout: Layout) -> Annotations:
     splits = dict(settings.splits)
     for name in [] if splits else sorted(set(layout.others) - set(names)):  # Then lists such as train.txt do.
         found = split_in(os.path.basename(name)) if name.lower().endswith(_LISTS) else None
-        if found and any(member.image for member in listed_in(layout, name, found.split)):
+        if found and any(member.image for member in read_image_list(layout, name, found.split)):
             splits.setdefault(found.split, []).append(name)
-    if members := _members(layout, settings, splits, {entry.image for entry in entries if entry.image}):
-        return with_listed_splits(annotations, members, layout, keeps_orphans=not _has_lists(splits))
-    annotations = annotations.with_empty(neighbours(entries, layout, _without_splits))
+    if members := _list_members(layout, settings, splits, {entry.image for entry in entries if entry.image}):
+        return apply_listed_splits(annotations, members, layout, keeps_orphans=not _has_lists(splits))
+    annotations = annotations.with_empty(find_neighbours(entries, layout, _without_splits))
     split_by_names(annotations.entries, layout, by_files=False)
     return annotations

@@ -112,7 +112,7 @@ def are_masks(name: str, headers: Array, part: Callable[[Rows], Part], count: in
     if not is_palette.any():
         rows = Rows.of(np.unique(np.linspace(0, count - 1, _SAMPLED_MASKS).astype(np.int64)))
         ids: set[int] = set()
-        for values in _sampled_values(part(rows), name):
+        for values in _sample_values(part(rows), name):
             if values is None or len(ids := ids.union(np.unique(values).tolist())) > MOST_IDS:
                 return False
     context.decisions.take(
@@ -122,7 +122,7 @@ def are_masks(name: str, headers: Array, part: Callable[[Rows], Part], count: in
     return True
 
 
-def _sampled_values(part: Part, name: str) -> Iterator[Array | None]:
+def _sample_values(part: Part, name: str) -> Iterator[Array | None]:
     """None for a JPEG, whose compression leaves no exact ids."""
     for block in part.blocks([name]):
         column = block.columns.get(name)
@@ -148,8 +148,10 @@ def image_feature(
     if declared is not None and declared.is_image:
         channels, dtype = declared.shape[2] or 0, declared.dtype
     else:
-        channels = int(np.bincount(headers[:, CHANNELS]).argmax()) if is_stack else _channels(headers, options, mask)
-        dtype = context.casts.get(name) or _dtype(name, headers, mask, context)
+        channels = (
+            int(np.bincount(headers[:, CHANNELS]).argmax()) if is_stack else _choose_channels(headers, options, mask)
+        )
+        dtype = context.casts.get(name) or _choose_dtype(name, headers, mask, context)
         if not (mask or is_stack) and options.channels is None:
             channels = _without_needless_alpha(name, headers, channels, context)
     codec = options.encoding
@@ -161,7 +163,7 @@ def image_feature(
 
     recipe = Recipe(options.resize, shorter_side=options.shorter_side, stacks_pages=is_stack)
     sizes = _stored_sizes(headers, recipe)
-    shape = (_fixed(sizes[:, 0]), _fixed(sizes[:, 1]), channels)
+    shape = (_common_side(sizes[:, 0]), _common_side(sizes[:, 1]), channels)
     feature = Feature(dtype, shape, kind="mask" if mask else "image", encoding="raw" if is_raw else "image")
     pixel_count = float(sizes.prod(axis=1, dtype=float).mean()) * len(headers)
     pixel_bytes = pixel_count * channels * dtypes.numpy_dtype(dtype).itemsize
@@ -231,7 +233,7 @@ def _with_pages(name: str, headers: Array, options: ImageOptions, context: Conte
     return headers
 
 
-def _fixed(sides: Array) -> int | None:
+def _common_side(sides: Array) -> int | None:
     return int(sides[0]) if sides.min() == sides.max() else None
 
 
@@ -251,7 +253,7 @@ def _require_storable(name: str, dtype: str, channels: int, codec: str | None) -
         )
 
 
-def _channels(headers: Array, options: ImageOptions, mask: bool) -> int:
+def _choose_channels(headers: Array, options: ImageOptions, mask: bool) -> int:
     counts = headers[:, CHANNELS]
     if not mask and options.channels is not None:
         return options.channels
@@ -261,7 +263,7 @@ def _channels(headers: Array, options: ImageOptions, mask: bool) -> int:
     return common_channels(counts, can_rewrite=True)
 
 
-def _dtype(name: str, headers: Array, mask: bool, context: Context) -> str:
+def _choose_dtype(name: str, headers: Array, mask: bool, context: Context) -> str:
     found = [dtypes.NAMES[code] for code in np.unique(headers[:, DTYPE])]
     widest = functools.reduce(dtypes.promote, found)
     if len(found) == 1 or mask:

@@ -14,28 +14,27 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.converters.decisions import Decisions
-from shardwright.converters.images import classes, labels
-from shardwright.converters.images.classes import NO_CLASSES, ClassFolders, Tree, exclusions
+from shardwright.converters.images import class_folders, side_files
+from shardwright.converters.images.class_folders import NO_CLASSES, ClassFolders, FolderTree, find_exclusions
 from shardwright.converters.images.features import BYTES, CHANNELS, DTYPE, are_large, image_feature
 from shardwright.converters.images.label_columns import ColumnOptions
 from shardwright.converters.images.label_tables import NameIndex
-from shardwright.converters.images.labels import Images, TableReader
-from shardwright.converters.images.names import as_key, vocabulary
-from shardwright.converters.images.pairing import Side, find_pairing, pairs_among, pairs_of_classes
+from shardwright.converters.images.names import FoundImages, as_key, find_images_in_folder, vocabulary
+from shardwright.converters.images.pairing import Side, find_pairing, find_pairs_by_words, find_pairs_of_classes
 from shardwright.converters.images.records import (
     IMAGE,
     KEY,
     LABEL,
+    FileColumn,
     FileRecords,
-    Labels,
-    Listing,
-    Values,
+    LabelColumn,
+    ValueColumn,
     declared_classes,
     find_copies,
     may_add,
     read_headers,
 )
-from shardwright.converters.images.search import Found, in_folder
+from shardwright.converters.images.side_files import FolderImages, LabelTableReader
 from shardwright.converters.options import (
     ImageOptions,
     Parsed,
@@ -45,7 +44,7 @@ from shardwright.converters.options import (
     switch,
 )
 from shardwright.converters.source import Context, Source, Survey, digest
-from shardwright.converters.splits import TRAINING_WORDS, NamedSplits, assignment, find_splits, split_in
+from shardwright.converters.splits import TRAINING_WORDS, NamedSplits, assign_splits, find_splits, split_in
 from shardwright.errors import UsageError, counted, listing, option
 from shardwright.images.header import GREY, RGB
 from shardwright.questions import Answer, OtherSource
@@ -116,33 +115,33 @@ class ImageFolder(ColumnOptions, ImageOptions, Source):
             raise UsageError(f"Pass either {option('class_level')} or {option('class_from_name', True)}.")
 
     def survey(self, context: Context) -> Survey:
-        found = self._without_copy(in_folder(self.root, self.kind, self.exclude or ()), context)
+        found = self._drop_copy(find_images_in_folder(self.root, self.kind, self.exclude or ()), context)
         _require_mostly_images(found, context)
-        named, folders = self._layout(found, context)
+        named, folders = self._find_splits_and_classes(found, context)
         index = NameIndex(list(map(as_key, found.images)))
         splits = named.splits if named else [""] * len(found.images)
-        images = Images(found, index, folders.tree.by_file(folders.names), folders.as_read(), splits)
+        images = FolderImages(found, index, folders.tree.by_file(folders.names), folders.as_read(), splits)
         are_named = self._take_file_names(images, named.rests if named else found.images, context)
         self._read_files(images, folders, context)
-        has_labels = any(name == LABEL or isinstance(own, Labels) for name, own in images.features.items())
+        has_labels = any(name == LABEL or isinstance(own, LabelColumn) for name, own in images.features.items())
         has_only_names = are_named and not images.features  # They are weaker evidence than annotations.
         if not has_labels and not (images.features and folders.are_groups and not self.class_level):
             self._take_classes(images, folders, context, are_named=are_named)
         is_open = not self._has_classes and may_add(LABEL, context)
         if is_open and self.labels is not False and (has_only_names or not images.features):
-            labels.require_no_annotations(images, context)
+            side_files.require_no_annotations(images, context)
         if is_open and not images.features:
             folders.say_wrappers(context.decisions)
         _keep_groups(images, folders.tree, context)
         context.decisions.require_answers()
-        return self._surveyed(images, context)
+        return self._build_survey(images, context)
 
     @property
     def _has_classes(self) -> bool:
         """Whether the user has said where in the paths the classes are."""
         return bool(self.class_level or self.class_from_name)
 
-    def _without_copy(self, found: Found, context: Context) -> Found:
+    def _drop_copy(self, found: FoundImages, context: Context) -> FoundImages:
         copy = _copy_of_itself(found, declared_classes(context))
         if copy is None:
             return found
@@ -150,13 +149,13 @@ class ImageFolder(ColumnOptions, ImageOptions, Source):
         context.decisions.take(text, {"exclude": [copy]}, changes_data=True)
         return replace(found, images=[name for name in found.images if not name.startswith(f"{copy}/")])
 
-    def _layout(self, found: Found, context: Context) -> tuple[NamedSplits | None, ClassFolders]:
+    def _find_splits_and_classes(self, found: FoundImages, context: Context) -> tuple[NamedSplits | None, ClassFolders]:
         """The splits and the classes that the paths tell."""
         declared, trial = declared_classes(context), Decisions()
         named = find_splits(found.images, replace(context, decisions=trial), self.root)
-        tree = Tree(found.images, named)
+        tree = FolderTree(found.images, named)
         if tree.has_classes_for_splits(self.class_level, declared):
-            named, tree, trial = None, Tree(found.images, None), Decisions()
+            named, tree, trial = None, FolderTree(found.images, None), Decisions()
         folders = ClassFolders(tree, declared, self.class_level)
         if any(self.class_level) and not folders.names:
             raise UsageError(f"{option('class_level')} finds no class in paths such as {found.images[0]}.")
@@ -169,7 +168,7 @@ class ImageFolder(ColumnOptions, ImageOptions, Source):
             pairs = zip(found.images, named.splits, strict=True)
             has_training = any(split in TRAINING_WORDS and path not in unnamed for path, split in pairs)
             unwanted = [path for path in found.images if (path in unnamed) == has_training]
-            globs = exclusions(unwanted, found.images)
+            globs = find_exclusions(unwanted, found.images)
             example = next(path for path in found.images if path not in unnamed)
             raise context.decisions.stop(
                 f"Some paths tell a split, such as {example}, and others do not, such as {min(unnamed)}.",
@@ -178,22 +177,24 @@ class ImageFolder(ColumnOptions, ImageOptions, Source):
             )
         return named, folders
 
-    def _take_file_names(self, images: Images, paths: Sequence[str], context: Context) -> bool:
+    def _take_file_names(self, images: FolderImages, paths: Sequence[str], context: Context) -> bool:
         """Whether names such as cat.0.jpg give the classes."""
         is_open = not self.class_level and not any(images.classes) and may_add(LABEL, context)
         if not (self.class_from_name or is_open):
             return False
-        names = list(map(classes.class_in_name, paths))
+        names = list(map(class_folders.class_in_name, paths))
         if self.class_from_name and not any(names):
             raise UsageError(f"{option('class_from_name', True)} finds no class in names such as {paths[0]}.")
-        if not (self.class_from_name or classes.could_be_classes(names, images.splits, declared_classes(context))):
+        if not (
+            self.class_from_name or class_folders.could_be_classes(names, images.splits, declared_classes(context))
+        ):
             return False
         images.classes, images.as_read = names, {"class_from_name": True}
         return True
 
-    def _read_files(self, images: Images, folders: ClassFolders, context: Context) -> None:
+    def _read_files(self, images: FolderImages, folders: ClassFolders, context: Context) -> None:
         wants_labels = not self._has_classes and may_add(LABEL, context)
-        reader = TableReader(images, ColumnOptions.of(self), self.matched_only, wants_labels, context)
+        reader = LabelTableReader(images, ColumnOptions.of(self), self.matched_only, wants_labels, context)
         if self.labels:
             reader.read_given(as_list(self.labels))
         elif self.labels is not False:
@@ -205,15 +206,15 @@ class ImageFolder(ColumnOptions, ImageOptions, Source):
         if given and not images.read:
             raise UsageError(f"{option(given[0])} needs a table. Name one with {option('labels')}.")
         if self.labels is not False:
-            labels.read_text_files(images, context)
+            side_files.read_text_files(images, context)
 
-    def _take_classes(self, images: Images, folders: ClassFolders, context: Context, *, are_named: bool) -> None:
+    def _take_classes(self, images: FolderImages, folders: ClassFolders, context: Context, *, are_named: bool) -> None:
         """Those of the paths. An image that has none, in a split whose others have one, is a stray."""
         if not are_named:
             folders.unify_spellings(context.decisions)
             images.classes = folders.tree.by_file(folders.names)
             if folders.names and len(folders.tree.splits) > 1:
-                images.classes = classes.with_classes_in_names(images.classes, images.splits, images.found.images)
+                images.classes = class_folders.with_classes_in_names(images.classes, images.splits, images.found.images)
             if not self.class_level and not set(folders.names.values()) <= set(declared_classes(context)):
                 folders.require_one_reading(context.decisions, has_captions=bool(images.features))
         elif not self.class_from_name:
@@ -231,19 +232,19 @@ class ImageFolder(ColumnOptions, ImageOptions, Source):
             given = ["class_level"] * bool(self.class_level) + ["class_from_name"] * self.class_from_name
             raise context.decisions.stop(
                 f"{paths[0]} is an image {where} ({counted(len(paths), 'such image')}).",
-                Answer("those are not wanted", {"exclude": exclusions(paths, images.found.images)}),
+                Answer("those are not wanted", {"exclude": find_exclusions(paths, images.found.images)}),
                 replace(NO_CLASSES, without=given),
             )
         images.causes.update(dict.fromkeys(strays, f"it is an image {where}"))
         if labelled or LABEL in context.declared:
-            own = Labels.single(images.classes).settled(LABEL, context, has_gaps=False)
+            own = LabelColumn.single(images.classes).settled(LABEL, context, has_gaps=False)
             images.features = {LABEL: own, **images.features}
 
-    def _surveyed(self, images: Images, context: Context) -> Survey:
+    def _build_survey(self, images: FolderImages, context: Context) -> Survey:
         """The wanted images are the first records. A table's rows that have no image follow, as bad ones."""
         wanted = [index for index in range(len(images.splits)) if index not in images.unwanted]
         lone = images.lone_rows
-        files = Listing(self.root, [images.found.images[index] for index in wanted] + [""] * len(lone))
+        files = FileColumn(self.root, [images.found.images[index] for index in wanted] + [""] * len(lone))
         keys = [images.index.keys[index] for index in wanted] + list(lone)
         causes = {position: images.causes[index] for position, index in enumerate(wanted) if index in images.causes}
         causes.update(enumerate(lone.values(), len(wanted)))
@@ -269,22 +270,22 @@ class ImageFolder(ColumnOptions, ImageOptions, Source):
             lambda: token,
             notes=replace(images.found, others=unread).notes(),
             recipes={IMAGE: recipe},
-            splits=assignment(splits) if any(splits) else None,
+            splits=assign_splits(splits) if any(splits) else None,
             record=f"an image under {storage.shown(self.root)}",
             left_out=images.left_out + images.found.left_out(),
             parents=find_copies(files, headers[:, BYTES], context),
         )
 
 
-def _keep_groups(images: Images, tree: Tree, context: Context) -> None:
+def _keep_groups(images: FolderImages, tree: FolderTree, context: Context) -> None:
     """Folders such as patient00001 become a feature, so that any splits that are drawn can hold each together."""
-    groups = {place: next(filter(classes.group_in, place.folder), "") for place in tree.places}
-    name, *others = {classes.group_in(folder) for folder in groups.values()}
+    groups = {place: next(filter(class_folders.group_in, place.folder), "") for place in tree.places}
+    name, *others = {class_folders.group_in(folder) for folder in groups.values()}
     if name and not others and name not in images.features and may_add(name, context):
-        images.features[name] = Values([(folder,) for folder in tree.by_file(groups)])
+        images.features[name] = ValueColumn([(folder,) for folder in tree.by_file(groups)])
 
 
-def _copy_of_itself(found: Found, declared: Sequence[str]) -> str | None:
+def _copy_of_itself(found: FoundImages, declared: Sequence[str]) -> str | None:
     """The second copy that many archives hold, as flowers/flowers/daisy beside flowers/daisy.
 
     It has the paths of all the images outside it, and in a sample their bytes too.
@@ -311,7 +312,7 @@ def _below_shared(paths: Sequence[str]) -> tuple[str, list[str]]:
     return paths[0][:start], [path[start:] for path in paths]
 
 
-def _require_mostly_images(found: Found, context: Context) -> None:
+def _require_mostly_images(found: FoundImages, context: Context) -> None:
     """Images may be only the previews of arrays, volumes or films."""
     suffixes = Counter(os.path.splitext(name.removesuffix(".gz"))[1] for name in found.others)
     for suffix, count in suffixes.items():
@@ -325,13 +326,13 @@ def _require_mostly_images(found: Found, context: Context) -> None:
             )
 
 
-def _require_no_pairs(found: Found, folders: ClassFolders, context: Context) -> None:
-    pairing = pairs_among(found.root, found.images)
-    pairing = pairing or pairs_of_classes(found.root, found.images, folders.tree.by_file(folders.names))
+def _require_no_pairs(found: FoundImages, folders: ClassFolders, context: Context) -> None:
+    pairing = find_pairs_by_words(found.root, found.images)
+    pairing = pairing or find_pairs_of_classes(found.root, found.images, folders.tree.by_file(folders.names))
     if pairing is None:
         return
     name, last = list(pairing.sides.items())[-1]
-    globs = exclusions(last.paths, found.images)
+    globs = find_exclusions(last.paths, found.images)
     raise context.decisions.stop(
         f"The files pair up as {' and '.join(pairing.sides)}, such as {found.shown(last.paths[0])}.",
         *pairing.answers(),
@@ -340,7 +341,7 @@ def _require_no_pairs(found: Found, folders: ClassFolders, context: Context) -> 
     )
 
 
-def _require_one_kind(files: Listing, headers: Array, good: Array, context: Context) -> None:
+def _require_one_kind(files: FileColumn, headers: Array, good: Array, context: Context) -> None:
     """Photos and depth maps have nothing in common, though both could be stored as colour of 16 bits."""
     is_deep = headers[good, DTYPE] != dtypes.NAMES.index("uint8")
     maps = [files.names[index] for index in good[is_deep & (headers[good, CHANNELS] == GREY)].tolist()]
@@ -350,8 +351,8 @@ def _require_one_kind(files: Listing, headers: Array, good: Array, context: Cont
     photos = [name for name in files.names if name and name not in deep]
     pairing = find_pairing({IMAGE: Side(files.root, photos), "depth": Side(files.root, maps)})
     answers = pairing.answers() if pairing and pairing.pairs * 2 >= len(photos) else []
-    answers.append(Answer("only the photos are wanted", {"exclude": exclusions(maps, photos)}))
-    answers.append(Answer("only the maps are wanted", {"exclude": exclusions(photos, maps)}))
+    answers.append(Answer("only the photos are wanted", {"exclude": find_exclusions(maps, photos)}))
+    answers.append(Answer("only the maps are wanted", {"exclude": find_exclusions(photos, maps)}))
     if all(dtypes.NAMES[code] in ("uint8", "uint16") for code in np.unique(headers[good, DTYPE])):
         answers.append(Answer("all are pictures of one kind", {"cast": {IMAGE: "uint16"}}))
     raise context.decisions.stop(

@@ -14,7 +14,7 @@ import numpy as np
 from shardwright.blocks.labels import find_classes
 from shardwright.converters.images.label_tables import Cells
 from shardwright.converters.images.names import vocabulary, words
-from shardwright.converters.images.records import IMAGE, KEY, LABEL, TEXT, Labels, Names, Values, may_add
+from shardwright.converters.images.records import IMAGE, KEY, LABEL, TEXT, LabelColumn, Names, ValueColumn, may_add
 from shardwright.converters.options import (
     Options,
     flag,
@@ -138,17 +138,17 @@ def split_column(columns: Columns) -> tuple[str, Cells] | None:
     return None
 
 
-def split_named(columns: Columns) -> list[str]:
+def find_split_columns(columns: Columns) -> list[str]:
     """The columns that are called split, and have a few values."""
     return [name for name in columns if name.lower() in _SPLIT_COLUMNS and 1 < len(_distinct(columns[name])) <= 3]
 
 
-def label_named(columns: Columns) -> list[str]:
+def find_label_columns(columns: Columns) -> list[str]:
     """The columns such as label or class_name."""
     return [name for name in columns if words(name) & _LABEL_WORDS and words(name) <= _LABEL_WORDS | _NAMING_WORDS]
 
 
-def caption_named(columns: Columns) -> list[str]:
+def find_caption_columns(columns: Columns) -> list[str]:
     return [name for name in columns if name.lower() in _CAPTION_COLUMNS]
 
 
@@ -175,7 +175,7 @@ def as_folders(cells: Cells, classes: Collection[str]) -> Cells | None:
     return [found[cell] if cell else None for cell in cells] if found and all(found.values()) else None
 
 
-def _matching(patterns: Sequence[str], columns: Columns) -> list[str]:
+def _match_columns(patterns: Sequence[str], columns: Columns) -> list[str]:
     chosen = []
     for pattern in patterns:
         alike = [name for name in columns if fnmatch.fnmatchcase(name.lower(), pattern.lower())]
@@ -201,20 +201,20 @@ class ColumnReader:
         self._ways_out = ways_out
         self.used: list[str] = []
 
-    def read(self, *, wants_labels: bool, classes: Collection[str], kept: Sequence[str]) -> dict[str, Values]:
+    def read(self, *, wants_labels: bool, classes: Collection[str], kept: Sequence[str]) -> dict[str, ValueColumn]:
         """`classes` are those of the folders. The columns `kept` are features, whatever else is."""
         columns, options = self._columns, self._options
-        labels, values = _matching(options.label_column, columns), _matching(options.features, columns)
-        is_chosen = bool(set(values).difference(split_named(columns), [self._context.split_by]))
+        labels, values = _match_columns(options.label_column, columns), _match_columns(options.features, columns)
+        is_chosen = bool(set(values).difference(find_split_columns(columns), [self._context.split_by]))
         if not (labels or is_chosen):
-            values += [name for name in caption_named(columns) if may_add(name, self._context)]
-        are_wanted = is_chosen or bool(caption_named(columns))
+            values += [name for name in find_caption_columns(columns) if may_add(name, self._context)]
+        are_wanted = is_chosen or bool(find_caption_columns(columns))
         free = {name: cells for name, cells in columns.items() if name not in (*values, *kept)}
-        features: dict[str, Values] = {}
+        features: dict[str, ValueColumn] = {}
         if wants_labels and not labels and (own := self._like_folders(free, classes)):
             features[LABEL] = own
-        elif wants_labels and not labels and (label_named(free) or not are_wanted):
-            labels, measures = self._likely(free)
+        elif wants_labels and not labels and (find_label_columns(free) or not are_wanted):
+            labels, measures = self._guess_columns(free)
             values += measures
         if labels:
             features |= self._labels(labels)
@@ -228,27 +228,29 @@ class ColumnReader:
         self.used += [*labels, *values, *kept]
         return features
 
-    def further(self, names: Sequence[str]) -> dict[str, Values]:
+    def further(self, names: Sequence[str]) -> dict[str, ValueColumn]:
         """Those of some columns that say more than the features do, as they are."""
         used = [self._columns[name] for name in self.used]
         unused = [name for name in names if not any(are_alike(self._columns[name], own) for own in used)]
         self.used += unused
         return {name: _as_values(self._columns[name], None, name) for name in unused}
 
-    def _like_folders(self, columns: Columns, classes: Collection[str]) -> Labels | None:
+    def _like_folders(self, columns: Columns, classes: Collection[str]) -> LabelColumn | None:
         found = {name: cells for name, own in columns.items() if classes and (cells := as_folders(own, classes))}
-        likely = label_named(found) or [name for name in found if not _are_numbers(columns[name])]
-        if not likely or (label_named(columns) and not label_named(found)):
+        likely = find_label_columns(found) or [name for name in found if not _are_numbers(columns[name])]
+        if not likely or (find_label_columns(columns) and not find_label_columns(found)):
             return None
         self.used.append(likely[0])
-        return Labels.single(found[likely[0]])
+        return LabelColumn.single(found[likely[0]])
 
-    def _likely(self, columns: Columns) -> tuple[list[str], list[str]]:
+    def _guess_columns(self, columns: Columns) -> tuple[list[str], list[str]]:
         """The columns of classes, and those that are kept as they are."""
         # A patient groups images, but a column "person" of 0 and 1 is a class.
         groups = [name for name, cells in columns.items() if names_an_entity(name) and not _is_switch(cells)]
         columns = {name: cells for name, cells in columns.items() if name not in groups} or columns
-        named = sorted(label_named(columns), key=lambda name: (name.lower() != LABEL, _are_numbers(columns[name])))
+        named = sorted(
+            find_label_columns(columns), key=lambda name: (name.lower() != LABEL, _are_numbers(columns[name]))
+        )
         if named and all(are_alike(columns[named[0]], columns[name]) for name in named[1:]):
             return self._classes_or_values(named[0])
         if len(columns) <= 1:
@@ -283,18 +285,20 @@ class ColumnReader:
         as_values = Answer("they are numbers or text, to keep as they are", {"features": [name]})
         if self._options.wants_lists or (LABEL in declared and declared[LABEL].classes):
             return [name], []
-        if _is_measure(cells) or (_are_sentences(cells) and not label_named({name: cells}) and "tag" not in name):
+        if _is_measure(cells) or (
+            _are_sentences(cells) and not find_label_columns({name: cells}) and "tag" not in name
+        ):
             self._decisions.take(f"Kept the values of {name} as they are.", as_values.options, other=as_classes)
             return [], [name]
         found = _distinct(cells)
         is_quantity = _are_numbers(cells) and not words(name) & (_LABEL_WORDS | _NAMING_WORDS) and "column_" not in name
-        is_text = len(found) * 10 > len(cells) * 9 and not _has_lists(cells) and not _separator(found)
+        is_text = len(found) * 10 > len(cells) * 9 and not _has_lists(cells) and not _guess_separator(found)
         if len(found) >= _MANY_VALUES and (is_quantity or is_text):
             text = f"The column {name} has {len(found):,} values, such as {listing(sorted(found), 3)}."
             self._decisions.ask(text, as_classes, as_values)
         return [name], []
 
-    def _labels(self, names: Sequence[str]) -> Mapping[str, Labels]:
+    def _labels(self, names: Sequence[str]) -> Mapping[str, LabelColumn]:
         columns, options = {name: self._columns[name] for name in names}, self._options
         if len(names) == 1:
             return {LABEL: self._from_one(names[0])}
@@ -302,7 +306,7 @@ class ColumnReader:
             return {name: _feature_of(name, cells) for name, cells in columns.items()}
         if not all(map(_is_switch, columns.values())):
             return {LABEL: _from_several(list(columns.values()), options)}
-        labels = Labels(_from_switches(columns), is_list=True, classes=tuple(names))
+        labels = LabelColumn(_from_switches(columns), is_list=True, classes=tuple(names))
         if options.wants_lists:
             return {LABEL: labels}
         if all(value is None or len(value) == 1 for value in labels.values):
@@ -316,13 +320,13 @@ class ColumnReader:
         )
         return {LABEL: labels}
 
-    def _from_one(self, name: str) -> Labels:
+    def _from_one(self, name: str) -> LabelColumn:
         cells, options = self._columns[name], self._options
         if _has_lists(cells):
             return self._from_list_column(name)
-        separator = options.label_separator or _separator(_distinct(cells))
+        separator = options.label_separator or _guess_separator(_distinct(cells))
         if options.multi_label is False or not (separator or options.multi_label):
-            return Labels.single(cells)
+            return LabelColumn.single(cells)
         if separator and not options.label_separator:
             example = min(cell for cell in _distinct(cells) if len(_parts(cell, separator)) > 1)
             lists = Answer("those are several classes", {"label_separator": separator})
@@ -333,9 +337,9 @@ class ColumnReader:
             else:
                 self._decisions.ask(f"The column {name} has cells such as {example!r}.", lists, single)
         parts = {cell: _parts(cell, separator) for cell in set(cells)}
-        return Labels([parts[cell] for cell in cells], is_list=True)
+        return LabelColumn([parts[cell] for cell in cells], is_list=True)
 
-    def _from_list_column(self, name: str) -> Labels:
+    def _from_list_column(self, name: str) -> LabelColumn:
         labels, options = _from_lists(self._columns[name]), self._options
         has_one_each = all(value is None or len(value) == 1 for value in labels.values)
         if options.multi_label is False and not has_one_each:
@@ -346,27 +350,27 @@ class ColumnReader:
         return replace(labels, is_list=False) if is_one_hot or options.multi_label is False else labels
 
 
-def _as_values(cells: Cells, wanted: str | None, name: str) -> Values:
+def _as_values(cells: Cells, wanted: str | None, name: str) -> ValueColumn:
     """Numbers, if all cells are plainly numbers or gaps; else text. An id such as 007 is text."""
     numbers = _numbers(cells)
     gaps = {cell for cell in _distinct(cells) if not numbers.issuperset(_items(cell))}
     is_text = wanted == "text" or name.lower() in _CAPTION_COLUMNS or (gaps and _has_lists(cells))
     if is_text or not numbers or any(re.match(r"0\d", number) for number in numbers):
-        return Values([None if cell is None else tuple(_items(cell)) for cell in cells], "text", _has_lists(cells))
+        return ValueColumn([None if cell is None else tuple(_items(cell)) for cell in cells], "text", _has_lists(cells))
     kind: type[int | float] = int if all(map(_INTEGER.fullmatch, numbers)) else float
     fits_float32 = kind is float and all(float(str(np.float32(item))) == float(item) for item in numbers)
     dtype = "int64" if kind is int else "float32" if fits_float32 and wanted != "float64" else "float64"
     values = [None if cell is None or cell in gaps else tuple(map(kind, _items(cell))) for cell in cells]
-    return Values(values, dtype, _has_lists(cells))
+    return ValueColumn(values, dtype, _has_lists(cells))
 
 
-def _feature_of(name: str, cells: Cells) -> Labels:
+def _feature_of(name: str, cells: Cells) -> LabelColumn:
     if name in (IMAGE, KEY):
         raise UsageError(f"The column {name!r} cannot be one of several labels, as a feature has that name. Rename it.")
     if _has_lists(cells):
         return _from_lists(cells)
     # A column with no 0 in it must still store a 1 as 1.
-    return Labels.single(cells, classes=("0", "1") if _distinct(cells) <= {"0", "1"} else ())
+    return LabelColumn.single(cells, classes=("0", "1") if _distinct(cells) <= {"0", "1"} else ())
 
 
 def _from_switches(columns: Mapping[str, Cells]) -> list[Names | None]:
@@ -377,22 +381,22 @@ def _from_switches(columns: Mapping[str, Cells]) -> list[Names | None]:
     return values
 
 
-def _from_several(columns: Sequence[Cells], options: ColumnOptions) -> Labels:
+def _from_several(columns: Sequence[Cells], options: ColumnOptions) -> LabelColumn:
     """One list from columns such as tag1, tag2 and tag3."""
     rows = zip(*columns, strict=True)
     values = [tuple(dict.fromkeys(n for cell in row for n in _parts(cell, options.label_separator))) for row in rows]
-    return Labels(values, is_list=True)
+    return LabelColumn(values, is_list=True)
 
 
-def _from_lists(cells: Cells) -> Labels:
+def _from_lists(cells: Cells) -> LabelColumn:
     """Each list names its classes, unless all are as long and hold only 0 and 1. Then each place is a class."""
     lists = {cell: ListCell(cell).items for cell in _distinct(cells)}
     lengths = set(map(len, lists.values()))
     if len(lengths) > 1 or max(lengths) < 2 or not _is_switch([item for own in lists.values() for item in own]):
-        return Labels([None if cell is None else _parts(cell, None) for cell in cells], is_list=True)
+        return LabelColumn([None if cell is None else _parts(cell, None) for cell in cells], is_list=True)
     places = tuple(map(str, range(max(lengths))))
     ones = {cell: tuple(compress(places, map(_is_yes, own))) for cell, own in lists.items()}
-    return Labels([None if cell is None else ones[cell] for cell in cells], is_list=True, classes=places)
+    return LabelColumn([None if cell is None else ones[cell] for cell in cells], is_list=True, classes=places)
 
 
 def _parts(cell: str | None, separator: str | None) -> Names:
@@ -410,7 +414,7 @@ def _parts(cell: str | None, separator: str | None) -> Names:
     return tuple(dict.fromkeys(filter(None, parts)))
 
 
-def _separator(cells: set[str]) -> str | None:
+def _guess_separator(cells: set[str]) -> str | None:
     """What stands between the classes in a cell, if cells seem to be combinations of the same few."""
     for separator in _SEPARATORS:
         lists = [_parts(cell, separator) for cell in cells]

@@ -10,8 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shardwright import storage
-from shardwright.converters.images.names import as_key, stem, vocabulary, words
-from shardwright.converters.images.search import Found
+from shardwright.converters.images.names import FoundImages, as_key, stem, vocabulary, words
 from shardwright.converters.source import Context, digest
 from shardwright.converters.splits import TRAINING_WORDS, split_in
 from shardwright.converters.tables.lookup import TextTable, read_cells
@@ -291,7 +290,7 @@ def is_for_one_image(name: str, index: NameIndex) -> bool:
     return index.knows(as_key(os.path.splitext(os.path.basename(name))[0]))
 
 
-def likely_tables(found: Found, names: Sequence[str], index: NameIndex) -> Iterator[str]:
+def likely_tables(found: FoundImages, names: Sequence[str], index: NameIndex) -> Iterator[str]:
     """The URLs of those among some files that start like tables of the images. A contest's blank form is none."""
     by_name: dict[str, list[str]] = {}
     for name in sorted(names, key=lambda name: name.count("/")):

@@ -13,7 +13,7 @@ import numpy as np
 from shardwright import storage
 from shardwright.converters.images.features import CHANNELS, DTYPE, MOST_IDS, PALETTE, are_large
 from shardwright.converters.images.names import MASK_WORDS, vocabulary, words
-from shardwright.converters.images.records import Listing, map_files
+from shardwright.converters.images.records import FileColumn, map_files
 from shardwright.converters.source import Context
 from shardwright.errors import DataError, counted
 from shardwright.images import pixels
@@ -33,7 +33,7 @@ _FILES_A_PALETTE, _MOST_COMPARED = 8, 200
 _PALETTE_BYTES = 1 << 16  # A palette comes before the pixels.
 
 
-def evidence_of_masks(name: str, files: Listing, headers: Array, good: Array) -> str | None:
+def find_mask_evidence(name: str, files: FileColumn, headers: Array, good: Array) -> str | None:
     """Why the images of a feature are masks, as a clause. `good` are the positions that may be looked at."""
     if not len(good) or any(dtypes.NAMES[code] in dtypes.FLOATS for code in np.unique(headers[good, DTYPE])):
         return None
@@ -44,13 +44,13 @@ def evidence_of_masks(name: str, files: Listing, headers: Array, good: Array) ->
     is_named_so = bool(MASK_WORDS & (words(name) | words(files.root.rpartition("/")[2])))
     if is_colour and not is_named_so:
         return None
-    planes = _few_valued([files.url(position) for position in picked[~are_large(headers[picked])].tolist()])
+    planes = _load_if_few_values([files.url(position) for position in picked[~are_large(headers[picked])].tolist()])
     if not planes or not _look_like_masks(planes, is_named_so):
         return None
     return f"a sample has only {counted(len(_values(planes)), 'value')}"
 
 
-def _few_valued(urls: list[str]) -> list[Array]:
+def _load_if_few_values(urls: list[str]) -> list[Array]:
     """The files as planes of one number a pixel; none as soon as they show too many values for masks."""
     planes: list[Array] = []
     for url in urls:
@@ -89,7 +89,7 @@ def _is_flat(plane: Array) -> bool:
     return bool(inner.size and is_equal.mean() >= _FLAT_SHARE)
 
 
-def require_one_palette(name: str, files: Listing, context: Context) -> None:
+def require_one_palette(name: str, files: FileColumn, context: Context) -> None:
     """Ask if an id has one colour in some of these masks and another in others, as where a tool optimised each."""
     by_palette: dict[int | None, list[str]] = {}
     for index, palette in enumerate(map_files("Reading palettes", _palette_hash, files, context)):

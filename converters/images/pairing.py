@@ -109,7 +109,7 @@ def find_pairing(sides: Mapping[str, Side]) -> Pairing | None:
         folders.append(_folder_globs(side, levels[index], others))
         glob = Glob.of(folders[-1][0] + "*")
         narrowed.append([path for path in side.paths if glob.matches(path)])
-    cuts = list(map(_cuts, narrowed))
+    cuts = list(map(_list_cuts, narrowed))
     if not all(cuts):
         return None
     chosen = max((_with_partners(first, cuts[1:]) for first in cuts[0]), key=_merit)
@@ -125,7 +125,9 @@ def find_pairing(sides: Mapping[str, Side]) -> Pairing | None:
         for other in other_folders:
             glob = Glob.of(other + "*")
             inside = [path for path in sides[name].paths if glob.matches(path)]
-            other_kinds += [(name, other + _file_glob(inside, k)) for k in _cuts(inside) if k.middles == cut.middles]
+            other_kinds += [
+                (name, other + _file_glob(inside, k)) for k in _list_cuts(inside) if k.middles == cut.middles
+            ]
     pairs = len(set.intersection(*keys))
     unmatched = sum(len(side.paths) for side in sides.values()) - matched
     return Pairing(sides, patterns, other_kinds, pairs, len(set.union(*keys)) - pairs, unmatched) if pairs else None
@@ -155,7 +157,7 @@ def _folder_globs(side: Side, levels: Sequence[set[str]], others: set[str]) -> l
     return globs
 
 
-def _cuts(paths: Sequence[str]) -> list[_Cut]:
+def _list_cuts(paths: Sequence[str]) -> list[_Cut]:
     stems = sorted({stem(path.rpartition("/")[2]) for path in paths})
     # An odd step does not meet the same one of two or four kinds of file each time.
     votes = Counter(affixes for name in stems[:: len(stems) // _SAMPLED_NAMES | 1] for affixes in _affixes(name))
@@ -195,7 +197,7 @@ def _file_glob(paths: Sequence[str], cut: _Cut) -> str:
     return f"{cut.prefix}*{cut.suffix}{extensions.pop() if len(extensions) == 1 else '.*'}"
 
 
-def pairs_among(root: str, paths: Sequence[str]) -> Pairing | None:
+def find_pairs_by_words(root: str, paths: Sequence[str]) -> Pairing | None:
     """The pairs in one folder, where words such as "mask" or "blur" tell the sides, and the files do pair up."""
     sample = [_words_of(path) for path in paths[:: len(paths) // _SAMPLED_NAMES | 1]]
     telling = frozenset().union(*sample) - frozenset.intersection(*sample)
@@ -222,7 +224,7 @@ def pairs_among(root: str, paths: Sequence[str]) -> Pairing | None:
     return None
 
 
-def pairs_of_classes(root: str, paths: Sequence[str], classes: Sequence[str | None]) -> Pairing | None:
+def find_pairs_of_classes(root: str, paths: Sequence[str], classes: Sequence[str | None]) -> Pairing | None:
     """The pairs in a few folders that have the same names, where those are more than a count of each folder's files."""
     names = [name for name in dict.fromkeys(classes) if name]
     if not 1 < len(names) <= _MOST_SIDES:

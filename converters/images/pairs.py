@@ -13,10 +13,10 @@ import numpy as np
 from shardwright import storage
 from shardwright.converters.images import masks
 from shardwright.converters.images.features import BYTES, HEIGHT, PALETTE, WIDTH, are_large, image_feature
+from shardwright.converters.images.names import FoundImages, find_images
 from shardwright.converters.images.pairing import Side, find_pairing
-from shardwright.converters.images.records import IMAGE, KEY, FileRecords, Listing, find_copies, read_headers
-from shardwright.converters.images.search import Found, at_place
-from shardwright.converters.listing import Glob, through_links
+from shardwright.converters.images.records import IMAGE, KEY, FileColumn, FileRecords, find_copies, read_headers
+from shardwright.converters.listing import Glob, follow_links
 from shardwright.converters.options import (
     ImageOptions,
     Parsed,
@@ -25,7 +25,7 @@ from shardwright.converters.options import (
     switch,
 )
 from shardwright.converters.source import Context, Source, Survey
-from shardwright.converters.splits import assignment, find_splits, split_in
+from shardwright.converters.splits import assign_splits, find_splits, split_in
 from shardwright.errors import DataError, UsageError, counted, listing, option, spelled, unknown
 from shardwright.images.header import RGB
 from shardwright.questions import Answer
@@ -39,7 +39,7 @@ _STRAY_SHARE = 0.1
 
 def _parse_images(images: Mapping[str, Path] | Sequence[Path]) -> dict[str, str]:
     if isinstance(images, list | tuple):
-        images = _named_after_folders(images)
+        images = _name_after_folders(images)
     if not isinstance(images, Mapping) or len(images) < 2 or KEY in images:
         example = spelled(command_line="blur=blur/ sharp=sharp/", python="{'blur': 'blur/', 'sharp': 'sharp/'}")
         raise UsageError(f"Name two or more images, as in {example}. The name {KEY!r} is taken.")
@@ -111,11 +111,11 @@ class ImagePairs(ImageOptions, Source):
     def survey(self, context: Context) -> Survey:
         names = list(self.images)
         distinct = names[:1] if self.side_by_side else names
-        places = _joined({name: self.images[name] for name in distinct}, context)
+        places = _join_places({name: self.images[name] for name in distinct}, context)
         notes = [note for place in places for note in place.found.notes()]
         keys = self._keys(places, notes, context)
         causes = _causes(places, keys)
-        listings = [Listing(place.found.root, [place.files.get(key, "") for key in keys]) for place in places]
+        listings = [FileColumn(place.found.root, [place.files.get(key, "") for key in keys]) for place in places]
         splits = _own_splits(listings, keys, context)
         tables, stamp = read_headers(listings, causes, context)
         large = [are_large(table) for table in tables]
@@ -134,7 +134,7 @@ class ImagePairs(ImageOptions, Source):
             is_mask = self._is_mask(name, files[name], headers[name], good, context)
             if is_mask and self.palette == masks.COLOURS:
                 own[:, PALETTE] = 0
-            options = _at_scale(ImageOptions.of(self), scales[name], min(scales.values()))
+            options = _scale_options(ImageOptions.of(self), scales[name], min(scales.values()))
             features[name], recipes[name], taken = image_feature(name, own, options, context, mask=is_mask)
             size += taken
             if self.side_by_side:
@@ -154,12 +154,12 @@ class ImagePairs(ImageOptions, Source):
             notes=notes,
             recipes=recipes,
             splits=splits,
-            record=self._record(),
+            record=self._describe_record(),
             left_out=list(dict.fromkeys(item for place in places for item in place.found.left_out())),
             parents=None if picture is None else find_copies(files[picture], headers[picture][:, BYTES], context),
         )
 
-    def _keys(self, places: Sequence["_Place"], notes: list[str], context: Context) -> list[str]:
+    def _keys(self, places: Sequence["_KeyedFiles"], notes: list[str], context: Context) -> list[str]:
         common, every = _common_keys(places), _all_keys(places)
         orphans = sorted(every - common, key=natural)
         if orphans and self.matched_only:
@@ -174,27 +174,27 @@ class ImagePairs(ImageOptions, Source):
             )
         return sorted(common if self.matched_only else every, key=natural)
 
-    def _is_mask(self, name: str, files: Listing, headers: Array, good: Array, context: Context) -> bool:
+    def _is_mask(self, name: str, files: FileColumn, headers: Array, good: Array, context: Context) -> bool:
         if name in self.mask or name in self.picture:
             return name in self.mask
         if name in context.declared:
             return context.declared[name].traits.holds_ids
         # A file with several parts has one mode for them all, which is a picture's.
-        evidence = None if self.side_by_side else masks.evidence_of_masks(name, files, headers, good)
+        evidence = None if self.side_by_side else masks.find_mask_evidence(name, files, headers, good)
         if evidence:
             other = Answer("they are pictures", {"picture": [name]})
             text = f"The values of {name} are kept exactly, as masks: {evidence}."
             context.decisions.take(text, {"mask": [name]}, other=other)
         return bool(evidence)
 
-    def _record(self) -> str:
+    def _describe_record(self) -> str:
         places = [storage.shown(place) for place in self.images.values()]
         if self.side_by_side:
             return f"a file of {places[0]}, cut into {listing(list(self.images))}"
         return f"the images of one name in {' and '.join(places)}"
 
 
-def _named_after_folders(places: Sequence[Path]) -> dict[str, Path]:
+def _name_after_folders(places: Sequence[Path]) -> dict[str, Path]:
     """Each by the innermost of its folders that tells it from the others, as images/train beside masks/train.
 
     A split's word is left out, so that the other splits give the same features: train/ and train_masks/ are image and
@@ -210,7 +210,9 @@ def _named_after_folders(places: Sequence[Path]) -> dict[str, Path]:
     return dict(zip(names, places, strict=True))
 
 
-def _own_splits(listings: Sequence[Listing], keys: Sequence[str], context: Context) -> tuple[list[str], Array] | None:
+def _own_splits(
+    listings: Sequence[FileColumn], keys: Sequence[str], context: Context
+) -> tuple[list[str], Array] | None:
     """By the first feature's paths, from the folder that holds all features, as test/ holds blur/ and sharp/."""
     roots = [f"{files.root}/" for files in listings]
     root = os.path.commonprefix(roots).rpartition("/")[0]  # noqa: RUF071 (commonpath would fold "//")
@@ -218,20 +220,20 @@ def _own_splits(listings: Sequence[Listing], keys: Sequence[str], context: Conte
     # A record that lacks its first file is bad, and has only its key to go by.
     paths = [f"{start}/{name or key}".lstrip("/") for name, key in zip(listings[0].names, keys, strict=True)]
     named = find_splits(paths, context, root)
-    return assignment(named.splits) if named else None
+    return assign_splits(named.splits) if named else None
 
 
 @dataclass(frozen=True)
-class _Place:
+class _KeyedFiles:
     """`files` has the file of each key, and `doubles` a second one for the keys that have several."""
 
     place: str
-    found: Found
+    found: FoundImages
     files: dict[str, str]
     doubles: dict[str, str]
 
     @classmethod
-    def of(cls, place: str, found: Found) -> "_Place":
+    def of(cls, place: str, found: FoundImages) -> "_KeyedFiles":
         files: dict[str, str] = {}
         doubles: dict[str, str] = {}
         for name in sorted(found.images):
@@ -240,15 +242,15 @@ class _Place:
                 doubles.setdefault(key, name)
         return cls(place, found, files, doubles)
 
-    def changed(self, **changes: Any) -> "_Place":
+    def changed(self, **changes: Any) -> "_KeyedFiles":
         return self.of(self.place, replace(self.found, **changes))
 
 
-def _common_keys(places: Sequence[_Place]) -> set[str]:
+def _common_keys(places: Sequence[_KeyedFiles]) -> set[str]:
     return set(places[0].files).intersection(*(place.files for place in places[1:]))
 
 
-def _all_keys(places: Sequence[_Place]) -> set[str]:
+def _all_keys(places: Sequence[_KeyedFiles]) -> set[str]:
     return {key for place in places for key in place.files}
 
 
@@ -259,9 +261,9 @@ def _are_strays(orphans: int, pairs: int) -> bool:
     return orphans == 1 or orphans < pairs
 
 
-def _joined(named: Mapping[str, str], context: Context) -> list[_Place]:
+def _join_places(named: Mapping[str, str], context: Context) -> list[_KeyedFiles]:
     """The places, with keys under which their files pair up."""
-    places = [_Place.of(place, at_place(place)) for place in named.values()]
+    places = [_KeyedFiles.of(place, find_images(place)) for place in named.values()]
     if len(_common_keys(places)) < len(_all_keys(places)):
         places = [_with_needed_links(place, places) for place in places]
         places = [_without_others_files(place, places) for place in places]
@@ -287,15 +289,15 @@ def _joined(named: Mapping[str, str], context: Context) -> list[_Place]:
     return [place.changed(glob=Glob.of(own)) for place, own in zip(places, found.patterns.values(), strict=True)]
 
 
-def _with_needed_links(place: _Place, places: Sequence[_Place]) -> _Place:
+def _with_needed_links(place: _KeyedFiles, places: Sequence[_KeyedFiles]) -> _KeyedFiles:
     """Records may share an image through links, as several noisy shots share their clean one."""
     found = place.found
     lacking = _all_keys(places) - place.files.keys()
-    added, skipped = through_links(found.images, found.skipped, lambda name: found.key(name) in lacking)
+    added, skipped = follow_links(found.images, found.skipped, lambda name: found.key(name) in lacking)
     return place.changed(images=[*found.images, *added], skipped=skipped)
 
 
-def _without_others_files(place: _Place, places: Sequence[_Place]) -> _Place:
+def _without_others_files(place: _KeyedFiles, places: Sequence[_KeyedFiles]) -> _KeyedFiles:
     """*.png also matches what *_mask.png does. Such a file has no partner, and belongs to the narrower place."""
     found, common = place.found, _common_keys(places)
     narrower = [other.found for other in places if len(other.found.images) < len(found.images)]
@@ -304,7 +306,7 @@ def _without_others_files(place: _Place, places: Sequence[_Place]) -> _Place:
     return place.changed(images=own)
 
 
-def _causes(places: Sequence[_Place], keys: Sequence[str]) -> dict[int, str]:
+def _causes(places: Sequence[_KeyedFiles], keys: Sequence[str]) -> dict[int, str]:
     causes: dict[int, str] = {}
     for place in places:
         for position, key in enumerate(keys):
@@ -367,7 +369,7 @@ def _size(header: Array) -> str:
     return f"{header[WIDTH]}x{header[HEIGHT]}"
 
 
-def _at_scale(options: ImageOptions, own: _Scale, smallest: _Scale) -> ImageOptions:
+def _scale_options(options: ImageOptions, own: _Scale, smallest: _Scale) -> ImageOptions:
     """How to store one feature, if the smallest is stored as `options` say."""
     taller, wider = own[0] / smallest[0], own[1] / smallest[1]
     if options.resize:

@@ -44,7 +44,7 @@ def large_column(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Listing:
+class FileColumn:
     """One file for each record, by its path under `root`; "" where a record has none."""
 
     root: str
@@ -56,33 +56,33 @@ class Listing:
     def shown(self, index: int) -> str:
         return storage.shown(self.url(index))
 
-    def pick(self, indexes: Iterable[int]) -> "Listing":
-        return Listing(self.root, [self.names[index] for index in indexes])
+    def pick(self, indexes: Iterable[int]) -> "FileColumn":
+        return FileColumn(self.root, [self.names[index] for index in indexes])
 
-    def packed(self, indexes: Iterable[int]) -> "PackedListing":
-        return PackedListing(self.root, _SEPARATOR.join(self.names[index] for index in indexes))
+    def pack(self, indexes: Iterable[int]) -> "PackedFileColumn":
+        return PackedFileColumn(self.root, _SEPARATOR.join(self.names[index] for index in indexes))
 
 
 @dataclass(frozen=True)
-class PackedListing:
+class PackedFileColumn:
     """Some names of a listing, for a task. One string is far lighter to send than a list of many."""
 
     root: str
     names: str
 
-    def unpacked(self) -> Listing:
-        return Listing(self.root, self.names.split(_SEPARATOR))
+    def unpack(self) -> FileColumn:
+        return FileColumn(self.root, self.names.split(_SEPARATOR))
 
 
-def map_files(label: str, function: Callable[[str], Result], files: Listing, context: Context) -> list[Result]:
+def map_files(label: str, function: Callable[[str], Result], files: FileColumn, context: Context) -> list[Result]:
     """`function` of each file's URL, on the job's workers."""
-    tasks = [files.packed(range(rows.start, rows.stop)) for rows in scan_spans(len(files.names))]
+    tasks = [files.pack(range(rows.start, rows.stop)) for rows in scan_spans(len(files.names))]
     results = context.map(label, functools.partial(_for_each, function), tasks) if tasks else []
     return [result for some in results for result in some]
 
 
-def _for_each(function: Callable[[str], Result], task: PackedListing) -> list[Result]:
-    files = task.unpacked()
+def _for_each(function: Callable[[str], Result], task: PackedFileColumn) -> list[Result]:
+    files = task.unpack()
     return [function(files.url(index)) for index in range(len(files.names))]
 
 
@@ -108,9 +108,9 @@ def _header_row(url: str, size: int, is_tiled: bool) -> tuple[int, ...]:
             return as_row(tiff.header(), min(size, _MOST_COUNTED_BYTES))
 
 
-def _headers(task: PackedListing, is_tiled: bool) -> tuple[Array, dict[int, str], str]:
+def _read_some_headers(task: PackedFileColumn, is_tiled: bool) -> tuple[Array, dict[int, str], str]:
     """The table of headers, why some files have none, and a stamp."""
-    files = task.unpacked()
+    files = task.unpack()
     rows = [UNREADABLE] * len(files.names)
     causes, stamps = {}, []
     for index, name in enumerate(files.names):
@@ -127,11 +127,11 @@ def _headers(task: PackedListing, is_tiled: bool) -> tuple[Array, dict[int, str]
     return np.array(rows, np.int32), causes, digest(stamps)
 
 
-def read_headers(listings: Sequence[Listing], causes: dict[int, str], context: Context) -> tuple[list[Array], str]:
+def read_headers(listings: Sequence[FileColumn], causes: dict[int, str], context: Context) -> tuple[list[Array], str]:
     """A table of headers for each listing, and a stamp of all the files. Unreadable ones are added to `causes`."""
     cuts = [(files, rows) for files in listings for rows in scan_spans(len(files.names))]
-    tasks = [files.packed(range(rows.start, rows.stop)) for files, rows in cuts]
-    work = functools.partial(_headers, is_tiled=context.allow_large_images)
+    tasks = [files.pack(range(rows.start, rows.stop)) for files, rows in cuts]
+    work = functools.partial(_read_some_headers, is_tiled=context.allow_large_images)
     headers, problems, stamps = zip(*context.map("Reading headers", work, tasks), strict=True)
     for (files, rows), own in zip(cuts, problems, strict=True):
         for index, cause in own.items():
@@ -144,7 +144,7 @@ def read_headers(listings: Sequence[Listing], causes: dict[int, str], context: C
 
 
 @dataclass(frozen=True)
-class Values:
+class ValueColumn:
     """A feature of text or numbers, such as captions: a tuple of them for each record, or None where it has none.
 
     Attributes:
@@ -158,7 +158,7 @@ class Values:
     def pick(self, indexes: Iterable[int | None]) -> Self:
         return replace(self, values=[None if index is None else self.values[index] for index in indexes])
 
-    def stored(self) -> "Values":
+    def stored(self) -> "ValueColumn":
         """As blocks hold them."""
         return self
 
@@ -178,19 +178,19 @@ class Values:
 
 
 @dataclass(frozen=True)
-class Labels(Values):
+class LabelColumn(ValueColumn):
     """A feature whose values are the names of classes. `classes` has those in the order of their ids, once known."""
 
     dtype: str = "int64"
     classes: Names = ()
 
     @classmethod
-    def single(cls, names: Sequence[str | None], classes: Names = ()) -> "Labels":
+    def single(cls, names: Sequence[str | None], classes: Names = ()) -> "LabelColumn":
         """One class for each record, or none."""
         shared: dict[str | None, Names] = {name: (name,) for name in set(names) if name}
         return cls(list(map(shared.get, names)), classes=classes)
 
-    def settled(self, name: str, context: Context, *, has_gaps: bool) -> "Labels":
+    def settled(self, name: str, context: Context, *, has_gaps: bool) -> "LabelColumn":
         """With its `classes`, one spelling for each, and None for cells such as NA."""
         if self.classes:
             return self
@@ -207,10 +207,10 @@ class Labels(Values):
             renamed[value] = names if names or self.is_list else None
         return replace(self, values=[renamed[value] for value in self.values], classes=found.names)
 
-    def stored(self) -> Values:
+    def stored(self) -> ValueColumn:
         id_of = {name: index for index, name in enumerate(self.classes)}
         ids = {value: value and tuple(sorted(map(id_of.__getitem__, value))) for value in set(self.values)}
-        return Values([ids[value] for value in self.values], self.dtype, self.is_list)
+        return ValueColumn([ids[value] for value in self.values], self.dtype, self.is_list)
 
     def feature(self, bad: Sequence[int]) -> Feature:
         plain = super().feature(bad)
@@ -226,7 +226,7 @@ def declared_classes(context: Context, name: str = LABEL) -> Names:
     return tuple(context.declared[name].classes or ()) if name in context.declared else ()
 
 
-def find_copies(files: Listing, sizes: Array, context: Context) -> Array | None:
+def find_copies(files: FileColumn, sizes: Array, context: Context) -> Array | None:
     """`Survey.parents` that keep equal files in one split, where splits are drawn.
 
     Only files of equal size are read. Uncompressed ones all have one size, so a piece of each is compared first.
@@ -240,7 +240,7 @@ def find_copies(files: Listing, sizes: Array, context: Context) -> Array | None:
         if is_whole:
             alike = alike[sizes[alike] > _COMPARED_BYTES]
         cuts = [alike[rows.start : rows.stop] for rows in scan_spans(len(alike))]
-        tasks = [(files.packed(own.tolist()), sizes[own], is_whole) for own in cuts]
+        tasks = [(files.pack(own.tolist()), sizes[own], is_whole) for own in cuts]
         if tasks:
             groups[alike] = np.concatenate(context.map("Comparing files", _content_hashes, tasks))
     _, firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)
@@ -252,9 +252,9 @@ def find_copies(files: Listing, sizes: Array, context: Context) -> Array | None:
     return parents
 
 
-def _content_hashes(task: tuple[PackedListing, Array, bool]) -> Array:
+def _content_hashes(task: tuple[PackedFileColumn, Array, bool]) -> Array:
     packed, sizes, is_whole = task
-    files, hashes = packed.unpacked(), []
+    files, hashes = packed.unpack(), []
     for index, size in enumerate(sizes.tolist()):
         start, stop = (0, size) if is_whole else (max(0, (size - _COMPARED_BYTES) // 2), (size + _COMPARED_BYTES) // 2)
         hasher = hashlib.blake2b(b"%d " % size, digest_size=8)
@@ -271,10 +271,10 @@ class FileRecords:
     Without `reads_files`, the files only tell where a record came from.
     """
 
-    images: Mapping[str, Listing]
+    images: Mapping[str, FileColumn]
     keys: Sequence[str]
     causes: Mapping[int, str]
-    values: Mapping[str, Values] = field(default_factory=dict)
+    values: Mapping[str, ValueColumn] = field(default_factory=dict)
     large: Mapping[str, Array] = field(default_factory=dict)
     reads_files: bool = True
 

@@ -10,8 +10,17 @@ from shardwright.converters import guarding
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.images.records import KEY
 from shardwright.converters.lmdb.database import Database
-from shardwright.converters.lmdb.entries import ANCHOR_STEP, LMDBPart, PerNumber, anchors_of, keys_of, sample
-from shardwright.converters.lmdb.layout import Reading, ValueOptions, decide
+from shardwright.converters.lmdb.entries import (
+    ANCHOR_STEP,
+    DatabaseReading,
+    LMDBPart,
+    PerNumber,
+    ValueOptions,
+    anchors_of,
+    choose_reading,
+    keys_of,
+    sample_keys,
+)
 from shardwright.converters.observations import scan
 from shardwright.converters.options import (
     ImageOptions,
@@ -20,7 +29,7 @@ from shardwright.converters.options import (
     positional,
 )
 from shardwright.converters.source import Context, LeftOut, Rows, Source, Survey, file_stamps, scan_spans
-from shardwright.converters.splits import assignment, find_splits
+from shardwright.converters.splits import assign_splits, find_splits
 from shardwright.errors import DataError, UsageError, listing, unknown
 from shardwright.questions import Answer, OtherSource, Question
 from shardwright.schema.dtypes import Array
@@ -30,7 +39,7 @@ from shardwright.schema.dtypes import Array
 class _Contents:
     """What a task finds in a database, with the `questions` that the driver is to ask."""
 
-    reading: Reading
+    reading: DatabaseReading
     anchors: Sequence[bytes]
     count: int
     splits: tuple[list[str], Array] | None
@@ -69,9 +78,9 @@ class LMDB(ValueOptions, ImageOptions, Source):
         self._require_one_file(context)
         database = Database.at(self.path, self.database)
         guarding.guard(self, [database.path], context)
-        names = guarding.apart(partial(_inner_names, database), context)
-        database = replace(database, name=self._chosen(names, context))
-        contents = guarding.apart(partial(self._contents, database), context)
+        names = guarding.run_apart(partial(_inner_names, database), context)
+        database = replace(database, name=self._choose_database(names, context))
+        contents = guarding.run_apart(partial(self._read_contents, database), context)
         context.decisions.questions += contents.questions
         context.decisions.require_answers()
         reading = contents.reading
@@ -109,14 +118,14 @@ class LMDB(ValueOptions, ImageOptions, Source):
             left_out=[LeftOut(key.decode(), "the database's own bookkeeping") for key in reading.skipped],
         )
 
-    def _contents(self, database: Database, context: Context) -> _Contents:
+    def _read_contents(self, database: Database, context: Context) -> _Contents:
         context = replace(context, decisions=Decisions())
         with database.transaction() as transaction:
             database.require_sound(transaction)
-            sampled = sample(transaction)
+            sampled = sample_keys(transaction)
             if not sampled:
                 raise DataError(f"{storage.shown(database.path)} has no entries.")
-            reading = decide(transaction, sampled, ValueOptions.of(self), context)
+            reading = choose_reading(transaction, sampled, ValueOptions.of(self), context)
             is_record = reading.layout.is_record
             anchors, count = anchors_of(filter(is_record, keys_of(transaction)))
             # Keys such as train/0001 and test_0001 tell the splits, or else a name such as val_lmdb does.
@@ -125,7 +134,7 @@ class LMDB(ValueOptions, ImageOptions, Source):
             if some and find_splits(some, replace(context, decisions=Decisions())):
                 named = find_splits(_texts(filter(is_record, keys_of(transaction))), context)
         named = named or find_splits([os.path.basename(self.path.removesuffix("/data.mdb"))], context)
-        splits = assignment(named.splits, count // len(named.splits)) if named else None
+        splits = assign_splits(named.splits, count // len(named.splits)) if named else None
         return _Contents(reading, anchors, count, splits, context.decisions.questions)
 
     def _require_one_file(self, context: Context) -> None:
@@ -138,7 +147,7 @@ class LMDB(ValueOptions, ImageOptions, Source):
                 *(Answer(f"{own} is meant", source=OtherSource(["lmdb", own], f"sw.LMDB({own!r})")) for own in inner),
             )
 
-    def _chosen(self, names: Sequence[str], context: Context) -> str | None:
+    def _choose_database(self, names: Sequence[str], context: Context) -> str | None:
         """The database to read, of a file's named ones; None for the main one."""
         if self.database is not None and self.database not in names:
             raise unknown("database", self.database, names)

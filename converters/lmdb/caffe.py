@@ -59,7 +59,7 @@ def _classes() -> dict[str, Any]:
     return {title: message_factory.GetMessageClass(pool.FindMessageTypeByName(title)) for title in _MESSAGES}
 
 
-def _parsed(title: str, data: bytes) -> Any:
+def _parse(title: str, data: bytes) -> Any:
     try:
         return _classes()[title].FromString(data)
     except message.DecodeError as error:
@@ -97,27 +97,27 @@ def has_colour_pixels(record: dict[str, Any]) -> bool:
 
 
 def _datum(value: bytes) -> dict[str, Any]:
-    datum = _parsed("Datum", value)
+    datum = _parse("Datum", value)
     label = {"label": datum.label} if datum.HasField("label") else {}
     shape = (datum.channels, datum.height, datum.width)
     data = datum.data
     if datum.encoded or (not math.prod(shape) and _is_image_file(data)):
         return {"image": data, **label}
     values = np.frombuffer(data, np.uint8) if data else np.array(datum.float_data, np.float32)
-    planes = _shaped(values, shape)
+    planes = _reshape(values, shape)
     if 0 in channel_axes(shape) and min(shape[1:]) > 1:
         return {"image": planes.transpose(1, 2, 0), **label}
     return {"data": planes, **label}
 
 
-def _shaped(values: Array, shape: Sequence[int]) -> Array:
+def _reshape(values: Array, shape: Sequence[int]) -> Array:
     if min(shape, default=1) < 0 or math.prod(shape) != len(values):
         raise DataError(f"expected {math.prod(shape):,} values for the shape {list(shape)}, found {len(values):,}")
     return values.reshape(shape)
 
 
 def _tensors(value: bytes, names: Sequence[str]) -> dict[str, Any]:
-    tensors = [_parsed("Tensor", data) for data in _parsed("Tensors", value).protos]
+    tensors = [_parse("Tensor", data) for data in _parse("Tensors", value).protos]
     if names and len(names) != len(tensors):
         raise DataError(f"expected {len(names)} tensors, one for each of {option('names')}, found {len(tensors)}")
     record: dict[str, Any] = {}
@@ -152,16 +152,16 @@ def _tensor(tensor: Any) -> Array:
     if tensor.HasField("segment"):
         raise DataError("a tensor is a segment of a larger one")
     if kind == _STRING:
-        return _shaped(np.array(list(tensor.string_data), object), tensor.dims)
+        return _reshape(np.array(list(tensor.string_data), object), tensor.dims)
     if kind not in _TENSOR_TYPES:
         raise DataError(f"a tensor has the unsupported type {kind}")
     dtype, member = _TENSOR_TYPES[kind]
     if member is None or not len(getattr(tensor, member)):
-        return _shaped(_raw_values(tensor, dtype), tensor.dims)
+        return _reshape(_raw_values(tensor, dtype), tensor.dims)
     listed = np.array(getattr(tensor, member))
     if dtype == "float16":  # Each is listed as the integer that has its bits.
-        return _shaped(listed.astype(np.uint16).view(dtype), tensor.dims)
-    return _shaped(listed.astype(dtype), tensor.dims)
+        return _reshape(listed.astype(np.uint16).view(dtype), tensor.dims)
+    return _reshape(listed.astype(dtype), tensor.dims)
 
 
 def _raw_values(tensor: Any, dtype: str) -> Array:

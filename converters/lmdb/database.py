@@ -16,7 +16,7 @@ _MOST_DATABASES = 128
 
 
 @dataclass
-class _Shared:
+class _SharedEnvironment:
     """LMDB forbids opening a file twice in a process, so threads share its environment."""
 
     environment: Any
@@ -24,11 +24,11 @@ class _Shared:
     handles: dict[str, Any] = field(default_factory=dict)
 
 
-_open: dict[str, _Shared] = {}
+_open: dict[str, _SharedEnvironment] = {}
 _open_lock = threading.Lock()
 
 
-def _library() -> Any:
+def _import_lmdb() -> Any:
     try:
         import lmdb
     except ImportError as error:
@@ -37,11 +37,11 @@ def _library() -> Any:
 
 
 @contextmanager
-def _shared(path: str) -> Iterator[_Shared]:
+def _open_shared(path: str) -> Iterator[_SharedEnvironment]:
     with _open_lock:
         if path not in _open:
-            environment = _library().open(path, subdir=False, readonly=True, lock=False, max_dbs=_MOST_DATABASES)
-            _open[path] = _Shared(environment)
+            environment = _import_lmdb().open(path, subdir=False, readonly=True, lock=False, max_dbs=_MOST_DATABASES)
+            _open[path] = _SharedEnvironment(environment)
         shared = _open[path]
         shared.users += 1
     try:
@@ -57,7 +57,7 @@ def _shared(path: str) -> Iterator[_Shared]:
                 _open.pop(path).environment.close()
 
 
-def _handle(shared: _Shared, name: str) -> Any:
+def _handle(shared: _SharedEnvironment, name: str) -> Any:
     with _open_lock:
         if name not in shared.handles:
             shared.handles[name] = shared.environment.open_db(name.encode(), create=False)
@@ -77,14 +77,14 @@ class Database:
         path = url if os.path.isfile(url) else os.path.join(url, "data.mdb")
         if os.path.isfile(path):
             return cls(path, name)
-        advice = formats.redirection(url, "lmdb") or "it has no data.mdb"
+        advice = formats.suggest_source(url, "lmdb") or "it has no data.mdb"
         raise UsageError(f"There is no LMDB at {storage.shown(url)}: {advice}.")
 
     @contextmanager
     def transaction(self) -> Iterator[Any]:
-        lmdb = _library()
+        lmdb = _import_lmdb()
         try:
-            with tasks.reading(storage.shown(self.path)), _shared(self.path) as shared:
+            with tasks.reading(storage.shown(self.path)), _open_shared(self.path) as shared:
                 handle = None if self.name is None else _handle(shared, self.name)
                 with shared.environment.begin(db=handle) as transaction:
                     yield transaction
@@ -92,7 +92,7 @@ class Database:
             cause = str(error).removeprefix(f"{self.path}: ")
             if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError):
                 raise DataError(f"{storage.shown(self.path)} is damaged ({cause}).") from error
-            advice = formats.redirection(self.path, "lmdb") or "LevelDB and MiniDB are other formats"
+            advice = formats.suggest_source(self.path, "lmdb") or "LevelDB and MiniDB are other formats"
             raise DataError(f"{storage.shown(self.path)} cannot be read as LMDB ({cause}): {advice}.") from error
 
     def require_sound(self, transaction: Any) -> None:
@@ -110,13 +110,13 @@ class Database:
 
     def inner_names(self) -> list[str]:
         """The named databases of the file. Each is an entry of the main one, whose value is only bookkeeping."""
-        lmdb = _library()
+        lmdb = _import_lmdb()
         with Database(self.path).transaction() as transaction:
             if transaction.stat()["entries"] > _MOST_DATABASES:
                 return []
             keys = list(islice(transaction.cursor().iternext(values=False), _MOST_DATABASES))
         names = []
-        with tasks.reading(storage.shown(self.path)), _shared(self.path) as shared:
+        with tasks.reading(storage.shown(self.path)), _open_shared(self.path) as shared:
             for key in keys:
                 try:
                     if b"\0" not in key:

@@ -2,10 +2,10 @@
 
 A table is surveyed in three steps.
 
-1. `files` spools the rows, by a module for each format. What a file leaves open is decided in the driver, from a
-   sample. Tasks read by those decisions, and bring back evidence. Text stays text.
+1. `table_files` spools the rows, by a module for each format. What a file leaves open is decided in the driver, from
+   a sample. Tasks read by those decisions, and bring back evidence. Text stays text.
 2. `features` settles each feature's columns, type, classes and images from the evidence of all blocks.
-3. `part` gives spooled rows as features.
+3. `feature_blocks` gives spooled rows as features.
 
 Where later evidence refutes how a column was spooled, the files are read again (`spooling.ReadAgain`).
 """
@@ -27,23 +27,23 @@ from shardwright.converters.options import (
     switch,
 )
 from shardwright.converters.source import Context, LeftOut, Source, Survey, digest, file_stamps, named_choices
-from shardwright.converters.splits import assignment
+from shardwright.converters.splits import assign_splits
 from shardwright.converters.spool import Spool
-from shardwright.converters.tables import arrow, columns, files
+from shardwright.converters.tables import arrow, columns, table_files
 from shardwright.converters.tables.cells import Notation
-from shardwright.converters.tables.columns import Choices
+from shardwright.converters.tables.columns import ColumnRequest
 from shardwright.converters.tables.dialect import TextOptions
 from shardwright.converters.tables.features import TableFeatures
-from shardwright.converters.tables.files import Spooled, TableFiles
 from shardwright.converters.tables.spooling import (
     JSON_VALUES,
     TYPED_VALUES,
     ReadAgain,
     SpooledTable,
-    Target,
-    Wanted,
+    SpoolTarget,
+    WantedColumns,
     pass_on_decisions,
 )
+from shardwright.converters.tables.table_files import SpooledTables, TableFiles
 from shardwright.errors import DataError, UsageError, listing, option
 
 _IN_MEMORY, _FRAME_SHOWN = "dataframe", "the table"
@@ -111,7 +111,7 @@ class Table(TextOptions, ImageOptions, Source):
         return described | {"kind": _IN_MEMORY} if arrow.is_frame(self.paths) else described
 
     def survey(self, context: Context) -> Survey:
-        choices = Choices(self.features, self.label, self.image, self.json, context)
+        choices = ColumnRequest(self.features, self.label, self.image, self.json, context)
         wanted = choices.wanted(Notation(tuple(self.na), self.decimal, self.date_format, self.first_year))
         left_out: list[LeftOut] = []
         if arrow.is_frame(self.paths):
@@ -119,10 +119,10 @@ class Table(TextOptions, ImageOptions, Source):
         elif isinstance(self.paths, dict) or self.per_file:
             return self._survey_numpy(context, {})
         else:
-            listed, left_out = files.list_tables(self.paths, context)
-            found = files.one_format(listed.urls, TextOptions.of(self), context)
+            listed, left_out = table_files.list_tables(self.paths, context)
+            found = table_files.require_one_format(listed.urls, TextOptions.of(self), context)
             if found in (formats.NPY, formats.NPZ):
-                return self._survey_numpy(context, files.partition_columns(listed, wanted.mentioned))
+                return self._survey_numpy(context, table_files.partition_columns(listed, wanted.mentioned))
             stamp = file_stamps(listed.urls)
             spool = TableFiles(listed, found, TextOptions.of(self), self.sheet, self.records).spool
         decisions = context.decisions
@@ -134,11 +134,11 @@ class Table(TextOptions, ImageOptions, Source):
                 wanted = again.wanted
                 del decisions.taken[taken:], decisions.questions[asked:]
 
-    def _spool_frame(self, wanted: Wanted, context: Context) -> Spooled:
+    def _spool_frame(self, wanted: WantedColumns, context: Context) -> SpooledTables:
         url = os.path.join(os.getcwd(), _FRAME_SHOWN)  # Image paths start in the working folder.
-        table = SpooledTable(url, Target(storage.join(context.scratch, "table"), _FRAME_SHOWN))
+        table = SpooledTable(url, SpoolTarget(storage.join(context.scratch, "table"), _FRAME_SHOWN))
         arrow.spool_frame(self.paths, table, wanted, context)
-        return Spooled([table], TYPED_VALUES)
+        return SpooledTables([table], TYPED_VALUES)
 
     def _survey_numpy(self, context: Context, constants: Mapping[str, Any]) -> Survey:
         from shardwright.converters.arrays import survey_numpy  # It loads h5py.
@@ -155,7 +155,12 @@ class Table(TextOptions, ImageOptions, Source):
         )
 
     def _survey(
-        self, read: Spooled, choices: Choices, wanted: Wanted, stamp: str | None, left_out: Sequence[LeftOut]
+        self,
+        read: SpooledTables,
+        choices: ColumnRequest,
+        wanted: WantedColumns,
+        stamp: str | None,
+        left_out: Sequence[LeftOut],
     ) -> Survey:
         context, tables = choices.context, read.tables
         spooled = Spool([block for table in tables for block in table.blocks])
@@ -188,7 +193,7 @@ class Table(TextOptions, ImageOptions, Source):
             token,
             settled.notes,
             settled.recipes,
-            assignment(read.splits, [table.count for table in tables]) if read.splits else None,
+            assign_splits(read.splits, [table.count for table in tables]) if read.splits else None,
             record=f"{'an object' if read.values == JSON_VALUES else 'a row'} of {place}",
             left_out=left_out,
         )

@@ -28,9 +28,9 @@ from shardwright.converters.tables.spooling import (
     Nesting,
     NumberedBlock,
     SpooledTable,
+    SpoolTarget,
     TableBlock,
-    Target,
-    Wanted,
+    WantedColumns,
     require_answers,
 )
 from shardwright.errors import DataError, listing, option
@@ -58,12 +58,12 @@ _PERIODS = {
 }
 
 
-def spool_frame(frame: Any, table: SpooledTable, wanted: Wanted, context: Context) -> None:
+def spool_frame(frame: Any, table: SpooledTable, wanted: WantedColumns, context: Context) -> None:
     """Fill in `table` from a pandas DataFrame, or anything that gives Arrow batches."""
     whole = _from_pandas(frame, wanted) if _is_pandas(frame) else pa.table(frame)
-    describe(table, whole.schema, wanted)
+    describe_columns(table, whole.schema, wanted)
     require_answers([table], context.decisions)
-    table.blocks = spool_batches(in_batches(whole), table.target, wanted, table.classes, "index", 0)
+    table.blocks = spool_batches(cut_batches(whole), table.target, wanted, table.classes, "index", 0)
 
 
 def is_frame(value: object) -> bool:
@@ -75,7 +75,7 @@ def _is_pandas(value: object) -> bool:
     return any(kind.__name__ == "DataFrame" and kind.__module__.startswith("pandas") for kind in type(value).__mro__)
 
 
-def _from_pandas(frame: Any, wanted: Wanted) -> pa.Table:
+def _from_pandas(frame: Any, wanted: WantedColumns) -> pa.Table:
     """An index is a column too, unless it is only unnamed row numbers."""
     series = []
     for level, name in enumerate(frame.index.names):
@@ -109,7 +109,7 @@ def _as_array(name: str, values: Any) -> pa.Array:
         ) from error
 
 
-def describe(table: SpooledTable, schema: pa.Schema, wanted: Wanted) -> None:
+def describe_columns(table: SpooledTable, schema: pa.Schema, wanted: WantedColumns) -> None:
     """Fill in what a schema says of its columns, and ask about the types that are not known."""
     table.unnamed = frozenset(schema.names) & {_UNNAMED_INDEX}
     try:
@@ -120,7 +120,7 @@ def describe(table: SpooledTable, schema: pa.Schema, wanted: Wanted) -> None:
         name = wanted.renamed.get(own, own)
         has_names = leaf["_type"] == "ClassLabel" and isinstance(leaf.get("names"), list) and leaf["names"]
         if has_names and name not in wanted.as_stored:
-            table.classes[name] = _distinct(leaf["names"])
+            table.classes[name] = _make_distinct(leaf["names"])
         elif leaf["_type"] == "Image" and not is_listed:
             table.images.append(name)
     for field in schema:
@@ -154,7 +154,7 @@ def _hub_leaves(node: Any, name: str, is_listed: bool, depth: int) -> Iterator[t
         yield name, node, is_listed
 
 
-def _distinct(names: Sequence[Any]) -> list[str]:
+def _make_distinct(names: Sequence[Any]) -> list[str]:
     """ImageNet has two classes named "crane". The second gets its id beside the name."""
     found: dict[str, None] = {}
     for index, given in enumerate(names):
@@ -202,7 +202,7 @@ def _tensors(array: pa.Array) -> tuple[pa.Array, list[Array]]:
     return values, [np.where(_valid(array), shape[0], _NULL_LIST), *inner]
 
 
-def in_batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
+def cut_batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
     """Of about a block's size."""
     step = max(1, block_bytes(table.num_columns) * len(table) // max(1, table.nbytes))
     for start in range(0, len(table), step):
@@ -211,8 +211,8 @@ def in_batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
 
 def spool_batches(
     batches: Iterable[pa.RecordBatch],
-    target: Target,
-    wanted: Wanted,
+    target: SpoolTarget,
+    wanted: WantedColumns,
     classes: Mapping[str, Sequence[str]],
     noun: str,
     first: int,
@@ -220,7 +220,7 @@ def spool_batches(
     """The columns of `classes` become labels. `noun` and `first` tell what the user calls the first row."""
 
     def blocks(row: int) -> Iterator[NumberedBlock]:
-        for rows in (rows for batch in batches for rows in _in_slices(batch)):
+        for rows in (rows for batch in batches for rows in _cut_slices(batch)):
             block, nesting = block_of(rows, wanted)
             yield NumberedBlock(_with_class_names(block, classes), noun, np.arange(row, row + len(rows)), nesting)
             row += len(rows)
@@ -228,7 +228,7 @@ def spool_batches(
     return target.save(blocks(first), replace(wanted, labels=wanted.labels.union(classes)), TYPED_VALUES)
 
 
-def block_of(table: pa.Table | pa.RecordBatch, wanted: Wanted) -> tuple[Block, Nesting]:
+def block_of(table: pa.Table | pa.RecordBatch, wanted: WantedColumns) -> tuple[Block, Nesting]:
     flattener = _Flattener(wanted)
     columns: dict[str, Column] = {}
     for field, array in zip(table.schema, table.columns, strict=True):
@@ -258,7 +258,7 @@ def _with_class_names(block: Block, classes: Mapping[str, Sequence[str]]) -> Blo
     return replace(block, columns=columns).without(reasons)
 
 
-def _in_slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+def _cut_slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """The batch, cut so that no slice grows far beyond a block's size when its dictionaries are spelled out."""
     sizes = [own for own in map(_spelled_bytes, batch.columns) if own is not None]
     blocks = np.cumsum(np.sum(sizes, axis=0)) // BLOCK_BYTES
@@ -307,7 +307,7 @@ class _Flattener:
     `levels` always holds the lengths of the lists around an array, outermost first, with _NULL_LIST for a null.
     """
 
-    def __init__(self, wanted: Wanted) -> None:
+    def __init__(self, wanted: WantedColumns) -> None:
         self._wanted = wanted
         self.reasons: dict[int, str] = {}
         self.nesting = Nesting()

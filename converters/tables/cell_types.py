@@ -17,7 +17,7 @@ from shardwright.blocks.checks import prints_back
 from shardwright.blocks.columns import Column, binary_parts
 from shardwright.converters.source import Context
 from shardwright.converters.tables import cells as parse
-from shardwright.converters.tables.cells import BOOL, CURRENCIES, ISO, Notation, Reading, among, excerpt, matches
+from shardwright.converters.tables.cells import BOOL, CURRENCIES, ISO, CellReading, Notation, among, excerpt, matches
 from shardwright.errors import counted, listing
 from shardwright.questions import Answer
 from shardwright.schema import dtypes
@@ -88,7 +88,7 @@ def observe(column: Column, notation: Notation) -> tuple[CellObservation, Column
     if column.values.nbytes > _HUGE_BYTES:  # Some cell is far too long for a value, and an error would quote it whole.
         return CellObservation(filled=len(column.values), signs=Counter(codes=1)), None
     cells, numbers = parse.as_numbers(column)
-    cells, values = _filled(cells, None if numbers is None else numbers.values, found)
+    cells, values = _drop_gaps(cells, None if numbers is None else numbers.values, found)
     if not len(cells):
         return found, None
     _add_styles(found, cells, values, notation)
@@ -101,7 +101,7 @@ def observe(column: Column, notation: Notation) -> tuple[CellObservation, Column
     return found, numbers if are_enough else None
 
 
-def _filled(cells: pa.Array, values: Array | None, found: CellObservation) -> tuple[pa.Array, Array | None]:
+def _drop_gaps(cells: pa.Array, values: Array | None, found: CellObservation) -> tuple[pa.Array, Array | None]:
     """The cells that are no gap and no NaN, and their plain numbers. `values` are those of all but the gaps."""
     if values is not None and len(values) == len(cells) and not np.isnan(values).any():
         return cells, values
@@ -235,7 +235,7 @@ def _add_times(found: CellObservation, cells: pa.Array, styles: Sequence[str]) -
     return bool(found.fits)
 
 
-def merged(parts: Sequence[CellObservation]) -> CellObservation:
+def merge_cell_observations(parts: Sequence[CellObservation]) -> CellObservation:
     whole = CellObservation()
     for part in parts:
         whole.gaps += part.gaps
@@ -295,7 +295,7 @@ class CellTypes:
         self._is_day_first = orders.pop() if len(orders) == 1 else None
         self._proves_comma = delimiter == ";" or any(column.signs["decimal comma"] for column in columns.values())
         self._asked: set[str] = set()
-        readings = {name: self._reading(name, column) for name, column in columns.items()}
+        readings = {name: self._choose_reading(name, column) for name, column in columns.items()}
         self.readings = {name: reading for name, reading in readings.items() if reading}
         self._tell_of_columns()
 
@@ -312,22 +312,22 @@ class CellTypes:
             self._asked.add(keyword)
             self._decisions.ask(text, *answers)
 
-    def _reading(self, name: str, column: CellObservation) -> Reading | None:
-        wanted, style = self._context.wanted_dtype(name), self._style(name, column)
+    def _choose_reading(self, name: str, column: CellObservation) -> CellReading | None:
+        wanted, style = self._context.wanted_dtype(name), self._choose_style(name, column)
         unit = next(iter(column.units)) if len(column.units) == 1 else ""
         if style is not None and dtypes.is_time(column.fits[style]):
             self._check_times(name, column, style)
         elif wanted and wanted.startswith("datetime"):
-            return Reading(wanted, self._notation.date_format or ISO, first_year=self._notation.first_year)
+            return CellReading(wanted, self._notation.date_format or ISO, first_year=self._notation.first_year)
         elif wanted:
-            return Reading(wanted, style if style in MARKS else self._mark or ".", unit)
+            return CellReading(wanted, style if style in MARKS else self._mark or ".", unit)
         if style is None:
-            return Reading("float32", ".") if column.nans and not column.filled else None
+            return CellReading("float32", ".") if column.nans and not column.filled else None
         dtype = wanted if wanted and wanted.startswith("datetime") else column.fits[style]
-        reading = Reading(dtype, style, unit, self._notation.first_year)
+        reading = CellReading(dtype, style, unit, self._notation.first_year)
         return reading if wanted else self._with_odd_cells(name, column, reading)
 
-    def _style(self, name: str, column: CellObservation) -> str | None:
+    def _choose_style(self, name: str, column: CellObservation) -> str | None:
         styles = _best_styles(column, unless={".": ",", ",": "."}.get(self._mark or ""))
         if not styles:
             return None
@@ -386,7 +386,7 @@ class CellTypes:
             text = f"The times in {name} have offsets, and are stored in UTC."
             self._decisions.take(text, other=_as_text([name], "the offsets matter"))
 
-    def _with_odd_cells(self, name: str, column: CellObservation, reading: Reading) -> Reading | None:
+    def _with_odd_cells(self, name: str, column: CellObservation, reading: CellReading) -> CellReading | None:
         odd, example = column.filled - column.read[reading.style], column.odd_examples[reading.style]
         if not odd:
             return reading

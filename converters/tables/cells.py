@@ -49,7 +49,7 @@ class Notation:
 
 
 @dataclass(frozen=True)
-class Reading:
+class CellReading:
     """A way to read a column: a dtype, the decimal mark or the time format, and a unit that stands by each number."""
 
     dtype: str
@@ -92,7 +92,7 @@ def without_gaps(column: Column, gaps: tuple[str, ...]) -> Column:
     """Without the cells that are one of these texts."""
     if not gaps or not has_cells(column):
         return column
-    return without_cells(column, among(trimmed(column.values), gaps))
+    return without_cells(column, among(trim(column.values), gaps))
 
 
 def as_text(column: Column) -> Column:
@@ -106,10 +106,10 @@ def as_names(column: Column) -> Column:
     """The values as names, such as those of files. A blank cell names nothing."""
     if not has_cells(column):
         return as_text(column)
-    return without_gaps(replace(column, values=trimmed(column.values)), ("",))
+    return without_gaps(replace(column, values=trim(column.values)), ("",))
 
 
-def trimmed(cells: pa.Array) -> pa.Array:
+def trim(cells: pa.Array) -> pa.Array:
     """Without spaces around them. A look at the edge bytes spares most columns the copy."""
     data, offsets = binary_parts(cells)
     edges = data.take(np.concatenate([offsets[:-1], offsets[1:] - 1]), mode="clip") if len(data) else data
@@ -156,7 +156,7 @@ def as_numbers(column: Column) -> tuple[pa.Array, Column | None]:
     values = _integers_or_floats(column.values)
     if values is not None:
         return column.values, replace(column, values=values)
-    cells = trimmed(column.values)
+    cells = trim(column.values)
     head = cells[:_PROBED_CELLS]
     if _integers_or_floats(head.filter(~among(head, GAPS))) is None:
         return cells, None
@@ -243,7 +243,7 @@ def _time(text: str, style: str, first_year: int | None) -> datetime.datetime | 
         return None
 
 
-def read_values(cells: pa.Array, reading: Reading) -> tuple[Array, Array]:
+def read_values(cells: pa.Array, reading: CellReading) -> tuple[Array, Array]:
     """Values that can be cast to the reading's dtype, and which cells do not fit."""
     if reading.dtype == "bool":
         lower = pc.ascii_lower(cells)

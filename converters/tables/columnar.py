@@ -11,10 +11,10 @@ import pyarrow.parquet
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import BLOCK_BYTES, block_bytes
-from shardwright.converters.formats import reading
+from shardwright.converters.formats import explain_errors
 from shardwright.converters.source import Context
 from shardwright.converters.tables import arrow
-from shardwright.converters.tables.spooling import SpooledTable, TableBlock, Wanted, require_answers
+from shardwright.converters.tables.spooling import SpooledTable, TableBlock, WantedColumns, require_answers
 from shardwright.errors import DataError, size_text
 
 _TASK_BYTES = 64 << 20
@@ -29,7 +29,7 @@ _MOST_MILLISECONDS = np.iinfo(np.int64).max // 10**6  # That nanoseconds can hol
 
 
 @dataclass(frozen=True)
-class _Task:
+class _BatchesTask:
     """Some row groups or batches of a file. A stream has no index of its batches, so its one task reads them all.
 
     Attributes:
@@ -37,7 +37,7 @@ class _Task:
     """
 
     table: SpooledTable
-    wanted: Wanted
+    wanted: WantedColumns
     indexes: range
     int96_unit: str = "ns"
 
@@ -46,19 +46,19 @@ class _Task:
         return arrow.spool_batches(batches, target, self.wanted, self.table.classes, "row", 1)
 
 
-def _fill_in(tasks: Sequence[_Task], results: Sequence[list[TableBlock] | None]) -> None:
+def _fill_in(tasks: Sequence[_BatchesTask], results: Sequence[list[TableBlock] | None]) -> None:
     for task, blocks in zip(tasks, results, strict=True):
         rows_before = task.table.count
         task.table.blocks += [replace(block, shift=rows_before) for block in blocks or ()]
 
 
-def spool_parquet(tables: Sequence[SpooledTable], wanted: Wanted, context: Context) -> None:
+def spool_parquet(tables: Sequence[SpooledTable], wanted: WantedColumns, context: Context) -> None:
     tasks = []
     for table in tables:
-        with reading(table.url), _opened(table.url) as file:
-            arrow.describe(table, file.schema_arrow, wanted)
+        with explain_errors(table.url), _open_parquet(table.url) as file:
+            arrow.describe_columns(table, file.schema_arrow, wanted)
             _require_limits(file, wanted, context)
-            tasks += [_Task(table, wanted, run) for run in _runs(file.metadata)]
+            tasks += [_BatchesTask(table, wanted, run) for run in _runs(file.metadata)]
     require_answers(tables, context.decisions)
     results = context.map("Reading", _spool_parquet, tasks)
     if None in results:
@@ -68,7 +68,7 @@ def spool_parquet(tables: Sequence[SpooledTable], wanted: Wanted, context: Conte
 
 
 @contextmanager
-def _opened(url: str, **options: Any) -> Iterator[Any]:
+def _open_parquet(url: str, **options: Any) -> Iterator[Any]:
     with storage.reader(url) as file:
         source = file if storage.is_remote(url) else url
         yield pyarrow.parquet.ParquetFile(
@@ -76,7 +76,7 @@ def _opened(url: str, **options: Any) -> Iterator[Any]:
         )
 
 
-def _require_limits(file: Any, wanted: Wanted, context: Context) -> None:
+def _require_limits(file: Any, wanted: WantedColumns, context: Context) -> None:
     """Refuse what the footer shows to be too much. An option that could still make it fit leaves that for later."""
     metadata = file.metadata
     if wanted.columns is not None or wanted.as_text or wanted.as_json:
@@ -114,15 +114,15 @@ def _runs(metadata: Any) -> Iterator[range]:
             start, size = stop, 0
 
 
-def _spool_parquet(task: _Task) -> list[TableBlock] | None:
+def _spool_parquet(task: _BatchesTask) -> list[TableBlock] | None:
     """None if the task's unit cannot hold some timestamp."""
     url = task.table.url
-    with reading(url):
-        with _opened(url, coerce_int96_timestamp_unit="ms") as file:
+    with explain_errors(url):
+        with _open_parquet(url, coerce_int96_timestamp_unit="ms") as file:
             if task.int96_unit == "ns" and _is_beyond_nanoseconds(file, task):
                 return None
             metadata, coded = file.metadata, _coded_columns(file, task)
-        with _opened(
+        with _open_parquet(
             url, metadata=metadata, read_dictionary=coded, coerce_int96_timestamp_unit=task.int96_unit
         ) as file:
             names = list(filter(task.wanted.takes, file.schema_arrow.names))
@@ -131,20 +131,20 @@ def _spool_parquet(task: _Task) -> list[TableBlock] | None:
     return blocks
 
 
-def _is_beyond_nanoseconds(file: Any, task: _Task) -> bool:
+def _is_beyond_nanoseconds(file: Any, task: _BatchesTask) -> bool:
     """Arrow lets such a time wrap around in silence. `file` gives milliseconds."""
     leaves = (file.schema.column(index) for index in range(file.metadata.num_columns))
     paths = [leaf.path for leaf in leaves if leaf.physical_type == "INT96"]
     if not paths:
         return False
     for batch in file.iter_batches(row_groups=task.indexes, columns=paths, use_threads=False):
-        for column in arrow.block_of(batch, Wanted(task.wanted.columns))[0].columns.values():
+        for column in arrow.block_of(batch, WantedColumns(task.wanted.columns))[0].columns.values():
             if (np.abs(column.values.view(np.int64)) >= _MOST_MILLISECONDS).any():
                 return True
     return False
 
 
-def _coded_columns(file: Any, task: _Task) -> list[str]:
+def _coded_columns(file: Any, task: _BatchesTask) -> list[str]:
     """The string columns to read as dictionaries. Arrow cannot read nested ones so across row groups."""
     strings = {field.name for field in file.schema_arrow if arrow.is_strings(field.type)}
     groups = map(file.metadata.row_group, task.indexes)
@@ -162,7 +162,7 @@ def _is_coded(column: Any) -> bool:
     return bool(column.data_page_offset - column.dictionary_page_offset + saved > _SHORT_VALUES_BYTES)
 
 
-def _batch_rows(file: Any, task: _Task) -> int:
+def _batch_rows(file: Any, task: _BatchesTask) -> int:
     groups = [file.metadata.row_group(index) for index in task.indexes]
     rows, columns = max(1, sum(group.num_rows for group in groups)), file.metadata.num_columns
     row_bytes = sum(group.total_byte_size for group in groups) / rows + _OFFSET_BYTES * columns
@@ -194,33 +194,33 @@ def _unpacked_bytes(file: Any, index: int) -> float:
 
 
 @contextmanager
-def _opened_arrow(url: str) -> Iterator[Any]:
-    with reading(url), storage.reader(url) as file:
+def _open_arrow(url: str) -> Iterator[Any]:
+    with explain_errors(url), storage.reader(url) as file:
         is_stream = file.read(len(b"ARROW1")) != b"ARROW1"
         file.seek(0)
         yield pa.ipc.open_stream(file) if is_stream else pa.ipc.open_file(file)
 
 
-def spool_arrow(tables: Sequence[SpooledTable], wanted: Wanted, context: Context) -> None:
+def spool_arrow(tables: Sequence[SpooledTable], wanted: WantedColumns, context: Context) -> None:
     tasks = []
     for table in tables:
-        with _opened_arrow(table.url) as reader:
-            arrow.describe(table, reader.schema, wanted)
+        with _open_arrow(table.url) as reader:
+            arrow.describe_columns(table, reader.schema, wanted)
             wanted.require_few(len(reader.schema) if wanted.columns is None else 0)
             indexes = range(getattr(reader, "num_record_batches", 1))
         step = max(1, len(indexes) * _TASK_BYTES // storage.size(table.url))
-        tasks += [_Task(table, wanted, indexes[start : start + step]) for start in indexes[::step]]
+        tasks += [_BatchesTask(table, wanted, indexes[start : start + step]) for start in indexes[::step]]
     require_answers(tables, context.decisions)
     _fill_in(tasks, context.map("Reading", _spool_arrow, tasks))
 
 
-def _spool_arrow(task: _Task) -> list[TableBlock]:
-    with _opened_arrow(task.table.url) as reader:
+def _spool_arrow(task: _BatchesTask) -> list[TableBlock]:
+    with _open_arrow(task.table.url) as reader:
         batches = map(reader.get_batch, task.indexes) if hasattr(reader, "get_batch") else iter(reader)
-        return task.spool(_in_blocks(batches))
+        return task.spool(_cut_blocks(batches))
 
 
-def _in_blocks(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _cut_blocks(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """A file's batches may be of any size, and Arrow trusts the offsets in them."""
     held: list[pa.RecordBatch] = []
     size = 0
@@ -229,7 +229,7 @@ def _in_blocks(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         held.append(batch)
         size += batch.nbytes
         if size >= BLOCK_BYTES // 2:
-            yield from arrow.in_batches(pa.Table.from_batches(held))
+            yield from arrow.cut_batches(pa.Table.from_batches(held))
             held, size = [], 0
     if held:
-        yield from arrow.in_batches(pa.Table.from_batches(held))
+        yield from arrow.cut_batches(pa.Table.from_batches(held))

@@ -10,19 +10,19 @@ from shardwright import limits
 from shardwright.converters.source import Context
 from shardwright.converters.spool import Spool
 from shardwright.converters.tables.cells import Notation
-from shardwright.converters.tables.part import Gathered
-from shardwright.converters.tables.spooling import ReadAgain, SpooledTable, Wanted, folded, is_pattern
+from shardwright.converters.tables.feature_blocks import ArrayColumns
+from shardwright.converters.tables.spooling import ReadAgain, SpooledTable, WantedColumns, fold_name, is_pattern
 from shardwright.errors import DataError, UsageError, listing, option, unknown
 from shardwright.schema import dtypes
 from shardwright.schema.feature import Feature
 
-Sources = dict[str, str | Gathered]
+Sources = dict[str, str | ArrayColumns]
 # An object with so many keys, which so few of the records have, maps data to data.
 _MANY_KEYS, _RARE_SHARE = 100, 0.05
 
 
 @dataclass(frozen=True)
-class Choices:
+class ColumnRequest:
     """What the user and the schema say of the features. `chosen` gives the column of each, or is None for all."""
 
     chosen: Mapping[str, str] | None
@@ -64,7 +64,7 @@ class Choices:
         declared = [name for name, feature in self.context.declared.items() if feature.is_image]
         return list(dict.fromkeys([*self.images, *declared]))
 
-    def wanted(self, notation: Notation) -> Wanted:
+    def wanted(self, notation: Notation) -> WantedColumns:
         context, declared, labels = self.context, self.context.declared, self.all_labels
 
         def columns(names: Collection[str]) -> frozenset[str]:
@@ -81,7 +81,7 @@ class Choices:
         # A reshape parses the text of one cell by itself.
         reshaped = {name for name in context.reshaped if not is_pattern(self.column(name))}
         members = {name: feature.columns for name, feature in declared.items() if feature.columns}
-        return Wanted(
+        return WantedColumns(
             columns=tuple(self.features.values()) if self.features else None,
             as_text=columns(as_text),
             as_json=columns(as_json),
@@ -100,15 +100,15 @@ class Choices:
         )
 
 
-def require_one_spelling(tables: Sequence[SpooledTable], wanted: Wanted) -> None:
+def require_one_spelling(tables: Sequence[SpooledTable], wanted: WantedColumns) -> None:
     """Have a column read again under the name that the user, or an earlier file, spells with other case or spaces."""
-    spellings = {folded(name): name for name in sorted(wanted.mentioned)}
+    spellings = {fold_name(name): name for name in sorted(wanted.mentioned)}
     seen: list[tuple[str, str]] = []
     several: set[str] = set()  # One file has both a and A, so they are two columns.
     for table in tables:
         objects = {name for block in table.blocks for name in block.nesting.objects}
         tops = dict.fromkeys(top if (top := name.partition("/")[0]) in objects else name for name in table.names)
-        own = [(name, folded(name)) for name in tops]
+        own = [(name, fold_name(name)) for name in tops]
         several.update(key for key, count in Counter(key for _, key in own).items() if count > 1)
         seen += own
     spelt = {name: spellings.setdefault(key, name) for name, key in seen if key not in several}
@@ -117,7 +117,7 @@ def require_one_spelling(tables: Sequence[SpooledTable], wanted: Wanted) -> None
         raise ReadAgain(replace(wanted, renamed={**wanted.renamed, **renamed}))
 
 
-def require_one_form(tables: Sequence[SpooledTable], spooled: Spool, wanted: Wanted) -> None:
+def require_one_form(tables: Sequence[SpooledTable], spooled: Spool, wanted: WantedColumns) -> None:
     """Have the columns whose values fit no array read again: lists and objects as JSON, and the others as cells."""
     blocks = [block for table in tables for block in table.blocks]
     lists, objects, misfits = (
@@ -170,7 +170,7 @@ def require_same_columns(
     tables: Sequence[SpooledTable],
     splits: Sequence[str] | None,
     hollow: Collection[str],
-    wanted: Wanted,
+    wanted: WantedColumns,
     context: Context,
 ) -> None:
     """Splits may differ in some named columns, as test files have an index in place of their label."""
@@ -197,14 +197,16 @@ def require_same_columns(
             context.decisions.take(f"The split {split} has no column {listing(lacking)}, so it has gaps there.")
 
 
-def sources_of(spooled: Spool, choices: Choices, hollow: Collection[str], row_numbers: Collection[str]) -> Sources:
+def sources_of(
+    spooled: Spool, choices: ColumnRequest, hollow: Collection[str], row_numbers: Collection[str]
+) -> Sources:
     """The column or the columns behind each feature. No pattern matches the `row_numbers`."""
     context, parents = choices.context, parents_in(spooled)
     columns = {name: None for name in spooled.observed.features if name not in parents and name not in hollow}
     sources: Sources = {}
     if choices.features is None:
         sources |= _stored_arrays(columns, row_numbers, spooled, context)
-        used = {column for source in sources.values() if isinstance(source, Gathered) for column in source.columns}
+        used = {column for source in sources.values() if isinstance(source, ArrayColumns) for column in source.columns}
         if sources:
             used.update(name for name in row_numbers if name not in context.declared)
         sources |= {name: name for name in columns if name not in used}
@@ -212,7 +214,7 @@ def sources_of(spooled: Spool, choices: Choices, hollow: Collection[str], row_nu
         under = [wanted] if wanted in columns else [column for column in columns if column.startswith(f"{wanted}/")]
         sources.update({name + column.removeprefix(wanted): column for column in under})
         if not under:
-            sources |= _by_pattern(name, wanted, columns, row_numbers, spooled, choices)
+            sources |= _match_pattern(name, wanted, columns, row_numbers, spooled, choices)
     if len(sources) > limits.FEATURES:
         raise DataError(f"The records have {len(sources):,} features, over the limit of {limits.FEATURES:,}.")
     return sources
@@ -224,14 +226,19 @@ def _stored_arrays(columns: Collection[str], row_numbers: Collection[str], spool
     left = [column for column in columns if column not in context.declared and column not in row_numbers]
     is_alone = len(stored) == 1 and not context.is_partial
     return {
-        name: _gathered(name, [column for column in left if is_alone or column in members], spooled, context)
+        name: _gather(name, [column for column in left if is_alone or column in members], spooled, context)
         for name, members in stored.items()
         if name not in columns and any(member in columns for member in members)
     }
 
 
-def _by_pattern(
-    name: str, pattern: str, columns: Collection[str], row_numbers: Collection[str], spooled: Spool, choices: Choices
+def _match_pattern(
+    name: str,
+    pattern: str,
+    columns: Collection[str],
+    row_numbers: Collection[str],
+    spooled: Spool,
+    choices: ColumnRequest,
 ) -> Sources:
     context, named = choices.context, set((choices.features or {}).values())
     matched = [column for column in columns if fnmatch.fnmatchcase(column, pattern) and column not in named]
@@ -243,10 +250,10 @@ def _by_pattern(
         raise unknown("column", pattern, columns)
     if name == pattern:
         raise UsageError(f"The array of {pattern!r} needs a name, as in {option('features', {'values': pattern})}.")
-    return {name: _gathered(name, members, spooled, context), **{column: column for column in kept_apart}}
+    return {name: _gather(name, members, spooled, context), **{column: column for column in kept_apart}}
 
 
-def _gathered(name: str, columns: Sequence[str], spooled: Spool, context: Context) -> Gathered:
+def _gather(name: str, columns: Sequence[str], spooled: Spool, context: Context) -> ArrayColumns:
     """An array that is stored already takes its columns by name, in its own order."""
     seen = spooled.observed.features
     if name in context.declared and (stored := context.declared[name].columns):
@@ -263,10 +270,10 @@ def _gathered(name: str, columns: Sequence[str], spooled: Spool, context: Contex
     dtype = functools.reduce(dtypes.promote, sorted(found_types)) if found_types else "text"
     if dtype in dtypes.INTEGERS and context.wanted_dtype(name) in dtypes.FLOATS:
         dtype = "float64"
-    return Gathered(name, tuple(columns), dtype)
+    return ArrayColumns(name, tuple(columns), dtype)
 
 
-def hub_images(sources: Sources, table: SpooledTable, spooled: Spool, choices: Choices) -> list[str]:
+def hub_images(sources: Sources, table: SpooledTable, spooled: Spool, choices: ColumnRequest) -> list[str]:
     """The features that the file calls images and holds the bytes of, unless the user speaks of those bytes."""
     columns, mentioned = {f"{column}/bytes" for column in table.images}, set(choices.mentioned)
     return [

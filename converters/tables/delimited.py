@@ -24,9 +24,16 @@ from shardwright.converters.options import KEEP
 from shardwright.converters.source import Context
 from shardwright.converters.tables.cells import excerpt
 from shardwright.converters.tables.dialect import USUAL_COMMENT, Dialect, TextOptions, sniff, tell_of_quoting
+from shardwright.converters.tables.first_rows import TextSample, read_sample
 from shardwright.converters.tables.header import footer_rows
-from shardwright.converters.tables.sample import Sample, sample_of
-from shardwright.converters.tables.spooling import CELLS, NumberedBlock, SpooledTable, Wanted, folded, require_answers
+from shardwright.converters.tables.spooling import (
+    CELLS,
+    NumberedBlock,
+    SpooledTable,
+    WantedColumns,
+    fold_name,
+    require_answers,
+)
 from shardwright.converters.tables.syntax import (
     BACKSLASH,
     COMMENT_MARKER,
@@ -35,11 +42,11 @@ from shardwright.converters.tables.syntax import (
     NO_DELIMITER,
     UNQUOTED,
     Syntax,
-    Tidied,
     Tidier,
-    splitter,
+    TidyText,
+    make_splitter,
 )
-from shardwright.converters.tables.text import (
+from shardwright.converters.tables.text_pieces import (
     LAST_ROWS,
     WHOLE,
     BadCut,
@@ -48,12 +55,12 @@ from shardwright.converters.tables.text import (
     Tally,
     TextResult,
     TextTask,
+    ask_for_encoding,
     encoding_of_file,
+    find_undecodable,
     spool_texts,
     text_before,
-    undecodable,
     whole_lines,
-    wrong_encoding,
 )
 from shardwright.errors import DataError, Placeholder, counted, option, size_text
 from shardwright.errors import context as naming
@@ -66,7 +73,7 @@ _FEWEST_FOR_LAYOUT = 3
 
 
 @dataclass
-class _File:
+class _TextFile:
     """A table on its way to the spool. `url` has its text, which for a sheet is a scratch file."""
 
     table: SpooledTable
@@ -80,14 +87,14 @@ def spool_tables(
     tables: Sequence[SpooledTable],
     urls: Sequence[str],
     options: TextOptions,
-    wanted: Wanted,
+    wanted: WantedColumns,
     context: Context,
     *,
     is_lookup: bool,
 ) -> None:
     """Fill in the tables from the texts at `urls`. The caller that looks things up judges the first and last rows."""
 
-    def read(files: Sequence[_File], turn: str) -> None:
+    def read(files: Sequence[_TextFile], turn: str) -> None:
         tasks = [
             TextTask(file.url, file.table.target.part(turn), wanted, file.encoding, partial(_read, file.dialect), CELLS)
             for file in files
@@ -100,7 +107,7 @@ def spool_tables(
             table.decisions.questions = [q for q in table.decisions.questions if "delimiter" in q.answers[0].options]
         require_answers(tables, context.decisions)
 
-    files, known = [], set(map(folded, wanted.mentioned))
+    files, known = [], set(map(fold_name, wanted.mentioned))
     for table, url in zip(tables, urls, strict=True):
         encoding = encoding_of_file(url, options.text_encoding)
         sample = _sample(table, url, encoding, context)
@@ -108,9 +115,9 @@ def spool_tables(
             dialect = sniff(sample, options, table.decisions, known, needs_columns=is_lookup)
             wanted.require_few(len(dialect.names))
         if not table.decisions.questions:
-            known.update(folded(name) for name in dialect.names if name not in dialect.unnamed)
+            known.update(fold_name(name) for name in dialect.names if name not in dialect.unnamed)
         names = [wanted.renamed.get(name, name) for name in dialect.names]
-        files.append(_File(table, url, encoding, replace(dialect, names=names)))
+        files.append(_TextFile(table, url, encoding, replace(dialect, names=names)))
     stop_for_questions()
     read(files, "text")
 
@@ -133,16 +140,16 @@ def spool_tables(
         _fill_in(file, options)
 
 
-def _sample(table: SpooledTable, url: str, encoding: str, context: Context) -> Sample:
-    with naming(table.shown), formats.damage_explained():
+def _sample(table: SpooledTable, url: str, encoding: str, context: Context) -> TextSample:
+    with naming(table.shown), formats.explain_damage():
         try:
-            return sample_of(url, encoding)
+            return read_sample(url, encoding)
         except UnicodeError as error:
-            word = undecodable(error)
-    raise wrong_encoding(table.shown, encoding, word, context.decisions)
+            word = find_undecodable(error)
+    raise ask_for_encoding(table.shown, encoding, word, context.decisions)
 
 
-def _with_other_quoting(file: _File) -> _File | None:
+def _with_other_quoting(file: _TextFile) -> _TextFile | None:
     """What to try on a file that has bad rows by the usual quoting."""
     counts, dialect = file.result.tally.counts, file.dialect
     if not counts["bad"] or dialect.syntax.quoting != DOUBLE:
@@ -155,7 +162,7 @@ def _with_other_quoting(file: _File) -> _File | None:
     return replace(file, dialect=replace(dialect, syntax=syntax, may_be_unquoted=False))
 
 
-def _ask_about_quotes(file: _File) -> None:
+def _ask_about_quotes(file: _TextFile) -> None:
     counts = file.result.tally.counts
     if counts["spanning"] and not counts["needs_quotes"]:
         file.table.decisions.ask(
@@ -165,7 +172,7 @@ def _ask_about_quotes(file: _File) -> None:
         )
 
 
-def _fill_in(file: _File, options: TextOptions) -> None:
+def _fill_in(file: _TextFile, options: TextOptions) -> None:
     table, dialect, counts = file.table, file.dialect, file.result.tally.counts
     table.blocks, table.delimiter = file.result.blocks, dialect.syntax.delimiter
     table.unnamed = dialect.unnamed
@@ -222,10 +229,10 @@ class _Rows:
 
 
 def _read(dialect: Dialect, task: TextTask, tally: Tally) -> Iterator[NumberedBlock]:
-    return _Reader(dialect, task, tally).blocks()
+    return _PieceReader(dialect, task, tally).blocks()
 
 
-class _Reader:
+class _PieceReader:
     """Reads one piece of a file as blocks of text cells, and fills in the tally on the way."""
 
     def __init__(self, dialect: Dialect, task: TextTask, tally: Tally) -> None:
@@ -240,7 +247,7 @@ class _Reader:
         tally.last_number = dialect.rows_before
 
     def blocks(self) -> Iterator[NumberedBlock]:
-        for rows in self._without_ends(map(self._parsed, self._tidied())):
+        for rows in self._without_ends(map(self._parse, self._tidy())):
             self._note_last_rows(rows)
             self._counts["bad"] += len(rows.bad)
             self._counts["records"] += len(rows.numbers)
@@ -253,7 +260,7 @@ class _Reader:
         if self._piece != WHOLE and self._counts["skipped"] < self._dialect.skip_first + self._dialect.skip_last:
             raise BadCut
 
-    def _tidied(self) -> Iterator[Tidied]:
+    def _tidy(self) -> Iterator[TidyText]:
         is_wide = block_bytes(len(self._dialect.names), BLOCK_BYTES) > BLOCK_BYTES
         size = 2 * BLOCK_BYTES if is_wide else BLOCK_BYTES // 2  # Both divide a piece.
         # A guess, since the lines may start inside quotes. A reading that starts there soon falls into step.
@@ -286,7 +293,7 @@ class _Reader:
         elif held := held.rstrip(b"\x1a"):  # DOS ends a file so.
             yield self._tidier.tidy(held if held.endswith((b"\n", b"\r")) else held + b"\n", is_last=True)
 
-    def _parsed(self, tidied: Tidied) -> _Rows:
+    def _parse(self, tidied: TidyText) -> _Rows:
         table, odd = _read_csv(tidied.data, self._tidier.delimiter, self._dialect)
         count, first = len(table) + len(odd), self._tally.last_number + 1
         self._tally.last_number += count
@@ -304,7 +311,7 @@ class _Reader:
             table, indexes = table.filter(~is_dropped), indexes[~is_dropped]
         return _Rows(table, indexes + first, bad)
 
-    def _bad_rows(self, odd: Sequence[Any], tidied: Tidied, first: int) -> dict[int, tuple[str, str]]:
+    def _bad_rows(self, odd: Sequence[Any], tidied: TidyText, first: int) -> dict[int, tuple[str, str]]:
         """Sorts the rows that Arrow found to be of the wrong width."""
         bad = {}
         misquoted = iter(tidied.misquoted)
@@ -347,7 +354,7 @@ class _Reader:
             self._counts["empty"] += len(empty)
         return is_dropped
 
-    def _look_at_quotes(self, tidied: Tidied, rows: int, blank: int) -> None:
+    def _look_at_quotes(self, tidied: TidyText, rows: int, blank: int) -> None:
         """Two stray quotes make one cell of all the lines between them, and no row looks wrong."""
         if not self._dialect.may_be_unquoted or not (tidied.misquoted or b'"' in tidied.data):
             return
@@ -467,7 +474,7 @@ def _are_written(data: bytes, indexes: Array, delimiter: str, dialect: Dialect) 
         return np.zeros(len(indexes), bool)
     text, start = data.decode(), 0
     written: list[bool] = []
-    split = splitter(Syntax(delimiter, UNQUOTED if dialect.syntax.quoting == UNQUOTED else DOUBLE))
+    split = make_splitter(Syntax(delimiter, UNQUOTED if dialect.syntax.quoting == UNQUOTED else DOUBLE))
     while len(written) <= indexes[-1]:
         row = split.row(text, start)
         written.append(len(row.cells) > 1 or bool(row.quoted))

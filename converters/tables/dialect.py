@@ -17,13 +17,12 @@ from shardwright.converters.options import (
     flag,
     switch,
 )
-from shardwright.converters.tables.header import Header, HeaderFinder, Verdict, distinct_names, judge
-from shardwright.converters.tables.sample import (
+from shardwright.converters.tables.first_rows import (
     NUMBER,
     TEXT,
     TYPED,
     Row,
-    Sample,
+    TextSample,
     agreement,
     column_kind,
     columns_of,
@@ -32,6 +31,7 @@ from shardwright.converters.tables.sample import (
     typed_columns,
     usual_width,
 )
+from shardwright.converters.tables.header import HeaderFinder, TableHeader, Verdict, distinct_names, judge
 from shardwright.converters.tables.syntax import (
     BACKSLASH,
     DOUBLE,
@@ -139,7 +139,7 @@ class Dialect:
 
 
 def sniff(
-    sample: Sample, options: TextOptions, decisions: Decisions, known: Collection[str], *, needs_columns: bool
+    sample: TextSample, options: TextOptions, decisions: Decisions, known: Collection[str], *, needs_columns: bool
 ) -> Dialect:
     """`known` is for the `HeaderFinder`, and `needs_columns` for `_choose_delimiter`."""
     if options.comment not in (None, NO_COMMENTS):
@@ -147,7 +147,7 @@ def sniff(
     if declared := _EXCEL_DELIMITER.match(sample.text):
         sample = replace(sample, preamble=declared.end())
         options = replace(options, delimiter=options.delimiter or declared[1])
-    syntax = _syntax(sample, options, decisions, needs_columns)
+    syntax = _choose_syntax(sample, options, decisions, needs_columns)
     rows = sample.rows(syntax)
     if not rows:
         raise DataError("it is empty.")
@@ -165,7 +165,9 @@ def sniff(
         decisions.take(f"Skipped {counted(count, 'comment line')} at the top.")
     if options.quoting is None:
         tell_of_quoting(syntax.quoting, decisions)
-    return _dialect(sample, syntax, header, header.row or (comments[-1] if comments else None), options, decisions)
+    return _build_dialect(
+        sample, syntax, header, header.row or (comments[-1] if comments else None), options, decisions
+    )
 
 
 def tell_of_quoting(quoting: str, decisions: Decisions) -> None:
@@ -174,7 +176,7 @@ def tell_of_quoting(quoting: str, decisions: Decisions) -> None:
         decisions.take(_QUOTINGS_TOLD[quoting], {"quoting": quoting}, other=other)
 
 
-def _syntax(sample: Sample, options: TextOptions, decisions: Decisions, needs_columns: bool) -> Syntax:
+def _choose_syntax(sample: TextSample, options: TextOptions, decisions: Decisions, needs_columns: bool) -> Syntax:
     if options.comment is None and _UNHASHED_LINE.search(sample.text, sample.preamble):
         # A comment's punctuation must not count. If these lines are data after all, the others are like them.
         sample = replace(sample, comment="#")
@@ -203,8 +205,13 @@ def _without_comments(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row.width == width or not row.line.startswith(USUAL_COMMENT)] or list(rows)
 
 
-def _dialect(
-    sample: Sample, syntax: Syntax, header: Header, last_above: Row | None, options: TextOptions, decisions: Decisions
+def _build_dialect(
+    sample: TextSample,
+    syntax: Syntax,
+    header: TableHeader,
+    last_above: Row | None,
+    options: TextOptions,
+    decisions: Decisions,
 ) -> Dialect:
     """`last_above` is the last row before the data."""
     start, rows_before = sample.preamble, len(sample.text[: sample.preamble].splitlines())
@@ -235,7 +242,7 @@ def _dialect(
     )
 
 
-def _safe_comment(header: Header, options: TextOptions) -> str | None:
+def _safe_comment(header: TableHeader, options: TextOptions) -> str | None:
     """Where the first column holds numbers or times, no row of data starts like a comment."""
     first_cells = [row.cells[0] for row in header.body if not row.line.startswith(USUAL_COMMENT)]
     if options.comment is None and column_kind(first_cells) in TYPED:
@@ -243,7 +250,7 @@ def _safe_comment(header: Header, options: TextOptions) -> str | None:
     return None
 
 
-def _is_spaced(header: Header, syntax: Syntax) -> bool:
+def _is_spaced(header: TableHeader, syntax: Syntax) -> bool:
     def has_spaces(row: Row) -> bool:
         later = [(index, cell) for index, cell in enumerate(row.cells) if index > 0]
         quoted = row.quoted if syntax.has_spaced_quotes else frozenset()
@@ -257,26 +264,26 @@ def _is_spaced(header: Header, syntax: Syntax) -> bool:
     return False
 
 
-def _likeliest_quoting(sample: Sample, delimiter: str, given: str | None) -> Syntax:
+def _likeliest_quoting(sample: TextSample, delimiter: str, given: str | None) -> Syntax:
     """The syntax with this delimiter that breaks the fewest rows of the sample."""
     best = Syntax(delimiter, given or DOUBLE)
     if delimiter in (",", ";", "|") and given != UNQUOTED and f"{delimiter} {best.quote}" in sample.text:
         spaced = replace(best, has_spaced_quotes=True)
-        if _broken(sample, spaced) <= _broken(sample, best):
+        if _count_broken(sample, spaced) <= _count_broken(sample, best):
             best = spaced
     if given is not None:
         return best
     for other, sign in ((BACKSLASH, "\\"), (SINGLE, "'")):
-        if _broken(sample, best) and sign in sample.text:
+        if _count_broken(sample, best) and sign in sample.text:
             candidate = replace(best, quoting=other)
-            if 2 * _broken(sample, candidate) < _broken(sample, best):
+            if 2 * _count_broken(sample, candidate) < _count_broken(sample, best):
                 best = candidate
     if best.quoting == DOUBLE and "'" in sample.text and _has_single_quotes(sample.rows(best)):
         return replace(best, quoting=SINGLE)
     # Programs that write tabs often know nothing of quotes.
-    if delimiter == "\t" and best.quoting == DOUBLE and _broken(sample, best) and _may_be_unquoted(sample, best):
+    if delimiter == "\t" and best.quoting == DOUBLE and _count_broken(sample, best) and _may_be_unquoted(sample, best):
         plain = Syntax(delimiter, UNQUOTED)
-        if _broken(sample, plain) < _broken(sample, best):
+        if _count_broken(sample, plain) < _count_broken(sample, best):
             return plain
     return best
 
@@ -290,7 +297,7 @@ def _has_single_quotes(rows: Sequence[Row]) -> bool:
     return False
 
 
-def _broken(sample: Sample, syntax: Syntax) -> int:
+def _count_broken(sample: TextSample, syntax: Syntax) -> int:
     rows = sample.rows(syntax)
     width = usual_width(rows)
     if rows and rows[0].width == 1 and 2 * sum(row.width == 1 for row in rows) >= len(rows):
@@ -298,7 +305,7 @@ def _broken(sample: Sample, syntax: Syntax) -> int:
     return sum(row.is_misquoted or row.width != width for row in rows)
 
 
-def _may_be_unquoted(sample: Sample, syntax: Syntax) -> bool:
+def _may_be_unquoted(sample: TextSample, syntax: Syntax) -> bool:
     """Whether nothing in the sample shows that its writer put cells in quotes."""
     rows = sample.rows(syntax)
     if syntax.quoting != DOUBLE or syntax.has_spaced_quotes:
@@ -308,7 +315,7 @@ def _may_be_unquoted(sample: Sample, syntax: Syntax) -> bool:
     sound = [row for row in rows if not row.is_misquoted]
     if len(sound[0].quoted) == sound[0].width > 1:
         return False
-    if _broken(sample, Syntax(syntax.delimiter, UNQUOTED)) > _broken(sample, syntax):
+    if _count_broken(sample, Syntax(syntax.delimiter, UNQUOTED)) > _count_broken(sample, syntax):
         return False
     if len(sound) >= _FEWEST_QUOTED and frozenset.intersection(*(row.quoted for row in sound[1:])):
         return False
@@ -359,7 +366,7 @@ class _Split:
         return splits_several, starts_well, round(agreement(self.rows), 2), self.is_flawless
 
 
-def _choose_delimiter(sample: Sample, options: TextOptions, decisions: Decisions, needs_columns: bool) -> str:
+def _choose_delimiter(sample: TextSample, options: TextOptions, decisions: Decisions, needs_columns: bool) -> str:
     """With `needs_columns`, one column is of no use to the caller, so spaces need no further evidence."""
 
     def split(delimiter: str) -> _Split:
@@ -373,14 +380,14 @@ def _choose_delimiter(sample: Sample, options: TextOptions, decisions: Decisions
 
     tables = [found for found in (split(mark) for mark in _USUAL if mark in sample.text) if found.is_table]
     if tables:
-        best = _best(tables, decisions)
-        spaced = None if _is_beyond_doubt(best) else _by_spaces(split(WHITESPACE), split(" "))
+        best = _choose_best(tables, decisions)
+        spaced = None if _is_beyond_doubt(best) else _split_by_spaces(split(WHITESPACE), split(" "))
         if spaced is not None and _is_better_spaced(best, spaced):
             return spaced.delimiter
         if not _is_prose(best):
             return best.delimiter
         return one_column_or(best) if agreement(best.table) == 1 else NO_DELIMITER
-    spaced = _by_spaces(split(WHITESPACE), split(" ")) if " " in sample.text else None
+    spaced = _split_by_spaces(split(WHITESPACE), split(" ")) if " " in sample.text else None
     if spaced is not None and (needs_columns or _has_evidence(spaced)):
         return spaced.delimiter
     for other in filter(None, [spaced, *(split(mark) for mark in _RARE if mark in sample.text)]):
@@ -392,7 +399,7 @@ def _choose_delimiter(sample: Sample, options: TextOptions, decisions: Decisions
     return NO_DELIMITER if commas.width == 1 or _is_punctuation(commas) else one_column_or(commas)
 
 
-def _best(tables: Sequence[_Split], decisions: Decisions) -> _Split:
+def _choose_best(tables: Sequence[_Split], decisions: Decisions) -> _Split:
     top = max(table.score for table in tables)
     tied = [table for table in tables if table.score == top]
     # Text seldom holds a tab. Otherwise the delimiter that is more frequent is likelier.
@@ -419,7 +426,7 @@ def _is_beyond_doubt(table: _Split) -> bool:
     return table.is_flawless and (not has_spaces or (typed_columns(table.rows) > 0 and table.delimiter not in "\t,"))
 
 
-def _by_spaces(runs: _Split, single: _Split) -> _Split | None:
+def _split_by_spaces(runs: _Split, single: _Split) -> _Split | None:
     """The split by runs of blanks or, where two spaces enclose a gap, by single ones. None unless it is even."""
     has_padding = not all(map(any, columns_of(single.rows, single.width).values()))
     if single.is_flawless and not runs.is_flawless and not has_padding:

@@ -23,17 +23,17 @@ from shardwright.converters.source import Rows, scan_spans
 from shardwright.converters.spool import Spool
 from shardwright.converters.tables import cell_types, columns
 from shardwright.converters.tables.cell_types import CellObservation, CellTypes
-from shardwright.converters.tables.cells import Reading
-from shardwright.converters.tables.columns import Choices
-from shardwright.converters.tables.part import IMAGE_SUFFIXES, Gathered, TablePart, Treatment, find_image
+from shardwright.converters.tables.cells import CellReading
+from shardwright.converters.tables.columns import ColumnRequest
+from shardwright.converters.tables.feature_blocks import IMAGE_SUFFIXES, ArrayColumns, TablePart, Treatment, find_image
 from shardwright.converters.tables.spooling import (
     CELLS,
     JSON_VALUES,
     TYPED_VALUES,
-    Findings,
+    ColumnFindings,
     ReadAgain,
     SpooledTable,
-    Wanted,
+    WantedColumns,
     is_pattern,
 )
 from shardwright.errors import DataError, Placeholder, UsageError, listing, option, unknown
@@ -56,13 +56,13 @@ class TableFeatures:
         tables: Sequence[SpooledTable],
         spooled: Spool,
         values: str,
-        choices: Choices,
-        wanted: Wanted,
+        choices: ColumnRequest,
+        wanted: WantedColumns,
         hollow: set[str],
     ) -> None:
         self._tables, self._spooled, self._values = tables, spooled, values
         self._choices, self._wanted, self._context = choices, wanted, choices.context
-        self._findings: dict[str, list[Findings]] = defaultdict(list)
+        self._findings: dict[str, list[ColumnFindings]] = defaultdict(list)
         for column, found in (item for table in tables for block in table.blocks for item in block.findings.items()):
             self._findings[column].append(found)
         self.notes: list[str] = []
@@ -102,30 +102,32 @@ class TableFeatures:
     def part(self, rows: Rows) -> TablePart:
         return TablePart(self._spooled.part(rows), self.treatment)
 
-    def _found(self, name: str) -> list[Findings]:
+    def _findings_of(self, name: str) -> list[ColumnFindings]:
         return [found for column in self.treatment.columns_of(name) for found in self._findings[column]]
 
     def _observation(self, name: str) -> Observation:
         """What the feature's values are like once they are treated, but for their dtype."""
         source, observed = self._sources[name], self._spooled.observed
-        if isinstance(source, Gathered):
+        if isinstance(source, ArrayColumns):
             shape = (len(source.columns),)
             return Observation(observed.records, source.dtype, shape, shape)
         seen = observed.features[source]
         for parent in map(observed.features.__getitem__, self.treatment.parents_of(source)):
             if parent.present and seen.most != ():
                 seen = replace(seen.merge(parent), empty=True)
-        return replace(seen, present=seen.present - sum(found.gaps for found in self._found(name)))
+        return replace(seen, present=seen.present - sum(found.gaps for found in self._findings_of(name)))
 
     def _settle_values(self, names: Sequence[str]) -> None:
         """Read the text of these features as what it is, and store their decimals as narrowly as is exact."""
         mixed, observed = self._wanted.mixed, {}
         for name in names:
             source, feature = self._sources[name], self.features[name]
-            has_cells = feature.dtype == "text" and (isinstance(source, Gathered) or not feature.shape)
+            has_cells = feature.dtype == "text" and (isinstance(source, ArrayColumns) or not feature.shape)
             if has_cells and (self._values != TYPED_VALUES or source in mixed):
                 self._require_alike_members(source)
-                observed[name] = cell_types.merged([found.cells for found in self._found(name) if found.cells])
+                observed[name] = cell_types.merge_cell_observations(
+                    [found.cells for found in self._findings_of(name) if found.cells]
+                )
         quoted = []
         if self._values == JSON_VALUES:
             strings = {name: column for name, column in observed.items() if self._sources[name] not in mixed}
@@ -145,7 +147,7 @@ class TableFeatures:
                 self.notes.append(f"Column {name} lists numbers as text. {reshape}, such as 48x48, makes an array.")
         narrowed = {}
         for name in names:
-            fits = self._values != TYPED_VALUES and not any(found.is_wide for found in self._found(name))
+            fits = self._values != TYPED_VALUES and not any(found.is_wide for found in self._findings_of(name))
             if name in readings:
                 fits = self._fits_float32(observed[name], readings[name])
             if self._becomes_float32(name, fits):
@@ -156,7 +158,7 @@ class TableFeatures:
         self.treatment = replace(self.treatment, readings=readings, narrowed=narrowed)
 
     @staticmethod
-    def _fits_float32(column: CellObservation, reading: Reading) -> bool:
+    def _fits_float32(column: CellObservation, reading: CellReading) -> bool:
         dtype = column.fits.get(reading.style)
         return dtype == "float32" or (dtype in (None, *dtypes.INTEGERS) and not column.signs["beyond float32"])
 
@@ -170,8 +172,8 @@ class TableFeatures:
             return (dtype, wanted) == ("float64", "float32") and name in context.fixed
         return fits if wanted is None else wanted == "float32"
 
-    def _require_alike_members(self, source: str | Gathered) -> None:
-        if not isinstance(source, Gathered):
+    def _require_alike_members(self, source: str | ArrayColumns) -> None:
+        if not isinstance(source, ArrayColumns):
             return
         cells = {name: [found.cells for found in self._findings[name] if found.cells] for name in source.columns}
         texts = [name for name, own in cells.items() if any(c.filled for c in own) and not any(c.read for c in own)]
@@ -181,11 +183,11 @@ class TableFeatures:
                 f"A column that is named stays out of it, as with {option('features', texts[:_MOST_OFFERED])}."
             )
 
-    def _require_needed_text(self, readings: Mapping[str, Reading]) -> None:
+    def _require_needed_text(self, readings: Mapping[str, CellReading]) -> None:
         """Have the columns read again of which some cells were spooled as numbers that are not what they mean."""
         lost: set[str] = set()
         for name in self._sources:
-            reading = readings.get(name, Reading("text"))
+            reading = readings.get(name, CellReading("text"))
             enough: set[str | None] = {None, "int64"} if dtypes.family(reading.dtype) == "number" else {None}
             if reading.is_float and reading.style == ".":
                 enough.add("float64")
@@ -193,10 +195,10 @@ class TableFeatures:
         if lost:
             raise ReadAgain(replace(self._wanted, unparsed=self._wanted.unparsed | lost))
 
-    def _settle_reading(self, name: str, reading: Reading, column: CellObservation) -> None:
+    def _settle_reading(self, name: str, reading: CellReading, column: CellObservation) -> None:
         feature = self.features[name]
         has_gaps = column.gaps > 0 or (column.nans > 0 and reading.dtype not in dtypes.FLOATS)
-        if isinstance(self._sources[name], Gathered):
+        if isinstance(self._sources[name], ArrayColumns):
             if reading.is_float and column.filled + column.nans < feature.fixed_size * self._spooled.observed.records:
                 self.notes.append(f"The gaps among the columns of {name} are NaN.")
             has_gaps = False
@@ -207,7 +209,7 @@ class TableFeatures:
     def _settle_label(self, name: str) -> None:
         """The blocks hold the classes' text, unless the column holds ids into the declared classes."""
         spellings: Counter[str] = Counter()
-        for found in self._found(name):
+        for found in self._findings_of(name):
             spellings.update(found.spellings)
         source, feature, treatment = self._sources[name], self.features[name], self.treatment
         own = list(dict.fromkeys(item for table in self._tables for item in table.classes.get(str(source), ())))
@@ -217,7 +219,7 @@ class TableFeatures:
         are_numbers = all(text.strip().isdigit() or text in classes.gaps for text in spellings)
         if declared and not own and are_numbers and not any(map(str.isdigit, declared)):
             names = tuple(declared)
-            self.treatment = replace(treatment, readings={**treatment.readings, name: Reading("int64", ".")})
+            self.treatment = replace(treatment, readings={**treatment.readings, name: CellReading("int64", ".")})
         else:
             spelt = {text: None if number == GAP else names[number] for text, number in classes.ids.items()}
             respelled = {text: new for text, new in spelt.items() if text != new}
@@ -240,7 +242,7 @@ class TableFeatures:
 
     def _add_meaning(self, name: str) -> None:
         source, feature = self._sources[name], self.features[name]
-        if isinstance(source, Gathered) and feature.shape == (len(source.columns),):
+        if isinstance(source, ArrayColumns) and feature.shape == (len(source.columns),):
             feature = replace(feature, columns=source.columns)
         own = self.treatment.columns_of(name)
         units = {table.units.get(column) for table in self._tables if table.units for column in own}

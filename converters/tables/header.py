@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.tables.cells import excerpt
-from shardwright.converters.tables.sample import (
+from shardwright.converters.tables.first_rows import (
     GAP,
     NUMBER,
     TEXT,
@@ -29,9 +29,9 @@ from shardwright.converters.tables.sample import (
     suffix_of,
     usual_width,
 )
-from shardwright.converters.tables.spooling import folded
-from shardwright.converters.tables.syntax import NO_DELIMITER, Syntax, splitter
-from shardwright.converters.tables.text import LAST_ROWS, LastRow
+from shardwright.converters.tables.spooling import fold_name
+from shardwright.converters.tables.syntax import NO_DELIMITER, Syntax, make_splitter
+from shardwright.converters.tables.text_pieces import LAST_ROWS, LastRow
 from shardwright.errors import DataError, counted, listing
 from shardwright.questions import Answer
 
@@ -184,7 +184,7 @@ def _is_unlike_the_rest(first: Sequence[str], numbers: Sequence[int], columns: d
 
 
 @dataclass(frozen=True)
-class Header:
+class TableHeader:
     """A cell for each column, which is empty where the column has no name.
 
     Attributes:
@@ -204,33 +204,33 @@ class Header:
 class HeaderFinder:
     """Finds the header among a sample's rows.
 
-    `known` are the `folded` names that the user speaks of, or that the files before this one have. `skip_first` is
+    `known` are the `fold_name` names that the user speaks of, or that the files before this one have. `skip_first` is
     the user's number of rows between the header and the records.
     """
 
     def __init__(self, syntax: Syntax, decisions: Decisions, known: Collection[str], skip_first: int | None) -> None:
         self._syntax, self._decisions, self._known, self._skip_first = syntax, decisions, known, skip_first
 
-    def given(self, rows: Sequence[Row], number: int) -> Header:
+    def given(self, rows: Sequence[Row], number: int) -> TableHeader:
         if number == 0:
-            return self._nameless(rows)
+            return self._make_nameless(rows)
         row = next((row for row in rows if row.number == number), None)
         if row is None:
             raise DataError(f"row {number} is empty, so it cannot be the header.")
         body = [other for other in rows if other.number > number]
-        return self._with_units(self._named(self._without_hash(row), body))
+        return self._with_units(self._take_names(self._without_hash(row), body))
 
-    def found(self, comments: Sequence[Row], rows: Sequence[Row]) -> Header:
+    def found(self, comments: Sequence[Row], rows: Sequence[Row]) -> TableHeader:
         """`comments` are the lines at the top that start with #. NumPy writes the names in the last of them."""
         if comments and judge(rows[0].cells, rows[1:]) != Verdict.NAMES:
             last = self._without_hash(comments[-1])
             is_sentence = last.line.endswith((".", ":")) and last.line.count(" ") > 1
             fits = last.reach and last.width == usual_width(rows)
             if fits and not is_sentence and judge(last.cells, rows) != Verdict.DATA:
-                return self._named(last, rows)
+                return self._take_names(last, rows)
         index = self._candidate(rows)
         row, above = rows[index], rows[:index]
-        header = self._named(row, rows[index + 1 :])
+        header = self._take_names(row, rows[index + 1 :])
         verdict = self._verdict(header, row)
         # With two columns, a lone cell above may as well be the header of one column of decimal commas.
         are_titles = self._skip_first is None and row.width > 2 and all(_is_title(own, rows[index:]) for own in above)
@@ -241,11 +241,11 @@ class HeaderFinder:
                 text = f"Skipped {counted(len(above), 'row')} of titles above the records."
                 other = Answer("they are records", {"header_row": 0})
                 self._decisions.take(text, {"skip_first": len(above)}, other=other, changes_data=True)
-            return replace(self._nameless(rows[len(above) :]), skipped=len(above))
+            return replace(self._make_nameless(rows[len(above) :]), skipped=len(above))
         has_data_above = any(other.has_number and other.reach >= row.width - 1 > 1 for other in above)
         if verdict != Verdict.NAMES or has_data_above:
             self._ask(row, above)
-            return header if verdict in (Verdict.NAMES, Verdict.LIKELY_NAMES) else self._nameless(rows)
+            return header if verdict in (Verdict.NAMES, Verdict.LIKELY_NAMES) else self._make_nameless(rows)
         if above:
             text = f"Took row {row.number} as the header and left out {counted(len(above), 'row')} above it."
             other = Answer("the header is further up", {"header_row": above[-1].number})
@@ -256,7 +256,7 @@ class HeaderFinder:
             self._decisions.ask(text, *answers)
         return self._with_units(header)
 
-    def _verdict(self, header: Header, row: Row) -> Verdict:
+    def _verdict(self, header: TableHeader, row: Row) -> Verdict:
         if len(header.cells) > row.width and header.cells[0] == ROW_NAME:
             # It may as well be a record that lacks a cell, unless its numbers are the ones that pandas gives.
             is_counted = row.cells == [str(index) for index in range(row.width)]
@@ -264,7 +264,7 @@ class HeaderFinder:
         verdict = judge(header.cells, header.body)
         if verdict in (Verdict.NAMES, Verdict.DATA):
             return verdict
-        if any(folded(cell.strip()) in self._known for cell in header.cells):
+        if any(fold_name(cell.strip()) in self._known for cell in header.cells):
             return Verdict.NAMES
         if any(f"column_{place}" in self._known for place in range(2, len(header.cells) + 1)):
             return Verdict.DATA
@@ -281,13 +281,13 @@ class HeaderFinder:
             answers.append(Answer("all rows are records", {"header_row": 0}))
         elif above:
             answers.append(Answer("each line is one cell", {"delimiter": NO_DELIMITER}))
-        self._decisions.ask(f"It is unclear whether row {row.number} is the header: {_shown(row)}.", *answers)
+        self._decisions.ask(f"It is unclear whether row {row.number} is the header: {_show_row(row)}.", *answers)
 
     def _without_hash(self, row: Row) -> Row:
         """`# a,b` names the columns a and b, but "# of rooms" is a name."""
-        if not row.line.startswith("# ") or row.line.startswith("# of ") or folded(row.cells[0]) in self._known:
+        if not row.line.startswith("# ") or row.line.startswith("# of ") or fold_name(row.cells[0]) in self._known:
             return row
-        return replace(row, cells=splitter(self._syntax).row(row.line[1:].lstrip(), 0).cells)
+        return replace(row, cells=make_splitter(self._syntax).row(row.line[1:].lstrip(), 0).cells)
 
     def _candidate(self, rows: Sequence[Row]) -> int:
         """The index of the first row that is no title. A title fills fewer cells than most records do."""
@@ -309,11 +309,11 @@ class HeaderFinder:
                 is_header = row.reach > 1 and rows[first].has_number
                 if is_header or row.has_number or judge(row.cells, below) == Verdict.DATA:
                     return index
-            elif self._fitted(row, below) or (row.reach > width and not row.has_number and is_ragged):
+            elif self._fit(row, below) or (row.reach > width and not row.has_number and is_ragged):
                 return index
         return first
 
-    def _fitted(self, row: Row, body: Sequence[Row]) -> list[str] | None:
+    def _fit(self, row: Row, body: Sequence[Row]) -> list[str] | None:
         """A header of another width than the rows, brought to theirs; None if nothing explains the difference."""
         width = usual_width(body)
         full = [other for other in body if other.width == width]
@@ -337,17 +337,17 @@ class HeaderFinder:
         counts = names in ([str(start + index) for index in range(len(names))] for start in (0, 1))
         return header.width > 1 and (counts or column_kind(names) == TEXT or self._syntax.delimiter != ",")
 
-    def _named(self, row: Row, body: Sequence[Row]) -> Header:
-        return Header(self._fitted(row, body) or row.cells, row, body, self._skip_first or 0)
+    def _take_names(self, row: Row, body: Sequence[Row]) -> TableHeader:
+        return TableHeader(self._fit(row, body) or row.cells, row, body, self._skip_first or 0)
 
-    def _nameless(self, rows: Sequence[Row]) -> Header:
+    def _make_nameless(self, rows: Sequence[Row]) -> TableHeader:
         records = rows[self._skip_first :] or rows
         width = usual_width(records)
         if 2 * sum(row.width == width for row in records) <= len(records):
             width = records[0].width
-        return Header([""] * width, None, rows, self._skip_first or 0)
+        return TableHeader([""] * width, None, rows, self._skip_first or 0)
 
-    def _with_units(self, header: Header) -> Header:
+    def _with_units(self, header: TableHeader) -> TableHeader:
         """Words under the header, above values, are units. Else they may be more names, or a record with a mistake."""
         count = _rows_of_words(header)
         if not count or self._skip_first == 0:
@@ -357,7 +357,7 @@ class HeaderFinder:
         above_values = [word for index, word in words.items() if column_kind(below[index]) in TYPED]
         are_units = all(map(_UNIT.fullmatch, above_values))
         if self._skip_first is None:
-            text = f"Row {row.number} has words where the rows below have values ({_shown(row)})"
+            text = f"Row {row.number} has words where the rows below have values ({_show_row(row)})"
             record = Answer("it is a record", {"skip_first": 0})
             names = [header.cells[index].strip() for index in words]
             # The row above may have been a title, or one of groups of columns.
@@ -389,11 +389,11 @@ def _has_title(rows: Sequence[Row]) -> bool:
     return are_codes and kind_of(second) == TEXT and not _form(second)
 
 
-def _shown(row: Row) -> str:
+def _show_row(row: Row) -> str:
     return listing([excerpt(cell, 30) for cell in row.cells], 5)
 
 
-def _rows_of_words(header: Header) -> int:
+def _rows_of_words(header: TableHeader) -> int:
     """How many rows under the header have words, and no value, in the columns of values."""
     rows = header.body[:_MOST_ROWS_OF_UNITS]
     for count, row in enumerate(rows):

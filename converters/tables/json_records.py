@@ -30,10 +30,10 @@ from shardwright.converters.tables.spooling import (
     Nesting,
     NumberedBlock,
     SpooledTable,
-    Wanted,
+    WantedColumns,
     require_answers,
 )
-from shardwright.converters.tables.text import Tally, TextTask, encoding_of_file, spool_texts, whole_lines
+from shardwright.converters.tables.text_pieces import Tally, TextTask, encoding_of_file, spool_texts, whole_lines
 from shardwright.errors import DataError, counted, listing, option, size_text, unknown
 from shardwright.errors import context as naming
 from shardwright.questions import Answer
@@ -63,17 +63,21 @@ _DECODER = json.JSONDecoder()
 
 
 def json_tables(
-    files: Sequence[SpooledTable], asked: Sequence[str], text_encoding: str | None, wanted: Wanted, context: Context
+    files: Sequence[SpooledTable],
+    asked: Sequence[str],
+    text_encoding: str | None,
+    wanted: WantedColumns,
+    context: Context,
 ) -> tuple[list[SpooledTable], list[TextTask]]:
     """A table for each file, or for each list that is taken from it, and the task that reads it."""
     encodings = {file.url: encoding_of_file(file.url, text_encoding) for file in files}
     layouts = {url: _plain_layout(url, encoding) for url, encoding in encodings.items()}
     objects = [(url, encodings[url]) for url, layout in layouts.items() if layout is None]
-    outlines = iter(context.map("Scanning", _outline, objects) if objects else ())
+    outlines = iter(context.map("Scanning", _read_outline, objects) if objects else ())
     tables, tasks = [], []
     for file in files:
         layout = layouts[file.url]
-        found = Outline() if layout else next(outlines)
+        found = ObjectOutline() if layout else next(outlines)
         with naming(file.shown):
             own = [layout] if layout else _choose_layouts(found, asked, file, is_alone=len(files) == 1)
         for place, name in enumerate(own):
@@ -113,21 +117,23 @@ def _read_items(layout: str, is_key: bool, task: TextTask, tally: Tally) -> Iter
     return _blocks(stretches(), "item", task.wanted, tally)
 
 
-def _blocks(stretches: Iterator[list[bytes]], noun: str, wanted: Wanted, tally: Tally) -> Iterator[NumberedBlock]:
+def _blocks(
+    stretches: Iterator[list[bytes]], noun: str, wanted: WantedColumns, tally: Tally
+) -> Iterator[NumberedBlock]:
     names: set[str] = set()
-    for lines in _long_enough(stretches):
+    for lines in _join_stretches(stretches):
         indexes = [index for index, line in enumerate(lines) if line.strip(_BLANKS)]
         filled = [lines[index] for index in indexes]
         tally.counts["blank"] += len(lines) - len(filled)
         if filled:
-            block, nesting = _by_arrow(filled, wanted) or _by_python(filled, wanted)
+            block, nesting = _parse_with_arrow(filled, wanted) or _parse_with_python(filled, wanted)
             names.update(block.columns)
             _require_few(len(names))
             yield NumberedBlock(block, noun, np.array(indexes) + tally.last_number + 1, nesting)
         tally.last_number += len(lines)
 
 
-def _long_enough(stretches: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
+def _join_stretches(stretches: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
     """Wide records need larger blocks. The keys of the first tell about how many columns there are."""
     lines: list[bytes] = []
     size = 0
@@ -150,7 +156,7 @@ def _require_few(columns: int) -> None:
         )
 
 
-def _by_arrow(lines: list[bytes], wanted: Wanted) -> tuple[Block, Nesting] | None:
+def _parse_with_arrow(lines: list[bytes], wanted: WantedColumns) -> tuple[Block, Nesting] | None:
     """None where Arrow cannot read the lines, or would change a value."""
     if wanted.as_text or wanted.as_json or wanted.mixed:
         return None
@@ -201,16 +207,16 @@ def _without_times(kind: pa.DataType) -> pa.DataType:
     return pa.string() if pa.types.is_timestamp(kind) else kind
 
 
-def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _require_distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
         raise DataError("a key stands twice in one object")
     return record
 
 
-def _by_python(lines: list[bytes], wanted: Wanted) -> tuple[Block, Nesting]:
+def _parse_with_python(lines: list[bytes], wanted: WantedColumns) -> tuple[Block, Nesting]:
     nesting = Nesting()
-    records = [_record(line, wanted, nesting) for line in lines]
+    records = [_parse_record(line, wanted, nesting) for line in lines]
     sound = [record for record in records if isinstance(record, dict)]
     _require_few(len({name for record in sound for name in record}))
     declared = {**wanted.arrays, **dict.fromkeys(wanted.as_json, Feature("text", kind="json"))}
@@ -230,12 +236,12 @@ def _are_of_several_types(name: str, records: Sequence[dict[str, Any]]) -> bool:
     return any(type(value[name]) is not str for value in values) and bool(Packer().pack(values, 0).rejects)
 
 
-def _record(line: bytes, wanted: Wanted, nesting: Nesting) -> Record:
+def _parse_record(line: bytes, wanted: WantedColumns, nesting: Nesting) -> Record:
     """A flat record, or why the line is none."""
     text = line.decode().removeprefix("\ufeff")  # Each of some files that were joined may have had this mark.
     flat: dict[str, Any] = {}
     try:
-        record = json.loads(text, object_pairs_hook=_distinct)
+        record = json.loads(text, object_pairs_hook=_require_distinct_keys)
         if not isinstance(record, dict | list):
             raise DataError(f"expected a JSON object, found {excerpt(text.strip(), 40)}")
         for key, value in record.items() if isinstance(record, dict) else [("value", record)]:
@@ -249,7 +255,9 @@ def _record(line: bytes, wanted: Wanted, nesting: Nesting) -> Record:
     return flat
 
 
-def _add_leaves(flat: dict[str, Any], name: str, value: Any, wanted: Wanted, nesting: Nesting, depth: int) -> None:
+def _add_leaves(
+    flat: dict[str, Any], name: str, value: Any, wanted: WantedColumns, nesting: Nesting, depth: int
+) -> None:
     """A list of objects is an object of lists, as Arrow has it. A member that none of them has is missing."""
     if depth > limits.NESTING:
         raise RecursionError
@@ -349,8 +357,8 @@ class _Document:
 
 
 def _plain_layout(url: str, encoding: str) -> str | None:
-    """LINES or ARRAY. None for a file that starts with an object, of which the `Outline` has to tell."""
-    with formats.reading(url), formats.open_unpacked(url) as file:
+    """LINES or ARRAY. None for a file that starts with an object, of which the `ObjectOutline` has to tell."""
+    with formats.explain_errors(url), formats.open_unpacked(url) as file:
         text = file.read(_READ_LETTERS).decode(encoding, errors="replace").lstrip()
     is_named_so = re.search(r"(?i)\.(jsonl|ndjson)(\.\w{2,3})?$", url) and not _SPREAD_OUT.match(text)
     if is_named_so or _TWO_LINES.match(text) or not text.startswith(("{", "[")):
@@ -359,7 +367,7 @@ def _plain_layout(url: str, encoding: str) -> str | None:
 
 
 @dataclass
-class Outline:
+class ObjectOutline:
     """The first members of a file's object, by what they hold. It has none where more objects follow.
 
     Attributes:
@@ -374,10 +382,10 @@ class Outline:
     count: int = 0
 
 
-def _outline(file: tuple[str, str]) -> Outline:
+def _read_outline(file: tuple[str, str]) -> ObjectOutline:
     """`file` is a URL and its encoding."""
-    found = Outline()
-    with formats.reading(file[0]), formats.open_unpacked(file[0]) as data:
+    found = ObjectOutline()
+    with formats.explain_errors(file[0]), formats.open_unpacked(file[0]) as data:
         # The reading itself will tell of bytes that are no text.
         document = _Document(io.TextIOWrapper(data, file[1], errors="replace", newline=""))
         for key in document.keys():  # noqa: SIM118
@@ -392,10 +400,12 @@ def _outline(file: tuple[str, str]) -> Outline:
                 found.objects[key] = bool(value) and all(map(str.isdigit, value))
             if found.count == _MOST_MEMBERS:
                 return found
-        return Outline() if document.peek() else found
+        return ObjectOutline() if document.peek() else found
 
 
-def _choose_layouts(found: Outline, asked: Sequence[str], table: SpooledTable, *, is_alone: bool) -> Sequence[str]:
+def _choose_layouts(
+    found: ObjectOutline, asked: Sequence[str], table: SpooledTable, *, is_alone: bool
+) -> Sequence[str]:
     """The keys of the lists to take, or one of FILE, MEMBERS and COLUMNS. Among many files, each may be a record."""
     for layout in asked:
         if layout not in (*found.records, FILE, MEMBERS, COLUMNS):
@@ -415,7 +425,9 @@ def _choose_layouts(found: Outline, asked: Sequence[str], table: SpooledTable, *
         return keys
     if keys:
         offered = [Answer(f"the records are in {key}", {"records": [key]}) for key in keys[:_MOST_OFFERED]]
-        boxes = f" Boxes are read by {formats.command('detection')}." if {"images", "annotations"} <= {*keys} else ""
+        boxes = (
+            f" Boxes are read by {formats.spell_command('detection')}." if {"images", "annotations"} <= {*keys} else ""
+        )
         table.decisions.ask(f"It is one JSON object, with lists of objects in {listing(keys)}.{boxes}", *offered, whole)
     elif is_by_pandas and not are_numbered:
         table.decisions.take("Took the members of its object for columns.", {"records": [COLUMNS]}, other=whole)

@@ -15,9 +15,9 @@ from shardwright.converters.source import Context, Rows, digest
 from shardwright.converters.spool import Spool
 from shardwright.converters.tables import cells, columns
 from shardwright.converters.tables.dialect import TextOptions
-from shardwright.converters.tables.files import TableFiles, one_format
-from shardwright.converters.tables.part import TablePart, Treatment
-from shardwright.converters.tables.spooling import ReadAgain, SpooledTable, Wanted, pass_on_decisions
+from shardwright.converters.tables.feature_blocks import TablePart, Treatment
+from shardwright.converters.tables.spooling import ReadAgain, SpooledTable, WantedColumns, pass_on_decisions
+from shardwright.converters.tables.table_files import TableFiles, require_one_format
 from shardwright.errors import DataError, UsageError
 from shardwright.questions import AmbiguityError, answered_by_commands
 
@@ -90,11 +90,14 @@ def read_cells(url: str, context: Context, *, has_header: bool | None = None) ->
 
 
 def _spool(url: str, options: TextOptions, context: Context) -> tuple[list[SpooledTable], Spool]:
-    found = one_format([url], options, context)
+    found = require_one_format([url], options, context)
     if found in (formats.NPY, formats.NPZ):
         raise DataError(f"{storage.shown(url)} is {found.name}, and no table with columns.")
     root, _, name = url.rpartition("/")
-    files, wanted = TableFiles(Listing(root, [name]), found, options, is_lookup=True), Wanted(unparsed=frozenset("*"))
+    files, wanted = (
+        TableFiles(Listing(root, [name]), found, options, is_lookup=True),
+        WantedColumns(unparsed=frozenset("*")),
+    )
     while True:
         tables = files.spool(wanted, context).tables
         spooled = Spool([block for table in tables for block in table.blocks])

@@ -37,13 +37,13 @@ def is_pattern(text: str) -> bool:
 
 
 @lru_cache(maxsize=limits.FEATURES)
-def folded(name: str) -> str:
+def fold_name(name: str) -> str:
     """What all spellings of a column's name share: Unit Price is unit_price."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).casefold())
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedColumns:
     """What the user asks of the columns, in the form that a task needs. They go by their names in the file.
 
     Attributes:
@@ -76,12 +76,12 @@ class Wanted:
 
     @cached_property
     def _paths(self) -> list[str]:
-        return [f"{folded(column)}/" for column in self.columns or ()]
+        return [f"{fold_name(column)}/" for column in self.columns or ()]
 
     def takes(self, name: str) -> bool:
         if self.columns is None or any(fnmatch.fnmatchcase(name, pattern) for pattern in self.patterns):
             return True
-        own = f"{folded(name)}/"
+        own = f"{fold_name(name)}/"
         return any(own.startswith(path) or path.startswith(own) for path in self._paths)
 
     def require_few(self, columns: int) -> None:
@@ -95,7 +95,7 @@ class Wanted:
 class ReadAgain(Exception):
     """All blocks together show that some columns must be spooled in another way."""
 
-    def __init__(self, wanted: Wanted) -> None:
+    def __init__(self, wanted: WantedColumns) -> None:
         super().__init__()
         self.wanted = wanted
 
@@ -120,7 +120,7 @@ class NumberedBlock:
 
 
 @dataclass
-class Findings:
+class ColumnFindings:
     """What one column of a block holds, beyond its `Observation`.
 
     Attributes:
@@ -142,12 +142,12 @@ class Findings:
 class TableBlock(spool.SpooledBlock):
     """`observed` tells of the columns as the file has them. `findings` lacks those of which nothing more is known."""
 
-    findings: dict[str, Findings] = field(default_factory=dict)
+    findings: dict[str, ColumnFindings] = field(default_factory=dict)
     nesting: Nesting = field(default_factory=Nesting)
 
 
 @dataclass(frozen=True)
-class Target:
+class SpoolTarget:
     """Where a task spools its blocks.
 
     Attributes:
@@ -160,10 +160,10 @@ class Target:
     shown: str
     constants: Mapping[str, Constant] = field(default_factory=dict)
 
-    def part(self, name: object) -> "Target":
+    def part(self, name: object) -> "SpoolTarget":
         return replace(self, scratch=f"{self.scratch}-{name}")
 
-    def save(self, blocks: Iterable[NumberedBlock], wanted: Wanted, values: str) -> list[TableBlock]:
+    def save(self, blocks: Iterable[NumberedBlock], wanted: WantedColumns, values: str) -> list[TableBlock]:
         saved: list[TableBlock] = []
         inspector = _Inspector(wanted, values)
         for numbered in blocks:
@@ -199,24 +199,24 @@ class _Names:
 class _Inspector:
     """Finds what the columns of a block hold, and the form in which they are spooled."""
 
-    def __init__(self, wanted: Wanted, values: str) -> None:
+    def __init__(self, wanted: WantedColumns, values: str) -> None:
         self._wanted, self._values, self._takes = wanted, values, cache(wanted.takes)
         self._labels, self._unparsed = _Names(wanted.labels), _Names(wanted.unparsed)
 
-    def inspect(self, block: Block) -> tuple[dict[str, Column], dict[str, Findings]]:
+    def inspect(self, block: Block) -> tuple[dict[str, Column], dict[str, ColumnFindings]]:
         columns, findings = {}, {}
         for name, column in block.columns.items():
             if name in self._wanted.as_json:
                 columns[name] = column
             elif self._takes(name):
                 columns[name], found = self._column(name, column)
-                if found != Findings():
+                if found != ColumnFindings():
                     findings[name] = found
         return columns, findings
 
-    def _column(self, name: str, column: Column) -> tuple[Column, Findings]:
+    def _column(self, name: str, column: Column) -> tuple[Column, ColumnFindings]:
         filled = cells.without_gaps(column, self._wanted.notation.gaps)
-        found = Findings(gaps=len(column.shapes) - len(filled.shapes))
+        found = ColumnFindings(gaps=len(column.shapes) - len(filled.shapes))
         are_cells = self._values == CELLS or name in self._wanted.mixed
         if name in self._labels:
             counts = cells.as_text(filled).values.value_counts()[: limits.CLASSES + 1]
@@ -245,7 +245,7 @@ class SpooledTable:
     """
 
     url: str
-    target: Target
+    target: SpoolTarget
     member: str = ""
     blocks: list[TableBlock] = field(default_factory=list)
     decisions: Decisions = field(default_factory=Decisions)

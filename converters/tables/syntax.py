@@ -64,7 +64,7 @@ class SplitRow:
     is_unclosed: bool = False
 
 
-class Splitter:
+class RowSplitter:
     """Splits rows by one syntax."""
 
     def __init__(self, syntax: Syntax) -> None:
@@ -128,8 +128,8 @@ class Splitter:
 
 
 @functools.cache
-def splitter(syntax: Syntax) -> Splitter:
-    return Splitter(syntax)
+def make_splitter(syntax: Syntax) -> RowSplitter:
+    return RowSplitter(syntax)
 
 
 def _inside_quotes(syntax: Syntax) -> str:
@@ -158,7 +158,7 @@ def _cell_end(delimiter: str) -> str:
 
 
 @dataclass
-class Tidied:
+class TidyText:
     """Whole rows for Arrow, and the start of a row that goes on in the text to come.
 
     Attributes:
@@ -201,14 +201,14 @@ class Tidier:
             return ""
         return '"\\' if self._syntax.quoting == BACKSLASH else '"' + self._syntax.quote
 
-    def tidy(self, data: bytes, *, is_last: bool) -> Tidied:
+    def tidy(self, data: bytes, *, is_last: bool) -> TidyText:
         """`data` starts where a row does, and ends where a line does."""
         if not self._has_comment(data):
             if not any(character.encode() in data for character in self._special):
-                return Tidied(data if self.delimiter != _STAND_IN else self._with_stand_in(data.decode()).encode())
+                return TidyText(data if self.delimiter != _STAND_IN else self._with_stand_in(data.decode()).encode())
             end = self._end_of_sound_quotes(data) if self._is_standard else 0
             if end == len(data) or (end and not is_last):
-                return Tidied(data[:end], data[end:])
+                return TidyText(data[:end], data[end:])
         return self._row_by_row(data.decode(), is_last)
 
     def _has_comment(self, data: bytes) -> bool:
@@ -231,8 +231,8 @@ class Tidier:
         row_ends = line_ends[np.searchsorted(quotes, line_ends) % 2 == 0]
         return int(row_ends[-1]) + 1 if len(row_ends) else 0
 
-    def _row_by_row(self, text: str, is_last: bool) -> Tidied:
-        tidied = Tidied(b"")
+    def _row_by_row(self, text: str, is_last: bool) -> TidyText:
+        tidied = TidyText(b"")
         parts = []
         start = 0
         while start < len(text):
@@ -245,14 +245,14 @@ class Tidier:
                 parts.append(COMMENT_MARKER + self._extra_cells)
                 start = line.end()
             else:
-                row = splitter(self._syntax).row(text, start)
+                row = make_splitter(self._syntax).row(text, start)
                 may_go_on = row.is_unclosed or (row.end == len(text) and text.endswith(("\\\n", "\\\r")))
                 if may_go_on and not is_last:
                     break
                 if row.is_misquoted:
                     tidied.misquoted.append(line[1])
                     tidied.is_unclosed |= row.is_unclosed
-                parts.append(self._written(row))
+                parts.append(self._write_row(row))
                 start = row.end
         tidied.data, tidied.rest = "".join(parts).encode(), text[start:].encode()
         return tidied
@@ -270,7 +270,7 @@ class Tidier:
             return text
         return text.replace(self._syntax.delimiter, self.delimiter)
 
-    def _written(self, row: SplitRow) -> str:
+    def _write_row(self, row: SplitRow) -> str:
         if row.is_misquoted:
             return MISQUOTED_MARKER + self._extra_cells
         cells = [

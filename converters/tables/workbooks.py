@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shardwright import storage
-from shardwright.converters.formats import reading
+from shardwright.converters.formats import explain_errors
 from shardwright.converters.splits import split_in
 from shardwright.converters.tables.spooling import SpooledTable
 from shardwright.errors import DataError, listing, missing_extra, unknown
@@ -30,7 +30,7 @@ def sheets_of(book: SpooledTable, asked: Sequence[str]) -> list[SpooledTable]:
         import python_calamine as calamine
     except ImportError:
         raise missing_extra("python-calamine", "excel") from None
-    with reading(book.url), storage.reader(book.url) as file:
+    with explain_errors(book.url), storage.reader(book.url) as file:
         try:
             opened = calamine.CalamineWorkbook.from_filelike(file)
             worksheets = [sheet for sheet in opened.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]

@@ -48,7 +48,7 @@ def inspect(
         raise sw.UsageError("--print-schema, --snippet and --html each go alone, without --json or --head.")
     if pbtxt and not print_schema:
         raise sw.UsageError("--pbtxt goes with --print-schema.")
-    with storage.explained(), _opened(paths) as (root, manifest):
+    with storage.explained(), _open_dataset(paths) as (root, manifest):
         if split:
             split = manifest.split_named(split)
         if pbtxt:
@@ -60,16 +60,16 @@ def inspect(
 
             click.echo(write_snippet(root, manifest, split), nl=False)
         elif html:
-            page = _page(paths, root, manifest, split)
+            page = _render_page(paths, root, manifest, split)
             storage.write(storage.locate(html), page.encode(errors="replace"))
             say(f"Wrote {html}")
         else:
             records = list(islice(sw.Dataset(root, manifest, split or next(iter(manifest.splits))), head))
             details = measured(root, manifest, split)
             if as_json:
-                say_json(_document(manifest, details, records))
+                say_json(_build_document(manifest, details, records))
             else:
-                say(_text(manifest, split, details, records))
+                say(_render_text(manifest, split, details, records))
 
 
 def _print_pbtxt(manifest: "Manifest") -> None:
@@ -81,7 +81,7 @@ def _print_pbtxt(manifest: "Manifest") -> None:
 
 
 @contextmanager
-def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
+def _open_dataset(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
     """A dataset's folder and manifest. Bare shards get both for as long as the block lasts."""
     from shardwright.format.manifest import Manifest, dataset_root
 
@@ -94,7 +94,7 @@ def _opened(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
         yield opened
 
 
-def _page(paths: tuple[str, ...], root: str, manifest: "Manifest", split: str | None) -> str:
+def _render_page(paths: tuple[str, ...], root: str, manifest: "Manifest", split: str | None) -> str:
     from shardwright import storage
     from shardwright.describe.details import measured
     from shardwright.describe.page import ShownProblem, render
@@ -110,7 +110,7 @@ def _page(paths: tuple[str, ...], root: str, manifest: "Manifest", split: str | 
     return render(storage.locate(paths[0]), manifest, split, splits, problems, measured(root, manifest, split))
 
 
-def _text(manifest: "Manifest", split: str | None, details: "Details", records: list[dict[str, Any]]) -> str:
+def _render_text(manifest: "Manifest", split: str | None, details: "Details", records: list[dict[str, Any]]) -> str:
     from shardwright.describe import summary
 
     parts = [
@@ -127,25 +127,25 @@ def _text(manifest: "Manifest", split: str | None, details: "Details", records: 
     return "\n\n".join(parts)
 
 
-def _document(manifest: "Manifest", details: "Details", records: list[dict[str, Any]]) -> dict[str, Any]:
+def _build_document(manifest: "Manifest", details: "Details", records: list[dict[str, Any]]) -> dict[str, Any]:
     document = {"splits": manifest.splits, **json.loads(manifest.dumps())}
     if details.features:
         document["details"] = asdict(details)
     if records:
-        document["head"] = [{name: _plain(value) for name, value in record.items()} for record in records]
+        document["head"] = [{name: _as_json(value) for name, value in record.items()} for record in records]
     return document
 
 
-def _plain(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     """A value as JSON: bytes in base64, and times, complex numbers, NaN and infinities as text."""
     if hasattr(value, "dtype"):
         if value.dtype.name.startswith(("datetime", "timedelta", "complex")):
             value = value.astype(str)
         value = value.tolist()
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_as_json(item) for item in value]
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _as_json(item) for key, item in value.items()}
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, float) and not math.isfinite(value):

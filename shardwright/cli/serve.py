@@ -19,7 +19,7 @@ _LAST_PORT = 65535
 
 
 @contextmanager
-def _native_logs_hidden() -> Iterator[None]:
+def _hide_native_logs() -> Iterator[None]:
     """TensorFlow logs as it loads, before it has read any setting that would quiet it."""
     if is_verbose():
         yield
@@ -64,7 +64,7 @@ def serve(trusted_network: bool, host: str, port: int, workers: int, dispatcher:
     from shardwright.readers.relay import BLOCK_SETTING
 
     os.environ.setdefault(BLOCK_SETTING, "0")  # TensorFlow takes this as it is imported.
-    with _native_logs_hidden():
+    with _hide_native_logs():
         from shardwright.readers.tf import service
 
         running = service.start(host, port, workers, dispatcher)

@@ -85,13 +85,16 @@ def test_a_format_is_told_by_its_content(case):
 @pytest.mark.parametrize("name", OWN_FUNCTION)
 def test_what_no_source_reads_is_named_with_the_way_to_read_it(name):
     with addressing(command_line=True):
-        advice = formats.redirection(os.path.abspath(put("file", OWN_FUNCTION[name])), "table")
+        advice = formats.suggest_source(os.path.abspath(put("file", OWN_FUNCTION[name])), "table")
     assert advice.startswith(f"it is {name}") and "`shardwright convert files --map`" in advice
 
 
 def test_a_file_for_another_source_names_it():
     url = os.path.abspath(write_h5("file", x=[1]))
-    assert (formats.redirection(url, "table"), formats.redirection(url, "hdf5")) == ("it is HDF5. Use sw.HDF5", None)
+    assert (formats.suggest_source(url, "table"), formats.suggest_source(url, "hdf5")) == (
+        "it is HDF5. Use sw.HDF5",
+        None,
+    )
     put("store/zarr.json", "{}")
-    assert formats.redirection(os.path.abspath("store"), "table") == "it is a Zarr store. Use sw.HDF5"
-    assert "never loaded" in formats.redirection(os.path.abspath(put("file", pickle.dumps([1] * 9))), "table")
+    assert formats.suggest_source(os.path.abspath("store"), "table") == "it is a Zarr store. Use sw.HDF5"
+    assert "never loaded" in formats.suggest_source(os.path.abspath(put("file", pickle.dumps([1] * 9))), "table")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from shardwright.converters.arrays import hdf5
-from shardwright.converters.arrays.tree import File
+from shardwright.converters.arrays.tree import ArrayFile
 from shardwright.converters.arrays.variables import Slabs
 from support import assert_same, cli, column, convert, flip_bit, image_bytes, noise, put, stored, write_h5
 from support.arrays import (
@@ -134,7 +134,7 @@ def test_slabs_give_any_rows_under_any_budget(axis, rows, budget, is_packed):
     values, rows = noise(40, 40, 40, dtype=np.uint16), np.array(sorted(rows))
     with h5py.File("a.h5", "w") as file:
         dataset = file.create_dataset("x", data=values, chunks=(13, 17, 11), compression="gzip" if is_packed else None)
-        slabs = Slabs(hdf5.HDF5Tree(File("a.h5"), file), dataset, axis, rows[-1] + 1, budget)
+        slabs = Slabs(hdf5.HDF5Tree(ArrayFile("a.h5"), file), dataset, axis, rows[-1] + 1, budget)
         found = np.concatenate([slabs.take(part) for part in np.array_split(rows, 3) if len(part)])
     assert_same(found, np.moveaxis(values, axis, 0)[rows])
 

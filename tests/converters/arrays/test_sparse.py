@@ -72,7 +72,7 @@ def test_transposing_in_bands_of_any_size(rows, columns, at_once, seed):
     with h5py.File("a.h5", "w") as file, h5py.File("b.h5", "w") as copy, pytest.MonkeyPatch.context() as patch:
         put_trio(file, "", values)
         patch.setattr(sparse, "VALUES_AT_ONCE", at_once)
-        sparse.transpose(file, sparse.Trio("indptr", "indices", "data"), rows, copy)
+        sparse.transpose(file, sparse.MatrixPaths("indptr", "indices", "data"), rows, copy)
         found = scipy.sparse.csr_matrix((copy["data"][()], copy["indices"][()], copy["indptr"][()]), values.shape)
     assert_same(found.toarray(), values.toarray())
 

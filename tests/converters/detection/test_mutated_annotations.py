@@ -119,4 +119,4 @@ def test_a_small_file_takes_little_memory(write, path, text, message):
 def test_brackets_and_quotes_in_text_are_no_nesting():
     items = [{"counts": '\\"[[[{' * (number % 7), "name": "é\\"} for number in range(8000)]
     put("a.json", json.dumps({"annotations": items}))
-    assert list(coco.items("a.json", "annotations")) == items
+    assert list(coco.stream_items("a.json", "annotations")) == items

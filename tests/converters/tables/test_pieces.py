@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from shardwright.converters.tables import delimited, json_records
-from shardwright.converters.tables import text as pieces
+from shardwright.converters.tables import text_pieces as pieces
 from support import convert, put, tree
 from support.tables import read
 
@@ -32,7 +32,7 @@ FLAGS = st.sampled_from(
 @contextmanager
 def joinings():
     """Gives a list that gains, for each reading in several pieces, whether they could be joined."""
-    outcomes, join = [], pieces.joined
+    outcomes, join = [], pieces.join_results
 
     def joined(results):
         whole = join(results)

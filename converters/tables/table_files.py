@@ -20,8 +20,8 @@ from shardwright.converters.tables.spooling import (
     TYPED_VALUES,
     Constant,
     SpooledTable,
-    Target,
-    Wanted,
+    SpoolTarget,
+    WantedColumns,
     require_answers,
 )
 from shardwright.errors import DataError, UsageError, listing, option
@@ -59,10 +59,10 @@ def list_tables(places: Sequence[str], context: Context) -> tuple[Listing, list[
     for pattern in _TABLE_SUFFIXES:
         taken = taken or sorted(suffix for suffix in by_suffix if re.fullmatch(pattern, suffix))
     if by_suffix and not taken:
-        advice = formats.redirection(folders[0].rstrip("/"), "table") or "it has no table"
+        advice = formats.suggest_source(folders[0].rstrip("/"), "table") or "it has no table"
         raise UsageError(f"{storage.shown(folders[0])}: {advice}.")
     if len(taken) > 1:
-        raise _several_kinds(files, {suffix: by_suffix[suffix][0] for suffix in taken}, folders, context)
+        raise _ask_which_kind(files, {suffix: by_suffix[suffix][0] for suffix in taken}, folders, context)
     left_out, dropped = files.left_out(), set[str]()
     for suffix, names in by_suffix.items():
         if suffix not in taken:
@@ -72,7 +72,7 @@ def list_tables(places: Sequence[str], context: Context) -> tuple[Listing, list[
     return replace(files, names=[name for name in files.names if name not in dropped]), left_out
 
 
-def _several_kinds(files: Listing, examples: Mapping[str, str], folders: Sequence[str], context: Context) -> Exception:
+def _ask_which_kind(files: Listing, examples: Mapping[str, str], folders: Sequence[str], context: Context) -> Exception:
     answers = []
     for suffix, name in examples.items():
         globs = [f"{storage.shown(folder)}**/*{name[name.lower().rindex(suffix) :]}" for folder in folders]
@@ -83,7 +83,7 @@ def _several_kinds(files: Listing, examples: Mapping[str, str], folders: Sequenc
     return context.decisions.stop(text, *answers)
 
 
-def one_format(urls: Sequence[str], options: TextOptions, context: Context) -> Format:
+def require_one_format(urls: Sequence[str], options: TextOptions, context: Context) -> Format:
     """Arrow's files and streams count as one. The NumPy reader looks at the files after the first by itself."""
     first = None
     for url in urls:
@@ -142,7 +142,7 @@ def partition_columns(files: Listing, mentioned: Collection[str]) -> dict[str, d
 
 
 @dataclass(frozen=True)
-class Spooled:
+class SpooledTables:
     """All tables of a source, what their values are (see `spooling`), and the split of each, if they have any."""
 
     tables: list[SpooledTable]
@@ -170,13 +170,13 @@ class TableFiles:
                 shown = self.files.shown(self.files.names[0])
                 raise UsageError(f"{option(keyword)} is for {needed.name}, and {shown} is {self.format.name}.")
 
-    def spool(self, wanted: Wanted, context: Context) -> Spooled:
+    def spool(self, wanted: WantedColumns, context: Context) -> SpooledTables:
         constants = partition_columns(self.files, wanted.mentioned)
         if keys := [key for key in constants[self.files.urls[0]] if wanted.takes(key) and key not in wanted.mentioned]:
             context.decisions.take(f"Took {listing(keys)} from the names of the folders.")
         tables = [
             SpooledTable(
-                url, Target(storage.join(context.scratch, f"table-{index}"), storage.shown(url), constants[url])
+                url, SpoolTarget(storage.join(context.scratch, f"table-{index}"), storage.shown(url), constants[url])
             )
             for index, url in enumerate(self.files.urls)
         ]
@@ -200,7 +200,7 @@ class TableFiles:
                 urls = [table.target.scratch for table in tables]
                 options = replace(options, delimiter=",", quoting="double", text_encoding="utf-8")
             delimited.spool_tables(tables, urls, options, wanted, context, is_lookup=self.is_lookup)
-        return Spooled(tables, values, splits.splits if splits else None)
+        return SpooledTables(tables, values, splits.splits if splits else None)
 
     def _path(self, table: SpooledTable) -> str:
         """A sheet or a list that is named for a split counts like a file in a folder."""

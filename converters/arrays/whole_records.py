@@ -11,15 +11,15 @@ from shardwright import limits, storage
 from shardwright.blocks.packing import Packer, batched
 from shardwright.converters import guarding, spool
 from shardwright.converters.arrays import contents, hdf5
-from shardwright.converters.arrays.choices import Choices, closed_names, is_among, wanted_dtypes
-from shardwright.converters.arrays.contents import Attributes, Finder
-from shardwright.converters.arrays.files import Bundle, Inventory, open_bundle
-from shardwright.converters.arrays.tree import BadRows, Damaged, Findings, Tree, Unreadable
+from shardwright.converters.arrays.bundles import Bundle, Inventory, open_bundle
+from shardwright.converters.arrays.contents import Attributes, VariableFinder
+from shardwright.converters.arrays.request import ArrayRequest, closed_names, is_among, wanted_dtypes
+from shardwright.converters.arrays.tree import BadRows, DamagedFile, Findings, Tree, Unreadable
 from shardwright.converters.arrays.variables import KEY, ArrayVariable, Variable
 from shardwright.converters.observations import scan
 from shardwright.converters.options import SKIP
 from shardwright.converters.source import Context, LeftOut, Survey
-from shardwright.converters.splits import assignment, find_splits
+from shardwright.converters.splits import assign_splits, find_splits
 from shardwright.errors import DataError, counted, option, size_text, unknown
 
 _GROUPS_A_TASK = 2000
@@ -27,7 +27,7 @@ _FEWEST_FILES_A_TASK, _MOST_FILES_A_TASK, _FILE_TASKS = 8, 500, 32
 
 
 @dataclass(frozen=True)
-class _Task:
+class _RecordsTask:
     """Some groups of one file or, with no `paths`, some whole files."""
 
     bundles: Sequence[Bundle]
@@ -36,10 +36,10 @@ class _Task:
 
 
 @dataclass(frozen=True)
-class _Wishes:
+class _ReadSettings:
     """`wanted` is as for `ArrayVariable`, and `closed` names the only features that there may be, if any list does."""
 
-    choices: Choices
+    request: ArrayRequest
     wanted: Mapping[str, str]
     closed: frozenset[str] | None
 
@@ -47,18 +47,20 @@ class _Wishes:
 class _RecordReader:
     """Reads records of one open bundle as dicts. A DataError in place of a dict is a bad record."""
 
-    def __init__(self, trees: Sequence[Tree], wishes: _Wishes, findings: Findings) -> None:
-        self._choices, self._closed, self._findings = wishes.choices, wishes.closed, findings
-        self._finder = Finder(trees, self._choices.raw, wishes.wanted, findings, is_whole=True)
-        self._attributes = Attributes(trees[0], self._choices.per_group, self._choices.features, self._choices.label)
-        self._constants = self._choices.constants.get(trees[0].file.url, {})
+    def __init__(self, trees: Sequence[Tree], wishes: _ReadSettings, findings: Findings) -> None:
+        self._request, self._closed, self._findings = wishes.request, wishes.closed, findings
+        self._finder = VariableFinder(trees, self._request.raw, wishes.wanted, findings, is_whole=True)
+        self._attributes = Attributes(trees[0], self._request.per_group, self._request.features, self._request.label)
+        self._constants = self._request.constants.get(trees[0].file.url, {})
 
     def record(self, path: str, key: str) -> dict[str, Any] | DataError:
-        features, findings = self._choices.features, self._findings
+        features, findings = self._request.features, self._findings
         values = {name: value for name, value in self._attributes.of(path).items() if self._is_welcome(name)}
-        variables = self._finder.chosen(features, path) if features else self._finder.under(path)
+        variables = self._finder.find_chosen(features, path) if features else self._finder.find_under(path)
         if features and not findings.offered:
-            findings.offered.update(replace(self._finder, findings=Findings()).under(path), self._attributes.offered)
+            findings.offered.update(
+                replace(self._finder, findings=Findings()).find_under(path), self._attributes.offered
+            )
         size = sum(_size(array) for variable in variables.values() for array in variable.arrays())
         if size > limits.RECORD_BYTES:
             raise DataError(
@@ -88,7 +90,7 @@ class _RecordReader:
             shape = variable.arrays()[0].shape
             is_blank = shape and all(shape) and variable.written_spans(0) == []
             (self._findings.blank if is_blank else self._findings.unwritten).add(name)
-            if is_blank and self._choices.unwritten == SKIP:
+            if is_blank and self._request.unwritten == SKIP:
                 return {}
         return variable.whole(name, self._findings)
 
@@ -106,17 +108,17 @@ def _size(array: Any) -> int:
     return int(math.prod(array.shape or ()) * width)
 
 
-def _records(task: _Task, wishes: _Wishes, findings: Findings) -> Iterator[Any]:
+def _read_records(task: _RecordsTask, wishes: _ReadSettings, findings: Findings) -> Iterator[Any]:
     for bundle in task.bundles:
         try:
             with open_bundle(bundle) as trees:
                 reader = _RecordReader(trees, wishes, findings)
                 for path in task.paths or [""]:
-                    with hdf5.locked() if isinstance(trees[0], hdf5.HDF5Tree) else nullcontext():
+                    with hdf5.hold_lock() if isinstance(trees[0], hdf5.HDF5Tree) else nullcontext():
                         record = reader.record(path, path or bundle.key)
                     if task.paths:
                         yield record
-        except Damaged as error:
+        except DamagedFile as error:
             if task.paths:
                 raise
             record = DataError(str(error).removeprefix(f"{bundle.shown}: ").rstrip("."))
@@ -124,34 +126,36 @@ def _records(task: _Task, wishes: _Wishes, findings: Findings) -> Iterator[Any]:
             yield record
 
 
-def _read(task: _Task, wishes: _Wishes) -> tuple[list[spool.SpooledBlock], Findings]:
+def _read(task: _RecordsTask, wishes: _ReadSettings) -> tuple[list[spool.SpooledBlock], Findings]:
     findings, packer = Findings(), Packer()
     prefix = f"{task.bundles[0].shown}, group " if task.paths else ""
     origins = list(task.paths) or [bundle.shown for bundle in task.bundles]
     blocks: list[spool.SpooledBlock] = []
-    for batch in batched(_records(task, wishes, findings)):
+    for batch in batched(_read_records(task, wishes, findings)):
         own, origins = origins[: len(batch)], origins[len(batch) :]
         blocks.append(spool.save(f"{task.spool}-{len(blocks)}", packer.pack(batch, 0), prefix, own))
     return blocks, findings
 
 
-def _matches(bundles: Sequence[Bundle], choices: Choices, _: Context) -> tuple[list[tuple[list[str], Any]], Findings]:
+def _match_all_groups(
+    bundles: Sequence[Bundle], request: ArrayRequest, _: Context
+) -> tuple[list[tuple[list[str], Any]], Findings]:
     """For each bundle, the paths of its groups, and their splits if it lists those."""
     found, findings = [], Findings()
     for bundle in bundles:
         with open_bundle(bundle) as trees:
-            paths, beside = contents.matching(trees[0], choices.per_group or "", findings)
-            findings.leave_out(*[] if choices.features else beside)
-            found.append((paths, contents.listed_splits(trees[0], paths)))
+            paths, beside = contents.match_groups(trees[0], request.per_group or "", findings)
+            findings.leave_out(*[] if request.features else beside)
+            found.append((paths, contents.find_listed_splits(trees[0], paths)))
     return found, findings
 
 
-def survey_wholes(inventory: Inventory, choices: Choices, context: Context) -> tuple[Survey, Findings]:
+def survey_whole_records(inventory: Inventory, request: ArrayRequest, context: Context) -> tuple[Survey, Findings]:
     """The caller adds the stamp and the findings."""
     bundles, findings = inventory.bundles, Findings()
     splits: Sequence[str] | None = None
-    if choices.per_group:
-        matches, findings = guarding.apart(partial(_matches, bundles, choices), context)
+    if request.per_group:
+        matches, findings = guarding.run_apart(partial(_match_all_groups, bundles, request), context)
         pieces: list[tuple[Sequence[Bundle], Sequence[str]]] = [
             ([bundle], paths[start : start + _GROUPS_A_TASK])
             for bundle, (paths, _) in zip(bundles, matches, strict=True)
@@ -163,29 +167,31 @@ def survey_wholes(inventory: Inventory, choices: Choices, context: Context) -> t
             splits = found.splits
         counts = [len(paths) for paths, _ in matches]
         place = bundles[0].shown if len(bundles) == 1 else counted(len(bundles), "file")
-        record = f"a group {choices.per_group} of {place}"
+        record = f"a group {request.per_group} of {place}"
     else:
         step = min(_MOST_FILES_A_TASK, max(_FEWEST_FILES_A_TASK, math.ceil(len(bundles) / _FILE_TASKS)))
         pieces = [(bundles[start : start + step], ()) for start in range(0, len(bundles), step)]
         counts, record = [1] * len(bundles), f"a file, such as {bundles[0].shown}"
-    assigned = assignment(splits) if splits else None
+    assigned = assign_splits(splits) if splits else None
     if assigned is None and (found := find_splits([bundle.name for bundle in bundles], context, inventory.root)):
-        assigned = assignment(found.splits, counts)
+        assigned = assign_splits(found.splits, counts)
     context.decisions.require_answers()
 
-    tasks = [_Task(*piece, storage.join(context.scratch, f"wholes-{number}")) for number, piece in enumerate(pieces)]
-    wishes = _Wishes(choices, wanted_dtypes(context), closed_names(context))
-    label = "Reading groups" if choices.per_group else "Reading files"
+    tasks = [
+        _RecordsTask(*piece, storage.join(context.scratch, f"wholes-{number}")) for number, piece in enumerate(pieces)
+    ]
+    wishes = _ReadSettings(request, wanted_dtypes(context), closed_names(context))
+    label = "Reading groups" if request.per_group else "Reading files"
     results = context.map(label, partial(_read, wishes=wishes), tasks)
     for _, own in results:
         findings.add(own)
     spooled = spool.Spool([block for blocks, _ in results for block in blocks])
     context.admit(spooled.problems, spooled.count)
 
-    images = sorted({*findings.images, *choices.pictures})
+    images = sorted({*findings.images, *request.pictures})
     observed = scan(context, spooled.part, spooled.spans(), images=images) if images else spooled.observed
-    features, recipes = observed.infer(choices.images, context)
-    for name, path in (choices.features or {}).items():
+    features, recipes = observed.infer(request.images, context)
+    for name, path in (request.features or {}).items():
         if name in findings.left_out:
             raise DataError(f"{path} cannot be converted: {findings.left_out[name].reason}.")
         if not is_among(name, features):

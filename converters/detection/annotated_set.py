@@ -17,9 +17,17 @@ import yaml
 
 from shardwright import limits, storage
 from shardwright.converters import formats
-from shardwright.converters.images import search
-from shardwright.converters.images.names import MASK_WORDS, as_key, stem, vocabulary, words
-from shardwright.converters.listing import list_files, through_links
+from shardwright.converters.images.names import (
+    MASK_WORDS,
+    FoundImages,
+    as_key,
+    find_images_in_folder,
+    list_images,
+    stem,
+    vocabulary,
+    words,
+)
+from shardwright.converters.listing import follow_links, list_files
 from shardwright.converters.source import Context, LeftOut
 from shardwright.converters.splits import split_in
 from shardwright.errors import DataError, Placeholder, UsageError, context, listing, option, size_text, spelled
@@ -38,7 +46,7 @@ _IMAGE_FOLDERS = {"labels": "images", "Annotations": "JPEGImages", "annotations"
 
 
 @dataclass(frozen=True)
-class Format:
+class AnnotationFormat:
     """`sign` is a pattern that is found near the start of its files, and `convention` says what a box is."""
 
     name: str
@@ -53,25 +61,27 @@ class Format:
 
     def example(self, root: str, names: Iterable[str]) -> str | None:
         """One of some files that has this format. A few of each folder are looked at."""
-        folders = by_folder(name for name in names if name.lower().endswith(self.suffixes))
+        folders = group_by_folder(name for name in names if name.lower().endswith(self.suffixes))
         sample = (name for own in folders.values() for name in own[:: len(own) // _SAMPLED_FILES + 1])
         return next((name for name in sample if self.is_in(storage.join(root, name))), None)
 
 
-COCO = Format(
+COCO = AnnotationFormat(
     "COCO",
     (".json",),
     r'"(images|annotations)"\s*:\s*\[\s*[{\]]',
     "A COCO box is x, y, width and height, in pixels.",
 )
-VOC = Format("Pascal VOC", (".xml",), r"<annotation[\s>/]", "A Pascal VOC box is xmin, ymin, xmax and ymax, in pixels.")
-YOLO = Format(
+VOC = AnnotationFormat(
+    "Pascal VOC", (".xml",), r"<annotation[\s>/]", "A Pascal VOC box is xmin, ymin, xmax and ymax, in pixels."
+)
+YOLO = AnnotationFormat(
     "YOLO",
     (".txt",),
     r"^[ \t]*\d+(\.0*)?([ \t]+[-+.\deE]+){4,}[ \t]*$",
     "A YOLO line is a class id, and a box's centre, width and height as shares of the image's sides.",
 )
-TABLE = Format(
+TABLE = AnnotationFormat(
     "a table of boxes",
     (".csv", ".tsv"),
     r"(?i)\A(.*(?<![a-z])(x[ _-]?(min|1|cent(er|re))?|left|cx|cent(er|re)[ _]x|b?box(es)?)(?![a-z])"
@@ -79,7 +89,7 @@ TABLE = Format(
 )
 
 
-def by_folder(names: Iterable[str]) -> dict[str, list[str]]:
+def group_by_folder(names: Iterable[str]) -> dict[str, list[str]]:
     folders: dict[str, list[str]] = {}
     for name in names:
         folders.setdefault(os.path.dirname(name), []).append(name)
@@ -129,7 +139,7 @@ def split_words(path: str) -> set[str]:
     return {found.split[:3] for found in map(split_in, path.split("/")) if found}
 
 
-class _Place(NamedTuple):
+class _ImageBase(NamedTuple):
     """Names lead to images if `dropped` is taken off their start, and `base` is put there."""
 
     base: str
@@ -146,7 +156,7 @@ class _Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class AnnotatedSet:
     """The files of a set, by their paths under `root`.
 
     Attributes:
@@ -157,11 +167,11 @@ class Layout:
         left_out: Gathers what is in no record.
     """
 
-    format: Format
+    format: AnnotationFormat
     root: str
     files: Sequence[str]
     others: Sequence[str]
-    images: search.Found
+    images: FoundImages
     context: Context
     are_images_named: bool
     settings: str | None
@@ -184,14 +194,16 @@ class Layout:
 
     def annotation_files(self) -> list[str]:
         """Where each image has a file. One that is named like an image counts, so a damaged one is a bad record."""
-        return [name for name in self.files if _bare(name) in self._by_ending or self.format.is_in(self.url(name))]
+        return [
+            name for name in self.files if _strip_suffixes(name) in self._by_ending or self.format.is_in(self.url(name))
+        ]
 
-    def _places(self, name: str) -> dict[_Place, list[str]]:
+    def _places(self, name: str) -> dict[_ImageBase, list[str]]:
         own = endings(as_key(stem(name)))
-        places: dict[_Place, list[str]] = {}
+        places: dict[_ImageBase, list[str]] = {}
         if ending := next((ending for ending in own if ending in self._by_ending), None):
             for image in self._by_ending[ending]:
-                place = _Place(as_key(stem(image)).removesuffix(ending), own[0].removesuffix(ending))
+                place = _ImageBase(as_key(stem(image)).removesuffix(ending), own[0].removesuffix(ending))
                 places.setdefault(place, []).append(image)
         return places
 
@@ -218,7 +230,7 @@ class Layout:
             found.append(images)
         return found
 
-    def _ask_for_folder(self, winners: list[_Place], places: Sequence[Iterable[_Place]], near: str) -> None:
+    def _ask_for_folder(self, winners: list[_ImageBase], places: Sequence[Iterable[_ImageBase]], near: str) -> None:
         """Where several splits are read, images that are taken from the wrong one show up as annotated twice."""
         folders = sorted({self.images.shown(place.base) for place in winners})
         if len(folders) > 1 and any(len(set(own).intersection(winners)) > 1 for own in places):
@@ -237,30 +249,30 @@ class Layout:
         """For files with the annotations of one image each, the images whose names differ only in the extension."""
         image_folders = set(map(os.path.dirname, self.images.images))
         found: dict[str, list[str]] = {}
-        for folder, own in by_folder(files).items():
+        for folder, own in group_by_folder(files).items():
             parts = folder.split("/")
             twins = [
                 "/".join([*parts[:i], _IMAGE_FOLDERS.get(part, part), *parts[i + 1 :]]) for i, part in enumerate(parts)
             ]
             twin = next((twin for twin in reversed(twins) if twin in image_folders), folder)
-            found |= zip(own, self.find([f"{twin}/{_bare(name)}" for name in own], folder), strict=True)
+            found |= zip(own, self.find([f"{twin}/{_strip_suffixes(name)}" for name in own], folder), strict=True)
         return found
 
 
-def _bare(name: str) -> str:
+def _strip_suffixes(name: str) -> str:
     """Both a.txt and a.jpg.txt are for a.jpg."""
     return as_key(stem(os.path.splitext(os.path.basename(name))[0]))
 
 
-def layout_of(path: str, images: str | None, job: Context) -> Layout:
+def find_set(path: str, images: str | None, job: Context) -> AnnotatedSet:
     """`path` is a folder, a file or a glob."""
     is_file, is_folder = storage.is_file(path), storage.is_folder(path)
     named = None if is_folder else list_files([path])
     folder = path if named is None else _stated_folder(path) or named.root or "/"
-    found = search.everything_in(folder)
+    found = list_images(folder)
     # Annotations in a folder of their own belong to the set around it, with its images, lists and class names.
     if not found.images and (around := _set_around(folder)):
-        found = search.everything_in(around)
+        found = list_images(around)
     urls, others = set(named.urls if named else ()), found.others
     chosen = [name for name in others if (url := found.url(name)) in urls or url.startswith(f"{path.rstrip('/')}/")]
     settings = None
@@ -269,16 +281,16 @@ def layout_of(path: str, images: str | None, job: Context) -> Layout:
         chosen = others = list(dict.fromkeys([settings, *others]))
     else:
         of_format = _format_of(path, found, chosen, job)
-    pictures = found if images is None else search.in_folder(images, "detection")
+    pictures = found if images is None else find_images_in_folder(images, "detection")
     if not pictures.images:
         raise DataError(
             f"{storage.shown(found.root)} has annotations ({of_format.name}), and no images. "
             f"Name their folder with {option('images', Placeholder('DIR'))}."
         )
-    linked, skipped = through_links(pictures.images, pictures.skipped, lambda name: True)
+    linked, skipped = follow_links(pictures.images, pictures.skipped, lambda name: True)
     pictures = replace(pictures, images=sorted([*pictures.images, *linked], key=natural), skipped=skipped)
     files = [name for name in chosen if name.lower().endswith(of_format.suffixes)]
-    return Layout(
+    return AnnotatedSet(
         of_format, found.root, files, others, pictures, job, images is not None, settings, pictures.left_out()
     )
 
@@ -306,24 +318,24 @@ def _set_around(folder: str) -> str | None:
     return None
 
 
-def by_naming(path: str, meaning: str) -> Answer:
+def answer_by_path(path: str, meaning: str) -> Answer:
     return Answer(meaning, source=OtherSource(("detection", path), f"sw.Detection({path!r})"))
 
 
-def _format_of(path: str, found: search.Found, chosen: Sequence[str], job: Context) -> Format:
+def _format_of(path: str, found: FoundImages, chosen: Sequence[str], job: Context) -> AnnotationFormat:
     """A table counts only where there is nothing else: it is often made from the files beside it."""
     examples = {one: name for one in (COCO, VOC, YOLO) if (name := one.example(found.root, chosen))}
     if len(examples) > 1:
         base = storage.shown(path if storage.is_folder(path) else found.root)
         globs = {one.name: f"{base}/**/*{os.path.splitext(name)[1]}" for one, name in examples.items()}
         question = f"{storage.shown(path)} has annotations in several formats ({listing(list(examples.values()))})."
-        raise job.decisions.stop(question, *(by_naming(glob, f"{name} is meant") for name, glob in globs.items()))
+        raise job.decisions.stop(question, *(answer_by_path(glob, f"{name} is meant") for name, glob in globs.items()))
     if examples or TABLE.example(found.root, chosen):
         return next(iter(examples), TABLE)
     for one in (COCO, VOC, TABLE):  # Its own reader tells what is wrong with a file.
         if storage.is_file(path) and path.lower().endswith(one.suffixes):
             return one
-    if not found.images and (advice := formats.redirection(path, "detection")):
+    if not found.images and (advice := formats.suggest_source(path, "detection")):
         raise UsageError(f"{storage.shown(path)}: {advice}.")
     own_function = spelled(command_line="`shardwright convert files --map`", python="sw.Files(...).map")
     raise DataError(

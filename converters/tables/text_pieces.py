@@ -22,7 +22,7 @@ from shardwright.blocks.columns import BLOCK_BYTES
 from shardwright.converters import formats
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Context
-from shardwright.converters.tables.spooling import NumberedBlock, TableBlock, Target, Wanted
+from shardwright.converters.tables.spooling import NumberedBlock, SpoolTarget, TableBlock, WantedColumns
 from shardwright.errors import DataError, size_text
 from shardwright.errors import context as naming
 from shardwright.questions import Answer
@@ -114,7 +114,7 @@ def whole_lines(url: str, encoding: str, size: int, piece: Piece = WHOLE) -> Gen
     """The text in stretches of about `size` bytes that end where a line does. Raises UnicodeError."""
     start, is_first = text_before(url, encoding, size, piece)[1], piece.is_first
     for data in _at_line_ends(start, _as_utf8(url, encoding, size, piece), is_last=piece.is_last):
-        yield _checked(data, is_first)
+        yield _check_utf8(data, is_first)
         is_first = False
 
 
@@ -146,18 +146,18 @@ def _as_utf8(url: str, encoding: str, size: int, piece: Piece) -> Iterator[bytes
         yield decoder.decode(b"", final=True).encode()
 
 
-def _checked(data: bytes, is_first: bool) -> bytes:
+def _check_utf8(data: bytes, is_first: bool) -> bytes:
     if not data.isascii():
         data.decode()
     return data.removeprefix(codecs.BOM_UTF8) if is_first else data
 
 
 def encoding_of_file(url: str, given: str | None) -> str:
-    with formats.reading(url):
+    with formats.explain_errors(url):
         return encoding_of(formats.head_of(url), given)
 
 
-def undecodable(error: UnicodeError) -> bytes:
+def find_undecodable(error: UnicodeError) -> bytes:
     """The word in which a text is not what it should be."""
     if not isinstance(error, UnicodeDecodeError):
         return b"?"
@@ -165,7 +165,7 @@ def undecodable(error: UnicodeError) -> bytes:
     return before + re.split(rb"[\0-/:-?]", error.object[error.start : error.start + _SHOWN_BYTES])[0]
 
 
-def wrong_encoding(shown: str, encoding: str, word: bytes, decisions: Decisions) -> Exception:
+def ask_for_encoding(shown: str, encoding: str, word: bytes, decisions: Decisions) -> Exception:
     """No program can tell one encoding from another, but whoever knows the language can, by a word."""
     if encoding != "utf-8":
         return DataError(f"{shown}: it is not valid {encoding.removesuffix('-sig')}, where it has {word!r}.")
@@ -209,8 +209,8 @@ class TextTask:
     """A file or a piece of one. `read` gives its blocks, and fills in the tally. `values` is for `Target.save`."""
 
     url: str
-    target: Target
-    wanted: Wanted
+    target: SpoolTarget
+    wanted: WantedColumns
     encoding: str
     read: Callable[["TextTask", Tally], Iterator[NumberedBlock]]
     values: str
@@ -234,13 +234,13 @@ def spool_texts(tasks: Sequence[TextTask], context: Context) -> list[TextResult]
         return []
     pieces = list(map(_cut, tasks))
     outcomes = iter(context.map("Reading", _spool, [piece for own in pieces for piece in own]))
-    results = [joined([next(outcomes) for _ in own]) for own in pieces]
+    results = [join_results([next(outcomes) for _ in own]) for own in pieces]
     if failed := [index for index, result in enumerate(results) if result.has_failed]:
         for index, result in zip(failed, context.map("Reading", _spool, [tasks[i] for i in failed]), strict=True):
             results[index] = result
     for task, result in zip(tasks, results, strict=True):
         if result.undecodable is not None:
-            raise wrong_encoding(task.target.shown, task.encoding, result.undecodable, context.decisions)
+            raise ask_for_encoding(task.target.shown, task.encoding, result.undecodable, context.decisions)
     return results
 
 
@@ -260,11 +260,11 @@ def _cut(task: TextTask) -> list[TextTask]:
 def _spool(task: TextTask) -> TextResult:
     tally = Tally()
     try:
-        with naming(task.target.shown), formats.damage_explained():
+        with naming(task.target.shown), formats.explain_damage():
             try:
                 return TextResult(task.target.save(task.read(task, tally), task.wanted, task.values), tally)
             except UnicodeError as error:
-                return TextResult(undecodable=undecodable(error))
+                return TextResult(undecodable=find_undecodable(error))
     except (BadCut, OSError):  # The workers of a cluster may not see a file that the driver does.
         if task.piece == WHOLE:
             raise
@@ -274,7 +274,7 @@ def _spool(task: TextTask) -> TextResult:
     return TextResult(has_failed=True)
 
 
-def joined(results: Sequence[TextResult]) -> TextResult:
+def join_results(results: Sequence[TextResult]) -> TextResult:
     """The result for a file from those for its pieces. It has failed unless it is proven to be that of one task."""
     blocks: list[TableBlock] = []
     whole = Tally()

@@ -14,7 +14,7 @@ from shardwright.blocks.columns import Block, Column, same_shapes
 from shardwright.blocks.conform import blame
 from shardwright.converters.spool import SpoolPart
 from shardwright.converters.tables import cells
-from shardwright.converters.tables.cells import Reading, without_cells
+from shardwright.converters.tables.cells import CellReading, without_cells
 from shardwright.errors import option
 from shardwright.schema import dtypes
 
@@ -23,7 +23,7 @@ _FILES_A_BLOCK = 64
 
 
 @dataclass(frozen=True)
-class Gathered:
+class ArrayColumns:
     """The columns of one array, in order, and the dtype that holds them all."""
 
     name: str
@@ -35,7 +35,7 @@ class Gathered:
         count = len(members[0])
         shapes = same_shapes(count, (len(members),))
         if self.dtype == "text":
-            return Column(_interleaved(members, count), shapes)
+            return Column(_interleave(members, count), shapes)
         values = np.zeros((len(members), count), dtypes.numpy_dtype(self.dtype))
         for row, column, member in zip(values, self.columns, members, strict=True):
             if member.present is not None and self.dtype in dtypes.FLOATS:
@@ -54,7 +54,7 @@ def _gap_reason(name: str, column: str) -> str:
     return f"feature {name!r}: its {column} is missing ({option('cast', {name: 'float64'})} stores a gap as NaN)"
 
 
-def _interleaved(members: Sequence[Column], count: int) -> pa.Array:
+def _interleave(members: Sequence[Column], count: int) -> pa.Array:
     """The cells row by row, from cells column by column."""
     parts = [pa.array([""], pa.large_string())]
     places = np.zeros((len(members), count), np.int64)
@@ -83,9 +83,9 @@ class Treatment:
         parents: The columns that hold only empty lists, where other rows have lists of objects.
     """
 
-    sources: Mapping[str, str | Gathered]
+    sources: Mapping[str, str | ArrayColumns]
     gaps: tuple[str, ...] = ()
-    readings: Mapping[str, Reading] = field(default_factory=dict)
+    readings: Mapping[str, CellReading] = field(default_factory=dict)
     narrowed: Mapping[str, bool] = field(default_factory=dict)
     labels: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
     paths: frozenset[str] = frozenset()
@@ -94,7 +94,7 @@ class Treatment:
 
     def columns_of(self, name: str) -> tuple[str, ...]:
         source = self.sources[name]
-        return source.columns if isinstance(source, Gathered) else (source,)
+        return source.columns if isinstance(source, ArrayColumns) else (source,)
 
     def parents_of(self, column: str) -> list[str]:
         return sorted(parent for parent in self.parents if column.startswith(f"{parent}/"))
@@ -124,29 +124,29 @@ class TablePart:
                 continue
             for start in range(0, len(block), _FILES_A_BLOCK):
                 rows = np.arange(start, min(len(block), start + _FILES_A_BLOCK))
-                yield self._loaded(replace(block.take(rows), rejects=() if start else block.rejects))
+                yield self._load_images(replace(block.take(rows), rejects=() if start else block.rejects))
 
     def _as_features(self, block: Block, names: Sequence[str]) -> Block:
         reasons: dict[int, str] = {}
         columns = {}
         for name in names:
             source = self.treatment.sources[name]
-            if isinstance(source, Gathered):
-                columns[name] = self._typed(name, self._array(source, block, reasons), reasons)
+            if isinstance(source, ArrayColumns):
+                columns[name] = self._convert_type(name, self._array(source, block, reasons), reasons)
             elif source in block.columns:
-                columns[name] = self._typed(name, self._single(name, block.columns[source], reasons), reasons)
+                columns[name] = self._convert_type(name, self._single(name, block.columns[source], reasons), reasons)
         return replace(block, columns=columns).without(reasons)
 
     def _single(self, name: str, column: Column, reasons: dict[int, str]) -> Column:
         treatment = self.treatment
         column = cells.without_gaps(column, treatment.gaps)
         if name in treatment.readings and cells.has_cells(column):
-            return _parsed(name, column, treatment.readings[name], reasons)
+            return _parse_cells(name, column, treatment.readings[name], reasons)
         if name in treatment.labels:
             return _as_classes(column, treatment.labels[name])
         return cells.as_names(column) if name in treatment.paths else column
 
-    def _array(self, source: Gathered, block: Block, reasons: dict[int, str]) -> Column:
+    def _array(self, source: ArrayColumns, block: Block, reasons: dict[int, str]) -> Column:
         treatment = self.treatment
         reading = treatment.readings.get(source.name)
         members = [
@@ -160,12 +160,12 @@ class TablePart:
         if has_text or dtypes.family(reading.dtype) != "number":
             # Those that were spooled as numbers print as text that gives the same numbers.
             texts = source.column(list(map(cells.as_text, members)), reasons)
-            return _parsed(source.name, texts, reading, reasons, source.columns)
+            return _parse_cells(source.name, texts, reading, reasons, source.columns)
         if reading.is_float:
             return replace(source, dtype="float64").column(list(map(_as_floats, members)), reasons)
         return replace(source, dtype="int64").column(members, reasons)
 
-    def _typed(self, name: str, column: Column, reasons: dict[int, str]) -> Column:
+    def _convert_type(self, name: str, column: Column, reasons: dict[int, str]) -> Column:
         treatment = self.treatment
         if name in treatment.readings and treatment.readings[name].is_float:
             column = _as_floats(column)
@@ -180,7 +180,7 @@ class TablePart:
             return replace(column, values=narrow)
         return column
 
-    def _loaded(self, block: Block) -> Block:
+    def _load_images(self, block: Block) -> Block:
         reasons: dict[int, str] = {}
         columns = dict(block.columns)
         for name in self.treatment.paths & columns.keys():
@@ -225,11 +225,11 @@ def _as_floats(column: Column) -> Column:
     return replace(column, values=column.values.astype(np.float64)) if column.dtype == "int64" else column
 
 
-def _parsed(
-    name: str, column: Column, reading: Reading, reasons: dict[int, str], members: Sequence[str] = ()
+def _parse_cells(
+    name: str, column: Column, reading: CellReading, reasons: dict[int, str], members: Sequence[str] = ()
 ) -> Column:
     """`members` are the columns of an array, in which a gap is NaN or makes its row bad."""
-    column = replace(column, values=cells.trimmed(column.values))
+    column = replace(column, values=cells.trim(column.values))
     if (plain := cells.plain_values(column.values, reading.style, integer=not reading.is_float)) is not None:
         return replace(column, values=plain)
     # NaN is a value of a float, and a gap of any other type.

@@ -9,7 +9,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.converters.images import label_columns
-from shardwright.converters.images.classes import group_in
+from shardwright.converters.images.class_folders import group_in
 from shardwright.converters.images.label_columns import ColumnOptions, ColumnReader, Columns
 from shardwright.converters.images.label_tables import (
     Cells,
@@ -22,18 +22,17 @@ from shardwright.converters.images.label_tables import (
     read_table,
     series_of,
 )
-from shardwright.converters.images.names import as_key, stem, words
+from shardwright.converters.images.names import FoundImages, as_key, stem, words
 from shardwright.converters.images.records import (
     LABEL,
     TEXT,
-    Labels,
-    Listing,
-    Values,
+    FileColumn,
+    LabelColumn,
+    ValueColumn,
     declared_classes,
     map_files,
     may_add,
 )
-from shardwright.converters.images.search import Found
 from shardwright.converters.source import Context, LeftOut
 from shardwright.converters.splits import TRAINING_WORDS, names_an_id
 from shardwright.errors import DataError, counted, listing, option, size_text
@@ -55,7 +54,7 @@ _EXAMPLES = 3
 
 
 @dataclass
-class Images:
+class FolderImages:
     """All that is known of a folder's images, by position. The paths come first, and the files beside them add to it.
 
     Attributes:
@@ -67,12 +66,12 @@ class Images:
         read, understood: The URLs of the files that were read, and of those that were seen to add nothing.
     """
 
-    found: Found
+    found: FoundImages
     index: NameIndex
     classes: Sequence[str | None]
     as_read: Mapping[str, Any]
     splits: Sequence[str]
-    features: dict[str, Values] = field(default_factory=dict)
+    features: dict[str, ValueColumn] = field(default_factory=dict)
     causes: dict[int, str] = field(default_factory=dict)
     unwanted: set[int] = field(default_factory=set)
     lone_rows: dict[str, str] = field(default_factory=dict)
@@ -82,10 +81,10 @@ class Images:
 
 
 @dataclass(frozen=True)
-class TableReader:
+class LabelTableReader:
     """Adds what tables say to the `images`. Unless `wants_labels`, tables give only captions and splits."""
 
-    images: Images
+    images: FolderImages
     options: ColumnOptions
     matched_only: bool
     wants_labels: bool
@@ -104,7 +103,7 @@ class TableReader:
 
     def read_found(self, names: Sequence[str]) -> None:
         """Read those among some files that are tables, and that say more than the paths do."""
-        tables = self._one_series(self._telling(self._tables_among(names)))
+        tables = self._one_series(self._keep_informative(self._tables_among(names)))
         if not tables:
             return
         urls = [table.url for table in tables]
@@ -132,7 +131,7 @@ class TableReader:
                 self.images.understood.add(url)
         return tables
 
-    def _telling(self, tables: Sequence[LabelTable]) -> list[LabelTable]:
+    def _keep_informative(self, tables: Sequence[LabelTable]) -> list[LabelTable]:
         """Those that add something."""
         are_split = len(set(self.images.splits)) == 1 and len({table.split for table in tables} - {None}) > 1
         telling = [table for table in tables if self._gives_labels(table) or self._gives_values(table)]
@@ -147,10 +146,10 @@ class TableReader:
         return any(image is not None and split != self.images.splits[image] for image, split in rows)
 
     def _gives_values(self, table: LabelTable) -> bool:
-        captions = [name for name in label_columns.caption_named(table.columns) if may_add(name, self.context)]
+        captions = [name for name in label_columns.find_caption_columns(table.columns) if may_add(name, self.context)]
         is_chosen = bool(self.options.named and table.columns)
         has_groups = self.context.deals_splits and self._groups(table.columns)
-        return bool(is_chosen or captions or has_groups or self._kept(table.columns))
+        return bool(is_chosen or captions or has_groups or self._needed_columns(table.columns))
 
     def _gives_labels(self, table: LabelTable) -> bool:
         """Where the paths give classes too, and no column has the same, the user is asked."""
@@ -161,10 +160,10 @@ class TableReader:
         own = [self.images.classes[image] for image in table.images if image is not None]
         if self.options.label_column or None in own:
             return True
-        captions = label_columns.caption_named(columns)
+        captions = label_columns.find_caption_columns(columns)
         rivals = [name for name in columns if name not in captions and not names_an_id(name)]
         if self.options.features or captions:  # Then the table has a use, and only a column such as "label" competes.
-            rivals = label_columns.label_named(columns)
+            rivals = label_columns.find_label_columns(columns)
         if not rivals or set(declared_classes(self.context)) >= set(own):
             return False
         if group_in(own[0] or ""):  # A column may well follow the patients, as their age does.
@@ -200,7 +199,7 @@ class TableReader:
         names = listing([storage.shown(table.url) for table in rivals])
         raise self.context.decisions.stop(f"Several tables name the same images: {names}.", *answers, NO_LABELS)
 
-    def _kept(self, columns: Columns) -> list[str]:
+    def _needed_columns(self, columns: Columns) -> list[str]:
         """The columns that the schema or the user's splits need."""
         declared = self.context.declared
         plain = {name for name, own in declared.items() if not (own.classes or own.is_image or own.provenance)}
@@ -226,18 +225,18 @@ class TableReader:
         if wants_labels and not self.options.named and not classes and label_columns.has_boxes(columns):
             lists = {"multi_label": True} if len(set(rows)) < len(rows) else {}
             answers = [_as_detection(images.found)]
-            if named := label_columns.label_named(columns):
+            if named := label_columns.find_label_columns(columns):
                 answers.append(Answer("only their classes are wanted", {"label_column": named[:1], **lists}))
             raise decisions.stop(f"{storage.shown(tables[0].url)} has boxes.", *answers, *ways_out)
         reader = ColumnReader(columns, self.options, self.context, ways_out)
-        features = reader.read(wants_labels=wants_labels, classes=classes, kept=self._kept(columns))
+        features = reader.read(wants_labels=wants_labels, classes=classes, kept=self._needed_columns(columns))
         features |= reader.further(self._groups(columns))
         # A test set's table has no column of labels, which is not the same as empty lists.
         is_told = [not set(reader.used).isdisjoint(table.columns) for table in tables for _ in table.images]
         told = [image if is_in else None for image, is_in in zip(rows, is_told, strict=True)]
         for name, feature in features.items():
             own = feature.pick(None if image is None else row for row, image in enumerate(told))
-            own = own.settled(name, self.context, has_gaps=True) if isinstance(own, Labels) else own
+            own = own.settled(name, self.context, has_gaps=True) if isinstance(own, LabelColumn) else own
             images.features[name] = self._by_image(own, told)
         if features:
             reason = f"further columns of the table, which {option('features')} would keep"
@@ -252,7 +251,9 @@ class TableReader:
         if found := label_columns.split_column(free):
             splits = [own or other for own, other in zip(found[1], splits, strict=True)]
             del columns[found[0]]
-        for name in set(label_columns.split_named(columns)).difference(self.options.named, self._kept(columns)):
+        for name in set(label_columns.find_split_columns(columns)).difference(
+            self.options.named, self._needed_columns(columns)
+        ):
             example = columns.pop(name)[0]
             if self.context.own_splits is None and not any(splits):
                 self.context.decisions.ask(
@@ -262,7 +263,7 @@ class TableReader:
                 )
         return splits
 
-    def _by_image(self, feature: Values, rows: Sequence[int | None]) -> Values:
+    def _by_image(self, feature: ValueColumn, rows: Sequence[int | None]) -> ValueColumn:
         """From a value for each row to one for each image. Several make a list, but single labels must agree."""
         found: dict[int, tuple[Any, ...]] = {}
         for image, value in zip(rows, feature.values, strict=True):
@@ -270,7 +271,7 @@ class TableReader:
                 found[image] = tuple(dict.fromkeys(found[image] + value))
         feature = replace(feature, values=[found.get(image) for image in range(len(self.images.splits))])
         several = {} if feature.is_list else {image: value for image, value in found.items() if len(value) > 1}
-        if not several or not isinstance(feature, Labels):
+        if not several or not isinstance(feature, LabelColumn):
             return replace(feature, is_list=feature.is_list or bool(several))
         causes = {image: f"the table gives it two labels, {own[0]!r} and {own[1]!r}" for image, own in several.items()}
         self.images.causes.update(causes)
@@ -292,7 +293,7 @@ class TableReader:
         listed = set().union(*(table.listed for table in tables))
         unlisted = [image for image in range(len(images.splits)) if image not in listed]
         named = {images.splits[image] for image in listed}
-        spared = self._spared([image for image in unlisted if images.splits[image] not in named])
+        spared = self._find_exempt([image for image in unlisted if images.splits[image] not in named])
         unlisted = [image for image in unlisted if image not in spared]
         lone = {
             table.text.origin(row): f"{name or ''!r} names no image, or several"
@@ -316,10 +317,10 @@ class TableReader:
             matched = Answer(f"the {counted(len(listed), 'image')} with a row will do", {"matched_only": True})
             raise self.context.decisions.stop("\n".join(lines), matched, *ways_out)
 
-    def _spared(self, apart: Sequence[int]) -> set[int]:
+    def _find_exempt(self, apart: Sequence[int]) -> set[int]:
         """Those that need no row, of the images in splits that have none. A training image needs a label."""
         images, labels = self.images, self.images.features.get(LABEL)
-        if not isinstance(labels, Labels):
+        if not isinstance(labels, LabelColumn):
             return set(apart)
         if {images.classes[image] for image in apart}.isdisjoint(labels.classes):
             return {
@@ -328,7 +329,9 @@ class TableReader:
         values = list(labels.values)
         for image in apart:
             values[image] = (name,) if (name := images.classes[image]) else None
-        images.features[LABEL] = Labels(values, is_list=labels.is_list).settled(LABEL, self.context, has_gaps=False)
+        images.features[LABEL] = LabelColumn(values, is_list=labels.is_list).settled(
+            LABEL, self.context, has_gaps=False
+        )
         return set(apart)
 
     def _take_splits(self, rows: Sequence[int | None], splits: Cells) -> None:
@@ -363,12 +366,12 @@ def _are_disjoint(tables: Sequence[LabelTable]) -> bool:
     return total - len(set().union(*(table.listed for table in tables))) <= total // 100
 
 
-def _as_detection(found: Found) -> Answer:
+def _as_detection(found: FoundImages) -> Answer:
     root = storage.shown(found.root)
     return Answer("the boxes are wanted", source=OtherSource(["detection", root], f"sw.Detection({root!r})"))
 
 
-def read_text_files(images: Images, context: Context) -> None:
+def read_text_files(images: FolderImages, context: Context) -> None:
     """Take the captions that lie in a text file for each image: beside it, or in a folder of their own."""
     found = images.found
     names = [name for name in found.others if name.lower().endswith((".txt", ".caption"))]
@@ -384,21 +387,21 @@ def read_text_files(images: Images, context: Context) -> None:
     named = {images.splits[image] for image in owners}
     if len(owners) * 2 < sum(split in named for split in images.splits) or not owners:
         return
-    files = Listing(found.root, list(owners.values()))
+    files = FileColumn(found.root, list(owners.values()))
     if all(_YOLO_LINE.match(head_of(found.url(name))) for name in _sample(files.names)):
         return
-    texts = map_files("Reading captions", _caption, files, context)
+    texts = map_files("Reading captions", _read_caption, files, context)
     values: list[tuple[str] | None] = [None] * len(images.splits)
     for image, (text, cause) in zip(owners, texts, strict=True):
         values[image] = (text,)
         if cause:
             images.causes[image] = cause
-    images.features[TEXT] = Values(values)
+    images.features[TEXT] = ValueColumn(values)
     images.read.update(map(found.url, owners.values()))
     context.decisions.take(f"Took {TEXT} from files such as {files.shown(0)}.", other=NO_LABELS)
 
 
-def _caption(url: str) -> tuple[str, str]:
+def _read_caption(url: str) -> tuple[str, str]:
     """A file's text, or why it has none."""
     try:
         if storage.size(url) > _CAPTION_BYTES:
@@ -412,7 +415,7 @@ def _sample(items: Sequence[str]) -> Sequence[str]:
     return items[:: len(items) // _SAMPLED_FILES + 1]
 
 
-def require_no_annotations(images: Images, context: Context) -> None:
+def require_no_annotations(images: FolderImages, context: Context) -> None:
     """For images with no labels: ask if files that were not read seem to describe them, as COCO's or YOLO's do."""
     found = images.found
     names = [name for name in found.others if name.lower().endswith((".txt", ".xml", ".json"))]

@@ -9,8 +9,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from shardwright.converters.tables.cells import CURRENCIES, GAPS, NANS
-from shardwright.converters.tables.syntax import LINE, Syntax, splitter
-from shardwright.converters.tables.text import whole_lines
+from shardwright.converters.tables.syntax import LINE, Syntax, make_splitter
+from shardwright.converters.tables.text_pieces import whole_lines
 
 GAP, NUMBER, TIME, BOOLEAN, TEXT = "gap", "number", "time", "boolean", "text"
 TYPED = (NUMBER, TIME, BOOLEAN)
@@ -66,7 +66,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Sample:
+class TextSample:
     """The start of a file, which can be split into rows by any syntax.
 
     Lines that start with `comment`, or that end before the offset `preamble`, are counted but give no row.
@@ -93,7 +93,7 @@ class Sample:
             if start < self.preamble or (self.comment and line[1].startswith(self.comment)):
                 start = line.end()
                 continue
-            split = splitter(syntax).row(self.text, start)
+            split = make_splitter(syntax).row(self.text, start)
             if split.is_unclosed and not self.is_whole and rows:
                 break
             row = Row(number, start, split.end, line[1], split.cells, split.quoted, split.is_misquoted)
@@ -103,15 +103,15 @@ class Sample:
         return rows
 
 
-def sample_of(url: str, encoding: str) -> Sample:
+def read_sample(url: str, encoding: str) -> TextSample:
     data = b""
     with closing(whole_lines(url, encoding, _SAMPLE_BYTES // 4)) as stretches:
         for stretch in stretches:
             lines = max(data.count(b"\n"), data.count(b"\r"))
             if lines >= _AMPLE_LINES or (len(data) >= _SAMPLE_BYTES and lines >= _FEWEST_SAMPLE_LINES):
-                return Sample(data.decode(), is_whole=False)
+                return TextSample(data.decode(), is_whole=False)
             data += stretch
-    return Sample(data.decode().rstrip("\x1a"), is_whole=True)
+    return TextSample(data.decode().rstrip("\x1a"), is_whole=True)
 
 
 def usual_width(rows: Sequence[Row]) -> int:

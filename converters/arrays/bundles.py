@@ -15,21 +15,13 @@ from typing import Any
 
 from shardwright import storage, tasks
 from shardwright.converters import formats
-from shardwright.converters.arrays import hdf5, mat5, netcdf, numpy_files, zarr_stores
-from shardwright.converters.arrays.choices import (
-    DESCRIPTIONS,
-    FOLDER,
-    ROLES,
-    Choices,
-    folder_of,
-    has_word,
-    split_of,
-    words_of,
-)
-from shardwright.converters.arrays.tree import Damaged, File, Findings, Tree
+from shardwright.converters.arrays import hdf5, netcdf
+from shardwright.converters.arrays.name_hints import DESCRIPTIONS, ROLES, folder_of, has_word, split_of, words_of
+from shardwright.converters.arrays.request import FOLDER, ArrayRequest
+from shardwright.converters.arrays.tree import ArrayFile, DamagedFile, Findings, Tree
 from shardwright.converters.listing import Listing, list_files
 from shardwright.converters.options import Places
-from shardwright.converters.source import Context, LeftOut, digest
+from shardwright.converters.source import Context, LeftOut, digest, file_stamps
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.errors import context as naming
 from shardwright.questions import Answer
@@ -45,7 +37,7 @@ class Bundle:
     """One file, or several that hold features of the same samples. `name` is the first's path from the root."""
 
     name: str
-    files: tuple[File, ...]
+    files: tuple[ArrayFile, ...]
 
     @property
     def shown(self) -> str:
@@ -71,10 +63,10 @@ def stem_of(name: str) -> str:
     return _SUFFIX.sub("", name.rpartition("/")[2])
 
 
-def inventory_of(places: Places) -> Inventory:
+def take_inventory(places: Places) -> Inventory:
     if not isinstance(places, Mapping):
         found, left_out = _list(places)
-        return Inventory(found.root, [Bundle(name, (File(found.url(name)),)) for name in found.names], left_out)
+        return Inventory(found.root, [Bundle(name, (ArrayFile(found.url(name)),)) for name in found.names], left_out)
     listings = {role: _list(own)[0] for role, own in places.items()}
     keys = {role: list(found.names) for role, found in listings.items()}
     if len(set(map(frozenset, keys.values()))) > 1:
@@ -86,7 +78,7 @@ def inventory_of(places: Places) -> Inventory:
             raise DataError(f"{listing(lone, 3)} has no partner among the files of {role!r}.")
     first = next(iter(places))
     bundles = [
-        Bundle(name, tuple(File(own[key], role) for role, own in by_key.items()))
+        Bundle(name, tuple(ArrayFile(own[key], role) for role, own in by_key.items()))
         for name, key in zip(listings[first].names, keys[first], strict=True)
     ]
     return Inventory(listings[first].root, bundles)
@@ -101,8 +93,8 @@ def _without_shared_ends(names: list[str]) -> list[str]:
 
 def _list(places: Sequence[str]) -> tuple[Listing, list[LeftOut]]:
     """A Zarr store counts as one file. In a folder, files of other formats are left out."""
-    if stores := [store for place in places for store in _stores(place)]:
-        if others := [place for place in places if not _stores(place)]:
+    if stores := [store for place in places for store in _find_stores(place)]:
+        if others := [place for place in places if not _find_stores(place)]:
             raise UsageError(f"{storage.shown(others[0])} is no Zarr store, and the others are. Convert it apart.")
         root = os.path.commonprefix(stores).rpartition("/")[0]  # noqa: RUF071 (commonpath would fold "//")
         return Listing(root, sorted({store[len(root) + 1 :] for store in stores}, key=natural)), []
@@ -116,7 +108,7 @@ def _list(places: Sequence[str]) -> tuple[Listing, list[LeftOut]]:
         and "hdf5" not in formats.format_of(found.url(name)).kinds
     }
     if len(strangers) == len(found.names):
-        advice = formats.redirection(places[0], "hdf5") or "it holds no HDF5, netCDF, MAT, Zarr or NumPy file"
+        advice = formats.suggest_source(places[0], "hdf5") or "it holds no HDF5, netCDF, MAT, Zarr or NumPy file"
         raise UsageError(f"{storage.shown(places[0])}: {advice}.")
     left_out = [
         *found.left_out(),
@@ -125,7 +117,7 @@ def _list(places: Sequence[str]) -> tuple[Listing, list[LeftOut]]:
     return Listing(found.root, [name for name in found.names if name not in strangers]), left_out
 
 
-def _stores(place: str) -> list[str]:
+def _find_stores(place: str) -> list[str]:
     place = place.rstrip("/")
     if storage.is_file(place):
         return []
@@ -143,24 +135,31 @@ def _is_for_files(pattern: str) -> bool:
 
 
 def stamp_of(urls: Sequence[str]) -> str:
-    are_stores = storage.is_folder(urls[0])
-    return digest((url, zarr_stores.stamps(url) if are_stores else storage.stamp(url)) for url in urls)
+    if not storage.is_folder(urls[0]):
+        return file_stamps(urls)
+    from shardwright.converters.arrays import zarr_stores
+
+    return digest((url, zarr_stores.stamps(url)) for url in urls)
 
 
 @contextmanager
-def open_tree(file: File) -> Iterator[Tree]:
+def open_tree(file: ArrayFile) -> Iterator[Tree]:
     with tasks.reading(file.shown), ExitStack() as stack:
         found = _format_of(file.url)
         if found is formats.ZARR:
+            from shardwright.converters.arrays import zarr_stores
+
             yield zarr_stores.ZarrTree(file)
         elif found in _NUMPY:
+            from shardwright.converters.arrays import numpy_files
+
             yield stack.enter_context(numpy_files.open_numpy(file, found))
         else:
-            if not file.twin and _copier(file.url, found):
+            if not file.twin and _choose_copier(file.url, found):
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="shardwright-"))
                 file = replace(file, twin=os.path.join(folder, "twin.h5"))
                 _make_twin(file)
-            elif not file.twin and found is not formats.HDF5 and (advice := formats.redirection(file.url, "hdf5")):
+            elif not file.twin and found is not formats.HDF5 and (advice := formats.suggest_source(file.url, "hdf5")):
                 raise DataError(f"{file.shown}: {advice}.")
             yield stack.enter_context(hdf5.open_hdf5(file))
 
@@ -178,26 +177,36 @@ def _format_of(url: str) -> formats.Format:
     try:
         return formats.format_of(url)
     except DataError as error:
-        raise (Damaged(str(error)) if type(error) is DataError else error) from error.__cause__
+        raise (DamagedFile(str(error)) if type(error) is DataError else error) from error.__cause__
 
 
-def _copier(url: str, found: formats.Format) -> Callable[[str, Any], None] | None:
+def _choose_copier(url: str, found: formats.Format) -> Callable[[str, Any], None] | None:
     """What copies this file, given its path and the root of an HDF5 twin."""
     if found is formats.NETCDF3:
         return netcdf.copy_netcdf3
     if found in (formats.HDF5, formats.ZARR):
         return None
+    from shardwright.converters.arrays import mat5
+
     return mat5.copy_mat if mat5.is_old_mat(storage.read(url, 0, mat5.HEADER_BYTES), url) else None
 
 
-def with_twins(inventory: Inventory, context: Context) -> Inventory:
+def _needs_twin(url: str) -> bool:
+    found = _format_of(url)
+    if found not in _NUMPY:
+        return _choose_copier(url, found) is not None
+    from shardwright.converters.arrays import numpy_files
+
+    return numpy_files.needs_twin(url, found)
+
+
+def make_twins(inventory: Inventory, context: Context) -> Inventory:
     twins: dict[str, str] = {}
     for url in inventory.urls:
-        found = _format_of(url)
-        if numpy_files.needs_twin(url, found) if found in _NUMPY else _copier(url, found):
+        if _needs_twin(url):
             twins[url] = storage.join(context.scratch, f"twin-{len(twins)}")
     if twins:
-        context.map("Unpacking", _make_twin, [File(url, twin=twin) for url, twin in twins.items()])
+        context.map("Unpacking", _make_twin, [ArrayFile(url, twin=twin) for url, twin in twins.items()])
     bundles = [
         replace(bundle, files=tuple(replace(file, twin=twins.get(file.url)) for file in bundle.files))
         for bundle in inventory.bundles
@@ -205,25 +214,27 @@ def with_twins(inventory: Inventory, context: Context) -> Inventory:
     return replace(inventory, bundles=bundles)
 
 
-def _make_twin(file: File) -> None:
+def _make_twin(file: ArrayFile) -> None:
     found = _format_of(file.url)
     with naming(file.shown), tasks.reading(file.shown):
         if found in _NUMPY:
+            from shardwright.converters.arrays import numpy_files
+
             numpy_files.unpack(file, found)
             return
-        copy = _copier(file.url, found)
+        copy = _choose_copier(file.url, found)
         if copy is None or file.twin is None:
-            raise Damaged("it changed while it was being read.")
-        with _on_disk(file.url) as path, hdf5.scratch_file(file.twin) as root:
+            raise DamagedFile("it changed while it was being read.")
+        with _fetch_to_disk(file.url) as path, hdf5.create_scratch_file(file.twin) as root:
             try:
                 copy(path, root)
             except (ValueError, *hdf5.DAMAGE) as error:  # Such as a name or a shape that HDF5 refuses.
                 storage.raise_if_disk_failed(error, file.shown)
-                raise Damaged(f"it is damaged or cut off ({error}).") from error
+                raise DamagedFile(f"it is damaged or cut off ({error}).") from error
 
 
 @contextmanager
-def _on_disk(url: str) -> Iterator[str]:
+def _fetch_to_disk(url: str) -> Iterator[str]:
     if not storage.is_remote(url):
         yield url
         return
@@ -236,19 +247,19 @@ def _on_disk(url: str) -> Iterator[str]:
 Roles = dict[str, dict[tuple[Any, ...], Bundle]]  # The files of each role by their key, which starts with the split.
 
 
-def side_by_side(inventory: Inventory, choices: Choices, context: Context) -> Inventory:
+def bundle_side_by_side(inventory: Inventory, request: ArrayRequest, context: Context) -> Inventory:
     """Bundles files such as x_train.npy and y_train.npy, images/1.npy and masks/1.npy, or u.nc and v.nc."""
-    roles = {} if isinstance(choices.places, Mapping) or choices.per_group else _roles(inventory.bundles)
+    roles = {} if isinstance(request.places, Mapping) or request.per_group else _find_roles(inventory.bundles)
     try:
-        contents = {role: _contents(next(iter(bundles.values()))) for role, bundles in roles.items()}
-    except Damaged:
+        contents = {role: _list_arrays(next(iter(bundles.values()))) for role, bundles in roles.items()}
+    except DamagedFile:
         return inventory
     if not roles or not all(contents.values()):
         return inventory
     names = [name for held in contents.values() for name in held]
     shapes = {role: shape for role, held in contents.items() for shape in held.values() if shape is not None}
-    if len(set(names)) == len(names) and not choices.per_file:  # The arrays' own names tell them apart.
-        return _bundled(inventory, roles, {}, choices, context)
+    if len(set(names)) == len(names) and not request.per_file:  # The arrays' own names tell them apart.
+        return _bundle(inventory, roles, {}, request, context)
     if len(set(names)) > 1 or len(shapes) < len(roles):
         return inventory
     # Each file is one array, so only the files' names can tell.
@@ -256,18 +267,18 @@ def side_by_side(inventory: Inventory, choices: Choices, context: Context) -> In
     if context.declared:
         are_features = any(role in context.declared for role in roles if role != names[0])
     else:
-        are_features = (len(ranks) > 1 and not choices.per_file) or sum(has_word(role, ROLES) for role in roles) > 1
+        are_features = (len(ranks) > 1 and not request.per_file) or sum(has_word(role, ROLES) for role in roles) > 1
     if are_features:
-        return _bundled(inventory, roles, shapes, choices, context)
-    is_told = context.declared or choices.label or choices.features or any(choices.constants.values())
-    is_open = choices.per_file is None and choices.axis is None and not is_told
+        return _bundle(inventory, roles, shapes, request, context)
+    is_told = context.declared or request.label or request.features or any(request.constants.values())
+    is_open = request.per_file is None and request.axis is None and not is_told
     if is_open and min(ranks) > 1 and max(map(len, roles)) > 1:
-        raise _what_files_are(inventory, roles, len({shape[0] for shape in shapes.values()}) == 1, choices, context)
+        raise _ask_what_files_are(inventory, roles, len({shape[0] for shape in shapes.values()}) == 1, request, context)
     return inventory
 
 
-def _bundled(
-    inventory: Inventory, roles: Roles, shapes: Mapping[str, tuple[int, ...]], choices: Choices, context: Context
+def _bundle(
+    inventory: Inventory, roles: Roles, shapes: Mapping[str, tuple[int, ...]], request: ArrayRequest, context: Context
 ) -> Inventory:
     """`shapes` are those of the roles that are one array, which is then named for its role."""
     by_key: dict[Any, dict[str, Bundle]] = {}
@@ -293,13 +304,13 @@ def _bundled(
         if shapes and shapes[role][1:] in rows and not has_word(role, DESCRIPTIONS):
             context.decisions.ask(
                 f"{stray.shown} has rows like those of the other files, but no split or number.",
-                Answer("it can be left out", source=choices.source_of(result.urls)),
-                Answer("only it is wanted", source=choices.source_of([stray.files[0].url])),
+                Answer("it can be left out", source=request.source_of(result.urls)),
+                Answer("only it is wanted", source=request.source_of([stray.files[0].url])),
             )
     return result
 
 
-def _roles(bundles: Sequence[Bundle]) -> Roles:
+def _find_roles(bundles: Sequence[Bundle]) -> Roles:
     """A role is what a folder's or a file's name says beside a split and numbers. Partners agree in all else."""
 
     def schemes(name: str) -> list[tuple[str, tuple[Any, ...]]]:
@@ -328,7 +339,7 @@ def _roles(bundles: Sequence[Bundle]) -> Roles:
     return max(candidates, key=lambda roles: sum(words_of(role) <= ROLES for role in roles), default={})
 
 
-def _contents(bundle: Bundle) -> dict[str, tuple[int, ...] | None]:
+def _list_arrays(bundle: Bundle) -> dict[str, tuple[int, ...] | None]:
     """The arrays of a file that are no coordinates, with the shape of one that is all that the file holds."""
     with open_bundle(bundle) as (tree,):
         arrays, found = tree.walk("", Findings()), {}
@@ -340,26 +351,26 @@ def _contents(bundle: Bundle) -> dict[str, tuple[int, ...] | None]:
         return found
 
 
-def file_answers(names: Sequence[str], choices: Choices) -> list[Answer]:
+def file_answers(names: Sequence[str], request: ArrayRequest) -> list[Answer]:
     """The readings in which each of some files is one record."""
-    answers = [Answer("each file is one record", {"per_file": True}, without=[] if choices.axis is None else ["axis"])]
+    answers = [Answer("each file is one record", {"per_file": True}, without=[] if request.axis is None else ["axis"])]
     folders = set(map(folder_of, names))
-    if 1 < len(folders) < len(names) and all(folders) and not choices.label:
+    if 1 < len(folders) < len(names) and all(folders) and not request.label:
         meaning = "each file is one record, and its folder is its class"
         answers.append(replace(answers[0], meaning=meaning, options={"per_file": True, "label": [FOLDER]}))
     return answers
 
 
-def _what_files_are(
-    inventory: Inventory, roles: Roles, are_equally_long: bool, choices: Choices, context: Context
+def _ask_what_files_are(
+    inventory: Inventory, roles: Roles, are_equally_long: bool, request: ArrayRequest, context: Context
 ) -> Exception:
     answers = [Answer("their rows are of one kind", {"per_file": False})]
     if all(len(held) == 1 for held in roles.values()):
         answers.append(Answer("each file holds the rows of one class", {"per_file": False, "label": ["key"]}))
     if are_equally_long and len({frozenset(held) for held in roles.values()}) == 1:
         places = {role: [_pattern([each.files[0].url for each in held.values()])] for role, held in roles.items()}
-        answers.append(Answer("they are features of the same samples", source=choices.source_of(places)))
-    answers += file_answers([bundle.name for bundle in inventory.bundles], choices)
+        answers.append(Answer("they are features of the same samples", source=request.source_of(places)))
+    answers += file_answers([bundle.name for bundle in inventory.bundles], request)
     shown = listing([next(iter(held.values())).shown for held in roles.values()], 4)
     return context.decisions.stop(f"{shown} hold arrays of one form under unlike names.", *answers)
 

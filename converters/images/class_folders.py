@@ -36,11 +36,11 @@ _NAMED_SHARE = 0.8
 NO_CLASSES = Answer("no folder is a class", {"class_level": [0]})
 
 
-def shown(folders: Iterable[Folder]) -> str:
+def show_folders(folders: Iterable[Folder]) -> str:
     return listing(["".join(f"{name}/" for name in folder) for folder in folders], _MOST_SPELLED)
 
 
-def exclusions(unwanted: Collection[str], paths: Iterable[str]) -> list[str]:
+def find_exclusions(unwanted: Collection[str], paths: Iterable[str]) -> list[str]:
     """A few globs that leave out just some of the paths: their outermost folders, wherever that will do."""
     kept = set(paths).difference(unwanted)
     for folder in {path.rpartition("/")[0] for path in kept}:
@@ -77,7 +77,7 @@ def group_in(name: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class Place:
+class SplitFolder:
     """The files of one folder that lie in one split. `split_depth` is that of the folder that names it, or 0."""
 
     folder: Folder
@@ -85,7 +85,7 @@ class Place:
     split_depth: int
 
     @classmethod
-    def of(cls, folder: str, split: str, rest: str) -> "Place":
+    def of(cls, folder: str, split: str, rest: str) -> "SplitFolder":
         """`rest` is the folder without its split's word."""
         names = tuple(folder.split("/")) if folder else ()
         for depth, name in enumerate(names if folder != rest else (), 1):
@@ -104,7 +104,7 @@ class Place:
         return level if level >= 0 else len(self.folder) + 1 + level
 
 
-class Tree:
+class FolderTree:
     """The places of some files. Where they have no splits, each place's split is ""."""
 
     def __init__(self, paths: Sequence[str], named: NamedSplits | None) -> None:
@@ -113,11 +113,11 @@ class Tree:
         rests = [rest.rpartition("/")[0] for rest in named.rests] if named else folders
         keys = list(zip(folders, named.splits if named else [""] * len(paths), rests, strict=True))
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-        self.places = [Place.of(*key) for key in numbers]
+        self.places = [SplitFolder.of(*key) for key in numbers]
         self._numbers = [numbers[key] for key in keys]
         self.splits = in_order(place.split for place in self.places)
 
-    def by_file(self, values: Mapping[Place, str]) -> list[str | None]:
+    def by_file(self, values: Mapping[SplitFolder, str]) -> list[str | None]:
         own = [values.get(place) for place in self.places]
         return [own[number] for number in self._numbers]
 
@@ -129,11 +129,11 @@ class Tree:
             for place in named
         )
 
-    def excluding(self, places: Collection[Place]) -> dict[str, Any]:
+    def exclude_option(self, places: Collection[SplitFolder]) -> dict[str, Any]:
         """The option that leaves out the files of some places."""
         marks = self.by_file(dict.fromkeys(places, "out"))
         unwanted = [path for path, mark in zip(self.paths, marks, strict=True) if mark]
-        return {"exclude": exclusions(unwanted, self.paths)}
+        return {"exclude": find_exclusions(unwanted, self.paths)}
 
 
 class ClassFolders:
@@ -143,31 +143,31 @@ class ClassFolders:
         names: The class of each place that has one.
     """
 
-    def __init__(self, tree: Tree, declared: Collection[str], levels: Sequence[int] = ()) -> None:
+    def __init__(self, tree: FolderTree, declared: Collection[str], levels: Sequence[int] = ()) -> None:
         self.tree = tree
         self._declared = declared
-        self._found = self._on_evidence()
+        self._found = self._find_on_evidence()
         names = self._at(levels) if levels else {place: name for place, (_, name) in self._found.items()}
         self.names = {place: as_key(name) for place, name in names.items()}
 
-    def _on_evidence(self) -> dict[Place, _Level]:
+    def _find_on_evidence(self) -> dict[SplitFolder, _Level]:
         tree = self.tree
         # The A of trainA is a class if there is a testA too. The "extra" of train_extra is none.
         uses = Counter(rest for rest, _ in {(place.split_rest, place.split) for place in tree.places} if rest)
         rests = {rest for rest, count in uses.items() if count > 1 or len(tree.splits) == 1}
-        branches: dict[str, dict[Place, list[_Level]]] = {split: {} for split in tree.splits}
+        branches: dict[str, dict[SplitFolder, list[_Level]]] = {split: {} for split in tree.splits}
         for place in tree.places:
             levels = list(enumerate(place.folder, 1))
             if depth := place.split_depth:
                 levels[depth - 1 : depth] = [(depth, place.split_rest)] if place.split_rest in rests else []
             branches[place.split][place] = levels
-        found: dict[str, dict[Place, _Level]] = {}
+        found: dict[str, dict[SplitFolder, _Level]] = {}
         for split in tree.splits * 2:  # A split with one folder learns from the others whether that is a class.
             known = {name for other, own in found.items() if other != split for _, name in own.values()}
-            found[split] = _class_levels(branches[split], set(map(_bare, known.union(self._declared))))
+            found[split] = _class_levels(branches[split], set(map(_normalize_class, known.union(self._declared))))
         return {place: level for own in found.values() for place, level in own.items()}
 
-    def _at(self, levels: Sequence[int]) -> dict[Place, str]:
+    def _at(self, levels: Sequence[int]) -> dict[SplitFolder, str]:
         names = {}
         for place in self.tree.places:
             depths = list(map(place.depth, levels))
@@ -189,7 +189,7 @@ class ClassFolders:
     def as_read(self) -> dict[str, Any]:
         return {"class_level": [self.level()]}
 
-    def class_folder(self, place: Place) -> Folder:
+    def class_folder(self, place: SplitFolder) -> Folder:
         return place.folder[: self._found[place][0]]
 
     def class_folders(self) -> list[Folder]:
@@ -212,9 +212,9 @@ class ClassFolders:
         spellings: dict[str, list[str]] = {}
         distinct: set[str] = set()
         for names in self._by_split().values():
-            distinct.update(bare for bare, count in Counter(map(_bare, names)).items() if count > 1)
+            distinct.update(bare for bare, count in Counter(map(_normalize_class, names)).items() if count > 1)
             for name in sorted(names):
-                spellings.setdefault(_bare(name), []).append(name)
+                spellings.setdefault(_normalize_class(name), []).append(name)
         renamed = {
             name: first
             for bare, (first, *others) in spellings.items()
@@ -231,24 +231,24 @@ class ClassFolders:
         folders = [place.folder for place in self.tree.places if len(place.folder) > place.split_depth]
         if folders and not self.names:
             other = Answer("that is the class", {"class_level": [-1]})
-            decisions.take(f"Took {shown(dict.fromkeys(folders))} for no class.", self.as_read(), other=other)
+            decisions.take(f"Took {show_folders(dict.fromkeys(folders))} for no class.", self.as_read(), other=other)
 
     def require_one_reading(self, decisions: Decisions, *, has_captions: bool) -> None:
         """Ask where the classes may be other folders than those that were found."""
         names = sorted(set(self.names.values()))
-        question = self._mixed() or self._divided() or self._renamed()
+        question = self._ask_if_mixed() or self._ask_if_divided() or self._ask_if_renamed()
         if self.are_groups or (has_captions and names and all(map(str.isdigit, names))):
             question = Question("The folders are only numbered.", [NO_CLASSES])
         if question:
             as_read = Answer(f"the classes are {listing(names, 3)}", self.as_read())
             raise decisions.stop(question.text, *question.answers, as_read)
 
-    def _inside(self, place: Place) -> list[_Level]:
+    def _inside(self, place: SplitFolder) -> list[_Level]:
         """The folders below a place's class, but for its split's."""
         levels = list(enumerate(place.folder, 1))[self._found[place][0] :]
         return [level for level in levels if level[0] != place.split_depth]
 
-    def _mixed(self) -> Question | None:
+    def _ask_if_mixed(self) -> Question | None:
         """Some of the classes are none: images/ beside docs/, or augmented/ with all the others' names inside it."""
         classes = set(self.names.values())
         inner: dict[str, set[str]] = {name: set() for name in classes}
@@ -263,13 +263,13 @@ class ClassFolders:
         if not odd or odd == classes:
             return None
         places = {place for place, name in self.names.items() if name in odd}
-        folders = shown(sorted(set(map(self.class_folder, places))))
-        alone = Answer(f"only {folders} is wanted", self.tree.excluding(self.names.keys() - places))
-        without = Answer(f"{folders} is not wanted", self.tree.excluding(places))
+        folders = show_folders(sorted(set(map(self.class_folder, places))))
+        alone = Answer(f"only {folders} is wanted", self.tree.exclude_option(self.names.keys() - places))
+        without = Answer(f"{folders} is not wanted", self.tree.exclude_option(places))
         text = f"{folders} does not look like a class, and lies beside {listing(sorted(classes - odd), 3)}."
         return Question(text, [alone, without, NO_CLASSES])
 
-    def _divided(self) -> Question | None:
+    def _ask_if_divided(self) -> Question | None:
         """Most classes are divided further, as an alphabet is into characters."""
         insides = {place: self._inside(place) for place in self._found}
         for index in reversed(range(min(map(len, insides.values()), default=0))):
@@ -285,10 +285,10 @@ class ClassFolders:
             if len(last) < len(inner):
                 both = f"the classes are such as {self.names[place]}/{name}"
                 answers.append(Answer(both, {"class_level": [self.level(), level]}))
-            return Question(f"The classes may be divided further, as in {shown([place.folder])}.", answers)
+            return Question(f"The classes may be divided further, as in {show_folders([place.folder])}.", answers)
         return None
 
-    def _renamed(self) -> Question | None:
+    def _ask_if_renamed(self) -> Question | None:
         """A split may lack some classes, or have more. As many under other names may be the same ones."""
         by_split = self._by_split()
         first, known = next(iter(by_split.items()), ("", set()))
@@ -300,7 +300,7 @@ class ClassFolders:
         return None
 
 
-def _class_levels(branch: Mapping[Place, Sequence[_Level]], known: set[str]) -> dict[Place, _Level]:
+def _class_levels(branch: Mapping[SplitFolder, Sequence[_Level]], known: set[str]) -> dict[SplitFolder, _Level]:
     """The outermost level whose names vary. A lone name is a class only if it is `known` as one."""
 
     def names_at(index: int) -> set[str]:
@@ -308,10 +308,10 @@ def _class_levels(branch: Mapping[Place, Sequence[_Level]], known: set[str]) -> 
 
     index = 0
     while names := names_at(index):
-        are_known = known.issuperset(map(_bare, names))
+        are_known = known.issuperset(map(_normalize_class, names))
         if len(names) > 1 and (are_known or not _are_parts(names)):
             break
-        if are_known and known.isdisjoint(map(_bare, names_at(index + 1))):
+        if are_known and known.isdisjoint(map(_normalize_class, names_at(index + 1))):
             break
         index += 1
     return {place: levels[index] for place, levels in branch.items() if len(levels) > index}
@@ -323,7 +323,7 @@ def _are_parts(names: Collection[str]) -> bool:
     return len(found) == 1 and bool(found.pop() & _PART_WORDS)
 
 
-def _bare(name: str) -> str:
+def _normalize_class(name: str) -> str:
     """A class's name without case, punctuation, plural or split."""
     found = split_in(name)
     letters = re.sub(r"[ _-]", "", as_key(found.rest if found and found.rest else name).casefold())
@@ -340,13 +340,13 @@ def with_classes_in_names(
     classes: Sequence[str | None], splits: Sequence[str], paths: Sequence[str]
 ) -> list[str | None]:
     """A split that has no class folders takes its files' names, if all are those of the other splits' classes."""
-    known = {_bare(name): name for name in set(classes) if name}
+    known = {_normalize_class(name): name for name in set(classes) if name}
     unlabelled = set(splits).difference(split for split, name in zip(splits, classes, strict=True) if name)
     found = list(classes)
     for index, split in enumerate(splits):
         if split in unlabelled:
             name = class_in_name(paths[index]) or stem(paths[index].rpartition("/")[2])
-            found[index] = None if name.isdigit() else known.get(_bare(name))
+            found[index] = None if name.isdigit() else known.get(_normalize_class(name))
             if found[index] is None:
                 unlabelled.remove(split)
     return [new if split in unlabelled else old for split, old, new in zip(splits, classes, found, strict=True)]

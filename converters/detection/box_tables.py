@@ -5,18 +5,18 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from shardwright.converters.detection.annotated_set import TABLE, AnnotatedSet
 from shardwright.converters.detection.annotations import (
     BOX,
     LABEL,
     Annotations,
     Entry,
+    find_neighbours,
     labels_of,
-    neighbours,
-    quoted,
+    quote,
     split_by_names,
 )
 from shardwright.converters.detection.boxes import BOX_FORMATS
-from shardwright.converters.detection.layout import TABLE, Layout
 from shardwright.converters.source import LeftOut
 from shardwright.converters.splits import split_in
 from shardwright.converters.tables.lookup import TextTable, read_cells
@@ -66,8 +66,8 @@ def _numbers(cells: Iterable[str | None]) -> list[float] | None:
         return None
 
 
-class _Reader:
-    def __init__(self, layout: Layout) -> None:
+class _BoxTableReader:
+    def __init__(self, layout: AnnotatedSet) -> None:
         self._layout = layout
         self.entries: list[Entry] = []
         self.formats: list[Sequence[str]] = []
@@ -112,7 +112,7 @@ class _Reader:
         if box is not None and np.isnan(box).all():
             return
         if box is None or len(box) != BOX_COLUMNS or not label:
-            found = quoted([label, *cells])
+            found = quote([label, *cells])
             self.entries[owner].blame(f"box {row + 1:,}: expected a class and four numbers, found {found}")
         else:
             self.objects.append((owner, row + 1, label, box))
@@ -121,11 +121,11 @@ class _Reader:
 def _split(cell: str | None, origin: str) -> str:
     if found := split_in(cell or ""):
         return found.split
-    raise DataError(f"{origin}: expected a split such as train, val or test, found {quoted(cell)}.")
+    raise DataError(f"{origin}: expected a split such as train, val or test, found {quote(cell)}.")
 
 
-def read(layout: Layout, box_format: str | None) -> Annotations:
-    reader = _Reader(layout)
+def read(layout: AnnotatedSet, box_format: str | None) -> Annotations:
+    reader = _BoxTableReader(layout)
     for file in layout.files:
         if len(layout.files) == 1 or TABLE.is_in(layout.url(file)):
             reader.add(file)
@@ -144,7 +144,7 @@ def read(layout: Layout, box_format: str | None) -> Annotations:
         [box_format] if box_format else formats,
     )
     if not TABLE.example(layout.root, sorted(set(layout.others) - set(layout.files))):  # It may name the other images.
-        annotations = annotations.with_empty(neighbours(reader.entries, layout))
+        annotations = annotations.with_empty(find_neighbours(reader.entries, layout))
     if not any(entry.split for entry in reader.entries):
         split_by_names(annotations.entries, layout, by_files=True)
     return annotations

@@ -15,7 +15,7 @@ from shardwright.schema.feature import EXPECTATIONS, Feature
 _LINES_SHOWN = 10
 
 
-def merged_features(
+def merge_features(
     datasets: Mapping[str, Mapping[str, Feature]], context: Context, notes: list[str]
 ) -> dict[str, Feature]:
     """`datasets` holds the features of each, by the name that messages give it."""
@@ -23,13 +23,13 @@ def merged_features(
     for name in dict.fromkeys(name for features in datasets.values() for name in features):
         having = {dataset: features[name] for dataset, features in datasets.items() if name in features}
         lacking = [dataset for dataset in datasets if dataset not in having]
-        alike = _as_wanted(name, list(having.values()), context)
+        alike = _retype_as_wanted(name, list(having.values()), context)
         may_lack = any(feature.optional for feature in (*alike, context.declared.get(name, alike[0])))
-        advice = _advice(name, alike)
+        advice = _advise(name, alike)
         if advice is None and (may_lack or not lacking):
-            merged[name] = _merged(name, alike, bool(lacking), notes)
+            merged[name] = _merge(name, alike, bool(lacking), notes)
             continue
-        found = [f"{_described(feature)} in {dataset}" for dataset, feature in having.items()]
+        found = [f"{_describe(feature)} in {dataset}" for dataset, feature in having.items()]
         if lacking:
             found.append(f"absent from {listing(lacking, 3)}")
         lines.append(f"  {name}: {listing(found, 4)}. {advice or ''}".rstrip())
@@ -50,13 +50,13 @@ def _disagreement(lines: list[str], agreed: list[str]) -> DataError:
     return DataError("\n".join(["The datasets' features disagree:", *shown]))
 
 
-def _described(feature: Feature) -> str:
+def _describe(feature: Feature) -> str:
     if feature.is_image and feature.encoding == "raw":
         return f"raw {feature.describe()}"
     return feature.describe()
 
 
-def _as_wanted(name: str, features: list[Feature], context: Context) -> list[Feature]:
+def _retype_as_wanted(name: str, features: list[Feature], context: Context) -> list[Feature]:
     """A cast or a schema settles a difference of dtypes, and a schema one of sizes."""
     dtype, declared = context.wanted_dtype(name), context.declared.get(name)
     found = {feature.dtype for feature in features}
@@ -70,7 +70,7 @@ def _as_wanted(name: str, features: list[Feature], context: Context) -> list[Fea
     return features
 
 
-def _advice(name: str, features: Sequence[Feature]) -> str | None:
+def _advise(name: str, features: Sequence[Feature]) -> str | None:
     """None if the features can be one. If not, a sentence on how they could, which is empty where there is no way."""
     first = features[0]
     if len({(feature.kind, feature.channels_first, len(feature.shape)) for feature in features}) > 1:
@@ -93,7 +93,7 @@ def _advice(name: str, features: Sequence[Feature]) -> str | None:
     return None
 
 
-def _merged(name: str, features: Sequence[Feature], has_gaps: bool, notes: list[str]) -> Feature:
+def _merge(name: str, features: Sequence[Feature], has_gaps: bool, notes: list[str]) -> Feature:
     """The first feature, loosened until it holds the values of all."""
     merged = first = features[0]
     axes = zip(*(feature.shape for feature in features), strict=True)

@@ -1,4 +1,4 @@
-"""Turn features of class names or numbers into labels, for any survey of this source."""
+"""Turn features of class names or numbers into labels, once a source of arrays or a dataset is surveyed."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from shardwright import limits
 from shardwright.blocks.columns import Block, Column, same_shapes
 from shardwright.blocks.labels import find_classes
-from shardwright.converters.arrays.variables import PREFIX
 from shardwright.converters.source import Context, Part, Rows, Survey, scan_spans
 from shardwright.errors import DataError, UsageError, unknown
 from shardwright.schema import dtypes
 from shardwright.schema.feature import Feature
 
+ATTRIBUTES = "attrs/"  # What the feature of an attribute starts with. A label may be named without it.
 _LABEL_TYPES = ("bool", "text", *dtypes.INTEGERS, *dtypes.FLOATS)
 
 
@@ -62,7 +62,7 @@ class LabelledPart:
         return self.part.origin(position)
 
 
-def _labelled(part: Callable[[Rows], Part], labels: Mapping[str, bool], rows: Rows) -> LabelledPart:
+def _label_part(part: Callable[[Rows], Part], labels: Mapping[str, bool], rows: Rows) -> LabelledPart:
     return LabelledPart(part(rows), labels)
 
 
@@ -80,15 +80,15 @@ def _count_spellings(part: LabelledPart) -> tuple[dict[str, Counter[str]], set[s
     return spellings, with_gaps
 
 
-def with_labels(survey: Survey, asked: Sequence[str], context: Context) -> Survey:
+def add_labels(survey: Survey, asked: Sequence[str], context: Context) -> Survey:
     """The features that the user named become labels, and so do those that are declared as such."""
-    named = [_feature_named(name, survey.features) for name in asked]
+    named = [_find_feature(name, survey.features) for name in asked]
     declared = [name for name, feature in survey.features.items() if _holds_names(feature, context.declared.get(name))]
     wanted = [name for name in dict.fromkeys([*named, *declared]) if not survey.features[name].classes]
     if not wanted or not survey.count:
         return survey
     labels = {name: _is_single(survey.features[name], context.declared.get(name)) for name in wanted}
-    parts = [_labelled(survey.part, labels, rows) for rows in scan_spans(survey.count)]
+    parts = [_label_part(survey.part, labels, rows) for rows in scan_spans(survey.count)]
     results = context.map("Finding classes", _count_spellings, parts)
 
     features = dict(survey.features)
@@ -111,11 +111,11 @@ def with_labels(survey: Survey, asked: Sequence[str], context: Context) -> Surve
             classes=found.names,
             optional=bool(found.gaps) or any(name in with_gaps for _, with_gaps in results),
         )
-    return replace(survey, features=features, part=partial(_labelled, survey.part, labels))
+    return replace(survey, features=features, part=partial(_label_part, survey.part, labels))
 
 
-def _feature_named(label: str, features: Mapping[str, Feature]) -> str:
-    name = next((name for name in (label, label.strip("/"), PREFIX + label) if name in features), None)
+def _find_feature(label: str, features: Mapping[str, Feature]) -> str:
+    name = next((name for name in (label, label.strip("/"), ATTRIBUTES + label) if name in features), None)
     if name is None:
         raise unknown("label", label, features)
     if features[name].dtype not in _LABEL_TYPES or features[name].is_image:
