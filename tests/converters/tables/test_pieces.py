@@ -41,7 +41,7 @@ def joinings():
         return whole
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pieces, "joined", joined)
+        patch.setattr(pieces, "join_results", joined)
         yield outcomes
 
 
