@@ -15,9 +15,9 @@ import tensorflow as tf
 from fsspec.implementations.local import LocalFileSystem
 
 import shardwright as sw
+from shardwright.codec.memory import Recycler
 from shardwright.readers import relay
 from shardwright.readers.batches.fetching import Fetcher, Shards
-from shardwright.readers.batches.memory import Recycler
 from shardwright.readers.order.plan import DrawPlan
 from shardwright.readers.order.steps import PADDING_RECORD
 from shardwright.readers.relay import Stream

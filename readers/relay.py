@@ -30,10 +30,10 @@ from itertools import groupby
 from pathlib import Path
 
 from shardwright import storage
+from shardwright.codec.memory import Recycler
 from shardwright.errors import Error
 from shardwright.readers import cache
-from shardwright.readers.batches.fetching import Fetched, Shards
-from shardwright.readers.batches.memory import Recycler
+from shardwright.readers.batches.fetching import Shards
 from shardwright.readers.batches.streams import map_groups
 from shardwright.readers.order.plan import DrawPlan, ReadPlan
 from shardwright.readers.order.steps import Order
@@ -108,13 +108,15 @@ class Stream:
     def groups(self, start_step: int) -> Iterator[Array]:
         """The bytes of a TFRecord file for each group."""
         memory = Recycler()
-
-        def join(steps: range, fetched: Fetched) -> Array:
-            frames = fetched.check_frames(memory)
-            return frames.data[: frames.offsets[-1]]
-
         steps = range(start_step, self.order.steps)
-        return map_groups(join, self.shards, self.order, steps, length=self.length, threads=_GROUPS_AHEAD)
+        return map_groups(
+            lambda _, records: records.join_frames(memory),
+            self.shards,
+            self.order,
+            steps,
+            length=self.length,
+            threads=_GROUPS_AHEAD,
+        )
 
 
 @dataclass

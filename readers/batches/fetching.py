@@ -7,7 +7,8 @@ Checksums are left to whoever parses the records, since that reads their bytes a
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
@@ -15,17 +16,16 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from shardwright import limits, storage
-from shardwright.blocks.columns import binary_parts, offsets_of
+from shardwright.blocks.columns import Column, offsets_of
 from shardwright.codec import framing
-from shardwright.codec.compression import READ_BYTES
-from shardwright.codec.copying import copied_ranges
-from shardwright.codec.framing import Frames
+from shardwright.codec.batches import BadRecord, BatchDecoder
+from shardwright.codec.framing import READ_BYTES, Frames, gather
+from shardwright.codec.memory import Recycler
 from shardwright.errors import DataError
 from shardwright.format.shard_reading import read_frames
-from shardwright.readers.batches.memory import Recycler
 from shardwright.readers.cache import CachedShard
 from shardwright.readers.order.changes import unchanged
-from shardwright.readers.order.plan import ReadPlan
+from shardwright.readers.order.plan import LARGE_RECORD_BYTES, ReadPlan
 from shardwright.readers.values import BadValue
 from shardwright.schema.dtypes import Array
 from shardwright.storage.cache_space import Space
@@ -36,26 +36,35 @@ _REMOTE_READS = 16
 _QUEUED_READS = 256  # Python waits for these as it exits.
 
 
-def gather(buffers, sources, starts, stops, scratch=None):  # type: ignore
-    sources = np.zeros(len(starts), np.int64) if sources is None else sources
-    order = np.argsort(sources, kind="stable")
-    parts = [(buffer, starts[sources == n], (stops - starts)[sources == n]) for n, buffer in enumerate(buffers)]
-    data, offsets = binary_parts(copied_ranges(parts).take(np.argsort(order)))
-    return data[: offsets[-1]].copy(), offsets
+class Encoded(ABC):
+    """Some records that are yet to be checked and parsed, by their numbers in a plan.
+
+    Both methods raise a `BadValue` for the first record that is damaged or does not fit.
+    """
+
+    records: Array
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    @abstractmethod
+    def decode(self, decoder: BatchDecoder, out: Mapping[str, Array]) -> dict[str, Column]:
+        """Parse the i-th record into row i of `out`, and give the features that are not in `out` as columns."""
+
+    @abstractmethod
+    def join_frames(self, memory: Recycler) -> Array:
+        """The bytes of a TFRecord file with these records."""
 
 
 @dataclass(frozen=True)
-class Fetched:
-    """Some records, not yet checked. The i-th is number `records[i]`, at `buffers[sources[i]][starts[i]:stops[i]]`."""
+class Fetched(Encoded):
+    """Records in memory. The i-th is `buffers[sources[i]][starts[i]:stops[i]]`."""
 
     records: Array
     buffers: Sequence[Array]
     sources: Array
     starts: Array
     stops: Array
-
-    def __len__(self) -> int:
-        return len(self.records)
 
     def __getitem__(self, rows: slice | Array) -> "Fetched":
         """Some of them, without a copy of their bytes."""
@@ -78,19 +87,32 @@ class Fetched:
         data, offsets = gather(self.buffers, self.sources, self.starts, self.stops, memory)
         return Fetched(self.records, [data], np.zeros_like(self.sources), offsets[:-1], offsets[1:])
 
-    def check_frames(self, memory: Recycler) -> Frames:
-        """The records back to back, or a `BadValue` for the first that fails a checksum."""
-        frames = Frames(*gather(self.buffers, self.sources, self.starts, self.stops, memory))
-        if bad := _find_damage(frames):
-            raise bad
-        return frames
+    def decode(self, decoder: BatchDecoder, out: Mapping[str, Array]) -> dict[str, Column]:
+        try:
+            return decoder.decode(self.buffers, self.sources, self.starts, self.stops, out)
+        except BadRecord as error:
+            raise BadValue(str(error), error.index) from None
+
+    def join_frames(self, memory: Recycler) -> Array:
+        joined = self.copy(memory)
+        joined.decode(BatchDecoder({}), {})
+        return joined.buffers[0]
 
 
-def _find_damage(frames: Frames) -> BadValue | None:
-    framed = frames.up_to_bad_header()
-    if len(damaged := framed.damaged()):
-        return BadValue(framing.BAD_CHECKSUM, int(damaged[0]))
-    return BadValue(framing.BAD_PLACE, len(framed)) if len(framed) < len(frames) else None
+@dataclass(frozen=True)
+class Unfetched(Encoded):
+    """Records in shards that can seek. They are read only as they are parsed."""
+
+    records: Array
+    fetcher: "Fetcher"
+
+    def decode(self, decoder: BatchDecoder, out: Mapping[str, Array]) -> dict[str, Column]:
+        if self.fetcher.read_into_rows(self.records, decoder, out):
+            return {}
+        return self.fetcher.fetch(self.records).decode(decoder, out)
+
+    def join_frames(self, memory: Recycler) -> Array:
+        return self.fetcher.fetch(self.records).join_frames(memory)
 
 
 class Shards:
@@ -169,7 +191,8 @@ class _Read:
         """False unless every record is there, and intact."""
         if self._read(cached.read_kept) < len(self.records):
             return False
-        return _find_damage(Frames(self.out, offsets_of(self.stops - self.starts))) is None
+        frames = Frames(self.out, offsets_of(self.stops - self.starts))
+        return len(frames.up_to_bad_header()) == len(frames) and not len(frames.damaged())
 
     def requests(self) -> Iterator["_Read"]:
         """This read in parts that fetch little in vain. It is cut at its longest gaps."""
@@ -224,6 +247,19 @@ class Fetcher:
             self._read_remote(remote)
             self._inflate(compressed)
         return Fetched(records, [data], np.zeros_like(places), offsets[places], offsets[1:][places])
+
+    def read_into_rows(self, records: Array, decoder: BatchDecoder, out: Mapping[str, Array]) -> bool:
+        """Whether they could be parsed from their shards into `out`, as large records of numbers on a disk can."""
+        shards = self._shards
+        if not out or shards.record_bytes < LARGE_RECORD_BYTES or shards.is_remote.any():
+            return False
+        rows = np.argsort(records, kind="stable")
+        distinct, places = _sort_distinct(records[rows])
+        with unchanged(shards.plan.watches), storage.explained():
+            spans, starts, stops = (column[places] for column in shards.locate(distinct))
+            used, sources = _sort_distinct(spans)
+            paths = [shards.paths[span] for span in used.tolist()]
+            return decoder.read(paths, sources, starts, stops, out, rows=rows, memory=self.memory)
 
     def _join_reads(self, spans: Array, starts: Array, stops: Array) -> list[slice]:
         """The records of a compressed shard are all one read."""

@@ -18,8 +18,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from shardwright.readers.batches.fetching import Fetched, Fetcher, Shards
-from shardwright.readers.batches.memory import Recycler
+from shardwright.codec.memory import Recycler
+from shardwright.readers.batches.fetching import Encoded, Fetched, Fetcher, Shards, Unfetched
 from shardwright.readers.order.plan import LARGE_RECORD_BYTES
 from shardwright.readers.order.runs import TrainingOrder
 from shardwright.readers.order.steps import Order
@@ -31,14 +31,14 @@ _Wanted = tuple[Array, Array | None]  # Records to fetch, and the places of thos
 
 
 def map_groups(
-    work: Callable[[range, Fetched], _T], shards: Shards, order: Order, steps: range, *, length: int, threads: int
+    work: Callable[[range, Encoded], _T], shards: Shards, order: Order, steps: range, *, length: int, threads: int
 ) -> Generator[_T, None, None]:
     """What `work` makes of each `length` of `steps` and their records. Each thread is one group ahead.
 
     `work` must check the records. A `BadValue` that it raises gets the name of its row's shard and record.
     """
 
-    def process(group: range, fetch: Callable[[], Fetched]) -> _T:
+    def process(group: range, fetch: Callable[[], Encoded]) -> _T:
         fetched = fetch()
         try:
             return work(group, fetched)
@@ -67,7 +67,7 @@ def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
 
 def _groups(
     shards: Shards, order: Order, steps: range, length: int, pool: Executor
-) -> Iterator[tuple[range, Callable[[], Fetched]]]:
+) -> Iterator[tuple[range, Callable[[], Encoded]]]:
     """Each `length` of `steps`, with a function that gives their records in the order of the batches.
 
     Any thread may call those functions. `pool` fetches the windows.
@@ -77,7 +77,7 @@ def _groups(
     if can_seek and (shards.record_bytes >= LARGE_RECORD_BYTES or not shards.plan.training):
         fetcher = Fetcher(shards, memory)
         for group in _cut(steps, length):
-            yield group, functools.partial(fetcher.fetch, _records(order, group))
+            yield group, functools.partial(Unfetched, _records(order, group), fetcher)
         return
 
     if isinstance(order, TrainingOrder):

@@ -3,6 +3,7 @@
 The core does that for numbers in our own encodings. It only tells that a record does not fit, and `decoder` says why.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from shardwright.codec import core, framing
 from shardwright.codec.decoder import decode_columns, empty_is_missing
 from shardwright.codec.framing import FOOTER, HEADER, OVERHEAD, Frames, as_ranges, frame_payloads, gather, name_dtype
 from shardwright.codec.lists import lists_between, rewrite
+from shardwright.codec.memory import Recycler
 from shardwright.errors import DataError
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
@@ -76,11 +78,7 @@ class BatchDecoder:
             BadRecord: Any row may have been written by then.
         """
         frames = as_ranges(buffers, sources, starts, stops)
-        targets = tuple(
-            (*target, out[name], out.get(name + SHAPE), out.get(name + PRESENT))
-            for name, target in self._targets.items()
-            if name in out
-        )
+        targets = self._aim_at(out)
         if rows is not None:
             rows = np.ascontiguousarray(rows, np.int64)
         status, done = core.fill_rows(frames, targets, rows, check, False)
@@ -96,6 +94,35 @@ class BatchDecoder:
         if causes:
             raise BadRecord(causes[min(causes)], min(causes))
         return columns
+
+    def read(
+        self,
+        paths: Sequence[str],
+        sources: Array,
+        starts: Array,
+        stops: Array,
+        out: Mapping[str, Array],
+        *,
+        rows: Array,
+        memory: Recycler,
+    ) -> bool:
+        """As `decode`, from local files, and with a single copy of each large raw value. Each record takes a few reads.
+
+        False if a feature is not in `out`, or a file or a record is not as usual. `decode` then does better, or says why.
+        """
+        targets = self._aim_at(out)
+        if len(targets) < len(self._features):
+            return False
+        frames = as_ranges([os.fsencode(path) + b"\0" for path in paths], sources, starts, stops)
+        room = memory.take(int((stops - starts).max()))
+        return core.read_rows(frames, targets, np.ascontiguousarray(rows, np.int64), room)
+
+    def _aim_at(self, out: Mapping[str, Array]) -> tuple[Any, ...]:
+        return tuple(
+            (*target, out[name], out.get(name + SHAPE), out.get(name + PRESENT))
+            for name, target in self._targets.items()
+            if name in out
+        )
 
     def _fill_rewritten(self, frames: Any, first: int, targets: Any, rows: Array, check: bool) -> tuple[int, int]:
         """Go on from a record in an unusual form. Those that follow it mostly have that form too."""

@@ -34,9 +34,6 @@ def mark_bad_payloads(frames: _Ranges, out: Array, /) -> None: ...
 def gather(ranges: _Ranges, out: _Buffer, /) -> None:
     """Copy the ranges back to back. They must fill `out`."""
 
-def read_ranges(files: Array, starts: Array, stops: Array, out: _Buffer, /) -> int:
-    """Read ranges of file descriptors back to back, and count those before the first that its file cuts short."""
-
 def find_lists(payloads: _Ranges, /) -> tuple[list[bytes], bytes, bytes, bytes]:
     """The names; their edges, rows, starts, sizes and kinds; each string's start and size; and the unusual rows."""
 
@@ -56,6 +53,9 @@ def fill_rows(
     A target is (name, its shape's name or "", encoding, dtype, shape, optional, whether an empty list is a gap,
     the bytes of one element of padding, values, shapes or None, present or None).
     """
+
+def read_rows(frames: _Ranges, targets: tuple[Any, ...], rows: Array | None, room: _Buffer, /) -> bool:
+    """Whether `fill_rows` succeeds, with checks, where each buffer is a file's path and a NUL. A record fits `room`."""
 
 def measure_examples(sources: tuple[Any, ...], lengths: Array, /) -> None:
     """A source is (name, encoding, dtype, values, width, edges or None, strings' edges or None, present or None)."""

@@ -99,13 +99,14 @@ static inline bool get_range(const Ranges *ranges, size_t i, Span *range) {
 
 static inline Span payload_of(Span frame) { return (Span){frame.at + HEADER, frame.size - HEADER - FOOTER}; }
 
+uint32_t mask_crc(uint32_t crc);
 bool has_good_header(Span frame);
 bool has_good_payload(Span frame);
 size_t measure_frame(Span data);
 void seal_frame(Room frame);
 void prefetch_range(const Ranges *ranges, size_t i);
 bool gather(const Ranges *ranges, Room out);
-int read_range(int file, int64_t start, Room out);
+bool read_range(int file, int64_t start, Room out);
 
 /* lists.c */
 
@@ -145,10 +146,11 @@ typedef struct {
     Span pad;                  /* One element. */
     uint8_t *values, *present;
     Index *shapes;
+    const uint8_t *placed;     /* Where the record lacks a value that is in its row already, or NULL. */
 } Target;
 
 typedef struct {
-    const Target *targets;
+    Target *targets;
     size_t target_count, row_count;
     const Index *rows;         /* The row of each record, or NULL for its own number. */
     bool check, refuse_other_names;
@@ -157,6 +159,7 @@ typedef struct {
 
 Status unpack_integers(Span packed, Dtype dtype, Room *out);
 Status fill_rows(const Ranges *frames, const Batch *batch, size_t *next);
+bool read_rows(const Ranges *frames, const Batch *batch, Room room);
 
 /* encode.c */
 

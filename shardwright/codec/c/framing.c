@@ -7,10 +7,9 @@
 enum { LENGTH_BYTES = 8, CACHE_LINE = 64, PREFETCHED_BYTES = 512, PREFETCH_DISTANCE = 4 };
 
 /* A CRC-32C as TFRecords store it: rotated right by 15 bits, plus a constant. */
-static uint32_t checksum(Span data) {
-    uint32_t crc = crc32c(0, data);
-    return (crc >> 15 | crc << 17) + 0xA282EAD8u;
-}
+uint32_t mask_crc(uint32_t crc) { return (crc >> 15 | crc << 17) + 0xA282EAD8u; }
+
+static uint32_t checksum(Span data) { return mask_crc(crc32c(0, data)); }
 
 /* The size of the record that `data` starts with; 0 if its header is damaged, or it is not all there. */
 size_t measure_frame(Span data) {
@@ -56,13 +55,13 @@ bool gather(const Ranges *ranges, Room out) {
     return !out.size;
 }
 
-/* Fill `out` from a file. The result is 0, or -1 if the file ends before that, or else an errno. */
-int read_range(int file, int64_t start, Room out) {
+/* Fill `out` from a file. False if it fails, or ends before that. */
+bool read_range(int file, int64_t start, Room out) {
     for (size_t done = 0; done < out.size;) {
         ssize_t size = pread(file, out.at + done, out.size - done, start + (int64_t)done);
         if (size < 0 && errno == EINTR) continue;
-        if (size <= 0) return size ? errno : -1;
+        if (size <= 0) return false;
         done += (size_t)size;
     }
-    return 0;
+    return true;
 }

@@ -5,7 +5,6 @@
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
-#include <errno.h>
 
 #include "example.h"
 
@@ -222,35 +221,6 @@ static PyObject *py_gather(Call call, PyObject *arguments) {
     return require(fits, "the ranges do not fit their buffers") ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *py_read_ranges(Call call, PyObject *arguments) {
-    PyObject *objects[3], *buffer;
-    const Index *arrays[3];
-    size_t count = ANY_COUNT, whole = 0;
-    Room out;
-    if (!PyArg_ParseTuple(arguments, "OOOO", &objects[0], &objects[1], &objects[2], &buffer)) return NULL;
-    for (size_t i = 0; i < COUNT_OF(arrays); i++) {
-        if (!(arrays[i] = hold_array(call, objects[i], PyBUF_SIMPLE, sizeof(Index), &count))) return NULL;
-    }
-    if (!hold_room(call, buffer, &out)) return NULL;
-    const Index *files = arrays[0], *starts = arrays[1], *stops = arrays[2];
-    int failure = 0;
-    bool fits = true;
-    Py_BEGIN_ALLOW_THREADS
-    for (; whole < count; whole++) {
-        int64_t start = starts[whole], stop = stops[whole];
-        if (!(fits = 0 <= start && start <= stop && (size_t)(stop - start) <= out.size)) break;
-        Room own = {out.at, (size_t)(stop - start)};
-        if ((failure = read_range((int)files[whole], start, own))) break;
-        out = (Room){out.at + own.size, out.size - own.size};
-    }
-    Py_END_ALLOW_THREADS
-    if (failure > 0) {
-        errno = failure;
-        return PyErr_SetFromErrno(PyExc_OSError);
-    }
-    return require(fits, "the ranges do not fit the buffer") ? PyLong_FromSize_t(whole) : NULL;
-}
-
 /* Lists, with no schema. */
 
 static PyObject *list_names(const Names *names) {
@@ -402,24 +372,46 @@ static bool hold_target(Call call, PyObject *tuple, Target *target, size_t *row_
     return !PyErr_Occurred();
 }
 
+static bool hold_batch(Call call, PyObject *tuples, PyObject *rows, size_t count, Batch *batch) {
+    *batch = (Batch){.target_count = (size_t)PyTuple_Size(tuples), .row_count = ANY_COUNT, .seed = hash_seed};
+    if (!(batch->targets = allocate(call, batch->target_count, sizeof(Target)))) return false;
+    for (size_t i = 0; i < batch->target_count; i++) {
+        if (!hold_target(call, PyTuple_GetItem(tuples, (Py_ssize_t)i), &batch->targets[i], &batch->row_count)) return false;
+    }
+    batch->rows = hold_optional(call, rows, PyBUF_SIMPLE, sizeof(Index), count);
+    if (PyErr_Occurred()) return false;
+    for (size_t i = 0; i < count; i++) {
+        if (!require((batch->rows ? (size_t)batch->rows[i] : i) < batch->row_count, "a row is outside the arrays")) return false;
+    }
+    return true;
+}
+
+static PyObject *py_read_rows(Call call, PyObject *arguments) {
+    HeldRanges frames = {.call = call};
+    PyObject *tuples, *rows, *object;
+    Batch batch;
+    Room room;
+    if (!PyArg_ParseTuple(arguments, "O&O!OO", hold_ranges, &frames, &PyTuple_Type, &tuples, &rows, &object)) return NULL;
+    if (!hold_batch(call, tuples, rows, frames.ranges.count, &batch) || !hold_room(call, object, &room)) return NULL;
+    for (size_t i = 0; i < frames.ranges.buffer_count; i++) {
+        Span path = frames.ranges.buffers[i];
+        if (!require(path.size && !path.at[path.size - 1], "a path does not end with a NUL")) return NULL;
+    }
+    bool are_read;
+    WITHOUT_GIL(are_read = read_rows(&frames.ranges, &batch, room))
+    return PyBool_FromLong(are_read);
+}
+
 static PyObject *py_fill_rows(Call call, PyObject *arguments) {
     HeldRanges frames = {.call = call};
     PyObject *tuples, *rows;
     int check, refuse_other_names;
+    Batch batch;
     if (!PyArg_ParseTuple(arguments, "O&O!Opp", hold_ranges, &frames, &PyTuple_Type, &tuples, &rows, &check,
                           &refuse_other_names)) return NULL;
-    Batch batch = {.target_count = (size_t)PyTuple_Size(tuples), .row_count = ANY_COUNT, .check = check,
-                   .refuse_other_names = refuse_other_names, .seed = hash_seed};
-    Target *targets = allocate(call, batch.target_count, sizeof(Target));
-    if (!(batch.targets = targets)) return NULL;
-    for (size_t i = 0; i < batch.target_count; i++) {
-        if (!hold_target(call, PyTuple_GetItem(tuples, (Py_ssize_t)i), &targets[i], &batch.row_count)) return NULL;
-    }
-    batch.rows = hold_optional(call, rows, PyBUF_SIMPLE, sizeof(Index), frames.ranges.count);
-    if (PyErr_Occurred()) return NULL;
-    for (size_t i = 0; i < frames.ranges.count; i++) {
-        if (!require((batch.rows ? (size_t)batch.rows[i] : i) < batch.row_count, "a row is outside the arrays")) return NULL;
-    }
+    if (!hold_batch(call, tuples, rows, frames.ranges.count, &batch)) return NULL;
+    batch.check = check;
+    batch.refuse_other_names = refuse_other_names;
     size_t next = 0;
     Status status;
     WITHOUT_GIL(status = fill_rows(&frames.ranges, &batch, &next))
@@ -507,7 +499,7 @@ static PyObject *py_measure_moments(Call call, PyObject *arguments) {
     EACH(crc32c) EACH(crc32c_by_table) EACH(find_frames) EACH(mark_bad_headers) EACH(mark_bad_payloads)       \
     EACH(gather) EACH(find_lists) EACH(split_record) EACH(unpack_integer) EACH(count_integers)                \
     EACH(unpack_integers) EACH(fill_rows) EACH(measure_examples) EACH(write_examples) EACH(measure_moments) \
-    EACH(crc32c_of_ranges) EACH(read_ranges)
+    EACH(crc32c_of_ranges) EACH(read_rows)
 #define DEFINE(name) \
     static PyObject *run_##name(PyObject *Py_UNUSED(module), PyObject *arguments) { return run(py_##name, arguments); }
 #define DECLARE(name) {#name, run_##name, METH_VARARGS, NULL},

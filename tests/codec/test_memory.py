@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shardwright.readers.batches.memory import Recycler
+from shardwright.codec.memory import Recycler
 
 SHAPE = (256, 128)
 
