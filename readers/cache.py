@@ -21,10 +21,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from crc32c import crc32c
-
 from shardwright import storage
 from shardwright.blocks.columns import BLOCK_BYTES
+from shardwright.codec.core import crc32c
 from shardwright.errors import DataError, spelled
 from shardwright.format.manifest import Shard
 from shardwright.format.shards import checksum_of

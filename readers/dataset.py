@@ -14,10 +14,8 @@ import pyarrow as pa
 from shardwright import storage
 from shardwright.blocks import json_values
 from shardwright.blocks.columns import Block, offsets_of
-from shardwright.codec.block_decoder import decode_columns
-from shardwright.codec.block_parser import lists_between
-from shardwright.codec.decoder import decode_record, shortcuts_of
-from shardwright.codec.example import Shortcuts
+from shardwright.codec.decoder import RecordDecoder, decode_columns
+from shardwright.codec.lists import lists_between
 from shardwright.describe import summary
 from shardwright.errors import DataError, Placeholder, UsageError, context, counted
 from shardwright.format.arrow import arrow_schema, record_batch
@@ -49,6 +47,11 @@ class Dataset:
     `sw.open` makes one. `len(data)` counts its records, and `data[i]` is a dict of NumPy values, `str` and `bytes`,
     with lists and dicts for a `json` feature, and None for a missing value. A dataset of several splits may be opened
     without naming one, to see its `schema` and `splits`.
+
+    >>> _ = sw.convert(sw.Records({"x": x, "word": "ab"[x]} for x in range(2)), "words", quiet=True)
+    >>> data = sw.open("words")
+    >>> len(data), data[1]["word"], data.column("x")
+    (2, 'b', array([0, 1]))
     """
 
     def __init__(self, root: str, manifest: Manifest, split: str | None, features: Sequence[str] | None = None) -> None:
@@ -64,7 +67,7 @@ class Dataset:
         if split is not None or len(manifest.splits) == 1:
             self._selected = select(root, manifest, split)
             self._ends += accumulate(span.records for span in self._selected.spans)
-        self._lookup = Lookup(root)
+        self._lookup, self._decoder = Lookup(root), RecordDecoder(self._features)
         self._watches = watches_of(self._selected.spans if self._selected else ())
 
     @property
@@ -101,10 +104,6 @@ class Dataset:
         """What is opened, or the error that asks for one of several splits."""
         return self._selected or select(self.path, self._manifest, None)
 
-    @functools.cached_property
-    def _shortcuts(self) -> Shortcuts:
-        return shortcuts_of(self._features)
-
     def __len__(self) -> int:
         return self._ends[-1] or self._selection.records
 
@@ -116,7 +115,7 @@ class Dataset:
         if isinstance(index, slice):
             return self.__getitems__(range(len(self))[index])
         shard, row = self._place(index)
-        return self._decoded(shard, row, self._payload(shard, row))
+        return self._decode(shard, row, self._payload(shard, row))
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[dict[str, Any]]:
         """Several records, decoded together. PyTorch's DataLoader calls this for each batch."""
@@ -124,18 +123,18 @@ class Dataset:
             return [self[index] for index in indices]
         places = [self._place(index) for index in indices]
         payloads = [self._payload(shard, row) for shard, row in places]
-        records = _decoded_together(self._features, payloads)
+        records = _decode_together(self._features, payloads)
         if records is None:  # One by one, the first bad record is named.
-            return [self._decoded(*place, payload) for place, payload in zip(places, payloads, strict=True)]
+            return [self._decode(*place, payload) for place, payload in zip(places, payloads, strict=True)]
         return records
 
     _getitems = __getitems__  # Grain's name for it.
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for span in self._selection.spans:
-            for frames in self._unchanged(read_frames(self.path, span.shard, span.start, span.stop)):
+            for frames in self._watch(read_frames(self.path, span.shard, span.start, span.stop)):
                 for row in range(len(frames)):
-                    yield self._decoded(span.shard, frames.first + row, frames.payload(row))
+                    yield self._decode(span.shard, frames.first + row, frames.payload(row))
 
     def column(self, name: str) -> Array:
         """One feature of every record, so that `column(name)[i]` is `self[i][name]`.
@@ -171,10 +170,10 @@ class Dataset:
 
     def _blocks(self, features: Mapping[str, Feature]) -> Iterator[tuple[Shard, Block]]:
         for span in self._selection.spans:
-            for block in self._unchanged(read_blocks(self.path, span.shard, features, span.start, span.stop)):
+            for block in self._watch(read_blocks(self.path, span.shard, features, span.start, span.stop)):
                 yield span.shard, block
 
-    def _unchanged(self, reads: Iterator[Read]) -> Iterator[Read]:
+    def _watch(self, reads: Iterator[Read]) -> Iterator[Read]:
         with unchanged(self._watches):
             for read in reads:
                 self._watches[0].check()
@@ -206,9 +205,9 @@ class Dataset:
         self._watches[0].check()
         return payload
 
-    def _decoded(self, shard: Shard, row: int, payload: memoryview) -> dict[str, Any]:
+    def _decode(self, shard: Shard, row: int, payload: memoryview) -> dict[str, Any]:
         try:
-            record = decode_record(self._features, payload, self._shortcuts)
+            record = self._decoder.decode(payload)
             if self._nested:
                 json_values.parse_in_place(record, self._nested)
             return record
@@ -237,10 +236,10 @@ class Dataset:
         return summary.notebook_html(self.path, self._manifest, split)
 
 
-def _decoded_together(features: Mapping[str, Feature], payloads: list[memoryview]) -> list[dict[str, Any]] | None:
+def _decode_together(features: Mapping[str, Feature], payloads: list[memoryview]) -> list[dict[str, Any]] | None:
     """None if any record is bad."""
     offsets = offsets_of(np.array([len(payload) for payload in payloads]))
-    data = np.frombuffer(b"".join([*payloads, b"\0"]), np.uint8)  # The parser needs a byte, even of empty records.
+    data = np.frombuffer(b"".join(payloads), np.uint8)
     columns, causes = decode_columns(lists_between(data, offsets[:-1], offsets[1:]), features)
     if causes:
         return None

@@ -1,10 +1,8 @@
 """Batches without TensorFlow. A record's way:
 
-    streams     which records the next steps need, and the threads that work ahead
-    fetching    their bytes, from a disk, a compressed shard or a store
-    arrays      their values, each parsed into its row of the batch
-    mapping     transforms and the user's `map`
-    pipeline    all of that for one worker, which `iterators` and `pytorch` hand to the user
-
-`memory` recycles the buffers of all of them.
+streams     which records the next steps need, and the threads that work ahead
+fetching    their bytes, from a disk, a compressed shard or a store
+arrays      their values, each parsed into its row of the batch
+mapping     transforms and the user's `map`
+pipeline    all of that for one worker, which `iterators` and `pytorch` hand to the user
 """

@@ -1,4 +1,8 @@
-"""Decoded columns as the arrays of a batch: what `tf/parsing.py` gives, without TensorFlow."""
+"""Records as the arrays of a batch: what `tf/parsing.py` gives, without TensorFlow.
+
+The core parses numbers straight into their rows. Strings, image files and other writers' encodings come as columns,
+and are padded here. The memory of a batch may hold an earlier one, so every byte of it is written.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -9,15 +13,13 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from shardwright.blocks.columns import SLICE_ELEMENTS, Column
-from shardwright.codec.block_decoder import decode_columns
-from shardwright.codec.block_parser import find_lists
-from shardwright.readers.batches.fetching import Fetched
-from shardwright.readers.batches.memory import Recycler
+from shardwright.codec.batches import BatchDecoder, fills_rows
+from shardwright.readers.batches.fetching import Encoded
 from shardwright.readers.preparation import Preparation, size_name
 from shardwright.readers.values import BadValue, elements, iterate_values, picture, values_of
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
-from shardwright.schema.feature import PRESENT, Feature, shape_text
+from shardwright.schema.feature import PRESENT, SHAPE, Feature, shape_text
 
 Arrays = dict[str, Array]
 Empty = Callable[[tuple[int, ...], DTypeLike], Array]  # Like `np.empty`.
@@ -41,35 +43,58 @@ def sizes_of(shapes: Array, feature: Feature) -> Array:
     return shapes
 
 
-def decode_columns_of(records: Fetched, features: Mapping[str, Feature]) -> dict[str, Column]:
+def decode_columns_of(records: Encoded, features: Mapping[str, Feature]) -> dict[str, Column]:
     """The checked values of some features, unpadded. Image files stay encoded."""
-    columns, causes = decode_columns(find_lists(records.check_frames(Recycler())), features)
-    if causes:
-        raise BadValue(causes[min(causes)], min(causes))
-    return columns
+    return records.decode(BatchDecoder(features), {})
 
 
-def padded_arrays(preparation: Preparation, records: Fetched, empty: Empty) -> Arrays:
-    """An array for each column, padded with zeros, and their companions."""
-    arrays, columns = {}, decode_columns_of(records, preparation.features)
-    for name, feature in preparation.features.items():
-        column = _as_in_a_batch(columns[name], feature)
+def padded_arrays(preparation: Preparation, records: Encoded, empty: Empty) -> Arrays:
+    """An array for each feature, padded with zeros, and their companions."""
+    features, count = preparation.features, len(records)
+    # A feature that has no static shape cannot be among the outputs.
+    shapes = {
+        name: preparation.padded_shapes.get(name) or _gap_shape(feature)
+        for name, feature in features.items()
+        if not feature.variable_axes or name in preparation.padded_shapes
+    }
+    filled: Arrays = {}
+    for name in shapes:
+        if fills_rows(feature := features[name]):
+            filled[name] = empty((count, *shapes[name]), dtypes.numpy_dtype(feature.dtype))
+            if feature.optional:
+                filled[name + PRESENT] = np.empty(count, bool)
+            if feature.variable_axes:
+                filled[name + SHAPE] = np.empty((count, len(feature.shape)), np.int64)
+    for name, column in records.decode(BatchDecoder(features), filled).items():
+        filled |= _pad_column(column, name, features[name], shapes.get(name), empty)
+
+    arrays = {}
+    for name, feature in features.items():
         if feature.optional:
-            arrays[name + PRESENT] = _presence(column)
-        if feature.variable_axes and name not in preparation.padded_shapes:
-            continue  # It has no static shape, so it cannot be among the outputs.
-        try:
-            arrays[name] = _padded(column, feature, preparation.padded_shapes.get(name) or _gap_shape(feature))
-        except BadValue as error:
-            raise BadValue(f"feature {name!r}: {error}", error.row) from None
+            arrays[name + PRESENT] = filled[name + PRESENT]
+        if name in shapes:
+            arrays[name] = filled[name].view(np.int64) if dtypes.is_time(feature.dtype) else filled[name]
         if name in preparation.padded_shapes:
-            shapes = np.tile(np.array(_gap_shape(feature), np.int64), (len(column), 1))
-            shapes[column.rows] = column.shapes
-            arrays[size_name(name, feature)] = sizes_of(shapes, feature)
+            if feature.optional:
+                filled[name + SHAPE][~filled[name + PRESENT]] = _gap_shape(feature)
+            arrays[size_name(name, feature)] = sizes_of(filled[name + SHAPE], feature)
     return arrays
 
 
-def unpadded_records(preparation: Preparation, records: Fetched) -> Iterator[dict[str, Any]]:
+def _pad_column(column: Column, name: str, feature: Feature, shape: tuple[int, ...] | None, empty: Empty) -> Arrays:
+    """What the core would give for a feature that it cannot parse into rows."""
+    shapes = np.zeros((len(column), len(feature.shape)), np.int64)
+    shapes[column.rows] = column.shapes
+    arrays = {name + PRESENT: _presence(column), name + SHAPE: shapes}
+    if shape is not None:
+        try:
+            arrays[name] = _pad_values(_as_in_a_batch(column, feature), feature, shape, empty)
+        except BadValue as error:
+            raise BadValue(f"feature {name!r}: {error}", error.row) from None
+    return arrays
+
+
+def unpadded_records(preparation: Preparation, records: Encoded) -> Iterator[dict[str, Any]]:
     """The records as a transform gets them, but that text is `str`. An image is decoded as its record is taken."""
     columns = decode_columns_of(records, preparation.features)
     by_name: dict[str, Any] = {}
@@ -114,7 +139,7 @@ def _gap(feature: Feature) -> Any:
     return blank(_gap_shape(feature), dtypes.numpy_dtype(dtype))[()]
 
 
-def _padded(column: Column, feature: Feature, shape: tuple[int, ...]) -> Array:
+def _pad_values(column: Column, feature: Feature, shape: tuple[int, ...], empty: Empty) -> Array:
     count, rows = len(column), column.rows
     if not column.encoded and column.present is None and column.uniform == shape:
         return elements(column).reshape(count, *shape)
@@ -124,7 +149,9 @@ def _padded(column: Column, feature: Feature, shape: tuple[int, ...]) -> Array:
         raise BadValue(f"its shape {found} is larger than its padding, {shape_text(shape)}", int(rows[too_long[0]]))
 
     if column.encoded:
-        pictures = np.zeros((count, *shape), feature.dtype)
+        pictures = empty((count, *shape), feature.dtype)
+        if column.present is not None or column.uniform != shape:
+            pictures.fill(0)
         for index, (row, own_shape) in enumerate(zip(rows.tolist(), column.shapes.tolist(), strict=True)):
             picture(column, index, feature, pictures[row][corner(own_shape)])
         return pictures

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
-from shardwright.codec.decoder import decode_record, shortcuts_of
+from shardwright.codec.decoder import RecordDecoder
 from shardwright.errors import UsageError, addressing, counted, option
 from shardwright.format import statistics
 from shardwright.format.manifest import Manifest, Shard
@@ -243,10 +243,10 @@ def _sample(root: str, shards: Sequence[Shard], features: dict[str, Feature]) ->
     numbers, rows = locate(spans, np.union1d(np.linspace(0, count - 1, looks).astype(np.int64), ends))
     if shards[0].compression != "none" and len(shards) > _MOST_INFLATED_SHARDS:
         rows[:] = 0
-    lookup, shortcuts = Lookup(root), shortcuts_of(features)
+    lookup, decoder = Lookup(root), RecordDecoder(features)
     places = dict.fromkeys(zip(numbers.tolist(), rows.tolist(), strict=True))
     with storage.explained():
-        return [decode_record(features, lookup.payload(shards[number], row), shortcuts) for number, row in places]
+        return [decoder.decode(lookup.payload(shards[number], row)) for number, row in places]
 
 
 def _is_sorted(values: Sequence[Any]) -> bool:
