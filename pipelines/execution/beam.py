@@ -68,17 +68,13 @@ def _add_stages(pipeline: Any, stages: Iterable[tuple[Any, Callable[..., None]]]
     """Each stage is a transform that spreads its elements, and the function to call on each of them."""
     before: list[Any] = []  # An empty side input, to wait for.
     for index, (spread, function) in enumerate(stages):
-        ended = pipeline | f"Tasks{index}" >> spread | f"Work{index}" >> beam.ParDo(_Perform(function), *before)
+        ended = pipeline | f"Tasks{index}" >> spread | f"Work{index}" >> beam.FlatMap(_perform, function, *before)
         before = [beam.pvalue.AsList(ended)]
 
 
-class _Perform(beam.DoFn):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., None]) -> None:
-        super().__init__()
-        self._function = function
-
-    def process(self, element: Any, *before: Any) -> None:
-        self._function(*element)
+def _perform(element: Any, function: Any, *before: Any) -> Any:
+    function(*element)
+    return ()
 
 
 class _Here:
@@ -213,7 +209,8 @@ class Cluster:
         except (ValueError, ImportError) as error:
             raise UsageError(f"Beam refuses its options: {error}") from error
         if isinstance(pipeline.runner, PortableRunner):
-            pipeline.runner.default_job_server = partial(self._share_job_server, pipeline.runner.default_job_server)
+            runner = pipeline.runner
+            vars(runner)["default_job_server"] = partial(self._share_job_server, runner.default_job_server)
         return pipeline
 
     def _share_job_server(self, default: Callable[[Any], Any], options: Any) -> Any:

@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 # Beam and Arrow load these if they are installed, which takes half of their time. A job on this machine uses none.
-_OPTIONAL = ("pandas", "pymongo", "bson", "boto3", "botocore", "google.cloud", "google.auth", "google.api_core")
-_OPTIONAL += ("apache_beam.io.gcp", "absl")
+_OPTIONAL = {
+    "absl", "apache_beam.io.gcp", "boto3", "botocore", "bson", "google.api_core", "google.auth", "google.cloud",
+    "pandas", "pymongo",
+}  # fmt: skip
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 _is_claimed = False

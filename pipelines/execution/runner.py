@@ -81,17 +81,10 @@ class Runner:
         return ordered
 
     def map(
-        self,
-        label: str,
-        function: Callable[[Task], Result],
-        tasks: Sequence[Task],
-        records: Sequence[int] | None = None,
-        done: int = 0,
-        *,
-        isolated: bool = False,
+        self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task], records: Sequence[int] | None = None
     ) -> list[Result]:
         """`run` for one plain stage."""
-        return self.run(Stage(label, function, tasks, records, isolated=isolated))[0]
+        return self.run(Stage(label, function, tasks, records))[0]
 
     def scan(self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         """`map` for a survey. A lone task stays on this machine, so its result need only pickle."""

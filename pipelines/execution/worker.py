@@ -301,6 +301,8 @@ def _follow_orders(orders: Connection, replies: Connection) -> NoReturn:
     # The handler runs only if Python does, and the driver sees its read in the counters.
     signal.signal(_KNOCK, lambda *_: _read_counters(os.getpid()))
     signal.siginterrupt(_KNOCK, False)
+    import numpy.ma  # noqa: F401 (np.unique would, in the first shard; now the driver is busy with Beam anyway)
+
     work: Any = None
     while True:
         order: _Order = orders.recv()
