@@ -81,7 +81,11 @@ class Runner:
         return ordered
 
     def map(
-        self, label: str, function: Callable[[Task], Result], tasks: Sequence[Task], records: Sequence[int] | None = None
+        self,
+        label: str,
+        function: Callable[[Task], Result],
+        tasks: Sequence[Task],
+        records: Sequence[int] | None = None,
     ) -> list[Result]:
         """`run` for one plain stage."""
         return self.run(Stage(label, function, tasks, records))[0]
@@ -188,7 +192,6 @@ def running(
     urls: Sequence[str] = (),
     quiet: bool = False,
     use_beam: bool = True,
-    in_process: bool = False,
 ) -> Iterator[Runner]:
     """A runner for one job. With neither `dask` nor a runner among `beam_options`, it runs on this machine.
 
@@ -201,7 +204,7 @@ def running(
     if isinstance(beam_options, str) or not all(isinstance(flag, str) for flag in beam_options):
         raise UsageError("beam_options is a list of flags, such as ['--runner=DataflowRunner'].")
     has_cluster = use_beam and (dask is not None or any(flag.partition("=")[0] == "--runner" for flag in beam_options))
-    is_shared = not in_process and not any(str(url).startswith("memory://") for url in urls)
+    is_shared = not any(str(url).startswith("memory://") for url in urls)
     own_process.spare_arrow_pandas()
     with ExitStack() as stack:
         pool, cluster = stack.enter_context(closing(Pool(workers or default_workers(), may_start=is_shared))), None
