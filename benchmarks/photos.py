@@ -1,22 +1,27 @@
-"""Random crops of photos, against the reference ImageNet pipeline in tf.data.
+"""Random crops of photos, against the reference ImageNet pipeline in tf.data and against PyTorch's DataLoader.
 
-`photos(folder)` is a section of run.py. `photos.py READER DATASET BATCHES` is one read, as a whole process; the last
-line that it prints is the seconds and the CPU seconds from building the dataset to its last batch.
+`photos(folder)` is a section of run.py. `photos.py READER DATA BATCHES` is one read, as a whole process; the last line
+that it prints is the seconds and the CPU seconds from building the reader to its last batch, without imports. Every
+reader crops, resizes, flips, and gives float32 from -1 to 1. The DataLoaders read the same JPEGs as loose files, in
+the environment at $PEERS_PYTHON.
 """
 
+import importlib
 import io
+import itertools
 import json
+import os
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
-import workloads
-from measure import heading, in_turn, row, script, verdict, warm
+from measure import HERE, heading, in_turn, row, script, verdict, warm
 
 PHOTOS, WIDTH, HEIGHT, QUALITY = 4000, 500, 375, 95
 BATCH, SIDE, ROUNDS = 32, 224, 3
 MOST_BOXES = 14  # Seven on average, as in COCO.
-BUFFER = 1000
+BUFFER, WORKERS, CLASSES = 1000, 2, 100
 
 
 def photo_records(count):
@@ -33,8 +38,8 @@ def photo_records(count):
         Image.fromarray(np.uint8(pixels.clip(0, 255))).save(file, "JPEG", quality=QUALITY)
         boxes = rng.integers(MOST_BOXES + 1)
         corners = np.sort(rng.random((boxes, 2, 2), np.float32) * np.float32([WIDTH, HEIGHT]), axis=1)
-        objects = {"box": corners.reshape(boxes, 4), "label": rng.integers(workloads.CLASSES, size=boxes)}
-        yield {"image": file.getvalue(), "label": index * workloads.CLASSES // count, "objects": objects}
+        objects = {"box": corners.reshape(boxes, 4), "label": rng.integers(CLASSES, size=boxes)}
+        yield {"image": file.getvalue(), "label": index * CLASSES // count, "objects": objects}
 
 
 def write_photos(path, count, with_boxes):
@@ -49,12 +54,46 @@ def write_photos(path, count, with_boxes):
     sw.convert(sw.Records(records), path, schema=sw.Schema(features, partial=True), shards=8, quiet=True)
 
 
-def shardwright(path):
+def write_files(path, count):
+    path.mkdir()
+    for index, record in enumerate(photo_records(count)):
+        (path / f"{record['label']}-{index}.jpg").write_bytes(record["image"])
+
+
+def own_reader(path):
     import shardwright as sw
     from shardwright.transforms import Normalize, RandomFlip, RandomResizedCrop
 
     transforms = [RandomResizedCrop(SIDE), RandomFlip(), Normalize(-1, 1)]
-    return sw.Reader(path, batch_size=BATCH, training=True, transforms=transforms).dataset()
+    return sw.Reader(path, batch_size=BATCH, training=True, transforms=transforms)
+
+
+class Files:
+    """What torchvision's ImageFolder is, for any way to `load` a file."""
+
+    def __init__(self, path, load):
+        self.paths, self.load = sorted(Path(path).iterdir()), load
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        path = self.paths[index]
+        return {"image": self.load(path), "label": int(path.name.partition("-")[0])}
+
+
+def data_loader(path, *, decode_with_pillow):
+    """torchvision's v2 transforms, on Pillow's images or on tensors of uint8, which its guide recommends for speed."""
+    import torch
+    from PIL import Image
+    from torchvision.io import decode_image
+    from torchvision.transforms import v2
+
+    decode = (lambda file: Image.open(file).convert("RGB")) if decode_with_pillow else decode_image
+    steps = [v2.RandomResizedCrop(SIDE, antialias=decode_with_pillow), v2.RandomHorizontalFlip(), v2.PILToTensor()]
+    augment = v2.Compose(steps)
+    files = Files(path, lambda file: augment(decode(file)).float().div_(127.5).sub_(1))
+    return torch.utils.data.DataLoader(files, BATCH, shuffle=True, num_workers=WORKERS, multiprocessing_context="fork")
 
 
 def reference(path):
@@ -84,37 +123,72 @@ def reference(path):
     return records.batch(BATCH, drop_remainder=True).prefetch(tf.data.AUTOTUNE)
 
 
+def count_in_graph(dataset, batches):
+    """Counting inside the graph keeps Python's cost for each batch out of the comparison."""
+    return int(dataset.take(batches).reduce(0, lambda count, batch: count + batch["label"].shape[0]))
+
+
+def count_in_python(iterable, batches):
+    return sum(len(batch["label"]) for batch in itertools.islice(iterable, batches))
+
+
+# For each reader: what it imports, how it is built, and how it is read.
+OURS, TORCH = ["shardwright.readers.reader", "shardwright.transforms"], ["torchvision.transforms.v2"]
+READERS = {
+    "numpy": (OURS, lambda path: own_reader(path).numpy(), count_in_python),
+    "dataset": ([*OURS, "shardwright.readers.tf.graph"], lambda path: own_reader(path).dataset(), count_in_graph),
+    "reference": (["tensorflow"], reference, count_in_graph),
+    "pillow": (TORCH, lambda path: data_loader(path, decode_with_pillow=True), count_in_python),
+    "torchvision": (TORCH, lambda path: data_loader(path, decode_with_pillow=False), count_in_python),
+}
+
+
 def photos(folder, count=PHOTOS):
+    import workloads
+
     heading("Photos", "reader", "epoch", "records a second", "CPU", "process", "ratio")
     plain = workloads.made(folder / f"photos-{count}", write_photos, count, False)
     boxed = workloads.made(folder / f"photos-boxes-{count}", write_photos, count, True)
-    warm(plain)
-    warm(boxed)
+    files = workloads.made(folder / f"photo-files-{count}", write_files, count)
+    for path in (plain, boxed, files):
+        warm(path)
     steps = count // BATCH
     commands = {
-        "shardwright": script("photos.py", "shardwright", plain, steps),
+        "`numpy()`": script("photos.py", "numpy", plain, steps),
+        "`dataset()`": script("photos.py", "dataset", plain, steps),
+        "`dataset()` with boxes": script("photos.py", "dataset", boxed, steps),
         "tf.data": script("photos.py", "reference", plain, steps),
-        "shardwright with boxes": script("photos.py", "shardwright", boxed, steps),
     }
+    loaders = {"DataLoader, Pillow": "pillow", "DataLoader, torchvision": "torchvision"}
+    for name, reader in loaders.items() if "PEERS_PYTHON" in os.environ else ():
+        commands[name] = [os.environ["PEERS_PYTHON"], HERE / "photos.py", reader, files, steps]
     runs = in_turn(commands, ROUNDS, patience=30, by=lambda found: found.said["seconds"])
     seconds = {name: found.said["seconds"] for name, found in runs.items()}
-    with_boxes = verdict(seconds["shardwright with boxes"] / seconds["shardwright"], 1.2, at_most=True)
+    with_boxes = verdict(seconds["`dataset()` with boxes"] / seconds["`dataset()`"], 1.2, at_most=True)
     ratios = {
-        "tf.data": f"ours is {verdict(seconds['tf.data'] / seconds['shardwright'], 1.0)} as fast",
-        "shardwright with boxes": f"{with_boxes} as long",
+        "`numpy()`": f"{verdict(seconds['tf.data'] / seconds['`numpy()`'], 1.2)} as fast as tf.data",
+        "`dataset()`": f"{verdict(seconds['tf.data'] / seconds['`dataset()`'], 1.0)} as fast as tf.data",
+        "`dataset()` with boxes": f"{with_boxes} as long",
     }
+    for name in loaders.keys() & seconds.keys():
+        ratios[name] = f"`numpy()` is {verdict(seconds[name] / seconds['`numpy()`'], 1.0)} as fast"
     for name, found in runs.items():
-        speed = f"{steps * BATCH / seconds[name]:,.0f}"
+        speed = f"{found.said['records'] / seconds[name]:,.0f}"
         row(name, f"{seconds[name]:.1f} s", speed, f"{found.said['cpu']:.1f} s", found, ratios.get(name, ""))
 
 
-def main(reader, path, batches):
-    import tensorflow as tf
+def cpu_seconds():
+    """Of this process, and of its workers that have ended."""
+    return sum(os.times()[:4])
 
-    started, cpu = time.perf_counter(), time.process_time()
-    # Counting inside the graph keeps Python's cost for each batch out of the comparison.
-    globals()[reader](path).take(int(batches)).reduce(0, lambda count, batch: count + tf.shape(batch["label"])[0])
-    print(json.dumps({"seconds": time.perf_counter() - started, "cpu": time.process_time() - cpu}))
+
+def main(reader, path, batches):
+    modules, build, count = READERS[reader]
+    for module in modules:
+        importlib.import_module(module)
+    started, cpu = time.perf_counter(), cpu_seconds()
+    records = count(build(path), int(batches))
+    print(json.dumps({"records": records, "seconds": time.perf_counter() - started, "cpu": cpu_seconds() - cpu}))
 
 
 if __name__ == "__main__":

@@ -201,7 +201,7 @@ class Roles:
         return roles
 
     def stored_summary(self, name: str) -> Summary:
-        """The statistics of a value whose values are still the stored ones."""
+        """The statistics of an array that still holds the stored values."""
         return {} if name in self.altered | self.rescaled else self.statistics.get(name, {})
 
     def is_plain_array(self, name: str) -> bool:

@@ -1,8 +1,13 @@
-"""Follow the answers to a transform's question."""
+"""Read through transforms, and follow the answers to their questions."""
 
 import pytest
 
 import shardwright as sw
+
+
+def read(*transforms, count=8, **options):
+    """The first training batch of the dataset "out". test_backend.py holds `dataset()` to the same."""
+    return next(sw.Reader("out", batch_size=count, training=True, transforms=transforms, **options).numpy())
 
 
 def answers_in(error):

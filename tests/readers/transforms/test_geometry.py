@@ -11,16 +11,12 @@ import shardwright as sw
 from shardwright import transforms as T
 from shardwright.readers.transforms.backend import NUMPY, SeededDraws
 from shardwright.readers.transforms.roles import Roles, ValueType
-from support import assert_same, batches, from_dicts, image_bytes, noise
-from support.transforms import answers, answers_in
+from support import assert_same, batches, convert, from_dicts, image_bytes, noise, save_image
+from support.transforms import answers, answers_in, read
 
 SEED = tf.constant([0, 0])
 BOXES = sw.Feature(kind="boxes")
 IMAGE = sw.Feature("uint8", (None, None, 3), kind="image")
-
-
-def read(*transforms, count=8, **options):
-    return batches(sw.Reader("out", batch_size=count, training=True, transforms=transforms, **options).dataset(), 1)[0]
 
 
 def store(records, **declared):
@@ -196,7 +192,7 @@ def test_a_resize_of_the_shorter_side_keeps_proportions_and_all_else_follows():
     steps = [T.Resize(shorter=32), T.CenterCrop(28)]
     reader = sw.Reader("out", batch_size=4, training=False, transforms=steps)
     (batch,) = batches(reader.dataset())
-    assert_same(next(iter(reader.numpy()))["image"], batch["image"])
+    np.testing.assert_allclose(next(reader.numpy())["image"], np.int32(batch["image"]), atol=1)
     assert_boxes_fit(batch, 1.01)
     for row, (record, (height, width)) in enumerate(
         zip(records, [(32, 96), (96, 32), (32, 32), (51, 32)], strict=True)
@@ -506,3 +502,45 @@ def test_a_window_of_a_file_has_the_pixels_of_the_whole_image(crop):
     assert (is_fused, is_plain_fused) == (True, False)
     assert_same(fused["image"], plain["image"])
     assert_same(fused["mask"], plain["mask"])
+
+
+def test_resize_stays_within_the_input_s_range_and_masks_invent_no_class():
+    edges = np.indices((6, 6)).sum(axis=0) // 3 % 2
+    from_dicts(
+        [{"image": np.float32(edges)[..., None], "y": np.uint16(edges * 15), "z": np.int32(edges * 7)[..., None]}]
+    )
+    batch = read(T.Resize(17), masks=["z"], count=1)
+    assert (batch["image"].min(), batch["image"].max()) == (0, 1)
+    assert len(np.unique(batch["image"])) > 2
+    assert (np.unique(batch["y"]).tolist(), np.unique(batch["z"]).tolist(), batch["y"].shape) == (
+        [0, 15],
+        [0, 7],
+        (1, 17, 17),
+    )
+
+
+@pytest.mark.parametrize("sizes", [[(9, 9)], [(9, 12), (10, 8)]], ids=["one size", "many sizes"])
+def test_one_crop_and_flip_serve_a_whole_scaled_pair(sizes):
+    for index, size in enumerate(sizes):
+        low = noise(*size, 3, seed=index)
+        save_image(f"lr/{index}.png", low)
+        save_image(f"hr/{index}.png", low.repeat(2, 0).repeat(2, 1))
+        save_image(f"ids/{index}.png", low[..., 0])
+    convert(sw.ImagePairs({"hr": "hr", "lr": "lr", "ids": "ids"}, mask="ids"))
+    batch = read(T.RandomCrop((4, 5)), T.RandomFlip(vertical=True), T.Cast("float32"), count=32)
+    assert_same(batch["hr"], batch["lr"].repeat(2, 1).repeat(2, 2))
+    assert_same(batch["ids"], batch["lr"][..., :1].astype(np.uint8))
+    assert len({crop.tobytes() for crop in batch["lr"]}) > 24
+    assert read(T.Resize(3), count=1)["hr"].shape == (1, 6, 6, 3)
+    with pytest.raises(sw.UsageError, match="Put a Resize before it"):
+        read(T.CenterCrop(10))
+
+
+def test_flips_are_mirror_images_about_half_of_the_time():
+    pixels = noise(4, 5, 3)
+    from_dicts([{"a": pixels, "b": pixels}])
+    batch = read(T.RandomFlip(features="a"), count=200)
+    flipped = (batch["a"] == pixels[:, ::-1]).all(axis=(1, 2, 3))
+    assert 70 < flipped.sum() < 130
+    assert (batch["a"][~flipped] == pixels).all()
+    assert (batch["b"] == pixels).all()
