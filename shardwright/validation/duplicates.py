@@ -1,8 +1,8 @@
 """Find records that stand in two splits, by a 64-bit hash of their values, in bounded memory.
 
 Each shard's task saves its records' hashes, sorted. The driver cuts the range of all hashes into equal parts, small
-enough to hold. A pass takes one part from every shard's file and sorts it by hash and then by split, so that equal
-records stand together, behind the one of the earliest split.
+enough to hold. A pass takes one part from every shard's file and keeps the hashes that repeat. Sorted by hash
+and then by split, equal records stand together, behind the one of the earliest split.
 """
 
 import os
@@ -19,33 +19,35 @@ from shardwright.format.manifest import Shard
 from shardwright.schema.dtypes import Array
 from shardwright.validation.report import EXAMPLES, WARNING, Example, Problem
 
-MISSING_HASH = 0
 _HASHES_A_PASS = 2_000_000
 _ALL_HASHES = 1 << 64
+
 _HASH_BYTES, _CRC_BITS = 8, 32
-_SIZE_SEED, _VALUE_SEED, _RECORD_SEED = 1, 2, 3
+_SIZE_SEED, _VALUE_SEED = 1, 2
 
 
-def value_hashes(column: Column) -> Array:
-    """A hash of each record's value."""
-    values = column.values
-    is_scalar = column.shapes.shape[1] == 0
-    if isinstance(values, np.ndarray) and is_scalar and values.itemsize <= _HASH_BYTES:
-        digests = values.view(f"u{values.itemsize}").astype(np.uint64)
-    else:
-        digests = _digests(column)
-    hashes = np.full(len(column), MISSING_HASH, np.uint64)
-    hashes[column.rows] = mix(digests, _VALUE_SEED)
+def hash_records(columns: Iterable[Column], count: int) -> Array:
+    """A hash of the values that each of `count` records has in some columns. A gap differs from every value."""
+    hashes = np.zeros(count, np.uint64)
+    for column in columns:
+        if column.present is None:
+            hashes = mix(hashes + _digest_values(column), _VALUE_SEED)
+        else:
+            hashes[column.present] += _digest_values(column)
+            hashes = mix(hashes, _VALUE_SEED) + ~column.present
     return hashes
 
 
-def _digests(column: Column) -> Array:
-    """64 bits for each present value: a CRC of each half of its bytes, and its number of elements."""
+def _digest_values(column: Column) -> Array:
+    """64 bits for each present value: a single number's own, or a CRC of each half of its bytes and its size."""
+    values = column.values
+    if isinstance(values, np.ndarray) and not column.shapes.shape[1] and values.itemsize <= _HASH_BYTES:
+        return values.view(f"u{values.itemsize}")
     sizes = column.sizes
-    if isinstance(column.values, np.ndarray):
-        data, offsets = column.values.view(np.uint8), offsets_of(sizes) * column.values.itemsize
+    if isinstance(values, np.ndarray):
+        data, offsets = values.view(np.uint8), offsets_of(sizes) * values.itemsize
     else:
-        data, string_offsets = binary_parts(column.values)
+        data, string_offsets = binary_parts(values)
         offsets = string_offsets[offsets_of(sizes)]
     starts, stops = offsets[:-1], offsets[1:]
     middles = (starts + stops) // 2
@@ -54,16 +56,9 @@ def _digests(column: Column) -> Array:
     return digests
 
 
-def record_hashes(columns: Iterable[Column], count: int) -> Array:
-    hashes = np.zeros(count, np.uint64)
-    for column in columns:
-        hashes = mix(hashes, _RECORD_SEED) + value_hashes(column)
-    return hashes
-
-
 def save(url: str, hashes: Array, records: Array) -> None:
     """Write two rows: the hashes in ascending order, and each one's record."""
-    order = np.argsort(hashes, kind="stable")
+    order = np.argsort(hashes)
     with storage.writer(url, sync=False) as file:
         np.save(file, np.stack([hashes[order], records[order].astype(np.uint64)]))
 
@@ -80,7 +75,7 @@ class _Hashed:
         return _Hashed(self.hashes[rows], self.shards[rows], self.records[rows])
 
 
-def across_splits(shards: Sequence[Shard], paths: Sequence[str]) -> Iterator[Problem]:
+def find_across_splits(shards: Sequence[Shard], paths: Sequence[str]) -> Iterator[Problem]:
     """`paths` holds what `save` wrote for each shard."""
     passes = 1 + sum(shard.records for shard in shards) // _HASHES_A_PASS
     for step in range(passes):
@@ -105,7 +100,9 @@ def _duplicates(shards: Sequence[Shard], hashed: _Hashed) -> Iterator[Problem]:
     """A problem for each pair of splits that share some of these records."""
     splits = list(dict.fromkeys(shard.split for shard in shards))
     split_of = np.array([splits.index(shard.split) for shard in shards])
-    hashed = hashed.take(np.lexsort((split_of[hashed.shards], hashed.hashes)))
+    ordered = np.sort(hashed.hashes)
+    hashed = hashed.take(np.isin(hashed.hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
+    hashed = hashed.take(np.lexsort((hashed.records, hashed.shards, split_of[hashed.shards], hashed.hashes)))
     originals = np.searchsorted(hashed.hashes, hashed.hashes)  # For each record, the first with its hash.
     pairs = split_of[hashed.shards[originals]] * len(splits) + split_of[hashed.shards]
     for pair in np.unique(pairs).tolist():

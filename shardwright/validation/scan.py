@@ -84,8 +84,8 @@ class ValueObservation:
             classes = classes.union(map(int, np.unique(column.values).tolist()))
         for count in (_FIRST_LOOK, len(column)):
             if len(hashes) < 2:
-                distinct = np.unique(duplicates.value_hashes(column.first(count)))
-                hashes = hashes.union(distinct[:2].tolist())
+                first = column.first(count)
+                hashes = hashes.union(np.unique(duplicates.hash_records([first], len(first)))[:2].tolist())
         return ValueObservation(self.missing + len(column) - len(column.shapes), classes, hashes)
 
 
@@ -116,7 +116,7 @@ def scan_shard(task: ScanTask) -> ScanResult:
         block = checked.block.take(checked.sound)
         if task.hashes:
             values = [column for name, column in block.columns.items() if not task.schema[name].provenance]
-            hashes.append(duplicates.record_hashes(values, len(block)))
+            hashes.append(duplicates.hash_records(values, len(block)))
             numbers.append(block.positions)
         if task.checks:
             checks.append(frames.checks)

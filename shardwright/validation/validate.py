@@ -2,6 +2,9 @@
 
 What is wrong with the data is reported, and never raised. Here are the problems that no one shard shows: those of a
 dataset's folder, schema and splits, and its fitness for a TPU.
+
+A plain check of a sound dataset needs no source, and no knowledge of other writers. Those are slow to
+load, so they are imported where they are used.
 """
 
 import os
@@ -12,24 +15,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from shardwright import storage
-from shardwright.converters import registry
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Source
 from shardwright.errors import DataError, UsageError, listing, option, spelled, suggestion, tell, unknown
-from shardwright.foreign import shards
-from shardwright.foreign.inference import Given
 from shardwright.format import statistics
-from shardwright.format.manifest import WORK, Manifest, dataset_root, find_shards, is_own_name
-from shardwright.pipelines.change.repair import obstacle
+from shardwright.format.manifest import WORK, BareShards, Manifest, dataset_root, find_shards, is_own_name
 from shardwright.pipelines.execution.runner import Runner, running
-from shardwright.pipelines.replay import require_source_at
 from shardwright.schema import dtypes
 from shardwright.schema.feature import Feature
 from shardwright.schema.schema import Schema, as_schema, fitted, unchecked
 from shardwright.storage.paths import Path, as_urls
-from shardwright.validation import against_source as sources
 from shardwright.validation import duplicates
-from shardwright.validation.duplicates import MISSING_HASH
 from shardwright.validation.report import ERROR, WARNING, Example, Problem, Report, group_problems, shard_problem
 from shardwright.validation.scan import ScanResult, ScanTask, scan_shard
 
@@ -89,17 +85,13 @@ def validate(
             runner.scratch = storage.join(storage.locate(scratch or beside), f".validate-{uuid.uuid4().hex}")
             stack.callback(storage.delete_tree, runner.scratch)
         try:
-            if found is None:
-                manifest = Manifest.load(root or "")
-            else:
-                decisions = Decisions()
-                splits = shards.splits_to_look_at(urls, found, decisions)
-                manifest = shards.draft_manifest(splits, runner.scratch, Given(expected), runner, decisions)
-                tell(shards.remarks(decisions), quiet)
+            manifest = _draft_manifest(urls, found, expected, runner, quiet) if found else Manifest.load(root or "")
         except DataError as error:
             code = "manifest" if root else "unreadable"
             return Report(root or urls[0], 0, 0, (Problem(code, str(error)),))
         if isinstance(against, str):
+            from shardwright.pipelines.replay import require_source_at
+
             require_source_at(manifest, against)
         wanted = {} if expected is None else fitted(expected, manifest.schema)
         results, problems = _check(root or "", manifest, wanted, against, runner, local)
@@ -113,8 +105,22 @@ def validate(
     return Report(root or urls[0], records, len(manifest.shards), tuple(group_problems(problems)), advice)
 
 
+def _draft_manifest(urls: list[str], found: BareShards, schema: Schema | None, runner: Runner, quiet: bool) -> Manifest:
+    from shardwright.foreign import inference, shards
+
+    decisions = Decisions()
+    splits = shards.splits_to_look_at(urls, found, decisions)
+    manifest = shards.draft_manifest(splits, runner.scratch, inference.Given(schema), runner, decisions)
+    tell(shards.remarks(decisions), quiet)
+    return manifest
+
+
 def _compared_with(against_source: bool | Source | Sequence[Source], source: Path | None) -> bool | list[Source] | str:
     """False, True for the sources on record, other sources, or the URL to which those on record have moved."""
+    if against_source is False and source is None:
+        return False
+    from shardwright.converters import registry
+
     if isinstance(against_source, bool | None):
         return registry.as_given(source) or bool(against_source)
     if source is not None:
@@ -155,10 +161,12 @@ def _check(
     problems += _check_shards(manifest, results)
     problems += _check_features(manifest, results, comparable)
     if hashes:
-        problems += duplicates.across_splits(manifest.shards, list(_fetch(hashes, local).values()))
+        problems += duplicates.find_across_splits(manifest.shards, list(_fetch(hashes, local).values()))
     if against:
+        from shardwright.validation.against_source import compare
+
         given = against if isinstance(against, list | str) else None
-        problems += sources.compare(root, manifest, _fetch(checks, local), given, runner)
+        problems += compare(root, manifest, _fetch(checks, local), given, runner)
     return results, problems
 
 
@@ -238,11 +246,13 @@ def _advise_repair(root: str, manifest: Manifest, results: Sequence[ScanResult],
         if result.checksum != shard.checksum and codes & _DAMAGE:
             damaged.add(shard.write)
         has_wrong_index = has_wrong_index or "wrong_index" in codes
+    if not damaged and not has_wrong_index:
+        return ""
+    from shardwright.pipelines.change.repair import obstacle
+
     for write in manifest.writes:
         if write.id in damaged and (reason := obstacle(write)):
             return f"The damaged shards cannot be rebuilt from the manifest alone: {reason}"
-    if not damaged and not has_wrong_index:
-        return ""
     where = storage.shown(root)
     source = [option("source", storage.shown(moved_to))] if moved_to else []
     command = spelled(
@@ -269,9 +279,10 @@ def _check_features(
 
 def _check_variety(name: str, results: Sequence[ScanResult]) -> Iterator[Problem]:
     hashes = {value for result in results for value in result.observations[name].hashes}
-    if len(hashes) != 1 or sum(result.records for result in results) <= 1:
+    records = sum(result.records for result in results)
+    if len(hashes) != 1 or records <= 1:
         return
-    if hashes == {MISSING_HASH}:
+    if records == sum(result.observations[name].missing for result in results):
         yield Problem("constant", "it is missing from every record", WARNING, name)
     else:
         yield Problem("constant", "every record has the same value", WARNING, name)
