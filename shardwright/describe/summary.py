@@ -10,7 +10,6 @@ import numpy as np
 from shardwright import storage
 from shardwright.blocks.checks import value_text
 from shardwright.errors import counted, listing, size_text
-from shardwright.errors import tell as tell
 from shardwright.format import statistics
 from shardwright.format.manifest import Manifest
 from shardwright.format.statistics import Statistics, Summary

@@ -16,7 +16,6 @@ from shardwright.blocks.labels import ClassIds
 from shardwright.codec.lists import BYTES, FLOAT, INT64, Lists, message_class
 from shardwright.converters.decisions import Decisions
 from shardwright.errors import DataError, StorageError, UsageError, context, listing
-from shardwright.foreign.exports import export_tfod as export_tfod
 from shardwright.questions import Answer
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import IMAGE, OBJECT, POINTS, SIDES, Feature

@@ -22,8 +22,7 @@ from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Context
 from shardwright.converters.splits import find_splits, in_order
 from shardwright.errors import DataError, UsageError, listing
-from shardwright.foreign.inference import Given as Given
-from shardwright.foreign.inference import Observed, infer_schema
+from shardwright.foreign.inference import Given, Observed, infer_schema
 from shardwright.foreign.object_detection import ObjectObservation
 from shardwright.foreign.observations import CONTROLS, ListObservation
 from shardwright.foreign.tfds import TfdsFolder

@@ -86,7 +86,7 @@ def adopt(
         _require_distinct(splits)
         folder = f"job-{uuid.uuid4().hex}"
         try:
-            manifest = checked_manifest(splits, space.folder(folder), given, runner, decisions)
+            manifest = _build_manifest(splits, space.folder(folder), given, runner, decisions)
             decisions.require_answers()
         except BaseException:
             storage.delete_tree(space.folder(folder))
@@ -105,13 +105,13 @@ def adopt_briefly(paths: Sequence[str]) -> Iterator[tuple[str, Manifest]]:
     splits = splits_to_look_at(paths, find_shards(paths), decisions)
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
         with running(urls=paths, use_beam=False) as runner:
-            manifest = checked_manifest(splits, folder, Given(), runner, decisions)
+            manifest = _build_manifest(splits, folder, Given(), runner, decisions)
         tell(remarks(decisions))
         storage.write(storage.join(folder, NAME), manifest.dumps(), sync=False)  # Readers watch it.
         yield folder, manifest
 
 
-def checked_manifest(
+def _build_manifest(
     splits: Mapping[str, Sequence[str]], folder: str, given: Given, runner: Runner, decisions: Decisions
 ) -> Manifest:
     """A whole manifest for bare shards, with their indexes in `folder`, if every record can be read."""

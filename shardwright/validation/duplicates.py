@@ -24,17 +24,16 @@ _ALL_HASHES = 1 << 64
 
 _HASH_BYTES, _CRC_BITS = 8, 32
 _SIZE_SEED, _VALUE_SEED = 1, 2
+_GAP_DIGEST = np.uint64(0xC3A5C85C97CB3127)  # Any bits that no usual number has.
 
 
 def hash_records(columns: Iterable[Column], count: int) -> Array:
-    """A hash of the values that each of `count` records has in some columns. A gap differs from every value."""
+    """A hash of the values that each of `count` records has in some columns."""
     hashes = np.zeros(count, np.uint64)
     for column in columns:
-        if column.present is None:
-            hashes = mix(hashes + _digest_values(column), _VALUE_SEED)
-        else:
-            hashes[column.present] += _digest_values(column)
-            hashes = mix(hashes, _VALUE_SEED) + ~column.present
+        digests = np.full(count, _GAP_DIGEST)
+        digests[slice(None) if column.present is None else column.present] = _digest_values(column)
+        hashes = mix(hashes + digests, _VALUE_SEED)
     return hashes
 
 
