@@ -15,6 +15,20 @@ static inline uint8_t *put_varint(uint8_t *at, uint64_t value) {
     return at;
 }
 
+/* A varint, or NULL if it does not fit before `end`. Where there is room it is written as one word, since a branch on
+ * its size cannot be predicted. What lies behind it may be overwritten. */
+static inline uint8_t *put_integer(uint8_t *at, const uint8_t *end, uint64_t value) {
+    size_t size = measure_varint(value), room = (size_t)(end - at);
+    if (size > 8 || room < 8) return size <= room ? put_varint(at, value) : NULL;
+    /* Each step moves every second group of digits up, away from its neighbour. */
+    uint64_t word = (value & 0x000000000FFFFFFFu) | (value & 0x00FFFFFFF0000000u) << 4;
+    word = (word & 0x00003FFF00003FFFu) | (word & 0x0FFFC0000FFFC000u) << 2;
+    word = (word & 0x007F007F007F007Fu) | (word & 0x3F803F803F803F80u) << 1;
+    word |= MORE_IN_EACH & (((uint64_t)1 << 8 * (size - 1)) - 1);
+    memcpy(at, &word, sizeof word);
+    return at + size;
+}
+
 static inline uint8_t *put_head(uint8_t *at, uint8_t tag, size_t body) {
     *at++ = tag;
     return put_varint(at, body);
@@ -106,11 +120,35 @@ static inline bool write_entry(const Source *source, const Value *value, uint8_t
     if (value->list) at = put_head(at, TAG(1), value->values);
     if (source->encoding != INT64_LIST) return put_bytes(at, value->bytes) == end;
     for (size_t done = 0; done < value->bytes.size; done += size_of(source->dtype)) {
-        uint64_t integer = load_integer(value->bytes.at + done, source->dtype);
-        if (measure_varint(integer) > (size_t)(end - at)) return false;
-        at = put_varint(at, integer);
+        if (!(at = put_integer(at, end, load_integer(value->bytes.at + done, source->dtype)))) return false;
     }
     return at == end;
+}
+
+/* Whether every record has a cell of this source: most of a table's entries are that. */
+static inline bool has_cells(const Source *source, size_t count) {
+    bool are_numbers = source->encoding == INT64_LIST || (source->encoding == FLOAT_LIST && source->dtype == FLOAT32);
+    return are_numbers && !source->edges && !source->present && source->width == 1 &&
+           source->name.size <= LONGEST_CELL_NAME && source->values.size >= count * size_of(source->dtype);
+}
+
+static inline size_t measure_cell_value(const Source *source, size_t row, uint64_t *integer) {
+    if (source->encoding == FLOAT_LIST) return sizeof(float);
+    return measure_varint(*integer = load_integer(source->values.at + row * size_of(source->dtype), source->dtype));
+}
+
+static inline uint8_t *put_cell(const Source *source, size_t row, uint8_t *at, const uint8_t *end) {
+    uint64_t integer = 0;
+    size_t size = measure_cell_value(source, row, &integer), name = source->name.size;
+    if (CELL_BYTES + name + size > (size_t)(end - at)) return NULL;
+    uint32_t before = spell_before_name(name, size);
+    uint64_t after = spell_after_name(source->encoding, size);
+    memcpy(at, &before, BEFORE_NAME);
+    memcpy(put_bytes(at + BEFORE_NAME, source->name), &after, AFTER_NAME);
+    at += CELL_BYTES + name;
+    if (source->encoding == INT64_LIST) return put_integer(at, end, integer);
+    memcpy(at, source->values.at + row * sizeof(float), sizeof(float));
+    return at + sizeof(float);
 }
 
 /* The length of each Example. False if the edges lie outside the values. */
@@ -118,6 +156,12 @@ bool measure_examples(const Examples *examples, Index *lengths) {
     for (size_t row = 0; row < examples->count; row++) lengths[row] = 0;
     for (size_t i = 0; i < examples->source_count; i++) {
         const Source source = examples->sources[i];
+        if (has_cells(&source, examples->count)) {
+            for (size_t row = 0, count = examples->count; row < count; row++) {
+                lengths[row] += (int64_t)(CELL_BYTES + source.name.size + measure_cell_value(&source, row, &(uint64_t){0}));
+            }
+            continue;
+        }
         for (size_t row = 0; row < examples->count; row++) {
             Value value;
             if (source.present && !source.present[row]) continue;
@@ -138,6 +182,10 @@ static bool write_example(const Examples *examples, size_t row, uint8_t *at, siz
     for (size_t i = 0; i < examples->source_count; i++) {
         const Source *source = &examples->sources[i];
         Value value;
+        if (has_cells(source, examples->count)) {
+            if (!(at = put_cell(source, row, at, end))) return false;
+            continue;
+        }
         if (source->present && !source->present[row]) continue;
         if (!measure_value(source, row, &value)) return false;
         size_t size = measure_field(value.entry);

@@ -101,12 +101,24 @@ static inline __attribute__((always_inline)) bool take_entry(Span *entries, Entr
     return entry->values.size % sizeof(float) == 0;
 }
 
+/* A *cell* is an entry of one number whose name is so short that each size takes one byte. Its head is then known from
+ * the sizes of the name and the number, so it is written or compared as two words, one on each side of the name. */
+enum { BEFORE_NAME = 4, AFTER_NAME = 6, CELL_BYTES = BEFORE_NAME + AFTER_NAME, LONGEST_CELL_NAME = 100 };
+
+static inline uint32_t spell_before_name(size_t name, size_t number) {
+    return (uint32_t)(TAG(1) | (CELL_BYTES - 2 + name + number) << 8 | TAG(1) << 16 | name << 24);
+}
+
+static inline uint64_t spell_after_name(Encoding kind, uint64_t number) {
+    return TAG(2) | (number + 4) << 8 | (uint64_t)TAG(kind) << 16 | (number + 2) << 24 | (uint64_t)TAG(1) << 32 | number << 40;
+}
+
 static inline bool are_equal(Span first, Span second) {
     if (first.size != second.size) return false;
-    if (first.size > 8) return !memcmp(first.at, second.at, first.size);
-    uint8_t differences = 0; /* For so few bytes, a call costs more than the loop. */
-    for (size_t i = 0; i < first.size; i++) differences |= first.at[i] ^ second.at[i];
-    return !differences;
+    size_t size = first.size; /* Names are mostly so short that a call would cost more than the comparison. */
+    if (size > 8) return !memcmp(first.at, second.at, size);
+    if (size >= 4) return load32(first.at) == load32(second.at) && load32(first.at + size - 4) == load32(second.at + size - 4);
+    return !size || (first.at[0] == second.at[0] && first.at[size / 2] == second.at[size / 2] && first.at[size - 1] == second.at[size - 1]);
 }
 
 /* The number of a name, or NO_NAME if memory ran out. Records mostly repeat one sequence of names, so the name that

@@ -49,20 +49,34 @@ static inline float from_float16(uint16_t bits) {
 
 #define FIND_BOUNDS(type, member, expression, is_finite)                   \
     {                                                                      \
-        __typeof__(found.min.member) min = 0, max = 0;                     \
-        for (size_t i = 0; i < elements.count; i++) {                      \
+        size_t first = 0;                                                  \
+        for (; first < elements.count; first++) {                          \
+            LOAD_NUMBER(type, first, expression);                          \
+            if (is_finite) break;                                          \
+            found.nan += isnan((double)number) != 0;                       \
+        }                                                                  \
+        if (first == elements.count) return found;                         \
+        LOAD_NUMBER(type, first, expression);                              \
+        __auto_type min = number;                                          \
+        __auto_type max = number;                                          \
+        for (size_t i = first; i < elements.count; i++) {                  \
             LOAD_NUMBER(type, i, expression);                              \
-            if (!(is_finite)) {                                            \
-                found.nan += isnan((double)number) != 0;                   \
-            } else if (!found.finite++) {                                  \
-                min = max = number;                                        \
-            } else {                                                       \
+            if (is_finite) {                                               \
+                found.finite++;                                            \
                 min = number < min ? number : min;                         \
                 max = number > max ? number : max;                         \
+            } else {                                                       \
+                found.nan += isnan((double)number) != 0;                   \
             }                                                              \
         }                                                                  \
         found.min.member = min;                                            \
         found.max.member = max;                                            \
+    }
+
+#define TAKE_ALL(type, member, expression, is_finite)                      \
+    for (; taken < count; taken++) {                                       \
+        LOAD_NUMBER(type, i + taken, expression);                          \
+        out[taken] = (double)number;                                       \
     }
 
 #define TAKE_FINITE(type, member, expression, is_finite)                   \
@@ -71,24 +85,34 @@ static inline float from_float16(uint16_t bits) {
         if (is_finite) out[taken++] = (double)number;                      \
     }
 
-/* The next `count` finite elements from `*next` on. */
-static void take_finite(Elements elements, size_t *next, size_t count, double *out) {
-    size_t i = *next, taken = 0;
-    FOR_DTYPE(elements.dtype, TAKE_FINITE)
+/* A pass over the finite elements. */
+typedef struct { Elements elements; bool are_all_finite; size_t next; } Pass;
+
+static void take_finite(Pass *pass, size_t count, double *restrict out) {
+    Elements elements = pass->elements;
+    size_t i = pass->next, taken = 0;
+    if (pass->are_all_finite) { /* With no branch, the compiler can use vectors. */
+        FOR_DTYPE(elements.dtype, TAKE_ALL)
+        i += count;
+    } else {
+        FOR_DTYPE(elements.dtype, TAKE_FINITE)
+    }
     while (taken < count) out[taken++] = NAN; /* The array has changed since they were counted. */
-    *next = i;
+    pass->next = i;
 }
 
 /* The sum of the next `count` finite elements or, given a centre, of their squared distances from it. */
-static double sum(Elements elements, size_t *next, size_t count, const double *centre) {
+static double sum(Pass *pass, size_t count, const double *centre) {
     if (count > LEAF) {
         size_t half = count / 2 / LANES * LANES;
-        double first = sum(elements, next, half, centre);
-        return first + sum(elements, next, count - half, centre);
+        double first = sum(pass, half, centre);
+        return first + sum(pass, count - half, centre);
     }
     double terms[LEAF], lanes[LANES] = {0};
-    take_finite(elements, next, count, terms);
-    for (size_t i = 0; centre && i < count; i++) terms[i] = (terms[i] - *centre) * (terms[i] - *centre);
+    take_finite(pass, count, terms);
+    if (centre) {
+        for (size_t i = 0; i < count; i++) terms[i] = (terms[i] - *centre) * (terms[i] - *centre);
+    }
     size_t done = 0;
     for (; done + LANES <= count; done += LANES) {
         for (size_t lane = 0; lane < LANES; lane++) lanes[lane] += terms[done + lane];
@@ -102,8 +126,9 @@ Moments measure_moments(Elements elements) {
     Moments found = {0};
     FOR_DTYPE(elements.dtype, FIND_BOUNDS)
     if (!found.finite) return found;
-    double mean = sum(elements, &(size_t){0}, found.finite, NULL) / (double)found.finite;
-    found.m2 = sum(elements, &(size_t){0}, found.finite, &mean);
+    Pass first = {elements, found.finite == elements.count, 0}, second = first;
+    double mean = sum(&first, found.finite, NULL) / (double)found.finite;
+    found.m2 = sum(&second, found.finite, &mean);
     found.mean = mean;
     return found;
 }
