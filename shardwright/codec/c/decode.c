@@ -138,8 +138,31 @@ static inline bool fill_row(const Target *target, const Entry *entry, const Entr
     return values.at == target->placed || take_padded(target, shape, 0, &values, out, target->row_bytes);
 }
 
-/* The targets' names have the first numbers, and each has a slot for the latest entry of that name. */
-typedef struct { Entry entry; size_t record; } Slot;
+static bool has_cells(const Target *target) {
+    bool are_numbers = target->encoding == INT64_LIST || (target->encoding == FLOAT_LIST && target->dtype == FLOAT32);
+    return are_numbers && !target->rank && !target->shape_name.size && target->name.size <= LONGEST_CELL_NAME;
+}
+
+/* If the next entry is a cell of this target, and fits, put it into its row. Most of a table's entries are that. */
+static inline bool take_cell(Span *entries, const Target *target, size_t row) {
+    size_t name = target->name.size, head = CELL_BYTES + name;
+    if (entries->size < head) return false;
+    uint64_t after = load64(entries->at + head - 8) >> 8 * (8 - AFTER_NAME);
+    size_t size = entries->at[head - 1];
+    if (size > LONGEST_VARINT || load32(entries->at) != spell_before_name(name, size)) return false;
+    if (after != spell_after_name(target->encoding, size)) return false;
+    if (!are_equal((Span){entries->at + BEFORE_NAME, name}, target->name)) return false;
+    Span rest = {entries->at + head, entries->size - head};
+    if (!take_elements(target, &rest, 1, target->values + row * target->row_bytes)) return false;
+    if (rest.size + size + head != entries->size) return false;
+    if (target->present) target->present[row] = true;
+    skip(entries, head + size);
+    return true;
+}
+
+/* The targets' names have the first numbers, and each has a slot for the latest entry of that name.
+ * `record` is the one that had that entry. If it was a cell, it is in its row already. */
+typedef struct { Entry entry; size_t record, users; const Target *of_cells; bool is_in_row; } Slot;
 typedef struct { size_t of_values, of_shape; } Numbers;
 typedef struct { Names names; Numbers *numbers; Slot *slots; size_t slot_count; } Parser;
 
@@ -153,6 +176,9 @@ static bool prepare_parser(Parser *parser, const Batch *batch) {
         own->of_values = own->of_shape = look_up_name(&parser->names, target->name);
         if (target->shape_name.size) own->of_shape = look_up_name(&parser->names, target->shape_name);
         if (own->of_values == NO_NAME || own->of_shape == NO_NAME) return false;
+        Slot *slot = &parser->slots[own->of_values];
+        slot->of_cells = !slot->users++ && has_cells(target) ? target : NULL;
+        if (target->shape_name.size) parser->slots[own->of_shape] = (Slot){.users = 1};
     }
     parser->slot_count = parser->names.list.count;
     return true;
@@ -167,17 +193,30 @@ static Status parse_record(Parser *parser, const Batch *batch, Span payload, siz
     Span entries;
     if (!open_example(payload, &entries)) return UNUSUAL;
     while (entries.size) {
+        size_t likely = guess_name(&parser->names);
+        Slot *slot = likely < parser->slot_count ? &parser->slots[likely] : NULL;
+        if (slot && slot->of_cells && take_cell(&entries, slot->of_cells, row)) {
+            parser->names.latest = likely;
+            slot->record = record;
+            slot->is_in_row = true;
+            continue;
+        }
         Entry entry;
         if (!take_entry(&entries, &entry)) return UNUSUAL;
         size_t name = number_name(&parser->names, entry.name);
         if (name == NO_NAME) return NO_MEMORY;
         if (name < parser->slot_count) {
-            parser->slots[name] = (Slot){entry, record};
+            slot = &parser->slots[name];
+            slot->entry = entry;
+            slot->record = record;
+            slot->is_in_row = false;
         } else if (batch->refuse_other_names) {
             return MISFIT;
         }
     }
     for (size_t i = 0; i < batch->target_count; i++) {
+        const Slot *slot = &parser->slots[parser->numbers[i].of_values];
+        if (slot->is_in_row && slot->record == record) continue;
         const Entry *entry = get_entry(parser, parser->numbers[i].of_values, record);
         const Entry *stored_shape = get_entry(parser, parser->numbers[i].of_shape, record);
         if (!fill_row(&batch->targets[i], entry, stored_shape, row)) return MISFIT;

@@ -121,13 +121,15 @@ static inline bool are_equal(Span first, Span second) {
     return !size || (first.at[0] == second.at[0] && first.at[size / 2] == second.at[size / 2] && first.at[size - 1] == second.at[size - 1]);
 }
 
-/* The number of a name, or NO_NAME if memory ran out. Records mostly repeat one sequence of names, so the name that
- * followed the latest one last time is tried before the hash table. */
+/* Records mostly repeat one sequence of names. So the next is likely the one that followed the latest last time. */
+static inline size_t guess_name(const Names *names) {
+    return names->list.count ? ((const Name *)names->list.items)[names->latest].successor : NO_NAME;
+}
+
+/* The number of a name, or NO_NAME if memory ran out. */
 static inline size_t number_name(Names *names, Span text) {
-    Name *list = names->list.items;
-    if (list && are_equal(list[list[names->latest].successor].text, text)) {
-        return names->latest = list[names->latest].successor;
-    }
+    size_t likely = guess_name(names);
+    if (likely != NO_NAME && are_equal(((const Name *)names->list.items)[likely].text, text)) return names->latest = likely;
     return look_up_name(names, text);
 }
 
