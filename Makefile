@@ -10,12 +10,19 @@ INSTALL := -m pip install --quiet --no-compile
 # The pip that comes with Python 3.11 takes over twice as long for these installs.
 NEW_PIP := $(INSTALL) pip==26.2.1
 PIP := $(BIN)/python $(INSTALL) --constraint constraints.txt
+C_SOURCES := $(wildcard shardwright/*/*.c shardwright/codec/c/*)
+CORE := $(wildcard shardwright/codec/c/*.c)
+CORE_WITHOUT_PYTHON := -Ishardwright/codec/c $(filter-out %/module.c,$(CORE))
+STRICT := -std=gnu11 -g -ffp-contract=off -Wall -Wextra -Werror
+SANITIZE := -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+EXTENSION = -shared -fPIC -DPy_LIMITED_API=0x030B0000 \
+	-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 PYTEST := -m pytest --numprocesses 2 --dist worksteal
 
 # Python compiles each module as it is first imported, and the many processes of the tests must not do that again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-oldest lint docs bench bench-scale fuzz soak constraints
+.PHONY: demo test test-all test-oldest test-sanitized test-arm lint docs bench bench-scale fuzz fuzz-core soak constraints
 
 demo: $(VENV)/has-demo  ## Convert real digits, train on the shards, and print the accuracy.
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/digits.py build/demo
@@ -26,10 +33,24 @@ test: $(VENV)/has-test  ## The quick tests.
 test-all: $(VENV)/has-dali $(VENV)/has-trainers  ## Also clusters, DALI, PyTorch, JAX, a browser, the examples and installs.
 	$(BIN)/python $(PYTEST)
 
-test-oldest: $(OLDEST)/has-test  ## The quick tests, with every dependency at its floor, beside tensorflow-cpu.
+test-oldest: $(OLDEST)/has-core  ## The quick tests, with every dependency at its floor, beside tensorflow-cpu.
 	$(OLDEST)/bin/python $(PYTEST) -m "not slow"
 
+test-sanitized: $(VENV)/has-test  ## The core's tests, under AddressSanitizer and UBSan.
+	rm -rf build/sanitized && mkdir -p build/sanitized && cp -RL shardwright build/sanitized
+	gcc $(STRICT) $(SANITIZE) $(EXTENSION) $(CORE) -o build/sanitized/shardwright/codec/core.abi3.so
+	export PYTHONPATH=$(abspath build/sanitized) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		&& $(BIN)/python -P -c 'from shardwright.codec import core; assert "sanitized" in core.__file__' \
+		&& $(BIN)/python -P -m pytest --capture=sys tests/codec -k "not tensorflow"
+
+test-arm:  ## The core for ARMv8, emulated. It needs gcc-aarch64-linux-gnu and qemu-user.
+	mkdir -p build
+	aarch64-linux-gnu-gcc $(STRICT) -O3 -static -DSTANDALONE fuzz/core.c $(CORE_WITHOUT_PYTHON) -o build/core-arm
+	qemu-aarch64 build/core-arm
+
 lint: $(VENV)/has-test
+	$(CC) $(STRICT) -O3 $(EXTENSION) $(filter %.c,$(C_SOURCES)) -o /dev/null
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -43,8 +64,13 @@ bench: $(VENV)/has-test $(BENCH)/peers/installed
 bench-scale: $(VENV)/has-test
 	$(BIN)/python benchmarks/scale.py $(BENCH)
 
-fuzz: $(VENV)/has-test  ## Damage valid inputs at random, and look for tracebacks, crashes and hangs.
+fuzz: $(VENV)/has-test fuzz-core  ## Damage valid inputs at random, and look for tracebacks, crashes and hangs.
 	$(BIN)/python -m fuzz build/fuzz $$(($(MINUTES) * 60))
+
+fuzz-core:  ## Fuzz the compiled core, guided by coverage. It needs clang with libFuzzer.
+	mkdir -p build/fuzz/core
+	clang $(STRICT) $(SANITIZE) -fsanitize=fuzzer fuzz/core.c $(CORE_WITHOUT_PYTHON) -o build/fuzz/core-fuzzer
+	build/fuzz/core-fuzzer -max_total_time=$$(($(MINUTES) * 60)) -artifact_prefix=build/fuzz/ build/fuzz/core
 
 soak: $(VENV)/has-test  ## Kill jobs at random moments, and compare the bytes.
 	$(BIN)/python benchmarks/soak.py build/soak $(KILLS)
@@ -57,7 +83,16 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python $(NEW_PIP)
 
-$(addprefix $(VENV)/has-,demo test trainers docs): $(VENV)/has-%: $(PACKAGING) constraints.txt | $(BIN)/python
+# An editable install compiles the C code in place. These two do that again whenever it changes.
+$(VENV)/has-core: $(C_SOURCES) | $(BIN)/python
+	$(PIP) --no-deps --editable .
+	touch $@
+
+$(OLDEST)/has-core: $(C_SOURCES) | $(OLDEST)/has-test
+	SHARDWRIGHT_NO_TENSORFLOW=1 $(OLDEST)/bin/python $(INSTALL) --no-deps --editable .
+	touch $@
+
+$(addprefix $(VENV)/has-,demo test trainers docs): $(VENV)/has-%: $(PACKAGING) constraints.txt | $(VENV)/has-core
 	$(PIP) --editable '.[$*]'
 	touch $@
 
@@ -66,7 +101,7 @@ $(OLDEST)/has-test: $(PACKAGING) constraints-oldest.txt
 	$(OLDEST)/bin/python $(NEW_PIP)
 	$(OLDEST)/bin/python $(INSTALL) --constraint constraints-oldest.txt tensorflow-cpu
 	SHARDWRIGHT_NO_TENSORFLOW=1 $(OLDEST)/bin/python $(INSTALL) --constraint constraints-oldest.txt --editable '.[test]'
-	touch $@
+	touch $@ $(OLDEST)/has-core
 
 # DALI's plugin is compiled against the installed TensorFlow, which takes g++ and some minutes. pip keeps the wheel.
 # It needs CUDA's headers, of which TensorFlow has a copy.

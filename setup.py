@@ -75,6 +75,13 @@ class BuildCore(build_ext):
             raise SystemExit(f"shardwright needs Python's C headers to install, and Python.h was not found.{ADVICE}")
         super().build_extensions()
 
+    def copy_file(self, source, target, **options):
+        """Environments share an editable install's build, so it is replaced in one step, and is never half there."""
+        partial = f"{target}.{os.getpid()}.so"
+        shutil.copy(source, partial)
+        os.replace(partial, target)
+        return target, True
+
 
 with_tensorflow = os.environ.get("SHARDWRIGHT_NO_TENSORFLOW", "") in ("", "0")
 setup(

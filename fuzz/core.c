@@ -1,0 +1,180 @@
+/* A coverage-guided target for the compiled core, for libFuzzer with sanitizers. `make fuzz-core` runs it.
+ *
+ * An input is parsed as a record as it is. It is also taken for values and a list of edits: the values are encoded,
+ * must parse back to themselves, and are parsed once more after the edits. That reaches deep with no seeds.
+ * With -DSTANDALONE it is a program that checks known checksums and random inputs, for a processor with no libFuzzer.
+ */
+#undef NDEBUG
+#include <assert.h>
+#include <stdio.h>
+
+#include "example.h"
+
+#define TEXT(literal) {(const uint8_t *)literal, sizeof literal - 1}
+#define PAD(size) {(const uint8_t *)"\7\7\7\7\7\7\7\7", size}
+
+static const Target features[] = {
+    {TEXT("a"), TEXT(""), INT64_LIST, INT64, .optional = true, .empty_is_gap = true, .pad = PAD(8)},
+    {TEXT("float"), TEXT(""), FLOAT_LIST, FLOAT32, .optional = true, .empty_is_gap = true, .pad = PAD(4)},
+    {TEXT("narrow_cell"), TEXT(""), INT64_LIST, INT8, .optional = true, .pad = PAD(1)},
+    {TEXT("ids"), TEXT(""), INT64_LIST, INT32, .optional = true, .rank = 1, .shape = {-1}, .padded = {40}, .pad = PAD(4)},
+    {TEXT("xy"), TEXT(""), FLOAT_LIST, FLOAT32, .optional = true, .rank = 2, .shape = {-1, 2}, .padded = {20, 3}, .pad = PAD(4)},
+    {TEXT("r"), TEXT("r__shape"), RAW, INT16, .optional = true, .empty_is_gap = true, .rank = 3, .shape = {-1, -1, 2},
+     .padded = {3, 4, 2}, .pad = PAD(2)},
+};
+enum { FEATURES = COUNT_OF(features), COPIES = 2 };
+
+static uint8_t take_byte(Span *input) {
+    if (!input->size) return 0;
+    skip(input, 1);
+    return input->at[-1];
+}
+
+/* Memory of the exact size, so that the sanitizer sees a step beyond it. */
+static uint8_t *take_copy(Span *input, size_t size) {
+    uint8_t *copy = malloc(size);
+    for (size_t i = 0; i < size; i++) copy[i] = take_byte(input);
+    return copy;
+}
+
+/* The same frame COPIES times, as the names of a second record are guessed from the first. */
+static Status parse_rows(Span frame, bool check, Target *targets) {
+    for (size_t i = 0; i < FEATURES; i++) {
+        Target *target = &targets[i];
+        *target = features[i];
+        target->row_bytes = size_of(target->dtype);
+        for (size_t axis = 0; axis < target->rank; axis++) target->row_bytes *= (size_t)target->padded[axis];
+        target->values = malloc(COPIES * target->row_bytes);
+        target->shapes = malloc(COPIES * target->rank * sizeof(Index));
+        target->present = malloc(COPIES);
+    }
+    int64_t starts[COPIES] = {0, 0}, stops[COPIES] = {(int64_t)frame.size, (int64_t)frame.size};
+    Batch batch = {targets, FEATURES, COPIES, .check = check};
+    size_t done = 0;
+    Status status = fill_rows(&(Ranges){.buffers = &frame, .buffer_count = 1, .count = COPIES, .starts = starts, .stops = stops}, &batch, &done);
+    assert(done == (status == OK ? COPIES : 0));
+    for (size_t i = 0; status == OK && i < FEATURES; i++) {
+        assert(!memcmp(targets[i].values, targets[i].values + targets[i].row_bytes, targets[i].row_bytes));
+    }
+    return status;
+}
+
+static void free_rows(Target *targets) {
+    for (size_t i = 0; i < FEATURES; i++) {
+        free(targets[i].values);
+        free(targets[i].shapes);
+        free(targets[i].present);
+    }
+}
+
+/* Whether a record is in the usual form. Each list that is found must lie within it. */
+static bool parse_lists(Span payload) {
+    int64_t starts[COPIES] = {0, 0}, stops[COPIES] = {(int64_t)payload.size, (int64_t)payload.size};
+    Found found = {0};
+    assert(find_lists(&(Ranges){.buffers = &payload, .buffer_count = 1, .count = COPIES, .starts = starts, .stops = stops}, &found) == OK);
+    size_t count = found.lists.count, size = count * sizeof(Index);
+    ListsByName out = {malloc((found.names.list.count + 1) * sizeof(Index)), malloc(size), malloc(size), malloc(size), malloc(count)};
+    group_lists(&found, out);
+    for (size_t i = 0; i < count; i++) {
+        Span list;
+        assert(out.rows[i] == (int64_t)(i % COPIES));
+        if (out.kinds[i] == BYTES_LIST) {
+            assert((size_t)(out.starts[i] + out.sizes[i]) <= found.strings.count);
+            continue;
+        }
+        assert(slice(payload, out.starts[i], out.starts[i] + out.sizes[i], &list));
+        size_t integers;
+        if (out.kinds[i] != INT64_LIST) continue;
+        assert(count_varints(list, &integers));
+        uint8_t *values = malloc(integers * sizeof(int64_t));
+        Room room = {values, integers * sizeof(int64_t)};
+        assert(unpack_integers(list, INT64, &room) == OK && !room.size);
+        free(values);
+    }
+    for (size_t i = 0; i < found.strings.count; i++) {
+        String string = ((String *)found.strings.items)[i];
+        assert(slice(payload, string.start, string.start + string.size, &(Span){0}));
+    }
+    bool is_usual = !found.unusual_rows.count;
+    free(out.edges), free(out.rows), free(out.starts), free(out.sizes), free(out.kinds);
+    free_found(&found);
+    return is_usual;
+}
+
+/* Both ways of parsing must agree on the form. The payload ends its memory, with no footer to hide a step beyond. */
+static void parse_both_ways(Span payload) {
+    uint8_t *frame = calloc(HEADER + payload.size + FOOTER, 1), *alone = take_copy(&(Span){payload.at, payload.size}, payload.size);
+    memcpy(frame + HEADER, alone, payload.size);
+    Target targets[FEATURES];
+    Status status = parse_rows((Span){frame, HEADER + payload.size + FOOTER}, false, targets);
+    assert(parse_lists((Span){alone, payload.size}) == (status != UNUSUAL));
+    free_rows(targets);
+    free(frame), free(alone);
+}
+
+static void encode_and_edit(Span input) {
+    size_t ids = take_byte(&input) % 41u, points = take_byte(&input) % 21u, cut = take_byte(&input);
+    int64_t shape[] = {take_byte(&input) % 4, take_byte(&input) % 5, 2}, edges[] = {0, (int64_t)cut / 2, (int64_t)cut};
+    size_t widths[FEATURES] = {1, 1, 1, ids, 2 * points, (size_t)(2 * shape[0] * shape[1])};
+    Source sources[FEATURES + 2];
+    for (size_t i = 0; i < FEATURES; i++) {
+        size_t size = widths[i] * size_of(features[i].dtype);
+        sources[i] = (Source){features[i].name, {take_copy(&input, size), size}, features[i].encoding, features[i].dtype, .width = widths[i]};
+    }
+    sources[FEATURES] = (Source){TEXT("r__shape"), {(uint8_t *)shape, sizeof shape}, INT64_LIST, INT64, .width = 3};
+    uint8_t *text = calloc(cut, 1);
+    sources[FEATURES + 1] = (Source){TEXT("text"), {text, cut}, BYTES_LIST, UINT8, .width = 2, .string_count = 2, .string_edges = edges};
+
+    Examples examples = {sources, COUNT_OF(sources), 1};
+    int64_t length;
+    assert(measure_examples(&examples, &length));
+    Room frame = {malloc(HEADER + (size_t)length + FOOTER), HEADER + (size_t)length + FOOTER};
+    assert(write_examples(&examples, &length, frame));
+    Target targets[FEATURES];
+    assert(parse_rows((Span){frame.at, frame.size}, true, targets) == OK);
+    for (size_t i = 0; i < FEATURES; i++) {
+        if (features[i].rank < 2) assert(!memcmp(targets[i].values, sources[i].values.at, sources[i].values.size));
+        free((void *)sources[i].values.at);
+    }
+    free_rows(targets);
+
+    while (input.size) {
+        size_t place = take_byte(&input);
+        place = (place + 256 * (size_t)take_byte(&input)) % (size_t)length;
+        frame.at[HEADER + place] = take_byte(&input);
+    }
+    parse_both_ways(payload_of((Span){frame.at, frame.size}));
+    free(frame.at), free(text);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static const char *instructions;
+    if (!instructions) instructions = prepare_crc32c();
+    Span input = {data, size};
+    assert(crc32c((uint32_t)size, input) == crc32c_by_table((uint32_t)size, input));
+    assert(measure_frame(input) <= size);
+    has_good_payload(input);
+    Dtype dtype = (Dtype)(size % COMPLEX64);
+    Moments moments = measure_moments((Elements){data, size / size_of(dtype), (ptrdiff_t)size_of(dtype), dtype});
+    assert(moments.finite + moments.nan <= size / size_of(dtype));
+    parse_both_ways(input);
+    encode_and_edit(input);
+    return 0;
+}
+
+#ifdef STANDALONE
+int main(void) {
+    const char *instructions = prepare_crc32c();
+    static uint8_t data[60000];
+    assert(crc32c(0, (Span)TEXT("123456789")) == 0xE3069283);
+    assert(crc32c(0, (Span){data, 32}) == 0x8A9136AA); /* This and the next are from RFC 3720. */
+    for (uint8_t i = 0; i < 32; i++) data[i] = i;
+    assert(crc32c(0, (Span){data, 32}) == 0x46DD794E);
+    for (size_t round = 0; round < 2000; round++) {
+        size_t size = (size_t)rand() % (round % 20 ? 700 : sizeof data - 8);
+        for (size_t i = 0; i < size + 8; i++) data[i] = (uint8_t)(rand() >> 8);
+        LLVMFuzzerTestOneInput(data + round % 8, size);
+    }
+    printf("OK, with the CRC instructions: %s\n", instructions);
+}
+#endif
