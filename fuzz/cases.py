@@ -13,8 +13,7 @@ from typing import NoReturn
 
 import shardwright as sw
 from fuzz import targets
-from shardwright import tasks
-from shardwright.pipelines.execution import embedded, own_process, runner
+from shardwright.pipelines.execution import own_process, runner, worker
 
 _CPU_SECONDS = 10  # For each process.
 _SECONDS = 300
@@ -77,9 +76,9 @@ def _be_child(function: Callable[[], None], folder: Path) -> NoReturn:
 
 def _hurry() -> None:
     """Beam would take half of a case's time, and on one machine it only starts threads and never sees the data."""
-    embedded.Stage.on_beam = lambda stage, flags: stage.on_threads(lambda: None)
-    runner._import_beam = lambda: None
-    tasks._PATIENCE_SECONDS, tasks._SLOWEST_BYTES_A_SECOND = 1, float("inf")
+    runner.Runner._load_beam = lambda runner: None
+    runner._pack_orders = lambda stage, numbers: None  # So all tasks go straight to the pool.
+    worker.PATIENCE_SECONDS, worker.SLOWEST_BYTES_A_SECOND = 1, float("inf")
 
 
 def fault(case: Case, folder: Path, status: int, usage: resource.struct_rusage) -> str | None:

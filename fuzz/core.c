@@ -152,6 +152,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!instructions) instructions = prepare_crc32c();
     Span input = {data, size};
     assert(crc32c((uint32_t)size, input) == crc32c_by_table((uint32_t)size, input));
+    assert(crc32c((uint32_t)size, input) == join_crc32c((uint32_t)size, input, crc32c(0, input)));
     assert(measure_frame(input) <= size);
     has_good_payload(input);
     Dtype dtype = (Dtype)(size % COMPLEX64);

@@ -164,7 +164,7 @@ def _decode_ranges(frames: Any, features: Mapping[str, Feature]) -> tuple[dict[s
 
 
 def decode_plain(
-    frames: Frames, features: Mapping[str, Feature], *, refuse_other_names: bool = True
+    frames: Frames, features: Mapping[str, Feature], *, refuse_other_names: bool = True, memory: Recycler | None = None
 ) -> dict[str, Column] | None:
     """The columns in one pass, if all features are numbers of a fixed shape and no record has any fault; else None.
 
@@ -177,7 +177,7 @@ def decode_plain(
         return None
     count, targets = len(frames), []
     for name, feature in features.items():
-        values = np.empty((count, *feature.shape), dtypes.numpy_dtype(feature.dtype))  # type: ignore[arg-type]
+        values = (memory or np).empty((count, *feature.shape), dtypes.numpy_dtype(feature.dtype))  # type: ignore[arg-type]
         present = np.empty(count, bool) if feature.optional else None
         targets.append((*_describe_target(name, feature), values, None, present))
     ranges = as_ranges([frames.data], None, frames.offsets[:-1], frames.offsets[1:])

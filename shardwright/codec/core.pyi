@@ -26,6 +26,9 @@ def crc32c_by_table(data: _Buffer, value: int = 0, /) -> int:
     """The same, as a processor without the instruction gets it."""
 
 def crc32c_of_ranges(ranges: _Ranges, out: Array, /) -> None: ...
+def add_frames_to_crc(frames: _Ranges, value: int, /) -> int:
+    """The CRC-32C of frames with good payloads, from the checksums that they hold."""
+
 def find_frames(data: _Buffer, /) -> bytes:
     """The offsets of the whole records with good headers that `data` starts with, and the end of the last."""
 

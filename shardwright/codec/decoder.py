@@ -62,12 +62,11 @@ def decode_columns(lists: Lists, features: Mapping[str, Feature]) -> tuple[dict[
 
 
 def decode_column(
-    lists: Lists, name: str, feature: Feature, check_image: ImageCheck | None = None, *, skip_raw: bool = False
+    lists: Lists, name: str, feature: Feature, check_image: ImageCheck | None = None
 ) -> tuple[Column, list[Fault]]:
     """The column, and what is wrong with its stored form. What it holds for a row with a fault means nothing.
 
     Images stay encoded. Their headers give their shapes, and only a `check_image` looks further.
-    With `skip_raw`, the column of a raw feature has its shapes and gaps but no values, which spares their copy.
     """
     faults: list[Fault] = []
     if feature.is_foreign:
@@ -77,7 +76,7 @@ def decode_column(
     if feature.encoding == "image":
         column = _decode_images(lists, entries, feature, check_image, faults)
     else:
-        column = _cast_values(_read_values(lists, entries, name, feature, skip_raw, faults), feature, faults)
+        column = _cast_values(_read_values(lists, entries, name, feature, faults), feature, faults)
     faults += _check_largest(column, feature)
     return column, faults
 
@@ -174,14 +173,12 @@ def _decode_images(
     return Column(files, shapes, _mark_present(lists, rows), encoded=True)
 
 
-def _read_values(
-    lists: Lists, entries: Entries, name: str, feature: Feature, skip_raw: bool, faults: list[Fault]
-) -> Column:
+def _read_values(lists: Lists, entries: Entries, name: str, feature: Feature, faults: list[Fault]) -> Column:
     """The values as they are stored, of the entries that have as many as their shape needs."""
     kind = KIND_OF_ENCODING[feature.encoding]
     if feature.encoding == "raw":
         counts = lists.string_sizes[entries.starts]
-        values, _ = lists.values(entries.take(entries.rows[:0]) if skip_raw else entries, kind)
+        values, _ = lists.values(entries, kind)
         per_element, noun = dtypes.numpy_dtype(feature.dtype).itemsize, "bytes"
     else:
         values, counts = lists.values(entries, kind, _choose_integer_dtype(feature))

@@ -143,6 +143,13 @@ class Frames:
         core.mark_bad_payloads(as_ranges([self.data], None, self.offsets[:-1], self.offsets[1:]), is_bad)
         return np.flatnonzero(is_bad)
 
+    def add_to_crc(self, crc: int) -> int:
+        """The CRC-32C of a file up to the end of these records, given that up to their start.
+
+        It comes from their stored checksums, with no pass over their bytes. So none of them may be `damaged`.
+        """
+        return core.add_frames_to_crc(as_ranges([self.data], None, self.offsets[:-1], self.offsets[1:]), crc)
+
     def up_to_bad_header(self) -> "Frames":
         """The rows before the first whose header is not the one that its offsets call for."""
         is_bad = np.empty(len(self), bool)

@@ -80,6 +80,8 @@ typedef enum {
 const char *prepare_crc32c(void);
 uint32_t crc32c(uint32_t crc, Span data);
 uint32_t crc32c_by_table(uint32_t crc, Span data);
+/* As `crc32c`, given the CRC of `data` by itself. With the instructions, that spares reading it. */
+uint32_t join_crc32c(uint32_t crc, Span data, uint32_t of_data);
 
 /* framing.c */
 
@@ -103,6 +105,7 @@ uint32_t mask_crc(uint32_t crc);
 bool has_good_header(Span frame);
 bool has_good_payload(Span frame);
 size_t measure_frame(Span data);
+uint32_t add_frame_to_crc(uint32_t crc, Span frame);
 void seal_frame(Room frame);
 void prefetch_range(const Ranges *ranges, size_t i);
 bool gather(const Ranges *ranges, Room out);

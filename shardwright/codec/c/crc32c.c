@@ -99,7 +99,23 @@ WITH_INSTRUCTIONS static uint32_t crc32c_by_instruction(uint32_t crc, Span data)
     for (; data.size; skip(&data, 1)) state = ADD_BYTE((uint32_t)state, *data.at);
     return ~(uint32_t)state;
 }
+
+WITH_INSTRUCTIONS static uint32_t move_past_zeros(State state, size_t size) {
+    for (size_t level = 0; level < COUNT_OF(lane_sizes); level++) {
+        for (; size >= lane_sizes[level]; size -= lane_sizes[level]) state = move_past_lane(move_tables[level], state);
+    }
+    for (; size >= 8; size -= 8) state = ADD_WORD(state, 0);
+    for (; size; size--) state = ADD_BYTE((uint32_t)state, 0);
+    return (uint32_t)state;
+}
 #endif
+
+uint32_t join_crc32c(uint32_t crc, Span data, __attribute__((unused)) uint32_t of_data) {
+#ifdef INSTRUCTIONS
+    if (chosen == crc32c_by_instruction) return move_past_zeros(crc, data.size) ^ of_data;
+#endif
+    return crc32c(crc, data);
+}
 
 const char *prepare_crc32c(void) {
     fill_byte_tables();

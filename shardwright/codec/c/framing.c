@@ -6,8 +6,10 @@
 
 enum { LENGTH_BYTES = 8, CACHE_LINE = 64, PREFETCHED_BYTES = 512, PREFETCH_DISTANCE = 4 };
 
+#define MASK_DELTA 0xA282EAD8u
+
 /* A CRC-32C as TFRecords store it: rotated right by 15 bits, plus a constant. */
-uint32_t mask_crc(uint32_t crc) { return (crc >> 15 | crc << 17) + 0xA282EAD8u; }
+uint32_t mask_crc(uint32_t crc) { return (crc >> 15 | crc << 17) + MASK_DELTA; }
 
 static uint32_t checksum(Span data) { return mask_crc(crc32c(0, data)); }
 
@@ -24,6 +26,14 @@ bool has_good_header(Span frame) { return frame.size && measure_frame(frame) == 
 
 bool has_good_payload(Span frame) {
     return frame.size >= HEADER + FOOTER && checksum(payload_of(frame)) == load32(frame.at + frame.size - FOOTER);
+}
+
+/* `crc32c(crc, frame)` for a frame with a good payload, from the checksum that it holds. */
+uint32_t add_frame_to_crc(uint32_t crc, Span frame) {
+    Span footer = {frame.at + frame.size - FOOTER, FOOTER};
+    uint32_t rotated = load32(footer.at) - MASK_DELTA;
+    crc = join_crc32c(crc32c(crc, (Span){frame.at, HEADER}), payload_of(frame), rotated << 15 | rotated >> 17);
+    return crc32c(crc, footer);
 }
 
 /* Write the header and the footer around a payload that is in its place already. */

@@ -174,6 +174,19 @@ static PyObject *py_crc32c_of_ranges(Call call, PyObject *arguments) {
     return require(i == held.ranges.count, "the ranges do not fit their buffers") ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *py_add_frames_to_crc(Call call, PyObject *arguments) {
+    HeldRanges frames = {.call = call};
+    unsigned int crc;
+    if (!PyArg_ParseTuple(arguments, "O&I", hold_ranges, &frames, &crc)) return NULL;
+    size_t i = 0;
+    Py_BEGIN_ALLOW_THREADS
+    for (Span frame; i < frames.ranges.count && get_range(&frames.ranges, i, &frame) && frame.size >= HEADER + FOOTER; i++) {
+        crc = add_frame_to_crc(crc, frame);
+    }
+    Py_END_ALLOW_THREADS
+    return require(i == frames.ranges.count, "the ranges do not fit their buffers") ? PyLong_FromUnsignedLong(crc) : NULL;
+}
+
 static PyObject *py_find_frames(Call call, PyObject *arguments) {
     PyObject *object;
     Span data;
@@ -499,7 +512,7 @@ static PyObject *py_measure_moments(Call call, PyObject *arguments) {
     EACH(crc32c) EACH(crc32c_by_table) EACH(find_frames) EACH(mark_bad_headers) EACH(mark_bad_payloads)       \
     EACH(gather) EACH(find_lists) EACH(split_record) EACH(unpack_integer) EACH(count_integers)                \
     EACH(unpack_integers) EACH(fill_rows) EACH(measure_examples) EACH(write_examples) EACH(measure_moments) \
-    EACH(crc32c_of_ranges) EACH(read_rows)
+    EACH(crc32c_of_ranges) EACH(add_frames_to_crc) EACH(read_rows)
 #define DEFINE(name) \
     static PyObject *run_##name(PyObject *Py_UNUSED(module), PyObject *arguments) { return run(py_##name, arguments); }
 #define DECLARE(name) {#name, run_##name, METH_VARARGS, NULL},
