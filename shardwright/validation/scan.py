@@ -4,7 +4,7 @@ It goes on past bad records, as far as the shard can be followed. It keeps no bl
 dataset needs: problems, which are grouped as they come, and a few facts about each feature.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,7 +17,6 @@ from shardwright.codec.framing import CutOff, Damage, Frames
 from shardwright.errors import DataError
 from shardwright.format import statistics
 from shardwright.format.manifest import Shard
-from shardwright.format.measuring import measure
 from shardwright.format.shards import Checksummed, WrongIndex, checksum_of, read_index
 from shardwright.format.statistics import Statistics
 from shardwright.schema.dtypes import Array
@@ -32,6 +31,7 @@ from shardwright.validation.report import EXAMPLES, Example, Problem, group_prob
 _MOST_PROBLEMS = 1000  # A shard with this many gets no more warnings of unknown names, as each record may have its own.
 _MOST_CLASSES = 100_000
 _FIRST_LOOK = 8  # The records that are hashed first. They nearly always show that a feature varies.
+_Visit = Callable[[Frames, Array], None]  # Given some records, and the rows whose payload is damaged.
 
 
 @dataclass(frozen=True)
@@ -101,40 +101,57 @@ class ScanResult:
 
 
 def scan_shard(task: ScanTask) -> ScanResult:
-    reading = _ShardPass(task.root, task.shard)
-    problems: list[Problem] = []
-    observations = dict.fromkeys(task.schema, ValueObservation())
-    measured: Statistics = {}
-    hashes, numbers, checks = [], [], [np.zeros(0, np.uint32)]
-    for frames, damaged in reading.frames(len(task.schema)):
-        checked = check_block(reading.name, frames, damaged, task.schema, task.expected)
-        problems += checked.problems
-        room = max(0, _MOST_PROBLEMS - len(problems))
-        problems = group_problems(problems + checked.unknown[:room])
+    shard = _ShardPass(task.root, task.shard)
+    records = _RecordPass(task, shard.name)
+    shard.run(records.add, block_bytes(len(task.schema), framing.READ_BYTES))
+    records.save()
+    problems = (*group_problems(shard.problems), *records.problems)
+    return ScanResult(problems, shard.records, shard.checksum, records.observations, records.statistics)
+
+
+class _RecordPass:
+    """Checks the records of one shard, a block at a time, and keeps what its task wants of them."""
+
+    def __init__(self, task: ScanTask, name: str) -> None:
+        self._task, self._name = task, name
+        self.problems: list[Problem] = []
+        self.observations = dict.fromkeys(task.schema, ValueObservation())
+        self.statistics: Statistics = {}
+        self._hashes: list[Array] = []
+        self._hashed_records: list[Array] = []
+        self._checks = [np.zeros(0, np.uint32)]
+
+    def add(self, frames: Frames, damaged: Array) -> None:
+        task = self._task
+        checked = check_block(self._name, frames, damaged, task.schema, task.expected)
+        self.problems += checked.problems
+        room = max(0, _MOST_PROBLEMS - len(self.problems))
+        self.problems = group_problems(self.problems + checked.unknown[:room])
         for name, column in checked.block.columns.items():
-            observations[name] = observations[name].add(name, task.schema[name], column)
-        block = checked.block.take(checked.sound)
+            self.observations[name] = self.observations[name].add(name, task.schema[name], column)
         if task.hashes:
+            block = checked.block.take(checked.sound)
             values = [column for name, column in block.columns.items() if not task.schema[name].provenance]
-            hashes.append(duplicates.hash_records(values, len(block)))
-            numbers.append(block.positions)
+            self._hashes.append(duplicates.hash_records(values, len(block)))
+            self._hashed_records.append(block.positions)
         if task.checks:
-            checks.append(frames.checks)
-        if task.place and len(block):
-            measured = statistics.merge([measured, _measure(task.schema, checked, task.place)])
+            self._checks.append(frames.checks)
+        if task.place and len(checked.sound):
+            self.statistics = statistics.merge([self.statistics, _measure(task.schema, checked, task.place)])
         report(len(frames))
-    if task.hashes and hashes:
-        duplicates.save(task.hashes, np.concatenate(hashes), np.concatenate(numbers))
-    if task.checks:
-        with storage.writer(task.checks, sync=False) as file:
-            np.save(file, np.concatenate(checks))
-    return ScanResult(
-        (*group_problems(reading.problems), *problems), reading.records, reading.checksum, observations, measured
-    )
+
+    def save(self) -> None:
+        if self._task.hashes and self._hashes:
+            duplicates.save(self._task.hashes, np.concatenate(self._hashes), np.concatenate(self._hashed_records))
+        if self._task.checks:
+            with storage.writer(self._task.checks, sync=False) as file:
+                np.save(file, np.concatenate(self._checks))
 
 
 def _measure(schema: Schema, checked: CheckedBlock, place: Place) -> Statistics:
     """Of the sound records. Padding counts for a feature's shape, and is none of its values."""
+    from shardwright.format.measuring import measure  # It loads Arrow, and only adopted shards are measured.
+
     block = replace(checked.block, positions=checked.block.positions + place.first)
     measured = measure(schema, block.take(checked.sound), place.split_records)
     flat = {name: Feature(schema[name].dtype, (None,)) for name in checked.unpadded}
@@ -149,7 +166,7 @@ def _measure(schema: Schema, checked: CheckedBlock, place: Place) -> Statistics:
 class _ShardPass:
     """One pass over a shard, which goes on past bad records.
 
-    `problems`, `records` and `checksum` are complete once `frames` has ended.
+    `problems`, `records` and `checksum` are complete once `run` has ended.
     """
 
     def __init__(self, root: str, shard: Shard) -> None:
@@ -164,13 +181,12 @@ class _ShardPass:
         self._wrong_entry: Example | None = None
         self._has_corrupt_records = False
 
-    def frames(self, features: int = 1) -> Iterator[tuple[Frames, Array]]:
-        """Some records at a time, with the rows whose payload is damaged."""
+    def run(self, visit: _Visit, read_bytes: int) -> None:
         index = self._index()
         try:
             with storage.reader(storage.join(self._root, self._shard.path)) as file:
                 checksummed = Checksummed(file)
-                yield from self._follow(checksummed, index, features)
+                self._follow(checksummed, index, visit, read_bytes)
                 checksummed.drain()
         except OSError as error:
             storage.raise_if_disk_failed(error, self.name)
@@ -190,8 +206,7 @@ class _ShardPass:
         self.problems.append(_index_problem(Example(detail, self.name)))
         return None
 
-    def _follow(self, file: Any, index: Array | None, features: int) -> Iterator[tuple[Frames, Array]]:
-        read_bytes = block_bytes(features, framing.READ_BYTES)
+    def _follow(self, file: Any, index: Array | None, visit: _Visit, read_bytes: int) -> None:
         try:
             for frames in framing.scan(file, self._shard.compression, read_bytes=read_bytes):
                 damaged = frames.damaged()
@@ -201,7 +216,8 @@ class _ShardPass:
                     self._wrong_entry = self._first_wrong_entry(index, frames)
                 self.records += len(frames)
                 self._end = frames.offset(len(frames))
-                yield frames, damaged
+                visit(frames, damaged)
+                del frames  # The next block then takes its memory, which is still in the cache.
         except Damage as damage:
             self._damage = damage
 
