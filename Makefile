@@ -42,7 +42,8 @@ test-sanitized: $(VENV)/has-test  ## The core's tests, under AddressSanitizer an
 	export PYTHONPATH=$(abspath build/sanitized) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 		&& $(BIN)/python -P -c 'from shardwright.codec import core; assert "sanitized" in core.__file__' \
-		&& $(BIN)/python -P -m pytest --capture=sys tests/codec --ignore tests/codec/test_memory.py -k "not tensorflow"
+		&& $(BIN)/python -P -m pytest --capture=sys tests/codec tests/readers/batches/test_fetching.py \
+		--ignore tests/codec/test_memory.py -k "not tensorflow"
 
 test-arm:  ## The core for ARMv8, emulated. It needs gcc-aarch64-linux-gnu and qemu-user.
 	mkdir -p build

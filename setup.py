@@ -17,7 +17,6 @@ LIBRARIES = [
     "cftime>=1.6.4",
     "click>=8.2.1",
     "cloudpickle>=3",
-    "crc32c>=2.7",
     "defusedxml>=0.7",
     "fsspec>=2025.3.2",  # Before that, a forked child hangs.
     "h5py>=3.11",

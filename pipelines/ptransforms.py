@@ -21,7 +21,7 @@ from shardwright.blocks.checks import value_text
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column
 from shardwright.blocks.conform import Rules
 from shardwright.codec.decoder import decode_record
-from shardwright.codec.storing import framed
+from shardwright.codec.encoder import frame_block
 from shardwright.converters import spool
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.records import DictSpooler
@@ -218,7 +218,7 @@ class _Stream:
     def _compute_checks(self, block: Block) -> Array:
         """The checksum of each record as it will be stored; 0 for a bad one."""
         checks = np.zeros(len(block) + len(block.rejects), np.uint32)
-        good, frames = framed(block, Rules(self.options.schema or {}))
+        good, frames = frame_block(block, Rules(self.options.schema or {}))
         checks[good.positions] = frames.checks
         return checks
 

@@ -108,7 +108,7 @@ class BatchDecoder:
     ) -> bool:
         """As `decode`, from local files, and with a single copy of each large raw value. Each record takes a few reads.
 
-        False if a feature is not in `out`, or a file or a record is not as usual. `decode` then does better, or says why.
+        False if a feature is not in `out`, or a file or a record is not as usual. Then use `decode`.
         """
         targets = self._aim_at(out)
         if len(targets) < len(self._features):

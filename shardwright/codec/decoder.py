@@ -280,13 +280,9 @@ class RecordDecoder:
         return record
 
 
-def decode_record(schema: Mapping[str, Feature], payload: bytes | memoryview, _: None = None) -> dict[str, Any]:
+def decode_record(schema: Mapping[str, Feature], payload: bytes | memoryview) -> dict[str, Any]:
     """For one look-up. A `RecordDecoder` is quicker for many."""
     return RecordDecoder(schema).decode(payload)
-
-
-def shortcuts_of(schema: Mapping[str, Feature]) -> None:  # Going: use RecordDecoder.
-    return None
 
 
 def _plan_scalar(feature: Feature) -> tuple[int, Any]:

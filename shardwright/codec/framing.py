@@ -62,9 +62,6 @@ class CutOff(Damage):
     """The file ends too early."""
 
 
-Scratch = Recycler  # Going: use memory.Recycler.
-
-
 def as_ranges(buffers: Sequence[Any], sources: Array | None, starts: Array, stops: Array) -> Any:
     """As the core takes them. Range i is `buffers[sources[i]][starts[i]:stops[i]]`, or of the first with None."""
     if sources is not None:
@@ -286,7 +283,3 @@ class _ZlibStream:
             if not pending:
                 raise _StreamCutOff("the compressed stream is cut off")
         return 0
-
-
-def frame(examples: Any) -> Frames:  # Going: use Examples.frame.
-    return examples.frame()  # type: ignore[no-any-return]

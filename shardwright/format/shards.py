@@ -31,8 +31,8 @@ from shardwright.errors import DataError, context, option, spelled
 from shardwright.format.manifest import Shard
 from shardwright.schema.dtypes import Array
 
-_ENTRY_BYTES = 8
-INDEX_START = bytes(_ENTRY_BYTES)  # The first record starts at byte 0.
+ENTRY_BYTES = 8
+INDEX_START = bytes(ENTRY_BYTES)  # The first record starts at byte 0.
 _MAPPED_RECORDS = 4096  # A longer index is mapped into memory, and a shorter one is read.
 _GZIP_LEVEL = 3
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS  # The 16 asks zlib for gzip's header and trailer.
@@ -143,7 +143,7 @@ def read_index(root: str, shard: Shard) -> Array:
     with storage.explained():
         is_mapped = not storage.is_remote(url) and shard.records > _MAPPED_RECORDS and storage.size(url) > 0
         data = np.memmap(url, np.uint8, "r") if is_mapped else np.frombuffer(storage.read(url), np.uint8)
-    if len(data) != _ENTRY_BYTES * (shard.records + 1):
+    if len(data) != ENTRY_BYTES * (shard.records + 1):
         finding = f"{storage.shown(url)} is no index of {shard.records:,} records."
         raise WrongIndex(f"{finding} {_advice()}", finding)
     return np.asarray(data).view("<i8")
@@ -155,8 +155,8 @@ def read_entries(root: str, shard: Shard, start: int, stop: int) -> Array:
     if storage.is_remote(url):
         is_last = stop == shard.records  # Then all that follows is read, so an index that is too long is noticed.
         with storage.explained():
-            data = storage.read(url, start * _ENTRY_BYTES, None if is_last else (stop + 1) * _ENTRY_BYTES)
-        if len(data) == (stop + 1 - start) * _ENTRY_BYTES:
+            data = storage.read(url, start * ENTRY_BYTES, None if is_last else (stop + 1) * ENTRY_BYTES)
+        if len(data) == (stop + 1 - start) * ENTRY_BYTES:
             return np.frombuffer(data, "<i8")
     return read_index(root, shard)[start : stop + 1]
 
@@ -253,7 +253,7 @@ class _OpenShard:
         if self._offsets is None:
             shard = self._shard
             self._look_ups += 1
-            if self._look_ups * shard.bytes / shard.records < _USED_FOR_INDEX * _ENTRY_BYTES * shard.records:
+            if self._look_ups * shard.bytes / shard.records < _USED_FOR_INDEX * ENTRY_BYTES * shard.records:
                 return list(map(int, read_entries(self._root, shard, record, record + 1)))
             self._offsets = read_index(self._root, shard)
         extent: list[int] = self._offsets[record : record + 2].tolist()

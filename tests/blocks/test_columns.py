@@ -9,11 +9,10 @@ import pytest
 import shardwright as sw
 from shardwright.blocks.checks import cast_numbers
 from shardwright.blocks.columns import BLOCK_BYTES, SLICE_ELEMENTS, Column
-from shardwright.codec.block_decoder import decode_column
-from shardwright.codec.block_parser import find_lists
+from shardwright.codec.decoder import decode_column
 from shardwright.codec.encoder import encode
-from shardwright.codec.framing import Frames, frame
-from shardwright.codec.usual_form import _MESSAGES, message_class
+from shardwright.codec.framing import Frames
+from shardwright.codec.lists import _MESSAGES, find_lists, message_class
 from shardwright.format.measuring import describe
 from shardwright.format.shards import ShardWriter
 from support import assert_same, convert, noise
@@ -54,7 +53,7 @@ def test_long_lists_of_integers_are_what_protobuf_reads_and_come_back():
     lengths = [0, SLICE_ELEMENTS, 0, 3, SLICE_ELEMENTS - 1, 0]
     values = noise(sum(lengths), dtype=np.uint16).view(np.int16)
     schema = {"x": sw.Feature("int16", (None,))}
-    frames = frame(encode(schema, {"x": Column(values, np.array(lengths)[:, None])}))
+    frames = encode(schema, {"x": Column(values, np.array(lengths)[:, None])}).frame()
     assert len(frames.data) > BLOCK_BYTES
     for row, expected in enumerate(np.split(values, np.cumsum(lengths)[:-1])):
         example = message_class(_MESSAGES, "Example").FromString(bytes(frames.payload(row)))

@@ -1,3 +1,0 @@
-"""Going: import from the modules below."""
-
-Shortcuts = None
