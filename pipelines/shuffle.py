@@ -125,7 +125,7 @@ def write_shuffled(plan: Plan, settings: WriteSettings, runner: Runner) -> list[
     gather_tasks, gather_records = _plan_gathering(plan, buckets, last)
 
     def make_stage(label: str, name: str, function: Any, tasks: Sequence[Any], **more: Any) -> Stage[WriteResult]:
-        checkpoints = Checkpoints(settings.folder, name, settings.has_files, plan.notes)
+        checkpoints = Checkpoints[WriteResult](settings.folder, name, settings.has_files, plan.notes)
         return Stage(label, partial(function, settings=settings), tasks, checkpoints=checkpoints, **more)
 
     tasks, records = list(map(ScatterTask, sources, first)), [source.rows.count for source in sources]

@@ -5,7 +5,7 @@ Values come as hashes, so memory is 8 bytes a record whatever the feature holds.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,7 @@ class FeatureScan:
     rules: Rules
     map: Mapper
 
-    @property
+    @cached_property
     def singles(self) -> dict[str, Feature]:
         return {name: feature for name, feature in self.rules.schema.items() if is_single(feature)}
 

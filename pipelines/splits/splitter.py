@@ -191,7 +191,7 @@ class Splitter:
         return True
 
     def _choose_groups(self, scan: FeatureScan) -> None:
-        names = [name for name in scan.singles if scan.survey.features.get(name, Feature("bool")).groups]
+        names = [name for name in scan.singles if name in scan.survey.features and scan.survey.features[name].groups]
         if self.options.group_feature:
             names = [self.options.group_feature]
         if len(names) > 1:  # Episodes lie within patients, so whole patients have whole episodes.
