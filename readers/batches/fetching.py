@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from shardwright.errors import DataError
 from shardwright.format.shard_reading import read_frames
 from shardwright.readers.cache import CachedShard
 from shardwright.readers.order.changes import unchanged
-from shardwright.readers.order.plan import LARGE_RECORD_BYTES, ReadPlan
+from shardwright.readers.order.plan import ReadPlan
 from shardwright.readers.values import BadValue
 from shardwright.schema.dtypes import Array
 from shardwright.storage.cache_space import Space
@@ -71,15 +71,19 @@ class Fetched(Encoded):
         return Fetched(self.records[rows], self.buffers, self.sources[rows], self.starts[rows], self.stops[rows])
 
     @classmethod
-    def join(cls, parts: Sequence["Fetched"]) -> "Fetched":
-        """One part after another, without a copy of their bytes."""
-        firsts = offsets_of(np.array([len(part.buffers) for part in parts]))
+    def interleave(cls, parts: Sequence["Fetched"], lanes: int, turns: int) -> "Fetched":
+        """Parts that come lane after lane, as steps in which each lane has so many turns. No bytes are copied."""
+
+        def by_step(columns: list[Array]) -> Array:
+            return np.concatenate(columns).reshape(lanes, -1, turns).transpose(1, 0, 2).reshape(-1)
+
+        firsts = accumulate((len(part.buffers) for part in parts[:-1]), initial=0)
         return cls(
-            records=np.concatenate([part.records for part in parts]),
+            records=by_step([part.records for part in parts]),
             buffers=[buffer for part in parts for buffer in part.buffers],
-            sources=np.concatenate([part.sources + first for part, first in zip(parts, firsts[:-1], strict=True)]),
-            starts=np.concatenate([part.starts for part in parts]),
-            stops=np.concatenate([part.stops for part in parts]),
+            sources=by_step([part.sources + first for part, first in zip(parts, firsts, strict=True)]),
+            starts=by_step([part.starts for part in parts]),
+            stops=by_step([part.stops for part in parts]),
         )
 
     def copy(self, memory: Recycler) -> "Fetched":
@@ -100,15 +104,25 @@ class Fetched(Encoded):
 
 
 @dataclass(frozen=True)
-class Unfetched(Encoded):
-    """Records in shards that can seek. They are read only as they are parsed."""
+class Located(Encoded):
+    """Records on a disk, which are read as they are parsed. The i-th is `starts[i]:stops[i]` of span `spans[i]`."""
 
     records: Array
     fetcher: "Fetcher"
+    spans: Array
+    starts: Array
+    stops: Array
+
+    def __getitem__(self, rows: slice) -> "Located":
+        return Located(self.records[rows], self.fetcher, self.spans[rows], self.starts[rows], self.stops[rows])
 
     def decode(self, decoder: BatchDecoder, out: Mapping[str, Array]) -> dict[str, Column]:
-        if self.fetcher.read_into_rows(self.records, decoder, out):
-            return {}
+        shards, rows = self.fetcher.shards, np.argsort(self.records)
+        used, sources = np.unique(self.spans[rows], return_inverse=True)
+        paths, memory = [shards.paths[span] for span in used.tolist()], self.fetcher.memory
+        with unchanged(shards.plan.watches):
+            if decoder.read(paths, sources, self.starts[rows], self.stops[rows], out, rows=rows, memory=memory):
+                return {}
         return self.fetcher.fetch(self.records).decode(decoder, out)
 
     def join_frames(self, memory: Recycler) -> Array:
@@ -222,12 +236,12 @@ class Fetcher:
     """Reads for one stream of records, and keeps its place in compressed shards. If none is, threads may share it."""
 
     def __init__(self, shards: Shards, memory: Recycler) -> None:
-        self._shards, self.memory = shards, memory
+        self.shards, self.memory = shards, memory
         self._inflating: dict[str, _Inflating] = {}  # By dataset, of which a mix has several.
 
-    def fetch(self, records: Array) -> Fetched:
-        """`records` are numbers of the plan's order, in any sequence. One that is repeated is read once."""
-        shards = self._shards
+    def fetch(self, records: Array, picks: Array | slice = slice(None)) -> Fetched:
+        """Read `records`, which may come in any sequence, and give those at `picks`. A repeated one is read once."""
+        shards = self.shards
         distinct, places = _sort_distinct(records)
         with unchanged(shards.plan.watches), storage.explained():
             spans, starts, stops = shards.locate(distinct)
@@ -246,43 +260,37 @@ class Fetcher:
             self._read_local(local)
             self._read_remote(remote)
             self._inflate(compressed)
-        return Fetched(records, [data], np.zeros_like(places), offsets[places], offsets[1:][places])
+        places = places[picks]
+        return Fetched(distinct[places], [data], np.zeros_like(places), offsets[places], offsets[1:][places])
 
-    def read_into_rows(self, records: Array, decoder: BatchDecoder, out: Mapping[str, Array]) -> bool:
-        """Whether they could be parsed from their shards into `out`, as large records of numbers on a disk can."""
-        shards = self._shards
-        if not out or shards.record_bytes < LARGE_RECORD_BYTES or shards.is_remote.any():
-            return False
-        rows = np.argsort(records, kind="stable")
-        distinct, places = _sort_distinct(records[rows])
-        with unchanged(shards.plan.watches), storage.explained():
-            spans, starts, stops = (column[places] for column in shards.locate(distinct))
-            used, sources = _sort_distinct(spans)
-            paths = [shards.paths[span] for span in used.tolist()]
-            return decoder.read(paths, sources, starts, stops, out, rows=rows, memory=self.memory)
+    def locate(self, records: Array) -> Located:
+        """The same records without their bytes, if all are in uncompressed shards on a disk."""
+        distinct, places = _sort_distinct(records)
+        with unchanged(self.shards.plan.watches), storage.explained():
+            return Located(records, self, *(column[places] for column in self.shards.locate(distinct)))
 
     def _join_reads(self, spans: Array, starts: Array, stops: Array) -> list[slice]:
         """The records of a compressed shard are all one read."""
         is_far = starts[1:] - stops[:-1] > _GAP_BYTES
         is_in_next_block = starts[1:] // READ_BYTES != starts[:-1] // READ_BYTES
-        can_seek = ~self._shards.is_compressed[spans[1:]]
+        can_seek = ~self.shards.is_compressed[spans[1:]]
         return _cut_after((spans[1:] != spans[:-1]) | ((is_far | is_in_next_block) & can_seek))
 
     def _read_local(self, reads: list[_Read]) -> None:
         for span, own in groupby(reads, lambda read: read.span):
-            with open(self._shards.paths[span], "rb", buffering=0) as file:
+            with open(self.shards.paths[span], "rb", buffering=0) as file:
                 read_into = functools.partial(_read_into, file.fileno())
                 for read in own:
-                    read.fill(read_into, self._shards)
+                    read.fill(read_into, self.shards)
 
     def _read_remote(self, reads: list[_Read]) -> None:
         def request(read: _Read) -> None:
-            cached = self._shards.cached[read.span]
+            cached = self.shards.cached[read.span]
             with cached.turn_to_fetch(int(read.starts[0])):
                 if not read.fill_from_cache(cached):
-                    read.fill(cached.fetch, self._shards)
+                    read.fill(cached.fetch, self.shards)
 
-        missing = [read for read in reads if not read.fill_from_cache(self._shards.cached[read.span])]
+        missing = [read for read in reads if not read.fill_from_cache(self.shards.cached[read.span])]
         requests = [part for read in missing for part in read.requests()]
         if requests:
             with ThreadPoolExecutor(_REMOTE_READS) as pool:
@@ -291,14 +299,14 @@ class Fetcher:
 
     def _inflate(self, reads: list[_Read]) -> None:
         """A stream will go on in the shard that has the most records left, so that one is read last, and stays open."""
-        spans, earlier = self._shards.plan.spans, dict(self._inflating)
+        spans, earlier = self.shards.plan.spans, dict(self._inflating)
         for read in sorted(
-            reads, key=lambda read: spans[read.span].stop - self._shards.rows_of(read.span, read.records[-1])
+            reads, key=lambda read: spans[read.span].stop - self.shards.rows_of(read.span, read.records[-1])
         ):
             root = spans[read.span].root
             inflating = earlier.get(root)
             if inflating is None or not inflating.can_reach(read):
-                inflating = _Inflating(self._shards, read.span)
+                inflating = _Inflating(self.shards, read.span)
             inflating.fill(read)
             self._inflating[root] = inflating
 

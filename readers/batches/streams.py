@@ -10,6 +10,7 @@ and a group for each thread.
 """
 
 import functools
+import operator
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -19,15 +20,17 @@ from typing import TypeVar
 import numpy as np
 
 from shardwright.codec.memory import Recycler
-from shardwright.readers.batches.fetching import Encoded, Fetched, Fetcher, Shards, Unfetched
+from shardwright.readers.batches.fetching import Encoded, Fetched, Fetcher, Shards
 from shardwright.readers.order.plan import LARGE_RECORD_BYTES
 from shardwright.readers.order.runs import TrainingOrder
 from shardwright.readers.order.steps import Order
 from shardwright.readers.values import BadValue
 from shardwright.schema.dtypes import Array
 
+_PLANNED_RECORDS = 4096  # Working out where so many records lie takes little longer than for a few.
 _T = TypeVar("_T")
-_Wanted = tuple[Array, Array | None]  # Records to fetch, and the places of those to give out. None stands for all.
+_Wanted = tuple[Array, Array | slice]  # Records to fetch, and the places of those to give out.
+_ALL = slice(None)
 
 
 def map_groups(
@@ -73,29 +76,30 @@ def _groups(
     Any thread may call those functions. `pool` fetches the windows.
     """
     memory = Recycler()
-    can_seek = not shards.is_compressed.any()
-    if can_seek and (shards.record_bytes >= LARGE_RECORD_BYTES or not shards.plan.training):
-        fetcher = Fetcher(shards, memory)
-        for group in _cut(steps, length):
-            yield group, functools.partial(Unfetched, _records(order, group), fetcher)
+    is_large, can_seek = shards.record_bytes >= LARGE_RECORD_BYTES, not shards.is_compressed.any()
+    if can_seek and (is_large or not shards.plan.training):
+        fetcher, size = Fetcher(shards, memory), length * order.share
+        for stretch in _cut(steps, length * max(1, _PLANNED_RECORDS // size)):
+            records = _records(order, stretch)
+            located = fetcher.locate(records) if is_large and not shards.is_remote.any() else None
+            for number, group in enumerate(_cut(stretch, length)):
+                rows = slice(number * size, (number + 1) * size)
+                if located is None:
+                    yield group, functools.partial(fetcher.fetch, records[rows])
+                else:
+                    yield group, functools.partial(operator.getitem, located, rows)
         return
 
     if isinstance(order, TrainingOrder):
         lanes = [_Lane(Fetcher(shards, memory), _windows(shards, order, lane, steps), pool) for lane in order.own_lanes]
     else:  # A subset may come in any order, so a pass through a compressed shard must serve many steps.
         held_steps = max(1, shards.held_steps // steps.step)
-        windows = ((_records(order, held), None) for held in _cut(steps, held_steps))
+        windows = ((_records(order, held), _ALL) for held in _cut(steps, held_steps))
         lanes = [_Lane(Fetcher(shards, memory), windows, pool)]
     turns = order.share // len(lanes)
     for group in _cut(steps, length):
         parts = [part for lane in lanes for part in lane.take(len(group) * turns)]
-        yield group, functools.partial(_interleave, parts, len(lanes), turns)
-
-
-def _interleave(parts: list[Fetched], lanes: int, turns: int) -> Fetched:
-    """Records that come lane after lane, as steps in which each lane has so many turns."""
-    by_lane = Fetched.join(parts)
-    return by_lane[np.arange(len(by_lane)).reshape(lanes, -1, turns).transpose(1, 0, 2).reshape(-1)]
+        yield group, functools.partial(Fetched.interleave, parts, len(lanes), turns)
 
 
 def _cut(steps: range, length: int) -> Iterator[range]:
@@ -121,7 +125,7 @@ def _windows(shards: Shards, order: TrainingOrder, lane: int, steps: range) -> I
         if len(wanted) == len(window.picks) or (len(wanted) and is_cheaper_whole):
             yield window.records, wanted
         elif len(wanted):
-            yield window.records[wanted], None
+            yield window.records[wanted], _ALL
         turn += len(picks)
 
 
@@ -135,14 +139,12 @@ class _Lane:
         self._coming: Future[Fetched | None] | None = pool.submit(self._fetch_next)
 
     def _fetch_next(self) -> Fetched | None:
-        records, picks = next(self._windows, (None, None))
+        records, picks = next(self._windows, (None, _ALL))
         if records is None:
             return None
-        fetched = self._fetcher.fetch(records)
-        if picks is None:
-            return fetched
+        fetched = self._fetcher.fetch(records, picks)
         # A copy of a few lets the others leave memory.
-        return fetched[picks] if len(picks) >= len(fetched) else fetched[picks].copy(self._fetcher.memory)
+        return fetched.copy(self._fetcher.memory) if len(fetched) < len(records) else fetched
 
     def take(self, count: int) -> list[Fetched]:
         """The next `count` records, in a part for each window."""

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
+from shardwright.codec.framing import OVERHEAD
 from shardwright.errors import UsageError, counted
 from shardwright.format.shards import read_index, record_extents
 from shardwright.readers.order.changes import Watch, watches_of
@@ -173,7 +174,10 @@ class ReadPlan:
             indexes = list(pool.map(lambda span: read_index(span.root, span.shard), self.spans))
         checks_all = sum(span.records for span in self.spans) <= _MOST_CHECKED_ENTRIES
         for span, index in zip(self.spans, indexes, strict=True):
-            edges = np.arange(span.start, span.stop + 1) if checks_all else np.array([span.start, span.stop])
+            edges = np.array([span.start, span.stop])
+            if checks_all:  # If the whole is possible and no record is too short, each record is possible.
+                short = span.start + np.flatnonzero(np.diff(index[span.start : span.stop + 1]) < OVERHEAD)
+                edges = np.union1d(edges, [short[0], short[0] + 1]) if len(short) else edges
             record_extents(span.root, span.shard, index, edges[:-1], edges[1:])
         return indexes
 

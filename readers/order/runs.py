@@ -186,4 +186,10 @@ def _subkey(key: int, *numbers: int) -> int:
 
 def _permute(count: int, key: int) -> Array:
     """The numbers below `count`, by descending hash."""
-    return np.argsort(hashing.mix(np.arange(count), key))[::-1]
+    # Sorting is several times quicker than `argsort`, so each number travels in the lowest bits of its hash.
+    numbers, low = np.arange(count, dtype=np.uint64), np.uint64((1 << count.bit_length()) - 1)
+    hashes = hashing.mix(numbers, key)
+    ascending = np.sort(hashes & ~low | numbers)
+    if ((ascending[1:] ^ ascending[:-1]) <= low).any():  # Two hashes differ in those bits alone.
+        return np.argsort(hashes)[::-1]
+    return (ascending & low).view(np.int64)[::-1]
