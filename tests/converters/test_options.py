@@ -36,5 +36,5 @@ def test_a_source_is_built_again_from_its_arguments(make):
 
 
 def test_a_wrong_choice_is_told_the_right_ones():
-    with pytest.raises(sw.UsageError, match="unwritten is 'keep' or 'skip', not 'drop'"):
+    with pytest.raises(sw.UsageError, match="unwritten.* is 'keep' or 'skip', not 'drop'"):
         sw.HDF5("a.h5", unwritten="drop")
