@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -57,6 +58,11 @@ class ColumnOptions(Options):
             raise UsageError(f"{option('label_separator')} cannot be empty.")
         if self.label_separator and self.multi_label is False:
             raise UsageError(f"{option('label_separator')} makes lists, which {option('multi_label', False)} forbids.")
+
+    def arguments(self) -> dict[str, Any]:
+        """The manifest has a lone column as its name."""
+        lone = {"label_column": self.label_column[0]} if len(self.label_column) == 1 else {}
+        return super().arguments() | lone
 
     @property
     def wants_lists(self) -> bool:

@@ -35,6 +35,11 @@ def test_a_source_is_built_again_from_its_arguments(make):
     assert type(source)(**source.given()).describe() == source.describe()
 
 
+def test_a_lone_table_and_a_lone_column_are_on_record_by_their_names():
+    given = sw.ImageFolder("pets", labels=["a.csv"], label_column=["kind"]).given()
+    assert (given["labels"], given["label_column"]) == (os.path.abspath("a.csv"), "kind")
+
+
 def test_a_wrong_choice_is_told_the_right_ones():
     with pytest.raises(sw.UsageError, match="unwritten.* is 'keep' or 'skip', not 'drop'"):
         sw.HDF5("a.h5", unwritten="drop")
