@@ -41,5 +41,5 @@ def test_a_lone_table_and_a_lone_column_are_on_record_by_their_names():
 
 
 def test_a_wrong_choice_is_told_the_right_ones():
-    with pytest.raises(sw.UsageError, match="unwritten.* is 'keep' or 'skip', not 'drop'"):
+    with pytest.raises(sw.UsageError, match="unwritten= is 'keep' or 'skip', not 'drop'"):
         sw.HDF5("a.h5", unwritten="drop")
