@@ -4,15 +4,19 @@
  * must parse back to themselves, and are parsed once more after the edits. That reaches deep with no seeds.
  * With -DSTANDALONE it is a program that checks known checksums and random inputs, for a processor with no libFuzzer.
  */
+#define _GNU_SOURCE
 #undef NDEBUG
 #include <assert.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "example.h"
 
 #define TEXT(literal) {(const uint8_t *)literal, sizeof literal - 1}
 #define PAD(size) {(const uint8_t *)"\7\7\7\7\7\7\7\7", size}
 
+enum { LARGE = 17000 }; /* Bytes of a value that `read_rows` reads straight into its row. */
 static const Target features[] = {
     {TEXT("a"), TEXT(""), INT64_LIST, INT64, .optional = true, .empty_is_gap = true, .pad = PAD(8)},
     {TEXT("float"), TEXT(""), FLOAT_LIST, FLOAT32, .optional = true, .empty_is_gap = true, .pad = PAD(4)},
@@ -21,6 +25,8 @@ static const Target features[] = {
     {TEXT("xy"), TEXT(""), FLOAT_LIST, FLOAT32, .optional = true, .rank = 2, .shape = {-1, 2}, .padded = {20, 3}, .pad = PAD(4)},
     {TEXT("r"), TEXT("r__shape"), RAW, INT16, .optional = true, .empty_is_gap = true, .rank = 3, .shape = {-1, -1, 2},
      .padded = {3, 4, 2}, .pad = PAD(2)},
+    {TEXT("large"), TEXT(""), RAW, UINT8, .optional = true, .empty_is_gap = true, .rank = 1, .shape = {LARGE},
+     .padded = {LARGE}, .pad = PAD(1)},
 };
 enum { FEATURES = COUNT_OF(features), COPIES = 2 };
 
@@ -32,13 +38,12 @@ static uint8_t take_byte(Span *input) {
 
 /* Memory of the exact size, so that the sanitizer sees a step beyond it. */
 static uint8_t *take_copy(Span *input, size_t size) {
-    uint8_t *copy = malloc(size);
-    for (size_t i = 0; i < size; i++) copy[i] = take_byte(input);
+    uint8_t *copy = calloc(size, 1);
+    for (size_t i = 0; i < size && input->size; i++) copy[i] = take_byte(input);
     return copy;
 }
 
-/* The same frame COPIES times, as the names of a second record are guessed from the first. */
-static Status parse_rows(Span frame, bool check, Target *targets) {
+static void allocate_rows(Target *targets) {
     for (size_t i = 0; i < FEATURES; i++) {
         Target *target = &targets[i];
         *target = features[i];
@@ -48,6 +53,11 @@ static Status parse_rows(Span frame, bool check, Target *targets) {
         target->shapes = malloc(COPIES * target->rank * sizeof(Index));
         target->present = malloc(COPIES);
     }
+}
+
+/* The same frame COPIES times, as the names of a second record are guessed from the first. */
+static Status parse_rows(Span frame, bool check, Target *targets) {
+    allocate_rows(targets);
     int64_t starts[COPIES] = {0, 0}, stops[COPIES] = {(int64_t)frame.size, (int64_t)frame.size};
     Batch batch = {targets, FEATURES, COPIES, .check = check};
     size_t done = 0;
@@ -112,15 +122,35 @@ static void parse_both_ways(Span payload) {
     free(frame), free(alone);
 }
 
+/* Reading a record from a file must succeed just where parsing it in memory does, and give the same rows. */
+static void read_both_ways(Span frame) {
+    int file = memfd_create("shard", 0);
+    char path[32];
+    assert(write(file, frame.at, frame.size) == (ssize_t)frame.size);
+    Span name = {(uint8_t *)path, (size_t)sprintf(path, "/proc/self/fd/%d", file) + 1};
+    Target parsed[FEATURES], read[FEATURES];
+    allocate_rows(read);
+    int64_t start = 0, stop = (int64_t)frame.size;
+    Room room = {calloc(frame.size, 1), frame.size};
+    Ranges ranges = {.buffers = &name, .buffer_count = 1, .count = 1, .starts = &start, .stops = &stop};
+    bool is_read = read_rows(&ranges, &(Batch){read, FEATURES, COPIES, .check = false}, room);
+    assert(is_read == (parse_rows(frame, true, parsed) == OK));
+    for (size_t i = 0; is_read && i < FEATURES; i++) assert(!memcmp(read[i].values, parsed[i].values, read[i].row_bytes));
+    free_rows(parsed), free_rows(read), free(room.at), close(file);
+}
+
 static void encode_and_edit(Span input) {
     size_t ids = take_byte(&input) % 41u, points = take_byte(&input) % 21u, cut = take_byte(&input);
     int64_t shape[] = {take_byte(&input) % 4, take_byte(&input) % 5, 2}, edges[] = {0, (int64_t)cut / 2, (int64_t)cut};
-    size_t widths[FEATURES] = {1, 1, 1, ids, 2 * points, (size_t)(2 * shape[0] * shape[1])};
+    size_t widths[FEATURES] = {1, 1, 1, ids, 2 * points, (size_t)(2 * shape[0] * shape[1]), LARGE};
+    uint8_t has_large = take_byte(&input) % 8 == 1;
     Source sources[FEATURES + 2];
     for (size_t i = 0; i < FEATURES; i++) {
         size_t size = widths[i] * size_of(features[i].dtype);
-        sources[i] = (Source){features[i].name, {take_copy(&input, size), size}, features[i].encoding, features[i].dtype, .width = widths[i]};
+        Span *values = widths[i] == LARGE ? &(Span){input.at, input.size} : &input; /* It leaves the edits. */
+        sources[i] = (Source){features[i].name, {take_copy(values, size), size}, features[i].encoding, features[i].dtype, .width = widths[i]};
     }
+    sources[FEATURES - 1].present = &has_large;
     sources[FEATURES] = (Source){TEXT("r__shape"), {(uint8_t *)shape, sizeof shape}, INT64_LIST, INT64, .width = 3};
     uint8_t *text = calloc(cut, 1);
     sources[FEATURES + 1] = (Source){TEXT("text"), {text, cut}, BYTES_LIST, UINT8, .width = 2, .string_count = 2, .string_edges = edges};
@@ -133,15 +163,21 @@ static void encode_and_edit(Span input) {
     Target targets[FEATURES];
     assert(parse_rows((Span){frame.at, frame.size}, true, targets) == OK);
     for (size_t i = 0; i < FEATURES; i++) {
-        if (features[i].rank < 2) assert(!memcmp(targets[i].values, sources[i].values.at, sources[i].values.size));
+        if (features[i].rank < 2 && targets[i].present[0]) assert(!memcmp(targets[i].values, sources[i].values.at, sources[i].values.size));
+        assert(targets[i].present[0] == (widths[i] != LARGE || has_large));
         free((void *)sources[i].values.at);
     }
     free_rows(targets);
 
     while (input.size) {
         size_t place = take_byte(&input);
-        place = (place + 256 * (size_t)take_byte(&input)) % (size_t)length;
-        frame.at[HEADER + place] = take_byte(&input);
+        size_t page = take_byte(&input);
+        place = (place + 256 * (page % 4)) % (size_t)length;
+        frame.at[HEADER + (page & 4 ? (size_t)length - 1 - place : place)] = take_byte(&input);
+    }
+    if (has_large) {
+        seal_frame(frame);
+        read_both_ways((Span){frame.at, frame.size});
     }
     parse_both_ways(payload_of((Span){frame.at, frame.size}));
     free(frame.at), free(text);
