@@ -19,9 +19,10 @@ from shardwright.codec.lists import lists_between
 from shardwright.describe import summary
 from shardwright.errors import DataError, Placeholder, UsageError, context, counted
 from shardwright.format.arrow import arrow_schema, record_batch
+from shardwright.format.lookup import Lookup
 from shardwright.format.manifest import Manifest, Shard
 from shardwright.format.shard_reading import read_blocks, read_frames
-from shardwright.format.shards import Lookup, require_distinct
+from shardwright.format.shards import require_distinct
 from shardwright.format.statistics import Statistics
 from shardwright.questions import Answer
 from shardwright.readers.order.changes import unchanged, watches_of

@@ -20,8 +20,8 @@ from shardwright import storage
 from shardwright.codec.decoder import RecordDecoder
 from shardwright.errors import UsageError, addressing, counted, option
 from shardwright.format import statistics
+from shardwright.format.lookup import Lookup
 from shardwright.format.manifest import Manifest, Shard
-from shardwright.format.shards import Lookup
 from shardwright.format.statistics import Statistics
 from shardwright.questions import Answer, ask
 from shardwright.schema import dtypes
