@@ -26,7 +26,8 @@ from shardwright.foreign.inference import Given, Observed, infer_schema
 from shardwright.foreign.object_detection import ObjectObservation
 from shardwright.foreign.observations import CONTROLS, ListObservation
 from shardwright.foreign.tfds import TfdsFolder
-from shardwright.format.manifest import ADOPTED, BareShards, Manifest, Shard, Write
+from shardwright.format.discovery import BareShards
+from shardwright.format.manifest import ADOPTED, Manifest, Shard, Write
 from shardwright.format.shards import INDEX_START, Checksummed, checksum_of, index_entries
 from shardwright.images.header import looks_like_image
 from shardwright.pipelines.execution.runner import Runner

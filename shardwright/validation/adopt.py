@@ -17,7 +17,8 @@ from shardwright.foreign.inference import Given
 from shardwright.foreign.object_detection import NO_MAP
 from shardwright.foreign.shards import draft_manifest, remarks, sort_into_splits, splits_to_look_at
 from shardwright.format import statistics
-from shardwright.format.manifest import ADOPTED, NAME, Manifest, check_split_name, find_shards, shard_name
+from shardwright.format.discovery import find_shards
+from shardwright.format.manifest import ADOPTED, NAME, Manifest, check_split_name, shard_name
 from shardwright.pipelines.commit import require_few_gaps, with_largest_shapes
 from shardwright.pipelines.execution.runner import Runner, running
 from shardwright.pipelines.workspace import workspace

@@ -16,8 +16,8 @@ from shardwright.converters import registry
 from shardwright.converters.decisions import DECIDED
 from shardwright.converters.source import Rows, Source
 from shardwright.errors import DataError, Error, Placeholder, option
+from shardwright.format.lookup import Lookup
 from shardwright.format.manifest import Manifest, Shard, Write
-from shardwright.format.shards import Lookup
 from shardwright.pipelines.execution.runner import Runner
 from shardwright.pipelines.replay import UNRECORDED, OtherCount, Replay, Unrecorded, sources_by_write
 from shardwright.pipelines.sharding import SourceTask

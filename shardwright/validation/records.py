@@ -17,6 +17,7 @@ from shardwright.codec.decoder import decode_column, unpadded
 from shardwright.codec.foreign import stored_names
 from shardwright.codec.framing import Frames
 from shardwright.codec.lists import IsSequenceExample, NotAnExample, find_lists
+from shardwright.codec.memory import Recycler
 from shardwright.images import pixels
 from shardwright.images.header import Header
 from shardwright.schema import dtypes
@@ -69,10 +70,15 @@ class _Decoded:
 
 
 def check_block(
-    shard: str, frames: Frames, damaged: Array, schema: Mapping[str, Feature], expected: Mapping[str, Feature]
+    shard: str,
+    frames: Frames,
+    damaged: Array,
+    schema: Mapping[str, Feature],
+    expected: Mapping[str, Feature],
+    memory: Recycler | None = None,
 ) -> CheckedBlock:
     """`shard` names the file. The `damaged` rows fail their checksum, so nothing more is said of them."""
-    decoded = _decode(frames, schema, expected)
+    decoded = _decode(frames, schema, expected, memory)
     is_example = np.ones(len(frames), bool)
     is_example[damaged] = False
     errors = {row: error for row, error in decoded.errors.items() if is_example[row]}
@@ -103,9 +109,11 @@ def check_block(
     return CheckedBlock(block, np.flatnonzero(is_sound), problems, word(unknown, is_example), decoded.unpadded)
 
 
-def _decode(frames: Frames, schema: Mapping[str, Feature], expected: Mapping[str, Feature]) -> _Decoded:
+def _decode(
+    frames: Frames, schema: Mapping[str, Feature], expected: Mapping[str, Feature], memory: Recycler | None
+) -> _Decoded:
     """Faultless numbers take one pass. A record that fills a block by itself does not, as that would copy it."""
-    if len(frames) > 1 and (columns := decode_plain(frames, schema)) is not None:
+    if len(frames) > 1 and (columns := decode_plain(frames, schema, memory=memory)) is not None:
         return _Decoded(columns)
     lists = find_lists(frames)
     decoded = _Decoded(errors=lists.errors)

@@ -13,7 +13,9 @@ import numpy as np
 from shardwright import storage
 from shardwright.blocks.columns import Column, block_bytes
 from shardwright.codec import framing
+from shardwright.codec.core import crc32c
 from shardwright.codec.framing import CutOff, Damage, Frames
+from shardwright.codec.memory import Recycler
 from shardwright.errors import DataError
 from shardwright.format import statistics
 from shardwright.format.manifest import Shard
@@ -117,13 +119,14 @@ class _RecordPass:
         self.problems: list[Problem] = []
         self.observations = dict.fromkeys(task.schema, ValueObservation())
         self.statistics: Statistics = {}
+        self._memory = Recycler()
         self._hashes: list[Array] = []
         self._hashed_records: list[Array] = []
         self._checks = [np.zeros(0, np.uint32)]
 
     def add(self, frames: Frames, damaged: Array) -> None:
         task = self._task
-        checked = check_block(self._name, frames, damaged, task.schema, task.expected)
+        checked = check_block(self._name, frames, damaged, task.schema, task.expected, self._memory)
         self.problems += checked.problems
         room = max(0, _MOST_PROBLEMS - len(self.problems))
         self.problems = group_problems(self.problems + checked.unknown[:room])
@@ -177,6 +180,7 @@ class _ShardPass:
         self._root, self._shard = root, shard
         self._size = 0
         self._end = 0  # The byte after the last whole record.
+        self._crc = 0  # Of the uncompressed bytes before that.
         self._damage: Damage | None = None
         self._wrong_entry: Example | None = None
         self._has_corrupt_records = False
@@ -186,7 +190,11 @@ class _ShardPass:
         try:
             with storage.reader(storage.join(self._root, self._shard.path)) as file:
                 checksummed = Checksummed(file)
-                self._follow(checksummed, index, visit, read_bytes)
+                if self._shard.compression == "none":  # The records' checksums give the file's, as far as they go.
+                    self._follow(file, index, visit, read_bytes)
+                    checksummed.size, checksummed.crc = file.seek(self._end), self._crc
+                else:
+                    self._follow(checksummed, index, visit, read_bytes)
                 checksummed.drain()
         except OSError as error:
             storage.raise_if_disk_failed(error, self.name)
@@ -212,6 +220,9 @@ class _ShardPass:
                 damaged = frames.damaged()
                 if len(damaged):
                     self._add_corrupt(frames, damaged)
+                    self._crc = crc32c(frames.data[: frames.offsets[-1]], self._crc)
+                else:
+                    self._crc = frames.add_to_crc(self._crc)
                 if index is not None and self._wrong_entry is None:
                     self._wrong_entry = self._first_wrong_entry(index, frames)
                 self.records += len(frames)

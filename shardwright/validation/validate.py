@@ -19,7 +19,8 @@ from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Source
 from shardwright.errors import DataError, UsageError, listing, option, spelled, suggestion, tell, unknown
 from shardwright.format import statistics
-from shardwright.format.manifest import WORK, BareShards, Manifest, dataset_root, find_shards, is_own_name
+from shardwright.format.discovery import BareShards, dataset_root, find_shards
+from shardwright.format.manifest import WORK, Manifest, is_own_name
 from shardwright.pipelines.execution.runner import Runner, running
 from shardwright.schema import dtypes
 from shardwright.schema.feature import Feature
