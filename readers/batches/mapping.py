@@ -6,7 +6,7 @@ on the thread that takes the batch, one record after another, so it may seed or 
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,13 +16,13 @@ from shardwright.format import hashing
 from shardwright.readers.batches.arrays import Arrays, Empty, corner, padded_arrays, unpadded_records
 from shardwright.readers.outputs import names_in
 from shardwright.readers.preparation import Padding, Preparation, leading_axes, parse_pad_to
-from shardwright.readers.transforms.backend import NUMPY, SeededDraws
+from shardwright.readers.transforms.backend import NUMPY, ImageFile, SeededDraws
 from shardwright.readers.transforms.base import Record
 from shardwright.readers.transforms.roles import Types, ValueType, dtype_name
 from shardwright.readers.values import BadValue
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
-from shardwright.schema.feature import PRESENT, shape_text
+from shardwright.schema.feature import PRESENT, Feature, shape_text
 
 RecordFunction: TypeAlias = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 
@@ -54,6 +54,14 @@ class Batcher:
         self._paddings, self._types = self._chain.paddings(), self._chain.padded_types()
         self._takes_batches = function is None and self._chain.takes_batches
         self._mapped_types: Types | None = None
+        # The images that the first transform crops are read as the bytes of their files, which it then decodes.
+        windowed = self._chain.steps[0].windowed if self._chain.steps else ()
+        images = {name: preparation.features[name] for name in windowed}
+        self._files = {name: one for name, one in images.items() if one.encoding == "image" and not one.optional}
+        as_bytes = {
+            name: Feature("bytes", (), encoding="bytes_list", stored_as=images[name].stored_as) for name in self._files
+        }
+        self._as_read = replace(preparation, features={**preparation.features, **as_bytes})
         self.needs_positions = not self._takes_batches or bool(preparation.time_scales.factors)
         self.row_bytes = sum(map(self._estimate_bytes, self._types))
 
@@ -63,7 +71,7 @@ class Batcher:
         if self._takes_batches:
             arrays = preparation.time_scales.applied(padded_arrays(preparation, records, empty), positions)
             return preparation.finish(self._chain.run_on_batch(arrays, NUMPY), self._types, self._paddings, NUMPY)
-        transformed = self.transform(unpadded_records(preparation, records), positions)
+        transformed = self.transform(map(self._wrap_files, unpadded_records(self._as_read, records)), positions)
         if self._function is not None:
             return _Unmapped(list(transformed), positions, empty)
         return self.stack(transformed, len(positions), empty)
@@ -109,6 +117,9 @@ class Batcher:
             arrays |= {key: size.copy() for key, size in self._paddings[name].companion(name, shapes).items()}
         types = {name: ValueType.of(array[0, ...]) for name, array in arrays.items()}
         return self._preparation.finish(arrays, types, self._paddings, NUMPY)
+
+    def _wrap_files(self, record: Record) -> Record:
+        return record | {name: ImageFile(name, record[name], image) for name, image in self._files.items()}
 
     def _estimate_bytes(self, name: str) -> int:
         value, feature = self._types[name], self._preparation.features.get(name)

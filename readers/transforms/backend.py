@@ -8,17 +8,22 @@ level after `interpolate`. Dtypes are given by name, and sizes and corners are v
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from shardwright.errors import DataError
+from shardwright.images.header import shorten_jpeg
+from shardwright.images.pixels import stored_header, stored_pixels
 from shardwright.readers.transforms import resampling
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
+from shardwright.schema.feature import Feature
 from shardwright.schema.kinds import Shape
 
 Window = Callable[[Any, Any], Any]
+_MARGIN = 4  # Colour is interpolated between neighbours, so a JPEG's last rows depend on whether more follow.
 
 
 class Draws(Protocol):
@@ -31,6 +36,36 @@ class Draws(Protocol):
         """Integers of 32 bits, from 0 up to but not including the greatest."""
 
 
+@dataclass(frozen=True)
+class ImageFile:
+    """A stored image that stands in a record for its pixels, until a crop says how many of its rows are needed."""
+
+    name: str
+    data: bytes
+    feature: Feature
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        try:
+            return stored_header(self.data, self.feature)[1]
+        except DataError as error:
+            raise DataError(f"feature {self.name!r}: {error}") from None
+
+    def decode_down_to(self, stop: int) -> Array:
+        """At least the first `stop` rows, just as they are in the whole image."""
+        try:
+            return stored_pixels(
+                shorten_jpeg(self.data, stop + _MARGIN), _of_any_size(self.feature.dtype, self.feature.shape[2])
+            )
+        except DataError as error:
+            raise DataError(f"feature {self.name!r}: {error}") from None
+
+
+@functools.cache
+def _of_any_size(dtype: str, channels: int) -> Feature:
+    return Feature(dtype, (None, None, channels), kind="image")
+
+
 class Backend:
     """The operations, as NumPy does them. Those with NumPy's names take its arguments, in its order."""
 
@@ -40,16 +75,16 @@ class Backend:
     equal: Callable[..., Any] = staticmethod(np.equal)
     sqrt: Callable[..., Any] = staticmethod(np.sqrt)
     rint: Callable[..., Any] = staticmethod(np.rint)
-    all: Callable[..., Any] = staticmethod(np.all)
+    all: Callable[..., Any] = staticmethod(lambda flags, axis=None: np.logical_and.reduce(flags, axis))
     any: Callable[..., Any] = staticmethod(np.any)
     min: Callable[..., Any] = staticmethod(np.min)
     arange: Callable[..., Any] = staticmethod(np.arange)
     concat: Callable[..., Any] = staticmethod(np.concatenate)
     transpose: Callable[..., Any] = staticmethod(np.transpose)
-    flatnonzero: Callable[..., Any] = staticmethod(np.flatnonzero)
+    flatnonzero: Callable[..., Any] = staticmethod(lambda flags: flags.nonzero()[0])
 
     def take(self, values: Any, indices: Any, axis: int = 0) -> Any:
-        return np.take(values, indices, axis)
+        return values.take(indices, axis)
 
     def greatest(self, integers: Any) -> Any:
         """That of no integers is negative."""
@@ -60,7 +95,7 @@ class Backend:
         array = np.asarray(values)
         if array.dtype.kind == "c" and dtype not in dtypes.COMPLEX:
             array = array.real
-        return array.astype(dtypes.numpy_dtype(dtype), copy=False)
+        return array.astype(_numpy_dtype(dtype), copy=False)
 
     def shape(self, values: Any) -> Any:
         return np.array(values.shape, np.int32)
@@ -98,15 +133,17 @@ class Backend:
         """A grid's sides, and a function of a window's corner and size that gives its values."""
 
         def window(corner: Array, size: Array) -> Any:
-            return values[(..., *map(slice, corner.tolist(), (corner + size).tolist()), slice(None))]
+            stops = (corner + size).tolist()
+            pixels = values.decode_down_to(stops[0]) if isinstance(values, ImageFile) else values
+            return pixels[(..., *map(slice, corner.tolist(), stops), slice(None))]
 
         return self.shape(values)[-axes - 1 : -1], window
 
     def mirror(self, values: Any, is_mirrored: Any) -> Any:
         """Reverse each axis for which `is_mirrored` is true."""
         for axis, is_reversed in enumerate(is_mirrored.tolist(), -len(is_mirrored) - 1):
-            if is_reversed:  # This moves whole pixels. A reversed view would be read value by value.
-                values = values.take(np.arange(values.shape[axis])[::-1], axis)
+            if is_reversed:
+                values = resampling.reverse(values, axis)
         return values
 
     def interpolate(self, values: Any, size: Any, method: str, *, antialias: bool) -> Any:
@@ -115,6 +152,7 @@ class Backend:
 
 
 NUMPY = Backend()
+_numpy_dtype = functools.cache(dtypes.numpy_dtype)
 
 
 def _along_rows(numbers: Array, values: Array) -> Array:
@@ -137,10 +175,21 @@ class SeededDraws:
 
     def __init__(self, key: int, positions: Sequence[int] | Array) -> None:
         self._key, self._positions = key, positions
-        self._words = functools.cache(self._draw_words)
+        self._drawn: dict[Any, Array] = {}
 
     def __getitem__(self, row: int) -> Draws:
-        return _RowDraws(lambda count: self._words(count)[row])
+        return _RowDraws(self, row)
+
+    def uniform(self, shape: tuple[int, ...]) -> Array:
+        if shape not in self._drawn:
+            mantissas = self._draw_words(math.prod(shape)) & ((1 << _MANTISSA_BITS) - 1)
+            self._drawn[shape] = (mantissas.astype(np.float32) / (1 << _MANTISSA_BITS)).reshape(-1, *shape)
+        return self._drawn[shape]
+
+    def integers(self, count: int) -> Array:
+        if count not in self._drawn:
+            self._drawn[count] = (self._draw_words(count) % np.iinfo(np.int32).max).astype(np.int32)
+        return self._drawn[count]
 
     def _draw_words(self, count: int) -> Array:
         seeds = np.stack(np.broadcast_arrays(self._key, self._positions), axis=-1).astype("<i8").view("<u4")
@@ -150,16 +199,15 @@ class SeededDraws:
         return _philox(counters, scrambled[..., :2]).reshape(len(seeds), -1)[:, :count]
 
 
-class _RowDraws:
-    def __init__(self, words: Callable[[int], Array]) -> None:
-        self._words = words
+class _RowDraws(NamedTuple):
+    draws: SeededDraws
+    row: int
 
-    def uniform(self, *shape: int) -> Array:
-        mantissas = self._words(math.prod(shape)) & ((1 << _MANTISSA_BITS) - 1)
-        return (mantissas.astype(np.float32) / (1 << _MANTISSA_BITS)).reshape(shape)
+    def uniform(self, *shape: int) -> Any:
+        return self.draws.uniform(shape)[self.row]
 
-    def integers(self, count: int) -> Array:
-        return (self._words(count) % np.iinfo(np.int32).max).astype(np.int32)
+    def integers(self, count: int) -> Any:
+        return self.draws.integers(count)[self.row]
 
 
 def _philox(counters: Array, key: Array) -> Array:

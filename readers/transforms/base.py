@@ -35,11 +35,13 @@ class Step:
         change: Gives those values, from the whole record. It never writes to an array that it is given.
         is_elementwise: It draws nothing, keeps shapes, and counts axes only from the end. So it may be given a whole
             padded batch, and what it makes of the padding is blanked afterwards.
+        windowed: The images that it reads only through `open_grid`, which therefore need not be decoded yet.
     """
 
     types: Types
     change: Callable[[Record, Backend, Draws], Record]
     is_elementwise: bool = False
+    windowed: Sequence[str] = ()
 
     def run(self, record: Record, xp: Backend, draws: Draws) -> Record:
         """The whole record after this step."""

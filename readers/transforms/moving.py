@@ -108,7 +108,8 @@ class Geometry(Transform):
                 record[moving.name], motions[moving.name] = moving.to_own_layout(xp, moved), motion
             return follow(record, motions, xp)
 
-        return Step(changed | followers, change)
+        plain = [one.name for one in movings if one.grid.layout == Layout(PLANE_AXES) and one.type.rank > PLANE_AXES]
+        return Step(changed | followers, change, windowed=plain if self.drops_boxes else ())
 
     def _plan_followers(
         self, types: Types, images: Mapping[str, str], roles: Roles

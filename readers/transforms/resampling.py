@@ -1,16 +1,17 @@
-"""Resize NumPy arrays as `tf.image.resize` does, to within one level.
+"""Resize NumPy arrays as `tf.image.resize` does, to within one level, and flip them.
 
 Along one axis, each new pixel is a weighted sum of a run of old ones. The runs and weights are that axis's *taps*. They
 are worked out here, with positions in float32 as TensorFlow has them, and `images/_resample.c` does the sums.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shardwright.images._resample import resample
+from shardwright.images._resample import mirror, resample
 from shardwright.schema.dtypes import Array
 
 METHODS = ("bicubic", "bilinear", "nearest", "area", "lanczos3", "lanczos5")
@@ -56,13 +57,23 @@ def interpolate(values: Array, size: Sequence[int], method: str, *, antialias: b
     return result.astype(values.dtype, copy=False)
 
 
+def reverse(values: Array, axis: int) -> Array:
+    """A copy with one axis reversed. A view would leave that to whoever reads it, value by value."""
+    if not values.size:
+        return values
+    old, new = np.ascontiguousarray(values), np.empty(values.shape, values.dtype)
+    row_bytes = math.prod(values.shape[axis:]) * values.itemsize
+    mirror(old.reshape(-1).view(np.uint8), new.reshape(-1).view(np.uint8), row_bytes, row_bytes // values.shape[axis])
+    return new
+
+
 def _resize_planes(values: Array, size: Sequence[int], method: str, antialias: bool) -> Array:
     *stack, height, width, channels = values.shape
     if values.strides[-2:] != (channels * values.itemsize, values.itemsize) or not values.flags.aligned:
         values = values.copy()
     rows, columns = _taps(height, int(size[0]), method, antialias), _taps(width, int(size[1]), method, antialias)
     result = np.empty((*stack, *size, channels), values.dtype)
-    for index in np.ndindex(*stack):
+    for index in itertools.product(*map(range, stack)):
         resample(values[index], result[index], rows, columns)
     return result
 

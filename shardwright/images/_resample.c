@@ -1,5 +1,6 @@
-/* The inner loops of a resize: each new pixel is a weighted sum of a run of old rows, and then of a run of columns.
+/* The inner loops of a resize and of a flip, which NumPy does several times more slowly.
  *
+ * In a resize, each new pixel is a weighted sum of a run of old rows, and then of a run of columns.
  * readers/transforms/resampling.py works out the weights, so no method of resizing is known here. Sums are float32
  * from end to end, and rounded once, as TensorFlow's are. The loops are plain, for the compiler to vectorise.
  */
@@ -10,6 +11,13 @@
 #include <string.h>
 
 #define LANES 4 /* Channels are summed in fours, so each line of floats has this many to spare at its end. */
+
+/* Where the loader can choose between two builds of a function, the wider vectors give the same sums sooner. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define ALSO_FOR_AVX2 __attribute__((target_clones("avx2", "default"), flatten))
+#else
+#define ALSO_FOR_AVX2
+#endif
 
 /* New pixel i is the sum over k < width of weights[i * width + k] * old[starts[i] + k]. */
 typedef struct {
@@ -54,6 +62,7 @@ static void round_row(uint8_t *restrict row, const float *restrict sums, Py_ssiz
     }
 }
 
+ALSO_FOR_AVX2
 static void resample_plane(const Py_buffer *old, const Py_buffer *new, Taps rows, Taps columns, float *line) {
     Py_ssize_t channels = old->shape[2], old_size = old->shape[1] * channels, new_size = columns.count * channels;
     int is_bytes = old->itemsize == 1;
@@ -119,7 +128,30 @@ done:
     return result;
 }
 
-static PyMethodDef methods[] = {{"resample", resample, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+static inline void mirror_row(char *restrict new, const char *restrict old, Py_ssize_t row_bytes, Py_ssize_t size) {
+    for (Py_ssize_t at = 0; at < row_bytes; at += size) memcpy(new + at, old + row_bytes - size - at, size);
+}
+
+static PyObject *mirror(PyObject *module, PyObject *arguments) {
+    (void)module;
+    Py_buffer old, new;
+    Py_ssize_t row_bytes, size;
+    if (!PyArg_ParseTuple(arguments, "y*w*nn", &old, &new, &row_bytes, &size)) return NULL;
+    int fits = old.len == new.len && size > 0 && row_bytes > 0 && row_bytes % size == 0 && old.len % row_bytes == 0;
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t at = 0; fits && at < old.len; at += row_bytes)
+        if (size == 3) /* With a constant, no call is left. */
+            mirror_row((char *)new.buf + at, (const char *)old.buf + at, row_bytes, 3);
+        else
+            mirror_row((char *)new.buf + at, (const char *)old.buf + at, row_bytes, size);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&old);
+    PyBuffer_Release(&new);
+    return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the arrays of a flip are not of whole rows");
+}
+
+static PyMethodDef methods[] = {
+    {"resample", resample, METH_VARARGS, NULL}, {"mirror", mirror, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
 static struct PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT, .m_name = "_resample", .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__resample(void) { return PyModuleDef_Init(&definition); }

@@ -202,6 +202,15 @@ def is_plain_jpeg(data: bytes) -> bool:
     return frame is not None and data.rfind(_END_OF_IMAGE) > frame
 
 
+def shorten_jpeg(data: bytes, height: int) -> bytes:
+    """A plain JPEG that claims only its first rows, so that a decoder stops there. Any other file is left as it is."""
+    frame = _jpeg_frame(data, allow_metadata=True) if data.startswith(JPEG) else None
+    if frame is None:
+        return data
+    bits, own_height, *rest = _FRAME.unpack_from(data, frame)
+    return data[:frame] + _FRAME.pack(bits, min(height, own_height), *rest) + memoryview(data)[frame + _FRAME.size :]
+
+
 def jpeg_header(head: bytes) -> Header | None:
     frame = _jpeg_frame(head, allow_metadata=False)
     if frame is None or frame + _FRAME.size > len(head):

@@ -504,6 +504,17 @@ def test_a_window_of_a_file_has_the_pixels_of_the_whole_image(crop):
     assert_same(fused["mask"], plain["mask"])
 
 
+@pytest.mark.parametrize("encoded", [{"subsampling": 2}, {"progressive": True}, {"restart_marker_rows": 1}], ids=str)
+def test_the_top_of_a_jpeg_has_the_pixels_of_the_whole_image(encoded, capfd):
+    store(
+        [{"image": image_bytes(noise(61, 20, 3), "JPEG", **encoded)}],
+        image=sw.Feature("uint8", (61, 20, 3), kind="image"),
+    )
+    whole, crops = sw.open("out")[0]["image"], read(T.RandomCrop((3, 20)), count=400)["image"]
+    assert {crop.tobytes() for crop in crops} == {whole[top : top + 3].tobytes() for top in range(59)}
+    assert "JPEG" not in capfd.readouterr().err
+
+
 def test_resize_stays_within_the_input_s_range_and_masks_invent_no_class():
     edges = np.indices((6, 6)).sum(axis=0) // 3 % 2
     from_dicts(
