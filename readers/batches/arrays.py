@@ -4,7 +4,7 @@ The core parses numbers straight into their rows. Strings, image files and other
 and are padded here. The memory of a batch may hold an earlier one, so every byte of it is written.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -25,27 +25,9 @@ Arrays = dict[str, Array]
 Empty = Callable[[tuple[int, ...], DTypeLike], Array]  # Like `np.empty`.
 
 
-def blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    if dtype.hasobject:
-        return np.full(shape, b"", object)
-    return np.zeros(shape, dtype)
-
-
 def corner(shape: list[int] | tuple[int, ...]) -> tuple[slice, ...]:
     """The index of a value of some shape inside its padding."""
     return tuple(slice(size) for size in shape)
-
-
-def sizes_of(shapes: Array, feature: Feature) -> Array:
-    """The companion that tells the real sizes of padded values, from their shapes."""
-    if feature.variable_axes == 1:
-        return shapes[:, feature.shape.index(None)].copy()
-    return shapes
-
-
-def decode_columns_of(records: Encoded, features: Mapping[str, Feature]) -> dict[str, Column]:
-    """The checked values of some features, unpadded. Image files stay encoded."""
-    return records.decode(BatchDecoder(features), {})
 
 
 def padded_arrays(preparation: Preparation, records: Encoded, empty: Empty) -> Arrays:
@@ -77,7 +59,7 @@ def padded_arrays(preparation: Preparation, records: Encoded, empty: Empty) -> A
         if name in preparation.padded_shapes:
             if feature.optional:
                 filled[name + SHAPE][~filled[name + PRESENT]] = _gap_shape(feature)
-            arrays[size_name(name, feature)] = sizes_of(filled[name + SHAPE], feature)
+            arrays[size_name(name, feature)] = _companion(filled[name + SHAPE], feature)
     return arrays
 
 
@@ -96,7 +78,7 @@ def _pad_column(column: Column, name: str, feature: Feature, shape: tuple[int, .
 
 def unpadded_records(preparation: Preparation, records: Encoded) -> Iterator[dict[str, Any]]:
     """The records as a transform gets them, but that text is `str`. An image is decoded as its record is taken."""
-    columns = decode_columns_of(records, preparation.features)
+    columns = records.decode(BatchDecoder(preparation.features), {})
     by_name: dict[str, Any] = {}
     for name, feature in preparation.features.items():
         column = columns[name] if feature.dtype == "text" else _as_in_a_batch(columns[name], feature)
@@ -136,7 +118,7 @@ def _gap(feature: Feature) -> Any:
     if feature.dtype == "text":
         return np.full(_gap_shape(feature), "", object)[()]
     dtype = "int64" if dtypes.is_time(feature.dtype) else feature.dtype
-    return blank(_gap_shape(feature), dtypes.numpy_dtype(dtype))[()]
+    return _blank(_gap_shape(feature), dtypes.numpy_dtype(dtype))[()]
 
 
 def _pad_values(column: Column, feature: Feature, shape: tuple[int, ...], empty: Empty) -> Array:
@@ -157,7 +139,7 @@ def _pad_values(column: Column, feature: Feature, shape: tuple[int, ...], empty:
         return pictures
 
     flat = elements(column)
-    padded = blank((count, *shape), flat.dtype)
+    padded = _blank((count, *shape), flat.dtype)
     if not len(flat):
         return padded
     if not feature.variable_axes:
@@ -170,3 +152,16 @@ def _pad_values(column: Column, feature: Feature, shape: tuple[int, ...], empty:
         for row, value in zip(rows.tolist(), values_of(replace(column, present=None), feature), strict=True):
             padded[row][corner(value.shape)] = value
     return padded
+
+
+def _blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    if dtype.hasobject:
+        return np.full(shape, b"", object)
+    return np.zeros(shape, dtype)
+
+
+def _companion(shapes: Array, feature: Feature) -> Array:
+    """The companion that tells the real sizes of padded values, from their shapes."""
+    if feature.variable_axes == 1:
+        return shapes[:, feature.shape.index(None)].copy()
+    return shapes

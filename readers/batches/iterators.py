@@ -40,7 +40,7 @@ def iterate_graph(dataset_from: Callable[[int], Any], start_step: int, stride: i
     def start(step: int) -> Iterator[Any]:
         if os.getpid() != owner:
             raise UsageError(
-                "transforms run in TensorFlow, which does not survive a fork. Start the process with "
+                "A function in transforms runs in TensorFlow, which does not survive a fork. Start the process with "
                 "multiprocessing's 'spawn', and call numpy() in there."
             )
         return itertools.islice(batches, 0, None, stride)

@@ -1,9 +1,9 @@
 """An order as a stream of fetched records, a group of steps at a time. Read `order/runs.py` first.
 
-Large records are fetched as they are needed. Small ones are too many for a read each, so every lane holds a window of
-them, still serialized, and the next one is fetched in the background. A group only points into the windows: its bytes
-are not copied before they are parsed. A stream may take only every n-th step, as each of a loader's n processes does.
-It then holds only the records of those steps.
+Large records are read as they are needed, from a disk straight into the batch. Small ones are too many for a read
+each, so every lane holds a window of them, still serialized, and the next one is fetched in the background. A group
+only points into the windows: its bytes are not copied before they are parsed. A stream may take only every n-th step,
+as each of a loader's n processes does. It then holds only the records of those steps.
 
 Groups come out in the order of their steps, whichever thread is first. Memory is bounded by two windows for each lane,
 and a group for each thread.

@@ -7,5 +7,5 @@ from shardwright.errors import UsageError
 if importlib.util.find_spec("tensorflow") is None:
     raise UsageError(
         "This needs TensorFlow, which is not installed. Run: pip install tensorflow. "
-        "sw.open, and a Reader's numpy() and torch() without transforms, work without it."
+        "sw.open, and a Reader's numpy() and torch(), work without it."
     )

@@ -68,7 +68,8 @@ class Graph:
             count = (self._order.steps - start_step) * self._replicas
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
         options = _options()
-        if self._preparation.transforms:  # Whole records keep the cores busy, so dividing an op among them only costs.
+        if not preparing.can_prepare_batches(self._preparation):
+            # Whole records keep the cores busy, so dividing an op among them only costs.
             options.threading.max_intra_op_parallelism = 1
         return dataset.prefetch(_PREFETCHED_STEPS * self._replicas).with_options(options)
 

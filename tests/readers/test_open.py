@@ -62,7 +62,7 @@ def test_columns_and_batched_look_ups_give_what_single_ones_do(monkeypatch):
             assert_same(found, record[name])
     assert (data.column("photo").shape, data.column("f16").dtype) == ((7, 6, 7, 3), np.uint8)
 
-    monkeypatch.delattr(dataset, "decode_record")
+    monkeypatch.delattr(dataset.RecordDecoder, "decode")
     indices = np.random.default_rng(0).integers(-7, 7, 200)
     assert_same_batches(data.__getitems__(indices)[:20], [singles[index] for index in indices[:20]])
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from compatibility import behaviour
-from shardwright.readers.order.runs import TrainingOrder
+from shardwright.format import hashing
+from shardwright.readers.order.runs import TrainingOrder, _permute
 from shardwright.readers.order.steps import EvaluationOrder
 from support import ROOT, batches, convert, numbered
 
@@ -157,3 +158,11 @@ def test_unpadded_replicas_share_the_records_in_equally_many_steps(count, worker
     sizes = read[..., -1] - read[..., 0] + 1
     assert (sizes[:, :-1] == sizes[:1, :-1, :1]).all()
     assert (sizes[:, :-2] == rows).all()
+
+
+@pytest.mark.parametrize("dropped_bits", [0, 56], ids=["distinct", "tied"])
+@pytest.mark.parametrize("count", [1, 2, 255, 256, 70_000])
+def test_a_permutation_goes_by_whole_hashes_also_where_their_high_bits_tie(count, dropped_bits, monkeypatch):
+    hashes = np.random.default_rng(0).permutation(count).astype(np.uint64) << np.uint64(max(0, 46 - dropped_bits))
+    monkeypatch.setattr(hashing, "mix", lambda values, key: hashes)
+    assert _permute(count, 0).tolist() == sorted(range(count), key=hashes.tolist().__getitem__, reverse=True)
