@@ -83,7 +83,8 @@ def _print_pbtxt(manifest: "Manifest") -> None:
 @contextmanager
 def _open_dataset(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
     """A dataset's folder and manifest. Bare shards get both for as long as the block lasts."""
-    from shardwright.format.manifest import Manifest, dataset_root
+    from shardwright.format.discovery import dataset_root
+    from shardwright.format.manifest import Manifest
 
     if root := dataset_root(paths):
         yield root, Manifest.load(root)
@@ -98,7 +99,7 @@ def _render_page(paths: tuple[str, ...], root: str, manifest: "Manifest", split:
     from shardwright import storage
     from shardwright.describe.details import measured
     from shardwright.describe.page import ShownProblem, render
-    from shardwright.format.manifest import dataset_root
+    from shardwright.format.discovery import dataset_root
 
     # Bare shards are named one by one, as their folder's side files have had their note.
     checked = dataset_root(paths) or [shard.path for shard in manifest.shards]
