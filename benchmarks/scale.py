@@ -14,7 +14,7 @@ import workloads
 from measure import SHARDWRIGHT, heading, in_turn, row, run, script, verdict, warm
 
 LARGE = workloads.SHAPES["large"]
-WIDE_ROWS = 100
+WIDE_ROWS = 150
 # The command, the sources' suffix and writer, and the smaller count.
 GROWTH = {
     "HDF5, 1.3 to 13 GB": ("hdf5", ".h5", lambda path, rows: workloads.write_arrays(path, rows, LARGE), 6_600),
@@ -100,19 +100,19 @@ def write_coded(path, rows):
     pyarrow.parquet.write_table(pa.table({"text": texts}), path, store_schema=False)
 
 
-def converted(folder, suffix, write, size, *flags):
+def time_conversion(folder, suffix, write, size, *flags):
     source, out = workloads.made(folder / f"{write.__name__}-{size}{suffix}", write, size), folder / "out"
     command = ["hdf5", source, "--axis", 0] if suffix == ".h5" else ["table", source]
     return run([*SHARDWRIGHT, "convert", *command, "-o", out, "--workers", 1, *flags], out)
 
 
-def width(folder, sizes=(2_000, 20_000)):
+def width(folder, sizes=(1_500, 15_000)):
     heading(f"{WIDE_ROWS} wide rows", "source", *(f"{size:,} columns" for size in sizes), "time per column")
-    # Each shard pays for each column, and the wider table gets more shards unless it is told otherwise.
     sources = {"CSV": ".csv", "Parquet": ".parquet", "JSON Lines": ".jsonl", "HDF5": ".h5"}
-    jobs = {f"{title}, `--shards 1`": (suffix, "--shards", 1) for title, suffix in sources.items()}
-    for title, (suffix, *flags) in (jobs | {"Parquet": (".parquet",)}).items():
-        small, large = (converted(folder, suffix, write_wide, size, *flags) for size in sizes)
+    jobs = {title: (suffix,) for title, suffix in sources.items()}
+    jobs |= {f"CSV, `--shards {shards}`": (".csv", "--shards", shards) for shards in (1, 16)}
+    for title, (suffix, *flags) in jobs.items():
+        small, large = (time_conversion(folder, suffix, write_wide, size, *flags) for size in sizes)
         row(title, small, large, verdict(large.seconds / small.seconds * sizes[0] / sizes[1], 1.3, at_most=True))
 
 
@@ -121,9 +121,9 @@ def record(folder, sizes=(100, 300)):
     out, runs = folder / "out", {}
     for size in sizes:
         found = {
-            "HDF5, `--shuffle`": converted(folder, ".h5", write_record, size, "--shuffle"),
-            "HDF5, gzip": converted(folder, ".h5", write_record, size, "--compression", "gzip"),
-            "npy": converted(folder, ".npy", write_record, size),
+            "HDF5, `--shuffle`": time_conversion(folder, ".h5", write_record, size, "--shuffle"),
+            "HDF5, gzip": time_conversion(folder, ".h5", write_record, size, "--compression", "gzip"),
+            "npy": time_conversion(folder, ".npy", write_record, size),
             "`validate`": run([*SHARDWRIGHT, "validate", out, "--workers", 1]),
             "`inspect --head`": run([*SHARDWRIGHT, "inspect", out, "--head", 1]),
         }
@@ -135,7 +135,7 @@ def record(folder, sizes=(100, 300)):
 
 def dictionary(folder, sizes=(5_000, 50_000)):
     heading("Dictionary-encoded Parquet, one 20 kB string", *(f"{size:,} rows" for size in sizes), "memory")
-    small, large = (converted(folder, ".parquet", write_coded, size) for size in sizes)
+    small, large = (time_conversion(folder, ".parquet", write_coded, size) for size in sizes)
     row(small, large, verdict(large.peak / small.peak, 1.3, at_most=True))
 
 

@@ -21,8 +21,10 @@ static const Target features[] = {
     {TEXT("a"), TEXT(""), INT64_LIST, INT64, .optional = true, .empty_is_gap = true, .pad = PAD(8)},
     {TEXT("float"), TEXT(""), FLOAT_LIST, FLOAT32, .optional = true, .empty_is_gap = true, .pad = PAD(4)},
     {TEXT("narrow_cell"), TEXT(""), INT64_LIST, INT8, .optional = true, .pad = PAD(1)},
-    {TEXT("ids"), TEXT(""), INT64_LIST, INT32, .optional = true, .rank = 1, .shape = {-1}, .padded = {40}, .pad = PAD(4)},
-    {TEXT("xy"), TEXT(""), FLOAT_LIST, FLOAT32, .optional = true, .rank = 2, .shape = {-1, 2}, .padded = {20, 3}, .pad = PAD(4)},
+    {TEXT("ids"), TEXT(""), INT64_LIST, INT32, .optional = true, .rank = 1, .shape = {-1}, .padded = {40},
+     .pad = PAD(4)},
+    {TEXT("xy"), TEXT(""), FLOAT_LIST, FLOAT32, .optional = true, .rank = 2, .shape = {-1, 2}, .padded = {20, 3},
+     .pad = PAD(4)},
     {TEXT("r"), TEXT("r__shape"), RAW, INT16, .optional = true, .empty_is_gap = true, .rank = 3, .shape = {-1, -1, 2},
      .padded = {3, 4, 2}, .pad = PAD(2)},
     {TEXT("large"), TEXT(""), RAW, UINT8, .optional = true, .empty_is_gap = true, .rank = 1, .shape = {LARGE},
@@ -61,7 +63,9 @@ static Status parse_rows(Span frame, bool check, Target *targets) {
     int64_t starts[COPIES] = {0, 0}, stops[COPIES] = {(int64_t)frame.size, (int64_t)frame.size};
     Batch batch = {targets, FEATURES, COPIES, .check = check};
     size_t done = 0;
-    Status status = fill_rows(&(Ranges){.buffers = &frame, .buffer_count = 1, .count = COPIES, .starts = starts, .stops = stops}, &batch, &done);
+    Status status =
+        fill_rows(&(Ranges){.buffers = &frame, .buffer_count = 1, .count = COPIES, .starts = starts, .stops = stops},
+                  &batch, &done);
     assert(done == (status == OK ? COPIES : 0));
     for (size_t i = 0; status == OK && i < FEATURES; i++) {
         assert(!memcmp(targets[i].values, targets[i].values + targets[i].row_bytes, targets[i].row_bytes));
@@ -81,9 +85,12 @@ static void free_rows(Target *targets) {
 static bool parse_lists(Span payload) {
     int64_t starts[COPIES] = {0, 0}, stops[COPIES] = {(int64_t)payload.size, (int64_t)payload.size};
     Found found = {0};
-    assert(find_lists(&(Ranges){.buffers = &payload, .buffer_count = 1, .count = COPIES, .starts = starts, .stops = stops}, &found) == OK);
+    assert(
+        find_lists(&(Ranges){.buffers = &payload, .buffer_count = 1, .count = COPIES, .starts = starts, .stops = stops},
+                   &found) == OK);
     size_t count = found.lists.count, size = count * sizeof(Index);
-    ListsByName out = {malloc((found.names.list.count + 1) * sizeof(Index)), malloc(size), malloc(size), malloc(size), malloc(count)};
+    ListsByName out = {malloc((found.names.list.count + 1) * sizeof(Index)), malloc(size), malloc(size), malloc(size),
+                       malloc(count)};
     group_lists(&found, out);
     for (size_t i = 0; i < count; i++) {
         Span list;
@@ -113,7 +120,8 @@ static bool parse_lists(Span payload) {
 
 /* Both ways of parsing must agree on the form. The payload ends its memory, with no footer to hide a step beyond. */
 static void parse_both_ways(Span payload) {
-    uint8_t *frame = calloc(HEADER + payload.size + FOOTER, 1), *alone = take_copy(&(Span){payload.at, payload.size}, payload.size);
+    uint8_t *frame = calloc(HEADER + payload.size + FOOTER, 1),
+            *alone = take_copy(&(Span){payload.at, payload.size}, payload.size);
     memcpy(frame + HEADER, alone, payload.size);
     Target targets[FEATURES];
     Status status = parse_rows((Span){frame, HEADER + payload.size + FOOTER}, false, targets);
@@ -135,7 +143,8 @@ static void read_both_ways(Span frame) {
     Ranges ranges = {.buffers = &name, .buffer_count = 1, .count = 1, .starts = &start, .stops = &stop};
     bool is_read = read_rows(&ranges, &(Batch){read, FEATURES, COPIES, .check = false}, room);
     assert(is_read == (parse_rows(frame, true, parsed) == OK));
-    for (size_t i = 0; is_read && i < FEATURES; i++) assert(!memcmp(read[i].values, parsed[i].values, read[i].row_bytes));
+    for (size_t i = 0; is_read && i < FEATURES; i++)
+        assert(!memcmp(read[i].values, parsed[i].values, read[i].row_bytes));
     free_rows(parsed), free_rows(read), free(room.at), close(file);
 }
 
@@ -148,12 +157,17 @@ static void encode_and_edit(Span input) {
     for (size_t i = 0; i < FEATURES; i++) {
         size_t size = widths[i] * size_of(features[i].dtype);
         Span *values = widths[i] == LARGE ? &(Span){input.at, input.size} : &input; /* It leaves the edits. */
-        sources[i] = (Source){features[i].name, {take_copy(values, size), size}, features[i].encoding, features[i].dtype, .width = widths[i]};
+        sources[i] = (Source){features[i].name,
+                              {take_copy(values, size), size},
+                              features[i].encoding,
+                              features[i].dtype,
+                              .width = widths[i]};
     }
     sources[FEATURES - 1].present = &has_large;
     sources[FEATURES] = (Source){TEXT("r__shape"), {(uint8_t *)shape, sizeof shape}, INT64_LIST, INT64, .width = 3};
     uint8_t *text = calloc(cut, 1);
-    sources[FEATURES + 1] = (Source){TEXT("text"), {text, cut}, BYTES_LIST, UINT8, .width = 2, .string_count = 2, .string_edges = edges};
+    sources[FEATURES + 1] =
+        (Source){TEXT("text"), {text, cut}, BYTES_LIST, UINT8, .width = 2, .string_count = 2, .string_edges = edges};
 
     Examples examples = {sources, COUNT_OF(sources), 1};
     int64_t length;
@@ -163,7 +177,8 @@ static void encode_and_edit(Span input) {
     Target targets[FEATURES];
     assert(parse_rows((Span){frame.at, frame.size}, true, targets) == OK);
     for (size_t i = 0; i < FEATURES; i++) {
-        if (features[i].rank < 2 && targets[i].present[0]) assert(!memcmp(targets[i].values, sources[i].values.at, sources[i].values.size));
+        if (features[i].rank < 2 && targets[i].present[0])
+            assert(!memcmp(targets[i].values, sources[i].values.at, sources[i].values.size));
         assert(targets[i].present[0] == (widths[i] != LARGE || has_large));
         free((void *)sources[i].values.at);
     }

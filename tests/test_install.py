@@ -1,5 +1,6 @@
 """Installed outside the checkout, with only its declared dependencies."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -53,8 +54,18 @@ def test_a_git_url_installs_without_tensorflow_and_a_wheel_with_it(tmp_path):
     run(*PIP, "uninstall", "--yes", "shardwright")
     run("git", "clone", ROOT, "clone")
     run(sys.executable, "-m", "build", "--outdir", "dist", "clone")  # The wheel is built from the sdist.
-    install(next((tmp_path / "dist").glob("*.whl")))
+    (wheel,) = (tmp_path / "dist").glob("*-cp311-abi3-*.whl")
+    install(wheel)
     assert run("env/bin/python", "-c", READ).splitlines() == ["7 [5 6 7]", "[5 6 7]"]
+
+
+@pytest.mark.slow
+def test_a_missing_compiler_is_named_with_the_way_to_get_one(tmp_path):
+    build = [sys.executable, "setup.py", "build_ext", "--build-lib", tmp_path, "--build-temp", tmp_path]
+    with contextlib.chdir(ROOT):
+        message = run(*build, status=1, CC="no-such-cc")
+    assert "needs a C compiler to install, and 'no-such-cc' was not found" in message
+    assert "apt-get install gcc" in message and "Traceback" not in message
 
 
 def test_the_oldest_pins_are_the_floors():

@@ -23,8 +23,14 @@
 typedef int64_t Index __attribute__((aligned(1), may_alias));
 
 /* Bytes to read, and room to write. */
-typedef struct { const uint8_t *at; size_t size; } Span;
-typedef struct { uint8_t *at; size_t size; } Room;
+typedef struct {
+    const uint8_t *at;
+    size_t size;
+} Span;
+typedef struct {
+    uint8_t *at;
+    size_t size;
+} Room;
 
 static inline void skip(Span *span, size_t size) {
     span->at += size;
@@ -52,8 +58,22 @@ static inline uint64_t load64(const uint8_t *at) {
 
 /* NumPy's element types. */
 typedef enum {
-    BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, TIME,
-    FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128,
+    BOOL,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    UINT16,
+    UINT32,
+    UINT64,
+    TIME,
+    FLOAT16,
+    BFLOAT16,
+    FLOAT32,
+    FLOAT64,
+    COMPLEX64,
+    COMPLEX128,
 } Dtype;
 
 static inline size_t size_of(Dtype dtype) {
@@ -67,10 +87,10 @@ typedef enum { NO_LIST, BYTES_LIST, FLOAT_LIST, INT64_LIST, RAW } Encoding;
 
 typedef enum {
     OK,
-    BAD_PLACE,    /* The offsets lie outside the data, or the record's header does not bear them out. */
+    BAD_PLACE, /* The offsets lie outside the data, or the record's header does not bear them out. */
     BAD_CHECKSUM,
-    UNUSUAL,      /* The record is no Example in the usual form. */
-    MISFIT,       /* A value does not fit its feature, or its room. */
+    UNUSUAL, /* The record is no Example in the usual form. */
+    MISFIT,  /* A value does not fit its feature, or its room. */
     NO_MEMORY,
 } Status;
 
@@ -113,21 +133,43 @@ bool read_range(int file, int64_t start, Room out);
 
 /* lists.c */
 
-typedef struct { void *items; size_t count, capacity; } Vector;
+typedef struct {
+    void *items;
+    size_t count, capacity;
+} Vector;
 void *append(Vector *vector, size_t item_size);
 
 /* Distinct names, numbered as they are met. Start with all zeros but for the seed, which keeps the hash unguessable. */
-typedef struct { Span text; size_t successor; } Name;
-typedef struct { uint64_t seed; Vector list; size_t *table, table_size, latest; } Names;
+typedef struct {
+    Span text;
+    size_t successor;
+} Name;
+typedef struct {
+    uint64_t seed;
+    Vector list;
+    size_t *table, table_size, latest;
+} Names;
 #define NO_NAME SIZE_MAX
 size_t look_up_name(Names *names, Span text);
 void free_names(Names *names);
 
 /* One list of one record. Its start and size count bytes of the data, or for a bytes list, strings. */
-typedef struct { size_t name; int64_t row, start, size; Encoding kind; } List;
-typedef struct { int64_t start, size; } String;
-typedef struct { Names names; Vector lists, strings, unusual_rows, latest_lists; } Found;
-typedef struct { Index *edges, *rows, *starts, *sizes; uint8_t *kinds; } ListsByName;
+typedef struct {
+    size_t name;
+    int64_t row, start, size;
+    Encoding kind;
+} List;
+typedef struct {
+    int64_t start, size;
+} String;
+typedef struct {
+    Names names;
+    Vector lists, strings, unusual_rows, latest_lists;
+} Found;
+typedef struct {
+    Index *edges, *rows, *starts, *sizes;
+    uint8_t *kinds;
+} ListsByName;
 Status find_lists(const Ranges *payloads, Found *found);
 void group_lists(const Found *found, ListsByName out);
 void free_found(Found *found);
@@ -136,7 +178,8 @@ void free_found(Found *found);
 
 enum { MOST_AXES = 16 };
 
-/* Where one feature's values go. `values`, `shapes` and `present` have a row for each record; the last two may be NULL. */
+/* Where one feature's values go. `values`, `shapes` and `present` have a row for each record; the last two may be NULL.
+ */
 typedef struct {
     Span name, shape_name; /* The shape's is empty unless it is stored. */
     Encoding encoding;
@@ -146,22 +189,25 @@ typedef struct {
     int64_t shape[MOST_AXES];  /* -1 where it varies. */
     int64_t padded[MOST_AXES]; /* The shape of a row. */
     size_t row_bytes;
-    Span pad;                  /* One element. */
+    Span pad; /* One element. */
     uint8_t *values, *present;
     Index *shapes;
-    const uint8_t *placed;     /* Where the record lacks a value that is in its row already, or NULL. */
+    const uint8_t *placed; /* Where the record lacks a value that is in its row already, or NULL. */
 } Target;
 
 typedef struct {
     Target *targets;
     size_t target_count, row_count;
-    const Index *rows;         /* The row of each record, or NULL for its own number. */
+    const Index *rows; /* The row of each record, or NULL for its own number. */
     bool check, refuse_other_names;
     uint64_t seed;
 } Batch;
 
 Status unpack_integers(Span packed, Dtype dtype, Room *out);
 Status fill_rows(const Ranges *frames, const Batch *batch, size_t *next);
+
+/* reading.c */
+
 bool read_rows(const Ranges *frames, const Batch *batch, Room room);
 
 /* encode.c */
@@ -177,16 +223,32 @@ typedef struct {
     const uint8_t *present;
 } Source;
 
-typedef struct { const Source *sources; size_t source_count, count; } Examples;
+typedef struct {
+    const Source *sources;
+    size_t source_count, count;
+} Examples;
 bool measure_examples(const Examples *examples, Index *lengths);
 bool write_examples(const Examples *examples, const Index *lengths, Room out);
 
 /* statistics.c */
 
 /* `count` elements, each `stride` bytes after the one before. */
-typedef struct { const uint8_t *at; size_t count; ptrdiff_t stride; Dtype dtype; } Elements;
-typedef union { int64_t signed_; uint64_t unsigned_; double real; } Bound;
-typedef struct { size_t finite, nan; Bound min, max; double mean, m2; } Moments;
+typedef struct {
+    const uint8_t *at;
+    size_t count;
+    ptrdiff_t stride;
+    Dtype dtype;
+} Elements;
+typedef union {
+    int64_t signed_;
+    uint64_t unsigned_;
+    double real;
+} Bound;
+typedef struct {
+    size_t finite, nan;
+    Bound min, max;
+    double mean, m2;
+} Moments;
 Moments measure_moments(Elements elements);
 
 #endif

@@ -121,7 +121,8 @@ const char *prepare_crc32c(void) {
     fill_byte_tables();
 #ifdef INSTRUCTIONS
     if (HAS_INSTRUCTIONS) {
-        for (size_t level = 0; level < COUNT_OF(lane_sizes); level++) fill_move_table(move_tables[level], lane_sizes[level]);
+        for (size_t level = 0; level < COUNT_OF(lane_sizes); level++)
+            fill_move_table(move_tables[level], lane_sizes[level]);
         chosen = crc32c_by_instruction;
         return INSTRUCTIONS;
     }

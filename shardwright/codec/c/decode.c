@@ -1,7 +1,4 @@
 /* Examples to the rows of arrays. This only tells that a record does not fit; decoder.py says why. */
-#include <fcntl.h>
-#include <unistd.h>
-
 #include "example.h"
 
 /* The next packed integer. In a long list it is read as one word, because a branch on its size cannot be predicted. */
@@ -17,14 +14,14 @@ static inline bool take_integer(Span *packed, uint64_t *value) {
     return true;
 }
 
-#define TAKE_INTEGERS(type)                                     \
-    for (size_t i = 0; i < count; i++) {                        \
-        uint64_t wide;                                          \
-        if (!take_integer(packed, &wide)) return false;         \
-        type narrow = (type)wide;                               \
-        if ((int64_t)narrow != (int64_t)wide) return false;     \
+#define TAKE_INTEGERS(type)                                      \
+    for (size_t i = 0; i < count; i++) {                         \
+        uint64_t wide;                                           \
+        if (!take_integer(packed, &wide)) return false;          \
+        type narrow = (type)wide;                                \
+        if ((int64_t)narrow != (int64_t)wide) return false;      \
         memcpy(out + i * sizeof narrow, &narrow, sizeof narrow); \
-    }                                                           \
+    }                                                            \
     return true
 
 /* False if there are too few, or one does not fit the dtype. */
@@ -37,7 +34,8 @@ static inline bool take_integers(Span *packed, Dtype dtype, size_t count, uint8_
     case UINT8: TAKE_INTEGERS(uint8_t);
     case UINT16: TAKE_INTEGERS(uint16_t);
     case UINT32: TAKE_INTEGERS(uint32_t);
-    case INT64: case TIME: TAKE_INTEGERS(int64_t);
+    case INT64:
+    case TIME: TAKE_INTEGERS(int64_t);
     default: return false;
     }
 }
@@ -71,11 +69,13 @@ static inline bool take_elements(const Target *target, Span *values, size_t coun
 static void pad(const Target *target, uint8_t *out, size_t size) {
     if (!size) return;
     memcpy(out, target->pad.at, target->pad.size);
-    for (size_t done = target->pad.size; done < size; done *= 2) memcpy(out + done, out, done < size - done ? done : size - done);
+    for (size_t done = target->pad.size; done < size; done *= 2)
+        memcpy(out + done, out, done < size - done ? done : size - done);
 }
 
 /* The part of a row that starts at `axis`, and has `size` bytes: the value in its first corner, and padding around. */
-static bool take_padded(const Target *target, const int64_t *shape, size_t axis, Span *values, uint8_t *out, size_t size) {
+static bool take_padded(const Target *target, const int64_t *shape, size_t axis, Span *values, uint8_t *out,
+                        size_t size) {
     if (!size) return true;
     size_t step = size / (size_t)target->padded[axis], count = (size_t)shape[axis], later = axis + 1;
     pad(target, out + count * step, size - count * step);
@@ -96,7 +96,8 @@ static bool find_shape(const Target *target, size_t count, const Entry *stored, 
         if (!take_integers(&sizes, INT64, target->rank, (uint8_t *)shape)) return false;
     } else {
         size_t fixed = 1;
-        for (size_t axis = 0; axis < target->rank; axis++) fixed *= target->shape[axis] < 0 ? 1 : (size_t)target->shape[axis];
+        for (size_t axis = 0; axis < target->rank; axis++)
+            fixed *= target->shape[axis] < 0 ? 1 : (size_t)target->shape[axis];
         for (size_t axis = 0; axis < target->rank; axis++) {
             shape[axis] = target->shape[axis] < 0 ? (int64_t)(count / (fixed ? fixed : 1)) : target->shape[axis];
         }
@@ -116,7 +117,8 @@ static inline bool fill_row(const Target *target, const Entry *entry, const Entr
     bool is_gap = !entry || entry->kind == NO_LIST || (!entry->count && target->empty_is_gap);
     if (target->present) target->present[row] = !is_gap;
     if (is_gap) {
-        for (size_t axis = 0; target->shapes && axis < target->rank; axis++) target->shapes[row * target->rank + axis] = 0;
+        for (size_t axis = 0; target->shapes && axis < target->rank; axis++)
+            target->shapes[row * target->rank + axis] = 0;
         pad(target, out, target->row_bytes);
         return target->optional;
     }
@@ -134,7 +136,8 @@ static inline bool fill_row(const Target *target, const Entry *entry, const Entr
     int64_t shape[MOST_AXES];
     if (!find_shape(target, count, stored_shape, shape)) return false;
     if (!target->rank) return take_elements(target, &values, 1, out);
-    for (size_t axis = 0; target->shapes && axis < target->rank; axis++) target->shapes[row * target->rank + axis] = shape[axis];
+    for (size_t axis = 0; target->shapes && axis < target->rank; axis++)
+        target->shapes[row * target->rank + axis] = shape[axis];
     return values.at == target->placed || take_padded(target, shape, 0, &values, out, target->row_bytes);
 }
 
@@ -162,9 +165,21 @@ static inline bool take_cell(Span *entries, const Target *target, size_t row) {
 
 /* The targets' names have the first numbers, and each has a slot for the latest entry of that name.
  * `record` is the one that had that entry. If it was a cell, it is in its row already. */
-typedef struct { Entry entry; size_t record, users; const Target *of_cells; bool is_in_row; } Slot;
-typedef struct { size_t of_values, of_shape; } Numbers;
-typedef struct { Names names; Numbers *numbers; Slot *slots; size_t slot_count; } Parser;
+typedef struct {
+    Entry entry;
+    size_t record, users;
+    const Target *of_cells;
+    bool is_in_row;
+} Slot;
+typedef struct {
+    size_t of_values, of_shape;
+} Numbers;
+typedef struct {
+    Names names;
+    Numbers *numbers;
+    Slot *slots;
+    size_t slot_count;
+} Parser;
 
 static bool prepare_parser(Parser *parser, const Batch *batch) {
     parser->numbers = calloc(batch->target_count + 1, sizeof(Numbers));
@@ -246,91 +261,4 @@ Status fill_rows(const Ranges *frames, const Batch *batch, size_t *next) {
     free(parser.numbers);
     free(parser.slots);
     return status;
-}
-
-/* Large records, from their files. A raw value that fills its row is read straight into it, so that it is copied once.
- * The rest of the record is read to its own places in a room, which then has holes where the parser never looks. */
-
-enum { LOOK_BYTES = 512, PLACED_BYTES = 1 << 14, PIECE_BYTES = 1 << 18 };
-
-/* The record at `start` of a file. Its first `done` bytes have been read, and `crc` is that of the payload among them. */
-typedef struct { int file; int64_t start; Room room; size_t done; uint32_t crc; } Loader;
-
-/* Read on to the byte `stop`, into `out`. Each piece is summed while it is in the cache. */
-static bool load(Loader *loader, size_t stop, uint8_t *out) {
-    while (loader->done < stop) {
-        size_t from = loader->done, size = stop - from < PIECE_BYTES ? stop - from : PIECE_BYTES;
-        if (!read_range(loader->file, loader->start + (int64_t)from, (Room){out, size})) return false;
-        size_t first = from < HEADER ? HEADER : from, last = loader->room.size - FOOTER;
-        if (last > from + size) last = from + size;
-        if (first < last) loader->crc = crc32c(loader->crc, (Span){out + (first - from), last - first});
-        loader->done += size;
-        out += size;
-    }
-    return true;
-}
-
-/* Read into the room as far as a look at the field at `field` needs. */
-static bool load_look(Loader *loader, const uint8_t *field) {
-    size_t stop = (size_t)(field - loader->room.at) + LOOK_BYTES;
-    return load(loader, stop < loader->room.size ? stop : loader->room.size, loader->room.at + loader->done);
-}
-
-/* The one target that takes an entry's value as it is for a whole row, or NULL. */
-static Target *find_place(const Batch *batch, Span entry, Span *value) {
-    Span name, feature, list;
-    if (entry.size < PLACED_BYTES || !take_field(&entry, TAG(1), &name) || name.size > LOOK_BYTES / 2) return NULL;
-    if (!open_field(entry, TAG(2), &feature) || !open_field(feature, TAG(BYTES_LIST), &list)) return NULL;
-    if (!open_field(list, TAG(1), value)) return NULL;
-    Target *found = NULL;
-    for (Target *target = batch->targets; target < batch->targets + batch->target_count; target++) {
-        if (!are_equal(target->name, name)) continue;
-        if (found) return NULL;
-        found = target;
-    }
-    return found && found->encoding == RAW && found->row_bytes == value->size ? found : NULL;
-}
-
-static bool load_record(Loader *loader, const Batch *batch, size_t row) {
-    Span frame = {loader->room.at, loader->room.size}, entries, entry, value;
-    if (!load_look(loader, frame.at) || !has_good_header(frame) || !open_example(payload_of(frame), &entries)) return false;
-    for (size_t i = 0; i < batch->target_count; i++) batch->targets[i].placed = NULL;
-    while (entries.size) {
-        if (!load_look(loader, entries.at) || !take_field(&entries, TAG(1), &entry)) return false;
-        Target *target = find_place(batch, entry, &value);
-        if (!target) continue;
-        uint8_t *out = target->values + row * target->row_bytes;
-        size_t first = (size_t)(value.at - frame.at), seen = loader->done - first; /* The look went into the value. */
-        memcpy(out, value.at, seen);
-        if (!load(loader, first + value.size, out + seen)) return false;
-        target->placed = value.at;
-    }
-    return load_look(loader, frame.at + frame.size) && mask_crc(loader->crc) == load32(frame.at + frame.size - FOOTER);
-}
-
-/* As `fill_rows`, where each of the buffers is the path of a file, with its NUL. It does not tell why it fails. */
-bool read_rows(const Ranges *frames, const Batch *batch, Room room) {
-    int file = -1;
-    size_t i = 0, opened = SIZE_MAX;
-    for (; i < frames->count; i++) {
-        size_t source = frames->sources ? (size_t)frames->sources[i] : 0, next = 0;
-        Index start = frames->starts[i], stop = frames->stops[i], row = batch->rows ? batch->rows[i] : (Index)i, zero = 0;
-        if (source >= frames->buffer_count || (size_t)row >= batch->row_count || start < 0 || stop < start) break;
-        Index size = stop - start;
-        if (size < HEADER + FOOTER || (size_t)size > room.size) break;
-        if (source != opened) {
-            if (file >= 0) close(file);
-            file = open((const char *)frames->buffers[opened = source].at, O_RDONLY | O_CLOEXEC);
-        }
-        Loader loader = {.file = file, .start = start, .room = {room.at, (size_t)size}};
-        if (file < 0 || !load_record(&loader, batch, (size_t)row)) break;
-
-        /* A parser keeps names where they lie, and the room is overwritten. So each record has a parser of its own. */
-        Ranges frame = {.buffers = &(Span){room.at, room.size}, .buffer_count = 1, .count = 1, .starts = &zero, .stops = &size};
-        Batch one = *batch;
-        one.rows = &row;
-        if (fill_rows(&frame, &one, &next) != OK) break;
-    }
-    if (file >= 0) close(file);
-    return i == frames->count;
 }

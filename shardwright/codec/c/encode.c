@@ -49,7 +49,12 @@ static inline uint8_t *put_bytes(uint8_t *at, Span bytes) {
     return at + size;
 }
 
-#define LOAD(type) { type value; memcpy(&value, at, sizeof value); return (uint64_t)(int64_t)value; }
+#define LOAD(type)                        \
+    {                                     \
+        type value;                       \
+        memcpy(&value, at, sizeof value); \
+        return (uint64_t)(int64_t)value;  \
+    }
 
 /* An element as protobuf has it: with its sign extended to 64 bits. */
 static inline uint64_t load_integer(const uint8_t *at, Dtype dtype) {
@@ -70,7 +75,11 @@ static inline bool get_string(const Source *source, int64_t i, Span *string) {
 }
 
 /* One record's value: its elements, and the size of each message around them, from the inside out. */
-typedef struct { int64_t first, stop; Span bytes; size_t values, list, feature, entry; } Value;
+typedef struct {
+    int64_t first, stop;
+    Span bytes;
+    size_t values, list, feature, entry;
+} Value;
 
 static inline __attribute__((always_inline)) bool measure_value(const Source *source, size_t row, Value *value) {
     int64_t first = source->edges ? source->edges[row] : (int64_t)(row * source->width);
@@ -158,7 +167,8 @@ bool measure_examples(const Examples *examples, Index *lengths) {
         const Source source = examples->sources[i];
         if (has_cells(&source, examples->count)) {
             for (size_t row = 0, count = examples->count; row < count; row++) {
-                lengths[row] += (int64_t)(CELL_BYTES + source.name.size + measure_cell_value(&source, row, &(uint64_t){0}));
+                lengths[row] +=
+                    (int64_t)(CELL_BYTES + source.name.size + measure_cell_value(&source, row, &(uint64_t){0}));
             }
             continue;
         }
@@ -199,7 +209,8 @@ static bool write_example(const Examples *examples, size_t row, uint8_t *at, siz
 bool write_examples(const Examples *examples, const Index *lengths, Room out) {
     for (size_t row = 0; row < examples->count; row++) {
         size_t length = (size_t)lengths[row], size = HEADER + length + FOOTER;
-        if (length > out.size || size > out.size || !write_example(examples, row, out.at + HEADER, length)) return false;
+        if (length > out.size || size > out.size || !write_example(examples, row, out.at + HEADER, length))
+            return false;
         seal_frame((Room){out.at, size});
         out.at += size;
         out.size -= size;

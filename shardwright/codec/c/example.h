@@ -74,7 +74,11 @@ static inline bool open_example(Span record, Span *entries) {
 }
 
 /* A name and its list. `values` are `count` packed numbers, or as many fields that each hold a string. */
-typedef struct { Span name, values; Encoding kind; size_t count; } Entry;
+typedef struct {
+    Span name, values;
+    Encoding kind;
+    size_t count;
+} Entry;
 
 static inline __attribute__((always_inline)) bool take_entry(Span *entries, Entry *entry) {
     Span body, feature, list, string;
@@ -110,15 +114,18 @@ static inline uint32_t spell_before_name(size_t name, size_t number) {
 }
 
 static inline uint64_t spell_after_name(Encoding kind, uint64_t number) {
-    return TAG(2) | (number + 4) << 8 | (uint64_t)TAG(kind) << 16 | (number + 2) << 24 | (uint64_t)TAG(1) << 32 | number << 40;
+    return TAG(2) | (number + 4) << 8 | (uint64_t)TAG(kind) << 16 | (number + 2) << 24 | (uint64_t)TAG(1) << 32 |
+           number << 40;
 }
 
 static inline bool are_equal(Span first, Span second) {
     if (first.size != second.size) return false;
     size_t size = first.size; /* Names are mostly so short that a call would cost more than the comparison. */
     if (size > 8) return !memcmp(first.at, second.at, size);
-    if (size >= 4) return load32(first.at) == load32(second.at) && load32(first.at + size - 4) == load32(second.at + size - 4);
-    return !size || (first.at[0] == second.at[0] && first.at[size / 2] == second.at[size / 2] && first.at[size - 1] == second.at[size - 1]);
+    if (size >= 4)
+        return load32(first.at) == load32(second.at) && load32(first.at + size - 4) == load32(second.at + size - 4);
+    return !size || (first.at[0] == second.at[0] && first.at[size / 2] == second.at[size / 2] &&
+                     first.at[size - 1] == second.at[size - 1]);
 }
 
 /* Records mostly repeat one sequence of names. So the next is likely the one that followed the latest last time. */
@@ -129,7 +136,8 @@ static inline size_t guess_name(const Names *names) {
 /* The number of a name, or NO_NAME if memory ran out. */
 static inline size_t number_name(Names *names, Span text) {
     size_t likely = guess_name(names);
-    if (likely != NO_NAME && are_equal(((const Name *)names->list.items)[likely].text, text)) return names->latest = likely;
+    if (likely != NO_NAME && are_equal(((const Name *)names->list.items)[likely].text, text))
+        return names->latest = likely;
     return look_up_name(names, text);
 }
 

@@ -67,7 +67,8 @@ static List *place_list(Found *found, size_t name, int64_t row) {
     }
     size_t *latest = (size_t *)found->latest_lists.items + name;
     List *lists = found->lists.items;
-    if (*latest < found->lists.count && lists[*latest].row == row && lists[*latest].name == name) return &lists[*latest];
+    if (*latest < found->lists.count && lists[*latest].row == row && lists[*latest].name == name)
+        return &lists[*latest];
     *latest = found->lists.count;
     return append(&found->lists, sizeof(List));
 }

@@ -81,7 +81,10 @@ static void *hold_optional(Call call, PyObject *object, int flags, size_t item_s
 }
 
 /* A converter for "O&", from the tuple (buffers, sources, starts, stops). */
-typedef struct { Call call; Ranges ranges; } HeldRanges;
+typedef struct {
+    Call call;
+    Ranges ranges;
+} HeldRanges;
 
 static int hold_ranges(PyObject *tuple, HeldRanges *held) {
     PyObject *buffers, *sources, *starts, *stops;
@@ -112,8 +115,8 @@ static int find_name(PyObject *object, const char *const *names, int count) {
 
 static int parse_dtype(PyObject *object, Dtype *dtype) {
     static const char *const names[] = {
-        "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "time",
-        "float16", "bfloat16", "float32", "float64", "complex64", "complex128",
+        "bool",   "int8", "int16",   "int32",    "int64",   "uint8",   "uint16",    "uint32",
+        "uint64", "time", "float16", "bfloat16", "float32", "float64", "complex64", "complex128",
     };
     int found = find_name(object, names, COUNT_OF(names));
     if (found >= 0) *dtype = (Dtype)found;
@@ -135,7 +138,10 @@ static int parse_text(PyObject *object, Span *text) {
     return at != NULL;
 }
 
-#define WITHOUT_GIL(...) Py_BEGIN_ALLOW_THREADS __VA_ARGS__; Py_END_ALLOW_THREADS
+#define WITHOUT_GIL(...)   \
+    Py_BEGIN_ALLOW_THREADS \
+    __VA_ARGS__;           \
+    Py_END_ALLOW_THREADS
 
 static PyObject *copy_to_bytes(const Vector *vector, size_t item_size) {
     return PyBytes_FromStringAndSize(vector->items, (Py_ssize_t)(vector->count * item_size));
@@ -160,7 +166,9 @@ static PyObject *compute_crc(Call call, PyObject *arguments, uint32_t (*function
 
 static PyObject *py_crc32c(Call call, PyObject *arguments) { return compute_crc(call, arguments, crc32c); }
 
-static PyObject *py_crc32c_by_table(Call call, PyObject *arguments) { return compute_crc(call, arguments, crc32c_by_table); }
+static PyObject *py_crc32c_by_table(Call call, PyObject *arguments) {
+    return compute_crc(call, arguments, crc32c_by_table);
+}
 
 static PyObject *py_crc32c_of_ranges(Call call, PyObject *arguments) {
     HeldRanges held = {.call = call};
@@ -180,11 +188,13 @@ static PyObject *py_add_frames_to_crc(Call call, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O&I", hold_ranges, &frames, &crc)) return NULL;
     size_t i = 0;
     Py_BEGIN_ALLOW_THREADS
-    for (Span frame; i < frames.ranges.count && get_range(&frames.ranges, i, &frame) && frame.size >= HEADER + FOOTER; i++) {
+    for (Span frame; i < frames.ranges.count && get_range(&frames.ranges, i, &frame) && frame.size >= HEADER + FOOTER;
+         i++) {
         crc = add_frame_to_crc(crc, frame);
     }
     Py_END_ALLOW_THREADS
-    return require(i == frames.ranges.count, "the ranges do not fit their buffers") ? PyLong_FromUnsignedLong(crc) : NULL;
+    return require(i == frames.ranges.count, "the ranges do not fit their buffers") ? PyLong_FromUnsignedLong(crc)
+                                                                                    : NULL;
 }
 
 static PyObject *py_find_frames(Call call, PyObject *arguments) {
@@ -220,9 +230,13 @@ static PyObject *check_frames(Call call, PyObject *arguments, bool (*is_good)(Sp
     Py_RETURN_NONE;
 }
 
-static PyObject *py_mark_bad_headers(Call call, PyObject *arguments) { return check_frames(call, arguments, has_good_header); }
+static PyObject *py_mark_bad_headers(Call call, PyObject *arguments) {
+    return check_frames(call, arguments, has_good_header);
+}
 
-static PyObject *py_mark_bad_payloads(Call call, PyObject *arguments) { return check_frames(call, arguments, has_good_payload); }
+static PyObject *py_mark_bad_payloads(Call call, PyObject *arguments) {
+    return check_frames(call, arguments, has_good_payload);
+}
 
 static PyObject *py_gather(Call call, PyObject *arguments) {
     HeldRanges held = {.call = call};
@@ -361,7 +375,8 @@ static bool hold_target(Call call, PyObject *tuple, Target *target, size_t *row_
     int optional, empty_is_gap;
     if (!PyArg_ParseTuple(tuple, "O&O&O&O&O!ppOOOO", parse_text, &target->name, parse_text, &target->shape_name,
                           parse_encoding, &target->encoding, parse_dtype, &target->dtype, &PyTuple_Type, &shape,
-                          &optional, &empty_is_gap, &pad, &values, &shapes, &present)) return false;
+                          &optional, &empty_is_gap, &pad, &values, &shapes, &present))
+        return false;
     target->optional = optional;
     target->empty_is_gap = empty_is_gap;
     target->rank = (size_t)PyTuple_Size(shape);
@@ -370,7 +385,8 @@ static bool hold_target(Call call, PyObject *tuple, Target *target, size_t *row_
     if (!view || !hold_span(call, pad, &target->pad)) return false;
     bool has_dtype = (size_t)view->itemsize == target->row_bytes && target->pad.size == target->row_bytes;
     if (!require(has_dtype && target->encoding != BYTES_LIST, "an array has the wrong dtype")) return false;
-    if (!require(target->rank <= MOST_AXES && (size_t)view->ndim == target->rank + 1, "an array has the wrong rank")) return false;
+    if (!require(target->rank <= MOST_AXES && (size_t)view->ndim == target->rank + 1, "an array has the wrong rank"))
+        return false;
     if (*row_count == ANY_COUNT) *row_count = (size_t)view->shape[0];
     if (!require((size_t)view->shape[0] == *row_count, "an array has the wrong length")) return false;
     for (size_t axis = 0; axis < target->rank; axis++) {
@@ -389,12 +405,14 @@ static bool hold_batch(Call call, PyObject *tuples, PyObject *rows, size_t count
     *batch = (Batch){.target_count = (size_t)PyTuple_Size(tuples), .row_count = ANY_COUNT, .seed = hash_seed};
     if (!(batch->targets = allocate(call, batch->target_count, sizeof(Target)))) return false;
     for (size_t i = 0; i < batch->target_count; i++) {
-        if (!hold_target(call, PyTuple_GetItem(tuples, (Py_ssize_t)i), &batch->targets[i], &batch->row_count)) return false;
+        if (!hold_target(call, PyTuple_GetItem(tuples, (Py_ssize_t)i), &batch->targets[i], &batch->row_count))
+            return false;
     }
     batch->rows = hold_optional(call, rows, PyBUF_SIMPLE, sizeof(Index), count);
     if (PyErr_Occurred()) return false;
     for (size_t i = 0; i < count; i++) {
-        if (!require((batch->rows ? (size_t)batch->rows[i] : i) < batch->row_count, "a row is outside the arrays")) return false;
+        if (!require((batch->rows ? (size_t)batch->rows[i] : i) < batch->row_count, "a row is outside the arrays"))
+            return false;
     }
     return true;
 }
@@ -404,7 +422,8 @@ static PyObject *py_read_rows(Call call, PyObject *arguments) {
     PyObject *tuples, *rows, *object;
     Batch batch;
     Room room;
-    if (!PyArg_ParseTuple(arguments, "O&O!OO", hold_ranges, &frames, &PyTuple_Type, &tuples, &rows, &object)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O&O!OO", hold_ranges, &frames, &PyTuple_Type, &tuples, &rows, &object))
+        return NULL;
     if (!hold_batch(call, tuples, rows, frames.ranges.count, &batch) || !hold_room(call, object, &room)) return NULL;
     for (size_t i = 0; i < frames.ranges.buffer_count; i++) {
         Span path = frames.ranges.buffers[i];
@@ -421,7 +440,8 @@ static PyObject *py_fill_rows(Call call, PyObject *arguments) {
     int check, refuse_other_names;
     Batch batch;
     if (!PyArg_ParseTuple(arguments, "O&O!Opp", hold_ranges, &frames, &PyTuple_Type, &tuples, &rows, &check,
-                          &refuse_other_names)) return NULL;
+                          &refuse_other_names))
+        return NULL;
     if (!hold_batch(call, tuples, rows, frames.ranges.count, &batch)) return NULL;
     batch.check = check;
     batch.refuse_other_names = refuse_other_names;
@@ -437,7 +457,8 @@ static bool hold_source(Call call, PyObject *tuple, Source *source, size_t count
     PyObject *values, *edges, *string_edges, *present;
     Py_ssize_t width;
     if (!PyArg_ParseTuple(tuple, "O&O&O&OnOOO", parse_text, &source->name, parse_encoding, &source->encoding,
-                          parse_dtype, &source->dtype, &values, &width, &edges, &string_edges, &present)) return false;
+                          parse_dtype, &source->dtype, &values, &width, &edges, &string_edges, &present))
+        return false;
     if (!hold_span(call, values, &source->values)) return false;
     source->width = (size_t)width;
     if (source->encoding == BYTES_LIST) {
@@ -499,7 +520,8 @@ static PyObject *py_measure_moments(Call call, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "OO&", &object, parse_dtype, &dtype)) return NULL;
     Py_buffer *view = hold_view(call, object, PyBUF_STRIDES);
     if (!view || !require(view->ndim == 1, "an array has the wrong rank")) return NULL;
-    if (!require((size_t)view->itemsize == size_of(dtype) && dtype < COMPLEX64, "an array has the wrong dtype")) return NULL;
+    if (!require((size_t)view->itemsize == size_of(dtype) && dtype < COMPLEX64, "an array has the wrong dtype"))
+        return NULL;
     Moments found;
     WITHOUT_GIL(found = measure_moments((Elements){view->buf, (size_t)view->shape[0], view->strides[0], dtype}))
     return Py_BuildValue("nnNNdd", (Py_ssize_t)found.finite, (Py_ssize_t)found.nan, export_bound(found.min, dtype),
@@ -508,18 +530,21 @@ static PyObject *py_measure_moments(Call call, PyObject *arguments) {
 
 /* The module. */
 
-#define FUNCTIONS(EACH)                                                                                       \
-    EACH(crc32c) EACH(crc32c_by_table) EACH(find_frames) EACH(mark_bad_headers) EACH(mark_bad_payloads)       \
-    EACH(gather) EACH(find_lists) EACH(split_record) EACH(unpack_integer) EACH(count_integers)                \
-    EACH(unpack_integers) EACH(fill_rows) EACH(measure_examples) EACH(write_examples) EACH(measure_moments) \
-    EACH(crc32c_of_ranges) EACH(add_frames_to_crc) EACH(read_rows)
+// clang-format off
+#define FUNCTIONS(EACH) \
+    EACH(crc32c) EACH(crc32c_by_table) EACH(crc32c_of_ranges) EACH(add_frames_to_crc) \
+    EACH(find_frames) EACH(mark_bad_headers) EACH(mark_bad_payloads) EACH(gather) \
+    EACH(find_lists) EACH(split_record) EACH(unpack_integer) EACH(count_integers) EACH(unpack_integers) \
+    EACH(fill_rows) EACH(read_rows) EACH(measure_examples) EACH(write_examples) EACH(measure_moments)
+// clang-format on
 #define DEFINE(name) \
     static PyObject *run_##name(PyObject *Py_UNUSED(module), PyObject *arguments) { return run(py_##name, arguments); }
 #define DECLARE(name) {#name, run_##name, METH_VARARGS, NULL},
 
 FUNCTIONS(DEFINE)
 static PyMethodDef methods[] = {FUNCTIONS(DECLARE){0}};
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shardwright.codec.core", .m_size = -1, .m_methods = methods};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shardwright.codec.core", .m_size = -1,
+                                 .m_methods = methods};
 
 PyMODINIT_FUNC PyInit_core(void) {
     PyObject *text = PyUnicode_FromString(definition.m_name);
@@ -530,6 +555,7 @@ PyMODINIT_FUNC PyInit_core(void) {
     if (module && (PyModule_AddStringConstant(module, "CRC_INSTRUCTIONS", prepare_crc32c()) < 0 ||
                    PyModule_AddIntMacro(module, OK) < 0 || PyModule_AddIntMacro(module, BAD_PLACE) < 0 ||
                    PyModule_AddIntMacro(module, BAD_CHECKSUM) < 0 || PyModule_AddIntMacro(module, UNUSUAL) < 0 ||
-                   PyModule_AddIntMacro(module, MISFIT) < 0)) Py_CLEAR(module);
+                   PyModule_AddIntMacro(module, MISFIT) < 0))
+        Py_CLEAR(module);
     return module;
 }

@@ -23,70 +23,75 @@ static inline float from_float16(uint16_t bits) {
 }
 
 /* Run STEP(the type in memory, the member of a Bound, the number that `raw` stands for, whether that is finite). */
-#define FOR_DTYPE(dtype, STEP)                                                                   \
-    switch (dtype) {                                                                             \
-    case BOOL: STEP(uint8_t, unsigned_, (uint8_t)(raw != 0), true); break;                       \
-    case INT8: STEP(int8_t, signed_, raw, true); break;                                          \
-    case INT16: STEP(int16_t, signed_, raw, true); break;                                        \
-    case INT32: STEP(int32_t, signed_, raw, true); break;                                        \
-    case INT64: STEP(int64_t, signed_, raw, true); break;                                        \
-    case UINT8: STEP(uint8_t, unsigned_, raw, true); break;                                      \
-    case UINT16: STEP(uint16_t, unsigned_, raw, true); break;                                    \
-    case UINT32: STEP(uint32_t, unsigned_, raw, true); break;                                    \
-    case UINT64: STEP(uint64_t, unsigned_, raw, true); break;                                    \
-    case TIME: STEP(int64_t, signed_, raw, number != INT64_MIN); break;                          \
-    case FLOAT16: STEP(uint16_t, real, from_float16(raw), isfinite(number)); break;              \
+#define FOR_DTYPE(dtype, STEP)                                                                    \
+    switch (dtype) {                                                                              \
+    case BOOL: STEP(uint8_t, unsigned_, (uint8_t)(raw != 0), true); break;                        \
+    case INT8: STEP(int8_t, signed_, raw, true); break;                                           \
+    case INT16: STEP(int16_t, signed_, raw, true); break;                                         \
+    case INT32: STEP(int32_t, signed_, raw, true); break;                                         \
+    case INT64: STEP(int64_t, signed_, raw, true); break;                                         \
+    case UINT8: STEP(uint8_t, unsigned_, raw, true); break;                                       \
+    case UINT16: STEP(uint16_t, unsigned_, raw, true); break;                                     \
+    case UINT32: STEP(uint32_t, unsigned_, raw, true); break;                                     \
+    case UINT64: STEP(uint64_t, unsigned_, raw, true); break;                                     \
+    case TIME: STEP(int64_t, signed_, raw, number != INT64_MIN); break;                           \
+    case FLOAT16: STEP(uint16_t, real, from_float16(raw), isfinite(number)); break;               \
     case BFLOAT16: STEP(uint16_t, real, from_bits((uint32_t)raw << 16), isfinite(number)); break; \
-    case FLOAT32: STEP(float, real, raw, isfinite(number)); break;                               \
-    case FLOAT64: STEP(double, real, raw, isfinite(number)); break;                              \
-    case COMPLEX64: case COMPLEX128: break;                                                      \
+    case FLOAT32: STEP(float, real, raw, isfinite(number)); break;                                \
+    case FLOAT64: STEP(double, real, raw, isfinite(number)); break;                               \
+    case COMPLEX64:                                                                               \
+    case COMPLEX128: break;                                                                       \
     }
 
-#define LOAD_NUMBER(type, i, expression)                                   \
-    type raw;                                                              \
+#define LOAD_NUMBER(type, i, expression)                                      \
+    type raw;                                                                 \
     memcpy(&raw, elements.at + (ptrdiff_t)(i) * elements.stride, sizeof raw); \
     __auto_type number = expression
 
-#define FIND_BOUNDS(type, member, expression, is_finite)                   \
-    {                                                                      \
-        size_t first = 0;                                                  \
-        for (; first < elements.count; first++) {                          \
-            LOAD_NUMBER(type, first, expression);                          \
-            if (is_finite) break;                                          \
-            found.nan += isnan((double)number) != 0;                       \
-        }                                                                  \
-        if (first == elements.count) return found;                         \
-        LOAD_NUMBER(type, first, expression);                              \
-        __auto_type min = number;                                          \
-        __auto_type max = number;                                          \
-        for (size_t i = first; i < elements.count; i++) {                  \
-            LOAD_NUMBER(type, i, expression);                              \
-            if (is_finite) {                                               \
-                found.finite++;                                            \
-                min = number < min ? number : min;                         \
-                max = number > max ? number : max;                         \
-            } else {                                                       \
-                found.nan += isnan((double)number) != 0;                   \
-            }                                                              \
-        }                                                                  \
-        found.min.member = min;                                            \
-        found.max.member = max;                                            \
+#define FIND_BOUNDS(type, member, expression, is_finite)  \
+    {                                                     \
+        size_t first = 0;                                 \
+        for (; first < elements.count; first++) {         \
+            LOAD_NUMBER(type, first, expression);         \
+            if (is_finite) break;                         \
+            found.nan += isnan((double)number) != 0;      \
+        }                                                 \
+        if (first == elements.count) return found;        \
+        LOAD_NUMBER(type, first, expression);             \
+        __auto_type min = number;                         \
+        __auto_type max = number;                         \
+        for (size_t i = first; i < elements.count; i++) { \
+            LOAD_NUMBER(type, i, expression);             \
+            if (is_finite) {                              \
+                found.finite++;                           \
+                min = number < min ? number : min;        \
+                max = number > max ? number : max;        \
+            } else {                                      \
+                found.nan += isnan((double)number) != 0;  \
+            }                                             \
+        }                                                 \
+        found.min.member = min;                           \
+        found.max.member = max;                           \
     }
 
-#define TAKE_ALL(type, member, expression, is_finite)                      \
-    for (; taken < count; taken++) {                                       \
-        LOAD_NUMBER(type, i + taken, expression);                          \
-        out[taken] = (double)number;                                       \
+#define TAKE_ALL(type, member, expression, is_finite) \
+    for (; taken < count; taken++) {                  \
+        LOAD_NUMBER(type, i + taken, expression);     \
+        out[taken] = (double)number;                  \
     }
 
-#define TAKE_FINITE(type, member, expression, is_finite)                   \
-    for (; taken < count && i < elements.count; i++) {                     \
-        LOAD_NUMBER(type, i, expression);                                  \
-        if (is_finite) out[taken++] = (double)number;                      \
+#define TAKE_FINITE(type, member, expression, is_finite) \
+    for (; taken < count && i < elements.count; i++) {   \
+        LOAD_NUMBER(type, i, expression);                \
+        if (is_finite) out[taken++] = (double)number;    \
     }
 
 /* A pass over the finite elements. */
-typedef struct { Elements elements; bool are_all_finite; size_t next; } Pass;
+typedef struct {
+    Elements elements;
+    bool are_all_finite;
+    size_t next;
+} Pass;
 
 static void take_finite(Pass *pass, size_t count, double *restrict out) {
     Elements elements = pass->elements;
