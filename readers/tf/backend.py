@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from shardwright.readers.tf.ops import drop_transpose_notice
 from shardwright.readers.tf.parsing import File, Tensors
-from shardwright.readers.transforms.backend import Backend, Window
+from shardwright.readers.transforms.backend import Backend, Window, tile_along_rows
 from shardwright.readers.transforms.base import Transform
 from shardwright.readers.transforms.roles import PLANE_AXES, SIGNAL_AXES, Roles, Types, ValueType
 from shardwright.schema import dtypes
@@ -94,7 +94,8 @@ class TensorFlow(Backend):
         return tf.where(is_kept, values, tf.constant(blank, values.dtype))
 
     def rescale(self, values: Any, origin: Array, factor: Array) -> Any:
-        floats = tf.cast(values, origin.dtype)
+        floats, shape = tf.cast(values, origin.dtype), tuple(values.shape) if values.shape else ()
+        origin, factor = tile_along_rows(origin, shape), tile_along_rows(factor, shape)
         return (floats - origin if origin.any() else floats) * factor
 
     def one_hot(self, ids: Any, count: int, axis: int) -> Any:
@@ -117,10 +118,10 @@ class TensorFlow(Backend):
         return tf.cond(tf.size(axes) > 0, lambda: tf.reverse(values, axes), lambda: values)
 
     def interpolate(self, values: Any, size: Any, method: str, *, antialias: bool) -> Any:
+        floats = tf.cast(values, tf.float32)  # The ops take integers too, but more slowly.
         if method == "bilinear" and not antialias and values.dtype in (tf.uint8, tf.uint16):
             # The commonest case cannot leave the input's range, and to add a half is the fastest way to round.
-            return tf.cast(_resize(values, size, method, antialias) + 0.5, values.dtype)
-        floats = tf.cast(values, tf.float32)
+            return tf.cast(_resize(floats, size, method, antialias) + 0.5, values.dtype)
         result = tf.clip_by_value(_resize(floats, size, method, antialias), *_range_of(floats, values.dtype))
         if values.dtype.is_integer:
             return tf.saturate_cast(tf.round(result), values.dtype)
@@ -136,7 +137,7 @@ def _range_of(floats: Any, dtype: Any) -> tuple[Any, Any]:
 
 
 def _resize(values: Any, size: Any, method: str, antialias: bool) -> Any:
-    """To float32. TensorFlow resizes only planes. A signal is a plane of one column, and so is a volume's depth."""
+    """TensorFlow resizes only planes. A signal is a plane of one column, and so is a volume's depth."""
     axes = size.shape[0]
     if axes > SIGNAL_AXES:
         values = tf.image.resize(values, size[-PLANE_AXES:], method, antialias=antialias)

@@ -118,7 +118,7 @@ class Backend:
     def rescale(self, values: Any, origin: Array, factor: Array) -> Any:
         """`(values - origin) * factor`, in the dtype of those two."""
         result = np.array(values, origin.dtype, order="C")
-        origin, factor = _along_rows(origin, result), _along_rows(factor, result)
+        origin, factor = tile_along_rows(origin, result.shape), tile_along_rows(factor, result.shape)
         result -= origin
         result *= factor
         return result
@@ -155,11 +155,11 @@ NUMPY = Backend()
 _numpy_dtype = functools.cache(dtypes.numpy_dtype)
 
 
-def _along_rows(numbers: Array, values: Array) -> Array:
-    """Numbers for each channel, repeated for a whole row of pixels: NumPy is slow over a short last axis."""
-    if numbers.ndim != 1 or numbers.size == 1 or values.ndim < 3:
+def tile_along_rows(numbers: Array, shape: Shape) -> Array:
+    """Numbers for each channel, repeated for a whole row of pixels: libraries are slow over a short last axis."""
+    if numbers.ndim != 1 or numbers.size == 1 or len(shape) < 3 or not shape[-2]:
         return numbers
-    return np.tile(numbers, (values.shape[-2], 1))
+    return np.tile(numbers, (shape[-2], 1))
 
 
 # Philox 4x32-10 (Salmon et al., 2011), and the key with which TensorFlow's stateless ops scramble a seed.
