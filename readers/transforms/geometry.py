@@ -160,6 +160,8 @@ class Resize(_Sized):
         results = []
         for moving, grid in zip(movings, values, strict=True):
             old = _sides_of(xp, moving, grid)
+            if not all(moving.least):
+                grid = xp.require(grid, xp.all(old > 0), f"{moving.name} is empty, and cannot be resized")
             new = self._keep_proportions(xp, moving, old) if self.shorter else xp.cast(self._size_of(moving), "int32")
             results.append((_resize(xp, moving, grid, new, self.method, antialias=True), Motion(old=old, new=new)))
         return results

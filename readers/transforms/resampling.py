@@ -45,9 +45,11 @@ def interpolate(values: Array, size: Sequence[int], method: str, *, antialias: b
     if len(size) > 1:
         result = _resize_planes(result, size[-2:], method, antialias)
     if len(size) != 2:  # A signal is a plane of one column, and so is a volume along its depth.
-        column = _resize_planes(result.reshape(len(result), 1, -1), (size[0], 1), method, antialias)
+        column = _resize_planes(result.reshape(len(result), 1, result[0].size), (size[0], 1), method, antialias)
         result = column.reshape(size[0], *result.shape[1:])
-    if not (is_photo and method in ("bilinear", "area")):  # These have no negative weight, and rounding hides the rest.
+    if result.size and not (
+        is_photo and method in ("bilinear", "area")
+    ):  # These have no negative weight, and rounding hides the rest.
         np.clip(result, np.fmin.reduce(source, None), np.fmax.reduce(source, None), out=result)
     if values.dtype.kind in "iu" and not is_photo:
         # As a float32, the greatest value of a wide integer is rounded up, to one that it cannot hold.

@@ -28,7 +28,8 @@ typedef struct {
 
 static int read_taps(Taps *taps, const char *starts, Py_ssize_t starts_bytes, const char *weights,
                      Py_ssize_t weights_bytes, Py_ssize_t old, Py_ssize_t new) {
-    if (new < 1 || starts_bytes != new * (Py_ssize_t)sizeof(int32_t) || weights_bytes % starts_bytes) return 0;
+    if (new < 1 || starts_bytes != new * (Py_ssize_t)sizeof(int32_t)) return 0;
+    if (!weights_bytes || weights_bytes % starts_bytes) return 0;
     *taps = (Taps){(const int32_t *)starts, (const float *)weights, new, weights_bytes / starts_bytes};
     for (Py_ssize_t i = 0; i < new; i++)
         if (taps->starts[i] < 0 || taps->starts[i] + taps->width > old) return 0;

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from shardwright import transforms as T
+from shardwright.images import _resample
 from shardwright.readers.transforms.backend import SeededDraws
 from shardwright.readers.transforms.resampling import METHODS
 from support import assert_same, batches, from_dicts, image_bytes, noise, python
@@ -149,6 +150,26 @@ def test_a_record_that_a_transform_cannot_take_is_named():
     from_dicts([{"y": 1}, {"y": 5}])
     with pytest.raises(sw.DataError, match=r"tfrecord, record 1: OneHot has 3 classes, and y holds the id 5"):
         list(sw.Reader("out", batch_size=2, training=False, transforms=T.OneHot(3)).numpy())
+
+
+@pytest.mark.parametrize("method", ["nearest", "bilinear"])
+def test_an_empty_signal_cannot_be_resized(method):
+    from_dicts([{"wave": np.ones(length)} for length in (3, 0)])
+    reader = sw.Reader("out", batch_size=2, training=False, transforms=T.Resize((4,), method, features="wave"))
+    with pytest.raises(sw.DataError, match="record 1: wave is empty"):
+        list(reader.numpy())
+
+
+def test_the_compiled_loops_refuse_what_would_reach_outside_an_array():
+    old, new, weights = noise(4, 4, 3), noise(1, 1, 3), np.float32([0.5, 0.5]).tobytes()
+    inside, outside = ((np.int32([start]).tobytes(), weights) for start in (2, 3))
+    _resample.resample(old, new, inside, inside)
+    np.testing.assert_allclose(new[0, 0], old[2:, 2:].mean(axis=(0, 1)), atol=0.5)
+    for arguments in [(old, new, inside, outside), (old[:, ::-1], new, inside, inside), (old, old, inside, inside)]:
+        with pytest.raises(ValueError, match="do not fit"):
+            _resample.resample(*arguments)
+    with pytest.raises(ValueError, match="whole rows"):
+        _resample.mirror(old, new, 12, 3)
 
 
 def test_settings_are_json_that_makes_the_transform_again():
