@@ -133,16 +133,17 @@ def _find_declared_floats(options: Options, features: Mapping[str, Feature]) -> 
 
 
 def make_context(options: Options, kept: Manifest | None, site: Site, decisions: Decisions) -> Context:
+    """What a source is told of the conversion that surveys it."""
     declared = Declared.of(options.schema, kept.schema if kept else None)
     features = dict(declared.features)
     for name in options.reshape.keys() & features.keys():  # The source sees its values before they are reshaped.
         features[name] = Feature(features[name].dtype, (None,), optional=features[name].optional)
     return Context(
-        site.scan,
-        site.scratch,
-        features,
-        {**dict.fromkeys(_find_declared_floats(options, features), "float32"), **options.cast},
-        options.budget,
+        map=site.scan,
+        scratch=site.scratch,
+        declared=features,
+        casts={**dict.fromkeys(_find_declared_floats(options, features), "float32"), **options.cast},
+        budget=options.budget,
         own_splits=False if options.split_column else options.own_splits,
         reshaped=frozenset(options.reshape),
         is_partial=declared.is_partial,
@@ -206,34 +207,17 @@ class Planner:
         return plan
 
     def _plan(self, source: Source) -> Plan:
-        options, kept = self._options, self._kept
         survey = self.survey(source)
-        scan = self._site.choose_scan(survey)
         notes = [*survey.notes, *_describe_left_out(survey.left_out)]
-        rules = settle_schema(survey, Declared.of(options.schema, kept.schema if kept else None), options.cast, notes)
-        if floats := [name for name in _find_declared_floats(options, rules.schema) if name in survey.features]:
-            text = f"The schema says FLOAT for {listing(floats)}, so those numbers are rounded to float32."
-            self.decisions.take(text, {"cast": dict.fromkeys(floats, "float32")})
-            rules = replace(rules, rounded=rules.rounded.union(floats))
-        record_bytes = sharding.estimate_record_bytes(survey, rules.schema)
+        rules = self._settle_rules(survey, notes)
         # Too many shards are refused before the splits are dealt, which looks at every position.
-        sharding.count_shards([survey.count], record_bytes, options)
-        # Where bad records may be set aside and nothing else is said, a record of a new class is one of them.
-        if options.new_classes or (kept and not options.budget(survey.count)):
-            unknown = find_unknown_classes(survey, rules, scan, self.decisions)
-            if unknown and not options.new_classes:
-                raise refuse_classes(unknown)
-            rules = add_classes(rules, unknown, notes)
-        survey, rules = self._splitter.finish(survey, rules)
-        options = self._splitter.options
-        if options.shuffle is None and options.compression == "gzip":
-            options = replace(options, shuffle=self._needs_shuffle(FeatureScan(survey, rules, scan), options))
-        is_shuffled = bool(survey.overlap) and bool(options.shuffle or options.decided.is_shuffled)
-        decided = replace(options.decided, options=self.decisions.options(), is_shuffled=is_shuffled)
+        sharding.count_shards([survey.count], sharding.estimate_record_bytes(survey, rules.schema), self._options)
+        survey, rules = self._splitter.finish(survey, self._settle_classes(survey, rules, notes))
+        options = self._settle_options(FeatureScan(survey, rules, self._site.choose_scan(survey)))
         assert survey.splits is not None
         names, assignment = survey.splits
         counts = [sum(map(len, find_members(assignment, split))) for split in range(len(names))]
-        record_bytes = sharding.estimate_record_bytes(survey, rules.schema)  # The splitter may have left some out.
+        record_bytes = sharding.estimate_record_bytes(survey, rules.schema)
         return Plan(
             survey=survey,
             rules=rules,
@@ -242,10 +226,38 @@ class Planner:
             shards=sharding.count_shards(counts, record_bytes, options),
             assignment=assignment,
             record_bytes=record_bytes,
-            options=replace(options, decided=decided),
+            options=options,
             notes=notes,
             splitting=self._splitter.how,
         )
+
+    def _settle_rules(self, survey: Survey, notes: list[str]) -> Rules:
+        options, stored = self._options, self._kept.schema if self._kept else None
+        rules = settle_schema(survey, Declared.of(options.schema, stored), options.cast, notes)
+        floats = [name for name in _find_declared_floats(options, rules.schema) if name in survey.features]
+        if floats:
+            text = f"The schema says FLOAT for {listing(floats)}, so those numbers are rounded to float32."
+            self.decisions.take(text, {"cast": dict.fromkeys(floats, "float32")})
+        return replace(rules, rounded=rules.rounded.union(floats))
+
+    def _settle_classes(self, survey: Survey, rules: Rules, notes: list[str]) -> Rules:
+        """Where bad records may be set aside and nothing else is said, a record of a new class is one of them."""
+        options = self._options
+        if not options.new_classes and (not self._kept or options.budget(survey.count)):
+            return rules
+        unknown = find_unknown_classes(survey, rules, self._site.choose_scan(survey), self.decisions)
+        if unknown and not options.new_classes:
+            raise refuse_classes(unknown)
+        return add_classes(rules, unknown, notes)
+
+    def _settle_options(self, scan: FeatureScan) -> Options:
+        """The user's, with all that a replay must follow."""
+        options = self._splitter.options
+        if options.shuffle is None and options.compression == "gzip":
+            options = replace(options, shuffle=self._needs_shuffle(scan, options))
+        is_shuffled = bool(scan.survey.overlap) and bool(options.shuffle or options.decided.is_shuffled)
+        decided = replace(options.decided, options=self.decisions.options(), is_shuffled=is_shuffled)
+        return replace(options, decided=decided)
 
     def _needs_shuffle(self, scan: FeatureScan, options: Options) -> bool:
         """A gzip shard is read from its start, so a reader cannot mix classes that are stored one after another."""

@@ -47,7 +47,7 @@ class SourceTask:
 
     Attributes:
         packed_splits: The split of each row, compressed, as a plan of many tasks is held and sent whole.
-        shards: Those that the rows fill, in order, each with the position after its last row. None in a shuffle.
+        shards: Those that the rows fill, in order, each with the position after its last row. Empty in a shuffle.
     """
 
     number: int
@@ -84,8 +84,10 @@ def count_shards(counts: Sequence[int], record_bytes: float, options: Options) -
         shards = math.ceil(size / options.shard_size)
     elif size <= _SMALL_SHARDS * _SHARD_BYTES:  # Several small shards keep all cores busy.
         shards = min(_SMALL_SHARDS, 1 << int(math.log2(max(1, size / _SMALL_SHARD_BYTES))))
-    else:  # At the limit, the shards grow instead.
-        shards = min(_count_large_pieces(size), limits.SHARDS // len(counts))
+    else:
+        shards = _count_large_pieces(size)
+        if sum(min(shards, count) for count in counts) > limits.SHARDS:  # Then the shards grow instead.
+            shards = limits.SHARDS // len(counts)
     planned = [min(shards, count) for count in counts]
     if sum(planned) > limits.SHARDS:
         raise UsageError(

@@ -24,6 +24,7 @@ def source(count=1003):
     return sw.HDF5(write_h5("a.h5", id=np.arange(count), x=noise(count, 50)))
 
 
+@pytest.mark.slow
 def test_membership_and_order_follow_the_seed_alone():
     for out, options in {"a": {"shards": 1}, "b": {"shards": 150}, "c": {"seed": 1}}.items():
         convert(source(), out, splits=THREE, shuffle=True, **options)
@@ -34,9 +35,9 @@ def test_membership_and_order_follow_the_seed_alone():
 
 @pytest.fixture
 def small_passes(monkeypatch):
-    """Each dozen records fill a bucket, and a pass divides by four. On memory://, tasks see these patches."""
+    """Each dozen records fill a bucket, and a pass divides by two. On memory://, tasks see these patches."""
     monkeypatch.setattr(shuffle, "BUCKET_BYTES", 2000)
-    monkeypatch.setattr(shuffle, "FAN_OUT", 4)
+    monkeypatch.setattr(shuffle, "FAN_OUT", 2)
     monkeypatch.setattr(sharding, "_SMALL_SHARD_BYTES", 4000)
     monkeypatch.setattr(sharding, "_SHARD_BYTES", 4000)
 
@@ -69,7 +70,7 @@ def stop_in(patch, name, prefix):
 
 
 @pytest.mark.parametrize(
-    ("fan_out", "shards"), [(4, 1), *(pytest.param(*case, marks=pytest.mark.slow) for case in [(256, 2), (3, 5)])]
+    ("fan_out", "shards"), [(2, 1), *(pytest.param(*case, marks=pytest.mark.slow) for case in [(256, 2), (3, 5)])]
 )
 def test_any_number_of_passes_gives_the_order_of_the_keys(fan_out, shards, out, request, monkeypatch):
     convert(source(100), "whole", shuffle=True, shards=shards, splits=THREE)
@@ -83,6 +84,7 @@ def test_any_number_of_passes_gives_the_order_of_the_keys(fan_out, shards, out, 
 
 @pytest.mark.slow
 def test_reads_grow_near_linearly(small_passes, out, monkeypatch):
+    monkeypatch.setattr(shuffle, "FAN_OUT", 4)
     reads, real = [], storage.read_into
     monkeypatch.setattr(storage, "read_into", lambda *given: reads.append(given[0]) or real(*given))
 
@@ -128,7 +130,7 @@ def covered(spill):
     [("scatter", "spill-0", "0"), ("regroup", "spill-1", "01"), ("regroup", "spill-2", "12"), ("gather", "", "2")],
 )
 def test_a_stop_in_any_pass_resumes_and_used_spills_are_gone(name, prefix, left, small_passes, out, monkeypatch):
-    convert(source(300), f"{out}/whole", shuffle=True)
+    convert(source(100), f"{out}/whole", shuffle=True)
     with monkeypatch.context() as patch, pytest.raises(sw.DataError, match="stopped"):
         stop_in(patch, name, prefix)
         convert(sw.HDF5("a.h5"), f"{out}/out", shuffle=True, workers=1)
@@ -142,7 +144,7 @@ def test_a_stop_in_any_pass_resumes_and_used_spills_are_gone(name, prefix, left,
 @pytest.mark.slow
 @pytest.mark.parametrize("end", ["", ".idx"])
 def test_a_damaged_spill_is_made_again_though_its_inputs_are_gone(end, small_passes, out, monkeypatch):
-    convert(source(300), f"{out}/whole", shuffle=True)
+    convert(source(100), f"{out}/whole", shuffle=True)
     with monkeypatch.context() as patch, pytest.raises(sw.DataError, match="stopped"):
         stop_in(patch, "gather", "")
         convert(sw.HDF5("a.h5"), f"{out}/out", shuffle=True, workers=1)
