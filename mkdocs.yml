@@ -4,11 +4,11 @@ site_dir: build/site
 use_directory_urls: false  # So the pages also open straight from the disk.
 hooks: [docs/hooks.py]
 exclude_docs: |
-  hooks.py
+  *.py
   __pycache__/
 not_in_nav: |
   repository/
-watch: [README.md, examples, shardwright]
+watch: [README.md, examples]
 
 nav:
   - Home: index.md
@@ -42,6 +42,7 @@ nav:
       - The stored format: format.md
       - Limits: limits.md
       - Benchmarks: benchmarks.md
+      - Architecture: architecture.md
       - Developing: developing.md
       - Changes: repository/CHANGELOG.md.md
 
@@ -62,29 +63,9 @@ extra_css: [site.css]
 
 markdown_extensions:
   - attr_list
-  - mkdocs-click
   - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options:
-            allow_inspection: false  # The source is only parsed, so TensorFlow is never imported.
-            docstring_options: {warn_missing_types: false, warn_unknown_params: false}  # A line may name several.
-            docstring_section_style: list
-            filters: ["!^_"]
-            heading_level: 3
-            line_length: 100
-            members_order: source
-            merge_init_into_class: true
-            separate_signature: true
-            show_bases: false
-            show_labels: false
-            show_root_full_path: false
-            show_root_heading: true
-            show_source: false

@@ -2,7 +2,6 @@
 
 - The README is the home page.
 - A link to a file outside `docs/`, such as an example, leads to a page that shows the file, and likewise for a folder.
-- What stands between `<!-- site` and `-->` is hidden in plain Markdown, and is part of the page on the site.
 """
 
 import ast
@@ -19,7 +18,6 @@ ROOT = DOCS.parent
 README = ROOT / "README.md"
 HOME = "index.md"
 _LINKED_PATH = re.compile(r"(?<=\]\()[\w./-]+(?=[#)])")
-_FOR_THE_SITE = re.compile(r"<!-- site\n(.*?)-->", re.DOTALL)
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -34,15 +32,7 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     if address.startswith("repository/"):
         return markdown
     folder = ROOT if address == HOME else DOCS
-    markdown = _LINKED_PATH.sub(lambda link: _address(_target(folder, link[0])), markdown)
-    return _FOR_THE_SITE.sub(r"\1", markdown)
-
-
-def on_page_content(html: str, page: Page, **_: object) -> str:
-    """A docstring names a page as `docs/NAME.md`, which becomes a link."""
-    if page.file.src_uri != "api.md":
-        return html
-    return re.sub(r"docs/(\w+)\.md", r'<a href="\1.html">\g<0></a>', html)
+    return _LINKED_PATH.sub(lambda link: _address(_target(folder, link[0])), markdown)
 
 
 def _target(folder: Path, link: str) -> Path:

@@ -2,6 +2,7 @@
 
 import codeop
 import re
+import runpy
 import socket
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from shardwright.cli import main
 from support import ROOT, manual, put
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCES = ["api.md", "commands.md"]
 OF_OTHER_PROGRAMS = {
     "--runner",
     "--project",
@@ -50,9 +52,14 @@ def test_the_documented_flags_are_the_real_ones():
 
 
 def test_the_python_reference_has_every_public_name_once():
-    public = [*(set(sw.__all__) - {"transforms"}), *(f"transforms.{name}" for name in sw.transforms.__all__)]
-    listed = re.findall(r"^::: shardwright\.(\S+)", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
-    assert sorted(listed) == sorted(public)
+    places = re.findall(r"<!-- from the code: (.*) -->", (ROOT / "docs" / "api.md").read_text())
+    assert sorted(" ".join(places).split()) == sorted(sw.__all__)
+
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_a_reference_says_what_the_code_does(name):
+    page, script = ROOT / "docs" / name, runpy.run_path(str(ROOT / "docs" / "reference.py"))
+    assert page.read_text() == script["render_page"](page), "run `make reference`"
 
 
 def test_the_table_of_commands_has_them_all():

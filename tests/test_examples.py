@@ -18,7 +18,7 @@ SCORES = {
     "coco_detector": 0.7,
     "sensor_windows": 0.98,
 }
-RUN_ELSEWHERE = ("pytorch_ddp", "jax_devices")  # By readers/test_trainers.py.
+RUN_ELSEWHERE = ("pytorch_ddp", "pytorch_photos", "jax_devices")  # By readers/batches/test_trainers.py.
 
 
 @pytest.mark.slow

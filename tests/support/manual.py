@@ -103,6 +103,8 @@ def examples(page):
             continue
         language, _, options = token.info.strip().partition(" ")
         first_line = token.map[0] + 2
+        if page.name == "api.md":  # Its examples are those of the docstrings, which test_doctests.py runs.
+            continue
         assert language not in _MISNAMED_LANGUAGES, f"{page.name}, line {first_line}: mark the block python or sh"
         shown = following.content if following and following.info == "text" else None
         if language == "python":
