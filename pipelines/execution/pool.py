@@ -11,7 +11,9 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from operator import methodcaller
 from typing import Any
 
 from shardwright.cores import available_cores
@@ -177,7 +179,7 @@ class Dispatch:
                 return worker.wait(on_progress)
             except Died as death:
                 self._require_wanted(number)
-                raise death.explain(self._stage.tasks[number]) from None
+                raise death.explain(partial(_locate, self._stage.tasks[number])) from None
             finally:
                 with self._lock:
                     del self._busy[number]
@@ -192,6 +194,16 @@ class Dispatch:
             for later, worker in self._busy.items():
                 if later > number:
                     worker.kill()
+
+
+def _locate(task: Any) -> str:
+    """What a task reads, by its `url` or its `where`. That may open a harmful file, so a new worker calls it."""
+    if not hasattr(task, "where"):
+        return str(getattr(task, "url", ""))
+    with closing(Worker(threads=1)) as worker, suppress(Exception):
+        worker.send(sending.pickled(Work(methodcaller("where"))), sending.packed(sending.Order(task, None)))
+        return str(worker.wait(lambda records: None))
+    return ""
 
 
 def is_harmless(trial: Callable[[], bool], meanwhile: Callable[[], None]) -> bool:

@@ -69,15 +69,15 @@ class Died(Exception):
         super().__init__(status, file)
         self.status, self.file = status, file
 
-    def explain(self, task: Any) -> DataError:
-        """A task tells what it reads by a method `where`, or by its `url`. It is not asked about a bad file."""
+    def explain(self, locate: Callable[[], str]) -> DataError:
+        """`locate` tells which records the task had. It is not asked where the file is to blame."""
         status = self.status
         if status is None:
             return DataError(f"{self.file} is damaged: the library that reads it went into an endless loop.")
         if self.file and -status in _CRASHES:
             name = signal.Signals(-status).name
             return DataError(f"{self.file} is most likely damaged: the library that reads it crashed with {name}.")
-        where = self.file or (task.where() if hasattr(task, "where") else getattr(task, "url", ""))
+        where = locate() or self.file
         doing = f" while it worked on {where}" if where else ""
         if status == -signal.SIGKILL:
             return DataError(

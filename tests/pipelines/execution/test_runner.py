@@ -163,6 +163,7 @@ def test_a_worker_that_has_died_is_replaced():
         assert runner.map("Working", abs, [-1]) == [1]
 
 
+@pytest.mark.slow
 def test_forked_workers_write_the_bytes_of_one_thread():
     for index in range(600):
         save_image(f"pets/{index % 3}/{index}.png", noise(4, 4, 3, seed=index))

@@ -3,9 +3,11 @@
 import ctypes
 import hashlib
 import os
+import signal
 import subprocess
 import sys
 import time
+import types
 from pathlib import Path
 
 import h5py
@@ -135,3 +137,12 @@ def test_small_conversions_share_one_spare_process():
         file.flush()
         assert column(stored(sw.HDF5("b.h5"), "second"), "x") == [3, 4]
     assert before and children() == before
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_killed_while_it_reads_is_named_with_its_rows():
+    task = types.SimpleNamespace(where=lambda: "a.h5, records 5 to 9")
+    with running(workers=1, quiet=True, use_beam=False) as runner:
+        runner.guard(None)
+        with pytest.raises(sw.DataError, match=r"killed while it worked on a\.h5, records 5 to 9"):
+            runner.scan("", lambda task: _while_reading(lambda: os.kill(os.getpid(), signal.SIGKILL)), [task])
