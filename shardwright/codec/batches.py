@@ -12,7 +12,7 @@ import numpy as np
 from shardwright.blocks.columns import Column
 from shardwright.codec import core, framing
 from shardwright.codec.decoder import decode_columns, empty_is_missing
-from shardwright.codec.framing import FOOTER, HEADER, OVERHEAD, Frames, as_ranges, frame_payloads, gather, name_dtype
+from shardwright.codec.framing import FOOTER, HEADER, Frames, as_ranges, frame_payloads, gather, name_dtype
 from shardwright.codec.lists import lists_between, rewrite
 from shardwright.codec.memory import Recycler
 from shardwright.errors import DataError
@@ -20,6 +20,7 @@ from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import PRESENT, SHAPE, Feature, shape_text
 
+_MOST_GROWTH = 8  # A varint of one byte becomes an int64.
 _DAMAGE = {core.BAD_PLACE: framing.BAD_PLACE, core.BAD_CHECKSUM: framing.BAD_CHECKSUM}
 
 
@@ -172,18 +173,20 @@ def decode_plain(
     """
     if not features or not all(fills_rows(feature) and not feature.variable_axes for feature in features.values()):
         return None
-    # A manifest may claim any shape, so the arrays get no more elements than the records have bytes, or than gaps need.
-    if sum(feature.fixed_size for feature in features.values()) * len(frames) > OVERHEAD * len(frames.data):
+    count, targets, arrays = len(frames), [], {}
+    types = {name: dtypes.numpy_dtype(feature.dtype) for name, feature in features.items()}
+    row_bytes = sum(feature.fixed_size * types[name].itemsize for name, feature in features.items())
+    if row_bytes * count > _MOST_GROWTH * len(frames.data):  # A manifest may claim any shape, and gaps take no bytes.
         return None
-    count, targets = len(frames), []
     for name, feature in features.items():
-        values = (memory or np).empty((count, *feature.shape), dtypes.numpy_dtype(feature.dtype))  # type: ignore[arg-type]
+        values = (memory or np).empty((count, *(size or 0 for size in feature.shape)), types[name])
         present = np.empty(count, bool) if feature.optional else None
+        arrays[name] = values, present
         targets.append((*_describe_target(name, feature), values, None, present))
     ranges = as_ranges([frames.data], None, frames.offsets[:-1], frames.offsets[1:])
     if core.fill_rows(ranges, tuple(targets), None, False, refuse_other_names)[0] != core.OK:
         return None
     return {
         name: Column.dense(values) if present is None or present.all() else Column.dense(values[present], present)
-        for name, (*_, values, _, present) in zip(features, targets, strict=True)
+        for name, (values, present) in arrays.items()
     }

@@ -37,7 +37,7 @@ _STAND_INS = {
 
 
 def arrow_schema(features: Mapping[str, Feature]) -> pa.Schema:
-    described = {name: found for name, feature in features.items() if (found := _described(feature))}
+    described = {name: found for name, feature in features.items() if (found := _describe_for_hub(feature))}
     metadata = {"huggingface": json.dumps({"info": {"features": described}})} if described else None
     return pa.schema([(name, _arrow_type(feature)) for name, feature in features.items()], metadata)
 
@@ -50,7 +50,7 @@ def record_batch(features: Mapping[str, Feature], block: Block) -> pa.RecordBatc
     return pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(features))
 
 
-def _described(feature: Feature) -> dict[str, Any] | None:
+def _describe_for_hub(feature: Feature) -> dict[str, Any] | None:
     if feature.encoding == "image":
         return {"_type": "Image"}
     if not feature.traits.names_classes:
@@ -88,13 +88,13 @@ def _array(feature: Feature, column: Column) -> pa.Array:
         members = [column.values.cast(pa.binary()), pa.nulls(len(column.values), pa.string())]
         present = pa.StructArray.from_arrays(members, fields=list(_IMAGE))
     else:
-        present = _nested(feature, column)
+        present = _nest_lists(feature, column)
     if column.present is None:
         return present
     return present.take(pa.array(np.cumsum(column.present) - 1, mask=~column.present))
 
 
-def _nested(feature: Feature, column: Column) -> pa.Array:
+def _nest_lists(feature: Feature, column: Column) -> pa.Array:
     """The present records, with their lists built from the innermost axis outwards."""
     array, shapes = _elements(feature.dtype, column.values), column.shapes
     if feature.dtype in _COMPLEX_PARTS:

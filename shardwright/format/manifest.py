@@ -1,28 +1,22 @@
-"""What a command is pointed at: a dataset's folder, or bare shards.
+"""manifest.json: the only word on which files make up a dataset.
 
-A folder of bare shards often holds side files too, such as a label map. They are skipped, but a damaged shard must
-never pass for one. So a file is a side file only if its content is plainly something else, and its name is no shard's.
-
-manifest.json: the only word on which files make up a dataset.
+A manifest is untrusted input. One that loads has values of the right types, and its own files lie in its folder.
 """
 
 import json
 import os
 import re
-import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from shardwright import storage
-from shardwright.codec import framing
 from shardwright.codec.framing import COMPRESSIONS
-from shardwright.errors import DataError, Error, StorageError, UsageError, counted, listing, option, spelled, unknown
+from shardwright.errors import DataError, Error, StorageError, UsageError, listing, option, spelled, unknown
 from shardwright.format.statistics import Statistics, check_statistics, settle
 from shardwright.schema.kinds import KINDS
 from shardwright.schema.schema import Schema
 from shardwright.storage import credentials
-from shardwright.storage.paths import Path, as_urls, expand
 
 NAME = "manifest.json"
 WORK = ".work"
@@ -200,7 +194,7 @@ class Manifest:
         manifest = cls(
             schema,
             int(document["generation"]),
-            tuple(_build(Write, _with_urls_hidden(entry)) for entry in document["writes"]),
+            tuple(_build(Write, _hide_urls(entry)) for entry in document["writes"]),
             tuple(_build(Shard, entry) for entry in document["shards"]),
             statistics,
         )
@@ -242,12 +236,12 @@ class Manifest:
                 raise ValueError(f"it names {path!r}, which is no file that shardwright writes into a dataset's folder")
 
 
-def _with_urls_hidden(node: Any) -> Any:
+def _hide_urls(node: Any) -> Any:
     """Version 0.1 stored a source's URL with its password. That is shown nowhere, and goes with the next commit."""
     if isinstance(node, dict):
-        return {key: _with_urls_hidden(member) for key, member in node.items()}
+        return {key: _hide_urls(member) for key, member in node.items()}
     if isinstance(node, list):
-        return [_with_urls_hidden(member) for member in node]
+        return [_hide_urls(member) for member in node]
     return credentials.hide(node) if isinstance(node, str) and storage.is_remote(node) else node
 
 
@@ -272,98 +266,3 @@ def shard_name(split: str, generation: int, number: int) -> str:
 def is_own_name(path: str) -> bool:
     """Whether a path has a form that shardwright gives to its files, inside the dataset's folder."""
     return re.fullmatch(r"(index/|rejects/)?\w+-g\d+-\d+\.(tfrecord|tfrecord\.gz|idx|jsonl)", path) is not None
-
-
-_SIDE_SUFFIXES = (".json", ".txt", ".idx", ".index", ".md", ".html")
-_HIDDEN_PREFIXES = (".", "_")
-_WILDCARDS = "*?["
-_SHARD_NAME = re.compile(r"(\.(tfrecords?|tfrec|tfr|records?)(-\d+)?|-\d+-of-\d+)(\.(gz|gzip|z|zz|zlib))?$", re.I)
-_HEAD_BYTES = 4096
-_CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x1a]")
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS  # The 32 asks zlib to go by the header.
-_LENGTH_HIGH_BYTES = slice(4, 8)
-
-
-@dataclass(frozen=True)
-class BareShards:
-    """The files that some paths stand for, and the side files of their folders."""
-
-    urls: list[str]
-    skipped: list[str]
-
-    @property
-    def notes(self) -> list[str]:
-        if not self.skipped:
-            return []
-        names = listing([storage.shown(url) for url in self.skipped])
-        return [f"Skipped {counted(len(self.skipped), 'side file')}: {names}."]
-
-
-def dataset_root(paths: Path | Iterable[Path]) -> str | None:
-    """The folder, if `paths` is one that holds a dataset, an unfinished one, or nothing that could be a shard."""
-    url, *others = as_urls(paths)
-    if others:
-        return None
-    if os.path.basename(url) == NAME:
-        return os.path.dirname(url)
-    with storage.tolerated(retry=False):  # Whoever may read but not list can learn nothing of the folder itself.
-        if storage.is_remote(url) and storage.is_file(storage.join(url, NAME)):
-            return url
-    if storage.is_file(url):
-        return None
-    if any(wildcard in url for wildcard in _WILDCARDS) and not storage.is_folder(url):
-        return None
-    names = storage.names(url)
-    if NAME in names or WORK in names or any(map(is_own_name, names)):
-        return url
-    if all(file.endswith(_SIDE_SUFFIXES) for file in _files_in(url)):
-        return url
-    return None
-
-
-def find_shards(paths: Path | Iterable[Path]) -> BareShards:
-    """Files and globs, whatever they hold; a folder stands for the files in it, less its side files."""
-    wanted: list[str] = []
-    skipped: list[str] = []
-    for url in as_urls(paths):
-        if not storage.is_folder(url):
-            wanted.append(url)
-            continue
-        files = _files_in(url)
-        shards = _shards_among(files)
-        wanted += shards or [url]  # `expand` has the error for a folder.
-        skipped += files
-    urls = expand(wanted)
-    return BareShards(urls, sorted(set(skipped) - set(urls)))
-
-
-def _files_in(folder: str) -> list[str]:
-    urls = [storage.join(folder, name) for name in storage.names(folder) if not name.startswith(_HIDDEN_PREFIXES)]
-    return [url for url in urls if storage.is_file(url)]
-
-
-def _shards_among(files: list[str]) -> list[str]:
-    """If none looks like a shard, all are taken, so that reading them says what they are."""
-    candidates = [url for url in files if not url.endswith(_SIDE_SUFFIXES)]
-    series = {_series(url) for url in candidates if _SHARD_NAME.search(url) or _may_hold_records(url)}
-    return [url for url in candidates if _series(url) in series] or candidates
-
-
-def _series(url: str) -> str:
-    """A file's name without its numbers. If part-0 is a shard, then so is part-1, whatever it holds."""
-    return re.sub(r"\d+", "0", os.path.basename(url))
-
-
-def _may_hold_records(url: str) -> bool:
-    """Whether a file starts as a shard does, even a damaged one."""
-    head = storage.read(url, 0, _HEAD_BYTES)
-    compression = framing.sniff(head)
-    if compression in ("gzip", "zlib"):
-        try:
-            head = zlib.decompressobj(_GZIP_OR_ZLIB).decompress(head, framing.HEADER)
-        except zlib.error:
-            return _CONTROLS.search(head) is not None  # Some text starts as zlib does, such as "x = 1".
-    elif compression is None and not _CONTROLS.search(head):
-        return False
-    # No record has 4 GB, so these bytes of the first one's length are zero, whether or not its checksum holds.
-    return not any(head[_LENGTH_HIGH_BYTES])

@@ -1,12 +1,12 @@
-"""Read a whole shard and hold it to the manifest's checksum, as a job must before it builds on the shard's contents.
-
-Read a shard in order, whole or a range of its records: as checked frames, or as decoded blocks.
+"""Read a shard in order, whole or a range of its records: as checked frames, or as decoded blocks.
 
     for block in read_blocks(root, shard, {"label": schema["label"]}, start=1000, stop=2000):
         block.positions, block.columns["label"].values
 
 Every record that is given has passed its checksums. All records before a bad one are given, and then a `DataError`
 names the shard and that record. Memory is bounded by a few megabytes, or by one record if that is larger.
+
+A job that builds on a shard's contents reads it *intact*: whole, and held to the manifest's checksum of the file.
 """
 
 from collections.abc import Iterator, Mapping
@@ -20,6 +20,7 @@ from shardwright.codec.batches import decode_plain
 from shardwright.codec.decoder import decode_columns
 from shardwright.codec.framing import Damage, Frames
 from shardwright.codec.lists import find_lists
+from shardwright.codec.memory import Recycler
 from shardwright.errors import DataError, counted, spelled
 from shardwright.format.manifest import Shard
 from shardwright.format.shards import Checksummed, checksum_of, read_entries
@@ -40,7 +41,7 @@ def read_blocks(
         if len(block):
             yield block
         if bad:
-            raise _located(root, shard, bad)
+            raise _locate_damage(root, shard, bad)
 
 
 def decode_block(frames: Frames, features: Mapping[str, Feature]) -> tuple[Block, Damage | None]:
@@ -69,26 +70,26 @@ def read_frames(
         raise IndexError(f"There are no records {start} to {stop} in a shard of {counted(shard.records, 'record')}.")
     url = storage.join(root, shard.path)
     if (start, stop) == (0, shard.records) and not (by_index and shard.compression == "none"):
-        unchecked = _whole(url, shard)
+        unchecked = _scan_whole(url, shard)
     elif start == stop:
         return
     elif shard.compression == "none":
-        unchecked = _by_index(url, read_entries(root, shard, start, stop), start)
+        unchecked = _read_by_index(url, read_entries(root, shard, start, stop), start)
     else:
-        unchecked = _within(_whole(url, shard), start, stop)
+        unchecked = _keep_range(_scan_whole(url, shard), start, stop)
     with storage.explained():
         try:
             for frames in unchecked:
-                yield from _checked(frames)
+                yield from _check_payloads(frames)
         except Damage as damage:
-            raise _located(root, shard, damage) from None
+            raise _locate_damage(root, shard, damage) from None
 
 
-def _located(root: str, shard: Shard, damage: Damage) -> DataError:
+def _locate_damage(root: str, shard: Shard, damage: Damage) -> DataError:
     return DataError(f"{storage.shown(storage.join(root, shard.path))}, record {damage.record}: {damage}.")
 
 
-def _checked(frames: Frames) -> Iterator[Frames]:
+def _check_payloads(frames: Frames) -> Iterator[Frames]:
     damaged = frames.damaged()
     if not len(damaged):
         yield frames
@@ -99,7 +100,7 @@ def _checked(frames: Frames) -> Iterator[Frames]:
     raise Damage(framing.BAD_CHECKSUM, frames.first + row, frames.offset(row))
 
 
-def _whole(url: str, shard: Shard) -> Iterator[Frames]:
+def _scan_whole(url: str, shard: Shard) -> Iterator[Frames]:
     count = 0
     with storage.reader(url) as file:
         for frames in framing.scan(file, shard.compression):
@@ -109,7 +110,7 @@ def _whole(url: str, shard: Shard) -> Iterator[Frames]:
         raise DataError(f"{storage.shown(url)} has {count:,} records, and the manifest says {shard.records:,}.")
 
 
-def _within(whole: Iterator[Frames], start: int, stop: int) -> Iterator[Frames]:
+def _keep_range(whole: Iterator[Frames], start: int, stop: int) -> Iterator[Frames]:
     for frames in whole:
         low, high = max(0, start - frames.first), min(len(frames), stop - frames.first)
         if low < high:
@@ -118,15 +119,16 @@ def _within(whole: Iterator[Frames], start: int, stop: int) -> Iterator[Frames]:
             return
 
 
-def _by_index(url: str, offsets: Array, first: int) -> Iterator[Frames]:
+def _read_by_index(url: str, offsets: Array, first: int) -> Iterator[Frames]:
     """The records at `offsets`, of which the first has the number `first`. Their headers must bear the index out."""
-    usable = _plausible(offsets, storage.size(url))
-    done = 0
+    usable = _keep_plausible(offsets, storage.size(url))
+    done, memory = 0, Recycler()
     while done < len(usable) - 1:
         base = int(usable[done])
         # The last record of a read is the first that reaches its size, so there is always one.
         wanted = usable[done : np.searchsorted(usable, base + framing.READ_BYTES) + 1] - base
-        data = np.frombuffer(storage.read(url, base, base + int(wanted[-1])), np.uint8)
+        data = memory.take(int(wanted[-1]))
+        data = data[: storage.read_into(url, base, data.data)]
         frames = Frames(data, wanted[wanted <= len(data)], first + done, base).up_to_bad_header()
         if len(frames):
             yield frames
@@ -137,7 +139,7 @@ def _by_index(url: str, offsets: Array, first: int) -> Iterator[Frames]:
         raise Damage(framing.BAD_PLACE, first + done, int(offsets[done]))
 
 
-def _plausible(offsets: Array, file_size: int) -> Array:
+def _keep_plausible(offsets: Array, file_size: int) -> Array:
     """The offsets up to the first record that would have an impossible size, or lie outside the file."""
     lengths = np.diff(offsets) - framing.OVERHEAD
     is_wrong = (offsets[:-1] < 0) | (offsets[1:] > file_size) | (lengths < 0) | (lengths > limits.RECORD_BYTES)
@@ -163,14 +165,14 @@ def intact_frames(root: str, shard: Shard) -> Iterator[Frames]:
             yield from framing.scan(checksummed, shard.compression)  # type: ignore[arg-type]
             checksummed.drain()
     except FileNotFoundError:
-        raise _not_intact(root, shard, " is missing") from None
+        raise _explain_not_intact(root, shard, " is missing") from None
     except Damage as damage:
-        raise _not_intact(root, shard, f", record {damage.record}: {damage}") from None
+        raise _explain_not_intact(root, shard, f", record {damage.record}: {damage}") from None
     except OSError as error:  # A network disk that is away fails just as a bad sector does, so neither is damage.
         storage.raise_if_disk_failed(error, storage.shown(storage.join(root, shard.path)))
         raise
     if not has_checksum(shard, checksummed.size, checksummed.crc):
-        raise _not_intact(root, shard, " does not match its checksum in the manifest")
+        raise _explain_not_intact(root, shard, " does not match its checksum in the manifest")
 
 
 def intact_blocks(root: str, shard: Shard, features: Mapping[str, Feature]) -> Iterator[tuple[Frames, Block]]:
@@ -178,11 +180,11 @@ def intact_blocks(root: str, shard: Shard, features: Mapping[str, Feature]) -> I
     for frames in intact_frames(root, shard):
         block, bad = decode_block(frames, features)
         if bad:
-            raise _not_intact(root, shard, f", record {bad.record}: {bad}")
+            raise _explain_not_intact(root, shard, f", record {bad.record}: {bad}")
         yield frames, block
 
 
-def _not_intact(root: str, shard: Shard, finding: str) -> NotIntact:
+def _explain_not_intact(root: str, shard: Shard, finding: str) -> NotIntact:
     validate = spelled(command_line="`shardwright validate`", python="sw.validate")
     return NotIntact(
         f"{storage.shown(storage.join(root, shard.path))}{finding}. Run {validate}, which tells how to mend it."

@@ -1,19 +1,15 @@
-"""DALI's text indexes: a line "offset size" for each record.
-
-Write a shard with its index, and look records up by that index.
+"""A shard as a file: write it with its index, read that index, and tell whether the file is the one that was written.
 
 An index is little-endian 64-bit numbers: the byte of the uncompressed shard at which each record starts, and the one at
-which the last ends. `shard_reading` reads a shard in order.
+which the last ends. `shard_reading` reads a shard in order, and `lookup` reads single records.
 """
 
 import functools
 import io
 import itertools
 import os
-import tempfile
-import threading
 import zlib
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,12 +18,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from shardwright import limits, storage
+from shardwright import storage
 from shardwright.blocks.columns import BLOCK_BYTES
 from shardwright.codec import framing
 from shardwright.codec.core import crc32c
 from shardwright.codec.framing import Frames
-from shardwright.errors import DataError, context, option, spelled
+from shardwright.errors import DataError, option, spelled
 from shardwright.format.manifest import Shard
 from shardwright.schema.dtypes import Array
 
@@ -38,8 +34,6 @@ _GZIP_LEVEL = 3
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS  # The 16 asks zlib for gzip's header and trailer.
 _EARLY_WRITE_BYTES = 1 << 18
 _DRAINED_BYTES = 1 << 19
-_OPEN_SHARDS = 128
-_USED_FOR_INDEX = 4  # An index is fetched whole once look-ups have used so many times its size.
 _PROBED_PLACES = (1.0, 0.0, 0.5)  # The end comes first, because it holds the checksum of the whole last record.
 _PROBE_BYTES = 4096
 _PROBES_AT_ONCE = 32
@@ -196,7 +190,7 @@ def require_distinct(root: str, shards: Iterable[Shard], others: Iterable[Shard]
     """
     wanted = {shard.path for shard in shards}
 
-    def suspects(candidates: Sequence[Shard], looks: Iterable[object]) -> list[Shard]:
+    def find_suspects(candidates: Sequence[Shard], looks: Iterable[object]) -> list[Shard]:
         groups = defaultdict(list)
         for shard, look in zip(candidates, looks, strict=True):
             if look is not None:
@@ -209,10 +203,10 @@ def require_distinct(root: str, shards: Iterable[Shard], others: Iterable[Shard]
         ]
 
     alike = [shard for shard in others if "crc32c" in shard.checksum]
-    alike = suspects(alike, [shard.bytes for shard in alike])
+    alike = find_suspects(alike, [shard.bytes for shard in alike])
     with storage.explained(), ThreadPoolExecutor(_PROBES_AT_ONCE if storage.is_remote(root) else 1) as pool:
         for place in _PROBED_PLACES:
-            alike = suspects(alike, pool.map(functools.partial(_probe, root, place), alike))
+            alike = find_suspects(alike, pool.map(functools.partial(_probe, root, place), alike))
         for shard in alike:
             if shard.path in wanted:
                 _require_checksum(storage.join(root, shard.path), shard)
@@ -236,80 +230,6 @@ def _require_checksum(url: str, shard: Shard) -> None:
         raise DataError(f"{finding} {_advice()}")
 
 
-class _OpenShard:
-    """One shard, ready for look-ups. A compressed one is inflated into a temporary file as far as needed."""
-
-    def __init__(self, root: str, shard: Shard) -> None:
-        self.url, self._root, self._shard = storage.join(root, shard.path), root, shard
-        self._offsets = None if storage.is_remote(storage.join(root, shard.index)) else read_index(root, shard)
-        self._look_ups = 0
-        self._compression = shard.compression
-        self._inflated: BinaryIO | None = None
-        self._inflated_bytes = 0
-        self._lock = threading.Lock()
-
-    def extent(self, record: int) -> list[int]:
-        """The bytes at which a record starts and stops."""
-        if self._offsets is None:
-            shard = self._shard
-            self._look_ups += 1
-            if self._look_ups * shard.bytes / shard.records < _USED_FOR_INDEX * ENTRY_BYTES * shard.records:
-                return list(map(int, read_entries(self._root, shard, record, record + 1)))
-            self._offsets = read_index(self._root, shard)
-        extent: list[int] = self._offsets[record : record + 2].tolist()
-        return extent
-
-    def read(self, start: int, stop: int) -> bytes:
-        if self._compression == "none":
-            return storage.read(self.url, start, stop)
-        with self._lock:
-            if self._inflated is None or self._inflated_bytes < stop:
-                self._inflated = self._inflate(stop)
-                self._inflated_bytes = self._inflated.tell()
-            return os.pread(self._inflated.fileno(), stop - start, start)
-
-    def _inflate(self, stop: int) -> BinaryIO:
-        # A look at the first records should not inflate the whole shard; any later one does.
-        copy = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
-        with storage.reader(self.url) as file:
-            for frames in framing.scan(file, self._compression):
-                copy.write(frames.data[: frames.offsets[-1]].data)
-                if self._inflated is None and copy.tell() >= stop:
-                    break
-        copy.flush()
-        return copy
-
-
-class Lookup:
-    """Random access to the records of some shards. It is safe across threads and forks."""
-
-    def __init__(self, root: str) -> None:
-        self._root = root
-        self._open: OrderedDict[str, _OpenShard] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def _opened(self, shard: Shard) -> _OpenShard:
-        """Only the shards that were last used stay open."""
-        with self._lock:
-            opened = self._open.pop(shard.path, None) or _OpenShard(self._root, shard)
-            self._open[shard.path] = opened
-            if len(self._open) > _OPEN_SHARDS:
-                self._open.popitem(last=False)
-        return opened
-
-    def payload(self, shard: Shard, record: int) -> memoryview:
-        """The serialized Example of a record, checked."""
-        opened = self._opened(shard)
-        start, stop = opened.extent(record)
-        try:
-            if not 0 <= start < stop <= start + framing.OVERHEAD + limits.RECORD_BYTES:
-                raise DataError("its index is damaged")
-            return framing.unframe(opened.read(start, stop))
-        except (DataError, OSError):
-            with context(f"{storage.shown(opened.url)}, record {record}"), storage.explained():
-                raise
-
-
 def require_uncompressed(shards: Sequence[Shard]) -> None:
     for shard in shards:
         if shard.compression != "none":
@@ -320,6 +240,7 @@ def require_uncompressed(shards: Sequence[Shard]) -> None:
 
 
 def write_index(root: str, shard: Shard, url: str) -> None:
+    """DALI's form of an index: a line "offset size" for each record."""
     offsets = read_index(root, shard).tolist()
     lines = (f"{start} {stop - start}\n" for start, stop in itertools.pairwise(offsets))
     storage.write(url, "".join(lines).encode(), sync=False)
