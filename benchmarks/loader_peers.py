@@ -3,7 +3,7 @@
     loader_peers.py write PEER WORKLOAD SOURCE OUT      store the workload in the peer's own format
     loader_peers.py read PEER WORKLOAD PATH             records a second, for each number of workers
     loader_peers.py feed DATASET BATCH                  records a second, once the first batches are out
-    loader_peers.py limits DATASET                      bytes a second that the machine reads and copies
+    loader_peers.py limits DATASET                      bytes a second that the machine reads into memory
     loader_peers.py look_up DATASET                     microseconds for `sw.open(...)[i]`
 
 All give the same arrays, in shuffled batches. Each peer stores the form that it reads fastest. For litdata and Grain a
@@ -39,7 +39,7 @@ PAIRS_A_PART = 250
 SHARED_BYTES = 100_000  # From here on, a worker hands an array over faster in shared memory than by pickling.
 LOOK_UPS = 2000
 WARM_UP_BATCHES = 5
-PIECE_BYTES = 1 << 18
+BATCH_BYTES = 4 << 20
 
 
 def parts(workload, source):
@@ -271,21 +271,20 @@ def feed(path, batch_size):
     return {"records": rate(itertools.islice(batches, WARM_UP_BATCHES, None), path)}
 
 
-def read_and_copy(files):
-    """The least that a reader without mapped files must do: no checksum, no parsing and no shuffle."""
-    piece, batch = np.zeros(PIECE_BYTES, np.uint8), np.zeros((PART_BYTES // PIECE_BYTES, PIECE_BYTES), np.uint8)
-    rows = itertools.cycle(batch)
-    for path in files:
-        with open(path, "rb", buffering=0) as file:
-            while file.readinto(piece):
-                next(rows)[:] = piece
-
-
 def limits(path):
+    """The least that a reader without mapped files must do: one copy, with no checksum, parsing or shuffle."""
     files = sorted(Path(path).glob("*.tfrecord"))
+    batches = np.ones((CORES, BATCH_BYTES), np.uint8)
+
+    def read_share(core):
+        for name in files:
+            with open(name, "rb", buffering=0) as file:
+                for start in range(core * BATCH_BYTES, name.stat().st_size, CORES * BATCH_BYTES):
+                    os.preadv(file.fileno(), [batches[core]], start)
+
     started = time.perf_counter()
     with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(read_and_copy, [files[core::CORES] for core in range(CORES)]))
+        list(pool.map(read_share, range(CORES)))
     return {"bytes": sum(file.stat().st_size for file in files) / (time.perf_counter() - started)}
 
 

@@ -66,7 +66,7 @@ def against_release(folder, converted, *only):
 
 
 def _against_limit(rate, path):
-    """Our gigabytes a second, and those of only reading the shards and copying their bytes once."""
+    """Our gigabytes a second, and those of only reading the shards into memory."""
     limit = in_turn({"limit": script("loader_peers.py", "limits", path)}, ROUNDS)["limit"].said["bytes"]
     return f"{rate / 1e9:.1f}", f"{limit / 1e9:.1f} ({rate / limit:.0%})"
 

@@ -25,7 +25,8 @@ def elements(column: Column) -> Array:
     """The flat values as an array that may be written to. Strings are Python objects."""
     if isinstance(column.values, np.ndarray):
         return np.require(column.values, requirements=["WRITEABLE", "ALIGNED"])
-    strings: Array = column.values.to_numpy(zero_copy_only=False, writable=True)
+    strings = np.empty(len(column.values), object)
+    strings[:] = column.values.to_pylist()  # Arrow's `to_numpy` would import pandas, which takes a second.
     return strings
 
 

@@ -66,7 +66,7 @@ class Fetched(Encoded):
     starts: Array
     stops: Array
 
-    def __getitem__(self, rows: slice | Array) -> "Fetched":
+    def take(self, rows: slice) -> "Fetched":
         """Some of them, without a copy of their bytes."""
         return Fetched(self.records[rows], self.buffers, self.sources[rows], self.starts[rows], self.stops[rows])
 
@@ -113,7 +113,7 @@ class Located(Encoded):
     starts: Array
     stops: Array
 
-    def __getitem__(self, rows: slice) -> "Located":
+    def take(self, rows: slice) -> "Located":
         return Located(self.records[rows], self.fetcher, self.spans[rows], self.starts[rows], self.stops[rows])
 
     def decode(self, decoder: BatchDecoder, out: Mapping[str, Array]) -> dict[str, Column]:

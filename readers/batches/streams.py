@@ -10,7 +10,6 @@ and a group for each thread.
 """
 
 import functools
-import operator
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -87,7 +86,7 @@ def _groups(
                 if located is None:
                     yield group, functools.partial(fetcher.fetch, records[rows])
                 else:
-                    yield group, functools.partial(operator.getitem, located, rows)
+                    yield group, functools.partial(located.take, rows)
         return
 
     if isinstance(order, TrainingOrder):
@@ -155,7 +154,7 @@ class _Lane:
                 self._held, self._given, self._coming = self._coming.result(), 0, None
                 assert self._held is not None
             stop = min(self._given + count, len(self._held))
-            parts.append(self._held[self._given : stop])
+            parts.append(self._held.take(slice(self._given, stop)))
             count, self._given = count - (stop - self._given), stop
             if self._coming is None and 2 * stop >= len(self._held):  # Any sooner, it would delay the first batch.
                 self._coming = self._pool.submit(self._fetch_next)

@@ -167,7 +167,8 @@ class _RunSequence:
     def records_between(self, start: int, stop: int) -> Array:
         first, last = np.searchsorted(self.ends, [start, stop - 1], side="right")
         lengths = np.diff(self.ends[first:last], prepend=start, append=stop)
-        return np.arange(start, stop) + np.repeat(self.shifts[first : last + 1], lengths)
+        records: Array = np.arange(start, stop) + np.repeat(self.shifts[first : last + 1], lengths)
+        return records
 
 
 @functools.lru_cache(maxsize=2)  # All windows of an epoch need it, and near an epoch's end lanes are in two.
@@ -189,7 +190,8 @@ def _permute(count: int, key: int) -> Array:
     # Sorting is several times quicker than `argsort`, so each number travels in the lowest bits of its hash.
     numbers, low = np.arange(count, dtype=np.uint64), np.uint64((1 << count.bit_length()) - 1)
     hashes = hashing.mix(numbers, key)
-    ascending = np.sort(hashes & ~low | numbers)
+    ascending: Array = np.sort(hashes & ~low | numbers)
     if ((ascending[1:] ^ ascending[:-1]) <= low).any():  # Two hashes differ in those bits alone.
         return np.argsort(hashes)[::-1]
-    return (ascending & low).view(np.int64)[::-1]
+    ascending &= low
+    return ascending.view(np.int64)[::-1]

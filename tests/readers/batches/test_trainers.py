@@ -81,7 +81,8 @@ def test_a_trainer_on_two_processes_sees_each_record_once_and_resumes_as_if_unbr
 
 
 @pytest.mark.parametrize(
-    ("name", "module", "words"), [("pytorch_ddp", "torch", ""), ("jax_devices", "jax", "4 devices")]
+    ("name", "module", "words"),
+    [("pytorch_ddp", "torch", ""), ("jax_devices", "jax", "4 devices"), ("pytorch_photos", "torch", "photos")],
 )
 def test_an_example_learns(name, module, words):
     require(module)
