@@ -1,6 +1,6 @@
 """`make reference`: writes the docstrings into api.md, and the commands' help into commands.md.
 
-Each page marks the places, as in `<!-- from the code: Reader open -->`. What follows, up to `<!-- end -->`, is replaced.
+Each page marks the places, as in `<!-- from the code: Reader open -->`, and ends them with `<!-- end -->`.
 """
 
 import inspect
@@ -20,6 +20,8 @@ DOCS = Path(__file__).parent
 PLACE = re.compile(r"(<!-- from the code: (.*) -->\n)(?s:.*?)(<!-- end -->)")
 # These are results, which nobody builds.
 WITHOUT_CONSTRUCTOR = {"Conversion", "Dataset", "Report", "Problem", "Context", "Source", "Part"}
+# What the manual shows has to keep working, and these serve only the package itself.
+INTERNAL = re.compile(r"(Feature|Answer|Context|transforms)\..*|Source\.(urls|with_step)")
 WIDTH = 116
 
 
@@ -76,8 +78,8 @@ def render_name(name):
     if not is_class or (is_built and value.__init__.__module__.startswith("shardwright")):
         yield f"```text\n{render_signature(f'sw.{name}', value.__init__ if is_class else value)}\n```"
     yield from render_docstring(inspect.cleandoc(value.__doc__))
-    if is_class and not name.startswith("transforms."):
-        for own, member, is_property in public_members(value):
+    for own, member, is_property in public_members(value) if is_class else ():
+        if not INTERNAL.fullmatch(f"{name}.{own}"):
             yield f"#### {name}.{own}"
             if not is_property:
                 yield f"```text\n{render_signature(own, member)}\n```"
