@@ -22,7 +22,7 @@ PYTEST := -m pytest --numprocesses 2 --dist worksteal
 # Python compiles each module as it is first imported, and the many processes of the tests must not do that again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-oldest test-sanitized test-arm lint docs bench bench-scale fuzz fuzz-core soak constraints
+.PHONY: demo test test-all test-oldest test-sanitized test-arm lint docs reference bench bench-scale fuzz fuzz-core soak constraints
 
 demo: $(VENV)/has-demo  ## Convert real digits, train on the shards, and print the accuracy.
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/digits.py build/demo
@@ -57,7 +57,10 @@ lint: $(VENV)/has-test
 	$(BIN)/mypy
 
 docs: $(VENV)/has-docs  ## The manual as a site, in build/site.
-	PATH="$(abspath $(BIN)):$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+reference: $(VENV)/has-test  ## Write docs/api.md and docs/commands.md from the code.
+	$(BIN)/python docs/reference.py
 
 bench: $(VENV)/has-test $(BENCH)/peers/installed
 	PEERS_PYTHON=$(abspath $(BENCH))/peers/bin/python $(BIN)/python benchmarks/run.py $(BENCH)
@@ -112,10 +115,10 @@ $(VENV)/has-dali: $(VENV)/has-test
 		$(PIP) --no-build-isolation --no-deps nvidia-dali-tf-plugin-cuda130
 	touch $@
 
-# The peers get an environment of their own. litdata asks for torchvision, which these benchmarks do not use.
+# The peers get an environment of their own.
 $(BENCH)/peers/installed:
 	$(PYTHON) -m venv $(BENCH)/peers
-	$(BENCH)/peers/bin/python -m pip install --quiet torch==2.13.0 datasets==5.2.0 pylance==15.0.0 grain==0.2.19 \
-		array-record==0.10.0 h5py pillow boto3 filelock lightning-utilities obstore requests tifffile
+	$(BENCH)/peers/bin/python -m pip install --quiet torch==2.13.0 torchvision==0.28.0 datasets==5.2.0 pylance==15.0.0 \
+		grain==0.2.19 array-record==0.10.0 h5py pillow boto3 filelock lightning-utilities obstore requests tifffile
 	$(BENCH)/peers/bin/python -m pip install --quiet --no-deps litdata==0.2.76
 	touch $@

@@ -23,7 +23,7 @@ MEMORY_CAP, SECONDS_CAP = 4 << 30, 60
 LOADED = (
     "pipelines.execution.beam",
     "pipelines.convert",
-    "converters.tables.table",
+    "converters.tables",
     "converters.arrays",
     "readers.reader",
     "cli",
