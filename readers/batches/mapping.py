@@ -110,7 +110,7 @@ class Batcher:
                         sizes[name] = np.empty((count, array.ndim), np.int64)
                 if padding:
                     self._require_room(name, array.shape, row)
-                    arrays[name][(row, *corner(array.shape))], sizes[name][row] = array, array.shape
+                    arrays[name][row][corner(array.shape)], sizes[name][row] = array, array.shape
                 elif name in arrays:  # What has no static shape is not among the outputs.
                     arrays[name][row, ...] = array
         for name, shapes in sizes.items():

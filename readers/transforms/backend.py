@@ -134,7 +134,7 @@ class Backend:
 
         def window(corner: Array, size: Array) -> Any:
             stops = (corner + size).tolist()
-            pixels = values.decode_down_to(stops[0]) if isinstance(values, ImageFile) else values
+            pixels: Any = values.decode_down_to(stops[0]) if isinstance(values, ImageFile) else values
             return pixels[(..., *map(slice, corner.tolist(), stops), slice(None))]
 
         return self.shape(values)[-axes - 1 : -1], window

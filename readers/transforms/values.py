@@ -76,6 +76,7 @@ class Elementwise(Transform):
         values = []
         for name in names:
             rank = types[name].rank
+            axis: int | None
             if name in found and rank > found[name].layout.spatial_axes:
                 axis = -rank if found[name].layout.channels_first else -1
             else:
@@ -166,7 +167,7 @@ class Normalize(Elementwise):
     def _source_range(self, value: Value) -> tuple[float, float] | None:
         """The range that is mapped to `low` and `high`; None if the values are only standardised."""
         if self.source:
-            return self.source
+            return self.source[0], self.source[1]
         dtype = value.type.dtype
         if value.type.is_integer and np.dtype(dtype).itemsize <= WIDEST_PIXEL_BYTES:
             return float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)

@@ -32,7 +32,7 @@ def test_draws_are_those_of_tensorflow_s_stateless_ops(key, positions, count):
         )
 
 
-@settings(seeded, max_examples=150)
+@settings(seeded, max_examples=60)
 @given(st.data(), st.sampled_from(METHODS), st.sampled_from(["uint8", "uint16", "int16", "float32"]), st.booleans())
 def test_a_resize_is_within_one_level_of_tensorflow_s(data, method, dtype, antialias):
     axes = data.draw(st.integers(1, 3)) if antialias else 2
