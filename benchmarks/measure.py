@@ -59,12 +59,13 @@ def run(command, out=None):
     return Run(seconds, int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6, said)
 
 
-def in_turn(commands, rounds, out=None, patience=12, by=lambda found: found.seconds):
+def in_turn(commands, rounds, out=None, patience=12, by=lambda found: found.seconds, before=lambda: None):
     """The median run of each command. One that takes over `patience` seconds runs only once."""
     runs = {name: [] for name in commands}
     for _ in range(rounds):
         for name, command in commands.items():
             if not runs[name] or runs[name][0].seconds <= patience:
+                before()
                 runs[name].append(run(command, out))
     return {name: sorted(found, key=by)[(len(found) - 1) // 2] for name, found in runs.items()}
 
@@ -81,7 +82,7 @@ class Timing:
         return self.whole.seconds - self.start_up
 
     def __str__(self):
-        return f"{self.whole.seconds:.1f} s ({self.net:.1f} net)"
+        return f"{self.whole.seconds:.2f} s ({self.net:.2f} net)"
 
 
 def timed(commands, rounds, out):
@@ -102,6 +103,13 @@ def warm(path):
             with open(file, "rb") as stream:
                 while stream.read(1 << 24):
                     pass
+
+
+def evict(path):
+    """Drop a dataset from the page cache, so that it is read from the disk."""
+    for file in filter(Path.is_file, path.rglob("*")):
+        with open(file, "rb") as stream:
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def size(path):

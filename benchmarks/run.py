@@ -1,6 +1,7 @@
 """`make bench`: ours against each peer. `run.py FOLDER [SECTION[:WORKLOAD]...]`."""
 
 import compileall
+import functools
 import os
 import shutil
 import sys
@@ -11,7 +12,8 @@ import loaders
 import numpy as np
 import photos
 import workloads
-from measure import HERE, SHARDWRIGHT, heading, in_turn, ratios, row, run, script, timed, verdict, warm
+from measure import HERE, SHARDWRIGHT, Timing, evict, heading, in_turn, ratios, row, run, script, timed, verdict, warm
+from scale import width
 
 ROUNDS = 3
 CONVERTS = ("table", "small", "large", "csv", "parquet", "pairs")
@@ -44,13 +46,13 @@ def warmed(folder, workload, scale):
 
 def convert(folder, *only):
     peers = {"usual_loop": "usual loop", "loop": "tuned loop", "beam": "stock Beam", "plain": "2-process loop"}
-    heading("Convert", "workload", "shardwright", "its memory", *peers.values(), "copy and sync")
+    heading("Convert", "workload", "shardwright", "its memory", *peers.values())
     out, found = folder / "out", {}
     for workload in only or CONVERTS:
 
         def commands(scale, workload=workload):
             source = warmed(folder, workload, scale)
-            names = ["loop", "copy"]
+            names = ["loop"]
             if source.suffix == ".h5":
                 names += ["usual_loop", "beam"]
             own = {"plain": script("plain_loop.py", source, out, 2), "ours": ours(source, out)}
@@ -58,14 +60,29 @@ def convert(folder, *only):
 
         runs = found[workload] = timed(commands, ROUNDS, out)
         against = (ratios(runs[peer], runs["ours"]) if peer in runs else "" for peer in peers)
-        row(workload, runs["ours"], f"{runs['ours'].whole.peak:.0f} MB", *against, f"{runs['copy'].net:.1f} s")
+        row(workload, runs["ours"], f"{runs['ours'].whole.peak:.0f} MB", *against)
     print()
-    for workload in found.keys() & {"small", "large"}:
-        slower = verdict(found[workload]["ours"].net / found[workload]["copy"].net, 1.3, at_most=True)
-        print(f"- {workload} takes {slower} the time of the copy, net.")
     if {"csv", "parquet"} <= found.keys():
         slower = verdict(found["csv"]["ours"].whole.seconds / found["parquet"]["ours"].whole.seconds, 1.5, at_most=True)
         print(f"- csv takes {slower} the time of parquet.")
+
+
+def convert_against_release(folder, *only):
+    """$RELEASE_PYTHON is that of an environment in which the release is installed."""
+    heading(
+        "Convert, against the release", "workload", "ours", "memory", "release", "ratio", "copy", "against the copy"
+    )
+    out = folder / "out"
+    for workload in only or CONVERTS:
+
+        def commands(scale, workload=workload):
+            source = warmed(folder, workload, scale)
+            own, copy = ours(source, out), script("write_peers.py", "copy", source, out)
+            return {"ours": own, "release": [os.environ["RELEASE_PYTHON"], *own[1:]], "copy": copy}
+
+        own, release, copy = timed(commands, ROUNDS, out).values()
+        slower = verdict(own.net / copy.net, 1.2, at_most=True) if workload in workloads.SHAPES else ""
+        row(workload, own, f"{own.whole.peak:.0f} MB", release, ratios(release, own), f"{copy.net:.2f} s", slower)
 
 
 def start(folder):
@@ -168,8 +185,8 @@ def reshard(folder):
                 job,
                 own,
                 f"{own.whole.peak:.0f} MB",
-                f"{copy:.1f} s",
-                verdict(own.net / copy, 2, at_most=True),
+                f"{copy:.2f} s",
+                verdict(own.net / copy, 1.2, at_most=True),
             )
 
 
@@ -204,15 +221,21 @@ def read(folder, *only):
 
 
 def validate(folder):
-    heading("Validate", "workload", "shardwright", "loop", "ratio")
-    for workload in ("table", "small"):
-        dataset = converted(folder, workload)
+    """Reading is what two threads take to read the shards into memory, and to do nothing with them."""
+    heading("Validate", "workload", "from", "shardwright", "memory", "reading", "our time against that, net")
+    for workload in ("table", "small", "large"):
+        dataset, tiny = converted(folder, workload), folder / "out"
+        run(ours(workloads.source(folder, workload, 0), tiny), tiny)
+        start_up = in_turn({"ours": [*SHARDWRIGHT, "validate", tiny]}, ROUNDS)["ours"].seconds
         commands = {
             "ours": [*SHARDWRIGHT, "validate", dataset],
-            "loop": script("write_peers.py", "validation", dataset, folder / "out"),
+            "read": script("write_peers.py", "read", dataset, tiny),
         }
-        runs = in_turn(commands, ROUNDS)
-        row(workload, runs["ours"], runs["loop"], verdict(runs["loop"].seconds / runs["ours"].seconds, 5))
+        for place, prepare in {"the disk": evict, "the page cache": warm}.items():
+            runs = in_turn(commands, ROUNDS, before=functools.partial(prepare, dataset))
+            own, reading = Timing(runs["ours"], start_up), runs["read"].said["seconds"]
+            slower = verdict(own.net / reading, 2, at_most=True)
+            row(workload, place, own, f"{own.whole.peak:.0f} MB", f"{reading:.2f} s", slower)
 
 
 def tfds(folder):
@@ -248,6 +271,8 @@ def tfds(folder):
 
 SECTIONS = {
     "convert": convert,
+    "convert_against_release": convert_against_release,
+    "width": width,
     "start": start,
     "long_table": long_table,
     "workers": workers,
@@ -258,6 +283,8 @@ SECTIONS = {
     "read": read,
     "photos": photos.photos,
     "batches": lambda folder, *only: loaders.batches(folder, converted, *only),
+    "read_against_release": lambda folder, *only: loaders.against_release(folder, converted, *only),
+    "accelerators": loaders.accelerators,
     "look_ups": lambda folder: loaders.look_ups(folder, converted),
     "validate": validate,
     "tfds": tfds,

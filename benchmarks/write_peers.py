@@ -1,8 +1,12 @@
 """What people write by hand, as whole processes: `write_peers.py PEER SOURCE OUT`. None syncs its output."""
 
+import json
+import mmap
 import os
 import shutil
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import plain_loop
@@ -99,12 +103,19 @@ def copy(path, out, *more):
     os.sync()
 
 
-def validation(path, out):
-    """The peer of `shardwright validate`: here SOURCE is a dataset."""
-    import tensorflow as tf
+def read(path, out):
+    """The limit of `shardwright validate`: here SOURCE is a dataset. It prints its own time."""
 
-    for record in tf.data.TFRecordDataset(sorted(map(str, Path(path).glob("train-*")))).as_numpy_iterator():
-        tf.train.Example.FromString(record)
+    def read_shard(shard):
+        buffer = mmap.mmap(-1, 1 << 20)  # Aligned, and small enough to stay in the processor's cache.
+        with open(shard, "rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(read_shard, Path(path).glob("train-*")))
+    print(json.dumps({"seconds": time.perf_counter() - started}))
 
 
 if __name__ == "__main__":
