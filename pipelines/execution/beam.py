@@ -113,7 +113,7 @@ def _hand_to_pool(handle: Shared, number: int, orders: Iterable[bytes]) -> None:
 
 def _perform_on_cluster(folder: str, stage: int, work: bytes, number: int, packed: bytes) -> None:
     """An error of the data stops the job, by a mark that all tasks heed. Any other is the runner's to retry."""
-    order: sending.Order = sending.unpacked(packed)
+    order: sending.Order = sending.unpack(packed)
     state = storage.join(folder, "state")
     try:
         is_stopped = storage.read(state) == _STOPPED
@@ -124,7 +124,7 @@ def _perform_on_cluster(folder: str, stage: int, work: bytes, number: int, packe
     if is_stopped or storage.is_file(str(order.checkpoint)):  # A runner may repeat all tasks for one that failed.
         return
     try:
-        sending.unpacked(work)(order)
+        sending.unpack(work)(order)
     except Error as error:
         kind = next((index for index, kind in enumerate(_ERRORS) if isinstance(error, kind)), -1)
         with storage.tolerated(retry=not isinstance(error, StorageError)):
@@ -168,8 +168,8 @@ class Cluster:
         for index, (stage, numbers) in enumerate(stages):
             kept.append(stage.checkpoints or Checkpoints(folder, f"result-{index}"))
             keeping = replace(stage, checkpoints=kept[-1])
-            elements = [(number, sending.packed(sending.order_for(keeping, number))) for number in numbers]
-            work = sending.packed(sending.Work(stage.function))
+            elements = [(number, sending.pack(sending.order_for(keeping, number))) for number in numbers]
+            work = sending.pack(sending.Work(stage.function))
             spread = beam.Create(elements, reshuffle=False) | beam.Reshuffle()
             graph.append((spread, partial(_perform_on_cluster, folder, index, work)))
         _add_stages(pipeline, graph)

@@ -167,7 +167,7 @@ class Dispatch:
         try:
             with self._lock:
                 work = self._pickled_work = self._pickled_work or sending.pickled(self._work)
-            packed = packed or sending.packed(sending.order_for(self._stage, number))
+            packed = packed or sending.pack(sending.order_for(self._stage, number))
         except Exception as error:
             raise Unsendable(f"{type(error).__name__}: {error}") from error
         with self._pool.lend() as worker:
@@ -201,7 +201,7 @@ def _locate(task: Any) -> str:
     if not hasattr(task, "where"):
         return str(getattr(task, "url", ""))
     with closing(Worker(threads=1)) as worker, suppress(Exception):
-        worker.send(sending.pickled(Work(methodcaller("where"))), sending.packed(sending.Order(task, None)))
+        worker.send(sending.pickled(Work(methodcaller("where"))), sending.pack(sending.Order(task, None)))
         return str(worker.wait(lambda records: None))
     return ""
 
@@ -215,7 +215,7 @@ def is_harmless(trial: Callable[[], bool], meanwhile: Callable[[], None]) -> boo
     nothing of what the program has done since it started.
     """
     try:
-        task = sending.packed((trial, os.getcwd()))
+        task = sending.pack((trial, os.getcwd()))
     except Exception:  # A source of the user's own may hold what cannot be sent.
         return False
     idle = _spares.setdefault(os.getpid(), [])

@@ -174,7 +174,7 @@ def _pack_orders(stage: Stage[Any], numbers: Sequence[int]) -> list[tuple[int, b
     elements, size = [], 0
     for number in numbers:
         try:
-            elements.append((number, sending.packed(sending.order_for(stage, number))))
+            elements.append((number, sending.pack(sending.order_for(stage, number))))
         except Exception:
             return None
         size += len(elements[-1][1])

@@ -71,11 +71,11 @@ class Work:
             return result
 
 
-def packed(value: Any) -> bytes:
+def pack(value: Any) -> bytes:
     return zlib.compress(pickled(value), 1)
 
 
-def unpacked(data: bytes) -> Any:
+def unpack(data: bytes) -> Any:
     return pickle.loads(zlib.decompress(data))
 
 

@@ -309,7 +309,7 @@ def _follow_orders(orders: Connection, replies: Connection) -> NoReturn:
         try:
             if order.work is not None:
                 work = pickle.loads(order.work)
-            task = sending.unpacked(order.task)
+            task = sending.unpack(order.task)
         except Exception as error:
             replies.send(_Failed(_make_sendable(error), has_run=False))
             continue
