@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from support import batches, convert, numbered
-from support.batches import assert_same_batches, first
+from support.reading import assert_same_batches, first
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.uniform(0.05, 0.95, (90, 1)).astype(np.float32), RNG.integers(0, 2, 90)

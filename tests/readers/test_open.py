@@ -11,7 +11,7 @@ import tensorflow as tf
 import shardwright as sw
 from shardwright.readers import dataset
 from support import assert_same, batches, column, convert, flip_bit, from_dicts, image_bytes, noise, numbered
-from support.batches import SHAPES, assert_same_batches, random_records
+from support.reading import SHAPES, assert_same_batches, random_records
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from shardwright.codec.framing import frame_payloads
 from shardwright.codec.memory import Recycler
 from shardwright.readers.batches.fetching import Fetcher
 from support import convert, flip_bit
-from support.batches import first
+from support.reading import first
 
 SIZE = 20_000
 LONG = "n" * 600

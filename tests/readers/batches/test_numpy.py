@@ -17,7 +17,7 @@ from PIL import Image
 import shardwright as sw
 from shardwright import storage
 from support import batches, convert, flip_bit, image_bytes, noise, numbered, python, wait_until
-from support.batches import DTYPES, SHAPES, assert_same_batches, first, random_records
+from support.reading import DTYPES, SHAPES, assert_same_batches, first, random_records
 
 
 def assert_equals_the_graph(reader, count=1000, **options):

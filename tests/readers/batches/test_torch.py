@@ -10,7 +10,7 @@ import pytest
 
 import shardwright as sw
 from support import convert, noise, numbered, put, python
-from support.batches import first
+from support.reading import first
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 

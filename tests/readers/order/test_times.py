@@ -5,7 +5,7 @@ import pytest
 
 import shardwright as sw
 from support import batches, cli, convert, put
-from support.batches import first
+from support.reading import first
 
 DAYS = np.array(["2024-01-15", "1960-03-01", "NaT"], "datetime64[D]")
 SECONDS = np.array(["2024-01-15T00:00:01", "2030-06-01T12:00"], "datetime64[s]")

@@ -12,7 +12,7 @@ import tensorflow as tf
 import shardwright as sw
 from shardwright import transforms as T
 from support import asked, batches, cli, convert, noise, numbered, write_h5
-from support.batches import assert_same_batches
+from support.reading import assert_same_batches
 
 
 @contextmanager
