@@ -62,8 +62,9 @@ docs: $(VENV)/has-docs  ## The manual as a site, in build/site.
 reference: $(VENV)/has-test  ## Write docs/api.md and docs/commands.md from the code.
 	$(BIN)/python docs/reference.py
 
-bench: $(VENV)/has-test $(BENCH)/peers/installed
-	PEERS_PYTHON=$(abspath $(BENCH))/peers/bin/python $(BIN)/python benchmarks/run.py $(BENCH)
+bench: $(VENV)/has-test $(BENCH)/peers/installed $(BENCH)/release/python
+	PEERS_PYTHON=$(abspath $(BENCH))/peers/bin/python RELEASE_PYTHON=$(abspath $(BENCH))/release/python \
+		$(BIN)/python benchmarks/run.py $(BENCH)
 
 bench-scale: $(VENV)/has-test
 	$(BIN)/python benchmarks/scale.py $(BENCH)
@@ -114,6 +115,13 @@ $(VENV)/has-dali: $(VENV)/has-test
 	CPATH="$$(echo $(abspath $(VENV))/lib/python*/site-packages/tensorflow/include/third_party/gpus/cuda/include)" \
 		$(PIP) --no-build-isolation --no-deps nvidia-dali-tf-plugin-cuda130
 	touch $@
+
+# The last release, which the benchmarks are compared with, on this environment's libraries.
+$(BENCH)/release/python:
+	mkdir -p $(@D)
+	git archive 3f23940 | tar -x -C $(@D)
+	printf '#!/bin/sh\nPYTHONPATH="%s" exec "%s" "$$@"\n' "$(abspath $(@D))" "$(abspath $(BIN))/python" > $@
+	chmod +x $@
 
 # The peers get an environment of their own.
 $(BENCH)/peers/installed:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.blocks.columns import Column
+from shardwright.blocks.columns import BLOCK_BYTES, Column
 from shardwright.codec import core, framing
 from shardwright.codec.decoder import decode_columns, empty_is_missing
 from shardwright.codec.framing import FOOTER, HEADER, Frames, as_ranges, frame_payloads, gather, name_dtype
@@ -169,10 +169,12 @@ def decode_plain(
 ) -> dict[str, Column] | None:
     """The columns in one pass, if all features are numbers of a fixed shape and no record has any fault; else None.
 
-    Checksums are not checked.
+    It is None for one very large record too. Checksums are not checked.
     """
     if not features or not all(fills_rows(feature) and not feature.variable_axes for feature in features.values()):
         return None
+    if len(frames) == 1 and frames.offsets[1] - frames.offsets[0] > BLOCK_BYTES:
+        return None  # `Lists` gives a large value with no copy.
     count, targets, arrays = len(frames), [], {}
     types = {name: dtypes.numpy_dtype(feature.dtype) for name, feature in features.items()}
     row_bytes = sum(feature.fixed_size * types[name].itemsize for name, feature in features.items())
