@@ -19,6 +19,7 @@ import functools
 import io
 import itertools
 import json
+import mmap
 import os
 import sys
 import time
@@ -274,7 +275,9 @@ def feed(path, batch_size):
 def limits(path):
     """The least that a reader without mapped files must do: one copy, with no checksum, parsing or shuffle."""
     files = sorted(Path(path).glob("*.tfrecord"))
-    batches = np.ones((CORES, BATCH_BYTES), np.uint8)
+    # Whole pages: some processors copy slowly to memory that is a few bytes out of step with its source.
+    batches = np.frombuffer(mmap.mmap(-1, CORES * BATCH_BYTES), np.uint8).reshape(CORES, -1)
+    batches.fill(1)
 
     def read_share(core):
         for name in files:
