@@ -70,6 +70,19 @@ def test_there_is_no_import_cycle():
     assert set(order.static_order()) == set(MODULES)
 
 
+def test_a_folder_lies_wholly_above_or_below_each_of_its_siblings():
+    folders = {name.rpartition(".")[0] for name in MODULES} - {"", "shardwright"}
+    below = {folder: set() for folder in folders}
+    for name in MODULES:
+        for other in filter(MODULES.__contains__, imports(name)):
+            depth = len(os.path.commonprefix([name.split("."), other.split(".")])) + 1
+            own, theirs = (".".join(each.split(".")[:depth]) for each in (name, other))
+            if {own, theirs} <= folders and own.count(".") == theirs.count("."):
+                below[own].add(theirs)
+    assert any(below.values())
+    graphlib.TopologicalSorter(below).prepare()
+
+
 @pytest.mark.parametrize("library", OWNERS)
 def test_only_its_owners_import_a_heavy_library(library):
     users = [name for name in MODULES if any(other.partition(".")[0] == library for other in imports(name))]
