@@ -75,7 +75,7 @@ def test_a_folder_lies_wholly_above_or_below_each_of_its_siblings():
     below = {folder: set() for folder in folders}
     for name in MODULES:
         for other in filter(MODULES.__contains__, imports(name)):
-            depth = len(os.path.commonprefix([name.split("."), other.split(".")])) + 1
+            depth = len(Path(os.path.commonpath([name.replace(".", "/"), other.replace(".", "/")])).parts) + 1
             own, theirs = (".".join(each.split(".")[:depth]) for each in (name, other))
             if {own, theirs} <= folders and own.count(".") == theirs.count("."):
                 below[own].add(theirs)
