@@ -23,6 +23,8 @@ from shardwright.schema.feature import Feature
 _SHARD_BYTES = 128_000_000
 _SMALL_SHARD_BYTES, _SMALL_SHARDS = 4_000_000, 16
 _SHARD_MULTIPLE = 4  # So that 2 or 4 workers finish together.
+# At the limit of their number, shards grow. But a plan takes a byte a record, and a small file can declare trillions.
+_MOST_RECORDS_TO_GROW = 1 << 32
 _ENTRY_BYTES = 9  # About what protobuf adds to a feature's name and value.
 # A task pays a fixed price for each feature. So many bytes of a feature repay that, and so few prices go unnoticed.
 _FEATURE_BYTES, _FREE_FEATURES = 16_000, 4096
@@ -86,7 +88,7 @@ def count_shards(counts: Sequence[int], record_bytes: float, options: Options) -
         shards = min(_SMALL_SHARDS, 1 << int(math.log2(max(1, size / _SMALL_SHARD_BYTES))))
     else:
         shards = _count_large_pieces(size)
-        if sum(min(shards, count) for count in counts) > limits.SHARDS:  # Then the shards grow instead.
+        if sum(min(shards, count) for count in counts) > limits.SHARDS and sum(counts) <= _MOST_RECORDS_TO_GROW:
             shards = limits.SHARDS // len(counts)
     planned = [min(shards, count) for count in counts]
     if sum(planned) > limits.SHARDS:

@@ -55,6 +55,8 @@ def test_shards_grow_where_their_number_would_pass_the_limit():
     assert counts == [limits.SHARDS // 2] * 2
     with pytest.raises(sw.UsageError, match="over the limit"):
         sharding.count_shards([10**9], 100_000, Options(shard_size="128MB"))
+    with pytest.raises(sw.UsageError, match="over the limit"):
+        sharding.count_shards([2**40], 30, Options())
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
