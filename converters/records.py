@@ -27,10 +27,11 @@ from shardwright.converters.options import (
     flag,
 )
 from shardwright.converters.source import Context, Source, Survey, digest, too_many
-from shardwright.converters.stored import Address, Stored
+from shardwright.converters.stored import Stored
 from shardwright.errors import DataError, StorageError, UsageError
 from shardwright.errors import context as naming
 from shardwright.format.manifest import Manifest
+from shardwright.format.versions import Address
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature, flatten
 from shardwright.schema.schema import as_schema

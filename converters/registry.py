@@ -16,8 +16,9 @@ from shardwright.converters import catalog
 from shardwright.converters.decisions import with_options
 from shardwright.converters.source import Source, Stepped, base_of, named_choices, steps_of, texts_in
 from shardwright.converters.steps import STEPS
-from shardwright.converters.stored import IN_PLACE, Address, Stored
+from shardwright.converters.stored import IN_PLACE, Stored
 from shardwright.errors import DataError, UsageError
+from shardwright.format.versions import Address
 from shardwright.storage.paths import Path, matches
 
 # The arguments that hold the paths of a source's records, and those that hold the paths of what goes with them.
@@ -146,8 +147,8 @@ def moved(described: Mapping[str, Any], place: str, *, is_only: bool) -> dict[st
         urls = texts_in(old)
         is_there_already = lies_at(described, place) and all(map(_exists, urls))
         if not is_there_already and (is_only or not any(map(_exists, urls))):  # It has another name now.
-            split = Address.parse(urls[0]).split if described["kind"] == Stored.kind else None
-            changed[key] = str(Address(place, split))
+            was = Address.parse(urls[0]) if described["kind"] == Stored.kind else Address(place)
+            changed[key] = str(Address(place, was.split, was.version))
     return changed
 
 

@@ -45,9 +45,10 @@ from shardwright.converters.source import (
 )
 from shardwright.converters.surveys import with_key_as_groups
 from shardwright.errors import UsageError, counted, listing, unknown
-from shardwright.format.manifest import NAME, Manifest, Shard
+from shardwright.format.manifest import Manifest, Shard
 from shardwright.format.shard_reading import read_blocks
 from shardwright.format.shards import read_index, require_whole
+from shardwright.format.versions import Address
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import EXPECTATIONS, Feature
@@ -164,27 +165,6 @@ class StoredParts:
         return StoredPart(rows, [placed for placed, _ in spanned.by_shard()])
 
 
-@dataclass(frozen=True)
-class Address:
-    """A dataset, or one of its splits."""
-
-    root: str
-    split: str | None = None
-
-    @classmethod
-    def parse(cls, url: str) -> "Address":
-        """From DATASET or DATASET:SPLIT. A folder with a colon in its name stays a folder."""
-        if os.path.basename(url) == NAME:
-            return cls(os.path.dirname(url))
-        if ":" not in os.path.basename(url) or storage.is_folder(url):
-            return cls(url)
-        root, _, split = url.rpartition(":")
-        return cls(storage.locate(root), split)
-
-    def __str__(self) -> str:
-        return self.root if self.split is None else f"{self.root}:{self.split}"
-
-
 @dataclass(eq=False, repr=False)
 class Stored(ImageOptions, Source):
     """Datasets: merge, reshard, resplit, or change features.
@@ -201,7 +181,7 @@ class Stored(ImageOptions, Source):
     kind = "dataset"
 
     paths: Parsed = positional(
-        "Datasets, or single splits as DATASET:SPLIT. Several are merged in this order.",
+        "Datasets, or single splits as DATASET:SPLIT, or versions as DATASET@3. Several are merged in this order.",
         "DATASET[:SPLIT]...",
         many=True,
         parse=as_urls,
@@ -221,7 +201,7 @@ class Stored(ImageOptions, Source):
 
     def survey(self, context: Context) -> Survey:
         addresses = [Address.parse(url) for url in self.paths]
-        manifests = {address.root: Manifest.load(address.root) for address in addresses}
+        manifests = _load_manifests(addresses)
         names = self._choose_features(manifests)
         notes: list[str] = []
         recipes: dict[str, Recipe] = {}
@@ -349,6 +329,18 @@ def _map_dataset(
     return DatasetMapping(root, manifest.schema, names, class_ids)
 
 
+def _load_manifests(addresses: Sequence[Address]) -> dict[str, Manifest]:
+    manifests: dict[str, Manifest] = {}
+    for address in addresses:
+        manifest = address.load()
+        if manifests.setdefault(address.root, manifest).version != manifest.version:
+            raise UsageError(
+                f"A conversion reads one version of {storage.shown(address.root)}. Convert the other one to a dataset "
+                "of its own, and merge that."
+            )
+    return manifests
+
+
 def _place_splits(
     addresses: Sequence[Address], manifests: Mapping[str, Manifest], readings: Mapping[str, DatasetMapping]
 ) -> list[StoredSplit]:
@@ -376,9 +368,9 @@ def _inflated_bytes(placed: PlacedShard) -> int:
 def _stamp(addresses: Sequence[Address]) -> str:
     """A manifest holds its shards' checksums, but adopted shards may be written again behind its back."""
     tokens: list[object] = []
-    for root in dict.fromkeys(address.root for address in addresses):
-        shards = [storage.join(root, shard.path) for shard in Manifest.load(root).shards]
-        tokens += [storage.read(storage.join(root, NAME)), file_stamps(shards)]
+    for root, manifest in _load_manifests(addresses).items():
+        shards = [storage.join(root, shard.path) for shard in manifest.shards]
+        tokens += [replace(manifest, log=()).dumps(), file_stamps(shards)]
     return digest(tokens)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import shardwright as sw
-from shardwright.cli.shell import Command, json_option, say, say_json, workers_option
+from shardwright.cli.shell import Command, json_option, say, say_json, version_option, workers_option
 from shardwright.errors import counted
 
 _BEAM = "shardwright.beam"
@@ -34,6 +34,7 @@ class _Validation(Command):
 
 @click.command(cls=_Validation)
 @click.argument("paths", nargs=-1, required=True, metavar="DATASET|SHARD...")
+@version_option
 @click.option(
     "--schema", metavar="FILE", help="Your expectations: an edited `inspect --print-schema`, or a schema.pbtxt."
 )
@@ -58,9 +59,10 @@ def validate(paths: tuple[str, ...], strict: bool, as_json: bool, **options: Any
 @click.argument("new")
 @json_option
 def diff(old: str, new: str, as_json: bool) -> None:
-    """Compare two datasets, splits or schema files.
+    """Compare two datasets, versions, splits or schema files.
 
-    Name a split as DATASET:SPLIT. The exit status is 1 if a reader of OLD cannot read NEW.
+    Name a version as DATASET@3, and a split as DATASET:SPLIT or DATASET@3:SPLIT. The exit status is 1 if a reader of
+    OLD cannot read NEW.
     """
     difference = sw.diff(old, new)
     _show(difference, as_json)

@@ -1,4 +1,4 @@
-"""`shardwright inspect`."""
+"""`shardwright inspect` and `log`."""
 
 import base64
 import json
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import shardwright as sw
-from shardwright.cli.shell import Command, json_option, say, say_json, table
+from shardwright.cli.shell import Command, json_option, say, say_json, table, version_option
 from shardwright.errors import tell
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 @click.command(cls=Command)
 @click.argument("paths", nargs=-1, required=True, metavar="DATASET|SHARD...")
+@version_option
 @click.option("--split", metavar="NAME", help="Show one split's statistics and records.")
 @click.option("--head", type=click.IntRange(0), default=0, metavar="N", help="Also show the first N records.")
 @json_option
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 @click.option("--html", metavar="FILE", help="Validate, and write a page with charts, samples and problems.")
 def inspect(
     paths: tuple[str, ...],
+    version: int | None,
     split: str | None,
     head: int,
     as_json: bool,
@@ -48,7 +50,7 @@ def inspect(
         raise sw.UsageError("--print-schema, --snippet and --html each go alone, without --json or --head.")
     if pbtxt and not print_schema:
         raise sw.UsageError("--pbtxt goes with --print-schema.")
-    with storage.explained(), _open_dataset(paths) as (root, manifest):
+    with storage.explained(), _open_dataset(paths, version) as (root, manifest):
         if split:
             split = manifest.split_named(split)
         if pbtxt:
@@ -72,6 +74,26 @@ def inspect(
                 say(_render_text(manifest, split, details, records))
 
 
+@click.command(cls=Command)
+@click.argument("dataset")
+@json_option
+def log(dataset: str, as_json: bool) -> None:
+    """List the versions of a dataset, oldest first."""
+    from shardwright import storage
+    from shardwright.format.versions import Address, list_versions
+
+    with storage.explained():
+        versions = list_versions(Address.parse(storage.locate(dataset)).load())
+    if as_json:
+        say_json([asdict(version) for version in versions])
+        return
+    rows = []
+    for version in versions:
+        records = ", ".join(f"{split} {count:,}" for split, count in version.splits.items())
+        rows.append((str(version.number), version.change, records or f"(ended by version {version.ended_by})"))
+    say(table(("version", "change", "records"), rows))
+
+
 def _print_pbtxt(manifest: "Manifest") -> None:
     from shardwright.schema.pbtxt import dumps
 
@@ -81,14 +103,16 @@ def _print_pbtxt(manifest: "Manifest") -> None:
 
 
 @contextmanager
-def _open_dataset(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
+def _open_dataset(paths: tuple[str, ...], version: int | None) -> Iterator[tuple[str, "Manifest"]]:
     """A dataset's folder and manifest. Bare shards get both for as long as the block lasts."""
     from shardwright.format.discovery import dataset_root
-    from shardwright.format.manifest import Manifest
+    from shardwright.format.versions import load_version
 
     if root := dataset_root(paths):
-        yield root, Manifest.load(root)
+        yield root, load_version(root, version)
         return
+    if version is not None:
+        raise sw.UsageError("Bare shards have no versions. Leave out --version, or name a dataset.")
     from shardwright.validation.adopt import adopt_briefly
 
     with adopt_briefly(paths) as opened:
@@ -102,11 +126,14 @@ def _render_page(paths: tuple[str, ...], root: str, manifest: "Manifest", split:
     from shardwright.format.discovery import dataset_root
 
     # Bare shards are named one by one, as their folder's side files have had their note.
-    checked = dataset_root(paths) or [shard.path for shard in manifest.shards]
+    checked: str | list[str] = [shard.path for shard in manifest.shards]
+    version = None
+    if dataset_root(paths):
+        checked, version = root, manifest.version
     splits = [sw.Dataset(root, manifest, name) for name in manifest.splits if split in (None, name)]
     problems = [
         ShownProblem(problem.severity, problem.headline, [str(example) for example in problem.examples])
-        for problem in sw.validate(checked, quiet=True).problems
+        for problem in sw.validate(checked, version=version, quiet=True).problems
     ]
     return render(storage.locate(paths[0]), manifest, split, splits, problems, measured(root, manifest, split))
 
@@ -129,7 +156,7 @@ def _render_text(manifest: "Manifest", split: str | None, details: "Details", re
 
 
 def _build_document(manifest: "Manifest", details: "Details", records: list[dict[str, Any]]) -> dict[str, Any]:
-    document = {"splits": manifest.splits, **json.loads(manifest.dumps())}
+    document = {"version": manifest.version, "splits": manifest.splits, **json.loads(manifest.dumps())}
     if details.features:
         document["details"] = asdict(details)
     if records:

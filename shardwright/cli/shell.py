@@ -151,4 +151,5 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+version_option = click.option("--version", type=int, metavar="N", help="One that `log` lists; by default the newest.")
 workers_option = click.option("--workers", type=int, metavar="N", help="How many to run; one for each core by default.")

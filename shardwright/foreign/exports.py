@@ -26,12 +26,12 @@ from shardwright.blocks.columns import Block, Column
 from shardwright.blocks.stored_images import Recipe, prepare_column
 from shardwright.codec.encoder import encode
 from shardwright.converters.images.names import stem
-from shardwright.converters.stored import Address
 from shardwright.errors import DataError, UsageError, context, counted, listing, option
 from shardwright.format.arrow import arrow_schema, record_batch
 from shardwright.format.manifest import WORK, Manifest, Shard
 from shardwright.format.shard_reading import intact_blocks
 from shardwright.format.shards import require_uncompressed, write_index
+from shardwright.format.versions import Address
 from shardwright.images.header import JPEG
 from shardwright.pipelines.execution.runner import running
 from shardwright.schema import dtypes
@@ -81,7 +81,7 @@ class _Export:
 
     def __init__(self, dataset: str, suffix: str) -> None:
         address = Address.parse(dataset)
-        manifest = Manifest.load(address.root)
+        manifest = address.load()
         self.root, self.schema, self._suffix = address.root, manifest.schema, suffix
         self._tasks = []
         for split in manifest.splits if address.split is None else [manifest.split_named(address.split)]:

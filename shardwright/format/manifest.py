@@ -20,9 +20,13 @@ from shardwright.storage import credentials
 
 NAME = "manifest.json"
 WORK = ".work"
-FORMAT_VERSIONS = range(1, 1 + max(kind.format_version for kind in KINDS.values()))
+VERSIONS = "versions"
+# An older release would leave the manifests in `versions/` as they are, with all that they tell of deleted records.
+_FORMAT_WITH_VERSIONS = 4
+FORMAT_VERSIONS = range(1, 1 + max(_FORMAT_WITH_VERSIONS, *(kind.format_version for kind in KINDS.values())))
 ADOPTED = "adopted"
 ADOPTED_COPY = "adopted_copy"  # The dataset's own copies of adopted shards, less some deleted records.
+_OWN_NAME = re.compile(r"(index/|rejects/)?\w+-g\d+-\d+\.(tfrecord|tfrecord\.gz|idx|jsonl)|versions/\d+\.json")
 _SPLIT_NAME_BYTES = 200  # A file's name has 255 at most, and we add up to 50 to a split's.
 
 
@@ -75,6 +79,16 @@ class Write:
 
 
 @dataclass(frozen=True)
+class Version:
+    """One commit, and the records of each split after it. Once the version `ended_by` has ended it, it has none."""
+
+    number: int
+    change: str
+    splits: dict[str, int]
+    ended_by: int | None = None
+
+
+@dataclass(frozen=True)
 class Manifest:
     """A committed dataset. docs/format.md describes each field; `statistics` is by split."""
 
@@ -83,6 +97,7 @@ class Manifest:
     writes: tuple[Write, ...]
     shards: tuple[Shard, ...]
     statistics: Mapping[str, Statistics] = field(default_factory=dict)
+    log: tuple[Version, ...] = ()
 
     def __post_init__(self) -> None:
         by_split = {
@@ -98,6 +113,21 @@ class Manifest:
         for shard in self.shards:
             counts[shard.split] = counts.get(shard.split, 0) + shard.records
         return counts
+
+    @property
+    def version(self) -> int:
+        """A first commit has no log, nor has one by an older release. Those raise the generation or the write's id."""
+        return self.log[-1].number if self.log else self.generation + max(write.id for write in self.writes)
+
+    @property
+    def kept_versions(self) -> list[int]:
+        """The earlier versions that can still be read."""
+        return [version.number for version in self.log[:-1] if version.ended_by is None]
+
+    @property
+    def next_generation(self) -> int:
+        """That of a commit which removes a shard: its own version, so that `version` goes on rising without a log."""
+        return max(self.version, self.generation) + 1
 
     def split_named(self, split: str | None) -> str:
         """The split that a user means. None stands for the only one."""
@@ -129,6 +159,7 @@ class Manifest:
         paths = {shard.path for shard in shards}
         paths |= {shard.index for shard in self.shards}
         paths |= {write.rejects for write in self.writes if write.rejects}
+        paths |= set(map(version_name, self.kept_versions))
         if own:
             return set(filter(is_own_name, paths))
         return paths
@@ -136,13 +167,15 @@ class Manifest:
     def dumps(self) -> bytes:
         document = {
             "format": "shardwright",
-            "format_version": format_version(self.schema),
+            "format_version": max(format_version(self.schema), _FORMAT_WITH_VERSIONS if self.kept_versions else 1),
             "generation": self.generation,
             "schema": self.schema.to_json(),
             "writes": [asdict(write) for write in self.writes],
             "shards": [asdict(shard) for shard in self.shards],
             "statistics": self.statistics,
         }
+        if self.log:
+            document["log"] = [asdict(version) for version in self.log]
         return json.dumps(document, indent=1, allow_nan=False).encode() + b"\n"
 
     @classmethod
@@ -161,9 +194,9 @@ class Manifest:
         raise DataError(f"{where} has no {NAME}. For TFRecords from elsewhere, {adopt} writes one.")
 
     @classmethod
-    def find(cls, root: str) -> "Manifest | None":
+    def find(cls, root: str, name: str = NAME) -> "Manifest | None":
         """None where `root` has no manifest. One that is damaged is an error."""
-        url = storage.join(root, NAME)
+        url = storage.join(root, name)
         try:
             with storage.explained():
                 try:
@@ -197,10 +230,21 @@ class Manifest:
             tuple(_build(Write, _hide_urls(entry)) for entry in document["writes"]),
             tuple(_build(Shard, entry) for entry in document["shards"]),
             statistics,
+            tuple(_build(Version, entry) for entry in document.get("log", ())),
         )
+        manifest._check_log()
         manifest._check_shards()
         manifest._check_names()
         return manifest
+
+    def _check_log(self) -> None:
+        for place, version in enumerate(self.log):
+            if version.number != self.log[0].number + place:
+                raise ValueError(f"version {version.number} is out of turn in its log")
+            if version.ended_by is not None and not version.number < version.ended_by <= self.version:
+                raise ValueError(f"version {version.number} is ended by no later one")
+            if not all(isinstance(count, int) for count in version.splits.values()):
+                raise ValueError(f"version {version.number} has no counts of records")
 
     def _check_shards(self) -> None:
         if not self.shards or len({shard.path for shard in self.shards}) < len(self.shards):
@@ -246,7 +290,7 @@ def _hide_urls(node: Any) -> Any:
 
 
 def _build(entry_class: Any, entry: dict[str, Any]) -> Any:
-    """A `Write` or a `Shard` from its JSON. Each value must have its field's type, and unknown keys are ignored."""
+    """An entry of a list from its JSON. Each value must have its field's type, and unknown keys are ignored."""
     values = {}
     for member in fields(entry_class):
         if member.name not in entry:
@@ -263,6 +307,10 @@ def shard_name(split: str, generation: int, number: int) -> str:
     return f"{split}-g{generation}-{number:05d}"
 
 
+def version_name(number: int) -> str:
+    return f"{VERSIONS}/{number:05d}.json"
+
+
 def is_own_name(path: str) -> bool:
     """Whether a path has a form that shardwright gives to its files, inside the dataset's folder."""
-    return re.fullmatch(r"(index/|rejects/)?\w+-g\d+-\d+\.(tfrecord|tfrecord\.gz|idx|jsonl)", path) is not None
+    return _OWN_NAME.fullmatch(path) is not None

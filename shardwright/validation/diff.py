@@ -15,8 +15,9 @@ from shardwright.describe import summary
 from shardwright.describe.summary import class_counts, number
 from shardwright.errors import listing
 from shardwright.format import statistics
-from shardwright.format.manifest import NAME, Manifest
+from shardwright.format.manifest import NAME
 from shardwright.format.statistics import Statistics, Summary
+from shardwright.format.versions import Address
 from shardwright.schema.feature import Feature
 from shardwright.schema.schema import Schema, fitted, is_loose
 from shardwright.storage.paths import Path
@@ -79,6 +80,8 @@ class _Side:
 def diff(old: Schema | Path, new: Schema | Path) -> Difference:
     """Compare two of: a dataset, one split of it as "DATASET:SPLIT", a schema file, a `Schema`.
 
+    "DATASET@3" and "DATASET@3:SPLIT" name a version.
+
     >>> print(sw.diff(sw.Schema({"age": sw.Feature("int8")}), sw.Schema({"age": sw.Feature("float32")})))
     retyped  age: int8 is now float32 (breaks readers)
     A reader of the old cannot read the new.
@@ -99,15 +102,12 @@ def diff(old: Schema | Path, new: Schema | Path) -> Difference:
 def _load_side(given: Schema | Path) -> _Side:
     if isinstance(given, Schema):
         return _Side(given, {})
-    url, split = storage.locate(given), None
+    url = storage.locate(given)
     with storage.explained():
-        if storage.is_file(url):
-            if os.path.basename(url) != NAME:
-                return _Side(Schema.load(given), {})
-            url = os.path.dirname(url)
-        elif ":" in os.path.basename(url) and not storage.is_folder(url):
-            url, _, split = url.rpartition(":")
-        manifest = Manifest.load(storage.locate(url))
+        if storage.is_file(url) and os.path.basename(url) != NAME:
+            return _Side(Schema.load(given), {})
+        address = Address.parse(url)
+        manifest, split = address.load(), address.split
     if split is None:
         return _Side(manifest.schema, summary.split_statistics(manifest, None))
     return _Side(manifest.schema_of(manifest.split_named(split)), summary.split_statistics(manifest, split))

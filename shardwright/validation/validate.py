@@ -18,7 +18,7 @@ from shardwright import storage
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Source
 from shardwright.errors import DataError, UsageError, listing, option, spelled, suggestion, tell, unknown
-from shardwright.format import statistics
+from shardwright.format import statistics, versions
 from shardwright.format.discovery import BareShards, dataset_root, find_shards
 from shardwright.format.manifest import WORK, Manifest, is_own_name
 from shardwright.pipelines.execution.runner import Runner, running
@@ -37,6 +37,7 @@ _MOST_UNNAMED_CLASSES = 1000  # Integers with more values than this are no class
 def validate(
     path: Path | Iterable[Path],
     *,
+    version: int | None = None,
     schema: Schema | Path | None = None,
     against_source: bool | Source | Sequence[Source] = False,
     source: Path | None = None,
@@ -59,6 +60,7 @@ def validate(
 
     Args:
         path: A dataset, or TFRecord files by their names, a glob or their folder.
+        version: One of those that `shardwright log` lists. By default the newest, which has the files of all.
         schema: The user's expectations: a `Schema`, a file as `inspect --print-schema` prints it, or a schema.pbtxt.
         against_source: Also compare each record with its source: the one on record, or those given, one a write.
         source: Where the source is now, if it has moved. It implies `against_source`.
@@ -80,22 +82,27 @@ def validate(
     ):
         root = dataset_root(urls)
         found = None if root else find_shards(urls)
+        if found and version is not None:
+            raise UsageError(f"Bare shards have no versions. Leave out {option('version')}, or name a dataset.")
         runner.scratch = local
         if scratch is not None or not runner.is_embedded:
             beside = os.path.dirname(found.urls[0]) if found else root or ""
             runner.scratch = storage.join(storage.locate(scratch or beside), f".validate-{uuid.uuid4().hex}")
             stack.callback(storage.delete_tree, runner.scratch)
         try:
-            manifest = _draft_manifest(urls, found, expected, runner, quiet) if found else Manifest.load(root or "")
+            newest = _draft_manifest(urls, found, expected, runner, quiet) if found else Manifest.load(root or "")
         except DataError as error:
             code = "manifest" if root else "unreadable"
             return Report(root or urls[0], 0, 0, (Problem(code, str(error)),))
+        manifest = versions.find_version(root or "", newest, version)
         if isinstance(against, str):
             from shardwright.pipelines.replay import require_source_at
 
             require_source_at(manifest, against)
         wanted = {} if expected is None else fitted(expected, manifest.schema)
-        results, problems = _check(root or "", manifest, wanted, against, runner, local)
+        problems = list(_check_folder(root, newest, manifest)) if root else []
+        results, in_records = _check(root or "", manifest, wanted, against, runner, local)
+    problems += in_records
     if expected is not None:
         problems += [Problem("unchecked", f"not checked: {line}", WARNING) for line in unchecked(expected)]
     if target == "tpu":
@@ -139,11 +146,8 @@ def _check(
     runner: Runner,
     local: str,
 ) -> tuple[list[ScanResult], list[Problem]]:
-    """Each shard's result, and all the problems. `root` is empty for bare shards, and `local` is a folder here."""
-    problems: list[Problem] = []
-    if root:
-        problems += _check_folder(root, manifest)
-    problems += check_schema(manifest.schema, expected)
+    """Each shard's result, and the problems. `root` is empty for bare shards, and `local` is a folder here."""
+    problems = list(check_schema(manifest.schema, expected))
     comparable = _comparable_features(manifest.schema, expected)
 
     hashes, checks = {}, {}
@@ -187,13 +191,17 @@ def _fetch(files: Mapping[str, str], local: str) -> dict[str, str]:
     return paths
 
 
-def _check_folder(root: str, manifest: Manifest) -> Iterator[Problem]:
-    """A shard that the manifest lacks is invisible here, but a glob such as train-* would read it."""
-    named, found = manifest.files(), storage.names(root)
+def _check_folder(root: str, newest: Manifest, manifest: Manifest) -> Iterator[Problem]:
+    """A shard that no version has is invisible here, but a glob such as train-* would read it."""
+    named, found = newest.files(), storage.names(root)
     for name in found:
         looks_like_shard = is_own_name(name) or ".tfrecord" in name
         if looks_like_shard and name not in named and not name.startswith("."):
             yield shard_problem("extra_shard", "shards are not in the manifest", Example("", name))
+    for name in versions.find_stray_versions(root, newest):
+        yield Problem("version", f"{name} belongs to no version that is kept, and may tell of deleted records", WARNING)
+    if manifest is newest:
+        yield from (Problem("version", reason, WARNING) for reason in versions.find_unreadable(root, newest))
     if WORK in found:
         yield Problem("unfinished", f"a conversion is running here, or was killed and left {WORK}", WARNING)
     for write in manifest.writes:
