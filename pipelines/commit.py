@@ -13,7 +13,7 @@ from typing import Any
 
 from shardwright import limits, storage
 from shardwright.errors import DataError, UsageError, counted
-from shardwright.format import statistics
+from shardwright.format import statistics, versions
 from shardwright.format.manifest import Manifest, Shard, Write, shard_name
 from shardwright.format.shards import checksum_of
 from shardwright.format.statistics import Statistics
@@ -105,8 +105,15 @@ def commit(
     schema = with_largest_shapes(staged.schema, staged.statistics.values(), kept.schema if kept else None)
     require_few_gaps(schema, measured)
     manifest = Manifest(schema, generation, (*before.writes, write), (*before.shards, *shards), measured)
-    space.commit(staged.folder, manifest, moves, old, request)
-    return manifest
+    return space.commit(staged.folder, manifest, moves, old, request, change=_name_change(kept, options))
+
+
+def _name_change(kept: Manifest | None, options: Options) -> str:
+    if kept is None:
+        return versions.OVERWRITE
+    if options.overwrite or options.replace:
+        return versions.REPLACE
+    return versions.APPEND if options.append else versions.ADD_SPLIT
 
 
 def _format_reject(rejected: Rejected) -> str:
@@ -122,7 +129,7 @@ def _choose_generation(old: Manifest | None, options: Options) -> int:
     """
     if old is None:
         return 1
-    return old.generation + 1 if options.overwrite or options.replace else old.generation
+    return old.next_generation if options.overwrite or options.replace else old.generation
 
 
 def _name_shards(

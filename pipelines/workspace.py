@@ -3,7 +3,8 @@
 A dataset is whatever its manifest names, so a commit has one moment at which it happens:
 
 1. Write the journal, which lists the files to move and those that become obsolete.
-2. Move the new files beside the old ones. No manifest names them yet. A store copies them, many at once.
+2. Move the new files beside the old ones, among them the old manifest if its version is kept. No manifest names them
+   yet. A store copies them, many at once.
 3. Replace the manifest. This is that moment.
 4. Delete the obsolete files, the job's folder, and last the journal.
 
@@ -27,10 +28,13 @@ from shardwright import storage
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.format import manifest as manifests
 from shardwright.format.manifest import Manifest
+from shardwright.format.versions import MayStay, continue_log
 from shardwright.storage import credentials
 from shardwright.storage.lock import locked
 
 _OURS = re.compile(r"(job|scratch|stream)-[0-9a-f]{24,32}|steps|commit\.json\.\w+\.partial")
+_FOLDERS = ("index", "rejects", manifests.VERSIONS)
+_STAGED_VERSION = "version.json"
 _STAGED_NAME = re.compile(r"\w[\w.-]*")
 _FINGERPRINT = re.compile(r"[0-9a-f]{64}")
 _TFDS_INFO, _TFDS_KEYS = "dataset_info.json", {"name", "version", "fileFormat", "splits"}  # TFDS itself writes more.
@@ -122,7 +126,7 @@ class Workspace:
     def _list_present(self) -> set[str]:
         """The names in the dataset's folders."""
         present = set(storage.names(self.root))
-        for folder in present & {"index", "rejects"}:
+        for folder in present.intersection(_FOLDERS):
             present.update(f"{folder}/{name}" for name in storage.names(storage.join(self.root, folder)))
         return present
 
@@ -153,7 +157,8 @@ class Workspace:
         if own and storage.is_folder(storage.join(self.root, "dali")):
             own += [f"dali/{os.path.basename(name)}" for name in own if name.startswith("index/")]
         storage.delete_all(self._urls(own))
-        storage.delete_if_empty(storage.join(self.root, "rejects"))
+        for folder in ("rejects", manifests.VERSIONS):
+            storage.delete_if_empty(storage.join(self.root, folder))
 
     def sweep(self, keep: str = "", kinds: tuple[str, ...] = ("job", "scratch", "commit")) -> list[str]:
         """Delete what earlier jobs left, except the folder `keep`, and tell what that was."""
@@ -182,12 +187,25 @@ class Workspace:
         moves: Mapping[str, str],
         old: Manifest | None,
         job: Request | None = None,
-    ) -> None:
-        """Make `manifest` the dataset. `moves` maps each new file to its name in the work folder `folder`."""
+        *,
+        change: str,
+        may_stay: MayStay | None = None,
+    ) -> Manifest:
+        """Make `manifest` the dataset's next version, and give it with its log.
+
+        Args:
+            moves: Each new file, with its name in the work folder `folder`.
+            change, may_stay: As for `continue_log`.
+        """
         _require_no_secret(manifest)
         self._require_unchanged()
         if storage.is_remote(self.root):
             self._clear(("job", "scratch", *self._undone), spared=(folder, os.path.basename(self.scratch)))
+        if old is not None:
+            manifest, archived = continue_log(self.root, old, manifest, change, may_stay)
+            if archived is not None:
+                storage.write(storage.join(self.folder(folder), _STAGED_VERSION), archived.dumps())
+                moves = {**moves, manifests.version_name(archived.version): _STAGED_VERSION}
         self._require_free(moves)
         text = manifest.dumps()
         obsolete = (old.files(own=True) if old else set()) - manifest.files()
@@ -196,12 +214,13 @@ class Workspace:
         storage.sync_folder(self._work)
         staged = [storage.join(self.folder(folder), source) for source in moves.values()]
         storage.place(list(zip(staged, self._urls(moves), strict=True)), self._confirm_lock)
-        for sub in ("index", "rejects", "."):
+        for sub in (*_FOLDERS, "."):
             storage.sync_folder(storage.join(self.root, sub))
         storage.delete_all(self._urls(_find_tfds_metadata(self.root, old)))
         self._replace_manifest(folder, text)
         self._delete(obsolete)
         self.finish(folder)
+        return manifest
 
     def _replace_manifest(self, folder: str, text: bytes) -> None:
         url = storage.join(self.root, manifests.NAME)
@@ -281,7 +300,7 @@ def workspace(root: str, patience: float = 0) -> Iterator[Workspace]:
     is_new = not storage.is_remote(root) and not os.path.exists(root)
     work = storage.join(root, manifests.WORK)
     storage.require_no_links(work, deep=True)
-    for name in ("index", "rejects", "dali"):
+    for name in (*_FOLDERS, "dali"):
         storage.require_no_links(storage.join(root, name))
     try:
         with locked(root, storage.join(work, "lock"), patience) as confirm:

@@ -2,7 +2,8 @@
 
 A first pass reads the features that choose, and finds the rows. A second reads the splits that lose some. It copies the
 other records of each shard with a match into a file of the next generation, and measures all that stays, since a
-minimum or a class count tells of a record too. The commit is that of a conversion.
+minimum or a class count tells of a record too. The commit is that of a conversion, and ends each earlier version that
+has any of the records, or a name that goes with them.
 """
 
 import os
@@ -19,7 +20,7 @@ from shardwright import storage
 from shardwright.codec.memory import Recycler
 from shardwright.converters.source import digest, within
 from shardwright.errors import DataError, UsageError, counted, listing, option, spelled
-from shardwright.format import statistics
+from shardwright.format import statistics, versions
 from shardwright.format.manifest import ADOPTED, ADOPTED_COPY, WORK, Manifest, Shard, Write, shard_name
 from shardwright.format.measuring import measure
 from shardwright.format.shard_reading import intact_blocks
@@ -324,7 +325,7 @@ class _Change:
                 yield f"`shardwright export {tool}` must be run again, as the dataset has changed."
 
     def commit(self, space: Workspace, runner: Runner) -> Manifest:
-        old, generation = self.old, self.old.generation + 1
+        old, generation = self.old, self.old.next_generation
         copies = Write(max(write.id for write in old.writes) + 1, {"kind": ADOPTED_COPY}, {}, 0)
         tasks = list(self._make_tasks(generation, copies.id))
         keep = partial(_keep, root=self.root, schema=old.schema, scratch=space.scratch)
@@ -349,8 +350,10 @@ class _Change:
         schema = traces.blank_schema(schema, self.search.blanks)
         manifest = Manifest(schema, generation, tuple(writes), tuple(shards), measured)
         moves = {name: os.path.basename(name) for name in sorted(manifest.files() - old.files())}
-        space.commit(os.path.basename(space.scratch), manifest, moves, old, self.request)
-        return manifest
+        folder = os.path.basename(space.scratch)
+        return space.commit(
+            folder, manifest, moves, old, self.request, change=versions.DELETE, may_stay=traces.tells_no_more
+        )
 
     def _make_tasks(self, generation: int, copies_id: int) -> Iterator[_KeepTask]:
         """One for each shard that still has records, of the splits that lose some."""

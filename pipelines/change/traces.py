@@ -1,4 +1,4 @@
-"""What is left of deleted records beside their shards: rejects, class names, paths, stray files and the cache.
+"""What is left of deleted records beside their shards: rejects, class names, paths, versions, strays and the cache.
 
 Each is blanked or removed. Where that cannot be done, the delete is refused before it changes anything.
 """
@@ -13,6 +13,7 @@ from typing import Any
 from shardwright import storage
 from shardwright.errors import DataError, listing
 from shardwright.format.manifest import WORK, Manifest, Write, is_own_name
+from shardwright.format.versions import find_stray_versions
 from shardwright.pipelines.change.matching import Condition, as_text, fold
 from shardwright.pipelines.replay import name_blank_class, read_reject_lines
 from shardwright.pipelines.write import Rejected
@@ -21,6 +22,7 @@ from shardwright.storage import cache_space
 
 _BLANKED = "(deleted)"
 _NUMBERED_PLACE = re.compile(r", \w+ \d+$")  # As in "a.csv, line 17", which does not name the id 17.
+_LISTS_OF_NAMES = ("classes", "allowed", "stored_ids")
 _SHORTEST_NAME = 3  # A shorter word is in a path by chance.
 
 Blanks = Mapping[str, Mapping[str, str]]  # By feature, the names that go from the schema, and what stands for each.
@@ -84,7 +86,7 @@ def find_blanks(
 def blank_schema(schema: Schema, going: Blanks) -> Schema:
     features = dict(schema)
     for name, names in going.items():
-        lists = {key: getattr(schema[name], key) for key in ("classes", "allowed", "stored_ids")}
+        lists = {key: getattr(schema[name], key) for key in _LISTS_OF_NAMES}
         changed: dict[str, Any] = {key: tuple(names.get(v, v) for v in own) for key, own in lists.items() if own}
         features[name] = replace(schema[name], **changed)
     return Schema(features)
@@ -114,10 +116,24 @@ def _blank_source(source: dict[str, Any], mentions: Mentions) -> dict[str, Any]:
     }
 
 
+def tells_no_more(earlier: Manifest, cleared: Manifest) -> bool:
+    """Whether the manifest of a version that has none of the deleted records also has no name or path that went."""
+    writes = [(write.source, write.options) for write in cleared.writes]
+    if not all((write.source, write.options) in writes for write in earlier.writes):
+        return False
+    return _list_names(earlier.schema) <= _list_names(cleared.schema)
+
+
+def _list_names(schema: Schema) -> set[tuple[str, Any]]:
+    lists = ((name, getattr(feature, key)) for name, feature in schema.items() for key in _LISTS_OF_NAMES)
+    return {(name, value) for name, values in lists for value in values or ()}
+
+
 def require_no_strays(root: str, manifest: Manifest) -> None:
     """A delete clears the work of unfinished conversions, but not that of a pipeline, which may still be running."""
     named = manifest.files()
     strays = [name for name in storage.names(root) if (is_own_name(name) or ".tfrecord" in name) and name not in named]
+    strays += find_stray_versions(root, manifest)
     strays += [f"{WORK}/{name}" for name in storage.names(storage.join(root, WORK)) if name.startswith("stream-")]
     if strays:
         raise DataError(

@@ -16,9 +16,9 @@ from shardwright.errors import DataError, UsageError, listing, option, tell
 from shardwright.foreign.inference import Given
 from shardwright.foreign.object_detection import NO_MAP
 from shardwright.foreign.shards import draft_manifest, remarks, sort_into_splits, splits_to_look_at
-from shardwright.format import statistics
+from shardwright.format import statistics, versions
 from shardwright.format.discovery import find_shards
-from shardwright.format.manifest import ADOPTED, NAME, Manifest, check_split_name, shard_name
+from shardwright.format.manifest import ADOPTED, NAME, Manifest, Shard, check_split_name, shard_name
 from shardwright.pipelines.commit import require_few_gaps, with_largest_shapes
 from shardwright.pipelines.execution.runner import Runner, running
 from shardwright.pipelines.workspace import workspace
@@ -92,9 +92,12 @@ def adopt(
         except BaseException:
             storage.delete_tree(space.folder(folder))
             raise
-        generation = old.generation + 1 if old else 1
-        manifest, moves = _place_manifest(root, manifest, generation)
-        space.commit(folder, manifest, moves, old)
+        staying = [shard for shard in old.shards if shard.split in kept] if old else []
+        manifest, moves = _place_manifest(root, manifest, old.next_generation if old else 1, staying)
+        change = versions.ADD_SPLIT
+        if old and len(staying) < len(old.shards):
+            change = versions.REPLACE if staying else versions.OVERWRITE
+        manifest = space.commit(folder, manifest, moves, old, change=change)
     tell(map(str, decisions.taken), quiet)
     return Dataset(root, manifest, next(iter(added)) if len(added) == 1 else None)
 
@@ -169,13 +172,23 @@ def _require_distinct(splits: Mapping[str, Sequence[str]]) -> None:
         raise UsageError("Some of these shards are already in another split.")
 
 
-def _place_manifest(root: str, draft: Manifest, generation: int) -> tuple[Manifest, dict[str, str]]:
-    """The manifest as it is to stand in `root`, and for each of its indexes the name of the file that is drafted."""
+def _place_manifest(
+    root: str, draft: Manifest, generation: int, staying: Sequence[Shard]
+) -> tuple[Manifest, dict[str, str]]:
+    """The manifest as it is to stand in `root`, and for each new index the name of the file that is drafted.
+
+    A shard that is `staying` as it was keeps its index, and so the versions that have it are kept.
+    """
     shards, moves = [], {}
+    stored = {shard.path: shard for shard in staying}
     numbers: Counter[str] = Counter()
     for shard in draft.shards:
+        path = shard.path.removeprefix(root + "/")
+        if path in stored and stored[path].contents == shard.contents:
+            shards.append(replace(shard, path=path, index=stored[path].index))
+            continue
         index = f"index/{shard_name(shard.split, generation, numbers[shard.split])}.idx"
         numbers[shard.split] += 1
         moves[index] = shard.index.rpartition("/")[2]
-        shards.append(replace(shard, path=shard.path.removeprefix(root + "/"), index=index))
+        shards.append(replace(shard, path=path, index=index))
     return replace(draft, generation=generation, shards=tuple(shards)), moves
