@@ -98,11 +98,7 @@ def _about_sizes(varying: Sequence[str], *, has_gaps: bool, training: bool) -> Q
 def _about_inputs(preparation: Preparation) -> list[Question]:
     inputs = preparation.outputs.inputs
     names = names_in(inputs)
-    unsettled = [
-        name
-        for name in dict.fromkeys(names)
-        if preparation.has_gaps(name) and name not in preparation.pad_values and name + PRESENT not in names
-    ]
+    unsettled = [name for name in dict.fromkeys(names) if preparation.has_gaps(name) and preparation.hides_gaps(name)]
     if not unsettled:
         return []
     blanks = {name: "" if preparation.features[name].dtype in dtypes.STRINGS else 0 for name in unsettled}

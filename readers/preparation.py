@@ -21,7 +21,7 @@ from shardwright.readers.order.mix import TimeScales
 from shardwright.readers.outputs import Outputs, companions, names_in, pad_scalar, real_elements
 from shardwright.readers.transforms.backend import Backend, Draws
 from shardwright.readers.transforms.base import Record, Step, Transform
-from shardwright.readers.transforms.fitted import Fits
+from shardwright.readers.transforms.fits import Fits
 from shardwright.readers.transforms.roles import Meaning, Roles, Types, ValueType, find_meanings, find_row_groups
 from shardwright.schema import dtypes
 from shardwright.schema.feature import LENGTH, MASK, PRESENT, SHAPE, Feature, shape_text
@@ -71,7 +71,8 @@ class Preparation:
         masks: The arrays that the user says are masks.
         kinds: What the user says that arrays are.
         statistics: Those of the split that is read.
-        fits: The means and deviations of any split, whether it is read or not.
+        fits: What transforms learn from the training records, whether those are read or not.
+        is_raw: Whether the records come from outside the dataset, and so may be larger than its largest.
     """
 
     features: Mapping[str, Feature]
@@ -89,6 +90,7 @@ class Preparation:
     pad_to: Mapping[str, Any] = field(default_factory=dict)
     fits: Fits | None = None
     time_scales: TimeScales = field(default_factory=TimeScales)
+    is_raw: bool = False
 
     @classmethod
     def of(
@@ -155,6 +157,17 @@ class Preparation:
         """Whether some records of the splits that are read lack a stored feature, as far as the statistics tell."""
         is_optional = name in self.features and self.features[name].optional
         return is_optional and self.statistics.get(name, {}).get("missing") != 0
+
+    def marks_gaps(self, name: str) -> bool:
+        """Whether a transform leaves 0 to a feature's gaps and padding alone."""
+        return any(
+            isinstance(one, Transform) and one.marks_gaps and name in names_in(one.features) for one in self.transforms
+        )
+
+    def hides_gaps(self, name: str) -> bool:
+        """Whether an input may have gaps that a model could not tell from real zeros."""
+        is_told = name in self.pad_values or name + PRESENT in names_in(self.outputs.inputs) or self.marks_gaps(name)
+        return name in self.features and self.features[name].optional and not is_told
 
     def draw_key(self, index: int) -> int:
         """With a record's position, this seeds the transform at `index`."""
@@ -241,7 +254,12 @@ class Preparation:
             return {}
         values = {}
         for name, feature in self.features.items():
-            if not feature.traits.names_classes or name not in types or name in self.pad_values:
+            if (
+                not feature.traits.names_classes
+                or name not in types
+                or name in self.pad_values
+                or self.marks_gaps(name)
+            ):
                 continue
             found = types[name]
             # A transform may have made one-hot rows of it.

@@ -29,7 +29,8 @@ from shardwright.readers.order.runs import TrainingOrder
 from shardwright.readers.order.steps import EvaluationOrder
 from shardwright.readers.outputs import Outputs, Selection, names_in
 from shardwright.readers.preparation import Preparation
-from shardwright.readers.transforms.fitted import Fits
+from shardwright.readers.preprocessing import Preprocessing
+from shardwright.readers.transforms.fits import Fits
 from shardwright.storage.paths import Path, parse_size
 
 
@@ -73,6 +74,7 @@ class Reader:
         features: The features to read. By default all but provenance, or those in `inputs` and `targets`.
         inputs, targets: Each a name, a list (for a dict) or a tuple of names, to get (x, y) for Keras.
         transforms: Those of `sw.transforms`, or TensorFlow functions `fn(record, seed) -> record`, run on each record.
+        fitted: A `Preprocessing` whose vocabularies and means the transforms take, in place of fitting their own.
         pad_to: The length of a variable feature, by name. By default its longest in the dataset.
         pad_value: What stands in a feature's padding and gaps, by name. By default 0 or "", and -1 for the labels
             of dict batches.
@@ -88,6 +90,7 @@ class Reader:
         records: The number of records that are chosen.
         steps: The steps of one pass over them.
         units: What the numbers of a batch count, for each time and each feature that has units.
+        preprocessing: What this does to a record, to save for inference.
         left_out: The number of records that evaluation leaves out, because they lack its only target.
     """
 
@@ -106,6 +109,7 @@ class Reader:
         inputs: Selection = None,
         targets: Selection = None,
         transforms: Sequence[Callable[..., Any]] = (),
+        fitted: Preprocessing | None = None,
         pad_to: Mapping[str, int | Sequence[int]] | None = None,
         pad_value: Mapping[str, Any] | None = None,
         element_weights: bool | None = None,
@@ -126,12 +130,15 @@ class Reader:
             raise unknown("target", target, ["tpu"])
         if not isinstance(pad_value or {}, Mapping):
             raise UsageError(f"pad_value is a dict, such as {{'labels': -1}}, not {pad_value!r}.")
+        if not isinstance(fitted, Preprocessing | None):
+            raise UsageError(f"fitted is a Reader's preprocessing, or sw.Preprocessing.load(path), not {fitted!r}.")
 
         self._mix = mix = Mix.load(path, split)
         self.path, self.split = mix.ingredients[0].root, mix.ingredients[0].selection.name
         self.schema = mix.agreed_schema()
         self.units = {name: units for name, feature in self.schema.items() if (units := units_of(feature))}
 
+        fits = Fits(mix, has_indices=indices is not None, training=self.training, targets=names_in(targets))
         preparation = Preparation.of(
             mix.schema,
             features=features,
@@ -142,13 +149,14 @@ class Reader:
             masks=names_in(masks),
             kinds=kinds or {},
             statistics=mix.statistics,
-            fits=Fits(mix, has_indices=indices is not None),
+            fits=fitted.lend_fits(fits.targets) if fitted else fits,
             seed=self.seed,
             for_tpu=target == "tpu",
         )
         mix.require_agreement(preparation.features)
         self._element_weights = element_weights
         self._preparation = with_weights(preparation, element_weights, training=self.training, may_trace=False)
+        self.preprocessing = Preprocessing(self._preparation)
 
         mix.require_sound_shards()
         if indices is None:

@@ -127,8 +127,7 @@ def require_no_strays(root: str, manifest: Manifest) -> None:
 
 
 def purge_cache(root: str, old: Manifest, new: Manifest) -> None:
-    """Clear this machine's cache of all the dataset's shards but those of `new`."""
+    """Clear this machine's cache of all the dataset's shards but those of `new`, and of all fits on it."""
     urls = [storage.join(root, shard.path) for shard in (*old.shards, *new.shards)]
-    if remote := list(filter(storage.is_remote, urls)):
-        kept = {cache_space.shard_name(storage.join(root, shard.path), shard.contents) for shard in new.shards}
-        cache_space.purge(remote, kept)
+    kept = {cache_space.shard_name(storage.join(root, shard.path), shard.contents) for shard in new.shards}
+    cache_space.purge(urls, kept)

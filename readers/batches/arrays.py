@@ -4,7 +4,7 @@ The core parses numbers straight into their rows. Strings, image files and other
 and are padded here. The memory of a batch may hold an earlier one, so every byte of it is written.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from shardwright.blocks.columns import SLICE_ELEMENTS, Column
 from shardwright.codec.batches import BatchDecoder, fills_rows
 from shardwright.readers.batches.fetching import Encoded
 from shardwright.readers.preparation import Preparation, size_name
+from shardwright.readers.transforms.id_tables import CodedStrings
 from shardwright.readers.values import BadValue, elements, iterate_values, picture, values_of
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
@@ -30,8 +31,10 @@ def corner(shape: list[int] | tuple[int, ...]) -> tuple[slice, ...]:
     return tuple(slice(size) for size in shape)
 
 
-def padded_arrays(preparation: Preparation, records: Encoded, empty: Empty) -> Arrays:
-    """An array for each feature, padded with zeros, and their companions."""
+def padded_arrays(
+    preparation: Preparation, records: Encoded, empty: Empty, coded: Container[str] = ()
+) -> dict[str, Any]:
+    """An array for each feature, padded with zeros, and their companions. Strings in `coded` come as `CodedStrings`."""
     features, count = preparation.features, len(records)
     # A feature that has no static shape cannot be among the outputs.
     shapes = {
@@ -39,7 +42,7 @@ def padded_arrays(preparation: Preparation, records: Encoded, empty: Empty) -> A
         for name, feature in features.items()
         if not feature.variable_axes or name in preparation.padded_shapes
     }
-    filled: Arrays = {}
+    filled: dict[str, Any] = {}
     for name in shapes:
         if fills_rows(feature := features[name]):
             filled[name] = empty((count, *shapes[name]), dtypes.numpy_dtype(feature.dtype))
@@ -47,8 +50,8 @@ def padded_arrays(preparation: Preparation, records: Encoded, empty: Empty) -> A
                 filled[name + PRESENT] = np.empty(count, bool)
             if feature.variable_axes:
                 filled[name + SHAPE] = np.empty((count, len(feature.shape)), np.int64)
-    for name, column in records.decode(BatchDecoder(features), filled).items():
-        filled |= _pad_column(column, name, features[name], shapes.get(name), empty)
+    for name, column in records.decode(_make_decoder(preparation), filled).items():
+        filled |= _pad_column(column, name, features[name], shapes.get(name), empty, is_coded=name in coded)
 
     arrays = {}
     for name, feature in features.items():
@@ -63,14 +66,27 @@ def padded_arrays(preparation: Preparation, records: Encoded, empty: Empty) -> A
     return arrays
 
 
-def _pad_column(column: Column, name: str, feature: Feature, shape: tuple[int, ...] | None, empty: Empty) -> Arrays:
+def _make_decoder(preparation: Preparation) -> BatchDecoder:
+    if preparation.is_raw:
+        return BatchDecoder({name: replace(one, max_shape=None) for name, one in preparation.features.items()})
+    return BatchDecoder(preparation.features)
+
+
+def _pad_column(
+    column: Column, name: str, feature: Feature, shape: tuple[int, ...] | None, empty: Empty, *, is_coded: bool
+) -> dict[str, Any]:
     """What the core would give for a feature that it cannot parse into rows."""
     shapes = np.zeros((len(column), len(feature.shape)), np.int64)
     shapes[column.rows] = column.shapes
-    arrays = {name + PRESENT: _presence(column), name + SHAPE: shapes}
+    arrays: dict[str, Any] = {name + PRESENT: _presence(column), name + SHAPE: shapes}
     if shape is not None:
+        column = _as_in_a_batch(column, feature)
         try:
-            arrays[name] = _pad_values(_as_in_a_batch(column, feature), feature, shape, empty)
+            if is_coded and feature.dtype in dtypes.STRINGS:
+                codes = replace(column, values=np.arange(1, len(column.values) + 1))
+                arrays[name] = CodedStrings(_pad_values(codes, feature, shape, empty), column.values)
+            else:
+                arrays[name] = _pad_values(column, feature, shape, empty)
         except BadValue as error:
             raise BadValue(f"feature {name!r}: {error}", error.row) from None
     return arrays
@@ -78,7 +94,7 @@ def _pad_column(column: Column, name: str, feature: Feature, shape: tuple[int, .
 
 def unpadded_records(preparation: Preparation, records: Encoded) -> Iterator[dict[str, Any]]:
     """The records as a transform gets them, but that text is `str`. An image is decoded as its record is taken."""
-    columns = records.decode(BatchDecoder(preparation.features), {})
+    columns = records.decode(_make_decoder(preparation), {})
     by_name: dict[str, Any] = {}
     for name, feature in preparation.features.items():
         column = columns[name] if feature.dtype == "text" else _as_in_a_batch(columns[name], feature)

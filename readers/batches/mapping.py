@@ -54,6 +54,7 @@ class Batcher:
         self._paddings, self._types = self._chain.paddings(), self._chain.padded_types()
         self._takes_batches = function is None and self._chain.takes_batches
         self._mapped_types: Types | None = None
+        self._looked_up = {name for step in self._chain.steps for name in step.looked_up}
         # The images that the first transform crops are read as the bytes of their files, which it then decodes.
         windowed = self._chain.steps[0].windowed if self._chain.steps else ()
         images = {name: preparation.features[name] for name in windowed}
@@ -69,7 +70,8 @@ class Batcher:
         """The work on the fetched records of some whole batches that any thread may do. It raises `BadValue`."""
         preparation = self._preparation
         if self._takes_batches:
-            arrays = preparation.time_scales.applied(padded_arrays(preparation, records, empty), positions)
+            arrays = padded_arrays(preparation, records, empty, coded=self._looked_up)
+            arrays = preparation.time_scales.applied(arrays, positions)
             return preparation.finish(self._chain.run_on_batch(arrays, NUMPY), self._types, self._paddings, NUMPY)
         transformed = self.transform(map(self._wrap_files, unpadded_records(self._as_read, records)), positions)
         if self._function is not None:

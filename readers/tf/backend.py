@@ -4,8 +4,9 @@ The parser always builds the op that decodes a whole image. A crop that still fi
 its `File` for the size and the window instead. Nothing then uses the whole image, and TensorFlow never runs that op.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import tensorflow as tf
@@ -14,10 +15,14 @@ from shardwright.readers.tf.ops import drop_transpose_notice
 from shardwright.readers.tf.parsing import File, Tensors
 from shardwright.readers.transforms.backend import Backend, Window, tile_along_rows
 from shardwright.readers.transforms.base import Transform
+from shardwright.readers.transforms.id_tables import FIRST_ID, UNKNOWN_ID, IdTable
 from shardwright.readers.transforms.roles import PLANE_AXES, SIGNAL_AXES, Roles, Types, ValueType
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.kinds import Shape
+
+# By device. TensorFlow never frees a table, unless it is anonymous, and a dataset with one of those cannot be sent.
+_HASH_TABLES: WeakKeyDictionary[IdTable, dict[str, Any]] = WeakKeyDictionary()
 
 
 def types_of(tensors: Mapping[str, Any]) -> Types:
@@ -101,6 +106,15 @@ class TensorFlow(Backend):
     def one_hot(self, ids: Any, count: int, axis: int) -> Any:
         return tf.one_hot(ids, count, axis=axis)
 
+    def look_up(self, arrays: Sequence[Any], table: IdTable) -> list[Any]:
+        if not len(table.values):  # TensorFlow refuses an empty table.
+            return [tf.fill(tf.shape(values), tf.constant(UNKNOWN_ID, tf.int64)) for values in arrays]
+        with tf.init_scope(), tf.device("CPU:0"):  # Outside the function, which would fill it at every call.
+            built = _HASH_TABLES.setdefault(table, {}) if tf.executing_eagerly() else {}
+            if (device := tf.identity(0.0).device) not in built:
+                built[device] = _build_hash_table(table)
+        return [built[device].lookup(tf.cast(values, built[device].key_dtype)) for values in arrays]
+
     def open_grid(self, values: Any, axes: int) -> tuple[Any, Window]:
         for file in self._files:
             if file.pixels is values:
@@ -126,6 +140,13 @@ class TensorFlow(Backend):
         if values.dtype.is_integer:
             return tf.saturate_cast(tf.round(result), values.dtype)
         return tf.cast(result, values.dtype)
+
+
+def _build_hash_table(table: IdTable) -> Any:
+    values = table.values.to_numpy(zero_copy_only=False)
+    keys = tf.constant(values if table.holds_strings else values.view(np.int64))
+    pairs = tf.lookup.KeyValueTensorInitializer(keys, tf.range(FIRST_ID, len(table), dtype=tf.int64))
+    return tf.lookup.StaticHashTable(pairs, UNKNOWN_ID)
 
 
 def _range_of(floats: Any, dtype: Any) -> tuple[Any, Any]:

@@ -6,6 +6,7 @@
 from shardwright.readers.transforms import base
 from shardwright.readers.transforms.coordinates import BoxFormat as BoxFormat
 from shardwright.readers.transforms.fitted import Standardize as Standardize
+from shardwright.readers.transforms.fitted import Vocabulary as Vocabulary
 from shardwright.readers.transforms.geometry import CenterCrop as CenterCrop
 from shardwright.readers.transforms.geometry import RandomCrop as RandomCrop
 from shardwright.readers.transforms.geometry import RandomFlip as RandomFlip

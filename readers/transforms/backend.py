@@ -17,6 +17,7 @@ from shardwright.errors import DataError
 from shardwright.images.header import shorten_jpeg
 from shardwright.images.pixels import stored_header, stored_pixels
 from shardwright.readers.transforms import resampling
+from shardwright.readers.transforms.id_tables import IdTable
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
@@ -126,6 +127,10 @@ class Backend:
     def one_hot(self, ids: Any, count: int, axis: int) -> Any:
         """Float32 rows along a new axis. A negative id gives zeros."""
         return np.moveaxis(ids[..., np.newaxis] == np.arange(count), -1, axis).astype(np.float32)
+
+    def look_up(self, arrays: Sequence[Any], table: IdTable) -> list[Any]:
+        """The ids, as int64, of each of some arrays of strings or integers."""
+        return [table.look_up(values) for values in arrays]
 
     # The rest is for grids whose last axis holds channels, and acts on the axes just before it.
 

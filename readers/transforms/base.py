@@ -36,12 +36,14 @@ class Step:
         is_elementwise: It draws nothing, keeps shapes, and counts axes only from the end. So it may be given a whole
             padded batch, and what it makes of the padding is blanked afterwards.
         windowed: The images that it reads only through `open_grid`, which therefore need not be decoded yet.
+        looked_up: The values that it reads only through `look_up`, whose strings therefore may stay in Arrow.
     """
 
     types: Types
     change: Callable[[Record, Backend, Draws], Record]
     is_elementwise: bool = False
     windowed: Sequence[str] = ()
+    looked_up: Sequence[str] = ()
 
     def run(self, record: Record, xp: Backend, draws: Draws) -> Record:
         """The whole record after this step."""
@@ -58,6 +60,8 @@ class Transform(ABC):
     """
 
     drops_boxes = False  # Whether it may, so that the boxes must be read wherever their labels are.
+    is_random = False
+    marks_gaps = False  # Whether, in its `features`, it leaves 0 to gaps and padding alone.
 
     def __init__(self, *, features: Names = None) -> None:
         self.features = None if features is None else names_in(features)

@@ -1,25 +1,25 @@
-"""`Standardize`, and the means and deviations that it is fitted to.
+"""The transforms that are fitted on the training records: `Standardize` and `Vocabulary`.
 
-Those of a whole split come from the manifest, if it has them along the axis that is wanted. All others are measured on
-a sample of the records, which depends on the dataset alone, so every worker finds the same numbers.
+A fit describes a feature as it is stored. So it is refused after a transform that changes the values, and an evaluation
+asks wherever the fit that it would make may not be the one that the model was trained with. `fits.py` makes the fits.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from shardwright.errors import Placeholder, UsageError
-from shardwright.format.shard_reading import read_blocks
-from shardwright.format.statistics import deviation
-from shardwright.questions import ask
-from shardwright.readers.order.mix import Mix
-from shardwright.readers.order.selection import Span, select
+from shardwright.errors import Placeholder, UsageError, listing, unknown
+from shardwright.questions import Answer, ask
 from shardwright.readers.outputs import with_rank
-from shardwright.readers.transforms.backend import Backend
-from shardwright.readers.transforms.base import Names, Record
-from shardwright.readers.transforms.roles import PLANE_AXES, Roles, Types, answer_with_kind
+from shardwright.readers.transforms import grids
+from shardwright.readers.transforms.backend import Backend, Draws
+from shardwright.readers.transforms.base import Names, Record, Step, Transform
+from shardwright.readers.transforms.fits import Fits, FittedRecords, arrow_type
+from shardwright.readers.transforms.id_tables import FIRST_ID, GAP_ID, IdTable
+from shardwright.readers.transforms.roles import PLANE_AXES, Meaning, Roles, Types, answer_with_kind
+from shardwright.readers.transforms.shapes import require_count
 from shardwright.readers.transforms.values import (
     WIDEST_PIXEL_BYTES,
     Change,
@@ -29,27 +29,107 @@ from shardwright.readers.transforms.values import (
     require_deviation,
     require_real,
 )
-from shardwright.readers.values import elements, values_of
 from shardwright.schema import dtypes
-from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import PRESENT, Feature, shape_text
-from shardwright.schema.resemblance import channel_axis
+from shardwright.schema.kinds import KINDS
 
 _TRAINING_SPLIT = "train"
-_SAMPLE_BYTES = 1 << 26
-_FEWEST_RUNS, _MOST_RUNS = 8, 64
-
-Moments = tuple[list[float], list[float]]
 
 
-class Standardize(Elementwise):
+def _borrowing(meaning: str) -> Answer:
+    return Answer(meaning, {"fitted": Placeholder("ITS_PREPROCESSING")})
+
+
+class Fitted(Transform):
+    """A transform that learns from the records of `split`, whichever are read."""
+
+    def __init__(self, *, split: str | None, features: Names) -> None:
+        super().__init__(features=features)
+        self.split = split
+        self._trained_on: set[str] = set()  # The records that it was fitted on for Readers of training.
+
+    def check_alone(self, roles: Roles) -> None:
+        fits: Fits | None = roles.fits
+        if fits is None or fits.mix is None or fits.is_borrowed:
+            return
+        if self.split is None:
+            self._require_plain_training_split(fits)
+        identity = FittedRecords(fits.mix, self.split or _TRAINING_SPLIT).identity
+        if fits.training:
+            self._trained_on.add(identity)
+        elif identity not in self._trained_on:
+            self._require_fit_of_training(fits)
+
+    def _require_plain_training_split(self, fits: Fits) -> None:
+        if _TRAINING_SPLIT not in fits.splits:
+            raise ask(
+                f"{type(self).__name__} is fitted on the training data, and there is no split {_TRAINING_SPLIT!r}.",
+                *(self._instead(f"you train on {split!r}", split=split) for split in fits.splits),
+                _borrowing("you train on another dataset"),
+            )
+        if fits.reads_part_of(_TRAINING_SPLIT):
+            own = [] if fits.has_indices else [self._instead(f"you train on {fits.read!r}", split=fits.read)]
+            raise ask(
+                f"Only a part of {_TRAINING_SPLIT!r} is read, and a fit on all of it would draw on records that are "
+                "held out. Give the Readers of training and of validation the same split=.",
+                *own,
+                self._instead("you train on another slice", split=Placeholder("THAT_SLICE")),
+                self._instead(f"all of {_TRAINING_SPLIT!r} may count", split=_TRAINING_SPLIT),
+            )
+
+    def _require_fit_of_training(self, fits: Fits) -> None:
+        """Ask where there is a sign that a model was trained with another fit than this evaluation would make."""
+        if self._trained_on:
+            raise ask(
+                f"This {type(self).__name__} was fitted on other records for training than it would be here, as after "
+                "a mix or an append.",
+                _borrowing("you evaluate that Reader's model"),
+                self._instead("you evaluate another model, with a new transform"),
+            )
+        *earlier, latest = fits.count_after_writes(_TRAINING_SPLIT) if self.split is None else [0]
+        if earlier or (self.split is None and fits.has_lost_records):
+            cause = "added to" if earlier else "deleted from"
+            before = [] if fits.has_lost_records else earlier[-3:]
+            raise ask(
+                f"Records were {cause} this dataset, and a model must be evaluated with the {type(self).__name__} that "
+                "it was trained with.",
+                _borrowing("you have that model's preprocessing"),
+                *(
+                    self._instead(f"it was trained on the first {count:,}", split=f"{_TRAINING_SPLIT}[:{count}]")
+                    for count in before
+                ),
+                self._instead(f"it was trained on the {latest:,} that there are now", split=_TRAINING_SPLIT),
+            )
+
+    def _require_stored_values(self, name: str, types: Types, roles: Roles) -> None:
+        """Fail unless a value still is what a fit on its stored feature describes. It may have been cut or moved."""
+        stored, dtype = roles.schema[name].dtype, types[name].dtype
+        is_rounded = types[name].is_integer and stored in dtypes.INTEGERS + dtypes.FLOATS
+        has_moved = name in roles.box_formats or (name in roles.coordinates(types) and bool(roles.sized))
+        if name in roles.rescaled:
+            raise UsageError(f"Feature {name!r} is scaled already, or has ids, so a fit on its stored values is wrong.")
+        if has_moved or (is_rounded and not np.can_cast(dtypes.numpy_dtype(stored), dtype)):
+            raise UsageError(
+                f"{type(self).__name__} is fitted on {name!r} as it is stored, and a transform before it changes the "
+                "values. Put it first."
+            )
+        if name in roles.altered and self.split is None:
+            raise ask(
+                f"{type(self).__name__} is fitted on {name!r} as it is stored, and a function before it changes that. "
+                "If the function makes other values of it, put the function last, or do its work as you convert.",
+                self._instead("the stored values still describe it, as after a cut or noise", split=_TRAINING_SPLIT),
+            )
+
+
+class Standardize(Fitted, Elementwise):
     """Map images, volumes and signals, or `features`, to float32 with the mean 0 and the deviation 1.
 
-    Each channel of a grid, and each entry of a vector, has a mean and a deviation of its own.
+    In records that have none of those, it maps all floats but the Reader's `targets`. Each channel of a grid, and each
+    entry of a vector, has a mean and a deviation of its own.
 
     Args:
-        split: The split or the slice whose statistics are used, whichever is read. By default "train".
-        mean, std: Numbers in the stored units, to use in place of the statistics.
+        split: The split or the slice that it is fitted on, whichever is read. By default "train".
+        mean, std: Numbers in the stored units, to use in place of a fit.
 
     >>> sw.transforms.Standardize(mean=40, std=10, features="age")({"age": [30, 60]}, seed=(0, 0))["age"].tolist()
     [-1.0, 2.0]
@@ -63,9 +143,8 @@ class Standardize(Elementwise):
         std: float | Sequence[float] | None = None,
         features: Names = None,
     ) -> None:
-        super().__init__(features=features)
+        super().__init__(split=split, features=features)
         require_deviation(std)
-        self.split = split
         self.mean = as_plain(mean)
         self.std = as_plain(std)
 
@@ -74,33 +153,22 @@ class Standardize(Elementwise):
         return self.mean is None and self.std is None
 
     def check_alone(self, roles: Roles) -> None:
-        fits = roles.fits
-        if fits is None or not self._is_fitted:
-            return
-        if self.split is not None:
-            fits.require(self.split)
-        elif _TRAINING_SPLIT not in fits.splits:
-            raise ask(
-                f"Standardize scales all data as the training data is scaled, and there is no split "
-                f"{_TRAINING_SPLIT!r}.",
-                *(self._instead(f"you train on {split!r}", split=split) for split in fits.splits),
-                self._instead("you train on another dataset", mean=Placeholder("ITS_MEAN"), std=Placeholder("ITS_STD")),
-            )
-        elif fits.reads_part_of(_TRAINING_SPLIT):
-            own = [] if fits.has_indices else [self._instead(f"you train on {fits.read!r}", split=fits.read)]
-            raise ask(
-                f"Only a part of {_TRAINING_SPLIT!r} is read, and the statistics of all of it would draw on records "
-                "that are held out. Give the Readers of training and of validation the same split=.",
-                *own,
-                self._instead("you train on another slice", split=Placeholder("THAT_SLICE")),
-                self._instead(f"all of {_TRAINING_SPLIT!r} may count", split=_TRAINING_SPLIT),
-            )
+        if self._is_fitted:
+            super().check_alone(roles)
 
     def _choose_values(self, types: Types, roles: Roles) -> list[Value]:
-        values = super()._choose_values(types, roles)
-        for value in values if self._is_fitted else ():
+        if not self._is_fitted:
+            return super()._choose_values(types, roles)
+        if self.features or grids.find(types, roles) or not (names := _find_measurements(types, roles)):
+            values = super()._choose_values(types, roles)
+        else:
+            values = [Value(name, types[name], -1 if _ends_in_columns(name, types) else None) for name in names]
+        for value in values:
             name, feature = value.name, roles.schema.get(value.name)
-            if feature is None or value.channel_axis or name in roles.meanings or feature.dtype == "uint8":
+            if feature is None:
+                continue
+            self._require_stored_values(name, types, roles)
+            if value.channel_axis or name in roles.meanings or feature.dtype == "uint8":
                 continue
             if len(feature.shape) == PLANE_AXES and feature.shape[-1] not in (None, 1, feature.shape[0]):
                 raise ask(
@@ -124,9 +192,7 @@ class Standardize(Elementwise):
 
         def standardize(record: Record, xp: Backend) -> Any:
             floats = xp.cast(xp.rescale(record[name], origin, factor), "float32")
-            if name + PRESENT in record:  # A gap stays 0.
-                return xp.where(with_rank(record[name + PRESENT], len(floats.shape)), floats, 0.0)
-            return floats
+            return _blank_gap(floats, name, record, xp, 0.0)
 
         return "float32", standardize
 
@@ -134,19 +200,22 @@ class Standardize(Elementwise):
         if not self._is_fitted:
             return (0 if self.mean is None else self.mean), (1 if self.std is None else self.std)
         name, found = value.name, None
-        if name in roles.rescaled:
-            raise UsageError(f"Feature {name!r} is scaled already, so its statistics do not fit. Scale it once.")
         if roles.fits and name in roles.schema:
-            if name in roles.altered and self.split is None:
-                raise ask(
-                    f"Standardize has the statistics of {name!r} as it is stored, and a function before changes it.",
-                    self._instead("the function keeps the scale, as added noise does", split=_TRAINING_SPLIT),
-                    self._instead("it does not", mean=Placeholder("THE_MEAN"), std=Placeholder("THE_STD")),
-                )
-            found = roles.fits.moments(name, self.split or _TRAINING_SPLIT, _stored_channel_axis(value, roles))
+            found = roles.fits.find_moments(name, self.split or _TRAINING_SPLIT, _stored_channel_axis(value, roles))
         if found is None:
             raise UsageError(f"There is no mean and deviation of {name!r}. Pass Standardize(mean=..., std=...).")
         return found[0], [spread or 1 for spread in found[1]]
+
+
+def _find_measurements(types: Types, roles: Roles) -> list[str]:
+    """The stored floats of a table. Integers may be ids, and a model is to predict its targets in their own units."""
+    others = {*roles.meanings, *roles.rescaled, *(roles.fits.targets if roles.fits else ())}
+    stored = {name for name, feature in roles.schema.items() if feature.dtype in dtypes.FLOATS}
+    return [name for name, value in types.items() if value.is_floating and name in stored and name not in others]
+
+
+def _ends_in_columns(name: str, types: Types) -> bool:
+    return bool(types[name].rank) and types[name].shape[-1] is not None
 
 
 def _stored_channel_axis(value: Value, roles: Roles) -> int | None:
@@ -164,118 +233,85 @@ def _stored_channel_axis(value: Value, roles: Roles) -> int | None:
     )
 
 
-@dataclass(frozen=True)
-class Fits:
-    """What can be fitted on the datasets of a Reader. `has_indices` says that it picks records by their numbers."""
-
-    mix: Mix
-    has_indices: bool = False
-    _known: dict[tuple[str, str, int | None], Moments | None] = field(default_factory=dict)
-
-    @property
-    def splits(self) -> list[str]:
-        """Those that all the datasets have."""
-        first, *others = (ingredient.manifest.splits for ingredient in self.mix.ingredients)
-        return [split for split in first if all(split in other for other in others)]
-
-    @property
-    def read(self) -> str:
-        """The split or the slices that the Reader was given."""
-        return self.mix.ingredients[0].selection.name
-
-    def reads_part_of(self, split: str) -> bool:
-        for ingredient in self.mix.ingredients:
-            count = sum(span.records for span in ingredient.selection.spans if span.shard.split == split)
-            if count and (self.has_indices or count < ingredient.manifest.splits[split]):
-                return True
-        return False
-
-    def require(self, split: str) -> None:
-        """Fail unless all the datasets have this split, or these slices."""
-        for ingredient in self.mix.ingredients:
-            select(ingredient.root, ingredient.manifest, split)
-
-    def moments(self, name: str, split: str, axis: int | None) -> Moments | None:
-        """The mean and the deviation of each entry along a stored feature's `axis`, or one of each for all its values.
-
-        None if it has no finite value.
-        """
-        key = (name, split, axis)
-        if key not in self._known:
-            self._known[key] = self._recorded(*key) or self._measured(*key)
-        return self._known[key]
-
-    def _recorded(self, name: str, split: str, axis: int | None) -> Moments | None:
-        summary = self.mix.split_statistics.get(split, {}).get(name, {})
-        if axis is not None and axis != channel_axis(self.mix.schema[name]):
-            return None
-        parts = [summary] if axis is None else summary.get("channels", [])
-        means, deviations = [part.get("mean") for part in parts], [deviation(part) for part in parts]
-        if not parts or None in means + deviations:
-            return None
-        return [mean or 0 for mean in means], [spread or 0 for spread in deviations]
-
-    def _measured(self, name: str, split: str, axis: int | None) -> Moments | None:
-        pieces = []
-        for ingredient in self.mix.ingredients:
-            selection = select(ingredient.root, ingredient.manifest, split)
-            runs = _sample(selection.spans)
-            weight = ingredient.share / max(1, sum(run.records for run in runs))
-            for rows in _rows(runs, name, selection.schema[name], axis):
-                counts, means, variances = _column_moments(rows)
-                pieces.append((counts * weight, means, variances))
-        if not any(weights.any() for weights, _, _ in pieces):
-            return None
-        weights, means, variances = map(np.array, zip(*pieces, strict=True))
-        totals = weights.sum(axis=0)
-        shares = weights / np.where(totals, totals, 1)
-        # Distances from one of the means are exactly 0 in a column that never changes, and so is its deviation.
-        origin = np.take_along_axis(means, shares.argmax(axis=0)[np.newaxis], axis=0)[0]
-        mean = origin + (shares * (means - origin)).sum(axis=0)
-        variance = (shares * (variances + np.square(means - mean))).sum(axis=0)
-        return mean.tolist(), np.sqrt(variance).tolist()
+def _blank_gap(values: Any, name: str, record: Record, xp: Backend, blank: Any) -> Any:
+    if name + PRESENT not in record:
+        return values
+    return xp.where(with_rank(record[name + PRESENT], len(values.shape)), values, blank)
 
 
-def _sample(spans: Sequence[Span]) -> list[Span]:
-    """All records if they are few, and otherwise evenly spaced runs of them."""
-    records = sum(span.records for span in spans)
-    size = sum(span.shard.bytes * span.records / span.shard.records for span in spans)
-    wanted = max(_FEWEST_RUNS, int(records * _SAMPLE_BYTES / max(1, size)))
-    if wanted >= records:
-        return list(spans)
-    count = min(wanted, _MOST_RUNS)
-    starts, length = [records * index // count for index in range(count)], wanted // count
-    runs, first = [], 0
-    for span in spans:
-        for start in starts:
-            low, high = max(start - first, 0), min(start + length - first, span.records)
-            if low < high:
-                runs.append(Span(span.root, span.shard, span.start + low, span.start + high))
-        first += span.records
-    return runs
+class Vocabulary(Fitted):
+    """Map strings or integers of any shape to int64 ids for an embedding.
 
+    Padding and gaps get 0, and unknown values 1. The rest follow by falling count in the training records, and equally
+    common ones in rising order, strings by their bytes. `reader.preprocessing.vocabulary_size` tells how many ids there
+    are.
 
-def _rows(runs: Sequence[Span], name: str, feature: Feature, axis: int | None) -> Iterator[Array]:
-    """The feature's values in pieces, each with a column for every entry along `axis`."""
-    width = 1 if axis is None else feature.shape[axis] or 1
-    for run in runs:
-        for block in read_blocks(run.root, run.shard, {name: feature}, run.start, run.stop):
-            column = block.columns[name]
-            if not column.encoded and axis in (None, len(feature.shape) - 1):
-                yield elements(column).reshape(-1, width)
-                continue
-            for value in values_of(column, feature):
-                if value is not None:
-                    yield (value if axis is None else np.moveaxis(value, axis, -1)).reshape(-1, width)
+    Args:
+        features: One feature, or several that share their ids.
+        min_count: A value that occurs less often, in all of them together, is unknown.
+        size: The most ids that there may be, with 0 and 1.
+        split: The split or the slice that it is fitted on, whichever is read. By default "train".
 
+    >>> _ = sw.convert(sw.Records({"city": city} for city in ["Oslo", "Lima", "Oslo"]), "cities", quiet=True)
+    >>> reader = sw.Reader("cities", batch_size=3, training=False, transforms=sw.transforms.Vocabulary("city"))
+    >>> next(reader.numpy())["city"].tolist()
+    [2, 3, 2]
+    """
 
-def _column_moments(rows: Array) -> tuple[Array, Array, Array]:
-    """The count, the mean and the variance of each column's finite values. All three are 0 where there are none."""
-    values = rows.astype(np.float64)
-    is_finite = np.isfinite(values)
-    counts = is_finite.sum(axis=0)
-    divisors = np.maximum(counts, 1)
-    origin = np.where(counts, values.min(axis=0, where=is_finite, initial=np.inf), 0)
-    values -= origin
-    means = values.sum(axis=0, where=is_finite) / divisors
-    return counts, origin + means, np.square(values - means).sum(axis=0, where=is_finite) / divisors
+    marks_gaps = True
+
+    def __init__(
+        self, features: str | Sequence[str], *, min_count: int = 1, size: int | None = None, split: str | None = None
+    ) -> None:
+        super().__init__(split=split, features=features)
+        if not self.features or len(set(self.features)) < len(self.features):
+            raise UsageError(f"Vocabulary needs the name of a feature, or a list of different ones, not {features!r}.")
+        self.min_count = require_count("min_count", min_count)
+        self.size = None if size is None else require_count("size", size)
+        if self.size is not None and self.size <= FIRST_ID:
+            raise UsageError(f"size counts the ids of gaps and of unknown values too, so it must be above {FIRST_ID}.")
+
+    def check_alone(self, roles: Roles) -> None:
+        super().check_alone(roles)
+        self._find_table(roles)  # So that its size is known, also where a function comes before it.
+
+    def plan(self, types: Types, roles: Roles) -> Step:
+        names, table = self._require_features(types), self._find_table(roles)
+        for name in names:
+            self._require_stored_values(name, types, roles)
+            if not (types[name].dtype == "string" if table.holds_strings else types[name].is_integer):
+                raise UsageError(f"Feature {name!r} is {types[name].dtype} by now. Put Vocabulary first.")
+            # Whatever it was, it is no grid now, and its classes no longer name its ids.
+            roles.rescaled.add(name)
+            roles.meanings[name] = Meaning(KINDS["array"])
+            roles.layouts.pop(name, None)
+            roles.schema = {**roles.schema, name: Feature("int64", roles.schema[name].shape)}
+
+        def change(record: Record, xp: Backend, draws: Draws) -> Record:
+            gap = xp.cast(GAP_ID, "int64")
+            ids = xp.look_up([record[name] for name in names], table)
+            return {name: _blank_gap(own, name, record, xp, gap) for name, own in zip(names, ids, strict=True)}
+
+        ids = {name: replace(types[name], dtype="int64") for name in names}
+        return Step(ids, change, is_elementwise=True, looked_up=names)
+
+    def _find_table(self, roles: Roles) -> IdTable:
+        fits: Fits | None = roles.fits
+        names = self.features or []
+        if fits is None:
+            raise UsageError("A Vocabulary is fitted on a dataset, so it works only in a Reader's transforms=[...].")
+        for name in names:
+            if name not in roles.schema:
+                raise unknown("stored feature", name, roles.schema)
+            if roles.schema[name].dtype not in dtypes.STRINGS + dtypes.INTEGERS:
+                raise UsageError(f"Vocabulary is for strings and integers, and {name!r} is {roles.schema[name].dtype}.")
+            if roles.schema[name].traits.is_picture:
+                raise UsageError(f"Vocabulary is not for pictures, and {name!r} is one.")
+        value_types = {arrow_type(roles.schema[name]) for name in names}
+        if len(value_types) > 1:
+            found = listing([f"{name!r} is {roles.schema[name].dtype}" for name in names])
+            raise UsageError(f"Features that share a Vocabulary need values of one type, and {found}.")
+        table = fits.find_table(names, self.split or _TRAINING_SPLIT, min_count=self.min_count, size=self.size)
+        if table is None or {table.values.type} != value_types:
+            raise UsageError(f"No one vocabulary was fitted for just the values of {listing(list(map(repr, names)))}.")
+        return table

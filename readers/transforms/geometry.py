@@ -240,6 +240,8 @@ class RandomCrop(_Window):
     [(5, 5, 3), (10, 10, 3)]
     """
 
+    is_random = True
+
     def _choose_window(self, sides: Any, xp: Backend, draws: Draws) -> tuple[Any, Any]:
         size = xp.cast(self._unit_size(sides.shape[0]), "int32")
         return draws.integers(sides.shape[0]) % (sides - size + 1), size
@@ -266,6 +268,8 @@ class RandomResizedCrop(_Window):
     >>> sw.transforms.RandomResizedCrop(16)({"image": np.zeros((30, 40, 3), np.uint8)}, seed=(0, 0))["image"].shape
     (16, 16, 3)
     """
+
+    is_random = True
 
     def __init__(
         self,
@@ -330,6 +334,8 @@ class RandomFlip(Geometry):
     >>> sorted({str(flip({"image": np.array([[1, 2]])}, seed=(0, i))["image"]) for i in range(9)})
     ['[[1 2]]', '[[2 1]]']
     """
+
+    is_random = True
 
     def __init__(
         self,

@@ -147,7 +147,7 @@ class Roles:
         sized: The grids that a resize or a crop has changed. For one that the first of those made square, though it
             was not, the question that a crop then raises.
         statistics: Those of the split that is read.
-        fits: The `Fits` of `fitted.py`, if there is a dataset to fit on.
+        fits: The `Fits` of `fits.py`, if there is a dataset to fit on.
     """
 
     schema: Mapping[str, Feature] = field(default_factory=dict)

@@ -26,7 +26,7 @@ def _reshape(name: str, types: Types, roles: Roles, change: Callable[[Shape], Sh
     return replace(types[name], shape=change(types[name].shape))
 
 
-def _require_count(what: str, value: Any) -> int:
+def require_count(what: str, value: Any) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
         raise UsageError(f"{what} must be a whole number from 1 up, not {value!r}.")
     return int(value)
@@ -87,7 +87,7 @@ class Truncate(Transform):
 
     def __init__(self, n: int, *, features: Names = None) -> None:
         super().__init__(features=features)
-        self.n = _require_count("Truncate's length", n)
+        self.n = require_count("Truncate's length", n)
 
     def plan(self, types: Types, roles: Roles) -> Step:
         changed, cuts = {}, {}
@@ -136,7 +136,7 @@ class OneHot(Transform):
 
     def __init__(self, num_classes: int | None = None, *, features: Names = None) -> None:
         super().__init__(features=features)
-        self.num_classes = None if num_classes is None else _require_count("num_classes", num_classes)
+        self.num_classes = None if num_classes is None else require_count("num_classes", num_classes)
 
     def plan(self, types: Types, roles: Roles) -> Step:
         labels = [name for name, feature in roles.schema.items() if name in types and looks_like_label(name, feature)]

@@ -11,6 +11,7 @@ from shardwright.schema.dtypes import Array
 _Buffer: TypeAlias = bytes | bytearray | memoryview | Array
 # (buffers, sources, starts, stops): range i is buffers[sources[i]][starts[i]:stops[i]], or of the first with None.
 _Ranges: TypeAlias = tuple[tuple[_Buffer, ...], Array | None, Array, Array]
+_Keys: TypeAlias = tuple[Array, Array | None]  # Bytes and their strings' edges, or words of 64 bits and None.
 
 CRC_INSTRUCTIONS: Final[str]  # "sse4.2", "armv8" or "none".
 OK: Final[int]
@@ -68,3 +69,12 @@ def write_examples(sources: tuple[Any, ...], lengths: Array, out: _Buffer, /) ->
 
 def measure_moments(values: Array, dtype: str, /) -> tuple[int, int, float, float, float, float]:
     """For a flat array of any stride: the counts of finite values and of NaNs, and min, max, mean and m2."""
+
+def hash_keys(keys: _Keys, out: Array, /) -> None:
+    """A byte of each key's hash, which differs between processes."""
+
+def index_keys(keys: _Keys, slots: Array, /) -> bool:
+    """Fill `slots`, which are a power of two of uint32 zeros, more than the keys. False if a key comes twice."""
+
+def find_keys(keys: _Keys, slots: Array, wanted: _Keys, out: Array, /) -> None:
+    """The place of each wanted key among the `keys` that this process has indexed, or -1."""

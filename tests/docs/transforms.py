@@ -19,7 +19,6 @@ def check(run):
 
     assert shapes("reader", "image") == [(64, 224, 224, 3)]
     assert shapes("middles", "image") == [(4, 224, 224, 3)]
-    assert shapes("held_out", "scan") == [(1, 32, 48, 40)]
     assert shapes("cubes", "scan", "organs") == [(2, 16, 16, 16)] * 2
     assert shapes("pets", "objects/box", "objects/eyes") == [(4, 1, 4), (4, 1, 2, 3)]
     assert {name: array.shape for name, array in run.names["x"].items()} == {"tokens": (8, 128), "rare": (8, 64)}

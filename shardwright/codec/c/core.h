@@ -251,4 +251,22 @@ typedef struct {
 } Moments;
 Moments measure_moments(Elements elements);
 
+/* keys.c */
+
+/* `count` strings between their `edges` in `data`, or with no edges, words of 8 bytes. */
+typedef struct {
+    Span data;
+    const Index *edges;
+    size_t count;
+} Keys;
+typedef struct {
+    Keys keys;
+    uint32_t *slots;
+    size_t slot_count; /* A power of two. */
+    uint64_t seed;
+} KeyIndex;
+bool hash_keys(const Keys *keys, uint64_t seed, uint8_t *out);
+bool index_keys(const KeyIndex *index);
+bool find_keys(const KeyIndex *index, const Keys *wanted, Index *out);
+
 #endif

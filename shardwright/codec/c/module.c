@@ -528,6 +528,64 @@ static PyObject *py_measure_moments(Call call, PyObject *arguments) {
                          export_bound(found.max, dtype), found.mean, found.m2);
 }
 
+/* Vocabularies. */
+
+static bool hold_keys(Call call, PyObject *tuple, Keys *keys) {
+    PyObject *data, *edges;
+    *keys = (Keys){.count = ANY_COUNT};
+    if (!PyArg_ParseTuple(tuple, "OO", &data, &edges) || !hold_span(call, data, &keys->data)) return false;
+    if (edges == Py_None) {
+        keys->count = keys->data.size / sizeof(uint64_t);
+        return true;
+    }
+    keys->edges = hold_array(call, edges, PyBUF_SIMPLE, sizeof(Index), &keys->count);
+    return keys->edges && require(keys->count--, "an array has the wrong length");
+}
+
+static bool hold_key_index(Call call, PyObject *keys, PyObject *slots, KeyIndex *index) {
+    *index = (KeyIndex){.slot_count = ANY_COUNT, .seed = hash_seed};
+    if (!hold_keys(call, keys, &index->keys)) return false;
+    if (!(index->slots = hold_array(call, slots, PyBUF_WRITABLE, sizeof(uint32_t), &index->slot_count))) return false;
+    size_t count = index->slot_count;
+    return require(count > index->keys.count && count <= UINT32_MAX && !(count & (count - 1)), "slots do not fit");
+}
+
+static PyObject *py_hash_keys(Call call, PyObject *arguments) {
+    PyObject *tuple, *object;
+    Keys keys;
+    bool fit;
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyTuple_Type, &tuple, &object) || !hold_keys(call, tuple, &keys))
+        return NULL;
+    uint8_t *out = hold_array(call, object, PyBUF_WRITABLE, 1, &keys.count);
+    if (!out) return NULL;
+    WITHOUT_GIL(fit = hash_keys(&keys, hash_seed, out))
+    return require(fit, "a key lies outside its data") ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *py_index_keys(Call call, PyObject *arguments) {
+    PyObject *keys, *slots;
+    KeyIndex index;
+    bool fit;
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyTuple_Type, &keys, &slots) || !hold_key_index(call, keys, slots, &index))
+        return NULL;
+    WITHOUT_GIL(fit = index_keys(&index))
+    return PyBool_FromLong(fit);
+}
+
+static PyObject *py_find_keys(Call call, PyObject *arguments) {
+    PyObject *keys, *slots, *tuple, *object;
+    KeyIndex index;
+    Keys wanted;
+    bool fit;
+    if (!PyArg_ParseTuple(arguments, "O!OO!O", &PyTuple_Type, &keys, &slots, &PyTuple_Type, &tuple, &object))
+        return NULL;
+    if (!hold_key_index(call, keys, slots, &index) || !hold_keys(call, tuple, &wanted)) return NULL;
+    Index *out = hold_array(call, object, PyBUF_WRITABLE, sizeof(Index), &wanted.count);
+    if (!out) return NULL;
+    WITHOUT_GIL(fit = find_keys(&index, &wanted, out))
+    return require(fit, "a key lies outside its data") ? Py_NewRef(Py_None) : NULL;
+}
+
 /* The module. */
 
 // clang-format off
@@ -535,7 +593,8 @@ static PyObject *py_measure_moments(Call call, PyObject *arguments) {
     EACH(crc32c) EACH(crc32c_by_table) EACH(crc32c_of_ranges) EACH(add_frames_to_crc) \
     EACH(find_frames) EACH(mark_bad_headers) EACH(mark_bad_payloads) EACH(gather) \
     EACH(find_lists) EACH(split_record) EACH(unpack_integer) EACH(count_integers) EACH(unpack_integers) \
-    EACH(fill_rows) EACH(read_rows) EACH(measure_examples) EACH(write_examples) EACH(measure_moments)
+    EACH(fill_rows) EACH(read_rows) EACH(measure_examples) EACH(write_examples) EACH(measure_moments) \
+    EACH(hash_keys) EACH(index_keys) EACH(find_keys)
 // clang-format on
 #define DEFINE(name) \
     static PyObject *run_##name(PyObject *Py_UNUSED(module), PyObject *arguments) { return run(py_##name, arguments); }

@@ -1,0 +1,98 @@
+"""A table of clicks with and without `Vocabulary` and `Standardize`, and a vocabulary of 10 million ids.
+
+`fitted(folder)` is a section of run.py. `fitted.py WAY DATA TRANSFORMS` is one read, and `fitted.py fit DATA` one fit,
+each as a whole process. The last line that it prints is its seconds, without imports. A read is timed from building the
+Reader to its last batch, and finds its fits in the cache.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from measure import heading, in_turn, row, run, script, verdict, warm
+
+RECORDS, USERS, ITEMS, LONGEST, NUMBERS = 1_000_000, 200_000, 100_000, 20, 13
+BATCH, ROUNDS, MANY_IDS, IDS_A_RECORD = 1024, 3, 10_000_000, 100
+EPOCHS = {"numpy": 2, "dataset": 1}
+
+
+def clicks():
+    """Items are as popular as Zipf's law has it, and users are all equally active."""
+    rng = np.random.default_rng(0)
+    names = np.array([f"item-{number:07d}" for number in rng.permutation(ITEMS)], object)
+    chances = 1 / np.arange(1, ITEMS + 1)
+    for _ in range(RECORDS // 10_000):
+        items = names[rng.choice(ITEMS, (10_000, LONGEST + 1), p=chances / chances.sum())].tolist()
+        users, lengths = rng.integers(USERS, size=10_000) * 7919, rng.integers(1, LONGEST + 1, 10_000)
+        numbers = rng.lognormal(size=(10_000, NUMBERS)).astype(np.float32)
+        for user, (item, *history), length, x in zip(users.tolist(), items, lengths.tolist(), numbers, strict=True):
+            yield {"user": user, "item": item, "history": history[:length], "x": x, "clicked": length % 2}
+
+
+def many_ids():
+    for row_of_ids in np.random.default_rng(0).permutation(MANY_IDS).reshape(-1, IDS_A_RECORD):
+        yield {"ids": [f"user-{number:011d}" for number in row_of_ids.tolist()]}
+
+
+def write(path, records):
+    import shardwright as sw
+
+    if not (path / "manifest.json").exists():
+        sw.convert(sw.Records(records), path, quiet=True)
+    warm(path)
+
+
+def read(way, data, transforms):
+    import shardwright as sw
+    from shardwright.transforms import Standardize, Vocabulary
+
+    if way == "dataset":
+        import tensorflow as tf
+
+        tf.data.Dataset.range(1).get_single_element()
+    reader_class, started = sw.Reader, time.perf_counter()
+    steps = [Vocabulary(["item", "history"], min_count=5), Vocabulary("user"), Standardize()]
+    options = {"inputs": ["user", "item", "history", "x"], "targets": "clicked"}
+    reader = reader_class(data, batch_size=BATCH, training=True, transforms=steps * (transforms == "both"), **options)
+    for _ in zip(range(EPOCHS[way] * reader.steps), getattr(reader, way)(), strict=False):
+        pass
+    return {"seconds": time.perf_counter() - started}
+
+
+def fit(data):
+    import shardwright as sw
+    from shardwright.transforms import Vocabulary
+
+    os.environ["SHARDWRIGHT_CACHE_SIZE"] = "0"
+    started = time.perf_counter()
+    reader = sw.Reader(data, batch_size=BATCH, training=True, transforms=Vocabulary("ids"))
+    assert reader.preprocessing.vocabulary_size("ids") == MANY_IDS + 2
+    return {"seconds": time.perf_counter() - started}
+
+
+def fitted(folder):
+    table, ids = folder / "clicks", folder / "many-ids"
+    write(table, clicks)
+    write(ids, many_ids)
+    run(script("fitted.py", "numpy", table, "both"))  # It fills the cache.
+    heading("A table with Vocabulary and Standardize", "read", "without", "with", "time")
+    for way, epochs in EPOCHS.items():
+        commands = {transforms: script("fitted.py", way, table, transforms) for transforms in ("none", "both")}
+        found = in_turn(commands, ROUNDS, by=lambda each: each.said["seconds"])
+        without, both = (each.said["seconds"] for each in found.values())
+        rates = (f"{epochs * RECORDS / seconds:,.0f} records/s" for seconds in (without, both))
+        row(f"`{way}()`", *rates, verdict(both / without, 1.5, at_most=True))
+    found = run(script("fitted.py", "fit", ids))
+    print(
+        f"\nA vocabulary of {MANY_IDS:,} ids of 16 bytes is fitted in {found.said['seconds']:.1f} s and {found.peak:,.0f} MB."
+    )
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 2:
+        fitted(Path(sys.argv[1]))
+    else:
+        print(json.dumps(fit(sys.argv[2]) if sys.argv[1] == "fit" else read(*sys.argv[1:])))

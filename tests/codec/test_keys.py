@@ -1,0 +1,37 @@
+"""The core's hash index finds what a dict finds, and stays inside its arrays."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shardwright.blocks.columns import offsets_of
+from shardwright.codec import core
+
+KEY = st.binary(max_size=20) | st.integers(0, 20).map(bytes)
+
+
+def keys(items):
+    return np.frombuffer(b"".join(items), np.uint8), offsets_of(np.array([len(item) for item in items], np.int64))
+
+
+@given(st.lists(KEY, unique=True, max_size=31), st.lists(KEY))
+def test_each_key_is_found_at_its_place(known, others):
+    slots, places = np.zeros(32, np.uint32), np.empty(len(known + others), np.int64)
+    assert core.index_keys(keys(known), slots)
+    core.find_keys(keys(known), slots, keys(known + others), places)
+    assert places.tolist() == [known.index(key) if key in known else -1 for key in known + others]
+
+
+def test_a_repeated_key_is_told_and_arrays_that_disagree_are_refused():
+    one, outside, place = keys([b"a"]), (np.zeros(1, np.uint8), np.array([0, 2])), np.empty(1, np.int64)
+    assert not core.index_keys((np.array([7, 7]), None), np.zeros(4, np.uint32))
+    for slots, wanted in [
+        (np.zeros(3, np.uint32), one),
+        (np.full(2, 9, np.uint32), one),
+        (np.zeros(2, np.uint32), outside),
+    ]:
+        with pytest.raises(ValueError, match=r"do not fit|outside"):
+            core.find_keys(one, slots, wanted, place)
+    with pytest.raises(ValueError, match="outside"):
+        core.hash_keys(outside, np.empty(1, np.uint8))
