@@ -86,9 +86,7 @@ def fitted(folder):
         rates = (f"{epochs * RECORDS / seconds:,.0f} records/s" for seconds in (without, both))
         row(f"`{way}()`", *rates, verdict(both / without, 1.5, at_most=True))
     found = run(script("fitted.py", "fit", ids))
-    print(
-        f"\nA vocabulary of {MANY_IDS:,} ids of 16 bytes is fitted in {found.said['seconds']:.1f} s and {found.peak:,.0f} MB."
-    )
+    print(f"\nFitting {MANY_IDS:,} ids of 16 bytes takes {found.said['seconds']:.1f} s and {found.peak:,.0f} MB.")
 
 
 if __name__ == "__main__":

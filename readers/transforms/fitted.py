@@ -104,7 +104,7 @@ class Fitted(Transform):
     def _require_stored_values(self, name: str, types: Types, roles: Roles) -> None:
         """Fail unless a value still is what a fit on its stored feature describes. It may have been cut or moved."""
         stored, dtype = roles.schema[name].dtype, types[name].dtype
-        is_rounded = types[name].is_integer and stored in dtypes.INTEGERS + dtypes.FLOATS
+        is_rounded = dtype in ("bool", *dtypes.INTEGERS) and stored in dtypes.INTEGERS + dtypes.FLOATS
         has_moved = name in roles.box_formats or (name in roles.coordinates(types) and bool(roles.sized))
         if name in roles.rescaled:
             raise UsageError(f"Feature {name!r} is scaled already, or has ids, so a fit on its stored values is wrong.")

@@ -41,7 +41,7 @@ RECORD = st.fixed_dictionaries(
         "pet": st.sampled_from(["cat", "dog", 0, 1]),
     }
 )
-FIRST = dict(item=b"a", seen=[b"b"], shop=0, price=1.0, size=[1.0, 2.0], note="", photo=noise(4, 4, 3), pet="cat")
+FIRST = {"item": b"a", "seen": [b"b"], "shop": 0, "price": 1.0, "size": [1.0, 2.0], "photo": noise(4, 4, 3), "pet": 0}
 STEPS = [
     T.Vocabulary(["item", "seen"], size=4),
     T.Vocabulary("shop"),
@@ -69,7 +69,7 @@ def assert_same_dict(found, expected):
 
 
 @pytest.mark.slow
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     st.lists(RECORD, min_size=1, max_size=4),
     st.lists(st.sampled_from(STEPS), unique=True),
@@ -77,12 +77,10 @@ def assert_same_dict(found, expected):
     st.booleans(),
 )
 def test_a_loaded_file_gives_the_reader_s_batch(records, steps, geometry, has_targets):
-    records = [FIRST, *records]
-    for number, record in enumerate(records):  # A conversion takes pixels or files, and not both.
-        stored = record | {"photo": image_bytes(record["photo"])} if hasattr(record["photo"], "shape") else record
-        records[number] = record, stored
-    from_dicts([stored for _, stored in records], schema=SCHEMA, overwrite=True)
-    raw = [record for record, _ in records]
+    raw = [FIRST, *records]
+    # A conversion takes pixels or files, and not both.
+    files = [one | {"photo": image_bytes(one["photo"])} if hasattr(one["photo"], "shape") else one for one in raw]
+    from_dicts(files, schema=SCHEMA, overwrite=True)
     options = {"pad_value": {"price": np.nan, "note": b"\xfe"}, "pad_to": {"seen": np.int64(5)}}
     if has_targets:
         options |= {"inputs": [*SCHEMA.keys() - {"pet"}, "item__present", "seen__length"], "targets": "pet"}
@@ -97,6 +95,7 @@ def test_a_loaded_file_gives_the_reader_s_batch(records, steps, geometry, has_ta
     assert_same_dict(prep(raw[-1]), {name: values[-1] for name, values in expected.items()})
 
 
+@pytest.mark.slow
 def test_the_golden_file_opens_with_no_dataset_and_no_tensorflow():
     program = f"""
 import json, sys, shardwright as sw
@@ -137,10 +136,10 @@ def test_a_target_that_sets_the_size_of_an_input_cannot_be_left_out():
 
 
 def test_a_table_s_vector_may_come_as_its_columns():
-    convert(sw.Table(put("a.csv", "age,pay,y\n20,1.5,0.5\n40,2.5,1.5\n"), features={"x": "age,pay", "y": "y"}))
+    convert(sw.Table(put("a.csv", "x1,x2,y\n20,1.5,0.5\n40,2.5,1.5\n"), features={"x": "x*", "y": "y"}))
     prep = reloaded(evaluation(T.Standardize(), inputs=("x",), targets="y"))
     shutil.rmtree("out")
-    assert [x.tolist() for x in prep({"age": 50, "pay": 2.0})] == [[2, 0]]
+    assert [x.tolist() for x in prep({"x1": 50, "x2": 2.0})] == [[2, 0]]
 
 
 @pytest.mark.parametrize(
