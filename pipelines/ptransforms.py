@@ -29,6 +29,7 @@ from shardwright.converters.source import Context, Rows, Source, Survey, digest
 from shardwright.errors import DataError
 from shardwright.format.manifest import WORK, Manifest, Shard
 from shardwright.format.shard_reading import read_frames
+from shardwright.format.versions import load_version
 from shardwright.pipelines.commit import commit, merge_task_results
 from shardwright.pipelines.declared import Declared
 from shardwright.pipelines.destination import Destination, inherit_split_rules
@@ -88,6 +89,7 @@ class ReadDataset(beam.PTransform[Any, Any]):
         path: The dataset.
         split: It may be left out where there is only one.
         features: The features to read; by default all.
+        version: One of those that `shardwright log` lists. By default the newest.
 
     Examples:
         >>> import apache_beam as beam
@@ -97,10 +99,12 @@ class ReadDataset(beam.PTransform[Any, Any]):
         7
     """
 
-    def __init__(self, path: Path, split: str | None = None, *, features: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, path: Path, split: str | None = None, *, features: Sequence[str] | None = None, version: int | None = None
+    ) -> None:
         super().__init__()
         self._root = storage.locate(path)
-        manifest = Manifest.load(self._root)
+        manifest = load_version(self._root, version)
         self._split = manifest.split_named(split)
         self._shards = manifest.shards_of(self._split)
         names = [features] if isinstance(features, str) else features or manifest.schema

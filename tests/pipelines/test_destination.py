@@ -40,7 +40,11 @@ def test_append_continues_the_numbering_and_rewrites_nothing():
     data = from_dicts([{"id": 2, "list": [1, 2, 3]}], append=True, compression="gzip")
     assert (ids(), data.schema["id"].dtype, data.schema["list"].max_shape) == ([0, 1, 2], "int8", (3,))
     after = tree("out")
-    assert after.keys() - before.keys() == {"train-g1-00002.tfrecord.gz", "index/train-g1-00002.idx"}
+    assert after.keys() - before.keys() == {
+        "train-g1-00002.tfrecord.gz",
+        "index/train-g1-00002.idx",
+        "versions/00001.json",
+    }
     assert [name for name in before if before[name] != after[name]] == ["manifest.json"]
     assert sorted(batches(sw.Reader("out", batch_size=3, training=True).dataset(), 1)[0]["id"]) == [0, 1, 2]
 
@@ -60,7 +64,7 @@ def test_overwrite_is_needed_replaces_a_generation_and_spares_other_files():
     numbered(1, start=20, split="test", overwrite=True)
     assert (ids(split="train"), ids(split="test")) == ([0, 1, 2, 3], [20])
     from_dicts([{"other": 1.5}], overwrite=True)
-    assert set(tree("out")) == {*foreign, "manifest.json", "train-g3-00000.tfrecord", "index/train-g3-00000.idx"}
+    assert set(tree("out")) == {*foreign, "manifest.json", "train-g4-00000.tfrecord", "index/train-g4-00000.idx"}
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "train-g1-00000.tfrecord"])

@@ -66,7 +66,7 @@ def test_any_other_work_file_may_be_empty_cut_or_of_another_kind(stopped):
 
 
 @pytest.mark.parametrize(
-    "name", [".work", "index", "rejects", "dali", ".work/steps", f".work/job-{'0' * 24}", ".work/lock"]
+    "name", [".work", "index", "rejects", "versions", "dali", ".work/steps", f".work/job-{'0' * 24}", ".work/lock"]
 )
 def test_no_job_goes_through_a_link_in_the_folder(name):
     numbered(3)
@@ -111,7 +111,7 @@ def test_a_commit_removes_the_metadata_with_which_tfds_would_miss_the_new_record
     numbered(2)
     cli("export", "tfds", "out")
     numbered(2, start=2, append=True)
-    assert [name for name in tree("out") if name.endswith(".json")] == ["manifest.json"]
+    assert [path.name for path in Path("out").glob("*.json")] == ["manifest.json"]
     theirs = put("out/dataset_info.json", '{"name": "mine", "citation": "", "splits": []}')
     numbered(2, start=4, append=True)
     assert Path(theirs).exists()
