@@ -65,7 +65,7 @@ def _read_class_flags(path: str) -> dict[str, Flag]:
                 literals = {str(each.arg): ast.literal_eval(each.value) for each in keywords if each.arg != "parse"}
                 flags[keyword] = _FIELD_MAKERS[maker](*map(ast.literal_eval, args), **literals).metadata[Flag]
     for base in map(ast.unparse, definition.bases):
-        if base not in ("Options", "Source"):
+        if base not in ("SourceOptions", "Source"):
             flags |= _read_class_flags(f"{module}.{base}")
     return flags
 

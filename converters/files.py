@@ -7,8 +7,8 @@ import numpy as np
 
 from shardwright import limits, storage
 from shardwright.converters.images.class_folders import ClassFolders, FolderTree
-from shardwright.converters.images.names import as_key
-from shardwright.converters.images.records import (
+from shardwright.converters.images.discovery import as_key
+from shardwright.converters.images.file_records import (
     KEY,
     LABEL,
     FileColumn,

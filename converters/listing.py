@@ -11,7 +11,7 @@ from shardwright import storage
 from shardwright.converters.source import LeftOut
 from shardwright.errors import UsageError, option
 from shardwright.storage.files import Skipped, why_no_file
-from shardwright.storage.paths import matches, natural
+from shardwright.storage.paths import matches, natural_key
 
 # What operating systems, archivers and Spark leave beside the data.
 _CLUTTER = re.compile(
@@ -124,7 +124,7 @@ def list_files(places: Sequence[str], exclude: Sequence[str] = ()) -> Listing:
         )
     if not names:  # All that the user named looks like clutter, so it is none.
         names = {place[len(root) + 1 :] for place in places}
-    return Listing(root, sorted(names, key=natural), skipped)
+    return Listing(root, sorted(names, key=natural_key), skipped)
 
 
 def _names_at(place: str, folder: str, is_unwanted: Callable[[str], bool], skipped: list[Skipped]) -> list[str]:

@@ -73,10 +73,10 @@ class Observations:
         features, recipes = {}, {}
         for name, observation in self.features.items():
             if name in self.headers:
-                from shardwright.converters.images.features import image_feature
+                from shardwright.converters.images.features import choose_image_feature
 
                 headers = np.concatenate(self.headers[name])
-                feature, recipes[name], self.sizes[name] = image_feature(name, headers, options, context)
+                feature, recipes[name], self.sizes[name] = choose_image_feature(name, headers, options, context)
                 features[name] = replace(feature, optional=observation.present < self.records)
             else:
                 features[name] = observation.feature(self.records)

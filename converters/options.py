@@ -81,7 +81,7 @@ def switch(help: str, *, either: bool = False) -> Any:
     return field(default=None if either else False, kw_only=True, metadata={Flag: declared})
 
 
-class Options:
+class SourceOptions:
     """The base of a dataclass of options. A source inherits those that it shares with others, or hands on as a group.
 
     Attributes:
@@ -103,7 +103,7 @@ class Options:
             setattr(self, keyword, declared.read(keyword, getattr(self, keyword)))
 
     @classmethod
-    def of(cls, source: "Options") -> Self:
+    def of(cls, source: "SourceOptions") -> Self:
         """These options of a source that inherits them, apart from the source."""
         return cls(**{keyword: getattr(source, keyword) for keyword in cls.flags})
 
@@ -169,7 +169,7 @@ def _parse_size(size: int | str | Sequence[int]) -> tuple[int, int]:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ImageOptions(Options):
+class ImageOptions(SourceOptions):
     """How images are stored, for every source that may have some."""
 
     channels: int | None = flag("The channels, in place of the inferred count.", number=True, choices=(1, 3, 4))

@@ -15,11 +15,11 @@ from PIL import Image
 
 from shardwright import storage
 from shardwright.blocks.columns import Block
-from shardwright.blocks.json_values import kept_whole
+from shardwright.blocks.json_values import explain_json_choice
 from shardwright.blocks.labels import find_classes
-from shardwright.blocks.packing import Packer, batched
+from shardwright.blocks.packing import Packer, batch_records
 from shardwright.converters import spool
-from shardwright.converters.images.features import are_masks, image_feature, is_named_like_masks
+from shardwright.converters.images.features import are_masks, choose_image_feature, is_named_like_masks
 from shardwright.converters.options import (
     ImageOptions,
     Parsed,
@@ -31,9 +31,9 @@ from shardwright.converters.stored import Address, Stored
 from shardwright.errors import DataError, StorageError, UsageError
 from shardwright.errors import context as naming
 from shardwright.format.manifest import Manifest
+from shardwright.format.schema import as_schema
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature, flatten
-from shardwright.schema.schema import as_schema
 
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "I", "I;16", "I;16B", "F")
 _OPENED_TYPE = "shardwright.readers.dataset.Dataset"  # By name, as a conversion loads no reader.
@@ -63,7 +63,9 @@ class DictSpooler:
         pictures |= {name: feature.traits.holds_ids for name, feature in declared.items()}
         if pictures:
             records = (_with_images(record, pictures, self._packer.whole) for record in records)
-        return batched(records, {*pictures, *self._context.declared, *self._context.casts}, whole=self._packer.whole)
+        return batch_records(
+            records, {*pictures, *self._context.declared, *self._context.casts}, whole=self._packer.whole
+        )
 
     def pack(self, batch: Sequence[Any]) -> Block:
         return self._packer.pack(batch, 0)
@@ -88,7 +90,7 @@ class DictSpooler:
         for name, tables in observed.headers.items():
             headers = np.concatenate(tables)
             is_mask = are_masks(name, headers, spooled.part, spooled.count, self._context)
-            image, recipes[name], observed.sizes[name] = image_feature(
+            image, recipes[name], observed.sizes[name] = choose_image_feature(
                 name, headers, self._options, self._context, mask=is_mask
             )
             features[name] = replace(image, optional=features[name].optional)
@@ -98,7 +100,7 @@ class DictSpooler:
                 features[name] = replace(declared, optional=declared.optional or has_gaps)
         for name, feature in features.items():
             if feature.traits.holds_json and name not in self._context.declared:
-                self._context.decisions.take(kept_whole(name))
+                self._context.decisions.take(explain_json_choice(name))
         for name, spellings in self._packer.spellings.items():
             for change in find_classes(spellings, self._held[name].classes or ()).changes(name):
                 self._context.decisions.take(change, changes_data=True)

@@ -23,9 +23,9 @@ from shardwright.blocks.stored_images import Recipe
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.steps import Described, StepMethods
 from shardwright.errors import DataError, Placeholder, UsageError, counted, option
+from shardwright.format.schema import Schema
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
-from shardwright.schema.schema import Schema
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -376,7 +376,7 @@ def steps_of(source: Source) -> Sequence[Described]:
     return source.steps if isinstance(source, Stepped) else ()
 
 
-def named_choices(features: Mapping[str, str] | Iterable[str] | None) -> dict[str, str] | None:
+def parse_choices(features: Mapping[str, str] | Iterable[str] | None) -> dict[str, str] | None:
     """Chosen features as {name: what it is called in the source}, from a dict or from "[NAME=]PATH" strings."""
     if not features:
         return None

@@ -77,7 +77,7 @@ def names_an_id(feature: str) -> bool:
     return names_an_entity(feature) or bool(_ID_NAME.fullmatch(feature) and not _CATEGORY_NAME.search(feature))
 
 
-def in_order(splits: Iterable[str]) -> list[str]:
+def sort_splits(splits: Iterable[str]) -> list[str]:
     """Each split once: train, then val, then test, then any others."""
     found = set(splits)
     return [word for word in _ALL_WORDS if word in found] + sorted(found.difference(_ALL_WORDS))
@@ -85,7 +85,7 @@ def in_order(splits: Iterable[str]) -> list[str]:
 
 def assign_splits(splits: Sequence[str], counts: Sequence[int] | int = 1) -> tuple[list[str], Array]:
     """`Survey.splits`, for a source whose part i lies in `splits[i]` and gives the next `counts[i]` records."""
-    names = in_order(splits)
+    names = sort_splits(splits)
     numbers = {name: number for number, name in enumerate(names)}
     return names, np.repeat(np.array([numbers[split] for split in splits], np.uint8), counts)
 
@@ -186,7 +186,7 @@ def _are_meant_as_splits(paths: Sequence[str], found: Sequence[SplitName | None]
     return True
 
 
-def exact_counts(shares: Mapping[str, float], count: int, *, may_be_empty: bool = False) -> list[int]:
+def apportion(shares: Mapping[str, float], count: int, *, may_be_empty: bool = False) -> list[int]:
     """Each share of `count`, rounded so that the largest remainders go up."""
     exact = [Fraction(str(share)) for share in shares.values()]
     quotas = [share * count / sum(exact) for share in exact]

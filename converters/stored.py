@@ -39,7 +39,7 @@ from shardwright.converters.source import (
     Survey,
     digest,
     file_stamps,
-    named_choices,
+    parse_choices,
     scan_spans,
     within,
 )
@@ -207,7 +207,7 @@ class Stored(ImageOptions, Source):
         parse=as_urls,
     )
     features: Parsed = flag(
-        "A feature to take; by default all.", "[NEW=]NAME", many=True, name="feature", parse=named_choices
+        "A feature to take; by default all.", "[NEW=]NAME", many=True, name="feature", parse=parse_choices
     )
     label: Sequence[str] = flag("Make a feature of names or numbers a class label.", "NAME", many=True)
 
@@ -305,7 +305,7 @@ def reads_its_output(source: Source, root: str) -> bool:
     return bool(splits_read(source, root))
 
 
-def as_recorded(source: Source, root: str) -> dict[str, Any]:
+def describe_for_manifest(source: Source, root: str) -> dict[str, Any]:
     """What the manifest at `root` is to say of a source."""
     if reads_its_output(source, root):
         return source.describe() | {IN_PLACE: True}
@@ -319,11 +319,16 @@ def _is_same_folder(first: str, second: str) -> bool:
 
 
 def _change_image(name: str, feature: Feature, options: ImageOptions, context: Context) -> tuple[Feature, Recipe]:
-    from shardwright.converters.images.features import headers_like, image_feature  # Every job loads this module.
+    from shardwright.converters.images.features import (  # Every job loads this module.
+        choose_image_feature,
+        headers_like,
+    )
 
     if feature.encoding == "raw" and options.encoding is None:
         options = replace(options, encoding="raw")
-    changed, recipe, _ = image_feature(name, headers_like(feature), options, context, mask=feature.traits.holds_ids)
+    changed, recipe, _ = choose_image_feature(
+        name, headers_like(feature), options, context, mask=feature.traits.holds_ids
+    )
     kept = {key: getattr(feature, key) for key in ("optional", "provenance", *EXPECTATIONS)}
     return replace(changed, **kept), recipe
 

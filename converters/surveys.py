@@ -108,7 +108,7 @@ class _SubsetPart:
         return self.inner.origin(int(self.sources.positions()[np.searchsorted(self.rows.positions(), position)]))
 
 
-def subset(survey: Survey, kept: Array) -> Survey:
+def keep_positions(survey: Survey, kept: Array) -> Survey:
     """The survey of only the records at the ascending positions `kept`."""
 
     def part(rows: Rows) -> _SubsetPart:

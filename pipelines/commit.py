@@ -15,13 +15,13 @@ from shardwright import limits, storage
 from shardwright.errors import DataError, UsageError, counted
 from shardwright.format import statistics
 from shardwright.format.manifest import Manifest, Shard, Write, shard_name
+from shardwright.format.schema import Schema
 from shardwright.format.shards import checksum_of
 from shardwright.format.statistics import Statistics
 from shardwright.pipelines.destination import Destination
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.workspace import Request, Workspace
 from shardwright.pipelines.write import Rejected, StagedShard, WriteResult, WriteSettings, collect_rejects
-from shardwright.schema.schema import Schema
 
 SUFFIXES = {"none": ".tfrecord", "gzip": ".tfrecord.gz"}
 _STAGED_REJECTS = "rejects"
@@ -102,7 +102,7 @@ def commit(
     measured = dict(before.statistics)
     for split, added in staged.statistics.items():
         measured[split] = statistics.merge([measured.get(split, {}), added])
-    schema = with_largest_shapes(staged.schema, staged.statistics.values(), kept.schema if kept else None)
+    schema = fill_largest_shapes(staged.schema, staged.statistics.values(), kept.schema if kept else None)
     require_few_gaps(schema, measured)
     manifest = Manifest(schema, generation, (*before.writes, write), (*before.shards, *shards), measured)
     space.commit(staged.folder, manifest, moves, old, request)
@@ -158,7 +158,7 @@ def shard_number(shard: Shard) -> int:
     return int(shard.index.rpartition("-")[2].partition(".")[0])
 
 
-def with_largest_shapes(schema: Schema, measured: Iterable[Statistics], stored: Schema | None = None) -> Schema:
+def fill_largest_shapes(schema: Schema, measured: Iterable[Statistics], stored: Schema | None = None) -> Schema:
     """The schema with each `max_shape` filled in, from new statistics and from the dataset that is added to."""
     features, merged = dict(schema), statistics.merge(measured)
     for name, feature in schema.items():

@@ -14,7 +14,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.converters.source import Source, digest
-from shardwright.converters.stored import as_recorded, reads_its_output, splits_read
+from shardwright.converters.stored import describe_for_manifest, reads_its_output, splits_read
 from shardwright.errors import DataError, UsageError, option, printable
 from shardwright.format.manifest import Manifest
 from shardwright.pipelines.commit import commit, merge_task_results
@@ -99,7 +99,7 @@ def convert(
     settled, urls = Options.for_source(source, options), [str(output), *source.urls]
     with (
         running(workers, dask, beam_options, urls=urls, quiet=quiet, use_beam=not dry_run) as runner,
-        storage.explained(),
+        storage.explain_errors(),
     ):
         result = (_preview if dry_run else _write)(source, storage.locate(output), settled, runner)
     if not quiet:
@@ -143,7 +143,7 @@ def _write(source: Source, root: str, options: Options, runner: Runner) -> Conve
         job = Request(request, plan.survey.stamp())
         settings = WriteSettings.of(plan, _prepare_folder(space, plan, job), there.sample_checks(source))
         results = (write_shuffled if plan.options.shuffle else write_in_order)(plan, settings, runner)
-        staged = merge_task_results(settings, as_recorded(source, root), results)
+        staged = merge_task_results(settings, describe_for_manifest(source, root), results)
         plan.notes.extend(staged.notes)
         if plan.survey.stamp() != job.stamp:
             space.sweep()

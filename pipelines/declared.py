@@ -24,9 +24,9 @@ from shardwright.converters.source import (
     scan_spans,
 )
 from shardwright.errors import DataError, UsageError, listing, option, suggestion, unknown
+from shardwright.format.schema import Schema, fit_schema
 from shardwright.schema import dtypes
 from shardwright.schema.feature import EXPECTATIONS, Feature
-from shardwright.schema.schema import Schema, fitted
 
 _LINES_SHOWN = 10
 
@@ -56,7 +56,7 @@ class Declared:
             )
         features = dict(stored)
         if wanted is not None:
-            wanted = fitted(wanted, stored)
+            wanted = fit_schema(wanted, stored)
             expected = {name: stored[name] for name in stored if name in wanted or not wanted.partial}
             _require_same_names(expected, wanted, "The schema does not match the dataset")
             features |= {name: _apply_wishes(name, stored[name], wanted[name]) for name in wanted}

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shardwright import storage
-from shardwright.converters import registry
+from shardwright.converters import descriptions
 from shardwright.converters.decisions import Decided
 from shardwright.converters.source import Source
 from shardwright.converters.splits import NO_GROUPS
@@ -110,9 +110,9 @@ class Destination:
         related = {
             write.id
             for write in old.writes
-            if registry.is_on_record(write.source) or "steps" in write.source
-            if any(registry.lies_at(described, place) for place in registry.places(write.source))
-            or any(registry.lies_at(write.source, place) for place in registry.places(described))
+            if descriptions.is_on_record(write.source) or "steps" in write.source
+            if any(descriptions.lies_at(described, place) for place in descriptions.places(write.source))
+            or any(descriptions.lies_at(write.source, place) for place in descriptions.places(described))
         }
         shards = [shard for shard in old.shards if shard.write in related and shard.records]
         return [int(next(read_frames(self.root, shard, 0, 1)).checks[0]) for shard in shards[-_SAMPLED_SHARDS:]]

@@ -21,9 +21,9 @@ from shardwright.converters.source import Source
 from shardwright.converters.splits import NO_GROUPS
 from shardwright.errors import DataError, UsageError, option, unknown
 from shardwright.format.manifest import Write, check_split_name
+from shardwright.format.schema import Schema, as_schema, writable_schema
 from shardwright.questions import Answer
 from shardwright.schema import dtypes
-from shardwright.schema.schema import Schema, as_schema, writable
 from shardwright.storage.paths import Path, parse_size
 
 DEFAULT_SPLIT = "train"
@@ -84,7 +84,7 @@ def _parse_kinds(kind: Any) -> dict[str, str]:
 
 def _parse_casts(cast: Any) -> dict[str, str]:
     pairs = _parse_pairs(cast or {}, "cast", "price=float32")
-    return {name: dtypes.canonical(dtype) for name, dtype in pairs.items()}
+    return {name: dtypes.canonical_name(dtype) for name, dtype in pairs.items()}
 
 
 def _parse_shapes(reshape: Any) -> dict[str, list[int]]:
@@ -127,7 +127,7 @@ def _parse_skip_bad(amount: int | str) -> int | str:
 
 
 def _parse_schema(schema: Schema | Path) -> Schema:
-    return writable(as_schema(schema))  # It may have been printed from adopted records.
+    return writable_schema(as_schema(schema))  # It may have been printed from adopted records.
 
 
 def _option(

@@ -25,6 +25,7 @@ from shardwright.converters.source import (
 )
 from shardwright.errors import DataError, Error, UsageError, listing, option
 from shardwright.format.manifest import Manifest, check_split_name
+from shardwright.format.schema import Schema, rounded_features
 from shardwright.pipelines import sharding
 from shardwright.pipelines.declared import Declared, add_classes, find_unknown_classes, refuse_classes, settle_schema
 from shardwright.pipelines.destination import inherit_split_rules
@@ -40,7 +41,6 @@ from shardwright.questions import AmbiguityError, Answer
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
 from shardwright.schema.resemblance import looks_like_label
-from shardwright.schema.schema import Schema, rounded
 
 _MANY_IMAGES = 4000
 _SMALL_SOURCE_BYTES = 2_000_000_000
@@ -127,7 +127,7 @@ def _find_declared_floats(options: Options, features: Mapping[str, Feature]) -> 
     """Those that a schema.pbtxt says are FLOAT, and that no earlier write has stored with more digits."""
     return [
         name
-        for name in rounded(options.schema)
+        for name in rounded_features(options.schema)
         if name in features and features[name].dtype == "float32" and name not in options.cast
     ]
 

@@ -28,6 +28,7 @@ from shardwright.converters.records import DictSpooler
 from shardwright.converters.source import Context, Rows, Source, Survey, digest
 from shardwright.errors import DataError
 from shardwright.format.manifest import WORK, Manifest, Shard
+from shardwright.format.schema import Schema, as_schema
 from shardwright.format.shard_reading import read_frames
 from shardwright.pipelines.commit import commit, merge_task_results
 from shardwright.pipelines.declared import Declared
@@ -41,7 +42,6 @@ from shardwright.pipelines.workspace import workspace
 from shardwright.pipelines.write import WriteResult, WriteSettings, write_shards
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import shape_text
-from shardwright.schema.schema import Schema, as_schema
 from shardwright.storage.paths import Path
 from shardwright.storage.remote import in_parallel
 
@@ -250,7 +250,7 @@ class _Stream:
         results = sorted(group[1], key=lambda result: result.task.task.number)
         settings, source = results[0].task.settings, results[0].task.source
         staged = merge_task_results(settings, source, [result.written for result in results])
-        with storage.explained(), workspace(self.root, patience=_PATIENCE_SECONDS) as space:
+        with storage.explain_errors(), workspace(self.root, patience=_PATIENCE_SECONDS) as space:
             old = Manifest.find(self.root)
             if old and any(write.source == source for write in old.writes):  # The runner tried this step again.
                 space.finish(staged.folder)
@@ -265,7 +265,7 @@ class _Stream:
 
     def _delete_spool(self, blocks: set[str]) -> None:
         """These blocks and the files beside them, and not the folder, which other runs of a template share."""
-        with storage.tolerated():  # The write has succeeded.
+        with storage.tolerate_failures():  # The write has succeeded.
             names = [
                 name
                 for name in storage.names(self.folder)

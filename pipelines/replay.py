@@ -20,18 +20,18 @@ from typing import Any
 import numpy as np
 
 from shardwright import storage
-from shardwright.converters import registry
+from shardwright.converters import descriptions
 from shardwright.converters.decisions import DECIDED, Decided, Decisions, with_options
 from shardwright.converters.source import Source
 from shardwright.errors import DataError, Error, StorageError, UsageError, counted
 from shardwright.format.manifest import Manifest, Shard, Write
+from shardwright.format.schema import Schema
 from shardwright.pipelines.execution.runner import Runner
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.plan import Plan, Planner, Site
 from shardwright.pipelines.splits.seeded import shuffle_keys
 from shardwright.questions import AmbiguityError, answered_by_commands
 from shardwright.schema.dtypes import Array
-from shardwright.schema.schema import Schema
 
 DELETED = "deleted"
 _RANK = np.dtype("<i8")
@@ -51,14 +51,14 @@ def _describe_source(write: Write) -> dict[str, Any]:
     return {key: value for key, value in write.source.items() if key != DELETED}
 
 
-def sources_by_write(manifest: Manifest, sources: Sequence[Source]) -> dict[int, Source]:
+def match_sources_to_writes(manifest: Manifest, sources: Sequence[Source]) -> dict[int, Source]:
     """The write that each source stands for: one that has its very description, or else the next in turn.
 
     Unless there is a source for every write, those that the manifest can build again need none.
     """
     writes = [write for write in manifest.writes if not write.is_foreign and write.source.get("kind") != "beam"]
     if len(sources) < len(writes):
-        writes = [write for write in writes if not registry.is_on_record(write.source)]
+        writes = [write for write in writes if not descriptions.is_on_record(write.source)]
     found: dict[int, Source] = {}
     others = []
     for source in sources:
@@ -79,9 +79,9 @@ def sources_by_write(manifest: Manifest, sources: Sequence[Source]) -> dict[int,
 
 def require_source_at(manifest: Manifest, place: str) -> None:
     """Else the sources would be read from their old places, and the user be none the wiser."""
-    sources = [write.source for write in manifest.writes if registry.is_on_record(write.source)]
-    moved = (registry.moved(source, place, is_only=len(manifest.writes) == 1) for source in sources)
-    if sources and not any(registry.lies_at(source, place) for source in moved):
+    sources = [write.source for write in manifest.writes if descriptions.is_on_record(write.source)]
+    moved = (descriptions.move_source(source, place, is_only=len(manifest.writes) == 1) for source in sources)
+    if sources and not any(descriptions.lies_at(source, place) for source in moved):
         raise UsageError(
             f"{storage.shown(place)} has none of this dataset's sources. Name a folder that holds them under the "
             "names that they have in the manifest."
@@ -110,7 +110,7 @@ class Replay:
     @classmethod
     def of(cls, root: str, manifest: Manifest, write: Write, given: Source | str | None, runner: Runner) -> "Replay":
         """`given` is the source, or where the one on record has moved to, or None for that one where it was."""
-        with storage.explained(), answered_by_commands(lambda answers: ""):  # No flag of this command answers.
+        with storage.explain_errors(), answered_by_commands(lambda answers: ""):  # No flag of this command answers.
             return _Readings(root, manifest, write, given, runner).replay()
 
     @property
@@ -158,7 +158,7 @@ class _Readings:
                 raise
             except (Error, TypeError) as error:
                 errors.append(error)
-        if (self._is_plain and isinstance(errors[0], OtherCount)) or not registry.is_there(
+        if (self._is_plain and isinstance(errors[0], OtherCount)) or not descriptions.is_there(
             self._build_source({}).describe()
         ):
             raise errors[0]
@@ -167,11 +167,11 @@ class _Readings:
 
     def _build_source(self, reading: Mapping[str, Any]) -> Source:
         if isinstance(self._given, Source):
-            return registry.told(self._given, reading)
-        described = registry.with_decided(_describe_source(self._write), reading)
+            return descriptions.tell_decided(self._given, reading)
+        described = descriptions.with_decided(_describe_source(self._write), reading)
         if self._given is not None:
-            described = registry.moved(described, self._given, is_only=len(self._manifest.writes) == 1)
-        return registry.rebuilt(described)
+            described = descriptions.move_source(described, self._given, is_only=len(self._manifest.writes) == 1)
+        return descriptions.rebuild_source(described)
 
     def _replay(self, reading: Mapping[str, Any], number: int) -> Replay:
         write = self._write

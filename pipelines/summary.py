@@ -5,9 +5,9 @@ from itertools import groupby
 
 from shardwright import storage
 from shardwright.errors import counted, listing, size_text
+from shardwright.format.schema import Schema
 from shardwright.pipelines.destination import describe_splits
 from shardwright.schema.feature import Feature
-from shardwright.schema.schema import Schema
 
 _FEATURE_LINES, _NAMES_IN_A_LINE, _CLASSES_SHOWN, _WIDEST_NAME = 24, 4, 8, 40
 

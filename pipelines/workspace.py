@@ -28,7 +28,7 @@ from shardwright.errors import DataError, UsageError, listing
 from shardwright.format import manifest as manifests
 from shardwright.format.manifest import Manifest
 from shardwright.storage import credentials
-from shardwright.storage.lock import locked
+from shardwright.storage.lock import hold_lock
 
 _OURS = re.compile(r"(job|scratch|stream)-[0-9a-f]{24,32}|steps|commit\.json\.\w+\.partial")
 _STAGED_NAME = re.compile(r"\w[\w.-]*")
@@ -239,12 +239,14 @@ class Workspace:
         """Forget a committed job. The journal goes last, as it is what tells a rerun that all is done."""
         # Not the folders of other streams: they write without the lock, so they may be alive.
         self._clear(("job", "scratch", "commit", "steps", folder), spared=())
-        with storage.tolerated():  # The job has succeeded, and to report a failure would invite a second append.
+        with (
+            storage.tolerate_failures()
+        ):  # The job has succeeded, and to report a failure would invite a second append.
             storage.delete(self._journal)
 
     def tidy(self) -> None:
         """What is left if this fails goes with the next job."""
-        with storage.tolerated():
+        with storage.tolerate_failures():
             for name in filter(_OURS.fullmatch, storage.names(self._work)):
                 if self.folder(name) == self.scratch:
                     storage.delete_tree(self.scratch)
@@ -284,7 +286,7 @@ def workspace(root: str, patience: float = 0) -> Iterator[Workspace]:
     for name in ("index", "rejects", "dali"):
         storage.require_no_links(storage.join(root, name))
     try:
-        with locked(root, storage.join(work, "lock"), patience) as confirm:
+        with hold_lock(root, storage.join(work, "lock"), patience) as confirm:
             space = Workspace(root, confirm)
             try:
                 storage.require_placing(space.scratch)

@@ -25,7 +25,7 @@ from shardwright.errors import DataError
 from shardwright.format import statistics
 from shardwright.format.hashing import mix
 from shardwright.format.measuring import measure
-from shardwright.format.shards import ShardWriter, shard_writer
+from shardwright.format.shards import ShardWriter, open_shard_writer
 from shardwright.format.statistics import Statistics
 from shardwright.pipelines.execution.runner import Runner
 from shardwright.pipelines.passthrough import Passthrough, read_unchanged
@@ -120,7 +120,7 @@ class WriteSettings:
     def open_shard(self, place: ShardPlace, result: WriteResult) -> Iterator[ShardWriter]:
         """`result` gains the shard once it is whole."""
         url = self.url(place.name)
-        with shard_writer(url, f"{url}.idx", self.compression) as writer:
+        with open_shard_writer(url, f"{url}.idx", self.compression) as writer:
             yield writer
         result.shards.append(StagedShard(place, writer.records, writer.size, writer.crc))
         result.files[place.name] = writer.size

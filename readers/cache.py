@@ -33,8 +33,8 @@ from shardwright.storage.cache_space import (
     STAMP_SUFFIX,
     Space,
     cache_folder,
-    locked,
-    opened,
+    lock_file,
+    open_file,
     shard_name,
 )
 
@@ -63,7 +63,7 @@ class CachedShard:
 
     @classmethod
     def of(cls, url: str, shard: Shard, space: Space) -> "CachedShard":
-        with storage.explained():
+        with storage.explain_errors():
             size, version = storage.stamp(url)
         if size != shard.bytes:
             raise DataError(f"{url} has {size:,} bytes, and the manifest says {shard.bytes:,}. {_advice()}")
@@ -99,7 +99,7 @@ class CachedShard:
             if self.space.limit != 0:
                 path = os.path.join(self.space.folder, "fetching", f"{self.name}-{start}")
                 with _optional(self.space):
-                    stack.enter_context(locked(path))
+                    stack.enter_context(lock_file(path))
                     stack.callback(storage.delete, path)
             yield
 
@@ -121,7 +121,7 @@ class CachedShard:
         with self.space.claim(pages * _PAGE_BYTES) as is_granted:
             if is_granted:
                 for path, offset, part in self._segments(start, data):
-                    with opened(path) as file:
+                    with open_file(path) as file:
                         file.seek(offset)
                         file.write(part)
 
@@ -157,7 +157,7 @@ def shard_paths(root: str, shards: Sequence[Shard]) -> list[str]:
         if not storage.is_remote(url):
             return url
         space = Space.from_environment()
-        with storage.explained():
+        with storage.explain_errors():
             copy = _held_copy(url, shard, space, past_limit=True)
         assert copy is not None
         own = _copy_path(url, shard, space)
@@ -177,7 +177,7 @@ def _held_copy(url: str, shard: Shard, space: Space, *, past_limit: bool) -> Bin
     """A checked copy, which stays for as long as this file is open. None if there is no room."""
     path = _copy_path(url, shard, space)
     # The lock file also holds the stamp of the copy that passed its checksum. A touched copy is fetched again.
-    with locked(path + STAMP_SUFFIX) as stamp, ExitStack() as stack:
+    with lock_file(path + STAMP_SUFFIX) as stamp, ExitStack() as stack:
         copy: BinaryIO | None = None
         with suppress(FileNotFoundError):
             found = stack.enter_context(open(path, "rb"))
@@ -190,7 +190,7 @@ def _held_copy(url: str, shard: Shard, space: Space, *, past_limit: bool) -> Bin
             with space.claim(shard.bytes, past_limit=past_limit) as is_granted:
                 if not is_granted:
                     return None
-                copy = stack.enter_context(opened(partial))
+                copy = stack.enter_context(open_file(partial))
                 stack.callback(storage.delete, partial)
                 fcntl.flock(copy, fcntl.LOCK_SH)
                 copy.truncate(shard.bytes)

@@ -278,7 +278,7 @@ class DaliReader:
             if not is_own:
                 continue
             url = storage.join(self.ingredient.root, shard.path)
-            with storage.explained():
+            with storage.explain_errors():
                 _, version = storage.stamp(url)
             note = cache.cache_folder("dali", cache.cache_name(url, shard, version) + ".checked")
             if not os.path.exists(note):

@@ -15,24 +15,24 @@ from shardwright import storage
 from shardwright.blocks import json_values
 from shardwright.blocks.columns import Block, offsets_of
 from shardwright.codec.decoder import RecordDecoder, decode_columns
-from shardwright.codec.lists import lists_between
+from shardwright.codec.lists import find_lists_between
 from shardwright.describe import summary
 from shardwright.errors import DataError, Placeholder, UsageError, context, counted
-from shardwright.format.arrow import arrow_schema, record_batch
+from shardwright.format.arrow import to_arrow_schema, to_record_batch
 from shardwright.format.lookup import Lookup
 from shardwright.format.manifest import Manifest, Shard
+from shardwright.format.schema import Schema
 from shardwright.format.shard_reading import read_blocks, read_frames
 from shardwright.format.shards import require_distinct
 from shardwright.format.statistics import Statistics
 from shardwright.questions import Answer
-from shardwright.readers.order.changes import unchanged, watches_of
+from shardwright.readers.order.changes import blame_changes, watches_of
 from shardwright.readers.order.selection import Selection, require_fair, select
 from shardwright.readers.outputs import names_in
 from shardwright.readers.values import BadValue, elements, values_of
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
-from shardwright.schema.schema import Schema
 from shardwright.storage.paths import Path
 
 # Decoding by columns has a cost for each feature, and copies the records. It pays for so many records, if their
@@ -166,8 +166,8 @@ class Dataset:
 
     def to_arrow(self) -> pa.Table:
         """All records as a table in memory. A gap is a null, a label is its id; image files and JSON stay encoded."""
-        batches = [record_batch(self._features, block) for _, block in self._blocks(self._features)]
-        return pa.Table.from_batches(batches, arrow_schema(self._features))
+        batches = [to_record_batch(self._features, block) for _, block in self._blocks(self._features)]
+        return pa.Table.from_batches(batches, to_arrow_schema(self._features))
 
     def _blocks(self, features: Mapping[str, Feature]) -> Iterator[tuple[Shard, Block]]:
         for span in self._selection.spans:
@@ -175,7 +175,7 @@ class Dataset:
                 yield span.shard, block
 
     def _watch(self, reads: Iterator[Read]) -> Iterator[Read]:
-        with unchanged(self._watches):
+        with blame_changes(self._watches):
             for read in reads:
                 self._watches[0].check()
                 yield read
@@ -201,7 +201,7 @@ class Dataset:
         try:
             payload = self._lookup.payload(shard, row)
         except (DataError, OSError):
-            with unchanged(self._watches), storage.explained():
+            with blame_changes(self._watches), storage.explain_errors():
                 raise
         self._watches[0].check()
         return payload
@@ -241,7 +241,7 @@ def _decode_together(features: Mapping[str, Feature], payloads: list[memoryview]
     """None if any record is bad."""
     offsets = offsets_of(np.array([len(payload) for payload in payloads]))
     data = np.frombuffer(b"".join(payloads), np.uint8)
-    columns, causes = decode_columns(lists_between(data, offsets[:-1], offsets[1:]), features)
+    columns, causes = decode_columns(find_lists_between(data, offsets[:-1], offsets[1:]), features)
     if causes:
         return None
     try:

@@ -25,16 +25,16 @@ _TRAINING_SAMPLE = 4096
 _PLAIN_METRICS = "Keras's plain metrics= ignore weights, and would score {}: compile with weighted_metrics= instead."
 
 
-def lone_target_with_gaps(preparation: Preparation) -> str | None:
+def find_lone_target_with_gaps(preparation: Preparation) -> str | None:
     """The target by which evaluation leaves records out, if there is one."""
     names = set(names_in(preparation.outputs.targets))
     return next(filter(preparation.has_gaps, names), None) if len(names) == 1 else None
 
 
-def with_weights(
+def choose_weights(
     preparation: Preparation, element_weights: bool | None, *, training: bool, may_trace: bool
 ) -> Preparation:
-    """Say which targets are weighed, or ask. The shares of their real elements are yet to be `measured`.
+    """Say which targets are weighed, or ask. The shares of their real elements are not measured yet.
 
     Only a trace tells what a user's TensorFlow function leaves of a target. It starts TensorFlow's runtime, after which
     no strategy can be set up, so a Reader does without one as it is built, and comes back before its first read.
@@ -57,7 +57,7 @@ def with_weights(
 
     varying = [name for name in targets if axes.get(name)]
     with_gaps = [name for name in targets if preparation.has_gaps(name) or axes.get(name) == ()]
-    if not training and lone_target_with_gaps(preparation):
+    if not training and find_lone_target_with_gaps(preparation):
         with_gaps = []
 
     if varying and element_weights is None:
@@ -111,7 +111,7 @@ def _about_inputs(preparation: Preparation) -> list[Question]:
     return [Question(text, answers)]
 
 
-def measured(
+def measure_real_shares(
     preparation: Preparation,
     read: Callable[[Preparation], Iterable[Any]],
     *,

@@ -15,18 +15,18 @@ import numpy as np
 
 from shardwright.errors import UsageError, unknown
 from shardwright.format import hashing
+from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics
 from shardwright.questions import Answer, ask
 from shardwright.readers.order.mix import TimeScales
 from shardwright.readers.outputs import Outputs, companions, names_in, pad_scalar, real_elements
 from shardwright.readers.transforms.backend import Backend, Draws
-from shardwright.readers.transforms.base import Record, Step, Transform
+from shardwright.readers.transforms.base import Operation, Record, Transform
 from shardwright.readers.transforms.fits import Fits
 from shardwright.readers.transforms.roles import Meaning, Roles, Types, ValueType, find_meanings, find_row_groups
 from shardwright.schema import dtypes
 from shardwright.schema.feature import LENGTH, MASK, PRESENT, SHAPE, Feature, shape_text
 from shardwright.schema.kinds import Shape
-from shardwright.schema.schema import Schema
 
 _NO_CLASS = -1
 _FIRST_AXIS = (0,)  # Of a value that a function padded itself, and gave a length.
@@ -299,7 +299,7 @@ class Chain:
 
     def __init__(self, preparation: Preparation) -> None:
         self._preparation = preparation
-        self.steps: list[Step] = []
+        self.steps: list[Operation] = []
         self.types: Types = {}
         for name, feature in preparation.features.items():
             if feature.optional:
@@ -316,7 +316,7 @@ class Chain:
         self._seen = {*self.roles.schema, *self.types}
         self._unasked = {name for boxes in preparation.unasked for name in (boxes, *companions(boxes))}
 
-    def add(self, transform: Transform) -> Step:
+    def add(self, transform: Transform) -> Operation:
         self.steps.append(transform.plan(self.types, self.roles))
         self.replace_types(self.types | self.steps[-1].types)
         return self.steps[-1]
@@ -442,7 +442,7 @@ def _find_tpu_dtypes(types: Mapping[str, ValueType]) -> dict[str, str]:
     for name, value in types.items():
         dtype = dtypes.infeed_dtype(value.dtype)
         if dtype is None:
-            refusals.append(f"Feature {name!r}: {dtypes.refusal(name, value.dtype)}.")
+            refusals.append(f"Feature {name!r}: {dtypes.infeed_refusal(name, value.dtype)}.")
         else:
             widened[name] = dtype
     if refusals:

@@ -27,10 +27,11 @@ from shardwright.blocks.values import to_array
 from shardwright.codec.encoder import frame_block
 from shardwright.codec.framing import Frames
 from shardwright.errors import DataError, Error, UsageError, context, listing, unknown
+from shardwright.format.schema import Schema
 from shardwright.format.statistics import check_statistics
 from shardwright.readers.batches.arrays import Arrays
+from shardwright.readers.batches.batcher import Batcher
 from shardwright.readers.batches.fetching import Fetched
-from shardwright.readers.batches.mapping import Batcher
 from shardwright.readers.order.mix import TimeScales
 from shardwright.readers.outputs import Elements, Outputs, Selection, companions, names_in
 from shardwright.readers.preparation import Preparation
@@ -42,7 +43,6 @@ from shardwright.readers.transforms.roles import Types
 from shardwright.readers.values import BadValue
 from shardwright.schema import dtypes
 from shardwright.schema.feature import EXPECTATIONS, Feature, flatten, shape_text
-from shardwright.schema.schema import Schema
 from shardwright.storage.paths import Path
 
 FORMAT = "shardwright preprocessing"
@@ -105,7 +105,7 @@ class Preprocessing:
         self._require_portable()
         content = _describe(self._preparation, self._fits)
         document = {"format": FORMAT, "format_version": FORMAT_VERSIONS[-1], "sha256": _digest(content), **content}
-        with storage.explained():
+        with storage.explain_errors():
             storage.write(storage.locate(path), json.dumps(document, indent=1, allow_nan=False).encode() + b"\n")
 
     @classmethod
@@ -113,7 +113,7 @@ class Preprocessing:
         """Read what `save` wrote."""
         url = storage.locate(path)
         where = storage.shown(url)
-        with storage.explained():
+        with storage.explain_errors():
             if not storage.is_file(url):
                 raise UsageError(f"There is no file at {where}.")
             text = storage.read(url)

@@ -16,12 +16,12 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from shardwright.errors import DataError, UsageError, counted, unknown
+from shardwright.readers.batches.batcher import RecordFunction
 from shardwright.readers.batches.fetching import Shards
 from shardwright.readers.batches.iterators import Batches, iterate_graph, one_pass
-from shardwright.readers.batches.mapping import RecordFunction
 from shardwright.readers.batches.pipeline import Pipeline
 from shardwright.readers.dali import DaliReader
-from shardwright.readers.gaps import lone_target_with_gaps, measured, with_weights
+from shardwright.readers.gaps import choose_weights, find_lone_target_with_gaps, measure_real_shares
 from shardwright.readers.order.deals import gather_pools, records_with
 from shardwright.readers.order.mix import Mix, TimeScales, units_of
 from shardwright.readers.order.plan import SHUFFLE_MEMORY, ReadPlan
@@ -155,14 +155,14 @@ class Reader:
         )
         mix.require_agreement(preparation.features)
         self._element_weights = element_weights
-        self._preparation = with_weights(preparation, element_weights, training=self.training, may_trace=False)
+        self._preparation = choose_weights(preparation, element_weights, training=self.training, may_trace=False)
         self.preprocessing = Preprocessing(self._preparation)
 
         mix.require_sound_shards()
         if indices is None:
             mix.require_fair_slices(names_in(targets), training=self.training)
         self.left_out = 0
-        if not self.training and (name := lone_target_with_gaps(preparation)) is not None:
+        if not self.training and (name := find_lone_target_with_gaps(preparation)) is not None:
             indices = self._leave_out_gaps(name, indices)
         self._plan = ReadPlan(
             spans=mix.spans,
@@ -186,7 +186,7 @@ class Reader:
         """One serialized Example as a dict of tensors, padded as in a batch, before any transform."""
         from shardwright.readers.tf import preparing
 
-        return preparing.untransformed_record(self._preparation, serialized)
+        return preparing.parse_and_pad(self._preparation, serialized)
 
     def dataset(self, *, worker: tuple[int, int] | None = None, start_step: int = 0, service: str | None = None) -> Any:
         """A `tf.data.Dataset` of batches.
@@ -344,14 +344,14 @@ class Reader:
             return self._dataset(self._order((0, 1)), preparation=trial).as_numpy_iterator()
 
         def weigh() -> Preparation:
-            weighed = with_weights(self._preparation, self._element_weights, training=self.training, may_trace=True)
-            return measured(weighed, read, records=self.records, training=self.training)
+            weighed = choose_weights(self._preparation, self._element_weights, training=self.training, may_trace=True)
+            return measure_real_shares(weighed, read, records=self.records, training=self.training)
 
         with ThreadPoolExecutor(1) as pool:  # A new thread runs eagerly, also while the caller builds a graph.
             return pool.submit(weigh).result()
 
     def _measure_in_python(self, function: RecordFunction | None) -> Preparation:
-        return measured(
+        return measure_real_shares(
             self._preparation,
             lambda trial: self._pipeline((0, 1), trial, function).batches(0),
             records=self.records,

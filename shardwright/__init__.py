@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from shardwright.errors import Error as Error
     from shardwright.errors import StorageError as StorageError
     from shardwright.errors import UsageError as UsageError
+    from shardwright.format.schema import Schema as Schema
     from shardwright.pipelines.change.delete import delete as delete
     from shardwright.pipelines.change.repair import repair as repair
     from shardwright.pipelines.convert import convert as convert
@@ -42,7 +43,6 @@ if TYPE_CHECKING:
     from shardwright.readers.reader import Reader as Reader
     from shardwright.readers.tf.strategy import MultiWorkerStrategy as MultiWorkerStrategy
     from shardwright.schema.feature import Feature as Feature
-    from shardwright.schema.schema import Schema as Schema
     from shardwright.validation.adopt import adopt as adopt
     from shardwright.validation.diff import diff as diff
     from shardwright.validation.report import Problem as Problem
@@ -71,7 +71,7 @@ _HOMES = {
     "Reject": "blocks.columns",
     "Report": "validation.report",
     "Rows": "converters.source",
-    "Schema": "schema.schema",
+    "Schema": "format.schema",
     "Source": "converters.source",
     "StorageError": "errors",
     "Survey": "converters.source",

@@ -51,7 +51,6 @@ def is_under(name, prefixes):
 
 
 def layer(name):
-    name = name.replace("shardwright.schema.schema", "shardwright.format.schema")
     return LAYERS.index(f"{name}.".split(".")[1])
 
 

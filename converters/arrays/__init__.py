@@ -14,13 +14,13 @@ from functools import partial
 from typing import Any
 
 from shardwright import storage
-from shardwright.converters import formats, guarding
+from shardwright.converters import crash_guard, formats
 from shardwright.converters.arrays import bundles
 from shardwright.converters.arrays.bundles import Inventory
 from shardwright.converters.arrays.name_hints import folder_of
 from shardwright.converters.arrays.request import FOLDER, ArrayOptions, ArrayRequest, closed_names, is_among
 from shardwright.converters.arrays.sample_axis import RowPlan, RowPlanner, survey_rows
-from shardwright.converters.arrays.tree import Findings, UnitsAndAxes
+from shardwright.converters.arrays.tree import UnitsAndAxes, WalkFindings
 from shardwright.converters.arrays.variables import KEY
 from shardwright.converters.class_labels import add_labels
 from shardwright.converters.options import (
@@ -77,8 +77,8 @@ class HDF5(ArrayOptions, ImageOptions, Source):
         urls = inventory.urls
         if storage.is_folder(urls[0]):
             inside = (storage.join(url, name) for url in urls for name in storage.walk(url))
-            urls = list(itertools.islice(inside, guarding.FEW_FILES + 1))
-        guarding.guard(self, urls, context)
+            urls = list(itertools.islice(inside, crash_guard.FEW_FILES + 1))
+        crash_guard.guard(self, urls, context)
         return _survey(inventory, request, context)
 
 
@@ -126,7 +126,7 @@ def _survey(inventory: Inventory, request: ArrayRequest, context: Context) -> Su
         request = replace(request, constants=folders)
     if not request.per_file:  # A file that is read once needs no lasting twin.
         inventory = bundles.make_twins(inventory, context)
-    inventory, plan = guarding.run_apart(partial(_plan, inventory, request), context)
+    inventory, plan = crash_guard.run_apart(partial(_plan, inventory, request), context)
     if isinstance(plan, RowPlan):
         findings = plan.findings
         _decide(findings, plan.features, request, context)
@@ -154,7 +154,7 @@ def _survey(inventory: Inventory, request: ArrayRequest, context: Context) -> Su
     return add_labels(survey, request.label, context)
 
 
-def _decide(findings: Findings, features: Mapping[str, Feature], request: ArrayRequest, context: Context) -> None:
+def _decide(findings: WalkFindings, features: Mapping[str, Feature], request: ArrayRequest, context: Context) -> None:
     """Ask all that the files leave open beyond their layout."""
     decisions = context.decisions
     if findings.dead and not request.features and closed_names(context) is None:
@@ -185,7 +185,7 @@ def _decide(findings: Findings, features: Mapping[str, Feature], request: ArrayR
         )
 
 
-def _notes(findings: Findings) -> list[str]:
+def _notes(findings: WalkFindings) -> list[str]:
     raw = f"({option('raw', True)} keeps stored values)"
     notes = {
         "Parts of {} were never written, and read as the fill value.": findings.unwritten,
@@ -195,7 +195,7 @@ def _notes(findings: Findings) -> list[str]:
     return [text.format(listing(sorted(names))) for text, names in notes.items() if names]
 
 
-def _with_meanings(features: Mapping[str, Feature], findings: Findings, context: Context) -> dict[str, Feature]:
+def _with_meanings(features: Mapping[str, Feature], findings: WalkFindings, context: Context) -> dict[str, Feature]:
     """The features with their units and axes, which must be those of the dataset that is added to."""
     changed = dict(features)
     for name, (meaning, place) in findings.meanings.items():

@@ -18,14 +18,14 @@ from shardwright.converters import formats
 from shardwright.converters.arrays import hdf5, netcdf
 from shardwright.converters.arrays.name_hints import DESCRIPTIONS, ROLES, folder_of, has_word, split_of, words_of
 from shardwright.converters.arrays.request import FOLDER, ArrayRequest
-from shardwright.converters.arrays.tree import ArrayFile, DamagedFile, Findings, Tree
+from shardwright.converters.arrays.tree import ArrayFile, DamagedFile, Tree, WalkFindings
 from shardwright.converters.listing import Listing, list_files
 from shardwright.converters.options import Places
 from shardwright.converters.source import Context, LeftOut, digest, file_stamps
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.errors import context as naming
 from shardwright.questions import Answer
-from shardwright.storage.paths import natural
+from shardwright.storage.paths import natural_key
 
 _NUMPY = (formats.NPY, formats.NPZ)
 _SUFFIX = re.compile(r"\.(h5|hdf5?|he5|h5ad|loom|nc4?|cdf|mat|np[yz](\.gz)?|zarr)$", re.IGNORECASE)
@@ -97,7 +97,7 @@ def _list(places: Sequence[str]) -> tuple[Listing, list[LeftOut]]:
         if others := [place for place in places if not _find_stores(place)]:
             raise UsageError(f"{storage.shown(others[0])} is no Zarr store, and the others are. Convert it apart.")
         root = os.path.commonprefix(stores).rpartition("/")[0]  # noqa: RUF071 (commonpath would fold "//")
-        return Listing(root, sorted({store[len(root) + 1 :] for store in stores}, key=natural)), []
+        return Listing(root, sorted({store[len(root) + 1 :] for store in stores}, key=natural_key)), []
     found = list_files(places)
     folders = tuple(f"{place.rstrip('/')}/" for place in places if storage.is_folder(place))
     strangers = {
@@ -298,7 +298,9 @@ def _bundle(
         bundles.append(Bundle(first.name, tuple(files)))
     context.decisions.take(f"Took files such as {bundles[0].shown} side by side, as features of the same samples.")
     left_out = [LeftOut(each.shown, "it has no split or number, as the others do") for each in strays.values()]
-    result = Inventory(inventory.root, sorted(bundles, key=lambda b: natural(b.name)), [*inventory.left_out, *left_out])
+    result = Inventory(
+        inventory.root, sorted(bundles, key=lambda b: natural_key(b.name)), [*inventory.left_out, *left_out]
+    )
     rows = {shape[1:] for role, shape in shapes.items() if role not in strays and len(shape) > 1}
     for role, stray in strays.items():
         if shapes and shapes[role][1:] in rows and not has_word(role, DESCRIPTIONS):
@@ -342,7 +344,7 @@ def _find_roles(bundles: Sequence[Bundle]) -> Roles:
 def _list_arrays(bundle: Bundle) -> dict[str, tuple[int, ...] | None]:
     """The arrays of a file that are no coordinates, with the shape of one that is all that the file holds."""
     with open_bundle(bundle) as (tree,):
-        arrays, found = tree.walk("", Findings()), {}
+        arrays, found = tree.walk("", WalkFindings()), {}
         for path, array in arrays.items():
             dimensions, is_lone = tree.dimensions(array), len(arrays) == 1
             if is_lone or (array.shape and dimensions[:1] != (path,) and not path.endswith(("_bnds", "_bounds"))):

@@ -18,9 +18,9 @@ from shardwright.converters.arrays.tree import (
     LONE,
     MATLAB,
     NUMPY,
-    Findings,
     Tree,
     Unreadable,
+    WalkFindings,
     as_text,
     attribute,
     is_array,
@@ -30,9 +30,9 @@ from shardwright.converters.arrays.tree import (
 from shardwright.converters.arrays.variables import ArrayVariable, Outline, Variable
 from shardwright.converters.class_labels import ATTRIBUTES
 from shardwright.converters.source import LeftOut
-from shardwright.converters.splits import SPLIT_WORDS, TRAINING_WORDS, SplitName, in_order
+from shardwright.converters.splits import SPLIT_WORDS, TRAINING_WORDS, SplitName, sort_splits
 from shardwright.errors import DataError, UsageError, listing, unknown
-from shardwright.storage.paths import natural
+from shardwright.storage.paths import natural_key
 
 # What libraries write for their own use.
 _BOOKKEEPING = ("_NCProperties", "_nc3_strict", "_ARRAY_DIMENSIONS", MATLAB_TWIN)
@@ -52,7 +52,7 @@ class VariableFinder:
     trees: Sequence[Tree]
     raw: bool
     wanted: Mapping[str, str]
-    findings: Findings
+    findings: WalkFindings
     is_whole: bool = False
 
     def find_under(self, group: str = "") -> Variables:
@@ -77,7 +77,9 @@ class VariableFinder:
         for name, given in features.items():
             own = self._find_at(given, group)
             if not own:  # Such as a role, a sparse matrix that no group holds, or a member of a compound type.
-                everything = replace(self, findings=Findings()).find_under(group) if everything is None else everything
+                everything = (
+                    replace(self, findings=WalkFindings()).find_under(group) if everything is None else everything
+                )
                 own = pick(everything, given)
             found.update({join_path(name, rest): variable for rest, variable in own.items()})
         return found
@@ -91,7 +93,7 @@ class VariableFinder:
         if len(self.trees) > 1 or tree.file.role or (node := tree.find(path)) is None:
             return {}
         tree.note_link(node, self.findings)
-        inside = Findings()
+        inside = WalkFindings()
         variables = self._find_under(tree, path, inside)
         self.findings.linked |= inside.linked
         if inside.dead:
@@ -102,7 +104,7 @@ class VariableFinder:
             return {"": variables[path]}
         return {own.removeprefix(f"{path}/"): variable for own, variable in variables.items()}
 
-    def _find_under(self, tree: Tree, path: str, findings: Findings) -> Variables:
+    def _find_under(self, tree: Tree, path: str, findings: WalkFindings) -> Variables:
         """By their paths, with the arrays that belong together joined."""
         node = tree[path]
         arrays = {path: node} if is_array(node) else tree.walk(path, findings, aliases=self.is_whole)
@@ -239,7 +241,7 @@ class View:
             plain = [name for name, each in self.outlines.items() if (name, each.dtype) in twins and name not in named]
             named |= {name: SplitName(TRAINING_WORDS[0], name) for name in plain}
             new_names |= {name: name for name in plain}
-        splits = in_order(found.split for found in named.values())
+        splits = sort_splits(found.split for found in named.values())
         if not self._has_splits(new_names, len(splits)):
             return [self]
         if self.is_chosen and len(splits) == 1:
@@ -316,7 +318,7 @@ def file_views(
         return View.of(variables, True, genes).divide_by_split({})
     views: list[View] = []
     found: set[str] = set()
-    for view in View.of(replace(finder, findings=Findings()).find_under(), False, genes).divide_by_split({}):
+    for view in View.of(replace(finder, findings=WalkFindings()).find_under(), False, genes).divide_by_split({}):
         picked = {name: pick(view.variables, given) for name, given in features.items()}
         found.update(name for name, own in picked.items() if own)
         variables = {join_path(name, rest): each for name, own in picked.items() for rest, each in own.items()}
@@ -336,7 +338,7 @@ def group_view(finder: VariableFinder, features: Mapping[str, str], group: str) 
     return View.of(variables, bool(features), None, group)
 
 
-def match_groups(tree: Tree, pattern: str, findings: Findings) -> tuple[list[str], list[LeftOut]]:
+def match_groups(tree: Tree, pattern: str, findings: WalkFindings) -> tuple[list[str], list[LeftOut]]:
     """The groups that a glob matches or, if it matches none, the arrays; and what lies beside them."""
     paths, beside = [""], []
     for step in pattern.strip("/").split("/"):
@@ -357,7 +359,7 @@ def match_groups(tree: Tree, pattern: str, findings: Findings) -> tuple[list[str
         (arrays if is_array(node) else groups).append(path)
     reason = f"it is in nothing that {pattern!r} matches"
     left_out = [LeftOut(path, reason) for path in beside + (arrays if groups else [])]
-    return sorted(groups or arrays, key=natural), left_out
+    return sorted(groups or arrays, key=natural_key), left_out
 
 
 def _target(tree: Tree, path: str) -> Any:

@@ -23,10 +23,10 @@ from shardwright.converters.arrays.tree import (
     PLAIN,
     ArrayFile,
     DamagedFile,
-    Findings,
     Spans,
     Tree,
     Unreadable,
+    WalkFindings,
     as_text,
     chunk_spans,
     join_path,
@@ -145,7 +145,7 @@ class HDF5Tree(Tree):
     def children(self, path: str) -> list[str]:
         return [as_text(name) for name in self._root[path or "/"] if name not in _MATLAB_INTERNALS]
 
-    def walk(self, path: str, findings: Findings, *, aliases: bool = False) -> dict[str, Any]:
+    def walk(self, path: str, findings: WalkFindings, *, aliases: bool = False) -> dict[str, Any]:
         """Goes depth first through plain names, and follows links only when none is left."""
         arrays: dict[str, Any] = {}
         first_names: dict[Any, str] = {}
@@ -176,7 +176,7 @@ class HDF5Tree(Tree):
                 pending += reversed(plain)
         return arrays
 
-    def _follow(self, path: str, link: Any, findings: Findings) -> tuple[str, Any]:
+    def _follow(self, path: str, link: Any, findings: WalkFindings) -> tuple[str, Any]:
         node, target = self.find(path), getattr(link, "path", "?")
         if node is not None:
             self.note_link(node, findings)
@@ -186,7 +186,7 @@ class HDF5Tree(Tree):
             findings.leave_out(LeftOut(path, f"it links to {target}, which cannot be opened"))
         return path, node
 
-    def note_link(self, node: Any, findings: Findings) -> None:
+    def note_link(self, node: Any, findings: WalkFindings) -> None:
         if node.id.fileno != self._number:
             findings.linked.add(os.path.abspath(node.file.filename))
 
@@ -218,7 +218,7 @@ class HDF5Tree(Tree):
             return tuple(join_path(str(scales[0].name)) if len(scales) == 1 else None for scales in array.dims)
         return (join_path(str(array.name)), *[None] * (array.ndim - 1)) if array.is_scale and array.ndim else ()
 
-    def is_whole(self, path: str, array: Any, findings: Findings, depth: int = 0) -> bool:
+    def is_whole(self, path: str, array: Any, findings: WalkFindings, depth: int = 0) -> bool:
         """Where values are not there, HDF5 gives fill values and no error."""
         properties = array.id.get_create_plist()
         if properties.get_layout() == h5py.h5d.VIRTUAL:
@@ -242,7 +242,7 @@ class HDF5Tree(Tree):
             array.id.chunk_iter(lambda chunk: starts.add(chunk.chunk_offset[axis]))
         return chunk_spans(array, axis, starts)
 
-    def _require_external_values(self, path: str, dataset: Any, findings: Findings) -> None:
+    def _require_external_values(self, path: str, dataset: Any, findings: WalkFindings) -> None:
         if self._is_remote:
             raise DataError(f"{path} keeps its values in {dataset.external[0][0]}. {_ON_A_STORE}")
         prefix = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix() or b"")
@@ -260,7 +260,7 @@ class HDF5Tree(Tree):
                 raise DataError(f"{start} has {os.path.getsize(source):,} bytes and needs {offset + needed:,}.")
             findings.linked.add(source)
 
-    def _is_all_mapped(self, path: str, dataset: Any, findings: Findings, depth: int) -> bool:
+    def _is_all_mapped(self, path: str, dataset: Any, findings: WalkFindings, depth: int) -> bool:
         if depth > _DEEPEST_LINKS:
             raise DataError(f"{path} is a virtual dataset whose sources lead round in a circle.")
         mapped, are_whole = 0, True
@@ -276,7 +276,7 @@ class HDF5Tree(Tree):
         return are_whole and mapped >= dataset.size
 
     @contextmanager
-    def _virtual_source(self, path: str, dataset: Any, source: Any, findings: Findings) -> Iterator[Any]:
+    def _virtual_source(self, path: str, dataset: Any, source: Any, findings: WalkFindings) -> Iterator[Any]:
         def lost(what: str) -> DataError:
             return DataError(f"{path} is a virtual dataset whose source {what}.")
 

@@ -21,7 +21,7 @@ from shardwright.blocks.inference import Observation
 from shardwright.blocks.packing import Packer
 from shardwright.converters.arrays import sparse
 from shardwright.converters.arrays.hdf5 import hold_lock
-from shardwright.converters.arrays.tree import BadRows, Findings, Tree, Unreadable, attribute, text_attribute
+from shardwright.converters.arrays.tree import BadRows, Tree, Unreadable, WalkFindings, attribute, text_attribute
 from shardwright.converters.arrays.variables import (
     MATLAB_COMPLEX,
     ArrayVariable,
@@ -237,7 +237,7 @@ class EntryVariable(Variable):
     def arrays(self) -> list[Any]:
         return [self.dataset]
 
-    def whole(self, name: str, findings: Findings) -> dict[str, Any]:
+    def whole(self, name: str, findings: WalkFindings) -> dict[str, Any]:
         """One line of text is a single value, and the texts of a cell array are a list."""
         values: dict[str, Any] = EntryReader(self.tree).values(name, self.dataset)
         for feature, value in values.items():

@@ -7,20 +7,20 @@ from typing import Any
 from shardwright import storage
 from shardwright.converters.options import (
     ImageOptions,
-    Options,
     Parsed,
     Places,
+    SourceOptions,
     flag,
     switch,
 )
-from shardwright.converters.source import Context, named_choices
+from shardwright.converters.source import Context, parse_choices
 from shardwright.questions import Answer, OtherSource
 
 FOLDER = "folder"  # The label that the name of a file's folder gives, on request.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ArrayOptions(Options):
+class ArrayOptions(SourceOptions):
     """Which arrays to take, and what a record is."""
 
     features: Parsed = flag(
@@ -28,7 +28,7 @@ class ArrayOptions(Options):
         "[NAME=]PATH",
         many=True,
         name="feature",
-        parse=named_choices,
+        parse=parse_choices,
     )
     axis: int | None = flag("The sample axis (0; for MATLAB, its last).", "N", number=True)
     per_group: str | None = flag("Each group that matches is one record; with an axis, its rows are.", "GLOB")

@@ -26,7 +26,7 @@ from shardwright.converters.arrays.contents import Attributes, VariableFinder, V
 from shardwright.converters.arrays.layout import AxisLayout, LayoutChooser, align
 from shardwright.converters.arrays.name_hints import has_word
 from shardwright.converters.arrays.request import ArrayRequest, closed_names, is_among, wanted_dtypes
-from shardwright.converters.arrays.tree import ArrayFile, BadRows, Findings, Spans, Tree, UnitsAndAxes, Unreadable
+from shardwright.converters.arrays.tree import ArrayFile, BadRows, Spans, Tree, UnitsAndAxes, Unreadable, WalkFindings
 from shardwright.converters.arrays.variables import (
     KEY,
     OPAQUE,
@@ -43,7 +43,7 @@ from shardwright.converters.class_labels import ATTRIBUTES
 from shardwright.converters.observations import scan
 from shardwright.converters.options import SKIP
 from shardwright.converters.source import Context, LeftOut, Rows, Survey, scan_spans, within
-from shardwright.converters.splits import assign_splits, find_splits, in_order
+from shardwright.converters.splits import assign_splits, find_splits, sort_splits
 from shardwright.errors import DataError, counted, listing, option, size_text, unknown
 from shardwright.errors import context as naming
 from shardwright.questions import Answer
@@ -79,7 +79,7 @@ class RowPlan:
     runs: list[Run] = field(default_factory=list)
     features: dict[str, Feature] = field(default_factory=dict)
     splits: tuple[list[str], Array] | None = None
-    findings: Findings = field(default_factory=Findings)
+    findings: WalkFindings = field(default_factory=WalkFindings)
 
 
 @dataclass(frozen=True)
@@ -142,12 +142,12 @@ class RowPlanner:
         return plan
 
     def _largest_view(self, trees: Sequence[Tree]) -> View:
-        views = itertools.islice(self._views(trees, Findings()), _CANDIDATES)
+        views = itertools.islice(self._views(trees, WalkFindings()), _CANDIDATES)
         return max(views, key=lambda view: (len(view.outlines), view.largest.count if view.largest else 0))
 
-    def _views(self, trees: Sequence[Tree], findings: Findings) -> Iterator[View]:
+    def _views(self, trees: Sequence[Tree], findings: WalkFindings) -> Iterator[View]:
         request, tree = self._request, trees[0]
-        own = Findings()
+        own = WalkFindings()
         finder = VariableFinder(trees, request.raw, wanted_dtypes(self._context), own)
         has_such_group = tree.find(ATTRIBUTES.rstrip("/")) is not None
         features = {
@@ -174,7 +174,7 @@ class RowPlanner:
             own.left_out.clear()
         findings.add(own)
 
-    def _keep_convertible(self, view: View, met: Findings) -> View:
+    def _keep_convertible(self, view: View, met: WalkFindings) -> View:
         """Without the variables whose types cannot be stored, and those that a given schema has no place for."""
         view.left_out += met.left_out.values()
         for name, outline in list(view.outlines.items()):
@@ -291,7 +291,7 @@ class RowPlanner:
                     lists[found.split] = np.flatnonzero(values) if is_mask else values
         if len(lists) < 2:
             return None
-        splits = in_order(lists)
+        splits = sort_splits(lists)
         rows = np.concatenate([lists[split] for split in splits])
         order = np.argsort(rows)
         if any(np.array_equal(rows[order], np.arange(layout.length) + first) for first in (0, 1)):

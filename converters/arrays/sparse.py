@@ -19,9 +19,9 @@ from shardwright.converters.arrays.hdf5 import create_scratch_file
 from shardwright.converters.arrays.tree import (
     ArrayFile,
     BadRows,
-    Findings,
     Tree,
     Unreadable,
+    WalkFindings,
     attribute,
     join_path,
     text_attribute,
@@ -179,7 +179,7 @@ class SparseVariable(Variable):
         start = (name, self.tree.file, self.path, length, record_bytes)
         return SparseField(*start, self.trio, width, self._dtype, self.raw, is_across, varies_in_size=self.raw)
 
-    def whole(self, name: str, findings: Findings) -> dict[str, Any]:
+    def whole(self, name: str, findings: WalkFindings) -> dict[str, Any]:
         if math.prod(self.outline().shape) * np.dtype(self._dtype).itemsize > limits.RECORD_BYTES:
             raise BadRows(f"it is over the limit of {size_text(limits.RECORD_BYTES)} for a record")
         return {name: self.dense()}

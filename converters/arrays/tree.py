@@ -79,7 +79,7 @@ def _plain_units(units: str) -> str:
 
 
 @dataclass
-class Findings:
+class WalkFindings:
     """What a task came across, for the driver to say or to ask.
 
     Attributes:
@@ -117,7 +117,7 @@ class Findings:
         if meaning != UnitsAndAxes():
             meaning.require_same(name, *self.meanings.setdefault(name, (meaning, place)))
 
-    def add(self, other: "Findings") -> None:
+    def add(self, other: "WalkFindings") -> None:
         self.leave_out(*other.left_out.values())
         for name, (meaning, place) in other.meanings.items():
             with naming(place):
@@ -149,7 +149,7 @@ class Tree(ABC):
             raise DamagedFile(f"{path} cannot be opened.")
         return node
 
-    def walk(self, path: str, findings: Findings, *, aliases: bool = False) -> dict[str, Any]:
+    def walk(self, path: str, findings: WalkFindings, *, aliases: bool = False) -> dict[str, Any]:
         """The arrays under a group, by their paths. Without `aliases`, one that has several names is given once."""
         arrays = {}
         for child in (join_path(path, name) for name in self.children(path)):
@@ -157,7 +157,7 @@ class Tree(ABC):
             arrays.update({child: node} if is_array(node) else self.walk(child, findings))
         return arrays
 
-    def note_link(self, node: Any, findings: Findings) -> None:  # noqa: B027 (only HDF5 has links)
+    def note_link(self, node: Any, findings: WalkFindings) -> None:  # noqa: B027 (only HDF5 has links)
         """Note the file that holds a node, if that is another."""
 
     @abstractmethod
@@ -171,7 +171,7 @@ class Tree(ABC):
         """For each axis, the path at which its coordinates would be; nothing where the file names no axis."""
         return ()
 
-    def is_whole(self, path: str, array: Any, findings: Findings) -> bool:
+    def is_whole(self, path: str, array: Any, findings: WalkFindings) -> bool:
         """False if parts of an array were never written. Where values are lost, it raises DataError."""
         return True
 

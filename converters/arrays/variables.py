@@ -29,11 +29,11 @@ from shardwright.converters.arrays.tree import (
     XARRAY,
     ArrayFile,
     BadRows,
-    Findings,
     Spans,
     Tree,
     UnitsAndAxes,
     Unreadable,
+    WalkFindings,
     text_attribute,
 )
 from shardwright.errors import DataError, option
@@ -202,14 +202,14 @@ class Variable(ABC):
     @abstractmethod
     def field(self, name: str, axis: int) -> Field: ...
 
-    def whole(self, name: str, findings: Findings) -> dict[str, Any]:
+    def whole(self, name: str, findings: WalkFindings) -> dict[str, Any]:
         """Its features' values, for a record that holds all of it."""
         raise Unreadable("it can only be read row by row")
 
     def stored_size(self) -> int:
         return sum(map(self.tree.stored_size, self.arrays()))
 
-    def is_whole(self, findings: Findings) -> bool:
+    def is_whole(self, findings: WalkFindings) -> bool:
         return all([self.tree.is_whole(self.path, array, findings) for array in self.arrays()])  # noqa: C419
 
     def written_spans(self, axis: int) -> Spans | None:
@@ -229,7 +229,7 @@ class ConstantField(Field):
         value = self.values[0]
         if isinstance(value, str):
             return {self.name: Feature("text", provenance=self.name == KEY, groups=self.groups)}
-        return {self.name: Feature(dtypes.canonical(np.asarray(value).dtype), np.shape(value))}
+        return {self.name: Feature(dtypes.canonical_name(np.asarray(value).dtype), np.shape(value))}
 
     def reader(self, reading: ReadScope) -> Reader:
         stops, value = np.array(self.stops), self.values[0]
@@ -451,7 +451,7 @@ class ArrayVariable(Variable):
         own = self.field("", axis)
         return None if own.leaves[0].packing else self.tree.written_spans(self.array, own.axis)  # netCDF's are gaps.
 
-    def whole(self, name: str, findings: Findings) -> dict[str, Any]:
+    def whole(self, name: str, findings: WalkFindings) -> dict[str, Any]:
         """The caller has checked that it is readable."""
         leaves, values = self._leaves(name, self._shape), {}
         self.note(leaves, findings)
@@ -474,7 +474,7 @@ class ArrayVariable(Variable):
                 findings.strings.add(leaf.name)
         return values
 
-    def note(self, leaves: Collection[Leaf], findings: Findings) -> None:
+    def note(self, leaves: Collection[Leaf], findings: WalkFindings) -> None:
         """Add what the driver has to say or to ask about these leaves of the array."""
         for leaf in leaves:
             if leaf.clock:

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 from shardwright import limits, storage
-from shardwright.blocks.packing import Packer, batched
-from shardwright.converters import guarding, spool
+from shardwright.blocks.packing import Packer, batch_records
+from shardwright.converters import crash_guard, spool
 from shardwright.converters.arrays import contents, hdf5
 from shardwright.converters.arrays.bundles import Bundle, Inventory, open_bundle
 from shardwright.converters.arrays.contents import Attributes, VariableFinder
 from shardwright.converters.arrays.request import ArrayRequest, closed_names, is_among, wanted_dtypes
-from shardwright.converters.arrays.tree import BadRows, DamagedFile, Findings, Tree, Unreadable
+from shardwright.converters.arrays.tree import BadRows, DamagedFile, Tree, Unreadable, WalkFindings
 from shardwright.converters.arrays.variables import KEY, ArrayVariable, Variable
 from shardwright.converters.observations import scan
 from shardwright.converters.options import SKIP
@@ -47,7 +47,7 @@ class _ReadSettings:
 class _RecordReader:
     """Reads records of one open bundle as dicts. A DataError in place of a dict is a bad record."""
 
-    def __init__(self, trees: Sequence[Tree], wishes: _ReadSettings, findings: Findings) -> None:
+    def __init__(self, trees: Sequence[Tree], wishes: _ReadSettings, findings: WalkFindings) -> None:
         self._request, self._closed, self._findings = wishes.request, wishes.closed, findings
         self._finder = VariableFinder(trees, self._request.raw, wishes.wanted, findings, is_whole=True)
         self._attributes = Attributes(trees[0], self._request.per_group, self._request.features, self._request.label)
@@ -59,7 +59,7 @@ class _RecordReader:
         variables = self._finder.find_chosen(features, path) if features else self._finder.find_under(path)
         if features and not findings.offered:
             findings.offered.update(
-                replace(self._finder, findings=Findings()).find_under(path), self._attributes.offered
+                replace(self._finder, findings=WalkFindings()).find_under(path), self._attributes.offered
             )
         size = sum(_size(array) for variable in variables.values() for array in variable.arrays())
         if size > limits.RECORD_BYTES:
@@ -108,7 +108,7 @@ def _size(array: Any) -> int:
     return int(math.prod(array.shape or ()) * width)
 
 
-def _read_records(task: _RecordsTask, wishes: _ReadSettings, findings: Findings) -> Iterator[Any]:
+def _read_records(task: _RecordsTask, wishes: _ReadSettings, findings: WalkFindings) -> Iterator[Any]:
     for bundle in task.bundles:
         try:
             with open_bundle(bundle) as trees:
@@ -126,12 +126,12 @@ def _read_records(task: _RecordsTask, wishes: _ReadSettings, findings: Findings)
             yield record
 
 
-def _read(task: _RecordsTask, wishes: _ReadSettings) -> tuple[list[spool.SpooledBlock], Findings]:
-    findings, packer = Findings(), Packer()
+def _read(task: _RecordsTask, wishes: _ReadSettings) -> tuple[list[spool.SpooledBlock], WalkFindings]:
+    findings, packer = WalkFindings(), Packer()
     prefix = f"{task.bundles[0].shown}, group " if task.paths else ""
     origins = list(task.paths) or [bundle.shown for bundle in task.bundles]
     blocks: list[spool.SpooledBlock] = []
-    for batch in batched(_read_records(task, wishes, findings)):
+    for batch in batch_records(_read_records(task, wishes, findings)):
         own, origins = origins[: len(batch)], origins[len(batch) :]
         blocks.append(spool.save(f"{task.spool}-{len(blocks)}", packer.pack(batch, 0), prefix, own))
     return blocks, findings
@@ -139,9 +139,9 @@ def _read(task: _RecordsTask, wishes: _ReadSettings) -> tuple[list[spool.Spooled
 
 def _match_all_groups(
     bundles: Sequence[Bundle], request: ArrayRequest, _: Context
-) -> tuple[list[tuple[list[str], Any]], Findings]:
+) -> tuple[list[tuple[list[str], Any]], WalkFindings]:
     """For each bundle, the paths of its groups, and their splits if it lists those."""
-    found, findings = [], Findings()
+    found, findings = [], WalkFindings()
     for bundle in bundles:
         with open_bundle(bundle) as trees:
             paths, beside = contents.match_groups(trees[0], request.per_group or "", findings)
@@ -150,12 +150,12 @@ def _match_all_groups(
     return found, findings
 
 
-def survey_whole_records(inventory: Inventory, request: ArrayRequest, context: Context) -> tuple[Survey, Findings]:
+def survey_whole_records(inventory: Inventory, request: ArrayRequest, context: Context) -> tuple[Survey, WalkFindings]:
     """The caller adds the stamp and the findings."""
-    bundles, findings = inventory.bundles, Findings()
+    bundles, findings = inventory.bundles, WalkFindings()
     splits: Sequence[str] | None = None
     if request.per_group:
-        matches, findings = guarding.run_apart(partial(_match_all_groups, bundles, request), context)
+        matches, findings = crash_guard.run_apart(partial(_match_all_groups, bundles, request), context)
         pieces: list[tuple[Sequence[Bundle], Sequence[str]]] = [
             ([bundle], paths[start : start + _GROUPS_A_TASK])
             for bundle, (paths, _) in zip(bundles, matches, strict=True)

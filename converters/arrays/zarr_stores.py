@@ -21,12 +21,12 @@ from shardwright.converters.arrays.tree import (
     XARRAY,
     ArrayFile,
     DamagedFile,
-    Findings,
     Spans,
     StoredArray,
     StoredGroup,
     Tree,
     Unreadable,
+    WalkFindings,
     chunk_spans,
     is_array,
     join_path,
@@ -144,7 +144,7 @@ class ZarrTree(Tree):
         names = storage.names(storage.join(self.file.url, path) if path else self.file.url)
         return [name for name in names if name not in METADATA and self.find(join_path(path, name)) is not None]
 
-    def walk(self, path: str, findings: Findings, *, aliases: bool = False) -> dict[str, Any]:
+    def walk(self, path: str, findings: WalkFindings, *, aliases: bool = False) -> dict[str, Any]:
         if path.count("/") > limits.NESTING:
             raise DamagedFile(f"its groups nest over {limits.NESTING} deep.")
         if not isinstance(self[path], _Refused):
@@ -161,7 +161,7 @@ class ZarrTree(Tree):
         dimensions: tuple[str | None, ...] = array.dimensions
         return dimensions
 
-    def is_whole(self, path: str, array: Any, findings: Findings) -> bool:
+    def is_whole(self, path: str, array: Any, findings: WalkFindings) -> bool:
         """A vector that is all zeros for a stretch is usual."""
         counts = (math.ceil(size / step) for size, step in zip(array.shape, array.chunks, strict=True))
         return array.ndim < 2 or len(array.written_chunks) >= math.prod(counts)

@@ -26,9 +26,9 @@ from shardwright.converters.detection.annotations import (
     settle_unannotated,
     splits_of,
 )
-from shardwright.converters.images.features import image_feature
-from shardwright.converters.images.names import as_key
-from shardwright.converters.images.records import KEY, FileColumn, FilePart, FileRecords, read_headers
+from shardwright.converters.images.discovery import as_key
+from shardwright.converters.images.features import choose_image_feature
+from shardwright.converters.images.file_records import KEY, FileColumn, FilePart, FileRecords, read_headers
 from shardwright.converters.options import (
     ImageOptions,
     Parsed,
@@ -102,7 +102,9 @@ class Detection(ImageOptions, Source):
         causes = {position: entry.cause for position, entry in enumerate(entries) if entry.cause}
         keys = [as_key(entry.image) for entry in entries]
         records = FileRecords({IMAGE: files}, keys, causes)
-        image, recipe, size = image_feature(IMAGE, np.delete(headers, list(causes), 0), ImageOptions.of(self), context)
+        image, recipe, size = choose_image_feature(
+            IMAGE, np.delete(headers, list(causes), 0), ImageOptions.of(self), context
+        )
         features, columns = _object_features(annotations, context), _build_columns(annotations)
         if IMAGE_ID in columns:
             features[IMAGE_ID] = Feature(columns[IMAGE_ID].dtype or "", provenance=True)

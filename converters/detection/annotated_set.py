@@ -17,7 +17,7 @@ import yaml
 
 from shardwright import limits, storage
 from shardwright.converters import formats
-from shardwright.converters.images.names import (
+from shardwright.converters.images.discovery import (
     MASK_WORDS,
     FoundImages,
     as_key,
@@ -33,7 +33,7 @@ from shardwright.converters.splits import split_in
 from shardwright.errors import DataError, Placeholder, UsageError, context, listing, option, size_text, spelled
 from shardwright.questions import Answer, OtherSource
 from shardwright.storage import text
-from shardwright.storage.paths import natural
+from shardwright.storage.paths import natural_key
 
 YAML = (".yaml", ".yml")
 _NAME_FILES = ("classes.txt", "_classes.txt", "labels.txt", "_darknet.labels")
@@ -288,7 +288,7 @@ def find_set(path: str, images: str | None, job: Context) -> AnnotatedSet:
             f"Name their folder with {option('images', Placeholder('DIR'))}."
         )
     linked, skipped = follow_links(pictures.images, pictures.skipped, lambda name: True)
-    pictures = replace(pictures, images=sorted([*pictures.images, *linked], key=natural), skipped=skipped)
+    pictures = replace(pictures, images=sorted([*pictures.images, *linked], key=natural_key), skipped=skipped)
     files = [name for name in chosen if name.lower().endswith(of_format.suffixes)]
     return AnnotatedSet(
         of_format, found.root, files, others, pictures, job, images is not None, settings, pictures.left_out()

@@ -17,9 +17,9 @@ import numpy as np
 from shardwright.blocks.columns import offsets_of, ranges
 from shardwright.blocks.labels import find_classes
 from shardwright.converters.detection.annotated_set import VOC, YOLO, AnnotatedSet, group_by_folder, read_lines
-from shardwright.converters.images.records import FileColumn, PackedFileColumn
+from shardwright.converters.images.file_records import FileColumn, PackedFileColumn
 from shardwright.converters.source import LeftOut, scan_spans
-from shardwright.converters.splits import TRAINING_WORDS, find_splits, in_order
+from shardwright.converters.splits import TRAINING_WORDS, find_splits, sort_splits
 from shardwright.errors import DataError, StorageError, context, counted, listing
 from shardwright.questions import Answer
 from shardwright.schema.dtypes import Array
@@ -268,7 +268,7 @@ def drop_repeats(annotations: Annotations, layout: AnnotatedSet) -> Annotations:
             )
         elif first.split and entry.split and first.split != entry.split:
             shared.append(f"{entry.image} ({first.split} and {entry.split})")
-            first.split = in_order([first.split, entry.split])[-1]
+            first.split = sort_splits([first.split, entry.split])[-1]
     is_asked = any("own_splits" in answer.options for one in job.decisions.questions for answer in one.answers)
     if shared and job.own_splits is None and not is_asked:
         job.decisions.ask(
@@ -320,6 +320,6 @@ def settle_unannotated(annotations: Annotations, layout: AnnotatedSet, choice: s
 
 def splits_of(entries: Sequence[Entry]) -> list[str] | None:
     """The split of each entry. One that has none is a bad record, or is not annotated, and counts as for training."""
-    splits = in_order(entry.split for entry in entries if entry.split)
+    splits = sort_splits(entry.split for entry in entries if entry.split)
     training = next((split for split in splits if split in TRAINING_WORDS), splits[0] if splits else None)
     return None if training is None else [entry.split or training for entry in entries]

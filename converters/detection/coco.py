@@ -36,7 +36,7 @@ from shardwright.converters.source import LeftOut
 from shardwright.errors import DataError, context, listing, size_text
 from shardwright.schema.dtypes import Array
 from shardwright.schema.kinds import BOX_COLUMNS
-from shardwright.storage.text import decoded
+from shardwright.storage.text import open_text
 
 Id = int | str
 _OBJECTS, _NOTHING = "objects", "no annotations"
@@ -81,7 +81,7 @@ class _NestingGuard:
 
 def stream_items(url: str, key: str) -> Generator[dict[str, Any], None, None]:
     """The objects in the list that the file's outermost object has at `key`."""
-    with storage.reader(url) as file, decoded(file) as text:
+    with storage.reader(url) as file, open_text(file) as text:
         try:
             for number, item in enumerate(ijson.items(_NestingGuard(text), f"{key}.item", use_float=True), 1):
                 if not isinstance(item, dict):

@@ -23,7 +23,7 @@ from shardwright.converters.detection.annotations import (
     read_image_list,
     split_by_names,
 )
-from shardwright.converters.images.names import stem
+from shardwright.converters.images.discovery import stem
 from shardwright.converters.source import LeftOut
 from shardwright.converters.splits import SPLIT_WORDS
 from shardwright.errors import DataError, context

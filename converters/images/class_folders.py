@@ -11,9 +11,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardwright.converters.decisions import Decisions
-from shardwright.converters.images.names import GENERIC_WORDS, MASK_WORDS, as_key, is_generic, stem, vocabulary, words
+from shardwright.converters.images.discovery import (
+    GENERIC_WORDS,
+    MASK_WORDS,
+    as_key,
+    is_generic,
+    stem,
+    vocabulary,
+    words,
+)
 from shardwright.converters.listing import Glob
-from shardwright.converters.splits import SPLIT_WORDS, TRAINING_WORDS, NamedSplits, in_order, names_an_entity, split_in
+from shardwright.converters.splits import (
+    SPLIT_WORDS,
+    TRAINING_WORDS,
+    NamedSplits,
+    names_an_entity,
+    sort_splits,
+    split_in,
+)
 from shardwright.errors import listing
 from shardwright.questions import Answer, Question
 
@@ -115,7 +130,7 @@ class FolderTree:
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         self.places = [SplitFolder.of(*key) for key in numbers]
         self._numbers = [numbers[key] for key in keys]
-        self.splits = in_order(place.split for place in self.places)
+        self.splits = sort_splits(place.split for place in self.places)
 
     def by_file(self, values: Mapping[SplitFolder, str]) -> list[str | None]:
         own = [values.get(place) for place in self.places]

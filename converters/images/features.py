@@ -135,7 +135,7 @@ def _sample_values(part: Part, name: str) -> Iterator[Array | None]:
                     yield None if header.format == "JPEG" else pixels.decode(data, header, ids=True)
 
 
-def image_feature(
+def choose_image_feature(
     name: str, headers: Array, options: ImageOptions, context: Context, *, mask: bool = False
 ) -> tuple[Feature, Recipe, float]:
     """The feature, its recipe, and about how many bytes all its images will take."""

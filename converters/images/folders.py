@@ -16,12 +16,9 @@ from shardwright import storage
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.images import class_folders, side_files
 from shardwright.converters.images.class_folders import NO_CLASSES, ClassFolders, FolderTree, find_exclusions
-from shardwright.converters.images.features import BYTES, CHANNELS, DTYPE, are_large, image_feature
-from shardwright.converters.images.label_columns import ColumnOptions
-from shardwright.converters.images.label_tables import NameIndex
-from shardwright.converters.images.names import FoundImages, as_key, find_images_in_folder, vocabulary
-from shardwright.converters.images.pairing import Side, find_pairing, find_pairs_by_words, find_pairs_of_classes
-from shardwright.converters.images.records import (
+from shardwright.converters.images.discovery import FoundImages, as_key, find_images_in_folder, vocabulary
+from shardwright.converters.images.features import BYTES, CHANNELS, DTYPE, are_large, choose_image_feature
+from shardwright.converters.images.file_records import (
     IMAGE,
     KEY,
     LABEL,
@@ -34,6 +31,9 @@ from shardwright.converters.images.records import (
     may_add,
     read_headers,
 )
+from shardwright.converters.images.label_columns import ColumnOptions
+from shardwright.converters.images.label_tables import NameIndex
+from shardwright.converters.images.pairing import Side, find_pairing, find_pairs_by_words, find_pairs_of_classes
 from shardwright.converters.images.side_files import FolderImages, LabelTableReader
 from shardwright.converters.options import (
     ImageOptions,
@@ -258,7 +258,7 @@ class ImageFolder(ColumnOptions, ImageOptions, Source):
         good = np.delete(np.arange(len(keys)), list(causes))
         if context.wanted_dtype(IMAGE) is None:
             _require_one_kind(files, headers, good, context)
-        image, recipe, size = image_feature(IMAGE, headers[good], ImageOptions.of(self), context)
+        image, recipe, size = choose_image_feature(IMAGE, headers[good], ImageOptions.of(self), context)
         features = {IMAGE: image, **{name: own.feature(list(causes)) for name, own in values.items()}}
         unread = [name for name in images.found.others if images.found.url(name) not in images.read]
         token = digest([stamp, splits, *(own.values for own in values.values())])

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from shardwright.blocks.labels import find_classes
+from shardwright.converters.images.discovery import vocabulary, words
+from shardwright.converters.images.file_records import IMAGE, KEY, LABEL, TEXT, LabelColumn, Names, ValueColumn, may_add
 from shardwright.converters.images.label_tables import Cells
-from shardwright.converters.images.names import vocabulary, words
-from shardwright.converters.images.records import IMAGE, KEY, LABEL, TEXT, LabelColumn, Names, ValueColumn, may_add
 from shardwright.converters.options import (
-    Options,
+    SourceOptions,
     flag,
     switch,
 )
@@ -44,7 +44,7 @@ _MOST_OFFERED = 8
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ColumnOptions(Options):
+class ColumnOptions(SourceOptions):
     """The keywords of `ImageFolder` that concern a table's columns."""
 
     label_column: Sequence[str] = flag("The table's column of classes; several are features.", "COLUMN", many=True)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shardwright import storage
-from shardwright.converters.images.names import FoundImages, as_key, stem, vocabulary, words
+from shardwright.converters.images.discovery import FoundImages, as_key, stem, vocabulary, words
 from shardwright.converters.source import Context, digest
 from shardwright.converters.splits import TRAINING_WORDS, split_in
 from shardwright.converters.tables.lookup import TextTable, read_cells

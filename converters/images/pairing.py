@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shardwright import storage
-from shardwright.converters.images.names import MASK_WORDS, stem, vocabulary, words
+from shardwright.converters.images.discovery import MASK_WORDS, stem, vocabulary, words
 from shardwright.converters.listing import Glob
 from shardwright.converters.splits import SPLIT_WORDS
 from shardwright.questions import Answer, OtherSource

@@ -12,10 +12,10 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.converters.images import masks
-from shardwright.converters.images.features import BYTES, HEIGHT, PALETTE, WIDTH, are_large, image_feature
-from shardwright.converters.images.names import FoundImages, find_images
+from shardwright.converters.images.discovery import FoundImages, find_images
+from shardwright.converters.images.features import BYTES, HEIGHT, PALETTE, WIDTH, are_large, choose_image_feature
+from shardwright.converters.images.file_records import IMAGE, KEY, FileColumn, FileRecords, find_copies, read_headers
 from shardwright.converters.images.pairing import Side, find_pairing
-from shardwright.converters.images.records import IMAGE, KEY, FileColumn, FileRecords, find_copies, read_headers
 from shardwright.converters.listing import Glob, follow_links
 from shardwright.converters.options import (
     ImageOptions,
@@ -31,7 +31,7 @@ from shardwright.images.header import RGB
 from shardwright.questions import Answer
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
-from shardwright.storage.paths import Path, natural
+from shardwright.storage.paths import Path, natural_key
 
 _STRAY_ORPHANS = 5
 _STRAY_SHARE = 0.1
@@ -135,7 +135,7 @@ class ImagePairs(ImageOptions, Source):
             if is_mask and self.palette == masks.COLOURS:
                 own[:, PALETTE] = 0
             options = _scale_options(ImageOptions.of(self), scales[name], min(scales.values()))
-            features[name], recipes[name], taken = image_feature(name, own, options, context, mask=is_mask)
+            features[name], recipes[name], taken = choose_image_feature(name, own, options, context, mask=is_mask)
             size += taken
             if self.side_by_side:
                 recipes[name] = replace(recipes[name], part=(index, len(names)))
@@ -161,7 +161,7 @@ class ImagePairs(ImageOptions, Source):
 
     def _keys(self, places: Sequence["_KeyedFiles"], notes: list[str], context: Context) -> list[str]:
         common, every = _common_keys(places), _all_keys(places)
-        orphans = sorted(every - common, key=natural)
+        orphans = sorted(every - common, key=natural_key)
         if orphans and self.matched_only:
             notes.append(f"Left out {counted(len(orphans), 'name')} with no partner: {listing(orphans, 5)}.")
         elif len(orphans) > context.budget(len(every)) and not _are_strays(len(orphans), len(common)):
@@ -172,7 +172,7 @@ class ImagePairs(ImageOptions, Source):
                 f"({len(orphans):,} such names: {listing(orphans, 3)}). Add the files, if they are missing.",
                 Answer(f"the {counted(len(common), 'complete record')} will do", {"matched_only": True}),
             )
-        return sorted(common if self.matched_only else every, key=natural)
+        return sorted(common if self.matched_only else every, key=natural_key)
 
     def _is_mask(self, name: str, files: FileColumn, headers: Array, good: Array, context: Context) -> bool:
         if name in self.mask or name in self.picture:

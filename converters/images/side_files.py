@@ -10,6 +10,17 @@ from typing import Any
 from shardwright import storage
 from shardwright.converters.images import label_columns
 from shardwright.converters.images.class_folders import group_in
+from shardwright.converters.images.discovery import FoundImages, as_key, stem, words
+from shardwright.converters.images.file_records import (
+    LABEL,
+    TEXT,
+    FileColumn,
+    LabelColumn,
+    ValueColumn,
+    declared_classes,
+    map_files,
+    may_add,
+)
 from shardwright.converters.images.label_columns import ColumnOptions, ColumnReader, Columns
 from shardwright.converters.images.label_tables import (
     Cells,
@@ -21,17 +32,6 @@ from shardwright.converters.images.label_tables import (
     names_images,
     read_table,
     series_of,
-)
-from shardwright.converters.images.names import FoundImages, as_key, stem, words
-from shardwright.converters.images.records import (
-    LABEL,
-    TEXT,
-    FileColumn,
-    LabelColumn,
-    ValueColumn,
-    declared_classes,
-    map_files,
-    may_add,
 )
 from shardwright.converters.source import Context, LeftOut
 from shardwright.converters.splits import TRAINING_WORDS, names_an_id

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from shardwright import storage
-from shardwright.converters import guarding
+from shardwright.converters import crash_guard
 from shardwright.converters.decisions import Decisions
-from shardwright.converters.images.records import KEY
+from shardwright.converters.images.file_records import KEY
 from shardwright.converters.lmdb.database import Database
 from shardwright.converters.lmdb.entries import (
     ANCHOR_STEP,
@@ -77,10 +77,10 @@ class LMDB(ValueOptions, ImageOptions, Source):
     def survey(self, context: Context) -> Survey:
         self._require_one_file(context)
         database = Database.at(self.path, self.database)
-        guarding.guard(self, [database.path], context)
-        names = guarding.run_apart(partial(_inner_names, database), context)
+        crash_guard.guard(self, [database.path], context)
+        names = crash_guard.run_apart(partial(_inner_names, database), context)
         database = replace(database, name=self._choose_database(names, context))
-        contents = guarding.run_apart(partial(self._read_contents, database), context)
+        contents = crash_guard.run_apart(partial(self._read_contents, database), context)
         context.decisions.questions += contents.questions
         context.decisions.require_answers()
         reading = contents.reading

@@ -13,11 +13,11 @@ from typing import Any
 
 from shardwright import storage, tasks
 from shardwright.blocks.columns import Block
-from shardwright.blocks.packing import Packer, batched
-from shardwright.converters.images.records import KEY
+from shardwright.blocks.packing import Packer, batch_records
+from shardwright.converters.images.file_records import KEY
 from shardwright.converters.lmdb import caffe
 from shardwright.converters.lmdb.database import Database
-from shardwright.converters.options import Options, flag
+from shardwright.converters.options import SourceOptions, flag
 from shardwright.converters.source import Context, Rows
 from shardwright.errors import DataError, UsageError, option
 from shardwright.questions import Answer
@@ -182,7 +182,7 @@ class LMDBPart:
 
     def blocks(self, only: Sequence[str] | None = None) -> Iterator[Block]:
         positions, packer = self.rows.positions(), Packer()
-        for batch in tasks.unwatched_between(batched(self._records(positions.tolist()))):
+        for batch in tasks.unwatched_between(batch_records(self._records(positions.tolist()))):
             block = packer.pack(batch, 0)
             rejects = tuple(replace(reject, position=int(positions[reject.position])) for reject in block.rejects)
             yield replace(block, positions=positions[block.positions], rejects=rejects)
@@ -197,7 +197,7 @@ class LMDBPart:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ValueOptions(Options):
+class ValueOptions(SourceOptions):
     """What the user says about the values."""
 
     channel_order: str | None = flag("How bare colour pixels are stored.", choices=("bgr", "rgb"), parse=str.lower)

@@ -26,7 +26,7 @@ from shardwright.converters.options import (
     positional,
     switch,
 )
-from shardwright.converters.source import Context, LeftOut, Source, Survey, digest, file_stamps, named_choices
+from shardwright.converters.source import Context, LeftOut, Source, Survey, digest, file_stamps, parse_choices
 from shardwright.converters.splits import assign_splits
 from shardwright.converters.spool import Spool
 from shardwright.converters.tables import arrow, columns, table_files
@@ -87,7 +87,7 @@ class Table(TextOptions, ImageOptions, Source):
         "[NAME=]COLUMN",
         many=True,
         name="feature",
-        parse=named_choices,
+        parse=parse_choices,
     )
     per_file: bool | None = switch("NumPy: make one record of each file.", either=True)
     sheet: Sequence[str] = flag("Workbooks: a sheet to take.", "NAME", many=True)

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from shardwright import limits
 from shardwright.blocks.checks import element_fault
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, block_bytes, offsets_of
-from shardwright.blocks.conform import blame
+from shardwright.blocks.conform import note_faults
 from shardwright.blocks.json_values import json_column
 from shardwright.converters.source import Context
 from shardwright.converters.tables.cells import without_cells
@@ -252,7 +252,7 @@ def _with_class_names(block: Block, classes: Mapping[str, Sequence[str]]) -> Blo
         if not column.shapes.shape[1]:
             column = without_cells(column, column.values == _UNLABELLED)
         is_known = (column.values >= 0) & (column.values < len(names))
-        blame(reasons, name, element_fault("label", column, ~is_known, f"a class id below {len(names)}"))
+        note_faults(reasons, name, element_fault("label", column, ~is_known, f"a class id below {len(names)}"))
         texts = pa.array(names, pa.large_string()).take(np.where(is_known, column.values, 0))
         columns[name] = replace(column, values=texts)
     return replace(block, columns=columns).without(reasons)

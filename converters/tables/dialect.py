@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.options import (
     KEEP,
-    Options,
+    SourceOptions,
     flag,
     switch,
 )
@@ -64,7 +64,7 @@ _RUN_OF_BLANKS = re.compile(r"\S[ \t]{2,}\S|^ +\S")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TextOptions(Options):
+class TextOptions(SourceOptions):
     """What the user says of how a table was saved. None is "find it out"."""
 
     delimiter: str | None = flag("CSV: a character, tab, whitespace, :: or none.", "CHAR")

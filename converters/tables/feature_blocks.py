@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from shardwright import storage
 from shardwright.blocks.checks import cast_numbers, element_fault, prints_back
 from shardwright.blocks.columns import Block, Column, same_shapes
-from shardwright.blocks.conform import blame
+from shardwright.blocks.conform import note_faults
 from shardwright.converters.spool import SpoolPart
 from shardwright.converters.tables import cells
 from shardwright.converters.tables.cells import CellReading, without_cells
@@ -176,7 +176,7 @@ class TablePart:
             if not treatment.narrowed[name]:
                 wrong |= ~prints_back(wide)
                 expected += f" ({option('cast', {name: 'float32'})} rounds it)"
-            blame(reasons, name, element_fault("dtype", column, wrong, expected))
+            note_faults(reasons, name, element_fault("dtype", column, wrong, expected))
             return replace(column, values=narrow)
         return column
 
@@ -246,7 +246,9 @@ def _parse_cells(
         return Column.absent(len(column))
     values, wrong = cells.read_values(column.values, reading)
     advice = f", like its other values ({option('cast', {name: 'text'})} keeps all as text)"
-    blame(reasons, name, element_fault("dtype", column, wrong, reading.dtype + (advice if reading.is_inferred else "")))
+    note_faults(
+        reasons, name, element_fault("dtype", column, wrong, reading.dtype + (advice if reading.is_inferred else ""))
+    )
     return replace(column, values=values)
 
 

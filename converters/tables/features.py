@@ -11,10 +11,10 @@ import numpy as np
 
 from shardwright import limits, storage
 from shardwright.blocks.inference import Observation
-from shardwright.blocks.json_values import kept_whole
+from shardwright.blocks.json_values import explain_json_choice
 from shardwright.blocks.labels import GAP, find_classes
 from shardwright.blocks.stored_images import Recipe
-from shardwright.converters.images.features import UNREADABLE, are_masks, image_feature
+from shardwright.converters.images.features import UNREADABLE, are_masks, choose_image_feature
 from shardwright.converters.observations import scan
 from shardwright.converters.options import (
     ImageOptions,
@@ -238,7 +238,7 @@ class TableFeatures:
     def _settle_json(self, name: str) -> None:
         self.features[name] = Feature("text", kind="json", optional=self.features[name].optional)
         if name not in self._choices.json and name not in self._context.declared:
-            self._context.decisions.take(kept_whole(name), {"json": [name]})
+            self._context.decisions.take(explain_json_choice(name), {"json": [name]})
 
     def _add_meaning(self, name: str) -> None:
         source, feature = self._sources[name], self.features[name]
@@ -295,7 +295,7 @@ class TableFeatures:
         for name in self.images:
             headers = np.concatenate(observed.headers.get(name, [np.array([UNREADABLE])]))
             is_mask = are_masks(name, headers, self.part, count, self._context)
-            feature, self.recipes[name], self.sizes[name] = image_feature(
+            feature, self.recipes[name], self.sizes[name] = choose_image_feature(
                 name, headers, options, self._context, mask=is_mask
             )
             self.features[name] = replace(feature, optional=observed.features[name].present < observed.records)
@@ -327,7 +327,7 @@ def _row_numbers(tables: Sequence[SpooledTable]) -> set[str]:
 
 
 def _has_any(folder: str, paths: Sequence[str]) -> bool:
-    with storage.tolerated():  # It may be somebody else's.
+    with storage.tolerate_failures():  # It may be somebody else's.
         try:
             return any(find_image(folder, path) for path in paths)
         except ValueError:

@@ -22,19 +22,19 @@ from shardwright.errors import DataError, UsageError, counted, listing, option, 
 from shardwright.format import statistics
 from shardwright.format.manifest import ADOPTED, ADOPTED_COPY, WORK, Manifest, Shard, Write, shard_name
 from shardwright.format.measuring import measure
-from shardwright.format.shard_reading import intact_blocks
-from shardwright.format.shards import checksum_of, shard_writer
+from shardwright.format.schema import Schema
+from shardwright.format.shard_reading import read_intact_blocks
+from shardwright.format.shards import checksum_of, open_shard_writer
 from shardwright.format.statistics import Statistics
 from shardwright.pipelines.change import traces
 from shardwright.pipelines.change.matching import Condition, KeyFile, as_text, as_values, show_value, tidy_line
 from shardwright.pipelines.change.search import Search, explain_unmatched
-from shardwright.pipelines.commit import SUFFIXES, shard_number, with_largest_shapes
+from shardwright.pipelines.commit import SUFFIXES, fill_largest_shapes, shard_number
 from shardwright.pipelines.execution.runner import Runner, running
 from shardwright.pipelines.replay import add_deleted
 from shardwright.pipelines.workspace import Request, Workspace, workspace
 from shardwright.questions import Answer, ask
 from shardwright.schema.dtypes import Array
-from shardwright.schema.schema import Schema
 from shardwright.storage.paths import Path
 from shardwright.tasks import report
 
@@ -110,7 +110,7 @@ def delete(
     if (keys is None) == (not where) or not isinstance(where or {}, Mapping):
         example = option("where", {"id": 17})
         raise UsageError(f"Say what to delete, either as in {example} or with {option('keys')}.")
-    with running(workers, quiet=quiet, urls=[root]) as runner, storage.explained():
+    with running(workers, quiet=quiet, urls=[root]) as runner, storage.explain_errors():
         manifest = Manifest.load(root)
         runner.expect_bytes(sum(shard.bytes for shard in manifest.shards))
         find = partial(_Change.find, root, where=where, keys=keys, ignore_case=ignore_case, runner=runner)
@@ -169,8 +169,8 @@ def _keep(task: _KeepTask, root: str, schema: Schema, scratch: str) -> _Kept:
     with ExitStack() as stack:
         if len(task.rows):
             urls = [storage.join(scratch, os.path.basename(name)) for name in (new.path, new.index)]
-            writer = stack.enter_context(shard_writer(urls[0], urls[1], new.compression))
-        for frames, block in intact_blocks(root, task.shard, schema):
+            writer = stack.enter_context(open_shard_writer(urls[0], urls[1], new.compression))
+        for frames, block in read_intact_blocks(root, task.shard, schema):
             going = within(task.rows, frames.first, frames.first + len(frames)) - frames.first
             staying = np.delete(np.arange(len(frames)), going)
             if len(staying):
@@ -339,7 +339,7 @@ class _Change:
             measured[split] = statistics.merge([measured.get(split, {}), result.statistics])
         splits = dict.fromkeys(shard.split for shard in shards)
         measured = {split: measured[split] for split in splits if split in measured}
-        schema = with_largest_shapes(old.schema, measured.values()) if len(measured) == len(splits) else old.schema
+        schema = fill_largest_shapes(old.schema, measured.values()) if len(measured) == len(splits) else old.schema
 
         copies = replace(copies, records=sum(shard.records for shard in shards if shard.write == copies.id))
         used = {shard.write for shard in shards}

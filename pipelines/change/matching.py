@@ -23,10 +23,10 @@ from shardwright import storage
 from shardwright.blocks.checks import cast_numbers
 from shardwright.blocks.columns import Column
 from shardwright.errors import UsageError, context, listing
+from shardwright.format.schema import Schema
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
-from shardwright.schema.schema import Schema
 from shardwright.storage.text import read_text
 
 _BOOLS = {"true": True, "1": True, "false": False, "0": False}

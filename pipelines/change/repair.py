@@ -20,15 +20,22 @@ from shardwright.codec.core import crc32c
 from shardwright.codec.encoder import frame_block
 from shardwright.codec.framing import Frames
 from shardwright.codec.memory import Recycler
-from shardwright.converters import registry
+from shardwright.converters import descriptions
 from shardwright.converters.source import Part, PartTask, Rows, Source
 from shardwright.converters.stored import IN_PLACE
 from shardwright.errors import DataError, Error, Placeholder, counted, listing, option
 from shardwright.format.manifest import Manifest, Shard, Write, is_own_name
-from shardwright.format.shard_reading import NotIntact, has_checksum, intact_frames
-from shardwright.format.shards import INDEX_START, Checksummed, index_entries, shard_writer
+from shardwright.format.shard_reading import NotIntact, has_checksum, read_intact_frames
+from shardwright.format.shards import INDEX_START, ChecksumReader, index_entries, open_shard_writer
 from shardwright.pipelines.execution.runner import Runner, running
-from shardwright.pipelines.replay import UNRECORDED, OtherCount, Replay, Unrecorded, require_source_at, sources_by_write
+from shardwright.pipelines.replay import (
+    UNRECORDED,
+    OtherCount,
+    Replay,
+    Unrecorded,
+    match_sources_to_writes,
+    require_source_at,
+)
 from shardwright.pipelines.splits.seeded import shuffle_keys
 from shardwright.pipelines.workspace import workspace
 from shardwright.schema.dtypes import Array
@@ -72,9 +79,9 @@ def repair(
         quiet: Show no progress bar.
     """
     root = storage.locate(path)
-    given = registry.as_given(source)
+    given = descriptions.parse_given(source)
     places = [given] if isinstance(given, str) else [url for own in given or () for url in own.urls]
-    with running(workers, quiet=quiet, urls=[root, *places]) as runner, storage.explained():
+    with running(workers, quiet=quiet, urls=[root, *places]) as runner, storage.explain_errors():
         manifest = Manifest.load(root)  # Before the lock, which would make a folder where there is no dataset.
         if isinstance(given, str):
             require_source_at(manifest, given)
@@ -92,9 +99,9 @@ def repair(
     return Repair(root, tuple(shard.path for shard in damaged), tuple(indexes))
 
 
-def obstacle(write: Write) -> str | None:
+def explain_missing_source(write: Write) -> str | None:
     """Why the manifest alone does not lead to a write's source, and what to do instead, as the end of a sentence."""
-    if registry.is_on_record(write.source):
+    if descriptions.is_on_record(write.source):
         return None
     if write.is_foreign:
         return "the records were adopted, so there is no source. Restore them from a copy."
@@ -123,7 +130,7 @@ def _examine(shard: Shard, root: str, scratch: str) -> _Finding:
     """Stages an index where that alone is wrong."""
     crc = crc32c(INDEX_START)
     try:
-        for frames in intact_frames(root, shard):
+        for frames in read_intact_frames(root, shard):
             crc = crc32c(index_entries(frames, frames.offset(0)), crc)
             report(len(frames))
     except NotIntact:
@@ -132,7 +139,7 @@ def _examine(shard: Shard, root: str, scratch: str) -> _Finding:
         return _Finding(is_intact=True)
     with storage.writer(_stage_url(scratch, shard.index)) as index:
         index.write(INDEX_START)
-        index.writelines(index_entries(frames, frames.offset(0)) for frames in intact_frames(root, shard))
+        index.writelines(index_entries(frames, frames.offset(0)) for frames in read_intact_frames(root, shard))
     return _Finding(is_intact=True, has_new_index=True)
 
 
@@ -140,7 +147,7 @@ def _compute_crc(url: str) -> int | None:
     if not storage.is_file(url):
         return None
     with storage.reader(url) as file:
-        checksummed = Checksummed(file)
+        checksummed = ChecksumReader(file)
         checksummed.drain()
     return checksummed.crc
 
@@ -158,7 +165,7 @@ def _rebuild_all(
 ) -> None:
     """Stage every damaged shard with its index, or tell why not."""
     reasons = []
-    sources = sources_by_write(manifest, given) if isinstance(given, list) and damaged else {}
+    sources = match_sources_to_writes(manifest, given) if isinstance(given, list) and damaged else {}
     for write in manifest.writes:
         shards = [shard for shard in damaged if shard.write == write.id]
         if not shards:
@@ -166,7 +173,11 @@ def _rebuild_all(
         own = sources.get(write.id, given if isinstance(given, str) else None)
         reason = _rebuild_write(root, manifest, write, shards, own, runner)
         # Sources that look alike, such as lists of dicts, are told apart by the bytes that they give.
-        others = [source for source in sources.values() if source is not own] if reason and obstacle(write) else []
+        others = (
+            [source for source in sources.values() if source is not own]
+            if reason and explain_missing_source(write)
+            else []
+        )
         if reason and all(_rebuild_write(root, manifest, write, shards, other, runner) for other in others):
             reasons.append(f"{listing([storage.shown(shard.path) for shard in shards], _LISTED)}: {reason}")
     if reasons:
@@ -178,7 +189,7 @@ def _rebuild_write(
     root: str, manifest: Manifest, write: Write, shards: Sequence[Shard], given: Source | str | None, runner: Runner
 ) -> str | None:
     """Gives the reason, if some of the shards cannot be staged."""
-    reason = obstacle(write)
+    reason = explain_missing_source(write)
     if write.is_foreign or (reason and not isinstance(given, Source)):
         return reason
     original = f"Name the original with {option('source', Placeholder('PATH'))}."
@@ -222,7 +233,7 @@ def _rebuild(task: _RebuildTask, rules: Rules, scratch: str) -> str | None:
     if task.seed is not None and shard.records:
         records = _reorder(records, np.argsort(shuffle_keys(task.rows.positions(), task.seed)))
     try:
-        with shard_writer(
+        with open_shard_writer(
             _stage_url(scratch, shard.path), _stage_url(scratch, shard.index), shard.compression
         ) as writer:
             for frames in records:

@@ -15,12 +15,12 @@ import numpy as np
 from shardwright.blocks.columns import Block
 from shardwright.errors import listing
 from shardwright.format.manifest import Manifest, Shard
-from shardwright.format.shard_reading import intact_blocks
+from shardwright.format.schema import Schema
+from shardwright.format.shard_reading import read_intact_blocks
 from shardwright.pipelines.change import traces
 from shardwright.pipelines.change.matching import Condition, as_text, fold, show_value
 from shardwright.pipelines.execution.runner import Runner
 from shardwright.schema.dtypes import Array
-from shardwright.schema.schema import Schema
 from shardwright.tasks import report
 
 _EXPLAINED = 3  # How many unmatched values of a feature get their nearest ones.
@@ -60,7 +60,7 @@ def _search_shard(shard: Shard, root: str, schema: Schema, conditions: Sequence[
     staying: dict[str, set[int]] = {name: set() for name in labels}
     spellings: list[set[str]] = [set() for _ in conditions]
     names = [*labels, *(condition.name for condition in conditions)]
-    for _, block in intact_blocks(root, shard, {name: schema[name] for name in names}):
+    for _, block in read_intact_blocks(root, shard, {name: schema[name] for name in names}):
         are_met = _are_met(block, conditions)
         matched = block.take(np.flatnonzero(are_met))
         if len(matched):
@@ -126,7 +126,9 @@ def _find_neighbours(
 ) -> list[list[Any]]:
     """For each wanted value, the nearest ones in those records of a shard that meet the other conditions."""
     found: list[list[Any]] = [[] for _ in wanted]
-    for _, block in intact_blocks(root, shard, {condition.name: schema[condition.name] for condition in conditions}):
+    for _, block in read_intact_blocks(
+        root, shard, {condition.name: schema[condition.name] for condition in conditions}
+    ):
         for own, (condition, value) in zip(found, wanted, strict=True):
             rows = np.flatnonzero(_are_met(block, (other for other in conditions if other.name != condition.name)))
             own.extend(condition.neighbours_in(block.columns[condition.name].take(rows), value))

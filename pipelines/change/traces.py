@@ -13,10 +13,10 @@ from typing import Any
 from shardwright import storage
 from shardwright.errors import DataError, listing
 from shardwright.format.manifest import WORK, Manifest, Write, is_own_name
+from shardwright.format.schema import Schema
 from shardwright.pipelines.change.matching import Condition, as_text, fold
 from shardwright.pipelines.replay import name_blank_class, read_reject_lines
 from shardwright.pipelines.write import Rejected
-from shardwright.schema.schema import Schema
 from shardwright.storage import cache_space
 
 _BLANKED = "(deleted)"

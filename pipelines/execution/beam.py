@@ -113,7 +113,7 @@ def _hand_to_pool(handle: Shared, number: int, orders: Iterable[bytes]) -> None:
 
 def _perform_on_cluster(folder: str, stage: int, work: bytes, number: int, packed: bytes) -> None:
     """An error of the data stops the job, by a mark that all tasks heed. Any other is the runner's to retry."""
-    order: sending.Order = sending.unpack(packed)
+    order: sending.Assignment = sending.unpack(packed)
     state = storage.join(folder, "state")
     try:
         is_stopped = storage.read(state) == _STOPPED
@@ -127,7 +127,7 @@ def _perform_on_cluster(folder: str, stage: int, work: bytes, number: int, packe
         sending.unpack(work)(order)
     except Error as error:
         kind = next((index for index, kind in enumerate(_ERRORS) if isinstance(error, kind)), -1)
-        with storage.tolerated(retry=not isinstance(error, StorageError)):
+        with storage.tolerate_failures(retry=not isinstance(error, StorageError)):
             storage.write(_errors_of(folder, stage).url(number), dumps((kind, str(error))), sync=False)
             if not isinstance(error, StorageError):
                 storage.write(state, _STOPPED, sync=False)
@@ -187,7 +187,7 @@ class Cluster:
             launch.ended.wait()
         finally:
             if not launch.ended.is_set():
-                with storage.tolerated(retry=False):  # Not every runner can cancel.
+                with storage.tolerate_failures(retry=False):  # Not every runner can cancel.
                     storage.write(storage.join(folder, "state"), _STOPPED, sync=False)
                 launch.cancel()
 
@@ -313,7 +313,7 @@ def _follow(
     left, pause = set(numbers), 0.0
     while left and not launch.ended.wait(max(_POLL_SECONDS, pause)):
         started = time.monotonic()
-        with failures.tolerated(retry=False):
+        with failures.tolerate_failures(retry=False):
             done = left.intersection(checkpoints.numbers(len(stage.tasks)))
             progress.advance(stage.weigh(done))
             left -= done

@@ -166,7 +166,7 @@ class Dispatch:
     def _perform_in_process(self, number: int, packed: bytes | None, on_progress: Callable[[int], None]) -> Any:
         try:
             with self._lock:
-                work = self._pickled_work = self._pickled_work or sending.pickled(self._work)
+                work = self._pickled_work = self._pickled_work or sending.to_pickle(self._work)
             packed = packed or sending.pack(sending.order_for(self._stage, number))
         except Exception as error:
             raise Unsendable(f"{type(error).__name__}: {error}") from error
@@ -201,7 +201,7 @@ def _locate(task: Any) -> str:
     if not hasattr(task, "where"):
         return str(getattr(task, "url", ""))
     with closing(Worker(threads=1)) as worker, suppress(Exception):
-        worker.send(sending.pickled(Work(methodcaller("where"))), sending.pack(sending.Order(task, None)))
+        worker.send(sending.to_pickle(Work(methodcaller("where"))), sending.pack(sending.Assignment(task, None)))
         return str(worker.wait(lambda records: None))
     return ""
 
@@ -224,7 +224,7 @@ def is_harmless(trial: Callable[[], bool], meanwhile: Callable[[], None]) -> boo
     except IndexError:
         spare = Worker(threads=1)
     try:
-        spare.send(sending.pickled(_rehearse), task)
+        spare.send(sending.to_pickle(_rehearse), task)
         meanwhile()
         verdict = bool(spare.wait(lambda records: None))
     except BaseException as error:

@@ -59,7 +59,7 @@ class Runner:
         """This runner without its cluster."""
         return self if self.is_embedded else replace(self, cluster=None, uses_beam=False)
 
-    @storage.watched()
+    @storage.watch_failures()
     def run(self, *stages: Stage[Any]) -> list[list[Any]]:
         """Run stages one after another, but for the tasks that have checkpoints. Gives the results of each stage."""
         results = [
@@ -94,7 +94,7 @@ class Runner:
         """`map` for a survey. A lone task stays on this machine, so its result need only pickle."""
         if self.cluster and len(tasks) > 1:
             return self.map(label, function, tasks)
-        with storage.watched():
+        with storage.watch_failures():
             results = self._run_on_pool(Stage(label, function, tasks), range(len(tasks)))
         return [results[number] for number in range(len(tasks))]
 
@@ -215,7 +215,7 @@ def running(
         elif is_shared and own_process.can_fork():
             pool.fork()  # Before the progress bar starts its thread, and before any lock is taken.
         progress = Progress() if quiet else stack.enter_context(_showing_progress())
-        with storage.watched():
+        with storage.watch_failures():
             yield Runner(pool, progress, cluster, beam_options, use_beam)
 
 

@@ -1,4 +1,4 @@
-"""What the driver sends to a worker, on this machine or on a cluster: a stage's `Work`, and an `Order` for each task.
+"""What the driver sends to a worker, here or on a cluster: a stage's `Work`, and an `Assignment` for each task.
 
 Both go as pickles. Lambdas, closures and the code of a script or a notebook travel whole.
 """
@@ -26,15 +26,15 @@ ATTEMPTS = 3  # Of a task during an outage. Each request in it has had its own r
 lock = threading.RLock()
 
 
-class Order(NamedTuple):
+class Assignment(NamedTuple):
     """A task, and the URL for its result, if that is to be kept."""
 
     task: Any
     checkpoint: str | None
 
 
-def order_for(stage: tasks.Stage[Any], number: int) -> Order:
-    return Order(stage.tasks[number], stage.checkpoints.url(number) if stage.checkpoints else None)
+def order_for(stage: tasks.Stage[Any], number: int) -> Assignment:
+    return Assignment(stage.tasks[number], stage.checkpoints.url(number) if stage.checkpoints else None)
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ class Work:
 
     function: Callable[[Any], Any]
     command_line: bool = field(default_factory=is_command_line)
-    secrets: dict[str, credentials.Secret] = field(default_factory=credentials.known, repr=False)
+    secrets: dict[str, credentials.Secret] = field(default_factory=credentials.known_secrets, repr=False)
 
-    def __call__(self, order: Order) -> Any:
+    def __call__(self, order: Assignment) -> Any:
         credentials.learn(self.secrets)
         listen, reported = tasks.listener.get(), 0
 
@@ -62,9 +62,9 @@ class Work:
                 count(-reported)
         return Context().run(self._attempt, order, count)
 
-    def _attempt(self, order: Order, listen: Callable[[int], None]) -> Any:
+    def _attempt(self, order: Assignment, listen: Callable[[int], None]) -> Any:
         tasks.listener.set(listen)
-        with addressing(self.command_line), storage.watched(), storage.explained():
+        with addressing(self.command_line), storage.watch_failures(), storage.explain_errors():
             result = self.function(order.task)
             if order.checkpoint:
                 storage.write(order.checkpoint, tasks.dumps(result), sync=False)
@@ -72,14 +72,14 @@ class Work:
 
 
 def pack(value: Any) -> bytes:
-    return zlib.compress(pickled(value), 1)
+    return zlib.compress(to_pickle(value), 1)
 
 
 def unpack(data: bytes) -> Any:
     return pickle.loads(zlib.decompress(data))
 
 
-def pickled(value: Any) -> bytes:
+def to_pickle(value: Any) -> bytes:
     file = io.BytesIO()
     dump(value, file)
     return file.getvalue()

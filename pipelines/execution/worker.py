@@ -314,7 +314,7 @@ def _follow_orders(orders: Connection, replies: Connection) -> NoReturn:
             replies.send(_Failed(_make_sendable(error), has_run=False))
             continue
         try:
-            reply = sending.pickled(_Finished(work(task)))
+            reply = sending.to_pickle(_Finished(work(task)))
         except (Exception, SystemExit) as error:
             reply = pickle.dumps(_Failed(_make_sendable(error)))
         sys.stdout.flush()

@@ -18,10 +18,10 @@ from shardwright.converters.decisions import CASES
 from shardwright.converters.source import Mapper, PartTask, Rows, Survey, scan_spans
 from shardwright.errors import DataError, UsageError, option
 from shardwright.format.hashing import hash_bytes
+from shardwright.format.schema import Schema
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
-from shardwright.schema.schema import Schema
 
 GAP = 0
 _STRETCHES, _STRETCH = 4, 4096

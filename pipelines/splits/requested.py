@@ -12,8 +12,8 @@ import numpy as np
 
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Overlap, Survey
-from shardwright.converters.splits import NO_GROUPS, TRAINING_WORDS, exact_counts, split_in
-from shardwright.converters.surveys import subset
+from shardwright.converters.splits import NO_GROUPS, TRAINING_WORDS, apportion, split_in
+from shardwright.converters.surveys import keep_positions
 from shardwright.errors import Placeholder, UsageError, counted, listing, option
 from shardwright.format.hashing import mix, salt
 from shardwright.pipelines.options import Options
@@ -222,7 +222,7 @@ class Divider:
         return (assignment, how) if owners is None else (assignment[owners], f"{how}; {together}")
 
     def _count_shares(self, shares: Mapping[str, float], count: int, survey: Survey, are_groups: bool) -> list[int]:
-        counts = exact_counts(shares, count, may_be_empty=True)
+        counts = apportion(shares, count, may_be_empty=True)
         if self._is_replay or survey.scale != 1:
             return counts
         for (name, share), size in zip(shares.items(), counts, strict=True):
@@ -361,7 +361,7 @@ class Divider:
             return survey
         text = f"Left out {counted(len(shared), 'window')} that would share records with the next split."
         self._decisions.take(text, changes_data=True)
-        return subset(survey, np.delete(np.arange(survey.count), shared))
+        return keep_positions(survey, np.delete(np.arange(survey.count), shared))
 
 
 def _find_first_members(parents: Array) -> tuple[Array, Array]:

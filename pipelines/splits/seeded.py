@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from shardwright.converters.source import spans
-from shardwright.converters.splits import exact_counts
+from shardwright.converters.splits import apportion
 from shardwright.format.hashing import mix, salt
 from shardwright.schema.dtypes import Array
 
@@ -74,7 +74,7 @@ def assign_at_random(counts: Sequence[int], key: int) -> Array:
 def assign_by_hash(hashes: Array, shares: Mapping[str, float], seed: int, *, may_be_empty: bool) -> Array:
     """Exact splits for records that come in no fixed order, from a hash of each."""
     assignment = np.empty(len(hashes), np.uint8)
-    counts = exact_counts(shares, len(hashes), may_be_empty=may_be_empty)
+    counts = apportion(shares, len(hashes), may_be_empty=may_be_empty)
     assignment[np.argsort(mix(hashes, salt(seed, "split")))] = assign_in_order(counts)
     return assignment
 

@@ -21,6 +21,7 @@ from shardwright.converters.splits import NO_GROUPS, SPLIT_WORDS, names_an_entit
 from shardwright.converters.surveys import TILE_PARENT
 from shardwright.errors import DataError, counted, listing, option
 from shardwright.format.hashing import mix
+from shardwright.format.schema import Schema
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.splits.feature_scan import FeatureScan, Values
 from shardwright.pipelines.splits.requested import INDEPENDENT, Divider, answer_with_groups
@@ -29,7 +30,6 @@ from shardwright.questions import Answer
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
-from shardwright.schema.schema import Schema
 
 _LIKELY_NAME = re.compile(r"split|set$|usage|partition|phase|stage|fold$|mode$|purpose", re.IGNORECASE)
 _MOST_LIKELY_VALUES = 8

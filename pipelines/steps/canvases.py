@@ -18,7 +18,7 @@ from shardwright import storage
 from shardwright.blocks.columns import Block, Reject
 from shardwright.blocks.conform import Rules, conform
 from shardwright.blocks.stored_images import Recipe, from_pixels
-from shardwright.converters.images.records import large_column
+from shardwright.converters.images.file_records import large_column
 from shardwright.converters.source import Part
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.images.header import GREY

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from shardwright.blocks.columns import SLICE_ELEMENTS, Column
 from shardwright.codec.batches import BatchDecoder, fills_rows
-from shardwright.readers.batches.fetching import Encoded
+from shardwright.readers.batches.fetching import FetchedRecords
 from shardwright.readers.preparation import Preparation, size_name
 from shardwright.readers.transforms.id_tables import CodedStrings
 from shardwright.readers.values import BadValue, elements, iterate_values, picture, values_of
@@ -31,8 +31,8 @@ def corner(shape: list[int] | tuple[int, ...]) -> tuple[slice, ...]:
     return tuple(slice(size) for size in shape)
 
 
-def padded_arrays(
-    preparation: Preparation, records: Encoded, empty: Empty, coded: Container[str] = ()
+def parse_into_arrays(
+    preparation: Preparation, records: FetchedRecords, empty: Empty, coded: Container[str] = ()
 ) -> dict[str, Any]:
     """An array for each feature, padded with zeros, and their companions. Strings in `coded` come as `CodedStrings`."""
     features, count = preparation.features, len(records)
@@ -92,7 +92,7 @@ def _pad_column(
     return arrays
 
 
-def unpadded_records(preparation: Preparation, records: Encoded) -> Iterator[dict[str, Any]]:
+def parse_into_records(preparation: Preparation, records: FetchedRecords) -> Iterator[dict[str, Any]]:
     """The records as a transform gets them, but that text is `str`. An image is decoded as its record is taken."""
     columns = records.decode(_make_decoder(preparation), {})
     by_name: dict[str, Any] = {}

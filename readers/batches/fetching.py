@@ -24,7 +24,7 @@ from shardwright.codec.memory import Recycler
 from shardwright.errors import DataError
 from shardwright.format.shard_reading import read_frames
 from shardwright.readers.cache import CachedShard
-from shardwright.readers.order.changes import unchanged
+from shardwright.readers.order.changes import blame_changes
 from shardwright.readers.order.plan import ReadPlan
 from shardwright.readers.values import BadValue
 from shardwright.schema.dtypes import Array
@@ -36,7 +36,7 @@ _REMOTE_READS = 16
 _QUEUED_READS = 256  # Python waits for these as it exits.
 
 
-class Encoded(ABC):
+class FetchedRecords(ABC):
     """Some records that are yet to be checked and parsed, by their numbers in a plan.
 
     Both methods raise a `BadValue` for the first record that is damaged or does not fit.
@@ -57,7 +57,7 @@ class Encoded(ABC):
 
 
 @dataclass(frozen=True)
-class Fetched(Encoded):
+class Fetched(FetchedRecords):
     """Records in memory. The i-th is `buffers[sources[i]][starts[i]:stops[i]]`."""
 
     records: Array
@@ -104,7 +104,7 @@ class Fetched(Encoded):
 
 
 @dataclass(frozen=True)
-class Located(Encoded):
+class Located(FetchedRecords):
     """Records on a disk, which are read as they are parsed. The i-th is `starts[i]:stops[i]` of span `spans[i]`."""
 
     records: Array
@@ -120,7 +120,7 @@ class Located(Encoded):
         shards, rows = self.fetcher.shards, np.argsort(self.records)
         used, sources = np.unique(self.spans[rows], return_inverse=True)
         paths, memory = [shards.paths[span] for span in used.tolist()], self.fetcher.memory
-        with unchanged(shards.plan.watches):
+        with blame_changes(shards.plan.watches):
             if decoder.read(paths, sources, self.starts[rows], self.stops[rows], out, rows=rows, memory=memory):
                 return {}
         return self.fetcher.fetch(self.records).decode(decoder, out)
@@ -243,7 +243,7 @@ class Fetcher:
         """Read `records`, which may come in any sequence, and give those at `picks`. A repeated one is read once."""
         shards = self.shards
         distinct, places = _sort_distinct(records)
-        with unchanged(shards.plan.watches), storage.explained():
+        with blame_changes(shards.plan.watches), storage.explain_errors():
             spans, starts, stops = shards.locate(distinct)
             offsets = offsets_of(stops - starts)
             data = self.memory.take(int(offsets[-1]))
@@ -266,7 +266,7 @@ class Fetcher:
     def locate(self, records: Array) -> Located:
         """The same records without their bytes, if all are in uncompressed shards on a disk."""
         distinct, places = _sort_distinct(records)
-        with unchanged(self.shards.plan.watches), storage.explained():
+        with blame_changes(self.shards.plan.watches), storage.explain_errors():
             return Located(records, self, *(column[places] for column in self.shards.locate(distinct)))
 
     def _join_reads(self, spans: Array, starts: Array, stops: Array) -> list[slice]:

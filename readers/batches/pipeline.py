@@ -16,9 +16,9 @@ import numpy as np
 from shardwright.codec.memory import Recycler
 from shardwright.cores import available_cores
 from shardwright.readers.batches.arrays import Arrays
-from shardwright.readers.batches.fetching import Encoded, Shards
+from shardwright.readers.batches.batcher import Batcher, RecordFunction
+from shardwright.readers.batches.fetching import FetchedRecords, Shards
 from shardwright.readers.batches.iterators import restart_after_forks
-from shardwright.readers.batches.mapping import Batcher, RecordFunction
 from shardwright.readers.batches.streams import map_groups
 from shardwright.readers.order.runs import TrainingOrder
 from shardwright.readers.order.steps import EvaluationOrder
@@ -67,7 +67,7 @@ class Pipeline:
         # Windows are never longer than an epoch, and a group that took very many of them would be slow to start.
         return max(1, min(fitting, self.shards.held_steps))
 
-    def _prepare(self, batcher: Batcher, memory: Recycler, steps: range, records: Encoded) -> _Group:
+    def _prepare(self, batcher: Batcher, memory: Recycler, steps: range, records: FetchedRecords) -> _Group:
         positions = None
         if batcher.needs_positions:
             positions = self.order.positions(steps[0], steps[-1] - steps[0] + 1)[:: steps.step].reshape(-1)

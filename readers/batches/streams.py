@@ -19,7 +19,7 @@ from typing import TypeVar
 import numpy as np
 
 from shardwright.codec.memory import Recycler
-from shardwright.readers.batches.fetching import Encoded, Fetched, Fetcher, Shards
+from shardwright.readers.batches.fetching import Fetched, FetchedRecords, Fetcher, Shards
 from shardwright.readers.order.plan import LARGE_RECORD_BYTES
 from shardwright.readers.order.runs import TrainingOrder
 from shardwright.readers.order.steps import Order
@@ -33,14 +33,20 @@ _ALL = slice(None)
 
 
 def map_groups(
-    work: Callable[[range, Encoded], _T], shards: Shards, order: Order, steps: range, *, length: int, threads: int
+    work: Callable[[range, FetchedRecords], _T],
+    shards: Shards,
+    order: Order,
+    steps: range,
+    *,
+    length: int,
+    threads: int,
 ) -> Generator[_T, None, None]:
     """What `work` makes of each `length` of `steps` and their records. Each thread is one group ahead.
 
     `work` must check the records. A `BadValue` that it raises gets the name of its row's shard and record.
     """
 
-    def process(group: range, fetch: Callable[[], Encoded]) -> _T:
+    def process(group: range, fetch: Callable[[], FetchedRecords]) -> _T:
         fetched = fetch()
         try:
             return work(group, fetched)
@@ -69,7 +75,7 @@ def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
 
 def _groups(
     shards: Shards, order: Order, steps: range, length: int, pool: Executor
-) -> Iterator[tuple[range, Callable[[], Encoded]]]:
+) -> Iterator[tuple[range, Callable[[], FetchedRecords]]]:
     """Each `length` of `steps`, with a function that gives their records in the order of the batches.
 
     Any thread may call those functions. `pool` fetches the windows.

@@ -37,7 +37,7 @@ class Watch:
         now = time.time()
         if not at_once and 0 <= now - self._last_look < self.pause:
             return
-        with storage.explained():
+        with storage.explain_errors():
             try:
                 stamp = storage.stamp(self.url)
                 is_unchanged = stamp == self._stamp or self.checksums.issubset(storage.read(self.url).split(b'"'))
@@ -56,7 +56,7 @@ def watches_of(spans: Iterable[Span]) -> list[Watch]:
 
 
 @contextmanager
-def unchanged(watches: Iterable[Watch]) -> Iterator[None]:
+def blame_changes(watches: Iterable[Watch]) -> Iterator[None]:
     """For a read. Where it fails, a change of the dataset is the truer cause."""
     try:
         yield

@@ -16,6 +16,7 @@ from shardwright import storage
 from shardwright.errors import DataError, UsageError, context
 from shardwright.format import statistics
 from shardwright.format.manifest import Manifest
+from shardwright.format.schema import Schema
 from shardwright.format.shards import require_distinct, require_whole
 from shardwright.format.statistics import Statistics
 from shardwright.questions import Answer
@@ -30,7 +31,6 @@ from shardwright.readers.order.selection import (
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import EXPECTATIONS, Feature
-from shardwright.schema.schema import Schema
 from shardwright.storage.paths import Path
 
 _NOT_A_TIME = np.iinfo(np.int64).min
@@ -108,7 +108,9 @@ class Mix:
             return parts[0]
         return join_statistics(
             {
-                name: statistics.scaled(summary, ingredient.share * _WEIGHED_RECORDS / (summary.get("records") or 1))
+                name: statistics.scale_weights(
+                    summary, ingredient.share * _WEIGHED_RECORDS / (summary.get("records") or 1)
+                )
                 for name, summary in part.items()
                 if name not in self.disagreements
             }

@@ -22,13 +22,13 @@ from shardwright.errors import UsageError, addressing, counted, option
 from shardwright.format import statistics
 from shardwright.format.lookup import Lookup
 from shardwright.format.manifest import Manifest, Shard
+from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics
 from shardwright.questions import Answer, ask
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
 from shardwright.schema.resemblance import looks_like_label
-from shardwright.schema.schema import Schema
 
 _ALL = "all"
 _TERM = re.compile(r"(?P<split>[^\[\]]+?)\s*\[(?P<bounds>[^\[\]]*)\]")
@@ -245,7 +245,7 @@ def _sample(root: str, shards: Sequence[Shard], features: dict[str, Feature]) ->
         rows[:] = 0
     lookup, decoder = Lookup(root), RecordDecoder(features)
     places = dict.fromkeys(zip(numbers.tolist(), rows.tolist(), strict=True))
-    with storage.explained():
+    with storage.explain_errors():
         return [decoder.decode(lookup.payload(shards[number], row)) for number, row in places]
 
 

@@ -107,10 +107,10 @@ class Graph:
 
         def whole_batch(number: Any, serialized: Any) -> Any:
             positions = self._positions(number)
-            return self._arrange(positions, preparing.prepared_batch(preparation, serialized, positions))
+            return self._arrange(positions, preparing.prepare_batch(preparation, serialized, positions))
 
         def one_record(position: Any, serialized: Any) -> tuple[Any, Any]:
-            return position, preparing.prepared_record(preparation, serialized, position)
+            return position, preparing.prepare_record(preparation, serialized, position)
 
         if preparing.can_prepare_batches(preparation):
             return batches.map(as_is(whole_batch), num_parallel_calls=min(available_cores(), _MOST_PARSED_AT_ONCE))

@@ -28,7 +28,7 @@ def can_prepare_batches(preparation: Preparation) -> bool:
     )
 
 
-def prepared_batch(preparation: Preparation, serialized: Any, positions: Any) -> Tensors:
+def prepare_batch(preparation: Preparation, serialized: Any, positions: Any) -> Tensors:
     preparation.require_batchable()
     chain, xp = preparation.plan(), TensorFlow()
     batch = parsing.parse_batch(serialized, preparation.features, preparation.padded_shapes)
@@ -36,13 +36,13 @@ def prepared_batch(preparation: Preparation, serialized: Any, positions: Any) ->
     return preparation.finish(batch, chain.padded_types(), chain.paddings(), xp)
 
 
-def prepared_record(preparation: Preparation, serialized: Any, position: Any) -> Tensors:
+def prepare_record(preparation: Preparation, serialized: Any, position: Any) -> Tensors:
     """`position` numbers the record among all that any worker reads, and seeds the transforms."""
     return _finish(preparation, *_transform_and_pad(preparation, serialized, position))
 
 
 @as_is
-def untransformed_record(preparation: Preparation, serialized: Any) -> Tensors:
+def parse_and_pad(preparation: Preparation, serialized: Any) -> Tensors:
     """The schema says what is padded here. The tensors cannot, because every eager tensor has a static shape."""
     asked = {name: feature for name, feature in preparation.features.items() if name not in preparation.unasked}
     record, _ = parsing.parse_record(serialized, asked)

@@ -1,8 +1,8 @@
-"""What a built-in transform is: plain settings, and a way to plan a `Step` from the types of a record.
+"""What a built-in transform is: plain settings, and a way to plan an `Operation` from the types of a record.
 
 Planning happens once, in Python, and sees no values. It chooses the features, raises every question and error that
-types can tell, and says what types come out. The step then runs on each record, or is traced once into a graph. It is
-written in the operations of `backend.py`, so it is the same in NumPy and in TensorFlow.
+types can tell, and says what types come out. The operation then runs on each record, or is traced once into a graph. It
+is written in the operations of `backend.py`, so it is the same in NumPy and in TensorFlow.
 """
 
 import importlib
@@ -27,7 +27,7 @@ _TENSORFLOW_BACKEND = "shardwright.readers.tf.backend"
 
 
 @dataclass(frozen=True)
-class Step:
+class Operation:
     """A transform as it applies to records of certain types. It is called from several threads at once.
 
     Attributes:
@@ -46,7 +46,7 @@ class Step:
     looked_up: Sequence[str] = ()
 
     def run(self, record: Record, xp: Backend, draws: Draws) -> Record:
-        """The whole record after this step."""
+        """The whole record after this operation."""
         changed = self.change(record, xp, draws)
         if self.is_elementwise:
             return record | changed
@@ -59,6 +59,7 @@ class Transform(ABC):
     Its public attributes are the arguments of its constructor, and are plain data.
     """
 
+    features: list[str] | None
     drops_boxes = False  # Whether it may, so that the boxes must be read wherever their labels are.
     is_random = False
     marks_gaps = False  # Whether, in its `features`, it leaves 0 to gaps and padding alone.
@@ -67,8 +68,8 @@ class Transform(ABC):
         self.features = None if features is None else names_in(features)
 
     @abstractmethod
-    def plan(self, types: Types, roles: Roles) -> Step:
-        """The step for records of `types`. What the transform learns or changes about them goes into `roles`."""
+    def plan(self, types: Types, roles: Roles) -> Operation:
+        """The operation for records of `types`. What the transform learns or changes about them goes into `roles`."""
 
     def check_alone(self, roles: Roles) -> None:  # noqa: B027
         """Ask what this transform leaves open, whatever the record is by then."""

@@ -12,7 +12,7 @@ from shardwright.errors import UsageError, unknown
 from shardwright.questions import Answer, Question, ask
 from shardwright.readers.transforms import grids
 from shardwright.readers.transforms.backend import Backend
-from shardwright.readers.transforms.base import Names, Record, Step, Transform
+from shardwright.readers.transforms.base import Names, Operation, Record, Transform
 from shardwright.readers.transforms.grids import Grid
 from shardwright.readers.transforms.roles import (
     PLANE_AXES,
@@ -245,7 +245,7 @@ class BoxFormat(Transform):
         self.format = format
         self.source = source
 
-    def plan(self, types: Types, roles: Roles) -> Step:
+    def plan(self, types: Types, roles: Roles) -> Operation:
         changed, sources, images = {}, {}, {}
         for name in self._choose_boxes(types, roles):
             changed[name] = as_floats(name, types[name], roles)
@@ -265,7 +265,7 @@ class BoxFormat(Transform):
                 size = _as_xy(xp, xp.take(xp.shape(record[image]), axes))
             return xp.concat(_from_corners(*_to_corners(boxes, sources[name], size), self.format, size), -1)
 
-        return Step(changed, lambda record, xp, draws: {name: convert(name, record, xp) for name in changed})
+        return Operation(changed, lambda record, xp, draws: {name: convert(name, record, xp) for name in changed})
 
     def _choose_boxes(self, types: Types, roles: Roles) -> list[str]:
         marked = [name for name, what in roles.coordinates(types).items() if what == "box"]

@@ -35,7 +35,7 @@ from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
 from shardwright.schema.resemblance import channel_axis
-from shardwright.storage.cache_space import COPIES, Space, locked, shard_name
+from shardwright.storage.cache_space import COPIES, Space, lock_file, shard_name
 
 _RUN_BYTES = 16 << 20
 _RULES = 1  # Raise this with any change to what a fit comes to, so that those in the cache are not found.
@@ -217,7 +217,7 @@ class FittedRecords:
         with ExitStack() as stack:
             file = None
             with suppress(OSError):
-                file = stack.enter_context(locked(path))
+                file = stack.enter_context(lock_file(path))
                 digest, data = file.read(_DIGEST_BYTES), file.read()
                 if digest == _digest(key, data):
                     os.utime(path)

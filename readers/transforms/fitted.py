@@ -15,7 +15,7 @@ from shardwright.questions import Answer, ask
 from shardwright.readers.outputs import with_rank
 from shardwright.readers.transforms import grids
 from shardwright.readers.transforms.backend import Backend, Draws
-from shardwright.readers.transforms.base import Names, Record, Step, Transform
+from shardwright.readers.transforms.base import Names, Operation, Record, Transform
 from shardwright.readers.transforms.fits import Fits, FittedRecords, arrow_type
 from shardwright.readers.transforms.id_tables import FIRST_ID, GAP_ID, IdTable
 from shardwright.readers.transforms.roles import PLANE_AXES, Meaning, Roles, Types, answer_with_kind
@@ -275,7 +275,7 @@ class Vocabulary(Fitted):
         super().check_alone(roles)
         self._find_table(roles)  # So that its size is known, also where a function comes before it.
 
-    def plan(self, types: Types, roles: Roles) -> Step:
+    def plan(self, types: Types, roles: Roles) -> Operation:
         names, table = self._require_features(types), self._find_table(roles)
         for name in names:
             self._require_stored_values(name, types, roles)
@@ -293,7 +293,7 @@ class Vocabulary(Fitted):
             return {name: _blank_gap(own, name, record, xp, gap) for name, own in zip(names, ids, strict=True)}
 
         ids = {name: replace(types[name], dtype="int64") for name in names}
-        return Step(ids, change, is_elementwise=True, looked_up=names)
+        return Operation(ids, change, is_elementwise=True, looked_up=names)
 
     def _find_table(self, roles: Roles) -> IdTable:
         fits: Fits | None = roles.fits

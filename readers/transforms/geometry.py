@@ -17,7 +17,7 @@ from shardwright.readers.transforms.backend import NUMPY, Backend, Draws
 from shardwright.readers.transforms.base import Names
 from shardwright.readers.transforms.coordinates import Motion
 from shardwright.readers.transforms.grids import Grid
-from shardwright.readers.transforms.moving import Geometry, Moved, Moving
+from shardwright.readers.transforms.motion import Geometry, Moved, Moving
 from shardwright.readers.transforms.resampling import METHODS
 from shardwright.readers.transforms.roles import PLANE_AXES, SIGNAL_AXES, VOLUME_AXES, Roles, Types
 from shardwright.schema import dtypes

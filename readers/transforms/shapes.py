@@ -8,7 +8,7 @@ from typing import Any
 from shardwright.errors import UsageError
 from shardwright.readers.transforms import grids
 from shardwright.readers.transforms.backend import Backend, Draws
-from shardwright.readers.transforms.base import Names, Record, Step, Transform
+from shardwright.readers.transforms.base import Names, Operation, Record, Transform
 from shardwright.readers.transforms.roles import SIGNAL_AXES, Layout, Roles, Types, ValueType
 from shardwright.schema.feature import PRESENT
 from shardwright.schema.kinds import Shape
@@ -35,7 +35,7 @@ def require_count(what: str, value: Any) -> int:
 class _Channels(Transform):
     _first: bool
 
-    def plan(self, types: Types, roles: Roles) -> Step:
+    def plan(self, types: Types, roles: Roles) -> Operation:
         found = grids.find(types, roles, self.features)
         grids.require_some(found, types)
         roll, gaining, turning = partial(roll_axes, to_front=self._first), {}, {}
@@ -55,7 +55,7 @@ class _Channels(Transform):
                 name: xp.transpose(record[name], roll(tuple(range(turning[name].rank)))) for name in turning
             }
 
-        return Step(gaining | turning, change)
+        return Operation(gaining | turning, change)
 
 
 class ChannelsLast(_Channels):
@@ -89,12 +89,12 @@ class Truncate(Transform):
         super().__init__(features=features)
         self.n = require_count("Truncate's length", n)
 
-    def plan(self, types: Types, roles: Roles) -> Step:
+    def plan(self, types: Types, roles: Roles) -> Operation:
         changed, cuts = {}, {}
         for name, axis in self._choose_axes(types, roles).items():
             changed[name] = _reshape(name, types, roles, partial(self._cut, axis=axis))
             cuts[name] = (*[slice(None)] * axis, slice(self.n))
-        return Step(changed, lambda record, xp, draws: {name: record[name][cut] for name, cut in cuts.items()})
+        return Operation(changed, lambda record, xp, draws: {name: record[name][cut] for name, cut in cuts.items()})
 
     def _cut(self, shape: Shape, axis: int) -> Shape:
         size = shape[axis]
@@ -138,7 +138,7 @@ class OneHot(Transform):
         super().__init__(features=features)
         self.num_classes = None if num_classes is None else require_count("num_classes", num_classes)
 
-    def plan(self, types: Types, roles: Roles) -> Step:
+    def plan(self, types: Types, roles: Roles) -> Operation:
         labels = [name for name, feature in roles.schema.items() if name in types and looks_like_label(name, feature)]
         names = self._require_features(types) or labels
         if not names:
@@ -159,7 +159,9 @@ class OneHot(Transform):
             if name in found:
                 roles.masks.add(name)
                 roles.layouts[name] = Layout(found[name].layout.spatial_axes, axis == 0)
-        return Step(changed, lambda record, xp, draws: {name: encode(record, xp) for name, encode in encoders.items()})
+        return Operation(
+            changed, lambda record, xp, draws: {name: encode(record, xp) for name, encode in encoders.items()}
+        )
 
     def _class_count(self, name: str, roles: Roles) -> int:
         classes = roles.schema[name].classes if name in roles.schema else None

@@ -11,7 +11,7 @@ from shardwright.errors import UsageError
 from shardwright.questions import ask_all
 from shardwright.readers.transforms import grids
 from shardwright.readers.transforms.backend import Backend
-from shardwright.readers.transforms.base import Names, Record, Step, Transform
+from shardwright.readers.transforms.base import Names, Operation, Record, Transform
 from shardwright.readers.transforms.roles import Roles, Types, ValueType
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
@@ -56,9 +56,9 @@ class Elementwise(Transform):
     @abstractmethod
     def _plan_value(self, value: Value, roles: Roles) -> Change: ...
 
-    def plan(self, types: Types, roles: Roles) -> Step:
+    def plan(self, types: Types, roles: Roles) -> Operation:
         changes = {value.name: self._plan_value(value, roles) for value in self._choose_values(types, roles)}
-        return Step(
+        return Operation(
             {name: replace(types[name], dtype=dtype) for name, (dtype, _) in changes.items()},
             lambda record, xp, draws: {name: make(record, xp) for name, (_, make) in changes.items()},
             is_elementwise=True,
@@ -188,7 +188,7 @@ class Cast(Elementwise):
 
     def __init__(self, dtype: Any, *, features: Names = None) -> None:
         super().__init__(features=features)
-        self.dtype = dtypes.canonical(dtype)
+        self.dtype = dtypes.canonical_name(dtype)
         if dtypes.family(self.dtype) not in ("bool", "number"):
             raise UsageError(f"Cast is for numbers, not {self.dtype}.")
 

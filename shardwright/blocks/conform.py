@@ -62,7 +62,7 @@ def conform(block: Block, rules: Rules) -> Block:
     # Boxes and points come last, as they follow what is done to the images.
     for name, feature in sorted(rules.schema.items(), key=lambda item: item[1].traits.coordinates is not None):
         column = block.columns[name] if name in block.columns else Column.absent(len(block))
-        blame(reasons, name, check_presence(column, feature))
+        note_faults(reasons, name, check_presence(column, feature))
         if column.encoded and _is_stored_form(feature, rules.recipes.get(name)):
             columns[name] = column
         elif feature.traits.is_picture and len(column.shapes) and column.dtype not in (None, "text"):
@@ -75,17 +75,17 @@ def conform(block: Block, rules: Rules) -> Block:
             unfit: dict[int, str] = {}
             columns[name] = as_json(column, unfit)
             reasons = {row: f"feature {name!r}: {reason}" for row, reason in unfit.items()} | reasons
-            blame(reasons, name, check_values(columns[name], feature))
+            note_faults(reasons, name, check_values(columns[name], feature))
         else:
             columns[name], faults = _cast_to_feature(column, feature, name, rules)
             if feature.traits.coordinates and (sizes := _sizes_around_resize(block, columns, rules)):
                 columns[name] = coordinates.rescale(columns[name], feature, *sizes)
-            blame(reasons, name, [*faults, *check_values(columns[name], feature)])
-        blame(reasons, name, check_shapes(columns[name], feature))
+            note_faults(reasons, name, [*faults, *check_values(columns[name], feature)])
+        note_faults(reasons, name, check_shapes(columns[name], feature))
     return replace(block, columns={name: columns[name] for name in rules.schema}, notes=notes).without(reasons)
 
 
-def blame(reasons: dict[int, str], name: str, faults: Iterable[Fault]) -> None:
+def note_faults(reasons: dict[int, str], name: str, faults: Iterable[Fault]) -> None:
     """Note the first fault of each row."""
     for fault in faults:
         for index, row in enumerate(fault.rows.tolist()):

@@ -45,7 +45,7 @@ def row_text(row: Array) -> str:
     return "[" + ", ".join(f"{number:g}" for number in row.tolist()) + "]"
 
 
-def beside(boxes: str, other: str) -> bool:
+def is_beside(boxes: str, other: str) -> bool:
     """Whether a feature's name is under the prefix of the boxes' name or, like theirs, under none."""
     prefix = boxes[: boxes.rfind("/") + 1]
     return other != boxes and (other.startswith(prefix) if prefix else "/" not in other)
@@ -65,7 +65,7 @@ def possible_mates(features: Mapping[str, Feature]) -> dict[str, list[str]]:
         name for name, own in features.items() if own.shape and (own.channels_first or not own.traits.spatial_axes)
     ]
     lists = [name for name in arrays if features[name].traits.coordinates == "box" and len(features[name].shape) > 1]
-    return {boxes: [name for name in arrays if beside(boxes, name)] for boxes in lists}
+    return {boxes: [name for name in arrays if is_beside(boxes, name)] for boxes in lists}
 
 
 def unequal_rows(first: Column, second: Column) -> Array:

@@ -120,6 +120,6 @@ def _as_given(column: Column) -> Iterator[Any]:
         yield flat[start:stop].reshape(shape).tolist()
 
 
-def kept_whole(name: str) -> str:
+def explain_json_choice(name: str) -> str:
     """The sentence of the decision, for a feature that became JSON by default."""
     return f"The values of {name} fit no array, so each is kept whole, as JSON."

@@ -21,7 +21,7 @@ import numpy as np
 
 from shardwright.errors import listing
 from shardwright.schema.dtypes import Array
-from shardwright.storage.paths import natural
+from shardwright.storage.paths import natural_key
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -218,4 +218,4 @@ def _sort_classes(names: set[str]) -> list[str]:
     try:
         return sorted(names, key=lambda name: (int(name), name))
     except ValueError:
-        return sorted(names, key=natural)
+        return sorted(names, key=natural_key)

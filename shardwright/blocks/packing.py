@@ -1,8 +1,8 @@
 """A stream of dicts to blocks of columns, with nothing changed on the way.
 
-`batched` cuts the stream into batches of flat records that share no memory with it. That runs once for each record,
-in one process, so it sets the pace. Most records have the names and the classes of values of the one before. They
-are flat if it was, and share its `_Form`, which says which few values need more than the dict's own copy.
+`batch_records` cuts the stream into batches of flat records that share no memory with it. That runs once for each
+record, in one process, so it sets the pace. Most records have the names and the classes of values of the one before.
+They are flat if it was, and share its `_Form`, which says which few values need more than the dict's own copy.
 
 `Packer` then makes each feature of a batch a column: a value is typed, fitted to what the feature is declared or was
 first seen to be, and joined with the others. One that fails a step makes its record a reject, and the rest go on.
@@ -73,7 +73,7 @@ def _form(classes: tuple[type, ...]) -> _Form:
     return _Form(fixed_size, tuple(strings), tuple(others))
 
 
-def batched(
+def batch_records(
     records: Iterable[Any], shrinking: Container[str] = (), *, whole: Container[str] = ()
 ) -> Iterator[list[Any]]:
     """Lists of a few megabytes of flat, copied records. A generator may reuse its buffers.
@@ -212,7 +212,7 @@ class Packer:
     has lists that JSON holds: then the block's column is JSON, and `Observation` makes the whole feature so.
 
     Attributes:
-        whole: The features that are declared as JSON, for `batched`.
+        whole: The features that are declared as JSON, for `batch_records`.
         spellings: For each declared label, the names that were given and are not exactly those of its classes.
     """
 
@@ -420,7 +420,7 @@ def infer_features(records: Iterable[Mapping[str, Any]]) -> dict[str, Feature]:
     """The narrowest features that hold all of the records exactly."""
     packer, count = Packer(), 0
     observed: dict[str, Observation] = {}
-    for batch in batched(records):
+    for batch in batch_records(records):
         block = packer.pack(batch, count)
         if block.rejects:
             raise DataError(f"record {block.rejects[0].position}: {block.rejects[0].reason}.")

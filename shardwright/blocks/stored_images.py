@@ -138,7 +138,7 @@ def from_file(data: bytes, feature: Feature, recipe: Recipe, notes: list[str]) -
     if _can_keep(data, header, feature, recipe):
         if has_expectations(feature):
             pixels.check_unless_decoding_does(data, header)
-            _check(pixels.stored(data, feature), feature)
+            _check(pixels.decode_stored(data, feature), feature)
         else:
             pixels.check(data, header)
         notes += _channel_notes(header.channels, channels)

@@ -15,7 +15,7 @@ def tfod(dataset: str, output: str, workers: int | None) -> None:
     from shardwright import storage
     from shardwright.foreign.exports import export_tfod
 
-    with storage.explained():
+    with storage.explain_errors():
         exported = export_tfod(storage.locate(dataset), storage.locate(output), workers)
     tell(f"Note: {note}" for note in exported.notes)
     records, shards = counted(sum(exported.files.values()), "record"), counted(len(exported.files), "shard")
@@ -35,7 +35,7 @@ def tfds(dataset: str, features: tuple[str, ...]) -> None:
     from shardwright import storage
     from shardwright.foreign.tfds import export_tfds
 
-    with storage.explained():
+    with storage.explain_errors():
         paths = export_tfds(storage.locate(dataset), features)
     say("\n".join(f"Wrote {storage.shown(path)}" for path in paths))
 
@@ -48,7 +48,7 @@ def dali(dataset: str, output: str | None) -> None:
     from shardwright import storage
     from shardwright.foreign.exports import export_dali
 
-    with storage.explained():
+    with storage.explain_errors():
         pairs = export_dali(storage.locate(dataset), output and storage.locate(output))
     for shard, index in pairs:
         click.echo("\t".join(printable(storage.shown(path)).replace("\n", "\\n") for path in (shard, index)))
@@ -63,6 +63,6 @@ def parquet(dataset: str, output: str, workers: int | None) -> None:
     from shardwright import storage
     from shardwright.foreign.exports import export_parquet
 
-    with storage.explained():
+    with storage.explain_errors():
         files = export_parquet(storage.locate(dataset), storage.locate(output), workers)
     say(f"Wrote {counted(sum(files.values()), 'record')} in {counted(len(files), 'file')} to {storage.shown(output)}")

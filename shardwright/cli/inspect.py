@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import shardwright as sw
-from shardwright.cli.shell import Command, json_option, say, say_json, table
+from shardwright.cli.shell import Command, format_table, json_option, say, say_json
 from shardwright.errors import tell
 
 if TYPE_CHECKING:
@@ -41,14 +41,14 @@ def inspect(
 ) -> None:
     """Show the splits, the schema and statistics."""
     from shardwright import storage
-    from shardwright.describe.details import measured
+    from shardwright.describe.details import measure_details
 
     outputs = [asked for asked in (as_json or head, print_schema, snippet, html) if asked]
     if len(outputs) > 1:
         raise sw.UsageError("--print-schema, --snippet and --html each go alone, without --json or --head.")
     if pbtxt and not print_schema:
         raise sw.UsageError("--pbtxt goes with --print-schema.")
-    with storage.explained(), _open_dataset(paths) as (root, manifest):
+    with storage.explain_errors(), _open_dataset(paths) as (root, manifest):
         if split:
             split = manifest.split_named(split)
         if pbtxt:
@@ -65,7 +65,7 @@ def inspect(
             say(f"Wrote {html}")
         else:
             records = list(islice(sw.Dataset(root, manifest, split or next(iter(manifest.splits))), head))
-            details = measured(root, manifest, split)
+            details = measure_details(root, manifest, split)
             if as_json:
                 say_json(_build_document(manifest, details, records))
             else:
@@ -97,7 +97,7 @@ def _open_dataset(paths: tuple[str, ...]) -> Iterator[tuple[str, "Manifest"]]:
 
 def _render_page(paths: tuple[str, ...], root: str, manifest: "Manifest", split: str | None) -> str:
     from shardwright import storage
-    from shardwright.describe.details import measured
+    from shardwright.describe.details import measure_details
     from shardwright.describe.page import ShownProblem, render
     from shardwright.format.discovery import dataset_root
 
@@ -108,15 +108,15 @@ def _render_page(paths: tuple[str, ...], root: str, manifest: "Manifest", split:
         ShownProblem(problem.severity, problem.headline, [str(example) for example in problem.examples])
         for problem in sw.validate(checked, quiet=True).problems
     ]
-    return render(storage.locate(paths[0]), manifest, split, splits, problems, measured(root, manifest, split))
+    return render(storage.locate(paths[0]), manifest, split, splits, problems, measure_details(root, manifest, split))
 
 
 def _render_text(manifest: "Manifest", split: str | None, details: "Details", records: list[dict[str, Any]]) -> str:
     from shardwright.describe import summary
 
     parts = [
-        table(summary.SPLIT_HEADINGS, summary.split_rows(manifest)),
-        table(summary.FEATURE_HEADINGS, summary.feature_rows(manifest, split, details.lines())),
+        format_table(summary.SPLIT_HEADINGS, summary.split_rows(manifest)),
+        format_table(summary.FEATURE_HEADINGS, summary.feature_rows(manifest, split, details.lines())),
     ]
     for write in manifest.writes:
         if write.rejects:
@@ -124,7 +124,7 @@ def _render_text(manifest: "Manifest", split: str | None, details: "Details", re
             parts.append(f"Write {write.id} set {share} aside; see {write.rejects}")
     for index, record in enumerate(records):
         rows = [(f"  {name}", summary.shown_value(value, manifest.schema[name])) for name, value in record.items()]
-        parts.append(table((f"record {index}", ""), rows))
+        parts.append(format_table((f"record {index}", ""), rows))
     return "\n\n".join(parts)
 
 

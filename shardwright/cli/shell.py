@@ -141,7 +141,7 @@ def say_json(document: Any) -> None:
     click.echo(json.dumps(document, indent=2, allow_nan=False))
 
 
-def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def format_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Aligned columns. The last may have several lines, and a column with nothing in it is left out."""
     used = [index for index in range(len(headings)) if any(row[index] for row in rows)]
     cells = [[printable(row[index]) for index in used] for row in (headings, *rows)]

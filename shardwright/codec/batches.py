@@ -13,7 +13,7 @@ from shardwright.blocks.columns import BLOCK_BYTES, Column
 from shardwright.codec import core, framing
 from shardwright.codec.decoder import decode_columns, empty_is_missing
 from shardwright.codec.framing import FOOTER, HEADER, Frames, as_ranges, frame_payloads, gather, name_dtype
-from shardwright.codec.lists import lists_between, rewrite
+from shardwright.codec.lists import find_lists_between, rewrite
 from shardwright.codec.memory import Recycler
 from shardwright.errors import DataError
 from shardwright.schema import dtypes
@@ -161,7 +161,7 @@ def _decode_ranges(frames: Any, features: Mapping[str, Feature]) -> tuple[dict[s
     else:
         data, offsets = gather(*frames)
         starts, stops = offsets[:-1], offsets[1:]
-    return decode_columns(lists_between(data, starts + HEADER, stops - FOOTER), features)
+    return decode_columns(find_lists_between(data, starts + HEADER, stops - FOOTER), features)
 
 
 def decode_plain(

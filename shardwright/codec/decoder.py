@@ -23,7 +23,7 @@ from shardwright.codec.lists import (
     KIND_NAMES,
     NO_VALUE,
     UNSET,
-    Entries,
+    FeatureEntries,
     Lists,
     ValueList,
     split_record,
@@ -81,7 +81,7 @@ def decode_column(
     return column, faults
 
 
-def unpadded(lists: Lists, name: str, feature: Feature, column: Column) -> Column:
+def remove_step_padding(lists: Lists, name: str, feature: Feature, column: Column) -> Column:
     """The values that a column's records really hold, where its feature pads steps of unequal length."""
     if feature.encoding != "feature_list" or feature.variable_axes == 1:
         return column
@@ -97,7 +97,7 @@ def _decode_foreign(lists: Lists, name: str, feature: Feature, faults: list[Faul
         try:
             if room < 0:
                 raise DataError("records that expand beyond the limit for a record, with those before them")
-            value = foreign.value_of(partial(lists.list_at, row), name, feature)
+            value = foreign.decode_value(partial(lists.list_at, row), name, feature)
         except DataError as error:
             unusable[row] = str(error)
             continue
@@ -119,7 +119,7 @@ def _join_values(values: list[Array], dtype: str, rank: int, present: Array | No
     return Column(Column.strings(flat, dtype).values if dtype in dtypes.STRINGS else flat, shapes, present)
 
 
-def _select_entries(lists: Lists, name: str, feature: Feature, faults: list[Fault]) -> Entries:
+def _select_entries(lists: Lists, name: str, feature: Feature, faults: list[Fault]) -> FeatureEntries:
     """The entries that hold a value, in the kind of list that the feature has."""
     entries = lists.named(name)
     entries = entries.where(entries.kinds != UNSET)
@@ -153,7 +153,7 @@ def _mark_present(lists: Lists, rows: Array) -> Array | None:
 
 
 def _decode_images(
-    lists: Lists, entries: Entries, feature: Feature, check: ImageCheck | None, faults: list[Fault]
+    lists: Lists, entries: FeatureEntries, feature: Feature, check: ImageCheck | None, faults: list[Fault]
 ) -> Column:
     files, _ = lists.values(entries, BYTES)
     shapes = np.zeros((len(files), len(feature.shape)), np.int64)
@@ -173,7 +173,7 @@ def _decode_images(
     return Column(files, shapes, _mark_present(lists, rows), encoded=True)
 
 
-def _read_values(lists: Lists, entries: Entries, name: str, feature: Feature, faults: list[Fault]) -> Column:
+def _read_values(lists: Lists, entries: FeatureEntries, name: str, feature: Feature, faults: list[Fault]) -> Column:
     """The values as they are stored, of the entries that have as many as their shape needs."""
     kind = KIND_OF_ENCODING[feature.encoding]
     if feature.encoding == "raw":
@@ -314,7 +314,7 @@ def _decode_value(lists: Mapping[str, ValueList], name: str, feature: Feature) -
 
 def _decode_foreign_value(lists: Mapping[str, ValueList], name: str, feature: Feature) -> Any:
     try:
-        value = foreign.value_of(lambda stored: lists.get(stored, NO_VALUE), name, feature)
+        value = foreign.decode_value(lambda stored: lists.get(stored, NO_VALUE), name, feature)
     except DataError as error:
         raise DataError(f"expected {feature.describe()}, found {error}") from None
     if value is None and not feature.optional:

@@ -32,7 +32,7 @@ Record: TypeAlias = Callable[[str], ValueList]
 _KIND_OF_LIST = {"int64": INT64, "float32": FLOAT, "string": BYTES}
 
 
-def value_of(record: Record, name: str, feature: Feature) -> Array | None:
+def decode_value(record: Record, name: str, feature: Feature) -> Array | None:
     """None if it is missing. The message of a DataError says what was found in place of the feature."""
     try:
         value = _DECODERS[feature.encoding](record, feature.stored_as or name, feature)
@@ -43,10 +43,10 @@ def value_of(record: Record, name: str, feature: Feature) -> Array | None:
     sizes = zip(feature.shape, value.shape, strict=False)
     if value.ndim != len(feature.shape) or any(wanted not in (None, size) for wanted, size in sizes):
         raise DataError(f"shape {shape_text(value.shape)}")
-    return _typed(value, feature)
+    return _cast_to_feature(value, feature)
 
 
-def stored_names(name: str, feature: Feature) -> list[str]:
+def list_stored_names(name: str, feature: Feature) -> list[str]:
     """The names of the lists that a feature of any encoding is read from, as the parsers give them."""
     name = feature.stored_as or name
     if feature.is_in_feature_lists:
@@ -57,10 +57,10 @@ def stored_names(name: str, feature: Feature) -> list[str]:
 def step_values(record: Record, name: str, feature: Feature) -> Array:
     """The values of all steps of a feature list, with no padding between them."""
     stored = STEP_VALUES + (feature.stored_as or name)
-    return _typed(_list(record, stored, list_dtype(feature)), feature)
+    return _cast_to_feature(_list(record, stored, list_dtype(feature)), feature)
 
 
-def _typed(value: Array, feature: Feature) -> Array:
+def _cast_to_feature(value: Array, feature: Feature) -> Array:
     if feature.dtype == "text":
         try:
             return np.fromiter((item.decode() for item in value.flat), object, value.size).reshape(value.shape)
@@ -164,11 +164,11 @@ def _tfds_tensor(record: Record, name: str, feature: Feature) -> Array | None:
         if min(shape, default=-1) < 0:
             raise DataError(f"the stored shape {shape}")
     if feature.encoding == "tfds_zlib":
-        data = _inflated(data)
+        data = _inflate(data)
     return np.frombuffer(bytearray(data), dtypes.numpy_dtype(feature.dtype)).reshape(shape)
 
 
-def _inflated(data: bytes) -> bytes:
+def _inflate(data: bytes) -> bytes:
     inflater = zlib.decompressobj()
     try:
         inflated = inflater.decompress(data, limits.RECORD_BYTES)

@@ -51,7 +51,7 @@ class IsSequenceExample(DataError):
 
 
 @dataclass(frozen=True)
-class Entries:
+class FeatureEntries:
     """The entries of one name, by ascending row: their record, their kind, and a span each.
 
     The span of a list of numbers is in bytes of the data. That of a list of strings is in strings.
@@ -62,13 +62,13 @@ class Entries:
     starts: Array
     sizes: Array
 
-    def where(self, chosen: Array) -> "Entries":
+    def where(self, chosen: Array) -> "FeatureEntries":
         if chosen.all():
             return self
         return self.take(chosen)
 
-    def take(self, members: Array) -> "Entries":
-        return Entries(self.rows[members], self.kinds[members], self.starts[members], self.sizes[members])
+    def take(self, members: Array) -> "FeatureEntries":
+        return FeatureEntries(self.rows[members], self.kinds[members], self.starts[members], self.sizes[members])
 
 
 @dataclass(frozen=True)
@@ -82,14 +82,14 @@ class Lists:
 
     count: int
     data: Array
-    entries: dict[str, Entries]
+    entries: dict[str, FeatureEntries]
     string_starts: Array
     string_sizes: Array
     errors: dict[int, DataError]
 
-    def named(self, name: str) -> Entries:
+    def named(self, name: str) -> FeatureEntries:
         nothing = np.zeros(0, np.int64)
-        return self.entries.get(name, Entries(nothing, nothing, nothing, nothing))
+        return self.entries.get(name, FeatureEntries(nothing, nothing, nothing, nothing))
 
     def list_at(self, row: int, name: str) -> ValueList:
         """One record's list, as `split_record` gives it."""
@@ -106,13 +106,13 @@ class Lists:
             spans = list(zip(self.string_starts[strings].tolist(), self.string_sizes[strings].tolist(), strict=True))
         return kind, [self.data.data[first : first + length] for first, length in spans]
 
-    def locate_strings(self, entries: Entries) -> tuple[Array, Array]:
+    def locate_strings(self, entries: FeatureEntries) -> tuple[Array, Array]:
         """Where in `data` each string of some bytes lists starts and stops."""
         strings = entries.starts if (entries.sizes == 1).all() else ranges(entries.starts, entries.sizes)
         starts = self.string_starts[strings]
         return starts, starts + self.string_sizes[strings]
 
-    def values(self, entries: Entries, kind: int, dtype: str = "int64") -> tuple[Any, Array]:
+    def values(self, entries: FeatureEntries, kind: int, dtype: str = "int64") -> tuple[Any, Array]:
         """The flat values of entries of one kind, and how many each has. Integers are `dtype` if all fit, or int64."""
         if kind == BYTES:
             return binary_array(*self._join(*self.locate_strings(entries))), entries.sizes
@@ -148,10 +148,10 @@ def unpack_integers(packed: bytes | memoryview, dtype: str = "int64") -> Array:
 
 def find_lists(frames: Frames, places: Array | slice = _ALL) -> Lists:
     """The lists of framed records, or of those at `places`. A record that is no Example is in the result's `errors`."""
-    return lists_between(frames.data, frames.offsets[:-1][places] + HEADER, frames.offsets[1:][places] - FOOTER)
+    return find_lists_between(frames.data, frames.offsets[:-1][places] + HEADER, frames.offsets[1:][places] - FOOTER)
 
 
-def lists_between(data: Array, starts: Array, stops: Array) -> Lists:
+def find_lists_between(data: Array, starts: Array, stops: Array) -> Lists:
     """As `find_lists`, for payloads that lie anywhere in `data`."""
     lists, unusual = _find_usual_lists(data, starts, stops, {})
     if not len(unusual):
@@ -182,7 +182,7 @@ def _find_usual_lists(data: Array, starts: Array, stops: Array, errors: dict[int
     for name, own in zip(names, map(slice, edges[:-1].tolist(), edges[1:].tolist()), strict=True):
         try:
             if own.start < own.stop:
-                entries[name.decode()] = Entries(rows[own], kinds[own], firsts[own], sizes[own])
+                entries[name.decode()] = FeatureEntries(rows[own], kinds[own], firsts[own], sizes[own])
         except UnicodeDecodeError:
             unusual.append(rows[own])
     string_starts, string_sizes = np.frombuffer(strings, np.int64).reshape(-1, 2).T
@@ -251,7 +251,7 @@ message_type {
 
 
 @functools.cache
-def message_class(messages: str, name: str) -> Any:
+def load_message_class(messages: str, name: str) -> Any:
     """The class of one of the messages of a FileDescriptorProto, which is given as text."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
@@ -264,7 +264,7 @@ def rewrite(record: bytes | memoryview) -> bytes:
     """The same Example in its usual form. Raises `NotAnExample` or `IsSequenceExample`."""
     example = _parse_message(record)
     features = {entry.name: entry.feature for entry in example.features.entries}  # The last of a name counts.
-    usual = message_class(_MESSAGES, "Example")()
+    usual = load_message_class(_MESSAGES, "Example")()
     usual.features.SetInParent()
     for name, feature in features.items():
         entry = usual.features.entries.add(name=name)
@@ -296,7 +296,7 @@ def _parse_message(record: bytes | memoryview) -> Any:
     from google.protobuf.unknown_fields import UnknownFieldSet
 
     try:
-        example = message_class(_MESSAGES, "Example").FromString(bytes(record))
+        example = load_message_class(_MESSAGES, "Example").FromString(bytes(record))
     except DecodeError:
         raise _not_an_example("it is no protobuf message, or one that is cut off") from None
     unknown = UnknownFieldSet(example)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from shardwright import limits
-from shardwright.codec.lists import message_class, unpack_integers
+from shardwright.codec.lists import load_message_class, unpack_integers
 from shardwright.errors import DataError, size_text
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
@@ -104,7 +104,7 @@ def parse(data: bytes | memoryview) -> Tensor:
     from google.protobuf.unknown_fields import UnknownFieldSet
 
     try:
-        message = message_class(_MESSAGES, "Tensor").FromString(bytes(data))
+        message = load_message_class(_MESSAGES, "Tensor").FromString(bytes(data))
     except DecodeError:
         raise _refusal("it is no protobuf message, or one that is cut off") from None
     if any(len(UnknownFieldSet(part)) for part in (message, message.shape, *message.shape.axes)):
@@ -120,7 +120,7 @@ def parse(data: bytes | memoryview) -> Tensor:
         raise _refusal(f"its shape is {shape_text(shape[: limits.RANK + 1])}")
     size = math.prod(shape)
     try:
-        stored = _content(message.content, dtype, size) if message.content else _listed(message)
+        stored = _content(message.content, dtype, size) if message.content else _read_listed_values(message)
     except ValueError:
         raise _refusal(f"its values are no {dtype}{shape_text(shape)}") from None
     if len(stored) > size:
@@ -135,7 +135,7 @@ def _refusal(cause: str) -> DataError:
     return DataError(f"bytes that are no serialized tensor ({cause})")
 
 
-def _listed(message: Any) -> Array:
+def _read_listed_values(message: Any) -> Array:
     dtype, listed, bits = _DTYPES[message.dtype]
     values = getattr(message, listed)
     if dtype == "bytes":

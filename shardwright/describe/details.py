@@ -121,7 +121,7 @@ def _of_feature(feature: Feature, columns: Sequence[Column]) -> dict[str, Any]:
     return found
 
 
-def measured(root: str, manifest: Manifest, split: str | None) -> Details:
+def measure_details(root: str, manifest: Manifest, split: str | None) -> Details:
     """For one split, or for all together. No shard is opened unless some feature has columns or lengths."""
     shards = [shard for shard in manifest.shards if split in (None, shard.split) and shard.records]
     names = [

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from shardwright.blocks.coordinates import beside, first_image
+from shardwright.blocks.coordinates import first_image, is_beside
 from shardwright.describe import summary
 from shardwright.describe.details import Details, length_axis
 from shardwright.describe.pictures import Thumbnail, has_marks, is_drawn, marks, thumbnails
@@ -191,7 +191,7 @@ def _samples(records: Sequence[Record], schema: Mapping[str, Feature]) -> str:
 
 
 def _is_of_objects(name: str, feature: Feature, lists: Sequence[str]) -> bool:
-    return bool(feature.shape) and any("/" in own and beside(own, name) for own in lists)
+    return bool(feature.shape) and any("/" in own and is_beside(own, name) for own in lists)
 
 
 def _image(name: str, thumbnail: Thumbnail) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from shardwright.blocks.coordinates import beside
+from shardwright.blocks.coordinates import is_beside
 from shardwright.format.hashing import mix
 from shardwright.images.header import RGB, RGBA
 from shardwright.images.pixels import with_channels
@@ -163,7 +163,7 @@ def _labels(
     """The class id of each box and the names of the classes, by the first label that has one for each."""
     for name, feature in schema.items():
         is_alike = len(feature.shape) == len(schema[boxes].shape) - 1 and np.size(record[name]) == count
-        if feature.traits.names_classes and beside(boxes, name) and record[name] is not None and is_alike:
+        if feature.traits.names_classes and is_beside(boxes, name) and record[name] is not None and is_alike:
             return np.ravel(record[name]).tolist(), feature.classes or ()
     return [0] * count, ()
 

@@ -25,12 +25,13 @@ from shardwright.blocks.checks import check_values
 from shardwright.blocks.columns import Block, Column
 from shardwright.blocks.stored_images import Recipe, prepare_column
 from shardwright.codec.encoder import encode
-from shardwright.converters.images.names import stem
+from shardwright.converters.images.discovery import stem
 from shardwright.converters.stored import Address
 from shardwright.errors import DataError, UsageError, context, counted, listing, option
-from shardwright.format.arrow import arrow_schema, record_batch
+from shardwright.format.arrow import to_arrow_schema, to_record_batch
 from shardwright.format.manifest import WORK, Manifest, Shard
-from shardwright.format.shard_reading import intact_blocks
+from shardwright.format.schema import Schema
+from shardwright.format.shard_reading import read_intact_blocks
 from shardwright.format.shards import require_uncompressed, write_index
 from shardwright.images.header import JPEG
 from shardwright.pipelines.execution.runner import running
@@ -38,8 +39,7 @@ from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import OBJECT, SIDES, Feature
 from shardwright.schema.kinds import BOX_COLUMNS, CHANNEL_COUNTS
-from shardwright.schema.schema import Schema
-from shardwright.storage.lock import locked
+from shardwright.storage.lock import hold_lock
 from shardwright.tasks import report
 
 _Result = TypeVar("_Result")
@@ -148,7 +148,7 @@ def _work_folder(output: str, work: str) -> Iterator[str]:
     files = storage.join(work, "files")
     storage.require_no_links(work, deep=True)
     try:
-        with locked(output, storage.join(work, "lock"), patience=0):
+        with hold_lock(output, storage.join(work, "lock"), patience=0):
             storage.delete_tree(files)
             try:
                 yield files
@@ -173,12 +173,12 @@ def export_parquet(dataset: str, output: str, workers: int | None = None) -> dic
 def _write_parquet(task: ShardExport, root: str, folder: str, schema: Schema) -> None:
     with (
         storage.writer(storage.join(folder, task.name)) as file,
-        pyarrow.parquet.ParquetWriter(file, arrow_schema(schema), write_page_checksum=True) as writer,
+        pyarrow.parquet.ParquetWriter(file, to_arrow_schema(schema), write_page_checksum=True) as writer,
     ):
         held: list[pa.RecordBatch] = []
-        for _, block in intact_blocks(root, task.shard, schema):
+        for _, block in read_intact_blocks(root, task.shard, schema):
             with context(task.shard.path):
-                held.append(record_batch(schema, block))
+                held.append(to_record_batch(schema, block))
             if sum(batch.nbytes for batch in held) >= _ROW_GROUP_BYTES:
                 writer.write_table(pa.Table.from_batches(held))
                 held.clear()
@@ -257,7 +257,7 @@ def _find_roles(schema: Schema) -> _Roles:
     lists = [name for name in schema if schema[name].traits.coordinates == "box"]
     boxes = _the_one(lists, "objects/box", "a feature of kind 'boxes'")
     rank = len(schema[boxes].shape) - 1
-    others = {name: feature for name, feature in schema.items() if coordinates.beside(boxes, name)}
+    others = {name: feature for name, feature in schema.items() if coordinates.is_beside(boxes, name)}
     entries = {name: feature for name, feature in others.items() if len(feature.shape) == rank}
     labels = [name for name, feature in entries.items() if feature.traits.names_classes]
     label = _the_one(labels, "objects/label", f"a label with class names for each box of {boxes!r}")
@@ -379,7 +379,7 @@ def _write_objects(task: ShardExport, root: str, folder: str, schema: Mapping[st
     """Gives the number of boxes that were clipped."""
     clipped = 0
     with storage.writer(storage.join(folder, task.name)) as file:
-        for _, block in intact_blocks(root, task.shard, schema):
+        for _, block in read_intact_blocks(root, task.shard, schema):
             examples = _Examples(block, schema, roles, task)
             features = {
                 name: Feature(column.dtype or "", (None,) * column.shapes.shape[1])

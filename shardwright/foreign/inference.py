@@ -18,9 +18,9 @@ from shardwright.foreign import object_detection
 from shardwright.foreign.object_detection import ObjectObservation
 from shardwright.foreign.observations import ListObservation
 from shardwright.foreign.tfds import INFO, TfdsFolder
+from shardwright.format.schema import Schema, fit_schema, is_loose, loose_schema
 from shardwright.schema import dtypes
 from shardwright.schema.feature import LENGTHS_SUFFIX, SHAPE, STEP_COUNTS, STEP_VALUES, Feature, list_name, lists_of
-from shardwright.schema.schema import Schema, fitted, is_loose, loose
 
 _IS_LOOSE = "schema_is_loose"  # A key of a write's options: its schema is from a schema.pbtxt.
 
@@ -45,7 +45,7 @@ class Observed:
 
 
 @dataclass(frozen=True)
-class Given:
+class Stated:
     """What the user says of some shards. The manifest keeps it, for the splits that are adopted later."""
 
     schema: Schema | None = None
@@ -59,15 +59,15 @@ class Given:
             options[_IS_LOOSE] = True
         return options
 
-    def or_recorded(self, options: Mapping[str, Any]) -> "Given":
+    def or_recorded(self, options: Mapping[str, Any]) -> "Stated":
         schema = self.schema
         if schema is None and "schema" in options:
             schema = Schema.from_json(options["schema"], strict=False)
-            schema = loose(schema) if options.get(_IS_LOOSE) else schema
-        return Given(schema, self.label_map or options.get("label_map"))
+            schema = loose_schema(schema) if options.get(_IS_LOOSE) else schema
+        return Stated(schema, self.label_map or options.get("label_map"))
 
 
-def infer_schema(observed: Observed, shards: Mapping[str, int], wishes: Given, decisions: Decisions) -> Schema:
+def infer_schema(observed: Observed, shards: Mapping[str, int], wishes: Stated, decisions: Decisions) -> Schema:
     """`shards` has the number of records of each."""
     features, given = _infer_from_lists(observed), wishes.schema
     if_recognised = Decisions()
@@ -156,7 +156,7 @@ def _take_loosely_given(given: Schema, found: Mapping[str, Feature], observed: O
     for name in given.keys() & found.keys():
         typed[name] = _as_tfx_sees_it(given[name], found[name], observed.of(name, found[name]), observed.examples)
     features = {}
-    for name, feature in fitted(given, typed).items():
+    for name, feature in fit_schema(given, typed).items():
         if name not in typed or feature.dtype != typed[name].dtype:
             continue
         if not typed[name].optional:  # In a feature that may have gaps, an empty list would count as one.

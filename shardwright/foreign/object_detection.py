@@ -13,7 +13,7 @@ import numpy as np
 
 from shardwright import limits, storage
 from shardwright.blocks.labels import ClassIds
-from shardwright.codec.lists import BYTES, FLOAT, INT64, Lists, message_class
+from shardwright.codec.lists import BYTES, FLOAT, INT64, Lists, load_message_class
 from shardwright.converters.decisions import Decisions
 from shardwright.errors import DataError, StorageError, UsageError, context, listing
 from shardwright.questions import Answer
@@ -230,7 +230,7 @@ def parse_label_map(text: str) -> LabelMap:
     from google.protobuf import text_format
 
     try:
-        items = text_format.Parse(text, message_class(_LABEL_MAP, "Map")(), allow_unknown_field=True).item
+        items = text_format.Parse(text, load_message_class(_LABEL_MAP, "Map")(), allow_unknown_field=True).item
     except (text_format.ParseError, ValueError, RecursionError) as error:
         if not _ITEM.search(text):
             return LabelMap()

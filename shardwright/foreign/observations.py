@@ -16,7 +16,7 @@ from shardwright.blocks.checks import as_text
 from shardwright.blocks.columns import Column
 from shardwright.blocks.inference import Observation
 from shardwright.codec import tensor_proto
-from shardwright.codec.lists import BYTES, FLOAT, INT64, KIND_NAMES, UNSET, Entries, Lists
+from shardwright.codec.lists import BYTES, FLOAT, INT64, KIND_NAMES, UNSET, FeatureEntries, Lists
 from shardwright.errors import DataError
 from shardwright.images.header import Header, common_channels, sniff
 from shardwright.schema.dtypes import Array
@@ -164,7 +164,7 @@ class ListObservation:
     most: int | None = None
 
     @classmethod
-    def of(cls, lists: Lists, entries: Entries) -> "ListObservation":
+    def of(cls, lists: Lists, entries: FeatureEntries) -> "ListObservation":
         observation = cls()
         for kind in np.unique(entries.kinds).tolist():
             if kind == UNSET:

@@ -20,15 +20,15 @@ from shardwright.codec.lists import find_lists
 from shardwright.codec.tensor_proto import starts_as_tensor
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Context
-from shardwright.converters.splits import find_splits, in_order
+from shardwright.converters.splits import find_splits, sort_splits
 from shardwright.errors import DataError, UsageError, listing
-from shardwright.foreign.inference import Given, Observed, infer_schema
+from shardwright.foreign.inference import Observed, Stated, infer_schema
 from shardwright.foreign.object_detection import ObjectObservation
 from shardwright.foreign.observations import CONTROLS, ListObservation
 from shardwright.foreign.tfds import TfdsFolder
 from shardwright.format.discovery import BareShards
 from shardwright.format.manifest import ADOPTED, Manifest, Shard, Write
-from shardwright.format.shards import INDEX_START, Checksummed, checksum_of, index_entries
+from shardwright.format.shards import INDEX_START, ChecksumReader, checksum_of, index_entries
 from shardwright.images.header import looks_like_image
 from shardwright.pipelines.execution.runner import Runner
 from shardwright.pipelines.options import DEFAULT_SPLIT
@@ -118,7 +118,7 @@ def _split_by_names(urls: Sequence[str], own_splits: bool | None, decisions: Dec
     named = find_splits([url[len(root) + 1 :] for url in urls], context, root)
     if named is None:
         return {DEFAULT_SPLIT: list(urls)}
-    splits: dict[str, list[str]] = {split: [] for split in in_order(named.splits)}
+    splits: dict[str, list[str]] = {split: [] for split in sort_splits(named.splits)}
     for url, split in zip(urls, named.splits, strict=True):
         splits[split].append(url)
     if len(splits) > 1 and own_splits is None:
@@ -135,7 +135,7 @@ def _no_tasks(label: str, function: Callable[[Any], Any], tasks: Sequence[Any]) 
 
 
 def draft_manifest(
-    splits: Mapping[str, Sequence[str]], folder: str, given: Given, runner: Runner, decisions: Decisions
+    splits: Mapping[str, Sequence[str]], folder: str, given: Stated, runner: Runner, decisions: Decisions
 ) -> Manifest:
     """A manifest for bare shards, with their indexes in `folder`. It has no statistics or largest shapes yet."""
     tasks: list[IndexTask] = []
@@ -222,7 +222,7 @@ def index_shard(task: IndexTask) -> IndexResult:
         observer.refuse(f"{name} is not a TFRecord file, {f'but {kind}' if kind else 'plain, gzip or zlib'}")
         compression = "none"
     with storage.reader(task.url) as file, storage.writer(task.index_url) as index:
-        checksummed = Checksummed(file)
+        checksummed = ChecksumReader(file)
         try:
             for frames in _write_index(checksummed, compression, index):
                 observer.add(frames)

@@ -36,18 +36,18 @@ _STAND_INS = {
 }
 
 
-def arrow_schema(features: Mapping[str, Feature]) -> pa.Schema:
+def to_arrow_schema(features: Mapping[str, Feature]) -> pa.Schema:
     described = {name: found for name, feature in features.items() if (found := _describe_for_hub(feature))}
     metadata = {"huggingface": json.dumps({"info": {"features": described}})} if described else None
     return pa.schema([(name, _arrow_type(feature)) for name, feature in features.items()], metadata)
 
 
-def record_batch(features: Mapping[str, Feature], block: Block) -> pa.RecordBatch:
+def to_record_batch(features: Mapping[str, Feature], block: Block) -> pa.RecordBatch:
     arrays = []
     for name, feature in features.items():
         with context(f"Feature {name!r}"):
             arrays.append(_array(feature, block.columns[name]))
-    return pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(features))
+    return pa.RecordBatch.from_arrays(arrays, schema=to_arrow_schema(features))
 
 
 def _describe_for_hub(feature: Feature) -> dict[str, Any] | None:

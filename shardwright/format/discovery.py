@@ -48,7 +48,9 @@ def dataset_root(paths: Path | Iterable[Path]) -> str | None:
         return None
     if os.path.basename(url) == NAME:
         return os.path.dirname(url)
-    with storage.tolerated(retry=False):  # Whoever may read but not list can learn nothing of the folder itself.
+    with storage.tolerate_failures(
+        retry=False
+    ):  # Whoever may read but not list can learn nothing of the folder itself.
         if storage.is_remote(url) and storage.is_file(storage.join(url, NAME)):
             return url
     if storage.is_file(url):

@@ -86,5 +86,5 @@ class Lookup:
                 raise DataError("its index is damaged")
             return framing.unframe(opened.read(start, stop))
         except (DataError, OSError):
-            with context(f"{storage.shown(opened.url)}, record {record}"), storage.explained():
+            with context(f"{storage.shown(opened.url)}, record {record}"), storage.explain_errors():
                 raise

@@ -13,9 +13,9 @@ from typing import Any
 from shardwright import storage
 from shardwright.codec.framing import COMPRESSIONS
 from shardwright.errors import DataError, Error, StorageError, UsageError, listing, option, spelled, unknown
+from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics, check_statistics, settle
 from shardwright.schema.kinds import KINDS
-from shardwright.schema.schema import Schema
 from shardwright.storage import credentials
 
 NAME = "manifest.json"
@@ -165,7 +165,7 @@ class Manifest:
         """None where `root` has no manifest. One that is damaged is an error."""
         url = storage.join(root, NAME)
         try:
-            with storage.explained():
+            with storage.explain_errors():
                 try:
                     text = storage.read(url)
                 except (FileNotFoundError, NotADirectoryError):

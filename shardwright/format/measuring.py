@@ -16,7 +16,15 @@ from shardwright.blocks.columns import Block, Column, slices
 from shardwright.codec import core
 from shardwright.codec.framing import name_dtype
 from shardwright.format.hashing import mix
-from shardwright.format.statistics import GRID_PIXELS, Statistics, Summary, add, cap_classes, finite_or_none, scaled
+from shardwright.format.statistics import (
+    GRID_PIXELS,
+    Statistics,
+    Summary,
+    add,
+    cap_classes,
+    finite_or_none,
+    scale_weights,
+)
 from shardwright.images import pixels
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
@@ -55,7 +63,7 @@ def _describe_sample(name: str, feature: Feature, column: Column, draws: Array, 
     sample = column if is_drawn.all() else column.take(np.flatnonzero(is_drawn))
     stands_for = total / sample_size
     summary: Summary = {"sampled": len(sample.shapes)}
-    summary.update(scaled(describe(name, feature, sample), stands_for))
+    summary.update(scale_weights(describe(name, feature, sample), stands_for))
     summary["weighed_records"] = len(sample.shapes) * stands_for
     summary["pooled"] = True
     return summary
@@ -134,7 +142,7 @@ def _describe_files(name: str, feature: Feature, files: list[bytes]) -> Summary:
     grids: dict[int, list[Array]] = defaultdict(list)  # By their step, and with a row for each pixel.
     pixel_counts: Counter[int] = Counter()
     for data in files:
-        image = pixels.stored(data, feature)
+        image = pixels.decode_stored(data, feature)
         height, width, channels = image.shape
         step = math.isqrt(height * width // GRID_PIXELS) | 1  # Odd, so as not to fall in with JPEG's blocks.
         grids[step].append(image[::step, ::step].reshape(-1, channels).copy())
@@ -143,7 +151,7 @@ def _describe_files(name: str, feature: Feature, files: list[bytes]) -> Summary:
     for step, alike in grids.items():
         rows = np.concatenate(alike)
         summary = describe(name, feature, Column.dense(rows[None, None]))
-        summaries.append(scaled(summary, pixel_counts[step] / len(rows)))
+        summaries.append(scale_weights(summary, pixel_counts[step] / len(rows)))
     return functools.reduce(add, summaries)
 
 

@@ -23,7 +23,7 @@ from shardwright.codec.lists import find_lists
 from shardwright.codec.memory import Recycler
 from shardwright.errors import DataError, counted, spelled
 from shardwright.format.manifest import Shard
-from shardwright.format.shards import Checksummed, checksum_of, read_entries
+from shardwright.format.shards import ChecksumReader, checksum_of, read_entries
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
 
@@ -77,7 +77,7 @@ def read_frames(
         unchecked = _read_by_index(url, read_entries(root, shard, start, stop), start)
     else:
         unchecked = _keep_range(_scan_whole(url, shard), start, stop)
-    with storage.explained():
+    with storage.explain_errors():
         try:
             for frames in unchecked:
                 yield from _check_payloads(frames)
@@ -157,11 +157,11 @@ def has_checksum(shard: Shard, size: int, crc: int) -> bool:
     return size == shard.bytes and shard.checksum.get("crc32c") == checksum_of(crc)["crc32c"]
 
 
-def intact_frames(root: str, shard: Shard) -> Iterator[Frames]:
+def read_intact_frames(root: str, shard: Shard) -> Iterator[Frames]:
     """All the shard's records. They can be trusted only once this has ended without an error."""
     try:
         with storage.reader(storage.join(root, shard.path)) as file:
-            checksummed = Checksummed(file)
+            checksummed = ChecksumReader(file)
             yield from framing.scan(checksummed, shard.compression)  # type: ignore[arg-type]
             checksummed.drain()
     except FileNotFoundError:
@@ -175,9 +175,9 @@ def intact_frames(root: str, shard: Shard) -> Iterator[Frames]:
         raise _explain_not_intact(root, shard, " does not match its checksum in the manifest")
 
 
-def intact_blocks(root: str, shard: Shard, features: Mapping[str, Feature]) -> Iterator[tuple[Frames, Block]]:
+def read_intact_blocks(root: str, shard: Shard, features: Mapping[str, Feature]) -> Iterator[tuple[Frames, Block]]:
     """The same records, each time with their decoded `features`."""
-    for frames in intact_frames(root, shard):
+    for frames in read_intact_frames(root, shard):
         block, bad = decode_block(frames, features)
         if bad:
             raise _explain_not_intact(root, shard, f", record {bad.record}: {bad}")

@@ -61,7 +61,7 @@ def checksum_of(crc: int) -> dict[str, str]:
     return {"crc32c": f"{crc:08x}"}
 
 
-class Checksummed(io.RawIOBase):
+class ChecksumReader(io.RawIOBase):
     """A file whose bytes are counted and checksummed as they are read."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -120,7 +120,7 @@ class ShardWriter:
 
 
 @contextmanager
-def shard_writer(url: str, index_url: str, compression: str) -> Iterator[ShardWriter]:
+def open_shard_writer(url: str, index_url: str, compression: str) -> Iterator[ShardWriter]:
     """A shard and its index, which appear whole when the block ends, or not at all."""
     compressor = zlib.compressobj(_GZIP_LEVEL, wbits=_GZIP_WINDOW) if compression == "gzip" else None
     with storage.writer(index_url) as index, storage.writer(url) as file:
@@ -134,7 +134,7 @@ def shard_writer(url: str, index_url: str, compression: str) -> Iterator[ShardWr
 def read_index(root: str, shard: Shard) -> Array:
     """Where each record starts, and the last ends, in the uncompressed shard."""
     url = storage.join(root, shard.index)
-    with storage.explained():
+    with storage.explain_errors():
         is_mapped = not storage.is_remote(url) and shard.records > _MAPPED_RECORDS and storage.size(url) > 0
         data = np.memmap(url, np.uint8, "r") if is_mapped else np.frombuffer(storage.read(url), np.uint8)
     if len(data) != ENTRY_BYTES * (shard.records + 1):
@@ -148,7 +148,7 @@ def read_entries(root: str, shard: Shard, start: int, stop: int) -> Array:
     url = storage.join(root, shard.index)
     if storage.is_remote(url):
         is_last = stop == shard.records  # Then all that follows is read, so an index that is too long is noticed.
-        with storage.explained():
+        with storage.explain_errors():
             data = storage.read(url, start * ENTRY_BYTES, None if is_last else (stop + 1) * ENTRY_BYTES)
         if len(data) == (stop + 1 - start) * ENTRY_BYTES:
             return np.frombuffer(data, "<i8")
@@ -175,7 +175,7 @@ def require_whole(root: str, shards: Iterable[Shard]) -> None:
         url = storage.join(root, shard.path)
         if storage.is_remote(url):
             continue
-        with storage.explained():
+        with storage.explain_errors():
             size = storage.size(url)
         if size != shard.bytes:
             finding = f"{storage.shown(url)} has {size:,} bytes, and the manifest says {shard.bytes:,}."
@@ -204,7 +204,7 @@ def require_distinct(root: str, shards: Iterable[Shard], others: Iterable[Shard]
 
     alike = [shard for shard in others if "crc32c" in shard.checksum]
     alike = find_suspects(alike, [shard.bytes for shard in alike])
-    with storage.explained(), ThreadPoolExecutor(_PROBES_AT_ONCE if storage.is_remote(root) else 1) as pool:
+    with storage.explain_errors(), ThreadPoolExecutor(_PROBES_AT_ONCE if storage.is_remote(root) else 1) as pool:
         for place in _PROBED_PLACES:
             alike = find_suspects(alike, pool.map(functools.partial(_probe, root, place), alike))
         for shard in alike:
@@ -223,7 +223,7 @@ def _probe(root: str, place: float, shard: Shard) -> int | None:
 
 def _require_checksum(url: str, shard: Shard) -> None:
     with storage.reader(url) as file:
-        checked = Checksummed(file)
+        checked = ChecksumReader(file)
         checked.drain()
     if checksum_of(checked.crc)["crc32c"] != shard.checksum["crc32c"]:
         finding = f"{storage.shown(url)} does not match its checksum, and looks like a copy of another shard."

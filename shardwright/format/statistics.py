@@ -79,7 +79,7 @@ def settle(summary: Summary) -> Summary:
     factor = _record_factor(summary)
     if "weighed_records" not in summary:
         factor *= _grid_factor(summary)
-    result = scaled(summary, factor)
+    result = scale_weights(summary, factor)
     result.pop("pooled", None)
     result["weighed_records"] = _count_present(summary) if summary.get("sampled") else 0
     for part in _with_channels(result):
@@ -88,7 +88,7 @@ def settle(summary: Summary) -> Summary:
     return result
 
 
-def scaled(summary: Summary, factor: float) -> Summary:
+def scale_weights(summary: Summary, factor: float) -> Summary:
     """A copy in which each sampled value stands for `factor` times as many."""
     result = _copy(summary)
     for part in _with_channels(result):
@@ -103,7 +103,9 @@ def _merge_summaries(first: Summary, second: Summary) -> Summary:
     if _has_unknown_size(first) or _has_unknown_size(second):
         # One side can be weighed only by the pixels of its grids, so the other is weighed in the same way.
         first, second = _drop_weights(first), _drop_weights(second)
-        return _drop_weights(add(scaled(first, _record_factor(first)), scaled(second, _record_factor(second))))
+        return _drop_weights(
+            add(scale_weights(first, _record_factor(first)), scale_weights(second, _record_factor(second)))
+        )
     return add(settle(first), settle(second))
 
 

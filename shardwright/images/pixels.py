@@ -82,14 +82,14 @@ def stored_pixels(data: bytes, feature: Feature, out: Array | None = None) -> Ar
             return direct
         found = found.reshape(*header.stored_size, channels)
     else:
-        found = stored(data, feature)
+        found = decode_stored(data, feature)
     if out is None:
         return found
     out[...] = found
     return out
 
 
-def stored(data: bytes, feature: Feature) -> Array:
+def decode_stored(data: bytes, feature: Feature) -> Array:
     """The pixels of a stored image, equal to what the Reader gives."""
     header, shape = stored_header(data, feature)
     return np.ascontiguousarray(with_channels(decode(data, header), shape[2]))

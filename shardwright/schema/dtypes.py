@@ -31,7 +31,7 @@ def is_supported(name: str) -> bool:
     return name in NAMES or is_time(name)
 
 
-def canonical(dtype: Any) -> str:
+def canonical_name(dtype: Any) -> str:
     """The name for a dtype given as a string, a Python or NumPy type, or a TensorFlow dtype."""
     if isinstance(dtype, type):
         name = _ALIASES.get(dtype) or np.dtype(dtype).name
@@ -80,7 +80,7 @@ def infeed_dtype(dtype: str) -> str | None:
     return _WIDER.get(dtype)
 
 
-def refusal(name: str, dtype: str) -> str:
+def infeed_refusal(name: str, dtype: str) -> str:
     """Why a TPU cannot take a feature that has no `infeed_dtype`, and what to do."""
     if dtype in _NARROWER:
         narrow = _NARROWER[dtype]

@@ -140,7 +140,7 @@ class Feature:
                 typed = listing([name for name, other in KINDS.items() if other.usual_dtype])
                 raise UsageError(f"'dtype' is missing. Only these kinds can do without: {typed}.")
             self._put("dtype", kind.usual_dtype)
-        self._put("dtype", dtypes.canonical(self.dtype))
+        self._put("dtype", dtypes.canonical_name(self.dtype))
         self._put("shape", _as_shape(self.shape) or kind.usual_shape)
 
     def _settle_storage(self) -> None:

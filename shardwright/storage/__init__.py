@@ -1,13 +1,13 @@
 """Files on disks and in object stores, by path or URL."""
 
 from shardwright.storage.credentials import without_secrets
-from shardwright.storage.failures import raise_if_disk_failed, tolerated, watched
+from shardwright.storage.failures import raise_if_disk_failed, tolerate_failures, watch_failures
 from shardwright.storage.files import (
     delete,
     delete_all,
     delete_if_empty,
     delete_tree,
-    explained,
+    explain_errors,
     glob,
     is_file,
     is_folder,
@@ -39,7 +39,7 @@ __all__ = [
     "delete_all",
     "delete_if_empty",
     "delete_tree",
-    "explained",
+    "explain_errors",
     "glob",
     "is_file",
     "is_folder",
@@ -62,9 +62,9 @@ __all__ = [
     "size",
     "stamp",
     "sync_folder",
-    "tolerated",
+    "tolerate_failures",
     "walk",
-    "watched",
+    "watch_failures",
     "without_secrets",
     "write",
     "writer",

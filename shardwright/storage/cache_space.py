@@ -59,7 +59,7 @@ def _close_to_others(folder: str) -> None:
         os.chmod(folder, stat.S_IRWXU)
 
 
-def opened(path: str) -> BinaryIO:
+def open_file(path: str) -> BinaryIO:
     """A file to read and write at any place. It and its folder are made if they are missing."""
     folder = os.path.dirname(path)
     if os.path.basename(folder) in _FOLDERS and os.path.basename(path) != _LEDGER:
@@ -101,9 +101,9 @@ def purge(urls: Iterable[str], spared: Collection[str]) -> None:
 
 
 @contextmanager
-def locked(path: str) -> Iterator[BinaryIO]:
+def lock_file(path: str) -> Iterator[BinaryIO]:
     """Such a file, while no other thread or process has it."""
-    with opened(path) as file:
+    with open_file(path) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         try:
             yield file
@@ -131,7 +131,7 @@ class Space:
     @contextmanager
     def claim(self, size: int, *, past_limit: bool = False) -> Iterator[bool]:
         """Make room for `size` more bytes, and tell whether they may be written. Nothing is evicted in the block."""
-        with locked(os.path.join(self.folder, _LEDGER)) as ledger:
+        with lock_file(os.path.join(self.folder, _LEDGER)) as ledger:
             count = ledger.read()
             used = int.from_bytes(count, "little")
             limit = self._limit(used)

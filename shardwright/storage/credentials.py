@@ -33,15 +33,15 @@ class _HiddenUrl(str):
     """Pickles with its secret, so that a Reader still works in a loader's processes."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (str(self), _secrets[self])
+        return _restore_url, (str(self), _secrets[self])
 
 
-def _unpickled(url: str, secret: Secret) -> str:
+def _restore_url(url: str, secret: Secret) -> str:
     learn({url: secret})
     return _HiddenUrl(url)
 
 
-def known() -> dict[str, Secret]:
+def known_secrets() -> dict[str, Secret]:
     """All that this process has taken out of URLs, for a worker to `learn`."""
     return dict(_secrets)
 
@@ -97,7 +97,7 @@ def _secret_of(url: str) -> Secret:
         if above in _secrets:
             return _secrets[above]
         above = above.rpartition("/")[0]
-    for other, secret in known().items():
+    for other, secret in known_secrets().items():
         if other.startswith(f"{host}/"):
             return secret
     raise UsageError(

@@ -2,8 +2,9 @@
 
 Much code catches errors in order to set a record aside or to try another guess. Libraries do so too: given a file
 object whose read fails, h5py may say that a group is absent, and Pillow that the file is no image. So every failure is
-noted where it happens, and each job and each task is `watched`. Once a failure is noted, the task can write no file
-and ask the store for nothing more, and it ends with that failure, whatever became of the exception on its way up.
+noted where it happens, and each job and each task runs under `watch_failures`. Once a failure is noted, the task can
+write no file and ask the store for nothing more, and it ends with that failure, whatever became of the exception on its
+way up.
 """
 
 import errno
@@ -40,8 +41,8 @@ class _Watch:
 _watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
 
 
-def noted(failure: _Failure) -> _Failure:
-    """Make this the outcome of the `watched` block that is running, unless an earlier failure is."""
+def note_failure(failure: _Failure) -> _Failure:
+    """Make this the outcome of the `watch_failures` block that is running, unless an earlier failure is."""
     watch = _watch.get()
     if watch and watch.failure is None:
         watch.failure = failure
@@ -74,7 +75,7 @@ def _under(watch: _Watch) -> Iterator[None]:
 
 
 @contextmanager
-def watched() -> Iterator[None]:
+def watch_failures() -> Iterator[None]:
     """End with the first failure that this thread notes in the block. It is not for use around a `yield` of values."""
     raise_if_failed()
     watch = _Watch()
@@ -82,17 +83,17 @@ def watched() -> Iterator[None]:
         with _under(watch):
             yield
     except StorageError as error:  # It may come from another thread or process.
-        noted(error)
+        note_failure(error)
         raise
     except Exception:
         if watch.failure is None:
             raise
     if watch.failure:
-        raise noted(watch.failure)
+        raise note_failure(watch.failure)
 
 
 @contextmanager
-def tolerated(*, retry: bool = True) -> Iterator[None]:
+def tolerate_failures(*, retry: bool = True) -> Iterator[None]:
     """For work that a job can do without, such as tidying up: a failure ends the block, and nothing else.
 
     After an earlier failure each request gets one try, so that the user does not wait for the same retries again.
@@ -109,11 +110,11 @@ def is_of_disk(error: BaseException) -> bool:
 def note_of_disk(error: BaseException, path: str) -> StorageError | None:
     """Note and give the failure that an exception stands for, if it does."""
     if isinstance(error, StorageError):
-        return noted(error)
+        return note_failure(error)
     if not isinstance(error, OSError) or not is_of_disk(error):
         return None
     kind = Denied if isinstance(error, PermissionError) else StorageError
-    return noted(kind(f"{path}: {error.strerror}."))
+    return note_failure(kind(f"{path}: {error.strerror}."))
 
 
 def raise_if_disk_failed(error: BaseException, path: str) -> None:

@@ -1,7 +1,7 @@
 """Files by URL. A plain path is served by the operating system, anything else by fsspec.
 
 A file that is not there is a FileNotFoundError, or a plain no. A failure is never that: a store's is a StorageError, a
-disk's stays an OSError until `explained` meets it, and both are noted for the job (see `failures`).
+disk's stays an OSError until `explain_errors` meets it, and both are noted for the job (see `failures`).
 """
 
 import errno
@@ -283,7 +283,7 @@ def delete_tree(url: str) -> None:
     if not is_remote(url):
         shutil.rmtree(url, ignore_errors=True)
     elif failures.has_failed():  # A job that is ending with that failure still tries to tidy up.
-        with failures.tolerated():
+        with failures.tolerate_failures():
             delete_tree(url)
     else:
         delete_all([join(url, name) for name in walk(url)])
@@ -364,7 +364,7 @@ def _require_listable(pattern: str) -> None:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def explain_errors() -> Iterator[None]:
     """Turn the operating system's errors into ours, with the file and what to do."""
     try:
         yield
@@ -381,7 +381,7 @@ def explained() -> Iterator[None]:
             ) from error
         reason = error.strerror or f"{type(error).__name__}: {error}"
         if failures.is_of_disk(error):
-            raise failures.noted(StorageError(f"{where}{reason}.")) from error
+            raise failures.note_failure(StorageError(f"{where}{reason}.")) from error
         raise DataError(f"{where}{reason}.") from error
 
 

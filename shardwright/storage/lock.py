@@ -37,7 +37,7 @@ def _busy(root: str) -> _Busy:
 
 
 @contextmanager
-def locked(root: str, url: str, patience: float) -> Iterator[Callable[[], None]]:
+def hold_lock(root: str, url: str, patience: float) -> Iterator[Callable[[], None]]:
     """Hold the lock at `url`, after waiting up to `patience` seconds for it.
 
     The function that this gives raises if the lock has been lost.
@@ -157,7 +157,7 @@ class _Lease:
     def keep_alive(self, released: threading.Event) -> None:
         """A renewal that fails is not retried, since the next one is due soon."""
         while not released.wait(RENEW_SECONDS):
-            with storage.tolerated(retry=False):
+            with storage.tolerate_failures(retry=False):
                 if not self._is_held():
                     return
                 self._renew()
@@ -174,7 +174,7 @@ class _Lease:
 
     def release(self) -> None:
         """If this fails, the lease runs out by itself."""
-        with storage.tolerated():
+        with storage.tolerate_failures():
             if self._is_held():
                 storage.delete(self._pulse)
                 storage.delete(self._url)

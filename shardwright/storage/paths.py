@@ -14,7 +14,7 @@ _SIZE = re.compile(r"(?P<number>\d+(?:\.\d+)?) ?(?P<unit>[kmg]i?)?b?")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
 
 
-def natural(text: str) -> str:
+def natural_key(text: str) -> str:
     """A sort key under which 2 comes before 10."""
 
     def padded(match: re.Match[str]) -> str:
@@ -53,7 +53,7 @@ def expand(urls: Iterable[str]) -> list[str]:
         if not files:
             raise UsageError(f"{storage.shown(url)} matches no file.")
         found.update(files)
-    return sorted(found, key=natural)
+    return sorted(found, key=natural_key)
 
 
 def parse_size(size: int | str, spelling: str) -> int:

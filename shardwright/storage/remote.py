@@ -103,7 +103,7 @@ def send(url: str, verb: str, action: Callable[[], _T], before_retry: Callable[[
                 raise OSError(code, os.strerror(code), url) from cause
             deadline = deadline or time.monotonic() + _PATIENCE_SECONDS
             if tries > len(pauses) or time.monotonic() > deadline or _lacks_credentials(error):
-                raise failures.noted(failure(url, verb, error, tries)) from cause
+                raise failures.note_failure(failure(url, verb, error, tries)) from cause
         time.sleep(pauses[tries - 1])
         before_retry()
 
@@ -142,7 +142,7 @@ def filesystem(url: str) -> Any:
     except ValueError as error:
         raise UsageError(credentials.without_secrets(f"{url}: {error}", url)) from None
     except Exception as error:  # Some file systems connect as they are made.
-        raise failures.noted(failure(url, "reach", error, tries=1)) from None
+        raise failures.note_failure(failure(url, "reach", error, tries=1)) from None
 
 
 def _top(url: str) -> str:
@@ -404,7 +404,7 @@ def require_copying(folder: str) -> None:
             "write to a disk and upload the folder."
         ) from error
     finally:
-        with failures.tolerated():
+        with failures.tolerate_failures():
             delete_all([probe, twin])
 
 
@@ -427,7 +427,7 @@ def _delete_together(urls: Sequence[str]) -> bool:
     """Whether one request has deleted them all. Some stores that speak S3 lack it, and it may fail for single keys."""
     store, bucket = filesystem(urls[0]), _bucket_and_key(urls[0])[0]
     keys = {"Objects": [{"Key": _bucket_and_key(url)[1]} for url in urls], "Quiet": True}
-    with failures.tolerated(retry=False):
+    with failures.tolerate_failures(retry=False):
         answer = send(urls[0], "delete", lambda: store.call_s3("delete_objects", Bucket=bucket, Delete=keys))
         return not answer.get("Errors")
     return False

@@ -24,7 +24,7 @@ def encoding_of(head: bytes, given: str | None = None) -> str:
 
 
 @contextmanager
-def decoded(file: BinaryIO, encoding: str | None = None) -> Iterator[TextIO]:
+def open_text(file: BinaryIO, encoding: str | None = None) -> Iterator[TextIO]:
     """An open file as text, with its line ends as they are. Bytes that are no text raise `UnicodeError`."""
     head = file.read(4)
     file.seek(0)
@@ -34,7 +34,7 @@ def decoded(file: BinaryIO, encoding: str | None = None) -> Iterator[TextIO]:
 
 def read_text(url: str, encoding: str | None = None, *, has_option: bool = False) -> str:
     """A small file, whole. `has_option` tells whether the user can pass `text_encoding`."""
-    with reader(url) as file, decoded(file, encoding) as text:
+    with reader(url) as file, open_text(file, encoding) as text:
         try:
             return text.read()
         except UnicodeDecodeError as error:

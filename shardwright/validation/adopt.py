@@ -13,17 +13,17 @@ from dataclasses import replace
 from shardwright import storage
 from shardwright.converters.decisions import Decisions
 from shardwright.errors import DataError, UsageError, listing, option, tell
-from shardwright.foreign.inference import Given
+from shardwright.foreign.inference import Stated
 from shardwright.foreign.object_detection import NO_MAP
 from shardwright.foreign.shards import draft_manifest, remarks, sort_into_splits, splits_to_look_at
 from shardwright.format import statistics
 from shardwright.format.discovery import find_shards
 from shardwright.format.manifest import ADOPTED, NAME, Manifest, check_split_name, shard_name
-from shardwright.pipelines.commit import require_few_gaps, with_largest_shapes
+from shardwright.format.schema import Schema, as_schema, fit_schema
+from shardwright.pipelines.commit import fill_largest_shapes, require_few_gaps
 from shardwright.pipelines.execution.runner import Runner, running
 from shardwright.pipelines.workspace import workspace
 from shardwright.readers.dataset import Dataset
-from shardwright.schema.schema import Schema, as_schema, fitted
 from shardwright.storage.paths import Path, as_urls
 from shardwright.validation.report import ERROR, Problem, group_problems
 from shardwright.validation.scan import Place, ScanTask, scan_shard
@@ -71,10 +71,10 @@ def adopt(
         check_split_name(split)
     if label_map is not None and label_map != NO_MAP:
         label_map = storage.locate(label_map)
-    given = Given(None if schema is None else as_schema(schema, quiet), label_map)
+    given = Stated(None if schema is None else as_schema(schema, quiet), label_map)
     with (
         running(workers, quiet=quiet, urls=[root, *paths]) as runner,
-        storage.explained(),
+        storage.explain_errors(),
         workspace(root) as space,
     ):
         old = Manifest.find(root)
@@ -106,19 +106,19 @@ def adopt_briefly(paths: Sequence[str]) -> Iterator[tuple[str, Manifest]]:
     splits = splits_to_look_at(paths, find_shards(paths), decisions)
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
         with running(urls=paths, use_beam=False) as runner:
-            manifest = _build_manifest(splits, folder, Given(), runner, decisions)
+            manifest = _build_manifest(splits, folder, Stated(), runner, decisions)
         tell(remarks(decisions))
         storage.write(storage.join(folder, NAME), manifest.dumps(), sync=False)  # Readers watch it.
         yield folder, manifest
 
 
 def _build_manifest(
-    splits: Mapping[str, Sequence[str]], folder: str, given: Given, runner: Runner, decisions: Decisions
+    splits: Mapping[str, Sequence[str]], folder: str, given: Stated, runner: Runner, decisions: Decisions
 ) -> Manifest:
     """A whole manifest for bare shards, with their indexes in `folder`, if every record can be read."""
     manifest = draft_manifest(splits, folder, given, runner, decisions)
     if given.schema is not None:
-        _require_none(check_schema(manifest.schema, fitted(given.schema, manifest.schema)))
+        _require_none(check_schema(manifest.schema, fit_schema(given.schema, manifest.schema)))
     results = runner.map("Checking", scan_shard, _scan_tasks(manifest), [shard.records for shard in manifest.shards])
     problems = group_problems(problem for result in results for problem in result.problems)
     _require_none(problem for problem in problems if problem.code not in _ANNOTATIONS)
@@ -129,7 +129,7 @@ def _build_manifest(
     for shard, result in zip(manifest.shards, results, strict=True):
         measured[shard.split] = statistics.merge([measured[shard.split], result.statistics])
     require_few_gaps(manifest.schema, measured)
-    return replace(manifest, schema=with_largest_shapes(manifest.schema, measured.values()), statistics=measured)
+    return replace(manifest, schema=fill_largest_shapes(manifest.schema, measured.values()), statistics=measured)
 
 
 def _scan_tasks(manifest: Manifest) -> list[ScanTask]:

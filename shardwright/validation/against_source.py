@@ -12,17 +12,17 @@ from shardwright.blocks.checks import value_text
 from shardwright.blocks.conform import Rules
 from shardwright.codec.decoder import decode_record
 from shardwright.codec.encoder import frame_block
-from shardwright.converters import registry
+from shardwright.converters import descriptions
 from shardwright.converters.decisions import DECIDED
 from shardwright.converters.source import Rows, Source
 from shardwright.errors import DataError, Error, Placeholder, option
 from shardwright.format.lookup import Lookup
 from shardwright.format.manifest import Manifest, Shard, Write
+from shardwright.format.schema import Schema
 from shardwright.pipelines.execution.runner import Runner
-from shardwright.pipelines.replay import UNRECORDED, OtherCount, Replay, Unrecorded, sources_by_write
+from shardwright.pipelines.replay import UNRECORDED, OtherCount, Replay, Unrecorded, match_sources_to_writes
 from shardwright.pipelines.sharding import SourceTask
 from shardwright.schema.dtypes import Array
-from shardwright.schema.schema import Schema
 from shardwright.tasks import report
 from shardwright.validation.report import EXAMPLES, WARNING, Example, Problem
 
@@ -34,9 +34,9 @@ def compare(
     root: str, manifest: Manifest, checks: Mapping[str, str], given: list[Source] | str | None, runner: Runner
 ) -> Iterator[Problem]:
     """`checks` gives, by shard, the file with its records' checksums. `given` are the sources, or where they are."""
-    sources = sources_by_write(manifest, given) if isinstance(given, list) else {}
+    sources = match_sources_to_writes(manifest, given) if isinstance(given, list) else {}
     for write in manifest.writes:
-        if write.id not in sources and not registry.is_on_record(write.source):
+        if write.id not in sources and not descriptions.is_on_record(write.source):
             yield _not_on_record(write)
             continue
         try:

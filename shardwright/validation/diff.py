@@ -16,9 +16,9 @@ from shardwright.describe.summary import class_counts, number
 from shardwright.errors import listing
 from shardwright.format import statistics
 from shardwright.format.manifest import NAME, Manifest
+from shardwright.format.schema import Schema, fit_schema, is_loose
 from shardwright.format.statistics import Statistics, Summary
 from shardwright.schema.feature import Feature
-from shardwright.schema.schema import Schema, fitted, is_loose
 from shardwright.storage.paths import Path
 from shardwright.validation.report import JSON_VERSION
 
@@ -90,8 +90,8 @@ def diff(old: Schema | Path, new: Schema | Path) -> Difference:
     before, after = _load_side(old), _load_side(new)
     if not (is_loose(before.schema) and is_loose(after.schema)):
         before, after = (
-            replace(before, schema=fitted(before.schema, after.schema)),
-            replace(after, schema=fitted(after.schema, before.schema)),
+            replace(before, schema=fit_schema(before.schema, after.schema)),
+            replace(after, schema=fit_schema(after.schema, before.schema)),
         )
     return Difference(tuple(_changes(before, after)))
 
@@ -100,7 +100,7 @@ def _load_side(given: Schema | Path) -> _Side:
     if isinstance(given, Schema):
         return _Side(given, {})
     url, split = storage.locate(given), None
-    with storage.explained():
+    with storage.explain_errors():
         if storage.is_file(url):
             if os.path.basename(url) != NAME:
                 return _Side(Schema.load(given), {})

@@ -13,8 +13,8 @@ from shardwright.blocks import coordinates
 from shardwright.blocks.checks import Fault, check_presence, check_shapes, check_values, element_fault, has_expectations
 from shardwright.blocks.columns import Block, Column
 from shardwright.codec.batches import decode_plain
-from shardwright.codec.decoder import decode_column, unpadded
-from shardwright.codec.foreign import stored_names
+from shardwright.codec.decoder import decode_column, remove_step_padding
+from shardwright.codec.foreign import list_stored_names
 from shardwright.codec.framing import Frames
 from shardwright.codec.lists import IsSequenceExample, NotAnExample, find_lists
 from shardwright.codec.memory import Recycler
@@ -121,9 +121,9 @@ def _decode(
         images = _ImageChecker(feature, expected.get(name, feature))
         column, decoded.faults[name] = decode_column(lists, name, feature, images.check)
         decoded.columns[name], decoded.unmet[name] = column, images.faults()
-        if (held := unpadded(lists, name, feature, column)) is not column:
+        if (held := remove_step_padding(lists, name, feature, column)) is not column:
             decoded.unpadded[name] = held
-    known = {stored for name, feature in schema.items() for stored in stored_names(name, feature)}
+    known = {stored for name, feature in schema.items() for stored in list_stored_names(name, feature)}
     decoded.unknown = {name: own.rows for name, own in lists.entries.items() if name.removesuffix(SHAPE) not in known}
     return decoded
 
@@ -166,7 +166,7 @@ class _ImageChecker:
             pixels.check(data, header)
             return
         pixels.check_unless_decoding_does(data, header)
-        image = Column.dense(pixels.stored(data, self._feature)[None])
+        image = Column.dense(pixels.decode_stored(data, self._feature)[None])
         for fault in (*check_values(image, self._feature), *check_values(image, self._expected)):
             self._found.setdefault((fault.code, fault.expected), {})[row] = fault.found(0)
 

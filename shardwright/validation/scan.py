@@ -19,12 +19,12 @@ from shardwright.codec.memory import Recycler
 from shardwright.errors import DataError
 from shardwright.format import statistics
 from shardwright.format.manifest import Shard
-from shardwright.format.shards import Checksummed, WrongIndex, checksum_of, read_index
+from shardwright.format.schema import Schema
+from shardwright.format.shards import ChecksumReader, WrongIndex, checksum_of, read_index
 from shardwright.format.statistics import Statistics
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
 from shardwright.schema.resemblance import looks_like_label
-from shardwright.schema.schema import Schema
 from shardwright.tasks import report
 from shardwright.validation import duplicates
 from shardwright.validation.records import CheckedBlock, check_block, example_at
@@ -189,7 +189,7 @@ class _ShardPass:
         index = self._index()
         try:
             with storage.reader(storage.join(self._root, self._shard.path)) as file:
-                checksummed = Checksummed(file)
+                checksummed = ChecksumReader(file)
                 if self._shard.compression == "none":  # The records' checksums give the file's, as far as they go.
                     self._follow(file, index, visit, read_bytes)
                     checksummed.size, checksummed.crc = file.seek(self._end), self._crc

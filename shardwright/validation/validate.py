@@ -21,10 +21,10 @@ from shardwright.errors import DataError, UsageError, listing, option, spelled, 
 from shardwright.format import statistics
 from shardwright.format.discovery import BareShards, dataset_root, find_shards
 from shardwright.format.manifest import WORK, Manifest, is_own_name
+from shardwright.format.schema import Schema, as_schema, fit_schema, unchecked_constraints
 from shardwright.pipelines.execution.runner import Runner, running
 from shardwright.schema import dtypes
 from shardwright.schema.feature import Feature
-from shardwright.schema.schema import Schema, as_schema, fitted, unchecked
 from shardwright.storage.paths import Path, as_urls
 from shardwright.validation import duplicates
 from shardwright.validation.report import ERROR, WARNING, Example, Problem, Report, group_problems, shard_problem
@@ -75,7 +75,7 @@ def validate(
     with (
         running(workers, dask, beam_options, quiet=quiet, urls=urls) as runner,
         tempfile.TemporaryDirectory(prefix="shardwright-") as local,
-        storage.explained(),
+        storage.explain_errors(),
         ExitStack() as stack,
     ):
         root = dataset_root(urls)
@@ -94,10 +94,10 @@ def validate(
             from shardwright.pipelines.replay import require_source_at
 
             require_source_at(manifest, against)
-        wanted = {} if expected is None else fitted(expected, manifest.schema)
+        wanted = {} if expected is None else fit_schema(expected, manifest.schema)
         results, problems = _check(root or "", manifest, wanted, against, runner, local)
     if expected is not None:
-        problems += [Problem("unchecked", f"not checked: {line}", WARNING) for line in unchecked(expected)]
+        problems += [Problem("unchecked", f"not checked: {line}", WARNING) for line in unchecked_constraints(expected)]
     if target == "tpu":
         problems += _check_for_tpu(manifest)
     moved_to = against if isinstance(against, str) else None
@@ -111,7 +111,7 @@ def _draft_manifest(urls: list[str], found: BareShards, schema: Schema | None, r
 
     decisions = Decisions()
     splits = shards.splits_to_look_at(urls, found, decisions)
-    manifest = shards.draft_manifest(splits, runner.scratch, inference.Given(schema), runner, decisions)
+    manifest = shards.draft_manifest(splits, runner.scratch, inference.Stated(schema), runner, decisions)
     tell(shards.remarks(decisions), quiet)
     return manifest
 
@@ -120,15 +120,15 @@ def _compared_with(against_source: bool | Source | Sequence[Source], source: Pat
     """False, True for the sources on record, other sources, or the URL to which those on record have moved."""
     if against_source is False and source is None:
         return False
-    from shardwright.converters import registry
+    from shardwright.converters import descriptions
 
     if isinstance(against_source, bool | None):
-        return registry.as_given(source) or bool(against_source)
+        return descriptions.parse_given(source) or bool(against_source)
     if source is not None:
         raise UsageError(
             f"{option('source')} tells where the source on record is, so it cannot go with another source."
         )
-    return registry.as_given(against_source) or True
+    return descriptions.parse_given(against_source) or True
 
 
 def _check(
@@ -249,10 +249,10 @@ def _advise_repair(root: str, manifest: Manifest, results: Sequence[ScanResult],
         has_wrong_index = has_wrong_index or "wrong_index" in codes
     if not damaged and not has_wrong_index:
         return ""
-    from shardwright.pipelines.change.repair import obstacle
+    from shardwright.pipelines.change.repair import explain_missing_source
 
     for write in manifest.writes:
-        if write.id in damaged and (reason := obstacle(write)):
+        if write.id in damaged and (reason := explain_missing_source(write)):
             return f"The damaged shards cannot be rebuilt from the manifest alone: {reason}"
     where = storage.shown(root)
     source = [option("source", storage.shown(moved_to))] if moved_to else []
@@ -323,7 +323,7 @@ def _check_for_tpu(manifest: Manifest) -> Iterator[Problem]:
         if feature.provenance:
             continue
         if dtypes.infeed_dtype(feature.dtype) is None:
-            yield Problem("tpu_dtype", dtypes.refusal(name, feature.dtype), feature=name)
+            yield Problem("tpu_dtype", dtypes.infeed_refusal(name, feature.dtype), feature=name)
         if feature.is_image and any(manifest.schema_of(split)[name].variable_axes for split in manifest.splits):
             fix = f"read it with a Resize or a crop in transforms=[...], or convert with {option('resize')}"
             yield Problem("tpu_shape", f"its size varies, and a TPU needs a static one; {fix}", feature=name)

@@ -12,7 +12,7 @@ from shardwright.blocks.columns import BLOCK_BYTES, SLICE_ELEMENTS, Column
 from shardwright.codec.decoder import decode_column
 from shardwright.codec.encoder import encode
 from shardwright.codec.framing import Frames
-from shardwright.codec.lists import _MESSAGES, find_lists, message_class
+from shardwright.codec.lists import _MESSAGES, find_lists, load_message_class
 from shardwright.format.measuring import describe
 from shardwright.format.shards import ShardWriter
 from support import assert_same, convert, noise
@@ -56,7 +56,7 @@ def test_long_lists_of_integers_are_what_protobuf_reads_and_come_back():
     frames = encode(schema, {"x": Column(values, np.array(lengths)[:, None])}).frame()
     assert len(frames.data) > BLOCK_BYTES
     for row, expected in enumerate(np.split(values, np.cumsum(lengths)[:-1])):
-        example = message_class(_MESSAGES, "Example").FromString(bytes(frames.payload(row)))
+        example = load_message_class(_MESSAGES, "Example").FromString(bytes(frames.payload(row)))
         assert list(example.features.entries[0].feature.int64_list.value) == expected.tolist()
     column, faults = decode_column(find_lists(frames), "x", schema["x"])
     assert not faults and column.shapes[:, 0].tolist() == lengths

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import shardwright as sw
-from shardwright.blocks.packing import Packer, batched
+from shardwright.blocks.packing import Packer, batch_records
 from shardwright.blocks.values import gather
 from shardwright.schema.feature import flatten
 from support import column, stored
@@ -80,7 +80,7 @@ def test_values_taken_together_give_what_they_give_one_by_one(records, cut, feat
     declared = {"a": feature} if feature else {}
     packer, oracle = Packer(declared), OneByOne(declared)
     for some in (records[:cut], records[cut:]):
-        batch = [record for batch in batched(some) for record in batch]
+        batch = [record for batch in batch_records(some) for record in batch]
         assert contents(packer.pack(batch, 7)) == contents(oracle.pack(some, 7))
 
 
@@ -95,7 +95,7 @@ def test_the_usual_forms_are_taken_together(value):
 
 @pytest.mark.parametrize("stray", [np.ma.array(3, mask=True), Fraction(1, 2), b"3", np.arange(2)], ids=repr)
 def test_a_stray_among_tokens_rejects_its_record_alone(stray):
-    (batch,) = batched([{"x": [1, 2]}, {"x": [1, stray, 2]}, {"x": [3]}])
+    (batch,) = batch_records([{"x": [1, 2]}, {"x": [1, stray, 2]}, {"x": [3]}])
     block = Packer().pack(batch, 0)
     assert [reject.position for reject in block.rejects] == [1]
     assert block.columns["x"].values.tolist() == [1, 2, 3]
@@ -112,13 +112,13 @@ def test_a_generator_may_reuse_its_dict_and_every_buffer():
             given_out.append(copy.deepcopy(record) | {"b": bytes([n])})
             yield record
 
-    (batch,) = batched(generate())
+    (batch,) = batch_records(generate())
     np.testing.assert_equal(batch, given_out)
 
 
 def test_a_record_is_not_taken_for_the_one_before_it():
     good = [{"a": 1, "b": 2}, {"b": 3, "a": 4}, {"b": {"c": 5}, "a": 6}, {"b/c": 7, "a": 8}, MappingProxyType({"a": 9})]
-    (batch,) = batched([*good, {1: 2}, {1: 2}, ["a"], {"a": 10}])
+    (batch,) = batch_records([*good, {1: 2}, {1: 2}, ["a"], {"a": 10}])
     assert batch[:5] == [flatten(record) for record in good]
     block = Packer().pack(batch, 0)
     assert [reject.position for reject in block.rejects] == [5, 6, 7]
@@ -127,7 +127,7 @@ def test_a_record_is_not_taken_for_the_one_before_it():
 
 @pytest.mark.parametrize("value", [bytes(1 << 20), "x" * (1 << 20), np.zeros(1 << 17), [7] * 40_000], ids=type)
 def test_a_batch_holds_a_few_megabytes(value):
-    assert [len(batch) for batch in batched({"x": value} for _ in range(20))] == [8, 8, 4]
+    assert [len(batch) for batch in batch_records({"x": value} for _ in range(20))] == [8, 8, 4]
 
 
 def test_a_number_that_no_float32_prints_as_does_not_take_its_neighbours_with_it():

@@ -24,6 +24,7 @@ def _members(path, kind):
     for base in kind.__mro__:
         if not base.__module__.startswith("shardwright"):
             continue
+        yield from (f"{path}.{name}" for name in inspect.get_annotations(base))
         for name in vars(base):
             member = getattr(kind, name)
             if not name.startswith("_") or name in _PROTOCOLS:
@@ -49,7 +50,7 @@ def _flags(path, command):
     for parameter in command.params:
         for flag in (*parameter.opts, *parameter.secondary_opts):
             yield f"{path} {flag}"
-            for choice in getattr(parameter.type, "choices", ()):
+            for choice in getattr(parameter.type, "choices", (parameter.metavar or "").split("|")):
                 yield f"{path} {flag} {choice}"
     for name, child in getattr(command, "commands", {}).items():
         yield from _flags(f"{path} {name}", child)

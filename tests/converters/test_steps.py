@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from shardwright.converters import registry
+from shardwright.converters import descriptions
 from shardwright.converters.source import steps_of
 from shardwright.converters.steps import STEPS
 from support import put
@@ -43,12 +43,12 @@ def test_any_steps_without_code_come_back_from_their_description(calls):
     for name, *arguments in calls:
         source = getattr(source, name)(*arguments)
     described = json.loads(json.dumps(source.describe()))
-    assert registry.is_on_record(described)
-    assert registry.rebuilt(described).describe() == source.describe()
+    assert descriptions.is_on_record(described)
+    assert descriptions.rebuild_source(described).describe() == source.describe()
 
 
 def test_steps_are_read_as_stored_manifests_spell_them():
-    source = registry.rebuilt(
+    source = descriptions.rebuild_source(
         with_steps(
             {"step": "join", "table": "/t.csv", "on": "id"},
             {"step": "tiles", "size": [4, 8], "stride": [2, 3]},
@@ -73,7 +73,7 @@ def test_steps_are_read_as_stored_manifests_spell_them():
     ],
 )
 def test_a_step_that_is_code_unknown_or_not_whole_is_not_built_again(step):
-    assert not registry.is_on_record(with_steps(step))
+    assert not descriptions.is_on_record(with_steps(step))
 
 
 def test_a_step_leaves_its_source_as_it_is_and_its_table_counts_among_the_urls():

@@ -12,7 +12,7 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 import shardwright as sw
 from shardwright.codec import tensor_proto
 from shardwright.codec.decoder import decode_columns, decode_record
-from shardwright.codec.lists import lists_between
+from shardwright.codec.lists import find_lists_between
 from shardwright.schema import dtypes
 from support import batches, cli, column, manifest, noise, put
 from support.foreign import assert_read_as, described, example, mutated, shard
@@ -186,7 +186,7 @@ _RECORD = example(
 @given(mutated(_RECORD))
 def test_both_decoders_agree_on_a_mutated_record_or_refuse_it(payload):
     data = np.frombuffer(payload + b"\0", np.uint8)
-    columns, causes = decode_columns(lists_between(data, np.array([0]), np.array([len(payload)])), _MIXED)
+    columns, causes = decode_columns(find_lists_between(data, np.array([0]), np.array([len(payload)])), _MIXED)
     if causes:
         with pytest.raises(sw.DataError):
             decode_record(_MIXED, payload)

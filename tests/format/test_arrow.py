@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import shardwright as sw
-from shardwright.format.arrow import arrow_schema, record_batch
+from shardwright.format.arrow import to_arrow_schema, to_record_batch
 from shardwright.format.manifest import Manifest
 from shardwright.format.shard_reading import read_blocks
 from support import convert, image_bytes, noise
@@ -21,8 +21,8 @@ def table_of(records, images=(), **options):
     root = os.path.abspath("out")
     manifest = Manifest.load(root)
     blocks = read_blocks(root, manifest.shards[0], manifest.schema)
-    batches = [record_batch(manifest.schema, block) for block in blocks]
-    table = pa.Table.from_batches(batches, arrow_schema(manifest.schema))
+    batches = [to_record_batch(manifest.schema, block) for block in blocks]
+    table = pa.Table.from_batches(batches, to_arrow_schema(manifest.schema))
     table.validate(full=True)
     return table
 

@@ -127,7 +127,8 @@ time.sleep(0.2)
 del waiting[1]
 print(relay.own_relay().folder)
 """
-    assert not os.path.exists(python("-c", program, timeout=200).strip())
+    # A graph that asks while Python exits makes the folder anew, for an empty question.
+    assert not any(tree(python("-c", program, timeout=200).strip()).values())
 
 
 @pytest.mark.slow

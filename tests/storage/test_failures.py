@@ -159,7 +159,7 @@ def test_a_failure_that_was_swallowed_still_ends_the_task_before_it_writes(proxy
             storage.write(os.path.abspath("done"), b"")
         raise DataError("it is no image")
 
-    with pytest.raises(StorageError, match="HTTP 500"), storage.watched():
+    with pytest.raises(StorageError, match="HTTP 500"), storage.watch_failures():
         task()
     assert not list(Path().iterdir())
 
@@ -186,7 +186,7 @@ def test_a_failing_disk_has_no_missing_files(monkeypatch, code):
 
 
 def lease(root):
-    return lock.locked(root, f"{root}/lock", patience=0)
+    return lock.hold_lock(root, f"{root}/lock", patience=0)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)

@@ -5,7 +5,7 @@ import pytest
 import shardwright as sw
 from shardwright import storage
 from shardwright.errors import option
-from shardwright.storage.paths import natural, parse_size
+from shardwright.storage.paths import natural_key, parse_size
 from support import put
 
 
@@ -22,7 +22,7 @@ def test_a_bad_size_names_the_caller_s_option(size):
 
 def test_numbers_in_names_sort_by_value():
     names = ["a01", "a1", "a2", "a10", "a10b9", "a10b10", "b"]
-    assert sorted(set(names), key=natural) == names
+    assert sorted(set(names), key=natural_key) == names
 
 
 def test_a_walk_follows_links_but_not_back_up_the_tree():

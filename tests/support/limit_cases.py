@@ -19,7 +19,7 @@ from PIL import Image
 
 import shardwright as sw
 from shardwright.codec.framing import frame_payloads
-from shardwright.codec.lists import _MESSAGES, message_class
+from shardwright.codec.lists import _MESSAGES, load_message_class
 from support import cli, image_bytes, noise, put, write_h5
 
 GIB = 1 << 30
@@ -130,7 +130,7 @@ def huge_frame():
 
 def huge_padding():
     """A SequenceExample with one step of 30,000 values, and as many that are empty."""
-    example = message_class(_MESSAGES, "Example")()
+    example = load_message_class(_MESSAGES, "Example")()
     steps = example.feature_lists.entries.add(name=b"x").list.steps
     steps.add().int64_list.value.extend([1] * 30_000)
     for _ in range(30_000):

@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from shardwright.blocks.columns import Block, Reject
-from shardwright.blocks.packing import Packer, batched
+from shardwright.blocks.packing import Packer, batch_records
 from shardwright.errors import DataError
 from shardwright.pipelines.steps.functions.records import (
     Given,
@@ -236,7 +236,7 @@ class Caller:
                 origins.append((position, call, shapes))
                 yield record
 
-        for batch in batched(records(), whole=self._packer.whole):
+        for batch in batch_records(records(), whole=self._packer.whole):
             positions, calls, shapes = zip(*(origins.popleft() for _ in batch), strict=True)
             block = self._packer.pack(batch, 0)
             marks = {name: mark for name, mark in self._marking.marks.items() if mark and name in block.columns}

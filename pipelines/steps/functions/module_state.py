@@ -69,16 +69,16 @@ class ModuleState:
             if size is None and name in walk.assigned:  # The function will make the worker's own.
                 continue
             label = f"{getattr(owner, '__qualname__', owner.__name__)}.{name}"
-            attribute = _Attribute(sending.pickled(owner), name, label, digest, None)
+            attribute = _Attribute(sending.to_pickle(owner), name, label, digest, None)
             if size is not None and size > _SMALL_BYTES:
                 large.append((attribute, value))
             else:
-                attributes.append(attribute if size is None else replace(attribute, value=sending.pickled(value)))
+                attributes.append(attribute if size is None else replace(attribute, value=sending.to_pickle(value)))
         if large:
             differing = on_worker(_compare_all, [attribute for attribute, _ in large])
             for (attribute, value), differs in zip(large, differing, strict=True):
                 if differs:
-                    attributes.append(replace(attribute, value=sending.pickled(value)))
+                    attributes.append(replace(attribute, value=sending.to_pickle(value)))
         return cls(attributes, (_INTERPRETER, os.getpid()), uuid.uuid4().hex)
 
     def take_on(self) -> None:

@@ -149,7 +149,7 @@ class StoredImage(Lazy):
 
 
 def _writable_pixels(file: bytes, mark: Feature) -> Any:
-    return np.require(pixels.stored(file, mark), requirements="W")
+    return np.require(pixels.decode_stored(file, mark), requirements="W")
 
 
 def records_of(marked: Marked) -> Iterator[dict[str, Any]]:

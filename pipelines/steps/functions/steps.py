@@ -226,7 +226,7 @@ class _Functions(Step):
                 columns = old.columns if old.shape[-1:] == feature.shape[-1:] else None
                 features[name] = replace(feature, columns=columns, units=old.units, groups=old.groups, swap=old.swap)
             elif feature.traits.holds_json and name not in before and name not in context.declared:
-                context.decisions.take(json_values.kept_whole(name))
+                context.decisions.take(json_values.explain_json_choice(name))
         return features
 
     def _word_record(self, before: str) -> str:

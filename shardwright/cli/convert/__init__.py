@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from shardwright.cli.convert.options import Conversion, converting
+from shardwright.cli.convert.options import ConvertCommand, converting
 from shardwright.cli.shell import Group
 from shardwright.converters import catalog
 from shardwright.converters.options import Flag
@@ -44,7 +44,9 @@ def _build_command(kind: str) -> click.Command:
         return catalog.load_source(kind).from_command_line(**given)
 
     parameters = [each for keyword, flag in flags.items() for each in _build_parameters(keyword, flag)]
-    return click.command(kind, Conversion, help=catalog.read_summary(kind), params=parameters)(converting(make_source))
+    return click.command(kind, ConvertCommand, help=catalog.read_summary(kind), params=parameters)(
+        converting(make_source)
+    )
 
 
 def _build_parameters(keyword: str, flag: Flag) -> Iterator[click.Parameter]:

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 import shardwright as sw
-from shardwright.cli.shell import Command, say, table, workers_option
+from shardwright.cli.shell import Command, format_table, say, workers_option
 from shardwright.converters.steps import STEPS, Detail, StepMethod
 from shardwright.errors import option
 
@@ -81,7 +81,7 @@ _SHARED = (
 )
 
 
-class Conversion(Command):
+class ConvertCommand(Command):
     """Takes what follows "--" as Beam's options, and notes the order of the other flags."""
 
     resumes = True
@@ -184,4 +184,4 @@ def _schema_table(schema: "sw.Schema") -> str:
         (name, feature.describe(), feature.encoding, "has missing values" if feature.optional else "")
         for name, feature in schema.items()
     ]
-    return table(("feature", "type", "stored as", ""), rows)
+    return format_table(("feature", "type", "stored as", ""), rows)

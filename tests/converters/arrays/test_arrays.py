@@ -174,7 +174,7 @@ def test_encoded_images_are_recognised(form):
     [
         (b"PAR1", "Parquet. Use sw.Table"),
         (b"CDF\x05", "nccopy"),
-        (gzip.compress(b"\x89HDF\r\n\x1a\n" + bytes(5000)), "Unpack it first"),
+        (gzip.compress(b"\x89HDF\r\n\x1a\n" + bytes(5000), mtime=0), "Unpack it first"),
         (b"text", "not an HDF5, netCDF, MAT or NumPy file"),
     ],
 )

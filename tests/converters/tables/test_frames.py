@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import shardwright as sw
-from shardwright.converters import registry
+from shardwright.converters import descriptions
 from support import column, convert, manifest, stored
 from support.tables import contents
 
@@ -37,7 +37,7 @@ def test_a_data_frame_keeps_its_types_its_gaps_and_a_named_index():
 def test_a_table_in_memory_is_not_on_record_and_can_be_given_to_validate():
     table = pa.concat_tables([pa.table({"x": [1, 2]}), pa.table({"x": [3]})])
     assert column(stored(sw.Table(table)), "x") == [1, 2, 3]
-    assert not registry.is_on_record(manifest()["writes"][0]["source"])
+    assert not descriptions.is_on_record(manifest()["writes"][0]["source"])
     assert sw.validate("out", against_source=sw.Table(table)).ok
     assert not sw.validate("out", against_source=sw.Table(pa.table({"x": [1, 2, 4]}))).ok
 

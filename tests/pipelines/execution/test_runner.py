@@ -100,7 +100,7 @@ def test_a_task_is_tried_again_after_an_outage_and_after_nothing_else(runner):
     def work(task):
         name, error, failures_wanted = task
         if (calls := note_call(name)) <= failures_wanted:
-            failures.noted(error(name))  # As a library that swallows the exception leaves it.
+            failures.note_failure(error(name))  # As a library that swallows the exception leaves it.
         return calls
 
     assert runner.map("Working", work, [("a", failures.Outage, 2), ("b", failures.Outage, 0)]) == [3, 1]

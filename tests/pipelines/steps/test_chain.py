@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from shardwright.converters import registry
+from shardwright.converters import descriptions
 from shardwright.pipelines import write
 from support import cli, column, convert, ids, manifest, noise, put, save_image, stored, tree, write_h5
 
@@ -83,9 +83,9 @@ def test_any_workers_and_dask_write_the_same_bytes():
 def test_the_manifest_builds_the_steps_again_and_validate_agrees(name):
     convert(chains()[name], splits="a=0.7,b=0.3", shuffle=True)
     recorded = manifest()["writes"][0]["source"]
-    assert registry.is_on_record(recorded)
-    assert sw.validate("out", against_source=registry.rebuilt(recorded)).ok
-    assert not registry.is_on_record(chains()[name].map(dict).describe())
+    assert descriptions.is_on_record(recorded)
+    assert sw.validate("out", against_source=descriptions.rebuild_source(recorded)).ok
+    assert not descriptions.is_on_record(chains()[name].map(dict).describe())
 
 
 def test_a_share_of_bad_records_counts_images_and_not_their_tiles():

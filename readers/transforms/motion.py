@@ -16,7 +16,7 @@ from shardwright.errors import UsageError
 from shardwright.questions import Question, ask_all
 from shardwright.readers.transforms import coordinates, grids
 from shardwright.readers.transforms.backend import Backend, Draws
-from shardwright.readers.transforms.base import Record, Step, Transform
+from shardwright.readers.transforms.base import Operation, Record, Transform
 from shardwright.readers.transforms.coordinates import Motion
 from shardwright.readers.transforms.grids import Grid
 from shardwright.readers.transforms.roles import (
@@ -93,7 +93,7 @@ class Geometry(Transform):
         """The order in a mirror, for those points of which some change places."""
         return {}
 
-    def plan(self, types: Types, roles: Roles) -> Step:
+    def plan(self, types: Types, roles: Roles) -> Operation:
         movings, images = self._choose(types, roles)
         changed = {
             moving.name: replace(moving.type, shape=moving.with_sides(moving.type.shape, sides))
@@ -109,7 +109,7 @@ class Geometry(Transform):
             return follow(record, motions, xp)
 
         plain = [one.name for one in movings if one.grid.layout == Layout(PLANE_AXES) and one.type.rank > PLANE_AXES]
-        return Step(changed | followers, change, windowed=plain if self.drops_boxes else ())
+        return Operation(changed | followers, change, windowed=plain if self.drops_boxes else ())
 
     def _plan_followers(
         self, types: Types, images: Mapping[str, str], roles: Roles

@@ -14,7 +14,7 @@ from typing import Any
 from shardwright import storage
 from shardwright.converters import catalog
 from shardwright.converters.decisions import with_options
-from shardwright.converters.source import Source, Stepped, base_of, named_choices, steps_of, texts_in
+from shardwright.converters.source import Source, Stepped, base_of, parse_choices, steps_of, texts_in
 from shardwright.converters.steps import STEPS
 from shardwright.converters.stored import IN_PLACE, Address, Stored
 from shardwright.errors import DataError, UsageError
@@ -49,10 +49,10 @@ def _can_replay(described: Any) -> bool:
     return step.is_replayable and (not isinstance(described.get(_TABLE), Mapping) or is_on_record(described[_TABLE]))
 
 
-def rebuilt(described: Mapping[str, Any]) -> Source:
+def rebuild_source(described: Mapping[str, Any]) -> Source:
     """The source whose `describe()` gave this."""
     if described["kind"] == Stepped.kind:
-        return Stepped(rebuilt(described["source"]), [_rebuild_step(step) for step in described["steps"]])
+        return Stepped(rebuild_source(described["source"]), [_rebuild_step(step) for step in described["steps"]])
     unused = ("kind", IN_PLACE, *_RETIRED.get(described["kind"], ()))
     arguments = {key: value for key, value in described.items() if key not in unused}
     for key in _LISTS_OF_TEXT:
@@ -67,7 +67,7 @@ def _rebuild_step(described: Mapping[str, Any]) -> Any:
     step = STEPS[described["step"]].load()
     options = step.options_in(described)
     if isinstance(options.get(_TABLE), Mapping):
-        options[_TABLE] = rebuilt(options[_TABLE])
+        options[_TABLE] = rebuild_source(options[_TABLE])
     return step(**options)
 
 
@@ -78,11 +78,11 @@ def with_decided(described: Mapping[str, Any], options: Mapping[str, Any]) -> di
     keywords = catalog.load_source(described["kind"]).flags
     own = {keyword: value for keyword, value in options.items() if keyword in keywords}
     if isinstance(own.get("features"), list) and isinstance(described.get("features"), Mapping):
-        own["features"] = named_choices(own["features"])
+        own["features"] = parse_choices(own["features"])
     return with_options(described, own)
 
 
-def told(source: Source, options: Mapping[str, Any]) -> Source:
+def tell_decided(source: Source, options: Mapping[str, Any]) -> Source:
     """The same for a source that the user gives. Its paths stay, since it may have moved."""
     base = base_of(source)
     options = {key: value for key, value in options.items() if key not in (*_MAIN_PATHS, *_SIDE_PATHS)}
@@ -91,7 +91,7 @@ def told(source: Source, options: Mapping[str, Any]) -> Source:
     described = with_decided(base.describe(), options)
     if described == base.describe():
         return source
-    result = rebuilt(described)
+    result = rebuild_source(described)
     result.schema = base.schema
     return Stepped(result, steps_of(source)) if steps_of(source) else result
 
@@ -108,7 +108,7 @@ def is_there(described: Mapping[str, Any]) -> bool:
     return all(map(_exists, places(described)))
 
 
-def as_given(source: Source | Sequence[Source] | Path | None) -> list[Source] | str | None:
+def parse_given(source: Source | Sequence[Source] | Path | None) -> list[Source] | str | None:
     """What a user gives in place of the sources on record: some sources, or the URL to which they have moved."""
     if source is None:
         return None
@@ -128,13 +128,13 @@ def new_place(path: Path) -> str:
     return url
 
 
-def moved(described: Mapping[str, Any], place: str, *, is_only: bool) -> dict[str, Any]:
+def move_source(described: Mapping[str, Any], place: str, *, is_only: bool) -> dict[str, Any]:
     """The description of a source that is now at `place`, or in that folder. What is not found there has not moved.
 
     `is_only` tells whether this is a dataset's only source, so that `place` can mean no other.
     """
     if described["kind"] == Stepped.kind:
-        source = moved(described["source"], place, is_only=is_only)
+        source = move_source(described["source"], place, is_only=is_only)
         return {**described, "source": source, "steps": [_move_step(step, place) for step in described["steps"]]}
     changed = dict(described)
     for key in changed.keys() & {*_MAIN_PATHS, *_SIDE_PATHS}:

@@ -121,19 +121,22 @@ class Schema(Mapping[str, Feature]):
             try:
                 if not pbtxt.is_pbtxt(text):
                     return cls.from_json(json.loads(text, object_pairs_hook=_refuse_repeated_keys))
-                schema = loose(*pbtxt.loads(text))
+                schema = loose_schema(*pbtxt.loads(text))
             except json.JSONDecodeError as error:
                 raise UsageError(
                     f"line {error.lineno}, column {error.colno} is not valid JSON ({error.msg})."
                 ) from error
             except RecursionError as error:
                 raise UsageError("it nests too deep to be a schema.") from error
-        tell((f"Of {os.fspath(path)}, this does not carry over: {line}." for line in unchecked(schema)), quiet)
+        tell(
+            (f"Of {os.fspath(path)}, this does not carry over: {line}." for line in unchecked_constraints(schema)),
+            quiet,
+        )
         return schema
 
 
-def loose(features: Mapping[str, Feature], unchecked: tuple[str, ...] = ()) -> Schema:
-    """A schema of what a schema.pbtxt says, which lacks its `unchecked` constraints."""
+def loose_schema(features: Mapping[str, Feature], unchecked: tuple[str, ...] = ()) -> Schema:
+    """A schema of what a schema.pbtxt says, which lacks its `unchecked_constraints`."""
     schema = Schema(features)
     schema._is_loose, schema._unchecked = True, unchecked
     return schema
@@ -143,25 +146,25 @@ def is_loose(schema: Schema) -> bool:
     return schema._is_loose
 
 
-def unchecked(schema: Schema) -> tuple[str, ...]:
+def unchecked_constraints(schema: Schema) -> tuple[str, ...]:
     return schema._unchecked
 
 
-def rounded(schema: Schema | None) -> list[str]:
+def rounded_features(schema: Schema | None) -> list[str]:
     """The features that a schema.pbtxt declares as FLOAT. That is float32, to which TFX rounds any number."""
     if schema is None or not is_loose(schema):
         return []
     return [name for name, feature in schema.items() if feature.dtype == "float32"]
 
 
-def fitted(schema: Schema, found: Mapping[str, Feature]) -> Schema:
+def fit_schema(schema: Schema, found: Mapping[str, Feature]) -> Schema:
     """A loose schema with the types of the features that it meets. Any other is exact already."""
     if not is_loose(schema):
         return schema
     return Schema(pbtxt.fit_features(schema, found) or schema)
 
 
-def writable(schema: Schema) -> Schema:
+def writable_schema(schema: Schema) -> Schema:
     """The same features as shardwright would store them."""
     if all(feature.is_writable for feature in schema.values()):
         return schema

@@ -13,7 +13,7 @@ import numpy as np
 
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.format import hashing
-from shardwright.readers.batches.arrays import Arrays, Empty, corner, padded_arrays, unpadded_records
+from shardwright.readers.batches.arrays import Arrays, Empty, corner, parse_into_arrays, parse_into_records
 from shardwright.readers.outputs import names_in
 from shardwright.readers.preparation import Padding, Preparation, leading_axes, parse_pad_to
 from shardwright.readers.transforms.backend import NUMPY, ImageFile, SeededDraws
@@ -70,10 +70,10 @@ class Batcher:
         """The work on the fetched records of some whole batches that any thread may do. It raises `BadValue`."""
         preparation = self._preparation
         if self._takes_batches:
-            arrays = padded_arrays(preparation, records, empty, coded=self._looked_up)
+            arrays = parse_into_arrays(preparation, records, empty, coded=self._looked_up)
             arrays = preparation.time_scales.applied(arrays, positions)
             return preparation.finish(self._chain.run_on_batch(arrays, NUMPY), self._types, self._paddings, NUMPY)
-        transformed = self.transform(map(self._wrap_files, unpadded_records(self._as_read, records)), positions)
+        transformed = self.transform(map(self._wrap_files, parse_into_records(self._as_read, records)), positions)
         if self._function is not None:
             return _Unmapped(list(transformed), positions, empty)
         return self.stack(transformed, len(positions), empty)
