@@ -28,6 +28,7 @@ nav:
   - Reading a dataset:
       - Batches: reading.md
       - Transforms: transforms.md
+      - Fitted preprocessing: preprocessing.md
       - NumPy, PyTorch and JAX: loaders.md
       - Distributed training: distributed.md
       - Training from a bucket: stores.md

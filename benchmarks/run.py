@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import detection
+import fitted
 import loaders
 import numpy as np
 import photos
@@ -282,6 +283,7 @@ SECTIONS = {
     "detection": detection.detection,
     "read": read,
     "photos": photos.photos,
+    "fitted": fitted.fitted,
     "batches": lambda folder, *only: loaders.batches(folder, converted, *only),
     "read_against_release": lambda folder, *only: loaders.against_release(folder, converted, *only),
     "accelerators": loaders.accelerators,

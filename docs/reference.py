@@ -19,7 +19,7 @@ from shardwright.cli import main
 DOCS = Path(__file__).parent
 PLACE = re.compile(r"(<!-- from the code: (.*) -->\n)(?s:.*?)(<!-- end -->)")
 # These are results, which nobody builds.
-WITHOUT_CONSTRUCTOR = {"Conversion", "Dataset", "Report", "Problem", "Context", "Source", "Part"}
+WITHOUT_CONSTRUCTOR = {"Conversion", "Dataset", "Report", "Problem", "Context", "Source", "Part", "Preprocessing"}
 # What the manual shows has to keep working, and these serve only the package itself.
 INTERNAL = re.compile(r"(Feature|Answer|Context|transforms)\..*|Source\.(urls|with_step)")
 WIDTH = 116
@@ -121,7 +121,8 @@ def render_page(page):
         if page.name == "commands.md":
             blocks = [block for name, command in main.commands.items() for block in render_command([name], command)]
         else:
-            names = [f"transforms.{name}" for name in sw.transforms.__all__] if names == ["transforms"] else names
+            if names[0] == "transforms":
+                names[:1] = [f"transforms.{name}" for name in sw.transforms.__all__]
             blocks = [block for name in names for block in render_name(name)]
         return "{}\n{}\n\n{}".format(place[1], "\n\n".join(filter(None, blocks)), place[3])
 

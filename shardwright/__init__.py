@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from shardwright.questions import Answer as Answer
     from shardwright.readers.dataset import Dataset as Dataset
     from shardwright.readers.dataset import open as open
+    from shardwright.readers.preprocessing import Preprocessing as Preprocessing
     from shardwright.readers.reader import Reader as Reader
     from shardwright.readers.tf.strategy import MultiWorkerStrategy as MultiWorkerStrategy
     from shardwright.schema.feature import Feature as Feature
@@ -64,6 +65,7 @@ _HOMES = {
     "LeftOut": "converters.source",
     "MultiWorkerStrategy": "readers.tf.strategy",
     "Part": "converters.source",
+    "Preprocessing": "readers.preprocessing",
     "Problem": "validation.report",
     "ReadDataset": "pipelines.ptransforms",
     "Reader": "readers.reader",

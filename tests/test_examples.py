@@ -17,6 +17,7 @@ SCORES = {
     "nifti_volumes": 0.95,
     "coco_detector": 0.7,
     "sensor_windows": 0.98,
+    "recommender": 0.95,
 }
 RUN_ELSEWHERE = ("pytorch_ddp", "pytorch_photos", "jax_devices")  # By readers/batches/test_trainers.py.
 
