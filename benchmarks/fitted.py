@@ -17,12 +17,13 @@ from measure import heading, in_turn, row, run, script, verdict, warm
 RECORDS, USERS, ITEMS, LONGEST, NUMBERS = 1_000_000, 200_000, 100_000, 20, 13
 BATCH, ROUNDS, MANY_IDS, IDS_A_RECORD = 1024, 3, 10_000_000, 100
 EPOCHS = {"numpy": 2, "dataset": 1}
+SPELLINGS = {"strings": "item-{:07d}".format, "integers": lambda number: number * 104_729}
 
 
-def clicks():
+def clicks(spell):
     """Items are as popular as Zipf's law has it, and users are all equally active."""
     rng = np.random.default_rng(0)
-    names = np.array([f"item-{number:07d}" for number in rng.permutation(ITEMS)], object)
+    names = np.array([spell(number) for number in rng.permutation(ITEMS).tolist()], object)
     chances = 1 / np.arange(1, ITEMS + 1)
     for _ in range(RECORDS // 10_000):
         items = names[rng.choice(ITEMS, (10_000, LONGEST + 1), p=chances / chances.sum())].tolist()
@@ -74,17 +75,17 @@ def fit(data):
 
 
 def fitted(folder):
-    table, ids = folder / "clicks", folder / "many-ids"
-    write(table, clicks)
-    write(ids, many_ids)
-    run(script("fitted.py", "numpy", table, "both"))  # It fills the cache.
-    heading("A table with Vocabulary and Standardize", "read", "without", "with", "time")
-    for way, epochs in EPOCHS.items():
-        commands = {transforms: script("fitted.py", way, table, transforms) for transforms in ("none", "both")}
-        found = in_turn(commands, ROUNDS, by=lambda each: each.said["seconds"])
-        without, both = (each.said["seconds"] for each in found.values())
-        rates = (f"{epochs * RECORDS / seconds:,.0f} records/s" for seconds in (without, both))
-        row(f"`{way}()`", *rates, verdict(both / without, 1.5, at_most=True))
+    heading("A table with Vocabulary and Standardize", "items", "read", "without", "with", "time")
+    for kind, spell in SPELLINGS.items():
+        write(table := folder / f"clicks-{kind}", clicks(spell))
+        run(script("fitted.py", "numpy", table, "both"))  # It fills the cache.
+        for way, epochs in EPOCHS.items():
+            commands = {transforms: script("fitted.py", way, table, transforms) for transforms in ("none", "both")}
+            found = in_turn(commands, ROUNDS, by=lambda each: each.said["seconds"])
+            without, both = (each.said["seconds"] for each in found.values())
+            rates = (f"{epochs * RECORDS / seconds:,.0f} records/s" for seconds in (without, both))
+            row(kind, f"`{way}()`", *rates, verdict(both / without, 1.5, at_most=True))
+    write(ids := folder / "many-ids", many_ids)
     found = run(script("fitted.py", "fit", ids))
     print(f"\nFitting {MANY_IDS:,} ids of 16 bytes takes {found.said['seconds']:.1f} s and {found.peak:,.0f} MB.")
 
