@@ -15,7 +15,7 @@ import numpy as np
 from shardwright.codec.core import crc32c
 from shardwright.readers.order.selection import Span
 from shardwright.schema.dtypes import Array
-from shardwright.storage.cache_space import RANGES, Space, opened, shard_name
+from shardwright.storage.cache_space import RANGES, Space, open_file, shard_name
 
 _CHECKSUM_BYTES = 4
 
@@ -58,6 +58,6 @@ def _keep(values: Array, path: str, space: Space) -> None:
     data = buffer.getvalue()
     with suppress(OSError), space.claim(len(data)) as is_granted:
         if is_granted:
-            with opened(path) as file:
+            with open_file(path) as file:
                 file.write(_checksum(data) + data)
                 file.truncate()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import shardwright as sw
-from shardwright.cli.shell import Command, json_option, say, say_json, table, version_option
+from shardwright.cli.shell import Command, format_table, json_option, say, say_json, version_option
 from shardwright.errors import tell
 
 if TYPE_CHECKING:
@@ -43,14 +43,14 @@ def inspect(
 ) -> None:
     """Show the splits, the schema and statistics."""
     from shardwright import storage
-    from shardwright.describe.details import measured
+    from shardwright.describe.details import measure_details
 
     outputs = [asked for asked in (as_json or head, print_schema, snippet, html) if asked]
     if len(outputs) > 1:
         raise sw.UsageError("--print-schema, --snippet and --html each go alone, without --json or --head.")
     if pbtxt and not print_schema:
         raise sw.UsageError("--pbtxt goes with --print-schema.")
-    with storage.explained(), _open_dataset(paths, version) as (root, manifest):
+    with storage.explain_errors(), _open_dataset(paths, version) as (root, manifest):
         if split:
             split = manifest.split_named(split)
         if pbtxt:
@@ -67,7 +67,7 @@ def inspect(
             say(f"Wrote {html}")
         else:
             records = list(islice(sw.Dataset(root, manifest, split or next(iter(manifest.splits))), head))
-            details = measured(root, manifest, split)
+            details = measure_details(root, manifest, split)
             if as_json:
                 say_json(_build_document(manifest, details, records))
             else:
@@ -82,7 +82,7 @@ def log(dataset: str, as_json: bool) -> None:
     from shardwright import storage
     from shardwright.format.versions import Address, list_versions
 
-    with storage.explained():
+    with storage.explain_errors():
         versions = list_versions(Address.parse(storage.locate(dataset)).load())
     if as_json:
         say_json([asdict(version) for version in versions])
@@ -91,7 +91,7 @@ def log(dataset: str, as_json: bool) -> None:
     for version in versions:
         records = ", ".join(f"{split} {count:,}" for split, count in version.splits.items())
         rows.append((str(version.number), version.change, records or f"(ended by version {version.ended_by})"))
-    say(table(("version", "change", "records"), rows))
+    say(format_table(("version", "change", "records"), rows))
 
 
 def _print_pbtxt(manifest: "Manifest") -> None:
@@ -121,7 +121,7 @@ def _open_dataset(paths: tuple[str, ...], version: int | None) -> Iterator[tuple
 
 def _render_page(paths: tuple[str, ...], root: str, manifest: "Manifest", split: str | None) -> str:
     from shardwright import storage
-    from shardwright.describe.details import measured
+    from shardwright.describe.details import measure_details
     from shardwright.describe.page import ShownProblem, render
     from shardwright.format.discovery import dataset_root
 
@@ -135,15 +135,15 @@ def _render_page(paths: tuple[str, ...], root: str, manifest: "Manifest", split:
         ShownProblem(problem.severity, problem.headline, [str(example) for example in problem.examples])
         for problem in sw.validate(checked, version=version, quiet=True).problems
     ]
-    return render(storage.locate(paths[0]), manifest, split, splits, problems, measured(root, manifest, split))
+    return render(storage.locate(paths[0]), manifest, split, splits, problems, measure_details(root, manifest, split))
 
 
 def _render_text(manifest: "Manifest", split: str | None, details: "Details", records: list[dict[str, Any]]) -> str:
     from shardwright.describe import summary
 
     parts = [
-        table(summary.SPLIT_HEADINGS, summary.split_rows(manifest)),
-        table(summary.FEATURE_HEADINGS, summary.feature_rows(manifest, split, details.lines())),
+        format_table(summary.SPLIT_HEADINGS, summary.split_rows(manifest)),
+        format_table(summary.FEATURE_HEADINGS, summary.feature_rows(manifest, split, details.lines())),
     ]
     for write in manifest.writes:
         if write.rejects:
@@ -151,7 +151,7 @@ def _render_text(manifest: "Manifest", split: str | None, details: "Details", re
             parts.append(f"Write {write.id} set {share} aside; see {write.rejects}")
     for index, record in enumerate(records):
         rows = [(f"  {name}", summary.shown_value(value, manifest.schema[name])) for name, value in record.items()]
-        parts.append(table((f"record {index}", ""), rows))
+        parts.append(format_table((f"record {index}", ""), rows))
     return "\n\n".join(parts)
 
 
