@@ -1,7 +1,7 @@
 """`make soak`: kill jobs at random moments, resume them, and compare the bytes with those of an unbroken run.
 
 `soak.py FOLDER [KILLS [SEED]]`. A job that is resumed may be killed again. It stops at the first difference, and leaves
-that dataset in FOLDER.
+that dataset in FOLDER. The manifests of earlier versions are among the bytes.
 """
 
 import hashlib
@@ -25,10 +25,13 @@ WRITING = "-o out --splits train=0.9,val=0.1 --shards 6 --compression gzip"
 COMMANDS = {
     "convert": f"convert hdf5 0.h5 {WRITING} --shuffle",
     "append": f"convert hdf5 1.h5 {WRITING} --append",
+    "add split": "convert hdf5 2.h5 -o out --split test",
+    "late delete": f"delete out --where id={2 * RECORDS} --missing-ok",  # It ends the newest version, and keeps two.
     "delete": "delete out --keys keys.txt --missing-ok",
     "repair": "repair out",
     "reshard": "convert dataset out -o out --overwrite --shards 5 --shuffle",
 }
+KEPT_VERSIONS = {"append": 1, "add split": 2, "late delete": 2}
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def require(condition, failure):
 
 
 def write_sources():
-    for part in range(2):
+    for part in range(3):
         values = np.random.default_rng(part).integers(0, 16, (RECORDS, RECORD_BYTES), np.uint8)
         with h5py.File(f"{part}.h5", "w") as file:
             file.update(id=np.arange(RECORDS) + part * RECORDS, x=values)
@@ -93,6 +96,8 @@ def unbroken(name):
         time.sleep(0.01)
     quiet_seconds, said = time.monotonic() - started, process.communicate()[1]
     require(process.returncode == 0, f"{name}: {said}")
+    kept = len(list(OUT.glob("versions/*")))
+    require(kept == KEPT_VERSIONS.get(name, 0), f"{name} kept {kept} earlier versions")
     return Job(name, before, digests(OUT), quiet_seconds, time.monotonic() - started)
 
 

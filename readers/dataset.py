@@ -25,6 +25,7 @@ from shardwright.format.schema import Schema
 from shardwright.format.shard_reading import read_blocks, read_frames
 from shardwright.format.shards import require_distinct
 from shardwright.format.statistics import Statistics
+from shardwright.format.versions import load_version
 from shardwright.questions import Answer
 from shardwright.readers.order.changes import blame_changes, watches_of
 from shardwright.readers.order.selection import Selection, require_fair, select
@@ -80,6 +81,11 @@ class Dataset:
     def splits(self) -> dict[str, int]:
         """The number of records in each split of the whole dataset."""
         return self._manifest.splits
+
+    @property
+    def version(self) -> int:
+        """The version that was opened. It stays the same through later appends."""
+        return self._manifest.version
 
     @property
     def split(self) -> str:
@@ -251,16 +257,19 @@ def _decode_together(features: Mapping[str, Feature], payloads: list[memoryview]
     return [dict(zip(features, values, strict=True)) for values in zip(*by_feature, strict=True)]
 
 
-def open(path: Path, split: str | None = None, *, features: Sequence[str] | None = None) -> Dataset:
+def open(
+    path: Path, split: str | None = None, *, features: Sequence[str] | None = None, version: int | None = None
+) -> Dataset:
     """Open a dataset for look-ups, as in `sw.open("faces/", "train")[17]`. For batches, use a `Reader`.
 
     Args:
         path: The dataset's folder or URL.
         split: A split, or slices such as "train[:80%]+val". It may be left out where there is only one.
         features: The features that a record has. The others are not decoded.
+        version: One of those that `shardwright log` lists. By default the newest.
     """
     root = storage.locate(path)
-    manifest = Manifest.load(root)
+    manifest = load_version(root, version)
     data = Dataset(root, manifest, split, features)
     if data._selected is not None:
         require_distinct(root, [span.shard for span in data._selected.spans], manifest.shards)

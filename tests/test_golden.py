@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import shardwright as sw
-from support import assert_same, batches, from_dicts, manifest
+from support import assert_same, batches, from_dicts, history, manifest
 
 GOLDEN = Path(__file__).with_name("golden")
 
@@ -85,6 +86,39 @@ VERSION_3_FEATURES = {
     "weather": sw.Feature("float32", (2,), columns=["low", "high"], axes=["bound"], units="K"),
     "eyes": sw.Feature("float32", (2, 2), kind="points", swap=[[0, 1]]),
 }
+
+
+def version_4_record(i):
+    return {"id": i, "tokens": np.arange(i + 1, dtype=np.int32)}
+
+
+def test_version_4_keeps_its_versions_and_takes_more_records():
+    shutil.copytree(GOLDEN / "v4", "out")
+    assert manifest()["format_version"] == 4
+    assert not sw.validate("out").problems
+    from_dicts([version_4_record(7)], split="train", append=True)
+    assert history() == {
+        1: {"train": [0, 1]},
+        2: {"train": [0, 1, 2, 3]},
+        4: {"train": [0, 1, 2, 3], "val": [4, 6]},
+        5: {"train": [0, 1, 2, 3, 7], "val": [4, 6]},
+    }
+    assert [sw.open("out", version=number).schema["tokens"].max_shape for number in (1, 2)] == [(2,), (4,)]
+    with pytest.raises(sw.DataError, match="version 4 deleted records"):
+        sw.open("out", version=3)
+
+
+@pytest.mark.parametrize(
+    ("name", "record"), [("v1", version_1_record), ("v2", version_2_record), ("v3", version_3_record)]
+)
+def test_an_earlier_format_is_one_version_which_an_append_keeps(name, record):
+    shutil.copytree(GOLDEN / name, "out")
+    before = sw.open("out", "train")
+    from_dicts([record(4)], split="train", append=True)
+    assert [entry["number"] for entry in manifest()["log"]] == [before.version, before.version + 1]
+    kept = sw.open("out", "train", version=before.version)
+    assert (kept.splits, kept.schema, kept.statistics) == (before.splits, before.schema, before.statistics)
+    assert repr(list(kept)) == repr(list(before))
 
 
 def test_version_3_reads_validates_and_takes_more_records():

@@ -18,6 +18,7 @@ def set_up(run):
 
 
 def check(run):
+    assert [len(sw.open("days", version=number)) for number in (1, 2)] == [15, 30]
     assert sw.open("more").splits == {"test": 10, "train": 24, "val": 6}
     assert list(sw.open("few").schema) == ["picture", "label"]
     assert [sum(sw.open(day).splits.values()) for day in ("monday", "tuesday")] == [14, 18]

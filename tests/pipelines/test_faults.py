@@ -14,7 +14,7 @@ import pytest
 
 import shardwright as sw
 from shardwright.pipelines.workspace import workspace
-from support import cli, convert, flip_bit, ids, noise, numbered, put, python, tree, wait_until, write_h5
+from support import cli, convert, flip_bit, history, ids, noise, numbered, put, python, tree, wait_until, write_h5
 
 # Forks a job for each n, which gets SIGKILL just before its n-th change to the file system.
 KILLER = """
@@ -63,10 +63,7 @@ def killed_runs(options, step=1):
 
 
 def contents(out):
-    try:
-        return {split: ids(out, split) for split in sw.open(out).splits}
-    except sw.Error:
-        return None
+    return history(out) if Path(out, "manifest.json").exists() else None
 
 
 @pytest.mark.slow
@@ -75,6 +72,7 @@ def test_a_kill_at_any_point_leaves_the_old_or_the_new_dataset_and_resumes_to_th
     options = {"shards": 2, **JOBS[job]}
     if job not in ("new", "shuffled"):
         numbered(5, "old", shards=2)
+        numbered(2, "old", start=5, append=True)  # So there is a version to keep, or to end.
         shutil.copytree("old", "unbroken")
     runs = killed_runs(options)
     convert(sw.HDF5("a.h5"), "unbroken", **options)
@@ -99,6 +97,7 @@ def without_lock(out):
 CHANGES = {
     "onto itself": "sw.convert(sw.Stored(out), out, overwrite=True, shuffle=True, workers=1, quiet=True)",
     "delete": "sw.delete(out, {'id': [1, 2, 4]}, workers=1, quiet=True)",
+    "delete from an append": "sw.delete(out, {'id': 7}, workers=1, quiet=True)",
 }
 
 
@@ -106,10 +105,12 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_kill_at_any_point_of_a_change_leaves_the_old_or_the_new_dataset(change):
     numbered(6, "old", shards=3)
+    for start in (6, 8):
+        numbered(2, "old", start=start, append=True)
     shutil.copytree("old", "unbroken")
     job = eval(f"lambda out: {CHANGES[change]}")
     job("unbroken")
-    runs = killed(CHANGES[change], step=1 if change == "delete" else 3)
+    runs = killed(CHANGES[change], step=3 if change == "onto itself" else 1)
     states = [contents(out) for out in runs]
     assert [state for state, _ in itertools.groupby(states)] == [contents("old"), contents("unbroken")]
     assert len(runs) > 10

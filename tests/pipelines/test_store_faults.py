@@ -26,7 +26,7 @@ from shardwright.pipelines.execution import sending
 from shardwright.pipelines.execution.beam import FnApiRunner, beam
 from shardwright.pipelines.execution.runner import running
 from shardwright.storage import lock, remote
-from support import cli, convert, ids, noise, numbered, put, save_image, tree, wait_until, write_h5
+from support import cli, convert, history, ids, noise, numbered, put, save_image, tree, wait_until, write_h5
 from support.emulators import emulators, folder, proxy, remote_tree, upload  # noqa: F401
 
 SLOW_GS = ["s3", pytest.param("gs", marks=pytest.mark.slow)]
@@ -205,6 +205,41 @@ def test_an_overwrite_survives_a_request_failing_for_good_or_for_a_while(
     proxy.fault = failing(kind, part, fault, count=2)
     numbered(4, root, **options)
     proxy.reset()
+    assert remote_tree(root) == tree("new")
+
+
+CHANGES = {
+    "append": lambda out: numbered(2, out, start=20, append=True, workers=1),
+    "delete": lambda out: sw.delete(out, {"id": 3}, workers=1, quiet=True),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "scheme", "kind", "part", "is_committed"),
+    [
+        ("append", "s3", "copy", "versions", False),
+        ("append", "gs", "put", "manifest.json", False),
+        ("delete", "s3", "get", "00002.json", False),
+        ("delete", "s3", "delete", "", True),
+    ],
+)
+def test_versions_are_kept_or_ended_with_the_commit_and_not_by_a_failed_request(
+    proxy, change, scheme, kind, part, is_committed
+):
+    numbered(3, "old")
+    for start in (3, 5):
+        numbered(2, "old", start=start, append=True)
+    shutil.copytree("old", "new")
+    CHANGES[change]("new")
+    root = uploaded("old", scheme)
+    proxy.fault = failing(kind, part, 403 if kind in ("get", "delete") else 500)
+    with pytest.raises(StorageError, match=root):
+        CHANGES[change](root)
+    proxy.reset()
+    assert history(root) == history("new" if is_committed else "old")
+    remote.delete(f"{root}/.work/lock")  # It would run out.
+    CHANGES[change](root)
     assert remote_tree(root) == tree("new")
 
 

@@ -104,6 +104,15 @@ def test_a_dataset_that_is_read_and_written_by_a_pipeline_is_the_same(compressio
     assert sorted(ids()) == list(range(40))
 
 
+@pytest.mark.slow
+def test_a_pipeline_reads_a_version():
+    for start in (0, 2):
+        convert(sw.Records([{"id": start}, {"id": start + 1}]), "in", append=True)
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        _ = pipeline | sw.ReadDataset("in", version=1) | sw.WriteDataset("out", sw.open("in").schema)
+    assert sorted(ids()) == [0, 1]
+
+
 def test_groups_hold_in_an_append_and_the_same_records_come_only_once():
     schema = sw.Schema({"patient": sw.Feature("int64"), "visit": sw.Feature("int64")})
     for visit, options in [(0, {"splits": "train=0.7,val=0.3", "split_by": "patient"}), (1, {}), (1, {})]:

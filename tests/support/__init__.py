@@ -62,6 +62,17 @@ def ids(out="out", split=None):
     return column(sw.open(out, split), "id")
 
 
+def history(out="out"):
+    """By number, the ids of each split in every version that the log says can be read."""
+    kept = [entry["number"] for entry in json.loads(cli("log", out, "--json").stdout) if entry["ended_by"] is None]
+    return {
+        number: {
+            split: column(sw.open(out, split, version=number), "id") for split in sw.open(out, version=number).splits
+        }
+        for number in kept
+    }
+
+
 def write_h5(path, **datasets):
     with h5py.File(path, "w") as file:
         file.update(datasets)
