@@ -1,32 +1,31 @@
 """`shardwright.Reader`: a split as batches, for tf.data, NumPy and PyTorch.
 
-A Reader checks its arguments and holds two descriptions: a `ReadPlan` of which records come when, and a `Preparation`
-of what becomes of each. Neither needs TensorFlow, which is imported by the methods that give tensors.
+A Reader checks its arguments, and makes `Feeds` of them: plans of which records come when, and preparations of what
+becomes of each. Neither needs TensorFlow, which is imported by the methods that give tensors.
 """
 
 import functools
-import math
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from shardwright.errors import DataError, UsageError, counted, unknown
 from shardwright.readers.batches.batcher import RecordFunction
-from shardwright.readers.batches.fetching import Shards
-from shardwright.readers.batches.iterators import Batches, iterate_graph, one_pass
-from shardwright.readers.batches.pipeline import Pipeline
+from shardwright.readers.batches.iterators import Batches, all_batches, one_pass
 from shardwright.readers.dali import DaliReader
-from shardwright.readers.gaps import choose_weights, find_lone_target_with_gaps, measure_real_shares
+from shardwright.readers.feeds import Feed, Feeds, divide_for
+from shardwright.readers.gaps import choose_weights, find_lone_target_with_gaps
+from shardwright.readers.joining import admit_later_datasets
+from shardwright.readers.order.buckets import Bucketing
 from shardwright.readers.order.deals import gather_pools, records_with
-from shardwright.readers.order.mix import Mix, TimeScales, units_of
+from shardwright.readers.order.mix import Mix, units_of
+from shardwright.readers.order.origins import Origin, find_origins
 from shardwright.readers.order.plan import SHUFFLE_MEMORY, ReadPlan
-from shardwright.readers.order.runs import TrainingOrder
-from shardwright.readers.order.steps import EvaluationOrder
+from shardwright.readers.order.versions import Pins, Versions
 from shardwright.readers.outputs import Outputs, Selection, names_in
 from shardwright.readers.preparation import Preparation
 from shardwright.readers.preprocessing import Preprocessing
@@ -38,6 +37,14 @@ def _whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
         raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}.")
     return operator.index(value)
+
+
+def _parse_batch_size(batch_size: Any, buckets: Any) -> int | list[int]:
+    if not isinstance(batch_size, list | tuple | np.ndarray) or not np.ndim(batch_size):
+        return _whole_number("batch_size", batch_size, 1)
+    if buckets is None:
+        raise UsageError(f"batch_size is one whole number, or one for each of buckets=, not {batch_size!r}.")
+    return [_whole_number("batch_size", size, 1) for size in batch_size]
 
 
 def _check_worker(worker: tuple[int, int]) -> tuple[int, int]:
@@ -62,15 +69,19 @@ class Reader:
     [[0, 1], [2, 3], [4]]
 
     Args:
-        path: A dataset, or a mix of several with their weights: {"a/": 0.7, "b/": 0.3}.
+        path: A dataset, or a mix of several with their weights: {"a/": 0.7, "b/": 0.3}. A weight may change from
+            a step on, and a dataset may join later: {"a/": {0: 0.8, 5000: 0.2}, "new/": {5000: 0.8}}.
         split: A name, or slices and unions such as "train[:80%]+val".
-        batch_size: The global batch, over all replicas.
+        batch_size: The global batch, over all replicas. With `buckets`, there may be one for each.
         training: True for an endless, shuffled stream; False for every record once, in order. Batches at the end may
             then be short.
+        version: One of those that `shardwright log` lists; by default the newest. A mix takes {"a/": 3, "b/": 1}.
         pad: Fill evaluation's last batches with rows that have `_mask` false and weight 0, so that shapes are static.
         seed: The seed of the order and of random transforms. With the step, it fixes each batch.
         indices: The numbers of the records to read. One that is repeated is read that often.
         balance: A feature, each value of which then comes equally often in training.
+        buckets: A variable feature's padded sizes, {"tokens": [128, 512]}, or how many to choose, {"tokens": 8}. Each
+            step then has records of one bucket.
         features: The features to read. By default all but provenance, or those in `inputs` and `targets`.
         inputs, targets: Each a name, a list (for a dict) or a tuple of names, to get (x, y) for Keras.
         transforms: Those of `sw.transforms`, or TensorFlow functions `fn(record, seed) -> record`, run on each record.
@@ -87,7 +98,8 @@ class Reader:
         lanes: A divisor of `batch_size`. Every worker count that divides it gets the same batches.
 
     Attributes:
-        records: The number of records that are chosen.
+        version: The version that is read, as `version=` takes it. Keep it with each checkpoint.
+        records: The number of records that are chosen, of the datasets of step 0.
         steps: The steps of one pass over them.
         units: What the numbers of a batch count, for each time and each feature that has units.
         preprocessing: What this does to a record, to save for inference.
@@ -96,15 +108,17 @@ class Reader:
 
     def __init__(
         self,
-        path: Path | Mapping[Any, float],
+        path: Path | Mapping[Any, float | Mapping[int, float]],
         split: str | None = None,
         *,
-        batch_size: int,
+        batch_size: int | Sequence[int],
         training: bool,
+        version: Versions | None = None,
         pad: bool = False,
         seed: int = 0,
         indices: ArrayLike | None = None,
         balance: str | None = None,
+        buckets: Mapping[str, int | Sequence[int]] | None = None,
         features: Sequence[str] | None = None,
         inputs: Selection = None,
         targets: Selection = None,
@@ -119,12 +133,19 @@ class Reader:
         shuffle_memory: int | str = SHUFFLE_MEMORY,
         lanes: int | None = None,
     ) -> None:
-        self.batch_size = _whole_number("batch_size", batch_size, 1)
+        self._arguments = {name: value for name, value in locals().items() if name != "self"}
+        self.batch_size = _parse_batch_size(batch_size, buckets)
+        bucketing = None if buckets is None else Bucketing.parse(buckets, self.batch_size)
         self.training, self.pad, self.seed = bool(training), bool(pad), operator.index(seed)
         if not self.training and (balance is not None or isinstance(path, Mapping)):
             raise UsageError(
                 "A mix and balance= repeat records, so they are for training=True. Evaluate each dataset by itself, "
                 "without balance=."
+            )
+        if bucketing and balance is not None:
+            raise UsageError(
+                "balance= gives every batch each class in turn, and a bucket may lack some classes. Leave out one of "
+                "them, or repeat the rare records in indices=."
             )
         if target not in (None, "tpu"):
             raise unknown("target", target, ["tpu"])
@@ -133,14 +154,16 @@ class Reader:
         if not isinstance(fitted, Preprocessing | None):
             raise UsageError(f"fitted is a Reader's preprocessing, or sw.Preprocessing.load(path), not {fitted!r}.")
 
-        self._mix = mix = Mix.load(path, split)
+        self._pins = Pins.of(path, version)
+        self._mix = mix = Mix.load(path, split, self._pins)
+        self.version = self._pins.report(mix.reads)
         self.path, self.split = mix.ingredients[0].root, mix.ingredients[0].selection.name
-        self.schema = mix.agreed_schema()
+        self.schema = mix.opening.agreed_schema()
         self.units = {name: units for name, feature in self.schema.items() if (units := units_of(feature))}
 
-        fits = Fits(mix, has_indices=indices is not None, training=self.training, targets=names_in(targets))
+        fits = Fits(mix.opening, has_indices=indices is not None, training=self.training, targets=names_in(targets))
         preparation = Preparation.of(
-            mix.schema,
+            mix.opening.schema,
             features=features,
             outputs=Outputs(inputs, targets),
             transforms=_transform_list(transforms),
@@ -148,15 +171,15 @@ class Reader:
             pad_values=pad_value or {},
             masks=names_in(masks),
             kinds=kinds or {},
-            statistics=mix.statistics,
+            statistics=mix.opening.statistics,
             fits=fitted.lend_fits(fits.targets) if fitted else fits,
             seed=self.seed,
             for_tpu=target == "tpu",
         )
         mix.require_agreement(preparation.features)
-        self._element_weights = element_weights
-        self._preparation = choose_weights(preparation, element_weights, training=self.training, may_trace=False)
-        self.preprocessing = Preprocessing(self._preparation)
+        preparation = admit_later_datasets(preparation, mix, list(buckets or ()))
+        preparation = choose_weights(preparation, element_weights, training=self.training, may_trace=False)
+        self.preprocessing = Preprocessing(preparation)
 
         mix.require_sound_shards()
         if indices is None:
@@ -164,36 +187,67 @@ class Reader:
         self.left_out = 0
         if not self.training and (name := find_lone_target_with_gaps(preparation)) is not None:
             indices = self._leave_out_gaps(name, indices)
-        self._plan = ReadPlan(
+        plan = ReadPlan(
             spans=mix.spans,
-            batch_size=self.batch_size,
+            batch_size=int(np.max(self.batch_size)),
             training=self.training,
             seed=self.seed,
             shuffle_memory=parse_size(shuffle_memory, "shuffle_memory"),
             lanes=None if lanes is None else _whole_number("lanes", lanes, 1),
             pad=self.pad,
         )
-        if indices is not None or balance is not None or len(mix.ingredients) > 1:
-            self._plan = drawn = self._plan.draw_from(gather_pools(mix, indices, balance, training=self.training))
-            factors = {name: drawn.by_seat(own) for name, own in mix.time_factors(preparation.features).items()}
-            self._preparation = replace(self._preparation, time_scales=TimeScales(factors))
-        self.records = self._plan.record_count
-        self.steps = math.ceil(self.records / self.batch_size)
-        if target == "tpu":
-            self._require_fit_for_tpu()
+        pools = gather_pools(mix, indices, balance, training=self.training)
+        if bucketing:
+            self._feeds = Feeds.in_buckets(
+                bucketing, plan=plan, pools=pools, preparation=preparation, mix=mix, element_weights=element_weights
+            )
+        elif pools.members is None and len(pools.sizes) == 1:
+            self._feeds = Feeds.of(Feed(plan, preparation), element_weights)
+        else:
+            self._feeds = Feeds.of(Feed.drawing(plan, pools, preparation, mix), element_weights)
+        self.records, self.steps = int(pools.sizes[pools.is_open].sum()), self._feeds.steps
+        for feed in self._feeds.feeds if target == "tpu" else ():
+            feed.require_fit_for_tpu()
+
+    @property
+    def shapes(self) -> list[dict[str, tuple[int, ...]]]:
+        """For each bucket that has records, the shapes in a full global batch, by name. Without buckets there is one.
+
+        They are those that the built-in transforms leave. What a function of yours then changes is not known here.
+        """
+        return [feed.shapes() for feed in self._feeds.feeds]
+
+    def records_at(self, step: int, *, worker: tuple[int, int] = (0, 1)) -> list[Origin]:
+        """For each row of a step's global batch, its `dataset`, `split`, `index` and `key`. No step is replayed.
+
+        >>> _ = sw.convert(sw.Records({"key": key} for key in "abc"), "letters", quiet=True)
+        >>> [(row.index, row.key) for row in sw.Reader("letters", batch_size=2, training=False).records_at(1)]
+        [(2, 'c')]
+
+        Args:
+            worker: (i, n) for only the rows of worker i of n. Evaluation's padding is left out.
+        """
+        records = self._feeds.records_at(_whole_number("step", step, 0), _check_worker(worker))
+        return find_origins(self._mix.ingredients, records)
 
     def parse(self, serialized: Any) -> dict[str, Any]:
-        """One serialized Example as a dict of tensors, padded as in a batch, before any transform."""
+        """One serialized Example as a dict of tensors, padded as in a batch, before any transform.
+
+        With buckets, it is padded as in the largest.
+        """
         from shardwright.readers.tf import preparing
 
         return preparing.parse_and_pad(self._preparation, serialized)
 
-    def dataset(self, *, worker: tuple[int, int] | None = None, start_step: int = 0, service: str | None = None) -> Any:
+    def dataset(
+        self, *, worker: tuple[int, int] | None = None, start_step: int | None = None, service: str | None = None
+    ) -> Any:
         """A `tf.data.Dataset` of batches.
 
         Args:
             worker: (i, n) for worker i of n's share of each global batch. By default there is only one.
-            start_step: The first step. What follows is exactly what an unbroken run would have seen.
+            start_step: The first step. What follows is exactly what an unbroken run would have seen. On a split that
+                more than one write has built, it needs the Reader's `version`.
             service: The address of a `shardwright serve`, which then reads and decodes.
         """
         if worker is None:
@@ -201,10 +255,10 @@ class Reader:
 
             require_lone_worker()
             worker = (0, 1)
-        return self._dataset(self._order(worker), start_step=start_step, service=service)
+        return self._feeds.dataset(divide_for(_check_worker(worker)), self._first_step(start_step), service=service)
 
     def numpy(
-        self, *, worker: tuple[int, int] = (0, 1), start_step: int = 0, map: RecordFunction | None = None
+        self, *, worker: tuple[int, int] = (0, 1), start_step: int | None = None, map: RecordFunction | None = None
     ) -> Iterator[Any]:
         """The batches of `dataset()` as NumPy arrays. TensorFlow is only needed for your own function in `transforms`.
 
@@ -213,14 +267,14 @@ class Reader:
             map: `fn(record, rng) -> record`, run in Python on each record after the transforms. The NumPy generator
                 is seeded by the record's position, so a resumed job draws the same.
         """
-        start_step = _whole_number("start_step", start_step, 0)
+        start_step = self._first_step(start_step)
         batches = self._arrays(worker, map)
-        return batches(start_step, 1) if self.training else one_pass(batches, range(start_step, self.steps))
+        return all_batches(batches, start_step) if self.training else one_pass(batches, range(start_step, self.steps))
 
     def torch(
         self,
         *,
-        start_step: int = 0,
+        start_step: int | None = None,
         map: RecordFunction | None = None,
         workers: int = 0,
         worker: tuple[int, int] | None = None,
@@ -238,11 +292,10 @@ class Reader:
         """
         from shardwright.readers.batches import pytorch
 
-        start_step, workers = _whole_number("start_step", start_step, 0), _whole_number("workers", workers, 0)
+        start_step, workers = self._first_step(start_step), _whole_number("workers", workers, 0)
         epochs = pytorch.Epochs(
-            functools.partial(self._arrays, function=map),
+            self._torch_source(map),
             worker=worker,
-            steps=self.steps,
             training=self.training,
             start_step=start_step,
             workers=workers,
@@ -251,7 +304,7 @@ class Reader:
         )
         return pytorch.Loader(epochs)
 
-    def distribute(self, strategy: Any, *, start_step: int = 0, service: str | None = None) -> Any:
+    def distribute(self, strategy: Any, *, start_step: int | None = None, service: str | None = None) -> Any:
         """A distributed dataset for `fit`, `evaluate` or a custom loop. It never ends, so pass `steps` along.
 
         Args:
@@ -260,11 +313,13 @@ class Reader:
         """
         from shardwright.readers.tf.strategy import distribute, runs_on_tpu
 
-        self._plan.require_divisible(strategy.num_replicas_in_sync, "replicas")
-        if runs_on_tpu(strategy):
-            self._plan.require_full_batches("A TPU")
+        start_step = self._first_step(start_step)
+        for feed in self._feeds.feeds:
+            feed.plan.require_divisible(strategy.num_replicas_in_sync, "replicas")
+            if runs_on_tpu(strategy):
+                feed.plan.require_full_batches("A TPU")
         return distribute(
-            strategy, lambda context: self._for_context(context, start_step=start_step, service=service, repeat=True)
+            strategy, lambda context: self._for_context(context, start_step, service=service, repeat=True)
         )
 
     def __call__(self, input_context: Any = None, params: Mapping[str, Any] | None = None, mode: Any = None) -> Any:
@@ -273,9 +328,13 @@ class Reader:
             input_context, params = None, input_context
         if input_context is not None:
             return self._for_context(input_context)
-        size = _whole_number("params['batch_size']", (params or {}).get("batch_size", self.batch_size), 1)
+        if "batch_size" not in (params or {}):
+            return self._feeds.dataset(divide_for((0, 1)))
+        if not isinstance(self.batch_size, int):
+            raise UsageError("params has one batch_size, and this Reader has one for each bucket. Use distribute().")
+        size = _whole_number("params['batch_size']", (params or {})["batch_size"], 1)
         self._plan.require_divisible(size, "records a replica")
-        return self._dataset(self._plan.order(0, 1, replicas=self.batch_size // size))
+        return self._feeds.dataset(lambda plan: (plan, plan.order(0, 1, replicas=plan.batch_size // size)))
 
     def dali(
         self,
@@ -298,6 +357,10 @@ class Reader:
         Returns:
             An object whose `dataset()` serves Keras, and whose `pipeline()` is DALI's own.
         """
+        if self._arguments["buckets"] is not None:
+            raise UsageError(
+                "DALI reads in an order of its own, which has no buckets. Use dataset(), numpy() or torch()."
+            )
         self._preparation.require_names()
         return DaliReader(
             plan=self._plan,
@@ -318,6 +381,27 @@ class Reader:
             f"{counted(self.steps, 'step')} of {self.batch_size}>"
         )
 
+    def _first_step(self, start_step: int | None) -> int:
+        if start_step is None:
+            return 0
+        start_step = _whole_number("start_step", start_step, 0)
+        self._pins.require_for_step(self._mix.reads)
+        return start_step
+
+    def _torch_source(self, function: RecordFunction | None) -> Any:
+        from shardwright.readers.batches.pytorch import BatchSource
+
+        batches_of, resume = (functools.partial(own, function=function) for own in (self._arrays, self._resume))
+        return BatchSource(batches_of, self.steps, self.version, resume)
+
+    def _resume(self, saved: Versions | None, function: RecordFunction | None) -> Any:
+        """A loader's source on the versions of its checkpoint. Those that this Reader was given come first."""
+        pins, reader = self._pins.resume(saved), self
+        if not pins.holds_for(self._mix.reads):
+            reader = Reader(**self._arguments | {"version": pins.numbers})
+        pins.require_for_step(reader._mix.reads)
+        return reader._torch_source(function)
+
     def _leave_out_gaps(self, name: str, indices: Any) -> Any:
         """`indices`, less the records that lack a feature."""
         kept, self.left_out = records_with(self._mix, name, indices)
@@ -335,79 +419,22 @@ class Reader:
         )
         return kept
 
-    @functools.cached_property
-    def _measured_preparation(self) -> Preparation:
-        if not self._preparation.needs_tensorflow:
-            return self._measure_in_python(None)
+    @property
+    def _plan(self) -> ReadPlan:
+        """The only one, or that of the largest bucket."""
+        return self._feeds.feeds[-1].plan
 
-        def read(trial: Preparation) -> Any:
-            return self._dataset(self._order((0, 1)), preparation=trial).as_numpy_iterator()
-
-        def weigh() -> Preparation:
-            weighed = choose_weights(self._preparation, self._element_weights, training=self.training, may_trace=True)
-            return measure_real_shares(weighed, read, records=self.records, training=self.training)
-
-        with ThreadPoolExecutor(1) as pool:  # A new thread runs eagerly, also while the caller builds a graph.
-            return pool.submit(weigh).result()
-
-    def _measure_in_python(self, function: RecordFunction | None) -> Preparation:
-        return measure_real_shares(
-            self._preparation,
-            lambda trial: self._pipeline((0, 1), trial, function).batches(0),
-            records=self.records,
-            training=self.training,
-            runs_python=function is not None,
-        )
-
-    def _pipeline(self, worker: tuple[int, int], preparation: Preparation, function: RecordFunction | None) -> Pipeline:
-        return Pipeline(Shards(self._plan), self._order(worker), preparation, function)
+    @property
+    def _preparation(self) -> Preparation:
+        return self._feeds.feeds[-1].preparation
 
     def _arrays(self, worker: tuple[int, int], function: RecordFunction | None) -> Batches:
-        if not self._preparation.needs_tensorflow:
-            preparation = self._measured_preparation if function is None else self._measure_in_python(function)
-            return self._pipeline(worker, preparation, function).batches
-        if function is not None:
-            raise UsageError(
-                "map cannot follow a TensorFlow function in transforms. Do the work of both in one of them."
-            )
+        return self._feeds.arrays(_check_worker(worker), function)
 
-        order = self._order(worker)
-        return functools.partial(iterate_graph, lambda step: self._dataset(order, start_step=step))
-
-    def _require_fit_for_tpu(self) -> None:
-        preparation = self._preparation
-        if preparation.needs_tensorflow:
-            from shardwright.readers.tf import preparing
-
-            preparing.trace(preparation)  # Only a trace tells what the transforms give.
-        else:
-            preparation.require_batchable()
-        if self.training:
-            preparation.outputs.require_no_mask()
-        self._plan.require_full_batches("A TPU")
-
-    def _order(self, worker: tuple[int, int]) -> TrainingOrder | EvaluationOrder:
-        return self._plan.order(*_check_worker(worker))
-
-    def _for_context(self, context: Any, **options: Any) -> Any:
+    def _for_context(self, context: Any, start_step: int = 0, **options: Any) -> Any:
         """The dataset for a `tf.distribute.InputContext`."""
         from shardwright.readers.tf.strategy import order_for_context
 
-        plan, order = order_for_context(self._plan, context, has_targets=self._preparation.outputs.targets is not None)
-        return self._dataset(order, plan=plan, **options)
-
-    def _dataset(
-        self,
-        order: TrainingOrder | EvaluationOrder,
-        *,
-        plan: ReadPlan | None = None,
-        preparation: Preparation | None = None,
-        start_step: int = 0,
-        service: str | None = None,
-        repeat: bool = False,
-    ) -> Any:
-        from shardwright.readers.tf.graph import Graph
-
-        start_step = _whole_number("start_step", start_step, 0)
-        graph = Graph(plan or self._plan, order, preparation or self._measured_preparation, service=service)
-        return graph.dataset(start_step, repeat=repeat)
+        has_targets = self._preparation.outputs.targets is not None
+        divide = functools.partial(order_for_context, context=context, has_targets=has_targets)
+        return self._feeds.dataset(divide, start_step, **options)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import os
 import sys
 import threading
@@ -10,10 +11,16 @@ from typing import Any, cast
 
 from shardwright.errors import UsageError
 
-Batches = Callable[[int, int], Iterator[Any]]  # The NumPy batches of every n-th step, from a first one.
+# From a first step on, the part of the NumPy batches that process i of n makes, ascending, each after its step.
+Batches = Callable[[int, int, int], Iterator[tuple[int, Any]]]
 
 # The streams that a forked process took over. Closing one would wait for locks that no thread here will release.
 _inherited: list[Iterator[Any]] = []
+
+
+def all_batches(batches: Batches, start_step: int) -> Iterator[Any]:
+    """Those of every step, made by this process."""
+    yield from map(operator.itemgetter(1), batches(start_step, 0, 1))
 
 
 def restart_after_forks(start: Callable[[int], Iterator[Any]], step: int, stride: int) -> Iterator[Any]:
@@ -33,8 +40,10 @@ def restart_after_forks(start: Callable[[int], Iterator[Any]], step: int, stride
             return
 
 
-def iterate_graph(dataset_from: Callable[[int], Any], start_step: int, stride: int) -> Iterator[Any]:
-    """Every `stride`-th batch of the `tf.data.Dataset` that `dataset_from(start_step)` gives, as arrays."""
+def iterate_graph(
+    dataset_from: Callable[[int], Any], start_step: int, process: int, processes: int
+) -> Iterator[tuple[int, Any]]:
+    """The `Batches` of the `tf.data.Dataset` that `dataset_from(start_step)` gives."""
     owner, batches = os.getpid(), dataset_from(start_step).as_numpy_iterator()
 
     def start(step: int) -> Iterator[Any]:
@@ -43,9 +52,9 @@ def iterate_graph(dataset_from: Callable[[int], Any], start_step: int, stride: i
                 "A function in transforms runs in TensorFlow, which does not survive a fork. Start the process with "
                 "multiprocessing's 'spawn', and call numpy() in there."
             )
-        return itertools.islice(batches, 0, None, stride)
+        return itertools.islice(enumerate(batches, start_step), process, None, processes)
 
-    return restart_after_forks(start, start_step, stride)
+    return restart_after_forks(start, start_step, processes)
 
 
 class OnePass:
@@ -54,7 +63,7 @@ class OnePass:
     def __init__(self, batches: Batches, steps: range) -> None:
         super().__init__()
         self._batches, self._steps = batches, steps
-        self._coming, self._next = batches(steps.start, 1), 0
+        self._coming, self._next = all_batches(batches, steps.start), 0
         self._lock = threading.Lock()  # Keras may still be fetching ahead for one epoch as it starts the next.
 
     def __len__(self) -> int:
@@ -71,12 +80,12 @@ class OnePass:
     def __getitem__(self, number: int) -> Any:
         with self._lock:
             if number != self._next or number >= len(self):
-                self._coming, self._next = self._batches(self._steps[number], 1), number
+                self._coming, self._next = all_batches(self._batches, self._steps[number]), number
             return next(self)
 
 
 def one_pass(batches: Batches, steps: range) -> Iterator[Any]:
-    """`batches(first_step, stride)` as an iterator that Keras can validate on in every epoch.
+    """The batches of some steps as an iterator that Keras can validate on in every epoch.
 
     Of a spent generator, Keras replays the first two batches in silence. A `PyDataset` it reads anew. Whoever has not
     imported Keras is spared that import.

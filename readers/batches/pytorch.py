@@ -2,16 +2,19 @@
 
 Trainers take a DataLoader apart, and build another around its `dataset`. So all that matters lies in that dataset, an
 `Epochs`: the step, the rank, and an inner DataLoader with the processes. That asks its processes for a batch each, in
-turn. Process i of n makes the steps i, i + n, i + 2n and so on, and so the batches are the same for any n.
+turn. Process i of n makes every n-th step of each bucket, and the batches are put back in the order of their steps, so
+they are the same for any n.
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from shardwright.errors import UsageError, listing
 from shardwright.readers.batches.iterators import Batches
+from shardwright.readers.order.versions import Versions
 
 try:
     import torch
@@ -50,24 +53,52 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
+@dataclass(frozen=True)
+class BatchSource:
+    """What a loader needs of a Reader.
+
+    Attributes:
+        batches_of: Gives the batches of a worker.
+        resume: Gives the same for the version that a checkpoint has.
+    """
+
+    batches_of: Callable[[Worker], Batches]
+    steps: int
+    version: Versions
+    resume: Callable[[Versions | None], "BatchSource"]
+
+
 class _Steps(data.IterableDataset[Any]):  # type: ignore[misc]
     """What each process of the inner DataLoader makes."""
 
     def __init__(self, batches: Batches, start_step: int) -> None:
         self.batches, self.start_step = batches, start_step
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
         process = data.get_worker_info()
         if process is None:
-            return self.batches(self.start_step, 1)
-        return self.batches(self.start_step + process.id, process.num_workers)
+            return self.batches(self.start_step, 0, 1)
+        return self.batches(self.start_step, process.id, process.num_workers)
+
+
+def _convert_numbered(numbered: tuple[int, Any]) -> tuple[int, Any]:
+    return numbered[0], as_tensors(numbered[1])
+
+
+def _sort_by_step(numbered: Iterator[tuple[int, Any]], step: int) -> Iterator[Any]:
+    """The batches from `step` on. None comes earlier than a batch for each bucket and process."""
+    waiting: dict[int, Any] = {}
+    for number, batch in numbered:
+        waiting[number] = batch
+        while step in waiting:
+            yield waiting.pop(step)
+            step += 1
 
 
 class Epochs(data.IterableDataset[Any]):  # type: ignore[misc]
     """A worker's batches as tensors, an epoch at a time.
 
     Args:
-        batches_of: Gives the batches of a worker.
         worker: None to ask `torch.distributed` as each epoch starts, since Lightning starts its processes late.
         options: For the inner DataLoader.
 
@@ -77,10 +108,9 @@ class Epochs(data.IterableDataset[Any]):  # type: ignore[misc]
 
     def __init__(
         self,
-        batches_of: Callable[[Worker], Batches],
+        source: BatchSource,
         *,
         worker: Worker | None,
-        steps: int,
         training: bool,
         start_step: int,
         workers: int,
@@ -97,21 +127,20 @@ class Epochs(data.IterableDataset[Any]):  # type: ignore[misc]
         if training:  # Its processes stay anyway, and after a failure they must start anew.
             options = {**options, "persistent_workers": False}
         self.step, self.training = start_step, training
-        self._length = steps if training else max(0, steps - start_step)
-        self._batches_of, self._given_worker = batches_of, worker
-        self._options = {**options, "batch_size": None, "num_workers": workers, "collate_fn": as_tensors}
+        self.source, self._given_worker = source, worker
+        self._options = {**options, "batch_size": None, "num_workers": workers, "collate_fn": _convert_numbered}
         self._worker: Worker | None = None
         self._endless: Iterator[Any] | None = None
         self._find_worker()  # Wrong arguments fail now, and not at the first batch.
 
     def __len__(self) -> int:
-        return self._length
+        return self.source.steps if self.training else max(0, self.source.steps - self.step)
 
     def __iter__(self) -> Iterator[Any]:
         """The present epoch from its start. A DataLoader that a trainer has built around this skips what is done."""
         if self.training:
-            self.seek(self.step - self.step % self._length)
-        return self.take(self._length)
+            self.seek(self.step - self.step % len(self))
+        return self.take(len(self))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_endless": None, "_worker": None, "_inner": None}
@@ -120,13 +149,19 @@ class Epochs(data.IterableDataset[Any]):  # type: ignore[misc]
         if step != self.step:
             self.step, self._endless = step, None
 
+    def resume(self, step: int, version: Versions | None) -> None:
+        source = self.source.resume(version)
+        if source.version != self.source.version:
+            self.source, self._worker = replace(source, resume=self.source.resume), None
+        self.seek(step)
+
     def take(self, count: int) -> Iterator[Any]:
         """The next `count` batches of training, or all of evaluation."""
         self._find_worker()
         if self.training:
             yield from (self._next_batch() for _ in range(count))
         else:
-            yield from self._inner
+            yield from _sort_by_step(iter(self._inner), self.step)
 
     def _find_worker(self) -> None:
         worker = self._given_worker or own_worker()
@@ -134,13 +169,13 @@ class Epochs(data.IterableDataset[Any]):  # type: ignore[misc]
             return
         # Without a generator of its own, a DataLoader draws from the model's, and a resumed run once more than others.
         options = {"generator": torch.Generator().manual_seed(hash((torch.initial_seed(), *worker, self.step)))}
-        self._inner = data.DataLoader(_Steps(self._batches_of(worker), self.step), **options | self._options)
+        self._inner = data.DataLoader(_Steps(self.source.batches_of(worker), self.step), **options | self._options)
         self._worker, self._endless = worker, None
 
     def _next_batch(self) -> Any:
         if self._endless is None:
             self._inner.dataset.start_step = self.step
-            self._endless = iter(self._inner)
+            self._endless = _sort_by_step(iter(self._inner), self.step)
         # A process that has failed gives no more batches, and the others would go on without its steps.
         endless, self._endless = self._endless, None
         batch = next(endless)
@@ -164,13 +199,14 @@ class Loader(data.DataLoader[Any]):  # type: ignore[misc]
         """In training, the step of the next batch. It is the `start_step` with which to resume."""
         return int(self.dataset.step)
 
-    def state_dict(self) -> dict[str, int]:
+    def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps. It is the same on every rank, and serves any number of them."""
-        return {"step": self.step}
+        return {"step": self.step, "version": self.dataset.source.version}
 
-    def load_state_dict(self, state: Mapping[str, int]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on at the checkpoint's step, in its version unless the Reader was given one."""
         if self.dataset.training:
-            self.dataset.seek(int(state["step"]))
+            self.dataset.resume(int(state["step"]), state.get("version"))
             self._is_restored = True
 
     def __iter__(self) -> Iterator[Any]:

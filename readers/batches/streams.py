@@ -22,6 +22,7 @@ from shardwright.codec.memory import Recycler
 from shardwright.readers.batches.fetching import Fetched, FetchedRecords, Fetcher, Shards
 from shardwright.readers.order.plan import LARGE_RECORD_BYTES
 from shardwright.readers.order.runs import TrainingOrder
+from shardwright.readers.order.schedule import ScheduledOrder
 from shardwright.readers.order.steps import Order
 from shardwright.readers.values import BadValue
 from shardwright.schema.dtypes import Array
@@ -80,6 +81,10 @@ def _groups(
 
     Any thread may call those functions. `pool` fetches the windows.
     """
+    if isinstance(order, ScheduledOrder) and steps.start < order.switch:
+        early = range(steps.start, order.switch, steps.step)
+        yield from _groups(shards, order.first, early, length, pool)
+        steps = range(steps.start + len(early) * steps.step, steps.stop, steps.step)
     memory = Recycler()
     is_large, can_seek = shards.record_bytes >= LARGE_RECORD_BYTES, not shards.is_compressed.any()
     if can_seek and (is_large or not shards.plan.training):

@@ -15,7 +15,7 @@ record that is.
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -27,7 +27,7 @@ from shardwright.format import hashing
 from shardwright.format.shard_reading import read_blocks
 from shardwright.readers.order.mix import Mix
 from shardwright.readers.order.selection import Span, locate
-from shardwright.readers.order.steps import starts_of
+from shardwright.readers.order.steps import Stage, starts_of
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
@@ -43,13 +43,17 @@ class Pools:
     Attributes:
         sizes: The records of each pool.
         members: Their numbers, pool after pool. None stands for all records in stored order.
-        shares, counts: For each ingredient, its share, and the number of pools that divide it equally.
+        shares, counts: For each ingredient, its share at step 0, and the number of pools that divide it equally.
+        records: For each ingredient, the records of its selection, whether they are members or not.
+        later: The stages of a schedule after its first, with a share for each ingredient.
     """
 
     sizes: Array
     members: Array | None
     shares: Sequence[float]
     counts: Sequence[int]
+    records: Sequence[int] = ()
+    later: Sequence[Stage] = ()
 
     @functools.cached_property
     def starts(self) -> Array:
@@ -58,7 +62,22 @@ class Pools:
 
     @property
     def pool_shares(self) -> Array:
-        return np.repeat(np.divide(self.shares, self.counts), self.counts)
+        """Under a schedule, the mean over its stages."""
+        shares = np.mean([self.shares, *(stage.weights for stage in self.later)], axis=0)
+        return np.repeat(shares / self.counts, self.counts)
+
+    @property
+    def is_open(self) -> Array:
+        """Which pools have a share at step 0."""
+        return np.repeat(np.array(self.shares) > 0, self.counts)
+
+    def opening(self) -> "Pools":
+        """Those that have a share at step 0, as a fixed mix. Without `members`, they are the first ones."""
+        kept, members = np.flatnonzero(self.shares).tolist(), self.members
+        if members is not None and not self.is_open.all():
+            members = members[np.repeat(self.is_open, self.sizes)]
+        shares, counts = [self.shares[each] for each in kept], [self.counts[each] for each in kept]
+        return replace(self, sizes=self.sizes[self.is_open], members=members, shares=shares, counts=counts, later=())
 
 
 def _check_indices(indices: Any, count: int) -> Array:
@@ -86,6 +105,7 @@ def gather_pools(mix: Mix, indices: Any, balance: str | None, *, training: bool)
     """The pools for a user's `indices` and `balance`, either of which may be None."""
     shares = [ingredient.share for ingredient in mix.ingredients]
     sizes = np.array([ingredient.selection.records for ingredient in mix.ingredients])
+    whole = Pools(sizes, None, shares, [1] * len(shares), records=sizes.tolist(), later=mix.later)
     chosen = None
     if indices is not None:
         if len(sizes) > 1:
@@ -94,7 +114,7 @@ def gather_pools(mix: Mix, indices: Any, balance: str | None, *, training: bool)
         if training:
             chosen = _layer_repeats(chosen)
     if balance is None:
-        return Pools(sizes if chosen is None else np.array([len(chosen)]), chosen, shares, [1] * len(shares))
+        return whole if chosen is None else replace(whole, sizes=np.array([len(chosen)]), members=chosen)
 
     if not isinstance(balance, str):
         raise UsageError(f"balance= takes the name of a feature, not {balance!r}.")
@@ -107,7 +127,8 @@ def gather_pools(mix: Mix, indices: Any, balance: str | None, *, training: bool)
         )
         members.append(first + records[np.argsort(classes, kind="stable")])
         class_sizes.append(np.unique(classes, return_counts=True)[1])
-    return Pools(np.concatenate(class_sizes), np.concatenate(members), shares, list(map(len, class_sizes)))
+    counts = list(map(len, class_sizes))
+    return replace(whole, sizes=np.concatenate(class_sizes), members=np.concatenate(members), counts=counts)
 
 
 def records_with(mix: Mix, name: str, indices: Any) -> tuple[Array, int]:
@@ -183,6 +204,12 @@ class Deal:
         ranks = np.empty_like(self.seats)
         ranks[self.seats] = np.arange(len(ranks)) - np.repeat(starts_of(self.quotas), self.quotas)
         return ranks
+
+    def draws_before(self, position: int) -> Array:
+        """How many of the positions below `position` each pool has."""
+        tables, seat = divmod(position, len(self.pools))
+        counts: Array = tables * self.quotas + np.bincount(self.pools[:seat], minlength=len(self.quotas))
+        return counts
 
 
 def deal_seats(pools: Pools, batch_size: int, seed: int) -> Deal:

@@ -1,9 +1,11 @@
 """The datasets that a Reader is given: one, or a mix of several with their shares, under one schema.
 
+Weights may change from a step on. What a batch looks like is then settled by the `opening`, the datasets of step 0.
 A feature on which the datasets disagree is refused only when it is read. A time comes in batches as a whole number of
 one unit, which is the finest that any of the datasets has.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -28,6 +30,8 @@ from shardwright.readers.order.selection import (
     require_held_out,
     select,
 )
+from shardwright.readers.order.steps import Stage, is_whole_number
+from shardwright.readers.order.versions import Pins, Read
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import EXPECTATIONS, Feature
@@ -49,12 +53,13 @@ _WORDS = {
 # What may differ between the datasets of a mix, or is compared by a rule of its own.
 _UNCOMPARED = ("shape", "max_shape", "classes", "optional", "provenance", *EXPECTATIONS)
 _WEIGHED_RECORDS = 1e12  # Statistics round their weights, so a mix's are scaled to stand for this many records.
+_LAST_STAGE = 10**12  # The positions of later steps might not fit an int64.
 _UNEVEN = ("Y", "M")  # These are no whole number of days.
 
 
 @dataclass(frozen=True)
 class Ingredient:
-    """The selected records of one dataset, and their share of a mix."""
+    """The selected records of one dataset, and their share of a mix at step 0."""
 
     root: str
     manifest: Manifest
@@ -66,25 +71,42 @@ class Ingredient:
 class Mix:
     """One or more ingredients. Their records are numbered from 0, ingredient after ingredient.
 
+    They are sorted by the step at which they join, so one that joins later changes the numbers of no earlier one.
+
     Attributes:
         schema: Every feature of any ingredient, wide enough for all of them where they agree.
         disagreements: For each feature on which they do not, how. The others can still be read.
+        later: The stages after the first, with a share for each ingredient.
     """
 
     ingredients: Sequence[Ingredient]
     schema: Schema
     disagreements: Mapping[str, str]
+    later: Sequence[Stage] = ()
 
     @classmethod
-    def load(cls, path: Path | Mapping[Any, float], split: str | None) -> "Mix":
+    def load(cls, path: Path | Mapping[Any, Any], split: str | None, pins: Pins) -> "Mix":
         if not isinstance(path, Mapping):
-            only = _load_ingredient(storage.locate(path), split, 1.0)
+            only = _load_ingredient(storage.locate(path), split, 1.0, pins)
             return cls([only], only.selection.schema, {})
+        roots, (first, *later) = _parse_stages(path)
         ingredients = []
-        for root, share in _shares(path):
+        for root, share in zip(roots, first.weights, strict=True):
             with context(f"In the mix, {storage.shown(root)}"):
-                ingredients.append(_load_ingredient(root, split, share))
-        return cls(ingredients, *_join_schemas(ingredients))
+                ingredients.append(_load_ingredient(root, split, share, pins))
+        return cls(ingredients, *_join_schemas(ingredients), later)
+
+    @functools.cached_property
+    def opening(self) -> "Mix":
+        """The datasets of step 0, as a fixed mix."""
+        if not self.later:
+            return self
+        ingredients = [ingredient for ingredient in self.ingredients if ingredient.share]
+        return Mix(ingredients, *_join_schemas(ingredients))
+
+    @property
+    def reads(self) -> list[Read]:
+        return [(each.root, each.manifest, each.selection) for each in self.ingredients]
 
     @property
     def spans(self) -> list[Span]:
@@ -151,23 +173,47 @@ class Mix:
             raise DataError("\n".join(["The datasets of the mix disagree:", *lines, advice]))
 
 
-def _load_ingredient(root: str, split: str | None, share: float) -> Ingredient:
-    manifest = Manifest.load(root)
+def _load_ingredient(root: str, split: str | None, share: float, pins: Pins) -> Ingredient:
+    manifest = pins.load(root)
     selection = select(root, manifest, split)
     if not selection.records:
         raise DataError(f"Split {selection.name!r} of {storage.shown(root)} has no records.")
     return Ingredient(root, manifest, selection, share)
 
 
-def _shares(weights: Mapping[Any, Any]) -> list[tuple[str, float]]:
-    """Each dataset that has any weight, and its share of all the weight."""
-    for path, weight in weights.items():
+def _parse_stages(mix: Mapping[Any, Any]) -> tuple[list[str], list[Stage]]:
+    """Each dataset that ever has weight, and the stages with each one's share of all the weight."""
+    changes = {path: _parse_weights(path, weights) for path, weights in mix.items()}
+    joins = {path: min(step for step in own if own[step]) for path, own in changes.items() if any(own.values())}
+    paths = sorted(joins, key=joins.__getitem__)
+    stages: list[Stage] = []
+    weights = [0.0] * len(paths)
+    for step in sorted({0}.union(*(changes[path] for path in paths))):
+        weights = [changes[path].get(step, weight) for path, weight in zip(paths, weights, strict=True)]
+        total = math.fsum(weights)
+        if not total:
+            when = f" from step {step} on" if any(own.keys() - {0} for own in changes.values()) else ""
+            raise UsageError(f"A mix needs a dataset with a weight above 0{when}, as in {{'a/': 0.7, 'b/': 0.3}}.")
+        shares = [weight / total for weight in weights]
+        if not stages or shares != stages[-1].weights:
+            stages.append(Stage(step, shares))
+    return list(map(storage.locate, paths)), stages
+
+
+def _parse_weights(path: Any, weights: Any) -> dict[int, float]:
+    """A dataset's weight from each step on. A plain number holds from step 0."""
+    by_step = weights if isinstance(weights, Mapping) else {0: weights}
+    for step, weight in by_step.items():
+        if not is_whole_number(step) or not 0 <= step <= _LAST_STAGE:
+            raise UsageError(
+                f"The weights of {storage.shown(str(path))} in a mix go by step, a whole number from 0 to 10^12, as in "
+                f"{{0: 0.8, 5000: 0.2}}. {step!r} is none."
+            )
         if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
-            raise UsageError(f"The weight of {path} in a mix must be a number from 0 up, not {weight!r}.")
-    total = math.fsum(weights.values())
-    if not total:
-        raise UsageError("A mix needs a dataset with a weight above 0, as in {'a/': 0.7, 'b/': 0.3}.")
-    return [(storage.locate(path), float(weight) / total) for path, weight in weights.items() if weight]
+            raise UsageError(
+                f"The weight of {storage.shown(str(path))} in a mix must be a number from 0 up, not {weight!r}."
+            )
+    return {int(step): float(weight) for step, weight in by_step.items()}
 
 
 def _join_schemas(ingredients: Sequence[Ingredient]) -> tuple[Schema, dict[str, str]]:

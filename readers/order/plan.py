@@ -1,15 +1,15 @@
 """The quantities of a read: how long the runs are, how many lanes there are, and how much a window holds.
 
 A plan turns a Reader's arguments into each worker's `Order`, and tells where an order's records lie in the shards.
-`ReadPlan` reads all selected records, and `DrawPlan` those of `indices`, `balance` or a mix. Every number that a
-training order is given here is part of the released order, and must not change.
+`ReadPlan` reads all selected records, and `DrawPlan` those of `indices`, `balance`, a mix or a bucket. Every number
+that a training order is given here is part of the released order, and must not change.
 """
 
 import functools
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,12 @@ from shardwright.errors import UsageError, counted
 from shardwright.format.shards import read_index, record_extents
 from shardwright.readers.order.changes import Watch, watches_of
 from shardwright.readers.order.deals import Deal, Pools, deal_seats
-from shardwright.readers.order.draws import DrawnOrder
+from shardwright.readers.order.draws import DealtOrder, DrawnOrder
 from shardwright.readers.order.runs import TrainingOrder
+from shardwright.readers.order.schedule import Rests, ScheduledOrder, count_cursors
 from shardwright.readers.order.selection import Span, locate
-from shardwright.readers.order.steps import PADDING_ADVICE, EvaluationOrder, ListedOrder, ceil_divide, starts_of
+from shardwright.readers.order.steps import PADDING_ADVICE, EvaluationOrder, ListedOrder, Stage, ceil_divide, starts_of
+from shardwright.readers.order.turns import Turns
 from shardwright.schema.dtypes import Array
 
 SHUFFLE_MEMORY = 256_000_000
@@ -71,6 +73,7 @@ class ReadPlan:
     shuffle_memory: int
     lanes: int | None
     pad: bool
+    row_weight: float | None = None
 
     def __post_init__(self) -> None:
         if self.lanes and self.batch_size % self.lanes:
@@ -80,7 +83,7 @@ class ReadPlan:
         """The order of one worker. The replicas of all workers must divide the batch size."""
         division = self._divide(worker, workers, replicas)
         if not self.training:
-            return EvaluationOrder(**division, pad=self.pad)
+            return EvaluationOrder(**division, pad=self.pad, row_weight=self.row_weight)
         lanes = self.lane_count(workers)
         window = math.ceil(self.held_records / lanes)
         return TrainingOrder(**division, run_lengths=self.runs.lengths, lanes=lanes, window=window, seed=self.seed)
@@ -99,7 +102,22 @@ class ReadPlan:
 
     def draw_from(self, pools: Pools) -> "DrawPlan":
         """This plan, for only the records of some pools."""
-        return DrawPlan(**{field.name: getattr(self, field.name) for field in fields(ReadPlan)}, pools=pools)
+        if pools.later or pools.is_open.all():
+            return DrawPlan(**self._options(), pools=pools)
+        return DrawPlan(**self._options() | {"spans": self._opening_spans(pools)}, pools=pools.opening())
+
+    def _options(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(ReadPlan)}
+
+    def _opening_spans(self, pools: Pools) -> Sequence[Span]:
+        """Those up to the last ingredient that has a share at step 0."""
+        records = sum(pools.records[: np.flatnonzero(pools.shares)[-1] + 1])
+        return self.spans[: np.searchsorted(self._span_starts, records)]
+
+    @property
+    def first(self) -> "ReadPlan":
+        """The plan of a schedule's first stage. Any other plan has only one."""
+        return self
 
     @functools.cached_property
     def listed(self) -> "DrawPlan":
@@ -132,6 +150,10 @@ class ReadPlan:
     @property
     def record_count(self) -> int:
         return sum(span.records for span in self.spans)
+
+    @property
+    def has_compression(self) -> bool:
+        return any(span.shard.compression != "none" for span in self.spans)
 
     @functools.cached_property
     def record_bytes(self) -> int:
@@ -185,6 +207,10 @@ class ReadPlan:
     def watches(self) -> list[Watch]:
         return watches_of(self.spans)
 
+    @functools.cached_property
+    def _span_starts(self) -> Array:
+        return starts_of(np.array([span.records for span in self.spans]))
+
     def _wanted_run_length(self) -> int:
         if not self.training:
             return _EVALUATION_RUN_BYTES // self.record_bytes
@@ -233,9 +259,11 @@ class DrawPlan(ReadPlan):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.training:
-            _ = self._deal  # It refuses a share that is too small, which a Reader must do as it is built.
+            _ = (
+                self.first if self.pools.later else self._deal
+            )  # A Reader must refuse a share that is too small as it is built.
 
-    def by_seat(self, values: Sequence[int]) -> Array:
+    def by_seat(self, values: Array) -> Array:
         """A value for each ingredient, as one for each seat of the deal."""
         return np.repeat(values, self.pools.counts)[self._deal.pools]
 
@@ -243,9 +271,11 @@ class DrawPlan(ReadPlan):
         division = self._divide(worker, workers, replicas)
         if not self.training:
             assert self.pools.members is not None
-            return ListedOrder(**division, listed=self.pools.members, pad=self.pad)
+            return ListedOrder(**division, listed=self.pools.members, pad=self.pad, row_weight=self.row_weight)
+        if self.pools.later:
+            return self._scheduled_order(division)
         lanes = self.lane_count(workers)
-        return DrawnOrder(
+        return DealtOrder(
             pools=self.pools,
             deal=self._deal,
             run_lengths=self._run_lengths,
@@ -254,6 +284,44 @@ class DrawPlan(ReadPlan):
             window=self.held_records // lanes,
             seed=self.seed,
         )
+
+    def _scheduled_order(self, division: dict[str, Any]) -> ScheduledOrder:
+        """It has one lane for each worker, since its records do not depend on them."""
+        pools, workers = self.pools, division["workers"]
+        first = self.first.order(division["worker"], workers, division["replicas"])
+        assert isinstance(first, TrainingOrder)
+        switch, opening = pools.later[0].start, np.flatnonzero(pools.is_open)
+        if first.lanes not in self._rests:
+            by_pool = dict(zip(opening.tolist(), first.rests_at(switch), strict=True))
+            self._rests[first.lanes] = Rests.join(by_pool, len(pools.sizes))
+        # Two cursors must not share a run of the first stage, or they would keep neighbours together.
+        pieces = self._piece_lengths.copy()
+        if not self.first.has_compression:
+            earlier = first.run_lengths if isinstance(first, DrawnOrder) else first.run_lengths.max()
+            pieces[opening] = np.maximum(pieces[opening], earlier)
+        return ScheduledOrder(
+            **division,
+            pools=pools,
+            first=first,
+            switch=switch,
+            turns=self._turns,
+            rests=self._rests[first.lanes],
+            run_lengths=self._run_lengths,
+            piece_lengths=pieces,
+            lanes=workers,
+            window=self.held_records // workers,
+            seed=self.seed,
+        )
+
+    @functools.cached_property
+    def first(self) -> ReadPlan:
+        """It is the very plan that the first stage would have alone, and numbers the records as this one does."""
+        if not self.pools.later:
+            return self
+        pools, spans = self.pools.opening(), self._opening_spans(self.pools)
+        if pools.members is None and len(pools.sizes) == 1:
+            return ReadPlan(**self._options() | {"spans": spans})
+        return replace(self, spans=spans, pools=pools)
 
     @functools.cached_property
     def listed(self) -> "DrawPlan":
@@ -277,7 +345,7 @@ class DrawPlan(ReadPlan):
     @property
     def held_records(self) -> int:
         """How many records all workers hold together. They are whole steps."""
-        if self._is_compressed.any() or (self.training and self._run_lengths.max() > 1):
+        if self.has_compression or (self.training and self._run_lengths.max() > 1):
             return self._count_fitting(self.shuffle_memory)
         return self._count_fitting(min(self.shuffle_memory, _UNSHUFFLED_BYTES, _UNSHUFFLED_RECORDS * self.record_bytes))
 
@@ -285,14 +353,21 @@ class DrawPlan(ReadPlan):
     def entries(self) -> Entries:
         pools, span_starts = self.pools, self._span_starts
         if pools.members is None:
-            by_pool = map(np.arange, pools.starts, pools.starts + pools.sizes, self._run_lengths)
+            strides = self._run_lengths
+            if pools.later:  # A cursor's reads start anywhere in a run.
+                strides = np.full_like(strides, max(self._entry_records, ceil_divide(self.record_count, _MOST_RUNS)))
+            by_pool = map(np.arange, pools.starts, pools.starts + pools.sizes, strides)
             firsts = np.unique(np.concatenate([span_starts, *by_pool]))
             return self._find_entries(firsts, np.append(firsts[1:], self.record_count) - 1)
         chosen = np.sort(pools.members)
-        cells = chosen // max(1, min(_ENTRY_RECORDS, _ENTRY_BYTES // self.record_bytes))
+        cells = chosen // self._entry_records
         cells += np.searchsorted(span_starts, chosen, side="right")  # No cell reaches into another span.
         places = np.flatnonzero(np.diff(cells, prepend=-1))
         return self._find_entries(chosen[places], chosen[np.append(places[1:], len(chosen)) - 1])
+
+    @property
+    def _entry_records(self) -> int:
+        return max(1, min(_ENTRY_RECORDS, _ENTRY_BYTES // self.record_bytes))
 
     def _find_entries(self, firsts: Array, lasts: Array) -> Entries:
         """The entries for some ascending ranges of records, each of which lies in one span."""
@@ -314,8 +389,27 @@ class DrawPlan(ReadPlan):
         return deal_seats(self.pools, self.batch_size, self.seed)
 
     @functools.cached_property
-    def _span_starts(self) -> Array:
-        return starts_of(np.array([span.records for span in self.spans]))
+    def _turns(self) -> Turns:
+        return Turns([Stage(stage.start * self.batch_size, stage.weights) for stage in self.pools.later])
+
+    @functools.cached_property
+    def _rests(self) -> dict[int, Rests]:
+        """By the number of lanes that the first stage has."""
+        return {}
+
+    @functools.cached_property
+    def _piece_lengths(self) -> Array:
+        """For each pool of a schedule. They follow from its own dataset alone, so no other changes its order."""
+        pools = self.pools
+        stored = [
+            int(index[span.stop] - index[span.start]) for span, index in zip(self.spans, self.indexes, strict=True)
+        ]
+        first_spans = np.searchsorted(self._span_starts, starts_of(np.array(pools.records)))
+        record_bytes = np.repeat(
+            np.add.reduceat(stored, first_spans) // pools.records + _BOOKKEEPING_BYTES, pools.counts
+        )
+        lengths = np.minimum(self.shuffle_memory // record_bytes, pools.sizes) // count_cursors(self.batch_size)
+        return np.where(record_bytes < LARGE_RECORD_BYTES, np.maximum(lengths, 1), 1)
 
     @functools.cached_property
     def _is_compressed(self) -> Array:
@@ -325,15 +419,18 @@ class DrawPlan(ReadPlan):
     def _run_lengths(self) -> Array:
         """For each pool. Every pool gets as many runs into the windows as a whole split does, so each mixes as well."""
         pools = self.pools
-        lengths = np.ones_like(pools.sizes)
-        if len(self._deal.pools) % self.batch_size:  # The seats drift through the lanes, so no lane can keep to runs.
-            return lengths
-        if self.record_bytes < LARGE_RECORD_BYTES:
-            held = self._count_fitting(self.shuffle_memory) * self._deal.quotas // len(self._deal.pools)
-            lengths = np.maximum(lengths, np.minimum(held, pools.sizes) // _RUNS_HELD)
-        if pools.members is None:
-            lengths = np.maximum(lengths, ceil_divide(pools.sizes, math.ceil(_MOST_RUNS / len(lengths))))
-        if self._is_compressed.any():
+        if pools.later:
+            lengths = self._piece_lengths.copy()
+        elif len(self._deal.pools) % self.batch_size:  # The seats drift through the lanes, so none can keep to runs.
+            return np.ones_like(pools.sizes)
+        else:
+            lengths = np.ones_like(pools.sizes)
+            if self.record_bytes < LARGE_RECORD_BYTES:
+                held = self._count_fitting(self.shuffle_memory) * self._deal.quotas // len(self._deal.pools)
+                lengths = np.maximum(lengths, np.minimum(held, pools.sizes) // _RUNS_HELD)
+            if pools.members is None:
+                lengths = np.maximum(lengths, ceil_divide(pools.sizes, math.ceil(_MOST_RUNS / len(lengths))))
+        if self.has_compression:
             for pool, (start, size) in enumerate(zip(pools.starts, pools.sizes, strict=True)):
                 touched = self._spans_of(start, size)
                 if self._is_compressed[touched].any():  # Every read inflates its shard from the start, so few are best.

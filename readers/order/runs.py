@@ -33,6 +33,8 @@ from shardwright.format import hashing
 from shardwright.readers.order.steps import Order, ceil_divide, minimum, starts_of
 from shardwright.schema.dtypes import Array
 
+Ranges = tuple[Array, Array]  # The first numbers of some ranges, and their lengths.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Portion:
@@ -141,6 +143,22 @@ class TrainingOrder(Order):
             window=ceil_divide(length, window_count + is_empty) + is_empty,
         )
 
+    def rests_at(self, step: int) -> list[Ranges]:
+        """For each pool, of which this order has one, what the lanes have yet to give of a step's epoch."""
+        epoch, turn = step * self.batch_size // self.record_count, step * self.turns_a_step
+        held, coming = [], []
+        for lane in range(self.lanes):
+            portion = self.portion(lane, epoch)
+            if turn < portion.first_turn + portion.length:
+                window = self.window_at(lane, turn)
+                left = window.records[np.sort(window.picks[turn - window.first_turn :])]
+                held.append((left, np.ones_like(left)))
+                start = portion.start + window.first_turn - portion.first_turn + len(window.records)
+                if start < portion.start + portion.length:
+                    coming.append(_sequence_runs(self, epoch).ranges_between(start, portion.start + portion.length))
+        firsts, lengths = map(np.concatenate, zip(*held, *coming, strict=True))
+        return [(firsts, lengths)]
+
     def run_sequence(self, epoch: int) -> Array:
         """The numbers of the runs, as they follow each other in an epoch."""
         return _permute(len(self.run_lengths), _subkey(self.runs_key, epoch))
@@ -164,10 +182,14 @@ class _RunSequence:
     ends: Array
     shifts: Array
 
-    def records_between(self, start: int, stop: int) -> Array:
+    def ranges_between(self, start: int, stop: int) -> Ranges:
         first, last = np.searchsorted(self.ends, [start, stop - 1], side="right")
         lengths = np.diff(self.ends[first:last], prepend=start, append=stop)
-        records: Array = np.arange(start, stop) + np.repeat(self.shifts[first : last + 1], lengths)
+        return start + starts_of(lengths) + self.shifts[first : last + 1], lengths
+
+    def records_between(self, start: int, stop: int) -> Array:
+        firsts, lengths = self.ranges_between(start, stop)
+        records: Array = np.arange(stop - start) + np.repeat(firsts - starts_of(lengths), lengths)
         return records
 
 

@@ -7,6 +7,7 @@ than the first. Training's orders are in `runs.py` and `draws.py`.
 
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,10 @@ from shardwright.schema.dtypes import Array
 FOREVER = 1 << 62  # A position that no job reaches.
 PADDING_RECORD = 0  # The record that fills evaluation's last batches.
 PADDING_ADVICE = "Padding has `_mask` false and weight 0, so Keras then needs weighted_metrics= in place of metrics=."
+
+
+def is_whole_number(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def ceil_divide(number: Any, divisor: Any) -> Any:
@@ -34,6 +39,14 @@ def starts_of(lengths: Array) -> Array:
     """Where each of some things starts, if they are laid end to end."""
     starts: Array = np.cumsum(lengths) - lengths
     return starts
+
+
+@dataclass(frozen=True)
+class Stage:
+    """From `start` until the next stage, each dataset or bucket has its one of `weights`."""
+
+    start: int
+    weights: Sequence[float]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -109,10 +122,12 @@ class EvaluationOrder(Order):
     Attributes:
         by_step: In place of a range for each worker, each step holds neighbouring records, as Keras's `predict` needs
             on several workers. It joins the first replica of every worker, then the second, and so on.
+        row_weight: The `weight` under `pad`, where this pass is only a part of an evaluation.
     """
 
     pad: bool = False
     by_step: bool = False
+    row_weight: float | None = None
 
     def __post_init__(self) -> None:
         if not self.pad and self.record_count < self.steps * self._parts:
@@ -155,7 +170,7 @@ class EvaluationOrder(Order):
     @property
     def weight(self) -> float:
         """What a real record must weigh, for a mean over all rows to be the mean over the real ones."""
-        return self.steps * self.batch_size / self.record_count if self.pad else 1.0
+        return (self.row_weight or self.steps * self.batch_size / self.record_count) if self.pad else 1.0
 
     def rows_at(self, step: int) -> int:
         return self.share if self.is_static else self.real_rows(step)

@@ -9,7 +9,7 @@ Large records on a disk skip all that, and are read one by one as they are due.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -17,7 +17,9 @@ import tensorflow as tf
 from shardwright.cores import available_cores
 from shardwright.readers.order.draws import Arithmetic, DrawnOrder
 from shardwright.readers.order.plan import LARGE_RECORD_BYTES, DrawPlan
+from shardwright.readers.order.schedule import ScheduledOrder
 from shardwright.readers.order.steps import FOREVER, PADDING_RECORD, ListedOrder, ceil_divide
+from shardwright.readers.order.turns import Turns
 from shardwright.readers.tf import stream
 from shardwright.readers.tf.ops import as_is, read_runs
 from shardwright.schema.dtypes import Array
@@ -46,7 +48,7 @@ class _Tensors(Arithmetic):
         if not isinstance(values, np.ndarray):
             return values
         if id(values) not in self._tables:
-            is_narrow = values.max() <= np.iinfo(np.int32).max
+            is_narrow = np.abs(values).max() <= np.iinfo(np.int32).max
             with tf.init_scope():  # Inside a function, it would be copied each time that the function is optimised.
                 self._tables[id(values)] = values, tf.constant(values.astype(np.int32) if is_narrow else values)
         return self._tables[id(values)][1]
@@ -59,6 +61,12 @@ class _Tensors(Arithmetic):
 
     def below_so_far(self, table: Array, bound: Any) -> Any:
         return tf.pad(tf.cumsum(tf.cast(tf.cast(self.table(table), tf.int64) < bound, tf.int64)), [[1, 0]])
+
+    def last_at_most(self, table: Array, values: Any) -> Any:
+        known = self.table(table)
+        # A value that is too large for the table's dtype comes after all of the table anyway.
+        values = tf.cast(tf.minimum(values, known.dtype.max), known.dtype)
+        return tf.searchsorted(known[tf.newaxis], values[tf.newaxis], side="right", out_type=tf.int64)[0] - 1
 
     def groups(self, values: Any) -> tuple[Any, Any, Any]:
         _, groups, sizes = tf.unique_with_counts(values, tf.int64)
@@ -174,10 +182,7 @@ class EntryTable:
 
     def _entries_of(self, numbers: Any) -> Any:
         """The entry that serves each of some record numbers."""
-        known = self.tensors.table(self._entries.records)
-        # A number that is too large for the table's dtype comes after all of the table anyway.
-        numbers = tf.cast(tf.minimum(numbers, known.dtype.max), known.dtype)
-        return tf.searchsorted(known[tf.newaxis], numbers[tf.newaxis], side="right")[0] - 1
+        return self.tensors.last_at_most(self._entries.records, numbers)
 
 
 @dataclass(frozen=True)
@@ -211,6 +216,26 @@ class Drawn:
         return self.entries.batches(windows, size, fetch_ahead=order.has_lone_records)
 
 
+class Stream(Protocol):
+    def batches(self, start_step: Any, size: int) -> Any:
+        """Batches of `size`, which divides the worker's share of a step."""
+
+
+@dataclass(frozen=True)
+class Switched:
+    """A schedule: the stream of its first stage, and then that of all others. Neither is started before it is due."""
+
+    first: Stream
+    later: Stream
+    order: ScheduledOrder
+
+    def batches(self, start_step: Any, size: int) -> Any:
+        start_step = tf.cast(start_step, tf.int64)
+        later_step = tf.maximum(start_step, self.order.switch)
+        early = self.first.batches(start_step, size).take((later_step - start_step) * (self.order.share // size))
+        return early.concatenate(self.later.batches(later_step, size))
+
+
 @dataclass(frozen=True)
 class Listed:
     """One worker's part of the listed records, in full batches, `steps` steps at a time."""
@@ -232,3 +257,20 @@ class Listed:
 
         starts = tf.data.Dataset.range(tf.cast(start_step, tf.int64), order.steps, self.steps)
         return self.entries.batches(starts.map(as_is(window)), size, fetch_ahead=False)
+
+
+def take_turns(datasets: Sequence[Any], turns: Turns, steps: range, *, replicas: int, repeat: bool) -> Any:
+    """For each of `steps`, a batch for each replica from the dataset whose turn it is. `repeat` goes on at step 0."""
+    tensors = _Tensors()
+
+    def choose(own: range) -> Any:
+        numbers = tf.data.Dataset.range(own.start * replicas, min(own.stop * replicas, FOREVER))
+        choices = numbers.batch(_FEWEST_TURNS_AT_ONCE).map(as_is(lambda each: turns.find(tensors, each // replicas)[0]))
+        return choices.unbatch()
+
+    choices, count = choose(steps), len(steps) * replicas
+    if repeat:
+        choices = choices.concatenate(choose(range(steps.stop)).repeat())
+    if repeat or steps.stop == FOREVER:
+        count = tf.data.INFINITE_CARDINALITY
+    return tf.data.Dataset.choose_from_datasets(datasets, choices).apply(tf.data.experimental.assert_cardinality(count))

@@ -17,6 +17,7 @@ from shardwright.readers.order.changes import Watch
 from shardwright.readers.order.draws import DrawnOrder
 from shardwright.readers.order.plan import DrawPlan, ReadPlan
 from shardwright.readers.order.runs import TrainingOrder
+from shardwright.readers.order.schedule import ScheduledOrder
 from shardwright.readers.order.steps import FOREVER, EvaluationOrder, ListedOrder
 from shardwright.readers.preparation import Preparation
 from shardwright.readers.tf import drawing, preparing, stream
@@ -53,7 +54,10 @@ class Graph:
         self._replicas = order.replicas
         self._service = service
         self._size = order.rows
-        self._stream = choose_stream(plan, order, is_served=service is not None)
+        self._stream: drawing.Stream = choose_stream(plan, order, is_served=service is not None)
+        if isinstance(order, ScheduledOrder):
+            first = choose_stream(plan.first, order.first, is_served=service is not None)
+            self._stream = drawing.Switched(first, self._stream, order)
 
     def dataset(self, start_step: int = 0, *, repeat: bool = False) -> Any:
         """The batches from `start_step` on. With `repeat`, evaluation starts again after its last step."""

@@ -299,8 +299,8 @@ def test_a_loader_s_processes_fetch_each_window_once():
     reader = sw.Reader(stored(count=4000, size=4, shards=2), batch_size=2000, training=True)
     make, expected = reader._arrays((0, 1), None), reader._plan.order(0, 1).records(0, 8)
     Counted.ranges.clear()
-    streams = [make(process, 4) for process in range(4)]
-    assert [next(streams[step % 4])["id"].tolist() for step in range(8)] == expected.tolist()
+    streams = [make(0, process, 4) for process in range(4)]
+    assert [next(streams[step % 4])[1]["id"].tolist() for step in range(8)] == expected.tolist()
     assert Counted.shard_bytes() <= 1.5 * shard_bytes()
     assert len(Counted.ranges) < 700
 

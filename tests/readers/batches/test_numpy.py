@@ -120,7 +120,7 @@ def test_the_records_are_the_specified_ones(
     steps = min(reader.steps + 2, 150) if training else max(0, reader.steps - start_step)
     stored = sw.open(datasets / name, split).column("id")
     expected = stored[reader._plan.order(*worker).records(start_step, steps)][::stride]
-    found = reader._arrays(worker, None)(start_step, stride)
+    found = (batch for _, batch in reader._arrays(worker, None)(start_step, 0, stride))
     assert [batch["id"].tolist() for batch in first(found, len(expected) + (not training))] == expected.tolist()
 
 

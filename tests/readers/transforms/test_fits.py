@@ -40,7 +40,9 @@ def test_moments_are_of_every_record_and_the_same_on_any_number_of_cores(monkeyp
     found = []
     for cores in (1, 5):
         monkeypatch.setattr(fits, "available_cores", lambda cores=cores: cores)
-        found.append(fits.FittedRecords(fits.Mix.load("out", None), "train[:400]").measure("x", 0))
+        found.append(
+            fits.FittedRecords(sw.Reader("out", batch_size=1, training=True)._mix, "train[:400]").measure("x", 0)
+        )
     assert found[0] == found[1]
     mean, std = found[0]
     assert (mean[0], std[0]) == (0.1, 0)
