@@ -59,7 +59,7 @@ def _read_keys(ingredient: Ingredient, places: Sequence[tuple[Span, int]]) -> li
     if _KEY not in schema:
         return [None] * len(places)
     lookup, decoder, keys = Lookup(ingredient.root), RecordDecoder({_KEY: schema[_KEY]}), []
-    with blame_changes(watches_of(ingredient.selection.spans)), storage.explained():
+    with blame_changes(watches_of(ingredient.selection.spans)), storage.explain_errors():
         for span, row in places:
             payload = lookup.payload(span.shard, row)
             with context(f"{storage.shown(span.url)}, record {row}"):
