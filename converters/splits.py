@@ -19,6 +19,7 @@ from shardwright.converters.source import Context
 from shardwright.errors import UsageError, counted, listing
 from shardwright.questions import Answer
 from shardwright.schema.dtypes import Array
+from shardwright.schema.resemblance import names_an_entity
 
 NO_GROUPS = "none"  # In place of a feature: the records are independent, whatever they look like.
 TRAINING_WORDS = ("train", "training", "trainval")
@@ -33,10 +34,6 @@ _ANY_WORD = re.compile("|".join(_ALL_WORDS), re.IGNORECASE)
 _FILLER = re.compile(r"(?:[\W\d_]|set|data|split|images?|imgs?|files?|\.\w+$)*", re.IGNORECASE)
 _STRAY_SHARE = 0.01
 _FEW_FILES = 10  # Among so few, a split's word is seldom chance, whatever stands beside it.
-_PEOPLE = "patient|subject|participant|person|speaker|user|customer|client|author|writer"
-_ID = r"[_ .-]?(id|no|nr|num|number|name|key|code|index)"
-_PERSON_NAME = re.compile(rf"(.*/)?({_PEOPLE})({_ID})?", re.IGNORECASE)
-_SERIES_NAME = re.compile(rf"(.*/)?(episode|session|recording|station|sensor|video)({_ID})?", re.IGNORECASE)
 _ID_NAME = re.compile(r"(.*[/_ .-])?(?i:u?u?id)|.*[a-z](Id|ID)")
 _CATEGORY_NAME = re.compile(r"class|categor|label|type|target|kind|status|token", re.IGNORECASE)
 
@@ -61,15 +58,6 @@ def split_in(name: str, words: tuple[str, ...] = SPLIT_WORDS) -> SplitName | Non
     for word, _ in reversed(found):
         rest = rest[: word.start()] + rest[word.end() :].lstrip("_- ")
     return SplitName(found[0][1], re.sub(r"[_\- ]+(?=\.|$)", "", rest))
-
-
-def names_people(feature: str) -> bool:
-    return _PERSON_NAME.fullmatch(feature) is not None
-
-
-def names_an_entity(feature: str) -> bool:
-    """Whether a feature is named for something of which one has many records, such as a patient or an episode."""
-    return names_people(feature) or _SERIES_NAME.fullmatch(feature) is not None
 
 
 def names_an_id(feature: str) -> bool:

@@ -28,7 +28,9 @@ _PLAIN_METRICS = "Keras's plain metrics= ignore weights, and would score {}: com
 def find_lone_target_with_gaps(preparation: Preparation) -> str | None:
     """The target by which evaluation leaves records out, if there is one."""
     names = set(names_in(preparation.outputs.targets))
-    return next(filter(preparation.has_gaps, names), None) if len(names) == 1 else None
+    if len(names) != 1 or names & set(preparation.window_names):
+        return None
+    return next(filter(preparation.has_gaps, names), None)
 
 
 def choose_weights(
@@ -45,7 +47,7 @@ def choose_weights(
     targets, questions = list(dict.fromkeys(names_in(outputs.targets))), _about_inputs(preparation)
     if not preparation.needs_tensorflow or all(_is_plain_scalar(preparation, name) for name in targets):
         axes = {name: leading_axes(size) for name, size in preparation.pad_to.items()}  # `map` may make them.
-        axes |= {name: padding.axes for name, padding in preparation.plan().paddings().items()}
+        axes |= preparation.plan().padded_axes()
     elif may_trace:
         from shardwright.readers.tf import preparing
 
@@ -57,6 +59,8 @@ def choose_weights(
 
     varying = [name for name in targets if axes.get(name)]
     with_gaps = [name for name in targets if preparation.has_gaps(name) or axes.get(name) == ()]
+    if preparation.cutting:  # A frame beyond the edge of its series is a gap too.
+        with_gaps = [name for name in targets if name in with_gaps or preparation.cutting.stencil.may_repeat(name)]
     if not training and find_lone_target_with_gaps(preparation):
         with_gaps = []
 
@@ -101,7 +105,8 @@ def _about_inputs(preparation: Preparation) -> list[Question]:
     unsettled = [name for name in dict.fromkeys(names) if preparation.has_gaps(name) and preparation.hides_gaps(name)]
     if not unsettled:
         return []
-    blanks = {name: "" if preparation.features[name].dtype in dtypes.STRINGS else 0 for name in unsettled}
+    stored = {name: preparation.features[preparation.stored_name(name)] for name in unsettled}
+    blanks = {name: "" if stored[name].dtype in dtypes.STRINGS else 0 for name in unsettled}
     with_flags = names + [name + PRESENT for name in unsettled]
     answers = [
         Answer("a value of your choice is to stand for a gap", {"pad_value": {**preparation.pad_values, **blanks}}),
@@ -131,11 +136,7 @@ def measure_real_shares(
     if not preparation.needs_tensorflow and not runs_python:
         preparation.require_batchable()
     if not preparation.transforms and not runs_python:
-        trial = replace(
-            trial,
-            features={name: preparation.features[name] for name in names},
-            padded_shapes={name: shape for name, shape in preparation.padded_shapes.items() if name in names},
-        )
+        trial = trial.narrow(names)
     if training:
         records = min(records, _TRAINING_SAMPLE)
     shares = _real_shares((weights for _, _, weights in read(trial)), records)

@@ -8,7 +8,8 @@ A `map` function may yet make or shorten any value, so names and lengths are onl
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
@@ -18,7 +19,9 @@ from shardwright.format import hashing
 from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics
 from shardwright.questions import Answer, ask
+from shardwright.readers.cutting import Cutting
 from shardwright.readers.order.mix import TimeScales
+from shardwright.readers.order.windows import Stencil
 from shardwright.readers.outputs import Outputs, companions, names_in, pad_scalar, real_elements
 from shardwright.readers.transforms.backend import Backend, Draws
 from shardwright.readers.transforms.base import Operation, Record, Transform
@@ -64,6 +67,7 @@ class Preparation:
 
     Attributes:
         schema: That of the dataset, with the features that are not read.
+        cutting: For windows, the frames of `features` that are decoded. A row is then a window.
         unasked: The boxes that are parsed only so that a crop can drop the rows that belong to them.
         padded_shapes: The shape to which each feature is padded if no transform runs.
         pad_to: The sizes that the user gave, which apply to a value as the transforms leave it.
@@ -91,6 +95,7 @@ class Preparation:
     fits: Fits | None = None
     time_scales: TimeScales = field(default_factory=TimeScales)
     is_raw: bool = False
+    cutting: Cutting | None = None
 
     @classmethod
     def of(
@@ -108,11 +113,16 @@ class Preparation:
         fits: Fits | None,
         seed: int,
         for_tpu: bool,
+        stencil: Stencil | None = None,
     ) -> "Preparation":
         """From a Reader's arguments, which are checked."""
         for transform in transforms:
             if not callable(transform):
                 raise UsageError(f"A transform is called as fn(record, seed), and {transform!r} cannot be called.")
+        if stencil is not None:
+            _require_functions_last(transforms)
+            masks = list(map(stencil.stored_name, masks))
+            pad_to, pad_values, kinds = map(stencil.by_stored_name, (pad_to, pad_values, kinds))
         meant = find_meanings(schema, kinds)
         names = list(masks)
         if not _has_user_function(transforms):
@@ -120,14 +130,23 @@ class Preparation:
         for name in names:
             schema.require(name)
 
-        chosen = _choose_features(schema, features, outputs, transforms)
+        if stencil is None:
+            chosen = plain = _choose_features(schema, features, outputs, transforms)
+        else:
+            stencil, plain = _choose_window(stencil, schema, features, outputs, transforms)
+            chosen = plain | {feature: schema[feature] for feature, _ in stencil.values.values()}
         unasked = []
         if any(isinstance(transform, Transform) and transform.drops_boxes for transform in transforms):
             groups = find_row_groups(schema, meant, statistics)
             unasked = [boxes for boxes, rows in groups.items() if boxes not in chosen and chosen.keys() & rows]
+        read, cutting = chosen | {name: schema[name] for name in unasked}, None
+        if stencil is not None:
+            rows = find_row_groups(schema, meant, statistics)
+            cutting = Cutting.of(stencil, plain, [read.keys() & {boxes, *mates} for boxes, mates in rows.items()])
         preparation = cls(
             schema=schema,
-            features=chosen | {name: schema[name] for name in unasked},
+            features=read,
+            cutting=cutting,
             unasked=unasked,
             transforms=transforms,
             padded_shapes=_find_padded_shapes(chosen, pad_to),
@@ -153,8 +172,38 @@ class Preparation:
     def meanings(self) -> dict[str, Meaning]:
         return find_meanings({**self.schema, **self.features}, self.kinds)
 
+    @property
+    def window_names(self) -> Collection[str]:
+        return self.cutting.stencil.values if self.cutting else ()
+
+    def stored_name(self, name: str) -> str:
+        """The feature from which a value of a batch comes."""
+        return self.cutting.stencil.stored_name(name) if self.cutting else name
+
+    def narrow(self, names: Collection[str]) -> "Preparation":
+        """The same for only some values of a batch, or some stored features, where no transform needs the others."""
+        stored = dict.fromkeys(name if name in self.features else self.stored_name(name) for name in names)
+        shapes = {name: shape for name, shape in self.padded_shapes.items() if name in stored}
+        cutting = self.cutting and self.cutting.keep(stored)
+        return replace(
+            self, features={name: self.features[name] for name in stored}, padded_shapes=shapes, cutting=cutting
+        )
+
+    def for_one_frame(self) -> "Preparation":
+        """What becomes of each frame of a window, under the stored names."""
+        if self.cutting is None:
+            return self
+        stored = {}
+        for name, feature in self.cutting.sources.items():
+            stored |= dict(zip((name, *companions(name)), (feature, *companions(feature)), strict=True))
+            if not self.features[feature].optional:  # Only edges gave it flags.
+                stored[name + PRESENT] = feature
+        inputs = [stored.get(name, name) for name in names_in(self.outputs.inputs)]
+        return replace(self, cutting=None, outputs=Outputs(list(dict.fromkeys(inputs)) or None, None))
+
     def has_gaps(self, name: str) -> bool:
         """Whether some records of the splits that are read lack a stored feature, as far as the statistics tell."""
+        name = self.stored_name(name)
         is_optional = name in self.features and self.features[name].optional
         return is_optional and self.statistics.get(name, {}).get("missing") != 0
 
@@ -166,7 +215,8 @@ class Preparation:
 
     def hides_gaps(self, name: str) -> bool:
         """Whether an input may have gaps that a model could not tell from real zeros."""
-        is_told = name in self.pad_values or name + PRESENT in names_in(self.outputs.inputs) or self.marks_gaps(name)
+        is_told, name = name + PRESENT in names_in(self.outputs.inputs), self.stored_name(name)
+        is_told = is_told or name in self.pad_values or self.marks_gaps(name)
         return name in self.features and self.features[name].optional and not is_told
 
     def draw_key(self, index: int) -> int:
@@ -180,6 +230,8 @@ class Preparation:
             if not isinstance(transform, Transform):
                 break
             chain.add(transform)
+        if self.cutting:
+            chain.cut(self.cutting)
         return chain
 
     def require_names(self) -> None:
@@ -242,9 +294,9 @@ class Preparation:
 
     def _pad_scalars(self, types: Mapping[str, ValueType]) -> dict[str, Any]:
         """`pad_values`, each in the dtype that its feature has among `types`, which are those of a padded record."""
-        scalars = {}
+        scalars, filled = {}, self.cutting.sources if self.cutting else {}  # Frames are filled before the cut.
         for name, value in {**self._label_pad_values(types), **self.pad_values}.items():
-            if name in types:
+            if name in types and name not in filled:
                 scalars[name] = pad_scalar(name, value, types[name].dtype)
         return scalars
 
@@ -295,12 +347,14 @@ class Chain:
     Attributes:
         steps: Those of the built-in transforms so far.
         types: Those of a record after them, before it is padded.
+        frames: For windows, how they are cut after the steps.
     """
 
     def __init__(self, preparation: Preparation) -> None:
         self._preparation = preparation
         self.steps: list[Operation] = []
         self.types: Types = {}
+        self.frames: FrameStage | None = None
         for name, feature in preparation.features.items():
             if feature.optional:
                 self.types[name + PRESENT] = ValueType("bool", ())
@@ -321,6 +375,37 @@ class Chain:
         self.replace_types(self.types | self.steps[-1].types)
         return self.steps[-1]
 
+    def cut(self, cutting: Cutting) -> None:
+        """End the steps, which are for frames. From here on the types are those of a window."""
+        padded = self.padded_types()
+        self.frames = FrameStage(
+            cutting,
+            replace(self._preparation, cutting=None),
+            types=self.types,
+            padded={name: value for name, value in padded.items() if name in cutting.framed},
+            paddings={name: padding for name, padding in self.paddings().items() if name in cutting.offsets},
+        )
+        self.replace_types(cutting.cut_types(self.drop_unasked(self.types), padded))
+
+    def run_on_window(
+        self, window: Record, position: Any, are_real: Any, pad: "Pad", xp: Backend, draws: Sequence[Draws]
+    ) -> Record:
+        """The frames of one window after the steps, each with its `draws`, and after the cut."""
+        frames, scales = self.frames, self._preparation.time_scales
+        assert frames is not None
+        window = dict(window)
+        for name in scales.factors.keys() & window.keys():
+            is_list = isinstance(window[name], list)
+            parts = [
+                scales.applied({name: part}, position, xp)[name]
+                for part in (window[name] if is_list else [window[name]])
+            ]
+            window[name] = parts if is_list else parts[0]
+        for step, own in zip(self.steps, draws, strict=True):
+            window = frames.cutting.run(step, window, xp, own)
+        stacked = frames.cutting.stack(self.drop_unasked(window), frames.paddings, pad, xp)
+        return frames.fill_and_cut(stacked, are_real, xp, axis=0)
+
     def replace_types(self, types: Types) -> None:
         self.types = types
         self._seen.update(types)
@@ -339,6 +424,11 @@ class Chain:
         """For each value that varies in size by now, and of which a longest is known."""
         found = {name: self._padding(name, value) for name, value in self.drop_unasked(self.types).items()}
         return {name: padding for name, padding in found.items() if padding}
+
+    def padded_axes(self) -> dict[str, tuple[int, ...]]:
+        """Those of each padded value. In a window, they are a frame's."""
+        axes = {name: padding.axes for name, padding in self.paddings().items()}
+        return axes | (self.frames.padded_axes if self.frames else {})
 
     def padded_types(self) -> Types:
         """What a record holds once it is padded."""
@@ -360,12 +450,13 @@ class Chain:
 
     def run_on_batch(self, batch: Record, xp: Backend) -> Record:
         """A padded batch after the steps, just as if each record had been padded after them."""
+        types = self.frames.types if self.frames else self.types
         for step in self.steps:
             batch = step.run(batch, xp, cast(Draws, None))
         for name in self._preparation.padded_shapes.keys() & {name for step in self.steps for name in step.types}:
             sized = {other: batch[other] for other in (name, name + LENGTH, name + SHAPE) if other in batch}
-            is_inside = real_elements(sized, name, self.types[name].variable_axes)
-            batch[name] = xp.fill(batch[name], is_inside, b"" if self.types[name].dtype == "string" else 0)
+            is_inside = real_elements(sized, name, types[name].variable_axes)
+            batch[name] = xp.fill(batch[name], is_inside, b"" if types[name].dtype == "string" else 0)
         return batch
 
     def _padding(self, name: str, value: ValueType) -> Padding | None:
@@ -384,6 +475,70 @@ class Chain:
             return Padding(axes, parse_pad_to(name, value.shape, preparation.pad_to[name]))
         shape = value.within(self.roles.longest.get(name))
         return None if None in shape else Padding(axes, cast(tuple[int, ...], shape))
+
+
+Pad = Callable[[str, Any, Padding], Record]  # One value in its padding, and its companion.
+
+
+class FrameStage:
+    """The end of a chain's work on frames: each is padded and filled as a record would be, and then windows are cut.
+
+    Attributes:
+        types, paddings: Those of a frame after the steps.
+    """
+
+    def __init__(
+        self, cutting: Cutting, preparation: Preparation, *, types: Types, padded: Types, paddings: dict[str, Padding]
+    ) -> None:
+        self.cutting, self.types, self.paddings = cutting, types, paddings
+        self._preparation, self._padded = preparation, padded
+        for name, value in padded.items():
+            if not value.is_static:
+                raise UsageError(
+                    f"The frames of {name!r} have the shape {shape_text(value.shape)}, and windows need a static one. "
+                    f"Resize or crop them with sw.transforms, or pass pad_to={{{name!r}: N}}."
+                )
+        self._fills = bool(preparation._pad_scalars(padded))
+
+    @property
+    def padded_axes(self) -> dict[str, tuple[int, ...]]:
+        """Of each value that the cut makes, those of a frame."""
+        sources = self.cutting.sources
+        return {name: self.paddings[feature].axes for name, feature in sources.items() if feature in self.paddings}
+
+    def fill_and_cut(self, values: Record, are_real: Any, xp: Backend, *, axis: int) -> Record:
+        if self._fills:
+            values = self._preparation.fill_padding(values, self._padded, self.paddings, xp)
+        return self.cutting.cut(values, are_real, xp, axis=axis)
+
+
+def _require_functions_last(transforms: Sequence[Any]) -> None:
+    for one, following in pairwise(transforms):
+        if isinstance(following, Transform) and not isinstance(one, Transform):
+            raise UsageError(
+                f"{following!r} works on each frame of a window, and your function before it on the whole window. "
+                "Put the function last."
+            )
+
+
+def _choose_window(
+    stencil: Stencil, schema: Schema, features: Sequence[str] | None, outputs: Outputs, transforms: Sequence[Any]
+) -> tuple[Stencil, dict[str, Feature]]:
+    """The values of a window that are asked for, and the features that are wanted of its anchor."""
+    for transform in transforms:
+        for name in names_in(transform.features) if isinstance(transform, Transform) else ():
+            if name != stencil.stored_name(name):
+                raise UsageError(
+                    f"{transform!r} runs before windows are cut, so it takes the stored name, "
+                    f"{stencil.stored_name(name)!r}, in place of {name!r}."
+                )
+    renamed = {name: Feature("int64") for name in stencil.values if name not in schema}
+    chosen = _choose_features(Schema({**schema, **renamed}), features, outputs, transforms)
+    if outputs.names and features is None and not _has_user_function(transforms):
+        stencil = stencil.keep(chosen)
+    named = {*names_in(features), *outputs.names}
+    taken = {feature for feature, _ in stencil.values.values() if not named & {feature, *companions(feature)}}
+    return stencil, {name: one for name, one in chosen.items() if name not in stencil.values and name not in taken}
 
 
 def _has_user_function(transforms: Sequence[Any]) -> bool:

@@ -25,7 +25,9 @@ from shardwright.readers.order.deals import gather_pools, records_with
 from shardwright.readers.order.mix import Mix, units_of
 from shardwright.readers.order.origins import Origin, find_origins
 from shardwright.readers.order.plan import SHUFFLE_MEMORY, ReadPlan
+from shardwright.readers.order.series import find_series, keep_anchors
 from shardwright.readers.order.versions import Pins, Versions
+from shardwright.readers.order.windows import Stencil
 from shardwright.readers.outputs import Outputs, Selection, names_in
 from shardwright.readers.preparation import Preparation
 from shardwright.readers.preprocessing import Preprocessing
@@ -82,6 +84,11 @@ class Reader:
         balance: A feature, each value of which then comes equally often in training.
         buckets: A variable feature's padded sizes, {"tokens": [128, 512]}, or how many to choose, {"tokens": 8}. Each
             step then has records of one bucket.
+        window: For each name, offsets from a record, as in {"image": [-1, 0], "next": ("action", range(16))}. A row is
+            then a window of neighbouring records. docs/sequences.md tells the rules.
+        by: The feature whose values no window spans. By default the dataset's own groups; "none" for no groups.
+        every: The one step in time, such as "1h", that a window may have between two records.
+        edges: "drop" leaves out the windows that reach beyond an edge. "pad" repeats their nearest frame.
         features: The features to read. By default all but provenance, or those in `inputs` and `targets`.
         inputs, targets: Each a name, a list (for a dict) or a tuple of names, to get (x, y) for Keras.
         transforms: Those of `sw.transforms`, or TensorFlow functions `fn(record, seed) -> record`, run on each record.
@@ -100,6 +107,7 @@ class Reader:
     Attributes:
         version: The version that is read, as `version=` takes it. Keep it with each checkpoint.
         records: The number of records that are chosen, of the datasets of step 0.
+        records: The number of records that are chosen, or of their windows.
         steps: The steps of one pass over them.
         units: What the numbers of a batch count, for each time and each feature that has units.
         preprocessing: What this does to a record, to save for inference.
@@ -119,6 +127,10 @@ class Reader:
         indices: ArrayLike | None = None,
         balance: str | None = None,
         buckets: Mapping[str, int | Sequence[int]] | None = None,
+        window: Mapping[str, Any] | None = None,
+        by: str | Sequence[str] | None = None,
+        every: Any = None,
+        edges: str = "drop",
         features: Sequence[str] | None = None,
         inputs: Selection = None,
         targets: Selection = None,
@@ -147,6 +159,11 @@ class Reader:
                 "balance= gives every batch each class in turn, and a bucket may lack some classes. Leave out one of "
                 "them, or repeat the rare records in indices=."
             )
+        if bucketing and window is not None:
+            raise UsageError(
+                "buckets= goes by the length of one record, and the frames of a window may each have another. Leave "
+                "out one of them."
+            )
         if target not in (None, "tpu"):
             raise unknown("target", target, ["tpu"])
         if not isinstance(pad_value or {}, Mapping):
@@ -161,7 +178,9 @@ class Reader:
         self.schema = mix.opening.agreed_schema()
         self.units = {name: units for name, feature in self.schema.items() if (units := units_of(feature))}
 
-        fits = Fits(mix.opening, has_indices=indices is not None, training=self.training, targets=names_in(targets))
+        stencil = Stencil.parse(window, mix.opening.schema, by=by, every=every, edges=edges)
+        predicted = stencil.find_predicted(names_in(inputs), names_in(targets)) if stencil else names_in(targets)
+        fits = Fits(mix.opening, has_indices=indices is not None, training=self.training, targets=predicted)
         preparation = Preparation.of(
             mix.opening.schema,
             features=features,
@@ -175,15 +194,17 @@ class Reader:
             fits=fitted.lend_fits(fits.targets) if fitted else fits,
             seed=self.seed,
             for_tpu=target == "tpu",
+            stencil=stencil,
         )
         mix.require_agreement(preparation.features)
         preparation = admit_later_datasets(preparation, mix, list(buckets or ()))
         preparation = choose_weights(preparation, element_weights, training=self.training, may_trace=False)
-        self.preprocessing = Preprocessing(preparation)
+        self.preprocessing = Preprocessing(preparation.for_one_frame())
 
         mix.require_sound_shards()
         if indices is None:
             mix.require_fair_slices(names_in(targets), training=self.training)
+        series = stencil and find_series(mix, stencil, by=by, every=every, indices=indices)
         self.left_out = 0
         if not self.training and (name := find_lone_target_with_gaps(preparation)) is not None:
             indices = self._leave_out_gaps(name, indices)
@@ -195,8 +216,11 @@ class Reader:
             shuffle_memory=parse_size(shuffle_memory, "shuffle_memory"),
             lanes=None if lanes is None else _whole_number("lanes", lanes, 1),
             pad=self.pad,
+            series=series,
         )
         pools = gather_pools(mix, indices, balance, training=self.training)
+        if series:
+            pools = keep_anchors(pools, series, mix)
         if bucketing:
             self._feeds = Feeds.in_buckets(
                 bucketing, plan=plan, pools=pools, preparation=preparation, mix=mix, element_weights=element_weights

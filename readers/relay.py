@@ -101,7 +101,7 @@ class Stream:
 
     @property
     def length(self) -> int:
-        fitting = _GROUP_BYTES // (self.shards.record_bytes * self.order.share)
+        fitting = _GROUP_BYTES // (self.shards.record_bytes * self.shards.plan.frames_a_row * self.order.share)
         # The groups that are made ahead must not keep the first one waiting for a second window.
         return max(1, min(fitting, _MOST_GROUP_STEPS, self.shards.held_steps // (2 * _GROUPS_AHEAD)))
 

@@ -25,12 +25,12 @@ from shardwright.converters.splits import (
     SPLIT_WORDS,
     TRAINING_WORDS,
     NamedSplits,
-    names_an_entity,
     sort_splits,
     split_in,
 )
 from shardwright.errors import listing
 from shardwright.questions import Answer, Question
+from shardwright.schema.resemblance import names_an_entity
 
 Folder = tuple[str, ...]  # The names from the root down. The root itself is ().
 _Level = tuple[int, str]  # A folder's depth, from 1, and its name.

@@ -22,10 +22,11 @@ from shardwright.converters.options import (
     switch,
 )
 from shardwright.converters.source import Context
-from shardwright.converters.splits import SPLIT_WORDS, names_an_entity, names_an_id, split_in
+from shardwright.converters.splits import SPLIT_WORDS, names_an_id, split_in
 from shardwright.converters.tables.lookup import ListCell
 from shardwright.errors import UsageError, listing, option, unknown
 from shardwright.questions import Answer
+from shardwright.schema.resemblance import names_an_entity
 
 Columns = Mapping[str, Cells]
 

@@ -15,8 +15,8 @@ from shardwright.errors import UsageError, option
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
+from shardwright.schema.resemblance import names_a_time
 
-_TIME_NAME = re.compile(r"(.*/)?(time|timestamp|date|datetime|year|ts)", re.IGNORECASE)
 _SHORTEST_RUN = 4  # Times in no order go forward for two records on average.
 
 
@@ -30,7 +30,7 @@ def _is_date(feature: Feature) -> bool:
 
 def find_time_features(singles: Mapping[str, Feature]) -> list[str]:
     """Those that tell when a record is from, the plainly named ones first."""
-    named = [name for name, feature in singles.items() if is_ordinal(feature) and _TIME_NAME.fullmatch(name)]
+    named = [name for name, feature in singles.items() if is_ordinal(feature) and names_a_time(name)]
     return named + [name for name, feature in singles.items() if _is_date(feature) and name not in named]
 
 

@@ -17,7 +17,7 @@ from shardwright import limits
 from shardwright.blocks.conform import Rules
 from shardwright.converters.decisions import Decisions
 from shardwright.converters.source import Mapper, Overlap, Survey, digest
-from shardwright.converters.splits import NO_GROUPS, SPLIT_WORDS, names_an_entity, names_an_id, names_people, split_in
+from shardwright.converters.splits import NO_GROUPS, SPLIT_WORDS, names_an_id, split_in
 from shardwright.converters.surveys import TILE_PARENT
 from shardwright.errors import DataError, counted, listing, option
 from shardwright.format.hashing import mix
@@ -30,6 +30,7 @@ from shardwright.questions import Answer
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
+from shardwright.schema.resemblance import names_an_entity, names_people
 
 _LIKELY_NAME = re.compile(r"split|set$|usage|partition|phase|stage|fold$|mode$|purpose", re.IGNORECASE)
 _MOST_LIKELY_VALUES = 8

@@ -7,6 +7,7 @@ on the thread that takes the batch, one record after another, so it may seed or 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.format import hashing
 from shardwright.readers.batches.arrays import Arrays, Empty, corner, parse_into_arrays, parse_into_records
+from shardwright.readers.batches.windows import FetchedWindows
 from shardwright.readers.outputs import names_in
 from shardwright.readers.preparation import Padding, Preparation, leading_axes, parse_pad_to
 from shardwright.readers.transforms.backend import NUMPY, ImageFile, SeededDraws
@@ -69,11 +71,35 @@ class Batcher:
     def prepare(self, records: Any, positions: Any, empty: Empty) -> Arrays | _Unmapped:
         """The work on the fetched records of some whole batches that any thread may do. It raises `BadValue`."""
         preparation = self._preparation
+        if isinstance(records, FetchedWindows):
+            return self._prepare_windows(records, positions, empty)
         if self._takes_batches:
             arrays = parse_into_arrays(preparation, records, empty, coded=self._looked_up)
             arrays = preparation.time_scales.applied(arrays, positions)
             return preparation.finish(self._chain.run_on_batch(arrays, NUMPY), self._types, self._paddings, NUMPY)
         transformed = self.transform(map(self._wrap_files, parse_into_records(self._as_read, records)), positions)
+        if self._function is not None:
+            return _Unmapped(list(transformed), positions, empty)
+        return self.stack(transformed, len(positions), empty)
+
+    def _prepare_windows(self, windows: FetchedWindows, positions: Any, empty: Empty) -> Arrays | _Unmapped:
+        preparation, chain = self._preparation, self._chain
+        assert chain.frames is not None
+        are_real = windows.series.are_real(windows.records) if windows.series.stencil.pads else None
+        if self._takes_batches:
+            arrays = preparation.time_scales.applied(windows.padded_frames(preparation, empty), positions)
+            arrays = chain.frames.fill_and_cut(chain.run_on_batch(arrays, NUMPY), are_real, NUMPY, axis=1)
+            return preparation.finish(arrays, self._types, self._paddings, NUMPY)
+        draws = [SeededDraws(preparation.draw_key(index), positions) for index in range(len(chain.steps))]
+
+        def transform(row: int, window: Record) -> Record:
+            flags, own = None if are_real is None else are_real[row], [one[row] for one in draws]
+            try:
+                return chain.run_on_window(self._wrap_files(window), positions[row], flags, _pad_frame, NUMPY, own)
+            except DataError as error:
+                raise BadValue(str(error), row) from None
+
+        transformed = starmap(transform, enumerate(windows.unpadded_frames(self._as_read)))
         if self._function is not None:
             return _Unmapped(list(transformed), positions, empty)
         return self.stack(transformed, len(positions), empty)
@@ -121,7 +147,12 @@ class Batcher:
         return self._preparation.finish(arrays, types, self._paddings, NUMPY)
 
     def _wrap_files(self, record: Record) -> Record:
-        return record | {name: ImageFile(name, record[name], image) for name, image in self._files.items()}
+        def wrap(name: str, data: Any) -> Any:
+            if isinstance(data, list):  # The frames of a window.
+                return [wrap(name, frame) for frame in data]
+            return ImageFile(name, data, self._files[name])
+
+        return record | {name: wrap(name, record[name]) for name in self._files}
 
     def _estimate_bytes(self, name: str) -> int:
         value, feature = self._types[name], self._preparation.features.get(name)
@@ -167,7 +198,8 @@ class Batcher:
             name for name in self._paddings if name in result and self._chain.types[name].admits(result[name].shape)
         ]
         self._paddings = {name: self._paddings[name] for name in kept}
-        for name in preparation.pad_to.keys() & result.keys() - kept:
+        framed = set(preparation.cutting.sources if preparation.cutting else ())
+        for name in preparation.pad_to.keys() & result.keys() - kept - framed:
             axes, shape = leading_axes(preparation.pad_to[name]), result[name].shape
             varying = tuple(None if axis in axes else size for axis, size in enumerate(shape))
             self._paddings[name] = Padding(axes, parse_pad_to(name, varying, preparation.pad_to[name]))
@@ -194,6 +226,17 @@ class Batcher:
             f"map gave {name!r} as {one} for one record and as {other} for another, and batches need one dtype and "
             f"one shape. Cast or crop it in map, or pad it with pad_to={{{name!r}: N}}."
         )
+
+
+def _pad_frame(name: str, frame: Array, padding: Padding) -> Record:
+    if any(size > room for size, room in zip(frame.shape, padding.shape, strict=True)):
+        raise DataError(
+            f"a frame of {name!r} has the shape {shape_text(frame.shape)}, more than its padding "
+            f"({shape_text(padding.shape)}). Nothing is cut in silence: pad to more with pad_to, or use Truncate"
+        )
+    padded = np.full(padding.shape, b"" if frame.dtype.hasobject else 0, frame.dtype)
+    padded[corner(frame.shape)] = frame
+    return {name: padded} | padding.companion(name, np.array(frame.shape, np.int64))
 
 
 def _as_array(name: str, value: Any) -> Array:

@@ -73,17 +73,14 @@ class Fetched(FetchedRecords):
     @classmethod
     def interleave(cls, parts: Sequence["Fetched"], lanes: int, turns: int) -> "Fetched":
         """Parts that come lane after lane, as steps in which each lane has so many turns. No bytes are copied."""
-
-        def by_step(columns: list[Array]) -> Array:
-            return np.concatenate(columns).reshape(lanes, -1, turns).transpose(1, 0, 2).reshape(-1)
-
+        join = functools.partial(by_step, lanes=lanes, turns=turns)
         firsts = accumulate((len(part.buffers) for part in parts[:-1]), initial=0)
         return cls(
-            records=by_step([part.records for part in parts]),
+            records=join([part.records for part in parts]),
             buffers=[buffer for part in parts for buffer in part.buffers],
-            sources=by_step([part.sources + first for part, first in zip(parts, firsts, strict=True)]),
-            starts=by_step([part.starts for part in parts]),
-            stops=by_step([part.stops for part in parts]),
+            sources=join([part.sources + first for part, first in zip(parts, firsts, strict=True)]),
+            starts=join([part.starts for part in parts]),
+            stops=join([part.stops for part in parts]),
         )
 
     def copy(self, memory: Recycler) -> "Fetched":
@@ -101,6 +98,11 @@ class Fetched(FetchedRecords):
         joined = self.copy(memory)
         joined.decode(BatchDecoder({}), {})
         return joined.buffers[0]
+
+
+def by_step(columns: Sequence[Array], lanes: int, turns: int) -> Array:
+    """Columns that come lane after lane, as one in the order of the steps."""
+    return np.concatenate(columns).reshape(lanes, -1, turns).transpose(1, 0, 2).reshape(-1)
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,13 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from shardwright.codec.memory import Recycler
 from shardwright.readers.batches.fetching import Fetched, FetchedRecords, Fetcher, Shards
+from shardwright.readers.batches.windows import WindowFetcher
 from shardwright.readers.order.plan import LARGE_RECORD_BYTES
 from shardwright.readers.order.runs import TrainingOrder
 from shardwright.readers.order.schedule import ScheduledOrder
@@ -88,10 +89,11 @@ def _groups(
     memory = Recycler()
     is_large, can_seek = shards.record_bytes >= LARGE_RECORD_BYTES, not shards.is_compressed.any()
     if can_seek and (is_large or not shards.plan.training):
-        fetcher, size = Fetcher(shards, memory), length * order.share
+        fetcher, size = _open_fetcher(shards, memory), length * order.share
+        is_direct = is_large and not shards.is_remote.any() and shards.plan.series is None
         for stretch in _cut(steps, length * max(1, _PLANNED_RECORDS // size)):
             records = _records(order, stretch)
-            located = fetcher.locate(records) if is_large and not shards.is_remote.any() else None
+            located = fetcher.locate(records) if is_direct else None
             for number, group in enumerate(_cut(stretch, length)):
                 rows = slice(number * size, (number + 1) * size)
                 if located is None:
@@ -101,15 +103,23 @@ def _groups(
         return
 
     if isinstance(order, TrainingOrder):
-        lanes = [_Lane(Fetcher(shards, memory), _windows(shards, order, lane, steps), pool) for lane in order.own_lanes]
+        lanes = [
+            _Lane(_open_fetcher(shards, memory), _windows(shards, order, lane, steps), pool) for lane in order.own_lanes
+        ]
     else:  # A subset may come in any order, so a pass through a compressed shard must serve many steps.
         held_steps = max(1, shards.held_steps // steps.step)
         windows = ((_records(order, held), _ALL) for held in _cut(steps, held_steps))
-        lanes = [_Lane(Fetcher(shards, memory), windows, pool)]
+        lanes = [_Lane(_open_fetcher(shards, memory), windows, pool)]
     turns = order.share // len(lanes)
     for group in _cut(steps, length):
         parts = [part for lane in lanes for part in lane.take(len(group) * turns)]
-        yield group, functools.partial(Fetched.interleave, parts, len(lanes), turns)
+        yield group, functools.partial(parts[0].interleave, parts, len(lanes), turns)
+
+
+def _open_fetcher(shards: Shards, memory: Recycler) -> Any:
+    """A `Fetcher`, or one that takes each record for an anchor, and gives its window in the place of a `Fetched`."""
+    series = shards.plan.series
+    return Fetcher(shards, memory) if series is None else WindowFetcher(shards, series, memory)
 
 
 def _cut(steps: range, length: int) -> Iterator[range]:

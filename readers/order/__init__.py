@@ -8,6 +8,8 @@ In reading order:
     steps       `Order`, the one interface, and evaluation's order
     runs        training's order of a selection: runs, lanes and windows
     draws       the same for a deal
+    windows     the frames of a window, which is drawn by one of its records
+    series      the neighbours beyond which no window reaches
     plan        the sizes of runs and windows, and each worker's `Order`
     changes     the check that the selected records are still the dataset's
 

@@ -26,6 +26,7 @@ from shardwright.readers.order.schedule import Rests, ScheduledOrder, count_curs
 from shardwright.readers.order.selection import Span, locate
 from shardwright.readers.order.steps import PADDING_ADVICE, EvaluationOrder, ListedOrder, Stage, ceil_divide, starts_of
 from shardwright.readers.order.turns import Turns
+from shardwright.readers.order.windows import Series
 from shardwright.schema.dtypes import Array
 
 SHUFFLE_MEMORY = 256_000_000
@@ -43,6 +44,7 @@ _MOST_HELD = 1 << 17  # More records would only make the runs longer, and the fi
 _UNSHUFFLED_BYTES, _UNSHUFFLED_RECORDS = 32_000_000, 1 << 14  # What is fetched at once where no shuffle needs more.
 _MEASURED_RECORDS = 4096
 _ENTRY_BYTES, _ENTRY_RECORDS = 4096, 16  # Chosen records that lie this close together share an entry.
+_MOST_FRAME_ENTRIES = 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +76,7 @@ class ReadPlan:
     lanes: int | None
     pad: bool
     row_weight: float | None = None
+    series: Series | None = None  # With it, each record that is drawn is the anchor of a window.
 
     def __post_init__(self) -> None:
         if self.lanes and self.batch_size % self.lanes:
@@ -167,6 +170,11 @@ class ReadPlan:
     def held_records(self) -> int:
         """How many records the windows of all lanes hold together."""
         return max(1, min(self.record_count, self.shuffle_memory // self.record_bytes))
+
+    @property
+    def frames_a_row(self) -> int:
+        """The records that a row of a batch is made of."""
+        return 1 if self.series is None else len(self.series.stencil.offsets)
 
     @functools.cached_property
     def runs(self) -> Runs:
@@ -347,11 +355,17 @@ class DrawPlan(ReadPlan):
         """How many records all workers hold together. They are whole steps."""
         if self.has_compression or (self.training and self._run_lengths.max() > 1):
             return self._count_fitting(self.shuffle_memory)
-        return self._count_fitting(min(self.shuffle_memory, _UNSHUFFLED_BYTES, _UNSHUFFLED_RECORDS * self.record_bytes))
+        memory = min(self.shuffle_memory, _UNSHUFFLED_BYTES, _UNSHUFFLED_RECORDS * self.record_bytes)
+        return self._count_fitting(memory // self.frames_a_row if self.training else memory)
 
     @functools.cached_property
     def entries(self) -> Entries:
         pools, span_starts = self.pools, self._span_starts
+        if self.series is not None:  # Any record may be a frame.
+            count = sum(span.records for span in self.spans)
+            apart = max(self._entry_records, ceil_divide(count, _MOST_FRAME_ENTRIES))
+            firsts = np.union1d(span_starts, np.arange(0, count, apart))
+            return self._find_entries(firsts, np.append(firsts[1:], count) - 1)
         if pools.members is None:
             strides = self._run_lengths
             if pools.later:  # A cursor's reads start anywhere in a run.
@@ -382,7 +396,12 @@ class DrawPlan(ReadPlan):
 
     def _count_fitting(self, memory: int) -> int:
         """The records of as many steps as fit into `memory`, and of one at least."""
-        return max(1, min(memory // self.record_bytes, _MOST_HELD) // self.batch_size) * self.batch_size
+        room = memory // self.record_bytes
+        count = min(room, _MOST_HELD)
+        series = self.series if self.training else None
+        while series and count > _RUNS_HELD and _RUNS_HELD * series.count_frames(count // _RUNS_HELD) > room:
+            count = count * 3 // 4  # A run of anchors brings the frames around it.
+        return max(1, count // self.batch_size) * self.batch_size
 
     @functools.cached_property
     def _deal(self) -> Deal:

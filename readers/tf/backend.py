@@ -65,6 +65,7 @@ class TensorFlow(Backend):
     greatest = staticmethod(tf.reduce_max)
     arange = staticmethod(tf.range)
     concat = staticmethod(tf.concat)
+    stack = staticmethod(tf.stack)
     flatnonzero = staticmethod(lambda flags: tf.where(flags)[:, 0])
 
     def __init__(self, files: Iterable[File] = ()) -> None:

@@ -25,6 +25,7 @@ from shardwright.readers.tf.ops import TENSORFLOW, as_is, slow_down
 from shardwright.readers.tf.relayed import Relayed, can_reach_relay
 from shardwright.readers.tf.service import hand_to_service
 from shardwright.readers.tf.stream import while_unchanged
+from shardwright.readers.tf.windows import RelayedWindows, WindowParser, WindowTable
 
 _PREFETCHED_STEPS = 2
 _MOST_PARSED_AT_ONCE = 16
@@ -54,9 +55,10 @@ class Graph:
         self._replicas = order.replicas
         self._service = service
         self._size = order.rows
-        self._stream: drawing.Stream = choose_stream(plan, order, is_served=service is not None)
+        parser = WindowParser(preparation) if preparation.cutting else None
+        self._stream: drawing.Stream = choose_stream(plan, order, is_served=service is not None, parser=parser)
         if isinstance(order, ScheduledOrder):
-            first = choose_stream(plan.first, order.first, is_served=service is not None)
+            first = choose_stream(plan.first, order.first, is_served=service is not None, parser=parser)
             self._stream = drawing.Switched(first, self._stream, order)
 
     def dataset(self, start_step: int = 0, *, repeat: bool = False) -> Any:
@@ -168,15 +170,19 @@ def _local_watches(plan: ReadPlan) -> list[Watch]:
 
 
 def choose_stream(
-    plan: ReadPlan, order: TrainingOrder | EvaluationOrder, *, is_served: bool
-) -> stream.Training | stream.Evaluation | drawing.Drawn | drawing.Listed | Relayed:
+    plan: ReadPlan, order: TrainingOrder | EvaluationOrder, *, is_served: bool, parser: WindowParser | None = None
+) -> stream.Training | stream.Evaluation | drawing.Drawn | drawing.Listed | Relayed | RelayedWindows:
     if not is_served and relay.needs_relay(plan):
         if can_reach_relay():
-            return Relayed(plan, order)
+            return RelayedWindows(Relayed(plan, order), parser) if parser else Relayed(plan, order)
         relay.warn_of_other_machine(plan)
     paths = relay.own_paths(plan)
     if isinstance(plan, DrawPlan):
-        entries = drawing.EntryTable(plan, paths, order.workers)
+        entries = (
+            WindowTable(plan, paths, order.workers, parser)
+            if parser
+            else drawing.EntryTable(plan, paths, order.workers)
+        )
         if isinstance(order, DrawnOrder):
             return drawing.Drawn(entries, order)
         assert isinstance(order, ListedOrder)

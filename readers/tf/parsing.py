@@ -186,9 +186,9 @@ def _decode_value(stored: Any, stored_shape: Any, feature: Feature) -> Any:
 
 
 def parse_batch(serialized: Any, features: Mapping[str, Feature], shapes: Mapping[str, Sequence[int]]) -> Tensors:
-    """A batch of static size, with each variable feature padded to its entry in `shapes`."""
+    """A batch, with each variable feature padded to its entry in `shapes`."""
     parsed = tf.io.parse_example(serialized, _specs(features))
-    rows = serialized.shape[0]
+    rows = serialized.shape[0] or tf.size(serialized)
     batch = {}
     for name, feature in features.items():
         stored, shape = parsed[feature.stored_as or name], [rows, *shapes.get(name, feature.shape)]

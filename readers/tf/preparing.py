@@ -14,6 +14,7 @@ from shardwright.readers.tf import parsing
 from shardwright.readers.tf.backend import StatelessDraws, TensorFlow, types_of
 from shardwright.readers.tf.ops import as_is
 from shardwright.readers.tf.parsing import Tensors
+from shardwright.readers.tf.windows import WindowParser
 from shardwright.readers.transforms.base import Transform
 from shardwright.readers.transforms.roles import Roles
 from shardwright.schema.feature import PRESENT
@@ -31,8 +32,13 @@ def can_prepare_batches(preparation: Preparation) -> bool:
 def prepare_batch(preparation: Preparation, serialized: Any, positions: Any) -> Tensors:
     preparation.require_batchable()
     chain, xp = preparation.plan(), TensorFlow()
-    batch = parsing.parse_batch(serialized, preparation.features, preparation.padded_shapes)
+    if chain.frames:
+        batch = WindowParser(preparation).parse_batch(serialized)
+    else:
+        batch = parsing.parse_batch(serialized, preparation.features, preparation.padded_shapes)
     batch = chain.run_on_batch(preparation.time_scales.applied(batch, positions, xp), xp)
+    if chain.frames:
+        batch = chain.frames.fill_and_cut(batch, serialized["are_real"], xp, axis=1)
     return preparation.finish(batch, chain.padded_types(), chain.paddings(), xp)
 
 
@@ -44,6 +50,7 @@ def prepare_record(preparation: Preparation, serialized: Any, position: Any) -> 
 @as_is
 def parse_and_pad(preparation: Preparation, serialized: Any) -> Tensors:
     """The schema says what is padded here. The tensors cannot, because every eager tensor has a static shape."""
+    preparation = preparation.for_one_frame()
     asked = {name: feature for name, feature in preparation.features.items() if name not in preparation.unasked}
     record, _ = parsing.parse_record(serialized, asked)
     paddings = Chain(preparation).paddings()
@@ -61,10 +68,15 @@ def trace(preparation: Preparation) -> dict[str, tuple[int, ...]]:
     found: dict[str, tuple[int, ...]] = {}
 
     def prepare(position: Any, serialized: Any) -> Tensors:
-        record, paddings = _transform_and_pad(preparation, serialized, position)
         stored = {name for name, feature in preparation.features.items() if feature.optional}
+        if preparation.cutting:
+            serialized = WindowParser(preparation).take_blank()
+            stored.update(preparation.window_names)
+        record, paddings = _transform_and_pad(preparation, serialized, position)
         found.update({name: () for name in record if name + PRESENT in record and name not in stored})
         found.update({name: padding.axes for name, padding in paddings.items()})
+        if frames := preparation.plan().frames:
+            found.update(frames.padded_axes)
         return _finish(preparation, record, paddings)
 
     tf.data.Dataset.from_tensors("").enumerate().map(as_is(prepare))
@@ -74,12 +86,19 @@ def trace(preparation: Preparation) -> dict[str, tuple[int, ...]]:
 def _transform_and_pad(preparation: Preparation, serialized: Any, position: Any) -> tuple[Tensors, dict[str, Padding]]:
     if not preparation.needs_tensorflow:
         preparation.require_batchable()
-    record, files = parsing.parse_record(serialized, preparation.features)
-    chain, xp = Chain(preparation), TensorFlow(files)
-    record = preparation.time_scales.applied(record, position, xp)
+    keys = map(preparation.draw_key, range(len(preparation.transforms)))
+    seeds = [tf.stack([tf.constant(key, tf.int64), position]) for key in keys]
+    if preparation.cutting:
+        window, files = WindowParser(preparation).parse_window(serialized)
+        chain, xp = preparation.plan(), TensorFlow(files)
+        draws = list(map(StatelessDraws, seeds[: len(chain.steps)]))
+        record = chain.run_on_window(window, position, serialized["are_real"], _pad_frame, xp, draws)
+    else:
+        record, files = parsing.parse_record(serialized, preparation.features)
+        chain, xp = Chain(preparation), TensorFlow(files)
+        record = preparation.time_scales.applied(record, position, xp)
     presence = preparation.outputs.presence_in(record)
-    for index, transform in enumerate(preparation.transforms):
-        seed = tf.stack([tf.constant(preparation.draw_key(index), tf.int64), position])
+    for transform, seed in list(zip(preparation.transforms, seeds, strict=True))[len(chain.steps) :]:
         if isinstance(transform, Transform):
             record = chain.add(transform).run(record, xp, StatelessDraws(seed))
         else:
@@ -140,6 +159,10 @@ def _pad(record: Tensors, paddings: Mapping[str, Padding]) -> Tensors:
         padded[name] = tf.ensure_shape(filled, shape)
         padded |= padding.companion(name, tf.ensure_shape(tf.cast(size, tf.int64), [len(shape)]))
     return padded
+
+
+def _pad_frame(name: str, frame: Any, padding: Padding) -> Tensors:
+    return _pad({name: frame}, {name: padding})
 
 
 def _finish(preparation: Preparation, record: Tensors, paddings: Mapping[str, Padding]) -> Tensors:

@@ -42,16 +42,17 @@ class Relayed:
         own = relay.own_relay()
         self._sign_of_life = own.sign_of_life
         self._prefix, self._stream = own.add(plan, order)
+        self._width = 1 if plan.series is None else plan.frames_a_row + 1  # A window's frames come with their flags.
 
     def batches(self, start_step: Any, size: int) -> Any:
-        """Batches of `size`, which divides the worker's share of a step."""
-        order, length = self._stream.order, self._stream.length
+        """Batches of `size`, which divides the worker's share of a step. Windows come end to end."""
+        width, order, length = self._width, self._stream.order, self._stream.length
         last_step = order.steps
 
         def group(token: Any, step: Any) -> Any:
             name = tf.strings.join(["", tf.as_string(token), tf.as_string(step)], relay.SEPARATOR)
-            count = tf.minimum(last_step - step, length) * order.share
-            return self._ask(name).flat_map(as_is(lambda path: _records(path, count).batch(size, True)))
+            count = tf.minimum(last_step - step, length) * order.share * width
+            return self._ask(name).flat_map(as_is(lambda path: _records(path, count).batch(size * width, True)))
 
         def one_iterator(first: Any) -> Any:
             token = random_token()

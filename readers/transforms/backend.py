@@ -87,6 +87,10 @@ class Backend:
     def take(self, values: Any, indices: Any, axis: int = 0) -> Any:
         return values.take(indices, axis)
 
+    def stack(self, values: Sequence[Any]) -> Any:
+        """Along a new first axis."""
+        return np.array(values, object if isinstance(values[0], str | bytes) else None)
+
     def greatest(self, integers: Any) -> Any:
         """That of no integers is negative."""
         return np.max(integers, initial=-1)

@@ -15,6 +15,24 @@ _CORNER_NAME = re.compile(r"(?<![a-z])[xy]_?(min|max)$", re.IGNORECASE)
 _MASK_NAME = re.compile(r"mask(?!ed.)|seg(?!mented.)|(?<!un)label(?!l?ed.)", re.IGNORECASE)
 _PLAIN_MASK_NAME = re.compile(r"(mask|label|seg|segmentation)s?\d*$", re.IGNORECASE)
 _IMAGE_NAME = re.compile(r"(.*/)?(image|img)s?", re.IGNORECASE)
+_PEOPLE = "patient|subject|participant|person|speaker|user|customer|client|author|writer"
+_ID = r"[_ .-]?(id|no|nr|num|number|name|key|code|index)"
+_PERSON_NAME = re.compile(rf"(.*/)?({_PEOPLE})({_ID})?", re.IGNORECASE)
+_SERIES_NAME = re.compile(rf"(.*/)?(episode|session|recording|station|sensor|video)({_ID})?", re.IGNORECASE)
+_TIME_NAME = re.compile(r"(.*/)?(time|timestamp|date|datetime|year|ts)", re.IGNORECASE)
+
+
+def names_people(feature: str) -> bool:
+    return _PERSON_NAME.fullmatch(feature) is not None
+
+
+def names_an_entity(feature: str) -> bool:
+    """Whether a feature is named for something of which one has many records, such as a patient or an episode."""
+    return names_people(feature) or _SERIES_NAME.fullmatch(feature) is not None
+
+
+def names_a_time(feature: str) -> bool:
+    return _TIME_NAME.fullmatch(feature) is not None
 
 
 def looks_like_label(name: str, feature: Feature) -> bool:
