@@ -105,8 +105,8 @@ class DaliReader:
             raise UsageError("DALI cannot apply transforms. Use dali(size=...), or dataset() or numpy().")
         if isinstance(self.plan, DrawPlan) or any(span.records < span.shard.records for span in self.plan.spans):
             raise UsageError(
-                "DALI reads whole shards of one dataset, so it takes no slice inside a shard, no indices=, no balance=, "
-                "no window= and no mix. Use dataset() or numpy()."
+                "DALI reads whole shards of one dataset, so it takes no slice inside a shard, no indices=, no "
+                "balance=, no window= and no mix. Use dataset() or numpy()."
             )
         self.plan.require_divisible(self.worker[1], "workers")
         self.plan.require_full_batches("DALI")

@@ -19,10 +19,10 @@ from typing import Any
 import numpy as np
 
 from shardwright.errors import UsageError, unknown
+from shardwright.format.schema import Schema
 from shardwright.readers.order.steps import starts_of
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import LENGTH, MASK, PRESENT, SHAPE, Feature
-from shardwright.schema.schema import Schema
 
 Offsets = tuple[int, ...]
 _EDGES = ("drop", "pad")
