@@ -381,6 +381,8 @@ def parse_choices(features: Mapping[str, str] | Iterable[str] | None) -> dict[st
     if not features:
         return None
     if isinstance(features, Mapping):
+        if not all(isinstance(path, str) for path in features.values()):
+            raise UsageError(f"Each of {option('features')} is one name or one pattern, unlike {features!r}.")
         return dict(features)
     chosen: dict[str, str] = {}
     for text in [features] if isinstance(features, str) else features:

@@ -150,3 +150,8 @@ def test_a_folder_with_tables_of_two_kinds_is_asked_about():
     put("data/a.csv", "x\n1\n")
     put("data/b.jsonl", '{"x": 2}\n')
     assert [found.columns for found in answers("data")] == [{"x": [1]}, {"x": [2]}]
+
+
+def test_a_feature_is_one_name_or_pattern_and_no_list():
+    with pytest.raises(sw.UsageError, match="one name or one pattern"):
+        sw.Table("a.csv", features={"x": ["a", "b"]})
