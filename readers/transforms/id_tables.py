@@ -73,10 +73,9 @@ class IdTable:
         return self._find(wanted).reshape(array.shape)
 
     def _find(self, wanted: Any) -> Array:
-        places = np.empty(len(wanted), np.int64)
-        core.find_keys(self._keys, self._slots, _keys(wanted), places)
-        places += FIRST_ID  # The place of an unknown value is -1.
-        return places
+        ids = np.empty(len(wanted), np.int64)
+        core.find_keys(self._keys, self._slots, _keys(wanted), FIRST_ID, ids)
+        return ids
 
 
 @dataclass

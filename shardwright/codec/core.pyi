@@ -76,5 +76,5 @@ def hash_keys(keys: _Keys, out: Array, /) -> None:
 def index_keys(keys: _Keys, slots: Array, /) -> bool:
     """Fill `slots`, which are a power of two of uint32 zeros, more than the keys. False if a key comes twice."""
 
-def find_keys(keys: _Keys, slots: Array, wanted: _Keys, out: Array, /) -> None:
-    """The place of each wanted key among the `keys` that this process has indexed, or -1."""
+def find_keys(keys: _Keys, slots: Array, wanted: _Keys, first: int, out: Array, /) -> None:
+    """The place of each wanted key among the `keys` that this process has indexed, from `first`, or else one less."""

@@ -19,8 +19,17 @@ def keys(items):
 def test_each_key_is_found_at_its_place(known, others):
     slots, places = np.zeros(32, np.uint32), np.empty(len(known + others), np.int64)
     assert core.index_keys(keys(known), slots)
-    core.find_keys(keys(known), slots, keys(known + others), places)
+    core.find_keys(keys(known), slots, keys(known + others), 0, places)
     assert places.tolist() == [known.index(key) if key in known else -1 for key in known + others]
+
+
+@given(st.lists(st.integers(-40, 40), unique=True, max_size=31), st.integers(0, 600))
+def test_so_is_each_word(known, count):
+    words, wanted = (np.array(known, np.int64), None), np.random.default_rng(count).integers(-40, 40, count)
+    slots, places = np.zeros(32, np.uint32), np.empty(count, np.int64)
+    assert core.index_keys(words, slots)
+    core.find_keys(words, slots, (wanted, None), 2, places)
+    assert places.tolist() == [known.index(word) + 2 if word in known else 1 for word in wanted]
 
 
 def test_a_repeated_key_is_told_and_arrays_that_disagree_are_refused():
@@ -32,6 +41,6 @@ def test_a_repeated_key_is_told_and_arrays_that_disagree_are_refused():
         (np.zeros(2, np.uint32), outside),
     ]:
         with pytest.raises(ValueError, match=r"do not fit|outside"):
-            core.find_keys(one, slots, wanted, place)
+            core.find_keys(one, slots, wanted, 0, place)
     with pytest.raises(ValueError, match="outside"):
         core.hash_keys(outside, np.empty(1, np.uint8))

@@ -267,6 +267,6 @@ typedef struct {
 } KeyIndex;
 bool hash_keys(const Keys *keys, uint64_t seed, uint8_t *out);
 bool index_keys(const KeyIndex *index);
-bool find_keys(const KeyIndex *index, const Keys *wanted, Index *out);
+bool find_keys(const KeyIndex *index, const Keys *wanted, Index first, Index *out);
 
 #endif

@@ -576,13 +576,14 @@ static PyObject *py_find_keys(Call call, PyObject *arguments) {
     PyObject *keys, *slots, *tuple, *object;
     KeyIndex index;
     Keys wanted;
+    Py_ssize_t first;
     bool fit;
-    if (!PyArg_ParseTuple(arguments, "O!OO!O", &PyTuple_Type, &keys, &slots, &PyTuple_Type, &tuple, &object))
+    if (!PyArg_ParseTuple(arguments, "O!OO!nO", &PyTuple_Type, &keys, &slots, &PyTuple_Type, &tuple, &first, &object))
         return NULL;
     if (!hold_key_index(call, keys, slots, &index) || !hold_keys(call, tuple, &wanted)) return NULL;
     Index *out = hold_array(call, object, PyBUF_WRITABLE, sizeof(Index), &wanted.count);
     if (!out) return NULL;
-    WITHOUT_GIL(fit = find_keys(&index, &wanted, out))
+    WITHOUT_GIL(fit = find_keys(&index, &wanted, first, out))
     return require(fit, "a key lies outside its data") ? Py_NewRef(Py_None) : NULL;
 }
 
