@@ -29,6 +29,7 @@ nav:
       - Batches: reading.md
       - Transforms: transforms.md
       - Fitted preprocessing: preprocessing.md
+      - Windows and buckets: sequences.md
       - NumPy, PyTorch and JAX: loaders.md
       - Distributed training: distributed.md
       - Training from a bucket: stores.md

@@ -12,6 +12,7 @@ import fitted
 import loaders
 import numpy as np
 import photos
+import windows
 import workloads
 from measure import HERE, SHARDWRIGHT, Timing, evict, heading, in_turn, ratios, row, run, script, timed, verdict, warm
 from scale import width
@@ -283,6 +284,7 @@ SECTIONS = {
     "detection": detection.detection,
     "read": read,
     "photos": photos.photos,
+    "windows": windows.section,
     "fitted": fitted.fitted,
     "batches": lambda folder, *only: loaders.batches(folder, converted, *only),
     "read_against_release": lambda folder, *only: loaders.against_release(folder, converted, *only),

@@ -25,7 +25,8 @@ def admit_later_datasets(preparation: Preparation, mix: Mix, bucketed: list[str]
     _require_same_form(preparation, mix)
 
     features = {name: replace(mix.schema[name], optional=own.optional) for name, own in preparation.features.items()}
-    settled, needed = preparation.plan(), replace(preparation, features=features, padded_shapes={}, pad_to={}).plan()
+    frame = preparation.for_one_frame()
+    settled, needed = frame.plan(), replace(frame, features=features, padded_shapes={}, pad_to={}).plan()
     paddings, longest = settled.paddings(), needed.paddings()
     for name, value in settled.drop_unasked(settled.types).items():
         if value.is_static and needed.types[name].shape != value.shape:

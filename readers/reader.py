@@ -106,8 +106,7 @@ class Reader:
 
     Attributes:
         version: The version that is read, as `version=` takes it. Keep it with each checkpoint.
-        records: The number of records that are chosen, of the datasets of step 0.
-        records: The number of records that are chosen, or of their windows.
+        records: The number of records that are chosen, or of their windows, in the datasets of step 0.
         steps: The steps of one pass over them.
         units: What the numbers of a batch count, for each time and each feature that has units.
         preprocessing: What this does to a record, to save for inference.

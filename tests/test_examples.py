@@ -18,6 +18,8 @@ SCORES = {
     "coco_detector": 0.7,
     "sensor_windows": 0.98,
     "recommender": 0.95,
+    "next_hour": 0.9,
+    "robot_episodes": 0.9,
 }
 RUN_ELSEWHERE = ("pytorch_ddp", "pytorch_photos", "jax_devices")  # By readers/batches/test_trainers.py.
 

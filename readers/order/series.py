@@ -168,6 +168,9 @@ def _require_neighbours(
     if stored < write.records:
         text = f"lacks {counted(write.records - stored, 'record')} that were skipped or deleted"
         raise ask(f"{storage.shown(ingredient.root)} {text}, and a window may span such a hole.", _TIMED, _AS_STORED)
+    steps = write.source.get("steps")
+    if isinstance(steps, list) and any(isinstance(step, dict) and step.get("step") == "filter" for step in steps):
+        raise ask(f"{where} was filtered, and a window may span what the filter left out.", _TIMED, _AS_STORED)
     is_divided = decided.get("cut") or decided.get("column") or options.get("split_column") or options.get("split_at")
     if is_divided and not groups:
         grouped = Answer("a feature tells the series apart", {"by": Placeholder("'FEATURE'")})

@@ -89,6 +89,17 @@ def test_holes_and_unmarked_episodes_are_asked_about():
     assert (anchors(by="episode", every=1), anchors(by="episode", every="any")) == ([0, 4], [0, 1, 4])
 
 
+def is_even(record):
+    return record["id"] % 2 == 0
+
+
+def test_what_a_filter_left_out_is_asked_about():
+    convert(sw.Records({"id": i} for i in range(6)).filter(is_even))
+    with pytest.raises(sw.AmbiguityError, match="was filtered"):
+        anchors()
+    assert anchors(every="any") == [0, 2]
+
+
 def test_interleaved_series_and_a_wrong_step_are_refused():
     write(count=300, columns={"station": np.arange(300) % 3, "time": DAY + np.arange(300) // 3})
     with pytest.raises(sw.DataError, match="sort the source by 'station'"):

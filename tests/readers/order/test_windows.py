@@ -217,6 +217,29 @@ def test_a_mix_and_balance_draw_windows_of_one_dataset_each():
     assert joined(first(sw.Reader("a", balance="odd", **options).numpy(), 8))["odd"].mean() == 0.5
 
 
+def test_a_schedule_repeats_no_window_and_records_at_names_the_anchors():
+    convert(sw.Records({"id": i, "tokens": np.arange(1 + i % 2)} for i in range(30)), "a")
+    convert(sw.Records({"id": i, "tokens": np.arange(1 + i % 3)} for i in range(30, 40)), "b")
+    options = {"batch_size": 4, "training": True, "window": {"id": [0, 2], "tokens": [1]}, "pad_to": {"tokens": 3}}
+    steered = sw.Reader({"a": {0: 1}, "b": {3: 1}}, **options)
+    batches = first(steered.numpy(), 7)
+    assert_same_batches(batches[:3], first(sw.Reader("a", **options).numpy(), 3))
+    ids = joined(batches)["id"]
+    assert (np.diff(ids) == 2).all()
+    assert len(set(ids[:, 0])) == 28
+    assert sorted(ids[ids[:, 0] >= 28, 0]) == list(range(30, 38))
+    assert [row.index for row in steered.records_at(5)] == (batches[5]["id"][:, 0] % 30).tolist()
+
+
+def test_a_saved_preprocessing_prepares_one_frame():
+    write_robot()
+    window = {"x": ("pair", [-1, 0]), "y": ("cloud", [1])}
+    reader = read(window=window, inputs="x", targets="y", transforms=Standardize(features="pair"))
+    reader.preprocessing.save("prep.json")
+    frames = sw.Preprocessing.load("prep.json")([{"pair": [0, 0]}, {"pair": [1, -1]}])
+    assert_same_batches([frames], [{"pair": next(reader.numpy())[0][0]}])
+
+
 def test_no_window_holds_a_record_that_indices_leave_out():
     convert(sw.Records(episodes(200)))
     reader = read(window={"id": [0, 1]}, indices=[7, 8, 9, 2, 3])
@@ -245,6 +268,7 @@ def test_a_damaged_frame_is_named():
         ({"window": {"pairs": [0]}}, "Did you mean"),
         ({"window": {"id": ("pair", [0])}}, "is taken"),
         ({"window": None}, "are for windows"),
+        ({"buckets": {"pair": 2}}, "Leave out one"),
         ({"edges": "wrap"}, "drop, pad"),
         ({"by": "pair"}, "one value for each record"),
         ({"every": "soon"}, "every is a step"),
@@ -279,6 +303,7 @@ STEPS = [
         {**NUMBERS, "training": True, "edges": "pad", "transforms": Standardize(features="pair")},
         {**NUMBERS, "pad": True, "batch_size": 6, "split": "train[1:]"},
         {"window": {"pair": [0, 1]}, "features": ["id"], "training": True, "path": {"out": 2, "./out/": 1}},
+        {"window": {"word": [0, 1]}, "edges": "pad", "training": True, "path": {"out": 2, "./out/": {4: 1}}},
     ],
 )
 def test_the_graph_gives_the_same_batches_with_no_python(options):
