@@ -20,6 +20,7 @@ SCORES = {
     "recommender": 0.95,
     "next_hour": 0.9,
     "robot_episodes": 0.9,
+    "utterances": 0.95,
 }
 RUN_ELSEWHERE = ("pytorch_ddp", "pytorch_photos", "jax_devices")  # By readers/batches/test_trainers.py.
 
