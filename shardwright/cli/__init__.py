@@ -7,6 +7,7 @@ from shardwright.cli.check import adopt, diff, validate
 from shardwright.cli.convert import convert
 from shardwright.cli.export import export
 from shardwright.cli.inspect import inspect, log
+from shardwright.cli.records import records_at
 from shardwright.cli.serve import serve
 from shardwright.cli.shell import Group
 from shardwright.pipelines.execution import own_process
@@ -14,7 +15,7 @@ from shardwright.pipelines.execution import own_process
 
 @click.group(
     cls=Group,
-    commands=[convert, inspect, log, validate, diff, adopt, delete, repair, export, serve],
+    commands=[convert, inspect, log, validate, diff, adopt, delete, repair, export, records_at, serve],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="shardwright")

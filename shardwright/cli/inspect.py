@@ -1,8 +1,6 @@
 """`shardwright inspect` and `log`."""
 
-import base64
 import json
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -12,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import shardwright as sw
-from shardwright.cli.shell import Command, format_table, json_option, say, say_json, version_option
+from shardwright.cli.shell import Command, as_json_value, format_table, json_option, say, say_json, version_option
 from shardwright.errors import tell
 
 if TYPE_CHECKING:
@@ -160,22 +158,5 @@ def _build_document(manifest: "Manifest", details: "Details", records: list[dict
     if details.features:
         document["details"] = asdict(details)
     if records:
-        document["head"] = [{name: _as_json(value) for name, value in record.items()} for record in records]
+        document["head"] = [{name: as_json_value(value) for name, value in record.items()} for record in records]
     return document
-
-
-def _as_json(value: Any) -> Any:
-    """A value as JSON: bytes in base64, and times, complex numbers, NaN and infinities as text."""
-    if hasattr(value, "dtype"):
-        if value.dtype.name.startswith(("datetime", "timedelta", "complex")):
-            value = value.astype(str)
-        value = value.tolist()
-    if isinstance(value, list):
-        return [_as_json(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _as_json(item) for key, item in value.items()}
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    return value

@@ -3,8 +3,10 @@
 A question is answered by a whole command, so the running one can also be written again with other flags.
 """
 
+import base64
 import json
 import logging
+import math
 import os
 import shlex
 import warnings
@@ -139,6 +141,23 @@ def say(text: object) -> None:
 
 def say_json(document: Any) -> None:
     click.echo(json.dumps(document, indent=2, allow_nan=False))
+
+
+def as_json_value(value: Any) -> Any:
+    """A value as JSON: bytes in base64, and times, complex numbers, NaN and infinities as text."""
+    if hasattr(value, "dtype"):
+        if value.dtype.name.startswith(("datetime", "timedelta", "complex")):
+            value = value.astype(str)
+        value = value.tolist()
+    if isinstance(value, list):
+        return [as_json_value(item) for item in value]
+    if isinstance(value, dict):
+        return {key: as_json_value(item) for key, item in value.items()}
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value
 
 
 def format_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
