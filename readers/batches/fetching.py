@@ -11,13 +11,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from shardwright import limits, storage
 from shardwright.blocks.columns import Column, offsets_of
-from shardwright.codec import framing
+from shardwright.codec import core, framing
 from shardwright.codec.batches import BadRecord, BatchDecoder
 from shardwright.codec.framing import READ_BYTES, Frames, gather
 from shardwright.codec.memory import Recycler
@@ -272,18 +272,19 @@ class Fetcher:
             return Located(records, self, *(column[places] for column in self.shards.locate(distinct)))
 
     def _join_reads(self, spans: Array, starts: Array, stops: Array) -> list[slice]:
-        """The records of a compressed shard are all one read."""
+        """The records of a shard are all one read, unless it is in a store and can seek."""
         is_far = starts[1:] - stops[:-1] > _GAP_BYTES
         is_in_next_block = starts[1:] // READ_BYTES != starts[:-1] // READ_BYTES
-        can_seek = ~self.shards.is_compressed[spans[1:]]
-        return _cut_after((spans[1:] != spans[:-1]) | ((is_far | is_in_next_block) & can_seek))
+        is_ranged = (self.shards.is_remote & ~self.shards.is_compressed)[spans[1:]]
+        return _cut_after((spans[1:] != spans[:-1]) | ((is_far | is_in_next_block) & is_ranged))
 
     def _read_local(self, reads: list[_Read]) -> None:
-        for span, own in groupby(reads, lambda read: read.span):
-            with open(self.shards.paths[span], "rb", buffering=0) as file:
-                read_into = functools.partial(_read_into, file.fileno())
-                for read in own:
-                    read.fill(read_into, self.shards)
+        for read in reads:
+            with open(self.shards.paths[read.span], "rb", buffering=0) as file:
+                count = core.read_ranges(file.fileno(), read.starts, read.stops, read.out)
+                if count < len(read.records):
+                    os.pread(file.fileno(), 1, int(read.starts[count]))  # A failing disk has an error of its own.
+                    raise self.shards.error(read.records[count], framing.BAD_PLACE)
 
     def _read_remote(self, reads: list[_Read]) -> None:
         def request(read: _Read) -> None:
@@ -327,13 +328,6 @@ def _cut_after(is_cut: Array) -> list[slice]:
     """The slices of a sequence that is cut after each item i for which `is_cut[i]` holds."""
     edges = [0, *(is_cut.nonzero()[0] + 1).tolist(), len(is_cut) + 1]
     return [slice(start, stop) for start, stop in pairwise(edges)]
-
-
-def _read_into(descriptor: int, start: int, buffer: memoryview) -> int:
-    done = 0
-    while done < len(buffer) and (count := os.preadv(descriptor, [buffer[done:]], start + done)):
-        done += count
-    return done
 
 
 class _Inflating:

@@ -38,6 +38,9 @@ def mark_bad_payloads(frames: _Ranges, out: Array, /) -> None: ...
 def gather(ranges: _Ranges, out: _Buffer, /) -> None:
     """Copy the ranges back to back. They must fill `out`."""
 
+def read_ranges(file: int, starts: Array, stops: Array, out: _Buffer, /) -> int:
+    """Lay ascending ranges of an open file back to back into `out`, and count those before the first that fails."""
+
 def find_lists(payloads: _Ranges, /) -> tuple[list[bytes], bytes, bytes, bytes]:
     """The names; their edges, rows, starts, sizes and kinds; each string's start and size; and the unusual rows."""
 

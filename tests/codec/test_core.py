@@ -5,6 +5,8 @@ import math
 import numpy as np
 import pytest
 from crc32c import crc32c
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from shardwright.codec import core, framing
 from shardwright.codec.batches import BadRecord, BatchDecoder
@@ -83,3 +85,19 @@ def test_moments_are_those_of_the_finite_values(dtype, count):
 def test_the_bounds_of_64_bit_integers_are_exact_and_a_missing_time_is_left_out():
     assert core.measure_moments(np.array([2**64 - 1, 3], np.uint64), "uint64")[2:4] == (3, 2**64 - 1)
     assert core.measure_moments(np.array(["NaT", -5, 2**62 + 1], "m8[s]"), "time")[:4] == (2, 0, -5, 2**62 + 1)
+
+
+@given(st.lists(st.tuples(st.sampled_from([0, 1, 4096, 4097]), st.integers(0, 50)), max_size=9), st.integers(0, 20_000))
+@example([(1, 20)] * 700, 14_000)
+def test_ranges_of_a_file_are_read_up_to_the_first_that_is_not_there(gaps_and_sizes, length):
+    data = np.random.default_rng(length).bytes(length)
+    edges = np.cumsum(np.array(gaps_and_sizes, np.int64).reshape(-1))
+    starts, stops = edges[::2].copy(), edges[1::2].copy()
+    parts = [data[start:stop] for start, stop in zip(starts, stops, strict=True)]
+    count = next((n for n, part in enumerate(parts) if len(part) < gaps_and_sizes[n][1]), len(parts))
+    out = bytearray(int((stops - starts).sum()))
+    with open("file", "w+b", buffering=0) as file:
+        file.write(data)
+        assert core.read_ranges(file.fileno(), starts, stops, out) == count
+        assert out.startswith(b"".join(parts[:count]))
+        assert core.read_ranges(file.fileno(), starts, stops + 1, bytearray()) == 0

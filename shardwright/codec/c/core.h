@@ -130,6 +130,7 @@ void seal_frame(Room frame);
 void prefetch_range(const Ranges *ranges, size_t i);
 bool gather(const Ranges *ranges, Room out);
 bool read_range(int file, int64_t start, Room out);
+size_t read_ranges(int file, const Index *starts, const Index *stops, size_t count, Room out);
 
 /* lists.c */
 

@@ -1,5 +1,6 @@
 /* TFRecord framing, which framing.py describes, and the copying of records as they are. */
 #include <errno.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "core.h"
@@ -74,4 +75,35 @@ bool read_range(int file, int64_t start, Room out) {
         done += (size_t)size;
     }
     return true;
+}
+
+enum { GAP_BYTES = 1 << 12, MOST_PARTS = 256 }; /* Reading through such a gap costs less than a second call. */
+
+/* Lay ascending ranges of a file back to back into `out`, and count those that are there. Near ones share a call. */
+size_t read_ranges(int file, const Index *starts, const Index *stops, size_t count, Room out) {
+    uint8_t gap[GAP_BYTES];
+    struct iovec parts[MOST_PARTS];
+    size_t done = 0, filled = 0;
+    while (done < count) {
+        size_t stop = done, end = filled;
+        int used = 0;
+        for (; stop < count && used + 2 <= MOST_PARTS; stop++) {
+            if (starts[stop] < 0 || stops[stop] < starts[stop]) break;
+            size_t size = (size_t)(stops[stop] - starts[stop]);
+            size_t skipped = used ? (size_t)(starts[stop] - stops[stop - 1]) : 0;
+            if (size > out.size - end || skipped > GAP_BYTES) break;
+            if (skipped) parts[used++] = (struct iovec){gap, skipped};
+            if (skipped || !used) parts[used++] = (struct iovec){out.at + end, 0};
+            parts[used - 1].iov_len += size;
+            end += size;
+        }
+        if (!used) break;
+        if (preadv(file, parts, used, starts[done]) == stops[stop - 1] - starts[done]) done = stop, filled = end;
+        for (; done < stop; done++) { /* The call was cut short, so find the range that fails. */
+            size_t size = (size_t)(stops[done] - starts[done]);
+            if (!read_range(file, starts[done], (Room){out.at + filled, size})) return done;
+            filled += size;
+        }
+    }
+    return done;
 }

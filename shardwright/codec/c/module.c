@@ -248,6 +248,19 @@ static PyObject *py_gather(Call call, PyObject *arguments) {
     return require(fits, "the ranges do not fit their buffers") ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *py_read_ranges(Call call, PyObject *arguments) {
+    PyObject *firsts, *lasts, *object;
+    int file;
+    Room out;
+    size_t count = ANY_COUNT;
+    if (!PyArg_ParseTuple(arguments, "iOOO", &file, &firsts, &lasts, &object)) return NULL;
+    const Index *starts = hold_array(call, firsts, PyBUF_SIMPLE, sizeof(Index), &count);
+    const Index *stops = starts ? hold_array(call, lasts, PyBUF_SIMPLE, sizeof(Index), &count) : NULL;
+    if (!stops || !hold_room(call, object, &out)) return NULL;
+    WITHOUT_GIL(count = read_ranges(file, starts, stops, count, out))
+    return PyLong_FromSize_t(count);
+}
+
 /* Lists, with no schema. */
 
 static PyObject *list_names(const Names *names) {
@@ -592,7 +605,7 @@ static PyObject *py_find_keys(Call call, PyObject *arguments) {
 // clang-format off
 #define FUNCTIONS(EACH) \
     EACH(crc32c) EACH(crc32c_by_table) EACH(crc32c_of_ranges) EACH(add_frames_to_crc) \
-    EACH(find_frames) EACH(mark_bad_headers) EACH(mark_bad_payloads) EACH(gather) \
+    EACH(find_frames) EACH(mark_bad_headers) EACH(mark_bad_payloads) EACH(gather) EACH(read_ranges) \
     EACH(find_lists) EACH(split_record) EACH(unpack_integer) EACH(count_integers) EACH(unpack_integers) \
     EACH(fill_rows) EACH(read_rows) EACH(measure_examples) EACH(write_examples) EACH(measure_moments) \
     EACH(hash_keys) EACH(index_keys) EACH(find_keys)
