@@ -99,7 +99,8 @@ def section(folder):
     for sigma, way in itertools.product(SIGMAS, ("numpy", "dataset")):
         write(folder / f"sentences-{sigma}", lambda sigma=sigma: sentences(SENTENCES, MEDIAN, sigma))
         both = without, own = compare(way, folder, [f"padded:{sigma}", f"buckets:{sigma}"], "rate")
-        real = f"{own['real']:.1%} (goal 85%{'' if own['real'] >= 0.85 else ', **missed**'}), from {without['real']:.1%}"
+        goal = "goal 85%" if own["real"] >= 0.85 else "goal 85%, **missed**"
+        real = f"{own['real']:.1%} ({goal}), from {without['real']:.1%}"
         rates = (f"{each['rate']:,.0f} records/s" for each in both)
         row(sigma, f"`{way}()`", real, *rates, verdict(own["rate"] / without["rate"], 0.8))
 

@@ -13,8 +13,10 @@ def set_up(run):
     convert(sw.HDF5("demos.h5", per_group="data/*", axis=0), "steps")
     hours = np.delete(np.arange(40), 20).astype("datetime64[h]")
     from_dicts([{"time": hour, "t2m": np.zeros((4, 5))} for hour in hours], "weather", split="val")
+    from_dicts([{"tokens": np.arange(1 + n % 16 * (1, 4, 16)[n % 3])} for n in range(300)], "sentences")
 
 
 def check(run):
+    assert len(run.names["chosen"].shapes) > 4
     assert run.names["robot"].records == 3 * (20 - 16)
     assert run.names["weather"].records == (20 - 7) + (19 - 7)
