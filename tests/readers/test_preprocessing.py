@@ -107,6 +107,7 @@ print(json.dumps({{name: value.tolist() for name, value in x.items()}}))
     assert json.loads(python("-c", program)) == {"item": 2, "seen": [3, 1, 2], "shop": 3, "price": 2.0}
 
 
+@pytest.mark.slow
 def test_an_image_may_have_a_new_size_where_the_transforms_make_up_for_it():
     schema = sw.Schema({"image": sw.Feature("uint8", (None, None, 3), kind="image")}, partial=True)
     large = {"image": noise(20, 30, 3), "label": 1}
