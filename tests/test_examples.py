@@ -21,6 +21,7 @@ SCORES = {
     "next_hour": 0.9,
     "robot_episodes": 0.9,
     "utterances": 0.95,
+    "growing_dataset": 0.8,
 }
 RUN_ELSEWHERE = ("pytorch_ddp", "pytorch_photos", "jax_devices")  # By readers/batches/test_trainers.py.
 

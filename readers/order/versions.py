@@ -7,7 +7,7 @@ which version: else a resumed run would repeat some records and miss others, in 
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from shardwright import storage
 from shardwright.errors import Placeholder, UsageError, spelled, unknown
@@ -21,6 +21,7 @@ from shardwright.storage.paths import Path
 Versions = int | Mapping[Any, int]
 # A dataset's root, and what is read of it.
 Read = tuple[str, Manifest, Selection]
+Number = TypeVar("Number")
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Pins:
             Answer("it has started on version N", {"version": self._spell(earlier)}),
         )
 
-    def _spell(self, by_root: Mapping[str, Any]) -> Any:
+    def _spell(self, by_root: Mapping[str, Number]) -> Number | dict[str, Number]:
         if self.is_mix:
             return {self.names[root]: number for root, number in by_root.items()}
         return next(iter(by_root.values()))

@@ -1,7 +1,7 @@
 """`shardwright records-at`: `reader.records_at` for a Reader whose order is given by flags."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
@@ -60,6 +60,14 @@ def _parse_offsets(text: str) -> list[int] | tuple[str, list[int]]:
     return (feature, numbers) if feature else numbers
 
 
+def _parse_every(text: str) -> Any:
+    feature, _, given = text.rpartition("=")
+    step: str | float = given
+    with suppress(ValueError):  # Else it is a time, which the Reader parses.
+        step = int(given) if given.isdecimal() else float(given)
+    return {feature: step} if feature else step
+
+
 def _read_indices(path: str) -> list[int]:
     from shardwright import storage
 
@@ -95,7 +103,7 @@ def _require_versions(path: Any, split: str | None, version: int | dict[str, int
 @click.option("--buckets", multiple=True, metavar="NAME=N[,N...]", help="How many buckets it has, or their sizes.")
 @click.option("--window", multiple=True, metavar="NAME=[FEATURE:]OFFSETS", help="As in image=-1,0 or y=action:0..15.")
 @click.option("--by", multiple=True, metavar="NAME", help="The feature whose values no window spans.")
-@click.option("--every", metavar="TIME", help="The step in time within a window, such as 1h.")
+@click.option("--every", metavar="[NAME=]STEP", help="The step in time within a window, such as 1h or 0.5.")
 @click.option("--edges", type=click.Choice(["drop", "pad"]), help="What becomes of windows at an edge.")
 @click.option("--feature", "features", multiple=True, metavar="NAME", help="One that it reads; by default all.")
 @click.option("--targets", metavar="NAME", help="Its only target. Evaluation leaves out the records without one.")
@@ -119,6 +127,7 @@ def records_at(
     options["version"] = _parse_versions(versions)
     options["buckets"] = _parse_named(options["buckets"], "--buckets NAME=8 or NAME=128,512", _parse_numbers)
     options["window"] = _parse_named(options["window"], "--window NAME=-1,0 or NAME=FEATURE:0..15", _parse_offsets)
+    options["every"] = options["every"] and _parse_every(options["every"])
     options["by"] = options["by"][0] if len(options["by"]) == 1 else options["by"]
     options["indices"] = None if indices is None else _read_indices(indices)
     given = {name: value for name, value in options.items() if value not in (None, (), {})}

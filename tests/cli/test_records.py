@@ -38,6 +38,7 @@ def batch_ids(step, path, **options):
         ("a --buckets tokens=3,7", "a", {"buckets": {"tokens": [3, 7]}}),
         ("a --window next=odd:1..2 --by day", "a", {"window": {"next": ("odd", [1, 2])}, "by": "day"}),
         ("a --window odd=-1,0 --by none --edges pad", "a", {"window": {"odd": [-1, 0]}, "by": "none", "edges": "pad"}),
+        ("a --window odd=0,1 --by day --every id=1", "a", {"window": {"odd": [0, 1]}, "by": "day", "every": {"id": 1}}),
         ("a b --weight 3 --weight 1", {"a": 3, "b": 1}, {}),
         ("a b --weight 0:1,2:0.2 --weight 2:0.8", {"a": {0: 1, 2: 0.2}, "b": {2: 0.8}}, {}),
     ],
