@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 
 from shardwright.blocks.columns import Column, ranges
+from shardwright.codec import core
 from shardwright.codec.batches import BatchDecoder
-from shardwright.codec.framing import frame_payloads
+from shardwright.codec.framing import as_ranges, frame_payloads
 from shardwright.codec.memory import Recycler
 from shardwright.readers.batches.arrays import Arrays, Empty, parse_into_arrays, parse_into_records
 from shardwright.readers.batches.fetching import Fetched, FetchedRecords, Fetcher, Shards, by_step
 from shardwright.readers.cutting import ANCHOR
-from shardwright.readers.order.windows import Cover, Offsets, Series, is_decoded_once
+from shardwright.readers.order.windows import Cover, Offsets, Series, find_blocks, is_decoded_once
 from shardwright.readers.preparation import Preparation
 from shardwright.readers.transforms.base import Record
 from shardwright.readers.values import BadValue
@@ -37,22 +38,22 @@ class WindowFetcher:
 
     def fetch(self, records: Array, picks: Array | slice = slice(None)) -> "FetchedWindows":
         cover, anchors = self._series.cover(records), records[picks]
-        held = _Held(cover, self._fetcher.fetch(ranges(cover.starts, cover.lengths)))
+        held = _Held(cover, self._fetcher.fetch(ranges(cover.starts, cover.lengths)), self.memory)
         return FetchedWindows(anchors, [held], np.zeros_like(anchors), self._series, self._fetcher.shards)
 
 
 class _Held:
     """The frames of a cover. They serve one preparation, on any thread."""
 
-    def __init__(self, cover: Cover, frames: Fetched) -> None:
-        self.cover, self.frames = cover, frames
+    def __init__(self, cover: Cover, frames: Fetched, memory: Recycler) -> None:
+        self.cover, self.frames, self._memory = cover, frames, memory
         self._arrays: Arrays | None = None
         self._lock = threading.Lock()
 
     def parse_once(self, preparation: Preparation, shards: Shards) -> Arrays:
         with self._lock, _naming(self.frames, shards):
             if self._arrays is None:
-                self._arrays = parse_into_arrays(preparation, self.frames, np.empty)
+                self._arrays = parse_into_arrays(preparation, self.frames, self._memory.empty)
             return self._arrays
 
 
@@ -126,15 +127,15 @@ class FetchedWindows(FetchedRecords):
         for offsets, names in preparation.cutting.group(preparation.features).items():
             shape = (len(self), *((len(offsets),) if offsets else ()))
             keys = [key for name in names if name in small for key in (name, name + PRESENT) if key in tables[0]]
-            places = self._find_places(offsets or ANCHOR) if keys else []
-            for key in keys:
-                gathered = self._gather([table[key] for table in tables], places, empty)
-                arrays[key] = gathered.reshape(*shape, *gathered.shape[2:])
+            decoded = {}
+            if keys:
+                places = self._find_places(offsets or ANCHOR)
+                decoded = {key: places.gather([table[key] for table in tables], empty) for key in keys}
             if others := [name for name in names if name not in small]:
                 frames = self._pick(offsets or ANCHOR)
                 with _naming(frames, self.shards):
-                    decoded = parse_into_arrays(preparation.narrow(others), frames, empty)
-                arrays |= {key: array.reshape(*shape, *array.shape[1:]) for key, array in decoded.items()}
+                    decoded |= parse_into_arrays(preparation.narrow(others), frames, empty)
+            arrays |= {key: array.reshape(*shape, *array.shape[1:]) for key, array in decoded.items()}
         return arrays
 
     def unpadded_frames(self, preparation: Preparation) -> Iterator[Record]:
@@ -167,29 +168,43 @@ class FetchedWindows(FetchedRecords):
         ends = np.cumsum(np.bincount(self.sources, minlength=len(self.held)))
         return np.split(np.argsort(self.sources, kind="stable"), ends[:-1])
 
-    def _find_places(self, offsets: Offsets) -> list[Array]:
-        """For each of `held`, where the frames of its windows lie in it."""
-        return [
-            held.cover.places(self.series.frames(self.records[rows], offsets), offsets)
-            for held, rows in zip(self.held, self._rows, strict=True)
-        ]
-
-    def _gather(self, tables: Sequence[Array], places: Sequence[Array], empty: Empty = np.empty) -> Array:
-        """For each window, the entries for its frames. There is a table for each of `held`."""
-        out = empty((len(self), places[0].shape[1], *tables[0].shape[1:]), tables[0].dtype)
-        if len(tables) == 1:
-            return tables[0].take(places[0], axis=0, out=out, mode="clip")  # Any other mode buffers `out`.
-        for table, own, rows in zip(tables, places, self._rows, strict=True):
-            out[rows] = table.take(own, axis=0)
-        return out
+    def _find_places(self, offsets: Offsets) -> "_Places":
+        firsts, lengths = find_blocks(offsets)
+        if self.series.stencil.pads:  # A frame may be repeated, so each is copied by itself.
+            firsts, lengths = np.arange(len(offsets)), np.ones(len(offsets), np.int64)
+        leading = tuple(offsets[first] for first in firsts)
+        starts = self.series.frames(self.records, leading)
+        for held, rows in zip(self.held, self._rows, strict=True):
+            starts[rows] = held.cover.places(starts[rows], leading)
+        return _Places(np.repeat(self.sources, len(leading)), starts, lengths)
 
     def _pick(self, offsets: Offsets) -> Fetched:
         """Those frames, window after window."""
         places, frames = self._find_places(offsets), [held.frames for held in self.held]
         return Fetched(
-            records=self._gather([own.records for own in frames], places).reshape(-1),
+            records=places.gather([own.records for own in frames]),
             buffers=[own.buffers[0] for own in frames],
             sources=np.repeat(self.sources, len(offsets)),
-            starts=self._gather([own.starts for own in frames], places).reshape(-1),
-            stops=self._gather([own.stops for own in frames], places).reshape(-1),
+            starts=places.gather([own.starts for own in frames]),
+            stops=places.gather([own.stops for own in frames]),
         )
+
+
+@dataclass(frozen=True)
+class _Places:
+    """Where some frames of windows are held. Each window has a row of `starts`, and there pieces of `lengths`."""
+
+    sources: Array
+    starts: Array
+    lengths: Array
+
+    def gather(self, tables: Sequence[Array], empty: Empty = np.empty) -> Array:
+        """The frames' rows, window after window. There is a table for each source."""
+        out = empty((len(self.starts) * int(self.lengths.sum()), *tables[0].shape[1:]), tables[0].dtype)
+        starts, stops = (rows.reshape(-1) * out[0].nbytes for rows in (self.starts, self.starts + self.lengths))
+        core.gather(as_ranges(list(map(_as_bytes, tables)), self.sources, starts, stops), _as_bytes(out))
+        return out
+
+
+def _as_bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)

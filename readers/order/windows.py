@@ -110,6 +110,7 @@ def is_decoded_once(feature: Feature) -> bool:
     return is_numbers and 0 < feature.fixed_size * np.dtype(np.float32).itemsize <= _SMALL_BYTES
 
 
+@functools.cache
 def find_blocks(offsets: Offsets) -> tuple[Array, Array]:
     """The first place and the length of each stretch of consecutive numbers among some ascending offsets."""
     firsts = np.flatnonzero(np.diff(offsets, prepend=offsets[0] - 2) > 1)
