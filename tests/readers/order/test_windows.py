@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from shardwright.readers import values
-from shardwright.transforms import Cast, Normalize, OneHot, RandomCrop, RandomFlip, Standardize, Truncate
+from shardwright.transforms import Cast, Normalize, OneHot, RandomCrop, RandomFlip, Standardize, Truncate, Vocabulary
 from support import convert, flip_bit, noise
 from support.reading import assert_same_batches, first
 
@@ -314,6 +314,28 @@ def test_the_graph_gives_the_same_batches_with_no_python(options):
         expected = first(reader.numpy(worker=worker, start_step=step), 12)
         assert_same_batches(first(dataset.as_numpy_iterator(), 12), expected)
     assert b"PyFunc" not in dataset._as_serialized_graph().numpy()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "compression"), [(20_000, "none"), (3, "gzip")])
+def test_large_and_compressed_records_and_times_in_two_units_give_the_same_windows(size, compression):
+    for out, unit in (("hours", "h"), ("minutes", "m")):
+        times = (START + np.arange(9)).astype(f"datetime64[{unit}]")
+        records = [
+            {"time": time, "grid": np.full(size, i, np.float32), "word": "ab"[i % 2]} for i, time in enumerate(times)
+        ]
+        convert(sw.Records(records), out, compression=compression, shards=2)
+    window = {"time": [0, 2], "grid": [-1, 0], "word": [0, 1]}
+    options = {"window": window, "by": None, "every": "1h", "training": True, "transforms": Vocabulary("word")}
+    reader = read({"hours": 1, "minutes": 1}, **options)
+    expected = first(reader.numpy(), 4)
+    seen = joined(expected)
+    hours = (seen["time"][:, 0] - START.astype("datetime64[m]").astype(np.int64)) / 60
+    assert (np.diff(seen["time"]) == 120).all()
+    assert (seen["grid"][..., -1] == hours[:, np.newaxis] + [-1, 0]).all()
+    assert (seen["word"] == 2 + (hours[:, np.newaxis] + [0, 1]) % 2).all()
+    assert_same_batches(first(reader.dataset().as_numpy_iterator(), 4), expected)
+    assert_same_batches(first(reader.numpy(map=lambda record, rng: record), 4), expected)
 
 
 @pytest.mark.slow
