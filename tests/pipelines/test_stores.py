@@ -43,9 +43,9 @@ def test_sources_and_datasets_live_in_a_store(emulators, scheme):
     assert "OK: 20 records" in cli("validate", f"{root}/dataset/train-*").stdout
     numbered(1, f"{root}/dataset", overwrite=True)
     assert sorted(remote_tree(f"{root}/dataset")) == [
-        "index/train-g2-00000.idx",
+        "index/train-g3-00000.idx",
         "manifest.json",
-        "train-g2-00000.tfrecord",
+        "train-g3-00000.tfrecord",
     ]
 
 
