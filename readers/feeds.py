@@ -117,44 +117,23 @@ class Feeds:
     element_weights: bool | None
 
     @classmethod
-    def of(cls, feed: Feed, element_weights: bool | None) -> "Feeds":
-        steps = ceil_divide(feed.plan.first.record_count, feed.plan.batch_size)
-        return cls([feed], Turns([Stage(0, [1])]), steps, element_weights)
-
-    @classmethod
-    def in_buckets(
+    def of(
         cls,
-        bucketing: Bucketing,
-        *,
         plan: ReadPlan,
         pools: Pools,
         preparation: Preparation,
+        *,
         mix: Mix,
+        bucketing: Bucketing | None,
         element_weights: bool | None,
     ) -> "Feeds":
-        """`plan` and `preparation` are those that the Reader would have without buckets."""
-        buckets = bucketing.divide(mix.ingredients, pools, _find_longest(preparation, list(bucketing.sizes)))
-        opening = np.array(pools.shares) > 0
-        passes = [bucket.pools.sizes[opening].sum() / bucket.batch_size for bucket in buckets]
-        plan = replace(plan, shuffle_memory=plan.shuffle_memory // len(bucketing.batch_sizes))
-        if plan.training:
-            turns, by_bucket = _share_steps(buckets, pools)
-            steps = math.ceil(math.fsum(passes))
-        else:
-            *starts, steps = itertools.accumulate(map(math.ceil, passes), initial=0)
-            turns = Turns([Stage(*pair) for pair in zip(starts, np.eye(len(buckets)).tolist(), strict=True)])
-            by_bucket = [bucket.pools for bucket in buckets]
-            rows = sum(math.ceil(own) * bucket.batch_size for own, bucket in zip(passes, buckets, strict=True))
-            plan = replace(plan, row_weight=rows / int(pools.sizes.sum()))
-
-        feeds = []
-        for bucket, own_pools in zip(buckets, by_bucket, strict=True):
-            seed = hashing.salt(plan.seed, f"bucket {bucket.number}")
-            own_plan = replace(plan, batch_size=bucket.batch_size, seed=seed)
-            feeds.append(Feed.drawing(own_plan, own_pools, replace(_pad_to(preparation, bucket.sizes), seed=seed), mix))
-        if element_weights and not plan.training:
-            _require_one_target_shape([feed.preparation for feed in feeds])
-        return cls(feeds, turns, steps, element_weights)
+        """`plan` is for all records of the mix, and `pools` has those that are chosen."""
+        if bucketing:
+            return cls(*_divide_into_buckets(bucketing, plan, pools, preparation, mix), element_weights)
+        is_whole = pools.members is None and len(pools.sizes) == 1
+        feed = Feed(plan, preparation) if is_whole else Feed.drawing(plan, pools, preparation, mix)
+        steps = ceil_divide(feed.plan.first.record_count, plan.batch_size)
+        return cls([feed], Turns([Stage(0, [1])]), steps, element_weights)
 
     @property
     def training(self) -> bool:
@@ -246,6 +225,34 @@ class Feeds:
         return [replace(each, outputs=replace(each.outputs, elements=elements)) for each in preparations]
 
 
+def _divide_into_buckets(
+    bucketing: Bucketing, plan: ReadPlan, pools: Pools, preparation: Preparation, mix: Mix
+) -> tuple[list[Feed], Turns, int]:
+    """A feed for each bucket, their turns, and the steps of one pass."""
+    buckets = bucketing.divide(mix.ingredients, pools, _find_longest(preparation, list(bucketing.sizes)))
+    opening = np.array(pools.shares) > 0
+    passes = [bucket.pools.sizes[opening].sum() / bucket.batch_size for bucket in buckets]
+    plan = replace(plan, shuffle_memory=plan.shuffle_memory // len(bucketing.batch_sizes))
+    if plan.training:
+        turns, by_bucket = _share_steps(buckets, pools)
+        steps = math.ceil(math.fsum(passes))
+    else:
+        *starts, steps = itertools.accumulate(map(math.ceil, passes), initial=0)
+        turns = Turns([Stage(*pair) for pair in zip(starts, np.eye(len(buckets)).tolist(), strict=True)])
+        by_bucket = [bucket.pools for bucket in buckets]
+        rows = sum(math.ceil(own) * bucket.batch_size for own, bucket in zip(passes, buckets, strict=True))
+        plan = replace(plan, row_weight=rows / int(pools.sizes.sum()))
+
+    feeds = []
+    for bucket, own_pools in zip(buckets, by_bucket, strict=True):
+        seed = hashing.salt(plan.seed, f"bucket {bucket.number}")
+        own_plan = replace(plan, batch_size=bucket.batch_size, seed=seed)
+        feeds.append(Feed.drawing(own_plan, own_pools, replace(_pad_to(preparation, bucket.sizes), seed=seed), mix))
+    if not plan.training:
+        _require_one_target_shape([feed.preparation for feed in feeds])
+    return feeds, turns, steps
+
+
 def _share_steps(buckets: Sequence[Bucket], pools: Pools) -> tuple[Turns, list[Pools]]:
     """The turns of the buckets, and each one's pools, with the stages in its own steps.
 
@@ -295,7 +302,9 @@ def _find_longest(preparation: Preparation, names: Sequence[str]) -> dict[str, i
 def _pad_to(preparation: Preparation, sizes: Mapping[str, int]) -> Preparation:
     """The preparation of a bucket, whose records are known to fit `sizes`."""
     shapes = {name: parse_pad_to(name, preparation.features[name].shape, size) for name, size in sizes.items()}
-    known = {name: {**preparation.statistics.get(name, {}), "max_shape": list(shape)} for name, shape in shapes.items()}
+    known: dict[str, Any] = {
+        name: {**preparation.statistics.get(name, {}), "max_shape": list(shape)} for name, shape in shapes.items()
+    }
     return replace(
         preparation,
         pad_to={**preparation.pad_to, **sizes},

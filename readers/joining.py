@@ -4,6 +4,7 @@ Shapes, weights and fitted values come from the datasets of step 0, so that addi
 """
 
 from dataclasses import replace
+from typing import Any
 
 from shardwright import storage
 from shardwright.errors import DataError, UsageError
@@ -47,10 +48,10 @@ def admit_later_datasets(preparation: Preparation, mix: Mix, bucketed: list[str]
             )
 
     # What `pad_to` and crops are checked against must cover all datasets.
-    statistics = dict(preparation.statistics)
+    statistics: dict[str, Any] = dict(preparation.statistics)
     for name in features:
         for key, extreme in (("min_shape", min), ("max_shape", max)):
-            found = [each.selection.statistics.get(name, {}).get(key) for each in mix.ingredients]
+            found: list[Any] = [each.selection.statistics.get(name, {}).get(key) for each in mix.ingredients]
             if all(found):
                 statistics[name] = {**statistics.get(name, {}), key: list(map(extreme, zip(*found, strict=True)))}
     return replace(preparation, features=features, statistics=statistics)

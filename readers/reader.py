@@ -17,7 +17,7 @@ from shardwright.errors import DataError, UsageError, counted, unknown
 from shardwright.readers.batches.batcher import RecordFunction
 from shardwright.readers.batches.iterators import Batches, all_batches, one_pass
 from shardwright.readers.dali import DaliReader
-from shardwright.readers.feeds import Feed, Feeds, divide_for
+from shardwright.readers.feeds import Feeds, divide_for
 from shardwright.readers.gaps import choose_weights, find_lone_target_with_gaps
 from shardwright.readers.joining import admit_later_datasets
 from shardwright.readers.order.buckets import Bucketing
@@ -203,7 +203,7 @@ class Reader:
         mix.require_sound_shards()
         if indices is None:
             mix.require_fair_slices(names_in(targets), training=self.training)
-        series = stencil and find_series(mix, stencil, by=by, every=every, indices=indices)
+        series = find_series(mix, stencil, by=by, every=every, indices=indices) if stencil else None
         self.left_out = 0
         if not self.training and (name := find_lone_target_with_gaps(preparation)) is not None:
             indices = self._leave_out_gaps(name, indices)
@@ -220,14 +220,7 @@ class Reader:
         pools = gather_pools(mix, indices, balance, training=self.training)
         if series:
             pools = keep_anchors(pools, series, mix)
-        if bucketing:
-            self._feeds = Feeds.in_buckets(
-                bucketing, plan=plan, pools=pools, preparation=preparation, mix=mix, element_weights=element_weights
-            )
-        elif pools.members is None and len(pools.sizes) == 1:
-            self._feeds = Feeds.of(Feed(plan, preparation), element_weights)
-        else:
-            self._feeds = Feeds.of(Feed.drawing(plan, pools, preparation, mix), element_weights)
+        self._feeds = Feeds.of(plan, pools, preparation, mix=mix, bucketing=bucketing, element_weights=element_weights)
         self.records, self.steps = int(pools.sizes[pools.is_open].sum()), self._feeds.steps
         for feed in self._feeds.feeds if target == "tpu" else ():
             feed.require_fit_for_tpu()
@@ -414,14 +407,15 @@ class Reader:
     def _torch_source(self, function: RecordFunction | None) -> Any:
         from shardwright.readers.batches.pytorch import BatchSource
 
-        batches_of, resume = (functools.partial(own, function=function) for own in (self._arrays, self._resume))
-        return BatchSource(batches_of, self.steps, self.version, resume)
+        batches_of = functools.partial(self._arrays, function=function)
+        return BatchSource(batches_of, self.steps, self.version, functools.partial(self._resume, function=function))
 
     def _resume(self, saved: Versions | None, function: RecordFunction | None) -> Any:
         """A loader's source on the versions of its checkpoint. Those that this Reader was given come first."""
         pins, reader = self._pins.resume(saved), self
         if not pins.holds_for(self._mix.reads):
-            reader = Reader(**self._arguments | {"version": pins.numbers})
+            arguments: dict[str, Any] = {**self._arguments, "version": pins.numbers}
+            reader = Reader(**arguments)
         pins.require_for_step(reader._mix.reads)
         return reader._torch_source(function)
 

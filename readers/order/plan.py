@@ -107,15 +107,15 @@ class ReadPlan:
         """This plan, for only the records of some pools."""
         if pools.later or pools.is_open.all():
             return DrawPlan(**self._options(), pools=pools)
-        return DrawPlan(**self._options() | {"spans": self._opening_spans(pools)}, pools=pools.opening())
+        return DrawPlan(**self._options(spans=self._opening_spans(pools)), pools=pools.opening())
 
-    def _options(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(ReadPlan)}
+    def _options(self, **changes: Any) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(ReadPlan)} | changes
 
     def _opening_spans(self, pools: Pools) -> Sequence[Span]:
         """Those up to the last ingredient that has a share at step 0."""
         records = sum(pools.records[: np.flatnonzero(pools.shares)[-1] + 1])
-        return self.spans[: np.searchsorted(self._span_starts, records)]
+        return self.spans[: int(np.searchsorted(self._span_starts, records))]
 
     @property
     def first(self) -> "ReadPlan":
@@ -328,7 +328,7 @@ class DrawPlan(ReadPlan):
             return self
         pools, spans = self.pools.opening(), self._opening_spans(self.pools)
         if pools.members is None and len(pools.sizes) == 1:
-            return ReadPlan(**self._options() | {"spans": spans})
+            return ReadPlan(**self._options(spans=spans))
         return replace(self, spans=spans, pools=pools)
 
     @functools.cached_property

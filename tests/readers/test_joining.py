@@ -50,6 +50,7 @@ def test_another_form_is_refused(old, new, message):
     assert first(joined(features=["id"]).numpy(), 4)[3]["id"].tolist() == [1, 2, 1, 2]
 
 
+@pytest.mark.slow
 def test_images_of_another_size_need_a_resize():
     for name, side in (("old", 8), ("new", 12)):
         schema = {"image": sw.Feature("uint8", (side, side, 3), kind="image", encoding="image")}

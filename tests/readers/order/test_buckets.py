@@ -1,6 +1,7 @@
 """Buckets: static shapes, every record equally often, and the same batches in each framework and for any workers."""
 
 import itertools
+import os
 from collections import Counter
 
 import numpy as np
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from shardwright.readers.order.buckets import choose_sizes
-from support import batches, from_dicts
+from support import batches, from_dicts, python
 from support.orders import assert_in_epochs, fill_buckets
 from support.reading import assert_same_batches, first
 
@@ -140,6 +141,35 @@ def test_every_framework_gives_the_same_batches(folder, training):
         [{name: value.numpy() for name, value in batch.items()} for batch in loaded], expected[: len(loaded)]
     )
     assert len(loaded) == min(30, reader.steps - 3 * (not training))
+
+
+_MIRRORED = """
+import sys
+import numpy as np
+import tensorflow as tf
+import shardwright as sw
+
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+for training in (True, False):
+    reader = sw.Reader(sys.argv[1], buckets={"tokens": [64, 600]}, batch_size=[16, 4], training=training, pad=True)
+    expected = [batch["tokens"] for _, batch in zip(range(2 * reader.steps), reader.numpy())] * 2
+    for step, batch in zip(range(5, reader.steps + 5), reader.distribute(strategy, start_step=5)):
+        assert np.array_equal(np.concatenate(batch["tokens"].values), expected[step])
+
+total = tf.function(tf.reduce_sum, input_signature=[tf.TensorSpec([None, None], tf.int64)], jit_compile=True)
+for batch in reader.dataset().repeat(2):
+    total(tf.cast(batch["tokens"], tf.int64))
+"""
+
+
+@pytest.mark.slow
+def test_replicas_share_each_step_s_bucket_and_tensorflow_compiles_each_once(folder, tmp_path):
+    dumps = {"XLA_FLAGS": f"--xla_dump_to={tmp_path / 'compiled'}"}
+    python("-c", _MIRRORED, folder / "a", env=os.environ | dumps)
+    assert len(list((tmp_path / "compiled").glob("*before_optimizations.txt"))) == 2
 
 
 @pytest.mark.slow

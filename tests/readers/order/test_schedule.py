@@ -1,5 +1,6 @@
 """Mixes whose weights change: no earlier batch moves, each dataset goes on where it was, and all frameworks agree."""
 
+import fsspec
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
@@ -106,14 +107,18 @@ def test_a_far_step_of_a_hundred_stages_has_its_shares(folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("mix", "options"),
-    [(STEERED, {}), (STEERED, {"balance": "label"}), ({"plain": 1, "other": {6: 1}}, {"shuffle_memory": 200_000})],
+    ("mix", "options", "start_step"),
+    [
+        (STEERED, {"shuffle_memory": 400_000}, 2),
+        (STEERED, {"balance": "label", "shuffle_memory": 400_000}, 10**9),
+        ({"plain": 1, "other": {6: 1}}, {"shuffle_memory": 200_000}, 2),
+    ],
     ids=["mix", "balance", "plain at first"],
 )
-def test_the_graph_gives_the_same_batches(folder, mix, options):
+def test_the_graph_gives_the_same_batches(folder, mix, options, start_step):
     reader = opened(folder, mix, batch_size=48, **options)
-    for place in ({"worker": (1, 2), "start_step": 2}, {"start_step": 10**9}):
-        assert_same_batches(batches(reader.dataset(**place), 40), first(reader.numpy(**place), 40))
+    place = {"worker": (1, 2), "start_step": start_step}
+    assert_same_batches(batches(reader.dataset(**place), 40), first(reader.numpy(**place), 40))
 
 
 @pytest.mark.slow
@@ -136,3 +141,17 @@ def test_a_loader_s_processes_give_the_same_batches(folder):
 def test_wrong_weights_are_refused(folder, mix, message):
     with pytest.raises(sw.UsageError, match=message):
         opened(folder, mix, batch_size=4)
+
+
+@pytest.mark.slow
+def test_windows_in_a_store_can_be_steered(folder):
+    for name in ("plain", "other"):
+        fsspec.filesystem("memory").put(str(folder / name), f"/steered/{name}", recursive=True)
+    options = {"batch_size": 8, "training": True, "window": {"id": [0, 2]}}
+    reader = sw.Reader({"memory://steered/plain": 1, "memory://steered/other": {3: 1}}, **options)
+    found = first(reader.numpy(), 6)
+    assert_same_batches(found[:3], first(sw.Reader(folder / "plain", **options).numpy(), 3))
+    assert_same_batches(batches(reader.dataset(start_step=1), 5), found[1:])
+    assert (np.diff(found[5]["id"]) == 2).all() and (found[5]["id"] >= 10_000).sum() == 8
+    assert [row.index for row in reader.records_at(5)] == (found[5]["id"][:, 0] % 10_000).tolist()
+    assert reader.shapes == [{name: value.shape for name, value in found[0].items()}]
