@@ -9,16 +9,35 @@ never see that axis. The cut then gives each value of the window its name and it
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
+from shardwright.errors import UsageError
 from shardwright.readers.order.windows import Offsets, Stencil
-from shardwright.readers.outputs import companions
+from shardwright.readers.outputs import companions, names_in
 from shardwright.readers.transforms.backend import Backend, Draws
-from shardwright.readers.transforms.base import Operation, Record
+from shardwright.readers.transforms.base import Operation, Record, Transform
 from shardwright.readers.transforms.roles import Types, ValueType
 from shardwright.schema.feature import PRESENT
 
 ANCHOR = (0,)
+
+
+def require_frame_transforms(stencil: Stencil, transforms: Sequence[Any]) -> None:
+    """Fail unless all built-in transforms can run before the cut."""
+    for one, following in pairwise(transforms):
+        if isinstance(following, Transform) and not isinstance(one, Transform):
+            raise UsageError(
+                f"{following!r} works on each frame of a window, and your function before it on the whole window. "
+                "Put the function last."
+            )
+    for transform in transforms:
+        for name in names_in(transform.features) if isinstance(transform, Transform) else ():
+            if name != stencil.stored_name(name):
+                raise UsageError(
+                    f"{transform!r} runs before windows are cut, so it takes the stored name, "
+                    f"{stencil.stored_name(name)!r}, in place of {name!r}."
+                )
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 A `Preparation` is a Reader's arguments, checked against the schema and the statistics. It is plain data, and pickles.
 A `Chain` is what follows from it: the steps of the transforms, and the types and paddings that they leave. Neither
-needs TensorFlow or a record. `batches/mapping.py` does the work in NumPy, and `tf/preparing.py` in the graph.
+needs TensorFlow or a record. `batches/batcher.py` does the work in NumPy, and `tf/preparing.py` in the graph.
+For windows, the chain's steps are those of a frame, and a `FrameStage` follows them.
 
 A `map` function may yet make or shorten any value, so names and lengths are only checked once a read begins.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
@@ -19,7 +19,7 @@ from shardwright.format import hashing
 from shardwright.format.schema import Schema
 from shardwright.format.statistics import Statistics
 from shardwright.questions import Answer, ask
-from shardwright.readers.cutting import Cutting
+from shardwright.readers.cutting import Cutting, require_frame_transforms
 from shardwright.readers.order.mix import TimeScales
 from shardwright.readers.order.windows import Stencil
 from shardwright.readers.outputs import Outputs, companions, names_in, pad_scalar, real_elements
@@ -120,7 +120,7 @@ class Preparation:
             if not callable(transform):
                 raise UsageError(f"A transform is called as fn(record, seed), and {transform!r} cannot be called.")
         if stencil is not None:
-            _require_functions_last(transforms)
+            require_frame_transforms(stencil, transforms)
             masks = list(map(stencil.stored_name, masks))
             pad_to, pad_values, kinds = map(stencil.by_stored_name, (pad_to, pad_values, kinds))
         meant = find_meanings(schema, kinds)
@@ -512,26 +512,10 @@ class FrameStage:
         return self.cutting.cut(values, are_real, xp, axis=axis)
 
 
-def _require_functions_last(transforms: Sequence[Any]) -> None:
-    for one, following in pairwise(transforms):
-        if isinstance(following, Transform) and not isinstance(one, Transform):
-            raise UsageError(
-                f"{following!r} works on each frame of a window, and your function before it on the whole window. "
-                "Put the function last."
-            )
-
-
 def _choose_window(
     stencil: Stencil, schema: Schema, features: Sequence[str] | None, outputs: Outputs, transforms: Sequence[Any]
 ) -> tuple[Stencil, dict[str, Feature]]:
     """The values of a window that are asked for, and the features that are wanted of its anchor."""
-    for transform in transforms:
-        for name in names_in(transform.features) if isinstance(transform, Transform) else ():
-            if name != stencil.stored_name(name):
-                raise UsageError(
-                    f"{transform!r} runs before windows are cut, so it takes the stored name, "
-                    f"{stencil.stored_name(name)!r}, in place of {name!r}."
-                )
     renamed = {name: Feature("int64") for name in stencil.values if name not in schema}
     chosen = _choose_features(Schema({**schema, **renamed}), features, outputs, transforms)
     if outputs.names and features is None and not _has_user_function(transforms):

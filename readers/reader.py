@@ -206,6 +206,8 @@ class Reader:
         series = find_series(mix, stencil, by=by, every=every, indices=indices) if stencil else None
         self.left_out = 0
         if not self.training and (name := find_lone_target_with_gaps(preparation)) is not None:
+            if series:  # So that it counts windows.
+                indices = keep_anchors(gather_pools(mix, indices, None, training=False), series, mix).members
             indices = self._leave_out_gaps(name, indices)
         plan = ReadPlan(
             spans=mix.spans,

@@ -123,7 +123,7 @@ class FetchedWindows(FetchedRecords):
         assert preparation.cutting is not None
         small = [name for name, feature in preparation.features.items() if is_decoded_once(feature)]
         tables = [held.parse_once(preparation.narrow(small), self.shards) for held in self.held] if small else []
-        arrays = {}
+        arrays: Arrays = {}
         for offsets, names in preparation.cutting.group(preparation.features).items():
             shape = (len(self), *((len(offsets),) if offsets else ()))
             keys = [key for name in names if name in small for key in (name, name + PRESENT) if key in tables[0]]

@@ -2,7 +2,8 @@
 
 Two records that are stored side by side are in one series unless something parts them: the end of a dataset, a split
 or a slice, a record that `indices` leaves out, another group, or another step in time than `every`. Where `every` does
-not vouch for them, the end of a write parts them too, and the manifest must show no sign of records missing in between.
+not vouch for them, the end of a write parts them too, and the manifest and the times must show no sign that they are
+not neighbours.
 """
 
 import datetime
@@ -43,6 +44,7 @@ _GAP = np.iinfo(np.int64).min  # Also NumPy's "not a time".
 _JITTER = 0.01  # The share of a step by which times that are floats may be off.
 _FEWEST_FRAGMENTS, _FRAGMENT_RECORDS = 64, 2.5  # So many series of this mean length are a mistake.
 _TIMED = Answer("a time tells which records follow each other", {"every": Placeholder("'1h'")})
+_GROUPED = Answer("a feature tells the series apart", {"by": Placeholder("'FEATURE'")})
 _AS_STORED = Answer("records that are stored side by side follow each other", {"every": _ANY_STEP})
 
 
@@ -117,7 +119,10 @@ def _find_starts(ingredient: Ingredient, stencil: Stencil, by: Any, every: Any) 
         found.append(rule.find_breaks(selection.spans))
         if _are_fragments(len(found[-1]), selection.records) and len(stencil.offsets) > 1:
             raise DataError(f"{_describe(ingredient)} has hardly any neighbours: {rule.explain_fragments()}")
-    return np.concatenate(found)
+    starts_found = np.concatenate(found)
+    if not is_vouched:
+        _ask_about_steps_back(ingredient, starts_found)
+    return starts_found
 
 
 def _is_word(value: Any, word: str) -> bool:
@@ -133,7 +138,7 @@ def _choose_groups(ingredient: Ingredient, by: Any) -> list[str]:
     if not isinstance(by, str | list | tuple) or not all(isinstance(name, str) for name in names_in(by)):
         raise UsageError(f"by is the name of a feature, a list of names or {_NO_GROUPS!r}, not {by!r}.")
     for name in names_in(by):
-        if schema.require(name).shape:
+        if schema.require(name).shape or schema[name].dtype in dtypes.COMPLEX:
             raise UsageError(f"by= needs one value for each record, and {name!r} is {schema[name].describe()}.")
     return names_in(by)
 
@@ -173,9 +178,8 @@ def _require_neighbours(
         raise ask(f"{where} was filtered, and a window may span what the filter left out.", _TIMED, _AS_STORED)
     is_divided = decided.get("cut") or decided.get("column") or options.get("split_column") or options.get("split_at")
     if is_divided and not groups:
-        grouped = Answer("a feature tells the series apart", {"by": Placeholder("'FEATURE'")})
         text = f"{where} may have parts of several series, and a window may span two."
-        raise ask(text, _TIMED, grouped, _AS_STORED)
+        raise ask(text, _TIMED, _GROUPED, _AS_STORED)
     return dealt_by
 
 
@@ -193,6 +197,17 @@ def _ask_about_entities(ingredient: Ingredient) -> None:
             *(Answer(f"each {name} is a series", {"by": name}) for name in names),
             Answer("all records are one series", {"by": _NO_GROUPS}),
         )
+
+
+def _ask_about_steps_back(ingredient: Ingredient, starts: Array) -> None:
+    """They show files in the wrong order, series that nothing marks, and the copy of a shuffled dataset."""
+    selection = ingredient.selection
+    for name, feature in selection.schema.items():
+        if names_a_time(name) and not feature.shape and _is_ordinal(feature):
+            back = _Rising(name, feature).find_breaks(selection.spans)
+            if len(within := back[~np.isin(back, starts)]):
+                text = f"{_describe(ingredient)} steps back in {name!r} at record {within.min():,}, inside a series."
+                raise ask(text, _TIMED, _GROUPED, _AS_STORED)
 
 
 @dataclass(frozen=True)
@@ -244,6 +259,15 @@ class _Groups:
             values = (values.astype(np.float64) + 0.0).view(np.int64)  # The bits of -0.0 are those of a gap.
         integers: Array = values.astype(np.int64)
         return integers
+
+
+class _Rising(_Groups):
+    """A series ends where a time falls."""
+
+    def _follow(self, earlier: Array, later: Array) -> Array:
+        dtype = np.float64 if self.feature.dtype in dtypes.FLOATS else np.int64
+        follow: Array = (earlier == _GAP) | (later == _GAP) | ~(later.view(dtype) < earlier.view(dtype))
+        return follow
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class WindowParser:
         def at(offsets: Sequence[int] | None) -> Any:
             return _pick(places, self._cutting.stencil.offsets, offsets)
 
-        taken = {}
+        taken: Tensors = {}
         for offsets, names in self._cutting.group(self._small).items():
             own = at(offsets)
             taken |= {

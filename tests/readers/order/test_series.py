@@ -100,6 +100,17 @@ def test_what_a_filter_left_out_is_asked_about():
     assert anchors(every="any") == [0, 2]
 
 
+def test_a_step_back_in_time_is_asked_about_unless_a_group_ends_there():
+    write("shuffled", columns={"time": np.arange(12) / 2}, shuffle=True)
+    convert(sw.Stored("shuffled"))
+    with pytest.raises(sw.AmbiguityError, match="steps back in 'time'"):
+        anchors()
+    write(columns={"time": [-2.0, -1.0, -3.0, 4.0], "part": [0, 0, 1, 1]}, overwrite=True)
+    with pytest.raises(sw.AmbiguityError, match="at record 2"):
+        anchors()
+    assert anchors(by="part") == [0, 2]
+
+
 def test_interleaved_series_and_a_wrong_step_are_refused():
     write(count=300, columns={"station": np.arange(300) % 3, "time": DAY + np.arange(300) // 3})
     with pytest.raises(sw.DataError, match="sort the source by 'station'"):

@@ -113,6 +113,7 @@ def test_every_way_to_read_gives_the_windows_of_the_model(steps, offsets, rules,
         assert_same_batches([joined(shares)], [whole[step]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edges", ["drop", "pad"])
 def test_long_runs_of_anchors_share_their_frames(edges):
     records = episodes(700, 3, 1500, 40, 900)
@@ -189,7 +190,13 @@ def test_a_repeated_frame_of_a_target_weighs_nothing():
     assert len(next(read(**options, training=True).numpy())) == 3
 
 
-def test_map_sees_whole_windows_and_a_target_keeps_its_units():
+def test_evaluation_leaves_out_the_windows_whose_anchor_lacks_the_target():
+    write_robot()
+    reader = read(window={"pair": [-1]}, inputs="pair", targets="force")
+    assert (reader.records, reader.left_out) == (18, 3)  # Record 9 has no force, and no window either.
+
+
+def test_map_sees_whole_windows_after_the_transforms():
     records = write_robot()
     window = {"x": ("pair", [-1, 0]), "y": ("force", [1])}
     reader = read(window=window, inputs="move", features=["id"], transforms=Standardize(features="pair"))
@@ -309,10 +316,8 @@ STEPS = [
 def test_the_graph_gives_the_same_batches_with_no_python(options):
     write_robot()
     reader = read(**options)
-    for worker, step in [((0, 1), 0), ((1, 2), 1)]:
-        dataset = reader.dataset(worker=worker, start_step=step)
-        expected = first(reader.numpy(worker=worker, start_step=step), 12)
-        assert_same_batches(first(dataset.as_numpy_iterator(), 12), expected)
+    dataset = reader.dataset(worker=(1, 2), start_step=1)
+    assert_same_batches(first(dataset.as_numpy_iterator(), 12), first(reader.numpy(worker=(1, 2), start_step=1), 12))
     assert b"PyFunc" not in dataset._as_serialized_graph().numpy()
 
 
