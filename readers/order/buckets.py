@@ -170,7 +170,8 @@ def _read_lengths(ingredient: Ingredient, name: str, records: Array | None, long
     lengths = cached_values(
         ingredient.selection.spans, f"lengths of {name} {feature!r}", functools.partial(_measure, name, feature)
     )
-    return (lengths if records is None else lengths[records]).clip(max=longest)
+    chosen = lengths if records is None else lengths[records]
+    return chosen if longest is None else chosen.clip(max=longest)
 
 
 def _measure(name: str, feature: Feature, span: Span) -> Array:

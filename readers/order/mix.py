@@ -157,7 +157,9 @@ class Mix:
     def require_fair_slices(self, targets: Sequence[str], *, training: bool) -> None:
         for each in self.ingredients:
             literal = Answer("just those records are meant", {"indices": range(each.selection.records)})
-            require_fair(each.root, each.manifest, each.selection, targets, [literal] if each.share == 1 else [])
+            require_fair(
+                each.root, each.manifest, each.selection, targets, [literal] if len(self.ingredients) == 1 else []
+            )
             if not training:
                 require_held_out(each.root, each.manifest, each.selection, [literal])
 
