@@ -16,7 +16,8 @@ from PIL import Image
 import shardwright as sw
 
 ROUNDS, SECONDS = 3, 2
-FRAMES, COLUMNS, STEPS, EPISODE = 16, 64, 300_000, 1000
+FRAMES, STEPS, EPISODE = 16, 300_000, 1000
+COLUMNS = (8, 64)
 PHOTOS, SIDE = 4000, 224
 MANY = 10_000_000
 WINDOWS = {
@@ -34,8 +35,8 @@ def _convert_arrays(out, arrays, change=lambda source: source):
     path.unlink()
 
 
-def _write_series(out, whole):
-    values = np.random.default_rng(0).random((STEPS, COLUMNS), np.float32)
+def _write_series(out, columns, whole):
+    values = np.random.default_rng(0).random((STEPS, columns), np.float32)
     arrays = {"x": values, "episode": np.arange(STEPS) // EPISODE}
     _convert_arrays(out, arrays, lambda source: source.windows(FRAMES, by="episode") if whole else source)
 
@@ -59,16 +60,6 @@ def _write_many(out):
     steps = np.arange(MANY)
     columns = {"x": steps.astype(np.float32), "episode": steps // EPISODE, "time": steps.astype("datetime64[h]")}
     _convert_arrays(out, columns)
-
-
-def write_all(folder):
-    writers = {
-        "cut": (_write_series, False),
-        "whole": (_write_series, True),
-        "robot": [_write_robot],
-        "many": [_write_many],
-    }
-    return [workloads.made(folder / f"windows-{name}", *how) for name, how in writers.items()]
 
 
 def read(name, way, path):
@@ -100,12 +91,16 @@ def _rates(way, **paths):
 
 
 def section(folder):
-    cut, whole, robot, many = write_all(folder)
+    robot = workloads.made(folder / "windows-robot", _write_robot)
+    many = workloads.made(folder / "windows-many", _write_many)
     heading("Windows at read time, in batches a second", "workload", "way", "windows", "the other", "windows against")
     for way in ("numpy", "dataset"):
-        ours, theirs = _rates(way, cut=cut, whole=whole)
-        name = f"{FRAMES} frames of {COLUMNS} floats; stored whole, they take {size(whole) / size(cut):.1f}x the space"
-        row(name, f"`{way}()`", f"{ours:,.0f}", f"{theirs:,.0f}", f"speed: {verdict(ours / theirs, 0.5)}")
+        for columns in COLUMNS:
+            cut = workloads.made(folder / f"windows-cut{columns}", _write_series, columns, False)
+            whole = workloads.made(folder / f"windows-whole{columns}", _write_series, columns, True)
+            ours, theirs = _rates(way, cut=cut, whole=whole)
+            name = f"{FRAMES} frames of {columns} floats; stored whole, in {size(whole) / size(cut):.1f}x the space"
+            row(name, f"`{way}()`", f"{ours:,.0f}", f"{theirs:,.0f}", f"speed: {verdict(ours / theirs, 0.5)}")
         ours, theirs = _rates(way, robot=robot, images=robot)
         name = f"2 JPEGs of {SIDE} x {SIDE} and {FRAMES} actions; as many images alone"
         row(name, f"`{way}()`", f"{ours:,.0f}", f"{theirs:,.0f}", f"time: {verdict(theirs / ours, 1.3, at_most=True)}")

@@ -34,7 +34,9 @@ class Arithmetic:
 
     arange: Callable[..., Any] = staticmethod(np.arange)
     maximum: Callable[..., Any] = staticmethod(np.maximum)
-    where: Callable[..., Any] = staticmethod(np.where)
+
+    def where(self, condition: Any, chosen: Any, other: Any) -> Any:
+        return other + (chosen - other) * condition  # `np.where` branches, which is slow for tossed coins.
 
     def take(self, values: Any, places: Any) -> Any:
         return values[places]
@@ -69,10 +71,10 @@ def shuffle(arrays: Arithmetic, values: Any, groups: Any, counts: Any, keys: Any
     This is the swap-or-not shuffle. A round pairs every number with its mirror image about a pivot, and tosses one coin
     for each pair, which says whether the two swap.
     """
-    own_counts = arrays.take(counts, groups)
+    own_counts, all_keys = arrays.take(counts, groups), arrays.mix(arrays.arange(_ROUNDS)[:, None], keys)
 
     def one_round(number: Any, values: Any) -> Any:
-        round_keys = arrays.mix(number, keys)
+        round_keys = arrays.take(all_keys, number)
         partners = arrays.take(round_keys % counts, groups) - values
         partners = arrays.where(partners < 0, partners + own_counts, partners)
         swaps = (arrays.maximum(values, partners) + 1) * arrays.take(round_keys, groups) < 0
@@ -127,7 +129,11 @@ class DrawnOrder(TrainingOrder):
         # A short last run is not shuffled with the others. Turning the whole sequence lets it come anywhere.
         places = (places + take(keys % sizes, groups)) % take(sizes, groups)
         runs = places // own_lengths
-        moved = shuffle(arrays, runs, groups, whole_runs, keys)
+        if self.run_lengths.max() > _ROUNDS:  # Then it pays to move each run once, and not each of its members.
+            own, firsts, _ = arrays.groups(groups * int(self.pools.sizes.max()) + runs)
+            moved = take(shuffle(arrays, take(runs, firsts), take(groups, firsts), whole_runs, keys), own)
+        else:
+            moved = shuffle(arrays, runs, groups, whole_runs, keys)
         return arrays.where(runs < take(whole_runs, groups), places + (moved - runs) * own_lengths, places)
 
 
