@@ -47,7 +47,7 @@ class Observations:
             if column.dtype == "bytes" and not _are_text(column.values):
                 observed.binary.add(name)
             if name in images:
-                from shardwright.converters.images.features import headers_of  # Most sources have no images.
+                from shardwright.converters.image_features import headers_of  # Most sources have no images.
 
                 observed.headers[name] = [headers_of(column)]
             if name in images and column.dtype == "bytes":
@@ -73,7 +73,7 @@ class Observations:
         features, recipes = {}, {}
         for name, observation in self.features.items():
             if name in self.headers:
-                from shardwright.converters.images.features import choose_image_feature
+                from shardwright.converters.image_features import choose_image_feature
 
                 headers = np.concatenate(self.headers[name])
                 feature, recipes[name], self.sizes[name] = choose_image_feature(name, headers, options, context)

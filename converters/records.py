@@ -19,7 +19,7 @@ from shardwright.blocks.json_values import explain_json_choice
 from shardwright.blocks.labels import find_classes
 from shardwright.blocks.packing import Packer, batch_records
 from shardwright.converters import spool
-from shardwright.converters.images.features import are_masks, choose_image_feature, is_named_like_masks
+from shardwright.converters.image_features import are_masks, choose_image_feature, is_named_like_masks
 from shardwright.converters.options import (
     ImageOptions,
     Parsed,

@@ -319,10 +319,7 @@ def _is_same_folder(first: str, second: str) -> bool:
 
 
 def _change_image(name: str, feature: Feature, options: ImageOptions, context: Context) -> tuple[Feature, Recipe]:
-    from shardwright.converters.images.features import (  # Every job loads this module.
-        choose_image_feature,
-        headers_like,
-    )
+    from shardwright.converters.image_features import choose_image_feature, headers_like
 
     if feature.encoding == "raw" and options.encoding is None:
         options = replace(options, encoding="raw")

@@ -26,8 +26,8 @@ from shardwright.converters.detection.annotations import (
     settle_unannotated,
     splits_of,
 )
+from shardwright.converters.image_features import choose_image_feature
 from shardwright.converters.images.discovery import as_key
-from shardwright.converters.images.features import choose_image_feature
 from shardwright.converters.images.file_records import KEY, FileColumn, FilePart, FileRecords, read_headers
 from shardwright.converters.options import (
     ImageOptions,

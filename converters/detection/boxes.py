@@ -9,7 +9,7 @@ from shardwright import storage
 from shardwright.blocks.coordinates import any_corner, is_far_outside, is_inverted, is_outside, row_text
 from shardwright.converters.detection.annotated_set import YOLO, AnnotatedSet
 from shardwright.converters.detection.annotations import BOX, CORNERS, EXAMPLES, KEYPOINTS, Annotations, Entry
-from shardwright.converters.images.features import HEIGHT, ORIENTATION, WIDTH
+from shardwright.converters.image_features import HEIGHT, ORIENTATION, WIDTH
 from shardwright.errors import DataError, Placeholder, counted, listing, option
 from shardwright.images.header import UPRIGHT, turned_size
 from shardwright.questions import Answer

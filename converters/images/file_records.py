@@ -19,7 +19,7 @@ import numpy as np
 from shardwright import limits, storage
 from shardwright.blocks.columns import BLOCK_BYTES, Block, Column, Reject
 from shardwright.blocks.labels import GAP, find_classes
-from shardwright.converters.images.features import UNREADABLE, as_row, mark_opaque
+from shardwright.converters.image_features import UNREADABLE, as_row, mark_opaque
 from shardwright.converters.source import Context, Result, Rows, digest, scan_spans
 from shardwright.errors import DataError, StorageError, counted, size_text, spelled
 from shardwright.images.header import read_header

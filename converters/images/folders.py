@@ -14,10 +14,10 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.converters.decisions import Decisions
+from shardwright.converters.image_features import BYTES, CHANNELS, DTYPE, are_large, choose_image_feature
 from shardwright.converters.images import class_folders, side_files
 from shardwright.converters.images.class_folders import NO_CLASSES, ClassFolders, FolderTree, find_exclusions
 from shardwright.converters.images.discovery import FoundImages, as_key, find_images_in_folder, vocabulary
-from shardwright.converters.images.features import BYTES, CHANNELS, DTYPE, are_large, choose_image_feature
 from shardwright.converters.images.file_records import (
     IMAGE,
     KEY,

@@ -11,8 +11,8 @@ from itertools import zip_longest
 import numpy as np
 
 from shardwright import storage
+from shardwright.converters.image_features import CHANNELS, DTYPE, MOST_IDS, PALETTE, are_large
 from shardwright.converters.images.discovery import MASK_WORDS, vocabulary, words
-from shardwright.converters.images.features import CHANNELS, DTYPE, MOST_IDS, PALETTE, are_large
 from shardwright.converters.images.file_records import FileColumn, map_files
 from shardwright.converters.source import Context
 from shardwright.errors import DataError, counted

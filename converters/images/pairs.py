@@ -11,9 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from shardwright import storage
+from shardwright.converters.image_features import BYTES, HEIGHT, PALETTE, WIDTH, are_large, choose_image_feature
 from shardwright.converters.images import masks
 from shardwright.converters.images.discovery import FoundImages, find_images
-from shardwright.converters.images.features import BYTES, HEIGHT, PALETTE, WIDTH, are_large, choose_image_feature
 from shardwright.converters.images.file_records import IMAGE, KEY, FileColumn, FileRecords, find_copies, read_headers
 from shardwright.converters.images.pairing import Side, find_pairing
 from shardwright.converters.listing import Glob, follow_links

@@ -14,7 +14,7 @@ from shardwright.blocks.inference import Observation
 from shardwright.blocks.json_values import explain_json_choice
 from shardwright.blocks.labels import GAP, find_classes
 from shardwright.blocks.stored_images import Recipe
-from shardwright.converters.images.features import UNREADABLE, are_masks, choose_image_feature
+from shardwright.converters.image_features import UNREADABLE, are_masks, choose_image_feature
 from shardwright.converters.observations import scan
 from shardwright.converters.options import (
     ImageOptions,

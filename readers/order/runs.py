@@ -188,7 +188,7 @@ def _subkey(key: int, *numbers: int) -> int:
 def _permute(count: int, key: int) -> Array:
     """The numbers below `count`, by descending hash."""
     # Sorting is several times quicker than `argsort`, so each number travels in the lowest bits of its hash.
-    numbers, low = np.arange(count, dtype=np.uint64), np.uint64((1 << count.bit_length()) - 1)
+    numbers, low = np.arange(count, dtype=np.uint64), np.uint64((1 << int(count).bit_length()) - 1)
     hashes = hashing.mix(numbers, key)
     ascending: Array = np.sort(hashes & ~low | numbers)
     if ((ascending[1:] ^ ascending[:-1]) <= low).any():  # Two hashes differ in those bits alone.
