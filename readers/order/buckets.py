@@ -197,14 +197,15 @@ def _assign(lengths: Mapping[str, Array], sizes: Mapping[str, Sequence[int]], ba
     lead = next(iter(lengths.values()))
     numbers = np.zeros(len(lead), np.uint8)
     for name, own in lengths.items():
-        np.maximum(numbers, np.searchsorted(np.array(sizes[name]), own).astype(np.uint8), out=numbers)
+        for number, size in enumerate(sizes[name][:-1], 1):  # A search would take 16 bytes for each record.
+            np.maximum(numbers, (own > size) * np.uint8(number), out=numbers)
 
-    counts = np.bincount(numbers, minlength=len(batch_sizes))
+    counts = [int(np.count_nonzero(numbers == number)) for number in range(len(batch_sizes))]
     above = None
     for number in reversed(range(len(batch_sizes))):
         if not counts[number]:
             continue
-        if above is not None and counts[: number + 1].sum() < batch_sizes[number]:
+        if above is not None and sum(counts[: number + 1]) < batch_sizes[number]:
             numbers[numbers <= number] = above
             break
         above, missing = number, ceil_divide(counts[number], batch_sizes[number]) * batch_sizes[number] - counts[number]

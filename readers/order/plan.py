@@ -9,7 +9,7 @@ import functools
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,8 @@ class ReadPlan:
     lanes: int | None
     pad: bool
     row_weight: float | None = None
+    # By shard. Plans that are derived from each other, as those of buckets are, share it.
+    known_indexes: dict[str, Array] = field(default_factory=dict, repr=False, compare=False)
     series: Series | None = None  # With it, each record that is drawn is the anchor of a window.
 
     def __post_init__(self) -> None:
@@ -110,7 +112,7 @@ class ReadPlan:
         return DrawPlan(**self._options(spans=self._opening_spans(pools)), pools=pools.opening())
 
     def _options(self, **changes: Any) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(ReadPlan)} | changes
+        return {each.name: getattr(self, each.name) for each in fields(ReadPlan)} | changes
 
     def _opening_spans(self, pools: Pools) -> Sequence[Span]:
         """Those up to the last ingredient that has a share at step 0."""
@@ -200,8 +202,11 @@ class ReadPlan:
     def indexes(self) -> list[Array]:
         """For each span, the index of its whole shard."""
         threads = _REMOTE_INDEX_READS if any(storage.is_remote(span.root) for span in self.spans) else 1
+        new = {span.url: span for span in self.spans if span.url not in self.known_indexes}
         with ThreadPoolExecutor(threads) as pool:
-            indexes = list(pool.map(lambda span: read_index(span.root, span.shard), self.spans))
+            loaded = pool.map(lambda span: read_index(span.root, span.shard), new.values())
+            self.known_indexes.update(zip(new, loaded, strict=True))
+        indexes = [self.known_indexes[span.url] for span in self.spans]
         checks_all = sum(span.records for span in self.spans) <= _MOST_CHECKED_ENTRIES
         for span, index in zip(self.spans, indexes, strict=True):
             edges = np.array([span.start, span.stop])

@@ -59,7 +59,9 @@ class Rests:
         sizes[list(by_pool)] = [lengths.sum() for _, lengths in by_pool.values()]
         members, lengths = map(np.concatenate, zip(*by_pool.values(), strict=True))
         firsts = starts_of(lengths)
-        return cls(sizes, starts_of(sizes), firsts, members - firsts)
+        shifts = members - firsts
+        is_new = np.append(True, shifts[1:] != shifts[:-1])  # Ranges that touch are one, and so quicker to search.
+        return cls(sizes, starts_of(sizes), firsts[is_new], shifts[is_new])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
