@@ -299,7 +299,7 @@ class DrawPlan(ReadPlan):
         )
 
     def _scheduled_order(self, division: dict[str, Any]) -> ScheduledOrder:
-        """It has one lane for each worker, since its records do not depend on them."""
+        """Its records do not depend on its lanes."""
         pools, workers = self.pools, division["workers"]
         first = self.first.order(division["worker"], workers, division["replicas"])
         assert isinstance(first, TrainingOrder)
@@ -312,6 +312,8 @@ class DrawPlan(ReadPlan):
         if not self.first.has_compression:
             earlier = first.run_lengths if isinstance(first, DrawnOrder) else first.run_lengths.max()
             pieces[opening] = np.maximum(pieces[opening], earlier)
+        # Several lanes fetch side by side. In a store, the few rows that they share would take a request each.
+        lanes = workers if any(storage.is_remote(span.root) for span in self.spans) else first.lanes
         return ScheduledOrder(
             **division,
             pools=pools,
@@ -321,8 +323,8 @@ class DrawPlan(ReadPlan):
             rests=self._rests[first.lanes],
             run_lengths=self._run_lengths,
             piece_lengths=pieces,
-            lanes=workers,
-            window=self.held_records // workers,
+            lanes=lanes,
+            window=self.held_records // lanes,
             seed=self.seed,
         )
 

@@ -108,7 +108,7 @@ class ScheduledOrder(DrawnOrder):
         keys = arrays.mix(take(epochs, firsts), arrays.mix(group_pools, hashing.salt(self.seed, "stages") >> 1))
         places = self._follow_cursors(arrays, draws, sizes, take(self.piece_lengths, pools), take(keys, groups))
 
-        in_rests = places + take(self.rests.starts, pools)
+        in_rests = arrays.where(is_rest, places + take(self.rests.starts, pools), 0)
         of_rests = in_rests + take(self.rests.shifts, arrays.last_at_most(self.rests.firsts, in_rests))
         return pools, arrays.where(is_rest, of_rests, self.members_at(arrays, places, groups, group_pools, keys))
 
