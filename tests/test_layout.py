@@ -1,6 +1,7 @@
 """Imports run one way, and each use loads only what it needs."""
 
 import ast
+import functools
 import graphlib
 import json
 import os
@@ -35,8 +36,13 @@ def modules():
 MODULES = modules()
 
 
+@functools.cache
 def imports(name):
     """Every module that one imports, also inside functions and for type checkers."""
+    return list(walk_imports(name))
+
+
+def walk_imports(name):
     for node in ast.walk(MODULES[name]):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
