@@ -180,7 +180,7 @@ def fails_on_seven(record):
 
 @pytest.mark.slow
 def test_an_exception_makes_a_bad_record_with_its_origin_and_line():
-    message = r"a.h5, record 7: fails_on_seven raised ValueError: unlucky \(.*test_functions.py, line \d+: raise Value"
+    message = r"a.h5, record 7: fails_on_seven raised ValueError: unlucky \(.*test_steps.py, line \d+: raise Value"
     with pytest.raises(sw.DataError, match=message):
         convert(numbers().map(fails_on_seven))
     result = convert(numbers().filter(fails_on_seven).map(dict), skip_bad=1)
