@@ -11,7 +11,9 @@ import detection
 import fitted
 import loaders
 import numpy as np
+import order
 import photos
+import versions
 import windows
 import workloads
 from measure import HERE, SHARDWRIGHT, Timing, evict, heading, in_turn, ratios, row, run, script, timed, verdict, warm
@@ -289,6 +291,9 @@ SECTIONS = {
     "batches": lambda folder, *only: loaders.batches(folder, converted, *only),
     "read_against_release": lambda folder, *only: loaders.against_release(folder, converted, *only),
     "accelerators": loaders.accelerators,
+    "windows": windows.section,
+    "order": order.section,
+    "versions": versions.section,
     "look_ups": lambda folder: loaders.look_ups(folder, converted),
     "validate": validate,
     "tfds": tfds,
