@@ -286,7 +286,6 @@ SECTIONS = {
     "detection": detection.detection,
     "read": read,
     "photos": photos.photos,
-    "windows": windows.section,
     "fitted": fitted.fitted,
     "batches": lambda folder, *only: loaders.batches(folder, converted, *only),
     "read_against_release": lambda folder, *only: loaders.against_release(folder, converted, *only),

@@ -193,7 +193,7 @@ class Preparation:
         """What becomes of each frame of a window, under the stored names."""
         if self.cutting is None:
             return self
-        stored = {}
+        stored: dict[str, str] = {}
         for name, feature in self.cutting.sources.items():
             stored |= dict(zip((name, *companions(name)), (feature, *companions(feature)), strict=True))
             if not self.features[feature].optional:  # Only edges gave it flags.

@@ -158,7 +158,7 @@ def _require_neighbours(
     decided = options["decided"] if isinstance(options.get("decided"), dict) else {}
     if options.get("shuffle"):
         raise UsageError(f"{where} was shuffled, so it has no windows. Convert its source with shuffle=False.")
-    shares, dealt_by = options.get("splits") or {}, []
+    shares, dealt_by = options.get("splits") or {}, list[str]()
     if len(shares) > 1 and splits & set(shares) and not options.get("ordered"):
         named = decided.get("groups") or options.get("split_by")
         dealt_by = [named] if named in schema else [name for name, feature in schema.items() if feature.groups]
@@ -254,7 +254,7 @@ class _Groups:
         if self.feature.dtype in dtypes.STRINGS:
             coded = pc.dictionary_encode(values.cast("large_binary"))
             digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in coded.dictionary.to_pylist())
-            return np.frombuffer(digests, np.int64)[np.from_dlpack(coded.indices)]
+            return np.frombuffer(digests, np.int64).take(np.from_dlpack(coded.indices).astype(np.intp))
         if self.feature.dtype in dtypes.FLOATS:
             values = (values.astype(np.float64) + 0.0).view(np.int64)  # The bits of -0.0 are those of a gap.
         integers: Array = values.astype(np.int64)
@@ -301,19 +301,22 @@ class _Times(_Groups):
         )
 
     def _follow(self, earlier: Array, later: Array) -> Array:
-        are_known, dtype = (earlier != _GAP) & (later != _GAP), self.feature.dtype
+        dtype = self.feature.dtype
+        follow: Array = (earlier != _GAP) & (later != _GAP)
         if dtype in dtypes.FLOATS:
             times = later.view(np.float64)
             with np.errstate(invalid="ignore"):
                 rounding = np.spacing(np.abs(times).astype(dtypes.numpy_dtype(dtype))).astype(np.float64)
                 slack = np.minimum(_JITTER * self.step + rounding, self.step / 2)
-                return are_known & (np.abs(times - earlier.view(np.float64) - self.step) < slack)
+                follow &= np.abs(times - earlier.view(np.float64) - self.step) < slack
+            return follow
         if dtypes.is_time(dtype):
             earlier, later = earlier.view(dtype), later.view(dtype)
             if _is_calendar(self.step.dtype):  # Months differ in length, and so does the day that stands for each.
                 in_months = np.dtype(dtype).char + "8[M]"
                 earlier, later = earlier.astype(in_months), later.astype(in_months)
-        return are_known & (later - earlier == self.step)
+        follow &= later - earlier == self.step
+        return follow
 
 
 def _is_calendar(dtype: Any) -> bool:
@@ -339,7 +342,8 @@ def _find_time_feature(schema: Mapping[str, Feature], every: Any) -> str:
 def _parse_step(given: Any) -> Any:
     """A NumPy timedelta, or a number."""
     if isinstance(given, str) and (found := _STEP.fullmatch(given)):
-        return np.timedelta64(int(found["count"] or 1), _UNITS.get(found["unit"], found["unit"]))
+        unit: Any = _UNITS.get(found["unit"], found["unit"])
+        return np.timedelta64(int(found["count"] or 1), unit)
     step = np.timedelta64(given) if isinstance(given, datetime.timedelta) else given
     if isinstance(step, np.timedelta64):
         if step.astype(np.int64) > 0 and np.datetime_data(step.dtype)[0] != "generic":

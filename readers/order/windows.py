@@ -95,9 +95,9 @@ class Stencil:
 
 
 def _parse_offsets(name: str, given: Any) -> Offsets:
-    offsets = list(given) if isinstance(given, Sequence | np.ndarray) and np.iterable(given) else []
+    offsets: list[Any] = list(given) if isinstance(given, Sequence | np.ndarray) and np.iterable(given) else []
     if not offsets or not all(
-        isinstance(offset, int | np.integer) and not isinstance(offset, bool) and abs(offset) < _FARTHEST
+        isinstance(offset, int | np.integer) and not isinstance(offset, bool) and abs(int(offset)) < _FARTHEST
         for offset in offsets
     ):
         raise UsageError(f"The window of {name!r} needs a list of whole numbers, as in {_EXAMPLE}, not {given!r}.")
