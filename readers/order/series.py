@@ -160,7 +160,7 @@ def _require_neighbours(
         raise UsageError(f"{where} was shuffled, so it has no windows. Convert its source with shuffle=False.")
     shares, dealt_by = options.get("splits") or {}, list[str]()
     if len(shares) > 1 and splits & set(shares) and not options.get("ordered"):
-        named = decided.get("groups") or options.get("split_by")
+        named = decided.get("groups") or options.get("split_by") or ""
         dealt_by = [named] if named in schema else [name for name, feature in schema.items() if feature.groups]
         if not dealt_by or options.get("split_by") == _NO_GROUPS:
             raise UsageError(
