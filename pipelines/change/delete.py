@@ -108,9 +108,9 @@ def delete(
         DataError: A value matches no record. Nothing is deleted, and the message gives the nearest values.
     """
     root = storage.locate(path)
-    if (keys is None) == (not where) or not isinstance(where or {}, Mapping):
+    if (keys is None) == (not where) or not isinstance(where or {}, Mapping) or isinstance(keys, list | tuple | set):
         example = option("where", {"id": 17})
-        raise UsageError(f"Say what to delete, either as in {example} or with {option('keys')}.")
+        raise UsageError(f"Say what to delete, either as in {example} or with a file as {option('keys')}.")
     with running(workers, quiet=quiet, urls=[root]) as runner, storage.explain_errors():
         manifest = Manifest.load(root)
         runner.expect_bytes(sum(shard.bytes for shard in manifest.shards))

@@ -133,6 +133,8 @@ def test_a_key_that_really_has_a_space_is_not_taken_for_another():
 def test_what_is_unclear_or_impossible_changes_nothing():
     numbered(3)
     before = tree("out")
+    with pytest.raises(sw.UsageError, match="a file as keys="):
+        sw.delete("out", keys=["a"])
     for arguments, status, words in [
         ([], 2, "Say what to delete"),
         (["--where", "id"], 2, "FEATURE=VALUE"),
