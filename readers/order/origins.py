@@ -40,7 +40,7 @@ def find_origins(ingredients: Sequence[Ingredient], records: Array) -> list[Orig
 
 def _find_in(ingredient: Ingredient, records: Array) -> list[Origin]:
     spans, manifest = ingredient.selection.spans, ingredient.manifest
-    shard_starts = {}
+    shard_starts: dict[str, int] = {}
     for split in {span.shard.split for span in spans}:
         shards = manifest.shards_of(split)
         starts = starts_of(np.array([shard.records for shard in shards])).tolist()
