@@ -290,6 +290,7 @@ SECTIONS = {
     "batches": lambda folder, *only: loaders.batches(folder, converted, *only),
     "read_against_release": lambda folder, *only: loaders.against_release(folder, converted, *only),
     "accelerators": loaders.accelerators,
+    "windows": windows.section,
     "order": order.section,
     "versions": versions.section,
     "look_ups": lambda folder: loaders.look_ups(folder, converted),
