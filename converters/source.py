@@ -223,7 +223,7 @@ class Context:
         cast_by_user: The features that the user has given a dtype, which `casts` may lack before a step.
         stored_splits: The splits that the dataset has already, and that may therefore get no record.
         allow_large_images: Whether a step reads the images piece by piece, so that they may be over the limit.
-        guard: Keeps a crash of the source's tasks out of the driver; see `guarding`.
+        guard: Keeps a crash of the source's tasks out of the driver; see `crash_guard`.
         decisions: Where the source says what it takes on evidence, and what it has to ask.
     """
 

@@ -1,4 +1,4 @@
-"""Resizes, crops and flips: their sizes and their draws. `moving.py` says what they apply to.
+"""Resizes, crops and flips: their sizes and their draws. `motion.py` says what they apply to.
 
 The draws are pinned, since a resumed job must see the same crops.
 """
