@@ -71,7 +71,7 @@ def _is_image_file(data: bytes) -> bool:
 
 
 def form_of(value: bytes) -> str:
-    """Which of `FORMS` a value has."""
+    """Whether a value is an image file, one of Caffe's messages, or plain bytes."""
     if _is_image_file(value):
         return IMAGE
     form = _FORM_BY_TAG.get(value[:1], BYTES)

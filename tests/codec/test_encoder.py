@@ -47,7 +47,8 @@ def test_a_single_integer_has_the_bytes_that_protobuf_gives_it(name, dtype):
     values = wide.astype(dtype)
     frames = encode({name: sw.Feature(dtype)}, {name: Column.dense(values)}).frame()
     for row, value in enumerate(values.tolist()):
-        expected = Example(features={"feature": {name: {"int64_list": {"value": [int(value)]}}}})
+        expected = Example()
+        expected.features.feature[name].int64_list.value.append(int(value))
         assert frames.payload(row) == expected.SerializeToString()
 
 
@@ -56,7 +57,8 @@ def test_a_record_has_any_size_around_those_at_which_a_size_takes_another_byte()
     column = Column(np.ones(sizes.sum(), np.uint8), sizes[:, None])
     frames = encode({"x": sw.Feature("uint8", (None,), encoding="raw")}, {"x": column}).frame()
     for row, size in enumerate(sizes):
-        expected = Example(features={"feature": {"x": {"bytes_list": {"value": [b"\1" * size]}}}})
+        expected = Example()
+        expected.features.feature["x"].bytes_list.value.append(b"\1" * size)
         assert frames.payload(row) == expected.SerializeToString()
 
 
