@@ -48,7 +48,7 @@ def test_the_documented_flags_are_the_real_ones():
     documented = {
         flag for page in PAGES for flag in re.findall(r"(?<![\w-])--[a-z][a-z-]*[a-z](?![\w-])", page.read_text())
     }
-    assert documented - OF_OTHER_PROGRAMS - {"--help"} == flags(main) - {"--version"}
+    assert documented - OF_OTHER_PROGRAMS - {"--help"} == flags(main)
 
 
 def test_the_python_reference_has_every_public_name_once():
@@ -63,7 +63,7 @@ def test_a_reference_says_what_the_code_does(name):
 
 
 def test_the_table_of_commands_has_them_all():
-    listed = re.findall(r"^\| `(\w+)", (ROOT / "docs" / "commands.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| `(\w[\w-]*)", (ROOT / "docs" / "commands.md").read_text(), re.MULTILINE)
     assert listed == list(main.commands)
 
 

@@ -95,7 +95,10 @@ def test_both_parsers_tell_by_class_why_a_record_is_no_example(case):
 
 @given(st.lists(INTEGERS, min_size=1, max_size=8), st.sampled_from([1, 300]))
 def test_short_and_long_lists_of_integers_decode_as_protobuf_wrote_them(values, repeats):
-    payload = Example(features={"feature": {"ints": {"int64_list": {"value": values * repeats}}}}).SerializeToString()
+    example = Example()
+    example.features.feature["ints"].int64_list.SetInParent()
+    example.features.feature["ints"].int64_list.value.extend(values * repeats)
+    payload = example.SerializeToString()
     assert by_record(payload) == by_block(frame_payloads([payload]))[0] == {"ints": values * repeats}
 
 

@@ -263,7 +263,8 @@ def test_a_lane_goes_on_in_a_compressed_shard_from_window_to_window(datasets, mo
     opened, reader = [], storage.reader
     monkeypatch.setattr(storage, "reader", lambda url: opened.append(url) or reader(url))
     stream = sw.Reader(datasets / "long gzip", batch_size=2, lanes=1, training=True, shuffle_memory="1MB").numpy()
-    assert len({number for batch in first(stream, 50) for number in batch["id"]}) == 100
+    monkeypatch.setattr("shardwright.readers.batches.pipeline._MOST_THREADS", 1)  # More would read into the next epoch.
+    assert len({number for batch in first(stream, 30) for number in batch["id"]}) == 60
     assert len(opened) == 1
 
 
