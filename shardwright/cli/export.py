@@ -11,7 +11,11 @@ from shardwright.errors import counted, printable, tell
 @click.option("-o", "--output", required=True, metavar="DIR", help="A new or empty folder, or an s3:// or gs:// URL.")
 @workers_option
 def tfod(dataset: str, output: str, workers: int | None) -> None:
-    """Write shards and a label map for the Object Detection API."""
+    """Write shards and a label map for the Object Detection API.
+
+    The dataset needs an 8-bit image, boxes, and a label with class names for each box. Give the API the label_map.pbtxt
+    and a pattern such as DIR/train-*.tfrecord.
+    """
     from shardwright import storage
     from shardwright.foreign.exports import export_tfod
 
@@ -31,7 +35,11 @@ def export() -> None:
 @click.argument("dataset")
 @click.option("--feature", "features", multiple=True, metavar="NAME", help="A feature to describe; by default all.")
 def tfds(dataset: str, features: tuple[str, ...]) -> None:
-    """Write the metadata for tfds.builder_from_directory."""
+    """Write the metadata for tfds.builder_from_directory.
+
+    Any later change to the dataset removes it. TFDS cannot express compressed shards, gaps, several variable axes, or
+    arrays of uint32 and bfloat16. It decodes JPEG by a faster method, and so gives slightly other pixels.
+    """
     from shardwright import storage
     from shardwright.foreign.tfds import export_tfds
 
@@ -59,7 +67,11 @@ def dali(dataset: str, output: str | None) -> None:
 @click.option("-o", "--output", required=True, metavar="DIR", help="A new or empty folder, or an s3:// or gs:// URL.")
 @workers_option
 def parquet(dataset: str, output: str, workers: int | None) -> None:
-    """Write the records as Parquet files, named by split."""
+    """Write the records as Parquet files, named by split.
+
+    Values are exact. A gap is a null, a label is its id, and an image is its file, both as Hugging Face stores them.
+    bfloat16 becomes float32, and a complex number a last axis of two. Other kinds, such as that of a mask, are lost.
+    """
     from shardwright import storage
     from shardwright.foreign.exports import export_parquet
 
