@@ -28,7 +28,7 @@ from shardwright.readers.order.steps import Order
 from shardwright.readers.values import BadValue
 from shardwright.schema.dtypes import Array
 
-_PLANNED_RECORDS = 4096  # Working out where so many records lie takes little longer than for a few.
+_PLANNED_RECORDS = 8192  # Working out where so many records lie takes little longer than for a few.
 _T = TypeVar("_T")
 _Wanted = tuple[Array, Array | slice]  # Records to fetch, and the places of those to give out.
 _ALL = slice(None)
@@ -88,14 +88,15 @@ def _groups(
         steps = range(steps.start + len(early) * steps.step, steps.stop, steps.step)
     memory = Recycler()
     is_large, can_seek = shards.record_bytes >= LARGE_RECORD_BYTES, not shards.is_compressed.any()
+    size = length * order.share
+    stretch_length = length * max(1, _PLANNED_RECORDS // size)
     if can_seek and (is_large or not shards.plan.training):
-        fetcher, size = _open_fetcher(shards, memory), length * order.share
+        fetcher = _open_fetcher(shards, memory)
         is_direct = is_large and not shards.is_remote.any() and shards.plan.series is None
-        for stretch in _cut(steps, length * max(1, _PLANNED_RECORDS // size)):
+        for stretch in _cut(steps, stretch_length):
             records = _records(order, stretch)
             located = fetcher.locate(records) if is_direct else None
-            for number, group in enumerate(_cut(stretch, length)):
-                rows = slice(number * size, (number + 1) * size)
+            for group, rows in _divide(stretch, length, size):
                 if located is None:
                     yield group, functools.partial(fetcher.fetch, records[rows])
                 else:
@@ -111,9 +112,12 @@ def _groups(
         windows = ((_records(order, held), _ALL) for held in _cut(steps, held_steps))
         lanes = [_Lane(_open_fetcher(shards, memory), windows, pool)]
     turns = order.share // len(lanes)
-    for group in _cut(steps, length):
-        parts = [part for lane in lanes for part in lane.take(len(group) * turns)]
-        yield group, functools.partial(parts[0].interleave, parts, len(lanes), turns)
+    # A stretch that took much of a window would leave the next no time to be fetched.
+    for stretch in _cut(steps, min(stretch_length, length * max(1, shards.held_steps // steps.step // 8 // length))):
+        parts = [part for lane in lanes for part in lane.take(len(stretch) * turns)]
+        held = parts[0].interleave(parts, len(lanes), turns)
+        for group, rows in _divide(stretch, length, size):
+            yield group, functools.partial(held.take, rows)
 
 
 def _open_fetcher(shards: Shards, memory: Recycler) -> Any:
@@ -125,6 +129,12 @@ def _open_fetcher(shards: Shards, memory: Recycler) -> Any:
 def _cut(steps: range, length: int) -> Iterator[range]:
     for start in range(0, len(steps), length):
         yield steps[start : start + length]
+
+
+def _divide(stretch: range, length: int, size: int) -> Iterator[tuple[range, slice]]:
+    """Each `length` steps of a stretch, with the rows of their `size` records."""
+    for number, group in enumerate(_cut(stretch, length)):
+        yield group, slice(number * size, (number + 1) * size)
 
 
 def _records(order: Order, steps: range) -> Array:

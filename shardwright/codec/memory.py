@@ -16,8 +16,9 @@ from shardwright.schema.dtypes import Array
 
 _SMALLEST_BYTES = 1 << 16  # Below this, the C library recycles memory by itself.
 _ALIGNMENT = 64  # A cache line, and what JAX needs to take an array without a copy.
+_HUGE_PAGE = 1 << 21  # NumPy asks Linux for these, and gets them only where a whole one fits.
 _SPARE_SHARE = 8  # A new block is larger by 1 in so many, so that it also fits a next array of about that size.
-_HUGE_BYTES = 1 << 26
+_VERY_LARGE_BYTES = 1 << 26
 _PATIENCE = 64  # A free block is let go when so many arrays have had no use for it.
 
 
@@ -37,8 +38,10 @@ class Recycler:
             return np.empty(size, np.uint8)
         block = self._find_free(size)
         if block is None:
-            block = np.empty(size + size // _SPARE_SHARE + _ALIGNMENT, np.uint8)
-            block = block[-block.ctypes.data % _ALIGNMENT :]
+            alignment = _HUGE_PAGE if size >= 2 * _HUGE_PAGE else _ALIGNMENT
+            length = -(-(size + size // _SPARE_SHARE) // alignment) * alignment
+            block = np.empty(length + alignment, np.uint8)
+            block = block[-block.ctypes.data % alignment :][:length]
         return np.asarray(_Loan(block, size, self._returned))
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -60,7 +63,7 @@ class Recycler:
                 if size <= len(self._free[place][1]) < 2 * size:
                     return self._free.pop(place)[1]
             # A very large record must be gone before the next one takes its memory.
-            self._free = [(since, block) for since, block in self._free if len(block) < _HUGE_BYTES]
+            self._free = [(since, block) for since, block in self._free if len(block) < _VERY_LARGE_BYTES]
         return None
 
 

@@ -56,11 +56,7 @@ static inline bool take_elements(const Target *target, Span *values, size_t coun
     if (target->encoding == INT64_LIST) return take_integers(values, target->dtype, count, out);
     size_t size = count * size_of(target->dtype);
     if (size > values->size) return false;
-    if (size == sizeof(float)) {
-        memcpy(out, values->at, sizeof(float)); /* A table's cell. With its size known, this is no call. */
-    } else {
-        memcpy(out, values->at, size);
-    }
+    memcpy(out, values->at, size);
     skip(values, size);
     return true;
 }
@@ -146,19 +142,39 @@ static bool has_cells(const Target *target) {
     return are_numbers && !target->rank && !target->shape_name.size && target->name.size <= LONGEST_CELL_NAME;
 }
 
-/* If the next entry is a cell of this target, and fits, put it into its row. Most of a table's entries are that. */
-static inline bool take_cell(Span *entries, const Target *target, size_t row) {
-    size_t name = target->name.size, head = CELL_BYTES + name;
-    if (entries->size < head) return false;
+/* All that it takes to read a cell of one target. The words are those around the name, but for the number's size. */
+typedef struct {
+    Span name;
+    uint32_t before;
+    Dtype dtype;
+    uint64_t after;
+    uint8_t *values, *present;
+} Cell;
+
+static Cell describe_cell(const Target *target) {
+    return (Cell){target->name,   spell_before_name(target->name.size, 0),
+                  target->dtype,  spell_after_name(target->encoding, 0),
+                  target->values, target->present};
+}
+
+/* If the next entry is such a cell, and fits, put it into its row. Most of a table's entries are that. */
+static inline bool take_cell(Span *entries, const Cell *cell, size_t row) {
+    size_t head = CELL_BYTES + cell->name.size;
+    if (entries->size <= head) return false;
     uint64_t after = load64(entries->at + head - 8) >> 8 * (8 - AFTER_NAME);
-    size_t size = entries->at[head - 1];
-    if (size > LONGEST_VARINT || load32(entries->at) != spell_before_name(name, size)) return false;
-    if (after != spell_after_name(target->encoding, size)) return false;
-    if (!are_equal((Span){entries->at + BEFORE_NAME, name}, target->name)) return false;
+    size_t size = cell->dtype == FLOAT32 ? sizeof(float) : entries->at[head - 1];
+    if (size > LONGEST_VARINT || size > entries->size - head) return false;
+    if (load32(entries->at) != cell->before + size * SIZE_BEFORE || after != cell->after + size * SIZE_AFTER)
+        return false;
+    if (!are_equal((Span){entries->at + BEFORE_NAME, cell->name.size}, cell->name)) return false;
     Span rest = {entries->at + head, entries->size - head};
-    if (!take_elements(target, &rest, 1, target->values + row * target->row_bytes)) return false;
-    if (rest.size + size + head != entries->size) return false;
-    if (target->present) target->present[row] = true;
+    if (cell->dtype == FLOAT32) {
+        memcpy(cell->values + row * sizeof(float), rest.at, sizeof(float));
+    } else {
+        if (!take_integers(&rest, cell->dtype, 1, cell->values + row * size_of(cell->dtype))) return false;
+        if (rest.size + size + head != entries->size) return false;
+    }
+    if (cell->present) cell->present[row] = true;
     skip(entries, head + size);
     return true;
 }
@@ -166,10 +182,10 @@ static inline bool take_cell(Span *entries, const Target *target, size_t row) {
 /* The targets' names have the first numbers, and each has a slot for the latest entry of that name.
  * `record` is the one that had that entry. If it was a cell, it is in its row already. */
 typedef struct {
+    Cell cell; /* It has no `values` unless one target alone has this name, and `has_cells`. */
+    size_t record;
+    bool is_in_row, is_used;
     Entry entry;
-    size_t record, users;
-    const Target *of_cells;
-    bool is_in_row;
 } Slot;
 typedef struct {
     size_t of_values, of_shape;
@@ -192,8 +208,10 @@ static bool prepare_parser(Parser *parser, const Batch *batch) {
         if (target->shape_name.size) own->of_shape = look_up_name(&parser->names, target->shape_name);
         if (own->of_values == NO_NAME || own->of_shape == NO_NAME) return false;
         Slot *slot = &parser->slots[own->of_values];
-        slot->of_cells = !slot->users++ && has_cells(target) ? target : NULL;
-        if (target->shape_name.size) parser->slots[own->of_shape] = (Slot){.users = 1};
+        bool is_alone = !slot->is_used;
+        *slot = (Slot){.is_used = true};
+        if (is_alone && has_cells(target)) slot->cell = describe_cell(target);
+        if (target->shape_name.size) parser->slots[own->of_shape] = (Slot){.is_used = true};
     }
     parser->slot_count = parser->names.list.count;
     return true;
@@ -203,25 +221,37 @@ static inline const Entry *get_entry(const Parser *parser, size_t name, size_t r
     return parser->slots[name].record == record ? &parser->slots[name].entry : NULL;
 }
 
+/* Take cells for as long as they come as they did last time, and count the targets that had none in this record yet.
+ * It works on copies, which the compiler can keep in registers while rows are written. */
+static __attribute__((noinline)) size_t take_cells(Parser *parser, Span *entries, size_t record, size_t row) {
+    const Name *names = parser->names.list.items;
+    Slot *slots = parser->slots;
+    Span rest = *entries;
+    size_t latest = parser->names.latest, slot_count = parser->slot_count, filled = 0;
+    for (size_t likely; (likely = names[latest].successor) < slot_count; latest = likely) {
+        Slot *slot = &slots[likely];
+        if (!slot->cell.values || !take_cell(&rest, &slot->cell, row)) break;
+        filled += slot->record != record;
+        slot->record = record;
+        slot->is_in_row = true;
+    }
+    parser->names.latest = latest;
+    *entries = rest;
+    return filled;
+}
+
 /* `record` tells this record's entries from earlier ones, and is never 0. */
 static Status parse_record(Parser *parser, const Batch *batch, Span payload, size_t record, size_t row) {
     Span entries;
     if (!open_example(payload, &entries)) return UNUSUAL;
-    while (entries.size) {
-        size_t likely = guess_name(&parser->names);
-        Slot *slot = likely < parser->slot_count ? &parser->slots[likely] : NULL;
-        if (slot && slot->of_cells && take_cell(&entries, slot->of_cells, row)) {
-            parser->names.latest = likely;
-            slot->record = record;
-            slot->is_in_row = true;
-            continue;
-        }
+    if (take_cells(parser, &entries, record, row) == batch->target_count && !entries.size) return OK;
+    for (; entries.size; take_cells(parser, &entries, record, row)) {
         Entry entry;
         if (!take_entry(&entries, &entry)) return UNUSUAL;
         size_t name = number_name(&parser->names, entry.name);
         if (name == NO_NAME) return NO_MEMORY;
         if (name < parser->slot_count) {
-            slot = &parser->slots[name];
+            Slot *slot = &parser->slots[name];
             slot->entry = entry;
             slot->record = record;
             slot->is_in_row = false;

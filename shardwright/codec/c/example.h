@@ -109,13 +109,16 @@ static inline __attribute__((always_inline)) bool take_entry(Span *entries, Entr
  * the sizes of the name and the number, so it is written or compared as two words, one on each side of the name. */
 enum { BEFORE_NAME = 4, AFTER_NAME = 6, CELL_BYTES = BEFORE_NAME + AFTER_NAME, LONGEST_CELL_NAME = 100 };
 
+/* What each byte of the number adds to those words: 1 to the size of each message that holds it. */
+#define SIZE_BEFORE 0x0100u
+#define SIZE_AFTER 0x010001000100u
+
 static inline uint32_t spell_before_name(size_t name, size_t number) {
-    return (uint32_t)(TAG(1) | (CELL_BYTES - 2 + name + number) << 8 | TAG(1) << 16 | name << 24);
+    return (uint32_t)((TAG(1) | (CELL_BYTES - 2 + name) << 8 | TAG(1) << 16 | name << 24) + number * SIZE_BEFORE);
 }
 
 static inline uint64_t spell_after_name(Encoding kind, uint64_t number) {
-    return TAG(2) | (number + 4) << 8 | (uint64_t)TAG(kind) << 16 | (number + 2) << 24 | (uint64_t)TAG(1) << 32 |
-           number << 40;
+    return (TAG(2) | 4 << 8 | TAG(kind) << 16 | 2 << 24 | (uint64_t)TAG(1) << 32) + number * SIZE_AFTER;
 }
 
 static inline bool are_equal(Span first, Span second) {
