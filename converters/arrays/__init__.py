@@ -45,6 +45,24 @@ class HDF5(ArrayOptions, ImageOptions, Source):
 
     There is a record for each index of the arrays' sample axis, unless whole groups or files are the records.
 
+    A whole group or file gives its datasets, its attributes as `attrs/NAME`, and its path as `key`. A group also has
+    the attributes of the parents that the glob's wildcards match, as `parent/attrs/NAME` where both have one name. The
+    array of an .npy file is called `data`, and so is a dataset that the glob itself matches.
+
+    Beside a dataset, `features` may name a group, for all that is in it; `attrs/NAME`; `key`; `../depth`, a dataset of
+    the record's parent; or `/masks/*`, with the record's own name in place of the star. `label` may also be `key` or
+    `folder`, for a class of each file or folder. A negative `axis` counts from the last.
+
+    Splits are found in the names of files, groups and datasets, in vectors such as `train_idx` or `test_mask`, and in
+    robomimic's lists under `mask/`. `X_train` and `X_test` both become `X`. The rows of an episode stay in one split:
+    those of a group, of a file such as `episode_7.h5`, or up to an entry of `episode_ends`. To keep any other file
+    whole, add `key` to `features`.
+
+    A compound type gives a feature for each member, and an enum that counts from 0 a label. Strings are text if all are
+    UTF-8, and else bytes. Stored image files become images. A sparse matrix gives a dense vector for each sample or,
+    with `raw`, `NAME/data` and `NAME/indices`. NumPy saves bfloat16 as opaque bytes, which a `cast` to it restores.
+    Pickles are never loaded. LZO, references, pandas' own layout, time types and quad floats cannot be read.
+
     >>> np.savez("digits.npz", x=np.zeros((10, 4), "float32"), y=np.arange(10) % 2)
     >>> _ = sw.convert(sw.HDF5("digits.npz", label="y"), "digits")
     >>> data = sw.open("digits")

@@ -1,4 +1,8 @@
-"""AnnData's columns that take two datasets: categories, and numbers or text with gaps."""
+"""AnnData's columns that take two datasets: categories, and numbers or text with gaps.
+
+A record is a cell. Categories are labels, matched by name across files. `var` and `uns` are left out, and files with
+other genes are refused.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

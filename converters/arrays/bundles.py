@@ -2,6 +2,11 @@
 
 netCDF-3, the MAT-files before v7.3 and packed NumPy files cannot be read by position. Each is copied into a *twin* in
 scratch, which is read in its place.
+
+A twin takes as much space as the uncompressed data. A gzipped .npy gets one, and so does an .npz of over 16 MiB.
+
+Files that stand side by side are matched by the part of their names that varies. They need no NAME= where their own
+names show it, as with x_train.npy and y_train.npy, images/1.npy and masks/1.npy, or u_2020.nc and v_2020.nc.
 """
 
 import os

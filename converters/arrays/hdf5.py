@@ -1,4 +1,10 @@
-"""HDF5 files as trees: their links, the values that lie in other files or nowhere, and fast reads of gzip chunks."""
+"""HDF5 files as trees: their links, the values that lie in other files or nowhere, and fast reads of gzip chunks.
+
+Soft and external links, virtual datasets and external storage are followed. HDF5 gives zeros where their values are
+lost, so a missing or short source is an error, and a dead link to another file is a question. A file in an object store
+cannot refer to other files. Only whole chunks show that records were never written, so that goes unseen in a dataset
+that has no chunks.
+"""
 
 import gc
 import itertools

@@ -4,6 +4,9 @@ The strongest evidence for an axis is a *companion*: a vector, such as labels, w
 That for groups is a *family*: siblings that are alike, such as s0/, s1/, ... or data/demo_N/. Where nothing decides
 between readings that real files have, the user is asked. Each answer is complete, so that it leads to no further
 question about the layout.
+
+A volume and a stack of pictures can look the same. So a 3-D array without a companion is taken for a stack only if it
+is far longer than its pictures are wide, or is named like one.
 """
 
 import glob

@@ -5,6 +5,12 @@ its fields. An entry is an array, a text, or another cell or struct, which gives
 
 MATLAB has no scalars or vectors, and drops trailing axes of size 1, so one feature's entries can differ in rank. They
 are therefore scanned with `_RANK` axes each, and then lose the axes that no entry makes use of.
+
+Arrays are as MATLAB shows them, and `axis` counts MATLAB's axes from 0. There is a record for each entry of a struct
+array, each cell of a cell array, or each row of a table of cells, whose features are NAME/1, NAME/2 and so on. A char
+array gives a text for each row. An entry is a single value if all are 1 x 1, a list if all are rows or all are columns,
+and else an array; [] is a gap. Cells within an entry are stacked where they are rows of one length, and else numbered.
+Cells that mix text with numbers, function handles, and objects such as tables and strings are left out.
 """
 
 import math

@@ -1,6 +1,18 @@
 """netCDF's conventions, which xarray keeps in Zarr too: packing, gaps, times, units and coordinates.
 
 netCDF-3 is no HDF5, so it is copied into the layout of netCDF-4, a slab at a time.
+
+Values are read as the netCDF4 library reads them, unless `raw` is set. `_Unsigned`, `scale_factor` and `add_offset` are
+applied. A value is a gap if it equals `_FillValue` (or, without one, netCDF's default fill) or `missing_value`, or lies
+outside `valid_range`, `valid_min` or `valid_max`. Inside an array a gap is NaN, which makes integers floats. An
+attribute that the variable's type cannot hold is ignored, except that a double marks the nearest value of a float.
+
+A variable in units such as "hours since 1900-01-01" becomes datetime64[us] in UTC, so that files which count from their
+own start agree. Calendars that real time lacks (noleap, 360_day, all_leap), the Julian one, and steps of months stay
+numbers, whose `units` tell the origin and the calendar. A cast to float64 keeps the numbers of any calendar.
+
+A feature records its `units`, and in `axes` its dimensions and coordinates. Files and appends that differ in these are
+refused. Only whole files, as records, may each have coordinates of their own.
 """
 
 import datetime

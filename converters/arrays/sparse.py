@@ -3,6 +3,9 @@
 Such a matrix is stored in *lines*, which are its rows (CSR) or its columns (CSC). Line i has the values
 `data[indptr[i]:indptr[i + 1]]`, at the places `indices[indptr[i]:indptr[i + 1]]`. Where the samples are the lines,
 they are read where they lie. Where they run across the lines, the survey first transposes the matrix into scratch.
+
+A matrix that states no shape is as wide as its largest index, and a square one that states no format is taken for CSR.
+For 10x Genomics a sample is a barcode. A record that is a whole group or file keeps the three datasets as they are.
 """
 
 import math

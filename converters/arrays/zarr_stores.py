@@ -1,4 +1,9 @@
-"""Zarr stores of versions 2 and 3 as trees, through the zarr library. Nothing is ever unpickled."""
+"""Zarr stores of versions 2 and 3 as trees, through the zarr library. Nothing is ever unpickled.
+
+A store is a folder that can be listed; consolidated metadata is not used. Arrays that name their dimensions, as
+xarray's do, follow the rules of `netcdf`. Zarr stores no chunk of only the fill value, so only the main array is asked
+about records that were never written.
+"""
 
 import asyncio
 import base64

@@ -47,6 +47,23 @@ def adopt(
 ) -> Dataset:
     """Make a dataset at `output` of existing TFRecord files of Examples or SequenceExamples, and open it.
 
+    The side files of a folder, such as a label map, are skipped and named. Images are read as TensorFlow reads them,
+    without their EXIF orientation. An empty list counts as a gap in a feature that has gaps, because TensorFlow cannot
+    tell the two apart.
+
+    Each feature list of a SequenceExample becomes a feature whose first axis counts its steps. Steps of unequal length
+    are padded, and `NAME/step_lengths` has their lengths. A list whose name the context has too is `sequence/NAME`.
+    Images and tensors inside steps stay bytes. What `tf.io.serialize_tensor` wrote gets its dtype and shape, if each
+    record has one tensor and all agree in dtype and rank; the dtype "bytes" in `schema` keeps the bytes.
+
+    Records of the Object Detection API get the features of a `Detection`: `image`, `key`, `image_id`, `objects/box` in
+    pixels, `objects/label` from 0, and `objects/NAME` for other lists. Their masks stay bytes, which no transform can
+    move. The stored features stay as they are if `schema` names one that would go, such as `image/encoded`.
+
+    From a TFDS folder, nested features are joined with "/", a `Sequence` is a first axis, and the label -1 is a gap.
+    Its boxes stay plain arrays of ymin, xmin, ymax and xmax, in shares of the image. Videos, sequences of images,
+    nested sequences, float images and uint64 lists are read as the plain lists that hold them.
+
     >>> _ = sw.convert(sw.Records([{"age": 41}, {"age": 7}]), "theirs", quiet=True)
     >>> dataset = sw.adopt("theirs/*.tfrecord", "ours", quiet=True)
     >>> len(dataset), dataset.schema

@@ -82,6 +82,10 @@ def diff(old: Schema | Path, new: Schema | Path) -> Difference:
 
     "DATASET@3" and "DATASET@3:SPLIT" name a version.
 
+    A change of `columns`, `axes`, `units` or `swap` breaks readers too, since the numbers then mean something else.
+    Values have drifted if their change is beyond chance, and the mean moves by a quarter of a deviation, the deviation
+    by half, the share of gaps by 5 points, or a tenth of the class balance.
+
     >>> print(sw.diff(sw.Schema({"age": sw.Feature("int8")}), sw.Schema({"age": sw.Feature("float32")})))
     retyped  age: int8 is now float32 (breaks readers)
     A reader of the old cannot read the new.

@@ -33,11 +33,36 @@ class Example:
 class Problem:
     """One kind of thing that is wrong.
 
+    These are the codes of errors:
+
+    - `manifest`, `unreadable`: The manifest is missing or damaged; bare files hold no Examples.
+    - `missing_shard`, `extra_shard`, `unreadable_shard`, `truncated_shard`, `swapped_shard`, `changed_shard`: A shard
+      is not as the manifest says.
+    - `corrupt_record`, `corrupt_shard`, `wrong_index`: A record fails its checksum; a shard's framing breaks off; an
+      index is wrong.
+    - `not_example`, `sequence_example`: A record is something else; a feature list has steps of several kinds.
+    - `missing`, `kind`, `dtype`, `shape`, `encoding`, `image`, `label`, `json`: A value does not fit its feature.
+    - `schema`, `range`, `not_allowed`, `not_finite`, `max_missing`, `value_count`: The user's expectations are not met.
+    - `inverted`, `outside`, `misaligned`: Boxes or points do not fit their image, or each other. A box that is only a
+      little over the edge, and a visible point outside, are warnings.
+    - `source`, `source_count`, `source_value`: The dataset differs from its source.
+    - `tpu_dtype`, `tpu_shape`: A TPU cannot take a feature.
+
+    And these are the codes of warnings:
+
+    - `not_finite`, `constant`: A feature has NaN or infinity; it has one value throughout.
+    - `duplicate`, `missing_class`: Equal records are in two splits, whatever their `key`; a split lacks a class.
+    - `unknown_feature`, `unchecked`: A name is outside the schema; a constraint of a schema.pbtxt does not carry over.
+    - `rejected`, `unfinished`: Bad records were set aside; a job has left its `.work` folder.
+    - `version`: A file in `versions/` is missing, damaged or left over.
+    - `source_unrecorded`: Release 0.1 wrote the records and kept no decisions, and their source is read otherwise
+      today.
+
     >>> print(sw.Problem("constant", "every record has the same value", "warning", feature="year"))
     warning: feature 'year': every record has the same value
 
     Attributes:
-        code: A stable name for programs, such as "truncated_shard". docs/validating.md lists them.
+        code: A stable name for programs, such as "truncated_shard".
         message: The same for people. Its wording may change.
         severity: "error" or "warning".
         feature: The feature that it concerns, if there is one.

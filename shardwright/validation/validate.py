@@ -50,6 +50,9 @@ def validate(
 ) -> Report:
     """Check every byte and every record of a dataset, or of bare shards. Problems are reported, not raised.
 
+    A comparison with the source takes about 40 bytes of memory a record, and passes over deleted records. Images that
+    the conversion had to encode anew match only with the same version of Pillow.
+
     >>> _ = sw.convert(sw.Records([{"age": 41}, {"age": 250}]), "people", quiet=True)
     >>> sw.validate("people", quiet=True).ok
     True
