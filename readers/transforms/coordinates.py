@@ -2,6 +2,11 @@
 
 Coordinates are continuous. The image spans 0 to its width and height, so a resize multiplies them and a flip takes
 them from the width, with no half pixels.
+
+A box with no area left takes along its row of each array under its prefix, and of each array of varying length whose
+shortest and longest lengths are those of the boxes, unless `kinds` calls that an "array". A fixed number of boxes under
+no prefix keep all rows, and one that is gone becomes zeros. A point with a visibility that leaves a crop becomes zeros,
+and stays so; one without keeps its true place. Coordinates cannot follow a volume along its depth.
 """
 
 from collections.abc import Mapping, Sequence
@@ -232,6 +237,9 @@ class BoxFormat(Transform):
     """Give boxes in another of Keras's formats, such as "xywh" or "rel_yxyx". Put it after all geometry.
 
     `source` is their format now, for boxes that were not stored as "xyxy". Put that one before all geometry.
+
+    The formats are xyxy, yxyx, xywh, center_xywh and center_yxhw, and in shares of the image rel_xyxy, rel_yxyx,
+    rel_xywh and rel_center_xywh. With `source`, it also marks the arrays of `features` as boxes.
 
     >>> sw.transforms.BoxFormat("xywh", features="box")({"box": [2, 1, 6, 4]}, seed=(0, 0))["box"].tolist()
     [2.0, 1.0, 4.0, 3.0]

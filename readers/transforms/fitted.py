@@ -127,6 +127,10 @@ class Standardize(Fitted, Elementwise):
     In records that have none of those, it maps all floats but the Reader's `targets`. Each channel of a grid, and each
     entry of a vector, has a mean and a deviation of its own.
 
+    It is fitted on the stored values, before any crop. A whole split's means come from the manifest, which for large
+    arrays has those of a sample. Any other fit reads each record once, and is then cached. In a mix, means go by the
+    datasets' weights.
+
     Args:
         split: The split or the slice that it is fitted on, whichever is read. By default "train".
         mean, std: Numbers in the stored units, to use in place of a fit.
@@ -245,6 +249,9 @@ class Vocabulary(Fitted):
     Padding and gaps get 0, and unknown values 1. The rest follow by falling count in the training records, and equally
     common ones in rising order, strings by their bytes. `reader.preprocessing.vocabulary_size` tells how many ids there
     are.
+
+    It counts the stored values, before any `Truncate`. That reads each record once, and is then cached. In a mix, each
+    record counts once, whatever its dataset's weight.
 
     Args:
         features: One feature, or several that share their ids.

@@ -82,6 +82,10 @@ def _sides_of(xp: Backend, moving: Moving, values: Any) -> Any:
 class Resize(_Sized):
     """Resize with antialiasing, to the same dtype and within the input's range. Masks use nearest neighbour.
 
+    (height, width) applies to each slice of a volume, and leaves its depth. In a record that has both images and
+    signals, only the images change, unless the size is (length,). Where one image is a whole multiple of another, as in
+    super-resolution, the size is that of the smallest, and the others scale with it.
+
     Args:
         size: A number for all spatial axes, or (height, width), (depth, height, width) or (length,).
         method: "bicubic", "bilinear", "nearest", "area", "lanczos3" or "lanczos5".

@@ -4,6 +4,12 @@ What the schema or the user says decides. The other values are judged by their s
 each can be held against those already found: an array that *lines up* with a grid is one too. Only whether integers
 are class ids may rest on a name. A grid that could as well be something else carries a question, which a transform
 raises if it is about to change that grid.
+
+An unmarked array of four axes is a volume with channels, unless there are images that it does not line up with. One of
+three is a volume if it lines up with one, and an image if its channels are plain to see. One of two is an image if it
+lines up with one, or if there is no other. One of one or two axes that is as long as a signal is a signal. It is a mask
+if it holds bools; or integers with mask, seg or label in its name; or, beside an image, integers with no channel, or
+with one channel of values below 32.
 """
 
 from collections.abc import Mapping, Sequence
