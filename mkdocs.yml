@@ -14,30 +14,20 @@ nav:
   - Home: index.md
   - Installing: install.md
   - Tutorial: tutorial.md
-  - Recipes: recipes.md
-  - Examples: repository/examples.md
   - Writing a dataset:
       - Converting: converting.md
       - Sources: sources.md
-      - HDF5 and other arrays: hdf5.md
-      - Tables: tables.md
-      - Images and LMDB: images.md
-      - Detection: detection.md
-      - Your own steps: steps.md
+      - Your own code: steps.md
       - Large conversions: scale.md
   - Reading a dataset:
-      - Batches: reading.md
+      - Reading: reading.md
       - Transforms: transforms.md
-      - Fitted preprocessing: preprocessing.md
-      - Windows and buckets: sequences.md
-      - NumPy, PyTorch and JAX: loaders.md
-      - Distributed training: distributed.md
-      - Training from a bucket: stores.md
-      - DALI: dali.md
+      - Training: training.md
   - Keeping a dataset:
       - Inspecting and validating: validating.md
       - Changing: changing.md
-      - Other people's records: foreign.md
+      - Other tools: foreign.md
+  - Examples: repository/examples.md
   - Reference:
       - Python: api.md
       - Commands: commands.md

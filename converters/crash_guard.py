@@ -2,6 +2,10 @@
 
 Such a source calls `guard` before it opens a file, and from then on opens files only in tasks, as `run_apart`
 does. It wraps each use of its library in `tasks.reading`, so that the error names the file.
+
+A conversion thus reads HDF5 and LMDB in worker processes even with one worker. From Python, a small source is instead
+tried in one spare process, which waits for the next conversion and ends with the program. On Linux, an endless loop is
+an error after 10 seconds or so; a slow store, a huge chunk or a slow function is never taken for one.
 """
 
 import operator

@@ -1,4 +1,13 @@
-"""Choose an image feature's shape, channels and dtype from the headers of all its images."""
+"""Choose an image feature's shape, channels and dtype from the headers of all its images.
+
+CMYK, Lab and palettes become RGB, with no colour profile applied, and grey among colour gets three channels. Alpha is
+kept if most images have it, unless 16 sampled files of a folder are all opaque; else an image is laid on white. Among
+16-bit images, 8-bit ones are multiplied by 257. Float, signed and multi-band TIFFs are stored raw, in their own dtype.
+A few animations among stills give their first frame.
+
+A resize is bicubic, and by nearest neighbour for masks. `shorter_side` leaves a JPEG a JPEG, and is not for pairs at a
+scale. JPEGs are written with the quality 95, and never for masks.
+"""
 
 import functools
 import re

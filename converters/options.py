@@ -172,10 +172,10 @@ def _parse_size(size: int | str | Sequence[int]) -> tuple[int, int]:
 class ImageOptions(SourceOptions):
     """How images are stored, for every source that may have some."""
 
-    channels: int | None = flag("The channels, in place of the inferred count.", number=True, choices=(1, 3, 4))
-    resize: Parsed = flag("Store them at this size.", "HxW", parse=_parse_size)  # noqa: RUF009 (it makes a field)
-    encoding: str | None = flag("How to store them.", choices=("raw", "png", "jpeg"))
-    shorter_side: int | None = flag("Shrink larger ones, keeping their proportions.", "N", number=True)
+    channels: int | None = flag("Give images this many channels.", number=True, choices=(1, 3, 4))
+    resize: Parsed = flag("Store images at this size.", "HxW", parse=_parse_size)  # noqa: RUF009 (it makes a field)
+    encoding: str | None = flag("Images: raw reads fastest, and jpeg is lossy.", choices=("raw", "png", "jpeg"))
+    shorter_side: int | None = flag("Shrink larger images, keeping their proportions.", "N", number=True)
     pages: str | None = flag("What to take of a TIFF's pages.", choices=("first", "channels"))
 
     def __post_init__(self) -> None:

@@ -202,6 +202,10 @@ def with_classes(survey: Survey, schema: Mapping[str, Feature], context: Context
 class Records(ImageOptions, Source):
     """Records that a Python object gives. It is read once, in this process, so it need not pickle.
 
+    Nested dicts become names such as `meta/score`. Types come from all records: Python's ints are int64 and its floats
+    float64, and sizes that differ make an axis variable. The records wait in `OUT/.work`, which takes about as much
+    space as the shards, and that reading does not resume. Converting a Sequence freezes its random augmentation.
+
     >>> rows = ((number, [number] * number) for number in range(1, 4))
     >>> _ = sw.convert(sw.Records(rows, names=["id", "tokens"]), "out")
     >>> sw.open("out")[2]["tokens"].tolist()

@@ -224,7 +224,8 @@ class Context:
         stored_splits: The splits that the dataset has already, and that may therefore get no record.
         allow_large_images: Whether a step reads the images piece by piece, so that they may be over the limit.
         guard: Keeps a crash of the source's tasks out of the driver; see `crash_guard`.
-        decisions: Where the source says what it takes on evidence, and what it has to ask.
+        decisions: Where the source says what it takes on evidence, as in `take("Skipped the row of totals.")`, and what
+            it has to ask, as in `ask(text, Answer(meaning, {"keyword": value}), ...)`.
     """
 
     map: Mapper

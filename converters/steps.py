@@ -63,7 +63,7 @@ _BY = Detail("by", "FEATURE|none", "Keep each window within one value of FEATURE
 
 
 class StepMethods(Generic[Chained]):
-    """Each of these gives a new source, and runs on the job's workers. docs/steps.md tells the whole contract."""
+    """Each of these gives a new source, and runs on the job's workers. docs/steps.md has examples."""
 
     map = StepMethod("functions.steps:Map", _FUNCTION, "Change each record with this function.")
     filter = StepMethod("functions.steps:Filter", _FUNCTION, "Keep the records for which it is true.")

@@ -171,6 +171,13 @@ class Stored(ImageOptions, Source):
 
     The records keep their splits, their kinds and their encoded images, unless an option changes those.
 
+    The size and the compression of the shards are not kept, and follow the conversion's options. A merge joins splits
+    of the same name, and matches classes by name: those of the first dataset keep their ids. Images may differ in size,
+    and a feature that may have gaps may be absent from some datasets.
+
+    Where no record changes, as in a reshard or a merge, they are copied without being decoded. A compressed shard can
+    only be read from its start, so to cut a very large one into many, first make it one shard without compression.
+
     >>> for name in ("a", "b"):
     ...     _ = sw.convert(sw.Records([{"x": 1, "origin": name}]), name)
     >>> _ = sw.convert(sw.Stored(["a", "b"], features=["part=origin"]), "both")

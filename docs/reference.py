@@ -21,7 +21,7 @@ PLACE = re.compile(r"(<!-- from the code: (.*) -->\n)(?s:.*?)(<!-- end -->)")
 # These are results, which nobody builds.
 WITHOUT_CONSTRUCTOR = {"Conversion", "Dataset", "Report", "Problem", "Context", "Source", "Part", "Preprocessing"}
 # What the manual shows has to keep working, and these serve only the package itself.
-INTERNAL = re.compile(r"(Feature|Answer|Context|transforms)\..*|Source\.(urls|with_step)")
+INTERNAL = re.compile(r"(Feature|Answer|Context|transforms)\..*|Source\.(urls|with_step)|Preprocessing\.lend_fits")
 WIDTH = 116
 
 
@@ -66,7 +66,8 @@ def public_members(owner):
         for name, member in vars(base).items():
             found = getattr(owner, name, None)
             is_property = isinstance(member, property | cached_property)
-            if not name.startswith("_") and (is_property or inspect.isroutine(found)) and found.__doc__:
+            is_public = name == "__call__" or not name.startswith("_")
+            if is_public and (is_property or inspect.isroutine(found)) and found.__doc__:
                 yield name, found, is_property
 
 

@@ -1,8 +1,12 @@
 """Real handwritten digits, from HDF5 through the command line to a trained Keras model: `digits.py FOLDER`."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
+
+# Where oneDNN is on, TensorFlow says so at any log level. A model this small gains nothing by it.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 import h5py
 import keras
@@ -17,7 +21,7 @@ def write_dataset(folder):
     digits = load_digits()
     with h5py.File(folder / "digits.h5", "w") as file:
         file["image"], file["label"] = digits.images.astype(np.uint8), digits.target
-    flags = ["--splits", "train=0.8,test=0.2", "--stratify", "--shuffle", "--overwrite"]
+    flags = ["--label", "label", "--splits", "train=0.8,test=0.2", "--stratify", "--shuffle", "--overwrite"]
     for command in (
         ["convert", "hdf5", folder / "digits.h5", "-o", folder / "digits", *flags],
         ["validate", folder / "digits"],

@@ -1,4 +1,4 @@
-"""The same digits through NVIDIA DALI into Keras: `digits_dali.py FOLDER`. See docs/dali.md for the install."""
+"""The same digits through NVIDIA DALI into Keras: `digits_dali.py FOLDER`. See docs/install.md for the install."""
 
 import sys
 from pathlib import Path

@@ -171,7 +171,7 @@ class DaliReader:
             import tensorflow as tf
             from nvidia.dali.plugin.tf import DALIDataset
         except ImportError as error:
-            raise UsageError("This needs DALI's TensorFlow plugin; docs/dali.md tells how to install it.") from error
+            raise UsageError("This needs DALI's TensorFlow plugin; docs/install.md tells how to install it.") from error
         structure = {
             name: tf.TensorSpec([self._share, *self._shape(feature)], tf.as_dtype(batch_dtype(feature)), name)
             for name, feature in self.preparation.features.items()

@@ -63,7 +63,31 @@ def _transform_list(transforms: Any) -> list[Callable[..., Any]]:
 
 
 class Reader:
-    """Batches of one split, for any number of workers. docs/reading.md tells the whole contract.
+    """Batches of one split, for any number of workers. docs/reading.md explains them.
+
+    **Choosing records.** A percentage of a slice is rounded to the nearest record, and "train[2shard]" and "all" are
+    splits too. `indices` count from 0 within the split or slice, or are a boolean for each record. With `indices` or
+    `balance`, a Reader holds some 40 bytes for each chosen record. Statistics and padded lengths are always those of
+    the whole splits. `balance` reads the shards once to find the classes, and each class goes through its own epochs.
+
+    **Mixes.** Each dataset goes through its own epochs, and the features that are read must agree in type and class
+    ids. The shares are dealt in turn, not drawn by chance, and are exact to 1 in 262,144. Shapes and fitted values come
+    from the datasets of step 0. So one that joins later is refused if it has longer records (state `pad_to` from the
+    start), more classes, or new gaps. To resume with a new stage, keep the earlier stages and the order of the
+    datasets.
+
+    **Windows.** Features that `window` does not name come from the record at offset 0, the anchor. `records`, `balance`
+    and `records_at` go by anchors. No window crosses a split, a slice, a record that `indices` leaves out or, without
+    `every`, the start of an append. Each series must be stored in one piece. `every` may also be a timedelta, a number
+    (a float may be off by 1%), {"feature": step}, or "any" to take the records as they are. Built-in transforms run on
+    each frame with one draw, and name features as they are stored. Your own functions get whole windows. Under
+    `edges="pad"`, `NAME__present` marks the real frames. Windows do not go with `buckets`.
+
+    **Buckets.** A record goes to the smallest bucket that holds it, or to a larger one that needs it to fill a batch.
+    One that is longer than the largest is refused, unless `Truncate` cuts it. Several features may share their buckets,
+    as in {"audio": [800, 1600], "text": [100, 200]}. The number of workers must divide each batch size. Evaluation goes
+    bucket after bucket. Give Keras on TensorFlow `dataset()`, since it would take the first shapes of `numpy()` for the
+    only ones. Buckets do not go with `balance`, nor with an evaluation that weighs the elements of a bucketed target.
 
     >>> _ = sw.convert(sw.Records({"x": x} for x in range(5)), "numbers", quiet=True)
     >>> reader = sw.Reader("numbers", batch_size=2, training=False)
@@ -85,7 +109,7 @@ class Reader:
         buckets: A variable feature's padded sizes, {"tokens": [128, 512]}, or how many to choose, {"tokens": 8}. Each
             step then has records of one bucket.
         window: For each name, offsets from a record, as in {"image": [-1, 0], "next": ("action", range(16))}. A row is
-            then a window of neighbouring records. docs/sequences.md tells the rules.
+            then a window of neighbouring records.
         by: The feature whose values no window spans. By default the dataset's own groups; "none" for no groups.
         every: The one step in time, such as "1h", that a window may have between two records.
         edges: "drop" leaves out the windows that reach beyond an edge. "pad" repeats their nearest frame.
@@ -262,6 +286,11 @@ class Reader:
     ) -> Any:
         """A `tf.data.Dataset` of batches.
 
+        Through a `service`, training gets the same batches in an order that depends on its workers' speed, so
+        `start_step` is only approximate. If one of them dies, training goes on without the rest of its steps. An
+        evaluation keeps its order by using one worker, and fails after a minute without a batch (five for the first).
+        The workers must see the shards at the same path, on a shared disk or in gs://.
+
         Args:
             worker: (i, n) for worker i of n's share of each global batch. By default there is only one.
             start_step: The first step. What follows is exactly what an unbroken run would have seen. On a split that
@@ -279,6 +308,11 @@ class Reader:
         self, *, worker: tuple[int, int] = (0, 1), start_step: int | None = None, map: RecordFunction | None = None
     ) -> Iterator[Any]:
         """The batches of `dataset()` as NumPy arrays. TensorFlow is only needed for your own function in `transforms`.
+
+        Strings are `bytes` in arrays of objects, and times are int64 counts of their `units`. A batch is yours to keep
+        and to change. `map` gets NumPy values, with text as `str`; if `inputs` and `targets` name only stored features,
+        it gets only those and `features`. What it makes must have one dtype and shape in all records, unless `pad_to`
+        names it.
 
         Args:
             worker, start_step: As for `dataset`.
@@ -301,6 +335,10 @@ class Reader:
         """A `torch.utils.data.DataLoader` of the batches of `numpy()`, as tensors.
 
         A `for` over it gives `steps` batches. In training, the next `for` goes on where the last one stopped.
+
+        Its `state_dict()` and `load_state_dict()` keep the step and the dataset's version. Tensors keep their dtype,
+        and strings are lists of `bytes`. `workers` pay off for a slow `map`, which must pickle where processes are
+        spawned.
 
         Args:
             start_step, map: As for `numpy`. The loader's `step` is what to save for `start_step`.
@@ -325,6 +363,12 @@ class Reader:
     def distribute(self, strategy: Any, *, start_step: int | None = None, service: str | None = None) -> Any:
         """A distributed dataset for `fit`, `evaluate` or a custom loop. It never ends, so pass `steps` along.
 
+        It repeats in evaluation too, because TensorFlow gives a finite distributed dataset an unknown batch size. Keras
+        needs equal parts in the first step, so a split of less than one batch may need a smaller batch or `pad=True`.
+        Under any mirrored strategy, Keras 3 fails on `steps_per_execution` above 1 and on an unused string input.
+        `ParameterServerStrategy` is refused: it does not tell a worker which one it is, so all would read the same
+        batches.
+
         Args:
             strategy: A `tf.distribute.Strategy`, whose number of replicas must divide `batch_size`.
             start_step, service: As for `dataset`.
@@ -341,7 +385,11 @@ class Reader:
         )
 
     def __call__(self, input_context: Any = None, params: Mapping[str, Any] | None = None, mode: Any = None) -> Any:
-        """An Estimator-style `input_fn`. A `batch_size` among `params` is that of one replica."""
+        """An Estimator-style `input_fn`. A `batch_size` among `params` is that of one replica.
+
+        Under TensorFlow 1 without an Estimator, call `dataset()` inside the graph, and use
+        `tf.compat.v1.data.make_initializable_iterator`.
+        """
         if isinstance(input_context, Mapping):  # It was called as input_fn(params).
             input_context, params = None, input_context
         if input_context is not None:
@@ -363,7 +411,15 @@ class Reader:
         threads: int | None = None,
         size: int | tuple[int, int] | None = None,
     ) -> DaliReader:
-        """The same shards through NVIDIA DALI, in DALI's own order. docs/dali.md tells what it can read.
+        """The same shards through NVIDIA DALI, in DALI's own order.
+
+        Each worker shuffles its own range of the records in a buffer of up to 10,000. DALI verifies no checksums, so a
+        worker first reads its shards once for that. An evaluation needs `pad=True` unless the batch divides its
+        records, and only `dataset()` marks that padding.
+
+        DALI reads whole shards of one dataset, with scalars, arrays of one shape, and images of 1 or 3 channels. It
+        takes no transforms, `indices`, `balance`, mixes, windows, buckets or slices inside a shard, and no compressed
+        shards, gaps, strings, complex numbers or bfloat16.
 
         Args:
             device: "cpu" or "gpu": where images are decoded and batches are kept.
@@ -373,7 +429,8 @@ class Reader:
             size: Resize images to this, as those of varying size need.
 
         Returns:
-            An object whose `dataset()` serves Keras, and whose `pipeline()` is DALI's own.
+            An object whose `dataset()` and `steps` serve Keras. Its `pipeline()` is DALI's own, and `names` tells what
+            each output of that is.
         """
         if self._arguments["buckets"] is not None:
             raise UsageError(

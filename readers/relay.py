@@ -13,6 +13,13 @@ Threads run the streams of `batches/`, as for `numpy()`, and `tf/relayed.py` tal
 
 No side ever blocks on the other, so an iterator can be dropped, and the process can end, at any moment. Nobody tells
 us when an iterator is dropped, so idle ones are forgotten. That is safe, since a stream can start again at any step.
+
+The process that built a dataset must therefore stay up. It keeps a Reader's indexes until it ends, and the shuffle of a
+dropped iterator for five minutes. A graph on other machines cannot use the relay. It reads gs:// through TensorFlow's
+client, which cannot notice a dataset that was removed and converted again, and may fetch compressed shards and subsets
+of records under 2 kB several times over. Any other store it reads from whole copies in the cache, as DALI does. A
+process on Linux that *starts* with GCS_READ_CACHE_BLOCK_SIZE_MB=0 also leaves splits and slices of uncompressed shards
+to TensorFlow's client, with no cache. That serves a `tf.compat.v1` Session on another machine.
 """
 
 import atexit

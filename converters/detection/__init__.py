@@ -52,6 +52,18 @@ class Detection(ImageOptions, Source):
     A record has `image`, `key`, `objects/box` (xmin, ymin, xmax, ymax in pixels) and `objects/label`. What else the
     format has for each object, such as `crowd` or `keypoints`, is under `objects/` too. Coordinates follow a resize.
 
+    Class ids count from 0 without gaps. COCO also gives `objects/crowd`, and its own ids as `image_id`, `objects/id`
+    and `objects/category_id`. Pascal VOC gives `objects/difficult`, `objects/truncated` and perhaps `objects/occluded`.
+    YOLO's oriented boxes are `objects/corners`, with their upright hull as the box. Keypoints are x, y and a
+    visibility; for COCO's, name their files as `path`.
+
+    A table has a row for each box, with columns such as filename, class, xmin, ymin, xmax and ymax. A box may also be
+    x1, y1, x2, y2; x, y, w, h; x_center, y_center, width, height; or one column bbox, in pixels or in shares of the
+    image.
+
+    An image is a bad record if its stated size is wrong, or if a box is inverted, not finite, or over an edge by more
+    than both 2 pixels and 5% of that side. Stored coordinates are those of the image as its EXIF orientation turns it.
+
     >>> from pathlib import Path
     >>> from PIL import Image
     >>> Path("pets").mkdir()

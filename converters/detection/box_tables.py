@@ -1,4 +1,8 @@
-"""Tables with a row for each box, such as filename,width,height,class,xmin,ymin,xmax,ymax."""
+"""Tables with a row for each box, such as filename,width,height,class,xmin,ymin,xmax,ymax.
+
+Six columns with no header are RetinaNet's: a path, four corners and a class. A row with no numbers is an image without
+objects. Classes are the names that occur, sorted, and a column `split` gives the splits.
+"""
 
 import re
 from collections.abc import Iterable, Sequence

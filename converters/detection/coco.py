@@ -2,6 +2,10 @@
 
 The lists may come in any order, and the annotations may not fit in memory as Python objects. So a file is streamed once
 for each list, and an annotation goes straight into arrays.
+
+Classes are the categories in the order of their ids, joined between files by name. One that is the parent of all
+others, and has no object, is no class. Beside a split's file of instances, its captions, panoptic segments and
+keypoints are left out. Keypoints that are named left and right change places in a flip.
 """
 
 import math

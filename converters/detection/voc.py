@@ -1,4 +1,9 @@
-"""Pascal VOC: an XML file for each image, and lists of the splits in ImageSets/Main."""
+"""Pascal VOC: an XML file for each image, and lists of the splits in ImageSets/Main.
+
+VOC itself counts pixels from 1, and most tools from 0. If every file names a VOC database as its source, and no box
+starts before 1, then 1 is taken off xmin and ymin. The images of trainval.txt that are in neither train.txt nor val.txt
+form the split trainval. Classes are the names that occur, sorted. XML that declares entities is a bad record.
+"""
 
 import os
 from collections.abc import Sequence

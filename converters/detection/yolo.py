@@ -3,6 +3,9 @@
 A line is a class id and then one of: a box (its centre, width and height); a box and its keypoints, if the settings
 have `kpt_shape`; or the corners of a polygon, of which an oriented box has four. Coordinates are shares of the image's
 sides. An image with no objects has an empty file, or none.
+
+A polygon gives the box around it, and `flip_idx` pairs the keypoints that change places in a flip. The `path` of a
+data.yaml that the user names may lead to the set. Nothing in that file is run or downloaded.
 """
 
 import functools

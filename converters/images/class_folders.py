@@ -2,6 +2,8 @@
 
 Within each split, the class is the outermost folder whose name varies. The split's own folder does not count, and
 neither do the wrappers that archives leave around the data. All of this goes by folder, not by file.
+
+A split may lack classes, as a contest's test set does. train/Cat and test/cats are one class, unless a split has both.
 """
 
 import re

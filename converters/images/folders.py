@@ -2,6 +2,10 @@
 
 The evidence is weighed in this order: the user's options, the folders' names, the files' names, and the files that lie
 beside the images. An answer about the layout changes all that follows from it, so such a question stops at once.
+
+Links are followed, but a file is read once, under its real path if that is inside the folder. Links to single files
+outside it are all read, as caches keep equal files only once. A copy of the whole folder inside itself is left out, if
+all paths and the bytes of 32 files agree.
 """
 
 import os
@@ -77,6 +81,15 @@ class ImageFolder(ColumnOptions, ImageOptions, Source):
     A record has `image`, `key` (the file's path under `root`) and, where there are classes, `label`. Folders that are
     named like train, val and test become the splits, and the folders in them the classes. Without such folders, labels
     and captions come from the files' names, or from the tables and text files beside them. `labels=False` reads none.
+
+    A table of labels may be in any format that `Table` reads, or have lines such as `img0.jpg 0`. It names files by
+    path or by name, with any extension or none. Its only other column, or one called label, class, category or target,
+    is the label. Columns of 0 and 1 are a class each. Where an image has several classes, `label` is a list. A column
+    called text, caption, prompt or transcription is a text feature, and a .txt or .caption file with an image's name is
+    its `text`. An id that repeats, such as a column `patient_id` or folders like `patient001`, is kept for `split_by`.
+
+    In `exclude`, `*` stays within one name, and `**/` is any depth. Several class levels make names such as
+    `Greek/alpha`.
 
     >>> from pathlib import Path
     >>> from PIL import Image

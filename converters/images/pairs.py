@@ -53,6 +53,13 @@ class ImagePairs(ImageOptions, Source):
     Files are joined by their path under their folder, or by what the wildcards match, without the extension. That name
     is stored as `key`. A size to store them at is that of the smallest feature.
 
+    Names may differ by words or numbers at either end, as `fern.png` and `gt_fern.png` do, but files are never paired
+    by their order. A file that two globs match belongs to the narrower one. A file without a partner is a bad record,
+    and so is a pair whose sizes are not in the proportion that most pairs have.
+
+    Grey or palette images are masks if their feature is named so, or if a sample of six has few values. A mask keeps
+    its palette indexes and grey values exactly, and stays RGB if all masks are.
+
     >>> from pathlib import Path
     >>> from PIL import Image
     >>> for folder, side in (("small", 8), ("large", 16)):

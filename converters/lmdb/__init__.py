@@ -54,6 +54,12 @@ class LMDB(ValueOptions, ImageOptions, Source):
     one record, with a feature for each name. Bare pixels are read back as RGB, and stay raw unless `encoding` is given.
     Needs the `lmdb` extra.
 
+    A Caffe Datum gives `image` (or `data`, if its shape is no picture's) and `label`. Caffe2's tensors do too where
+    they look so, and else have their own names or `tensor_0` and so on; their image layouts are tested only on
+    generated databases. An image file is `image`. Anything else is `value`, as bytes, and a pickle is never loaded. The
+    kind of value is told from about a hundred entries. Caffe's `convert_imageset` stores bgr, and its CIFAR converter
+    rgb.
+
     >>> import lmdb
     >>> with lmdb.open("notes") as database, database.begin(write=True) as transaction:
     ...     _ = transaction.put(b"first", b"some bytes")

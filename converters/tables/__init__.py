@@ -60,6 +60,23 @@ class Table(TextOptions, ImageOptions, Source):
 
     The records are the rows of files of one format, or of a table in memory. Types come from all rows of all files.
 
+    All files need the same columns, in any order and any case, but a split may lack some, as test files lack their
+    label. Folders such as `year=2024/` give features. A DataFrame's index is a column too, unless it is only unnamed
+    row numbers. Text files may be packed with gzip, bzip2, xz or zstd. Pickles are never loaded.
+
+    A pattern in `features` takes its columns in the file's order, without those that another option names. A gap in
+    such an array is NaN, and among integers makes a bad record, unless they are cast to a float.
+
+    In text, decimals are float32 if that prints every value back as written, and else float64. Numbers are read as they
+    are printed: `1.250,5`, `(4.5)` for -4.5, `$1.50`, and `10%` as 10, with the unit in the feature's `units`. Cells
+    such as `007` stay text. An empty cell is a gap, and so are `NA`, `null`, `?` and the like in a label or a column
+    that is not text. Dates become datetime64, in UTC where they have an offset. A cast to "text" keeps any column as
+    written.
+
+    In JSON, Parquet and Arrow, objects become names such as `box/x`, and lists become axes. A column that fits no array
+    becomes a `json` feature, in which bytes are base64. JSON's strings stay text, except dates. Hugging Face's class
+    labels and images keep their meaning.
+
     >>> from pathlib import Path
     >>> _ = Path("flowers.csv").write_text("width,height,species\\n1.5,4.0,iris\\n2.5,3.0,rose\\n")
     >>> _ = sw.convert(sw.Table("flowers.csv", label="species"), "out")

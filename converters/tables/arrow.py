@@ -1,6 +1,9 @@
 """Arrow's tables as blocks, whatever they were read from: structs become names, and lists become axes.
 
 A schema may say more than its types do: Hugging Face's class names and images, and the extension types of pandas.
+
+A fixed-shape tensor keeps its shape, a Period is the time at which it starts, and a ClassLabel's -1 is a gap. A decimal
+is float64 up to 15 digits, and else text.
 """
 
 import base64

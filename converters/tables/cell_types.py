@@ -2,6 +2,9 @@
 
 Tasks `observe` how many cells of each block each *style* reads: a decimal mark, a format of times, or true and false.
 Observations merge, and `CellTypes` takes the style that reads the most. The cells that it does not read are *odd*.
+
+Up to 10 odd cells, if they are at most 5% of the column, are bad records. With over 20%, the column is text, and so is
+one of codes such as C5363. In between, the user is asked. A quoted "" is an empty text, unless the file quotes all.
 """
 
 import functools

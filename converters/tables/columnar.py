@@ -1,4 +1,8 @@
-"""Parquet files and Arrow's own, which are also called Feather. A task reads a run of row groups, or of batches."""
+"""Parquet files and Arrow's own, which are also called Feather. A task reads a run of row groups, or of batches.
+
+Page checksums are checked where a file has them, and each batch of an Arrow file is held in memory while it is read.
+INT96 timestamps are in nanoseconds, or in microseconds if some lie outside the years 1678 to 2261.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -3,6 +3,9 @@
 The usual delimiters compete by how many rows they give the same width. Spaces also stand inside text, so they count
 only with further evidence. A file that nothing splits has one column. Double quotes, as in RFC 4180, are the usual
 quoting. Another is taken only where that one leaves rows broken and the other does not.
+
+The sample is a file's first 200 rows and its last ones. Every line is then a record, a bad record, or counted in the
+summary, as comments, units, totals, empty rows and repeats of the header are.
 """
 
 import functools

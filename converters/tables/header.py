@@ -3,6 +3,9 @@
 To tell names from data, each column compares its first cell with the cells below. A word above numbers speaks for
 names. A number above numbers, or a text that is like those below it, speaks for data. The hard cases are tables of
 words alone, and numbers that are names: years, or the 0, 1, 2 that pandas writes for columns that have none.
+
+Without a header, the columns are column_1, column_2 and so on. R's row names become row_name, and the second of two
+columns of one name gets its place as a suffix. A delimiter at the end of each row makes no column.
 """
 
 import enum

@@ -1,4 +1,8 @@
-"""Excel and OpenDocument workbooks. A sheet is written out as CSV, and so gets the same rules as any text table."""
+"""Excel and OpenDocument workbooks. A sheet is written out as CSV, and so gets the same rules as any text table.
+
+A workbook (.xlsx, .xlsb, .xls or .ods) is held in memory while it is read. A formula gives its stored result, and an
+error is a gap. In .xlsx and .xls, a cell that is merged over several rows is in each of them.
+"""
 
 import csv
 import datetime

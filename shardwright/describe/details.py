@@ -1,4 +1,8 @@
-"""What a manifest does not hold, from a sample of the records: statistics by column, and percentiles of lengths."""
+"""What a manifest does not hold, from a sample of the records: statistics by column, and percentiles of lengths.
+
+The sample is up to 10,000 records or 32 MB, spread over the shards. Columns are those of boxes, points, and vectors of
+up to 16 numbers.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

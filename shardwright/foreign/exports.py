@@ -219,6 +219,11 @@ def export_tfod(dataset: str, output: str, workers: int | None = None) -> Export
 
     The API wants an image file, each side of the boxes as a list of its own in shares of the image's size, and class
     ids from 1.
+
+    Under image/ a record has encoded (the image's own file, or a PNG), format, height, width, filename (`key`) and
+    source_id (`image_id`, or `key` without its extension). Under image/object/ it has bbox/xmin and so on, as shares of
+    the image that are clipped to 0 and 1; class/label (the id plus 1) and class/text; and is_crowd, difficult,
+    truncated and keypoint/x, y and visibility where the dataset has them.
     """
     export = _Export(dataset, ".tfrecord")
     roles = _find_roles(export.schema)

@@ -2,6 +2,9 @@
 
 The API keeps a list for each side of the boxes, in shares of the image, and class ids from 1 that a label map names.
 A record without objects often has none of these lists. Records that depart from this keep their own features.
+
+The classes are those of the .pbtxt file beside the shards, in the order of their ids, and by their display_name if each
+has its own. An id that the map lacks becomes a class after the others. Without a map, the names come from the records.
 """
 
 import os

@@ -2,6 +2,9 @@
 
 Every shard is read to its end, and none is changed. Damage stops nothing here, as the validation that follows names
 it. Only where no record at all is an Example is there an error, which tells what the files seem to be instead.
+
+A side file in a folder is skipped. No file is taken for one if the user names it or a glob matches it, if its name ends
+as a shard's does, or if it differs from a shard's name only in its numbers.
 """
 
 import functools

@@ -3,6 +3,15 @@
 Such a schema knows three types, and often no shape. So what it gives is *loose*: before it meets stored features, it is
 fitted to them, and INT then stands for whichever integer type they have. In both directions, what does not carry over
 is given back as lines for the user. Reading goes through every field that is set, so that no new one is missed.
+
+This is what its fields become:
+
+    INT, FLOAT, BYTES           any stored type of that family; a conversion writes int64, float32 (rounded) and text
+    shape, value_count          the shape, min_values and max_values; with neither, a conversion expects one value
+    presence.min_fraction       a required feature, or max_missing; without it, all records may lack the feature
+    string_domain, bool_domain  allowed
+    int_domain, float_domain    min and max; finite for disallow_nan with disallow_inf
+    the struct ##SEQUENCE##     feature lists
 """
 
 import math

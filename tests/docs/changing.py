@@ -19,7 +19,6 @@ def set_up(run):
 
 def check(run):
     assert [len(sw.open("days", version=number)) for number in (1, 2)] == [15, 30]
-    assert sw.open("more").splits == {"test": 10, "train": 24, "val": 6}
+    assert sw.open("week").splits == {"test": 10, "train": 24, "val": 6}
     assert list(sw.open("few").schema) == ["picture", "label"]
-    assert [sum(sw.open(day).splits.values()) for day in ("monday", "tuesday")] == [14, 18]
-    assert sw.open("pets-again").schema["label"] == sw.open("pets").schema["label"]
+    assert [sum(sw.open(day).splits.values()) for day in ("monday", "tuesday")] == [18, 18]

@@ -1,28 +1,45 @@
-import json
+from pathlib import Path
+
+import pyarrow.parquet as pq
 
 import shardwright as sw
-from support import image_bytes, noise, put
+from support import convert, noise
+from support.detection_sets import write_coco
 from support.foreign import example, shard
+from support.image_sets import make
+
+SLOW = True
+NEEDS = ["tensorflow_datasets"]
 
 
 def set_up(run):
-    shard("theirs/train-00000", [example({"id": [i]}) for i in range(10)])
-    shard("theirs/eval-00000", [example({"id": [i]}) for i in range(10, 14)])
-    put("raw.json", '{"features": {"id": {"dtype": "int32"}}}')
-    steps = {"times": [[1], [5]], "words": [[b"a", b"b"], [b"c"]]}
-    shard("clicks.tfrecord", [example({"user": [7]}, steps)])
-    sides = {"xmin": 0.0, "ymin": 0.0, "xmax": 0.5, "ymax": 1.0}
-    lists = {f"image/object/bbox/{side}": [share] for side, share in sides.items()}
-    lists |= {"image/encoded": [image_bytes(noise(4, 8, 3))], "image/object/class/label": [1]}
-    shard("objects/train.record", [example(lists)])
-    put("objects/label_map.pbtxt", "item { id: 1 name: 'cat' }")
-    folder = "tensorflow_datasets/pets/1.0.0"
-    shard(f"{folder}/pets-test.tfrecord-00000-of-00001", [example({"label": [1]})])
-    put(f"{folder}/dataset_info.json", json.dumps({"name": "pets", "splits": [{"name": "test", "shardLengths": [1]}]}))
+    shard("theirs/train.tfrecord", [example({"id": [i]}) for i in range(10)])
+    shard("theirs/val.tfrecord", [example({"id": [i]}) for i in range(10, 14)])
+    write_tfds_folder("tensorflow_datasets/flowers/1.0.0")
+    make("photos/{cat,dog}/1.png", ".")
+    convert(sw.ImageFolder("photos"), "pets")
+    write_coco("coco")
+    convert(sw.Detection("coco"), "objects")
+
+
+def write_tfds_folder(folder):
+    import tensorflow_datasets as tfds
+
+    features = tfds.features.FeaturesDict(
+        {"image": tfds.features.Image(shape=(8, 8, 3)), "label": tfds.features.ClassLabel(names=["rose", "tulip"])}
+    )
+    records = [features.serialize_example({"image": noise(8, 8, 3, seed=i), "label": i % 2}) for i in range(50)]
+    shard(f"{folder}/flowers-train.tfrecord-00000-of-00001", records)
+    splits = [tfds.core.SplitInfo("train", [len(records)], 0)]
+    tfds.folder_dataset.write_metadata(data_dir=folder, features=features, split_infos=splits, check_data=False)
 
 
 def check(run):
+    import tensorflow_datasets as tfds
+
     assert sw.open("mine").splits == {"train": 10, "val": 4}
-    assert run.names["record"]["words"].tolist() == [["a", "b"], ["c", ""]]
-    assert sw.open("detection")[0]["objects/box"].tolist() == [[0, 0, 4, 4]]
-    assert sw.open("pets").splits == {"test": 1}
+    assert (run.names["flowers"].records, run.names["flowers"].schema["label"].classes) == (40, ("rose", "tulip"))
+    assert set(sw.Schema.load("schema.pbtxt", quiet=True)) == {"image", "label"}
+    assert tfds.builder_from_directory("pets").info.splits["train"].num_examples == 2
+    assert sorted(pq.read_table("pets-parquet")["label"].to_pylist()) == [0, 1]
+    assert Path("api/label_map.pbtxt").exists()

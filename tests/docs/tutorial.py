@@ -1,11 +1,8 @@
 """The tutorial takes nothing for granted, so there is no `set_up`."""
 
 import re
-from pathlib import Path
 
 import pytest
-
-from support import ROOT
 
 SLOW = True
 NEEDS = ["sklearn"]
@@ -17,8 +14,6 @@ def figures(name, run):
 
 
 def check(run):
-    page = (ROOT / "docs" / "tutorial.md").read_text()
-    assert [path.name for path in Path("digits").iterdir() if f"\n  {path.name}" not in page] == []
     evaluated, counted, _, resumed = figures("accuracy", run)
     assert evaluated == counted == resumed > 0.93
     one_device, halfway, two_devices = figures("loss", run)

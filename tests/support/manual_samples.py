@@ -18,10 +18,6 @@ def faces():
     convert(sw.HDF5(faces_h5()), "faces", splits={"train": 0.9, "val": 0.1})
 
 
-def face_reader(split):
-    return sw.Reader("faces", split, batch_size=256, training=split == "train", inputs="image", targets="label")
-
-
 def make_model():
     import keras  # Pages that train nothing are spared TensorFlow.
 
