@@ -113,8 +113,9 @@ class ShardWriter:
     def emit(self, data: bytes | memoryview) -> None:
         self.file.write(data)
         if hasattr(os, "posix_fadvise") and len(data) > _EARLY_WRITE_BYTES:
-            # This starts the write to disk now, so the final sync does not wait for the whole shard.
-            os.posix_fadvise(self.file.fileno(), self.size, len(data), os.POSIX_FADV_DONTNEED)
+            # This starts the write to disk now, so the final sync does not wait for the whole shard. It also frees
+            # what is on the disk already, so that the same few pages serve again, and no other file leaves the cache.
+            os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         self.size += len(data)
         self.crc = crc32c(data, self.crc)
 

@@ -56,6 +56,10 @@ static inline uint64_t load64(const uint8_t *at) {
     return word;
 }
 
+static inline void store32(uint8_t *at, uint32_t word) { memcpy(at, &word, sizeof word); }
+
+static inline void store64(uint8_t *at, uint64_t word) { memcpy(at, &word, sizeof word); }
+
 /* NumPy's element types. */
 typedef enum {
     BOOL,

@@ -138,8 +138,8 @@ static inline bool fill_row(const Target *target, const Entry *entry, const Entr
 }
 
 static bool has_cells(const Target *target) {
-    bool are_numbers = target->encoding == INT64_LIST || (target->encoding == FLOAT_LIST && target->dtype == FLOAT32);
-    return are_numbers && !target->rank && !target->shape_name.size && target->name.size <= LONGEST_CELL_NAME;
+    return are_cell_numbers(target->encoding, target->dtype) && !target->rank && !target->shape_name.size &&
+           target->name.size <= LONGEST_CELL_NAME;
 }
 
 /* All that it takes to read a cell of one target. The words are those around the name, but for the number's size. */

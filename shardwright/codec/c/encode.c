@@ -5,7 +5,10 @@
  */
 #include "example.h"
 
-static inline size_t measure_varint(uint64_t value) { return (size_t)(70 - __builtin_clzll(value | 1)) / 7; }
+/* One byte for each 7 bits. Up to 64 bits, 9 / 64 is as good as a seventh, and quicker. */
+static inline size_t measure_varint(uint64_t value) {
+    return ((63u ^ (unsigned)__builtin_clzll(value | 1)) * 9 + 73) / 64;
+}
 
 static inline size_t measure_field(size_t body) { return (body < MORE ? 2 : 1 + measure_varint(body)) + body; }
 
@@ -136,28 +139,18 @@ static inline bool write_entry(const Source *source, const Value *value, uint8_t
 
 /* Whether every record has a cell of this source: most of a table's entries are that. */
 static inline bool has_cells(const Source *source, size_t count) {
-    bool are_numbers = source->encoding == INT64_LIST || (source->encoding == FLOAT_LIST && source->dtype == FLOAT32);
-    return are_numbers && !source->edges && !source->present && source->width == 1 &&
-           source->name.size <= LONGEST_CELL_NAME && source->values.size >= count * size_of(source->dtype);
+    return are_cell_numbers(source->encoding, source->dtype) && !source->edges && !source->present &&
+           source->width == 1 && source->name.size <= LONGEST_CELL_NAME &&
+           source->values.size >= count * size_of(source->dtype);
 }
 
-static inline size_t measure_cell_value(const Source *source, size_t row, uint64_t *integer) {
-    if (source->encoding == FLOAT_LIST) return sizeof(float);
-    return measure_varint(*integer = load_integer(source->values.at + row * size_of(source->dtype), source->dtype));
-}
-
-static inline uint8_t *put_cell(const Source *source, size_t row, uint8_t *at, const uint8_t *end) {
-    uint64_t integer = 0;
-    size_t size = measure_cell_value(source, row, &integer), name = source->name.size;
-    if (CELL_BYTES + name + size > (size_t)(end - at)) return NULL;
-    uint32_t before = spell_before_name(name, size);
-    uint64_t after = spell_after_name(source->encoding, size);
-    memcpy(at, &before, BEFORE_NAME);
-    memcpy(put_bytes(at + BEFORE_NAME, source->name), &after, AFTER_NAME);
-    at += CELL_BYTES + name;
-    if (source->encoding == INT64_LIST) return put_integer(at, end, integer);
-    memcpy(at, source->values.at + row * sizeof(float), sizeof(float));
-    return at + sizeof(float);
+static inline void measure_cells(const Source *source, size_t count, Index *restrict lengths) {
+    Dtype dtype = source->dtype;
+    for (size_t row = 0; row < count; row++) {
+        const uint8_t *value = source->values.at + row * size_of(dtype);
+        size_t size = dtype == FLOAT32 ? sizeof(float) : measure_varint(load_integer(value, dtype));
+        lengths[row] += (int64_t)(CELL_BYTES + source->name.size + size);
+    }
 }
 
 /* The length of each Example. False if the edges lie outside the values. */
@@ -166,10 +159,7 @@ bool measure_examples(const Examples *examples, Index *lengths) {
     for (size_t i = 0; i < examples->source_count; i++) {
         const Source source = examples->sources[i];
         if (has_cells(&source, examples->count)) {
-            for (size_t row = 0, count = examples->count; row < count; row++) {
-                lengths[row] +=
-                    (int64_t)(CELL_BYTES + source.name.size + measure_cell_value(&source, row, &(uint64_t){0}));
-            }
+            measure_cells(&source, examples->count, lengths);
             continue;
         }
         for (size_t row = 0; row < examples->count; row++) {
@@ -183,37 +173,87 @@ bool measure_examples(const Examples *examples, Index *lengths) {
     return true;
 }
 
-static bool write_example(const Examples *examples, size_t row, uint8_t *at, size_t length) {
-    const uint8_t *end = at + length;
-    size_t head = 2; /* The tag and the size of the features, which take up the rest. */
+/* A record that is being written: its entries so far end at `at`, and its payload at `end`. */
+typedef struct {
+    uint8_t *at, *end;
+} Cursor;
+
+/* Start a framed record with a payload of `length` at the front of `out`, which is moved past that record. */
+static bool open_record(Room *out, size_t length, Cursor *cursor) {
+    size_t size = HEADER + length + FOOTER, head = 2; /* The tag and the size of the features, which take the rest. */
+    if (length > out->size || size > out->size) return false;
     while (head <= length && measure_field(length - head) > length) head++;
     if (head > length || measure_field(length - head) != length) return false;
-    at = put_head(at, TAG(1), length - head);
-    for (size_t i = 0; i < examples->source_count; i++) {
-        const Source *source = &examples->sources[i];
-        Value value;
-        if (has_cells(source, examples->count)) {
-            if (!(at = put_cell(source, row, at, end))) return false;
-            continue;
-        }
-        if (source->present && !source->present[row]) continue;
-        if (!measure_value(source, row, &value)) return false;
-        size_t size = measure_field(value.entry);
-        if (size > (size_t)(end - at) || !write_entry(source, &value, at, at + size)) return false;
-        at += size;
-    }
-    return at == end;
+    *cursor = (Cursor){put_head(out->at + HEADER, TAG(1), length - head), out->at + HEADER + length};
+    *out = (Room){out->at + size, out->size - size};
+    return true;
 }
 
-/* The framed records, which must have the measured lengths and fill `out` exactly. */
+/* Add a cell to the `count` records from `first` on. `dtype` is the source's, as a constant where that is usual.
+ * Whole words are stored, each over the end of the one before. The last may reach into the record's footer. */
+static inline __attribute__((always_inline)) bool write_cells(const Source *source, Dtype dtype, size_t first,
+                                                              size_t count, Cursor *cursors) {
+    Span name = source->name;
+    const uint8_t *value = source->values.at + first * size_of(dtype);
+    uint64_t name_word = 0, after = spell_after_name(source->encoding, 0);
+    memcpy(&name_word, name.at, name.size < sizeof name_word ? name.size : sizeof name_word);
+    for (Cursor *cursor = cursors; cursor < cursors + count; cursor++, value += size_of(dtype)) {
+        uint8_t *at = cursor->at, *end = cursor->end;
+        uint64_t number = dtype == FLOAT32 ? load32(value) : load_integer(value, dtype);
+        size_t size = dtype == FLOAT32 ? sizeof(float) : measure_varint(number);
+        if (CELL_BYTES + name.size + size > (size_t)(end - at)) return false;
+        store32(at, spell_before_name(name.size, size));
+        store64(at + BEFORE_NAME, name_word);
+        if (name.size > sizeof name_word) memcpy(at + BEFORE_NAME, name.at, name.size);
+        store64(at + BEFORE_NAME + name.size, after + size * SIZE_AFTER);
+        at += CELL_BYTES + name.size;
+        if (dtype == FLOAT32) {
+            store32(at, (uint32_t)number);
+        } else {
+            put_integer(at, end, number);
+        }
+        cursor->at = at + size;
+    }
+    return true;
+}
+
+/* Add one source's entries to the `count` records from `first` on. The source is a copy, which stays in registers. */
+static bool write_entries(const Source source, size_t first, size_t count, Cursor *restrict cursors) {
+    if (has_cells(&source, first + count)) {
+        if (source.dtype == FLOAT32) return write_cells(&source, FLOAT32, first, count, cursors);
+        if (source.dtype == INT64) return write_cells(&source, INT64, first, count, cursors);
+        return write_cells(&source, source.dtype, first, count, cursors);
+    }
+    for (size_t i = 0; i < count; i++) {
+        Value value;
+        if (source.present && !source.present[first + i]) continue;
+        if (!measure_value(&source, first + i, &value)) return false;
+        size_t size = measure_field(value.entry);
+        uint8_t *at = cursors[i].at;
+        if (size > (size_t)(cursors[i].end - at) || !write_entry(&source, &value, at, at + size)) return false;
+        cursors[i].at += size;
+    }
+    return true;
+}
+
+/* The framed records, which must have the measured lengths and fill `out` exactly.
+ * As many as fit into the first cache are written side by side, a source at a time. */
 bool write_examples(const Examples *examples, const Index *lengths, Room out) {
-    for (size_t row = 0; row < examples->count; row++) {
-        size_t length = (size_t)lengths[row], size = HEADER + length + FOOTER;
-        if (length > out.size || size > out.size || !write_example(examples, row, out.at + HEADER, length))
-            return false;
-        seal_frame((Room){out.at, size});
-        out.at += size;
-        out.size -= size;
+    enum { MOST_RECORDS = 64, CACHED_BYTES = 1 << 14 };
+    for (size_t first = 0, count; first < examples->count; first += count) {
+        Cursor cursors[MOST_RECORDS];
+        uint8_t *start = out.at;
+        for (count = 0; first + count < examples->count && count < MOST_RECORDS && out.at - start < CACHED_BYTES;
+             count++) {
+            if (!open_record(&out, (size_t)lengths[first + count], &cursors[count])) return false;
+        }
+        for (size_t i = 0; i < examples->source_count; i++) {
+            if (!write_entries(examples->sources[i], first, count, cursors)) return false;
+        }
+        for (size_t i = 0; i < count; start = cursors[i++].end + FOOTER) {
+            if (cursors[i].at != cursors[i].end) return false;
+            seal_frame((Room){start, (size_t)(cursors[i].end + FOOTER - start)});
+        }
     }
     return !out.size;
 }

@@ -109,6 +109,10 @@ static inline __attribute__((always_inline)) bool take_entry(Span *entries, Entr
  * the sizes of the name and the number, so it is written or compared as two words, one on each side of the name. */
 enum { BEFORE_NAME = 4, AFTER_NAME = 6, CELL_BYTES = BEFORE_NAME + AFTER_NAME, LONGEST_CELL_NAME = 100 };
 
+static inline bool are_cell_numbers(Encoding encoding, Dtype dtype) {
+    return encoding == (dtype == FLOAT32 ? FLOAT_LIST : INT64_LIST);
+}
+
 /* What each byte of the number adds to those words: 1 to the size of each message that holds it. */
 #define SIZE_BEFORE 0x0100u
 #define SIZE_AFTER 0x010001000100u
