@@ -7,7 +7,7 @@ import json
 
 import numpy as np
 import workloads
-from measure import SHARDWRIGHT, heading, in_turn, row, run, size, verdict, warm
+from measure import SHARDWRIGHT, heading, in_turn, row, run, size, warm
 from photos import HEIGHT, PHOTOS, WIDTH, photo_records
 
 ROUNDS = 5
@@ -81,6 +81,6 @@ def detection(folder, count=PHOTOS, large_bytes=LARGE_BYTES):
     alone = runs.pop("photos alone")
     row("photos alone", alone, "")
     for name, found in runs.items():
-        row(f"with boxes, {name}", found, f"{verdict(found.seconds / alone.seconds, 1.3, at_most=True)} as long")
+        row(f"with boxes, {name}", found, f"{found.seconds / alone.seconds:.2f}x as long")
     large = workloads.made(folder / f"coco-{count}-{large_bytes}", write_large, sets / "coco/boxes.json", large_bytes)
     row(f"a COCO file of {size(large) / 1e6:.0f} MB", run(converting(large), out), "")

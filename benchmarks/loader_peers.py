@@ -3,7 +3,7 @@
     loader_peers.py write PEER WORKLOAD SOURCE OUT      store the workload in the peer's own format
     loader_peers.py read PEER WORKLOAD PATH             records a second, for each number of workers
     loader_peers.py feed DATASET BATCH                  records a second, once the first batches are out
-    loader_peers.py limits DATASET                      bytes a second that the machine reads into memory
+    loader_peers.py limit DATASET                       seconds in which the machine reads the shards into memory
     loader_peers.py look_up DATASET                     microseconds for `sw.open(...)[i]`
 
 All give the same arrays, in shuffled batches. Each peer stores the form that it reads fastest. For litdata and Grain a
@@ -12,7 +12,7 @@ columns. The peers decode JPEGs with Pillow, as they do by themselves. Every bat
 and not in a mapped file, of which nothing would have been read yet.
 
 A peer's clock starts at its first batch, and stops after an epoch or a few seconds. Ours runs from the making of the
-Reader to the end of the epoch. Both differences favour the peers.
+Reader to the end of the first epoch. Both differences favour the peers. `later` is our rate from there on.
 """
 
 import functools
@@ -40,7 +40,7 @@ PAIRS_A_PART = 250
 SHARED_BYTES = 100_000  # From here on, a worker hands an array over faster in shared memory than by pickling.
 LOOK_UPS = 2000
 WARM_UP_BATCHES = 5
-BATCH_BYTES = 4 << 20
+READ_BYTES = 1 << 20  # Few enough to stay in the processor's cache.
 
 
 def parts(workload, source):
@@ -241,13 +241,14 @@ def rate(batches, path):
     return records / (time.perf_counter() - started)
 
 
-def own_rate(workload, path):
+def own_rates(workload, path):
     from shardwright import Reader
 
     started = time.perf_counter()
     reader = Reader(path, batch_size=BATCH[workload], training=True)
-    steps = sum(1 for _ in itertools.islice(reader.numpy(), reader.steps))
-    return steps * reader.batch_size / (time.perf_counter() - started)
+    batches = reader.numpy()
+    steps = sum(1 for _ in itertools.islice(batches, reader.steps))
+    return {"first": steps * reader.batch_size / (time.perf_counter() - started), "later": rate(batches, path)}
 
 
 def write(peer, workload, source, out):
@@ -257,7 +258,7 @@ def write(peer, workload, source, out):
 
 def read(peer, workload, path):
     if peer == "shardwright":
-        return {"its own threads": own_rate(workload, path)}
+        return own_rates(workload, path)
     settings = {"no workers": 0, f"{CORES} processes": CORES}
     if peer == "grain":
         settings[f"{CORES} threads"] = -CORES
@@ -272,23 +273,19 @@ def feed(path, batch_size):
     return {"records": rate(itertools.islice(batches, WARM_UP_BATCHES, None), path)}
 
 
-def limits(path):
+def limit(path):
     """The least that a reader without mapped files must do: one copy, with no checksum, parsing or shuffle."""
-    files = sorted(Path(path).glob("*.tfrecord"))
-    # Whole pages: some processors copy slowly to memory that is a few bytes out of step with its source.
-    batches = np.frombuffer(mmap.mmap(-1, CORES * BATCH_BYTES), np.uint8).reshape(CORES, -1)
-    batches.fill(1)
 
-    def read_share(core):
-        for name in files:
-            with open(name, "rb", buffering=0) as file:
-                for start in range(core * BATCH_BYTES, name.stat().st_size, CORES * BATCH_BYTES):
-                    os.preadv(file.fileno(), [batches[core]], start)
+    def read_shard(shard):
+        buffer = mmap.mmap(-1, READ_BYTES)  # Some processors copy slowly to memory that is out of step with its source.
+        with open(shard, "rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
 
     started = time.perf_counter()
     with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(read_share, range(CORES)))
-    return {"bytes": sum(file.stat().st_size for file in files) / (time.perf_counter() - started)}
+        list(pool.map(read_shard, Path(path).glob("*.tfrecord")))
+    return {"seconds": time.perf_counter() - started}
 
 
 def look_up(path):

@@ -5,69 +5,61 @@ import os
 
 import numpy as np
 import workloads
-from measure import HERE, heading, in_turn, row, run, script, size, verdict, warm
+from measure import HERE, heading, in_turn, row, run, script, size, warm
 
-ROUNDS = 3
+ROUNDS, OWN_ROUNDS = 3, 5  # An epoch of ours is so short that it varies most.
 PEERS = {"litdata": "litdata", "lance": "Lance", "datasets": "`datasets`", "grain": "Grain"}
-GOALS = {"table": 10, "small": 3, "large": 1, "pairs": 1.5}  # How many times faster than the best peer ours must be.
-RELEASE_GOALS = {"table": 4, "small": 2.5, "large": 3}
+ARRAYS = ("table", "small", "large")
 # MLPerf Storage's settings: a record's bytes, the batch, and the records a second that one H100 takes.
 MODELS = {"ResNet-50": (114_660, 400, 1786), "CosmoFlow": (2_828_486, 1, 286), "3D U-Net": (146_600_628, 7, 21.7)}
 MODEL_BYTES = 2_100_000_000
-LOOK_UP_GOALS = {"table": 107, "tokens": 135}  # In microseconds.
 TOKENS = 2048
 
 
-def _best(found):
-    setting = max(found.said, key=found.said.get)
-    return found.said[setting], setting
-
-
 def _peer_rate(folder, peer, workload):
+    """Its best rate, and the setting that gave it."""
     command, source = [os.environ["PEERS_PYTHON"], HERE / "loader_peers.py"], workloads.source(folder, workload)
     path = workloads.made(
         folder / f"{peer}-{workload}", lambda out: run([*command, "write", peer, workload, source, out])
     )
     warm(path)
-    return _best(run([*command, "read", peer, workload, path]))
+    return max((rate, setting) for setting, rate in run([*command, "read", peer, workload, path]).said.items())
+
+
+def _rates(found):
+    return f"{found.said['first']:,.0f}; {found.said['later']:,.0f} ({found.peak:.0f} MB)"
 
 
 def batches(folder, converted, *only):
-    """`converted(folder, workload)` gives our dataset of a workload, in the page cache."""
-    heading("Batches without TensorFlow, in records a second", "workload", "`numpy()`", *PEERS.values(), "ours against")
-    for workload in only or GOALS:
-        command = script("loader_peers.py", "read", "shardwright", workload, converted(folder, workload))
-        own = in_turn({"ours": command}, ROUNDS, by=_best)["ours"]
-        theirs = {peer: _peer_rate(folder, peer, workload) for peer in PEERS}
-        goal, rival = GOALS[workload], max(theirs, key=theirs.get)
-        rate, _ = _best(own)
-        row(
-            workload,
-            f"{rate:,.0f} ({own.peak:.0f} MB)",
-            *(f"{found:,.0f} ({setting})" for found, setting in theirs.values()),
-            f"{PEERS[rival]}: {verdict(rate / theirs[rival][0], goal)}",
-        )
+    """`converted(folder, workload)` gives our dataset of a workload, in the page cache.
 
-
-def against_release(folder, converted, *only):
-    """$RELEASE_PYTHON is that of an environment in which the release is installed. Both read the same shards."""
-    heading("`numpy()` against the release", "workload", "records a second", "release", "ours against", "GB/s", "limit")
-    for workload in only or RELEASE_GOALS:
+    $RELEASE_PYTHON is that of an environment in which the release is installed. It reads the same shards.
+    """
+    columns = "workload", "`numpy()`", "0.1", *PEERS.values(), "against 0.1", "against the best", "GB/s", "limit"
+    heading("Batches without TensorFlow, in records a second: the first epoch; later", *columns)
+    for workload in only or (*ARRAYS, "pairs"):
         path = converted(folder, workload)
         command = script("loader_peers.py", "read", "shardwright", workload, path)
-        found = in_turn({"ours": command, "release": [os.environ["RELEASE_PYTHON"], *command[1:]]}, ROUNDS, by=_best)
-        rates = {name: _best(each)[0] for name, each in found.items()}
+        commands = {"ours": command, "release": [os.environ["RELEASE_PYTHON"], *command[1:]]}
+        own, release = in_turn(commands, OWN_ROUNDS, by=lambda found: found.said["first"]).values()
+        first, later = own.said["first"], own.said["later"]
+        speeds = _against_limit(later * size(path) / workloads.ROWS[workload], path) if workload in ARRAYS else ("", "")
+        theirs = [_peer_rate(folder, peer, workload) for peer in PEERS]
+        best, _ = max(theirs)
         row(
             workload,
-            *(f"{rates[name]:,.0f} ({each.peak:.0f} MB)" for name, each in found.items()),
-            verdict(rates["ours"] / rates["release"], RELEASE_GOALS[workload]),
-            *_against_limit(rates["ours"] * size(path) / workloads.ROWS[workload], path),
+            _rates(own),
+            _rates(release),
+            *(f"{rate:,.0f} ({setting})" for rate, setting in theirs),
+            f"{first / release.said['first']:.2f}x; {later / release.said['later']:.2f}x",
+            f"{first / best:.2f}x; {later / best:.2f}x",
+            *speeds,
         )
 
 
 def _against_limit(rate, path):
     """Our gigabytes a second, and those of only reading the shards into memory."""
-    limit = in_turn({"limit": script("loader_peers.py", "limits", path)}, ROUNDS)["limit"].said["bytes"]
+    limit = size(path) / in_turn({"limit": script("loader_peers.py", "limit", path)}, ROUNDS)["limit"].said["seconds"]
     return f"{rate / 1e9:.1f}", f"{limit / 1e9:.1f} ({rate / limit:.0%})"
 
 
@@ -86,13 +78,13 @@ def accelerators(folder, *only):
         path = workloads.made(folder / f"dataset-of-{record_bytes}", functools.partial(_write_noise, record_bytes))
         warm(path)
         command = script("loader_peers.py", "feed", path, batch_size)
-        found = in_turn({"ours": command}, ROUNDS, by=_best)["ours"]
+        found = in_turn({"ours": command}, ROUNDS, by=lambda found: found.said["records"])["ours"]
         rate = found.said["records"]
         row(
             model,
             f"{record_bytes / 1e6:.3g} MB",
             f"{rate:,.0f} ({found.peak:,.0f} MB)",
-            verdict(rate / appetite, 1),
+            f"{rate / appetite:.1f}",
             *_against_limit(rate * record_bytes, path),
         )
 
@@ -106,10 +98,8 @@ def _write_tokens(out):
 
 
 def look_ups(folder, converted):
-    heading("Look-ups, in microseconds a record", "workload", "`sw.open(...)[i]`", "goal", "256 at once")
+    heading("Look-ups, in microseconds a record", "workload", "`sw.open(...)[i]`", "256 at once")
     datasets = {"table": converted(folder, "table"), "tokens": workloads.made(folder / "dataset-tokens", _write_tokens)}
     commands = {name: script("loader_peers.py", "look_up", path) for name, path in datasets.items()}
     for name, found in in_turn(commands, ROUNDS, by=lambda found: found.said["single"]).items():
-        goal = LOOK_UP_GOALS[name]
-        missed = "" if found.said["single"] <= goal else ", **missed**"
-        row(name, f"{found.said['single']:.0f}", f"{goal}{missed}", f"{found.said['batched']:.0f}")
+        row(name, f"{found.said['single']:.0f}", f"{found.said['batched']:.0f}")

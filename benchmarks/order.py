@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measure import heading, in_turn, row, run, script, verdict, warm
+from measure import heading, in_turn, row, run, script, warm
 
 SENTENCES, MEDIAN, SIGMAS, MANY, ROWS = 200_000, 200, (0.5, 1.0), 10_000_000, 1_000_000
 BATCH, ROUNDS, STAGES, STAGE_STEPS = 256, 3, 100, 100
@@ -99,10 +99,9 @@ def section(folder):
     for sigma, way in itertools.product(SIGMAS, ("numpy", "dataset")):
         write(folder / f"sentences-{sigma}", lambda sigma=sigma: sentences(SENTENCES, MEDIAN, sigma))
         both = without, own = compare(way, folder, [f"padded:{sigma}", f"buckets:{sigma}"], "rate")
-        goal = "goal 85%" if own["real"] >= 0.85 else "goal 85%, **missed**"
-        real = f"{own['real']:.1%} ({goal}), from {without['real']:.1%}"
+        real = f"{own['real']:.1%}, from {without['real']:.1%}"
         rates = (f"{each['rate']:,.0f} records/s" for each in both)
-        row(sigma, f"`{way}()`", real, *rates, verdict(own["rate"] / without["rate"], 0.8))
+        row(sigma, f"`{way}()`", real, *rates, f"{own['rate'] / without['rate']:.2f}x")
 
     columns = "read", "fixed mix", "schedule", "time", "first batch at step 0", "at step 10^9"
     heading(f"A schedule of {STAGES} stages", *columns)
@@ -111,7 +110,7 @@ def section(folder):
     for way in ("numpy", "dataset"):
         fixed, near, far = compare(way, folder, ["fixed:0", "schedule:0", f"schedule:{10**9}"], "rate")
         rates = (f"{each['rate']:,.0f} records/s" for each in (fixed, near))
-        slowdown = verdict(fixed["rate"] / near["rate"], 1.1, at_most=True)
+        slowdown = f"{fixed['rate'] / near['rate']:.2f}x"
         row(f"`{way}()`", *rates, slowdown, f"{near['first']:.2f} s", f"{far['first']:.2f} s")
 
     write(folder / "many", lambda: sentences(MANY, 4, 0.5))

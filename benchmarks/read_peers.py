@@ -39,11 +39,6 @@ def parser(workload, parse):
     return decode
 
 
-def tutorial(workload, path):
-    records = tf.data.TFRecordDataset(sorted(glob.glob(f"{path}/train-*"))).repeat().shuffle(BUFFER[workload])
-    return records.map(parser(workload, tf.io.parse_single_example)).batch(BATCH[workload], drop_remainder=True)
-
-
 def tuned(workload, path):
     files = tf.data.Dataset.list_files(f"{path}/train-*", seed=0).repeat()
     records = files.interleave(tf.data.TFRecordDataset, 8, num_parallel_calls=tf.data.AUTOTUNE, deterministic=False)

@@ -16,15 +16,14 @@ import photos
 import versions
 import windows
 import workloads
-from measure import HERE, SHARDWRIGHT, Timing, evict, heading, in_turn, ratios, row, run, script, timed, verdict, warm
+from measure import HERE, SHARDWRIGHT, Timing, evict, heading, in_turn, ratios, row, run, script, timed, warm
 from scale import width
 
 ROUNDS = 3
 CONVERTS = ("table", "small", "large", "csv", "parquet", "pairs")
 DICTS = 500_000
-CHOICES = ("mix", "subset")
-# The batches of one epoch, and the goal against the tutorial's reader.
-READS = {"table": (3907, 7), "small": (1954, 5), "large": (125, None), "pairs": (63, None)}
+READERS = ("shardwright", "tuned", "mix", "subset")
+READS = {"table": 3907, "small": 1954, "large": 125, "pairs": 63}  # The batches of one epoch.
 
 
 def ours(source, out, *flags):
@@ -49,44 +48,26 @@ def warmed(folder, workload, scale):
 
 
 def convert(folder, *only):
-    peers = {"usual_loop": "usual loop", "loop": "tuned loop", "beam": "stock Beam", "plain": "2-process loop"}
-    heading("Convert", "workload", "shardwright", "its memory", *peers.values())
-    out, found = folder / "out", {}
-    for workload in only or CONVERTS:
-
-        def commands(scale, workload=workload):
-            source = warmed(folder, workload, scale)
-            names = ["loop"]
-            if source.suffix == ".h5":
-                names += ["usual_loop", "beam"]
-            own = {"plain": script("plain_loop.py", source, out, 2), "ours": ours(source, out)}
-            return {name: script("write_peers.py", name, source, out) for name in names} | own
-
-        runs = found[workload] = timed(commands, ROUNDS, out)
-        against = (ratios(runs[peer], runs["ours"]) if peer in runs else "" for peer in peers)
-        row(workload, runs["ours"], f"{runs['ours'].whole.peak:.0f} MB", *against)
-    print()
-    if {"csv", "parquet"} <= found.keys():
-        slower = verdict(found["csv"]["ours"].whole.seconds / found["parquet"]["ours"].whole.seconds, 1.5, at_most=True)
-        print(f"- csv takes {slower} the time of parquet.")
-
-
-def convert_against_release(folder, *only):
     """$RELEASE_PYTHON is that of an environment in which the release is installed."""
-    heading(
-        "Convert, against the release", "workload", "ours", "memory", "release", "ratio", "copy", "against the copy"
-    )
+    peers = {"release": "0.1", "plain": "2-process loop", "loop": "TensorFlow loop", "beam": "stock Beam"}
+    heading("Convert", "workload", "shardwright", "its memory", "copy and sync", "our time, net", *peers.values())
     out = folder / "out"
     for workload in only or CONVERTS:
 
         def commands(scale, workload=workload):
             source = warmed(folder, workload, scale)
-            own, copy = ours(source, out), script("write_peers.py", "copy", source, out)
-            return {"ours": own, "release": [os.environ["RELEASE_PYTHON"], *own[1:]], "copy": copy}
+            own, names = ours(source, out), ["copy", "loop", *(["beam"] if source.suffix == ".h5" else [])]
+            return {
+                "ours": own,
+                "release": [os.environ["RELEASE_PYTHON"], *own[1:]],
+                "plain": script("plain_loop.py", source, out, 2),
+                **{name: script("write_peers.py", name, source, out) for name in names},
+            }
 
-        own, release, copy = timed(commands, ROUNDS, out).values()
-        slower = verdict(own.net / copy.net, 1.2, at_most=True) if workload in workloads.SHAPES else ""
-        row(workload, own, f"{own.whole.peak:.0f} MB", release, ratios(release, own), f"{copy.net:.2f} s", slower)
+        runs = timed(commands, ROUNDS, out)
+        own, copy = runs["ours"], runs["copy"].net
+        against = (ratios(runs[peer], own) if peer in runs else "" for peer in peers)
+        row(workload, own, f"{own.whole.peak:.0f} MB", f"{copy:.2f} s", f"{own.net / copy:.2f}x", *against)
 
 
 def start(folder):
@@ -94,23 +75,10 @@ def start(folder):
     commands = {"help": [*SHARDWRIGHT, "--help"], "tiny": ours(warmed(folder, "table", 0), out)}
     runs = in_turn(commands, 7, out)
     runs |= in_turn({"plain": ours(small, out), "shuffled": ours(small, out, "--shuffle")}, ROUNDS, out)
-    slower = verdict(runs["shuffled"].seconds / runs["plain"].seconds, 2.5, at_most=True)
+    slower = runs["shuffled"].seconds / runs["plain"].seconds
     print(f"\n- `--help` takes {runs['help'].seconds:.2f} s.")
-    print(f"- Converting 100 rows takes {runs['tiny'].seconds:.2f} s (goal 1.2 s).")
-    print(f"- small with `--shuffle`: {runs['shuffled']}, or {slower} the time without.")
-
-
-def long_table(folder):
-    out = folder / "out"
-
-    def commands(scale):
-        source = warmed(folder, "table", 10 * scale)
-        return {"plain": script("plain_loop.py", source, out, 2), "ours": ours(source, out)}
-
-    runs = timed(commands, ROUNDS, out)
-    faster = verdict(runs["plain"].net / runs["ours"].net, 2.5)
-    own = f"{runs['ours']} and {runs['ours'].whole.peak:.0f} MB"
-    print(f"\n- 10M table rows in HDF5: {own}; the 2-process loop {runs['plain']}: {faster} net.")
+    print(f"- Converting 100 rows takes {runs['tiny'].seconds:.2f} s.")
+    print(f"- small with `--shuffle`: {runs['shuffled']}, or {slower:.2f}x the time without.")
 
 
 def workers(folder, *only):
@@ -130,7 +98,7 @@ def workers(folder, *only):
             return {count: ours(source, out, *flags, "--workers", count) for count in (1, 2)}
 
         runs = timed(commands, ROUNDS, out)
-        row(titles[workload], runs[1], runs[2], f"{runs[2].whole.peak:.0f} MB", verdict(runs[1].net / runs[2].net, 1.7))
+        row(titles[workload], runs[1], runs[2], f"{runs[2].whole.peak:.0f} MB", f"{runs[1].net / runs[2].net:.2f}x")
 
 
 def functions(folder):
@@ -184,14 +152,7 @@ def reshard(folder):
         runs = timed(commands, ROUNDS, out)
         for job in ("reshard", "merge"):
             own, copy = runs[job], runs[f"copy {job}"].net
-            row(
-                workload,
-                job,
-                own,
-                f"{own.whole.peak:.0f} MB",
-                f"{copy:.2f} s",
-                verdict(own.net / copy, 1.2, at_most=True),
-            )
+            row(workload, job, own, f"{own.whole.peak:.0f} MB", f"{copy:.2f} s", f"{own.net / copy:.2f}x")
 
 
 def pack(folder):
@@ -200,28 +161,19 @@ def pack(folder):
     lengths = np.random.default_rng(0).lognormal(5.5, 1.2, 20_000).astype(int) + 1
     source = sw.Records({"tokens": np.ones(length, np.int32)} for length in lengths).pack("tokens", 2048)
     rows = sw.convert(source, folder / "packed", overwrite=True, quiet=True).records
-    print(f"\n- `pack`: {lengths.sum() / rows / 2048:.1%} real tokens (goal 98%).")
+    print(f"\n- `pack`: {lengths.sum() / rows / 2048:.1%} real tokens.")
 
 
 def read(folder, *only):
-    heading("Read", "workload", "reader", "epoch", "first batch", "process", "classes", "ours against it", "by process")
+    heading("Read", "workload", "reader", "epoch", "first batch", "process", "classes", "its time against ours")
     for workload in only or READS:
-        count, goal = READS[workload]
         dataset = converted(folder, workload)
-        goals = {"shardwright": None, "tuned": 1.0} | ({"tutorial": goal} if goal else {})
-        readers = [*goals, *CHOICES]
-        commands = {peer: script("read_peers.py", peer, workload, dataset, count) for peer in readers}
-        runs = in_turn(commands, ROUNDS, patience=22, by=lambda r: r.said["seconds"])
-        own = runs["shardwright"]
+        commands = {peer: script("read_peers.py", peer, workload, dataset, READS[workload]) for peer in READERS}
+        runs = in_turn(commands, ROUNDS, patience=22, by=lambda found: found.said["seconds"])
+        own = runs["shardwright"].said["seconds"]
         for peer, found in runs.items():
-            times = (f"{found.said[key]:.1f} s" for key in ("seconds", "first"))
-            ratios = ["", ""]
-            if peer in CHOICES:
-                ratios[0] = verdict(found.said["seconds"] / own.said["seconds"], 1.25, at_most=True) + " as long"
-            elif goals[peer]:
-                epoch = verdict(found.said["seconds"] / own.said["seconds"], goals[peer])
-                ratios = [epoch, f"{found.seconds / own.seconds:.2f}x"]
-            row(workload, peer, *times, found, f"{found.said['classes']:.1f}" if goal else "", *ratios)
+            times = (f"{found.said[key]:.2f} s" for key in ("seconds", "first"))
+            row(workload, peer, *times, found, f"{found.said['classes']:.1f}", f"{found.said['seconds'] / own:.2f}x")
 
 
 def validate(folder):
@@ -233,13 +185,12 @@ def validate(folder):
         start_up = in_turn({"ours": [*SHARDWRIGHT, "validate", tiny]}, ROUNDS)["ours"].seconds
         commands = {
             "ours": [*SHARDWRIGHT, "validate", dataset],
-            "read": script("write_peers.py", "read", dataset, tiny),
+            "read": script("loader_peers.py", "limit", dataset),
         }
         for place, prepare in {"the disk": evict, "the page cache": warm}.items():
             runs = in_turn(commands, ROUNDS, before=functools.partial(prepare, dataset))
             own, reading = Timing(runs["ours"], start_up), runs["read"].said["seconds"]
-            slower = verdict(own.net / reading, 2, at_most=True)
-            row(workload, place, own, f"{own.whole.peak:.0f} MB", f"{reading:.2f} s", slower)
+            row(workload, place, own, f"{own.whole.peak:.0f} MB", f"{reading:.2f} s", f"{own.net / reading:.2f}x")
 
 
 def tfds(folder):
@@ -261,7 +212,7 @@ def tfds(folder):
         writes = [run(ours(source, own), own), run(script("write_peers.py", "tfds", source, theirs), theirs)]
         paths = {"shardwright": own, "tfds": theirs / "bench/1.0.0"}
         reads = [
-            run(script("read_peers.py", peer, workload, path, READS[workload][0] // 2)).said["seconds"]
+            run(script("read_peers.py", peer, workload, path, READS[workload] // 2)).said["seconds"]
             for peer, path in paths.items()
         ]
         row(
@@ -275,10 +226,8 @@ def tfds(folder):
 
 SECTIONS = {
     "convert": convert,
-    "convert_against_release": convert_against_release,
     "width": width,
     "start": start,
-    "long_table": long_table,
     "workers": workers,
     "functions": functions,
     "reshard": reshard,
@@ -288,7 +237,6 @@ SECTIONS = {
     "photos": photos.photos,
     "fitted": fitted.fitted,
     "batches": lambda folder, *only: loaders.batches(folder, converted, *only),
-    "read_against_release": lambda folder, *only: loaders.against_release(folder, converted, *only),
     "accelerators": loaders.accelerators,
     "windows": windows.section,
     "order": order.section,

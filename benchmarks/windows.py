@@ -10,7 +10,7 @@ from itertools import islice
 
 import numpy as np
 import workloads
-from measure import heading, in_turn, row, run, script, size, verdict, warm
+from measure import heading, in_turn, row, run, script, size, warm
 from PIL import Image
 
 import shardwright as sw
@@ -100,10 +100,10 @@ def section(folder):
             whole = workloads.made(folder / f"windows-whole{columns}", _write_series, columns, True)
             ours, theirs = _rates(way, cut=cut, whole=whole)
             name = f"{FRAMES} frames of {columns} floats; stored whole, in {size(whole) / size(cut):.1f}x the space"
-            row(name, f"`{way}()`", f"{ours:,.0f}", f"{theirs:,.0f}", f"speed: {verdict(ours / theirs, 0.5)}")
+            row(name, f"`{way}()`", f"{ours:,.0f}", f"{theirs:,.0f}", f"speed: {ours / theirs:.2f}x")
         ours, theirs = _rates(way, robot=robot, images=robot)
         name = f"2 JPEGs of {SIDE} x {SIDE} and {FRAMES} actions; as many images alone"
-        row(name, f"`{way}()`", f"{ours:,.0f}", f"{theirs:,.0f}", f"time: {verdict(theirs / ours, 1.3, at_most=True)}")
+        row(name, f"`{way}()`", f"{ours:,.0f}", f"{theirs:,.0f}", f"time: {theirs / ours:.2f}x")
 
     heading(f"The first batch of windows by group and time, on {MANY:,} records", "cache", "seconds", "peak MB")
     cache = folder / "windows-cache"

@@ -1,37 +1,13 @@
 """What people write by hand, as whole processes: `write_peers.py PEER SOURCE OUT`. None syncs its output."""
 
-import json
-import mmap
 import os
 import shutil
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import plain_loop
 from plain_loop import slabs
 
 SHARDS = 8
-
-
-def building(kinds):
-    """A new Example for each row, as TensorFlow's guide has it."""
-    from tensorflow.core.example.example_pb2 import Example
-    from tensorflow.core.example.feature_pb2 import BytesList, Feature, Features, FloatList, Int64List
-
-    makers = {
-        "bytes_list": lambda value: Feature(bytes_list=BytesList(value=[value])),
-        "float_list": lambda value: Feature(float_list=FloatList(value=[value])),
-        "int64_list": lambda value: Feature(int64_list=Int64List(value=[value])),
-    }
-    named = [(name, makers[kind]) for name, kind in kinds.items()]
-
-    def serialize(row):
-        features = {name: make(value) for (name, make), value in zip(named, row, strict=False)}
-        return Example(features=Features(feature=features)).SerializeToString()
-
-    return serialize
 
 
 def refilling(kinds):
@@ -40,15 +16,11 @@ def refilling(kinds):
     return plain_loop.refilling(kinds, Example())
 
 
-def usual_loop(path, out):
-    loop(path, out, building)
-
-
-def loop(path, out, serializer=refilling):
+def loop(path, out):
     import tensorflow as tf
 
     with tf.io.TFRecordWriter(f"{out}/train.tfrecord") as writer:
-        for record in plain_loop.records(path, serializer):
+        for record in plain_loop.records(path, refilling):
             writer.write(record)
 
 
@@ -101,21 +73,6 @@ def copy(path, out, *more):
     for number, source in enumerate((path, *more)):
         (shutil.copytree if os.path.isdir(source) else shutil.copy)(source, f"{out}/copy-{number}")
     os.sync()
-
-
-def read(path, out):
-    """The limit of `shardwright validate`: here SOURCE is a dataset. It prints its own time."""
-
-    def read_shard(shard):
-        buffer = mmap.mmap(-1, 1 << 20)  # Aligned, and small enough to stay in the processor's cache.
-        with open(shard, "rb", buffering=0) as file:
-            while file.readinto(buffer):
-                pass
-
-    started = time.perf_counter()
-    with ThreadPoolExecutor(2) as threads:
-        list(threads.map(read_shard, Path(path).glob("train-*")))
-    print(json.dumps({"seconds": time.perf_counter() - started}))
 
 
 if __name__ == "__main__":
