@@ -1,14 +1,16 @@
 """The one listing of files, for every source: what some files, folders and globs stand for."""
 
 import fnmatch
+import itertools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 from shardwright import storage
 from shardwright.converters.source import LeftOut
+from shardwright.cores import require_memory
 from shardwright.errors import UsageError, option
 from shardwright.storage.files import Skipped, why_no_file
 from shardwright.storage.paths import matches, natural_key
@@ -20,6 +22,8 @@ _CLUTTER = re.compile(
 )
 _WILDCARD = re.compile(r"(\*\*/|(?<![^/])\*\*$|\*+|\?|\[[^]/]+\])")
 _MEANINGS = {"**/": "((?:.*/)?)", "?": "([^/])"}
+_FILE_BYTES = 300  # What the driver holds for each file, beside its name.
+_NAMES_A_LOOK = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -131,13 +135,13 @@ def _names_at(place: str, folder: str, is_unwanted: Callable[[str], bool], skipp
     """The files of one place, by their paths from its fixed folder."""
     pattern = place[len(folder) :].lstrip("/")
     if not pattern:
-        names = list(storage.walk(folder or "/", is_unwanted, skipped))
+        names = _hold(storage.walk(folder or "/", is_unwanted, skipped))
     elif storage.is_file(place):
         return [] if is_unwanted(pattern) else [pattern]
     elif "**" in pattern and not storage.is_remote(folder) and storage.is_folder(folder):
         # The standard library's glob goes round and round in folders that link to each other.
         glob = Glob.of(pattern)
-        walked = list(storage.walk(folder, is_unwanted, skipped))
+        walked = _hold(storage.walk(folder, is_unwanted, skipped))
         aliases, skipped[:] = follow_links([name for name in walked if not glob.matches(name)], skipped, glob.matches)
         names = [name for name in walked if glob.matches(name)] + aliases
     else:
@@ -145,6 +149,16 @@ def _names_at(place: str, folder: str, is_unwanted: Callable[[str], bool], skipp
     if not names:
         raise UsageError(f"{storage.shown(place)} {'matches' if pattern else 'holds'} no file.")
     return names
+
+
+def _hold(names: Iterator[str]) -> list[str]:
+    """A walk stops as soon as it has met more files than a conversion could hold."""
+    held: list[str] = []
+    while some := list(itertools.islice(names, _NAMES_A_LOOK)):
+        held += some
+        instead = f"Convert some folders at a time, with {option('append', True)}"
+        require_memory("A list of files", len(held), _FILE_BYTES, instead, "file")
+    return held
 
 
 def _expand_glob(place: str, folder: str, is_unwanted: Callable[[str], bool], skipped: list[Skipped]) -> list[str]:

@@ -9,10 +9,11 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from typing import Any
 
-from shardwright import limits, storage
-from shardwright.errors import DataError, UsageError, counted
+from shardwright import storage
+from shardwright.errors import DataError, counted
 from shardwright.format import statistics, versions
 from shardwright.format.manifest import Manifest, Shard, Write, shard_name
 from shardwright.format.schema import Schema
@@ -20,6 +21,7 @@ from shardwright.format.shards import checksum_of
 from shardwright.format.statistics import Statistics
 from shardwright.pipelines.destination import Destination
 from shardwright.pipelines.options import Options
+from shardwright.pipelines.sharding import require_room
 from shardwright.pipelines.workspace import Request, Workspace
 from shardwright.pipelines.write import Rejected, StagedShard, WriteResult, WriteSettings, collect_rejects
 
@@ -63,8 +65,8 @@ def merge_task_results(settings: WriteSettings, source: dict[str, Any], results:
     measured = {}
     for split, name in enumerate(settings.names):
         if settings.counts[split]:
-            parts = [result.statistics.get(split, {}) for result in results]
-            measured[name] = statistics.merge([*parts, settings.passthrough.statistics.get(split, {})])
+            parts = (result.unpack_statistics(split) for result in results)
+            measured[name] = statistics.merge(chain(parts, [settings.passthrough.statistics.get(split, {})]))
     changes = sum((result.changes for result in results), Counter[str]())
     return StagedWrite(
         folder=os.path.basename(settings.folder),
@@ -136,9 +138,7 @@ def _name_shards(
     staged: StagedWrite, kept: tuple[Shard, ...], generation: int, write_id: int, compression: str
 ) -> tuple[list[Shard], dict[str, str]]:
     """The manifest's entries for the new shards, and the staged name of each of their files."""
-    count = len(kept) + len(staged.shards)
-    if count > limits.SHARDS:
-        raise UsageError(f"The dataset would have {count:,} shards, over the limit of {limits.SHARDS:,}.")
+    require_room(len(kept), len(staged.shards))
     shards, numbers = [], _find_next_numbers(kept)
     moves: dict[str, str] = {}
     for shard in staged.shards:

@@ -23,6 +23,7 @@ from shardwright.converters.source import (
     Survey,
     spans,
 )
+from shardwright.cores import require_memory
 from shardwright.errors import DataError, Error, UsageError, listing, option
 from shardwright.format.manifest import Manifest, check_split_name
 from shardwright.format.schema import Schema, rounded_features
@@ -32,8 +33,8 @@ from shardwright.pipelines.destination import inherit_split_rules
 from shardwright.pipelines.execution.runner import LARGE_BYTES, Runner
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.sharding import SourceTask
-from shardwright.pipelines.splits.feature_scan import FeatureScan
-from shardwright.pipelines.splits.seeded import find_members
+from shardwright.pipelines.splits.feature_scan import SCAN_BYTES, FeatureScan
+from shardwright.pipelines.splits.seeded import count_members
 from shardwright.pipelines.splits.splitter import Splitter
 from shardwright.pipelines.steps.chain import survey_source
 from shardwright.pipelines.steps.step import Stepping
@@ -45,6 +46,7 @@ from shardwright.schema.resemblance import looks_like_label
 _MANY_IMAGES = 4000
 _SMALL_SOURCE_BYTES = 2_000_000_000
 _NAMES_SHOWN = 20
+_POSITION_BYTES = 24
 _SORTED_RUN = 4  # In a random order, a label stays the same for fewer records than this, unless one class is most.
 
 
@@ -95,6 +97,8 @@ class Plan:
     def shard_tasks(self) -> list[SourceTask]:
         """Tasks that each write one shard of every split or, of a wide table with small shards, several."""
         count = min(max(self.shards), sharding.count_affordable_tasks(self.size, len(self.rules.schema)))
+        instead = f"Raise {option('shards')}"
+        require_memory("Writing a shard", self.survey.count // count, _POSITION_BYTES, instead)
         return list(sharding.make_shard_tasks(self.survey, self.counts, self.shards, count))
 
 
@@ -201,6 +205,7 @@ class Planner:
         for name in plan.names:  # They may come from the data.
             check_split_name(name)
         self._require_records(plan)
+        sharding.require_room(len(self._kept.shards) if self._kept else 0, sum(plan.shards))
         if self._options.strict:
             self.decisions.require_no_change()
         plan.notes[:0] = map(str, self.decisions.taken)
@@ -216,7 +221,7 @@ class Planner:
         options = self._settle_options(FeatureScan(survey, rules, self._site.choose_scan(survey)))
         assert survey.splits is not None
         names, assignment = survey.splits
-        counts = [sum(map(len, find_members(assignment, split))) for split in range(len(names))]
+        counts = [count_members(assignment, split) for split in range(len(names))]
         record_bytes = sharding.estimate_record_bytes(survey, rules.schema)
         return Plan(
             survey=survey,
@@ -267,6 +272,8 @@ class Planner:
         assert survey.splits is not None
         for name, feature in scan.singles.items():
             if looks_like_label(name, feature):
+                instead = f"Pass {option('shuffle', True)} or {option('shuffle', False)}"
+                require_memory(f"To tell whether the records are sorted by {name}", survey.count, SCAN_BYTES, instead)
                 labels = scan.read_values(name).hashes[survey.splits[1] == 0]
                 runs, classes = np.count_nonzero(np.diff(labels)) + 1, len(np.unique(labels))
                 if 1 < classes <= runs < 2 * classes and len(labels) >= _SORTED_RUN * runs:

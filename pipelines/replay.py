@@ -23,6 +23,7 @@ from shardwright import storage
 from shardwright.converters import descriptions
 from shardwright.converters.decisions import DECIDED, Decided, Decisions, with_options
 from shardwright.converters.source import Source
+from shardwright.cores import require_memory
 from shardwright.errors import DataError, Error, StorageError, UsageError, counted
 from shardwright.format.manifest import Manifest, Shard, Write
 from shardwright.format.schema import Schema
@@ -110,6 +111,7 @@ class Replay:
     @classmethod
     def of(cls, root: str, manifest: Manifest, write: Write, given: Source | str | None, runner: Runner) -> "Replay":
         """`given` is the source, or where the one on record has moved to, or None for that one where it was."""
+        require_memory("To replay a write", write.records, 24, "Convert its source again")
         with storage.explain_errors(), answered_by_commands(lambda answers: ""):  # No flag of this command answers.
             return _Readings(root, manifest, write, given, runner).replay()
 

@@ -25,6 +25,7 @@ _SMALL_SHARD_BYTES, _SMALL_SHARDS = 4_000_000, 16
 _SHARD_MULTIPLE = 4  # So that 2 or 4 workers finish together.
 # At the limit of their number, shards grow. But a plan takes a byte a record, and a small file can declare trillions.
 _MOST_RECORDS_TO_GROW = 1 << 32
+_MOST_TASKS = 1 << 15  # Of a stage. The graph has each, and the driver each one's result, so past 4 TB they grow.
 _ENTRY_BYTES = 9  # About what protobuf adds to a feature's name and value.
 # A task pays a fixed price for each feature. So many bytes of a feature repay that, and so few prices go unnoticed.
 _FEATURE_BYTES, _FREE_FEATURES = 16_000, 4096
@@ -98,16 +99,30 @@ def count_shards(counts: Sequence[int], record_bytes: float, options: Options) -
     return planned
 
 
+def require_room(kept: int, added: int) -> None:
+    """For a write that adds shards to those of a dataset."""
+    if kept + added > limits.SHARDS:
+        fewer = (
+            f"raise {option('shard_size')} to make {limits.SHARDS - kept:,} at most, or "
+            if kept < limits.SHARDS
+            else ""
+        )
+        raise UsageError(
+            f"The dataset would have {kept + added:,} shards, over the limit of {limits.SHARDS:,}. "
+            f"To go on, {fewer}convert into a new dataset and read both as a mix."
+        )
+
+
 def count_range_tasks(size: float, features: int) -> int:
-    """Small tasks for a small source, to keep the cores busy. For a large one, tasks of about a shard's size."""
+    """Small tasks for a small source, to keep the cores busy. For a large one, tasks of a shard's size or more."""
     if size <= _SMALL_SHARDS * _SHARD_BYTES:
         return min(_SMALL_SHARDS, math.ceil(size / _SMALL_SHARD_BYTES), count_affordable_tasks(size, features))
-    return _count_large_pieces(size)
+    return min(_MOST_TASKS, _count_large_pieces(size))
 
 
 def count_affordable_tasks(size: float, features: int) -> int:
     """With more, the time for a wide table would grow with its tasks, and not with its cells."""
-    return max(1, _FREE_FEATURES // features, math.ceil(size / features / _FEATURE_BYTES))
+    return min(_MOST_TASKS, max(1, _FREE_FEATURES // features, math.ceil(size / features / _FEATURE_BYTES)))
 
 
 def _count_large_pieces(size: float) -> int:
@@ -137,7 +152,10 @@ def _cut_split(assignment: Array, split: int, count: int, shards: int) -> Iterat
     """The positions of each shard of a split."""
     chunks, held = find_members(assignment, split), np.zeros(0, np.int64)
     for size in np.diff(shard_edges(count, shards)):
-        while len(held) < size:
-            held = np.concatenate([held, next(chunks)])
+        parts, length = [held], len(held)
+        while length < size:
+            parts.append(next(chunks))
+            length += len(parts[-1])
+        held = np.concatenate(parts) if len(parts) > 1 else held
         yield held[:size]
         held = held[size:]

@@ -57,6 +57,18 @@ class Spill:
 
 
 @dataclass(frozen=True)
+class Spills:
+    """Those of some consecutive tasks of a pass, with the same `buckets`. As a list they would fill the graph."""
+
+    level: int
+    numbers: range
+    buckets: range
+
+    def __iter__(self) -> Iterator[Spill]:
+        return (Spill(f"spill-{self.level}-{number}", self.buckets) for number in self.numbers)
+
+
+@dataclass(frozen=True)
 class ScatterTask:
     source: SourceTask
     spill: Spill
@@ -67,7 +79,7 @@ class ScatterTask:
 
 @dataclass(frozen=True)
 class RegroupTask:
-    inputs: Sequence[Spill]
+    inputs: Spills
     spill: Spill
 
 
@@ -77,7 +89,7 @@ class GatherTask:
 
     place: ShardPlace
     buckets: range
-    inputs: Sequence[Spill]
+    inputs: Sequence[Spills]
 
 
 @dataclass(frozen=True)
@@ -88,7 +100,7 @@ class Buckets:
 
     @classmethod
     def of(cls, plan: Plan) -> "Buckets":
-        return cls([np.array(list(_find_lows(plan, split)), np.uint64) for split in range(len(plan.names))])
+        return cls([np.fromiter(_find_lows(plan, split), np.uint64) for split in range(len(plan.names))])
 
     def of_split(self, split: int) -> range:
         first = sum(map(len, self.lows[:split]))
@@ -120,8 +132,7 @@ def write_shuffled(plan: Plan, settings: WriteSettings, runner: Runner) -> list[
     """Write all shards of a plan, with the records in the order of their keys."""
     buckets = Buckets.of(plan)
     sources = plan.range_tasks(count_range_tasks(plan.size, len(plan.rules.schema)))
-    first, regroupings = plan_passes(len(sources), sum(map(len, buckets.lows)))
-    last = [task.spill for task in regroupings[-1]] if regroupings else first
+    first, regroupings, last = plan_passes(len(sources), sum(map(len, buckets.lows)))
     gather_tasks, gather_records = _plan_gathering(plan, buckets, last)
 
     def make_stage(label: str, name: str, function: Any, tasks: Sequence[Any], **more: Any) -> Stage[WriteResult]:
@@ -161,39 +172,40 @@ def _is_whole(stage: Stage[WriteResult]) -> bool:
     return len(results) == len(stage.tasks) and all(in_parallel(stage.checkpoints.is_whole, results))
 
 
-def plan_passes(scatter_tasks: int, buckets: int) -> tuple[list[Spill], list[list[RegroupTask]]]:
-    """The spills of the scatter tasks, and the tasks of each regrouping. All passes divide about equally finely."""
+def plan_passes(scatter_tasks: int, buckets: int) -> tuple[Spills, list[list[RegroupTask]], list[Spills]]:
+    """The spills of the scatter tasks, the tasks of each regrouping, and the spills that are left to gather.
+
+    All passes divide about equally finely.
+    """
     passes = next(count for count in itertools.count(1) if FAN_OUT**count >= buckets)
     fan_out = next(count for count in itertools.count(1) if count**passes >= buckets)
     whole = range(0, buckets, fan_out ** (passes - 1))
-    first = spills = [Spill(f"spill-0-{number}", whole) for number in range(scatter_tasks)]
-    regroupings = []
+    first = Spills(0, range(scatter_tasks), whole)
+    groups, regroupings = [first], []
     for level in range(1, passes):
         tasks: list[RegroupTask] = []
-        for wide, inputs in _group_by_buckets(spills).items():
+        before, groups = groups, []
+        for group in before:
             # A task takes one of `fan_out` ranges from as many spills, so it is as large as a task of the pass before.
-            shares = [inputs[start : start + fan_out] for start in range(0, len(inputs), fan_out)]
-            for low, share in itertools.product(wide, shares):
+            wide, starts = group.buckets, range(0, len(group.numbers), fan_out)
+            shares = [replace(group, numbers=group.numbers[start : start + fan_out]) for start in starts]
+            for low in wide:
                 narrow = range(low, min(low + wide.step, wide.stop), wide.step // fan_out)
-                tasks.append(RegroupTask(share, Spill(f"spill-{level}-{len(tasks)}", narrow)))
+                groups.append(Spills(level, range(len(tasks), len(tasks) + len(shares)), narrow))
+                tasks += map(RegroupTask, shares, groups[-1])
         regroupings.append(tasks)
-        spills = [task.spill for task in tasks]
-    return first, regroupings
+    return first, regroupings, groups
 
 
-def _group_by_buckets(spills: Sequence[Spill]) -> dict[range, list[Spill]]:
-    return {buckets: list(own) for buckets, own in itertools.groupby(spills, lambda spill: spill.buckets)}
-
-
-def _plan_gathering(plan: Plan, buckets: Buckets, spills: Sequence[Spill]) -> tuple[list[GatherTask], list[int]]:
+def _plan_gathering(plan: Plan, buckets: Buckets, groups: Sequence[Spills]) -> tuple[list[GatherTask], list[int]]:
     """A task for each shard, and its records."""
-    groups, width = list(_group_by_buckets(spills).values()), len(spills[0].buckets)
+    width = len(groups[0].buckets)
     tasks, records = [], []
     for split, shards in enumerate(plan.shards):
         of_split = buckets.of_split(split)
         for number in range(shards):
             own = of_split[len(of_split) * number // shards : len(of_split) * (number + 1) // shards]
-            inputs = [spill for group in groups[own[0] // width : own[-1] // width + 1] for spill in group]
+            inputs = groups[own[0] // width : own[-1] // width + 1]
             tasks.append(GatherTask(ShardPlace(split, number), own, inputs))
         records += np.diff(shard_edges(plan.counts[split], shards)).tolist() if shards else []
     return tasks, records
@@ -255,7 +267,7 @@ def scatter(task: ScatterTask, settings: WriteSettings, buckets: Buckets) -> Wri
 
 
 def regroup(task: RegroupTask, settings: WriteSettings) -> WriteResult:
-    segments = _SpillReader(task.inputs, settings).find_segments(task.spill.buckets.start)
+    segments = _SpillReader([task.inputs], settings).find_segments(task.spill.buckets.start)
     starts = offsets_of(np.array([segment.size for segment in segments], np.int64)).tolist()
     runs = itertools.groupby(zip(starts, segments, strict=False), lambda pair: pair[0] // BUCKET_BYTES)
     memory = Recycler()
@@ -317,8 +329,8 @@ def _write_run(file: BinaryIO, records: _Records, buckets: range, memory: Recycl
 class _SpillReader:
     """Finds the segments of ascending buckets. It reads each index once, and holds only those that it still needs."""
 
-    def __init__(self, spills: Sequence[Spill], settings: WriteSettings) -> None:
-        self._spills, self._settings = spills, settings
+    def __init__(self, groups: Sequence[Spills], settings: WriteSettings) -> None:
+        self._spills, self._settings = [spill for group in groups for spill in group], settings
         self._indexes: dict[str, list[Array]] = {}
 
     def find_segments(self, bucket: int) -> list[_Segment]:

@@ -5,6 +5,8 @@ it may be tried again, and a later run spares it if its result and its files are
 """
 
 import itertools
+import json
+import zlib
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -63,20 +65,27 @@ class WriteResult:
     """What a task learnt of the records that it encoded, and what it left in the job's folder.
 
     Attributes:
-        statistics: By the split's number.
+        packed_statistics: By the split's number. The driver holds all results, and as dicts these would fill it.
         changes: How many images were normalised, by what was done to them.
         files: The size of each file that it left, by name.
         content: The sum of a hash of each record that it encoded.
         met_probe: Whether one of those records is among the job's `probes`.
     """
 
-    statistics: dict[int, Statistics] = field(default_factory=dict)
+    packed_statistics: dict[int, bytes] = field(default_factory=dict)
     changes: Counter[str] = field(default_factory=Counter)
     rejects: list[Rejected] = field(default_factory=list)
     shards: list[StagedShard] = field(default_factory=list)
     files: dict[str, int] = field(default_factory=dict)
     content: int = 0
     met_probe: bool = False
+
+    def unpack_statistics(self, split: int) -> Statistics:
+        return json.loads(zlib.decompress(self.packed_statistics[split])) if split in self.packed_statistics else {}
+
+
+def pack_statistics(measured: Statistics) -> bytes:
+    return zlib.compress(json.dumps(measured).encode(), 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -211,6 +220,7 @@ class TaskEncoder:
 
     def __init__(self, task: SourceTask, settings: WriteSettings) -> None:
         self.result = WriteResult()
+        self._measured: dict[int, Statistics] = {}
         self._task, self._settings, self._memory = task, settings, Recycler()
 
     def encode(self) -> Iterator[Encoded]:
@@ -223,6 +233,7 @@ class TaskEncoder:
                 result.met_probe = bool(np.isin(checks, probes).any())
             yield records
             del records  # It would still be there while the next block is encoded.
+        result.packed_statistics = {split: pack_statistics(own) for split, own in self._measured.items()}
 
     def _encode_or_pass(self) -> Iterator[Encoded]:
         part, targets = self._task.part, self._settings.passthrough.targets
@@ -248,7 +259,7 @@ class TaskEncoder:
 
     def _encode_share(self, share: Block, split: int, rejects: list[Reject]) -> Iterator[Encoded]:
         """The share's good records, if any. They are measured before they are framed, as both may take a copy."""
-        rules, measured = self._settings.rules, self.result.statistics
+        rules, measured = self._settings.rules, self._measured
         good, examples = encode_block(share, rules)
         rejects += good.rejects
         self.result.changes.update(good.notes)

@@ -36,9 +36,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from shardwright import storage
+from shardwright import limits, storage
 from shardwright.codec.memory import Recycler
-from shardwright.errors import Error
+from shardwright.errors import Error, UsageError, size_text
 from shardwright.readers import cache
 from shardwright.readers.batches.fetching import Shards
 from shardwright.readers.batches.streams import map_groups
@@ -53,6 +53,7 @@ _FIRST_ENVIRONMENT = "/proc/self/environ"
 QUESTION, RECORDS, ERROR = ".ask", ".tfrecord", ".error"
 SEPARATOR = "_"
 _SIGN_OF_LIFE = "open-while-the-process-that-built-the-dataset-runs"  # TensorFlow's error quotes this name.
+_MOST_SHARDS_OF_A_GRAPH = 1 << 14
 _GROUP_BYTES = 8 << 20
 _MOST_GROUP_STEPS = 32  # So that a slow model does not look like a dropped iterator.
 _GROUPS_AHEAD = 4
@@ -70,8 +71,15 @@ def has_exact_reads() -> bool:
 
 
 def needs_relay(plan: ReadPlan) -> bool:
-    """False if TensorFlow can read every shard by itself, and then fetches little more than it uses."""
+    """False if TensorFlow can read every shard by itself, and then fetches little more than it uses.
+
+    A graph that reads by itself holds where each run starts, which it takes a look into every index to learn.
+    """
     remote = [span for span in plan.spans if storage.is_remote(span.url)]
+    if len(remote) > limits.CHECKED_SHARDS or len(plan.spans) > _MOST_SHARDS_OF_A_GRAPH:
+        return True
+    if plan.listed_bytes > limits.GRAPH_BYTES:
+        return True
     if not remote:
         return False
     # A graph knows where runs start, and not single records. A compressed shard it reads from the start, for each lane.
@@ -80,7 +88,13 @@ def needs_relay(plan: ReadPlan) -> bool:
 
 
 def own_paths(plan: ReadPlan) -> list[str]:
-    """For each span, a path that TensorFlow can open. Shards in other stores than gs:// are copied now."""
+    """For a graph that reads by itself, a path for each span. Shards in other stores than gs:// are copied now."""
+    if plan.listed_bytes > limits.GRAPH_BYTES:
+        raise UsageError(
+            f"A graph that runs elsewhere, as with service=, lists each chosen record. For {plan.record_count:,} that "
+            f"takes {size_text(plan.listed_bytes)}, over TensorFlow's limit of {size_text(limits.GRAPH_BYTES)}. Read "
+            "on the machine that trains, or a slice at a time, such as 'train[:10%]'."
+        )
     paths: list[str] = []
     for (root, is_direct), spans in groupby(plan.spans, lambda span: (span.root, span.url.startswith(CLOUD_STORAGE))):
         if is_direct:

@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from shardwright.errors import UsageError, counted, size_text
+
 WORKER_BYTES = 400_000_000  # What one worker of a conversion is given room for.
 
 
@@ -29,6 +31,19 @@ def available_memory(system: Path = Path("/")) -> float:
     for group in _control_groups(system, "memory"):
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
     return min(limits)
+
+
+def require_memory(what: str, count: int, bytes_each: float, instead: str, noun: str = "record") -> None:
+    """For all that keeps something for each record: refuse it before it starts, if this machine cannot hold that.
+
+    `bytes_each` is at the low end, so that what would have worked is not refused.
+    """
+    if count * bytes_each > (memory := available_memory()):
+        raise UsageError(
+            f"{what} takes about {bytes_each:,.0f} bytes of memory for each {noun}, which is "
+            f"{size_text(count * bytes_each)} for {count:,}. With the {size_text(memory)} that are free, the limit is "
+            f"{counted(int(memory / bytes_each), noun)}.\n{instead}, or use a machine with more memory."
+        )
 
 
 def default_workers(system: Path = Path("/")) -> int:

@@ -1,8 +1,10 @@
 """One feature's value in each record of a source, for what groups or orders records by it.
 
-Values come as hashes, so memory is 8 bytes a record whatever the feature holds.
+Values come as hashes, so memory does not depend on what the feature holds. It does grow with the records, and a scan
+of more than this machine can hold is refused before it reads any.
 """
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,20 +14,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardwright import limits
 from shardwright.blocks.columns import Block, Column
 from shardwright.blocks.conform import Rules, conform
 from shardwright.converters.decisions import CASES
-from shardwright.converters.source import Mapper, PartTask, Rows, Survey, scan_spans
-from shardwright.errors import DataError, UsageError, option
+from shardwright.converters.source import Mapper, PartTask, Rows, Survey, scan_spans, spans
+from shardwright.cores import require_memory
+from shardwright.errors import DataError, Placeholder, UsageError, option
 from shardwright.format.hashing import hash_bytes
 from shardwright.format.schema import Schema
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature
 
-GAP = 0
+GAP, NO_CHOICE = 0, 255
 _STRETCHES, _STRETCH = 4, 4096
 _FIRST_RECORDS = 64
+_MOST_CHOICES_A_TASK = 1 << 22
+SCAN_BYTES, _TIME_BYTES = 26, 32  # For each record: its value, and what it takes to sort or to group that.
 
 
 def is_single(feature: Feature) -> bool:
@@ -44,6 +50,18 @@ class Values:
 
     hashes: Array
     texts: dict[int, str]
+    first_gap: int | None
+
+
+@dataclass(frozen=True)
+class Choices:
+    """A feature of few values, in a byte a record. `codes` index `texts`, and a gap or a bad record has NO_CHOICE.
+
+    Of over `limits.SPLITS` values, `texts` has some more than that, and the codes mean nothing.
+    """
+
+    codes: Array
+    texts: list[str]
     first_gap: int | None
 
 
@@ -76,10 +94,27 @@ class FeatureScan:
     def read_values(self, name: str, *, most_texts: int = 0, case: str = "", spans: Sequence[Rows] = ()) -> Values:
         """Over `most_texts` distinct values give over that many `texts`. Text is put into `case`, one of CASES."""
         read = partial(_read_values, name=name, rules=self._narrow_rules(name), most_texts=most_texts, case=case)
+        if not spans:
+            self.require_memory(name, SCAN_BYTES)
         results = self.map(f"Reading {name}", read, self._make_tasks(spans))
         texts = {key: text for result in results for key, text in result.texts.items()}
         gaps = [result.first_gap for result in results if result.first_gap is not None]
         return Values(np.concatenate([result.hashes for result in results]), texts, min(gaps, default=None))
+
+    def read_choices(self, name: str) -> Choices:
+        read = partial(_read_choices, name=name, rules=self._narrow_rules(name))
+        cuts = scan_spans(self.survey.count)
+        if cuts[0].count > _MOST_CHOICES_A_TASK:
+            cuts = spans(self.survey.count, _MOST_CHOICES_A_TASK)
+        results = self.map(f"Reading {name}", read, self._make_tasks(cuts))
+        texts = {key: text for own, _, _ in results for key, text in own.items()}
+        numbers, codes = {key: number for number, key in enumerate(texts)}, np.empty(self.survey.count, np.uint8)
+        for rows, (own, packed, _) in zip(cuts, results, strict=True) if len(texts) <= limits.SPLITS else ():
+            renumbered = np.full(NO_CHOICE + 1, NO_CHOICE, np.uint8)
+            renumbered[: len(own)] = [numbers[key] for key in own]
+            codes[rows.start : rows.stop] = renumbered[np.frombuffer(zlib.decompress(packed), np.uint8)]
+        gaps = [gap for _, _, gap in results if gap is not None]
+        return Choices(codes, list(texts.values()), min(gaps, default=None))
 
     def sample_counts(self, name: str) -> Array:
         """How often each value comes, in a few stretches of a large source, and in all of a small one."""
@@ -100,6 +135,7 @@ class FeatureScan:
     def read_times(self, name: str) -> Times | None:
         """None if no record has one."""
         read = partial(_read_times, name=name, rules=self._narrow_rules(name))
+        self.require_memory(name, _TIME_BYTES)
         blocks = [block for result in self.map(f"Reading {name}", read, self._make_tasks(())) for block in result]
         if not blocks:
             return None
@@ -119,8 +155,15 @@ class FeatureScan:
     def _narrow_rules(self, name: str) -> Rules:
         return replace(self.rules, schema={name: self.rules.schema[name]}, recipes={})
 
-    def _make_tasks(self, spans: Sequence[Rows]) -> list[PartTask]:
-        return [PartTask(rows, self.survey.part(rows)) for rows in spans or scan_spans(self.survey.count)]
+    def require_memory(self, name: str, bytes_each: int) -> None:
+        instead = (
+            f"Convert the source in parts, with {option('append', True)}. Or give each record's split in a feature, "
+            f"with {option('split_column', Placeholder('FEATURE'))}"
+        )
+        require_memory(f"Splitting by {name}", self.survey.count, bytes_each, instead)
+
+    def _make_tasks(self, cuts: Sequence[Rows]) -> list[PartTask]:
+        return [PartTask(rows, self.survey.part(rows)) for rows in cuts or scan_spans(self.survey.count)]
 
 
 def _read_blocks(task: PartTask, name: str, rules: Rules) -> Iterator[Block]:
@@ -147,6 +190,14 @@ def _read_values(task: PartTask, name: str, rules: Rules, most_texts: int, case:
         if first_gap is None and column.present is not None and not column.present.all():
             first_gap = int(block.positions[column.present.argmin()])
     return Values(hashes, texts, first_gap)
+
+
+def _read_choices(task: PartTask, name: str, rules: Rules) -> tuple[dict[int, str], bytes, int | None]:
+    """The texts by their hashes, each record's index into those, compressed, and the first gap."""
+    values, codes = _read_values(task, name, rules, limits.SPLITS, ""), np.full(task.rows.count, NO_CHOICE, np.uint8)
+    for number, key in enumerate(values.texts if len(values.texts) <= limits.SPLITS else ()):
+        codes[values.hashes == np.uint64(key)] = number
+    return values.texts, zlib.compress(codes.tobytes(), 1), values.first_gap
 
 
 def _find_distinct(column: Column) -> tuple[list[Any], Array]:

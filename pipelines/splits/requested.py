@@ -46,6 +46,7 @@ from shardwright.schema.feature import Feature
 from shardwright.schema.resemblance import looks_like_label
 
 _SHARE_OPTIONS = ("splits", "split_at", "split_by", "stratify", "ordered")
+_STRATIFYING_BYTES = 42
 INDEPENDENT = Answer("the records are independent", {"split_by": NO_GROUPS})
 
 
@@ -55,10 +56,10 @@ def answer_with_groups(name: str) -> Answer:
 
 @dataclass(frozen=True)
 class _Pool:
-    """The records that are divided: those at `positions`, or all."""
+    """The records that are divided: those that are `chosen`, or all."""
 
     scan: FeatureScan
-    positions: Array | None
+    chosen: Array | None
 
     @property
     def survey(self) -> Survey:
@@ -66,10 +67,10 @@ class _Pool:
 
     @property
     def count(self) -> int:
-        return self.survey.count if self.positions is None else len(self.positions)
+        return self.survey.count if self.chosen is None else int(np.count_nonzero(self.chosen))
 
     def of(self, by_position: Array) -> Array:
-        return by_position if self.positions is None else by_position[self.positions]
+        return by_position if self.chosen is None else by_position[self.chosen]
 
 
 class Divider:
@@ -125,8 +126,7 @@ class Divider:
         if own and not divided:
             return replace(survey, is_divided=True)
         kept = [name for name in own if name not in divided]
-        positions = np.flatnonzero(np.isin(own_assignment, [own.index(name) for name in divided])) if kept else None
-        pool = _Pool(scan, positions)
+        pool = _Pool(scan, np.array([name in divided for name in own])[own_assignment] if kept else None)
         if not self.options.names_its_splits and self.options.append and len(self._stored_splits) == 1:
             self.options = replace(self.options, split=self._stored_splits[0])
         if series is None and overlap and overlap.series and set(overlap.series) <= set(scan.singles):
@@ -136,10 +136,10 @@ class Divider:
         assignment, how = self._assign(pool, known_series, overlap, are_made=series is None)
         names = [*self.options.split_names, *kept]
         self.how = f"{self.how}, with {listing(divided)} divided: {how}" if kept else how
-        if positions is not None:
+        if pool.chosen is not None:
             renumbered = np.array([names.index(name) if name in kept else 0 for name in own], np.uint8)
             of_all = renumbered[own_assignment]
-            of_all[positions] = assignment
+            of_all[pool.chosen] = assignment
             assignment = of_all
         survey = replace(survey, splits=(names, assignment), is_divided=True)
         if series is None and overlap and self.options.ordered and survey.groups is None and survey.scale == 1:
@@ -215,6 +215,7 @@ class Divider:
         elif options.stratify:
             name = _find_only_label(pool.scan.rules.schema) if options.stratify is True else options.stratify
             pool.scan.require(name, "stratify")
+            pool.scan.require_memory(name, _STRATIFYING_BYTES)
             assignment = assign_stratified(of_firsts(pool.scan.read_values(name).hashes), counts, key)
             how = f"{how}, stratified by {name}"
         else:

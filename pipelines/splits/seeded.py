@@ -13,8 +13,8 @@ from shardwright.converters.splits import apportion
 from shardwright.format.hashing import mix, salt
 from shardwright.schema.dtypes import Array
 
-_POSITIONS_AT_ONCE = 1 << 20
-_BIN_BITS = 18
+_POSITIONS_AT_ONCE = 1 << 16  # They stay in the processor's cache.
+_FEWEST_BINS, _BINS_A_RANK = 1 << 16, 32
 
 
 def shuffle_keys(positions: Array, seed: int) -> Array:
@@ -23,31 +23,39 @@ def shuffle_keys(positions: Array, seed: int) -> Array:
 
 
 def find_members(assignment: Array, split: int) -> Iterator[Array]:
-    """The positions of one split, a million or so at a time."""
+    """The positions of one split, some thousands at a time."""
     for start in range(0, len(assignment), _POSITIONS_AT_ONCE):
         yield np.flatnonzero(assignment[start : start + _POSITIONS_AT_ONCE] == split) + start
+
+
+def count_members(assignment: Array, split: int) -> int:
+    stretches = spans(len(assignment), _POSITIONS_AT_ONCE)
+    return sum(int(np.count_nonzero(assignment[rows.start : rows.stop] == split)) for rows in stretches)
 
 
 def find_keys_at_ranks(keys: Callable[[], Iterator[Array]], ranks: Sequence[int]) -> Array:
     """What sorting all `keys()` would put at `ranks`, in two passes and little memory.
 
     Keys are uniform, so their top bits deal them evenly into bins. The first pass counts each bin, which tells
-    the bin of each rank. The second keeps and sorts only the keys of those bins.
+    the bin of each rank. The second keeps and sorts only the keys of those bins, which are a few in a hundred.
     """
     if not ranks:
         return np.zeros(0, np.uint64)
 
-    def bins(some: Array) -> Array:
-        return (some >> np.uint64(64 - _BIN_BITS)).view(np.int64)
+    bits = (max(_FEWEST_BINS, _BINS_A_RANK * len(ranks)) - 1).bit_length()
 
-    counts = np.zeros(1 << _BIN_BITS, np.int64)
+    def bins(some: Array) -> Array:
+        return (some >> np.uint64(64 - bits)).view(np.int64)
+
+    counts = np.zeros(1 << bits, np.int64)
     for some in keys():
-        counts += np.bincount(bins(some), minlength=len(counts))
+        np.add.at(counts, bins(some), 1)
     ends = np.cumsum(counts)
     holders = np.searchsorted(ends, ranks, side="right")
     is_needed = np.zeros(len(counts), bool)
     is_needed[holders] = True
-    kept = np.sort(np.concatenate([some[is_needed[bins(some)]] for some in keys()]))
+    kept = np.concatenate([some[is_needed[bins(some)]] for some in keys()])
+    kept.sort()
     kept_ends = np.cumsum(np.where(is_needed, counts, 0))
     found: Array = kept[kept_ends[holders] - (ends[holders] - ranks)]
     return found
@@ -65,9 +73,10 @@ def assign_at_random(counts: Sequence[int], key: int) -> Array:
         return (mix(rows.positions(), key) for rows in stretches)
 
     thresholds = find_keys_at_ranks(keys, [rank for rank in np.cumsum(counts)[:-1].tolist() if rank < sum(counts)])
-    assignment = np.empty(sum(counts), np.uint8)
+    assignment = np.zeros(sum(counts), np.uint8)
     for rows, some in zip(stretches, keys(), strict=True):
-        assignment[rows.start : rows.stop] = np.searchsorted(thresholds, some, side="right")
+        for threshold in thresholds:
+            assignment[rows.start : rows.stop] += some >= threshold
     return assignment
 
 

@@ -20,10 +20,9 @@ from shardwright.converters.source import Mapper, Overlap, Survey, digest
 from shardwright.converters.splits import NO_GROUPS, SPLIT_WORDS, names_an_id, split_in
 from shardwright.converters.surveys import TILE_PARENT
 from shardwright.errors import DataError, counted, listing, option
-from shardwright.format.hashing import mix
 from shardwright.format.schema import Schema
 from shardwright.pipelines.options import Options
-from shardwright.pipelines.splits.feature_scan import FeatureScan, Values
+from shardwright.pipelines.splits.feature_scan import NO_CHOICE, Choices, FeatureScan
 from shardwright.pipelines.splits.requested import INDEPENDENT, Divider, answer_with_groups
 from shardwright.pipelines.splits.series import find_steps_back, find_time_features, mostly_go_forward
 from shardwright.questions import Answer
@@ -148,14 +147,14 @@ class Splitter:
         options = self.options
         name = options.split_column or options.decided.column
         if name in (scan.singles if options.split_column else new):
-            values = _read_column(name, scan)
+            values = scan.read_choices(name)
         elif name or self._is_replay or options.own_splits is False:
             return survey
         else:
             has_several = survey.splits is not None and len(survey.splits[0]) > 1
             likely = [name for name, feature in new.items() if _may_hold_splits(name, feature)]
             for name in [] if has_several and options.own_splits else likely:
-                values = _read_column(name, scan)
+                values = scan.read_choices(name)
                 if self._takes_column(name, values, survey):
                     self._divider.decide(column=name)
                     break
@@ -165,15 +164,16 @@ class Splitter:
         self._divider.how = f"from the values of {name}"
         return replace(survey, splits=splits)
 
-    def _takes_column(self, name: str, values: Values, survey: Survey) -> bool:
-        names_splits, texts = holds_splits(name, values), listing(list(values.texts.values()))
+    def _takes_column(self, name: str, values: Choices, survey: Survey) -> bool:
+        names_splits, texts = holds_splits(name, values), listing(values.texts)
         if names_splits is False:
             return False
         from_column = Answer(f"{name} holds the splits", {"split_column": name}, without=["split"])
         if survey.splits is not None and len(survey.splits[0]) > 1:
             names, assignment = survey.splits
-            pairs = np.unique(mix(values.hashes, 0) ^ assignment)
-            if len(pairs) > len(names):
+            is_met = np.zeros((len(names), NO_CHOICE + 1), bool)
+            is_met[assignment, values.codes] = True
+            if is_met.sum() > len(names):
                 self._divider.ask(
                     f"The names tell some splits ({listing(names)}), and feature {name} tells others ({texts}).",
                     from_column,
@@ -308,11 +308,7 @@ def _find_repeating_ids(scan: FeatureScan, singles: Mapping[str, Feature], times
     return [name for _, name in sorted(found, key=lambda item: item[0])][:_MOST_CANDIDATES]
 
 
-def _read_column(name: str, scan: FeatureScan) -> Values:
-    return scan.read_values(name, most_texts=limits.SPLITS)
-
-
-def _assign_by_column(name: str, values: Values, scan: FeatureScan) -> tuple[list[str], Array]:
+def _assign_by_column(name: str, values: Choices, scan: FeatureScan) -> tuple[list[str], Array]:
     """The names of the splits, and each position's index into them."""
     if not 0 < len(values.texts) <= limits.SPLITS:
         raise DataError(
@@ -322,19 +318,17 @@ def _assign_by_column(name: str, values: Values, scan: FeatureScan) -> tuple[lis
     if values.first_gap is not None:
         raise scan.refuse_gap(name, values.first_gap)
     splits = _name_splits(name, values.texts)
-    names = sorted(set(splits.values()), key=_rank)
-    assignment = np.zeros(len(values.hashes), np.uint8)  # A bad record is rejected from whichever split.
-    for key, split in splits.items():
-        assignment[values.hashes == np.uint64(key)] = names.index(split)
-    return names, assignment
+    names = sorted(set(splits), key=_rank)
+    by_code = np.zeros(NO_CHOICE + 1, np.uint8)  # A bad record is rejected from whichever split.
+    by_code[: len(splits)] = list(map(names.index, splits))
+    return names, by_code[values.codes]
 
 
-def _name_splits(feature: str, texts: dict[int, str]) -> dict[int, str]:
+def _name_splits(feature: str, texts: Sequence[str]) -> list[str]:
     """A split's name for each value. Spaces around a value do not count, and other signs become underscores."""
-    names = {key: re.sub(r"\W", "_", text.strip()) for key, text in texts.items()}
+    names = [re.sub(r"\W", "_", text.strip()) for text in texts]
     first_with: dict[str, str] = {}
-    for key, name in names.items():
-        text = texts[key].strip()
+    for text, name in zip(map(str.strip, texts), names, strict=True):
         if not 0 < len(name) <= _NAME_LENGTH:
             raise DataError(f"Feature {feature!r} has the value {text!r}, and a split's name has 1 to 64 letters.")
         # Some file systems could not tell their shards apart, and the likely cause is a slip.
@@ -355,9 +349,9 @@ def _may_hold_splits(name: str, feature: Feature) -> bool:
     return _LIKELY_NAME.search(name) is not None and (feature.dtype == "text" or bool(feature.classes))
 
 
-def holds_splits(name: str, values: Values) -> bool | None:
+def holds_splits(name: str, values: Choices) -> bool | None:
     """None where some values name several splits, and others name none. A mode of travel may be the train."""
-    found = [split_in(text.strip()) for text in values.texts.values()]
+    found = [split_in(text.strip()) for text in values.texts]
     splits = {word.split for word in found if word}
     if len(splits) < (1 if "split" in name.lower() else 2) or len(found) > _MOST_LIKELY_VALUES:
         return False

@@ -10,6 +10,7 @@ from typing import cast
 
 from shardwright import storage
 from shardwright.converters.source import Context, Source, Survey, base_of, digest, steps_of
+from shardwright.cores import require_memory
 from shardwright.errors import DataError, option, size_text, unknown
 from shardwright.pipelines.steps import retyping
 from shardwright.pipelines.steps.step import Downstream, Step, StepContext, Stepping
@@ -60,6 +61,10 @@ def run_steps(source: Source, context: Context, stepping: Stepping) -> Survey:
     survey = replace(survey, features=survey.features | dict(base.schema or {}))
     survey = lend(0).examine(_add_to_stamp(survey, base.describe()))
     for number, step in enumerate(steps, 1):
+        bytes_each = step.estimate_memory(survey, is_sample=stepping.is_sample)
+        require_memory(
+            "A step", survey.count, bytes_each, f"Convert the source in parts, with {option('append', True)}"
+        )
         survey = _add_to_stamp(step.apply(survey, lend(number)), step.describe())
         if not survey.count:
             raise DataError("No record is left after the steps.")

@@ -43,6 +43,10 @@ class Step(ABC):
     def apply(self, survey: Survey, context: "StepContext") -> Survey:
         """The survey of the records that this step makes of those of `survey`."""
 
+    def estimate_memory(self, survey: Survey, *, is_sample: bool) -> float:
+        """The bytes that the driver holds for each record of `survey`, at the least."""
+        return 24
+
     def precede(self, downstream: "Downstream") -> "Downstream":
         """What becomes of the records that go into this step, given what becomes of those that come out."""
         return replace(downstream, keeps_features=False, reads_large_images=False)

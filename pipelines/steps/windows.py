@@ -65,6 +65,9 @@ class Windows(Step):
     def precede(self, downstream: Downstream) -> Downstream:
         return replace(super().precede(downstream), makes_windows=True)
 
+    def estimate_memory(self, survey: Survey, *, is_sample: bool) -> float:
+        return 38
+
     def apply(self, survey: Survey, context: StepContext) -> Survey:
         splitting, by = context.splitting, tuple(self.by or ())
         if is_one_series := by == (NO_GROUPS,) and NO_GROUPS not in survey.features:

@@ -23,6 +23,7 @@ from shardwright.codec.framing import READ_BYTES, Frames, gather
 from shardwright.codec.memory import Recycler
 from shardwright.errors import DataError
 from shardwright.format.shard_reading import read_frames
+from shardwright.format.shards import ENTRY_BYTES, MAPPED_RECORDS
 from shardwright.readers.cache import CachedShard
 from shardwright.readers.order.changes import blame_changes
 from shardwright.readers.order.plan import ReadPlan
@@ -138,24 +139,22 @@ class Shards:
         self.plan, self.paths = plan, [span.url for span in plan.spans]
         self.is_compressed = np.array([span.shard.compression != "none" for span in plan.spans])
         self.is_remote = np.array([storage.is_remote(path) for path in self.paths])
-        self.cached = self._find_in_cache()
-        self._index_urls = [storage.join(span.root, span.shard.index) for span in plan.spans]
         self._firsts = offsets_of(np.array([span.records for span in plan.spans]))
-        self._ends = np.where(
-            self.is_compressed, [index[-1] for index in plan.indexes], [span.shard.bytes for span in plan.spans]
-        )
-        # From here on, only `locate` looks into the indexes.
+        self._indexes, self._space = plan.indexes, Space.from_environment() if self.is_remote.any() else None
         self.record_bytes, self.held_steps = plan.record_bytes, max(1, plan.held_records // plan.batch_size)
+        self.cached: dict[int, CachedShard] = {}  # By span. Of many shards, only those that `locate` has met.
+        if len(plan.spans) <= limits.CHECKED_SHARDS:
+            self._find_in_cache(np.arange(len(plan.spans)))
+        else:
+            for watch in plan.watches:  # Else each thread would read the long manifest for its first look.
+                watch.check()
 
-    def _find_in_cache(self) -> dict[int, CachedShard]:
-        """By span, those in a store."""
-        remote = np.flatnonzero(self.is_remote).tolist()
-        if not remote:
-            return {}
-        space = Space.from_environment()
-        with ThreadPoolExecutor(_REMOTE_READS) as pool:
-            found = pool.map(lambda span: CachedShard.of(self.paths[span], self.plan.spans[span].shard, space), remote)
-            return dict(zip(remote, found, strict=True))
+    def _find_in_cache(self, spans: Array) -> None:
+        new = [span for span in spans[self.is_remote[spans]].tolist() if span not in self.cached]
+        if new and (space := self._space):
+            with ThreadPoolExecutor(_REMOTE_READS) as pool:
+                found = pool.map(lambda span: CachedShard.of(self.paths[span], self.plan.spans[span].shard, space), new)
+                self.cached.update(zip(new, found, strict=True))
 
     def error(self, record: int, cause: str) -> DataError:
         """An error that names a record's shard, and its number there."""
@@ -170,17 +169,21 @@ class Shards:
     def locate(self, records: Array) -> tuple[Array, Array, Array]:
         """The span of each of some ascending records, and the bytes of its shard at which it starts and stops."""
         edges = np.searchsorted(records, self._firsts)
-        counts = np.diff(edges)
-        rows, starts, stops = np.empty((3, len(records)), np.int64)
-        for span in np.flatnonzero(counts).tolist():
-            own, index, url = slice(edges[span], edges[span + 1]), self.plan.indexes[span], self._index_urls[span]
+        used = np.flatnonzero(np.diff(edges))
+        for span in used.tolist():
+            own = self.plan.spans[span]
+            if own.shard.records <= MAPPED_RECORDS or storage.is_remote(own.root):
+                continue
             # A long index is mapped, and a look at a part of it that is gone would kill the process.
-            if not storage.is_remote(url) and storage.size(url) < index.nbytes:
-                raise self.error(records[own.start], "its index has been cut short")
-            rows[own] = self.rows_of(span, records[own])
-            starts[own], stops[own] = index[rows[own]], index[1:][rows[own]]
-        spans, lengths = np.repeat(np.arange(len(counts)), counts), stops - starts - framing.OVERHEAD
-        is_wrong = (starts < rows * framing.OVERHEAD) | (stops > np.repeat(self._ends, counts))
+            if storage.size(os.path.join(own.root, own.shard.index)) < ENTRY_BYTES * (own.shard.records + 1):
+                raise self.error(records[edges[span]], "its index has been cut short")
+        self._find_in_cache(used)
+        counts = edges[used + 1] - edges[used]
+        spans = np.repeat(used, counts)
+        rows = records + np.repeat(self._indexes.starts[used] - self._firsts[used], counts)
+        starts, stops = self._indexes.look_up(spans, rows)
+        lengths = stops - starts - framing.OVERHEAD
+        is_wrong = (starts < rows * framing.OVERHEAD) | (stops > np.repeat(self._indexes.sizes[used], counts))
         is_wrong |= (lengths < 0) | (lengths > limits.RECORD_BYTES)
         is_wrong[1:] |= (starts[1:] < stops[:-1]) & (spans[1:] == spans[:-1])
         if is_wrong.any():

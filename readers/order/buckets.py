@@ -21,7 +21,7 @@ from shardwright import storage
 from shardwright.errors import UsageError, counted
 from shardwright.format.shard_reading import read_blocks
 from shardwright.readers.order.columns import cached_values
-from shardwright.readers.order.deals import Pools
+from shardwright.readers.order.deals import Pools, require_lists
 from shardwright.readers.order.mix import Ingredient
 from shardwright.readers.order.selection import Span
 from shardwright.readers.order.steps import ceil_divide, is_whole_number
@@ -79,6 +79,7 @@ class Bucketing:
 
         Sizes are chosen from the ingredients that have a share. `longest` is what the transforms cut each feature to.
         """
+        require_lists("buckets=", int(pools.sizes.sum()), 16)
         members, lengths = [], []
         first = 0
         for ingredient, start, size in zip(ingredients, pools.starts, pools.sizes, strict=True):

@@ -40,7 +40,7 @@ class Watch:
         with storage.explain_errors():
             try:
                 stamp = storage.stamp(self.url)
-                is_unchanged = stamp == self._stamp or self.checksums.issubset(storage.read(self.url).split(b'"'))
+                is_unchanged = stamp == self._stamp or not self.checksums.difference(storage.read(self.url).split(b'"'))
             except FileNotFoundError:
                 is_unchanged = False
         if not is_unchanged:

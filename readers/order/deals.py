@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.blocks.columns import Column
+from shardwright.cores import require_memory
 from shardwright.errors import DataError, UsageError, counted
 from shardwright.format import hashing
 from shardwright.format.shard_reading import read_blocks
@@ -80,6 +81,11 @@ class Pools:
         return replace(self, sizes=self.sizes[self.is_open], members=members, shares=shares, counts=counts, later=())
 
 
+def require_lists(what: str, records: int, bytes_each: int) -> None:
+    """For all that lists the members of pools."""
+    require_memory(what, records, bytes_each, "Read a slice at a time, such as 'train[:10%]'")
+
+
 def _check_indices(indices: Any, count: int) -> Array:
     """A user's `indices` into `count` records, as a copy. They may be given as a mask over all the records."""
     try:
@@ -119,6 +125,7 @@ def gather_pools(mix: Mix, indices: Any, balance: str | None, *, training: bool)
     if not isinstance(balance, str):
         raise UsageError(f"balance= takes the name of a feature, not {balance!r}.")
     mix.require_agreement([balance])
+    require_lists("balance=", int(sizes.sum()), 40)
     members, class_sizes = [], []
     for ingredient, first in zip(mix.ingredients, starts_of(sizes), strict=True):
         records = np.arange(ingredient.selection.records) if chosen is None else chosen
@@ -134,6 +141,7 @@ def gather_pools(mix: Mix, indices: Any, balance: str | None, *, training: bool)
 def records_with(mix: Mix, name: str, indices: Any) -> tuple[Array, int]:
     """The numbers of those among `indices`, or among all records, that have a feature; and the count of the others."""
     selection = mix.ingredients[0].selection
+    require_lists(f"To leave out the records with no {name!r}", selection.records, 32)
     records = np.arange(selection.records) if indices is None else _check_indices(indices, selection.records)
     has_value = np.zeros(selection.records, bool)
     for first, column in _read_columns(selection.spans, records, name, selection.schema[name]):

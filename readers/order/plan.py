@@ -8,19 +8,17 @@ that a training order is given here is part of the released order, and must not 
 import functools
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from shardwright import storage
-from shardwright.codec.framing import OVERHEAD
 from shardwright.errors import UsageError, counted
-from shardwright.format.shards import read_index, record_extents
 from shardwright.readers.order.changes import Watch, watches_of
-from shardwright.readers.order.deals import Deal, Pools, deal_seats
+from shardwright.readers.order.deals import Deal, Pools, deal_seats, require_lists
 from shardwright.readers.order.draws import DealtOrder, DrawnOrder
+from shardwright.readers.order.indexes import Indexes, Pages
 from shardwright.readers.order.runs import TrainingOrder
 from shardwright.readers.order.schedule import Rests, ScheduledOrder, count_cursors
 from shardwright.readers.order.selection import Span, locate
@@ -36,8 +34,6 @@ _MOST_RUNS = 1 << 19  # The table of runs is a constant of the graph, and is per
 _BOOKKEEPING_BYTES = 64  # The memory that a held record takes beyond its own bytes.
 LARGE_RECORD_BYTES = 1 << 16  # From here on, a seek for each record costs less than a copy through a window.
 _EVALUATION_RUN_BYTES = 8_000_000
-_REMOTE_INDEX_READS = 32
-_MOST_CHECKED_ENTRIES = 1 << 22  # Of longer indexes, only the entries at which a read starts or ends are checked.
 
 # Only for draws:
 _MOST_HELD = 1 << 17  # More records would only make the runs longer, and the first batch later.
@@ -66,7 +62,7 @@ class Runs:
 
 @dataclass(frozen=True, kw_only=True)
 class ReadPlan:
-    """How the records of some `spans` are read. Their indexes are loaded on first use."""
+    """How the records of some `spans` are read. Their indexes are loaded as they are needed."""
 
     spans: Sequence[Span]
     batch_size: int
@@ -76,8 +72,8 @@ class ReadPlan:
     lanes: int | None
     pad: bool
     row_weight: float | None = None
-    # By shard. Plans that are derived from each other, as those of buckets are, share it.
-    known_indexes: dict[str, Array] = field(default_factory=dict, repr=False, compare=False)
+    # Plans that are derived from each other, as those of buckets are, share it.
+    pages: Pages = field(default_factory=Pages, repr=False, compare=False)
     series: Series | None = None  # With it, each record that is drawn is the anchor of a window.
 
     def __post_init__(self) -> None:
@@ -90,11 +86,11 @@ class ReadPlan:
         if not self.training:
             return EvaluationOrder(**division, pad=self.pad, row_weight=self.row_weight)
         lanes = self.lane_count(workers)
-        window = math.ceil(self.held_records / lanes)
-        return TrainingOrder(**division, run_lengths=self.runs.lengths, lanes=lanes, window=window, seed=self.seed)
+        window, lengths = math.ceil(self.held_records / lanes), np.diff(self._run_edges)
+        return TrainingOrder(**division, run_lengths=lengths, lanes=lanes, window=window, seed=self.seed)
 
     def _divide(self, worker: int, workers: int, replicas: int) -> dict[str, Any]:
-        """What every order is told. The indexes are loaded, so that a damaged one stops a job before it reads."""
+        """What every order is told. The indexes are checked, so that a damaged one stops a job before it reads."""
         self.require_divisible(workers, "workers")
         _ = self.indexes
         return {
@@ -128,6 +124,7 @@ class ReadPlan:
     def listed(self) -> "DrawPlan":
         """An evaluation's plan in a form that can give a worker any of the records, and not only a range."""
         count = self.record_count
+        require_lists("An evaluation on several workers without pad=True", count, 8)
         return self.draw_from(Pools(sizes=np.array([count]), members=np.arange(count), shares=[1.0], counts=[1]))
 
     def require_divisible(self, count: int, what: str) -> None:
@@ -148,25 +145,23 @@ class ReadPlan:
         """For each of an order's record numbers, its place in `spans`, and its number within that span's shard."""
         return locate(self.spans, records)
 
-    def extents(self, span: int, starts: Array, stops: Array) -> tuple[Array, Array]:
-        """The bytes at which some ranges of the records of a span's shard start and end."""
-        return record_extents(self.spans[span].root, self.spans[span].shard, self.indexes[span], starts, stops)
-
-    @property
+    @functools.cached_property
     def record_count(self) -> int:
         return sum(span.records for span in self.spans)
 
     @property
+    def listed_bytes(self) -> int:
+        """About how much a graph holds of the records that are chosen."""
+        return 0
+
+    @functools.cached_property
     def has_compression(self) -> bool:
         return any(span.shard.compression != "none" for span in self.spans)
 
     @functools.cached_property
     def record_bytes(self) -> int:
         """The memory that an average record takes while it is held."""
-        stored = sum(
-            int(index[span.stop] - index[span.start]) for span, index in zip(self.spans, self.indexes, strict=True)
-        )
-        return stored // self.record_count + _BOOKKEEPING_BYTES
+        return int(self.indexes.measure_spans().sum()) // self.record_count + _BOOKKEEPING_BYTES
 
     @property
     def held_records(self) -> int:
@@ -184,36 +179,26 @@ class ReadPlan:
 
     def cut_runs(self, records: Sequence[int]) -> Runs:
         """The runs, with one more edge before each of `records`. Only evaluation's order stays the same for that."""
-        cut_spans, cut_rows = self.locate(np.array([record for record in records if record < self.record_count], int))
-        longest = max(self._wanted_run_length(), math.ceil(self.record_count / _MOST_RUNS))
-        spans, offsets, lengths, sizes = [], [], [], []
-        for number, span in enumerate(self.spans):
-            edges = _run_edges(span, longest)
-            if number in cut_spans and span.shard.compression == "none":
-                edges = np.union1d(edges, cut_rows[cut_spans == number])
-            starts, ends = self.extents(number, edges[:-1], edges[1:])
-            spans.append(np.full(len(edges) - 1, number, np.int32))
-            offsets.append(starts)
-            lengths.append(np.diff(edges))
-            sizes.append(ends - starts)
-        return Runs(np.concatenate(spans), np.concatenate(offsets), np.concatenate(lengths), np.concatenate(sizes))
+        cuts = np.array([record for record in records if record < self.record_count], int)
+        edges = np.union1d(self._run_edges, cuts[~self.indexes.is_compressed[self.locate(cuts)[0]]])
+        (spans, rows), lengths = self.locate(edges[:-1]), np.diff(edges)
+        offsets, ends = self.indexes.find_extents(spans, rows, rows + lengths)
+        return Runs(spans.astype(np.int32), offsets, lengths, ends - offsets)
 
     @functools.cached_property
-    def indexes(self) -> list[Array]:
-        """For each span, the index of its whole shard."""
-        threads = _REMOTE_INDEX_READS if any(storage.is_remote(span.root) for span in self.spans) else 1
-        new = {span.url: span for span in self.spans if span.url not in self.known_indexes}
-        with ThreadPoolExecutor(threads) as pool:
-            loaded = pool.map(lambda span: read_index(span.root, span.shard), new.values())
-            self.known_indexes.update(zip(new, loaded, strict=True))
-        indexes = [self.known_indexes[span.url] for span in self.spans]
-        checks_all = sum(span.records for span in self.spans) <= _MOST_CHECKED_ENTRIES
-        for span, index in zip(self.spans, indexes, strict=True):
-            edges = np.array([span.start, span.stop])
-            if checks_all:  # If the whole is possible and no record is too short, each record is possible.
-                short = span.start + np.flatnonzero(np.diff(index[span.start : span.stop + 1]) < OVERHEAD)
-                edges = np.union1d(edges, [short[0], short[0] + 1]) if len(short) else edges
-            record_extents(span.root, span.shard, index, edges[:-1], edges[1:])
+    def _run_edges(self) -> Array:
+        """The first record of each run, and then the count of all. A span is cut into about equal runs."""
+        longest = max(self._wanted_run_length(), math.ceil(self.record_count / _MOST_RUNS))
+        sizes = self.indexes.stops - self.indexes.starts
+        counts = np.where(self.indexes.is_compressed, 1, ceil_divide(sizes, longest))  # A compressed shard cannot seek.
+        spans = np.repeat(np.arange(len(sizes)), counts)
+        numbers = np.arange(len(spans)) - starts_of(counts)[spans]
+        return np.append(self._span_starts[spans] + numbers * sizes[spans] // counts[spans], self.record_count)
+
+    @functools.cached_property
+    def indexes(self) -> Indexes:
+        indexes = Indexes(self.spans, self.pages)
+        indexes.check()
         return indexes
 
     @functools.cached_property
@@ -238,14 +223,6 @@ class ReadPlan:
         if self.lanes % workers:
             raise UsageError(f"{workers} workers cannot share lanes={self.lanes} equally. Use a multiple of {workers}.")
         return self.lanes
-
-
-def _run_edges(span: Span, longest: int) -> Array:
-    """The records at which a span is cut into about equal runs, with its start and its end."""
-    if span.shard.compression != "none":  # A compressed shard cannot seek, so it is one run.
-        return np.array([span.start, span.stop])
-    count = math.ceil(span.records / longest)
-    return span.start + np.arange(count + 1) * span.records // count
 
 
 @dataclass(frozen=True, eq=False)
@@ -342,7 +319,7 @@ class DrawPlan(ReadPlan):
     def listed(self) -> "DrawPlan":
         return self
 
-    @property
+    @functools.cached_property
     def record_count(self) -> int:
         return int(self.pools.sizes.sum())
 
@@ -387,19 +364,19 @@ class DrawPlan(ReadPlan):
         return self._find_entries(chosen[places], chosen[np.append(places[1:], len(chosen)) - 1])
 
     @property
+    def listed_bytes(self) -> int:
+        """Each member's number and, unless any record may be a frame, at least its share of an entry."""
+        members = 0 if self.pools.members is None else len(self.pools.members)
+        return 8 * members + (0 if self.series else 24 * members // self._entry_records)
+
+    @property
     def _entry_records(self) -> int:
         return max(1, min(_ENTRY_RECORDS, _ENTRY_BYTES // self.record_bytes))
 
     def _find_entries(self, firsts: Array, lasts: Array) -> Entries:
         """The entries for some ascending ranges of records, each of which lies in one span."""
         spans, rows = self.locate(firsts)
-        stops = rows + (lasts - firsts) + 1
-        offsets, ends = np.empty_like(rows), np.empty_like(rows)
-        edges = np.searchsorted(spans, np.arange(len(self.spans) + 1))
-        for number in range(len(self.spans)):
-            own = slice(edges[number], edges[number + 1])
-            offsets[own], ends[own] = self.extents(number, rows[own], stops[own])
-        return Entries(firsts, spans, offsets, ends)
+        return Entries(firsts, spans, *self.indexes.find_extents(spans, rows, rows + (lasts - firsts) + 1))
 
     def _count_fitting(self, memory: int) -> int:
         """The records of as many steps as fit into `memory`, and of one at least."""
@@ -426,20 +403,13 @@ class DrawPlan(ReadPlan):
     @functools.cached_property
     def _piece_lengths(self) -> Array:
         """For each pool of a schedule. They follow from its own dataset alone, so no other changes its order."""
-        pools = self.pools
-        stored = [
-            int(index[span.stop] - index[span.start]) for span, index in zip(self.spans, self.indexes, strict=True)
-        ]
+        pools, stored = self.pools, self.indexes.measure_spans()
         first_spans = np.searchsorted(self._span_starts, starts_of(np.array(pools.records)))
         record_bytes = np.repeat(
             np.add.reduceat(stored, first_spans) // pools.records + _BOOKKEEPING_BYTES, pools.counts
         )
         lengths = np.minimum(self.shuffle_memory // record_bytes, pools.sizes) // count_cursors(self.batch_size)
         return np.where(record_bytes < LARGE_RECORD_BYTES, np.maximum(lengths, 1), 1)
-
-    @functools.cached_property
-    def _is_compressed(self) -> Array:
-        return np.array([span.shard.compression != "none" for span in self.spans])
 
     @functools.cached_property
     def _run_lengths(self) -> Array:
@@ -459,7 +429,8 @@ class DrawPlan(ReadPlan):
         if self.has_compression:
             for pool, (start, size) in enumerate(zip(pools.starts, pools.sizes, strict=True)):
                 touched = self._spans_of(start, size)
-                if self._is_compressed[touched].any():  # Every read inflates its shard from the start, so few are best.
+                # Every read inflates its shard from the start, so few are best.
+                if self.indexes.is_compressed[touched].any():
                     lengths[pool] = size // len(touched)
         return lengths
 

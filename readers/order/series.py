@@ -27,7 +27,7 @@ from shardwright.format.manifest import Write
 from shardwright.format.shard_reading import read_blocks
 from shardwright.questions import Answer, ask
 from shardwright.readers.order.columns import cached_values
-from shardwright.readers.order.deals import Pools, gather_pools
+from shardwright.readers.order.deals import Pools, gather_pools, require_lists
 from shardwright.readers.order.mix import Ingredient, Mix
 from shardwright.readers.order.selection import Span, select
 from shardwright.readers.order.windows import Series, Stencil
@@ -50,6 +50,7 @@ _AS_STORED = Answer("records that are stored side by side follow each other", {"
 
 def find_series(mix: Mix, stencil: Stencil, *, by: Any, every: Any, indices: Any) -> Series:
     """From a Reader's arguments, which are checked."""
+    require_lists("window=", sum(each.selection.records for each in mix.ingredients), 9)
     edges, first = [], 0
     for ingredient in mix.ingredients:
         own = _find_starts(ingredient, stencil, by, every)

@@ -3,6 +3,7 @@
 A manifest is untrusted input. One that loads has values of the right types, and its own files lie in its folder.
 """
 
+import functools
 import json
 import os
 import re
@@ -171,7 +172,7 @@ class Manifest:
             "generation": self.generation,
             "schema": self.schema.to_json(),
             "writes": [asdict(write) for write in self.writes],
-            "shards": [asdict(shard) for shard in self.shards],
+            "shards": [vars(shard) for shard in self.shards],
             "statistics": self.statistics,
         }
         if self.log:
@@ -292,15 +293,18 @@ def _hide_urls(node: Any) -> Any:
 def _build(entry_class: Any, entry: dict[str, Any]) -> Any:
     """An entry of a list from its JSON. Each value must have its field's type, and unknown keys are ignored."""
     values = {}
-    for member in fields(entry_class):
-        if member.name not in entry:
-            continue
-        value = entry[member.name]
-        wanted: Any = getattr(member.type, "__origin__", member.type)  # `dict`, for dict[str, str].
-        if not isinstance(value, wanted) or (wanted is int and value < 0):
-            raise ValueError(f"{member.name!r} is {value!r}")
-        values[member.name] = value
+    for name, wanted in _list_types(entry_class):
+        if name in entry:
+            value = values[name] = entry[name]
+            if not isinstance(value, wanted) or (wanted is int and value < 0):
+                raise ValueError(f"{name!r} is {value!r}")
     return entry_class(**values)
+
+
+@functools.cache
+def _list_types(entry_class: Any) -> list[tuple[str, Any]]:
+    """Each field's name and type: `dict`, for dict[str, str]."""
+    return [(member.name, getattr(member.type, "__origin__", member.type)) for member in fields(entry_class)]
 
 
 def shard_name(split: str, generation: int, number: int) -> str:

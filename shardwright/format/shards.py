@@ -18,9 +18,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from shardwright import storage
+from shardwright import limits, storage
 from shardwright.blocks.columns import BLOCK_BYTES
-from shardwright.codec import framing
 from shardwright.codec.core import crc32c
 from shardwright.codec.framing import Frames
 from shardwright.errors import DataError, option, spelled
@@ -29,7 +28,7 @@ from shardwright.schema.dtypes import Array
 
 ENTRY_BYTES = 8
 INDEX_START = bytes(ENTRY_BYTES)  # The first record starts at byte 0.
-_MAPPED_RECORDS = 4096  # A longer index is mapped into memory, and a shorter one is read.
+MAPPED_RECORDS = 4096  # A longer index is mapped into memory, and a shorter one is read.
 _GZIP_LEVEL = 3
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS  # The 16 asks zlib for gzip's header and trailer.
 _EARLY_WRITE_BYTES = 1 << 18
@@ -37,6 +36,7 @@ _DRAINED_BYTES = 1 << 19
 _PROBED_PLACES = (1.0, 0.0, 0.5)  # The end comes first, because it holds the checksum of the whole last record.
 _PROBE_BYTES = 4096
 _PROBES_AT_ONCE = 32
+_MOST_PROBED_ON_DISK = 1 << 14
 
 
 def _advice() -> str:
@@ -136,7 +136,7 @@ def read_index(root: str, shard: Shard) -> Array:
     """Where each record starts, and the last ends, in the uncompressed shard."""
     url = storage.join(root, shard.index)
     with storage.explain_errors():
-        is_mapped = not storage.is_remote(url) and shard.records > _MAPPED_RECORDS and storage.size(url) > 0
+        is_mapped = not storage.is_remote(url) and shard.records > MAPPED_RECORDS and storage.size(url) > 0
         data = np.memmap(url, np.uint8, "r") if is_mapped else np.frombuffer(storage.read(url), np.uint8)
     if len(data) != ENTRY_BYTES * (shard.records + 1):
         finding = f"{storage.shown(url)} is no index of {shard.records:,} records."
@@ -156,18 +156,8 @@ def read_entries(root: str, shard: Shard, start: int, stop: int) -> Array:
     return read_index(root, shard)[start : stop + 1]
 
 
-def record_extents(root: str, shard: Shard, index: Array, starts: Array, stops: Array) -> tuple[Array, Array]:
-    """The bytes at which some ranges of records start and end, if the index can be right about them.
-
-    A reader that only seeks would take a zeroed entry for the start of the shard, and read good records from there.
-    """
-    offsets, ends = index[starts], index[stops]
-    is_wrong = (offsets < starts * framing.OVERHEAD) | (ends - offsets < (stops - starts) * framing.OVERHEAD)
-    is_wrong |= ends > (shard.bytes if shard.compression == "none" else index[-1])
-    if is_wrong.any():
-        url = storage.join(root, shard.index)
-        raise DataError(f"{storage.shown(url)} is damaged near record {starts[is_wrong.argmax()]:,}. {_advice()}")
-    return offsets, ends
+def damaged_index(root: str, shard: Shard, record: int) -> DataError:
+    return DataError(f"{storage.shown(storage.join(root, shard.index))} is damaged near record {record:,}. {_advice()}")
 
 
 def require_whole(root: str, shards: Iterable[Shard]) -> None:
@@ -187,7 +177,8 @@ def require_distinct(root: str, shards: Iterable[Shard], others: Iterable[Shard]
     """Stop if one of `shards` was overwritten by a copy of one of `others`, which would pass every record's checksum.
 
     Only shards of one size can be mistaken for each other, and a few bytes nearly always tell those apart. A shard is
-    read whole only if it looks like another from which the manifest says that it differs.
+    read whole only if it looks like another from which the manifest says that it differs. Each look is a request,
+    so of very many such shards only some are looked at, and the rest is left to `validate`.
     """
     wanted = {shard.path for shard in shards}
 
@@ -205,6 +196,7 @@ def require_distinct(root: str, shards: Iterable[Shard], others: Iterable[Shard]
 
     alike = [shard for shard in others if "crc32c" in shard.checksum]
     alike = find_suspects(alike, [shard.bytes for shard in alike])
+    alike = alike[: limits.CHECKED_SHARDS if storage.is_remote(root) else _MOST_PROBED_ON_DISK]
     with storage.explain_errors(), ThreadPoolExecutor(_PROBES_AT_ONCE if storage.is_remote(root) else 1) as pool:
         for place in _PROBED_PLACES:
             alike = find_suspects(alike, pool.map(functools.partial(_probe, root, place), alike))

@@ -59,6 +59,20 @@ def test_shards_grow_where_their_number_would_pass_the_limit():
         sharding.count_shards([2**40], 30, Options())
 
 
+def test_tasks_grow_where_their_number_would_fill_the_driver():
+    assert sharding.count_range_tasks(1e12, 2) > 7_000
+    assert sharding.count_range_tasks(1e14, 2) == sharding.count_range_tasks(1e15, 2) < 50_000
+    assert sharding.count_affordable_tasks(1e14, 2) < 50_000
+
+
+@pytest.mark.parametrize(("stored", "advice"), [(3, "to make 2 at most, or convert"), (5, "go on, convert into a new")])
+def test_an_append_past_the_limit_of_shards_is_refused_before_it_writes(stored, advice, monkeypatch):
+    numbered(10, shards=stored)
+    monkeypatch.setattr(limits, "SHARDS", 5)
+    with pytest.raises(sw.UsageError, match=f"would have {stored + 3} shards, over the limit of 5.*{advice}"):
+        numbered(20, shards=3, append=True, dry_run=True)
+
+
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 def test_a_task_of_several_shards_writes_the_same_files(compression, monkeypatch):
     """Some shards lose all their records, at the start, in the middle and at the end of the task."""

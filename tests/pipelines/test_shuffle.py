@@ -101,7 +101,7 @@ def test_reads_grow_near_linearly(small_passes, out, monkeypatch):
 def test_a_large_shuffle_is_planned_with_few_reads(terabytes, passes, most_reads):
     """A task of 128 MB has three runs, and whoever reads its spill reads the index too."""
     tasks = sharding.count_range_tasks(terabytes * 1e12, features=2)
-    first, regroupings = shuffle.plan_passes(tasks, 3 * tasks)
+    first, regroupings, _ = shuffle.plan_passes(tasks, 3 * tasks)
     every = [*first, *(task.spill for own in regroupings for task in own)]
     assert 1 + len(regroupings) == passes
     assert sum(len(spill.buckets) * (3 + 1) for spill in every) < most_reads
@@ -111,13 +111,14 @@ def test_a_large_shuffle_is_planned_with_few_reads(terabytes, passes, most_reads
 def test_each_bucket_of_each_spill_is_regrouped_once(tasks, buckets, fan_out):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shuffle, "FAN_OUT", fan_out)
-        before, regroupings = shuffle.plan_passes(tasks, buckets)
+        before, regroupings, last = shuffle.plan_passes(tasks, buckets)
     for own in regroupings:
         taken = [(spill, bucket) for task in own for spill in task.inputs for bucket in covered(task.spill)]
         assert Counter(taken) == Counter((spill, bucket) for spill in before for bucket in covered(spill))
-        assert all(len(task.inputs) <= fan_out >= len(task.spill.buckets) for task in own)
+        assert all(len(task.inputs.numbers) <= fan_out >= len(task.spill.buckets) for task in own)
         before = [task.spill for task in own]
     assert {spill.buckets.step for spill in before} == {1}
+    assert list(before) == [spill for group in last for spill in group]
 
 
 def covered(spill):
@@ -164,6 +165,6 @@ def test_a_task_whose_spill_another_has_deleted_gives_the_same_advice():
     settings = WriteSettings(
         folder=str(Path.cwd()), rules=None, names=["train"], counts=[1], budget=0, compression="none", seed=0
     )
-    task = shuffle.GatherTask(sharding.ShardPlace(0, 0), range(1), [shuffle.Spill("spill-0-0", range(1))])
+    task = shuffle.GatherTask(sharding.ShardPlace(0, 0), range(1), [shuffle.Spills(0, range(1), range(1))])
     with pytest.raises(sw.DataError, match="spill-0-0 was damaged"):
         shuffle.gather(task, settings)

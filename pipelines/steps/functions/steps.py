@@ -43,6 +43,7 @@ from shardwright.schema.feature import Feature
 from shardwright.tasks import Checkpoints, Stage, report
 
 _TASKS, _TASK_BYTES = 64, 32_000_000
+_SPOOLED_BLOCK_BYTES = 3000
 _SAMPLE, _FLAT_MAP_SAMPLE = 256, 4
 _RAN_AGAIN = "The source, a function or what it uses may have changed since the unfinished run, so the steps ran again."
 
@@ -87,6 +88,10 @@ class FunctionStep(Step):
 
     def fuse(self, following: Step) -> Step | None:
         return _Functions([self]).fuse(following)
+
+    def estimate_memory(self, survey: Survey, *, is_sample: bool) -> float:
+        """Each record's origin, twice while those are joined, and what is known of a task's spooled blocks."""
+        return 0 if is_sample else 16 + _SPOOLED_BLOCK_BYTES * survey.size / survey.count / _TASK_BYTES
 
     def apply(self, survey: Survey, context: StepContext) -> Survey:
         return _Functions([self]).apply(survey, context)
@@ -151,6 +156,9 @@ class _Functions(Step):
 
     def fuse(self, following: Step) -> Step | None:
         return _Functions([*self.steps, following]) if isinstance(following, FunctionStep) else None
+
+    def estimate_memory(self, survey: Survey, *, is_sample: bool) -> float:
+        return self.steps[0].estimate_memory(survey, is_sample=is_sample)
 
     def apply(self, survey: Survey, context: StepContext) -> Survey:
         conversion = context.conversion
