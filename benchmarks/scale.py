@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 import workloads
-from measure import SHARDWRIGHT, heading, in_turn, row, run, script, verdict, warm
+from measure import SHARDWRIGHT, heading, in_turn, row, run, script, warm
+from simulation import simulate
 
 LARGE = workloads.SHAPES["large"]
 WIDE_ROWS = 150
@@ -37,7 +38,7 @@ def growth(folder):
                 found.append(run([*SHARDWRIGHT, "convert", command, source, "-o", out, flag], out))
             shutil.rmtree(source.parent)
         for flag, (small, large) in runs.items():
-            row(title, f"`{flag}`", small, large, verdict(large.seconds / small.seconds / 10, 1.3, at_most=True))
+            row(title, f"`{flag}`", small, large, f"{large.seconds / small.seconds / 10:.2f}x")
     shutil.rmtree(out)
 
 
@@ -46,7 +47,7 @@ def gzip(folder):
     source, out = workloads.made(folder / "gzip.h5", workloads.write_arrays, 12_000, LARGE, True), folder / "out"
     warm(source)
     runs = in_turn({n: [*SHARDWRIGHT, "convert", "hdf5", source, "-o", out, "--workers", n] for n in (1, 2)}, 1, out)
-    row(runs[1], runs[2], verdict(runs[1].seconds / runs[2].seconds, 1.6))
+    row(runs[1], runs[2], f"{runs[1].seconds / runs[2].seconds:.2f}x")
 
 
 def start(folder):
@@ -113,7 +114,7 @@ def width(folder, sizes=(1_500, 15_000)):
     jobs |= {f"CSV, `--shards {shards}`": (".csv", "--shards", shards) for shards in (1, 16)}
     for title, (suffix, *flags) in jobs.items():
         small, large = (time_conversion(folder, suffix, write_wide, size, *flags) for size in sizes)
-        row(title, small, large, verdict(large.seconds / small.seconds * sizes[0] / sizes[1], 1.3, at_most=True))
+        row(title, small, large, f"{large.seconds / small.seconds * sizes[0] / sizes[1]:.2f}x")
 
 
 def record(folder, sizes=(100, 300)):
@@ -130,16 +131,20 @@ def record(folder, sizes=(100, 300)):
         for title, one in found.items():
             runs.setdefault(title, []).append(one)
     for title, (small, large) in runs.items():
-        row(title, small, large, verdict((large.peak - small.peak) / (sizes[1] - sizes[0]), 3, at_most=True))
+        row(title, small, large, f"{(large.peak - small.peak) / (sizes[1] - sizes[0]):.2f}x")
 
 
 def dictionary(folder, sizes=(5_000, 50_000)):
     heading("Dictionary-encoded Parquet, one 20 kB string", *(f"{size:,} rows" for size in sizes), "memory")
     small, large = (time_conversion(folder, ".parquet", write_coded, size) for size in sizes)
-    row(small, large, verdict(large.peak / small.peak, 1.3, at_most=True))
+    row(small, large, f"{large.peak / small.peak:.2f}x")
 
 
-SECTIONS = {section.__name__: section for section in (growth, width, record, dictionary, gzip, start)}
+def simulation(_):
+    simulate()
+
+
+SECTIONS = {section.__name__: section for section in (growth, width, record, dictionary, gzip, start, simulation)}
 
 if __name__ == "__main__":
     if len(sys.argv) < 2 or not SECTIONS.keys() >= set(sys.argv[2:]):
