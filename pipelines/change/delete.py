@@ -88,6 +88,21 @@ def delete(
 ) -> Deletion:
     """Delete records from every split. Only the shards that hold one are written again.
 
+    Text and integers match exactly, a float matches the value that prints so, and a time is one instant in ISO form and
+    UTC. In a file of keys, blank lines and those that start with "# " are skipped. Every shard is read, so a damaged
+    one must be repaired first. A split that loses all its records goes. A delete that would leave none at all is
+    refused.
+
+    All else in the folder that could tell of a record goes too. Statistics are measured again, and the earlier versions
+    that have it end. A class that loses its last record keeps its id, and is named "(deleted ID)". Lines of rejects
+    files that quote a value are blanked, and so is the path of a source file that is named after it, if it is one of
+    several; `repair` then needs `source`. What killed jobs left, DALI's indexes and TFDS's metadata are removed. To
+    export to TFDS again, first convert the dataset onto itself, as TFDS needs evenly named shards.
+
+    This user's cache on this machine is purged. On any other that has read the dataset, repeat the delete with
+    `missing_ok`, or remove the cache. The source, adopted shards, copies, exports, pages from `inspect` and a bucket's
+    old versions are not touched.
+
     Args:
         path: The dataset.
         where: A value, or several, by feature. A record goes if each of these features has one of its values. A label

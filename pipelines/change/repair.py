@@ -71,6 +71,11 @@ def repair(
 ) -> Repair:
     """Rebuild the shards and indexes that are damaged or missing: all of them, or else none.
 
+    A shard gets the very bytes that it had, and a deleted record never comes back. The source must have the same number
+    of records, with those of the damaged shards unchanged. Images that were encoded anew need the same Pillow, and gzip
+    the same zlib. An index needs only its shard. Manifests, rejects files, and the shards of `adopt` and `WriteDataset`
+    cannot be rebuilt.
+
     Args:
         path: The dataset.
         source: Where the source is now, if it has moved; or the source itself, if the manifest cannot build it again;

@@ -5,6 +5,9 @@ split: groups, what steps made of one record, and copies of a file.
 
 One `Splitter` serves a conversion from its source through its steps, since a step may drop the feature that tells the
 splits, or may need them beforehand. All that it takes on evidence goes into `Decided`, and a replay only follows that.
+
+A feature that is named like an id is asked about if it repeats among up to 16,384 of its values. Copies of a file are
+found only within one conversion, and not under `split_by`. A group's value counts without its case and outer spaces.
 """
 
 import re

@@ -42,6 +42,9 @@ class Join(Step):
     """Add the features of the one row of `table` that has the record's value of `on`. Without one, it is bad.
 
     `table` is a source, or the path of a table or a dataset. `on` is "KEY", or "KEY=COLUMN" where their names differ.
+
+    A key that the table has twice makes a bad record too. Text and class names match only in the same spelling, so
+    "007" is not "7", nor is "a" "a.png". The number 7 matches 7 and 7.0. A gap, NaN and empty text match nothing.
     """
 
     table: Source | str | os.PathLike[str]

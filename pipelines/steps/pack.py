@@ -35,7 +35,16 @@ _FEWEST_DEALT_POOLS = 20
 
 @dataclass
 class Pack(Step):
-    """Fill rows of `length` with the sequences of the feature `name`, and add NAME_segment and NAME_position."""
+    """Fill rows of `length` with the sequences of the feature `name`, and add NAME_segment and NAME_position.
+
+    The sequences 7 8 9 and 5 6 give the row 7 8 9 5 6 0, with the segments 1 1 1 2 2 0 and the positions 0 1 2 0 1 0.
+    One that is longer than a row is cut into segments, which stay in one split. No token is lost and none is added, so
+    put in an end token yourself. Features that are as long as `name` go along, and the others are left out.
+
+    Each sequence goes where it fits best among its neighbours of four million tokens, so their order changes. Seeded
+    shares of splits count rows, and ordered shares count sequences. After `flat_map`, seeded splits are dealt in
+    stretches of up to 128 rows, which keep all that one call gave together.
+    """
 
     name: str
     length: int

@@ -66,6 +66,19 @@ class Tiles(Step):
     """Cut all pictures of each record alike into tiles, `step` pixels apart (by default `size`).
 
     Each is one number, a height and a width, or text such as "256x512".
+
+    A tile has its record's other features, and `tile`: its top, left, height and width. All tiles of a record stay in
+    one split, also in a later resplit, by their `key` or else an added `tile_parent`. The last tile of a row or a
+    column is moved back to end at the edge, unless the step is larger than a tile. A picture that is smaller than a
+    tile is padded with zeros, and `tile` has the size of what is real. Tiles are stored without loss, unless `encoding`
+    is "jpeg".
+
+    Sizes count the pixels of the smallest picture, and one that is a whole multiple of it gets larger tiles. A volume
+    is cut along its height and width. A plain array is cut if it has the pictures' size or, without pictures, is the
+    largest. Boxes and points move with their tile.
+
+    A TIFF beyond the limit of pixels is read piece by piece, if it comes from `ImageFolder` or `ImagePairs` with no
+    step but a join before this one. It must be tiled, in strips of up to 256 MB, or uncompressed.
     """
 
     size: int | Sequence[int] | str

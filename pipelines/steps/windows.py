@@ -47,6 +47,13 @@ class Windows(Step):
     """Stack each `size` consecutive records that share their value of `by`, starting anew every `step`.
 
     Without `by`, windows stay within the source's own groups; with `by="none"`, all records are one series.
+
+    Each feature gains a first axis of `size`, but those of `by`. Series may be interleaved. A window never crosses a
+    series, a split, a bad record or a step back in time, but it does span a jump forward and what a filter left out. A
+    gap becomes NaN, 0 or empty text, with `NAME_present` false. Images become plain arrays.
+
+    No two splits share a record: `splits` deal whole groups where there are some, and else cut each series in order. A
+    later resplit does the same, and so needs the order that `shuffle` loses.
     """
 
     size: int

@@ -98,7 +98,17 @@ class FunctionStep(Step):
 
 
 class Map(FunctionStep):
-    """`function(record)` gives the new record. A class in its place is built once on each worker."""
+    """`function(record)` gives the new record. A class in its place is built once on each worker.
+
+    The function runs in other processes, so what it changes there does not come back. What the script has set in its
+    own modules, such as `prep.SCALE = 100`, reaches the workers, but a setting of an installed library does not. Each
+    worker starts from a copy of a global random generator, so seed one from the record. A class is built with no
+    arguments, or with those of a `functools.partial`.
+
+    An image is decoded only if the function looks at it, and keeps its stored bytes if it is passed on unchanged. New
+    pixels under its name stay an image while they have its dtype and channels, and likewise for volumes and signals. A
+    label, boxes and points keep their kind while their values stay the same. A partial schema marks a new feature.
+    """
 
     def run(self, caller: Caller, blocks: Iterator[Marked]) -> Iterator[Marked]:
         return caller.map(blocks)
@@ -114,7 +124,11 @@ class Filter(FunctionStep):
 
 
 class FlatMap(FunctionStep):
-    """`function(record)` gives or yields any number of records, which stay in one split."""
+    """`function(record)` gives or yields any number of records, which stay in one split.
+
+    Shares of splits therefore count the calls. Memory stays bounded, however many records a call yields. A call that
+    fails gives nothing.
+    """
 
     gives_many = True
 
@@ -124,7 +138,12 @@ class FlatMap(FunctionStep):
 
 @dataclass
 class MapBatches(FunctionStep):
-    """`function(batch)` takes and gives a dict of arrays or lists, for up to `size` records."""
+    """`function(batch)` takes and gives a dict of arrays or lists, for up to `size` records.
+
+    Numbers and arrays of one shape come stacked, and all else as a list. If it gives as many records as it took, they
+    must be in the same order. Otherwise the whole batch stays in one split, so use `filter` to drop records. A call
+    that fails makes all of its records bad.
+    """
 
     size: int = 256
 
