@@ -55,7 +55,7 @@ class Detection(ImageOptions, Source):
     Class ids count from 0 without gaps. COCO also gives `objects/crowd`, and its own ids as `image_id`, `objects/id`
     and `objects/category_id`. Pascal VOC gives `objects/difficult`, `objects/truncated` and perhaps `objects/occluded`.
     YOLO's oriented boxes are `objects/corners`, with their upright hull as the box. Keypoints are x, y and a
-    visibility; for COCO's, name their files as `path`.
+    visibility; for COCO's, give their files as `path`.
 
     A table has a row for each box, with columns such as filename, class, xmin, ymin, xmax and ymax. A box may also be
     x1, y1, x2, y2; x, y, w, h; x_center, y_center, width, height; or one column bbox, in pixels or in shares of the
