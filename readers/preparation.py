@@ -8,12 +8,14 @@ For windows, the chain's steps are those of a frame, and a `FrameStage` follows 
 A `map` function may yet make or shorten any value, so names and lengths are only checked once a read begins.
 """
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
 
+from shardwright.codec.batches import BatchDecoder
 from shardwright.errors import UsageError, unknown
 from shardwright.format import hashing
 from shardwright.format.schema import Schema
@@ -77,6 +79,7 @@ class Preparation:
         statistics: Those of the split that is read.
         fits: What transforms learn from the training records, whether those are read or not.
         is_raw: Whether the records come from outside the dataset, and so may be larger than its largest.
+        undecoded: The images that `parse_into_records` leaves in their files, for a crop to open.
     """
 
     features: Mapping[str, Feature]
@@ -96,6 +99,7 @@ class Preparation:
     time_scales: TimeScales = field(default_factory=TimeScales)
     is_raw: bool = False
     cutting: Cutting | None = None
+    undecoded: Collection[str] = ()
 
     @classmethod
     def of(
@@ -167,6 +171,13 @@ class Preparation:
     def needs_tensorflow(self) -> bool:
         """Whether a function of the user's is among the transforms."""
         return _has_user_function(self.transforms)
+
+    @functools.cached_property
+    def decoder(self) -> BatchDecoder:
+        features = {name: replace(one, max_shape=None) if self.is_raw else one for name, one in self.features.items()}
+        for name in features.keys() & self.undecoded:
+            features[name] = Feature("bytes", (), encoding="bytes_list", stored_as=features[name].stored_as)
+        return BatchDecoder(features)
 
     @property
     def meanings(self) -> dict[str, Meaning]:
@@ -448,11 +459,29 @@ class Chain:
             return False
         return all(name in padded or (name in features and not features[name].variable_axes) for name in changed)
 
+    @property
+    def croppable_files(self) -> list[str]:
+        """The images that the first step crops, which it can do as it decodes them."""
+        features = self._preparation.features
+        windowed = self.steps[0].windowed if self.steps else ()
+        return [name for name in windowed if features[name].encoding == "image" and not features[name].optional]
+
+    def split_steps(self) -> tuple[list[Operation], list[Operation]]:
+        """The steps that need each record by itself, and the last ones, which may wait until records are stacked."""
+        count = len(self.steps)
+        while count and self._can_wait(self.steps[count - 1]):
+            count -= 1
+        return self.steps[:count], self.steps[count:]
+
+    def _can_wait(self, step: Operation) -> bool:
+        is_stacked = all(value.is_static and name not in self._unasked for name, value in step.types.items())
+        return step.is_elementwise and is_stacked
+
     def run_on_batch(self, batch: Record, xp: Backend) -> Record:
         """A padded batch after the steps, just as if each record had been padded after them."""
         types = self.frames.types if self.frames else self.types
         for step in self.steps:
-            batch = step.run(batch, xp, cast(Draws, None))
+            batch = step.run_on_batch(batch, xp)
         for name in self._preparation.padded_shapes.keys() & {name for step in self.steps for name in step.types}:
             sized = {other: batch[other] for other in (name, name + LENGTH, name + SHAPE) if other in batch}
             is_inside = real_elements(sized, name, types[name].variable_axes)

@@ -4,18 +4,18 @@ The core parses numbers straight into their rows. Strings, image files and other
 and are padded here. The memory of a batch may hold an earlier one, so every byte of it is written.
 """
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import DTypeLike
 
 from shardwright.blocks.columns import SLICE_ELEMENTS, Column
-from shardwright.codec.batches import BatchDecoder, fills_rows
+from shardwright.codec.batches import fills_rows
 from shardwright.readers.batches.fetching import FetchedRecords
 from shardwright.readers.preparation import Preparation, size_name
+from shardwright.readers.transforms.backend import Empty, ImageFile
 from shardwright.readers.transforms.id_tables import CodedStrings
 from shardwright.readers.values import BadValue, elements, iterate_values, picture, values_of
 from shardwright.schema import dtypes
@@ -23,7 +23,6 @@ from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import PRESENT, SHAPE, Feature, shape_text
 
 Arrays = dict[str, Array]
-Empty = Callable[[tuple[int, ...], DTypeLike], Array]  # Like `np.empty`.
 
 
 def corner(shape: list[int] | tuple[int, ...]) -> tuple[slice, ...]:
@@ -50,7 +49,7 @@ def parse_into_arrays(
                 filled[name + PRESENT] = np.empty(count, bool)
             if feature.variable_axes:
                 filled[name + SHAPE] = np.empty((count, len(feature.shape)), np.int64)
-    for name, column in records.decode(_make_decoder(preparation), filled).items():
+    for name, column in records.decode(preparation.decoder, filled).items():
         filled |= _pad_column(column, name, features[name], shapes.get(name), empty, is_coded=name in coded)
 
     arrays = {}
@@ -64,12 +63,6 @@ def parse_into_arrays(
                 filled[name + SHAPE][~filled[name + PRESENT]] = _gap_shape(feature)
             arrays[size_name(name, feature)] = _companion(filled[name + SHAPE], feature)
     return arrays
-
-
-def _make_decoder(preparation: Preparation) -> BatchDecoder:
-    if preparation.is_raw:
-        return BatchDecoder({name: replace(one, max_shape=None) for name, one in preparation.features.items()})
-    return BatchDecoder(preparation.features)
 
 
 def _pad_column(
@@ -94,14 +87,22 @@ def _pad_column(
 
 def parse_into_records(preparation: Preparation, records: FetchedRecords) -> Iterator[dict[str, Any]]:
     """The records as a transform gets them, but that text is `str`. An image is decoded as its record is taken."""
-    columns = records.decode(_make_decoder(preparation), {})
+    columns = records.decode(preparation.decoder, {})
     by_name: dict[str, Any] = {}
     for name, feature in preparation.features.items():
+        if name in preparation.undecoded:
+            by_name[name] = _iterate_files(columns[name], name, feature)
+            continue
         column = columns[name] if feature.dtype == "text" else _as_in_a_batch(columns[name], feature)
         if feature.optional:
             by_name[name + PRESENT] = _presence(column)
         by_name[name] = _fill_gaps(column, name, feature)
     return (dict(zip(by_name, values, strict=True)) for values in zip(*by_name.values(), strict=True))
+
+
+def _iterate_files(column: Column, name: str, feature: Feature) -> Iterator[ImageFile]:
+    """One at a time, so that each copy takes the memory of the last."""
+    return (ImageFile(name, file.as_py(), feature) for file in column.values)
 
 
 def _fill_gaps(column: Column, name: str, feature: Feature) -> Iterator[Any]:

@@ -13,9 +13,10 @@ import tensorflow as tf
 
 from shardwright.readers.tf.ops import drop_transpose_notice
 from shardwright.readers.tf.parsing import File, Tensors
-from shardwright.readers.transforms.backend import Backend, Window, tile_along_rows
+from shardwright.readers.transforms.backend import Backend, Derivation, Window
 from shardwright.readers.transforms.base import Transform
 from shardwright.readers.transforms.id_tables import FIRST_ID, UNKNOWN_ID, IdTable
+from shardwright.readers.transforms.resampling import tile_along_rows
 from shardwright.readers.transforms.roles import PLANE_AXES, SIGNAL_AXES, Roles, Types, ValueType
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
@@ -43,8 +44,8 @@ class StatelessDraws:
     def __init__(self, seed: Any) -> None:
         self._seed = seed
 
-    def uniform(self, *shape: int) -> Any:
-        return tf.random.stateless_uniform(shape, self._seed)
+    def uniform(self, function: Derivation, *shape: int) -> Sequence[Any]:
+        return function(tf.random.stateless_uniform(shape, self._seed), TensorFlow())
 
     def integers(self, count: int) -> Any:
         return tf.random.stateless_uniform([count], self._seed, 0, tf.int32.max, tf.int32)

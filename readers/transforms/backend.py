@@ -8,14 +8,13 @@ level after `interpolate`. Dtypes are given by name, and sizes and corners are v
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from shardwright.errors import DataError
-from shardwright.images.header import shorten_jpeg
-from shardwright.images.pixels import stored_header, stored_pixels
+from shardwright.images.pixels import StoredImage
 from shardwright.readers.transforms import resampling
 from shardwright.readers.transforms.id_tables import IdTable
 from shardwright.schema import dtypes
@@ -24,51 +23,51 @@ from shardwright.schema.feature import Feature
 from shardwright.schema.kinds import Shape
 
 Window = Callable[[Any, Any], Any]
-_MARGIN = 4  # Colour is interpolated between neighbours, so a JPEG's last rows depend on whether more follow.
+Derivation = Callable[[Any, "Backend"], Sequence[Any]]
+Empty = Callable[[tuple[int, ...], DTypeLike], Array]  # Like `np.empty`.
 
 
 class Draws(Protocol):
     """The random numbers of one transform for one record. Each call starts from the same bits, so make only one."""
 
-    def uniform(self, *shape: int) -> Any:
-        """Floats of 32 bits, from 0 up to but not including 1."""
+    def uniform(self, function: Derivation, *shape: int) -> Sequence[Any]:
+        """The arrays that `function` makes of floats of 32 bits, from 0 up to but not including 1.
+
+        It must count axes from the end: NumPy gives it the floats of many records at once, along a first axis.
+        """
 
     def integers(self, count: int) -> Any:
         """Integers of 32 bits, from 0 up to but not including the greatest."""
 
 
-@dataclass(frozen=True)
 class ImageFile:
     """A stored image that stands in a record for its pixels, until a crop says how many of its rows are needed."""
 
-    name: str
-    data: bytes
-    feature: Feature
+    def __init__(self, name: str, data: bytes, feature: Feature) -> None:
+        self._name, self._data, self._feature = name, data, feature
 
-    @property
-    def shape(self) -> tuple[int, ...]:
+    def open(self) -> tuple[Array, Window]:
+        """As `Backend.open_grid`."""
+        image = self._naming(StoredImage, self._data, self._feature)
+
+        def window(corner: Array, size: Array) -> Any:
+            (top, left), (height, width) = corner.tolist(), size.tolist()
+            return self._naming(image.decode_down_to, top + height)[top : top + height, left : left + width]
+
+        return np.array(image.shape[:2], np.int32), window
+
+    def _naming(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return stored_header(self.data, self.feature)[1]
+            return function(*arguments)
         except DataError as error:
-            raise DataError(f"feature {self.name!r}: {error}") from None
-
-    def decode_down_to(self, stop: int) -> Array:
-        """At least the first `stop` rows, just as they are in the whole image."""
-        try:
-            return stored_pixels(
-                shorten_jpeg(self.data, stop + _MARGIN), _of_any_size(self.feature.dtype, self.feature.shape[2])
-            )
-        except DataError as error:
-            raise DataError(f"feature {self.name!r}: {error}") from None
-
-
-@functools.cache
-def _of_any_size(dtype: str, channels: int) -> Feature:
-    return Feature(dtype, (None, None, channels), kind="image")
+            raise DataError(f"feature {self._name!r}: {error}") from None
 
 
 class Backend:
-    """The operations, as NumPy does them. Those with NumPy's names take its arguments, in its order."""
+    """The operations, as NumPy does them. Those with NumPy's names take its arguments, in its order.
+
+    `empty` gives the memory for results that may be as large as a batch.
+    """
 
     where: Callable[..., Any] = staticmethod(np.where)
     minimum: Callable[..., Any] = staticmethod(np.minimum)
@@ -83,6 +82,9 @@ class Backend:
     concat: Callable[..., Any] = staticmethod(np.concatenate)
     transpose: Callable[..., Any] = staticmethod(np.transpose)
     flatnonzero: Callable[..., Any] = staticmethod(lambda flags: flags.nonzero()[0])
+
+    def __init__(self, empty: Empty = np.empty) -> None:
+        self._empty = empty
 
     def take(self, values: Any, indices: Any, axis: int = 0) -> Any:
         return values.take(indices, axis)
@@ -122,11 +124,7 @@ class Backend:
 
     def rescale(self, values: Any, origin: Array, factor: Array) -> Any:
         """`(values - origin) * factor`, in the dtype of those two."""
-        result = np.array(values, origin.dtype, order="C")
-        origin, factor = tile_along_rows(origin, result.shape), tile_along_rows(factor, result.shape)
-        result -= origin
-        result *= factor
-        return result
+        return resampling.rescale(np.asarray(values), origin, factor, self._empty(np.shape(values), origin.dtype))
 
     def one_hot(self, ids: Any, count: int, axis: int) -> Any:
         """Float32 rows along a new axis. A negative id gives zeros."""
@@ -134,17 +132,17 @@ class Backend:
 
     def look_up(self, arrays: Sequence[Any], table: IdTable) -> list[Any]:
         """The ids, as int64, of each of some arrays of strings or integers."""
-        return [table.look_up(values) for values in arrays]
+        return [table.look_up(values, self._empty) for values in arrays]
 
     # The rest is for grids whose last axis holds channels, and acts on the axes just before it.
 
     def open_grid(self, values: Any, axes: int) -> tuple[Any, Window]:
         """A grid's sides, and a function of a window's corner and size that gives its values."""
+        if isinstance(values, ImageFile):
+            return values.open()
 
         def window(corner: Array, size: Array) -> Any:
-            stops = (corner + size).tolist()
-            pixels: Any = values.decode_down_to(stops[0]) if isinstance(values, ImageFile) else values
-            return pixels[(..., *map(slice, corner.tolist(), stops), slice(None))]
+            return values[(..., *map(slice, corner.tolist(), (corner + size).tolist()), slice(None))]
 
         return self.shape(values)[-axes - 1 : -1], window
 
@@ -164,13 +162,6 @@ NUMPY = Backend()
 _numpy_dtype = functools.cache(dtypes.numpy_dtype)
 
 
-def tile_along_rows(numbers: Array, shape: Shape) -> Array:
-    """Numbers for each channel, repeated for a whole row of pixels: libraries are slow over a short last axis."""
-    if numbers.ndim != 1 or numbers.size == 1 or len(shape) < 3 or not shape[-2]:
-        return numbers
-    return np.tile(numbers, (shape[-2], 1))
-
-
 # Philox 4x32-10 (Salmon et al., 2011), and the key with which TensorFlow's stateless ops scramble a seed.
 _FACTORS = np.array([0xD2511F53, 0xCD9E8D57], np.uint64)
 _KEY_STEPS = np.array([0x9E3779B9, 0xBB67AE85], np.uint32)
@@ -184,21 +175,23 @@ class SeededDraws:
 
     def __init__(self, key: int, positions: Sequence[int] | Array) -> None:
         self._key, self._positions = key, positions
-        self._drawn: dict[Any, Array] = {}
+        self._derived: dict[Any, list[Sequence[Any]]] = {}
+        self._integers: dict[int, Array] = {}
 
     def __getitem__(self, row: int) -> Draws:
         return _RowDraws(self, row)
 
-    def uniform(self, shape: tuple[int, ...]) -> Array:
-        if shape not in self._drawn:
+    def derive(self, function: Derivation, shape: tuple[int, ...]) -> list[Sequence[Any]]:
+        if (function, shape) not in self._derived:
             mantissas = self._draw_words(math.prod(shape)) & ((1 << _MANTISSA_BITS) - 1)
-            self._drawn[shape] = (mantissas.astype(np.float32) / (1 << _MANTISSA_BITS)).reshape(-1, *shape)
-        return self._drawn[shape]
+            uniform = (mantissas.astype(np.float32) / (1 << _MANTISSA_BITS)).reshape(-1, *shape)
+            self._derived[function, shape] = list(zip(*function(uniform, NUMPY), strict=True))
+        return self._derived[function, shape]
 
     def integers(self, count: int) -> Array:
-        if count not in self._drawn:
-            self._drawn[count] = (self._draw_words(count) % np.iinfo(np.int32).max).astype(np.int32)
-        return self._drawn[count]
+        if count not in self._integers:
+            self._integers[count] = (self._draw_words(count) % np.iinfo(np.int32).max).astype(np.int32)
+        return self._integers[count]
 
     def _draw_words(self, count: int) -> Array:
         seeds = np.stack(np.broadcast_arrays(self._key, self._positions), axis=-1).astype("<i8").view("<u4")
@@ -212,8 +205,8 @@ class _RowDraws(NamedTuple):
     draws: SeededDraws
     row: int
 
-    def uniform(self, *shape: int) -> Any:
-        return self.draws.uniform(shape)[self.row]
+    def uniform(self, function: Derivation, *shape: int) -> Sequence[Any]:
+        return self.draws.derive(function, shape)[self.row]
 
     def integers(self, count: int) -> Any:
         return self.draws.integers(count)[self.row]

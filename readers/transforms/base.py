@@ -10,7 +10,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -51,6 +51,10 @@ class Operation:
         if self.is_elementwise:
             return record | changed
         return record | {name: xp.with_shape(changed[name], value.shape) for name, value in self.types.items()}
+
+    def run_on_batch(self, batch: Record, xp: Backend) -> Record:
+        """Only for one that `is_elementwise`."""
+        return self.run(batch, xp, cast(Draws, None))
 
 
 class Transform(ABC):

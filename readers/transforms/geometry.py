@@ -6,7 +6,6 @@ The draws are pinned, since a resumed job must see the same crops.
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -203,16 +202,20 @@ class _Window(_Sized):
     def _move(self, movings: list[Moving], values: list[Any], xp: Backend, draws: Draws) -> list[Moved]:
         axes = len(movings[0].scale)
         opened = [xp.open_grid(grid, axes) for grid in values]
-        scales = [xp.cast(moving.scale, "int32") for moving in movings]
-        sides, *others = units = [own // scale for (own, _), scale in zip(opened, scales, strict=True)]
+        sides, *others = units = [
+            own // xp.cast(moving.scale, "int32") if moving.is_scaled else own
+            for (own, _), moving in zip(opened, movings, strict=True)
+        ]
         if not _are_static(movings):
-            fits = [sides >= self._least_size(axes), *(other == sides for other in others)]
+            fits = sides >= xp.cast(self._least_size(axes), "int32")
+            for other in others:
+                fits &= other == sides
             sides = xp.require(sides, xp.all(fits), _misfit(movings), *units)
-        corner, size = self._choose_window(xp.with_shape(sides, (axes,)), xp, draws)
+        found = self._choose_window(xp.with_shape(sides, (axes,)), xp, draws)
         results = []
-        for (_, window), scale in zip(opened, scales, strict=True):
-            own_corner, own_size = corner * scale, size * scale
-            results.append((window(own_corner, own_size), Motion(corner=own_corner, old=own_size, new=own_size)))
+        for (_, window), moving in zip(opened, movings, strict=True):
+            corner, size = [part * xp.cast(moving.scale, "int32") for part in found] if moving.is_scaled else found
+            results.append((window(corner, size), Motion(corner=corner, old=size, new=size)))
         return results
 
 
@@ -303,26 +306,31 @@ class RandomResizedCrop(_Window):
         _require_resizable(movings, self.method)
         return super()._plan_sides(movings, roles)
 
+    def _plan_attempts(self, drawn: Any, xp: Backend) -> tuple[Any, Any, Any]:
+        """Each attempt's share of the area, its squared sides over its area, and the window's place."""
+        shares = self.scale[0] + drawn[..., :-1, :1] * (self.scale[1] - self.scale[0])
+        # Ratios are uniform in the logarithm. Libraries differ in a power's last digit, which a float32 does not have.
+        powers = xp.cast(self.ratio[1] / self.ratio[0], "float64") ** xp.cast(drawn[..., :-1, 1:], "float64")
+        ratios = self.ratio[0] * xp.cast(powers, "float32")
+        return shares, xp.concat([1 / ratios, ratios], -1), drawn[..., -1, :]
+
     def _choose_window(self, sides: Any, xp: Backend, draws: Draws) -> tuple[Any, Any]:
         """The first of some drawn sizes that fits, or else the largest of an allowed ratio."""
-        whole, drawn = xp.cast(sides, "float32"), draws.uniform(_ATTEMPTS + 1, 2)
-        areas = (self.scale[0] + drawn[:-1, :1] * (self.scale[1] - self.scale[0])) * (whole[0] * whole[1])
-        # Ratios are uniform in the logarithm. Libraries differ in a power's last digit, which a float32 does not have.
-        powers = xp.cast(self.ratio[1] / self.ratio[0], "float64") ** xp.cast(drawn[:-1, 1:], "float64")
-        ratios = self.ratio[0] * xp.cast(powers, "float32")
+        whole = xp.cast(sides, "float32")
+        shares, stretches, place = draws.uniform(self._plan_attempts, _ATTEMPTS + 1, 2)
         largest = xp.minimum(whole, whole[::-1] * xp.cast([1 / self.ratio[0], self.ratio[1]], "float32"))
-        sizes = xp.concat([xp.sqrt(areas * xp.concat([1 / ratios, ratios], 1)), largest[None]], 0)
+        sizes = xp.concat([xp.sqrt(shares * (whole[0] * whole[1]) * stretches), largest[None]], 0)
         sizes = xp.maximum(xp.rint(sizes), 1)
         size = sizes[xp.flatnonzero(xp.all(sizes <= whole, 1))[0]]
         room = whole - size
-        return xp.cast(xp.minimum(drawn[-1] * (room + 1), room), "int32"), xp.cast(size, "int32")
+        return xp.cast(xp.minimum(place * (room + 1), room), "int32"), xp.cast(size, "int32")
 
     def _move(self, movings: list[Moving], values: list[Any], xp: Backend, draws: Draws) -> list[Moved]:
         results = []
         for moving, (window, motion) in zip(movings, super()._move(movings, values, xp, draws), strict=True):
             new = xp.cast(self._size_of(moving), "int32")
             resized = _resize(xp, moving, window, new, self.method, antialias=self.antialias)
-            results.append((resized, replace(motion, new=new)))
+            results.append((resized, Motion(corner=motion.corner, old=motion.old, new=new)))
         return results
 
 
@@ -370,11 +378,13 @@ class RandomFlip(Geometry):
     def _plan_sides(self, movings: list[Moving], roles: Roles) -> list[Shape]:
         return [moving.sides for moving in movings]
 
+    def _choose_axes(self, drawn: Any, xp: Backend) -> tuple[Any]:
+        """Whether to mirror the depth, the height and the width. The depth has the last draw, whatever a grid has."""
+        is_chosen = xp.cast([self.depth, self.vertical, self.horizontal], "bool")
+        return ((xp.take(drawn, [2, 0, 1], len(drawn.shape) - 1) < _FLIP_CHANCE) & is_chosen,)
+
     def _move(self, movings: list[Moving], values: list[Any], xp: Backend, draws: Draws) -> list[Moved]:
-        # The draws are for the height, the width and the depth, in that order, whichever of them a grid has.
-        is_chosen = xp.cast([self.vertical, self.horizontal, self.depth], "bool")
-        is_drawn = (draws.uniform(VOLUME_AXES) < _FLIP_CHANCE) & is_chosen
-        mirrored = xp.take(is_drawn, [2, 0, 1][-len(movings[0].scale) :])
+        mirrored = draws.uniform(self._choose_axes, VOLUME_AXES)[0][-len(movings[0].scale) :]
         results = []
         for moving, grid in zip(movings, values, strict=True):
             sides = _sides_of(xp, moving, grid)

@@ -6,6 +6,7 @@ done in calls that release Python's lock. Neither the counts nor the ids depend 
 
 import functools
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,18 +63,19 @@ class IdTable:
     def holds_strings(self) -> bool:
         return isinstance(self.values, pa.LargeBinaryArray)
 
-    def look_up(self, values: Any) -> Array:
+    def look_up(self, values: Any, empty: Callable[..., Array] = np.empty) -> Array:
         """The ids, as int64, of an array of strings or integers."""
         if isinstance(values, CodedStrings):
-            ids: Array = np.concatenate([[GAP_ID], self._find(values.strings)]).take(values.codes)
+            found = np.concatenate([[GAP_ID], self._find(values.strings, empty)])
+            ids: Array = found.take(values.codes, out=empty(values.codes.shape, np.int64), mode="clip")
             return ids
         array = np.asarray(values, object if self.holds_strings else None)
         flat = array.reshape(-1)
         wanted = pa.array(flat, pa.large_binary()) if self.holds_strings else flat.astype(np.int64, copy=False)
-        return self._find(wanted).reshape(array.shape)
+        return self._find(wanted, empty).reshape(array.shape)
 
-    def _find(self, wanted: Any) -> Array:
-        ids = np.empty(len(wanted), np.int64)
+    def _find(self, wanted: Any, empty: Callable[..., Array]) -> Array:
+        ids = empty((len(wanted),), np.int64)
         core.find_keys(self._keys, self._slots, _keys(wanted), FIRST_ID, ids)
         return ids
 

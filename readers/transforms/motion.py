@@ -6,6 +6,7 @@ a whole multiple of another in size, as in super-resolution, that multiple is it
 out for the smallest grid, and multiplied by each one's scale.
 """
 
+import functools
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -51,7 +52,11 @@ class Moving:
     scale: tuple[int, ...]
     least: Shape
 
-    @property
+    @functools.cached_property
+    def is_scaled(self) -> bool:
+        return max(self.scale) > 1
+
+    @functools.cached_property
     def sides(self) -> Shape:
         """With None where one varies."""
         return self.grid.layout.sides(self.type.shape)[-len(self.scale) :]

@@ -1,4 +1,4 @@
-"""Resize NumPy arrays as `tf.image.resize` does, to within one level, and flip them.
+"""Resize NumPy arrays as `tf.image.resize` does, to within one level; flip them; and change their scale.
 
 Along one axis, each new pixel is a weighted sum of a run of old ones. The runs and weights are that axis's *taps*. They
 are worked out here, with positions in float32 as TensorFlow has them, and `images/_resample.c` does the sums.
@@ -11,12 +11,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shardwright.images._resample import mirror, resample
+from shardwright.images import _resample
 from shardwright.schema.dtypes import Array
+from shardwright.schema.kinds import Shape
 
 METHODS = ("bicubic", "bilinear", "nearest", "area", "lanczos3", "lanczos5")
 _CUBIC_STEPS = 1024  # Without antialiasing, TensorFlow looks cubic weights up in a table of so many offsets.
 _KEPT_TAPS = 2048  # Random windows of photos come in some hundred sizes.
+_REPEATS = 32  # Of the numbers for a short last axis, so that a loop over them fills whole vectors.
 
 
 def _triangle(distances: Array) -> Array:
@@ -65,8 +67,35 @@ def reverse(values: Array, axis: int) -> Array:
         return values
     old, new = np.ascontiguousarray(values), np.empty(values.shape, values.dtype)
     row_bytes = math.prod(values.shape[axis:]) * values.itemsize
-    mirror(old.reshape(-1).view(np.uint8), new.reshape(-1).view(np.uint8), row_bytes, row_bytes // values.shape[axis])
+    pixel_bytes = row_bytes // values.shape[axis]
+    _resample.mirror(old.reshape(-1).view(np.uint8), new.reshape(-1).view(np.uint8), row_bytes, pixel_bytes)
     return new
+
+
+def rescale(values: Array, origin: Array, factor: Array, out: Array) -> Array:
+    """`(values - origin) * factor` in `out`, which has their dtype. Each is one number, or lies along one axis."""
+    numbers = np.broadcast(origin, factor)
+    lines_up = numbers.size == 1 or values.shape[-numbers.ndim] == numbers.size
+    is_compiled = out.dtype == np.float32 and out.size > 0 and lines_up
+    source = values if is_compiled and values.dtype == np.uint8 and values.flags.c_contiguous else None
+    if source is None:
+        np.copyto(out, values, "unsafe")
+    if is_compiled:
+        run = out.size if numbers.size == 1 else math.prod(out.shape[out.ndim - numbers.ndim + 1 :])
+        count = numbers.size * (_REPEATS if run == 1 else 1)
+        origins, factors = (one.tobytes() * (count // one.size) for one in (origin, factor))
+        _resample.rescale(out, source, origins, factors, run)
+    else:
+        out -= tile_along_rows(origin, out.shape)
+        out *= tile_along_rows(factor, out.shape)
+    return out
+
+
+def tile_along_rows(numbers: Array, shape: Shape) -> Array:
+    """Numbers for each channel, repeated for a whole row of pixels: libraries are slow over a short last axis."""
+    if numbers.ndim != 1 or numbers.size == 1 or len(shape) < 3 or not shape[-2]:
+        return numbers
+    return np.tile(numbers, (shape[-2], 1))
 
 
 def _resize_planes(values: Array, size: Sequence[int], method: str, antialias: bool) -> Array:
@@ -76,7 +105,7 @@ def _resize_planes(values: Array, size: Sequence[int], method: str, antialias: b
     rows, columns = _taps(height, int(size[0]), method, antialias), _taps(width, int(size[1]), method, antialias)
     result = np.empty((*stack, *size, channels), values.dtype)
     for index in itertools.product(*map(range, stack)):
-        resample(values[index], result[index], rows, columns)
+        _resample.resample(values[index], result[index], rows, columns)
     return result
 
 

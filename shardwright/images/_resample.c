@@ -1,4 +1,4 @@
-/* The inner loops of a resize and of a flip, which NumPy does several times more slowly.
+/* The inner loops of a resize, a flip and a change of scale, which NumPy does several times more slowly.
  *
  * In a resize, each new pixel is a weighted sum of a run of old rows, and then of a run of columns.
  * readers/transforms/resampling.py works out the weights, so no method of resizing is known here. Sums are float32
@@ -11,6 +11,7 @@
 #include <string.h>
 
 #define LANES 4 /* Channels are summed in fours, so each line of floats has this many to spare at its end. */
+typedef float Lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
 
 /* Where the loader can choose between two builds of a function, the wider vectors give the same sums sooner. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
@@ -43,16 +44,27 @@ static void add_row(float *restrict line, const char *restrict row, int is_bytes
         for (Py_ssize_t i = 0; i < size; i++) line[i] += weight * ((const float *)row)[i];
 }
 
+static void sum_rows(float *restrict line, const Py_buffer *old, Taps taps, Py_ssize_t y) {
+    Py_ssize_t size = old->shape[1] * old->shape[2], stride = old->strides[0];
+    const float *weights = taps.weights + y * taps.width;
+    const uint8_t *first = (const uint8_t *)old->buf + taps.starts[y] * stride;
+    if (old->itemsize == 1 && taps.width == 2) { /* A bilinear photo takes one pass. */
+        for (Py_ssize_t i = 0; i < size; i++) line[i] = weights[0] * first[i] + weights[1] * first[stride + i];
+        return;
+    }
+    memset(line, 0, size * sizeof(float));
+    for (Py_ssize_t k = 0; k < taps.width; k++)
+        if (weights[k] != 0) add_row(line, (const char *)first + k * stride, old->itemsize == 1, size, weights[k]);
+}
+
 static inline void sum_columns(float *restrict sums, const float *restrict line, Taps taps, Py_ssize_t width,
                                Py_ssize_t channels) {
     for (Py_ssize_t x = 0; x < taps.count; x++)
         for (Py_ssize_t first = 0; first < channels; first += LANES) {
-            const float *old = line + taps.starts[x] * channels + first;
-            float sum[LANES] = {0};
-            for (Py_ssize_t k = 0; k < width; k++)
-                for (int lane = 0; lane < LANES; lane++)
-                    sum[lane] += taps.weights[x * width + k] * old[k * channels + lane];
-            memcpy(sums + x * channels + first, sum, sizeof sum);
+            const float *old = line + taps.starts[x] * channels + first, *weights = taps.weights + x * width;
+            Lanes sum = weights[0] * *(const Lanes *)old;
+            for (Py_ssize_t k = 1; k < width; k++) sum += weights[k] * *(const Lanes *)(old + k * channels);
+            *(Lanes *)(sums + x * channels + first) = sum;
         }
 }
 
@@ -69,12 +81,7 @@ static void resample_plane(const Py_buffer *old, const Py_buffer *new, Taps rows
     int is_bytes = old->itemsize == 1;
     float *sums = line + old_size + LANES;
     for (Py_ssize_t y = 0; y < rows.count; y++) {
-        memset(line, 0, old_size * sizeof(float));
-        for (Py_ssize_t k = 0; k < rows.width; k++) {
-            float weight = rows.weights[y * rows.width + k];
-            const char *row = (const char *)old->buf + (rows.starts[y] + k) * old->strides[0];
-            if (weight != 0) add_row(line, row, is_bytes, old_size, weight);
-        }
+        sum_rows(line, old, rows, y);
         if (channels == 3 && columns.width == 2) /* With constants, the loops for a bilinear photo are unrolled. */
             sum_columns(sums, line, columns, 2, 3);
         else
@@ -129,8 +136,13 @@ done:
     return result;
 }
 
-static inline void mirror_row(char *restrict new, const char *restrict old, Py_ssize_t row_bytes, Py_ssize_t size) {
-    for (Py_ssize_t at = 0; at < row_bytes; at += size) memcpy(new + at, old + row_bytes - size - at, size);
+static void mirror_row(char *restrict new, const char *restrict old, Py_ssize_t row_bytes, Py_ssize_t size) {
+    Py_ssize_t at = 0;
+    if (size == 3) { /* Four bytes move at once, and the next pixel overwrites the one too many. */
+        memcpy(new, old + row_bytes - 3, 3);
+        for (at = 3; at + 3 < row_bytes; at += 3) memcpy(new + at, old + row_bytes - 3 - at, 4);
+    }
+    for (; at < row_bytes; at += size) memcpy(new + at, old + row_bytes - size - at, size);
 }
 
 static PyObject *mirror(PyObject *module, PyObject *arguments) {
@@ -141,18 +153,56 @@ static PyObject *mirror(PyObject *module, PyObject *arguments) {
     int fits = old.len == new.len && size > 0 && row_bytes > 0 && row_bytes % size == 0 && old.len % row_bytes == 0;
     Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t at = 0; fits && at < old.len; at += row_bytes)
-        if (size == 3) /* With a constant, no call is left. */
-            mirror_row((char *)new.buf + at, (const char *)old.buf + at, row_bytes, 3);
-        else
-            mirror_row((char *)new.buf + at, (const char *)old.buf + at, row_bytes, size);
+        mirror_row((char *)new.buf + at, (const char *)old.buf + at, row_bytes, size);
     Py_END_ALLOW_THREADS
     PyBuffer_Release(&old);
     PyBuffer_Release(&new);
     return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the arrays of a flip are not of whole rows");
 }
 
-static PyMethodDef methods[] = {
-    {"resample", resample, METH_VARARGS, NULL}, {"mirror", mirror, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+/* In place, if there are no `bytes`. The numbers are the same for all values if `step` is 0, and one for each if 1. */
+static inline void rescale_run(float *restrict floats, const uint8_t *restrict bytes, Py_ssize_t size,
+                               const float *origins, const float *factors, int step) {
+    for (Py_ssize_t i = 0; i < size; i++)
+        floats[i] = ((bytes ? bytes[i] : floats[i]) - origins[i * step]) * factors[i * step];
+}
+
+ALSO_FOR_AVX2
+static void rescale_all(float *floats, const uint8_t *bytes, Py_ssize_t total, const float *origins,
+                        const float *factors, Py_ssize_t count, Py_ssize_t run) {
+    Py_ssize_t piece = run == 1 ? count : run;
+    for (Py_ssize_t at = 0, size; at < total; at += size) {
+        Py_ssize_t number = at / run % count;
+        size = total - at < piece ? total - at : piece;
+        if (run == 1)
+            rescale_run(floats + at, bytes ? bytes + at : NULL, size, origins, factors, 1);
+        else
+            rescale_run(floats + at, bytes ? bytes + at : NULL, size, origins + number, factors + number, 0);
+    }
+}
+
+static PyObject *rescale(PyObject *module, PyObject *arguments) {
+    (void)module;
+    Py_buffer floats, bytes;
+    const char *origins, *factors;
+    Py_ssize_t origins_size, factors_size, run;
+    if (!PyArg_ParseTuple(arguments, "w*z*y#y#n", &floats, &bytes, &origins, &origins_size, &factors, &factors_size,
+                          &run))
+        return NULL;
+    Py_ssize_t total = floats.len / sizeof(float), count = origins_size / sizeof(float);
+    int fits = (!bytes.buf || bytes.len == total) && count > 0 && origins_size == factors_size && run > 0;
+    Py_BEGIN_ALLOW_THREADS
+    if (fits) rescale_all(floats.buf, bytes.buf, total, (const float *)origins, (const float *)factors, count, run);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&floats);
+    PyBuffer_Release(&bytes);
+    return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the arrays and their scale do not fit");
+}
+
+static PyMethodDef methods[] = {{"resample", resample, METH_VARARGS, NULL},
+                                {"mirror", mirror, METH_VARARGS, NULL},
+                                {"rescale", rescale, METH_VARARGS, NULL},
+                                {NULL, NULL, 0, NULL}};
 static struct PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT, .m_name = "_resample", .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__resample(void) { return PyModuleDef_Init(&definition); }

@@ -14,7 +14,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -85,6 +85,7 @@ class Header:
         orientation: The EXIF turn that is still to be applied to decoded pixels; 1 for none.
         animated: Whether it has further frames or pages.
         pages: How many a TIFF has, less its thumbnails and overviews.
+        frame: Where a plain JPEG states its size; 0 in any other file.
     """
 
     format: str
@@ -96,6 +97,7 @@ class Header:
     orientation: int = UPRIGHT
     animated: bool = False
     pages: int = 1
+    frame: int = field(default=0, compare=False)
 
     @property
     def stored_size(self) -> tuple[int, int]:
@@ -113,8 +115,10 @@ def read_header(file: BinaryIO) -> Header:
         header = png_header(head)
     elif head.startswith(JPEG):
         header = jpeg_header(head)
-    if header is None:
-        header = _read_by_library(file, head)
+    return _require_limit(header or _read_by_library(file, head))
+
+
+def _require_limit(header: Header) -> Header:
     layers = max(1, header.channels // RGBA)  # A TIFF of many bands counts as several images.
     if header.height * header.width * layers > limits.PIXELS:
         raise DataError(f"the image is {header.width}x{header.height}, over the limit of {limits.PIXELS:,} pixels")
@@ -123,6 +127,12 @@ def read_header(file: BinaryIO) -> Header:
 
 def header_of(data: bytes) -> Header:
     return read_header(io.BytesIO(data))
+
+
+def unoriented_header(data: bytes) -> Header:
+    """For whoever ignores the orientation. A camera's JPEG is then as quick to read as any."""
+    header = jpeg_header(data, allow_metadata=True) if data.startswith(JPEG) else None
+    return _require_limit(header) if header else header_of(data)
 
 
 def sniff(data: bytes) -> Header | None:
@@ -199,26 +209,27 @@ def _jpeg_frame(data: bytes, *, allow_metadata: bool) -> int | None:
 def is_plain_jpeg(data: bytes) -> bool:
     """Whether this is Huffman-coded DCT with an end marker. Decoders differ on anything else."""
     frame = _jpeg_frame(data, allow_metadata=True)
-    return frame is not None and data.rfind(_END_OF_IMAGE) > frame
+    return frame is not None and has_end_marker(data, frame)
 
 
-def shorten_jpeg(data: bytes, height: int) -> bytes:
-    """A plain JPEG that claims only its first rows, so that a decoder stops there. Any other file is left as it is."""
-    frame = _jpeg_frame(data, allow_metadata=True) if data.startswith(JPEG) else None
-    if frame is None:
-        return data
-    bits, own_height, *rest = _FRAME.unpack_from(data, frame)
-    return data[:frame] + _FRAME.pack(bits, min(height, own_height), *rest) + memoryview(data)[frame + _FRAME.size :]
+def has_end_marker(data: bytes, frame: int) -> bool:
+    return data.rfind(_END_OF_IMAGE) > frame
 
 
-def jpeg_header(head: bytes) -> Header | None:
-    frame = _jpeg_frame(head, allow_metadata=False)
+def shorten_jpeg(data: bytes, header: Header, height: int) -> bytes:
+    """A plain JPEG that claims only its first `height` rows, so that a decoder stops there."""
+    frame = _FRAME.pack(8, height, header.width, header.channels)
+    return b"".join([data[: header.frame], frame, memoryview(data)[header.frame + _FRAME.size :]])
+
+
+def jpeg_header(head: bytes, *, allow_metadata: bool = False) -> Header | None:
+    frame = _jpeg_frame(head, allow_metadata=allow_metadata)
     if frame is None or frame + _FRAME.size > len(head):
         return None
     bits, height, width, channels = _FRAME.unpack_from(head, frame)
     if bits != 8 or not height or not width or channels not in _JPEG_MODES:
         return None
-    return Header("JPEG", height, width, channels, "uint8", _JPEG_MODES[channels])
+    return Header("JPEG", height, width, channels, "uint8", _JPEG_MODES[channels], frame=frame)
 
 
 def png_header(head: bytes) -> Header | None:

@@ -25,12 +25,13 @@ from shardwright.images.header import (
     Header,
     decoding,
     full_pages,
-    header_of,
-    is_plain_jpeg,
+    has_end_marker,
     open_image,
     png_bits,
     png_is_whole,
     pnm_peak,
+    shorten_jpeg,
+    unoriented_header,
 )
 from shardwright.schema.dtypes import Array
 from shardwright.schema.feature import Feature, shape_text
@@ -38,7 +39,7 @@ from shardwright.schema.feature import Feature, shape_text
 _MODES = {GREY: "L", GREY_ALPHA: "LA", RGB: "RGB", RGBA: "RGBA"}
 
 _COLOUR_SPACES = {GREY: "GRAYSCALE", RGB: "RGB"}
-_PLAIN_MODES = ("L", "RGB")
+_MARGIN = 4  # Colour is interpolated between neighbours, so a JPEG's last rows depend on whether more follow.
 _LUMA = np.array([[19595], [38470], [7471]]) / 65536  # The weights of ITU-R 601, as Pillow rounds them.
 _PEAK_OF_8_BITS, _PEAK_OF_16_BITS = 255, 65535
 _BITS_TAG, _PHOTOMETRIC_TAG, _WHITE_IS_ZERO = 258, 262, 0
@@ -56,7 +57,7 @@ logging.getLogger("imagecodecs").addFilter(lambda record: not record.getMessage(
 
 def stored_header(data: bytes, feature: Feature) -> tuple[Header, tuple[int, int, int]]:
     """The header and the shape of a stored image. Like TensorFlow, this ignores EXIF orientation."""
-    header = header_of(data)
+    header = unoriented_header(data)
     if header.format not in ("JPEG", "PNG") or header.dtype != feature.dtype:
         raise DataError(f"expected a {feature.dtype} JPEG or PNG, found a {header.dtype} {header.format}")
     shape = (*header.stored_size, feature.shape[2] or 0)
@@ -66,26 +67,45 @@ def stored_header(data: bytes, feature: Feature) -> tuple[Header, tuple[int, int
 
 
 def stored_pixels(data: bytes, feature: Feature, out: Array | None = None) -> Array:
-    """`out`, if it is given, has the image's shape and takes the pixels.
+    """`out`, if it is given, has the image's shape and takes the pixels."""
+    return StoredImage(data, feature).decode(out)
+
+
+class StoredImage:
+    """A stored file of which only the header is read yet.
 
     A usual JPEG goes straight through libjpeg, which gives Pillow's pixels without Pillow's copies of them.
     """
-    header, (_, _, channels) = stored_header(data, feature)
-    is_usual_jpeg = header.format == "JPEG" and header.mode in _PLAIN_MODES and is_plain_jpeg(data)
-    if is_usual_jpeg and channels in _COLOUR_SPACES:
-        import imagecodecs
 
-        direct = out if out is not None and out.flags.c_contiguous else None
-        with decoding():
-            found: Array = imagecodecs.jpeg8_decode(data, outcolorspace=_COLOUR_SPACES[channels], out=direct)
-        if direct is not None:
-            return direct
-        found = found.reshape(*header.stored_size, channels)
-    else:
-        found = decode_stored(data, feature)
-    if out is None:
-        return found
-    out[...] = found
+    def __init__(self, data: bytes, feature: Feature) -> None:
+        self._data = data
+        self._header, self.shape = stored_header(data, feature)
+        frame = self._header.frame
+        self._is_usual_jpeg = frame > 0 and has_end_marker(data, frame) and self.shape[2] in _COLOUR_SPACES
+
+    def decode(self, out: Array | None = None) -> Array:
+        if self._is_usual_jpeg and (out is None or out.flags.c_contiguous):
+            return _decode_jpeg(self._data, np.empty(self.shape, np.uint8) if out is None else out)
+        if out is None:
+            return np.ascontiguousarray(with_channels(decode(self._data, self._header), self.shape[2]))
+        out[...] = self.decode()
+        return out
+
+    def decode_down_to(self, stop: int) -> Array:
+        """At least the first `stop` rows, just as they are in the whole image."""
+        height = stop + _MARGIN
+        if not self._is_usual_jpeg or height >= self.shape[0]:
+            return self.decode()
+        return _decode_jpeg(
+            shorten_jpeg(self._data, self._header, height), np.empty((height, *self.shape[1:]), np.uint8)
+        )
+
+
+def _decode_jpeg(data: bytes, out: Array) -> Array:
+    import imagecodecs
+
+    with decoding():
+        imagecodecs.jpeg8_decode(data, outcolorspace=_COLOUR_SPACES[out.shape[2]], out=out)
     return out
 
 

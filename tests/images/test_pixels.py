@@ -1,12 +1,15 @@
-"""A JPEG that was cut off and given an end marker again is a bad record."""
+"""Stored images decode as in Pillow. A JPEG that was cut off and given an end marker again is a bad record."""
 
+import io
+
+import numpy as np
 import pytest
 from PIL import Image
 
 import shardwright as sw
 from shardwright.images import pixels
 from shardwright.images.header import header_of
-from support import convert, image_bytes, noise, put
+from support import assert_same, convert, image_bytes, noise, put
 
 END = b"\xff\xd9"
 
@@ -61,6 +64,32 @@ def test_validate_finds_one_that_is_stored_and_it_still_opens(monkeypatch):
     report = sw.validate("out")
     assert not report.ok and "cut off" in str(report)
     assert sw.open("out")[0]["image"].shape == (16, 24, 3)
+
+
+IMAGE = sw.Feature("uint8", (None, None, 3), kind="image")
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
+def test_the_first_rows_of_a_turned_photo_are_those_that_pillow_gives_unturned(progressive, subsampling):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = image_bytes(noise(37, 21, 3), "JPEG", exif=exif, progressive=progressive, subsampling=subsampling)
+    image, whole = pixels.StoredImage(data, IMAGE), np.array(Image.open(io.BytesIO(data)))
+    assert image.shape == (37, 21, 3)
+    for stop in range(1, 38):
+        assert_same(image.decode_down_to(stop)[:stop], whole[:stop])
+
+
+def test_a_file_without_its_end_is_an_error_even_if_only_its_first_row_is_wanted():
+    with pytest.raises(sw.DataError, match="cannot be decoded"):
+        pixels.StoredImage(jpeg()[:-40], IMAGE).decode_down_to(1)
+
+
+def test_a_stored_jpeg_is_held_to_the_limit_of_pixels():
+    data = jpeg().replace(b"\x08\x00\x10\x00\x18", b"\x08\xff\x00\xff\x00", 1)
+    with pytest.raises(sw.DataError, match="over the limit"):
+        pixels.StoredImage(data, IMAGE)
 
 
 def test_a_real_one(shared):

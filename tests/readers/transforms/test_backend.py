@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from shardwright import transforms as T
-from shardwright.images import _resample
 from shardwright.readers.transforms.backend import SeededDraws
 from shardwright.readers.transforms.resampling import METHODS
 from support import assert_same, batches, from_dicts, image_bytes, noise, python
@@ -26,7 +25,8 @@ def test_draws_are_those_of_tensorflow_s_stateless_ops(key, positions, count):
     draws = SeededDraws(key, positions)
     for row, position in enumerate(positions):
         seed = tf.constant([key, position], tf.int64)
-        assert_same(draws[row].uniform(count, 2), tf.random.stateless_uniform([count, 2], seed).numpy())
+        (uniform,) = draws[row].uniform(lambda drawn, xp: [drawn], count, 2)
+        assert_same(uniform, tf.random.stateless_uniform([count, 2], seed).numpy())
         assert_same(
             draws[row].integers(count), tf.random.stateless_uniform([count], seed, 0, 2**31 - 1, tf.int32).numpy()
         )
@@ -146,6 +146,22 @@ def test_values_are_transformed_alike_a_batch_or_a_record_at_a_time(ending):
         assert (batch["x__length"].tolist(), batch["word"][0]) == ([1, 3], "éé".encode())
 
 
+def test_the_last_steps_give_on_stacked_records_what_they_give_on_each():
+    from_dicts([{"image": noise(9 + i, 8, 3, seed=i), "x": np.arange(i + 1.0), "gap": i or None} for i in range(3)])
+    chain = [
+        T.CenterCrop(4),
+        T.Standardize(mean=1, std=2, features="x"),
+        T.Normalize(mean=[0.1, 0.2, 0.3]),
+        T.Standardize(mean=1, std=2, features="gap"),
+    ]
+    reader = sw.Reader("out", batch_size=3, training=False, transforms=chain)
+    stacked, each = next(reader.numpy()), next(reader.numpy(map=lambda record, rng: record))
+    assert stacked.keys() == each.keys()
+    for name in stacked:
+        assert_same(stacked[name], each[name])
+    assert_same(stacked["gap"], np.float32([0, 0, 0.5]))
+
+
 def test_a_record_that_a_transform_cannot_take_is_named():
     from_dicts([{"y": 1}, {"y": 5}])
     with pytest.raises(sw.DataError, match=r"tfrecord, record 1: OneHot has 3 classes, and y holds the id 5"):
@@ -158,18 +174,6 @@ def test_an_empty_signal_cannot_be_resized(method):
     reader = sw.Reader("out", batch_size=2, training=False, transforms=T.Resize((4,), method, features="wave"))
     with pytest.raises(sw.DataError, match="record 1: wave is empty"):
         list(reader.numpy())
-
-
-def test_the_compiled_loops_refuse_what_would_reach_outside_an_array():
-    old, new, weights = noise(4, 4, 3), noise(1, 1, 3), np.float32([0.5, 0.5]).tobytes()
-    inside, outside = ((np.int32([start]).tobytes(), weights) for start in (2, 3))
-    _resample.resample(old, new, inside, inside)
-    np.testing.assert_allclose(new[0, 0], old[2:, 2:].mean(axis=(0, 1)), atol=0.5)
-    for arguments in [(old, new, inside, outside), (old[:, ::-1], new, inside, inside), (old, old, inside, inside)]:
-        with pytest.raises(ValueError, match="do not fit"):
-            _resample.resample(*arguments)
-    with pytest.raises(ValueError, match="whole rows"):
-        _resample.mirror(old, new, 12, 3)
 
 
 def test_settings_are_json_that_makes_the_transform_again():
