@@ -65,29 +65,30 @@ def _transform_list(transforms: Any) -> list[Callable[..., Any]]:
 class Reader:
     """Batches of one split, for any number of workers. docs/reading.md explains them.
 
-    **Choosing records.** A percentage of a slice is rounded to the nearest record, and "train[2shard]" and "all" are
-    splits too. `indices` count from 0 within the split or slice, or are a boolean for each record. With `indices` or
-    `balance`, a Reader holds some 40 bytes for each chosen record. Statistics and padded lengths are always those of
-    the whole splits. `balance` reads the shards once to find the classes, and each class goes through its own epochs.
+    A percentage of a slice is rounded to the nearest record, and "train[2shard]" and "all" are splits too. `indices`
+    count from 0 within the split or slice, or are a boolean for each record. With `indices` or `balance`, a Reader
+    holds some 40 bytes for each chosen record. Statistics and padded lengths are always those of the whole splits.
+    `balance` reads the shards once to find the classes, and each class goes through its own epochs.
 
-    **Mixes.** Each dataset goes through its own epochs, and the features that are read must agree in type and class
-    ids. The shares are dealt in turn, not drawn by chance, and are exact to 1 in 262,144. Shapes and fitted values come
-    from the datasets of step 0. So one that joins later is refused if it has longer records (state `pad_to` from the
-    start), more classes, or new gaps. To resume with a new stage, keep the earlier stages and the order of the
-    datasets.
+    In a mix, each dataset goes through its own epochs, and the features that are read must agree in type and class ids.
+    The shares are dealt in turn, not drawn by chance, and are exact to 1 in 262,144. Shapes and fitted values come from
+    the datasets of step 0. So one that joins later is refused if it has longer records (state `pad_to` from the start),
+    more classes, or new gaps. To resume with a new stage, keep the earlier stages and the order of the datasets.
 
-    **Windows.** Features that `window` does not name come from the record at offset 0, the anchor. `records`, `balance`
-    and `records_at` go by anchors. No window crosses a split, a slice, a record that `indices` leaves out or, without
-    `every`, the start of an append. Each series must be stored in one piece. `every` may also be a timedelta, a number
-    (a float may be off by 1%), {"feature": step}, or "any" to take the records as they are. Built-in transforms run on
-    each frame with one draw, and name features as they are stored. Your own functions get whole windows. Under
-    `edges="pad"`, `NAME__present` marks the real frames. Windows do not go with `buckets`.
+    The records of a window are its frames, and the one at offset 0 is its anchor. Features that `window` does not name
+    come from the anchor. `records`, `balance` and `records_at` go by anchors. No window crosses a split, a slice, a
+    record that `indices` leaves out or, without `every`, the start of an append. Each series must be stored in one
+    piece. `every` may also be a timedelta, a number (a float may be off by 1%), {"feature": step}, or "any" to take the
+    records as they are. Built-in transforms run on each frame with one draw, and name features as they are stored. Your
+    own functions get whole windows. Under `edges="pad"`, `NAME__present` marks the real frames. Windows do not go with
+    `buckets`.
 
-    **Buckets.** A record goes to the smallest bucket that holds it, or to a larger one that needs it to fill a batch.
-    One that is longer than the largest is refused, unless `Truncate` cuts it. Several features may share their buckets,
-    as in {"audio": [800, 1600], "text": [100, 200]}. The number of workers must divide each batch size. Evaluation goes
-    bucket after bucket. Give Keras on TensorFlow `dataset()`, since it would take the first shapes of `numpy()` for the
-    only ones. Buckets do not go with `balance`, nor with an evaluation that weighs the elements of a bucketed target.
+    With `buckets`, a record goes to the smallest bucket that holds it, or to a larger one that needs it to fill a
+    batch. One that is longer than the largest is refused, unless `Truncate` cuts it. Several features may share their
+    buckets, as in {"audio": [800, 1600], "text": [100, 200]}. The number of workers must divide each batch size.
+    Evaluation goes bucket after bucket. Give Keras on TensorFlow `dataset()`, since it would take the first shapes of
+    `numpy()` for the only ones. Buckets do not go with `balance`, nor with an evaluation that weighs the elements of a
+    bucketed target.
 
     >>> _ = sw.convert(sw.Records({"x": x} for x in range(5)), "numbers", quiet=True)
     >>> reader = sw.Reader("numbers", batch_size=2, training=False)
