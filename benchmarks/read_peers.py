@@ -4,7 +4,6 @@ All give the same tensors, and all but TFDS read the same shards. The last line 
 building the dataset to its last batch and to its first, and the mean number of classes in a batch.
 """
 
-import glob
 import json
 import sys
 import time
