@@ -2,6 +2,7 @@
  *
  * An input is parsed as a record as it is. It is also taken for values and a list of edits: the values are encoded,
  * must parse back to themselves, and are parsed once more after the edits. That reaches deep with no seeds.
+ * And it is taken for a table, for ranges of a file, and for keys.
  * With -DSTANDALONE it is a program that checks known checksums and random inputs, for a processor with no libFuzzer.
  */
 #define _GNU_SOURCE
@@ -198,6 +199,83 @@ static void encode_and_edit(Span input) {
     free(frame.at), free(text);
 }
 
+/* A table of cells alone, with more records than are written side by side, must parse back to its values. */
+static void encode_table(Span input) {
+    enum { CELLS = 3, MOST_ROWS = 80 };
+    size_t count = 1 + take_byte(&input) % MOST_ROWS, name_size = take_byte(&input) % (LONGEST_CELL_NAME + 3), done = 0;
+    uint8_t *name = take_copy(&input, name_size);
+    if (name_size) name[0] = '_';
+    Source sources[CELLS];
+    Target targets[CELLS];
+    for (size_t i = 0; i < CELLS; i++) {
+        Target *target = &targets[i];
+        *target = features[i];
+        if (!i) target->name = (Span){name, name_size};
+        size_t size = count * (target->row_bytes = size_of(target->dtype));
+        target->values = malloc(size);
+        sources[i] =
+            (Source){target->name, {take_copy(&input, size), size}, target->encoding, target->dtype, .width = 1};
+    }
+    Examples examples = {sources, CELLS, count};
+    int64_t lengths[MOST_ROWS], edges[MOST_ROWS + 1] = {0};
+    assert(measure_examples(&examples, lengths));
+    for (size_t i = 0; i < count; i++) edges[i + 1] = edges[i] + HEADER + lengths[i] + FOOTER;
+    Room shard = {malloc((size_t)edges[count]), (size_t)edges[count]};
+    assert(write_examples(&examples, lengths, shard));
+    Ranges frames = {&(Span){shard.at, shard.size}, 1, count, .starts = edges, .stops = edges + 1};
+    assert(fill_rows(&frames, &(Batch){targets, CELLS, count, .check = true}, &done) == OK);
+    for (size_t i = 0; i < CELLS; i++) {
+        assert(!memcmp(targets[i].values, sources[i].values.at, sources[i].values.size));
+        free(targets[i].values), free((void *)sources[i].values.at);
+    }
+    free(shard.at), free(name);
+}
+
+/* Offsets as a damaged index may have them. Ranges that are read from a file must be those gathered from memory. */
+static void copy_ranges(Span input) {
+    enum { MOST_RANGES = 200 };
+    int64_t starts[MOST_RANGES], stops[MOST_RANGES], at = 0;
+    size_t count = take_byte(&input) % MOST_RANGES, total = 0, whole = 0, whole_bytes = 0;
+    Span data = input;
+    for (size_t i = 0; i < count; i++) {
+        starts[i] = at += (int8_t)take_byte(&input) / 8;
+        stops[i] = at += (int8_t)take_byte(&input) / 8;
+        total += stops[i] > starts[i] ? (size_t)(stops[i] - starts[i]) : 0;
+        if (whole == i && slice(data, starts[i], stops[i], &(Span){0})) whole++, whole_bytes = total;
+    }
+    int file = memfd_create("shard", 0);
+    assert(write(file, data.at, data.size) == (ssize_t)data.size);
+    Room read = {malloc(total), total}, gathered = {malloc(whole_bytes), whole_bytes};
+    assert(read_ranges(file, starts, stops, count, read) >= whole);
+    assert(gather(&(Ranges){&data, 1, count, .starts = starts, .stops = stops}, gathered) == (whole == count));
+    assert(!memcmp(read.at, gathered.at, whole_bytes));
+    free(read.at), free(gathered.at), close(file);
+}
+
+/* The first half of some keys are indexed, as words or as strings. A search one by one tells where each belongs. */
+static void look_up_keys(Span input) {
+    enum { MOST_KEYS = 24, SLOTS = 16 };
+    bool are_words = take_byte(&input) % 2;
+    size_t count = take_byte(&input) % MOST_KEYS;
+    int64_t edges[MOST_KEYS + 1] = {0}, found[MOST_KEYS];
+    for (size_t i = 0; i < count; i++) edges[i + 1] = edges[i] + (are_words ? 8 : take_byte(&input) % 20);
+    uint8_t *data = take_copy(&input, (size_t)edges[count]);
+    Keys all = {{data, (size_t)edges[count]}, are_words ? NULL : edges, count};
+    KeyIndex index = {{all.data, all.edges, count / 2}, (uint32_t[SLOTS]){0}, SLOTS, .seed = input.size};
+    bool is_indexed = index_keys(&index), are_distinct = true;
+    assert(!is_indexed || find_keys(&index, &all, 0, found));
+    for (size_t i = 0; i < count; i++) {
+        Span key = {data + edges[i], (size_t)(edges[i + 1] - edges[i])};
+        size_t place = 0;
+        while (place < count / 2 && !are_equal(key, (Span){data + edges[place], edges[place + 1] - edges[place]}))
+            place++;
+        are_distinct &= i >= count / 2 || place == i;
+        assert(!is_indexed || found[i] == (place < count / 2 ? (int64_t)place : -1));
+    }
+    assert(is_indexed == are_distinct);
+    free(data);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const char *instructions;
     if (!instructions) instructions = prepare_crc32c();
@@ -211,6 +289,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     assert(moments.finite + moments.nan <= size / size_of(dtype));
     parse_both_ways(input);
     encode_and_edit(input);
+    encode_table(input);
+    copy_ranges(input);
+    look_up_keys(input);
     return 0;
 }
 

@@ -24,7 +24,7 @@ from shardwright.readers.order.runs import TrainingOrder
 from shardwright.readers.order.steps import EvaluationOrder
 from shardwright.readers.preparation import Preparation
 
-_GROUP_BYTES = 4 << 20
+_GROUP_BYTES = 8 << 20
 _MOST_THREADS = 8  # Each holds a group, and more would only wait for Python's lock.
 
 _Group = tuple[range, Any]  # Some steps, and their records in some form.

@@ -131,7 +131,7 @@ bool has_good_payload(Span frame);
 size_t measure_frame(Span data);
 uint32_t add_frame_to_crc(uint32_t crc, Span frame);
 void seal_frame(Room frame);
-void prefetch_range(const Ranges *ranges, size_t i);
+void prefetch_range(const Ranges *ranges, size_t i, size_t part);
 bool gather(const Ranges *ranges, Room out);
 bool read_range(int file, int64_t start, Room out);
 size_t read_ranges(int file, const Index *starts, const Index *stops, size_t count, Room out);

@@ -273,9 +273,10 @@ static Status read_frame(Parser *parser, const Ranges *frames, const Batch *batc
     Span frame;
     size_t row = batch->rows ? (size_t)batch->rows[i] : i;
     if (!get_range(frames, i, &frame) || frame.size < HEADER + FOOTER || row >= batch->row_count) return BAD_PLACE;
-    prefetch_range(frames, i);
+    prefetch_range(frames, i, 0);
     if (batch->check && !has_good_header(frame)) return BAD_PLACE;
     if (batch->check && !has_good_payload(frame)) return BAD_CHECKSUM;
+    prefetch_range(frames, i, 1);
     return batch->target_count ? parse_record(parser, batch, payload_of(frame), i + 1, row) : OK;
 }
 

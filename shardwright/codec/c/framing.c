@@ -5,7 +5,7 @@
 
 #include "core.h"
 
-enum { LENGTH_BYTES = 8, CACHE_LINE = 64, PREFETCHED_BYTES = 512, PREFETCH_DISTANCE = 4 };
+enum { LENGTH_BYTES = 8, CACHE_LINE = 64, PREFETCHED_BYTES = 1600, PREFETCH_DISTANCE = 4 };
 
 #define MASK_DELTA 0xA282EAD8u
 
@@ -46,11 +46,13 @@ void seal_frame(Room frame) {
     memcpy(frame.at + frame.size - FOOTER, &of_payload, sizeof of_payload);
 }
 
-/* Shuffled records are each a miss of the cache. So the start of one that comes soon after range i is fetched now. */
-void prefetch_range(const Ranges *ranges, size_t i) {
+/* Shuffled records are each a miss of the cache. So a part of one that comes soon after range i is fetched now.
+ * The processor follows only a few lines at once, so work should come between a record's parts. */
+void prefetch_range(const Ranges *ranges, size_t i, size_t part) {
     Span range;
     if (i + PREFETCH_DISTANCE >= ranges->count || !get_range(ranges, i + PREFETCH_DISTANCE, &range)) return;
-    for (size_t at = 0; at < range.size && at < PREFETCHED_BYTES; at += CACHE_LINE) __builtin_prefetch(range.at + at);
+    size_t start = part * PREFETCHED_BYTES, stop = start + PREFETCHED_BYTES;
+    for (size_t at = start; at < range.size && at < stop; at += CACHE_LINE) __builtin_prefetch(range.at + at);
 }
 
 /* Copy the ranges back to back. They must fill `out` exactly. */
@@ -58,7 +60,7 @@ bool gather(const Ranges *ranges, Room out) {
     for (size_t i = 0; i < ranges->count; i++) {
         Span range;
         if (!get_range(ranges, i, &range) || range.size > out.size) return false;
-        prefetch_range(ranges, i);
+        prefetch_range(ranges, i, 0);
         memmove(out.at, range.at, range.size);
         out.at += range.size;
         out.size -= range.size;
