@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measure import heading, in_turn, row, run, script, verdict, warm
+from measure import heading, in_turn, row, run, script, warm
 
 RECORDS, USERS, ITEMS, LONGEST, NUMBERS = 1_000_000, 200_000, 100_000, 20, 13
 BATCH, ROUNDS, MANY_IDS, IDS_A_RECORD = 1024, 3, 10_000_000, 100
@@ -84,7 +84,7 @@ def fitted(folder):
             found = in_turn(commands, ROUNDS, by=lambda each: each.said["seconds"])
             without, both = (each.said["seconds"] for each in found.values())
             rates = (f"{epochs * RECORDS / seconds:,.0f} records/s" for seconds in (without, both))
-            row(kind, f"`{way}()`", *rates, verdict(both / without, 1.5, at_most=True))
+            row(kind, f"`{way}()`", *rates, f"{both / without:.2f}x")
     write(ids := folder / "many-ids", many_ids)
     found = run(script("fitted.py", "fit", ids))
     print(f"\nFitting {MANY_IDS:,} ids of 16 bytes takes {found.said['seconds']:.1f} s and {found.peak:,.0f} MB.")

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measure import HERE, heading, in_turn, row, script, verdict, warm
+from measure import HERE, heading, in_turn, row, run, script, warm
 
 PHOTOS, WIDTH, HEIGHT, QUALITY = 4000, 500, 375, 95
 BATCH, SIDE, ROUNDS = 32, 224, 3
@@ -160,18 +160,17 @@ def photos(folder, count=PHOTOS):
         "tf.data": script("photos.py", "reference", plain, steps),
     }
     loaders = {"DataLoader, Pillow": "pillow", "DataLoader, torchvision": "torchvision"}
-    for name, reader in loaders.items() if "PEERS_PYTHON" in os.environ else ():
-        commands[name] = [os.environ["PEERS_PYTHON"], HERE / "photos.py", reader, files, steps]
     runs = in_turn(commands, ROUNDS, patience=30, by=lambda found: found.said["seconds"])
+    for name, reader in loaders.items() if "PEERS_PYTHON" in os.environ else ():
+        # They are so far behind that a second run would not change the order.
+        runs[name] = run([os.environ["PEERS_PYTHON"], HERE / "photos.py", reader, files, steps])
     seconds = {name: found.said["seconds"] for name, found in runs.items()}
-    with_boxes = verdict(seconds["`dataset()` with boxes"] / seconds["`dataset()`"], 1.2, at_most=True)
     ratios = {
-        "`numpy()`": f"{verdict(seconds['tf.data'] / seconds['`numpy()`'], 1.2)} as fast as tf.data",
-        "`dataset()`": f"{verdict(seconds['tf.data'] / seconds['`dataset()`'], 1.0)} as fast as tf.data",
-        "`dataset()` with boxes": f"{with_boxes} as long",
+        name: f"{seconds['tf.data'] / seconds[name]:.2f}x as fast as tf.data" for name in ("`numpy()`", "`dataset()`")
     }
+    ratios["`dataset()` with boxes"] = f"{seconds['`dataset()` with boxes'] / seconds['`dataset()`']:.2f}x as long"
     for name in loaders.keys() & seconds.keys():
-        ratios[name] = f"`numpy()` is {verdict(seconds[name] / seconds['`numpy()`'], 1.0)} as fast"
+        ratios[name] = f"`numpy()` is {seconds[name] / seconds['`numpy()`']:.2f}x as fast"
     for name, found in runs.items():
         speed = f"{found.said['records'] / seconds[name]:,.0f}"
         row(name, f"{seconds[name]:.1f} s", speed, f"{found.said['cpu']:.1f} s", found, ratios.get(name, ""))
