@@ -44,3 +44,10 @@ def test_a_repeated_key_is_told_and_arrays_that_disagree_are_refused():
             core.find_keys(one, slots, wanted, 0, place)
     with pytest.raises(ValueError, match="outside"):
         core.hash_keys(outside, np.empty(1, np.uint8))
+
+
+@pytest.mark.parametrize("slot", [1, 2], ids=["no free slot", "no such word"])
+def test_slots_that_were_not_made_for_the_words_are_refused(slot):
+    known, wanted = (np.array([7]), None), (np.array([8]), None)
+    with pytest.raises(ValueError, match=r"do not fit|outside"):
+        core.find_keys(known, np.full(2, slot, np.uint32), wanted, 0, np.empty(1, np.int64))

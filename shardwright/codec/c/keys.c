@@ -71,46 +71,34 @@ static uint64_t word_at(const Keys *keys, size_t place) {
     return word;
 }
 
-/* As `find_keys`. Each step is taken for many words in turn, with no branch, so that their cache misses overlap.
- * A word that repeats the one before it, as padding does, is not looked up again. */
+/* As `find_keys`. Each step is taken for many words in turn, so that their cache misses overlap. */
 static bool find_words(const KeyIndex index, const Keys wanted, Index first, Index *restrict out) {
-    enum { AT_ONCE = 512 };
+    enum { AT_ONCE = 256 };
     size_t last = index.slot_count - 1;
     for (size_t start = 0; start < wanted.count; start += AT_ONCE) {
-        size_t count = wanted.count - start < AT_ONCE ? wanted.count - start : AT_ONCE, left = 0;
-        uint64_t words[AT_ONCE], at[AT_ONCE], before = ~word_at(&wanted, start);
-        uint32_t found[AT_ONCE], runs[AT_ONCE], open[AT_ONCE];
+        size_t count = wanted.count - start < AT_ONCE ? wanted.count - start : AT_ONCE;
+        uint32_t at[AT_ONCE];
         for (size_t i = 0; i < count; i++) {
-            uint64_t word = words[left] = word_at(&wanted, start + i);
-            left += word != before;
-            runs[i] = (uint32_t)left - 1;
-            before = word;
+            uint64_t word = word_at(&wanted, start + i);
+            at[i] = hash_key((Span){(const uint8_t *)&word, sizeof word}, index.seed) & last;
+            __builtin_prefetch(&index.slots[at[i]]);
         }
-        for (size_t i = 0; i < left; i++) {
-            open[i] = (uint32_t)i;
-            at[i] = hash_key((Span){(const uint8_t *)&words[i], sizeof words[i]}, index.seed);
-            __builtin_prefetch(&index.slots[at[i] & last]);
-        }
-        for (size_t tries = 0; left; tries++) {
-            size_t still = 0;
-            for (size_t i = 0; i < left; i++) {
-                size_t slot = found[open[i]] = index.slots[(at[open[i]] + tries) & last];
-                if (slot > index.keys.count || tries > last) return false;
-                __builtin_prefetch(index.keys.data.at + slot * sizeof(uint64_t));
+        for (size_t i = 0; i < count; i++)
+            __builtin_prefetch((void *)((uintptr_t)index.keys.data.at + (index.slots[at[i]] - 1UL) * sizeof(uint64_t)));
+        for (size_t i = 0; i < count; i++) {
+            size_t slot = index.slots[at[i]];
+            for (size_t tries = 1; slot; slot = index.slots[(at[i] + tries++) & last]) {
+                if (slot > index.keys.count || tries > index.slot_count) return false;
+                if (word_at(&index.keys, slot - 1) == word_at(&wanted, start + i)) break;
             }
-            for (size_t i = 0; i < left; i++) {
-                size_t own = open[still] = open[i], slot = found[own];
-                still += (slot != 0) & (word_at(&index.keys, slot - (slot != 0)) != words[own]);
-            }
-            left = still;
+            out[start + i] = (Index)slot - 1 + first;
         }
-        for (size_t i = 0; i < count; i++) out[start + i] = (Index)found[runs[i]] - 1 + first;
     }
     return true;
 }
 
 bool find_keys(const KeyIndex *index, const Keys *wanted, Index first, Index *out) {
-    if (!index->keys.edges && !wanted->edges && index->keys.count) return find_words(*index, *wanted, first, out);
+    if (!index->keys.edges && !wanted->edges) return find_words(*index, *wanted, first, out);
     Span key;
     for (size_t i = 0; i < wanted->count; i++) {
         const uint32_t *slot = find_key(wanted, i, &key) ? find_slot(index, key) : NULL;
