@@ -36,6 +36,7 @@ from shardwright.schema.dtypes import Array
 
 DELETED = "deleted"
 _RANK = np.dtype("<i8")
+_POSITION_BYTES = 24
 _MOST_READINGS = 8
 UNRECORDED = "was made by a release that did not record how it read its source"
 
@@ -111,7 +112,7 @@ class Replay:
     @classmethod
     def of(cls, root: str, manifest: Manifest, write: Write, given: Source | str | None, runner: Runner) -> "Replay":
         """`given` is the source, or where the one on record has moved to, or None for that one where it was."""
-        require_memory("To replay a write", write.records, 24, "Convert its source again")
+        require_replayable([write])
         with storage.explain_errors(), answered_by_commands(lambda answers: ""):  # No flag of this command answers.
             return _Readings(root, manifest, write, given, runner).replay()
 
@@ -133,6 +134,12 @@ class Replay:
         if len(positions) != ends[-1]:
             raise OtherCount(f"gives it {len(positions):,} records, and it has {ends[-1]:,}")
         return list(zip(shards, np.split(positions, ends[:-1]), strict=True))
+
+
+def require_replayable(writes: Sequence[Write]) -> None:
+    """A replay lists the position of each record of a write."""
+    most = max((write.records for write in writes if not write.is_foreign), default=0)
+    require_memory("Comparing a write with its source", most, _POSITION_BYTES, "Convert the source again")
 
 
 class _Readings:
