@@ -5,6 +5,8 @@ KILLS ?= 300
 MINUTES ?= 20
 BIN := $(VENV)/bin
 OLDEST := build/oldest
+RUNNERS := build/runners
+JOB_SERVERS := $(RUNNERS)/flink/job-server.jar $(RUNNERS)/spark/job-server.jar
 PACKAGING := pyproject.toml setup.py
 INSTALL := -m pip install --quiet --no-compile
 # The pip that comes with Python 3.11 takes over twice as long for these installs.
@@ -18,11 +20,14 @@ SANITIZE := -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-saniti
 EXTENSION = -shared -fPIC -DPy_LIMITED_API=0x030B0000 \
 	-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 PYTEST := -m pytest --numprocesses 2 --dist worksteal
+# Flink, Spark and Prism listen on every interface, so they get a network that has only loopback.
+ON_LOOPBACK := unshare --user --map-root-user --net --uts sh -ec 'ip link set lo up; hostname localhost; exec "$$@"' sh
 
 # Python compiles each module as it is first imported, and the many processes of the tests must not do that again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-oldest test-sanitized test-arm lint docs reference bench bench-scale fuzz fuzz-core soak constraints
+.PHONY: demo test test-all test-oldest test-runners test-runners-once job-servers test-sanitized test-arm
+.PHONY: lint docs reference bench bench-scale fuzz fuzz-core soak constraints
 
 demo: $(VENV)/has-demo  ## Convert real digits, train on the shards, and print the accuracy.
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/digits.py build/demo
@@ -35,6 +40,14 @@ test-all: $(VENV)/has-dali $(VENV)/has-trainers  ## Also clusters, DALI, PyTorch
 
 test-oldest: $(OLDEST)/has-core  ## The quick tests, with every dependency at its floor, beside tensorflow-cpu.
 	$(OLDEST)/bin/python $(PYTEST) -m "not slow"
+
+test-runners: $(VENV)/has-test $(JOB_SERVERS) $(RUNNERS)/has-clusters $(RUNNERS)/prism  ## Jobs on Flink, Spark and Prism. It needs Java 17, Maven and Go.
+	$(ON_LOOPBACK) $(BIN)/python -m pytest tests/runners
+
+test-runners-once: $(VENV)/has-test $(JOB_SERVERS) $(RUNNERS)/has-clusters  ## One conversion on Flink and one on Spark.
+	$(ON_LOOPBACK) $(BIN)/python -m pytest tests/runners -k "a_conversion and not Prism"
+
+job-servers: $(JOB_SERVERS)
 
 test-sanitized: $(VENV)/has-test  ## The core's tests, under AddressSanitizer and UBSan.
 	rm -rf build/sanitized && mkdir -p build/sanitized && cp -RL shardwright build/sanitized
@@ -115,6 +128,23 @@ $(VENV)/has-dali: $(VENV)/has-test
 	CPATH="$$(echo $(abspath $(VENV))/lib/python*/site-packages/tensorflow/include/third_party/gpus/cuda/include)" \
 		$(PIP) --no-build-isolation --no-deps nvidia-dali-tf-plugin-cuda130
 	touch $@
+
+$(RUNNERS)/%/job-server.jar: tests/runners/pom.xml
+	rm -rf $(@D)
+	mvn --quiet --batch-mode --file $< --activate-profiles $* -Dinto=$(abspath $(@D))
+
+# Apache's source packages for Python hold the whole of Flink and of Spark. The versions are those of the job servers.
+$(RUNNERS)/has-clusters: | $(BIN)/python
+	mkdir -p $(RUNNERS)/flink-home $(RUNNERS)/spark-home
+	$(BIN)/python -m pip download --quiet --no-deps --dest $(RUNNERS) apache-flink-libraries==1.20.3 pyspark==3.5.7
+	tar -xf $(RUNNERS)/apache*flink*.tar.gz -C $(RUNNERS)/flink-home --strip-components 2 --wildcards '*/deps/lib'
+	tar -xf $(RUNNERS)/pyspark*.tar.gz -C $(RUNNERS)/spark-home --strip-components 2 --wildcards '*/deps/bin' '*/deps/jars'
+	rm $(RUNNERS)/*.tar.gz
+	touch $@
+
+$(RUNNERS)/prism:
+	GOBIN=$(abspath $(@D)) go install \
+		github.com/apache/beam/sdks/v2/go/cmd/prism@v$$(sed -n 's/^apache-beam==//p' constraints.txt)
 
 # The last release, which the benchmarks are compared with, on this environment's libraries.
 $(BENCH)/release/python:

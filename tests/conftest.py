@@ -12,6 +12,8 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+collect_ignore = ["runners"]  # `make test-runners` names that folder.
+
 
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):

@@ -4,11 +4,12 @@ The graph is the same everywhere: each stage's tasks are its elements, which are
 stage waits for the one before it. On this machine the runner is Beam's in-memory one, and an element is handed to the
 pool. On a cluster it runs where it lands, and its result comes back as a checkpoint, since no runner gives results.
 
-Beam is imported only here, and this module only once a pipeline is sure to run.
+This module loads Beam, so it is imported only once a pipeline is sure to run.
 """
 
 import gc
 import logging
+import socket
 import sys
 import threading
 import time
@@ -17,6 +18,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from importlib import metadata
 from typing import Any
 
 from shardwright import storage
@@ -61,7 +63,6 @@ _THREADS_A_WORKER = 2  # The runner deals out all tasks beforehand. Spare thread
 _POLL_SECONDS, _POLL_SHARE = 1, 0.1  # Listing a large folder may take this share of the time.
 _OPEN, _STOPPED = b"open", b"stopped"
 _ERRORS: tuple[type[Error], ...] = (StorageError, UsageError, DataError)
-_IN_OWN_GROUP = "import os, sys; os.setpgrp(); os.execvp(sys.argv[1], sys.argv[1:])"
 
 
 def _add_stages(pipeline: Any, stages: Iterable[tuple[Any, Callable[..., None]]]) -> None:
@@ -111,9 +112,8 @@ def _hand_to_pool(handle: Shared, number: int, orders: Iterable[bytes]) -> None:
         queued.result()
 
 
-def _perform_on_cluster(folder: str, stage: int, work: bytes, number: int, packed: bytes) -> None:
+def _perform_on_cluster(folder: str, stage: int, version: str, work: bytes, number: int, packed: bytes) -> None:
     """An error of the data stops the job, by a mark that all tasks heed. Any other is the runner's to retry."""
-    order: sending.Assignment = sending.unpack(packed)
     state = storage.join(folder, "state")
     try:
         is_stopped = storage.read(state) == _STOPPED
@@ -121,10 +121,12 @@ def _perform_on_cluster(folder: str, stage: int, work: bytes, number: int, packe
         raise DataError(
             f"This worker does not see {folder}. The output must be on storage that every worker shares."
         ) from None
-    if is_stopped or storage.is_file(str(order.checkpoint)):  # A runner may repeat all tasks for one that failed.
+    if is_stopped:
         return
     try:
-        sending.unpack(work)(order)
+        function, order = _unpack_on_cluster(version, work, packed)
+        if not storage.is_file(str(order.checkpoint)):  # A runner may repeat all tasks for one that failed.
+            function(order)
     except Error as error:
         kind = next((index for index, kind in enumerate(_ERRORS) if isinstance(error, kind)), -1)
         with storage.tolerate_failures(retry=not isinstance(error, StorageError)):
@@ -133,6 +135,16 @@ def _perform_on_cluster(folder: str, stage: int, work: bytes, number: int, packe
                 storage.write(state, _STOPPED, sync=False)
                 return
         raise
+
+
+def _unpack_on_cluster(version: str, work: bytes, packed: bytes) -> tuple[sending.Work, sending.Assignment]:
+    host, own = socket.gethostname(), metadata.version("shardwright")
+    if own != version:
+        raise UsageError(f"The worker on {host} has shardwright {own}. Install {version} there, as on this machine.")
+    try:
+        return sending.unpack(work), sending.unpack(packed)
+    except ImportError as error:
+        raise UsageError(f"The worker on {host} lacks what the job needs ({error}). Install it there.") from error
 
 
 def _errors_of(folder: str, stage: int) -> Checkpoints[tuple[int, str]]:
@@ -147,13 +159,14 @@ class Cluster:
             would run a stage again for each task of the next.
     """
 
-    def __init__(self, flags: Sequence[str], dask: str | None) -> None:
-        self._flags = list(flags)
-        self._name = str(PipelineOptions(self._flags).get_all_options().get("runner")).lower()
+    def __init__(self, flags: Sequence[str], dask: str | None, workers: int) -> None:
+        from shardwright.pipelines.execution.portable import choose_engine
+
+        self._name = str(PipelineOptions(list(flags)).get_all_options().get("runner")).lower()
         self.chains_stages = dask is None and "dask" not in self._name
         if not self.chains_stages:
-            self._flags = ["--dask_partition_size=1", *flags, *([f"--dask_client_address={dask}"] if dask else [])]
-        self._job_server: _JobServer | None = None
+            flags = ["--dask_partition_size=1", *flags, *([f"--dask_client_address={dask}"] if dask else [])]
+        self._engine = choose_engine(self._name, flags, workers)
 
     def run(
         self, stages: Sequence[tuple[Stage[Any], Sequence[int]]], scratch: str, progress: Progress
@@ -164,18 +177,15 @@ class Cluster:
         """
         folder = storage.join(scratch, f"launch-{uuid.uuid4().hex}")
         storage.write(storage.join(folder, "state"), _OPEN, sync=False)
-        pipeline, graph, kept = self._new_pipeline(), [], []
+        graph, kept = [], []
         for index, (stage, numbers) in enumerate(stages):
             kept.append(stage.checkpoints or Checkpoints(folder, f"result-{index}"))
             keeping = replace(stage, checkpoints=kept[-1])
             elements = [(number, sending.pack(sending.order_for(keeping, number))) for number in numbers]
             work = sending.pack(sending.Work(stage.function))
             spread = beam.Create(elements, reshuffle=False) | beam.Reshuffle()
-            graph.append((spread, partial(_perform_on_cluster, folder, index, work)))
-        _add_stages(pipeline, graph)
-        launch = _Launch(pipeline)
-        try:
-            launch.start()
+            graph.append((spread, partial(_perform_on_cluster, folder, index, metadata.version("shardwright"), work)))
+        with self._launching(graph, max(len(numbers) for _, numbers in stages), folder) as launch:
             for index, ((stage, numbers), checkpoints) in enumerate(zip(stages, kept, strict=True)):
                 progress.begin(stage, numbers)
                 _follow(launch, stage, numbers, checkpoints, progress)
@@ -185,15 +195,23 @@ class Cluster:
                     raise launch.explain([errors[number] for number in sorted(errors.keys() - results.keys())])
                 yield results
             launch.ended.wait()
-        finally:
-            if not launch.ended.is_set():
-                with storage.tolerate_failures(retry=False):  # Not every runner can cancel.
-                    storage.write(storage.join(folder, "state"), _STOPPED, sync=False)
-                launch.cancel()
 
-    def _new_pipeline(self) -> Any:
-        from apache_beam.runners.portability.portable_runner import PortableRunner
+    @contextmanager
+    def _launching(self, graph: Sequence[Any], tasks: int, folder: str) -> Iterator["_Launch"]:
+        with self._engine.serving(tasks, folder) as flags:
+            pipeline = self._new_pipeline(flags)
+            _add_stages(pipeline, graph)
+            launch = _Launch(pipeline)
+            try:
+                launch.start()
+                yield launch
+            finally:
+                if not launch.ended.is_set():
+                    with storage.tolerate_failures(retry=False):  # Not every runner can cancel.
+                        storage.write(storage.join(folder, "state"), _STOPPED, sync=False)
+                    launch.cancel()
 
+    def _new_pipeline(self, flags: list[str]) -> Any:
         runner: Any = None
         if not self.chains_stages:
             try:
@@ -205,53 +223,9 @@ class Cluster:
         elif self._name.startswith("direct"):  # It would first try to download Prism.
             runner = FnApiRunner()
         try:
-            pipeline = beam.Pipeline(runner, PipelineOptions(self._flags))
+            return beam.Pipeline(runner, PipelineOptions(flags))
         except (ValueError, ImportError) as error:
             raise UsageError(f"Beam refuses its options: {error}") from error
-        if isinstance(pipeline.runner, PortableRunner):
-            runner = pipeline.runner
-            vars(runner)["default_job_server"] = partial(self._share_job_server, runner.default_job_server)
-        return pipeline
-
-    def _share_job_server(self, default: Callable[[Any], Any], options: Any) -> Any:
-        from apache_beam.runners.portability.job_server import StopOnExitJobServer
-
-        server = default(options)  # It also completes the options.
-        if not isinstance(server, StopOnExitJobServer):  # Then it is no process.
-            return server
-        # Spark's and Prism's are cached for the user's other pipelines, so this job gets one of its own.
-        self._job_server = self._job_server or _JobServer(type(server._job_server)(options))
-        return self._job_server
-
-    def close(self) -> None:
-        if self._job_server:
-            self._job_server.stop()
-
-
-class _JobServer:
-    """The process that takes pipelines to Flink, Spark or Prism. One serves all launches, and outlives a Ctrl-C.
-
-    Beam's own wrapper starts one for each pipeline, works only on the main thread, and on Ctrl-C stops the server
-    before it could pass on a cancel. The terminal would stop it too, so it gets a process group of its own.
-    """
-
-    def __init__(self, server: Any) -> None:
-        self._server, self._service = server, None
-        describe = server.subprocess_cmd_and_endpoint
-
-        def describe_in_own_group() -> tuple[list[str], str]:
-            command, endpoint = describe()
-            return [sys.executable, "-c", _IN_OWN_GROUP, *command], endpoint
-
-        server.subprocess_cmd_and_endpoint = describe_in_own_group
-
-    def start(self) -> Any:
-        self._service = self._service or self._server.start()
-        return self._service
-
-    def stop(self) -> None:
-        if self._service:
-            self._server.stop()
 
 
 class _Launch(threading.Thread):
@@ -300,10 +274,16 @@ class _Launch(threading.Thread):
         )
         if self._error is None:
             return DataError(f"The Beam runner ended without running all tasks.\n{advice}")
-        lines = str(self._error).strip().splitlines() or [type(self._error).__name__]
-        failure = DataError(f"The Beam runner failed: {lines[-1]}\n{advice}")
+        failure = DataError(f"The Beam runner failed: {_find_cause(self._error)}\n{advice}")
         failure.__cause__ = self._error
         return failure
+
+
+def _find_cause(error: BaseException) -> str:
+    """A runner's message holds tracebacks of Java and Python. In both, the cause is the last line at the margin."""
+    text = error.details() if hasattr(error, "details") else error  # gRPC's has a dump of its state around it.
+    lines = [line for line in str(text).splitlines() if line[:1].strip()]
+    return lines[-1].removeprefix("Caused by: ") if lines else type(error).__name__
 
 
 def _follow(

@@ -211,7 +211,7 @@ def running(
         if has_cluster:
             from shardwright.pipelines.execution.beam import Cluster
 
-            cluster = stack.enter_context(closing(Cluster(beam_options, dask)))
+            cluster = Cluster(beam_options, dask, pool.size)
         elif is_shared and own_process.can_fork():
             pool.fork()  # Before the progress bar starts its thread, and before any lock is taken.
         progress = Progress() if quiet else stack.enter_context(_showing_progress())

@@ -136,11 +136,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=120, pause=0.01):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.01)
+        time.sleep(pause)
 
 
 def is_listening(port):

@@ -1,5 +1,6 @@
 """A real Dask scheduler with two worker processes on loopback, and Beam's portable form."""
 
+import colorsys
 import os
 import signal
 import subprocess
@@ -7,12 +8,12 @@ import sys
 import threading
 import types
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import distributed
 import numpy as np
-import psutil
 import pytest
 
 import shardwright as sw
@@ -121,79 +122,6 @@ def test_a_failed_scatter_stops_the_gather_of_its_pipeline():
         convert(sw.HDF5("a.h5"), shuffle=True, cast={"x": "uint8"}, beam_options=["--runner=DirectRunner"])
 
 
-# It takes Java's place for Beam's FlinkRunner, and serves Beam's own job service on loopback. It notes each start,
-# and for a cancel, whether the dataset was still locked. Like Java, it ends on SIGINT.
-JAVA = f"""#!{sys.executable}
-import fcntl, os, signal, sys
-from apache_beam.runners.portability.local_job_service import LocalJobServicer
-
-class Service(LocalJobServicer):
-    def get_service_address(self):
-        return "127.0.0.1"
-
-    def Cancel(self, request, context=None, timeout=None):
-        try:
-            fcntl.flock(os.open("out/.work/lock", os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            open("cancelled under the lock", "w").close()
-        return super().Cancel(request, context)
-
-signal.signal(signal.SIGINT, signal.SIG_DFL)
-open(f"server-{{os.getpid()}}", "w").close()
-service = Service(os.path.abspath("staging"))
-service.start_grpc_server(int(sys.argv[sys.argv.index("--job-port") + 1]))
-while True:
-    signal.pause()
-"""
-
-
-@pytest.fixture
-def flink():
-    os.chmod(put("java", JAVA), 0o755)
-    yield [
-        "--runner=FlinkRunner",
-        f"--job_server_java_launcher={os.path.abspath('java')}",
-        f"--flink_job_server_jar={put('server.jar', '')}",
-        "--environment_type=beam:env:embedded_python:v1",
-    ]
-    left = [pid for pid in job_servers() if psutil.pid_exists(pid)]
-    for pid in left:
-        os.kill(pid, signal.SIGKILL)
-    assert not left
-
-
-def job_servers():
-    return [int(path.name[7:]) for path in Path().glob("server-*")]
-
-
-@pytest.mark.slow
-def test_one_job_server_serves_all_launches_also_off_the_main_thread(flink):
-    source = sw.HDF5(write_h5("a.h5", id=np.arange(8))).map(lambda record: {"id": record["id"] + 1})
-    convert(source, "here", shuffle=True)
-    with ThreadPoolExecutor() as pool:
-        pool.submit(convert, source, "there", shuffle=True, beam_options=flink).result()
-    assert tree("there") == tree("here")
-    assert len(job_servers()) == 1
-
-
-@pytest.mark.slow
-def test_ctrl_c_on_a_terminal_cancels_the_job_before_the_lock_is_released(flink):
-    put("f.py", "import time\ndef f(record): open('started', 'w').close(); time.sleep(600)")
-    command = [sys.executable, "-m", "shardwright", "convert", "hdf5", write_h5("a.h5", id=[1]), "-o", "out"]
-    job = subprocess.Popen(
-        [*command, "--map", "f.py:f", "--", *flink],
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    wait_until(lambda: os.path.exists("started") or job.poll() is not None)
-    os.killpg(job.pid, signal.SIGINT)
-    said = job.communicate()[1]
-    assert (job.returncode, said.splitlines()[-1]) == (130, "Interrupted. The same command resumes.")
-    assert os.path.exists("cancelled under the lock")
-
-
 class SlowToSubmit(beam.runners.PipelineRunner):
     """A Beam runner whose user presses Ctrl-C before it has given a handle on the job."""
 
@@ -239,6 +167,33 @@ def test_a_runner_gets_to_retry_a_storage_error_and_finished_tasks_do_not_run_tw
         runner.scratch = os.path.abspath("scratch")
         assert runner.map("Working", work, range(3)) == [0, 1, 2]
     assert sorted(path.read_text() for path in Path().glob("calls-*")) == ["x", "x", "xx"]
+
+
+class Upgraded(FnApiRunner):
+    """A Beam runner whose workers have another release."""
+
+    def run_pipeline(self, pipeline, options):
+        with mock.patch("importlib.metadata.version", lambda name: "99.0"):
+            return FnApiRunner().run_pipeline(pipeline, options)
+
+
+class Lacking(FnApiRunner):
+    """A Beam runner whose workers cannot import the user's module."""
+
+    def run_pipeline(self, pipeline, options):
+        with mock.patch.dict(sys.modules, {"colorsys": None}):
+            return FnApiRunner().run_pipeline(pipeline, options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"), [(Upgraded, r"has shardwright 99\.0\. Install"), (Lacking, "lacks what .*colorsys")]
+)
+def test_a_worker_with_other_packages_stops_the_job_and_says_so(kind, message, monkeypatch):
+    monkeypatch.setitem(sys.modules, "elsewhere", types.SimpleNamespace(Runner=kind))
+    with running(beam_options=["--runner=elsewhere.Runner"], quiet=True) as runner:
+        runner.scratch = os.path.abspath("scratch")
+        with pytest.raises(sw.UsageError, match=message):
+            runner.map("Working", partial(colorsys.rgb_to_hsv, 0, 0), range(3))
 
 
 SEES_GOOGLE = """
