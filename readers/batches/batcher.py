@@ -14,17 +14,17 @@ import numpy as np
 
 from shardwright.errors import DataError, UsageError, listing
 from shardwright.format import hashing
-from shardwright.readers.batches.arrays import Arrays, Empty, corner, parse_into_arrays, parse_into_records
+from shardwright.readers.batches.arrays import Arrays, corner, parse_into_arrays, parse_into_records
 from shardwright.readers.batches.windows import FetchedWindows
 from shardwright.readers.outputs import names_in
 from shardwright.readers.preparation import Padding, Preparation, leading_axes, parse_pad_to
-from shardwright.readers.transforms.backend import NUMPY, ImageFile, SeededDraws
+from shardwright.readers.transforms.backend import NUMPY, Backend, Empty, SeededDraws
 from shardwright.readers.transforms.base import Record
 from shardwright.readers.transforms.roles import Types, ValueType, dtype_name
 from shardwright.readers.values import BadValue
 from shardwright.schema import dtypes
 from shardwright.schema.dtypes import Array
-from shardwright.schema.feature import PRESENT, Feature, shape_text
+from shardwright.schema.feature import PRESENT, shape_text
 
 RecordFunction: TypeAlias = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 
@@ -57,14 +57,11 @@ class Batcher:
         self._takes_batches = function is None and self._chain.takes_batches
         self._mapped_types: Types | None = None
         self._looked_up = {name for step in self._chain.steps for name in step.looked_up}
-        # The images that the first transform crops are read as the bytes of their files, which it then decodes.
-        windowed = self._chain.steps[0].windowed if self._chain.steps else ()
-        images = {name: preparation.features[name] for name in windowed}
-        self._files = {name: one for name, one in images.items() if one.encoding == "image" and not one.optional}
-        as_bytes = {
-            name: Feature("bytes", (), encoding="bytes_list", stored_as=images[name].stored_as) for name in self._files
-        }
-        self._as_read = replace(preparation, features={**preparation.features, **as_bytes})
+        self._as_read = replace(preparation, undecoded=self._chain.croppable_files)
+        is_stacked_last = function is not None or self._chain.frames
+        self._record_steps, self._batch_steps = (
+            (self._chain.steps, []) if is_stacked_last else self._chain.split_steps()
+        )
         self.needs_positions = not self._takes_batches or bool(preparation.time_scales.factors)
         self.row_bytes = sum(map(self._estimate_bytes, self._types))
 
@@ -76,8 +73,9 @@ class Batcher:
         if self._takes_batches:
             arrays = parse_into_arrays(preparation, records, empty, coded=self._looked_up)
             arrays = preparation.time_scales.applied(arrays, positions)
-            return preparation.finish(self._chain.run_on_batch(arrays, NUMPY), self._types, self._paddings, NUMPY)
-        transformed = self.transform(map(self._wrap_files, parse_into_records(self._as_read, records)), positions)
+            arrays = self._chain.run_on_batch(arrays, Backend(empty))
+            return preparation.finish(arrays, self._types, self._paddings, NUMPY)
+        transformed = self.transform(parse_into_records(self._as_read, records), positions)
         if self._function is not None:
             return _Unmapped(list(transformed), positions, empty)
         return self.stack(transformed, len(positions), empty)
@@ -88,14 +86,14 @@ class Batcher:
         are_real = windows.series.are_real(windows.records) if windows.series.stencil.pads else None
         if self._takes_batches:
             arrays = preparation.time_scales.applied(windows.padded_frames(preparation, empty), positions)
-            arrays = chain.frames.fill_and_cut(chain.run_on_batch(arrays, NUMPY), are_real, NUMPY, axis=1)
+            arrays = chain.frames.fill_and_cut(chain.run_on_batch(arrays, Backend(empty)), are_real, NUMPY, axis=1)
             return preparation.finish(arrays, self._types, self._paddings, NUMPY)
         draws = [SeededDraws(preparation.draw_key(index), positions) for index in range(len(chain.steps))]
 
         def transform(row: int, window: Record) -> Record:
             flags, own = None if are_real is None else are_real[row], [one[row] for one in draws]
             try:
-                return chain.run_on_window(self._wrap_files(window), positions[row], flags, _pad_frame, NUMPY, own)
+                return chain.run_on_window(window, positions[row], flags, _pad_frame, NUMPY, own)
             except DataError as error:
                 raise BadValue(str(error), row) from None
 
@@ -112,8 +110,8 @@ class Batcher:
         return self.stack(map(self._map, records, group.positions[rows].tolist()), len(records), group.empty)
 
     def transform(self, records: Iterable[Record], positions: Array) -> Iterator[Record]:
-        """Each record after the built-in transforms, as it is taken, so that its pixels stay in the cache."""
-        preparation, steps = self._preparation, self._chain.steps
+        """Each record after its own steps, as it is taken, so that its pixels stay in the cache."""
+        preparation, steps = self._preparation, self._record_steps
         draws = [SeededDraws(preparation.draw_key(index), positions) for index in range(len(steps))]
         for row, record in enumerate(records):
             record = preparation.time_scales.applied(record, positions[row])
@@ -143,16 +141,10 @@ class Batcher:
                     arrays[name][row, ...] = array
         for name, shapes in sizes.items():
             arrays |= {key: size.copy() for key, size in self._paddings[name].companion(name, shapes).items()}
+        for step in self._batch_steps:
+            arrays = step.run_on_batch(arrays, Backend(empty))
         types = {name: ValueType.of(array[0, ...]) for name, array in arrays.items()}
         return self._preparation.finish(arrays, types, self._paddings, NUMPY)
-
-    def _wrap_files(self, record: Record) -> Record:
-        def wrap(name: str, data: Any) -> Any:
-            if isinstance(data, list):  # The frames of a window.
-                return [wrap(name, frame) for frame in data]
-            return ImageFile(name, data, self._files[name])
-
-        return record | {name: wrap(name, record[name]) for name in self._files}
 
     def _estimate_bytes(self, name: str) -> int:
         value, feature = self._types[name], self._preparation.features.get(name)

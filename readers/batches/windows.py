@@ -19,11 +19,12 @@ from shardwright.codec import core
 from shardwright.codec.batches import BatchDecoder
 from shardwright.codec.framing import as_ranges, frame_payloads
 from shardwright.codec.memory import Recycler
-from shardwright.readers.batches.arrays import Arrays, Empty, parse_into_arrays, parse_into_records
+from shardwright.readers.batches.arrays import Arrays, parse_into_arrays, parse_into_records
 from shardwright.readers.batches.fetching import Fetched, FetchedRecords, Fetcher, Shards, by_step
 from shardwright.readers.cutting import ANCHOR
 from shardwright.readers.order.windows import Cover, Offsets, Series, find_blocks, is_decoded_once
 from shardwright.readers.preparation import Preparation
+from shardwright.readers.transforms.backend import Empty
 from shardwright.readers.transforms.base import Record
 from shardwright.readers.values import BadValue
 from shardwright.schema.dtypes import Array

@@ -158,7 +158,8 @@ def _decode_images(
     files, _ = lists.values(entries, BYTES)
     shapes = np.zeros((len(files), len(feature.shape)), np.int64)
     unusable: dict[int, str] = {}
-    for index, (row, data) in enumerate(zip(entries.rows.tolist(), files.to_pylist(), strict=True)):
+    for index, (row, file) in enumerate(zip(entries.rows.tolist(), files, strict=True)):
+        data = file.as_py()  # One at a time, so that each copy takes the memory of the last.
         try:
             header, shapes[index] = pixels.stored_header(data, feature)
             if check:
