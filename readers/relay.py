@@ -2,7 +2,8 @@
 
 TensorFlow reads one store, gs://, and fetches 64 MiB for each read unless a setting forbids that while it is imported.
 We never make that setting in the user's process. It would take the read-ahead from all else that TensorFlow reads from
-gs://, such as checkpoints and other datasets. So as a rule the relay fetches for it.
+gs://, such as checkpoints and other datasets. So as a rule the relay fetches for it. It also reads a disk, where
+the shards or the chosen records are too many to list in a graph.
 
 Threads run the streams of `batches/`, as for `numpy()`, and `tf/relayed.py` talks to them through a private folder:
 
@@ -53,7 +54,7 @@ _FIRST_ENVIRONMENT = "/proc/self/environ"
 QUESTION, RECORDS, ERROR = ".ask", ".tfrecord", ".error"
 SEPARATOR = "_"
 _SIGN_OF_LIFE = "open-while-the-process-that-built-the-dataset-runs"  # TensorFlow's error quotes this name.
-_MOST_SHARDS_OF_A_GRAPH = 1 << 14
+_MOST_SHARDS_OF_A_GRAPH = 1 << 15  # On a disk, where a graph is the faster, and so worth some seconds at the start.
 _GROUP_BYTES = 8 << 20
 _MOST_GROUP_STEPS = 32  # So that a slow model does not look like a dropped iterator.
 _GROUPS_AHEAD = 4
