@@ -33,6 +33,7 @@ CANNOT_RUN = {
     r"^(\w+=1 )?(make|pip|python -m build) ": "it installs or builds, which test_install.py covers",
     r"^dask ": "it never ends; the page's set-up starts a cluster on a free port",
     r"--runner=DataflowRunner": "Dataflow needs an account",
+    r"--runner=(Flink|Spark|Prism)Runner": "it needs a network of its own; tests/runners takes its flags from the page",
     r"\b10\.0\.0\.\d": "it needs other machines; readers/test_service.py runs the service on loopback",
 }
 

@@ -124,7 +124,7 @@ class Flink(_OnJava):
     def __init__(self, flags: Sequence[str], workers: int) -> None:
         super().__init__(flags, workers)
         self._master = FlinkRunner.add_http_scheme(self._given.get("flink_master", "[auto]")).rstrip("/")
-        self._slots, self._version = workers, None
+        self._slots, self._version = workers, ""
         if self._master.startswith("http") and not {"parallelism", "flink_version"} <= self._given.keys():
             self._survey()
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sysconfig
 import urllib.request
@@ -37,16 +38,18 @@ class Cluster:
     """Processes that log to files in `folder`.
 
     Attributes:
-        address: The flags that a user gives.
+        port: Where it takes jobs.
         fetched: The flag for the file that Beam would download.
     """
 
     def __init__(self, folder):
-        self.folder, self.processes = folder, []
+        self.folder, self.port, self.processes = folder, free_port(), []
 
     @property
     def flags(self):
-        return [*self.address, self.fetched]
+        """Those of the manual's recipe."""
+        (recipe,) = re.findall(rf" -- (--runner={type(self).__name__}Runner.*)", (ROOT / "docs/scale.md").read_text())
+        return [*re.sub(r"HOST:\d+", f"127.0.0.1:{self.port}", recipe).split(), self.fetched]
 
     def spawn(self, name, *command, **variables):
         path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
@@ -71,15 +74,13 @@ class Cluster:
 
 
 class Prism(Cluster):
-    address, fetched = ("--runner=PrismRunner",), f"--prism_location={FETCHED / 'prism'}"
+    fetched = f"--prism_location={FETCHED / 'prism'}"
 
 
 class Flink(Cluster):
     fetched = f"--flink_job_server_jar={FETCHED / 'flink' / 'job-server.jar'}"
 
     def start(self):
-        self.port = free_port()
-        self.address = ["--runner=FlinkRunner", f"--flink_master=127.0.0.1:{self.port}"]
         settings = {
             "jobmanager.rpc.address": "127.0.0.1",
             "jobmanager.rpc.port": free_port(),
@@ -137,10 +138,8 @@ class Spark(Cluster):
     fetched = f"--spark_job_server_jar={FETCHED / 'spark' / 'job-server.jar'}"
 
     def start(self):
-        port, self.page = free_port(), free_port()
-        master = f"spark://127.0.0.1:{port}"
-        self.address = ["--runner=SparkRunner", f"--spark_master_url={master}"]
-        self._class("master", "master.Master", "--host", "127.0.0.1", "--port", port, "--webui-port", self.page)
+        self.page, master = free_port(), f"spark://127.0.0.1:{self.port}"
+        self._class("master", "master.Master", "--host", "127.0.0.1", "--port", self.port, "--webui-port", self.page)
         wait_until(lambda: is_listening(self.page), PATIENCE)
         for number in range(2):
             self._class("worker", "worker.Worker", "--cores", 1, "--work-dir", f"work-{number}", master)
