@@ -8,6 +8,7 @@ This module loads Beam, so it is imported only once a pipeline is sure to run.
 """
 
 import gc
+import hashlib
 import logging
 import socket
 import sys
@@ -59,6 +60,7 @@ __all__ = ["Cluster", "FnApiRunner", "GlobalWindows", "Metrics", "PipelineOption
 logging.getLogger(FnApiRunner.__module__).addFilter(lambda record: "direct_num_workers" not in str(record.msg))
 
 Element = tuple[int, bytes]  # A task's number, and its packed order.
+_Place = tuple[int, int, bytes]  # Where a packed order starts and stops in a file, and its digest.
 _THREADS_A_WORKER = 2  # The runner deals out all tasks beforehand. Spare threads keep a slow one from idling a worker.
 _POLL_SECONDS, _POLL_SHARE = 1, 0.1  # Listing a large folder may take this share of the time.
 _OPEN, _STOPPED = b"open", b"stopped"
@@ -112,7 +114,34 @@ def _hand_to_pool(handle: Shared, number: int, orders: Iterable[bytes]) -> None:
         queued.result()
 
 
-def _perform_on_cluster(folder: str, stage: int, version: str, work: bytes, number: int, packed: bytes) -> None:
+def _orders_of(folder: str, stage: int) -> str:
+    return storage.join(folder, f"tasks-{stage}")
+
+
+def _store_orders(stage: Stage[Any], numbers: Sequence[int], url: str) -> list[tuple[int, _Place]]:
+    """Write some tasks to one file. Every worker loads the whole graph, so that holds only their places."""
+    elements = []
+    with storage.writer(url, sync=False) as file:
+        for number in numbers:
+            packed, start = sending.pack(sending.order_for(stage, number)), file.tell()
+            file.write(packed)
+            elements.append((number, (start, file.tell(), _digest(packed))))
+    return elements
+
+
+def _load_order(url: str, place: _Place) -> bytes:
+    start, stop, digest = place
+    packed = storage.read(url, start, stop)
+    if _digest(packed) != digest:  # It is a pickle, and whoever may write to the output must not get code run.
+        raise DataError(f"{storage.shown(url)} was changed while the job ran. Run it again.")
+    return packed
+
+
+def _digest(packed: bytes) -> bytes:
+    return hashlib.blake2b(packed, digest_size=16).digest()
+
+
+def _perform_on_cluster(folder: str, stage: int, version: str, work: bytes, number: int, place: _Place) -> None:
     """An error of the data stops the job, by a mark that all tasks heed. Any other is the runner's to retry."""
     state = storage.join(folder, "state")
     try:
@@ -124,7 +153,7 @@ def _perform_on_cluster(folder: str, stage: int, version: str, work: bytes, numb
     if is_stopped:
         return
     try:
-        function, order = _unpack_on_cluster(version, work, packed)
+        function, order = _unpack_on_cluster(version, work, _load_order(_orders_of(folder, stage), place))
         if not storage.is_file(str(order.checkpoint)):  # A runner may repeat all tasks for one that failed.
             function(order)
     except Error as error:
@@ -181,7 +210,7 @@ class Cluster:
         for index, (stage, numbers) in enumerate(stages):
             kept.append(stage.checkpoints or Checkpoints(folder, f"result-{index}"))
             keeping = replace(stage, checkpoints=kept[-1])
-            elements = [(number, sending.pack(sending.order_for(keeping, number))) for number in numbers]
+            elements = _store_orders(keeping, numbers, _orders_of(folder, index))
             work = sending.pack(sending.Work(stage.function))
             spread = beam.Create(elements, reshuffle=False) | beam.Reshuffle()
             graph.append((spread, partial(_perform_on_cluster, folder, index, metadata.version("shardwright"), work)))
@@ -192,7 +221,7 @@ class Cluster:
                 results = checkpoints.load(numbers)
                 if len(results) < len(numbers):
                     errors = _errors_of(folder, index).read(len(stage.tasks))
-                    raise launch.explain([errors[number] for number in sorted(errors.keys() - results.keys())])
+                    raise self._explain(launch, [errors[number] for number in sorted(errors.keys() - results.keys())])
                 yield results
             launch.ended.wait()
 
@@ -210,6 +239,21 @@ class Cluster:
                     with storage.tolerate_failures(retry=False):  # Not every runner can cancel.
                         storage.write(storage.join(folder, "state"), _STOPPED, sync=False)
                     launch.cancel()
+
+    def _explain(self, launch: "_Launch", errors: Sequence[tuple[int, str]]) -> Error:
+        """Why some tasks have no result, given the errors that they left. One of the data outranks one of storage."""
+        if errors:
+            kind, message = min(errors, key=lambda error: _ERRORS[error[0]] is StorageError)
+            return _ERRORS[kind](message)
+        advice = spelled(
+            command_line="The same command resumes; --verbose shows more.", python="The same call resumes."
+        )
+        if launch.error is None:
+            return DataError(f"The Beam runner ended without running all tasks.\n{advice}")
+        cause = _find_cause(launch.error)
+        failure = DataError(f"The Beam runner failed: {cause}\n{self._engine.advise(cause) or advice}")
+        failure.__cause__ = launch.error
+        return failure
 
     def _new_pipeline(self, flags: list[str]) -> Any:
         runner: Any = None
@@ -235,7 +279,7 @@ class _Launch(threading.Thread):
         super().__init__(daemon=True)
         self._pipeline = pipeline
         self._result: Any = None
-        self._error: BaseException | None = None
+        self.error: BaseException | None = None
         self._submitted, self.ended = threading.Event(), threading.Event()
 
     def run(self) -> None:
@@ -248,7 +292,7 @@ class _Launch(threading.Thread):
                 if hasattr(self._result, "client"):  # DaskRunner leaves its client open, and so its tasks running.
                     self._result.client.close()
         except BaseException as error:
-            self._error = error
+            self.error = error
         finally:
             self._submitted.set()
             self.ended.set()
@@ -263,20 +307,6 @@ class _Launch(threading.Thread):
             with suppress(Exception):  # It may have ended just now. If not, its tasks see the mark.
                 self._result.cancel()
         self.ended.wait()
-
-    def explain(self, errors: Sequence[tuple[int, str]]) -> Error:
-        """Why some tasks have no result, given the errors that they left. One of the data outranks one of storage."""
-        if errors:
-            kind, message = min(errors, key=lambda error: _ERRORS[error[0]] is StorageError)
-            return _ERRORS[kind](message)
-        advice = spelled(
-            command_line="The same command resumes; --verbose shows more.", python="The same call resumes."
-        )
-        if self._error is None:
-            return DataError(f"The Beam runner ended without running all tasks.\n{advice}")
-        failure = DataError(f"The Beam runner failed: {_find_cause(self._error)}\n{advice}")
-        failure.__cause__ = self._error
-        return failure
 
 
 def _find_cause(error: BaseException) -> str:

@@ -20,6 +20,7 @@ import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from apache_beam.options.pipeline_options import FlinkRunnerOptions, PipelineOptions
@@ -37,11 +38,13 @@ _POLL_SECONDS = 0.2
 _LAST_LINES = 5
 # Nothing is written to the input, which closes when the driver ends, however that happens.
 _UNTIL_INPUT_CLOSES = 'exec 3<&0; (read _ <&3; kill -TERM 0) >/dev/null 2>&1 & exec "$@"'
-_OF_JAVA = re.compile("Unparseable argument: --(number_of_execution_retries|execution_(retry_delay|mode_for_batch))=")
+# Else all slots of a Flink job must run at once, and one that has lost a task manager waits for a new one.
+_BLOCKING = "--execution_mode_for_batch=BATCH_FORCED"
+_CANNOT_START = re.compile(r"IOException: .*error[=:] ?(2|13)\b")  # Java does not pass on which command it was.
 _log = logging.getLogger(__name__)
 
-# Beam warns of these before it has asked the job server, which knows them.
-logging.getLogger(PipelineOptions.__module__).addFilter(lambda record: not _OF_JAVA.match(record.getMessage()))
+# Beam warns of this option before it has asked the job server, which knows it.
+logging.getLogger(PipelineOptions.__module__).addFilter(lambda record: _BLOCKING not in record.getMessage())
 
 
 class Engine:
@@ -61,6 +64,10 @@ class Engine:
         """The flags for one launch, whose largest stage has so many tasks. Every worker sees `folder`."""
         yield self._flags
 
+    def advise(self, cause: str) -> str:
+        """What to do about a job that failed with this message, if that is known."""
+        return ""
+
 
 class Prism(Engine):
     @contextmanager
@@ -68,7 +75,7 @@ class Prism(Engine):
         if "job_endpoint" in self._given:
             yield self._flags
             return
-        with _job_server(PrismJobServer(PipelineOptions(self._flags)), "--prism_location") as endpoint:
+        with _job_server(PrismJobServer(PipelineOptions(self._flags)), "--prism_location", {}) as endpoint:
             yield [*self._flags, endpoint]
 
 
@@ -94,6 +101,18 @@ class _OnJava(Engine):
     def _supply(self, tasks: int) -> list[str]:
         raise NotImplementedError
 
+    def _configure_server(self, tasks: int, folder: str) -> dict[str, str]:
+        """Variables for the job server, where the user has not set them. `folder` is for its files."""
+        return {}
+
+    def advise(self, cause: str) -> str:
+        if not _CANNOT_START.search(cause):
+            return ""
+        return (
+            f"{self._name.title()} could not start a command. Install shardwright on each of its machines, with "
+            f"{harness.COMMAND} on its PATH, or give that command's path as --environment_options=process_command=PATH."
+        )
+
     def _supply_environment(self) -> list[str]:
         """Beam's default is its own container, which lacks this package."""
         if "environment_config" in self._given or self._given.get("environment_type", "PROCESS") != "PROCESS":
@@ -114,7 +133,7 @@ class _OnJava(Engine):
             artifacts = os.path.join(own if storage.is_remote(folder) else folder, "artifacts")
             local = [f"--artifacts_dir={artifacts}", f"--job_server_jvm_property=-Djava.io.tmpdir={own}"]
             server = self._server(PipelineOptions([*local, *flags]))
-            with _job_server(server, f"--{self._name}_job_server_jar") as endpoint:
+            with _job_server(server, f"--{self._name}_job_server_jar", self._configure_server(tasks, own)) as endpoint:
                 yield [*flags, endpoint]
 
 
@@ -124,20 +143,21 @@ class Flink(_OnJava):
     def __init__(self, flags: Sequence[str], workers: int) -> None:
         super().__init__(flags, workers)
         self._master = FlinkRunner.add_http_scheme(self._given.get("flink_master", "[auto]")).rstrip("/")
-        self._slots, self._version = workers, ""
+        self._slots, self._version = self._given.get("parallelism", workers), ""
         if self._master.startswith("http") and not {"parallelism", "flink_version"} <= self._given.keys():
             self._survey()
 
     def _survey(self) -> None:
         try:
             overview = self._request("GET", "overview")
-            self._slots, version = overview["slots-total"], overview["flink-version"]
+            slots, version = overview["slots-total"], overview["flink-version"]
         except (OSError, ValueError, KeyError) as error:
             raise UsageError(
                 f"No Flink answers at {self._master} ({getattr(error, 'reason', error)}).\n"
                 "--flink_master is the address of its web page, such as HOST:8081."
             ) from error
-        if not self._slots and "parallelism" not in self._given:
+        self._slots = self._given.get("parallelism", slots)
+        if not self._slots:
             raise UsageError(
                 f"The Flink at {self._master} has no task manager.\n"
                 "Start one or, if it starts them on demand, give the number of slots as --parallelism."
@@ -152,16 +172,23 @@ class Flink(_OnJava):
             )
 
     def _supply(self, tasks: int) -> list[str]:
-        parallelism = self._given.get("parallelism", min(self._slots, tasks))
         return [
-            f"--parallelism={parallelism}",
+            f"--parallelism={min(self._slots, tasks)}",
             *([f"--flink_version={self._version}"] if self._version else []),
-            # By default Flink restarts nothing. It counts the failures of all slots together.
-            f"--number_of_execution_retries={_ATTEMPTS * parallelism}",
-            "--execution_retry_delay=5000",
-            # Else all slots must run at once, and a job that has lost a task manager waits for a new one.
-            "--execution_mode_for_batch=BATCH_FORCED",
+            _BLOCKING,
         ]
+
+    def _configure_server(self, tasks: int, folder: str) -> dict[str, str]:
+        """By default Flink restarts nothing, and Beam's option for that does not reach a batch job on Flink 1."""
+        settings = (
+            "restart-strategy.type: fixed-delay\n"
+            "restart-strategy.fixed-delay.delay: 5 s\n"
+            # It counts the failures of all slots together.
+            f"restart-strategy.fixed-delay.attempts: {_ATTEMPTS * min(self._slots, tasks)}\n"
+        )
+        for name in ("config.yaml", "flink-conf.yaml"):  # The second is for versions before 1.19.
+            Path(folder, name).write_text(settings)
+        return {"FLINK_CONF_DIR": folder}
 
     @contextmanager
     def serving(self, tasks: int, folder: str) -> Iterator[list[str]]:
@@ -232,7 +259,7 @@ def _is_listening(address: str) -> bool:
 
 
 @contextmanager
-def _job_server(server: Any, flag: str) -> Iterator[str]:
+def _job_server(server: Any, flag: str, variables: dict[str, str]) -> Iterator[str]:
     """Run the command of one of Beam's job servers, and give the flag that sends a pipeline there.
 
     Args:
@@ -249,7 +276,7 @@ def _job_server(server: Any, flag: str) -> Iterator[str]:
         stderr=subprocess.STDOUT,
         errors="replace",
         # With no cluster, it starts the workers itself.
-        env=os.environ | {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])},
+        env=variables | os.environ | {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])},
         start_new_session=True,  # The terminal's Ctrl-C is the driver's to handle.
     )
     last: deque[str] = deque(maxlen=_LAST_LINES)

@@ -12,11 +12,10 @@ import shardwright as sw
 from support import cli, clusters, convert, noise, put, tree, wait_until, write_h5
 
 
-def test_a_worker_s_missing_command_is_named(flink):
-    flags = [*flink.flags, "--environment_options=process_command=no-such-worker", "--number_of_execution_retries=0"]
+def test_a_worker_s_missing_command_is_explained(flink):
+    flags = [*flink.flags, "--environment_options=process_command=no-such-worker"]
     said = cli("convert", "hdf5", write_h5("a.h5", id=[1]), "-o", "out", "--", *flags, status=1).stderr
-    print(said)
-    assert "no-such-worker" in said
+    assert "Flink could not start a command. Install shardwright on each" in said
 
 
 def test_a_task_manager_killed_in_mid_job_changes_nothing(flink):

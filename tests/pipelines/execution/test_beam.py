@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 
 import shardwright as sw
+from shardwright.pipelines.execution import sending
 from shardwright.pipelines.execution.beam import FnApiRunner, beam
 from shardwright.pipelines.execution.runner import running
 from support import (
@@ -194,6 +195,24 @@ def test_a_worker_with_other_packages_stops_the_job_and_says_so(kind, message, m
         runner.scratch = os.path.abspath("scratch")
         with pytest.raises(sw.UsageError, match=message):
             runner.map("Working", partial(colorsys.rgb_to_hsv, 0, 0), range(3))
+
+
+class Tampering(FnApiRunner):
+    """A Beam runner before whose start somebody puts another task in the place of the job's."""
+
+    def run_pipeline(self, pipeline, options):
+        (orders,) = Path("scratch").glob("*/tasks-0")
+        orders.write_bytes(sending.pack(sending.Assignment("other", None)))
+        return FnApiRunner().run_pipeline(pipeline, options)
+
+
+def test_a_worker_unpickles_only_the_tasks_that_the_driver_wrote(monkeypatch):
+    monkeypatch.setitem(sys.modules, "elsewhere", types.SimpleNamespace(Runner=Tampering))
+    with running(beam_options=["--runner=elsewhere.Runner"], quiet=True) as runner:
+        runner.scratch = os.path.abspath("scratch")
+        with pytest.raises(sw.DataError, match="tasks-0 was changed"):
+            runner.map("Working", os.mkdir, ["the job's own folder"])
+    assert os.listdir() == ["scratch"]
 
 
 SEES_GOOGLE = """
