@@ -28,7 +28,6 @@ class Conversion:
         record: What one record is, in words.
         splitting: What decided a record's split, in words.
         removed: The splits of the dataset that was there which are replaced or deleted, with their records.
-        warnings: What made it needlessly slow. A warning is never about the result.
 
     Example:
         >>> records = sw.Records([{"x": n} for n in range(10)])
@@ -50,7 +49,6 @@ class Conversion:
     record: str = ""
     splitting: str = ""
     removed: dict[str, int] = field(default_factory=dict)
-    warnings: tuple[str, ...] = ()
 
     @property
     def records(self) -> int:

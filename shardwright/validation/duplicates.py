@@ -20,6 +20,7 @@ from shardwright.schema.dtypes import Array
 from shardwright.validation.report import EXAMPLES, WARNING, Example, Problem
 
 _HASHES_A_PASS = 2_000_000
+_MOST_PASSES = 64  # Each opens every shard's hashes. A pass over a billion records then takes under 1 GB.
 _ALL_HASHES = 1 << 64
 
 _HASH_BYTES, _CRC_BITS = 8, 32
@@ -76,7 +77,7 @@ class _Hashed:
 
 def find_across_splits(shards: Sequence[Shard], paths: Sequence[str]) -> Iterator[Problem]:
     """`paths` holds what `save` wrote for each shard."""
-    passes = 1 + sum(shard.records for shard in shards) // _HASHES_A_PASS
+    passes = min(_MOST_PASSES, 1 + sum(shard.records for shard in shards) // _HASHES_A_PASS)
     for step in range(passes):
         lowest, highest = _ALL_HASHES * step // passes, _ALL_HASHES * (step + 1) // passes - 1
         yield from _duplicates(shards, _load(paths, np.uint64(lowest), np.uint64(highest)))

@@ -98,10 +98,12 @@ def validate(
             code = "manifest" if root else "unreadable"
             return Report(root or urls[0], 0, 0, (Problem(code, str(error)),))
         manifest = versions.find_version(root or "", newest, version)
-        if isinstance(against, str):
-            from shardwright.pipelines.replay import require_source_at
+        if against:
+            from shardwright.pipelines.replay import require_replayable, require_source_at
 
-            require_source_at(manifest, against)
+            require_replayable(manifest.writes)
+            if isinstance(against, str):
+                require_source_at(manifest, against)
         wanted = {} if expected is None else fit_schema(expected, manifest.schema)
         problems = list(_check_folder(root, newest, manifest)) if root else []
         results, in_records = _check(root or "", manifest, wanted, against, runner, local)
