@@ -121,7 +121,7 @@ class Graph:
         if preparing.can_prepare_batches(preparation):
             return batches.map(as_is(whole_batch), num_parallel_calls=min(available_cores(), _MOST_PARSED_AT_ONCE))
         records = batches.map(as_is(lambda number, serialized: (self._positions(number), serialized))).unbatch()
-        records = records.map(as_is(one_record), num_parallel_calls=tf.data.AUTOTUNE)
+        records = records.map(as_is(one_record), num_parallel_calls=_count_records_at_once(self._order.share))
         batches = records.batch(self._size, drop_remainder=True)
         return batches.map(as_is(lambda positions, batch: self._arrange(positions, batch)))
 
@@ -139,6 +139,12 @@ class Graph:
             return arranged
         count = positions[-1] - positions[0] + 1  # The rows that fill a short batch repeat its last position.
         return tf.nest.map_structure(lambda value: value[:count], arranged)
+
+
+def _count_records_at_once(share: int) -> int:
+    """More than the cores, so that none waits to be handed its next record, where a step has that many anyway."""
+    cores = available_cores()
+    return min(cores + _MOST_PARSED_AT_ONCE, max(share, min(cores, _MOST_PARSED_AT_ONCE)))
 
 
 def _all_or_an_error(batches: Any, count: int) -> Any:
