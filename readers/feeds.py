@@ -20,6 +20,7 @@ from shardwright.readers.batches.batcher import RecordFunction
 from shardwright.readers.batches.fetching import Shards
 from shardwright.readers.batches.iterators import Batches, iterate_graph
 from shardwright.readers.batches.pipeline import Pipeline
+from shardwright.readers.chain import plan_chain, require_batchable
 from shardwright.readers.gaps import choose_weights, measure_real_shares
 from shardwright.readers.order.buckets import Bucket, Bucketing
 from shardwright.readers.order.deals import Pools
@@ -85,7 +86,7 @@ class Feed:
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Those of a full global batch, as the built-in transforms leave it."""
-        types, names = self.preparation.plan().padded_types(), self.preparation.outputs.names
+        types, names = plan_chain(self.preparation).padded_types(), self.preparation.outputs.names
         shapes = {name: cast(tuple[int, ...], value.shape) for name, value in types.items() if value.is_static}
         if not self.plan.training:
             shapes[MASK] = ()
@@ -97,7 +98,7 @@ class Feed:
 
             preparing.trace(self.preparation)  # Only a trace tells what the transforms give.
         else:
-            self.preparation.require_batchable()
+            require_batchable(self.preparation)
         if self.plan.training:
             self.preparation.outputs.require_no_mask()
         self.plan.require_full_batches("A TPU")
@@ -281,7 +282,7 @@ def _share_steps(buckets: Sequence[Bucket], pools: Pools) -> tuple[Turns, list[P
 
 def _find_longest(preparation: Preparation, names: Sequence[str]) -> dict[str, int | None]:
     """For each feature of `buckets`, the length to which the built-in transforms cut it. Any other is refused."""
-    chain, longest = preparation.plan(), {}
+    chain, longest = plan_chain(preparation), {}
     for name in names:
         if name not in preparation.features:
             raise unknown("feature among those that are read", name, preparation.features)

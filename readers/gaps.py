@@ -16,6 +16,7 @@ import numpy as np
 
 from shardwright.errors import UsageError, listing
 from shardwright.questions import Answer, Question, ask_all
+from shardwright.readers.chain import plan_chain, require_batchable
 from shardwright.readers.outputs import Elements, names_in
 from shardwright.readers.preparation import Preparation, leading_axes
 from shardwright.schema import dtypes
@@ -47,7 +48,7 @@ def choose_weights(
     targets, questions = list(dict.fromkeys(names_in(outputs.targets))), _about_inputs(preparation)
     if not preparation.needs_tensorflow or all(_is_plain_scalar(preparation, name) for name in targets):
         axes = {name: leading_axes(size) for name, size in preparation.pad_to.items()}  # `map` may make them.
-        axes |= preparation.plan().padded_axes()
+        axes |= plan_chain(preparation).padded_axes()
     elif may_trace:
         from shardwright.readers.tf import preparing
 
@@ -134,7 +135,7 @@ def measure_real_shares(
     names = list(outputs.elements)
     trial = replace(preparation, outputs=replace(outputs, inputs=names, targets=names))
     if not preparation.needs_tensorflow and not runs_python:
-        preparation.require_batchable()
+        require_batchable(preparation)
     if not preparation.transforms and not runs_python:
         trial = trial.narrow(names)
     if training:

@@ -8,6 +8,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import DataError, UsageError
+from shardwright.readers.chain import plan_chain
 from shardwright.readers.order.mix import Mix
 from shardwright.readers.preparation import Preparation
 from shardwright.schema.feature import shape_text
@@ -27,7 +28,7 @@ def admit_later_datasets(preparation: Preparation, mix: Mix, bucketed: list[str]
 
     features = {name: replace(mix.schema[name], optional=own.optional) for name, own in preparation.features.items()}
     frame = preparation.for_one_frame()
-    settled, needed = frame.plan(), replace(frame, features=features, padded_shapes={}, pad_to={}).plan()
+    settled, needed = plan_chain(frame), plan_chain(replace(frame, features=features, padded_shapes={}, pad_to={}))
     paddings, longest = settled.paddings(), needed.paddings()
     for name, value in settled.drop_unasked(settled.types).items():
         if value.is_static and needed.types[name].shape != value.shape:

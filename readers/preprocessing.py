@@ -32,6 +32,7 @@ from shardwright.format.statistics import check_statistics
 from shardwright.readers.batches.arrays import Arrays
 from shardwright.readers.batches.batcher import Batcher
 from shardwright.readers.batches.fetching import Fetched
+from shardwright.readers.chain import check_early, plan_chain
 from shardwright.readers.order.mix import TimeScales
 from shardwright.readers.outputs import Elements, Outputs, Selection, companions, names_in
 from shardwright.readers.preparation import Preparation
@@ -284,7 +285,7 @@ def _leave_out(preparation: Preparation, absent: frozenset[str], whole: Preparat
     """A preparation without some of its features, and without the transforms that, in `whole`, change only those."""
     gone = {name for feature in absent for name in (feature, *companions(feature))}
     transforms = []
-    for transform, step in zip(whole.transforms, whole.plan().steps, strict=True):
+    for transform, step in zip(whole.transforms, plan_chain(whole).steps, strict=True):
         assert isinstance(transform, Transform)
         if step.types.keys() - gone:
             named = transform.features and [name for name in transform.features if name not in gone]
@@ -310,7 +311,7 @@ def _require_same_result(
     """Transforms choose features and sizes by all that a record holds, so what is left may come out otherwise."""
 
     def result(preparation: Preparation) -> Types:
-        return preparation.outputs.used(preparation.plan().padded_types())
+        return preparation.outputs.used(plan_chain(preparation).padded_types())
 
     try:
         if result(variant).items() <= result(whole).items():
@@ -397,7 +398,7 @@ def _rebuild(content: Mapping[str, Any]) -> Preparation:
         if entry["name"] not in BUILT_INS:
             raise unknown("transform", entry["name"], BUILT_INS)
         transforms.append(BUILT_INS[entry["name"]](**entry["settings"]))
-    return Preparation.of(
+    preparation = Preparation.of(
         schema,
         features=content["features"],
         outputs=Outputs(
@@ -415,6 +416,8 @@ def _rebuild(content: Mapping[str, Any]) -> Preparation:
         seed=0,
         for_tpu=content["for_tpu"],
     )
+    check_early(preparation)
+    return preparation
 
 
 def _describe_table(table: IdTable, names: Sequence[str]) -> dict[str, Any]:

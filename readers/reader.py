@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from shardwright.errors import DataError, UsageError, counted, unknown
 from shardwright.readers.batches.batcher import RecordFunction
 from shardwright.readers.batches.iterators import Batches, all_batches, one_pass
+from shardwright.readers.chain import check_early, require_names
 from shardwright.readers.dali import DaliReader
 from shardwright.readers.feeds import Feeds, divide_for
 from shardwright.readers.gaps import choose_weights, find_lone_target_with_gaps
@@ -220,6 +221,7 @@ class Reader:
             for_tpu=target == "tpu",
             stencil=stencil,
         )
+        check_early(preparation)
         mix.require_agreement(preparation.features)
         preparation = admit_later_datasets(preparation, mix, list(buckets or ()))
         preparation = choose_weights(preparation, element_weights, training=self.training, may_trace=False)
@@ -437,7 +439,7 @@ class Reader:
             raise UsageError(
                 "DALI reads in an order of its own, which has no buckets. Use dataset(), numpy() or torch()."
             )
-        self._preparation.require_names()
+        require_names(self._preparation)
         return DaliReader(
             plan=self._plan,
             ingredient=self._mix.ingredients[0],

@@ -16,6 +16,7 @@ from shardwright.errors import DataError, UsageError, listing
 from shardwright.format import hashing
 from shardwright.readers.batches.arrays import Arrays, corner, parse_into_arrays, parse_into_records
 from shardwright.readers.batches.windows import FetchedWindows
+from shardwright.readers.chain import plan_chain, require_batchable
 from shardwright.readers.outputs import names_in
 from shardwright.readers.preparation import Padding, Preparation, leading_axes, parse_pad_to
 from shardwright.readers.transforms.backend import NUMPY, Backend, Empty, SeededDraws
@@ -48,11 +49,11 @@ class Batcher:
 
     def __init__(self, preparation: Preparation, function: RecordFunction | None) -> None:
         if function is None:
-            preparation.require_batchable()
+            require_batchable(preparation)
         elif not callable(function):
             raise UsageError(f"map is a function of a record and a random generator, not {function!r}.")
         self._preparation, self._function = preparation, function
-        self._chain = preparation.plan()
+        self._chain = plan_chain(preparation)
         self._paddings, self._types = self._chain.paddings(), self._chain.padded_types()
         self._takes_batches = function is None and self._chain.takes_batches
         self._mapped_types: Types | None = None

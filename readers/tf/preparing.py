@@ -9,7 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright.errors import UsageError
-from shardwright.readers.preparation import Chain, Padding, Preparation
+from shardwright.readers.chain import Chain, plan_chain, require_batchable
+from shardwright.readers.preparation import Padding, Preparation
 from shardwright.readers.tf import parsing
 from shardwright.readers.tf.backend import StatelessDraws, TensorFlow, types_of
 from shardwright.readers.tf.ops import as_is
@@ -23,15 +24,15 @@ from shardwright.schema.kinds import Shape
 
 def can_prepare_batches(preparation: Preparation) -> bool:
     """Whether a whole batch can be parsed at once, which is several times faster than each record by itself."""
-    return preparation.plan().takes_batches and all(
+    return plan_chain(preparation).takes_batches and all(
         parsing.can_parse_batched(feature) and (not feature.variable_axes or name in preparation.padded_shapes)
         for name, feature in preparation.features.items()
     )
 
 
 def prepare_batch(preparation: Preparation, serialized: Any, positions: Any) -> Tensors:
-    preparation.require_batchable()
-    chain, xp = preparation.plan(), TensorFlow()
+    require_batchable(preparation)
+    chain, xp = plan_chain(preparation), TensorFlow()
     if chain.frames:
         batch = WindowParser(preparation).parse_batch(serialized)
     else:
@@ -75,7 +76,7 @@ def trace(preparation: Preparation) -> dict[str, tuple[int, ...]]:
         record, paddings = _transform_and_pad(preparation, serialized, position)
         found.update({name: () for name in record if name + PRESENT in record and name not in stored})
         found.update({name: padding.axes for name, padding in paddings.items()})
-        if frames := preparation.plan().frames:
+        if frames := plan_chain(preparation).frames:
             found.update(frames.padded_axes)
         return _finish(preparation, record, paddings)
 
@@ -85,12 +86,12 @@ def trace(preparation: Preparation) -> dict[str, tuple[int, ...]]:
 
 def _transform_and_pad(preparation: Preparation, serialized: Any, position: Any) -> tuple[Tensors, dict[str, Padding]]:
     if not preparation.needs_tensorflow:
-        preparation.require_batchable()
+        require_batchable(preparation)
     keys = map(preparation.draw_key, range(len(preparation.transforms)))
     seeds = [tf.stack([tf.constant(key, tf.int64), position]) for key in keys]
     if preparation.cutting:
         window, files = WindowParser(preparation).parse_window(serialized)
-        chain, xp = preparation.plan(), TensorFlow(files)
+        chain, xp = plan_chain(preparation), TensorFlow(files)
         draws = list(map(StatelessDraws, seeds[: len(chain.steps)]))
         record = chain.run_on_window(window, position, serialized["are_real"], _pad_frame, xp, draws)
     else:

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import shardwright as sw
 from shardwright import transforms as T
+from shardwright.readers.chain import plan_chain
 from support import assert_same, batches, column, convert, flip_bit, from_dicts, image_bytes, noise, numbered, python
 
 
@@ -95,7 +96,7 @@ def test_parse_gives_a_batch_s_row_both_eagerly_and_in_a_graph():
 
 def test_the_types_that_are_known_without_tensorflow_are_those_of_the_graph():
     source = awkward_features()
-    known = {name: (value.dtype, value.shape) for name, value in source._preparation.plan().padded_types().items()}
+    known = {name: (value.dtype, value.shape) for name, value in plan_chain(source._preparation).padded_types().items()}
     built = {name: (spec.dtype.name, tuple(spec.shape[1:])) for name, spec in source.dataset().element_spec.items()}
     assert built == known | {"_mask": ("bool", ())}
 
