@@ -10,6 +10,7 @@ import io
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,7 @@ from shardwright.schema.feature import Feature, shape_text
 _MODES = {GREY: "L", GREY_ALPHA: "LA", RGB: "RGB", RGBA: "RGBA"}
 
 _COLOUR_SPACES = {GREY: "GRAYSCALE", RGB: "RGB"}
+_PIXEL_FORMATS = {GREY: "GRAY", RGB: "RGB"}  # The same, as simplejpeg names them.
 _MARGIN = 4  # Colour is interpolated between neighbours, so a JPEG's last rows depend on whether more follow.
 _LUMA = np.array([[19595], [38470], [7471]]) / 65536  # The weights of ITU-R 601, as Pillow rounds them.
 _PEAK_OF_8_BITS, _PEAK_OF_16_BITS = 255, 65535
@@ -96,12 +98,21 @@ class StoredImage:
         height = stop + _MARGIN
         if not self._is_usual_jpeg or height >= self.shape[0]:
             return self.decode()
-        return _decode_jpeg(
-            shorten_jpeg(self._data, self._header, height), np.empty((height, *self.shape[1:]), np.uint8)
-        )
+        shortened = shorten_jpeg(self._data, self._header, height)  # libjpeg warns of the rows that it leaves.
+        return _decode_jpeg_despite_warnings(shortened, np.empty((height, *self.shape[1:]), np.uint8))
 
 
 def _decode_jpeg(data: bytes, out: Array) -> Array:
+    """simplejpeg is the faster into a batch, as it does not blank it first. But it stops at any warning."""
+    import simplejpeg
+
+    with suppress(ValueError):
+        if simplejpeg.decode_jpeg(data, _PIXEL_FORMATS[out.shape[2]], buffer=out, strict=True).shape == out.shape:
+            return out
+    return _decode_jpeg_despite_warnings(data, out)
+
+
+def _decode_jpeg_despite_warnings(data: bytes, out: Array) -> Array:
     import imagecodecs
 
     with decoding():

@@ -81,6 +81,32 @@ def test_the_first_rows_of_a_turned_photo_are_those_that_pillow_gives_unturned(p
         assert_same(image.decode_down_to(stop)[:stop], whole[:stop])
 
 
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize(
+    "spoil",
+    [bytes, lambda data: data[:-2] + bytes(20) + END, lambda data: data[:-40] + END],
+    ids=["sound", "stray bytes", "cut"],
+)
+def test_a_warning_changes_no_pixel_and_leaves_none_unwritten(mode, spoil):
+    data = spoil(image_bytes(Image.fromarray(noise(16, 24, 3)).convert(mode), "JPEG"))
+    for channels, wanted in [(1, "L"), (3, "RGB")]:
+        image = Image.open(io.BytesIO(data))
+        image.draft(wanted, None)  # Grey is then the stored luma, as in TensorFlow.
+        feature, out = sw.Feature("uint8", (16, 24, channels), kind="image"), noise(16, 24, channels, seed=1)
+        pixels.stored_pixels(data, feature, out)
+        assert_same(out, np.atleast_3d(image.convert(wanted)))
+
+
+def test_a_file_that_hides_a_smaller_picture_from_the_header_is_an_error():
+    small = image_bytes(noise(8, 8, 3), "JPEG")[2:]
+    skipped = bytes(0xFFFE - 2 - len(small) - 2)  # The marker 0x01 has no length, so libjpeg reads on.
+    data = b"\xff\xd8\xff\x01\xff\xfe\x00\x02" + small + skipped + jpeg()[2:]
+    image = pixels.StoredImage(data, IMAGE)
+    assert image.shape == (16, 24, 3)
+    with pytest.raises(sw.DataError, match="cannot be decoded"):
+        image.decode()
+
+
 def test_a_file_without_its_end_is_an_error_even_if_only_its_first_row_is_wanted():
     with pytest.raises(sw.DataError, match="cannot be decoded"):
         pixels.StoredImage(jpeg()[:-40], IMAGE).decode_down_to(1)
