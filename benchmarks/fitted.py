@@ -1,18 +1,19 @@
 """A table of clicks with and without `Vocabulary` and `Standardize`, and a vocabulary of 10 million ids.
 
-`fitted(folder)` is a section of run.py. `fitted.py WAY DATA TRANSFORMS` is one read, and `fitted.py fit DATA` one fit,
-each as a whole process. The last line that it prints is its seconds, without imports. A read is timed from building the
-Reader to its last batch, and finds its fits in the cache.
+`fitted(folder)` is a section of run.py. `fitted.py WAY DATA` reads without and with the transforms in turn, and
+`fitted.py fit DATA` is one fit. The last line that each prints is its seconds, without imports. A read is timed from
+building the Reader to its last batch, and finds its fits in the cache.
 """
 
 import json
 import os
+import statistics
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
-from measure import heading, in_turn, row, run, script, warm
+from measure import heading, row, run, script, warm
 
 RECORDS, USERS, ITEMS, LONGEST, NUMBERS = 1_000_000, 200_000, 100_000, 20, 13
 BATCH, ROUNDS, MANY_IDS, IDS_A_RECORD = 1024, 3, 10_000_000, 100
@@ -46,21 +47,27 @@ def write(path, records):
     warm(path)
 
 
-def read(way, data, transforms):
+def open_reader(data, *, is_fitted):
     import shardwright as sw
     from shardwright.transforms import Standardize, Vocabulary
 
-    if way == "dataset":
-        import tensorflow as tf
-
-        tf.data.Dataset.range(1).get_single_element()
-    reader_class, started = sw.Reader, time.perf_counter()
-    steps = [Vocabulary(["item", "history"], min_count=5), Vocabulary("user"), Standardize()]
+    steps = [Vocabulary(["item", "history"], min_count=5), Vocabulary("user"), Standardize()] if is_fitted else []
     options = {"inputs": ["user", "item", "history", "x"], "targets": "clicked"}
-    reader = reader_class(data, batch_size=BATCH, training=True, transforms=steps * (transforms == "both"), **options)
-    for _ in zip(range(EPOCHS[way] * reader.steps), getattr(reader, way)(), strict=False):
-        pass
-    return {"seconds": time.perf_counter() - started}
+    return sw.Reader(data, batch_size=BATCH, training=True, transforms=steps, **options)
+
+
+def read(way, data):
+    """The median seconds of each."""
+    next(iter(getattr(open_reader(data, is_fitted=True), way)()))  # It fills the cache, and makes all imports.
+    times = {"without": [], "with": []}
+    for _ in range(ROUNDS):
+        for name, seconds in times.items():
+            started = time.perf_counter()
+            reader = open_reader(data, is_fitted=name == "with")
+            for _ in zip(range(EPOCHS[way] * reader.steps), getattr(reader, way)(), strict=False):
+                pass
+            seconds.append(time.perf_counter() - started)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
 def fit(data):
@@ -78,11 +85,8 @@ def fitted(folder):
     heading("A table with Vocabulary and Standardize", "items", "read", "without", "with", "time")
     for kind, spell in SPELLINGS.items():
         write(table := folder / f"clicks-{kind}", clicks(spell))
-        run(script("fitted.py", "numpy", table, "both"))  # It fills the cache.
         for way, epochs in EPOCHS.items():
-            commands = {transforms: script("fitted.py", way, table, transforms) for transforms in ("none", "both")}
-            found = in_turn(commands, ROUNDS, by=lambda each: each.said["seconds"])
-            without, both = (each.said["seconds"] for each in found.values())
+            without, both = run(script("fitted.py", way, table)).said.values()
             rates = (f"{epochs * RECORDS / seconds:,.0f} records/s" for seconds in (without, both))
             row(kind, f"`{way}()`", *rates, f"{both / without:.2f}x")
     write(ids := folder / "many-ids", many_ids)
