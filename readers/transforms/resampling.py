@@ -65,10 +65,8 @@ def reverse(values: Array, axis: int) -> Array:
     """A copy with one axis reversed. A view would leave that to whoever reads it, value by value."""
     if not values.size:
         return values
-    old, new = np.ascontiguousarray(values), np.empty(values.shape, values.dtype)
-    row_bytes = math.prod(values.shape[axis:]) * values.itemsize
-    pixel_bytes = row_bytes // values.shape[axis]
-    _resample.mirror(old.reshape(-1).view(np.uint8), new.reshape(-1).view(np.uint8), row_bytes, pixel_bytes)
+    new, row_bytes = np.empty(values.shape, values.dtype), math.prod(values.shape[axis:]) * values.itemsize
+    _resample.mirror(np.ascontiguousarray(values), new, row_bytes, row_bytes // values.shape[axis])
     return new
 
 

@@ -1,5 +1,6 @@
 """The compiled loops against NumPy, with no TensorFlow, so that they also run under sanitizers."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -32,7 +33,7 @@ def test_a_resize_is_the_product_with_the_matrices_of_its_taps(old_shape, new_sh
 
 
 @seeded
-@given(SHAPES, st.integers(-3, -1), st.sampled_from(["uint8", "int16", "float64"]))
+@given(SHAPES, st.integers(-3, -1), st.sampled_from(["uint8", "bool", "int16", "complex64", ml_dtypes.bfloat16]))
 def test_a_flip_is_numpy_s(shape, axis, dtype):
     values = noise(*shape).astype(dtype)
     assert_same(resampling.reverse(values, axis), np.flip(values, axis))
