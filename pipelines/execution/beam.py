@@ -10,17 +10,19 @@ This module loads Beam, so it is imported only once a pipeline is sure to run.
 import gc
 import hashlib
 import logging
+import re
 import socket
 import sys
 import threading
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardwright import storage
 from shardwright.errors import DataError, Error, StorageError, UsageError, missing_extra, spelled
@@ -63,6 +65,7 @@ Element = tuple[int, bytes]  # A task's number, and its packed order.
 _Place = tuple[int, int, bytes]  # Where a packed order starts and stops in a file, and its digest.
 _THREADS_A_WORKER = 2  # The runner deals out all tasks beforehand. Spare threads keep a slow one from idling a worker.
 _POLL_SECONDS, _POLL_SHARE = 1, 0.1  # Listing a large folder may take this share of the time.
+_ATTEMPTS = 3
 _OPEN, _STOPPED = b"open", b"stopped"
 _ERRORS: tuple[type[Error], ...] = (StorageError, UsageError, DataError)
 
@@ -142,7 +145,7 @@ def _digest(packed: bytes) -> bytes:
 
 
 def _perform_on_cluster(folder: str, stage: int, version: str, work: bytes, number: int, place: _Place) -> None:
-    """An error of the data stops the job, by a mark that all tasks heed. Any other is the runner's to retry."""
+    """An error of the data stops the job, by a mark that all tasks heed. Any other is raised, to be retried."""
     state = storage.join(folder, "state")
     try:
         is_stopped = storage.read(state) == _STOPPED
@@ -180,6 +183,25 @@ def _errors_of(folder: str, stage: int) -> Checkpoints[tuple[int, str]]:
     return Checkpoints(folder, f"error-{stage}")
 
 
+class _Prepared(NamedTuple):
+    """Some tasks of a stage, ready for a graph, and where each will leave its result or its error."""
+
+    stage: Stage[Any]
+    numbers: Sequence[int]
+    elements: Sequence[tuple[int, _Place]]
+    function: Callable[..., None]
+    results: Checkpoints[Any]
+    errors: Checkpoints[tuple[int, str]]
+
+
+def _prepare(stage: Stage[Any], numbers: Sequence[int], folder: str, index: int) -> _Prepared:
+    results = stage.checkpoints or Checkpoints(folder, f"result-{index}")
+    elements = _store_orders(replace(stage, checkpoints=results), numbers, _orders_of(folder, index))
+    work = sending.pack(sending.Work(stage.function))
+    function = partial(_perform_on_cluster, folder, index, metadata.version("shardwright"), work)
+    return _Prepared(stage, numbers, elements, function, results, _errors_of(folder, index))
+
+
 class Cluster:
     """A Beam runner of the user's choice, for all launches of one job.
 
@@ -202,34 +224,41 @@ class Cluster:
     ) -> Iterator[Mapping[int, Any]]:
         """Launch the given tasks of some stages, and yield each stage's results as soon as it has them all.
 
+        Where the runner retries nothing, a job that fails is launched again, until that brings no more results.
         However this generator ends, the job has ended too.
         """
         folder = storage.join(scratch, f"launch-{uuid.uuid4().hex}")
         storage.write(storage.join(folder, "state"), _OPEN, sync=False)
-        graph, kept = [], []
-        for index, (stage, numbers) in enumerate(stages):
-            kept.append(stage.checkpoints or Checkpoints(folder, f"result-{index}"))
-            keeping = replace(stage, checkpoints=kept[-1])
-            elements = _store_orders(keeping, numbers, _orders_of(folder, index))
-            work = sending.pack(sending.Work(stage.function))
-            spread = beam.Create(elements, reshuffle=False) | beam.Reshuffle()
-            graph.append((spread, partial(_perform_on_cluster, folder, index, metadata.version("shardwright"), work)))
-        with self._launching(graph, max(len(numbers) for _, numbers in stages), folder) as launch:
-            for index, ((stage, numbers), checkpoints) in enumerate(zip(stages, kept, strict=True)):
-                progress.begin(stage, numbers)
-                _follow(launch, stage, numbers, checkpoints, progress)
-                results = checkpoints.load(numbers)
-                if len(results) < len(numbers):
-                    errors = _errors_of(folder, index).read(len(stage.tasks))
-                    raise self._explain(launch, [errors[number] for number in sorted(errors.keys() - results.keys())])
-                yield results
-            launch.ended.wait()
+        left = [_prepare(stage, numbers, folder, index) for index, (stage, numbers) in enumerate(stages)]
+        stops: Counter[tuple[int, int]] = Counter()  # By how far the job had come.
+        while True:
+            with self._launching(left, folder) as launch:
+                while len(results := _follow(launch, left[0], progress)) == len(left[0].numbers):
+                    yield results
+                    del left[0]
+                    if not left:
+                        launch.ended.wait()
+                        return
+                failure = launch.error
+            found = left[0].errors.read(len(left[0].stage.tasks))
+            errors = [found[number] for number in sorted(found.keys() - results.keys())]
+            stops[len(left), len(results)] += 1
+            if failure is None or stops[len(left), len(results)] == _ATTEMPTS or not self._may_pass(failure, errors):
+                raise self._explain(failure, errors)
+            print(f"The runner failed, so the unfinished tasks start again: {_find_cause(failure)}", file=sys.stderr)
+
+    def _may_pass(self, failure: BaseException, errors: Sequence[tuple[int, str]]) -> bool:
+        """Whether another launch could end better."""
+        if self._engine.retries_tasks or self._engine.advise(_find_cause(failure)):
+            return False
+        return all(_ERRORS[kind] is StorageError for kind, _ in errors)
 
     @contextmanager
-    def _launching(self, graph: Sequence[Any], tasks: int, folder: str) -> Iterator["_Launch"]:
-        with self._engine.serving(tasks, folder) as flags:
+    def _launching(self, stages: Sequence[_Prepared], folder: str) -> Iterator["_Launch"]:
+        with self._engine.serving(max(len(each.numbers) for each in stages), folder) as flags:
             pipeline = self._new_pipeline(flags)
-            _add_stages(pipeline, graph)
+            spreads = [beam.Create(each.elements, reshuffle=False) | beam.Reshuffle() for each in stages]
+            _add_stages(pipeline, zip(spreads, (each.function for each in stages), strict=True))
             launch = _Launch(pipeline)
             try:
                 launch.start()
@@ -240,7 +269,7 @@ class Cluster:
                         storage.write(storage.join(folder, "state"), _STOPPED, sync=False)
                     launch.cancel()
 
-    def _explain(self, launch: "_Launch", errors: Sequence[tuple[int, str]]) -> Error:
+    def _explain(self, failure: BaseException | None, errors: Sequence[tuple[int, str]]) -> Error:
         """Why some tasks have no result, given the errors that they left. One of the data outranks one of storage."""
         if errors:
             kind, message = min(errors, key=lambda error: _ERRORS[error[0]] is StorageError)
@@ -248,12 +277,12 @@ class Cluster:
         advice = spelled(
             command_line="The same command resumes; --verbose shows more.", python="The same call resumes."
         )
-        if launch.error is None:
+        if failure is None:
             return DataError(f"The Beam runner ended without running all tasks.\n{advice}")
-        cause = _find_cause(launch.error)
-        failure = DataError(f"The Beam runner failed: {cause}\n{self._engine.advise(cause) or advice}")
-        failure.__cause__ = launch.error
-        return failure
+        cause = _find_cause(failure)
+        explained = DataError(f"The Beam runner failed: {cause}\n{self._engine.advise(cause) or advice}")
+        explained.__cause__ = failure
+        return explained
 
     def _new_pipeline(self, flags: list[str]) -> Any:
         runner: Any = None
@@ -313,18 +342,18 @@ def _find_cause(error: BaseException) -> str:
     """A runner's message holds tracebacks of Java and Python. In both, the cause is the last line at the margin."""
     text = error.details() if hasattr(error, "details") else error  # gRPC's has a dump of its state around it.
     lines = [line for line in str(text).splitlines() if line[:1].strip()]
-    return lines[-1].removeprefix("Caused by: ") if lines else type(error).__name__
+    return re.sub(r"^(Caused by|Pipeline \S+ failed in state \w+): ", "", lines[-1]) if lines else type(error).__name__
 
 
-def _follow(
-    launch: _Launch, stage: Stage[Any], numbers: Sequence[int], checkpoints: Checkpoints[Any], progress: Progress
-) -> None:
-    """Show the progress of some tasks, until all have left their results or the job has ended."""
-    left, pause = set(numbers), 0.0
+def _follow(launch: _Launch, tasks: _Prepared, progress: Progress) -> dict[int, Any]:
+    """Show the progress of some tasks, until all have left their results or the job has ended. Gives those results."""
+    progress.begin(tasks.stage, tasks.numbers)
+    left, pause = set(tasks.numbers), 0.0
     while left and not launch.ended.wait(max(_POLL_SECONDS, pause)):
         started = time.monotonic()
         with failures.tolerate_failures(retry=False):
-            done = left.intersection(checkpoints.numbers(len(stage.tasks)))
-            progress.advance(stage.weigh(done))
+            done = left.intersection(tasks.results.numbers(len(tasks.stage.tasks)))
+            progress.advance(tasks.stage.weigh(done))
             left -= done
         pause = (time.monotonic() - started) / _POLL_SHARE
+    return tasks.results.load(tasks.numbers)

@@ -1,4 +1,4 @@
-"""The command `shardwright-worker`, which Flink and Spark start on their machines to run the Python of a pipeline.
+"""The command `shardwright-worker`, which Flink, Spark and Prism start to run the Python of a pipeline.
 
 It takes the place of Beam's container, and installs nothing: the pipeline runs on the packages that are beside it.
 """
@@ -14,8 +14,8 @@ COMMAND = "shardwright-worker"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(COMMAND, description="Flink and Spark start this for each Python worker.")
-    parser.add_argument("--id", required=True)
+    parser = argparse.ArgumentParser(COMMAND, description="A Beam runner starts this for each Python worker.")
+    parser.add_argument("--id", required=True, type=lambda text: text.strip("'"))  # Prism quotes it.
     parser.add_argument("--provision_endpoint", required=True)
     given, _ = parser.parse_known_args()
     threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()

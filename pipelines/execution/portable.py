@@ -18,9 +18,9 @@ import time
 import urllib.request
 import uuid
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from http.client import HTTPException
 from typing import Any
 
 from apache_beam.options.pipeline_options import FlinkRunnerOptions, PipelineOptions
@@ -32,13 +32,13 @@ from shardwright import storage
 from shardwright.errors import DataError, UsageError
 from shardwright.pipelines.execution import harness
 
-_ATTEMPTS = 4  # Of each task, as on Spark and Dataflow.
+_SPARK_ATTEMPTS = 4  # Of each task on this machine, as on a cluster.
 _REQUEST_SECONDS = 30
 _POLL_SECONDS = 0.2
 _LAST_LINES = 5
 # Nothing is written to the input, which closes when the driver ends, however that happens.
 _UNTIL_INPUT_CLOSES = 'exec 3<&0; (read _ <&3; kill -TERM 0) >/dev/null 2>&1 & exec "$@"'
-# Else all slots of a Flink job must run at once, and one that has lost a task manager waits for a new one.
+# Else all slots of a Flink job must be free at once.
 _BLOCKING = "--execution_mode_for_batch=BATCH_FORCED"
 _CANNOT_START = re.compile(r"IOException: .*error[=:] ?(2|13)\b")  # Java does not pass on which command it was.
 _log = logging.getLogger(__name__)
@@ -53,7 +53,12 @@ class Engine:
     Args:
         flags: The user's. They outrank all that is supplied here.
         workers: How many to run, if the runner is on this machine.
+
+    Attributes:
+        retries_tasks: False if one failed task, or one lost machine, ends the whole pipeline.
     """
+
+    retries_tasks = True
 
     def __init__(self, flags: Sequence[str], workers: int) -> None:
         self._flags, self._workers = list(flags), workers
@@ -70,17 +75,19 @@ class Engine:
 
 
 class Prism(Engine):
+    retries_tasks = False
+
     @contextmanager
     def serving(self, tasks: int, folder: str) -> Iterator[list[str]]:
         if "job_endpoint" in self._given:
             yield self._flags
             return
-        with _job_server(PrismJobServer(PipelineOptions(self._flags)), "--prism_location", {}) as endpoint:
-            yield [*self._flags, endpoint]
+        with _job_server(PrismJobServer(PipelineOptions(self._flags)), "--prism_location") as endpoint:
+            yield [*_supply_environment(self._given), *self._flags, endpoint]
 
 
 class _OnJava(Engine):
-    """What Flink and Spark share: a job server in a jar, and Python in processes that the cluster starts."""
+    """What Flink and Spark share: a job server in a jar, and machines that must start Python."""
 
     _name: str
     _server: type[Any]
@@ -99,11 +106,8 @@ class _OnJava(Engine):
             raise UsageError(f"--{self._name}_job_server_jar names {jar}, which is no file.")
 
     def _supply(self, tasks: int) -> list[str]:
+        """The flags of this runner that can be known."""
         raise NotImplementedError
-
-    def _configure_server(self, tasks: int, folder: str) -> dict[str, str]:
-        """Variables for the job server, where the user has not set them. `folder` is for its files."""
-        return {}
 
     def advise(self, cause: str) -> str:
         if not _CANNOT_START.search(cause):
@@ -113,18 +117,10 @@ class _OnJava(Engine):
             f"{harness.COMMAND} on its PATH, or give that command's path as --environment_options=process_command=PATH."
         )
 
-    def _supply_environment(self) -> list[str]:
-        """Beam's default is its own container, which lacks this package."""
-        if "environment_config" in self._given or self._given.get("environment_type", "PROCESS") != "PROCESS":
-            return []
-        named = any(each.startswith("process_command=") for each in self._given.get("environment_options", ()))
-        command = [] if named else [f"--environment_options=process_command={harness.COMMAND}"]
-        return ["--environment_type=PROCESS", *command]
-
     @contextmanager
     def serving(self, tasks: int, folder: str) -> Iterator[list[str]]:
         # 0 is a Python process for each core. By default all tasks of a machine would share one.
-        flags = ["--sdk_worker_parallelism=0", *self._supply_environment(), *self._supply(tasks), *self._flags]
+        flags = ["--sdk_worker_parallelism=0", *_supply_environment(self._given), *self._supply(tasks), *self._flags]
         if not self._needs_server:
             yield flags
             return
@@ -133,62 +129,45 @@ class _OnJava(Engine):
             artifacts = os.path.join(own if storage.is_remote(folder) else folder, "artifacts")
             local = [f"--artifacts_dir={artifacts}", f"--job_server_jvm_property=-Djava.io.tmpdir={own}"]
             server = self._server(PipelineOptions([*local, *flags]))
-            with _job_server(server, f"--{self._name}_job_server_jar", self._configure_server(tasks, own)) as endpoint:
+            with _job_server(server, f"--{self._name}_job_server_jar") as endpoint:
                 yield [*flags, endpoint]
 
 
 class Flink(_OnJava):
     _name, _server = "flink", FlinkJarJobServer
+    retries_tasks = False  # Only if the cluster is set up for it. Beam's option does not reach a batch job.
 
     def __init__(self, flags: Sequence[str], workers: int) -> None:
         super().__init__(flags, workers)
         self._master = FlinkRunner.add_http_scheme(self._given.get("flink_master", "[auto]")).rstrip("/")
-        self._slots, self._version = self._given.get("parallelism", workers), ""
-        if self._master.startswith("http") and not {"parallelism", "flink_version"} <= self._given.keys():
-            self._survey()
+        self._is_remote = self._master.startswith("http")
+        self._supply(1)
 
-    def _survey(self) -> None:
+    def _supply(self, tasks: int) -> list[str]:
+        if not self._is_remote or {"parallelism", "flink_version"} <= self._given.keys():
+            return [_BLOCKING, f"--parallelism={min(self._workers, tasks)}"]
         try:
             overview = self._request("GET", "overview")
-            slots, version = overview["slots-total"], overview["flink-version"]
-        except (OSError, ValueError, KeyError) as error:
+            slots, version = overview["slots-total"], ".".join(overview["flink-version"].split(".")[:2])
+        except (OSError, HTTPException, ValueError, KeyError) as error:
             raise UsageError(
-                f"No Flink answers at {self._master} ({getattr(error, 'reason', error)}).\n"
+                f"No Flink answers at {self._master} ({str(getattr(error, 'reason', error)).strip()}).\n"
                 "--flink_master is the address of its web page, such as HOST:8081."
             ) from error
-        self._slots = self._given.get("parallelism", slots)
-        if not self._slots:
+        if not slots and "parallelism" not in self._given:
             raise UsageError(
                 f"The Flink at {self._master} has no task manager.\n"
                 "Start one or, if it starts them on demand, give the number of slots as --parallelism."
             )
-        wanted, known = ".".join(version.split(".")[:2]), FlinkRunnerOptions.PUBLISHED_FLINK_VERSIONS
-        if wanted in known:
-            self._version = wanted
-        elif not self._given.keys() & {"flink_version", "flink_job_server_jar", "job_endpoint"}:
-            raise UsageError(
-                f"{self._master} runs Flink {version}, and the installed Beam works with {', '.join(known)}.\n"
-                "Install a version of apache-beam that has this one."
-            )
-
-    def _supply(self, tasks: int) -> list[str]:
-        return [
-            f"--parallelism={min(self._slots, tasks)}",
-            *([f"--flink_version={self._version}"] if self._version else []),
-            _BLOCKING,
-        ]
-
-    def _configure_server(self, tasks: int, folder: str) -> dict[str, str]:
-        """By default Flink restarts nothing, and Beam's option for that does not reach a batch job on Flink 1."""
-        settings = (
-            "restart-strategy.type: fixed-delay\n"
-            "restart-strategy.fixed-delay.delay: 5 s\n"
-            # It counts the failures of all slots together.
-            f"restart-strategy.fixed-delay.attempts: {_ATTEMPTS * min(self._slots, tasks)}\n"
+        flags, known = [_BLOCKING, f"--parallelism={min(slots, tasks)}"], FlinkRunnerOptions.PUBLISHED_FLINK_VERSIONS
+        if version in known:
+            return [*flags, f"--flink_version={version}"]
+        if self._given.keys() & {"flink_version", "flink_job_server_jar", "job_endpoint"}:
+            return flags
+        raise UsageError(
+            f"{self._master} runs Flink {version}, and the installed Beam works with {', '.join(known)}.\n"
+            "Install a version of apache-beam that has this one."
         )
-        for name in ("config.yaml", "flink-conf.yaml"):  # The second is for versions before 1.19.
-            Path(folder, name).write_text(settings)
-        return {"FLINK_CONF_DIR": folder}
 
     @contextmanager
     def serving(self, tasks: int, folder: str) -> Iterator[list[str]]:
@@ -197,7 +176,7 @@ class Flink(_OnJava):
             with super().serving(tasks, folder) as flags:
                 yield [*flags, f"--job_name={name}"]
         finally:
-            if self._master.startswith("http"):
+            if self._is_remote:
                 with suppress(OSError):  # Its tasks still see that the job was stopped.
                     self._cancel(name)
 
@@ -236,7 +215,7 @@ class Spark(_OnJava):
     def _supply(self, tasks: int) -> list[str]:
         return [
             "--job_name=shardwright",
-            f"--spark_master_url=local[{self._workers},{_ATTEMPTS}]",
+            f"--spark_master_url=local[{self._workers},{_SPARK_ATTEMPTS}]",
             # The default is the number of cores that have joined by then, which is often none.
             f"--job_server_jvm_property=-Dspark.default.parallelism={tasks}",
             "--environment_cache_millis=60000",  # Else Python starts again for each task.
@@ -249,6 +228,15 @@ def choose_engine(runner: str, flags: Sequence[str], workers: int) -> Engine:
     return engines.get(runner.rpartition(".")[2].removesuffix("runner"), Engine)(flags, workers)
 
 
+def _supply_environment(given: Mapping[str, Any]) -> list[str]:
+    """Beam would take its own container, which lacks this package, or threads of the driver, which no cancel ends."""
+    if "environment_config" in given or given.get("environment_type", "PROCESS") != "PROCESS":
+        return []
+    named = any(each.startswith("process_command=") for each in given.get("environment_options", ()))
+    command = [] if named else [f"--environment_options=process_command={harness.COMMAND}"]
+    return ["--environment_type=PROCESS", *command]
+
+
 def _is_listening(address: str) -> bool:
     host, _, port = address.rstrip("/").rpartition(":")
     try:
@@ -259,7 +247,7 @@ def _is_listening(address: str) -> bool:
 
 
 @contextmanager
-def _job_server(server: Any, flag: str, variables: dict[str, str]) -> Iterator[str]:
+def _job_server(server: Any, flag: str) -> Iterator[str]:
     """Run the command of one of Beam's job servers, and give the flag that sends a pipeline there.
 
     Args:
@@ -276,7 +264,7 @@ def _job_server(server: Any, flag: str, variables: dict[str, str]) -> Iterator[s
         stderr=subprocess.STDOUT,
         errors="replace",
         # With no cluster, it starts the workers itself.
-        env=variables | os.environ | {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])},
+        env=os.environ | {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])},
         start_new_session=True,  # The terminal's Ctrl-C is the driver's to handle.
     )
     last: deque[str] = deque(maxlen=_LAST_LINES)

@@ -1,4 +1,6 @@
-"""With no address, the job server runs Flink or Spark itself."""
+"""With no address, the job server runs the job itself."""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,3 +15,16 @@ def test_the_runner_s_name_is_enough(kind):
     convert(source, "here", shards=2)
     convert(source, "there", shards=2, beam_options=[f"--runner={kind.__name__}Runner", kind.fetched])
     assert tree("there") == tree("here")
+
+
+def test_a_failure_that_lasts_is_given_up():
+    calls = Path("calls").absolute()
+
+    def fail(task):
+        with calls.open("a") as file:
+            file.write(".")
+        raise sw.StorageError("The disk is full.")
+
+    with pytest.raises(sw.StorageError, match="disk is full"):
+        clusters.run_tasks(["--runner=PrismRunner", clusters.Prism.fetched], fail, 1)
+    assert calls.read_text() == "..."

@@ -40,6 +40,6 @@ def test_a_task_manager_killed_in_mid_job_changes_nothing(flink):
             put(go, "")
         job.result()
     assert flink.ask("overview")["taskmanagers"] == 1
-    assert flink.ask(f"jobs/{killed}/exceptions")["exceptionHistory"]["entries"]
+    assert flink.ask(f"jobs/{killed}")["state"] == "FAILED"
     convert(source, "here", shards=4)
     assert tree("there") == tree("here")

@@ -14,7 +14,6 @@ import psutil
 import pytest
 
 import shardwright as sw
-from shardwright.pipelines.execution.runner import running
 from support import cli, clusters, convert, noise, put, python, tree, wait_until, write_h5
 
 
@@ -76,13 +75,7 @@ def test_write_dataset_gives_each_split_the_local_records(cluster):
     assert sw.validate("there").ok
 
 
-def run_tasks(cluster, work, count):
-    with running(beam_options=cluster.flags, quiet=True) as runner:
-        runner.scratch = os.path.abspath("scratch")
-        return runner.map("Working", work, range(count))
-
-
-def test_a_failure_of_storage_is_retried_by_the_runner(cluster):
+def test_a_failure_of_storage_is_retried(cluster):
     failed = Path("failed").absolute()
 
     def work(task):
@@ -91,10 +84,7 @@ def test_a_failure_of_storage_is_retried_by_the_runner(cluster):
             raise sw.StorageError("The disk is full.")
         return task
 
-    if isinstance(cluster, clusters.Prism):  # It retries nothing.
-        with pytest.raises(sw.StorageError, match="disk is full"):
-            run_tasks(cluster, work, 3)
-    assert run_tasks(cluster, work, 3) == [0, 1, 2]
+    assert clusters.run_tasks(cluster.flags, work, 3) == [0, 1, 2]
     assert failed.exists()
 
 
@@ -106,7 +96,7 @@ def test_a_bad_record_stops_the_tasks_that_have_not_started(cluster):
         raise sw.DataError(f"Record {task} is bad.")
 
     with pytest.raises(sw.DataError, match=r"Record \d+ is bad"):
-        run_tasks(cluster, work, 40)
+        clusters.run_tasks(cluster.flags, work, 40)
     assert len(list(Path().glob("started-*"))) < 20
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import psutil
 
+from shardwright.pipelines.execution.runner import running
 from support import ROOT, free_port, is_listening, put, wait_until
 
 FETCHED = ROOT / "build" / "runners"
@@ -23,6 +24,12 @@ def read_json(url):
     with suppress(OSError, ValueError), urllib.request.urlopen(url, timeout=PATIENCE) as response:
         return json.load(response)
     return {}
+
+
+def run_tasks(flags, function, count):
+    with running(beam_options=flags, quiet=True) as runner:
+        runner.scratch = os.path.abspath("scratch")
+        return runner.map("Working", function, range(count))
 
 
 def find_job_servers():
