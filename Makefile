@@ -49,14 +49,16 @@ test-runners-once: $(VENV)/has-test $(JOB_SERVERS) $(RUNNERS)/has-clusters  ## O
 
 job-servers: $(JOB_SERVERS)
 
-test-sanitized: $(VENV)/has-test  ## The core's tests, under AddressSanitizer and UBSan.
+test-sanitized: $(VENV)/has-test  ## The tests of the compiled code, under AddressSanitizer and UBSan.
 	rm -rf build/sanitized && mkdir -p build/sanitized && cp -RL shardwright build/sanitized
 	gcc $(STRICT) $(SANITIZE) $(EXTENSION) $(CORE) -o build/sanitized/shardwright/codec/core.abi3.so
+	gcc $(STRICT) $(SANITIZE) $(EXTENSION) shardwright/images/_resample.c \
+		-o build/sanitized/shardwright/images/_resample.abi3.so
 	export PYTHONPATH=$(abspath build/sanitized) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 		&& $(BIN)/python -P -c 'from shardwright.codec import core; assert "sanitized" in core.__file__' \
 		&& $(BIN)/python -P -m pytest --capture=sys tests/codec tests/readers/batches/test_fetching.py \
-		--ignore tests/codec/test_memory.py -k "not tensorflow"
+		tests/images/test_resample.py --ignore tests/codec/test_memory.py -k "not tensorflow"
 
 test-arm:  ## The core for ARMv8, emulated. It needs gcc-aarch64-linux-gnu and qemu-user.
 	mkdir -p build
