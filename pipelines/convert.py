@@ -44,12 +44,15 @@ def convert(
 ) -> Conversion:
     """Write a source as sharded TFRecords. After a kill or a failure, the same call resumes.
 
+    It starts over if the options have changed, or a file's size, times or object version. On an object store it first
+    waits 10 seconds for the dead job's lock. It refuses a dataset whose own folders, such as `.work`, are links.
+
     Args:
         source: The data, such as `sw.HDF5("a.h5")`, `sw.Table("a.csv")` or `sw.Records(dicts)`.
         output: The dataset's folder, or an s3:// or gs:// URL.
         workers: How many to run on this machine. By default one for each core, as far as there is memory.
         dask: The address of a Dask scheduler to run on.
-        beam_options: Flags for Beam, such as "--runner=DataflowRunner".
+        beam_options: Flags for Beam, such as ["--runner=FlinkRunner", "--flink_master=HOST:8081"].
         dry_run: Find the schema and the plan, and write nothing.
         quiet: Print neither progress nor how the source was read. The result has all of that.
 

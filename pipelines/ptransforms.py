@@ -85,6 +85,8 @@ def _read(task: _ReadTask, root: str, schema: Schema) -> Iterator[dict[str, Any]
 class ReadDataset(beam.PTransform[Any, Any]):
     """Each record of a split once, as `shardwright.open` gives it, in no defined order.
 
+    Beam's counter records_read, in the namespace "shardwright", counts them.
+
     Args:
         path: The dataset.
         split: It may be left out where there is only one.
@@ -293,6 +295,9 @@ class WriteDataset(beam.PTransform[Any, Any]):
 
     The order of the records is not defined. So `splits` go by a hash of each record's values, which makes their members
     the same on any runner. The keywords are those of `shardwright.convert`.
+
+    A pipeline that fails does not resume: delete `.work/stream-*` in the output, and run it again. Beam's counters in
+    the namespace "shardwright" are records_written, records_rejected, bytes_written and shards_written.
 
     Args:
         output: The dataset's folder or URL, which every worker must see.
