@@ -124,8 +124,3 @@ def heading(title, *columns):
 
 def row(*cells):
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
-def verdict(ratio, goal, at_most=False):
-    met = ratio <= goal if at_most else ratio >= goal
-    return f"{ratio:.2f}x (goal {goal}x{'' if met else ', **missed**'})"
