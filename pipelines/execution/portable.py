@@ -11,6 +11,7 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import threading
@@ -141,7 +142,7 @@ class Flink(_OnJava):
         super().__init__(flags, workers)
         self._master = FlinkRunner.add_http_scheme(self._given.get("flink_master", "[auto]")).rstrip("/")
         self._is_remote = self._master.startswith("http")
-        self._supply(1)
+        self._supply(1)  # For its checks.
 
     def _supply(self, tasks: int) -> list[str]:
         if not self._is_remote or {"parallelism", "flink_version"} <= self._given.keys():
@@ -257,14 +258,15 @@ def _job_server(server: Any, flag: str) -> Iterator[str]:
         command, endpoint = server.subprocess_cmd_and_endpoint()
     except (OSError, RuntimeError, ValueError) as error:
         raise UsageError(f"Beam could not get its job server: {error}\nName a copy of it with {flag}.") from error
+    # With no cluster it starts the workers itself, and they should find what the driver does.
+    paths = {"PATH": [sysconfig.get_path("scripts"), *os.get_exec_path()], "PYTHONPATH": sys.path}
     process = subprocess.Popen(
         ["sh", "-c", _UNTIL_INPUT_CLOSES, "sh", *map(str, command)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         errors="replace",
-        # With no cluster, it starts the workers itself.
-        env=os.environ | {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])},
+        env=os.environ | {name: os.pathsep.join(folders) for name, folders in paths.items()},
         start_new_session=True,  # The terminal's Ctrl-C is the driver's to handle.
     )
     last: deque[str] = deque(maxlen=_LAST_LINES)
